@@ -1,0 +1,6 @@
+//! Entity groups: transactions over keys, and the tables, indexes and queues built on them.
+
+mod api;
+pub mod catalog;
+
+pub use api::*;

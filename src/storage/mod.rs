@@ -1,0 +1,5 @@
+//! Storage.
+
+pub mod key;
+
+pub use key::{GroupKey, Key, Span};

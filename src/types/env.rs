@@ -1,0 +1,32 @@
+//! Everything that a node takes from the outside world, apart from its disk.
+//!
+//! Layers below `server` use this and tokio's timers only, so that a seeded simulator can run them.
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use std::time::Duration;
+
+/// Each lane to a peer is a connection of its own, so that a large message never delays a lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Lane {
+    Heartbeat,
+    Log,
+    Bulk,
+}
+
+pub trait Env: Send + Sync + 'static {
+    /// Time since some fixed moment. It never steps, and it counts while the machine is suspended.
+    fn monotonic(&self) -> Duration;
+
+    /// Microseconds since 1970. It may step either way, and differ between nodes.
+    fn wall_micros(&self) -> u64;
+
+    fn random(&self) -> u64;
+
+    /// Runs `task` until it ends or the node stops.
+    fn spawn(&self, task: BoxFuture<'static, ()>);
+
+    /// Queues `frame` for `Node::receive` at `address`, and never blocks.
+    /// Frames may be lost, delayed, repeated or reordered, but not altered.
+    fn send(&self, address: &str, lane: Lane, frame: Bytes);
+}

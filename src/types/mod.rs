@@ -1,0 +1,13 @@
+//! Vocabulary shared by every layer: values, errors, ids, timestamps and the environment.
+
+pub mod env;
+pub mod error;
+pub mod ids;
+pub mod sqlstate;
+pub mod timestamp;
+
+pub use env::Env;
+pub use error::{Error, Result};
+pub use ids::{Gid, NodeId, Oid, ShardId, TxnId};
+pub use sqlstate::SqlState;
+pub use timestamp::Timestamp;
