@@ -1,1 +1,3 @@
-//! sql
+//! SQL: statements are parsed, bound to the catalog, planned and executed, within a session.
+
+pub mod parse;

@@ -1,0 +1,153 @@
+//! The statements that Henge knows. Queries and most DDL keep sqlparser's tree.
+
+use sqlparser::ast::{self, ColumnDef, Expr, Ident, ObjectName, SequenceOptions};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Statement {
+    /// SELECT, VALUES, INSERT, UPDATE, DELETE, MERGE or EXPLAIN.
+    Query(Box<ast::Statement>),
+    Ddl(Box<Ddl>),
+    Copy(Box<Copy>),
+    Undo(Box<Undo>),
+    Command(Command),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ddl {
+    /// The paper's spelling arrives as the standard one: `required` is NOT NULL, `repeated` is an array,
+    /// and a trailing PRIMARY KEY is among the constraints.
+    CreateTable { table: Box<ast::CreateTable>, grouping: Grouping },
+    /// STORING arrives in `index.include`.
+    CreateIndex { index: Box<ast::CreateIndex>, scope: Option<IndexScope> },
+    CreateQueue { name: ObjectName, if_not_exists: bool, columns: Vec<ColumnDef>, key: GroupKeyClause },
+    DropQueue { names: Vec<ObjectName>, if_exists: bool, cascade: bool },
+    /// `restart` is `Some(None)` for a bare RESTART.
+    AlterSequence { name: ObjectName, if_exists: bool, options: Vec<SequenceOptions>, restart: Option<Option<Expr>> },
+    /// ALTER of a sequence, view, index, database or schema that only names, moves or gives it away.
+    AlterObject { kind: ObjectKind, name: ObjectName, if_exists: bool, change: ObjectChange },
+    /// Anything else that sqlparser reads, whether or not Henge implements it.
+    /// CREATE USER arrives as `CreateRole` with LOGIN.
+    Standard(Box<ast::Statement>),
+}
+
+/// The entity-group clauses of CREATE TABLE.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Grouping {
+    pub root: bool,
+    pub in_table: Option<ObjectName>,
+    pub key: Option<GroupKeyClause>,
+}
+
+/// `ENTITY GROUP KEY (columns) REFERENCES root [ON DELETE CASCADE]`
+#[derive(Clone, Debug, PartialEq)]
+pub struct GroupKeyClause {
+    pub columns: Vec<Ident>,
+    pub root: ObjectName,
+    pub cascade: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IndexScope {
+    Local,
+    Global,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ObjectKind {
+    Database,
+    Schema,
+    Sequence,
+    View,
+    Index,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ObjectChange {
+    Rename(Ident),
+    Owner(ast::Owner),
+    Schema(Ident),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Undo {
+    /// `RESTORE ENTITY GROUP root (key) TO ...`
+    Restore { root: ObjectName, key: Vec<Expr>, to: RestorePoint },
+    /// `REVERT TRANSACTION id`
+    Revert { transaction: Expr },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum RestorePoint {
+    Position(Expr),
+    Timestamp(Expr),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Copy {
+    pub target: CopyTarget,
+    /// Both syntaxes arrive in the parenthesized form.
+    pub options: Vec<(String, OptionValue)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum CopyTarget {
+    /// FROM STDIN.
+    Into { table: ObjectName, columns: Vec<Ident> },
+    /// TO STDOUT. A table arrives as a query of its columns.
+    OutOf(Box<ast::Statement>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum OptionValue {
+    Absent,
+    Text(String),
+    Columns(Vec<String>),
+    AllColumns,
+}
+
+/// A statement that acts on the session.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Command {
+    Begin { modes: TransactionModes, tag: &'static str },
+    Commit { chain: bool },
+    Rollback { chain: bool },
+    Savepoint(String),
+    Release(String),
+    RollbackTo(String),
+    SetTransaction(TransactionModes),
+    SetSessionCharacteristics(TransactionModes),
+    /// No names means ALL.
+    SetConstraints { names: Vec<ObjectName>, deferred: bool },
+    /// No values means DEFAULT.
+    Set { name: String, values: Vec<String>, local: bool },
+    /// `None` means ALL, here and below.
+    Reset(Option<String>),
+    Show(Option<String>),
+    Deallocate(Option<String>),
+    Close(Option<String>),
+    Prepare { name: String, types: Vec<ast::DataType>, query: Box<ast::Statement> },
+    Execute { name: String, arguments: Vec<Expr> },
+    Declare { name: String, hold: bool, binary: bool, query: Box<ast::Statement> },
+    /// FETCH, or MOVE if the rows are skipped. No count means ALL.
+    Fetch { cursor: String, count: Option<u64>, skip: bool },
+    Discard(Discard),
+    /// VACUUM, ANALYZE, REINDEX or CHECKPOINT, for which Henge has no work to do.
+    Maintain { tag: &'static str, tables: Vec<ObjectName> },
+    Lock { tables: Vec<ObjectName> },
+    Unlisten,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct TransactionModes {
+    pub isolation: Option<&'static str>,
+    pub read_only: Option<bool>,
+    pub deferrable: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Discard {
+    All,
+    Plans,
+    Sequences,
+    Temporary,
+}
