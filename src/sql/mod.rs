@@ -1,3 +1,4 @@
 //! SQL: statements are parsed, bound to the catalog, planned and executed, within a session.
 
 pub mod parse;
+pub mod functions;

@@ -5,9 +5,11 @@ pub mod error;
 pub mod ids;
 pub mod sqlstate;
 pub mod timestamp;
+pub mod value;
 
 pub use env::Env;
 pub use error::{Error, Result};
 pub use ids::{Gid, NodeId, Oid, ShardId, TxnId};
 pub use sqlstate::SqlState;
 pub use timestamp::Timestamp;
+pub use value::{Base, DataType, Value};

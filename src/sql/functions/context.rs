@@ -1,0 +1,37 @@
+//! What functions know of the session and the statement that call them.
+
+use crate::entity::catalog::Catalog;
+use crate::types::value::{TextContext, Zone};
+use crate::types::{Env, Oid};
+use std::sync::Arc;
+
+/// A session's settings, for `current_setting` and `pg_settings`.
+pub trait Settings: Send + Sync {
+    fn get(&self, name: &str) -> Option<String>;
+    /// Names and values.
+    fn all(&self) -> Vec<(String, String)>;
+}
+
+#[derive(Clone)]
+pub struct Context {
+    pub zone: Zone,
+    /// Microseconds since 1970, as from `Env::wall_micros`.
+    pub transaction_micros: u64,
+    pub statement_micros: u64,
+    /// `current_user`, and the role that logged in.
+    pub role: Oid,
+    pub session_role: Oid,
+    pub database: Oid,
+    /// The schema names of the `search_path` setting, unquoted; `$user` may be among them.
+    pub search_path: Arc<[String]>,
+    pub backend_pid: i32,
+    pub settings: Arc<dyn Settings>,
+    pub catalog: Arc<Catalog>,
+    pub env: Arc<dyn Env>,
+}
+
+impl TextContext for Context {
+    fn zone(&self) -> &Zone {
+        &self.zone
+    }
+}
