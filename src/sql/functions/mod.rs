@@ -11,13 +11,15 @@
 //! - with no arguments: `current_date`, `current_timestamp`, `localtime`, `localtimestamp`, `current_user`, `user`,
 //!   `session_user`, `current_role`, `current_catalog`, `current_schema`; `count` with none is `count(*)`
 //!
-//! Not here: COALESCE, NULLIF, GREATEST, LEAST, window-only functions, and those that wait or change the session
-//! (nextval, currval, setval, lastval, pg_sleep, set_config, advisory locks, txid_current, `henge.*`).
+//! COALESCE, NULLIF, GREATEST, LEAST and window-only functions are the binder's. Functions that wait or change the
+//! session (nextval, pg_sleep, set_config, `henge.position`...) are only declared here, and marked `hosted`.
 #![allow(unused_variables)]
 
 mod context;
+mod type_name;
 
 pub use context::{Context, Settings};
+pub use type_name::resolve_type;
 
 use crate::types::{DataType, Result, Value};
 
@@ -47,6 +49,8 @@ pub struct Function {
     pub volatility: Volatility,
     /// Gives NULL if any argument is NULL. `call` sees to that.
     pub strict: bool,
+    /// Run by the executor's host, by name, and not by `call`.
+    pub hosted: bool,
 }
 
 impl Function {
@@ -95,6 +99,8 @@ pub struct SetFunction {
     pub arguments: Vec<DataType>,
     /// A lone column that bears the function's name takes the table's alias instead, if it has one.
     pub columns: Vec<(String, DataType)>,
+    /// Run by the executor's host, by name, and not by `call`.
+    pub hosted: bool,
 }
 
 impl SetFunction {
