@@ -1,41 +1,76 @@
 //! SQL text to [`Statement`]s.
 //!
+//! sqlparser reads queries and standard DDL. Around it, this module adds Henge's clauses, the PostgreSQL
+//! statements that sqlparser lacks, and limits on size and depth.
+//!
 //! Unquoted identifiers are folded to lower case before parsing, so `Ident::value` is always the real
-//! name. Every span's column counts characters from the start of the whole text: see [`position`].
+//! name, and every kind of string constant arrives as `SingleQuotedString`. A span's column counts
+//! characters from the start of the whole text: see [`position`].
 
+mod command;
+mod copy;
+mod definition;
+mod depth;
+mod dialect;
+mod scan;
 mod statement;
+#[cfg(test)]
+mod tests;
+mod tokens;
+mod words;
 
+pub use command::ISOLATION_LEVELS;
+pub use scan::{is_blank, redact, statement_length};
 pub use statement::*;
+pub use tokens::take_escaped_byte;
 
-use crate::types::Result;
-use sqlparser::ast;
-use sqlparser::tokenizer::Span;
+use crate::err;
+use crate::types::{Error, Result};
+use sqlparser::ast::{self, VisitMut};
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
+use words::{Failure, Parsed, Words};
 
 /// No expression or set operation in a parsed statement nests deeper than this.
 pub const DEPTH_MAX: usize = 200;
+/// The longest query text, and the most tokens in it.
+pub const TEXT_BYTES_MAX: usize = 64 << 20;
+pub const TOKENS_MAX: usize = 1_000_000;
+/// Longer names are cut, as in PostgreSQL.
+pub const NAME_BYTES_MAX: usize = 63;
 
 /// Parses statements separated by semicolons.
-pub fn parse(_text: &str) -> Result<Vec<Statement>> {
-    unimplemented!()
+pub fn parse(text: &str) -> Result<Vec<Statement>> {
+    if text.len() > TEXT_BYTES_MAX {
+        return Err(err!(PROGRAM_LIMIT_EXCEEDED, "query is longer than {} MiB", TEXT_BYTES_MAX >> 20));
+    }
+    let mut script = tokens::Tokens::new(text);
+    let mut statements = Vec::new();
+    while let Some(tokens) = script.next_statement()? {
+        statements.push(parse_tokens(text, tokens, statement, limit_statement)?);
+    }
+    Ok(statements)
 }
 
 /// Parses a stored default, check or index expression.
-pub fn parse_expression(_text: &str) -> Result<ast::Expr> {
-    unimplemented!()
+pub fn parse_expression(text: &str) -> Result<ast::Expr> {
+    parse_fragment(text, |parser| Ok(parser.parse_expr()?))
 }
 
 /// Parses a stored view body.
-pub fn parse_query(_text: &str) -> Result<Box<ast::Query>> {
-    unimplemented!()
+pub fn parse_query(text: &str) -> Result<Box<ast::Query>> {
+    parse_fragment(text, |parser| Ok(parser.parse_query()?))
 }
 
-pub fn parse_data_type(_text: &str) -> Result<ast::DataType> {
-    unimplemented!()
+pub fn parse_data_type(text: &str) -> Result<ast::DataType> {
+    parse_fragment(text, |parser| Ok(parser.parse_data_type()?))
 }
 
 /// Parses a possibly qualified, possibly quoted name, as in `nextval('public."Seq"')`.
-pub fn parse_name(_text: &str) -> Result<Vec<String>> {
-    unimplemented!()
+pub fn parse_name(text: &str) -> Result<Vec<String>> {
+    let name = parse_fragment(text, |parser| Ok(parser.parse_object_name(false)?));
+    let name = name.map_err(|_| err!(INVALID_NAME, "invalid name syntax"))?;
+    Ok(name_parts(&name).into_iter().map(str::to_owned).collect())
 }
 
 /// Where a span begins, for `Error::with_position`. It is 0, which clients never see, if unknown.
@@ -46,4 +81,103 @@ pub fn position(span: Span) -> u32 {
 /// The parts of a qualified name.
 pub fn name_parts(name: &ast::ObjectName) -> Vec<&str> {
     name.0.iter().filter_map(|part| part.as_ident()).map(|ident| ident.value.as_str()).collect()
+}
+
+/// The tree has no positions, as they would point into text that the client never sent.
+fn parse_fragment<T: VisitMut>(text: &str, grammar: fn(&mut Parser) -> Parsed<T>) -> Result<T> {
+    let mut script = tokens::Tokens::new(text);
+    let mut tokens = script.next_statement()?.unwrap_or_default();
+    if script.next_statement()?.is_some() {
+        return Err(tokens::near("syntax error", ";"));
+    }
+    tokens.iter_mut().for_each(|token| token.span = Span::empty());
+    parse_tokens(text, tokens, grammar, depth::limit)
+}
+
+fn parse_tokens<T>(
+    text: &str,
+    tokens: Vec<TokenWithSpan>,
+    grammar: fn(&mut Parser) -> Parsed<T>,
+    limit_depth: fn(&mut T) -> Result<()>,
+) -> Result<T> {
+    const STACK_BYTES_PER_TOKEN: usize = 256;
+    let count = tokens.len();
+    let run = || {
+        depth::limit_dimensions(&tokens)?;
+        let parser = Parser::new(&dialect::HengeDialect).with_recursion_limit(DEPTH_MAX);
+        let mut parser = parser.with_tokens_with_locations(dialect::respell(tokens));
+        match grammar(&mut parser)
+            .and_then(|tree| if parser.at_end() { Ok(tree) } else { parser.unexpected("the end") })
+        {
+            Ok(mut tree) if count > DEPTH_MAX => limit_depth(&mut tree).map(|()| tree),
+            Ok(tree) => Ok(tree),
+            Err(Failure::Refused(error)) => Err(error),
+            Err(Failure::Syntax(error)) => Err(syntax_error(text, error, &parser.into_tokens())),
+        }
+    };
+    // A refused tree is dropped recursively, and may be as deep as it has tokens.
+    if count > DEPTH_MAX { stacker::grow((4 << 20) + count * STACK_BYTES_PER_TOKEN, run) } else { run() }
+}
+
+fn statement(parser: &mut Parser) -> Parsed<Statement> {
+    let verb = match &parser.peek_token_ref().token {
+        Token::Word(word) if word.quote_style.is_none() => word.value.as_str(),
+        _ => "select",
+    };
+    Ok(match verb {
+        "select" | "insert" | "update" | "delete" | "with" | "values" | "merge" => {
+            Statement::Query(parser.plannable()?)
+        }
+        "explain" => Statement::Query(Box::new(parser.parse_statement()?)),
+        "create" | "alter" | "drop" | "truncate" | "comment" | "grant" | "revoke" | "refresh" => {
+            Statement::Ddl(Box::new(definition::definition(parser)?))
+        }
+        "copy" => Statement::Copy(Box::new(copy::copy(parser)?)),
+        "restore" | "revert" => Statement::Undo(Box::new(definition::undo(parser)?)),
+        _ => Statement::Command(command::command(parser)?),
+    })
+}
+
+fn limit_statement(statement: &mut Statement) -> Result<()> {
+    match statement {
+        Statement::Query(query)
+        | Statement::Command(Command::Prepare { query, .. } | Command::Declare { query, .. }) => depth::limit(query),
+        Statement::Command(Command::Execute { arguments, .. }) => depth::limit(arguments),
+        Statement::Command(_) => Ok(()),
+        Statement::Copy(copy) => match &mut copy.target {
+            CopyTarget::OutOf(query) => depth::limit(query),
+            CopyTarget::Into { .. } => Ok(()),
+        },
+        Statement::Undo(undo) => match &mut **undo {
+            Undo::Restore { key, to: RestorePoint::Position(point) | RestorePoint::Timestamp(point), .. } => {
+                depth::limit(key).and(depth::limit(point))
+            }
+            Undo::Revert { transaction } => depth::limit(transaction),
+        },
+        Statement::Ddl(ddl) => match &mut **ddl {
+            Ddl::CreateTable { table, .. } => depth::limit(table),
+            Ddl::CreateIndex { index, .. } => depth::limit(index),
+            Ddl::CreateQueue { columns, .. } => depth::limit(columns),
+            Ddl::Standard(statement) => depth::limit(statement),
+            Ddl::DropQueue { .. } | Ddl::AlterSequence { .. } | Ddl::AlterObject { .. } => Ok(()),
+        },
+    }
+}
+
+/// Words sqlparser's complaint as PostgreSQL would. Its only record of the place is in its text.
+fn syntax_error(text: &str, error: ParserError, tokens: &[TokenWithSpan]) -> Error {
+    let (ParserError::ParserError(message) | ParserError::TokenizerError(message)) = error else {
+        return depth::too_deep();
+    };
+    let column = message.rsplit_once(", Column: ").and_then(|(_, column)| column.parse::<u64>().ok());
+    let Some(TokenWithSpan { span, .. }) = tokens.iter().find(|token| Some(token.span.start.column) == column) else {
+        let end = tokens.last().map_or(0, |token| token.span.end.column as u32);
+        return match message.contains("found: EOF") {
+            true => err!(SYNTAX_ERROR, "syntax error at end of input").with_position(end),
+            false => err!(SYNTAX_ERROR, "syntax error: {message}"),
+        };
+    };
+    let length = span.end.column - span.start.column;
+    let offending: String = text.chars().skip(span.start.column as usize - 1).take(length as usize).collect();
+    tokens::near("syntax error", &offending).with_position(position(*span))
 }

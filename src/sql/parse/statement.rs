@@ -16,15 +16,40 @@ pub enum Statement {
 pub enum Ddl {
     /// The paper's spelling arrives as the standard one: `required` is NOT NULL, `repeated` is an array,
     /// and a trailing PRIMARY KEY is among the constraints.
-    CreateTable { table: Box<ast::CreateTable>, grouping: Grouping },
+    CreateTable {
+        table: Box<ast::CreateTable>,
+        grouping: Grouping,
+    },
     /// STORING arrives in `index.include`.
-    CreateIndex { index: Box<ast::CreateIndex>, scope: Option<IndexScope> },
-    CreateQueue { name: ObjectName, if_not_exists: bool, columns: Vec<ColumnDef>, key: GroupKeyClause },
-    DropQueue { names: Vec<ObjectName>, if_exists: bool, cascade: bool },
+    CreateIndex {
+        index: Box<ast::CreateIndex>,
+        scope: Option<IndexScope>,
+    },
+    CreateQueue {
+        name: ObjectName,
+        if_not_exists: bool,
+        columns: Vec<ColumnDef>,
+        key: GroupKeyClause,
+    },
+    DropQueue {
+        names: Vec<ObjectName>,
+        if_exists: bool,
+        cascade: bool,
+    },
     /// `restart` is `Some(None)` for a bare RESTART.
-    AlterSequence { name: ObjectName, if_exists: bool, options: Vec<SequenceOptions>, restart: Option<Option<Expr>> },
+    AlterSequence {
+        name: ObjectName,
+        if_exists: bool,
+        options: Vec<SequenceOptions>,
+        restart: Option<Option<Expr>>,
+    },
     /// ALTER of a sequence, view, index, database or schema that only names, moves or gives it away.
-    AlterObject { kind: ObjectKind, name: ObjectName, if_exists: bool, change: ObjectChange },
+    AlterObject {
+        kind: ObjectKind,
+        name: ObjectName,
+        if_exists: bool,
+        change: ObjectChange,
+    },
     /// Anything else that sqlparser reads, whether or not Henge implements it.
     /// CREATE USER arrives as `CreateRole` with LOGIN.
     Standard(Box<ast::Statement>),
@@ -108,32 +133,64 @@ pub enum OptionValue {
 /// A statement that acts on the session.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Command {
-    Begin { modes: TransactionModes, tag: &'static str },
-    Commit { chain: bool },
-    Rollback { chain: bool },
+    Begin {
+        modes: TransactionModes,
+        tag: &'static str,
+    },
+    Commit {
+        chain: bool,
+    },
+    Rollback {
+        chain: bool,
+    },
     Savepoint(String),
     Release(String),
     RollbackTo(String),
     SetTransaction(TransactionModes),
     SetSessionCharacteristics(TransactionModes),
     /// No names means ALL.
-    SetConstraints { names: Vec<ObjectName>, deferred: bool },
+    SetConstraints {
+        names: Vec<ObjectName>,
+        deferred: bool,
+    },
     /// No values means DEFAULT.
-    Set { name: String, values: Vec<String>, local: bool },
+    Set {
+        name: String,
+        values: Vec<String>,
+        local: bool,
+    },
     /// `None` means ALL, here and below.
     Reset(Option<String>),
     Show(Option<String>),
     Deallocate(Option<String>),
     Close(Option<String>),
-    Prepare { name: String, types: Vec<ast::DataType>, query: Box<ast::Statement> },
-    Execute { name: String, arguments: Vec<Expr> },
-    Declare { name: String, hold: bool, binary: bool, query: Box<ast::Statement> },
+    Prepare {
+        name: String,
+        types: Vec<ast::DataType>,
+        query: Box<ast::Statement>,
+    },
+    Execute {
+        name: String,
+        arguments: Vec<Expr>,
+    },
+    Declare {
+        name: String,
+        hold: bool,
+        binary: bool,
+        query: Box<ast::Statement>,
+    },
     /// FETCH, or MOVE if the rows are skipped. No count means ALL.
-    Fetch { cursor: String, count: Option<u64>, skip: bool },
+    Fetch {
+        cursor: String,
+        count: Option<u64>,
+        skip: bool,
+    },
     Discard(Discard),
-    /// VACUUM, ANALYZE, REINDEX or CHECKPOINT, for which Henge has no work to do.
-    Maintain { tag: &'static str, tables: Vec<ObjectName> },
-    Lock { tables: Vec<ObjectName> },
+    /// VACUUM, ANALYZE or CHECKPOINT, for which Henge has no work to do.
+    Maintain {
+        tag: &'static str,
+        tables: Vec<ObjectName>,
+    },
     Unlisten,
 }
 

@@ -1,0 +1,254 @@
+//! The grammar of the statements that act on a session: transactions, settings, cursors and upkeep.
+
+use super::statement::{Command, Discard, TransactionModes};
+use super::words::{Parsed, Words};
+use crate::err;
+use crate::types::Error;
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
+
+pub fn command(parser: &mut Parser) -> Parsed<Command> {
+    let verb = parser.name()?;
+    Ok(match verb.as_str() {
+        "begin" => {
+            parser.eat_any(&["work", "transaction"]);
+            Command::Begin { modes: transaction_modes(parser)?, tag: "BEGIN" }
+        }
+        "start" => {
+            parser.require("transaction")?;
+            Command::Begin { modes: transaction_modes(parser)?, tag: "START TRANSACTION" }
+        }
+        "commit" | "end" | "rollback" | "abort" => end_transaction(parser, &verb)?,
+        "savepoint" => Command::Savepoint(parser.name()?),
+        "release" => Command::Release(savepoint_name(parser)?),
+        "set" => set(parser)?,
+        "reset" => Command::Reset(setting_or_all(parser)?),
+        "show" => Command::Show(setting_or_all(parser)?),
+        "prepare" => prepare(parser)?,
+        "execute" => Command::Execute { name: parser.name()?, arguments: optional_list(parser, Parser::parse_expr)? },
+        "deallocate" => {
+            parser.eat("prepare");
+            Command::Deallocate(name_or_all(parser)?)
+        }
+        "declare" => declare(parser)?,
+        "fetch" | "move" => fetch(parser, verb == "move")?,
+        "close" => Command::Close(name_or_all(parser)?),
+        "discard" => Command::Discard(match parser.eat_any(&["all", "plans", "sequences", "temp", "temporary"]) {
+            Some("all") => Discard::All,
+            Some("plans") => Discard::Plans,
+            Some("sequences") => Discard::Sequences,
+            Some(_) => Discard::Temporary,
+            None => return parser.unexpected("ALL, PLANS, SEQUENCES or TEMP"),
+        }),
+        "vacuum" => maintain(parser, "VACUUM")?,
+        "analyze" | "analyse" => maintain(parser, "ANALYZE")?,
+        "checkpoint" => Command::Maintain { tag: "CHECKPOINT", tables: Vec::new() },
+        "unlisten" => {
+            if !parser.consume_token(&Token::Mul) {
+                parser.name()?;
+            }
+            Command::Unlisten
+        }
+        "lock" => return Err(Error::unsupported("LOCK TABLE").with_hint(LOCK_HINT).into()),
+        "do" | "call" | "listen" | "notify" | "cluster" | "reindex" | "load" | "reassign" | "security" | "import" => {
+            return Err(Error::unsupported(verb.to_uppercase()).into());
+        }
+        _ => {
+            parser.prev_token();
+            return parser.unexpected("a statement");
+        }
+    })
+}
+
+const LOCK_HINT: &str = "Transactions are serializable without it. To take turns, use pg_advisory_xact_lock.";
+
+fn optional_list<'a, T>(
+    parser: &mut Parser<'a>,
+    item: fn(&mut Parser<'a>) -> Result<T, sqlparser::parser::ParserError>,
+) -> Parsed<Vec<T>> {
+    if parser.peek_token_ref().token != Token::LParen {
+        return Ok(Vec::new());
+    }
+    Ok(parser.parse_parenthesized(|parser| parser.parse_comma_separated(item))?)
+}
+
+fn name_or_all(parser: &mut Parser) -> Parsed<Option<String>> {
+    (!parser.eat("all")).then(|| parser.name()).transpose()
+}
+
+fn savepoint_name(parser: &mut Parser) -> Parsed<String> {
+    if parser.peek_nth_token_ref(1).token != Token::EOF {
+        parser.require("savepoint")?;
+    }
+    parser.name()
+}
+
+fn end_transaction(parser: &mut Parser, verb: &str) -> Parsed<Command> {
+    if parser.at("prepared") {
+        return Err(Error::unsupported("a prepared transaction").into());
+    }
+    parser.eat_any(&["work", "transaction"]);
+    if verb == "rollback" && parser.eat("to") {
+        return Ok(Command::RollbackTo(savepoint_name(parser)?));
+    }
+    let chain = parser.eat_any(&["and chain", "and no chain"]) == Some("and chain");
+    Ok(if matches!(verb, "commit" | "end") { Command::Commit { chain } } else { Command::Rollback { chain } })
+}
+
+pub const ISOLATION_LEVELS: &[&str] = &["serializable", "repeatable read", "read committed", "read uncommitted"];
+
+fn transaction_modes(parser: &mut Parser) -> Parsed<TransactionModes> {
+    let mut modes = TransactionModes::default();
+    while !parser.at_end() {
+        if parser.eat("isolation level") {
+            let Some(level) = parser.eat_any(ISOLATION_LEVELS) else { return parser.unexpected("an isolation level") };
+            modes.isolation = Some(level);
+        } else if let Some(access) = parser.eat_any(&["read only", "read write"]) {
+            modes.read_only = Some(access == "read only");
+        } else if let Some(deferral) = parser.eat_any(&["deferrable", "not deferrable"]) {
+            modes.deferrable = Some(deferral == "deferrable");
+        } else {
+            return parser.unexpected("a transaction mode");
+        }
+        let _ = parser.consume_token(&Token::Comma);
+    }
+    Ok(modes)
+}
+
+/// Settings that have a phrase as well as a name.
+const SETTING_PHRASES: [(&str, &str); 3] = [
+    ("time zone", "timezone"),
+    ("transaction isolation level", "transaction_isolation"),
+    ("session authorization", "session_authorization"),
+];
+
+fn setting_or_all(parser: &mut Parser) -> Parsed<Option<String>> {
+    if let Some((_, name)) = SETTING_PHRASES.into_iter().find(|(phrase, _)| parser.eat(phrase)) {
+        return Ok(Some(name.to_owned()));
+    }
+    (!parser.eat("all")).then(|| setting_name(parser)).transpose()
+}
+
+fn setting_name(parser: &mut Parser) -> Parsed<String> {
+    let mut name = parser.name()?;
+    while parser.consume_token(&Token::Period) {
+        name.push('.');
+        name.push_str(&parser.name()?);
+    }
+    Ok(name.to_ascii_lowercase())
+}
+
+fn set(parser: &mut Parser) -> Parsed<Command> {
+    if parser.eat("session characteristics as transaction") {
+        return Ok(Command::SetSessionCharacteristics(transaction_modes(parser)?));
+    }
+    let is_assignment = |parser: &Parser| {
+        let second = &parser.peek_nth_token_ref(1).token;
+        matches!(second, Token::Eq | Token::Period) || super::dialect::is_word(second, "to")
+    };
+    let has_scope = !is_assignment(parser) && !parser.at("session authorization");
+    let local = has_scope && parser.eat_any(&["local", "session"]) == Some("local");
+    let name = if is_assignment(parser) {
+        let name = setting_name(parser)?;
+        if !parser.consume_token(&Token::Eq) {
+            parser.require("to")?;
+        }
+        name
+    } else if parser.at("transaction snapshot") {
+        return Err(Error::unsupported("SET TRANSACTION SNAPSHOT").with_hint("Set henge.read_at instead.").into());
+    } else if parser.eat("transaction") {
+        return Ok(Command::SetTransaction(transaction_modes(parser)?));
+    } else if parser.eat("constraints") {
+        let names = if parser.eat("all") { Vec::new() } else { parser.object_names()? };
+        let Some(timing) = parser.eat_any(&["deferred", "immediate"]) else {
+            return parser.unexpected("DEFERRED or IMMEDIATE");
+        };
+        return Ok(Command::SetConstraints { names, deferred: timing == "deferred" });
+    } else {
+        let short_forms = [("schema", "search_path"), ("names", "client_encoding"), ("role", "role")];
+        match SETTING_PHRASES.into_iter().chain(short_forms).find(|(phrase, _)| parser.eat(phrase)) {
+            Some((_, name)) => name.to_owned(),
+            None => return parser.name().and_then(|_| parser.unexpected("TO or =")),
+        }
+    };
+    let mut values = Vec::new();
+    if !(parser.eat("default") || name == "timezone" && parser.eat("local")) {
+        values.push(constant(parser)?);
+        while parser.consume_token(&Token::Comma) {
+            values.push(constant(parser)?);
+        }
+    }
+    Ok(Command::Set { name, values, local })
+}
+
+/// A word, string or signed number, as text.
+pub fn constant(parser: &mut Parser) -> Parsed<String> {
+    let negative = parser.consume_token(&Token::Minus);
+    let signed = negative || parser.consume_token(&Token::Plus);
+    let text = match &parser.peek_token_ref().token {
+        Token::Number(digits, _) if negative => format!("-{digits}"),
+        Token::Number(digits, _) => digits.clone(),
+        Token::SingleQuotedString(text) if !signed => text.clone(),
+        Token::Word(word) if !signed => word.value.clone(),
+        _ => return parser.unexpected("a value"),
+    };
+    parser.advance_token();
+    Ok(text)
+}
+
+fn prepare(parser: &mut Parser) -> Parsed<Command> {
+    if parser.at("transaction") && matches!(parser.peek_nth_token_ref(1).token, Token::SingleQuotedString(_)) {
+        return Err(Error::unsupported("a prepared transaction").into());
+    }
+    let name = parser.name()?;
+    let types = optional_list(parser, Parser::parse_data_type)?;
+    parser.require("as")?;
+    Ok(Command::Prepare { name, types, query: parser.plannable()? })
+}
+
+fn declare(parser: &mut Parser) -> Parsed<Command> {
+    let name = parser.name()?;
+    let mut binary = false;
+    while let Some(option) = parser.eat_any(&["binary", "insensitive", "asensitive", "no scroll", "scroll"]) {
+        binary |= option == "binary";
+        if option == "scroll" {
+            return Err(Error::unsupported("a SCROLL cursor").into());
+        }
+    }
+    parser.require("cursor")?;
+    let hold = parser.eat_any(&["with hold", "without hold"]) == Some("with hold");
+    parser.require("for")?;
+    Ok(Command::Declare { name, hold, binary, query: parser.plannable()? })
+}
+
+fn fetch(parser: &mut Parser, skip: bool) -> Parsed<Command> {
+    let is_name = |parser: &Parser| parser.peek_nth_token_ref(1).token == Token::EOF;
+    let mut count = Some(1);
+    if !is_name(parser) {
+        let backward = ["prior", "first", "last", "absolute", "relative", "backward"];
+        parser.eat_any(&["next", "forward"]);
+        if parser.eat_any(&backward).is_some() || parser.consume_token(&Token::Minus) {
+            return Err(err!(OBJECT_NOT_IN_PREREQUISITE_STATE, "cursor can only scan forward").into());
+        } else if parser.eat("all") {
+            count = None;
+        } else if let Token::Number(..) = parser.peek_token_ref().token {
+            count = Some(parser.parse_literal_uint()?);
+        }
+        parser.eat_any(&["from", "in"]);
+    }
+    Ok(Command::Fetch { cursor: parser.name()?, count, skip })
+}
+
+/// The options only tune work that Henge does not need, so they are read and dropped.
+fn maintain(parser: &mut Parser, tag: &'static str) -> Parsed<Command> {
+    if parser.peek_token_ref().token == Token::LParen {
+        parser.parse_utility_options()?;
+    }
+    while parser.eat_any(&["full", "freeze", "verbose", "analyze", "analyse"]).is_some() {}
+    let mut tables = Vec::new();
+    while !parser.at_end() && (tables.is_empty() || parser.consume_token(&Token::Comma)) {
+        tables.push(parser.parse_object_name(false)?);
+        optional_list(parser, Parser::parse_identifier)?;
+    }
+    Ok(Command::Maintain { tag, tables })
+}

@@ -1,0 +1,190 @@
+//! sqlparser's PostgreSQL dialect, corrected where it groups or spells things differently from PostgreSQL.
+
+use super::tokens::word;
+use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, visit_expressions};
+use sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
+use sqlparser::keywords::Keyword;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::{Token, TokenWithSpan};
+use std::any::TypeId;
+use std::ops::ControlFlow;
+
+const STOCK: PostgreSqlDialect = PostgreSqlDialect {};
+
+#[derive(Debug)]
+pub struct HengeDialect;
+
+macro_rules! as_stock {
+    ($($flag:ident)*) => {$(
+        fn $flag(&self) -> bool {
+            STOCK.$flag()
+        }
+    )*};
+    ($($method:ident($($argument:ident: $kind:ty),*) -> $result:ty;)*) => {$(
+        fn $method(&self, $($argument: $kind),*) -> $result {
+            STOCK.$method($($argument),*)
+        }
+    )*};
+}
+
+impl Dialect for HengeDialect {
+    as_stock! {
+        supports_cte_materialization supports_unicode_string_literal supports_filter_during_aggregation
+        supports_group_by_expr supports_drop_group supports_alter_user_as_alter_role supports_create_group
+        supports_create_role_if_not_exists allow_extract_custom allow_extract_single_quotes
+        supports_create_index_with_clause supports_sql_option_without_value supports_explain_with_utility_options
+        supports_listen_notify supports_exclude_constraint supports_bitwise_shift_operators
+        supports_tilde_like_match_operator supports_comparison_in_between_low_bound supports_comment_on
+        supports_named_fn_args_with_colon_operator supports_named_fn_args_with_expr_name
+        supports_named_fn_args_with_assignment_operator supports_empty_projections supports_nested_comments
+        supports_copy_from_stdin_data supports_string_escape_constant supports_numeric_literal_underscores
+        supports_non_decimal_integer_literals supports_array_typedef_with_brackets supports_order_by_using_operator
+        supports_set_names supports_alter_column_type_using supports_left_associative_joins_without_parens
+        supports_notnull_operator supports_interval_options supports_insert_table_alias
+        supports_create_table_like_parenthesized supports_select_wildcard_with_alias supports_comma_separated_trim
+        supports_aliased_function_args supports_add_column_if_not_exists supports_attach_partition_of
+        supports_detach_partition_of supports_table_inheritance_markers supports_column_generic_options
+    }
+
+    as_stock! {
+        dialect() -> TypeId;
+        is_identifier_start(character: char) -> bool;
+        is_identifier_part(character: char) -> bool;
+        is_reserved_for_identifier(keyword: Keyword) -> bool;
+        is_table_alias(keyword: &Keyword, parser: &mut Parser) -> bool;
+        supports_string_literal_column_alias(explicit: bool) -> bool;
+        supports_string_literal_table_alias(explicit: bool) -> bool;
+        prec_value(precedence: Precedence) -> u8;
+        is_interval_qualifier(keyword: Keyword) -> bool;
+        is_custom_type_typed_string(first_keyword: Keyword, qualified: bool) -> bool;
+    }
+
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        match parser.peek_token_ref().token {
+            Token::Tilde
+            | Token::TildeAsterisk
+            | Token::ExclamationMarkTilde
+            | Token::ExclamationMarkTildeAsterisk
+            | Token::DoubleTilde
+            | Token::DoubleTildeAsterisk
+            | Token::ExclamationMarkDoubleTilde
+            | Token::ExclamationMarkDoubleTildeAsterisk => Some(Ok(self.prec_value(Precedence::PgOther))),
+            _ => STOCK.get_next_precedence(parser),
+        }
+    }
+
+    /// A sign binds tighter than `^` and AT TIME ZONE.
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+        let op = match parser.peek_token_ref().token {
+            Token::Minus => UnaryOperator::Minus,
+            Token::Plus => UnaryOperator::Plus,
+            _ => return None,
+        };
+        parser.advance_token();
+        let operand = parser.parse_subexpr(self.prec_value(Precedence::AtTz));
+        Some(operand.map(|operand| Expr::UnaryOp { op, expr: Box::new(operand) }))
+    }
+
+    fn parse_infix(&self, parser: &mut Parser, left: &Expr, _precedence: u8) -> Option<Result<Expr, ParserError>> {
+        let negated = parser.parse_keywords(&[Keyword::NOT, Keyword::BETWEEN, Keyword::SYMMETRIC]);
+        (negated || parser.parse_keywords(&[Keyword::BETWEEN, Keyword::SYMMETRIC]))
+            .then(|| between_symmetric(parser, left, negated))
+    }
+}
+
+/// Spells it as two BETWEENs. That copies the operands, so nesting, which would double each time, is refused.
+fn between_symmetric(parser: &mut Parser, left: &Expr, negated: bool) -> Result<Expr, ParserError> {
+    const NODES_MAX: usize = 100;
+    let is_large = |expr: &Expr| {
+        let mut nodes = 0;
+        let count = |_: &Expr| {
+            nodes += 1;
+            if nodes > NODES_MAX { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        };
+        visit_expressions(expr, count).is_break()
+    };
+    if is_large(left) {
+        return Err(ParserError::RecursionLimitExceeded);
+    }
+    let forward = parser.parse_between(left.clone(), negated)?;
+    if is_large(&forward) {
+        return Err(ParserError::RecursionLimitExceeded);
+    }
+    let mut backward = forward.clone();
+    if let Expr::Between { low, high, .. } = &mut backward {
+        std::mem::swap(low, high);
+    }
+    let op = if negated { BinaryOperator::And } else { BinaryOperator::Or };
+    Ok(Expr::Nested(Box::new(Expr::BinaryOp { left: Box::new(forward), op, right: Box::new(backward) })))
+}
+
+pub fn is_word(token: &Token, expected: &str) -> bool {
+    matches!(token, Token::Word(word) if word.quote_style.is_none() && word.value == expected)
+}
+
+/// Replaces spellings that sqlparser lacks by equivalent ones that it knows.
+pub fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    if (0..tokens.len()).all(|index| respelling(&tokens, index).is_none()) {
+        return tokens;
+    }
+    let mut respelled = Vec::with_capacity(tokens.len());
+    let mut index = 0;
+    while let Some(first) = tokens.get(index) {
+        let (length, replacement) = respelling(&tokens, index).unwrap_or_else(|| (1, vec![first.token.clone()]));
+        respelled.extend(replacement.into_iter().map(|token| TokenWithSpan { token, span: first.span }));
+        index += length;
+    }
+    respelled
+}
+
+/// How many tokens to replace at `index`, and by what.
+fn respelling(tokens: &[TokenWithSpan], index: usize) -> Option<(usize, Vec<Token>)> {
+    let at = |offset: usize| tokens.get(index + offset).map_or(&Token::EOF, |token| &token.token);
+    let Token::Word(first) = at(0) else { return None };
+    let words = |text: &str| text.split(' ').map(word).collect::<Vec<_>>();
+    let previous = index.checked_sub(1).map(|before| &tokens[before].token);
+    match first.value.as_str() {
+        _ if first.quote_style.is_some() => None,
+        "operator" if *at(1) == Token::LParen && *at(3) == Token::RParen && !matches!(at(2), Token::Word(_)) => {
+            Some((4, vec![at(2).clone()]))
+        }
+        "operator" if *at(1) == Token::LParen && is_word(at(2), "pg_catalog") && *at(5) == Token::RParen => {
+            Some((6, vec![at(4).clone()]))
+        }
+        "isnull" if previous.is_some_and(|token| *token != Token::Period && !is_word(token, "as")) => {
+            Some((1, words("is null")))
+        }
+        "between" if is_word(at(1), "asymmetric") => Some((2, words("between"))),
+        "table" if previous.is_none_or(begins_query) => Some((1, vec![word("select"), Token::Mul, word("from")])),
+        "for" => locking_clause(&at),
+        _ => None,
+    }
+}
+
+fn begins_query(previous: &Token) -> bool {
+    *previous == Token::LParen || ["union", "intersect", "except", "explain"].iter().any(|word| is_word(previous, word))
+}
+
+/// The weaker row locks become the stronger ones, and `OF a, b` becomes a clause for each table.
+fn locking_clause<'a>(at: &impl Fn(usize) -> &'a Token) -> Option<(usize, Vec<Token>)> {
+    let mut length = 1 + usize::from(is_word(at(1), "no"));
+    length += usize::from(is_word(at(length), "key"));
+    let strength = ["update", "share"].into_iter().find(|strength| is_word(at(length), strength))?;
+    length += 1;
+    let mut tables = Vec::new();
+    while if tables.is_empty() { is_word(at(length), "of") } else { *at(length) == Token::Comma } {
+        tables.push(at(length + 1).clone());
+        length += 2;
+    }
+    let waiting = if is_word(at(length), "skip") { 2 } else { usize::from(is_word(at(length), "nowait")) };
+    let clause = |table: Option<Token>| {
+        let of = table.into_iter().flat_map(|table| [word("of"), table]);
+        [word("for"), word(strength)].into_iter().chain(of).chain((0..waiting).map(move |n| at(length + n).clone()))
+    };
+    let replacement = if tables.is_empty() {
+        clause(None).collect()
+    } else {
+        tables.into_iter().flat_map(|table| clause(Some(table))).collect()
+    };
+    Some((length + waiting, replacement))
+}
