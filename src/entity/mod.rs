@@ -2,5 +2,7 @@
 
 mod api;
 pub mod catalog;
+pub mod rows;
+pub mod sequence;
 
 pub use api::*;

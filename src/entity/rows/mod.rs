@@ -1,0 +1,37 @@
+//! Rows and index entries as keys and values.
+//!
+//! A table and each of its indexes has a [`Layout`]: the columns of its key, of which the first few name an entity
+//! group. A local index's layout begins with its table's group key, so an entry lies in its row's group. A global
+//! index's entries form groups of their own, one for each value of its leading column.
+//!
+//! A row and an index entry are stored alike, as values by column id, so one [`RowDecoder`] reads both. An entry
+//! holds the primary key, the indexed columns and the STORING columns.
+
+mod decode;
+mod layout;
+
+pub use decode::{RowDecoder, decode_row, encode_row, entry_columns};
+pub use layout::{KEY_BYTES_MAX, Layout};
+
+use super::catalog::Table;
+use super::{Cursor, Scan, Txn};
+use crate::storage::Span;
+use crate::types::Oid;
+
+/// Messages waiting in the sender's group.
+pub const OUTBOX: Oid = 1024;
+/// The last numbers given to a group's outgoing and incoming messages.
+pub const MESSAGE_COUNTERS: Oid = 1025;
+/// Sequences' counters, in the system shard.
+pub const SEQUENCES: Oid = 1026;
+
+/// Every row of a span, in no particular order.
+pub fn scan_unordered(txn: &Txn, span: Span) -> Cursor {
+    txn.scan(Scan { span, reverse: false, ordered: false, rows_expected: None })
+}
+
+/// The spans of all that a table stores: its rows, then each index's entries.
+pub fn spans_of(table: &Table) -> Vec<Span> {
+    let indexes = table.indexes.iter().map(|index| Layout::of_index(table, index).everything());
+    std::iter::once(Layout::of_table(table).everything()).chain(indexes).collect()
+}
