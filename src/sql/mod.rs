@@ -3,3 +3,6 @@
 pub mod parse;
 pub mod functions;
 pub mod system;
+pub mod bind;
+pub mod execute;
+pub mod plan;
