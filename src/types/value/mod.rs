@@ -5,6 +5,7 @@
 //! compare, hash and encode alike. The text and binary forms take the [`DataType`] as an argument.
 
 mod array;
+mod array_text;
 mod binary;
 mod data_type;
 pub mod datetime;
@@ -13,16 +14,18 @@ pub mod key;
 mod numeric;
 mod order;
 pub mod row;
+#[cfg(test)]
+mod tests;
 mod text;
 
 pub use array::{Array, Dimension};
 pub use data_type::{Base, DataType, TypeInfo};
 pub use datetime::{Interval, Zone};
-pub use json::Json;
+pub use json::{Json, Outline};
 pub use key::KeyOrder;
-pub use numeric::Numeric;
+pub use numeric::{Digits, Numeric};
 pub use smol_str::SmolStr as Text;
-pub use text::{TextContext, Utc};
+pub use text::{TextContext, Utc, checked_utf8, decode_escapes, decode_hex, quote_literal};
 
 use crate::err;
 use crate::types::Result;
