@@ -23,6 +23,10 @@ impl SqlState {
     pub const DATETIME_FIELD_OVERFLOW: Self = Self(*b"22008");
     pub const SEQUENCE_GENERATOR_LIMIT_EXCEEDED: Self = Self(*b"2200H");
     pub const SUBSTRING_ERROR: Self = Self(*b"22011");
+    pub const INVALID_ARGUMENT_FOR_WIDTH_BUCKET: Self = Self(*b"2201G");
+    pub const INTERVAL_FIELD_OVERFLOW: Self = Self(*b"22015");
+    pub const INVALID_TIME_ZONE_DISPLACEMENT_VALUE: Self = Self(*b"22009");
+    pub const UNTRANSLATABLE_CHARACTER: Self = Self(*b"22P05");
     pub const DIVISION_BY_ZERO: Self = Self(*b"22012");
     pub const INVALID_REGULAR_EXPRESSION: Self = Self(*b"2201B");
     pub const INVALID_ARGUMENT_FOR_LOGARITHM: Self = Self(*b"2201E");

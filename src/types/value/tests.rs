@@ -8,7 +8,8 @@ use rand::{Rng, SeedableRng};
 use std::hash::BuildHasher;
 
 fn types() -> Vec<DataType> {
-    let names = "bool int2 int4 int8 float4 float8 numeric text bytea uuid date time timestamp timestamptz interval jsonb";
+    let names =
+        "bool int2 int4 int8 float4 float8 numeric text bytea uuid date time timestamp timestamptz interval jsonb";
     let scalars = names.split(' ').map(|name| DataType::parse(name).unwrap());
     scalars.clone().chain(scalars.map(DataType::array)).collect()
 }
@@ -218,7 +219,10 @@ fn the_calendar_agrees_with_jiff() {
     for days in (-4_000_000..2_900_000).step_by(997) {
         let expected = jiff::civil::date(2000, 1, 1) + jiff::Span::new().days(days);
         let date = CalendarDate::from_days(days);
-        assert_eq!(CalendarDate::new(expected.year().into(), expected.month().into(), expected.day().into()), Some(date));
+        assert_eq!(
+            CalendarDate::new(expected.year().into(), expected.month().into(), expected.day().into()),
+            Some(date)
+        );
         assert_eq!(date.days(), days);
         assert_eq!(date.iso_week().1, i64::from(expected.iso_week_date().week()));
     }

@@ -288,9 +288,11 @@ fn fit_text(text: &str, data_type: DataType, explicit: bool) -> Result<&str> {
     match data_type.base {
         Base::Name => Ok((0..=NAME_BYTES_MAX).rev().find_map(|end| text.get(..end)).unwrap_or_default()),
         Base::Char => Ok(kept),
-        _ if !explicit && excess.bytes().any(|byte| byte != b' ') => {
-            Err(err!(STRING_DATA_RIGHT_TRUNCATION, "value too long for type {}", DataType { is_array: false, ..data_type }))
-        }
+        _ if !explicit && excess.bytes().any(|byte| byte != b' ') => Err(err!(
+            STRING_DATA_RIGHT_TRUNCATION,
+            "value too long for type {}",
+            DataType { is_array: false, ..data_type }
+        )),
         Base::Bpchar => Ok(kept.trim_end_matches(' ')),
         _ => Ok(kept),
     }

@@ -95,7 +95,8 @@ impl<'a> Parser<'a> {
     }
 
     fn number(&self, digits: &str) -> Result<i64> {
-        let number = digits.parse::<i32>().map_err(|_| if digits.is_empty() { self.invalid() } else { self.overflow() });
+        let number =
+            digits.parse::<i32>().map_err(|_| if digits.is_empty() { self.invalid() } else { self.overflow() });
         number.map(i64::from)
     }
 
@@ -115,7 +116,11 @@ impl<'a> Parser<'a> {
                 self.rest = rest;
                 let offset = parse_offset(self.take_while(|each| each.is_ascii_digit() || each == ':'));
                 let seconds = offset.filter(|seconds| *seconds < 16 * 3600).ok_or_else(|| {
-                    err!(INVALID_TIME_ZONE_DISPLACEMENT_VALUE, "time zone displacement out of range: \"{}\"", self.input)
+                    err!(
+                        INVALID_TIME_ZONE_DISPLACEMENT_VALUE,
+                        "time zone displacement out of range: \"{}\"",
+                        self.input
+                    )
                 })?;
                 self.fields.zone = Some(Zone::fixed(if sign == "-" { -seconds } else { seconds }));
             }
@@ -153,7 +158,8 @@ impl<'a> Parser<'a> {
         let (hours, minutes, seconds) = (self.number(hours)?, self.number(minutes)?, self.number(seconds)?);
         let start = self.rest;
         let fraction = if self.skip('.') { start[..=self.digits().len()].parse().unwrap_or(0.0) } else { 0.0_f64 };
-        let micros = hours.min(25) * HOUR + minutes * MINUTE + seconds * SECOND + (fraction * 1e6).round_ties_even() as i64;
+        let micros =
+            hours.min(25) * HOUR + minutes * MINUTE + seconds * SECOND + (fraction * 1e6).round_ties_even() as i64;
         if minutes > 59 || seconds > 60 || micros > DAY {
             return Err(self.overflow());
         }

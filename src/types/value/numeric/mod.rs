@@ -23,9 +23,15 @@ const WHOLE_DIGITS_MAX: i64 = 131_072;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub enum Numeric {
-    Small { coefficient: i64, scale: u16 },
+    Small {
+        coefficient: i64,
+        scale: u16,
+    },
     /// Only for coefficients that `Small` cannot hold.
-    Big { coefficient: Arc<BigInt>, scale: u16 },
+    Big {
+        coefficient: Arc<BigInt>,
+        scale: u16,
+    },
     NegativeInfinity,
     Infinity,
     NaN,
