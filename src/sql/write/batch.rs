@@ -1,0 +1,181 @@
+//! The keys that a batch of row changes removes and adds.
+
+use super::errors::Duplicate;
+use super::index::Entry;
+use super::{IndexRules, ROW_BYTES_MAX, TableRules};
+use crate::entity::catalog::IndexState;
+use crate::entity::{queue, rows};
+use crate::err;
+use crate::sql::execute::Context;
+use crate::storage::Key;
+use crate::types::value::row;
+use crate::types::{Error, Result, Value};
+use bytes::Bytes;
+use rustc_hash::FxHashSet;
+
+/// Removals go to the transaction at once. Additions wait for `apply`, so that within a batch one row may take the
+/// key that another gives up.
+pub struct Batch<'a> {
+    rules: &'a TableRules,
+    context: &'a Context,
+    /// Keys that must be free, and beside each what to store there.
+    claimed_keys: Vec<Key>,
+    claims: Vec<Claim<'a>>,
+    /// Entries of unique indexes that are still being built.
+    unsure_removals: Vec<(&'a IndexRules, Key, &'a [Value])>,
+}
+
+struct Claim<'a> {
+    value: Bytes,
+    claimant: Claimant<'a>,
+}
+
+enum Claimant<'a> {
+    Row(&'a [Value]),
+    Entry(&'a IndexRules, Vec<Value>),
+}
+
+/// A row with its key.
+type Keyed<'a> = (Key, &'a [Value]);
+
+/// Whether two values are stored alike. Equal ones need not be: 1.0 and 1.00, or 0 and -0.
+fn is_identical(old: &Value, new: &Value) -> bool {
+    match old {
+        Value::Float(_) | Value::Numeric(_) | Value::Interval(_) | Value::Jsonb(_) | Value::Array(_) => {
+            row::encode([(1, old)]) == row::encode([(1, new)])
+        }
+        _ => old == new,
+    }
+}
+
+pub fn encode_within_limit(rules: &TableRules, row: &[Value]) -> Result<Bytes> {
+    let stored = rows::encode_row(&rules.table, row);
+    if stored.len() > ROW_BYTES_MAX {
+        return Err(err!(PROGRAM_LIMIT_EXCEEDED, "row is too big: size {}, maximum size {ROW_BYTES_MAX}", stored.len()));
+    }
+    Ok(stored)
+}
+
+impl<'a> Batch<'a> {
+    pub fn new(rules: &'a TableRules, context: &'a Context) -> Self {
+        Self { rules, context, claimed_keys: Vec::new(), claims: Vec::new(), unsure_removals: Vec::new() }
+    }
+
+    /// An insert, an update or a delete.
+    pub fn change(&mut self, old: Option<&'a [Value]>, new: Option<&'a [Value]>) -> Result<()> {
+        let (rules, txn) = (self.rules, &self.context.txn);
+        let keyed = |row: &'a [Value]| rules.layout.row_key(txn.db(), row).map(|key| (key, row));
+        let old = old.map(keyed).transpose()?;
+        let keeps_key = matches!((&old, new), (Some((_, old)), Some(new))
+            if rules.layout.positions().iter().flatten().all(|position| old[*position] == new[*position]));
+        let new = match (&old, new) {
+            (Some((key, _)), Some(row)) if keeps_key => Some((key.clone(), row)),
+            _ => new.map(keyed).transpose()?,
+        };
+        if let Some((key, _)) = old.as_ref().or(new.as_ref()) {
+            self.context.pending.note_write(key);
+        }
+        if let Some((key, _)) = old.as_ref().filter(|_| !keeps_key) {
+            txn.delete(key.clone())?;
+        }
+        if let Some((key, row)) = &new {
+            let value = encode_within_limit(rules, row)?;
+            // A hidden key is new by construction.
+            if keeps_key || rules.table.columns.last().is_some_and(|column| column.is_hidden()) {
+                txn.put(key.clone(), value)?;
+            } else {
+                self.claim(key.clone(), value, Claimant::Row(row));
+            }
+        }
+        for index in &rules.indexes {
+            let is_untouched = matches!((&old, &new), (Some((_, old)), Some((_, new)))
+                if index.inputs.iter().all(|position| is_identical(&old[*position], &new[*position])));
+            if !is_untouched {
+                self.change_entries(index, old.as_ref(), new.as_ref())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn claim(&mut self, key: Key, value: Bytes, claimant: Claimant<'a>) {
+        self.claimed_keys.push(key);
+        self.claims.push(Claim { value, claimant });
+    }
+
+    fn change_entries(&mut self, index: &'a IndexRules, old: Option<&Keyed<'a>>, new: Option<&Keyed>) -> Result<()> {
+        let Context { txn, functions, .. } = self.context;
+        let entries = |row: Option<&Keyed>| row.map(|(_, row)| index.entries(txn.db(), row, functions)).transpose();
+        let (before, after) = (entries(old)?.unwrap_or_default(), entries(new)?.unwrap_or_default());
+        // Until its backfill has passed, a unique index's entry may be missing, or belong to a duplicate of the row.
+        let is_unsure = index.index.unique && index.index.state == IndexState::Building;
+        let keeps = |entries: &[Entry], key: &Key| {
+            !is_unsure && entries.binary_search_by(|entry| entry.key.cmp(key)).is_ok()
+        };
+        if let Some((row_key, row)) = old {
+            for entry in before.iter().filter(|entry| !keeps(&after, &entry.key)) {
+                match entry.exclusive {
+                    true if is_unsure => self.unsure_removals.push((index, entry.key.clone(), row)),
+                    true => txn.delete(entry.key.clone())?,
+                    false => self.write_entry(index, row_key, entry.key.clone(), None)?,
+                }
+            }
+        }
+        let Some((row_key, row)) = new else { return Ok(()) };
+        let value = index.value(row);
+        let is_same_value = old.is_some_and(|(_, old)| index.value(old) == value);
+        for entry in after {
+            let is_kept = keeps(&before, &entry.key);
+            match entry.exclusive {
+                _ if is_kept && is_same_value => {}
+                true if is_kept => txn.put(entry.key, value.clone())?,
+                true => self.claim(entry.key, value.clone(), Claimant::Entry(index, entry.values)),
+                false => self.write_entry(index, row_key, entry.key, Some(value.clone()))?,
+            }
+        }
+        Ok(())
+    }
+
+    /// An entry whose key holds its row's, and which the row's lock therefore covers.
+    fn write_entry(&self, index: &IndexRules, row_key: &Key, key: Key, value: Option<Bytes>) -> Result<()> {
+        if !index.index.eventual {
+            return self.context.txn.write_unlocked(key, value);
+        }
+        let group = row_key.group();
+        queue::send_entry(&self.context.txn, &group, index.index.id, &key, value)?;
+        self.context.pending.note_outbox(group);
+        Ok(())
+    }
+
+    /// Adds the claimed keys, unless one is taken.
+    pub async fn apply(self) -> Result<()> {
+        let txn = &self.context.txn;
+        for (index, key, row) in &self.unsure_removals {
+            if txn.get(key).await?.map_or(Ok(false), |entry| index.points_at(&entry, row))? {
+                txn.delete(key.clone())?;
+            }
+        }
+        if self.claims.is_empty() {
+            return Ok(());
+        }
+        let taken = txn.exist(&self.claimed_keys).await?;
+        let mut seen = FxHashSet::default();
+        for ((key, claim), is_taken) in self.claimed_keys.iter().zip(&self.claims).zip(taken) {
+            if is_taken || (self.claims.len() > 1 && !seen.insert(key)) {
+                return Err(self.duplicate(&claim.claimant));
+            }
+        }
+        self.claimed_keys.into_iter().zip(self.claims).try_for_each(|(key, claim)| txn.put(key, claim.value))
+    }
+
+    fn duplicate(&self, claimant: &Claimant) -> Error {
+        let TableRules { table, layout, .. } = self.rules;
+        match claimant {
+            Claimant::Entry(index, values) => index.duplicate(values).on_write(&self.context.functions),
+            Claimant::Row(row) => {
+                let values: Vec<_> = layout.positions().iter().flatten().map(|place| row[*place].clone()).collect();
+                let name = table.primary_key().map_or("", |constraint| &constraint.name);
+                Duplicate { table, name, parts: &layout.parts, values: &values }.on_write(&self.context.functions)
+            }
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! Foreign keys' checks and actions.
+//!
+//! A child's parent is probed as soon as the child is written. Only the keys found missing are remembered, and they
+//! are probed again when the statement ends, or at commit if the constraint is deferred. The keys that parents give
+//! up are collected, and their children are dealt with when the statement ends. Cascades run from a work list, so
+//! their depth costs no stack.
+
+use super::link::{Link, Values, pick};
+use super::{RowPages, TableRules, TableWriter, errors, pause};
+use crate::entity::catalog::{Action, Reference};
+use crate::sql::bind::RowExpression;
+use crate::sql::execute::{Context, Row};
+use crate::types::{Oid, Result, Value};
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+/// Which end of a foreign key was changed. It decides only how a violation is worded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cause {
+    ChildWritten,
+    ParentGone,
+}
+
+/// By constraint, the foreign keys that a statement may have broken.
+#[derive(Default)]
+pub struct Unsettled {
+    links: BTreeMap<Oid, Changes>,
+}
+
+struct Changes {
+    link: Arc<Link>,
+    missing: BTreeSet<Values>,
+    deleted: BTreeSet<Values>,
+    /// From old key to new.
+    rekeyed: BTreeMap<Values, Values>,
+}
+
+impl Unsettled {
+    pub fn is_empty(&self) -> bool {
+        self.links.is_empty()
+    }
+
+    fn of(&mut self, link: &Arc<Link>) -> &mut Changes {
+        self.links.entry(link.constraint.id).or_insert_with(|| Changes {
+            link: link.clone(),
+            missing: BTreeSet::new(),
+            deleted: BTreeSet::new(),
+            rekeyed: BTreeMap::new(),
+        })
+    }
+
+    pub async fn require_parents(&mut self, link: &Arc<Link>, children: Vec<&Row>, context: &Context) -> Result<()> {
+        let wanted = referenced_keys(link, children, context)?;
+        if !wanted.is_empty() {
+            let missing = link.without_parent(wanted, context).await?;
+            if !missing.is_empty() {
+                self.of(link).missing.extend(missing);
+            }
+        }
+        Ok(())
+    }
+
+    /// A parent row was deleted, or its key changed to that of `successor`.
+    pub fn parent_gone(&mut self, link: &Arc<Link>, row: &[Value], successor: Option<&Row>) {
+        let values = pick(row, &link.parent_positions);
+        if values.iter().any(Value::is_null) {
+            return;
+        }
+        match successor {
+            Some(successor) => drop(self.of(link).rekeyed.insert(values, pick(successor, &link.parent_positions))),
+            None => drop(self.of(link).deleted.insert(values)),
+        }
+    }
+
+    fn absorb(&mut self, other: Self) {
+        for changes in other.links.into_values() {
+            let mine = self.of(&changes.link);
+            mine.missing.extend(changes.missing);
+            mine.deleted.extend(changes.deleted);
+            mine.rekeyed.extend(changes.rekeyed);
+        }
+    }
+
+    pub async fn settle(mut self, context: &Context) -> Result<()> {
+        let mut cascade = Cascade { context, rules: BTreeMap::new(), doubts: Vec::new() };
+        while let Some((_, Changes { link, missing, deleted, rekeyed })) = self.links.pop_first() {
+            pause(context).await?;
+            self.absorb(cascade.act(&link, link.key.on_delete, deleted, None).await?);
+            self.absorb(cascade.act(&link, link.key.on_update, rekeyed.keys().cloned().collect(), Some(&rekeyed)).await?);
+            cascade.doubts.push((link, Cause::ChildWritten, missing));
+        }
+        for (link, cause, keys) in cascade.doubts.into_iter().filter(|(.., keys)| !keys.is_empty()) {
+            if context.pending.is_deferred(&link.constraint) {
+                context.pending.defer(&link, cause, keys);
+            } else {
+                check(&link, cause, keys, context).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Cascade<'a> {
+    context: &'a Context,
+    rules: BTreeMap<Oid, Arc<TableRules>>,
+    /// Keys to check once every action has run.
+    doubts: Vec<(Arc<Link>, Cause, BTreeSet<Values>)>,
+}
+
+impl Cascade<'_> {
+    /// Deals with the children of parent keys that are `gone`, and returns what that unsettles in turn.
+    async fn act(
+        &mut self,
+        link: &Arc<Link>,
+        action: Action,
+        gone: BTreeSet<Values>,
+        successors: Option<&BTreeMap<Values, Values>>,
+    ) -> Result<Unsettled> {
+        let context = self.context;
+        if gone.is_empty() {
+            return Ok(Unsettled::default());
+        }
+        if action == Action::NoAction {
+            self.doubts.push((link.clone(), Cause::ParentGone, gone));
+            return Ok(Unsettled::default());
+        }
+        let enough = if action == Action::Restrict { 1 } else { usize::MAX };
+        let children = link.children(&gone, enough, context).await?;
+        let Some(first) = children.first() else { return Ok(Unsettled::default()) };
+        if action == Action::Restrict {
+            return Err(errors::still_referenced(link, &pick(first, &link.child_positions), &context.functions));
+        }
+        let rules = match self.rules.entry(link.child.id) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => unknown.insert(TableRules::bind(&link.child, &context.functions)?),
+        };
+        let mut writer = TableWriter::new(rules, context);
+        if action == Action::Cascade && successors.is_none() {
+            writer.delete(&children).await?;
+        } else {
+            writer.update(&mut repoint(link, action, children, successors, context).await?).await?;
+        }
+        if action == Action::SetDefault {
+            // The default may be the very key that went.
+            self.doubts.push((link.clone(), Cause::ParentGone, gone));
+        }
+        Ok(writer.unsettled)
+    }
+}
+
+/// Pairs each child with what SET NULL, SET DEFAULT or ON UPDATE CASCADE makes of it.
+async fn repoint(
+    link: &Link,
+    action: Action,
+    children: Vec<Row>,
+    successors: Option<&BTreeMap<Values, Values>>,
+    context: &Context,
+) -> Result<Vec<(Row, Row)>> {
+    let default_of = |position: &usize| RowExpression::default_of(&link.child, *position, &context.functions);
+    let defaults: Vec<_> = link.child_positions.iter().map(default_of).collect::<Result<_>>()?;
+    let mut changes = Vec::with_capacity(children.len());
+    for old in children {
+        let mut new = old.clone();
+        let successor = successors.and_then(|successors| successors.get(&pick(&old, &link.child_positions)));
+        for (place, position) in link.child_positions.iter().copied().enumerate() {
+            new[position] = match (action, successor) {
+                (Action::Cascade, Some(key)) => key[place].clone().fit(link.child.columns[position].data_type, false)?,
+                (Action::SetDefault, _) => defaults[place].evaluate_async(&[], context).await?,
+                _ => Value::Null,
+            };
+        }
+        changes.push((old, new));
+    }
+    Ok(changes)
+}
+
+/// The parent keys that child rows need. A key with a NULL in it needs none.
+fn referenced_keys(link: &Link, children: Vec<&Row>, context: &Context) -> Result<BTreeSet<Values>> {
+    let mut keys = BTreeSet::new();
+    for row in children {
+        let values = pick(row, &link.child_positions);
+        if !values.iter().any(Value::is_null) {
+            keys.insert(values);
+        } else if link.key.match_full && !values.iter().all(Value::is_null) {
+            return Err(errors::partly_null(link, &context.functions));
+        }
+    }
+    Ok(keys)
+}
+
+/// Fails if one of the keys now has a child and no parent.
+pub async fn check(link: &Link, cause: Cause, keys: BTreeSet<Values>, context: &Context) -> Result<()> {
+    let missing = link.without_parent(keys, context).await?;
+    let Some(first) = missing.first() else { return Ok(()) };
+    // An immediate check's child was written by this very statement, so there is no need to search for it.
+    if cause == Cause::ChildWritten && !link.constraint.deferrable {
+        return Err(errors::missing_parent(link, first, &context.functions));
+    }
+    let Some(orphan) = link.children(&missing, 1, context).await?.into_iter().next() else { return Ok(()) };
+    let values = pick(&orphan, &link.child_positions);
+    Err(match cause {
+        Cause::ChildWritten => errors::missing_parent(link, &values, &context.functions),
+        Cause::ParentGone => errors::still_referenced(link, &values, &context.functions),
+    })
+}
+
+/// Checks every existing row against a foreign key.
+pub async fn validate_foreign_key(reference: Reference<'_>, context: &Context) -> Result<()> {
+    let link = Link::new(&context.functions.catalog, reference)?;
+    let mut pages = RowPages::of_table(&context.txn, &link.child)?;
+    while let Some(rows) = pages.next(context).await? {
+        let wanted = referenced_keys(&link, rows.iter().collect(), context)?;
+        if let Some(values) = link.without_parent(wanted, context).await?.first() {
+            return Err(errors::missing_parent(&link, values, &context.functions));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,154 @@
+//! A row's entries in one index, and filling a new index.
+
+use super::errors::Duplicate;
+use crate::entity::catalog::{ColumnId, Index, KeySource, Table};
+use crate::entity::rows::{self, Layout};
+use crate::entity::{Db, Txn};
+use crate::sql::bind::RowExpression;
+use crate::sql::execute::Row;
+use crate::sql::functions::Context;
+use crate::storage::Key;
+use crate::types::value::row;
+use crate::types::{DataType, Result, Value};
+use bytes::Bytes;
+use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+pub struct IndexRules {
+    table: Arc<Table>,
+    pub(super) index: Index,
+    pub(super) layout: Layout,
+    /// Where each part of the layout gets its value.
+    sources: Vec<Source>,
+    predicate: Option<RowExpression>,
+    stored: Vec<(ColumnId, usize)>,
+    /// The row positions that an entry's key, value or existence depends on.
+    pub(super) inputs: Vec<usize>,
+}
+
+enum Source {
+    Column(usize),
+    Elements(usize),
+    Expression(RowExpression),
+}
+
+pub(super) struct Entry {
+    pub key: Key,
+    /// Whether no other row may have this key.
+    pub exclusive: bool,
+    /// A value for each part of the layout.
+    pub values: Vec<Value>,
+}
+
+impl IndexRules {
+    pub fn bind(table: &Arc<Table>, index: &Index, context: &Context) -> Result<Self> {
+        let layout = Layout::of_index(table, index);
+        let bind = |text: &str, data_type| RowExpression::parse(text, Some(table), data_type, context);
+        let predicate = index.predicate.as_deref().map(|text| bind(text, Some(DataType::BOOL))).transpose()?;
+        let positions = rows::entry_columns(table, index);
+        let mut inputs: BTreeSet<usize> = positions.iter().chain(layout.positions().iter().flatten()).copied().collect();
+        inputs.extend(predicate.iter().flat_map(|predicate| &predicate.columns));
+        let mut sources = Vec::new();
+        for part in &layout.parts {
+            sources.push(match &part.source {
+                KeySource::Column(column) => Source::Column(table.position(*column)),
+                KeySource::Elements(column) => Source::Elements(table.position(*column)),
+                KeySource::Expression(text) => {
+                    let expression = bind(text, None)?;
+                    inputs.extend(&expression.columns);
+                    Source::Expression(expression)
+                }
+            });
+        }
+        Ok(Self {
+            table: table.clone(),
+            index: index.clone(),
+            layout,
+            sources,
+            predicate,
+            stored: positions.into_iter().map(|position| (table.columns[position].id, position)).collect(),
+            inputs: inputs.into_iter().collect(),
+        })
+    }
+
+    /// In key order. There is one, unless the index is partial or repeated.
+    pub(super) fn entries(&self, db: &Db, row: &[Value], context: &Context) -> Result<SmallVec<[Entry; 1]>> {
+        let mut entries = SmallVec::new();
+        if let Some(predicate) = &self.predicate
+            && !predicate.evaluate(row, context)?.is_true()
+        {
+            return Ok(entries);
+        }
+        let mut repeated = None;
+        let mut values = Vec::with_capacity(self.sources.len());
+        for source in &self.sources {
+            values.push(match source {
+                Source::Column(position) => row[*position].clone(),
+                Source::Expression(expression) => expression.evaluate(row, context)?,
+                Source::Elements(position) => {
+                    repeated = Some((values.len(), &row[*position]));
+                    Value::Null
+                }
+            });
+        }
+        let entry = |values: Vec<Value>| {
+            self.layout.entry_key(db, &values, row).map(|(key, exclusive)| Entry { key, exclusive, values })
+        };
+        match repeated {
+            None => entries.push(entry(values)?),
+            Some((_, Value::Null)) => {}
+            Some((part, array)) => {
+                for element in array.as_array()?.elements.iter().filter(|element| !element.is_null()) {
+                    values[part] = element.clone();
+                    entries.push(entry(values.clone())?);
+                }
+                entries.sort_by(|left, right| left.key.cmp(&right.key));
+                entries.dedup_by(|left, right| left.key == right.key);
+            }
+        }
+        Ok(entries)
+    }
+
+    /// What each of the row's entries stores.
+    pub(super) fn value(&self, row: &[Value]) -> Bytes {
+        row::encode(self.stored.iter().map(|(id, position)| (*id, &row[*position]))).into()
+    }
+
+    /// Whether a stored entry points at this row.
+    pub(super) fn points_at(&self, entry: &[u8], row: &[Value]) -> Result<bool> {
+        let owner = rows::decode_row(&self.table, entry)?;
+        let mut positions = self.table.key.iter().map(|part| self.table.position(part.column));
+        Ok(positions.all(|position| owner[position] == row[position]))
+    }
+
+    pub(super) fn duplicate<'a>(&'a self, values: &'a [Value]) -> Duplicate<'a> {
+        Duplicate { table: &self.table, name: &self.index.name, parts: &self.layout.parts, values }
+    }
+
+    /// Writes the entries of existing rows. Writers may already have added some of them.
+    pub async fn fill(&self, txn: &Txn, rows: &[Row], context: &Context) -> Result<()> {
+        let mut exclusive = Vec::new();
+        for row in rows {
+            let value = self.value(row);
+            for entry in self.entries(txn.db(), row, context)? {
+                if entry.exclusive {
+                    exclusive.push((entry, row, value.clone()));
+                } else {
+                    txn.write_unlocked(entry.key, Some(value.clone()))?;
+                }
+            }
+        }
+        let keys: Vec<Key> = exclusive.iter().map(|(entry, ..)| entry.key.clone()).collect();
+        let mut claimed = FxHashSet::default();
+        for ((entry, row, value), existing) in exclusive.into_iter().zip(txn.get_many(&keys).await?) {
+            let is_mine = existing.map_or(Ok(true), |stored| self.points_at(&stored, row))?;
+            if !is_mine || !claimed.insert(entry.key.clone()) {
+                return Err(self.duplicate(&entry.values).on_build(context));
+            }
+            txn.write_unlocked(entry.key, Some(value))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,68 @@
+//! The row writer: the one way that rows change, for DML, COPY, undo and table rewrites alike.
+//!
+//! A statement hands batches of whole rows to a [`TableWriter`]. Each batch is checked (NOT NULL, CHECK), turned
+//! into the keys that it removes and adds, probed for duplicates with one request, and buffered in the transaction.
+//! An update touches only the index entries that it changes. Foreign keys are settled when the statement ends, or
+//! at commit if they are deferred.
+//!
+//! Nothing here locks for the sake of a constraint. Every probe is a read of the serializable transaction, so a
+//! rival that would break what it found cannot commit too.
+
+mod batch;
+mod errors;
+mod foreign_keys;
+mod index;
+mod link;
+mod pending;
+mod rules;
+mod verify;
+mod writer;
+
+pub use foreign_keys::validate_foreign_key;
+pub use index::IndexRules;
+pub use pending::{PendingSavepoint, PendingWork, before_commit, set_constraints};
+pub use rules::TableRules;
+pub use verify::verify_indexes;
+pub use writer::TableWriter;
+
+use crate::entity::rows::{self, Layout, RowDecoder};
+use crate::entity::{Cursor, Txn, catalog::Table};
+use crate::err;
+use crate::sql::execute::{Context, Row};
+use crate::storage::Span;
+use crate::types::Result;
+use std::sync::atomic::Ordering;
+
+/// The size of the largest stored row.
+pub const ROW_BYTES_MAX: usize = 16 << 20;
+
+/// Reads whole rows a page at a time, and lets a long read be cancelled.
+pub struct RowPages {
+    cursor: Cursor,
+    decoder: RowDecoder,
+}
+
+impl RowPages {
+    pub fn of_table(txn: &Txn, table: &Table) -> Result<Self> {
+        Self::of_span(txn, table, Layout::of_table(table).everything())
+    }
+
+    fn of_span(txn: &Txn, table: &Table, span: Span) -> Result<Self> {
+        Ok(Self { cursor: rows::scan_unordered(txn, span), decoder: RowDecoder::whole(table)? })
+    }
+
+    pub async fn next(&mut self, context: &Context) -> Result<Option<Vec<Row>>> {
+        pause(context).await?;
+        let Some(page) = self.cursor.next_page().await? else { return Ok(None) };
+        page.iter().map(|(_, stored)| self.decoder.decode(stored)).collect::<Result<_>>().map(Some)
+    }
+}
+
+/// Between the steps of long work: lets other tasks run, and honours a cancel request.
+pub async fn pause(context: &Context) -> Result<()> {
+    tokio::task::consume_budget().await;
+    if context.cancel.load(Ordering::Relaxed) {
+        return Err(err!(QUERY_CANCELED, "canceling statement due to user request"));
+    }
+    Ok(())
+}

@@ -1,0 +1,177 @@
+//! Work that a transaction puts off until it commits: deferred checks, and sending its messages.
+
+use super::foreign_keys::{Cause, check};
+use super::link::{Link, Values};
+use crate::entity::catalog::{Constraint, NameScope};
+use crate::entity::queue::{self, Deliverer, Message};
+use crate::err;
+use crate::sql::execute::Context;
+use crate::sql::parse::name_parts;
+use crate::storage::{GroupKey, Key};
+use crate::types::{Oid, Result};
+use bytes::Bytes;
+use imbl::{OrdMap, OrdSet, Vector};
+use parking_lot::Mutex;
+use sqlparser::ast::ObjectName;
+use std::sync::Arc;
+
+/// Bounds the messages that one transaction holds before its own size limit sees them.
+const MESSAGE_BYTES_MAX: usize = 256 << 20;
+const MESSAGE_OVERHEAD_BYTES: usize = 128;
+
+/// One per transaction. Clones share it.
+#[derive(Clone, Default)]
+pub struct PendingWork(Arc<Mutex<PendingSavepoint>>);
+
+/// The pending work at one moment.
+#[derive(Clone, Default)]
+pub struct PendingSavepoint {
+    /// The sender's group: that of the first row written. Messages wait here until it is known.
+    home: Option<GroupKey>,
+    /// Absent in nearly all transactions, which then pay nothing for it.
+    rare: Option<Box<Deferred>>,
+}
+
+#[derive(Clone, Default)]
+struct Deferred {
+    messages: Vector<(GroupKey, Message)>,
+    message_bytes: usize,
+    /// The groups whose outboxes the transaction has written.
+    outboxes: OrdSet<GroupKey>,
+    /// By child table, constraint and cause.
+    checks: OrdMap<(Oid, Oid, Cause), OrdSet<Values>>,
+    /// What SET CONSTRAINTS said of all constraints, and since then of single ones.
+    all_deferred: Option<bool>,
+    deferred: OrdMap<Oid, bool>,
+}
+
+impl PendingWork {
+    /// Whether `before_commit` has nothing to do.
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().rare.as_ref().is_none_or(|rare| rare.messages.is_empty() && rare.checks.is_empty())
+    }
+
+    pub fn savepoint(&self) -> PendingSavepoint {
+        self.0.lock().clone()
+    }
+
+    pub fn rollback_to(&self, savepoint: &PendingSavepoint) {
+        *self.0.lock() = savepoint.clone();
+    }
+
+    /// Has the committed transaction's messages delivered without delay.
+    pub fn after_commit(&self, deliverer: &Deliverer) {
+        if let Some(rare) = &self.0.lock().rare {
+            deliverer.wake(rare.outboxes.iter().cloned());
+        }
+    }
+
+    /// Whether a deferred check involves the table, as child or through one of `constraints`.
+    pub fn has_checks_on(&self, table: Oid, constraints: &[Oid]) -> bool {
+        let involves = |(child, constraint, _): &(Oid, Oid, Cause)| *child == table || constraints.contains(constraint);
+        self.0.lock().rare.as_ref().is_some_and(|rare| rare.checks.keys().any(involves))
+    }
+
+    fn with<T>(&self, change: impl FnOnce(&mut Deferred) -> T) -> T {
+        change(self.0.lock().rare.get_or_insert_default())
+    }
+
+    pub(super) fn note_write(&self, key: &Key) {
+        self.0.lock().home.get_or_insert_with(|| key.group());
+    }
+
+    pub(super) fn note_outbox(&self, group: GroupKey) {
+        self.with(|rare| rare.outboxes.insert(group));
+    }
+
+    pub(super) fn send(&self, queue: Oid, destination: GroupKey, row: Bytes) -> Result<()> {
+        self.with(|rare| {
+            rare.message_bytes += row.len() + MESSAGE_OVERHEAD_BYTES;
+            if rare.message_bytes > MESSAGE_BYTES_MAX {
+                let limit = MESSAGE_BYTES_MAX >> 20;
+                return Err(err!(PROGRAM_LIMIT_EXCEEDED, "a transaction may send at most {limit} MiB of messages"));
+            }
+            rare.messages.push_back((destination, Message::Row { queue, row }));
+            Ok(())
+        })
+    }
+
+    pub(super) fn is_deferred(&self, constraint: &Constraint) -> bool {
+        let chosen = |rare: &mut Deferred| rare.deferred.get(&constraint.id).copied().or(rare.all_deferred);
+        constraint.deferrable && self.with(chosen).unwrap_or(constraint.initially_deferred)
+    }
+
+    pub(super) fn defer(&self, link: &Link, cause: Cause, keys: impl IntoIterator<Item = Values>) {
+        self.with(|rare| rare.checks.entry((link.child.id, link.constraint.id, cause)).or_default().extend(keys));
+    }
+}
+
+/// Runs the deferred checks that are `due`. Those of constraints that have been dropped since are forgotten.
+async fn run_checks(context: &Context, due: impl Fn(&Constraint) -> bool) -> Result<()> {
+    let catalog = context.txn.catalog();
+    for (name @ (child, constraint, cause), keys) in context.pending.with(|rare| rare.checks.clone()) {
+        let find = |table| crate::entity::catalog::Table::references(table).find(|it| it.constraint.id == constraint);
+        if let Some(reference) = catalog.table(child).and_then(find) {
+            if !due(reference.constraint) {
+                continue;
+            }
+            check(&*Link::new(&catalog, reference)?, cause, keys.into_iter().collect(), context).await?;
+        }
+        context.pending.with(|rare| rare.checks.remove(&name));
+    }
+    Ok(())
+}
+
+/// The last statement of every transaction with pending work.
+pub async fn before_commit(context: &Context) -> Result<()> {
+    run_checks(context, |_| true).await?;
+    let pending = &context.pending;
+    let messages = pending.with(|rare| std::mem::take(&mut rare.messages));
+    let home = pending.0.lock().home.clone();
+    // A transaction that wrote no row has no group of its own, so each message waits where it is going.
+    let mut outboxes = std::collections::BTreeMap::<GroupKey, Vec<Message>>::new();
+    for (destination, message) in messages {
+        outboxes.entry(home.clone().unwrap_or(destination)).or_default().push(message);
+    }
+    for (group, messages) in outboxes {
+        queue::send(&context.txn, &group, &messages).await?;
+        pending.note_outbox(group);
+    }
+    Ok(())
+}
+
+/// `SET CONSTRAINTS`. No names means all.
+pub async fn set_constraints(context: &Context, names: &[ObjectName], deferred: bool) -> Result<()> {
+    let mut named = Vec::new();
+    for name in names {
+        named.extend(constraints_named(context, name)?);
+    }
+    context.pending.with(|rare| {
+        if names.is_empty() {
+            rare.all_deferred = Some(deferred);
+            rare.deferred.clear();
+        }
+        rare.deferred.extend(named.into_iter().map(|constraint| (constraint, deferred)));
+    });
+    run_checks(context, |constraint| !context.pending.is_deferred(constraint)).await
+}
+
+/// All that have the name in the first schema that has any.
+fn constraints_named(context: &Context, name: &ObjectName) -> Result<Vec<Oid>> {
+    let (catalog, session) = (context.txn.catalog(), &context.functions);
+    let scope = NameScope { database: session.database, role: session.role, search_path: &session.search_path };
+    let (schema, name) = catalog.split_name(scope, &name_parts(name))?;
+    let qualifier: Vec<String> = schema.map(str::to_owned).into_iter().collect();
+    let scope = if qualifier.is_empty() { scope } else { NameScope { search_path: &qualifier, ..scope } };
+    for schema in catalog.search_schemas(scope) {
+        let tables = catalog.tables().filter(|table| table.schema == schema.id);
+        let found: Vec<&Constraint> = tables.filter_map(|table| table.constraint_named(name)).collect();
+        if found.iter().any(|constraint| !constraint.deferrable) {
+            return Err(err!(WRONG_OBJECT_TYPE, "constraint \"{name}\" is not deferrable"));
+        }
+        if !found.is_empty() {
+            return Ok(found.iter().map(|constraint| constraint.id).collect());
+        }
+    }
+    Err(err!(UNDEFINED_OBJECT, "constraint \"{name}\" does not exist"))
+}

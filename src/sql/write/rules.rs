@@ -1,0 +1,78 @@
+//! What writing a table involves, worked out once and kept with a plan.
+
+use super::link::Link;
+use super::{IndexRules, errors};
+use crate::entity::catalog::{ConstraintKind, Table};
+use crate::entity::rows::Layout;
+use crate::sql::bind::RowExpression;
+use crate::sql::functions::Context;
+use crate::types::{DataType, Result, Value};
+use std::sync::Arc;
+
+pub struct TableRules {
+    pub table: Arc<Table>,
+    pub(super) layout: Layout,
+    /// By name, which is the order that PostgreSQL tests them in.
+    checks: Vec<(String, RowExpression)>,
+    generated: Vec<(usize, RowExpression)>,
+    pub(super) indexes: Vec<IndexRules>,
+    /// Its own foreign keys, and those that point at it.
+    pub(super) parents: Vec<Arc<Link>>,
+    pub(super) children: Vec<Arc<Link>>,
+}
+
+impl TableRules {
+    pub fn bind(table: &Arc<Table>, context: &Context) -> Result<Arc<Self>> {
+        let catalog = &context.catalog;
+        let mut rules = Self::without_foreign_keys(table, context)?;
+        rules.parents = table.references().map(|reference| Link::new(catalog, reference)).collect::<Result<_>>()?;
+        rules.children =
+            catalog.references_to(table).map(|reference| Link::new(catalog, reference)).collect::<Result<_>>()?;
+        Ok(Arc::new(rules))
+    }
+
+    /// For a rewrite, which validates foreign keys once every table that it affects is filled.
+    pub fn without_foreign_keys(table: &Arc<Table>, context: &Context) -> Result<Self> {
+        let bind = |text: &str, data_type| RowExpression::parse(text, Some(table), Some(data_type), context);
+        let mut checks = Vec::new();
+        for constraint in &table.constraints {
+            if let ConstraintKind::Check { expression } = &constraint.kind {
+                checks.push((constraint.name.clone(), bind(expression, DataType::BOOL)?));
+            }
+        }
+        checks.sort_by(|left, right| left.0.cmp(&right.0));
+        let mut generated = Vec::new();
+        for (position, column) in table.columns.iter().enumerate() {
+            if let Some(expression) = &column.generated {
+                generated.push((position, bind(expression, column.data_type)?));
+            }
+        }
+        let indexes = table.indexes.iter().map(|index| IndexRules::bind(table, index, context));
+        Ok(Self {
+            table: table.clone(),
+            layout: Layout::of_table(table),
+            checks,
+            generated,
+            indexes: indexes.collect::<Result<_>>()?,
+            parents: Vec::new(),
+            children: Vec::new(),
+        })
+    }
+
+    /// Computes a new row's generated columns, and tests NOT NULL and CHECK.
+    pub(super) fn complete(&self, row: &mut [Value], context: &Context) -> Result<()> {
+        for (position, expression) in &self.generated {
+            row[*position] = expression.evaluate(row, context)?;
+        }
+        let mut columns = self.table.visible_columns().iter().zip(&*row);
+        if let Some(position) = columns.position(|(column, value)| column.not_null && value.is_null()) {
+            return Err(errors::null_value(&self.table, position, row, context));
+        }
+        for (name, check) in &self.checks {
+            if check.evaluate(row, context)? == Value::Bool(false) {
+                return Err(errors::failed_check(&self.table, name, row, context));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,63 @@
+//! Checks indexes against their tables.
+
+use super::{IndexRules, RowPages, pause};
+use crate::entity::catalog::{Index, Table};
+use crate::entity::{Reach, queue, rows};
+use crate::sql::execute::Context;
+use crate::types::Result;
+use std::sync::Arc;
+
+/// Describes each index, of any database, that differs from its table. It reads one snapshot and holds up no one.
+/// Eventual indexes are checked only if no message is on its way.
+pub async fn verify_indexes(context: &Context) -> Result<Vec<String>> {
+    context.txn.will_read(Reach::ManyGroups);
+    let catalog = context.txn.catalog();
+    let is_settled = !catalog.has_senders() || queue::waiting_groups(&context.txn).await?.is_empty();
+    let mut faults = Vec::new();
+    for table in catalog.tables() {
+        for index in table.public_indexes().filter(|index| is_settled || !index.eventual) {
+            let Differences { missing, wrong, stray } = compare(table, index, context).await?;
+            if missing + wrong + stray > 0 {
+                let name = catalog.qualified_name(table.schema, &index.name);
+                faults.push(format!("index {name}: {missing} missing, {wrong} wrong and {stray} stray entries"));
+            }
+        }
+    }
+    Ok(faults)
+}
+
+#[derive(Default)]
+struct Differences {
+    missing: usize,
+    wrong: usize,
+    stray: usize,
+}
+
+async fn compare(table: &Arc<Table>, index: &Index, context: &Context) -> Result<Differences> {
+    let txn = &context.txn;
+    txn.depend_on(table.id);
+    let rules = IndexRules::bind(table, index, &context.functions)?;
+    let mut differences = Differences::default();
+    let mut matched = 0;
+    let mut pages = RowPages::of_table(txn, table)?;
+    while let Some(page) = pages.next(context).await? {
+        let (mut keys, mut expected) = (Vec::new(), Vec::new());
+        for row in &page {
+            keys.extend(rules.entries(txn.db(), row, &context.functions)?.into_iter().map(|entry| entry.key));
+            expected.resize(keys.len(), rules.value(row));
+        }
+        for (stored, expected) in txn.get_many(&keys).await?.into_iter().zip(expected) {
+            matched += usize::from(stored.is_some());
+            differences.missing += usize::from(stored.is_none());
+            differences.wrong += usize::from(stored.is_some_and(|stored| stored != expected));
+        }
+    }
+    let mut stored = 0;
+    let mut entries = rows::scan_unordered(txn, rules.layout.everything());
+    while let Some(page) = entries.next_page().await? {
+        pause(context).await?;
+        stored += page.len();
+    }
+    differences.stray = stored.saturating_sub(matched);
+    Ok(differences)
+}

@@ -1,0 +1,129 @@
+//! One statement's writes to one table.
+
+use super::TableRules;
+use super::batch::{Batch, encode_within_limit};
+use super::foreign_keys::Unsettled;
+use crate::entity::catalog::{HIDDEN_NUMBER, IndexState};
+use crate::entity::{LockWait, rows};
+use crate::err;
+use crate::sql::execute::{Context, Row};
+use crate::types::{Oid, Result, Value};
+use std::sync::Arc;
+
+/// Rows are whole and already cast to their columns' types.
+pub struct TableWriter {
+    rules: Arc<TableRules>,
+    context: Context,
+    pub(super) unsettled: Unsettled,
+}
+
+impl TableWriter {
+    pub fn new(rules: &Arc<TableRules>, context: &Context) -> Self {
+        context.txn.depend_on(rules.table.id);
+        Self { rules: rules.clone(), context: context.clone(), unsettled: Unsettled::default() }
+    }
+
+    /// Fills in the rows' generated columns, and their hidden keys where those are NULL. On a queue, it sends them.
+    pub async fn insert(&mut self, rows: &mut [Row]) -> Result<()> {
+        for row in rows.iter_mut() {
+            self.rules.complete(row, &self.context.functions)?;
+        }
+        if self.rules.table.is_queue() {
+            return rows.iter().try_for_each(|row| self.send(row));
+        }
+        self.store(rows).await
+    }
+
+    /// Inserts rows that are known to pass NOT NULL and CHECK. On a queue, they are messages already delivered.
+    pub async fn store(&mut self, rows: &mut [Row]) -> Result<()> {
+        let Self { rules, context, unsettled } = self;
+        if rules.table.columns.last().is_some_and(|column| column.id == HIDDEN_NUMBER) {
+            rows::assign_hidden_keys(context.txn.db(), rows);
+        }
+        let mut batch = Batch::new(rules, context);
+        rows.iter().try_for_each(|row| batch.change(None, Some(row)))?;
+        batch.apply().await?;
+        for link in &rules.parents {
+            unsettled.require_parents(link, rows.iter().collect(), context).await?;
+        }
+        Ok(())
+    }
+
+    fn send(&self, row: &[Value]) -> Result<()> {
+        let destination = self.rules.layout.row_key(self.context.txn.db(), row)?.group();
+        self.context.pending.send(self.rules.table.id, destination, encode_within_limit(&self.rules, row)?)
+    }
+
+    /// Each pair is a row as it was read, and as it shall be.
+    pub async fn update(&mut self, changes: &mut [(Row, Row)]) -> Result<()> {
+        let Self { rules, context, unsettled } = self;
+        if rules.table.is_queue() {
+            return Err(err!(WRONG_OBJECT_TYPE, "cannot update the messages of queue \"{}\"", rules.table.name));
+        }
+        for (_, new) in changes.iter_mut() {
+            rules.complete(new, &context.functions)?;
+        }
+        let mut batch = Batch::new(rules, context);
+        changes.iter().try_for_each(|(old, new)| batch.change(Some(old), Some(new)))?;
+        batch.apply().await?;
+        let changed_in = |positions: &[usize]| -> Vec<&(Row, Row)> {
+            changes.iter().filter(|(old, new)| positions.iter().any(|place| old[*place] != new[*place])).collect()
+        };
+        for link in &rules.parents {
+            let moved = changed_in(&link.child_positions).into_iter().map(|(_, new)| new);
+            unsettled.require_parents(link, moved.collect(), context).await?;
+        }
+        for link in &rules.children {
+            for (old, new) in changed_in(&link.parent_positions) {
+                unsettled.parent_gone(link, old, Some(new));
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn delete(&mut self, rows: &[Row]) -> Result<()> {
+        let Self { rules, context, unsettled } = self;
+        let mut batch = Batch::new(rules, context);
+        rows.iter().try_for_each(|row| batch.change(Some(row), None))?;
+        batch.apply().await?;
+        for link in &rules.children {
+            rows.iter().for_each(|row| unsettled.parent_gone(link, row, None));
+        }
+        Ok(())
+    }
+
+    /// For ON CONFLICT: locks and returns the row that is in the way of this one in one of the `arbiters`, which are
+    /// ids of unique indexes or of the primary key's. No arbiters means all.
+    pub async fn find_conflict(&mut self, row: &mut Row, arbiters: &[Oid]) -> Result<Option<Row>> {
+        let (rules, Context { txn, functions, .. }) = (&*self.rules, &self.context);
+        rules.complete(row, functions)?;
+        let arbitrates = |index: Oid| arbiters.is_empty() || arbiters.contains(&index);
+        let primary_index = rules.table.primary_key().and(rules.table.index_names().next());
+        if primary_index.is_some_and(|(index, _)| arbitrates(index))
+            && let Some(stored) = txn.get_for_update(&rules.layout.row_key(txn.db(), row)?).await?
+        {
+            return rows::decode_row(&rules.table, &stored).map(Some);
+        }
+        for index in &rules.indexes {
+            if !(index.index.unique && index.index.state == IndexState::Public && arbitrates(index.index.id)) {
+                continue;
+            }
+            for entry in index.entries(txn.db(), row, functions)?.into_iter().filter(|entry| entry.exclusive) {
+                let Some(stored) = txn.get(&entry.key).await? else { continue };
+                let key = rules.layout.row_key(txn.db(), &rows::decode_row(&rules.table, &stored)?)?;
+                let stored = txn.get(&key).await?;
+                txn.lock(&[key], LockWait::Wait).await?;
+                return stored.map(|stored| rows::decode_row(&rules.table, &stored)).transpose();
+            }
+        }
+        Ok(None)
+    }
+
+    /// Runs foreign keys' actions and checks. Call it once all of the statement's writers have written.
+    pub async fn finish(self) -> Result<()> {
+        if self.unsettled.is_empty() {
+            return Ok(());
+        }
+        Box::pin(self.unsettled.settle(&self.context)).await
+    }
+}
