@@ -2,6 +2,7 @@
 
 mod api;
 pub mod catalog;
+pub mod queue;
 pub mod rows;
 pub mod sequence;
 

@@ -6,3 +6,4 @@ pub mod system;
 pub mod bind;
 pub mod execute;
 pub mod plan;
+pub mod write;

@@ -96,6 +96,11 @@ impl Catalog {
         self.objects.values()
     }
 
+    /// Any index but a primary key's.
+    pub fn index(&self, id: Oid) -> Option<&Index> {
+        self.table(*self.index_tables.get(&id)?)?.index(id)
+    }
+
     /// The database that an object lies in, or is.
     pub fn database_of(&self, id: Oid) -> Option<Oid> {
         match self.object(*self.index_tables.get(&id).unwrap_or(&id))? {

@@ -14,9 +14,9 @@ pub use decode::{RowDecoder, decode_row, encode_row, entry_columns};
 pub use layout::{KEY_BYTES_MAX, Layout};
 
 use super::catalog::Table;
-use super::{Cursor, Scan, Txn};
+use super::{Cursor, Db, Scan, Txn, TxnOptions};
 use crate::storage::Span;
-use crate::types::Oid;
+use crate::types::{Oid, Value};
 
 /// Messages waiting in the sender's group.
 pub const OUTBOX: Oid = 1024;
@@ -28,6 +28,17 @@ pub const SEQUENCES: Oid = 1026;
 /// Every row of a span, in no particular order.
 pub fn scan_unordered(txn: &Txn, span: Span) -> Cursor {
     txn.scan(Scan { span, reverse: false, ordered: false, rows_expected: None })
+}
+
+/// Gives a hidden key to each row that has none yet. It fills the rows' last two columns.
+pub fn assign_hidden_keys(db: &Db, rows: &mut [Vec<Value>]) {
+    // A transaction's id is unique in the cluster and rises with time, so rows keep the order of their inserts.
+    let batch = db.begin(TxnOptions::default()).id().0 as i64;
+    for (number, row) in (0_i64..).zip(rows) {
+        if let [.., row_batch, row_number @ Value::Null] = row.as_mut_slice() {
+            (*row_batch, *row_number) = (batch.into(), number.into());
+        }
+    }
 }
 
 /// The spans of all that a table stores: its rows, then each index's entries.

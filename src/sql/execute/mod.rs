@@ -19,6 +19,7 @@ pub struct Context {
     pub cancel: Arc<AtomicBool>,
     pub memory_bytes_max: usize,
     pub host: Arc<dyn Host>,
+    pub pending: crate::sql::write::PendingWork,
 }
 
 /// Runs the functions and fills the system tables that wait or need the session.
