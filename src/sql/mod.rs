@@ -1,9 +1,16 @@
 //! SQL: statements are parsed, bound to the catalog, planned and executed, within a session.
 
-pub mod parse;
-pub mod functions;
-pub mod system;
 pub mod bind;
+pub mod copy;
 pub mod execute;
+pub mod functions;
+pub mod parse;
 pub mod plan;
+pub mod session;
+pub mod system;
 pub mod write;
+
+pub use session::{
+    Canceller, Client, Engine, EngineOptions, Formats, HostedTables, PreparedStatement, Reply, RequestId, Session,
+    SessionInfo, Tag, Totals, TransactionStatus,
+};

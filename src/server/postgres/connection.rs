@@ -1,0 +1,256 @@
+//! A logged-in connection: the simple and extended query protocols.
+
+use super::wire::{BUFFER_BYTES, Frame, Wire, malformed};
+use crate::err;
+use crate::sql::session::SettingValues;
+use crate::sql::{Formats, Session, TransactionStatus};
+use crate::types::value::{TextContext, Utc, checked_utf8};
+use crate::types::{DataType, Error, Result, Value};
+use futures::FutureExt;
+use pgwire::messages::data::{NoData, ParameterDescription};
+use pgwire::messages::extendedquery::{
+    Bind, BindComplete, Close, CloseComplete, Describe, Execute, Parse, ParseComplete,
+};
+use pgwire::messages::response::{self, ReadyForQuery};
+use pgwire::messages::startup::{BackendKeyData, ParameterStatus, SecretKey};
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+/// The settings that clients are told of at the start, and whenever they change.
+const REPORTED: &[&str] = &[
+    "application_name",
+    "client_encoding",
+    "DateStyle",
+    "default_transaction_read_only",
+    "in_hot_standby",
+    "integer_datetimes",
+    "IntervalStyle",
+    "is_superuser",
+    "server_encoding",
+    "server_version",
+    "session_authorization",
+    "standard_conforming_strings",
+    "TimeZone",
+];
+
+struct Connection {
+    wire: Wire,
+    session: Session,
+    reported: Option<Arc<SettingValues>>,
+    /// After an error in the extended protocol, messages are dropped up to the next Sync.
+    is_skipping: bool,
+}
+
+/// A panic ends this connection alone.
+pub async fn run(wire: Wire, session: Session) {
+    let mut connection = Connection { wire, session, reported: None, is_skipping: false };
+    let reason = match AssertUnwindSafe(connection.converse()).catch_unwind().await {
+        Ok(Ok(())) => return,
+        Ok(Err(reason)) => reason,
+        Err(_) => {
+            // It may end within a message.
+            connection.wire.output.clear();
+            err!(INTERNAL_ERROR, "terminating connection because of an internal error")
+        }
+    };
+    drop(connection.session);
+    connection.wire.close(&reason).await;
+}
+
+impl Connection {
+    async fn converse(&mut self) -> Result<()> {
+        let (id, secret) = self.session.cancel_key();
+        self.report_settings();
+        self.wire.put(BackendKeyData::new(id, SecretKey::I32(secret)));
+        self.ready().await?;
+        loop {
+            let Some(frame) = self.wire.buffered_frame()? else {
+                tokio::select! {
+                    biased;
+                    filled = self.wire.fill() => filled?,
+                    reason = self.session.idle() => return Err(reason),
+                }
+                continue;
+            };
+            match frame.kind {
+                b'X' => return Ok(()),
+                b'S' => {
+                    self.is_skipping = false;
+                    let outcome = self.session.sync(&mut self.wire).await;
+                    self.report(outcome)?;
+                    self.ready().await?;
+                }
+                _ if self.is_skipping => {}
+                b'Q' => {
+                    let outcome = self.query(frame).await;
+                    self.report(outcome)?;
+                    self.ready().await?;
+                }
+                b'P' | b'B' | b'D' | b'E' | b'C' => {
+                    let outcome = self.extended(frame).await;
+                    self.is_skipping = outcome.is_err();
+                    self.report(outcome)?;
+                    if self.is_skipping || self.wire.output.len() > BUFFER_BYTES {
+                        self.wire.write_out().await?;
+                    }
+                }
+                b'H' => self.wire.write_out().await?,
+                // The rest of a COPY that has failed.
+                b'd' | b'c' | b'f' => {}
+                b'F' => return Err(Error::unsupported("the fast-path function call")),
+                kind => return Err(err!(PROTOCOL_VIOLATION, "invalid frontend message type {kind}")),
+            }
+        }
+    }
+
+    /// Sends a statement's error, or returns it if the connection cannot go on.
+    fn report(&mut self, outcome: Result<()>) -> Result<()> {
+        match outcome {
+            Err(error) if self.wire.is_broken => return Err(error),
+            Err(error) => self.wire.put_error("ERROR", &self.session.termination().map_or(Ok(error), Err)?),
+            Ok(()) => {}
+        }
+        Ok(())
+    }
+
+    async fn ready(&mut self) -> Result<()> {
+        self.report_settings();
+        self.wire.put(ReadyForQuery::new(match self.session.status() {
+            TransactionStatus::Idle => response::TransactionStatus::Idle,
+            TransactionStatus::Open => response::TransactionStatus::Transaction,
+            TransactionStatus::Failed => response::TransactionStatus::Error,
+        }));
+        self.wire.write_out().await
+    }
+
+    fn report_settings(&mut self) {
+        let settings = self.session.settings();
+        if self.reported.as_ref().is_some_and(|reported| Arc::ptr_eq(reported, &settings)) {
+            return;
+        }
+        for name in REPORTED {
+            let value = settings.text(name);
+            if self.reported.as_ref().is_none_or(|reported| reported.text(name) != value) {
+                self.wire.put(ParameterStatus::new((*name).to_owned(), value.to_owned()));
+            }
+        }
+        self.reported = Some(settings);
+    }
+
+    async fn query(&mut self, frame: Frame) -> Result<()> {
+        match frame.body.strip_suffix(&[0]).ok_or_else(malformed).and_then(checked_utf8) {
+            Ok(text) => self.session.run_script(text, &mut self.wire).await,
+            Err(error) => self.fail(error).await,
+        }
+    }
+
+    async fn fail(&mut self, error: Error) -> Result<()> {
+        Box::pin(self.session.fail()).await;
+        Err(error)
+    }
+
+    async fn extended(&mut self, frame: Frame) -> Result<()> {
+        let outcome = match frame.kind {
+            b'P' => self.parse(frame).await,
+            b'B' => frame.decode().and_then(|message| self.bind(message)),
+            b'D' => frame.decode().and_then(|message| self.describe(message)),
+            b'C' => frame.decode().map(|message| self.close(message)),
+            _ => self.execute(frame).await,
+        };
+        match outcome {
+            Ok(()) => Ok(()),
+            Err(error) => self.fail(error).await,
+        }
+    }
+
+    async fn parse(&mut self, frame: Frame) -> Result<()> {
+        // pgwire would replace bytes that are not UTF-8.
+        frame.body[..].split(|byte| *byte == 0).take(2).try_for_each(|text| checked_utf8(text).map(drop))?;
+        let Parse { name, query, type_oids, .. } = frame.decode()?;
+        let declare = |oid| match DataType::from_oid(oid) {
+            None if oid != 0 => Err(err!(UNDEFINED_OBJECT, "type with OID {oid} does not exist")),
+            declared => Ok(declared.filter(|declared| *declared != DataType::UNKNOWN)),
+        };
+        let declared = type_oids.into_iter().map(declare).collect::<Result<Vec<_>>>()?;
+        self.session.prepare_named(name.as_deref().unwrap_or_default(), &query, &declared).await?;
+        self.wire.put(ParseComplete::new());
+        Ok(())
+    }
+
+    fn bind(&mut self, message: Bind) -> Result<()> {
+        let name = message.statement_name.as_deref().unwrap_or_default();
+        let statement = self.session.statement(name)?.clone();
+        let (given, types) = (message.parameters.len(), &statement.parameter_types);
+        let parameter_formats = formats(&message.parameter_format_codes)?;
+        if given != types.len() {
+            let required = types.len();
+            return Err(err!(
+                PROTOCOL_VIOLATION,
+                "bind message supplies {given} parameters, but prepared statement \"{name}\" requires {required}"
+            ));
+        } else if !parameter_formats.fits(given) {
+            return Err(err!(PROTOCOL_VIOLATION, "bind message has the wrong number of parameter formats"));
+        }
+        let is_plain =
+            |data_type: &DataType| data_type.scalar().is_some_and(|base| base.is_integer() || base.is_string());
+        let context = (!types.iter().all(is_plain)).then(|| self.session.context());
+        let context = context.as_ref().map_or(&Utc as &dyn TextContext, |context| context);
+        let decode = |(index, (bytes, data_type)): (usize, (&Option<bytes::Bytes>, &DataType))| {
+            let value = match bytes {
+                None => Ok(Value::Null),
+                Some(bytes) if parameter_formats.is_binary(index) => Value::from_binary(bytes, *data_type),
+                Some(bytes) => checked_utf8(bytes).and_then(|text| Value::parse_text(text, *data_type, context)),
+            };
+            value.map_err(|error| error.with_context(format!("parameter ${}", index + 1)))
+        };
+        let parameters = message.parameters.iter().zip(types).enumerate().map(decode).collect::<Result<_>>()?;
+        let portal = message.portal_name.as_deref().unwrap_or_default();
+        self.session.bind(portal, statement, parameters, formats(&message.result_column_format_codes)?)?;
+        self.wire.put(BindComplete::new());
+        Ok(())
+    }
+
+    fn describe(&mut self, message: Describe) -> Result<()> {
+        let (name, text) = (message.name.as_deref().unwrap_or_default(), Formats::default());
+        let (columns, formats) = match message.target_type {
+            b'P' => self.session.describe_portal(name)?,
+            b'S' => {
+                let statement = self.session.statement(name)?;
+                self.wire.put(ParameterDescription::new(statement.parameter_types.iter().map(|it| it.oid()).collect()));
+                (&statement.columns, &text)
+            }
+            _ => return Err(malformed()),
+        };
+        match columns {
+            Some(columns) => self.wire.put_columns(columns, formats),
+            None => self.wire.put(NoData::new()),
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, message: Close) {
+        let name = message.name.as_deref().unwrap_or_default();
+        if message.target_type == b'S' {
+            self.session.close_statement(name);
+        } else {
+            self.session.close_portal(name);
+        }
+        self.wire.put(CloseComplete::new());
+    }
+
+    async fn execute(&mut self, frame: Frame) -> Result<()> {
+        let Execute { name, max_rows, .. } = frame.decode()?;
+        let limit = (max_rows > 0).then_some(max_rows as u64);
+        // With its Sync already here, a lone statement can be committed, and retried, as a whole.
+        let last = self.wire.next_kind() == Some(b'S');
+        self.session.execute(name.as_deref().unwrap_or_default(), limit, last, &mut self.wire).await
+    }
+}
+
+fn formats(codes: &[i16]) -> Result<Formats> {
+    let is_binary = |code: &i16| match code {
+        0 | 1 => Ok(*code == 1),
+        _ => Err(err!(INVALID_PARAMETER_VALUE, "unsupported format code: {code}")),
+    };
+    codes.iter().map(is_binary).collect::<Result<_>>().map(Formats)
+}

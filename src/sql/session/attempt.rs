@@ -1,0 +1,289 @@
+//! Runs a statement that touches data, again and again if need be.
+//!
+//! Within a transaction, a statement that met a newer row is *restarted*, keeping its locks. A statement
+//! that is a transaction of its own is committed here, and *retried* from scratch after a conflict. The
+//! client sees neither, since nothing is sent to it before this returns.
+
+use super::Session;
+use super::client::{Client, Tag};
+use super::ddl;
+use super::prepared::{Parsed, PreparedStatement};
+use super::request::{self, Earlier};
+use super::results::Results;
+use super::settings::Values;
+use super::transaction::Access;
+use crate::entity::Txn;
+use crate::entity::catalog::Catalog;
+use crate::err;
+use crate::sql::copy::{self, Input};
+use crate::sql::parse::{Ddl, Undo};
+use crate::sql::{execute, functions, write};
+use crate::types::{Error, Result, SqlState, Value};
+use sqlparser::ast::ObjectName;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::Instant;
+
+const RESTARTS_MAX: u32 = 100;
+/// A conflict reaches the client only after both this many attempts and this long.
+const ATTEMPTS_MIN: u32 = 10;
+const RETRY_FOR: Duration = Duration::from_secs(60);
+const BACKOFF_MAX: Duration = Duration::from_millis(100);
+
+pub enum Work<'a> {
+    Query {
+        parsed: &'a Parsed,
+        promised: Option<&'a PreparedStatement>,
+        parameters: &'a [Value],
+    },
+    Ddl(&'a Ddl),
+    Undo(&'a Undo),
+    CopyIn(Box<Input<'a>>),
+    SetConstraints {
+        names: &'a [ObjectName],
+        deferred: bool,
+    },
+    /// What a block does just before it commits.
+    Finish,
+}
+
+impl Work<'_> {
+    fn writing(&self) -> Option<&'static str> {
+        match self {
+            Self::Query { parsed, .. } => parsed.writing_verb(),
+            Self::Ddl(_) => Some("a schema change"),
+            Self::Undo(_) => Some("an undo"),
+            Self::CopyIn(_) => Some("COPY FROM"),
+            Self::SetConstraints { .. } | Self::Finish => None,
+        }
+    }
+
+    fn can_repeat(&self) -> bool {
+        !matches!(self, Self::CopyIn(input) if !input.can_repeat())
+    }
+}
+
+enum Step {
+    Done(Results),
+    /// The plan showed that the statement writes.
+    NeedsWriter,
+    /// The request's record shows that it must not run. That is final, even if the error is a conflict.
+    Settled(Result<Results>),
+}
+
+impl Session {
+    pub(super) async fn perform(
+        &mut self,
+        mut work: Work<'_>,
+        alone: bool,
+        client: &mut dyn Client,
+    ) -> Result<Results> {
+        let handle = self.handle.clone();
+        let mut attempts = 0;
+        let failure = loop {
+            let step = handle.interruptible(self.deadline, self.attempt(&mut work, alone, client)).await;
+            let step = if alone { self.conclude(step).await } else { step };
+            let error = match step {
+                Ok(Step::Done(results)) => return Ok(results),
+                Ok(Step::Settled(outcome)) => {
+                    self.roll_back_writer();
+                    return outcome;
+                }
+                Ok(Step::NeedsWriter) => err!(INTERNAL_ERROR, "a write reached a read-only transaction"),
+                Err(error) => error,
+            };
+            attempts += 1;
+            let is_hopeless = attempts >= ATTEMPTS_MIN && self.started.elapsed() > RETRY_FOR;
+            if !(alone && error.is_conflict() && work.can_repeat()) || is_hopeless {
+                break error;
+            }
+            if let Err(interruption) = Box::pin(self.back_off(attempts)).await {
+                break interruption;
+            }
+        };
+        Box::pin(self.confirm_failure(failure, alone)).await
+    }
+
+    /// Commits a lone statement's writes, or checks that its error rests on committed data.
+    async fn conclude(&mut self, step: Result<Step>) -> Result<Step> {
+        let Some(writer) = &self.transaction.writer else { return step };
+        match &step {
+            Ok(Step::Done(_)) => self.commit_writer().await?,
+            Err(error) if error.is_conflict() || error.code == SqlState::QUERY_CANCELED => {}
+            _ => Box::pin(writer.abandon()).await?,
+        }
+        step
+    }
+
+    async fn back_off(&mut self, attempts: u32) -> Result<()> {
+        let engine = self.handle.engine.clone();
+        engine.0.counters.count_retry();
+        self.transaction.first_attempt =
+            self.transaction.first_attempt.or(self.transaction.writer.as_ref().map(Txn::id));
+        self.roll_back_writer();
+        self.transaction.reader = None;
+        self.handle.notices.lock().clear();
+        if attempts == 1 {
+            return Ok(());
+        }
+        let ceiling = BACKOFF_MAX.min(Duration::from_micros(250 << attempts.min(10)));
+        let pause = Duration::from_micros(engine.db().env().random() % ceiling.as_micros() as u64);
+        self.handle
+            .interruptible(self.deadline, async { Ok(tokio::time::sleep_until(Instant::now() + pause).await) })
+            .await
+    }
+
+    /// A repeated request has failed only once its earlier attempts can no longer commit.
+    async fn confirm_failure(&mut self, error: Error, alone: bool) -> Result<Results> {
+        let is_repeat = |request: &request::RequestId| alone && self.transaction.wrote && !request.age.is_zero();
+        let Some(request) = self.request.filter(is_repeat) else { return Err(error) };
+        self.roll_back_writer();
+        match request::settle(self.handle.engine.db(), request).await {
+            Ok(Some(committed)) => committed.replay(Arc::new(self.context())),
+            Ok(None) if error.code == SqlState::STATEMENT_COMPLETION_UNKNOWN => Err(aborted()),
+            Ok(None) => Err(error),
+            Err(_) => Err(request::unknown(&error.message)),
+        }
+    }
+
+    async fn attempt(&mut self, work: &mut Work<'_>, alone: bool, client: &mut dyn Client) -> Result<Step> {
+        let values = self.handle.values();
+        let mut access = Access { writing: work.writing(), alone, is_query: matches!(work, Work::Query { .. }) };
+        let mut txn = match (&work, &self.transaction.writer) {
+            (Work::Finish | Work::SetConstraints { .. }, Some(writer)) => writer.clone(),
+            _ => self.txn_for(access, &values)?,
+        };
+        txn.begin_statement().await?;
+        let mut pending = self.transaction.writer.is_some().then(|| self.pending.savepoint());
+        let mut restarts = 0;
+        loop {
+            match self.run_once(work, access, &txn, &values, client).await {
+                Ok(Step::NeedsWriter) => {
+                    txn.end_statement().await?;
+                    access.writing = Some("a query that writes or locks rows");
+                    txn = self.txn_for(access, &values)?;
+                    txn.begin_statement().await?;
+                    pending = Some(self.pending.savepoint());
+                }
+                Err(error) if error.restarts_statement && restarts < RESTARTS_MAX && work.can_repeat() => {
+                    restarts += 1;
+                    pending.iter().for_each(|savepoint| self.pending.rollback_to(savepoint));
+                    Box::pin(txn.restart_statement()).await?;
+                }
+                step => return step,
+            }
+        }
+    }
+
+    async fn run_once(
+        &self,
+        work: &mut Work<'_>,
+        access: Access,
+        txn: &Txn,
+        values: &Values,
+        client: &mut dyn Client,
+    ) -> Result<Step> {
+        let functions = Arc::new(self.context_with(txn.catalog(), values));
+        let commits_next = access.alone && access.writing.is_some() || matches!(work, Work::Finish);
+        let request = self.request.filter(|_| commits_next);
+        if let Some(request) = request {
+            match Box::pin(request.earlier(txn)).await? {
+                Earlier::Committed(committed) => return Ok(Step::Settled(committed.replay(functions))),
+                Earlier::Aborted => return Ok(Step::Settled(Err(aborted()))),
+                Earlier::Nothing => {}
+            }
+        }
+        let results = if let Work::Query { parsed, promised, parameters } = work {
+            let plan = parsed.plan_as(&functions, *promised)?;
+            if plan.prepared.writes && access.writing.is_none() {
+                return Ok(Step::NeedsWriter);
+            }
+            Results::start(&plan, parameters.to_vec(), self.execution(txn, functions)).await?
+        } else {
+            let context = self.execution(txn, functions);
+            let tag = Box::pin(self.run_other(work, &context, client)).await?;
+            Results::done(tag, context.functions)
+        };
+        if commits_next && !self.pending.is_empty() {
+            let functions = Arc::new(self.context_with(txn.catalog(), values));
+            Box::pin(write::before_commit(&self.execution(txn, functions))).await?;
+        }
+        if let Some(request) = request {
+            request.record(txn, &results)?;
+        }
+        txn.end_statement().await?;
+        Ok(Step::Done(results))
+    }
+
+    async fn run_other(&self, work: &mut Work<'_>, context: &execute::Context, client: &mut dyn Client) -> Result<Tag> {
+        let outcome = match work {
+            Work::Ddl(definition) => ddl::execute(definition, context).await?,
+            Work::Undo(_) => return Err(Error::unsupported("undo")),
+            Work::CopyIn(input) => return Ok(Tag::counted("COPY", copy::load(input, context, client).await?)),
+            Work::SetConstraints { names, deferred } => {
+                write::set_constraints(context, names, *deferred).await?;
+                return Ok(Tag::plain("SET CONSTRAINTS"));
+            }
+            Work::Query { .. } | Work::Finish => return Ok(Tag::plain("COMMIT")),
+        };
+        outcome.notices.into_iter().for_each(|notice| self.handle.notice("NOTICE", notice));
+        Ok(match outcome.tag.rsplit_once(' ').and_then(|(verb, rows)| Some((verb, rows.parse().ok()?))) {
+            Some((verb, rows)) => Tag { verb: verb.to_owned().into(), rows: Some(rows) },
+            None => Tag::plain(outcome.tag),
+        })
+    }
+
+    fn execution(&self, txn: &Txn, functions: Arc<functions::Context>) -> execute::Context {
+        execute::Context {
+            txn: txn.clone(),
+            functions,
+            cancel: self.handle.cancelled.clone(),
+            memory_bytes_max: self.handle.engine.0.options.query_memory_bytes,
+            host: self.handle.clone(),
+            pending: self.pending.clone(),
+        }
+    }
+
+    fn context_with(&self, catalog: Arc<Catalog>, values: &Values) -> functions::Context {
+        functions::Context {
+            zone: values.zone.clone(),
+            transaction_micros: self.transaction.started_micros,
+            statement_micros: self.statement_micros,
+            role: values.role,
+            session_role: values.session_role,
+            database: self.handle.database.id,
+            search_path: values.search_path.clone(),
+            backend_pid: self.handle.id,
+            settings: self.handle.settings.clone(),
+            catalog,
+            env: self.handle.engine.db().env().clone(),
+        }
+    }
+
+    /// What text forms depend on, without waiting for the current catalog.
+    pub fn context(&self) -> functions::Context {
+        let catalog = self.transaction.writer.as_ref().map(Txn::catalog);
+        self.context_with(catalog.unwrap_or_else(|| self.handle.engine.db().cached_catalog()), &self.handle.values())
+    }
+
+    /// The context that a query would be planned in now.
+    pub(super) async fn current_context(&mut self) -> Result<functions::Context> {
+        let values = self.handle.values();
+        let alone = self.transaction.status() == super::TransactionStatus::Idle;
+        let txn = self.txn_for(Access { writing: None, alone, is_query: true }, &values)?;
+        let refresh = async {
+            txn.begin_statement().await?;
+            txn.end_statement().await
+        };
+        self.handle.interruptible(self.deadline, refresh).await?;
+        if alone {
+            // The statement that follows must not read as of now.
+            self.transaction.reader = None;
+        }
+        Ok(self.context_with(txn.catalog(), &values))
+    }
+}
+
+fn aborted() -> Error {
+    err!(SERIALIZATION_FAILURE, "the request was settled as failed, and did not take effect")
+}

@@ -1,0 +1,186 @@
+//! What a node's sessions share: the data, the limits, the statement cache and the list of sessions.
+
+use super::Session;
+use super::advisory::AdvisoryLocks;
+use super::handle::{SessionHandle, SessionInfo};
+use super::metrics::{Counters, Totals};
+use super::prepared::StatementCache;
+use super::request::{self, RequestId};
+use super::settings::Values;
+use crate::entity::catalog::{Catalog, Privilege};
+use crate::entity::queue::Deliverer;
+use crate::entity::sequence::Sequences;
+use crate::entity::{Db, TxnOptions};
+use crate::err;
+use crate::sql::execute::{self, Row};
+use crate::types::Result;
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+use tokio::sync::Semaphore;
+
+/// How long a login waits for the current catalog before it makes do with the last one seen.
+const LOGIN_CATALOG_WAIT: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug)]
+pub struct EngineOptions {
+    pub sessions_max: usize,
+    /// Transaction blocks open at once.
+    pub transactions_max: usize,
+    pub query_memory_bytes: usize,
+    /// Slower statements are logged, without their constants.
+    pub slow_query: Duration,
+}
+
+impl Default for EngineOptions {
+    fn default() -> Self {
+        Self {
+            sessions_max: 2000,
+            transactions_max: 2000,
+            query_memory_bytes: 256 << 20,
+            slow_query: Duration::from_secs(1),
+        }
+    }
+}
+
+/// Supplies the system tables whose rows only the server knows, such as `henge.nodes`.
+#[async_trait]
+pub trait HostedTables: Send + Sync {
+    async fn rows(&self, name: &str, context: &execute::Context) -> Result<Vec<Row>>;
+}
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct Engine(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    pub db: Db,
+    pub options: EngineOptions,
+    pub sequences: Sequences,
+    pub deliverer: Deliverer,
+    pub advisory_locks: Arc<AdvisoryLocks>,
+    pub statements: StatementCache,
+    pub counters: Counters,
+    pub hosted_tables: OnceLock<Arc<dyn HostedTables>>,
+    pub transaction_slots: Arc<Semaphore>,
+    pub sessions: Mutex<BTreeMap<i32, Arc<SessionHandle>>>,
+    pub draining: AtomicBool,
+}
+
+impl Engine {
+    pub fn start(db: Db, mut options: EngineOptions) -> Self {
+        options.transactions_max = options.transactions_max.min(Semaphore::MAX_PERMITS);
+        db.env().spawn(Box::pin(request::expire_records(db.clone())));
+        Self(Arc::new(Shared {
+            sequences: Sequences::new(db.clone()),
+            deliverer: Deliverer::start(db.clone()),
+            advisory_locks: AdvisoryLocks::start(db.clone()),
+            statements: StatementCache::default(),
+            counters: Counters::default(),
+            hosted_tables: OnceLock::new(),
+            transaction_slots: Arc::new(Semaphore::new(options.transactions_max)),
+            sessions: Mutex::default(),
+            draining: AtomicBool::new(false),
+            options,
+            db,
+        }))
+    }
+
+    pub fn db(&self) -> &Db {
+        &self.0.db
+    }
+
+    pub fn options(&self) -> &EngineOptions {
+        &self.0.options
+    }
+
+    pub fn provide_tables(&self, tables: Arc<dyn HostedTables>) {
+        self.0.hosted_tables.get_or_init(|| tables);
+    }
+
+    /// The catalog to check a login against. A node that is cut off still lets clients in, for stale reads.
+    pub async fn catalog(&self) -> Arc<Catalog> {
+        let txn = self.db().begin(TxnOptions { read_only: true, ..TxnOptions::default() });
+        match tokio::time::timeout(LOGIN_CATALOG_WAIT, txn.begin_statement()).await {
+            Ok(Ok(())) => txn.catalog(),
+            _ => self.db().cached_catalog(),
+        }
+    }
+
+    /// Opens a session for a user whose password, if any, the caller has checked.
+    pub async fn connect(&self, user: &str, database: &str, settings: &[(String, String)]) -> Result<Session> {
+        self.connect_with(&*self.catalog().await, user, database, settings)
+    }
+
+    /// The same, for a caller that already has the result of [`Self::catalog`].
+    pub fn connect_with(
+        &self,
+        catalog: &Catalog,
+        user: &str,
+        database: &str,
+        settings: &[(String, String)],
+    ) -> Result<Session> {
+        let Some(role) = catalog.role_named(user) else {
+            return Err(err!(INVALID_AUTHORIZATION_SPECIFICATION, "role \"{user}\" does not exist"));
+        };
+        if !role.login {
+            return Err(err!(INVALID_AUTHORIZATION_SPECIFICATION, "role \"{user}\" is not permitted to log in"));
+        }
+        let Some(database) = catalog.database_named(database) else {
+            return Err(err!(INVALID_CATALOG_NAME, "database \"{database}\" does not exist"));
+        };
+        catalog.check_privilege(role.id, database.id, Privilege::Connect)?;
+        let sessions_max = self.0.options.sessions_max;
+        let mut values = Values::new(role.id, sessions_max, catalog);
+        settings.iter().try_for_each(|(name, text)| values.set(name, text, catalog))?;
+
+        let mut sessions = self.0.sessions.lock();
+        if self.0.draining.load(SeqCst) {
+            return Err(err!(CANNOT_CONNECT_NOW, "the node is shutting down"));
+        }
+        if sessions.len() >= sessions_max {
+            return Err(err!(TOO_MANY_CONNECTIONS, "sorry, too many clients already")
+                .with_detail(format!("This node takes {sessions_max} sessions at once.")));
+        }
+        let mut ids = std::iter::repeat_with(|| (self.db().env().random() % i32::MAX as u64) as i32 + 1);
+        let id = ids.find(|id| !sessions.contains_key(id)).unwrap_or_default();
+        let handle = Arc::new(SessionHandle::new(self.clone(), id, role.clone(), database.clone(), values));
+        sessions.insert(id, handle.clone());
+        Ok(Session::new(handle))
+    }
+
+    pub(super) fn session(&self, id: i32) -> Option<Arc<SessionHandle>> {
+        self.0.sessions.lock().get(&id).cloned()
+    }
+
+    /// Cancels a session's running statement, for a client that knows the session's secret.
+    pub fn cancel(&self, id: i32, secret: i32) {
+        if let Some(session) = self.session(id).filter(|session| session.secret == secret) {
+            session.cancel();
+        }
+    }
+
+    pub fn sessions(&self) -> Vec<SessionInfo> {
+        let sessions: Vec<_> = self.0.sessions.lock().values().cloned().collect();
+        sessions.iter().map(|session| session.info()).collect()
+    }
+
+    pub fn totals(&self) -> Totals {
+        let transactions = self.0.options.transactions_max - self.0.transaction_slots.available_permits();
+        self.0.counters.totals(self.0.sessions.lock().len(), transactions)
+    }
+
+    /// Refuses new sessions, and ends each open one once it is outside a transaction.
+    pub fn drain(&self) {
+        self.0.draining.store(true, SeqCst);
+        self.0.sessions.lock().values().for_each(|session| session.wake());
+    }
+
+    /// Whether the request committed. If it has not, it now never will.
+    pub async fn resolve(&self, request: RequestId) -> Result<bool> {
+        Ok(request::settle(self.db(), request).await?.is_some())
+    }
+}

@@ -1,0 +1,195 @@
+//! The part of a session that others reach: running statements, cancellers and the list of sessions.
+
+use super::TransactionStatus;
+use super::advisory::HeldLocks;
+use super::engine::Engine;
+use super::settings::{Settings, Values};
+use crate::entity::catalog::{Database, Role};
+use crate::err;
+use crate::sql::parse::redact;
+use crate::types::{Error, Oid, Result};
+use futures::task::AtomicWaker;
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::task::Poll;
+use tokio::time::Instant;
+
+pub struct SessionHandle {
+    pub engine: Engine,
+    pub id: i32,
+    pub secret: i32,
+    pub user: Arc<Role>,
+    pub database: Arc<Database>,
+    connected_micros: u64,
+    pub settings: Arc<Mutex<Settings>>,
+    pub activity: Mutex<Activity>,
+    pub sequence_values: Mutex<SequenceValues>,
+    pub advisory_locks: Mutex<HeldLocks>,
+    /// Waiting to be sent, each with its severity.
+    pub notices: Mutex<Vec<(&'static str, Error)>>,
+    pub cancelled: Arc<AtomicBool>,
+    /// Why the session must end.
+    termination: OnceLock<Error>,
+    waker: AtomicWaker,
+}
+
+#[derive(Default)]
+pub struct Activity {
+    pub running: bool,
+    pub status: TransactionStatus,
+    pub text: Option<Arc<str>>,
+    pub statement_micros: u64,
+    pub transaction_micros: u64,
+}
+
+/// For `currval` and `lastval`.
+#[derive(Default)]
+pub struct SequenceValues {
+    pub current: BTreeMap<Oid, i64>,
+    pub last_advanced: Option<Oid>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SessionInfo {
+    pub id: i32,
+    pub user_id: Oid,
+    pub user: String,
+    pub database_id: Oid,
+    pub database: String,
+    pub application: String,
+    /// As in PostgreSQL's `pg_stat_activity`.
+    pub state: &'static str,
+    /// The running or last statement, without its constants.
+    pub query: String,
+    /// Microseconds since 1970.
+    pub connected_micros: u64,
+    pub statement_micros: Option<u64>,
+    pub transaction_micros: Option<u64>,
+}
+
+/// Cancels a session's running statement from another task.
+#[derive(Clone)]
+pub struct Canceller(pub(super) Arc<SessionHandle>);
+
+impl Canceller {
+    pub fn cancel(&self) {
+        self.0.cancel();
+    }
+}
+
+impl SessionHandle {
+    pub fn new(engine: Engine, id: i32, user: Arc<Role>, database: Arc<Database>, values: Values) -> Self {
+        let env = engine.db().env().clone();
+        Self {
+            engine,
+            id,
+            secret: env.random() as i32,
+            user,
+            database,
+            connected_micros: env.wall_micros(),
+            settings: Arc::new(Mutex::new(Settings::new(values))),
+            activity: Mutex::default(),
+            sequence_values: Mutex::default(),
+            advisory_locks: Mutex::default(),
+            notices: Mutex::default(),
+            cancelled: Arc::default(),
+            termination: OnceLock::new(),
+            waker: AtomicWaker::new(),
+        }
+    }
+
+    pub fn values(&self) -> Arc<Values> {
+        self.settings.lock().current().clone()
+    }
+
+    pub fn info(&self) -> SessionInfo {
+        let application = self.values().text("application_name").to_owned();
+        let activity = self.activity.lock();
+        let in_transaction = activity.running || activity.status != TransactionStatus::Idle;
+        SessionInfo {
+            id: self.id,
+            user_id: self.user.id,
+            user: self.user.name.clone(),
+            database_id: self.database.id,
+            database: self.database.name.clone(),
+            application,
+            state: match activity.status {
+                _ if activity.running => "active",
+                TransactionStatus::Idle => "idle",
+                TransactionStatus::Open => "idle in transaction",
+                TransactionStatus::Failed => "idle in transaction (aborted)",
+            },
+            query: redact(activity.text.as_deref().unwrap_or_default()),
+            connected_micros: self.connected_micros,
+            statement_micros: activity.text.is_some().then_some(activity.statement_micros),
+            transaction_micros: in_transaction.then_some(activity.transaction_micros),
+        }
+    }
+
+    pub fn notice(&self, severity: &'static str, notice: Error) {
+        const NOTICES_MAX: usize = 1000;
+        let is_wanted = match self.values().text("client_min_messages") {
+            "error" => false,
+            "warning" => severity == "WARNING",
+            _ => true,
+        };
+        let mut notices = self.notices.lock();
+        if is_wanted && notices.len() < NOTICES_MAX {
+            notices.push((severity, notice));
+        }
+    }
+
+    pub fn wake(&self) {
+        self.waker.wake();
+    }
+
+    /// The flag is cleared as each statement starts, so a late request does no harm.
+    pub fn cancel(&self) {
+        self.cancelled.store(true, SeqCst);
+        self.wake();
+    }
+
+    pub fn terminate(&self, reason: Error) {
+        self.termination.get_or_init(|| reason);
+        self.cancel();
+    }
+
+    pub fn termination(&self) -> Option<Error> {
+        self.termination.get().cloned()
+    }
+
+    /// Waits until `reason`, which is asked again at every `wake`, gives one.
+    pub async fn woken_for(&self, reason: impl Fn() -> Option<Error>) -> Error {
+        std::future::poll_fn(|task| {
+            self.waker.register(task.waker());
+            reason().map_or(Poll::Pending, Poll::Ready)
+        })
+        .await
+    }
+
+    /// Drops `work` if the statement is cancelled or passes its deadline. Work that never waits sets no timer.
+    pub async fn interruptible<T>(
+        &self,
+        deadline: Option<Instant>,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let cancellation = || {
+            let by_user = || err!(QUERY_CANCELED, "canceling statement due to user request");
+            self.termination().or_else(|| self.cancelled.load(SeqCst).then(by_user))
+        };
+        let timeout = async {
+            match deadline {
+                Some(deadline) => tokio::time::sleep_until(deadline).await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = work => outcome,
+            reason = self.woken_for(cancellation) => Err(reason),
+            () = timeout => Err(err!(QUERY_CANCELED, "canceling statement due to statement timeout")),
+        }
+    }
+}

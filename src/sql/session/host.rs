@@ -1,0 +1,137 @@
+//! The functions and system tables that wait, or that need the session.
+
+use super::advisory;
+use super::handle::{SessionHandle, SessionInfo};
+use super::transaction::read_only_error;
+use crate::entity::catalog::Privilege;
+use crate::err;
+use crate::sql::execute::{Context, Host, Row};
+use crate::sql::system;
+use crate::types::{Error, Oid, Result, Value};
+use async_trait::async_trait;
+use std::time::Duration;
+
+#[async_trait]
+impl Host for SessionHandle {
+    async fn call(&self, name: &str, arguments: &[Value], context: &Context) -> Result<Value> {
+        match (name, arguments) {
+            ("set_config", [Value::Text(setting), text, local]) => {
+                let text = if text.is_null() { None } else { Some(text.as_str()?) };
+                let mut settings = self.settings.lock();
+                settings.set(setting, text, local.is_true(), &context.functions.catalog)?;
+                Ok(Value::text(settings.current().text(setting)))
+            }
+            _ if arguments.iter().any(Value::is_null) => Ok(Value::Null),
+            ("nextval" | "setval" | "currval", [Value::Int(sequence), rest @ ..]) => {
+                self.sequence_function(name, *sequence as Oid, rest, context).await.map(Value::Int)
+            }
+            ("lastval", []) => {
+                let values = self.sequence_values.lock();
+                let last = values.last_advanced.and_then(|sequence| values.current.get(&sequence));
+                let undefined = || err!(OBJECT_NOT_IN_PREREQUISITE_STATE, "lastval is not yet defined in this session");
+                last.map(|last| Value::Int(*last)).ok_or_else(undefined)
+            }
+            ("pg_sleep", [Value::Float(seconds)]) => {
+                tokio::time::sleep(Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX)).await;
+                Ok(Value::text(""))
+            }
+            ("txid_current" | "pg_current_xact_id", []) => Ok(Value::Int(context.txn.id().0 as i64)),
+            ("pg_cancel_backend" | "pg_terminate_backend", [Value::Int(id)]) => {
+                self.signal(*id as i32, name == "pg_terminate_backend", context).map(Value::Bool)
+            }
+            _ if name.contains("_advisory_") => advisory::call(self, name, arguments).await,
+            _ => Err(Error::unsupported(name)),
+        }
+    }
+
+    async fn rows(&self, name: &str, _arguments: &[Value], context: &Context) -> Result<Vec<Row>> {
+        match (name.split_once('.'), self.engine.0.hosted_tables.get()) {
+            (Some((schema, table @ ("sessions" | "pg_stat_activity"))), _) => Ok(self.sessions(schema, table, context)),
+            (_, Some(tables)) => tables.rows(name, context).await,
+            (_, None) => Err(Error::unsupported(format!("{name} outside a server"))),
+        }
+    }
+}
+
+impl SessionHandle {
+    async fn sequence_function(&self, name: &str, id: Oid, arguments: &[Value], context: &Context) -> Result<i64> {
+        let (catalog, role) = (&context.functions.catalog, context.functions.role);
+        let Some(sequence) = catalog.sequence(id) else {
+            let relation = catalog.relation(id).map_or(id.to_string(), |relation| relation.name().to_owned());
+            return Err(err!(WRONG_OBJECT_TYPE, "\"{relation}\" is not a sequence"));
+        };
+        if name == "setval" || !catalog.has_privilege(role, id, Privilege::Usage) {
+            catalog.check_privilege(role, id, if name == "currval" { Privilege::Select } else { Privilege::Update })?;
+        }
+        if name == "currval" {
+            return self.sequence_values.lock().current.get(&id).copied().ok_or_else(|| {
+                let name = &sequence.name;
+                err!(
+                    OBJECT_NOT_IN_PREREQUISITE_STATE,
+                    "currval of sequence \"{name}\" is not yet defined in this session"
+                )
+            });
+        }
+        if self.values().read_only {
+            return Err(read_only_error(&format!("{name}()")));
+        }
+        let sequences = &self.engine.0.sequences;
+        let Some(value) = arguments.first() else {
+            let value = sequences.next(sequence).await?;
+            let mut values = self.sequence_values.lock();
+            values.current.insert(id, value);
+            values.last_advanced = Some(id);
+            return Ok(value);
+        };
+        let (value, is_called) = (value.as_int()?, arguments.get(1).is_none_or(Value::is_true));
+        sequences.set(sequence, value, is_called).await?;
+        if is_called {
+            self.sequence_values.lock().current.insert(id, value);
+        }
+        Ok(value)
+    }
+
+    fn signal(&self, id: i32, terminate: bool, context: &Context) -> Result<bool> {
+        let Some(target) = self.engine.session(id) else {
+            self.notice("WARNING", err!(WARNING, "PID {id} is not a session on this node"));
+            return Ok(false);
+        };
+        let (catalog, role) = (&context.functions.catalog, context.functions.role);
+        let outranked = catalog.is_superuser(target.user.id) && !catalog.is_superuser(role);
+        if outranked || !catalog.has_privileges_of(role, target.user.id) {
+            return Err(err!(INSUFFICIENT_PRIVILEGE, "permission denied to signal another role's session"));
+        }
+        if terminate {
+            target.terminate(err!(ADMIN_SHUTDOWN, "terminating connection due to administrator command"));
+        } else {
+            target.cancel();
+        }
+        Ok(true)
+    }
+
+    /// This node's sessions, of the roles whose privileges the asker has.
+    fn sessions(&self, schema: &str, table: &str, context: &Context) -> Vec<Row> {
+        let columns = system::find_table(schema, table).map_or(&[][..], |table| &table.columns);
+        let mut sessions = self.engine.sessions();
+        sessions.retain(|session| context.functions.catalog.has_privileges_of(context.functions.role, session.user_id));
+        sessions.iter().map(|session| columns.iter().map(|(name, _)| session_column(session, name)).collect()).collect()
+    }
+}
+
+fn session_column(session: &SessionInfo, column: &str) -> Value {
+    match column {
+        "pid" => Value::Int(session.id.into()),
+        "datid" => Value::Int(session.database_id.into()),
+        "usesysid" => Value::Int(session.user_id.into()),
+        "datname" | "database" => Value::text(&session.database),
+        "usename" | "role" => Value::text(&session.user),
+        "application_name" => Value::text(&session.application),
+        "state" => Value::text(session.state),
+        "query" => Value::text(&session.query),
+        "backend_type" => Value::text("client backend"),
+        "backend_start" => Value::from_unix_micros(session.connected_micros),
+        "xact_start" => session.transaction_micros.map_or(Value::Null, Value::from_unix_micros),
+        "query_start" => session.statement_micros.map_or(Value::Null, Value::from_unix_micros),
+        _ => Value::Null,
+    }
+}

@@ -1,0 +1,198 @@
+//! Parsed statements, their cached plans, and the cache of both by text.
+
+use crate::entity::catalog::Catalog;
+use crate::err;
+use crate::sql::functions::Context;
+use crate::sql::parse::{self, Command, CopyTarget, Statement};
+use crate::sql::plan::{self, Prepared, ResultColumn};
+use crate::types::value::Zone;
+use crate::types::{DataType, Oid, Result};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+use sqlparser::ast;
+use std::sync::{Arc, Weak};
+
+pub type Columns = Option<Arc<[ResultColumn]>>;
+
+/// A statement whose parameter and result types a client has been told, and which must keep them.
+pub struct PreparedStatement {
+    /// `None` for an empty text.
+    pub(super) parsed: Option<Arc<Parsed>>,
+    pub parameter_types: Vec<DataType>,
+    /// `None` if it returns no rows.
+    pub columns: Columns,
+}
+
+pub struct Parsed {
+    /// The whole script that it came from.
+    pub text: Arc<str>,
+    pub statement: Statement,
+    pub declared: Vec<Option<DataType>>,
+    plan: Mutex<Option<Arc<Plan>>>,
+}
+
+/// A plan, and all that it depends on.
+pub struct Plan {
+    pub prepared: Arc<Prepared>,
+    pub columns: Columns,
+    catalog: Weak<Catalog>,
+    role: Oid,
+    search_path: Arc<[String]>,
+    zone: Zone,
+}
+
+impl Plan {
+    fn new(query: &ast::Statement, context: &Context, declared: &[Option<DataType>]) -> Result<Arc<Self>> {
+        let prepared = Arc::new(plan::prepare(query, context, declared)?);
+        Ok(Arc::new(Self {
+            columns: prepared.columns.as_deref().map(Arc::from),
+            prepared,
+            catalog: Arc::downgrade(&context.catalog),
+            role: context.role,
+            search_path: context.search_path.clone(),
+            zone: context.zone.clone(),
+        }))
+    }
+
+    fn suits(&self, context: &Context) -> bool {
+        self.catalog.as_ptr() == Arc::as_ptr(&context.catalog)
+            && self.role == context.role
+            && self.search_path == context.search_path
+            && self.zone.name() == context.zone.name()
+    }
+}
+
+impl Parsed {
+    pub fn new(text: Arc<str>, statement: Statement, declared: &[Option<DataType>]) -> Arc<Self> {
+        Arc::new(Self { text, statement, declared: declared.to_vec(), plan: Mutex::new(None) })
+    }
+
+    /// The part that the planner takes.
+    pub fn query(&self) -> Option<&ast::Statement> {
+        match &self.statement {
+            Statement::Query(query) | Statement::Command(Command::Declare { query, .. }) => Some(query),
+            Statement::Copy(copy) => match &copy.target {
+                CopyTarget::OutOf(query) => Some(query),
+                CopyTarget::Into { .. } => None,
+            },
+            _ => None,
+        }
+    }
+
+    /// The name of the query's verb, if that shows that it writes. Only its plan knows for certain.
+    pub fn writing_verb(&self) -> Option<&'static str> {
+        match self.query()? {
+            ast::Statement::Insert(_) => Some("INSERT"),
+            ast::Statement::Update(_) => Some("UPDATE"),
+            ast::Statement::Delete(_) => Some("DELETE"),
+            _ => None,
+        }
+    }
+
+    /// The cached plan if it still suits, or else a new one.
+    pub fn plan(&self, context: &Context) -> Result<Arc<Plan>> {
+        if let Some(plan) = self.plan.lock().as_ref().filter(|plan| plan.suits(context)) {
+            return Ok(plan.clone());
+        }
+        let plan = self.plan_with(context, &self.declared)?;
+        *self.plan.lock() = Some(plan.clone());
+        Ok(plan)
+    }
+
+    fn plan_with(&self, context: &Context, declared: &[Option<DataType>]) -> Result<Arc<Plan>> {
+        Plan::new(self.query().ok_or_else(|| err!(INTERNAL_ERROR, "the statement has no plan"))?, context, declared)
+    }
+
+    /// A plan with the types that the client was promised, if it was promised any.
+    pub fn plan_as(&self, context: &Context, promised: Option<&PreparedStatement>) -> Result<Arc<Plan>> {
+        let mut plan = self.plan(context)?;
+        let Some(promised) = promised else {
+            return match plan.prepared.parameter_types.len() {
+                0 => Ok(plan),
+                count => Err(err!(UNDEFINED_PARAMETER, "there is no parameter ${count}")),
+            };
+        };
+        if plan.prepared.parameter_types != promised.parameter_types {
+            plan = self.plan_with(context, &promised.parameter_types.iter().copied().map(Some).collect::<Vec<_>>())?;
+        }
+        if let (Some(old), Some(new)) = (&promised.columns, &plan.columns)
+            && !Arc::ptr_eq(old, new)
+            && !old.iter().map(|column| column.data_type).eq(new.iter().map(|column| column.data_type))
+        {
+            // Drivers know this routine's name, and prepare the statement again.
+            let changed = err!(FEATURE_NOT_SUPPORTED, "cached plan must not change result type");
+            return Err(changed.with_routine("RevalidateCachedQuery"));
+        }
+        Ok(plan)
+    }
+}
+
+const CACHED_STATEMENTS_MAX: usize = 1024;
+const CACHED_TEXT_BYTES_MAX: usize = 16 << 10;
+const CACHED_BYTES_MAX: usize = 1 << 20;
+const SIGHTINGS: usize = 4096;
+
+/// Spares a node the parsing and planning of texts that come again and again.
+#[derive(Default)]
+pub struct StatementCache(Mutex<Entries>);
+
+#[derive(Default)]
+struct Entries {
+    by_hash: FxHashMap<u64, (Oid, Arc<Parsed>)>,
+    text_bytes: usize,
+    /// Hashes seen once. Texts with constants in them seldom come back, and would push out those that do.
+    sightings: FxHashMap<usize, u64>,
+}
+
+impl StatementCache {
+    pub fn parse(
+        &self,
+        text: &str,
+        declared: &[Option<DataType>],
+        database: Oid,
+        user: Oid,
+    ) -> Result<SmallVec<[Arc<Parsed>; 1]>> {
+        let seed = declared.iter().fold(u64::from(database) << 32 | u64::from(user), |seed, data_type| {
+            seed.wrapping_mul(31).wrapping_add(data_type.map_or(0, DataType::oid).into())
+        });
+        let hash = xxhash_rust::xxh3::xxh3_64_with_seed(text.as_bytes(), seed);
+        let seen_before = {
+            let mut entries = self.0.lock();
+            match entries.by_hash.get(&hash) {
+                Some((owner, parsed)) if *owner == database && *parsed.text == *text && parsed.declared == declared => {
+                    return Ok(smallvec![parsed.clone()]);
+                }
+                _ => entries.sightings.insert(hash as usize % SIGHTINGS, hash) == Some(hash),
+            }
+        };
+        let statements = parse::parse(text)?;
+        let text = Arc::<str>::from(text);
+        let script: SmallVec<[_; 1]> =
+            statements.into_iter().map(|it| Parsed::new(text.clone(), it, declared)).collect();
+        if let [parsed] = &script[..]
+            && seen_before
+            && is_cacheable(parsed)
+        {
+            let mut entries = self.0.lock();
+            if entries.by_hash.len() >= CACHED_STATEMENTS_MAX || entries.text_bytes >= CACHED_BYTES_MAX {
+                *entries = Entries::default();
+            }
+            entries.text_bytes += text.len();
+            entries.by_hash.insert(hash, (database, Arc::clone(parsed)));
+        }
+        Ok(script)
+    }
+}
+
+/// Constants such as `'now'` are read when a statement is planned, so their plans must not be shared.
+fn is_cacheable(parsed: &Parsed) -> bool {
+    let names_a_moment = || {
+        let text = parsed.text.to_ascii_lowercase();
+        let mut constants = text.split(['\'', '$']).skip(1).map(str::trim_start);
+        constants.any(|it| ["now", "today", "tomorrow", "yesterday"].iter().any(|word| it.starts_with(word)))
+    };
+    matches!(parsed.statement, Statement::Query(_) | Statement::Command(_))
+        && parsed.text.len() <= CACHED_TEXT_BYTES_MAX
+        && !names_a_moment()
+}

@@ -1,0 +1,166 @@
+//! At-most-once requests.
+//!
+//! A transaction that carries a request id also reads and writes the id's *record*, a row in an entity group
+//! of its own. A repeat finds the record and returns its result. Settling a request that has no record writes
+//! one that says "aborted", which a straggling attempt then finds. A record is a version byte and a postcard.
+
+use super::client::Tag;
+use super::results::Results;
+use crate::entity::{Db, Scan, Txn, TxnOptions};
+use crate::err;
+use crate::sql::execute::Row;
+use crate::sql::functions;
+use crate::sql::plan::ResultColumn;
+use crate::storage::key::Bounds;
+use crate::storage::{Key, Span};
+use crate::types::{DataType, Error, Oid, Result, TxnId, Value};
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+use std::time::Duration;
+
+const RECORDS: Oid = 2050;
+const RECORD_VERSION: u8 = 1;
+/// An older request that has no record may have lost it.
+pub const REQUEST_AGE_MAX: Duration = Duration::from_secs(10 * 60);
+/// A record outlives one whole interval between sweeps.
+const SWEEP_EVERY: Duration = Duration::from_secs(15 * 60);
+const RECORDED_ROW_BYTES_MAX: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub struct RequestId {
+    pub id: [u8; 16],
+    /// The time since the first attempt.
+    pub age: Duration,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    written_by: TxnId,
+    /// `None` if the request was aborted.
+    committed: Option<Committed>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Committed {
+    role: Oid,
+    tag: Tag,
+    /// Names and type ids.
+    columns: Option<Vec<(String, Oid)>>,
+    /// In PostgreSQL's binary form, which no release changes. `None` if they were too large to keep.
+    rows: Option<Vec<Vec<Option<Vec<u8>>>>>,
+}
+
+pub enum Earlier {
+    Nothing,
+    Committed(Committed),
+    Aborted,
+}
+
+impl RequestId {
+    fn key(self, db: &Db) -> Key {
+        db.group(RECORDS, &self.id).key(RECORDS, &[])
+    }
+
+    /// Locks the record, and says what became of earlier attempts.
+    pub(super) async fn earlier(self, txn: &Txn) -> Result<Earlier> {
+        match txn.get_for_update(&self.key(txn.db())).await? {
+            Some(record) => Ok(decode(&record)?.committed.map_or(Earlier::Aborted, Earlier::Committed)),
+            None if self.age > REQUEST_AGE_MAX => Err(unknown("the request is too old to have a record")),
+            None => Ok(Earlier::Nothing),
+        }
+    }
+
+    pub(super) fn record(self, txn: &Txn, results: &Results) -> Result<()> {
+        let columns = results.columns.as_deref();
+        let encode_row = |row: &Row| {
+            let values = row.iter().zip(columns.unwrap_or_default());
+            values.map(|(value, column)| (!value.is_null()).then(|| to_binary(value, column.data_type))).collect()
+        };
+        let bytes: usize = results.ready.iter().flatten().map(Value::memory_bytes).sum();
+        let committed = Committed {
+            role: results.context.session_role,
+            tag: results.tag.clone(),
+            columns: columns.map(|all| all.iter().map(|it| (it.name.clone(), it.data_type.oid())).collect()),
+            rows: (bytes <= RECORDED_ROW_BYTES_MAX).then(|| results.ready.iter().map(encode_row).collect()),
+        };
+        self.write(txn, Some(committed))
+    }
+
+    fn write(self, txn: &Txn, committed: Option<Committed>) -> Result<()> {
+        let record = postcard::to_extend(&Record { written_by: txn.id(), committed }, vec![RECORD_VERSION]);
+        txn.put(self.key(txn.db()), record.map_err(|error| err!(INTERNAL_ERROR, "{error}"))?.into())
+    }
+}
+
+fn to_binary(value: &Value, data_type: DataType) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    value.to_binary(data_type, &mut bytes);
+    bytes
+}
+
+fn decode(bytes: &[u8]) -> Result<Record> {
+    let record = bytes.strip_prefix(&[RECORD_VERSION]).and_then(|body| postcard::from_bytes(body).ok());
+    record.ok_or_else(|| unknown("its record is damaged, or from a newer release"))
+}
+
+pub fn unknown(reason: &str) -> Error {
+    err!(STATEMENT_COMPLETION_UNKNOWN, "the outcome of the request is unknown: {reason}")
+}
+
+impl Committed {
+    pub fn replay(self, context: Arc<functions::Context>) -> Result<Results> {
+        let lost = || unknown("its rows were not kept").with_detail("The request did commit.");
+        let rows = self.rows.filter(|_| self.role == context.session_role).ok_or_else(lost)?;
+        let mut results = Results::done(self.tag, context);
+        let Some(columns) = self.columns else { return Ok(results) };
+        let column = |(name, oid)| Some(ResultColumn { name, data_type: DataType::from_oid(oid)?, origin: None });
+        let columns: Arc<[_]> = columns.into_iter().map(column).collect::<Option<_>>().ok_or_else(lost)?;
+        for row in rows {
+            let values = row.iter().zip(columns.iter()).map(|(bytes, column)| match bytes {
+                Some(bytes) => Value::from_binary(bytes, column.data_type).map_err(|_| lost()),
+                None => Ok(Value::Null),
+            });
+            results.ready.push_back(values.collect::<Result<_>>()?);
+        }
+        results.columns = Some(columns);
+        Ok(results)
+    }
+}
+
+/// The request's result if it committed. Otherwise makes sure that it never will.
+pub async fn settle(db: &Db, request: RequestId) -> Result<Option<Committed>> {
+    db.transact(|txn| async move {
+        match request.earlier(&txn).await? {
+            Earlier::Committed(committed) => Ok(Some(committed)),
+            Earlier::Aborted => Ok(None),
+            Earlier::Nothing => request.write(&txn, None).map(|()| None),
+        }
+    })
+    .await
+}
+
+/// Deletes the records written before the previous sweep. That goes by elapsed time, so a wall clock that
+/// steps forward expires nothing early.
+pub async fn expire_records(db: Db) {
+    loop {
+        let horizon = db.begin(TxnOptions::default()).id();
+        tokio::time::sleep(SWEEP_EVERY).await;
+        if db.is_housekeeper()
+            && let Err(error) = delete_before(&db, horizon).await
+        {
+            tracing::warn!(%error, "could not expire request records");
+        }
+    }
+}
+
+async fn delete_before(db: &Db, horizon: TxnId) -> Result<()> {
+    let reader = db.begin(TxnOptions { read_only: true, ..TxnOptions::default() });
+    reader.begin_statement().await?;
+    let span = Span::Table { root: RECORDS, table: RECORDS, groups: Bounds::default() };
+    let mut cursor = reader.scan(Scan { span, reverse: false, ordered: false, rows_expected: None });
+    while let Some(mut page) = cursor.next_page().await? {
+        page.retain(|(_, record)| decode(record).is_ok_and(|record| record.written_by < horizon));
+        db.transact(|txn| std::future::ready(page.iter().try_for_each(|(key, _)| txn.delete(key.clone())))).await?;
+    }
+    Ok(())
+}

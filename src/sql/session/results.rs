@@ -1,0 +1,142 @@
+//! A statement's outcome, and the rows of it that the client has yet to get.
+
+use super::client::{Client, Formats, Reply, Tag};
+use super::prepared::{Columns, Plan};
+use crate::entity::Txn;
+use crate::err;
+use crate::sql::execute::{self, Row, Rows};
+use crate::sql::functions;
+use crate::sql::plan::{Command, ResultColumn};
+use crate::types::{DataType, Result, Value};
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+/// Results up to this size are complete before any of them is sent, so the statement can still be retried.
+const HELD_BYTES: usize = 256 << 10;
+
+pub struct Results {
+    pub tag: Tag,
+    pub columns: Columns,
+    pub context: Arc<functions::Context>,
+    pub ready: VecDeque<Row>,
+    /// The query that is still running.
+    source: Option<Box<(Rows, Txn)>>,
+}
+
+/// How far [`Results::send`] got.
+pub struct Sent {
+    pub rows: u64,
+    pub reached_limit: bool,
+}
+
+impl Results {
+    pub fn done(tag: Tag, context: Arc<functions::Context>) -> Self {
+        Self { tag, columns: None, context, ready: VecDeque::new(), source: None }
+    }
+
+    /// Runs a plan to its end if it writes, and otherwise until there is enough to send.
+    pub async fn start(plan: &Plan, parameters: Vec<Value>, context: execute::Context) -> Result<Self> {
+        let (txn, functions, budget) = (context.txn.clone(), context.functions.clone(), context.memory_bytes_max);
+        let mut rows = execute::run(plan.prepared.clone(), parameters, context);
+        let mut ready = VecDeque::new();
+        let finished = read(&mut rows, &mut ready, if plan.prepared.writes { budget } else { HELD_BYTES }).await?;
+        if plan.prepared.writes && !finished {
+            return Err(too_large());
+        }
+        let tag = match plan.prepared.command {
+            Command::Select => Tag::counted("SELECT", rows.count()),
+            Command::Insert => Tag::counted("INSERT 0", rows.count()),
+            Command::Update => Tag::counted("UPDATE", rows.count()),
+            Command::Delete => Tag::counted("DELETE", rows.count()),
+            Command::Explain => Tag::plain("EXPLAIN"),
+        };
+        let source = (!finished).then(|| Box::new((rows, txn)));
+        Ok(Self { tag, columns: plan.columns.clone(), context: functions, ready, source })
+    }
+
+    /// Reads the remaining rows into memory, so that they outlast the transaction.
+    pub async fn hold(&mut self, budget: usize) -> Result<()> {
+        self.read_on(budget).await?;
+        if self.source.is_some() { Err(too_large()) } else { Ok(()) }
+    }
+
+    async fn read_on(&mut self, bytes: usize) -> Result<()> {
+        if let Some((rows, txn)) = self.source.as_deref_mut() {
+            txn.begin_statement().await?;
+            let finished = read(rows, &mut self.ready, bytes).await?;
+            txn.end_statement().await?;
+            self.source.take_if(|_| finished);
+        }
+        Ok(())
+    }
+
+    /// Gives up to `limit` rows to `deliver`, letting the client catch up between batches.
+    pub async fn send(
+        &mut self,
+        limit: Option<u64>,
+        client: &mut dyn Client,
+        mut deliver: impl FnMut(&mut dyn Client, &[ResultColumn], &[Row], &functions::Context) + Send,
+    ) -> Result<Sent> {
+        const BATCH_ROWS: u64 = 1024;
+        let mut rows = 0;
+        while limit != Some(rows) && (!self.ready.is_empty() || self.source.is_some()) {
+            if rows > 0 {
+                client.flush().await?;
+                tokio::task::coop::consume_budget().await;
+            }
+            if self.ready.is_empty() {
+                Box::pin(self.read_on(HELD_BYTES)).await?;
+            }
+            let count = limit.map_or(BATCH_ROWS, |limit| BATCH_ROWS.min(limit - rows)).min(self.ready.len() as u64);
+            let columns = self.columns.as_deref().unwrap_or_default();
+            deliver(client, columns, &self.ready.make_contiguous()[..count as usize], &self.context);
+            self.ready.drain(..count as usize);
+            rows += count;
+        }
+        Ok(Sent { rows, reached_limit: limit == Some(rows) })
+    }
+
+    pub fn send_rows(
+        &mut self,
+        limit: Option<u64>,
+        formats: &Formats,
+        client: &mut dyn Client,
+    ) -> impl Future<Output = Result<Sent>> {
+        self.send(limit, client, move |client, columns, rows, context| {
+            client.send(Reply::Rows { columns, rows, formats, context });
+        })
+    }
+
+    /// A query's tag counts the rows just sent; a write's, the rows written.
+    pub fn tag_after(&self, sent: &Sent) -> Tag {
+        if self.tag.verb == "SELECT" && self.columns.is_some() {
+            Tag::counted("SELECT", sent.rows)
+        } else {
+            self.tag.clone()
+        }
+    }
+}
+
+pub fn text_columns(names: &[&str]) -> Columns {
+    let column = |name: &&str| ResultColumn { name: (*name).to_owned(), data_type: DataType::TEXT, origin: None };
+    Some(names.iter().map(column).collect())
+}
+
+/// Reads about `bytes` of rows, and says whether they were the last.
+async fn read(rows: &mut Rows, ready: &mut VecDeque<Row>, bytes: usize) -> Result<bool> {
+    let mut held = 0;
+    while held < bytes {
+        let Some(batch) = rows.next_batch().await? else { return Ok(true) };
+        held += batch.len() * size_of::<Row>() + batch.iter().flatten().map(Value::memory_bytes).sum::<usize>();
+        if ready.is_empty() {
+            *ready = batch.into();
+        } else {
+            ready.extend(batch);
+        }
+    }
+    Ok(false)
+}
+
+fn too_large() -> crate::types::Error {
+    err!(OUT_OF_MEMORY, "the rows held until commit exceed the memory for one query")
+}

@@ -1,0 +1,276 @@
+//! A session's settings. They are immutable values, so that a rollback only puts an older one back.
+
+mod definitions;
+
+pub use definitions::parse_flag;
+
+use crate::entity::ReadMode;
+use crate::entity::catalog::{Catalog, quote_identifier};
+use crate::err;
+use crate::sql::parse::parse_name;
+use crate::types::value::{TextContext, Zone, datetime};
+use crate::types::{DataType, Oid, Result, Timestamp, Value};
+use definitions::{DEFINITIONS, Definition, find, parse_timeout};
+use imbl::OrdMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+const SETTINGS_MAX: usize = 1000;
+const SETTING_BYTES_MAX: usize = 64 << 10;
+
+/// Every setting at one moment. Those that each statement needs are kept parsed as well.
+#[derive(Clone)]
+pub struct Values {
+    texts: OrdMap<String, String>,
+    /// The role that logged in, which bounds what the session may become.
+    login_role: Oid,
+    pub session_role: Oid,
+    pub role: Oid,
+    pub zone: Zone,
+    pub search_path: Arc<[String]>,
+    pub read_mode: ReadMode,
+    pub read_at: Option<Timestamp>,
+    pub read_only: bool,
+    pub statement_timeout: Option<Duration>,
+    pub lock_timeout: Option<Duration>,
+    pub abandoned_timeout: Option<Duration>,
+    pub idle_in_transaction_timeout: Option<Duration>,
+    pub idle_timeout: Option<Duration>,
+}
+
+impl TextContext for Values {
+    fn zone(&self) -> &Zone {
+        &self.zone
+    }
+}
+
+impl Values {
+    pub fn new(role: Oid, sessions_max: usize, catalog: &Catalog) -> Self {
+        let mut values = Self {
+            texts: OrdMap::unit("max_connections".to_owned(), sessions_max.to_string()),
+            login_role: role,
+            session_role: role,
+            role,
+            zone: Zone::default(),
+            search_path: ["$user".to_owned(), "public".to_owned()].into(),
+            read_mode: ReadMode::Current,
+            read_at: None,
+            read_only: false,
+            statement_timeout: None,
+            lock_timeout: None,
+            abandoned_timeout: find("henge.abandoned_transaction_timeout").and_then(|it| parse_timeout(it.default)),
+            idle_in_transaction_timeout: None,
+            idle_timeout: None,
+        };
+        values.authorize(role, catalog);
+        values
+    }
+
+    /// The setting's own spelling of its name, and its value.
+    pub fn get<'a>(&'a self, name: &str) -> Option<(&'a str, &'a str)> {
+        let Some(definition) = find(name) else {
+            return self.texts.get_key_value(&name.to_lowercase()).map(|(name, text)| (name.as_str(), text.as_str()));
+        };
+        let inherited = || self.texts.get(&format!("default_{}", definition.name));
+        let text = self.texts.get(definition.name).or_else(|| name.starts_with("transaction_").then(inherited)?);
+        Some((definition.name, text.map_or(definition.default, String::as_str)))
+    }
+
+    pub fn text(&self, name: &str) -> &str {
+        self.get(name).map_or("", |(_, text)| text)
+    }
+
+    pub fn all(&self) -> Vec<(String, String)> {
+        let mut all: Vec<_> =
+            DEFINITIONS.iter().map(|it| (it.name.to_owned(), self.text(it.name).to_owned())).collect();
+        all.sort_by_key(|(name, _)| name.to_lowercase());
+        all
+    }
+
+    pub fn set(&mut self, name: &str, text: &str, catalog: &Catalog) -> Result<()> {
+        if text.len() > SETTING_BYTES_MAX || name.len() > SETTING_BYTES_MAX || self.texts.len() > SETTINGS_MAX {
+            return Err(err!(PROGRAM_LIMIT_EXCEEDED, "too many settings, or too long a value"));
+        }
+        let Some(definition) = find(name) else {
+            let name = name.to_lowercase();
+            if !name.contains('.') || name.starts_with("henge.") {
+                return Err(unknown(&name));
+            }
+            self.texts.insert(name, text.to_owned());
+            return Ok(());
+        };
+        let text = self.interpret(definition, definition.normalize(text)?, catalog)?;
+        self.texts.insert(definition.name.to_owned(), text);
+        if definition.name.ends_with("read_only") {
+            self.read_only = self.text("transaction_read_only") == "on";
+        }
+        Ok(())
+    }
+
+    /// Updates the parsed form, and returns the text to show.
+    fn interpret(&mut self, definition: &Definition, text: String, catalog: &Catalog) -> Result<String> {
+        let timeout = parse_timeout(&text).filter(|timeout| !timeout.is_zero());
+        match definition.name {
+            "statement_timeout" => self.statement_timeout = timeout,
+            "lock_timeout" => self.lock_timeout = timeout,
+            "henge.abandoned_transaction_timeout" => self.abandoned_timeout = timeout,
+            "idle_in_transaction_session_timeout" => self.idle_in_transaction_timeout = timeout,
+            "idle_session_timeout" => self.idle_timeout = timeout,
+            "search_path" => self.search_path = parse_search_path(&text).ok_or_else(|| definition.invalid(&text))?,
+            "TimeZone" => {
+                self.zone = Zone::parse(&text)?;
+                return Ok(self.zone.name().to_owned());
+            }
+            "henge.read_mode" => {
+                self.read_mode = match text.as_str() {
+                    "snapshot" => ReadMode::Snapshot,
+                    "inconsistent" => ReadMode::Inconsistent,
+                    _ => ReadMode::Current,
+                }
+            }
+            "henge.read_at" if text.is_empty() => self.read_at = None,
+            "henge.read_at" => {
+                let moment = Value::parse_text(&text, DataType::TIMESTAMPTZ, self)?;
+                self.read_at = Some(Timestamp::from_unix_micros(datetime::to_unix_micros(moment.as_micros()?)));
+                return Ok(moment.to_text(DataType::TIMESTAMPTZ, self));
+            }
+            "role" => {
+                let role = if text == "none" { self.session_role } else { role_named(catalog, &text)? };
+                if !catalog.may_become(self.session_role, role) {
+                    return Err(err!(INSUFFICIENT_PRIVILEGE, "permission denied to set role \"{text}\""));
+                }
+                self.become_role(role, catalog);
+            }
+            "session_authorization" => {
+                let role = role_named(catalog, &text)?;
+                if role != self.login_role && !catalog.is_superuser(self.login_role) {
+                    return Err(err!(INSUFFICIENT_PRIVILEGE, "permission denied to set session authorization"));
+                }
+                self.authorize(role, catalog);
+            }
+            _ => {}
+        }
+        Ok(text)
+    }
+
+    fn authorize(&mut self, role: Oid, catalog: &Catalog) {
+        self.session_role = role;
+        self.texts.remove("role");
+        let name = catalog.role(role).map_or("", |role| &role.name);
+        self.texts.insert("session_authorization".to_owned(), name.to_owned());
+        self.become_role(role, catalog);
+    }
+
+    fn become_role(&mut self, role: Oid, catalog: &Catalog) {
+        self.role = role;
+        self.texts.insert("is_superuser".to_owned(), if catalog.is_superuser(role) { "on" } else { "off" }.to_owned());
+    }
+}
+
+pub fn unknown(name: &str) -> crate::types::Error {
+    err!(UNDEFINED_OBJECT, "unrecognized configuration parameter \"{name}\"")
+}
+
+fn role_named(catalog: &Catalog, name: &str) -> Result<Oid> {
+    let role = catalog.role_named(name).ok_or_else(|| err!(INVALID_PARAMETER_VALUE, "role \"{name}\" does not exist"));
+    Ok(role?.id)
+}
+
+fn parse_search_path(text: &str) -> Option<Arc<[String]>> {
+    let mut quoted = false;
+    let entries = text.split(|character| {
+        quoted ^= character == '"';
+        character == ',' && !quoted
+    });
+    let names = entries.map(str::trim).filter(|entry| !matches!(*entry, "" | "\"\""));
+    names
+        .map(|name| if name.starts_with('"') { parse_name(name).ok()?.pop() } else { Some(name.to_lowercase()) })
+        .collect()
+}
+
+/// The text that SET's list of values stands for.
+pub fn join_values(name: &str, values: &[String]) -> Result<String> {
+    match (name, values) {
+        ("search_path", _) => Ok(values.iter().map(|value| quote_identifier(value)).collect::<Vec<_>>().join(", ")),
+        ("datestyle", _) | (_, [_]) => Ok(values.join(", ")),
+        _ => Err(err!(INVALID_PARAMETER_VALUE, "SET {name} takes only one argument")),
+    }
+}
+
+/// The settings within a transaction. A savepoint keeps a copy.
+#[derive(Clone)]
+pub struct Uncommitted {
+    /// What the session keeps if the transaction commits: `current` without SET LOCAL.
+    lasting: Arc<Values>,
+    current: Arc<Values>,
+}
+
+pub struct Settings {
+    /// What RESET returns to.
+    initial: Arc<Values>,
+    committed: Arc<Values>,
+    pub uncommitted: Option<Uncommitted>,
+}
+
+impl Settings {
+    pub fn new(initial: Values) -> Self {
+        let initial = Arc::new(initial);
+        Self { committed: initial.clone(), initial, uncommitted: None }
+    }
+
+    pub fn current(&self) -> &Arc<Values> {
+        self.uncommitted.as_ref().map_or(&self.committed, |uncommitted| &uncommitted.current)
+    }
+
+    /// With no text, resets the setting.
+    pub fn set(&mut self, name: &str, text: Option<&str>, local: bool, catalog: &Catalog) -> Result<()> {
+        let initial = self.initial.clone();
+        let text = text.unwrap_or_else(|| initial.text(name));
+        let local = local || find(name).is_some_and(|definition| definition.name.starts_with("transaction_"));
+        self.change(local, |values| values.set(name, text, catalog))
+    }
+
+    /// Keeps the role and the transaction's modes, as PostgreSQL does.
+    pub fn reset_all(&mut self, catalog: &Catalog) -> Result<()> {
+        let initial = self.initial.clone();
+        if Arc::ptr_eq(self.current(), &initial) {
+            return Ok(());
+        }
+        self.change(false, |values| {
+            let old = std::mem::replace(values, Values::clone(&initial));
+            let kept = ["session_authorization", "role", "transaction_isolation", "transaction_read_only"];
+            kept.iter().try_for_each(|name| old.texts.get(*name).map_or(Ok(()), |text| values.set(name, text, catalog)))
+        })
+    }
+
+    pub fn discard(&mut self) {
+        (self.committed, self.uncommitted) = (self.initial.clone(), None);
+    }
+
+    fn change(&mut self, local: bool, edit: impl Fn(&mut Values) -> Result<()>) -> Result<()> {
+        let unchanged = || Uncommitted { lasting: self.committed.clone(), current: self.committed.clone() };
+        let mut changed = self.uncommitted.clone().unwrap_or_else(unchanged);
+        edit(Arc::make_mut(&mut changed.current))?;
+        if !local {
+            edit(Arc::make_mut(&mut changed.lasting))?;
+        }
+        self.uncommitted = Some(changed);
+        Ok(())
+    }
+
+    pub fn end_transaction(&mut self, committed: bool) {
+        if let Some(uncommitted) = self.uncommitted.take().filter(|_| committed) {
+            self.committed = uncommitted.lasting;
+        }
+    }
+}
+
+impl crate::sql::functions::Settings for parking_lot::Mutex<Settings> {
+    fn get(&self, name: &str) -> Option<String> {
+        self.lock().current().get(name).map(|(_, text)| text.to_owned())
+    }
+
+    fn all(&self) -> Vec<(String, String)> {
+        self.lock().current().all()
+    }
+}

@@ -1,0 +1,230 @@
+//! The life of one statement: its checks and clocks, the choice of who runs it, and its replies.
+
+use super::Session;
+use super::attempt::Work;
+use super::client::{Client, Formats, Reply, Tag};
+use super::command::Outcome;
+use super::ddl;
+use super::prepared::{Parsed, PreparedStatement};
+use super::results::Results;
+use super::transaction::{Block, inside_block};
+use crate::err;
+use crate::sql::copy::{Input, Output};
+use crate::sql::parse::{Command, Copy, CopyTarget, Statement, redact};
+use crate::types::{DataType, Result, Value};
+use smallvec::SmallVec;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use tokio::time::Instant;
+
+/// How a statement was asked for.
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    pub promised: Option<&'a PreparedStatement>,
+    pub parameters: &'a [Value],
+    pub formats: &'a Formats,
+    pub limit: Option<u64>,
+    /// An implicit transaction ends with it.
+    pub last: bool,
+    /// Its columns go before its rows.
+    pub describes: bool,
+}
+
+impl Session {
+    pub(super) fn parse(&self, text: &str, declared: &[Option<DataType>]) -> Result<SmallVec<[Arc<Parsed>; 1]>> {
+        self.handle.engine.0.statements.parse(text, declared, self.handle.database.id, self.handle.user.id)
+    }
+
+    pub(super) async fn prepare_text(
+        &mut self,
+        text: &str,
+        declared: &[Option<DataType>],
+    ) -> Result<Arc<PreparedStatement>> {
+        let mut script = self.parse(text, declared)?;
+        if script.len() > 1 {
+            return Err(err!(SYNTAX_ERROR, "cannot insert multiple commands into a prepared statement"));
+        }
+        self.start_clock();
+        self.describe(script.pop()).await
+    }
+
+    pub(super) async fn describe(&mut self, parsed: Option<Arc<Parsed>>) -> Result<Arc<PreparedStatement>> {
+        let mut prepared = PreparedStatement { parsed: None, parameter_types: Vec::new(), columns: None };
+        if let Some(parsed) = &parsed {
+            self.check_runnable(parsed)?;
+            if parsed.query().is_some() {
+                let plan = parsed.plan(&self.current_context().await?)?;
+                prepared.parameter_types.clone_from(&plan.prepared.parameter_types);
+                prepared.columns = plan.columns.clone().filter(|_| matches!(parsed.statement, Statement::Query(_)));
+            } else {
+                prepared.parameter_types = parsed.declared.iter().map(|it| it.unwrap_or(DataType::TEXT)).collect();
+                prepared.columns = self.command_columns(parsed)?;
+            }
+        }
+        Ok(Arc::new(PreparedStatement { parsed, ..prepared }))
+    }
+
+    pub(super) fn check_runnable(&mut self, parsed: &Parsed) -> Result<()> {
+        match &parsed.statement {
+            Statement::Command(Command::Rollback { .. } | Command::RollbackTo(_) | Command::Commit { .. }) => Ok(()),
+            _ => self.check_not_failed(),
+        }
+    }
+
+    fn check_not_failed(&mut self) -> Result<()> {
+        if let Some(reason) = self.transaction.abandoned.take().or_else(|| self.handle.termination()) {
+            return Err(reason);
+        } else if self.transaction.block == Block::Failed {
+            let message = "current transaction is aborted, commands ignored until end of transaction block";
+            return Err(err!(IN_FAILED_SQL_TRANSACTION, "{message}"));
+        }
+        Ok(())
+    }
+
+    /// Whether the running statement is the whole of its transaction.
+    pub(super) fn is_alone(&self, call: Call<'_>) -> bool {
+        call.last && self.transaction.block == Block::None
+    }
+
+    pub(super) fn start_clock(&mut self) {
+        self.handle.cancelled.store(false, SeqCst);
+        self.started = Instant::now();
+        self.finished = self.started;
+        self.deadline = self.handle.settings.lock().current().statement_timeout.map(|timeout| self.started + timeout);
+        self.statement_micros = self.handle.engine.db().env().wall_micros();
+        if self.transaction.block == Block::None {
+            self.transaction.started_micros = self.statement_micros;
+        }
+    }
+
+    /// Returns the results if they have rows, of which a limit may have left some.
+    pub(super) async fn run_parsed(
+        &mut self,
+        parsed: Option<&Parsed>,
+        call: Call<'_>,
+        client: &mut dyn Client,
+    ) -> Result<Option<Results>> {
+        let Some(parsed) = parsed else {
+            client.send(Reply::Empty);
+            return Ok(None);
+        };
+        self.check_runnable(parsed)?;
+        self.start_clock();
+        {
+            let mut activity = self.handle.activity.lock();
+            (activity.running, activity.text) = (true, Some(parsed.text.clone()));
+            (activity.statement_micros, activity.transaction_micros) =
+                (self.statement_micros, self.transaction.started_micros);
+        }
+        if !call.last && self.transaction.block == Block::None {
+            self.transaction.block = Block::Implicit;
+        }
+        let outcome = match self.dispatch(parsed, call, client).await {
+            Ok(outcome) => self.reply(outcome, call, client).await,
+            Err(error) => Err(error),
+        };
+        self.stop_clock(parsed, client);
+        outcome
+    }
+
+    /// Goes on with a portal that a row limit stopped.
+    pub(super) async fn resume(
+        &mut self,
+        results: Results,
+        call: Call<'_>,
+        client: &mut dyn Client,
+    ) -> Result<Option<Results>> {
+        self.check_not_failed()?;
+        self.start_clock();
+        let outcome = self.reply(Outcome::Results(results), call, client).await;
+        self.finished = Instant::now();
+        outcome
+    }
+
+    async fn dispatch(&mut self, parsed: &Parsed, call: Call<'_>, client: &mut dyn Client) -> Result<Outcome> {
+        let alone = self.is_alone(call);
+        let work = match &parsed.statement {
+            Statement::Query(_) => Work::Query { parsed, promised: call.promised, parameters: call.parameters },
+            Statement::Command(command) => return self.command(command, parsed, call, client).await,
+            Statement::Ddl(definition) => match ddl::transaction_rule(definition) {
+                Some(name) if !alone => return Err(inside_block(name)),
+                _ => Work::Ddl(definition),
+            },
+            Statement::Undo(undo) => Work::Undo(undo),
+            Statement::Copy(copy) => match &copy.target {
+                CopyTarget::Into { table, columns } => {
+                    Work::CopyIn(Box::new(Input::new(table, columns, &copy.options)?))
+                }
+                CopyTarget::OutOf(_) => return Box::pin(self.copy_out(copy, parsed, call, client)).await,
+            },
+        };
+        self.perform(work, alone, client).await.map(Outcome::Results)
+    }
+
+    async fn copy_out(
+        &mut self,
+        copy: &Copy,
+        parsed: &Parsed,
+        call: Call<'_>,
+        client: &mut dyn Client,
+    ) -> Result<Outcome> {
+        let mut output = Output::new(&copy.options, parsed.plan(&self.current_context().await?)?.columns.as_deref())?;
+        let work = Work::Query { parsed, promised: call.promised, parameters: call.parameters };
+        let mut results = self.perform(work, self.is_alone(call), client).await?;
+        output.begin(results.columns.as_deref().unwrap_or_default(), client);
+        let send =
+            results.send(None, client, |client, columns, rows, context| output.rows(columns, rows, context, client));
+        let sent = self.handle.interruptible(self.deadline, send).await?;
+        output.end(client);
+        Ok(Outcome::Tag(Tag::counted("COPY", sent.rows)))
+    }
+
+    /// Sends any rows, ends an implicit transaction, and only then reports success.
+    async fn reply(&mut self, outcome: Outcome, call: Call<'_>, client: &mut dyn Client) -> Result<Option<Results>> {
+        self.send_notices(client);
+        let (reply, results) = match outcome {
+            Outcome::Tag(tag) | Outcome::Results(Results { columns: None, tag, .. }) => (Reply::Complete(tag), None),
+            Outcome::Results(mut results) => {
+                if call.describes {
+                    let columns = results.columns.as_deref().unwrap_or_default();
+                    client.send(Reply::Columns { columns, formats: call.formats });
+                }
+                let send = results.send_rows(call.limit, call.formats, client);
+                let sent = self.handle.interruptible(self.deadline, send).await?;
+                (
+                    if sent.reached_limit { Reply::Suspended } else { Reply::Complete(results.tag_after(&sent)) },
+                    Some(results),
+                )
+            }
+        };
+        if call.last && matches!(self.transaction.block, Block::None | Block::Implicit) {
+            self.commit(client).await?;
+        }
+        client.send(reply);
+        Ok(results)
+    }
+
+    fn send_notices(&self, client: &mut dyn Client) {
+        for (severity, notice) in self.handle.notices.lock().drain(..) {
+            client.send(Reply::Notice { severity, notice: &notice });
+        }
+    }
+
+    fn stop_clock(&mut self, parsed: &Parsed, client: &mut dyn Client) {
+        const KEPT_TEXT_BYTES_MAX: usize = 4096;
+        self.send_notices(client);
+        self.finished = Instant::now();
+        let (engine, elapsed) = (&self.handle.engine.0, self.finished - self.started);
+        engine.counters.count_statement(elapsed);
+        if elapsed >= engine.options.slow_query {
+            let (user, database) = (&self.handle.user.name, &self.handle.database.name);
+            let elapsed_ms = elapsed.as_millis() as u64;
+            tracing::warn!(elapsed_ms, user, database, query = redact(&parsed.text), "slow statement");
+        }
+        let mut activity = self.handle.activity.lock();
+        (activity.running, activity.status) = (false, self.transaction.status());
+        if parsed.text.len() > KEPT_TEXT_BYTES_MAX {
+            activity.text = Some(parsed.text[..parsed.text.floor_char_boundary(KEPT_TEXT_BYTES_MAX)].into());
+        }
+    }
+}

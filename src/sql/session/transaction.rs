@@ -1,0 +1,288 @@
+//! A session's transaction: its block, savepoints and end, and the `Txn`s that stand behind it.
+//!
+//! Those begin only when a statement needs one. Reads that can never conflict (a lone query, READ ONLY, or
+//! a stale read mode) use a *reader*. Everything else, and every read after a write, uses the *writer*.
+
+use super::advisory;
+use super::attempt::Work;
+use super::client::{Client, Tag};
+use super::settings::{Uncommitted, Values};
+use super::{Session, TransactionStatus};
+use crate::entity::{self, ReadMode, Txn, TxnOptions};
+use crate::err;
+use crate::sql::parse::TransactionModes;
+use crate::sql::write::{PendingSavepoint, PendingWork};
+use crate::types::{Error, Result, TxnId};
+use tokio::sync::OwnedSemaphorePermit;
+
+const SAVEPOINTS_MAX: usize = 100_000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Block {
+    #[default]
+    None,
+    /// Ends with the script, or at the next Sync.
+    Implicit,
+    Explicit,
+    /// Takes nothing but a rollback.
+    Failed,
+}
+
+#[derive(Default)]
+pub struct Transaction {
+    pub block: Block,
+    pub started_micros: u64,
+    pub reader: Option<(ReadMode, Txn)>,
+    pub writer: Option<Txn>,
+    /// Whether a statement has written or locked rows.
+    pub wrote: bool,
+    pub first_attempt: Option<TxnId>,
+    savepoints: Vec<Savepoint>,
+    /// Why the server rolled the block back between statements.
+    pub abandoned: Option<Error>,
+    slot: Option<OwnedSemaphorePermit>,
+}
+
+struct Savepoint {
+    name: String,
+    /// Filled in when the writer begins, if that is later.
+    writes: Option<(entity::Savepoint, PendingSavepoint)>,
+    settings: Option<Uncommitted>,
+    portals_made: u64,
+}
+
+/// What a statement asks of its transaction.
+#[derive(Clone, Copy)]
+pub struct Access {
+    /// The statement's name, if it writes.
+    pub writing: Option<&'static str>,
+    /// It is the whole transaction.
+    pub alone: bool,
+    /// It is a query, whose results wait for the commit.
+    pub is_query: bool,
+}
+
+pub fn read_only_error(statement: &str) -> Error {
+    err!(READ_ONLY_SQL_TRANSACTION, "cannot execute {statement} in a read-only transaction")
+}
+
+impl Transaction {
+    pub fn status(&self) -> TransactionStatus {
+        match self.block {
+            Block::None | Block::Implicit => TransactionStatus::Idle,
+            Block::Explicit => TransactionStatus::Open,
+            Block::Failed => TransactionStatus::Failed,
+        }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.reader.is_some() || self.writer.is_some()
+    }
+}
+
+impl Session {
+    pub(super) fn txn_for(&mut self, access: Access, values: &Values) -> Result<Txn> {
+        if let Some(statement) = access.writing {
+            if values.read_at.is_some() {
+                return Err(read_only_error(statement).with_hint("RESET henge.read_at to return to the present."));
+            } else if values.read_only {
+                return Err(read_only_error(statement));
+            }
+        }
+        let (db, transaction) = (self.handle.engine.db(), &mut self.transaction);
+        transaction.wrote |= access.writing.is_some();
+        let read_mode = match values.read_at {
+            Some(moment) => ReadMode::At(moment),
+            None if transaction.wrote => ReadMode::Current,
+            None => self.read_mode.unwrap_or(values.read_mode),
+        };
+        let never_writes = !transaction.wrote && transaction.writer.is_none() && (access.alone || values.read_only);
+        if read_mode != ReadMode::Current || never_writes {
+            transaction.reader.take_if(|(mode, _)| *mode != read_mode);
+            let options = TxnOptions { read_mode, read_only: true, role: values.role, ..TxnOptions::default() };
+            return Ok(transaction.reader.get_or_insert_with(|| (read_mode, db.begin(options))).1.clone());
+        }
+        let writer = transaction.writer.get_or_insert_with(|| {
+            let writer = db.begin(TxnOptions {
+                autocommit: access.alone && access.is_query,
+                first_attempt: transaction.first_attempt,
+                role: values.role,
+                ..TxnOptions::default()
+            });
+            for savepoint in &mut transaction.savepoints {
+                savepoint.writes = Some((writer.savepoint(), self.pending.savepoint()));
+            }
+            writer
+        });
+        writer.set_lock_timeout(values.lock_timeout);
+        Ok(writer.clone())
+    }
+
+    pub(super) fn begin(&mut self, modes: &TransactionModes) -> Result<()> {
+        if self.transaction.block == Block::Explicit {
+            self.handle.notice("WARNING", err!(ACTIVE_SQL_TRANSACTION, "there is already a transaction in progress"));
+            return self.set_modes("transaction", modes);
+        }
+        let engine = &self.handle.engine.0;
+        let slot = engine.transaction_slots.clone().try_acquire_owned().map_err(|_| {
+            let limit = engine.options.transactions_max;
+            err!(INSUFFICIENT_RESOURCES, "this node already has its limit of {limit} open transactions")
+        })?;
+        self.set_modes("transaction", modes)?;
+        (self.transaction.block, self.transaction.slot) = (Block::Explicit, Some(slot));
+        Ok(())
+    }
+
+    /// COMMIT or ROLLBACK.
+    pub(super) async fn end_block(&mut self, commit: bool, chain: bool, client: &mut dyn Client) -> Result<Tag> {
+        if self.transaction.status() == TransactionStatus::Idle {
+            if chain {
+                return Err(outside_block("AND CHAIN"));
+            }
+            self.handle.notice("WARNING", err!(NO_ACTIVE_SQL_TRANSACTION, "there is no transaction in progress"));
+        }
+        let commit = commit && self.transaction.block != Block::Failed;
+        let chained = chain.then(|| self.handle.values());
+        if commit {
+            self.commit(client).await?;
+        } else {
+            self.finish(false).await;
+        }
+        if let Some(values) = chained {
+            self.start_clock();
+            self.begin(&TransactionModes::default())?;
+            for name in ["transaction_isolation", "transaction_read_only", "transaction_deferrable"] {
+                self.set(name, Some(values.text(name)), true)?;
+            }
+        }
+        Ok(Tag::plain(if commit { "COMMIT" } else { "ROLLBACK" }))
+    }
+
+    /// Ends the transaction, whether or not it manages to commit.
+    pub(super) async fn commit(&mut self, client: &mut dyn Client) -> Result<()> {
+        let outcome = match self.transaction.abandoned.take() {
+            Some(reason) => Err(reason),
+            None if self.transaction.writer.is_some() => Box::pin(self.commit_block(client)).await,
+            None => Ok(()),
+        };
+        self.finish(outcome.is_ok()).await;
+        outcome
+    }
+
+    async fn commit_block(&mut self, client: &mut dyn Client) -> Result<()> {
+        self.hold_cursors().await?;
+        if !self.pending.is_empty() || self.request.is_some() {
+            self.perform(Work::Finish, false, client).await?;
+        }
+        self.commit_writer().await
+    }
+
+    /// This is not cancelled, which would only make the outcome unknown.
+    pub(super) async fn commit_writer(&mut self) -> Result<()> {
+        let Some(writer) = &self.transaction.writer else { return Ok(()) };
+        if let Some(reason) = self.handle.termination() {
+            return Err(reason);
+        }
+        writer.commit().await?;
+        self.transaction.writer = None;
+        std::mem::take(&mut self.pending).after_commit(&self.handle.engine.0.deliverer);
+        Ok(())
+    }
+
+    pub(super) fn roll_back_writer(&mut self) {
+        if let Some(writer) = self.transaction.writer.take() {
+            writer.rollback();
+            self.pending = PendingWork::default();
+        }
+        self.transaction.wrote = false;
+    }
+
+    pub(super) async fn finish(&mut self, committed: bool) {
+        self.roll_back_writer();
+        self.transaction = Transaction { started_micros: self.statement_micros, ..Transaction::default() };
+        self.handle.settings.lock().end_transaction(committed);
+        self.portals.end_transaction(committed);
+        self.release_transaction_locks().await;
+    }
+
+    async fn release_transaction_locks(&self) {
+        if !self.handle.advisory_locks.lock().is_empty() {
+            Box::pin(advisory::end_transaction(&self.handle)).await;
+        }
+    }
+
+    /// After any error. A block that has no savepoint to return to lets go of its locks at once.
+    pub async fn fail(&mut self) {
+        self.handle.engine.0.counters.count_error();
+        self.request = None;
+        if self.transaction.status() == TransactionStatus::Idle {
+            self.finish(false).await;
+        } else {
+            self.transaction.block = Block::Failed;
+            if self.transaction.savepoints.is_empty() {
+                self.roll_back_writer();
+                self.release_transaction_locks().await;
+            }
+        }
+        self.handle.activity.lock().status = self.transaction.status();
+    }
+
+    /// Rolls back a block whose client has gone quiet, and keeps the reason for its next statement.
+    pub(super) fn abandon(&mut self) {
+        let reason = err!(IDLE_IN_TRANSACTION_SESSION_TIMEOUT, "the transaction was rolled back after being left idle");
+        self.roll_back_writer();
+        self.transaction.savepoints.clear();
+        self.transaction.abandoned = Some(reason.with_hint("See the setting henge.abandoned_transaction_timeout."));
+    }
+
+    pub(super) fn savepoint(&mut self, name: &str) -> Result<()> {
+        if self.transaction.block != Block::Explicit {
+            return Err(outside_block("SAVEPOINT"));
+        } else if self.transaction.savepoints.len() >= SAVEPOINTS_MAX {
+            return Err(err!(PROGRAM_LIMIT_EXCEEDED, "a transaction may have {SAVEPOINTS_MAX} savepoints at once"));
+        }
+        self.transaction.savepoints.push(Savepoint {
+            name: name.to_owned(),
+            writes: self.transaction.writer.as_ref().map(|writer| (writer.savepoint(), self.pending.savepoint())),
+            settings: self.handle.settings.lock().uncommitted.clone(),
+            portals_made: self.portals.made,
+        });
+        Ok(())
+    }
+
+    fn find_savepoint(&self, statement: &str, name: &str) -> Result<usize> {
+        if self.transaction.status() == TransactionStatus::Idle {
+            return Err(outside_block(statement));
+        }
+        let found = self.transaction.savepoints.iter().rposition(|savepoint| savepoint.name == name);
+        found.ok_or_else(|| err!(INVALID_SAVEPOINT_SPECIFICATION, "savepoint \"{name}\" does not exist"))
+    }
+
+    pub(super) fn release(&mut self, name: &str) -> Result<()> {
+        let index = self.find_savepoint("RELEASE SAVEPOINT", name)?;
+        self.transaction.savepoints.truncate(index);
+        Ok(())
+    }
+
+    pub(super) fn roll_back_to(&mut self, name: &str) -> Result<()> {
+        let index = self.find_savepoint("ROLLBACK TO SAVEPOINT", name)?;
+        self.transaction.savepoints.truncate(index + 1);
+        let savepoint = &self.transaction.savepoints[index];
+        if let (Some(writer), Some((writes, pending))) = (&self.transaction.writer, &savepoint.writes) {
+            writer.rollback_to(writes);
+            self.pending.rollback_to(pending);
+        }
+        self.handle.settings.lock().uncommitted = savepoint.settings.clone();
+        self.portals.close_made_after(savepoint.portals_made);
+        self.transaction.block = Block::Explicit;
+        Ok(())
+    }
+}
+
+pub fn outside_block(statement: &str) -> Error {
+    err!(NO_ACTIVE_SQL_TRANSACTION, "{statement} can only be used in transaction blocks")
+}
+
+pub fn inside_block(statement: &str) -> Error {
+    err!(ACTIVE_SQL_TRANSACTION, "{statement} cannot run inside a transaction block")
+}
