@@ -28,7 +28,8 @@ class Post(models.Model):
     posted = models.DateTimeField(auto_now_add=True)
 
     class Meta:
-        app_label = "blog"
+        app_label = "sessions"
+        db_table = "blog_post"
 
 
 User = Post.author.field.related_model

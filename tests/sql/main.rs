@@ -3,7 +3,9 @@
 //! Every `.slt` file below this directory runs on a new database. To run only those whose path holds a word:
 //! `SLT=wallet cargo test --test sql scripts`.
 
+mod copy;
 mod harness;
+mod sessions;
 
 use harness::Connection;
 use sqllogictest::{Record, Runner};

@@ -14,6 +14,7 @@ mod depth;
 mod dialect;
 mod scan;
 mod statement;
+mod template;
 #[cfg(test)]
 mod tests;
 mod tokens;
@@ -22,6 +23,7 @@ mod words;
 pub use command::ISOLATION_LEVELS;
 pub use scan::{is_blank, redact, statement_length};
 pub use statement::*;
+pub use template::{Template, template};
 pub use tokens::take_escaped_byte;
 
 use crate::err;

@@ -115,6 +115,22 @@ fn redaction_leaves_no_constants() {
     assert_eq!(redact("ALTER ROLE r /* x */ PASSWORD E'secret' VALID 5"), "ALTER ROLE r PASSWORD ? VALID ?");
 }
 
+#[test]
+fn templates_lift_only_what_a_parameter_can_stand_for() {
+    for (text, expected, constants) in [
+        ("select 1 + 2 from t where a=5 and b<'x''y' order by 1 limit 9;", "a= $1  and b< $2  order by 1 limit 9;", "5 x'y"),
+        ("update t set a = a + -1.5, b = '1'::int, c = date '2020-01-01'", "- $1 , b = '1'::int, c = date '2020-01-01'", "1.5"),
+        ("insert into t values (1, array[2, 3], f(4), 'z')", "( $1 , array[2, 3], f(4),  $2 )", "1 z"),
+    ] {
+        let template = template(text).unwrap();
+        assert!(template.text.ends_with(expected), "{}", template.text);
+        assert_eq!(template.constants.join(" "), constants);
+    }
+    for text in ["select 1", "select a from t where a = 1; select 2", "select a where a = $1 + 1", "set a = 1"] {
+        assert!(template(text).is_none(), "{text}");
+    }
+}
+
 const CORPUS: &[&str] = &[
     "select a , count ( * ) filter ( where b ) over ( partition by c ) from t join u on t . a = u . a order by 1 limit $1",
     "insert into t ( a ) values ( 'é' , e'\\n' ) on conflict ( a ) do update set a = excluded . a returning *",
@@ -152,6 +168,7 @@ fn damaged_statements_never_panic() {
         if let Err(error) = parse(&text) {
             assert!(error.position.unwrap_or(0) as usize <= text.chars().count() + 1, "{text}");
         }
+        assert!(template(&text).is_none_or(|template| template.text.contains("$1")));
         assert!(statement_length(&text).is_none_or(|length| text[..length].ends_with(';')));
     }
 }

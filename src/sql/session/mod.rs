@@ -30,6 +30,7 @@ pub use settings::{Values as SettingValues, parse_flag};
 
 use crate::entity::ReadMode;
 use crate::err;
+use crate::sql::parse::template;
 use crate::sql::write::PendingWork;
 use crate::types::{DataType, Error, Result, Value};
 use handle::SessionHandle;
@@ -97,6 +98,11 @@ impl Session {
     /// Runs statements separated by semicolons, as one transaction unless they say otherwise.
     pub async fn run_script(&mut self, text: &str, client: &mut dyn Client) -> Result<()> {
         let outcome = async {
+            if let Some(template) = template(text)
+                && let Some((statement, parameters)) = self.fill(template).await?
+            {
+                return self.run_whole(&statement, &parameters, client).await;
+            }
             let script = self.parse(text, &[])?;
             if script.is_empty() {
                 client.send(Reply::Empty);
@@ -131,9 +137,7 @@ impl Session {
     ) -> Result<()> {
         let (given, required) = (parameters.len(), statement.parameter_types.len());
         let outcome = if given == required {
-            let (promised, formats) = (Some(statement), &Formats::default());
-            let call = Call { promised, parameters: &parameters, formats, limit: None, last: true, describes: true };
-            self.run_parsed(statement.parsed.as_deref(), call, client).await.map(drop)
+            self.run_whole(statement, &parameters, client).await
         } else {
             Err(err!(PROTOCOL_VIOLATION, "{given} parameters were given, but the statement requires {required}"))
         };

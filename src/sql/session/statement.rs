@@ -8,9 +8,10 @@ use super::ddl;
 use super::prepared::{Parsed, PreparedStatement};
 use super::results::Results;
 use super::transaction::{Block, inside_block};
+use crate::entity::Reach;
 use crate::err;
 use crate::sql::copy::{Input, Output};
-use crate::sql::parse::{Command, Copy, CopyTarget, Statement, redact};
+use crate::sql::parse::{Command, Copy, CopyTarget, Statement, Template, redact};
 use crate::types::{DataType, Result, Value};
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -62,6 +63,31 @@ impl Session {
             }
         }
         Ok(Arc::new(PreparedStatement { parsed, ..prepared }))
+    }
+
+    /// The template as a statement with parameters, if that is as good as the text that it came from: it
+    /// plans, its constants are valid, and it stays in one entity group, where they hardly sway the plan.
+    pub(super) async fn fill(&mut self, template: Template<'_>) -> Result<Option<(PreparedStatement, Vec<Value>)>> {
+        let Some(parsed) = self.parse(&template.text, &template.types).ok().and_then(|mut script| script.pop()) else {
+            return Ok(None);
+        };
+        self.check_not_failed()?;
+        self.start_clock();
+        let context = self.current_context().await?;
+        let Some(plan) = parsed.plan(&context).ok().filter(|plan| plan.prepared.reach == Reach::OneGroup) else {
+            return Ok(None);
+        };
+        let parameter_types = plan.prepared.parameter_types.clone();
+        let constants = template.constants.iter().zip(&parameter_types);
+        let parameters = constants.map(|(text, data_type)| Value::parse_text(text, *data_type, &context).ok());
+        let parameters = parameters.collect::<Option<Vec<_>>>();
+        Ok(parameters.map(|parameters| (PreparedStatement { parsed: Some(parsed), parameter_types, columns: None }, parameters)))
+    }
+
+    pub(super) async fn run_whole(&mut self, statement: &PreparedStatement, parameters: &[Value], client: &mut dyn Client) -> Result<()> {
+        let (promised, formats) = (Some(statement), &Formats::default());
+        let call = Call { promised, parameters, formats, limit: None, last: true, describes: true };
+        self.run_parsed(statement.parsed.as_deref(), call, client).await.map(drop)
     }
 
     pub(super) fn check_runnable(&mut self, parsed: &Parsed) -> Result<()> {

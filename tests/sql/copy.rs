@@ -1,0 +1,51 @@
+//! COPY in and out.
+
+use crate::harness::{Connection, engine};
+
+async fn table() -> Connection {
+    let mut db = Connection::open(&engine().await).await;
+    db.text("CREATE TABLE t (id serial PRIMARY KEY, note text, tags int[], size int CHECK (size > 0) DEFAULT 1)").await;
+    db
+}
+
+#[tokio::test]
+async fn every_format_reads_back_what_it_wrote() {
+    let mut db = table().await;
+    db.text(r#"INSERT INTO t (note, tags) VALUES (E'a\tb\n"c",\\', '{1,NULL}'), ('', NULL), (NULL, '{}'), ('\N', '{2}')"#).await;
+    let rows = db.text("SELECT * FROM t ORDER BY id").await;
+    for options in ["", "(FORMAT binary)", "CSV HEADER", "(FORMAT csv, DELIMITER ';', QUOTE '''', ESCAPE '\\', NULL 'nil')"] {
+        let file = db.query(&format!("COPY t TO STDOUT {options}")).await.unwrap().copied_out;
+        db.text("DELETE FROM t").await;
+        assert_eq!(db.copy_in(&format!("COPY t FROM STDIN {options}"), &file).await.unwrap().tag, "COPY 4");
+        assert_eq!(db.text("SELECT * FROM t ORDER BY id").await, rows, "{options}");
+    }
+    let csv = db.query("COPY (SELECT note, tags FROM t WHERE id < 4 ORDER BY id) TO STDOUT CSV").await.unwrap();
+    assert_eq!(csv.copied_out, b"\"a\tb\n\"\"c\"\",\\\",\"{1,NULL}\"\n\"\",\n,{}\n");
+}
+
+#[tokio::test]
+async fn omitted_columns_get_their_defaults() {
+    let mut db = table().await;
+    db.copy_in("COPY t (note) FROM STDIN (FORMAT csv, HEADER match, FORCE_NOT_NULL (note))", b"note\r\na\r\n\r\n").await.unwrap();
+    assert_eq!(db.text("SELECT * FROM t ORDER BY id").await, "1 a NULL 1\n2 (empty) NULL 1");
+}
+
+#[tokio::test]
+async fn errors_name_the_line_and_load_nothing() {
+    let mut db = table().await;
+    let good: String = (1..3000).map(|id| format!("{id},1\n")).collect();
+    for (bad, code, place) in [
+        (&b"3000,x\n"[..], "22P02", ", column size"),
+        (b"3000\n", "22P04", ""),
+        (b"3000,1,1\n", "22P04", ""),
+        (b"3000,\"1\n", "22P04", ""),
+        (b"3000,\xff\n", "22021", ", column size"),
+        (b"3000,0\n3001,1\n", "23514", ""),
+        (b"2999,1\n3001,1\n", "23505", ""),
+    ] {
+        let error = db.copy_in("COPY t (id, size) FROM STDIN CSV", &[good.as_bytes(), bad].concat()).await.unwrap_err();
+        assert_eq!((error.code.as_str(), error.context.clone()), (code, Some(format!("COPY t, line 3000{place}"))));
+    }
+    assert_eq!(db.text("SELECT count(*) FROM t").await, "0");
+    assert_eq!(db.code("COPY t FROM '/etc/hostname'").await, "0A000");
+}
