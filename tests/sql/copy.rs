@@ -11,9 +11,14 @@ async fn table() -> Connection {
 #[tokio::test]
 async fn every_format_reads_back_what_it_wrote() {
     let mut db = table().await;
-    db.text(r#"INSERT INTO t (note, tags) VALUES (E'a\tb\n"c",\\', '{1,NULL}'), ('', NULL), (NULL, '{}'), ('\N', '{2}')"#).await;
+    db.text(
+        r#"INSERT INTO t (note, tags) VALUES (E'a\tb\n"c",\\', '{1,NULL}'), ('', NULL), (NULL, '{}'), ('\N', '{2}')"#,
+    )
+    .await;
     let rows = db.text("SELECT * FROM t ORDER BY id").await;
-    for options in ["", "(FORMAT binary)", "CSV HEADER", "(FORMAT csv, DELIMITER ';', QUOTE '''', ESCAPE '\\', NULL 'nil')"] {
+    for options in
+        ["", "(FORMAT binary)", "CSV HEADER", "(FORMAT csv, DELIMITER ';', QUOTE '''', ESCAPE '\\', NULL 'nil')"]
+    {
         let file = db.query(&format!("COPY t TO STDOUT {options}")).await.unwrap().copied_out;
         db.text("DELETE FROM t").await;
         assert_eq!(db.copy_in(&format!("COPY t FROM STDIN {options}"), &file).await.unwrap().tag, "COPY 4");
@@ -26,7 +31,9 @@ async fn every_format_reads_back_what_it_wrote() {
 #[tokio::test]
 async fn omitted_columns_get_their_defaults() {
     let mut db = table().await;
-    db.copy_in("COPY t (note) FROM STDIN (FORMAT csv, HEADER match, FORCE_NOT_NULL (note))", b"note\r\na\r\n\r\n").await.unwrap();
+    db.copy_in("COPY t (note) FROM STDIN (FORMAT csv, HEADER match, FORCE_NOT_NULL (note))", b"note\r\na\r\n\r\n")
+        .await
+        .unwrap();
     assert_eq!(db.text("SELECT * FROM t ORDER BY id").await, "1 a NULL 1\n2 (empty) NULL 1");
 }
 

@@ -118,8 +118,16 @@ fn redaction_leaves_no_constants() {
 #[test]
 fn templates_lift_only_what_a_parameter_can_stand_for() {
     for (text, expected, constants) in [
-        ("select 1 + 2 from t where a=5 and b<'x''y' order by 1 limit 9;", "a= $1  and b< $2  order by 1 limit 9;", "5 x'y"),
-        ("update t set a = a + -1.5, b = '1'::int, c = date '2020-01-01'", "- $1 , b = '1'::int, c = date '2020-01-01'", "1.5"),
+        (
+            "select 1 + 2 from t where a=5 and b<'x''y' order by 1 limit 9;",
+            "a= $1  and b< $2  order by 1 limit 9;",
+            "5 x'y",
+        ),
+        (
+            "update t set a = a + -1.5, b = '1'::int, c = date '2020-01-01'",
+            "- $1 , b = '1'::int, c = date '2020-01-01'",
+            "1.5",
+        ),
         ("insert into t values (1, array[2, 3], f(4), 'z')", "( $1 , array[2, 3], f(4),  $2 )", "1 z"),
     ] {
         let template = template(text).unwrap();

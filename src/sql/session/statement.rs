@@ -81,10 +81,16 @@ impl Session {
         let constants = template.constants.iter().zip(&parameter_types);
         let parameters = constants.map(|(text, data_type)| Value::parse_text(text, *data_type, &context).ok());
         let parameters = parameters.collect::<Option<Vec<_>>>();
-        Ok(parameters.map(|parameters| (PreparedStatement { parsed: Some(parsed), parameter_types, columns: None }, parameters)))
+        Ok(parameters
+            .map(|parameters| (PreparedStatement { parsed: Some(parsed), parameter_types, columns: None }, parameters)))
     }
 
-    pub(super) async fn run_whole(&mut self, statement: &PreparedStatement, parameters: &[Value], client: &mut dyn Client) -> Result<()> {
+    pub(super) async fn run_whole(
+        &mut self,
+        statement: &PreparedStatement,
+        parameters: &[Value],
+        client: &mut dyn Client,
+    ) -> Result<()> {
         let (promised, formats) = (Some(statement), &Formats::default());
         let call = Call { promised, parameters, formats, limit: None, last: true, describes: true };
         self.run_parsed(statement.parsed.as_deref(), call, client).await.map(drop)
