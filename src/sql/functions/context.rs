@@ -1,8 +1,9 @@
 //! What functions know of the session and the statement that call them.
 
-use crate::entity::catalog::Catalog;
-use crate::types::value::{TextContext, Zone};
-use crate::types::{Env, Oid};
+use crate::entity::catalog::{Catalog, NameScope};
+use crate::sql::system;
+use crate::types::value::{TextContext, Zone, datetime};
+use crate::types::{Base, Env, Oid, Result};
 use std::sync::Arc;
 
 /// A session's settings, for `current_setting` and `pg_settings`.
@@ -30,8 +31,26 @@ pub struct Context {
     pub env: Arc<dyn Env>,
 }
 
+impl Context {
+    pub fn scope(&self) -> NameScope<'_> {
+        NameScope { database: self.database, role: self.role, search_path: &self.search_path }
+    }
+}
+
 impl TextContext for Context {
     fn zone(&self) -> &Zone {
         &self.zone
+    }
+
+    fn now(&self) -> Option<i64> {
+        Some(datetime::from_unix_micros(self.transaction_micros))
+    }
+
+    fn object_name(&self, kind: Base, oid: Oid) -> Option<String> {
+        system::object_name(self, kind, oid)
+    }
+
+    fn object_id(&self, kind: Base, name: &str) -> Result<Oid> {
+        system::object_id(self, kind, name)
     }
 }

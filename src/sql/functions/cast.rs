@@ -1,0 +1,203 @@
+//! Which casts exist, where they apply, and what they do.
+
+use super::{Context, Volatility, math};
+use crate::err;
+use crate::types::value::datetime::{self, DAY};
+use crate::types::value::{Array, Interval, Json, Numeric};
+use crate::types::{Base, DataType, Result, Value};
+
+/// Where a cast is wanted. Each allows the casts of those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Coercion {
+    Implicit,
+    Assignment,
+    Explicit,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cast {
+    pub from: DataType,
+    pub to: DataType,
+    pub volatility: Volatility,
+    explicit: bool,
+    identity: bool,
+}
+
+impl Cast {
+    #[inline]
+    pub fn apply(&self, value: Value, context: &Context) -> Result<Value> {
+        if self.identity || value.is_null() {
+            return Ok(value);
+        }
+        // A string is cut short, or refused, only once it is known whether the cast is explicit.
+        convert(value, self.from, self.to.without_typmod(), context)?.fit(self.to, self.explicit)
+    }
+
+    /// Whether `apply` returns every value unchanged (int4 to int8, varchar to text), so that an index still serves.
+    pub fn is_identity(&self) -> bool {
+        self.identity
+    }
+}
+
+/// Fails with 42846. A cast also applies the target's modifier.
+pub fn resolve_cast(from: DataType, to: DataType, coercion: Coercion) -> Result<Cast> {
+    if needed_coercion(from, to).is_none_or(|needed| needed > coercion) {
+        return Err(err!(CANNOT_COERCE, "cannot cast type {} to {}", from.without_typmod(), to.without_typmod()));
+    }
+    let (explicit, identity) = (coercion == Coercion::Explicit, is_identity(from, to));
+    Ok(Cast { from, to, volatility: volatility(from, to), explicit, identity })
+}
+
+pub(super) fn is_implicit(from: DataType, to: DataType) -> bool {
+    needed_coercion(from, to) == Some(Coercion::Implicit)
+}
+
+/// The type that its category favours when a choice is open.
+pub(super) fn is_preferred(data_type: DataType) -> bool {
+    use Base::*;
+    matches!(data_type.scalar(), Some(Bool | Float8 | Oid | Text | TimestampTz | Interval))
+}
+
+/// Each number type casts implicitly to the later ones.
+fn numeric_rank(base: Base) -> Option<usize> {
+    [Base::Int2, Base::Int4, Base::Int8, Base::Numeric, Base::Float4, Base::Float8].iter().position(|each| *each == base)
+}
+
+fn needed_coercion(from: DataType, to: DataType) -> Option<Coercion> {
+    use Base::*;
+    use Coercion::*;
+    if from.same_as(to) || from.scalar() == Some(Unknown) {
+        return Some(Implicit);
+    }
+    if let (Some(from), Some(to), true) = (from.element(), to.element(), to.is_array) {
+        return needed_coercion(from, to);
+    }
+    let between_scalars = from.scalar().zip(to.scalar()).and_then(|pair| match pair {
+        (from, to) if numeric_rank(from).and(numeric_rank(to)).is_some() => {
+            Some(if numeric_rank(from) < numeric_rank(to) { Implicit } else { Assignment })
+        }
+        (from, to) if from.is_string() && to.is_string() => Some(Implicit),
+        (from, to) if (from.is_integer() && to.is_oid()) || (from == Oid && to.is_oid()) => Some(Implicit),
+        (from, Oid) if from.is_oid() => Some(Implicit),
+        (from, Int4 | Int8) if from.is_oid() => Some(Assignment),
+        (Char, Text) | (Text | Varchar, RegClass) | (Time, Interval) => Some(Implicit),
+        (Date, Timestamp | TimestampTz) | (Timestamp, TimestampTz) => Some(Implicit),
+        (Timestamp | TimestampTz, Date | Time) | (TimestampTz, Timestamp) | (Interval, Time) => Some(Assignment),
+        (Json, Jsonb) | (Jsonb, Json) | (Text | Varchar | Bpchar, Char) => Some(Assignment),
+        (Int4, Bool) | (Bool, Int4) | (Jsonb, Bool) => Some(Explicit),
+        (Jsonb, to) => numeric_rank(to).map(|_| Explicit),
+        _ => None,
+    });
+    // Any type also goes to and from a string, through its text form.
+    let is_string = |data_type: DataType| data_type.scalar().is_some_and(Base::is_string);
+    between_scalars.or(is_string(to).then_some(Assignment)).or(is_string(from).then_some(Explicit))
+}
+
+fn is_identity(from: DataType, to: DataType) -> bool {
+    let is_text = |base: Base| base.is_string() || matches!(base, Base::Unknown | Base::Char);
+    let keeps_values = match (from.base, to.base) {
+        _ if from.is_array != to.is_array => return from.element().is_some() && from.element() == to.element(),
+        (from, to) if from.is_integer() && to.is_integer() => numeric_rank(from) <= numeric_rank(to),
+        (Base::Float4, Base::Float8) => true,
+        (from, Base::Text | Base::Varchar) => is_text(from),
+        (from, to) => from == to || (from.is_oid() && to.is_oid()),
+    };
+    let is_no_longer = from.character_limit().is_some_and(|limit| Some(limit) <= to.character_limit());
+    keeps_values && (to.typmod < 0 || from == to || is_no_longer)
+}
+
+pub(super) fn volatility(from: DataType, to: DataType) -> Volatility {
+    let is_text = |base: Base| base.is_string() || base == Base::Unknown;
+    let depends_on_session = match (from.base, to.base) {
+        (from, to) if from == to => false,
+        (Base::TimestampTz | Base::Record, _) | (_, Base::TimestampTz) => true,
+        (from, Base::Date | Base::Time | Base::Timestamp) => is_text(from),
+        (from, to) => (from.is_object_name() && is_text(to)) || (is_text(from) && to.is_object_name()),
+    };
+    if depends_on_session { Volatility::Stable } else { Volatility::Immutable }
+}
+
+/// Converts a value that is not NULL, between types that have a cast.
+pub(super) fn convert(value: Value, from: DataType, to: DataType, context: &Context) -> Result<Value> {
+    let zone = &context.zone;
+    Ok(match (&value, to.base) {
+        _ if from.same_as(to) => value,
+        (Value::Array(array), _) if to.is_array => convert_elements(array, from, to, context)?.into(),
+        (Value::Text(_), base) if base.is_string() && !to.is_array => value.fit(to, true)?,
+        (Value::Text(text), _) => Value::parse_text(text, to, context)?,
+        (Value::Bool(value), base) if base.is_string() => value.to_string().into(),
+        (_, base) if base.is_string() || base == Base::Json => Value::from(value.to_text(from, context)).fit(to, true)?,
+        (Value::Bool(value), _) => i64::from(*value).into(),
+        (Value::Int(value), Base::Bool) => (*value != 0).into(),
+        (Value::Int(value), Base::Float4) => Value::Float((*value as f32).into()),
+        (Value::Int(value), Base::Float8) => Value::Float(*value as f64),
+        (Value::Int(value), Base::Numeric) => Numeric::from(*value).into(),
+        (Value::Int(value), base) if base.is_oid() && from.base != Base::Int8 => (*value as u32).into(),
+        (Value::Int(value), base) => math::checked_integer(Some(*value), base)?,
+        (Value::Float(value), _) => convert_float(*value, from.base, to.base)?,
+        (Value::Numeric(number), _) => convert_numeric(number, to.base)?,
+        (Value::Date(date), Base::Timestamp) => Value::Timestamp(datetime::date_to_timestamp(*date)?),
+        (Value::Date(date), _) => Value::TimestampTz(zone.to_instant(datetime::date_to_timestamp(*date)?)?),
+        (Value::Timestamp(local), Base::TimestampTz) => Value::TimestampTz(zone.to_instant(*local)?),
+        (Value::Timestamp(local), Base::Date) => Value::Date(datetime::timestamp_to_date(*local)),
+        (Value::Timestamp(local), _) if datetime::is_finite(*local) => Value::Time(local.rem_euclid(DAY)),
+        (Value::Timestamp(_), _) => Value::Null,
+        (Value::TimestampTz(instant), _) => {
+            convert(Value::Timestamp(zone.to_local(*instant)?), DataType::TIMESTAMP, to, context)?
+        }
+        (Value::Time(micros), _) => Interval::from_micros(*micros).into(),
+        (Value::Interval(interval), _) => Value::Time(interval.micros.rem_euclid(DAY)),
+        (Value::Jsonb(json), base) => match &**json {
+            Json::Bool(value) if base == Base::Bool => (*value).into(),
+            Json::Number(number) if base != Base::Bool => convert_numeric(number, base)?,
+            other => return Err(err!(INVALID_PARAMETER_VALUE, "cannot cast jsonb {} to type {to}", other.kind())),
+        },
+        _ => return Err(err!(CANNOT_COERCE, "cannot cast type {from} to {to}")),
+    })
+}
+
+fn convert_elements(array: &Array, from: DataType, to: DataType, context: &Context) -> Result<Array> {
+    let (from, to) = (from.element().unwrap_or(from), to.element().unwrap_or(to));
+    array.try_map(|element| convert(element.clone(), from, to, context))
+}
+
+fn convert_float(value: f64, from: Base, to: Base) -> Result<Value> {
+    match to {
+        Base::Float8 => Ok(value.into()),
+        Base::Float4 => math::checked_float((value as f32).into(), value.is_infinite(), value == 0.0),
+        Base::Numeric => Ok(Numeric::from_float(value, if from == Base::Float4 { 6 } else { 15 })?.into()),
+        _ => {
+            let rounded = value.round_ties_even();
+            math::checked_integer((i64::MIN as f64..i64::MAX as f64).contains(&rounded).then_some(rounded as i64), to)
+        }
+    }
+}
+
+fn convert_numeric(number: &Numeric, to: Base) -> Result<Value> {
+    match to {
+        Base::Numeric => Ok(number.clone().into()),
+        Base::Float4 | Base::Float8 => {
+            let nearest = if to == Base::Float4 { (number.to_f64() as f32).into() } else { number.to_f64() };
+            math::checked_float(nearest, !number.is_finite(), number.is_zero())
+        }
+        _ if !number.is_finite() => Err(err!(FEATURE_NOT_SUPPORTED, "cannot convert {number} to {}", to.info().sql_name)),
+        _ => math::checked_integer(number.to_i64(), to),
+    }
+}
+
+/// The type of a CASE, UNION, VALUES and so on, which `construct` names for errors. All unknown gives text.
+pub fn common_type(construct: &str, types: &[DataType]) -> Result<DataType> {
+    let mut known = types.iter().copied().filter(|each| each.scalar() != Some(Base::Unknown));
+    let Some(mut common) = known.next() else { return Ok(DataType::TEXT) };
+    for next in known {
+        let (widens, narrows) = (is_implicit(common, next), is_implicit(next, common));
+        if next.category() != common.category() || !(widens || narrows) {
+            let (common, next) = (common.without_typmod(), next.without_typmod());
+            return Err(err!(DATATYPE_MISMATCH, "{construct} types {common} and {next} cannot be matched"));
+        }
+        if !narrows {
+            common = next;
+        }
+    }
+    Ok(if types.iter().all(|each| *each == common) { common } else { common.without_typmod() })
+}

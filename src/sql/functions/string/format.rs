@@ -1,0 +1,119 @@
+//! Building strings from values of any type, and quoting them for SQL.
+
+use crate::entity::catalog::quote_identifier;
+use crate::err;
+use crate::sql::functions::call::{Call, check_length};
+use crate::sql::functions::registry::Registry;
+use crate::types::{Result, Value, value};
+
+pub(super) fn register(registry: &mut Registry) {
+    registry.scalar("concat(any...) text", |call| join(call, 0, "")).takes_nulls();
+    registry
+        .scalar("concat_ws(text, any...) text", |call| call.optional_text(0).map_or(Ok(Value::Null), |it| join(call, 1, it)))
+        .takes_nulls();
+    registry.scalar("format(text, any?...) text", format).takes_nulls();
+    registry.scalar("quote_ident(text) text", |call| Ok(Value::text(quote_identifier(call.text(0)?))));
+    registry.scalar("quote_literal(any) text", |call| Ok(literal(call, 0).into()));
+    registry.scalar("quote_nullable(any) text", |call| Ok(literal(call, 0).into())).takes_nulls();
+    registry.scalar("parse_ident(text) text[]", |call| {
+        Ok(Value::array(split_identifiers(call.text(0)?)?.into_iter().map(Value::from)))
+    });
+}
+
+fn join(call: &Call, first: usize, separator: &str) -> Result<Value> {
+    let mut joined = String::new();
+    for (count, index) in (first..call.arguments.len()).filter(|index| !call.value(*index).is_null()).enumerate() {
+        joined.extend([if count == 0 { "" } else { separator }, &call.printed(index)]);
+        check_length(joined.len())?;
+    }
+    Ok(joined.into())
+}
+
+fn literal(call: &Call, index: usize) -> String {
+    match value::quote_literal(&call.printed(index)) {
+        _ if call.value(index).is_null() => "NULL".to_owned(),
+        quoted if quoted.contains('\\') => format!("E{}", quoted.replace('\\', "\\\\")),
+        quoted => quoted,
+    }
+}
+
+/// Reads a dotted name as SQL would: `Public."My table"` is `public` and `My table`.
+pub fn split_identifiers(text: &str) -> Result<Vec<String>> {
+    let (mut parts, mut part) = (Vec::new(), String::new());
+    let (mut characters, mut is_quoted) = (text.trim().chars().peekable(), false);
+    while let Some(character) = characters.next() {
+        match character {
+            '"' if is_quoted && characters.next_if_eq(&'"').is_some() => part.push('"'),
+            '"' => is_quoted = !is_quoted,
+            _ if is_quoted => part.push(character),
+            '.' => parts.push(std::mem::take(&mut part)),
+            _ => part.push(character.to_ascii_lowercase()),
+        }
+    }
+    parts.push(part);
+    if is_quoted || parts.iter().any(String::is_empty) {
+        return Err(err!(INVALID_NAME, "invalid name syntax"));
+    }
+    Ok(parts)
+}
+
+fn take_number(rest: &mut &str) -> Option<usize> {
+    let (digits, after) = rest.split_at(rest.find(|each: char| !each.is_ascii_digit()).unwrap_or(rest.len()));
+    *rest = after;
+    (!digits.is_empty()).then(|| digits.parse().unwrap_or(usize::MAX))
+}
+
+fn skip(rest: &mut &str, character: char) -> bool {
+    rest.strip_prefix(character).map(|after| *rest = after).is_some()
+}
+
+/// Takes the argument that `n$` names, or else the one after the last.
+fn argument_index(call: &Call, named: Option<usize>, last: &mut usize) -> Result<usize> {
+    *last = named.unwrap_or(*last + 1);
+    if !(1..call.arguments.len()).contains(last) {
+        return Err(err!(INVALID_PARAMETER_VALUE, "too few arguments for format()"));
+    }
+    Ok(*last)
+}
+
+fn take_position(rest: &mut &str) -> Option<usize> {
+    let mut ahead = *rest;
+    let position = take_number(&mut ahead).filter(|_| skip(&mut ahead, '$'))?;
+    *rest = ahead;
+    Some(position)
+}
+
+/// Each specifier is `%[n$][-][width or *]` and then `s`, `I` or `L`.
+fn format(call: &Call) -> Result<Value> {
+    let Some(mut rest) = call.optional_text(0) else { return Ok(Value::Null) };
+    let (mut out, mut last) = (String::new(), 0);
+    while let Some((plain, after)) = rest.split_once('%') {
+        out += plain;
+        rest = after;
+        if skip(&mut rest, '%') {
+            out.push('%');
+            continue;
+        }
+        let (position, mut pads_right) = (take_position(&mut rest), skip(&mut rest, '-'));
+        let mut width = take_number(&mut rest).unwrap_or(0);
+        if skip(&mut rest, '*') {
+            let given = call.optional_int(argument_index(call, take_position(&mut rest), &mut last)?).unwrap_or(0);
+            (width, pads_right) = (given.unsigned_abs() as usize, pads_right || given < 0);
+        }
+        let kind = ['s', 'I', 'L'].into_iter().find(|kind| skip(&mut rest, *kind));
+        let kind = kind.ok_or_else(|| err!(INVALID_PARAMETER_VALUE, "unrecognized format() type specifier"))?;
+        let index = argument_index(call, position, &mut last)?;
+        let text = match kind {
+            'I' if call.value(index).is_null() => {
+                return Err(err!(NULL_VALUE_NOT_ALLOWED, "null values cannot be formatted as an SQL identifier"));
+            }
+            'I' => quote_identifier(&call.printed(index)).into_owned(),
+            'L' => literal(call, index),
+            _ => call.printed(index).into_owned(),
+        };
+        check_length(width.saturating_add(out.len() + text.len()))?;
+        let padding = " ".repeat(width.saturating_sub(text.chars().count()));
+        out.extend(if pads_right { [text, padding] } else { [padding, text] });
+    }
+    Ok((out + rest).into())
+}

@@ -1,0 +1,99 @@
+//! LIKE, ILIKE, and the translation of SIMILAR TO into regular expressions.
+
+use super::with_case;
+use crate::err;
+use crate::sql::functions::call::Call;
+use crate::sql::functions::registry::Registry;
+use crate::types::{Error, Result, Value};
+
+pub(super) fn register(registry: &mut Registry) {
+    // The padding of a char(n) counts here, so it is not cast to text.
+    registry.scalars(&["~~ !~~ ~~* !~~*(text, text) bool", "~~ !~~ ~~* !~~*(bpchar, text) bool"], |call| {
+        let (text, pattern) = (call.printed(0), call.text(1)?);
+        let matched = match call.name.ends_with('*') {
+            true => is_like(&with_case(&text, false), &with_case(pattern, false))?,
+            false => is_like(&text, pattern)?,
+        };
+        Ok((matched != call.name.starts_with('!')).into())
+    });
+    registry.scalar("like_escape(text, text) text", like_escape);
+    registry.scalar("similar_to_escape(text, text?) text", |call| {
+        Ok(similar_to_regex(call.text(0)?, call.optional_text(1).unwrap_or("\\"))?.into())
+    });
+}
+
+fn dangling_escape() -> Error {
+    err!(INVALID_ESCAPE_SEQUENCE, "LIKE pattern must not end with escape character")
+}
+
+/// After a mismatch only the latest `%` needs to take one more character, so this never recurses.
+fn is_like(text: &str, pattern: &str) -> Result<bool> {
+    fn after_character(text: &[u8]) -> &[u8] {
+        let is_continuation = |byte: &&u8| **byte & 0xc0 == 0x80;
+        &text[1 + text[1..].iter().take_while(is_continuation).count()..]
+    }
+    let (mut text, mut pattern) = (text.as_bytes(), pattern.as_bytes());
+    let mut retry = None;
+    loop {
+        (text, pattern) = match (text, pattern) {
+            ([], []) | (_, [b'%']) => return Ok(true),
+            (_, [b'%', rest @ ..]) => *retry.insert((text, rest)),
+            ([], _) => return Ok(false),
+            (_, [b'\\']) => return Err(dangling_escape()),
+            (_, [b'_', rest @ ..]) => (after_character(text), rest),
+            ([byte, after @ ..], [b'\\', wanted, rest @ ..]) if byte == wanted => (after, rest),
+            ([byte, after @ ..], [wanted, rest @ ..]) if byte == wanted && *wanted != b'\\' => (after, rest),
+            _ => match retry {
+                Some((start, rest)) => *retry.insert((after_character(start), rest)),
+                None => return Ok(false),
+            },
+        };
+    }
+}
+
+fn escape_character(escape: &str) -> Result<Option<char>> {
+    if escape.chars().count() > 1 {
+        return Err(err!(INVALID_ESCAPE_SEQUENCE, "invalid escape string").with_hint("It must be empty or one character."));
+    }
+    Ok(escape.chars().next())
+}
+
+/// Rewrites a pattern so that its escape character is the backslash.
+fn like_escape(call: &Call) -> Result<Value> {
+    let (mut characters, escape) = (call.text(0)?.chars(), escape_character(call.text(1)?)?);
+    let mut pattern = String::new();
+    while let Some(character) = characters.next() {
+        match character {
+            _ if Some(character) == escape => pattern.extend(['\\', characters.next().ok_or_else(dangling_escape)?]),
+            '\\' => pattern.push_str("\\\\"),
+            _ => pattern.push(character),
+        }
+    }
+    Ok(pattern.into())
+}
+
+/// The part between two escaped double quotes becomes the only capturing group.
+pub(super) fn similar_to_regex(pattern: &str, escape: &str) -> Result<String> {
+    let (mut characters, escape) = (pattern.chars(), escape_character(escape)?);
+    let (mut regex, mut in_brackets) = ("^(?:".to_owned(), false);
+    let mut markers = [")(", ")(?:"].into_iter();
+    while let Some(character) = characters.next() {
+        match character {
+            _ if Some(character) == escape => match characters.next() {
+                Some('"') if !in_brackets => regex += markers.next().unwrap_or("\""),
+                escaped => regex.extend(escaped.into_iter().flat_map(|escaped| ['\\', escaped])),
+            },
+            '[' | ']' => {
+                in_brackets = character == '[';
+                regex.push(character);
+            }
+            _ if in_brackets => regex.push(character),
+            '%' => regex += if markers.len() == 2 && pattern.contains('"') { ".*?" } else { ".*" },
+            '_' => regex.push('.'),
+            '(' => regex += "(?:",
+            '\\' | '.' | '^' | '$' => regex.extend(['\\', character]),
+            _ => regex.push(character),
+        }
+    }
+    Ok(regex + ")$")
+}
