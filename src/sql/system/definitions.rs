@@ -1,0 +1,195 @@
+//! Catalog objects as SQL. Clients parse this text, so its wording is PostgreSQL's.
+
+use super::names::{object_id, relation_name};
+use super::relations::IndexView;
+use crate::entity::catalog::{
+    Action, Column, ColumnId, Constraint, ConstraintKind, ForeignKey, Grant, KeyPart, KeySource, Object, PUBLIC,
+    Privilege, Table, quote_identifier,
+};
+use crate::sql::functions::Context;
+use crate::types::value::quote_literal;
+use crate::types::{Base, Oid, Value};
+use sqlparser::dialect::PostgreSqlDialect;
+use sqlparser::tokenizer::{Token, Tokenizer};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+fn tokens(expression: &str) -> Vec<Token> {
+    let mut tokens = Tokenizer::new(&PostgreSqlDialect {}, expression).tokenize().unwrap_or_default();
+    tokens.retain(|token| !matches!(token, Token::Whitespace(_)));
+    tokens
+}
+
+/// The words of an expression, apart from the names of functions.
+pub fn names_in(expression: &str) -> Vec<String> {
+    let tokens = tokens(expression);
+    let name = |(token, next): (&Token, &Token)| match token {
+        Token::Word(_) if *next == Token::LParen => None,
+        Token::Word(word) if word.quote_style.is_some() => Some(word.value.clone()),
+        Token::Word(word) => Some(word.value.to_lowercase()),
+        _ => None,
+    };
+    tokens.iter().zip(tokens.iter().skip(1).chain([&Token::EOF])).filter_map(name).collect()
+}
+
+/// An identity column's call of `nextval` is not a default to clients.
+pub fn default_text(context: &Context, column: &Column) -> Option<String> {
+    let text = column.default.as_ref().filter(|_| column.identity.is_none())?;
+    Some(match &tokens(text)[..] {
+        [Token::SingleQuotedString(_)] => format!("{text}::{}", column.data_type.without_typmod()),
+        [Token::Word(function), Token::LParen, Token::SingleQuotedString(name), ..]
+            if function.value == "nextval" && text.find(')') == Some(text.len() - 1) =>
+        {
+            let sequence = object_id(context, Base::RegClass, name).ok().and_then(|oid| relation_name(context, oid));
+            format!("nextval({}::regclass)", quote_literal(sequence.as_ref().unwrap_or(name)))
+        }
+        _ => text.clone(),
+    })
+}
+
+pub fn column_list(table: &Table, columns: &[ColumnId]) -> String {
+    Vec::from_iter(columns.iter().map(|column| quote_identifier(&table.column(*column).name))).join(", ")
+}
+
+pub fn key_source(table: &Table, part: &KeyPart) -> String {
+    match &part.source {
+        KeySource::Column(column) | KeySource::Elements(column) => column_list(table, &[*column]),
+        KeySource::Expression(text) => match tokens(text)[..] {
+            [Token::Word(_), Token::LParen, .., Token::RParen] if text.matches('(').count() == 1 => text.clone(),
+            _ => format!("({text})"),
+        },
+    }
+}
+
+pub fn key_list(table: &Table, parts: &[KeyPart]) -> String {
+    let order = |part: &KeyPart| match (part.descending, part.nulls_first) {
+        (false, false) => "",
+        (false, true) => " NULLS FIRST",
+        (true, true) => " DESC",
+        (true, false) => " DESC NULLS LAST",
+    };
+    Vec::from_iter(parts.iter().map(|part| key_source(table, part) + order(part))).join(", ")
+}
+
+fn clause(applies: bool, text: &str) -> &str {
+    if applies { text } else { "" }
+}
+
+fn include_clause(index: &IndexView) -> String {
+    let columns = column_list(index.table, index.storing());
+    if columns.is_empty() { columns } else { format!(" INCLUDE ({columns})") }
+}
+
+fn nulls_clause(index: &IndexView) -> &'static str {
+    clause(index.index.is_some_and(|index| index.nulls_not_distinct), " NULLS NOT DISTINCT")
+}
+
+fn parenthesized(expression: &str, pretty: bool) -> String {
+    if pretty { expression.to_owned() } else { format!("({expression})") }
+}
+
+pub fn index_definition(context: &Context, index: &IndexView, pretty: bool) -> String {
+    let table = index.table;
+    let qualified = || context.catalog.qualified_name(table.schema, &table.name);
+    let predicate = index.index.and_then(|index| index.predicate.as_ref());
+    format!(
+        "CREATE {}INDEX {} ON {} USING {} ({}){}{}{}{}",
+        clause(index.is_unique(), "UNIQUE "),
+        quote_identifier(index.name),
+        relation_name(context, table.id).filter(|_| pretty).unwrap_or_else(qualified),
+        if index.is_repeated() { "gin" } else { "btree" },
+        key_list(table, &index.keys),
+        include_clause(index),
+        nulls_clause(index),
+        clause(index.index.is_some_and(|index| index.eventual), " WITH (consistency='eventual')"),
+        predicate.map(|text| format!(" WHERE {}", parenthesized(text, pretty))).unwrap_or_default(),
+    )
+}
+
+/// Its letter in `pg_constraint`, and its words.
+pub fn action_names(action: Action) -> (&'static str, &'static str) {
+    match action {
+        Action::NoAction => ("a", "NO ACTION"),
+        Action::Restrict => ("r", "RESTRICT"),
+        Action::Cascade => ("c", "CASCADE"),
+        Action::SetNull => ("n", "SET NULL"),
+        Action::SetDefault => ("d", "SET DEFAULT"),
+    }
+}
+
+/// Its letter in `pg_constraint`, and its words.
+pub fn constraint_names(constraint: &Constraint) -> (&'static str, &'static str) {
+    match constraint.kind {
+        ConstraintKind::PrimaryKey { .. } => ("p", "PRIMARY KEY"),
+        ConstraintKind::Unique { .. } => ("u", "UNIQUE"),
+        ConstraintKind::Check { .. } => ("c", "CHECK"),
+        ConstraintKind::ForeignKey(_) => ("f", "FOREIGN KEY"),
+    }
+}
+
+fn foreign_key_body(context: &Context, table: &Table, key: &ForeignKey) -> Option<String> {
+    let on = |event: &str, action: Action| match action {
+        Action::NoAction => String::new(),
+        _ => format!(" ON {event} {}", action_names(action).1),
+    };
+    Some(format!(
+        " ({}) REFERENCES {}({}){}{}{}",
+        column_list(table, &key.columns),
+        relation_name(context, key.parent)?,
+        column_list(context.catalog.table(key.parent)?, &key.parent_columns),
+        clause(key.match_full, " MATCH FULL"),
+        on("UPDATE", key.on_update),
+        on("DELETE", key.on_delete),
+    ))
+}
+
+pub fn constraint_definition(context: &Context, table: &Arc<Table>, constraint: &Constraint, pretty: bool) -> String {
+    let body = match &constraint.kind {
+        ConstraintKind::PrimaryKey { index } | ConstraintKind::Unique { index } => {
+            let index = IndexView::of(table, *index);
+            format!("{} ({}){}", nulls_clause(&index), column_list(table, &index.key_columns()), include_clause(&index))
+        }
+        ConstraintKind::Check { expression } => format!(" ({})", parenthesized(expression, pretty)),
+        ConstraintKind::ForeignKey(key) => foreign_key_body(context, table, key).unwrap_or_default(),
+    };
+    let deferral = [clause(constraint.deferrable, " DEFERRABLE"), clause(constraint.initially_deferred, " INITIALLY DEFERRED")];
+    [constraint_names(constraint).1, &body, &deferral.concat(), clause(!constraint.validated, " NOT VALID")].concat()
+}
+
+/// Each privilege, its letter in an access list, and its keyword.
+pub const PRIVILEGES: [(Privilege, char, &str); 11] = [
+    (Privilege::Insert, 'a', "INSERT"),
+    (Privilege::Select, 'r', "SELECT"),
+    (Privilege::Update, 'w', "UPDATE"),
+    (Privilege::Delete, 'd', "DELETE"),
+    (Privilege::Truncate, 'D', "TRUNCATE"),
+    (Privilege::References, 'x', "REFERENCES"),
+    (Privilege::Trigger, 't', "TRIGGER"),
+    (Privilege::Usage, 'U', "USAGE"),
+    (Privilege::Create, 'C', "CREATE"),
+    (Privilege::Temporary, 'T', "TEMPORARY"),
+    (Privilege::Connect, 'c', "CONNECT"),
+];
+
+/// The owner's own privileges and then the grants, each with its grantor filled in.
+pub fn all_grants(object: &Object) -> Vec<Grant> {
+    let Some((owner, grants)) = object.access() else { return Vec::new() };
+    let own = Privilege::all_for(object).iter().map(|privilege| Grant::plain(owner, *privilege));
+    let granted = grants.iter().copied().filter(|grant| grant.grantee != owner);
+    own.chain(granted).map(|grant| Grant { grantor: grant.grantor.or(Some(owner)), ..grant }).collect()
+}
+
+/// Items such as `ann=rw/henge`, or NULL if nothing was granted.
+pub fn access_list(context: &Context, oid: Oid) -> Value {
+    let object = context.catalog.object(oid).filter(|object| object.access().is_some_and(|it| !it.1.is_empty()));
+    let Some(object) = object else { return Value::Null };
+    let (grants, mut letters) = (all_grants(object), BTreeMap::<_, String>::new());
+    for (privilege, letter, _) in PRIVILEGES {
+        for grant in grants.iter().filter(|grant| grant.privilege == privilege) {
+            let held = letters.entry((grant.grantee, grant.grantor.unwrap_or(PUBLIC))).or_default();
+            held.extend([letter].into_iter().chain(grant.grantable.then_some('*')));
+        }
+    }
+    let name = |role| context.catalog.role(role).map(|role| quote_identifier(&role.name)).unwrap_or_default();
+    Value::array(letters.into_iter().map(|((to, by), held)| format!("{}={held}/{}", name(to), name(by)).into()))
+}

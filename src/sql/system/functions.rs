@@ -1,0 +1,175 @@
+//! Functions that look things up in the catalog.
+
+use super::definitions::{self, PRIVILEGES};
+use super::names::{is_visible, object_id, role_id};
+use super::pg_objects::{UTF8, comments};
+use super::relations::{self, IndexView};
+use crate::entity::catalog::{PUBLIC, Relation};
+use crate::err;
+use crate::sql::functions::{Call, Registry};
+use crate::types::{Base, DataType, Oid, Result, SqlState, Value};
+
+pub fn register(registry: &mut Registry) {
+    let mut stable = |signature, body| drop(registry.scalar(signature, body).stable());
+    stable("pg_table_is_visible(oid) bool", |call| Ok(is_visible(call.context, oid(call)?).into()));
+    stable("pg_get_indexdef(oid, int4?, bool?) text", index_definition);
+    stable("pg_get_constraintdef(oid, bool?) text", constraint_definition);
+    stable("pg_get_viewdef(regclass, bool?) text", view_definition);
+    stable("pg_get_viewdef(regclass, int4) text", view_definition);
+    stable("pg_get_serial_sequence(text, text) text", serial_sequence);
+    stable("pg_get_userbyid(oid) name", |call| {
+        let (id, catalog) = (oid(call)?, &call.context.catalog);
+        Ok(catalog.role(id).map_or_else(|| format!("unknown (OID={id})"), |role| role.name.clone()).into())
+    });
+    stable("obj_description shobj_description(oid, name?) text", |call| comment(call, 0));
+    stable("col_description(oid, int4) text", |call| comment(call, call.int(1)?));
+    stable("to_regclass(text) regclass", find_object);
+    stable("to_regtype(text) regtype", find_object);
+    stable("to_regnamespace(text) regnamespace", find_object);
+    stable("to_regrole(text) regrole", find_object);
+    stable("to_regproc(text) regproc", find_object);
+    stable("has_table_privilege has_sequence_privilege has_schema_privilege has_database_privilege(any, text) bool", has_privilege);
+    stable("has_table_privilege has_sequence_privilege has_schema_privilege has_database_privilege(any, any, text) bool", has_privilege);
+    stable("pg_has_role(any, text) bool", has_role);
+    stable("pg_has_role(any, any, text) bool", has_role);
+    register_fixed(registry);
+}
+
+/// Those whose answers do not depend on the catalog.
+fn register_fixed(registry: &mut Registry) {
+    registry.scalar("format_type(oid, int4) text", format_type).takes_nulls();
+    // Expressions are stored as SQL already.
+    registry.scalar("pg_get_expr(text, oid, bool?) text", |call| Ok(call.value(0).clone()));
+    registry.scalar("pg_encoding_to_char(int4) name", |call| Ok(if call.int(0)? == UTF8 { "UTF8" } else { "" }.into()));
+    // All types, functions and collations are built in, and all relations are permanent.
+    registry.scalar("pg_type_is_visible pg_function_is_visible pg_collation_is_visible(oid) bool", |_| Ok(true.into()));
+    registry.scalar("pg_is_other_temp_schema(oid) bool", |_| Ok(false.into()));
+    registry.scalar("pg_my_temp_schema() oid", |_| Ok(0.into()));
+    // PostgreSQL answers these with NULL for an OID that names nothing, and Henge has no such objects.
+    let of_absent_objects = [
+        "pg_get_triggerdef pg_get_ruledef(oid, bool?) text",
+        "pg_get_statisticsobjdef pg_get_statisticsobjdef_columns pg_get_partkeydef pg_get_partition_constraintdef(oid) text",
+        "pg_get_function_result pg_get_function_arguments pg_get_function_identity_arguments(oid) text",
+    ];
+    registry.scalars(&of_absent_objects, |_| Ok(Value::Null));
+    registry.scalar("pg_relation_is_publishable(regclass) bool", |_| Ok(false.into()));
+    registry.set("pg_partition_ancestors(regclass) (relid regclass)", |_| Ok(Box::new(std::iter::empty())));
+    // Storage is measured by shard, so the size of one relation or database is unknown.
+    let sizes = [
+        "pg_relation_size pg_table_size pg_indexes_size pg_total_relation_size(regclass) int8",
+        "pg_database_size(any) int8",
+    ];
+    registry.scalars(&sizes, |_| Ok(Value::Null));
+}
+
+fn oid(call: &Call) -> Result<Oid> {
+    Ok(call.int(0)? as Oid)
+}
+
+fn format_type(call: &Call) -> Result<Value> {
+    let name = |oid: i64| match (DataType::from_oid(oid as Oid), call.optional_int(1)) {
+        (Some(DataType::BPCHAR), Some(..0)) => "bpchar".to_owned(),
+        (Some(data_type), typmod) => DataType { typmod: typmod.unwrap_or(-1) as i32, ..data_type }.to_string(),
+        (None, _) => if oid == 0 { "-" } else { "???" }.to_owned(),
+    };
+    Ok(call.optional_int(0).map(name).into())
+}
+
+/// With a column's number, only that column.
+fn index_definition(call: &Call) -> Result<Value> {
+    let Some(Relation::Index(table, id)) = relations::relation(call.context, oid(call)?) else { return Ok(Value::Null) };
+    let index = IndexView::of(table, id);
+    Ok(Value::from(match call.optional_int(1).unwrap_or(0) {
+        0 => definitions::index_definition(call.context, &index, call.value(2).is_true()),
+        number => {
+            let stored = index.storing().iter().map(|column| definitions::column_list(table, &[*column]));
+            let mut columns = index.keys.iter().map(|part| definitions::key_source(table, part)).chain(stored);
+            columns.nth((number - 1) as usize).unwrap_or_default()
+        }
+    }))
+}
+
+fn constraint_definition(call: &Call) -> Result<Value> {
+    let (context, id, pretty) = (call.context, oid(call)?, call.value(1).is_true());
+    let found = relations::constraints(context).find(|(_, constraint)| constraint.id == id);
+    Ok(found.map(|(table, constraint)| definitions::constraint_definition(context, table, constraint, pretty)).into())
+}
+
+fn view_definition(call: &Call) -> Result<Value> {
+    let Some(Relation::View(view)) = relations::relation(call.context, oid(call)?) else { return Ok(Value::Null) };
+    Ok(format!(" {};", view.query).into())
+}
+
+fn serial_sequence(call: &Call) -> Result<Value> {
+    let (catalog, name) = (&call.context.catalog, call.text(1)?);
+    let Some(table) = catalog.table(object_id(call.context, Base::RegClass, call.text(0)?)?) else {
+        return Ok(Value::Null);
+    };
+    let missing = || err!(UNDEFINED_COLUMN, "column \"{name}\" of relation \"{}\" does not exist", table.name);
+    let column = table.columns[table.position_of(name).ok_or_else(missing)?].id;
+    let sequence = catalog.sequences().find(|sequence| sequence.owned_by == Some((table.id, column)));
+    Ok(sequence.map(|sequence| catalog.qualified_name(sequence.schema, &sequence.name)).into())
+}
+
+fn comment(call: &Call, column: i64) -> Result<Value> {
+    let id = oid(call)?;
+    Ok(comments(call.context).find(|found| found.object == id && i64::from(found.column) == column).map(|it| it.text).into())
+}
+
+fn find_object(call: &Call) -> Result<Value> {
+    match object_id(call.context, call.result.base, call.text(0)?) {
+        Err(error) if error.code != SqlState::INSUFFICIENT_PRIVILEGE => Ok(Value::Null),
+        found => found.map(Value::from),
+    }
+}
+
+fn role_argument(call: &Call, index: usize) -> Result<Oid> {
+    match call.value(index) {
+        Value::Int(id) => Ok(*id as Oid),
+        _ if call.printed(index) == "public" => Ok(PUBLIC),
+        _ => role_id(call.context, &call.printed(index)),
+    }
+}
+
+/// The role that is asked about, and the index of the argument after it.
+fn subject(call: &Call) -> Result<(Oid, usize)> {
+    Ok(if call.arguments.len() == 3 { (role_argument(call, 0)?, 1) } else { (call.context.role, 0) })
+}
+
+fn has_role(call: &Call) -> Result<Value> {
+    let ((role, index), catalog) = (subject(call)?, &call.context.catalog);
+    let other = role_argument(call, index)?;
+    match call.text(index + 1)?.to_uppercase().as_str() {
+        "MEMBER" => Ok(catalog.may_become(role, other).into()),
+        "USAGE" => Ok(catalog.has_privileges_of(role, other).into()),
+        word => Err(err!(INVALID_PARAMETER_VALUE, "unrecognized privilege type: \"{word}\"")),
+    }
+}
+
+/// Whether any of the listed privileges is held.
+fn has_privilege(call: &Call) -> Result<Value> {
+    let ((role, index), catalog) = (subject(call)?, &call.context.catalog);
+    let name = call.printed(index);
+    let object = match (call.value(index), call.name) {
+        (Value::Int(id), _) => *id as Oid,
+        (_, "has_database_privilege") => {
+            let missing = || err!(INVALID_CATALOG_NAME, "database \"{name}\" does not exist");
+            catalog.database_named(&name).ok_or_else(missing)?.id
+        }
+        (_, "has_schema_privilege") => {
+            object_id(call.context, Base::RegNamespace, &crate::entity::catalog::quote_identifier(&name))?
+        }
+        _ => object_id(call.context, Base::RegClass, &name)?,
+    };
+    let mut is_held = false;
+    for word in call.text(index + 1)?.to_uppercase().split(',').map(str::trim) {
+        let (keyword, needs_option) = word.strip_suffix(" WITH GRANT OPTION").map_or((word, false), |it| (it, true));
+        let known = PRIVILEGES.iter().find(|known| known.2 == keyword || (keyword, known.1) == ("TEMP", 'T'));
+        let privilege = known.ok_or_else(|| err!(INVALID_PARAMETER_VALUE, "unrecognized privilege type: \"{word}\""))?.0;
+        let mut grants = catalog.object(object).and_then(|object| object.access()).into_iter().flat_map(|it| it.1);
+        let may_grant = catalog.owns(role, object)
+            || grants.any(|it| it.privilege == privilege && it.grantable && catalog.has_privileges_of(role, it.grantee));
+        is_held |= if needs_option { may_grant } else { catalog.has_privilege(role, object, privilege) };
+    }
+    Ok(is_held.into())
+}

@@ -1,0 +1,77 @@
+//! Between OIDs and names, for `regclass` and its kin.
+
+use super::relations::{self, schemas};
+use super::{DESCRIBED_SCHEMAS, TABLES, find_table};
+use crate::entity::catalog::quote_identifier;
+use crate::err;
+use crate::sql::functions::{Context, function_names, split_identifiers};
+use crate::types::{Base, DataType, Oid, Result};
+
+/// Whether a relation's bare name finds it. `None` if there is no such relation.
+pub fn is_visible(context: &Context, oid: Oid) -> Option<bool> {
+    let Some(relation) = relations::relation(context, oid) else {
+        return TABLES.iter().find(|table| table.oid == oid).map(|table| table.schema == "pg_catalog");
+    };
+    Some(relation_id(context, &[relation.name()]).is_ok_and(|found| found == oid))
+}
+
+/// With its schema only if the search path would not find it.
+pub fn relation_name(context: &Context, oid: Oid) -> Option<String> {
+    let (schema, name) = match relations::relation(context, oid) {
+        Some(relation) => (context.catalog.schema_name(relation.schema()), relation.name()),
+        None => TABLES.iter().find(|table| table.oid == oid).map(|table| (table.schema, table.name))?,
+    };
+    let name = quote_identifier(name);
+    Some(if is_visible(context, oid)? { name.into_owned() } else { format!("{}.{name}", quote_identifier(schema)) })
+}
+
+fn relation_id(context: &Context, parts: &[&str]) -> Result<Oid> {
+    let (schema, name) = context.catalog.split_name(context.scope(), parts)?;
+    match find_table(schema.unwrap_or("pg_catalog"), name) {
+        Some(table) => Ok(table.oid),
+        None => Ok(context.catalog.resolve_relation(context.scope(), parts)?.id()),
+    }
+}
+
+pub fn all_schemas(context: &Context) -> impl Iterator<Item = (Oid, &str)> {
+    schemas(context).map(|schema| (schema.id, schema.name.as_str())).chain(DESCRIBED_SCHEMAS)
+}
+
+/// Built-in functions have no stored ids. One made from the name is the same in every release.
+pub fn function_id(name: &str) -> Oid {
+    xxhash_rust::xxh3::xxh3_64(name.as_bytes()) as Oid | 1 << 31
+}
+
+pub fn object_name(context: &Context, kind: Base, oid: Oid) -> Option<String> {
+    let name = match kind {
+        Base::RegClass => return relation_name(context, oid),
+        Base::RegType => return DataType::from_oid(oid).map(|data_type| data_type.to_string()),
+        Base::RegNamespace => all_schemas(context).find(|(id, _)| *id == oid)?.1,
+        Base::RegRole => &context.catalog.role(oid)?.name,
+        _ => function_names().into_iter().find(|name| function_id(name) == oid)?,
+    };
+    Some(quote_identifier(name).into_owned())
+}
+
+pub fn object_id(context: &Context, kind: Base, text: &str) -> Result<Oid> {
+    if kind == Base::RegType {
+        return DataType::parse(text).map(DataType::oid);
+    }
+    let parts = split_identifiers(text)?;
+    match (kind, &Vec::from_iter(parts.iter().map(String::as_str))[..]) {
+        (Base::RegClass, parts) => relation_id(context, parts),
+        (Base::RegNamespace, [name]) => {
+            let found = all_schemas(context).find(|(_, other)| other == name);
+            found.map(|(id, _)| id).ok_or_else(|| err!(INVALID_SCHEMA_NAME, "schema \"{name}\" does not exist"))
+        }
+        (Base::RegRole, [name]) => role_id(context, name),
+        (Base::RegProc, [name] | ["pg_catalog", name]) if function_names().contains(name) => Ok(function_id(name)),
+        (Base::RegProc, _) => Err(err!(UNDEFINED_FUNCTION, "function \"{text}\" does not exist")),
+        _ => Err(err!(INVALID_NAME, "invalid name syntax")),
+    }
+}
+
+pub fn role_id(context: &Context, name: &str) -> Result<Oid> {
+    let role = context.catalog.role_named(name);
+    role.map(|role| role.id).ok_or_else(|| err!(UNDEFINED_OBJECT, "role \"{name}\" does not exist"))
+}

@@ -1,0 +1,179 @@
+//! The tables of `pg_catalog` that describe types, schemas, databases, roles, comments and settings.
+
+use super::definitions::access_list;
+use super::names::{all_schemas, function_id};
+use super::pg_relations::{PG_CLASS, PG_CONSTRAINT};
+use super::{Row, Tables, relations, row};
+use crate::entity::catalog::{BOOTSTRAP_ROLE, ColumnId, Object, Role};
+use crate::sql::functions::{Context, function_names, is_aggregate};
+use crate::types::value::datetime::{SECOND, UNIX_EPOCH, from_unix_micros};
+use crate::types::value::{Interval, Zone};
+use crate::types::{Base, DataType, Oid, Value};
+
+pub const HEAP: Oid = 2;
+pub const BTREE: Oid = 403;
+pub const GIN: Oid = 2742;
+/// PostgreSQL's number for the encoding.
+pub const UTF8: i64 = 6;
+
+const PG_AUTHID: Oid = 1260;
+const PG_DATABASE: Oid = 1262;
+const PG_NAMESPACE: Oid = 2615;
+const DEFAULT_COLLATION: Oid = 100;
+const C_COLLATION: Oid = 950;
+const FIRST_OPERATOR_CLASS: Oid = 10_000;
+
+const TYPE: &str = "oid oid, typname name, typnamespace oid=11, typowner oid=10, typlen int2, typbyval bool, \
+    typtype char, typcategory char, typisdefined bool=t, typdelim char=',', typrelid oid=0, typelem oid, typarray oid, \
+    typinput text, typstorage char, typnotnull bool=f, typbasetype oid=0, typtypmod int4=-1, typndims int4=0, \
+    typcollation oid, typdefaultbin text=, typdefault text=, typacl text[]=";
+const DATABASE: &str = "oid oid, datname name, datdba oid, encoding int4=6, datlocprovider char=c, \
+    datistemplate bool=f, datallowconn bool=t, datconnlimit int4=-1, dattablespace oid=1663, datcollate text=C, \
+    datctype text=C.UTF-8, daticulocale text=, datcollversion text=, datacl text[]";
+const ROLE: &str = "rolname name, rolsuper bool, rolinherit bool, rolcreaterole bool, rolcreatedb bool, \
+    rolcanlogin bool, rolreplication bool=f, rolconnlimit int4=-1, rolpassword text=********, \
+    rolvaliduntil timestamptz, rolbypassrls bool=f, rolconfig text[]=, oid oid";
+const USER: &str = "usename name, usesysid oid, usecreatedb bool, usesuper bool, userepl bool=f, usebypassrls bool=f, \
+    passwd text=********, valuntil timestamptz, useconfig text[]=";
+
+pub fn declare(tables: &mut Tables) {
+    declare_built_in(tables);
+    tables.add_fixed(PG_NAMESPACE, "pg_namespace", "oid oid, nspname name, nspowner oid, nspacl text[]", |context| {
+        let owner = |id| context.catalog.schema(id).map_or(BOOTSTRAP_ROLE, |schema| schema.owner);
+        all_schemas(context).map(|(id, name)| row![id, name, owner(id), access_list(context, id)]).collect()
+    });
+    tables.add_fixed(PG_DATABASE, "pg_database", DATABASE, |context| {
+        context.catalog.databases().map(|it| row![it.id, &it.name, it.owner, access_list(context, it.id)]).collect()
+    });
+    tables.add("pg_roles", ROLE, |context| {
+        Vec::from_iter(context.catalog.roles().map(|it| {
+            row![&it.name, it.superuser, it.inherit, it.create_role, it.create_database, it.login, expiry(it), it.id]
+        }))
+    });
+    tables.add("pg_user", USER, |context| {
+        let users = context.catalog.roles().filter(|role| role.login);
+        users.map(|user| row![&user.name, user.id, user.create_database, user.superuser, expiry(user)]).collect()
+    });
+    tables.add_fixed(1261, "pg_auth_members", "roleid oid, member oid, grantor oid=10, admin_option bool", |context| {
+        let roles = context.catalog.roles();
+        roles.flat_map(|role| role.member_of.iter().map(|(group, admin)| row![*group, role.id, *admin])).collect()
+    });
+    tables.add_fixed(2609, "pg_description", "objoid oid, classoid oid, objsubid int4, description text", |context| {
+        let own = comments(context).filter(|comment| !comment.is_shared());
+        own.map(|comment| row![comment.object, comment.class, i64::from(comment.column), comment.text]).collect()
+    });
+    tables.add_fixed(2396, "pg_shdescription", "objoid oid, classoid oid, description text", |context| {
+        comments(context).filter(Comment::is_shared).map(|it| row![it.object, it.class, it.text]).collect()
+    });
+    tables.add("pg_settings", "name text, setting text", |context| {
+        context.settings.all().into_iter().map(|(name, setting)| row![name, setting]).collect()
+    });
+    tables.add("pg_timezone_names", "name text, abbrev text, utc_offset interval, is_dst bool", zones);
+}
+
+fn declare_built_in(tables: &mut Tables) {
+    tables.add_fixed(1247, "pg_type", TYPE, |_| {
+        let scalars = Base::ALL.iter().map(|base| DataType::of(*base));
+        scalars.flat_map(|scalar| [scalar, scalar.array()]).filter(|each| each.oid() != 0).map(data_type).collect()
+    });
+    tables.add_fixed(2601, "pg_am", "oid oid, amname name, amtype char", |_| {
+        vec![row![HEAP, "heap", "t"], row![BTREE, "btree", "i"], row![GIN, "gin", "i"]]
+    });
+    let columns = "oid oid, collname name, collnamespace oid=11, collowner oid=10, collprovider char=c, \
+        collisdeterministic bool=t, collencoding int4=-1, collcollate text=C, collctype text=C, colliculocale text=";
+    tables.add_fixed(3456, "pg_collation", columns, |_| {
+        vec![row![DEFAULT_COLLATION, "default"], row![C_COLLATION, "C"], row![951, "POSIX"]]
+    });
+    let columns = "oid oid, opcmethod oid=403, opcname name, opcnamespace oid=11, opcintype oid, opcdefault bool=t";
+    tables.add_fixed(2616, "pg_opclass", columns, |_| {
+        let class = |base: &Base| row![operator_class_of(*base), format!("{}_ops", base.info().name), base.info().oid];
+        Base::ALL.iter().map(class).collect()
+    });
+    let columns = "oid oid=1663, spcname name=pg_default, spcowner oid=10, spcacl text[]=, spcoptions text[]=";
+    tables.add_fixed(1213, "pg_tablespace", columns, |_| vec![Vec::new()]);
+    let columns = "oid oid, proname name, pronamespace oid=11, proowner oid=10, prokind char";
+    tables.add_fixed(1255, "pg_proc", columns, |_| {
+        let names = function_names().into_iter().filter(|name| name.starts_with(char::is_alphabetic));
+        names.map(|name| row![function_id(name), name, if is_aggregate(name) { "a" } else { "f" }]).collect()
+    });
+}
+
+pub fn collation_of(data_type: DataType) -> Oid {
+    match data_type.base {
+        Base::Name => C_COLLATION,
+        base if base.is_string() => DEFAULT_COLLATION,
+        _ => 0,
+    }
+}
+
+pub fn operator_class_of(base: Base) -> Oid {
+    FIRST_OPERATOR_CLASS + base as Oid
+}
+
+/// The name in `pg_type`, such as `_int4`.
+pub fn type_name(data_type: DataType) -> String {
+    format!("{}{}", if data_type.is_array { "_" } else { "" }, data_type.base.info().name)
+}
+
+fn data_type(data_type: DataType) -> Row {
+    row![
+        data_type.oid(),
+        type_name(data_type),
+        data_type.length(),
+        (1..=8).contains(&data_type.length()),
+        if data_type.is_storable() { "b" } else { "p" },
+        data_type.category().to_string(),
+        data_type.element().map_or(0, DataType::oid),
+        if data_type.is_array { 0 } else { data_type.array().oid() },
+        if data_type.is_array { "array_in".to_owned() } else { type_name(data_type) + "in" },
+        if data_type.length() < 0 { "x" } else { "p" },
+        collation_of(data_type),
+    ]
+}
+
+fn expiry(role: &Role) -> Option<Value> {
+    role.valid_until.map(|micros| Value::TimestampTz(if micros == i64::MAX { micros } else { micros.saturating_add(UNIX_EPOCH) }))
+}
+
+fn zones(context: &Context) -> Vec<Row> {
+    let now = from_unix_micros(context.transaction_micros);
+    Vec::from_iter(Zone::names().iter().filter_map(|name| Zone::parse(name).ok()).map(|zone| {
+        let (abbreviation, is_summer) = zone.abbreviation(now);
+        row![zone.name(), abbreviation, Interval::from_micros(zone.offset_seconds(now) * SECOND), is_summer]
+    }))
+}
+
+pub struct Comment<'a> {
+    pub object: Oid,
+    /// The system table that lists the object.
+    class: Oid,
+    /// 0 for the whole object.
+    pub column: ColumnId,
+    pub text: &'a str,
+}
+
+impl Comment<'_> {
+    fn is_shared(&self) -> bool {
+        matches!(self.class, PG_DATABASE | PG_AUTHID)
+    }
+}
+
+/// Those of the current database, and of what all databases share.
+pub fn comments(context: &Context) -> impl Iterator<Item = Comment<'_>> {
+    let whole = context.catalog.objects().filter(|object| object.comment().is_some()).filter_map(|object| {
+        let class = match object {
+            Object::Database(_) => PG_DATABASE,
+            Object::Role(_) => PG_AUTHID,
+            _ if context.catalog.database_of(object.id()) != Some(context.database) => return None,
+            Object::Schema(_) => PG_NAMESPACE,
+            _ => PG_CLASS,
+        };
+        Some((object.id(), class, 0, object.comment()))
+    });
+    let parts = relations::tables(context).flat_map(|table| {
+        let columns = table.columns.iter().map(|it| (table.id, PG_CLASS, it.id, it.comment.as_deref()));
+        let indexes = table.indexes.iter().map(|it| (it.id, PG_CLASS, 0, it.comment.as_deref()));
+        columns.chain(indexes).chain(table.constraints.iter().map(|it| (it.id, PG_CONSTRAINT, 0, it.comment.as_deref())))
+    });
+    whole.chain(parts).filter_map(|(object, class, column, text)| Some(Comment { object, class, column, text: text? }))
+}

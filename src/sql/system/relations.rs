@@ -1,0 +1,193 @@
+//! The current database's relations, seen alike whatever their kind.
+
+use super::definitions::default_text;
+use super::described_tables;
+use crate::entity::catalog::{
+    BOOTSTRAP_ROLE, Column, ColumnId, Constraint, ConstraintKind, Index, KeyPart, KeySource, Relation, Schema, Table,
+};
+use crate::sql::functions::Context;
+use crate::types::{DataType, Oid};
+use std::borrow::Cow;
+use std::sync::Arc;
+
+pub fn schemas(context: &Context) -> impl Iterator<Item = &Arc<Schema>> {
+    context.catalog.schemas().filter(|schema| schema.database == context.database)
+}
+
+pub fn relations(context: &Context) -> impl Iterator<Item = Relation<'_>> {
+    schemas(context).flat_map(|schema| context.catalog.relations_in(schema.id))
+}
+
+pub fn tables(context: &Context) -> impl Iterator<Item = &Arc<Table>> {
+    context.catalog.tables().filter(|table| context.catalog.database_of(table.id) == Some(context.database))
+}
+
+/// An OID that a client supplies finds nothing in another database.
+pub fn relation(context: &Context, oid: Oid) -> Option<Relation<'_>> {
+    context.catalog.relation(oid).filter(|_| context.catalog.database_of(oid) == Some(context.database))
+}
+
+pub fn constraints(context: &Context) -> impl Iterator<Item = (&Arc<Table>, &Constraint)> {
+    tables(context).flat_map(|table| table.constraints.iter().map(move |constraint| (table, constraint)))
+}
+
+pub fn indexes(context: &Context) -> impl Iterator<Item = IndexView<'_>> {
+    tables(context).flat_map(|table| table.index_names().map(|(id, _)| IndexView::of(table, id)))
+}
+
+pub fn role_name(context: &Context, role: Oid) -> &str {
+    context.catalog.role(role).map_or("", |role| &role.name)
+}
+
+pub fn database_name(context: &Context) -> &str {
+    context.catalog.database(context.database).map_or("", |database| &database.name)
+}
+
+pub fn owner(relation: Relation) -> Oid {
+    match relation {
+        Relation::Table(table) | Relation::Index(table, _) => table.owner,
+        Relation::View(view) => view.owner,
+        Relation::Sequence(sequence) => sequence.owner,
+    }
+}
+
+/// An index, or the primary key, which PostgreSQL's clients expect to be one.
+pub struct IndexView<'a> {
+    pub table: &'a Table,
+    pub id: Oid,
+    pub name: &'a str,
+    pub keys: Cow<'a, [KeyPart]>,
+    /// `None` for the primary key.
+    pub index: Option<&'a Index>,
+}
+
+impl<'a> IndexView<'a> {
+    pub fn of(table: &'a Arc<Table>, id: Oid) -> Self {
+        let index = table.index(id);
+        let primary = || crate::entity::rows::Layout::of_table(table).parts.into();
+        let keys = index.map_or_else(primary, |index| index.keys.as_slice().into());
+        Self { table, id, name: Relation::Index(table, id).name(), keys, index }
+    }
+
+    pub fn is_unique(&self) -> bool {
+        self.index.is_none_or(|index| index.unique)
+    }
+
+    pub fn storing(&self) -> &'a [ColumnId] {
+        self.index.map_or(&[], |index| &index.storing)
+    }
+
+    /// The key columns, with 0 for an expression.
+    pub fn key_columns(&self) -> Vec<ColumnId> {
+        let column = |part: &KeyPart| match part.source {
+            KeySource::Column(column) | KeySource::Elements(column) => column,
+            KeySource::Expression(_) => 0,
+        };
+        self.keys.iter().map(column).collect()
+    }
+
+    pub fn all_columns(&self) -> Vec<ColumnId> {
+        [&self.key_columns(), self.storing()].concat()
+    }
+
+    /// An index on an array's elements does the work of PostgreSQL's GIN.
+    pub fn is_repeated(&self) -> bool {
+        self.index.is_some_and(Index::is_repeated)
+    }
+}
+
+/// The columns that a key constrains, or that a check names.
+pub fn constrained_columns(table: &Arc<Table>, constraint: &Constraint) -> Vec<ColumnId> {
+    match &constraint.kind {
+        ConstraintKind::PrimaryKey { index } | ConstraintKind::Unique { index } => {
+            IndexView::of(table, *index).key_columns()
+        }
+        ConstraintKind::ForeignKey(key) => key.columns.clone(),
+        ConstraintKind::Check { expression } => {
+            let names = super::definitions::names_in(expression);
+            let named = table.visible_columns().iter().filter(|column| names.contains(&column.name));
+            named.map(|column| column.id).collect()
+        }
+    }
+}
+
+/// The primary key or unique index that a foreign key points at.
+pub fn referenced_index<'a>(parent: &'a Arc<Table>, columns: &[ColumnId]) -> Option<IndexView<'a>> {
+    let matches = |index: &IndexView| {
+        let keys = index.key_columns();
+        index.is_unique() && keys.len() == columns.len() && keys.iter().all(|key| columns.contains(key))
+    };
+    parent.index_names().map(|(id, _)| IndexView::of(parent, id)).find(matches)
+}
+
+/// A column of any relation.
+pub struct Attribute<'a> {
+    pub number: ColumnId,
+    pub name: &'a str,
+    pub data_type: DataType,
+    /// If the relation is a table.
+    pub column: Option<&'a Column>,
+}
+
+impl Attribute<'_> {
+    pub fn not_null(&self) -> bool {
+        self.column.is_some_and(|column| column.not_null)
+    }
+
+    pub fn default(&self, context: &Context) -> Option<String> {
+        default_text(context, self.column?)
+    }
+}
+
+fn numbered<'a>(columns: impl IntoIterator<Item = (&'a str, DataType)>) -> Vec<Attribute<'a>> {
+    (1..).zip(columns).map(|(number, (name, data_type))| Attribute { number, name, data_type, column: None }).collect()
+}
+
+pub fn attributes(relation: Relation<'_>) -> Vec<Attribute<'_>> {
+    match relation {
+        Relation::Table(table) => Vec::from_iter(table.visible_columns().iter().map(|column| Attribute {
+            number: column.id,
+            name: &column.name,
+            data_type: column.data_type,
+            column: Some(column),
+        })),
+        Relation::View(view) => numbered(view.columns.iter().map(|column| (column.name.as_str(), column.data_type))),
+        Relation::Sequence(_) => Vec::new(),
+        Relation::Index(table, id) => {
+            let index = IndexView::of(table, id);
+            let stored = index.storing().iter().map(|column| table.column(*column).data_type);
+            let name = |column| if column == 0 { "expr" } else { table.column(column).name.as_str() };
+            let names = index.all_columns().into_iter().map(name);
+            numbered(names.zip(index.keys.iter().map(|part| part.data_type).chain(stored)))
+        }
+    }
+}
+
+/// A row of `pg_class`: one of the database's relations, or a system table.
+pub struct Class<'a> {
+    pub oid: Oid,
+    pub name: &'a str,
+    pub schema: Oid,
+    pub owner: Oid,
+    pub attributes: Vec<Attribute<'a>>,
+    pub relation: Option<Relation<'a>>,
+}
+
+pub fn classes(context: &Context) -> impl Iterator<Item = Class<'_>> {
+    let own = relations(context).map(|relation| Class {
+        oid: relation.id(),
+        name: relation.name(),
+        schema: relation.schema(),
+        owner: owner(relation),
+        attributes: attributes(relation),
+        relation: Some(relation),
+    });
+    own.chain(described_tables().map(|(schema, table)| Class {
+        oid: table.oid,
+        name: table.name,
+        schema,
+        owner: BOOTSTRAP_ROLE,
+        attributes: numbered(table.columns.iter().copied()),
+        relation: None,
+    }))
+}
