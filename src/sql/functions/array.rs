@@ -9,8 +9,12 @@ use rustc_hash::FxHashSet;
 
 pub(super) fn register(registry: &mut Registry) {
     registry.scalar("|| array_cat(array, array) array", concatenate).takes_nulls();
-    registry.scalar("|| array_append(array, element) array", |call| insert(call.value(0), call.value(1), false)).takes_nulls();
-    registry.scalar("|| array_prepend(element, array) array", |call| insert(call.value(1), call.value(0), true)).takes_nulls();
+    registry
+        .scalar("|| array_append(array, element) array", |call| insert(call.value(0), call.value(1), false))
+        .takes_nulls();
+    registry
+        .scalar("|| array_prepend(element, array) array", |call| insert(call.value(1), call.value(0), true))
+        .takes_nulls();
     registry.scalar("@>(array, array) bool", |call| Ok(found_in(call.array(0)?, call.array(1)?).all(|it| it).into()));
     registry.scalar("<@(array, array) bool", |call| Ok(found_in(call.array(1)?, call.array(0)?).all(|it| it).into()));
     registry.scalar("&&(array, array) bool", |call| Ok(found_in(call.array(0)?, call.array(1)?).any(|it| it).into()));
@@ -37,7 +41,11 @@ pub(super) fn register(registry: &mut Registry) {
     registry.set("unnest(array) element", unnest).takes_nulls();
     registry.set("generate_subscripts(array, int4, bool?) int4", |call| {
         let subscripts = dimension(call)?.into_iter().flat_map(|found| i64::from(found.lower)..=found.upper());
-        if call.value(2).is_true() { column_of(subscripts.rev().map(Value::Int)) } else { column_of(subscripts.map(Value::Int)) }
+        if call.value(2).is_true() {
+            column_of(subscripts.rev().map(Value::Int))
+        } else {
+            column_of(subscripts.map(Value::Int))
+        }
     });
 }
 
@@ -85,7 +93,8 @@ fn found_in<'a>(array: &'a Array, wanted: &'a Array) -> impl Iterator<Item = boo
     const SEARCHES_WITHOUT_INDEX: usize = 8;
     let index = (wanted.elements.len() > SEARCHES_WITHOUT_INDEX).then(|| FxHashSet::from_iter(&array.elements));
     wanted.elements.iter().map(move |element| {
-        !element.is_null() && index.as_ref().map_or_else(|| array.elements.contains(element), |all| all.contains(element))
+        !element.is_null()
+            && index.as_ref().map_or_else(|| array.elements.contains(element), |all| all.contains(element))
     })
 }
 

@@ -60,7 +60,9 @@ pub(super) fn is_preferred(data_type: DataType) -> bool {
 
 /// Each number type casts implicitly to the later ones.
 fn numeric_rank(base: Base) -> Option<usize> {
-    [Base::Int2, Base::Int4, Base::Int8, Base::Numeric, Base::Float4, Base::Float8].iter().position(|each| *each == base)
+    [Base::Int2, Base::Int4, Base::Int8, Base::Numeric, Base::Float4, Base::Float8]
+        .iter()
+        .position(|each| *each == base)
 }
 
 fn needed_coercion(from: DataType, to: DataType) -> Option<Coercion> {
@@ -126,7 +128,9 @@ pub(super) fn convert(value: Value, from: DataType, to: DataType, context: &Cont
         (Value::Text(_), base) if base.is_string() && !to.is_array => value.fit(to, true)?,
         (Value::Text(text), _) => Value::parse_text(text, to, context)?,
         (Value::Bool(value), base) if base.is_string() => value.to_string().into(),
-        (_, base) if base.is_string() || base == Base::Json => Value::from(value.to_text(from, context)).fit(to, true)?,
+        (_, base) if base.is_string() || base == Base::Json => {
+            Value::from(value.to_text(from, context)).fit(to, true)?
+        }
         (Value::Bool(value), _) => i64::from(*value).into(),
         (Value::Int(value), Base::Bool) => (*value != 0).into(),
         (Value::Int(value), Base::Float4) => Value::Float((*value as f32).into()),
@@ -180,7 +184,9 @@ fn convert_numeric(number: &Numeric, to: Base) -> Result<Value> {
             let nearest = if to == Base::Float4 { (number.to_f64() as f32).into() } else { number.to_f64() };
             math::checked_float(nearest, !number.is_finite(), number.is_zero())
         }
-        _ if !number.is_finite() => Err(err!(FEATURE_NOT_SUPPORTED, "cannot convert {number} to {}", to.info().sql_name)),
+        _ if !number.is_finite() => {
+            Err(err!(FEATURE_NOT_SUPPORTED, "cannot convert {number} to {}", to.info().sql_name))
+        }
         _ => math::checked_integer(number.to_i64(), to),
     }
 }

@@ -243,7 +243,10 @@ fn register_numerics(registry: &mut Registry) {
 fn width_bucket(value: &Numeric, from: &Numeric, to: &Numeric, count: i64) -> Result<Value> {
     let width = to.subtract(from)?;
     if count <= 0 || width.is_zero() || !width.is_finite() || value.is_nan() {
-        return Err(err!(INVALID_ARGUMENT_FOR_WIDTH_BUCKET, "width_bucket needs distinct, finite bounds and a positive count"));
+        return Err(err!(
+            INVALID_ARGUMENT_FOR_WIDTH_BUCKET,
+            "width_bucket needs distinct, finite bounds and a positive count"
+        ));
     }
     let offset = value.subtract(from)?;
     if !offset.is_zero() && offset.is_negative() != width.is_negative() {

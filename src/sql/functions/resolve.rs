@@ -131,7 +131,8 @@ fn choose_function(name: &str, arguments: &[DataType]) -> Result<Candidate> {
 fn function(chosen: &Candidate, arguments: &[DataType]) -> Function {
     let Overload { name, volatility, strict, body, .. } = *chosen.overload;
     // A function that prints its argument depends on the session only if that argument's text form does.
-    let printed = chosen.parameters.iter().zip(arguments).filter(|(each, _)| matches!(each, Parameter::Any | Parameter::Scalar));
+    let printed =
+        chosen.parameters.iter().zip(arguments).filter(|(each, _)| matches!(each, Parameter::Any | Parameter::Scalar));
     let volatility = printed.map(|(_, given)| cast::volatility(*given, DataType::TEXT)).fold(volatility, Ord::max);
     let (arguments, result) = (chosen.arguments(arguments), chosen.result());
     Function { name, arguments, result, volatility, strict, hosted: matches!(body, Body::Hosted), body }
@@ -167,10 +168,12 @@ fn cast_as_function(name: &str, arguments: &[DataType]) -> Option<Function> {
 /// not NULL are exactly `Value`'s `Ord`.
 pub fn resolve_operator(symbol: &str, operands: &[DataType]) -> Result<Function> {
     let resolved = match (comparison(symbol), operands) {
-        (Some((name, body)), &[left, right]) => comparable_types(left, right).ok_or(Failure::NoMatch).map(|arguments| {
-            let (result, volatility, body) = (DataType::BOOL, Volatility::Immutable, Body::Binary(body));
-            Function { name, arguments, result, volatility, strict: true, hosted: false, body }
-        }),
+        (Some((name, body)), &[left, right]) => {
+            comparable_types(left, right).ok_or(Failure::NoMatch).map(|arguments| {
+                let (result, volatility, body) = (DataType::BOOL, Volatility::Immutable, Body::Binary(body));
+                Function { name, arguments, result, volatility, strict: true, hosted: false, body }
+            })
+        }
         _ => choose(symbol, operands, true).map(|chosen| function(&chosen, operands)),
     };
     resolved.map_err(|failure| {

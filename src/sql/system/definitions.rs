@@ -152,7 +152,8 @@ pub fn constraint_definition(context: &Context, table: &Arc<Table>, constraint: 
         ConstraintKind::Check { expression } => format!(" ({})", parenthesized(expression, pretty)),
         ConstraintKind::ForeignKey(key) => foreign_key_body(context, table, key).unwrap_or_default(),
     };
-    let deferral = [clause(constraint.deferrable, " DEFERRABLE"), clause(constraint.initially_deferred, " INITIALLY DEFERRED")];
+    let deferral =
+        [clause(constraint.deferrable, " DEFERRABLE"), clause(constraint.initially_deferred, " INITIALLY DEFERRED")];
     [constraint_names(constraint).1, &body, &deferral.concat(), clause(!constraint.validated, " NOT VALID")].concat()
 }
 

@@ -28,8 +28,14 @@ pub fn register(registry: &mut Registry) {
     stable("to_regnamespace(text) regnamespace", find_object);
     stable("to_regrole(text) regrole", find_object);
     stable("to_regproc(text) regproc", find_object);
-    stable("has_table_privilege has_sequence_privilege has_schema_privilege has_database_privilege(any, text) bool", has_privilege);
-    stable("has_table_privilege has_sequence_privilege has_schema_privilege has_database_privilege(any, any, text) bool", has_privilege);
+    stable(
+        "has_table_privilege has_sequence_privilege has_schema_privilege has_database_privilege(any, text) bool",
+        has_privilege,
+    );
+    stable(
+        "has_table_privilege has_sequence_privilege has_schema_privilege has_database_privilege(any, any, text) bool",
+        has_privilege,
+    );
     stable("pg_has_role(any, text) bool", has_role);
     stable("pg_has_role(any, any, text) bool", has_role);
     register_fixed(registry);
@@ -77,7 +83,9 @@ fn format_type(call: &Call) -> Result<Value> {
 
 /// With a column's number, only that column.
 fn index_definition(call: &Call) -> Result<Value> {
-    let Some(Relation::Index(table, id)) = relations::relation(call.context, oid(call)?) else { return Ok(Value::Null) };
+    let Some(Relation::Index(table, id)) = relations::relation(call.context, oid(call)?) else {
+        return Ok(Value::Null);
+    };
     let index = IndexView::of(table, id);
     Ok(Value::from(match call.optional_int(1).unwrap_or(0) {
         0 => definitions::index_definition(call.context, &index, call.value(2).is_true()),
@@ -113,7 +121,10 @@ fn serial_sequence(call: &Call) -> Result<Value> {
 
 fn comment(call: &Call, column: i64) -> Result<Value> {
     let id = oid(call)?;
-    Ok(comments(call.context).find(|found| found.object == id && i64::from(found.column) == column).map(|it| it.text).into())
+    Ok(comments(call.context)
+        .find(|found| found.object == id && i64::from(found.column) == column)
+        .map(|it| it.text)
+        .into())
 }
 
 fn find_object(call: &Call) -> Result<Value> {
@@ -165,10 +176,12 @@ fn has_privilege(call: &Call) -> Result<Value> {
     for word in call.text(index + 1)?.to_uppercase().split(',').map(str::trim) {
         let (keyword, needs_option) = word.strip_suffix(" WITH GRANT OPTION").map_or((word, false), |it| (it, true));
         let known = PRIVILEGES.iter().find(|known| known.2 == keyword || (keyword, known.1) == ("TEMP", 'T'));
-        let privilege = known.ok_or_else(|| err!(INVALID_PARAMETER_VALUE, "unrecognized privilege type: \"{word}\""))?.0;
+        let privilege =
+            known.ok_or_else(|| err!(INVALID_PARAMETER_VALUE, "unrecognized privilege type: \"{word}\""))?.0;
         let mut grants = catalog.object(object).and_then(|object| object.access()).into_iter().flat_map(|it| it.1);
         let may_grant = catalog.owns(role, object)
-            || grants.any(|it| it.privilege == privilege && it.grantable && catalog.has_privileges_of(role, it.grantee));
+            || grants
+                .any(|it| it.privilege == privilege && it.grantable && catalog.has_privileges_of(role, it.grantee));
         is_held |= if needs_option { may_grant } else { catalog.has_privilege(role, object, privilege) };
     }
     Ok(is_held.into())

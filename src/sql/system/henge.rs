@@ -40,7 +40,9 @@ fn table(context: &Context, relation: Relation) -> Option<Row> {
         kind,
         table.and_then(|table| relation_name(context, context.catalog.root_of(table).id)),
         group_key.filter(|(table, key)| !table.column(key[0]).is_hidden()).map(|(table, key)| column_list(table, &key)),
-        table.filter(|table| table.primary_key().is_some()).map(|table| key_list(table, &Layout::of_table(table).parts)),
+        table
+            .filter(|table| table.primary_key().is_some())
+            .map(|table| key_list(table, &Layout::of_table(table).parts)),
         role_name(context, relations::owner(relation)),
     ])
 }

@@ -6,7 +6,9 @@ use super::pg_objects::type_name;
 use super::pg_relations::sequences;
 use super::relations::{self, Attribute, constrained_columns, database_name, referenced_index, role_name};
 use super::{Row, Tables, row};
-use crate::entity::catalog::{BOOTSTRAP_ROLE, Constraint, ConstraintKind, Identity, PUBLIC, Privilege, Relation, Table};
+use crate::entity::catalog::{
+    BOOTSTRAP_ROLE, Constraint, ConstraintKind, Identity, PUBLIC, Privilege, Relation, Table,
+};
 use crate::sql::functions::Context;
 use crate::types::{Base, DataType, Oid};
 use std::sync::Arc;
@@ -28,37 +30,52 @@ const COLUMNS: &str = named!("table"; "column_name name, ordinal_position int4, 
 pub fn declare(tables: &mut Tables) {
     tables.add("schemata", "catalog_name name, schema_name name, schema_owner name", |context| {
         let owner = |id| role_name(context, context.catalog.schema(id).map_or(BOOTSTRAP_ROLE, |schema| schema.owner));
-        let usable = all_schemas(context).filter(|(id, _)| context.catalog.has_privilege(context.role, *id, Privilege::Usage));
+        let usable =
+            all_schemas(context).filter(|(id, _)| context.catalog.has_privilege(context.role, *id, Privilege::Usage));
         usable.map(|(id, name)| row![database_name(context), name, owner(id)]).collect()
     });
-    tables.add("tables", named!("table"; "table_type varchar, is_insertable_into varchar, is_typed varchar=NO"), |context| {
-        Vec::from_iter(tables_and_views(context).map(|relation| {
-            let is_table = matches!(relation, Relation::Table(_));
-            about(context, relation, row![if is_table { "BASE TABLE" } else { "VIEW" }, yes_or_no(is_table)])
-        }))
-    });
+    tables.add(
+        "tables",
+        named!("table"; "table_type varchar, is_insertable_into varchar, is_typed varchar=NO"),
+        |context| {
+            Vec::from_iter(tables_and_views(context).map(|relation| {
+                let is_table = matches!(relation, Relation::Table(_));
+                about(context, relation, row![if is_table { "BASE TABLE" } else { "VIEW" }, yes_or_no(is_table)])
+            }))
+        },
+    );
     tables.add("columns", COLUMNS, |context| {
-        let of = |relation| relations::attributes(relation).into_iter().map(move |it| about(context, relation, column(context, &it)));
+        let of = |relation| {
+            relations::attributes(relation).into_iter().map(move |it| about(context, relation, column(context, &it)))
+        };
         tables_and_views(context).flat_map(of).collect()
     });
     let columns = named!("table"; "view_definition varchar, check_option varchar=NONE, is_updatable varchar=NO, \
         is_insertable_into varchar=NO");
     tables.add("views", columns, |context| {
         let query = |relation: Relation| context.catalog.view(relation.id()).map(|view| format!(" {};", view.query));
-        tables_and_views(context).filter_map(|relation| Some(about(context, relation, row![query(relation)?]))).collect()
+        tables_and_views(context)
+            .filter_map(|relation| Some(about(context, relation, row![query(relation)?])))
+            .collect()
     });
     let columns = named!("sequence"; "data_type varchar, start_value varchar, minimum_value varchar, \
         maximum_value varchar, increment varchar, cycle_option varchar");
     tables.add("sequences", columns, |context| {
         Vec::from_iter(sequences(context).filter(|sequence| is_accessible(context, sequence.id)).map(|it| {
             let [start, min, max, step] = [it.start, it.min, it.max, it.increment].map(|number| number.to_string());
-            about(context, Relation::Sequence(it), row![it.data_type.to_string(), start, min, max, step, yes_or_no(it.cycle)])
+            about(
+                context,
+                Relation::Sequence(it),
+                row![it.data_type.to_string(), start, min, max, step, yes_or_no(it.cycle)],
+            )
         }))
     });
     let columns = named!("table"; "grantor name, grantee name, privilege_type varchar, is_grantable varchar");
     tables.add("table_privileges", columns, privileges);
     tables.add("role_table_grants", columns, privileges);
-    tables.add("routines", named!("routine"; "specific_name name, routine_type varchar, data_type varchar"), |_| Vec::new());
+    tables.add("routines", named!("routine"; "specific_name name, routine_type varchar, data_type varchar"), |_| {
+        Vec::new()
+    });
     let columns = named!("trigger"; "event_manipulation varchar, event_object_schema name, event_object_table name");
     tables.add("triggers", columns, |_| Vec::new());
     declare_constraints(tables);
@@ -73,8 +90,10 @@ fn declare_constraints(tables: &mut Tables) {
             Some(vec![about(context, Relation::Table(table), rest)])
         })
     });
-    let columns = named!("constraint", "table"; "column_name name, ordinal_position int4, position_in_unique_constraint int4");
-    tables.add("key_column_usage", columns, |context| per_constraint(context, |table, it| key_usage(context, table, it)));
+    let columns =
+        named!("constraint", "table"; "column_name name, ordinal_position int4, position_in_unique_constraint int4");
+    tables
+        .add("key_column_usage", columns, |context| per_constraint(context, |table, it| key_usage(context, table, it)));
     tables.add("constraint_column_usage", named!("constraint", "table"; "column_name name"), |context| {
         per_constraint(context, |table, constraint| {
             let (used, columns) = match &constraint.kind {
@@ -84,7 +103,8 @@ fn declare_constraints(tables: &mut Tables) {
             Some(columns.iter().map(|it| about(context, Relation::Table(used), row![&used.column(*it).name])).collect())
         })
     });
-    let columns = named!("constraint", "unique_constraint"; "match_option varchar, update_rule varchar, delete_rule varchar");
+    let columns =
+        named!("constraint", "unique_constraint"; "match_option varchar, update_rule varchar, delete_rule varchar");
     tables.add("referential_constraints", columns, |context| {
         per_constraint(context, |_, constraint| {
             let ConstraintKind::ForeignKey(key) = &constraint.kind else { return None };
@@ -128,7 +148,10 @@ fn about(context: &Context, relation: Relation, rest: Row) -> Row {
 fn per_constraint(context: &Context, rows: impl Fn(&Arc<Table>, &Constraint) -> Option<Vec<Row>>) -> Vec<Row> {
     let constraints = relations::constraints(context).filter(|(table, _)| is_accessible(context, table.id));
     Vec::from_iter(constraints.flat_map(|(table, constraint)| {
-        rows(table, constraint).into_iter().flatten().map(|rest| qualified(context, table.schema, &constraint.name, rest))
+        rows(table, constraint)
+            .into_iter()
+            .flatten()
+            .map(|rest| qualified(context, table.schema, &constraint.name, rest))
     }))
 }
 
@@ -137,7 +160,10 @@ fn key_usage(context: &Context, table: &Arc<Table>, constraint: &Constraint) -> 
         ConstraintKind::Check { .. } => return None,
         ConstraintKind::ForeignKey(key) => {
             let unique = referenced_index(context.catalog.table(key.parent)?, &key.parent_columns)?.key_columns();
-            key.parent_columns.iter().map(|column| Some(unique.iter().position(|it| it == column)? as i64 + 1)).collect()
+            key.parent_columns
+                .iter()
+                .map(|column| Some(unique.iter().position(|it| it == column)? as i64 + 1))
+                .collect()
         }
         _ => Vec::new(),
     };

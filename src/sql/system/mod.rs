@@ -84,7 +84,12 @@ impl Tables {
         (&mut self.declared[index], constants)
     }
 
-    fn add(&mut self, name: &'static str, columns: &'static str, compute: fn(&Context) -> Vec<Row>) -> &mut VirtualTable {
+    fn add(
+        &mut self,
+        name: &'static str,
+        columns: &'static str,
+        compute: fn(&Context) -> Vec<Row>,
+    ) -> &mut VirtualTable {
         let (table, constants) = self.declare(name, columns);
         let computed_width = constants.iter().filter(|constant| constant.is_none()).count();
         let complete = move |computed: Row| -> Row {
@@ -92,7 +97,9 @@ impl Tables {
             let mut computed = computed.into_iter();
             constants.iter().map(|constant| constant.clone().or_else(|| computed.next()).into()).collect()
         };
-        table.rows = Some(Box::leak(Box::new(move |context: &Context| Ok(compute(context).into_iter().map(&complete).collect()))));
+        table.rows = Some(Box::leak(Box::new(move |context: &Context| {
+            Ok(compute(context).into_iter().map(&complete).collect())
+        })));
         table
     }
 

@@ -132,7 +132,8 @@ fn data_type(data_type: DataType) -> Row {
 }
 
 fn expiry(role: &Role) -> Option<Value> {
-    role.valid_until.map(|micros| Value::TimestampTz(if micros == i64::MAX { micros } else { micros.saturating_add(UNIX_EPOCH) }))
+    role.valid_until
+        .map(|micros| Value::TimestampTz(if micros == i64::MAX { micros } else { micros.saturating_add(UNIX_EPOCH) }))
 }
 
 fn zones(context: &Context) -> Vec<Row> {
@@ -173,7 +174,9 @@ pub fn comments(context: &Context) -> impl Iterator<Item = Comment<'_>> {
     let parts = relations::tables(context).flat_map(|table| {
         let columns = table.columns.iter().map(|it| (table.id, PG_CLASS, it.id, it.comment.as_deref()));
         let indexes = table.indexes.iter().map(|it| (it.id, PG_CLASS, 0, it.comment.as_deref()));
-        columns.chain(indexes).chain(table.constraints.iter().map(|it| (it.id, PG_CONSTRAINT, 0, it.comment.as_deref())))
+        columns
+            .chain(indexes)
+            .chain(table.constraints.iter().map(|it| (it.id, PG_CONSTRAINT, 0, it.comment.as_deref())))
     });
     whole.chain(parts).filter_map(|(object, class, column, text)| Some(Comment { object, class, column, text: text? }))
 }

@@ -31,15 +31,16 @@ const CONSTRAINT: &str = "oid oid, conname name, connamespace oid, contype char,
     convalidated bool, conrelid oid, contypid oid=0, conindid oid, conparentid oid=0, confrelid oid, confupdtype char, \
     confdeltype char, confmatchtype char, conislocal bool=t, coninhcount int4=0, connoinherit bool=f, conkey int2[], \
     confkey int2[], confdelsetcols int2[]=, conexclop oid[]=, conbin text";
-const SEQUENCE: &str =
-    "seqrelid oid, seqtypid oid, seqstart int8, seqincrement int8, seqmax int8, seqmin int8, seqcache int8, seqcycle bool";
+const SEQUENCE: &str = "seqrelid oid, seqtypid oid, seqstart int8, seqincrement int8, seqmax int8, seqmin int8, seqcache int8, seqcycle bool";
 const DEPEND: &str = "classid oid=1259, objid oid, objsubid int4=0, refclassid oid=1259, refobjid oid, refobjsubid int4, \
     deptype char";
 
 pub fn declare(tables: &mut Tables) {
     tables.add_fixed(PG_CLASS, "pg_class", CLASS, |context| classes(context).map(|it| class(context, &it)).collect());
     tables.add_fixed(1249, "pg_attribute", ATTRIBUTE, |context| {
-        classes(context).flat_map(|class| class.attributes.into_iter().map(move |it| attribute(class.oid, &it))).collect()
+        classes(context)
+            .flat_map(|class| class.attributes.into_iter().map(move |it| attribute(class.oid, &it)))
+            .collect()
     });
     tables.add_fixed(2604, "pg_attrdef", "oid oid, adrelid oid, adnum int2, adbin text", defaults);
     tables.add_fixed(2610, "pg_index", INDEX, |context| relations::indexes(context).map(index).collect());
@@ -47,9 +48,10 @@ pub fn declare(tables: &mut Tables) {
         relations::constraints(context).map(|(table, found)| constraint(context, table, found)).collect()
     });
     tables.add_fixed(2224, "pg_sequence", SEQUENCE, |context| {
-        Vec::from_iter(sequences(context).map(|it| {
-            row![it.id, it.data_type.oid(), it.start, it.increment, it.max, it.min, it.cache, it.cycle]
-        }))
+        Vec::from_iter(
+            sequences(context)
+                .map(|it| row![it.id, it.data_type.oid(), it.start, it.increment, it.max, it.min, it.cache, it.cycle]),
+        )
     });
     tables.add_fixed(2608, "pg_depend", DEPEND, owned_sequences);
     declare_views(tables);
@@ -83,7 +85,18 @@ fn declare_views(tables: &mut Tables) {
     tables.add("pg_sequences", columns, |context| {
         Vec::from_iter(sequences(context).map(|it| {
             let (schema, owner) = (context.catalog.schema_name(it.schema), role_name(context, it.owner));
-            row![schema, &it.name, owner, it.data_type.oid(), it.start, it.min, it.max, it.increment, it.cycle, it.cache]
+            row![
+                schema,
+                &it.name,
+                owner,
+                it.data_type.oid(),
+                it.start,
+                it.min,
+                it.max,
+                it.increment,
+                it.cycle,
+                it.cache
+            ]
         }))
     });
 }

@@ -9,12 +9,15 @@ use crate::types::value::{Array, Json};
 use crate::types::{DataType, Result, Value};
 
 pub(super) fn register(registry: &mut Registry) {
-    registry.aggregate("array_agg(element) array", |types| collect(types, |all, _| Ok(Value::array(all.values.clone()))));
-    registry.aggregate("array_agg(array) array", |types| collect(types, |all, _| Ok(Array::stack(&all.values)?.into())));
+    registry
+        .aggregate("array_agg(element) array", |types| collect(types, |all, _| Ok(Value::array(all.values.clone()))));
+    registry
+        .aggregate("array_agg(array) array", |types| collect(types, |all, _| Ok(Array::stack(&all.values)?.into())));
     registry.aggregate("string_agg(text, text) text", |types| collect(types, join));
     registry.aggregate("string_agg(bytea, bytea) bytea", |types| collect(types, join));
     registry.aggregate("json_agg(any) json", |types| collect(types, json_array));
-    registry.aggregate("jsonb_agg(any) jsonb", |types| collect(types, |all, context| parsed(json_array(all, context)?)));
+    registry
+        .aggregate("jsonb_agg(any) jsonb", |types| collect(types, |all, context| parsed(json_array(all, context)?)));
     registry.aggregate("json_object_agg(any, any) json", |types| collect(types, json_object));
     registry.aggregate("jsonb_object_agg(any, any) jsonb", |types| {
         collect(types, |all, context| parsed(json_object(all, context)?))

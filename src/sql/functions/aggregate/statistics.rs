@@ -83,7 +83,9 @@ fn moments(finish: fn(&Sums) -> Value) -> Box<dyn Accumulator> {
 
 impl Accumulator for Moments {
     fn add(&mut self, arguments: &[Value], _: &Context) -> Result<()> {
-        let (Some(Value::Float(y)), Some(Value::Float(x))) = (arguments.first(), arguments.last()) else { return Ok(()) };
+        let (Some(Value::Float(y)), Some(Value::Float(x))) = (arguments.first(), arguments.last()) else {
+            return Ok(());
+        };
         let sums = &mut self.sums;
         (sums.count, sums.x, sums.y) = (sums.count + 1.0, sums.x + x, sums.y + y);
         let (x_deviation, y_deviation) = (x * sums.count - sums.x, y * sums.count - sums.y);

@@ -109,7 +109,9 @@ fn extract(call: &Call) -> Result<Option<Numeric>> {
         (Field::Epoch, Value::Date(_)) => Some((local(call, 1)? / SECOND - UNIX_EPOCH / SECOND).into()),
         (Field::Epoch, value) => Some(Numeric::scaled(i128::from(value.as_micros()?) - i128::from(UNIX_EPOCH), 6)),
         (Field::Julian, Value::Date(date)) => Some((i64::from(*date) + JULIAN_DAY_OF_EPOCH).into()),
-        (Field::Julian, _) => Some(Numeric::from(local(call, 1)?).divide(&DAY.into())?.add(&JULIAN_DAY_OF_EPOCH.into())?),
+        (Field::Julian, _) => {
+            Some(Numeric::from(local(call, 1)?).divide(&DAY.into())?.add(&JULIAN_DAY_OF_EPOCH.into())?)
+        }
         (field @ (Field::Offset | Field::OffsetHour | Field::OffsetMinute), Value::TimestampTz(instant)) => {
             let seconds = call.context.zone.offset_seconds(*instant);
             let unit = if field == Field::OffsetHour { HOUR } else { MINUTE };

@@ -109,13 +109,18 @@ fn register_operators(registry: &mut Registry) {
     });
     registry.scalars(&["+(date, time) timestamp", "+(time, date) timestamp"], |call| {
         let (date, time) = ordered(call, |value| matches!(value, Value::Time(_)));
-        Ok(Value::Timestamp(Interval::from_micros(time.as_micros()?).add_to(date_to_timestamp(date.as_date()?)?, &UTC)?))
+        Ok(Value::Timestamp(
+            Interval::from_micros(time.as_micros()?).add_to(date_to_timestamp(date.as_date()?)?, &UTC)?,
+        ))
     });
     registry.scalar("-(date, date) int4", |call| match (call.date(0)?, call.date(1)?) {
-        (left, right) if is_finite_date(left) && is_finite_date(right) => Ok((i64::from(left) - i64::from(right)).into()),
+        (left, right) if is_finite_date(left) && is_finite_date(right) => {
+            Ok((i64::from(left) - i64::from(right)).into())
+        }
         _ => Err(err!(DATETIME_FIELD_OVERFLOW, "cannot subtract infinite dates")),
     });
-    registry.scalar("-(time, time) interval", |call| Ok(Interval::from_micros(call.micros(0)? - call.micros(1)?).into()));
+    registry
+        .scalar("-(time, time) interval", |call| Ok(Interval::from_micros(call.micros(0)? - call.micros(1)?).into()));
     registry.scalars(&["-(timestamp, timestamp) interval", "-(timestamptz, timestamptz) interval"], |call| {
         Ok(Interval::from_span(i128::from(finite(call.micros(0)?)?) - i128::from(finite(call.micros(1)?)?))?.into())
     });
@@ -132,7 +137,11 @@ fn register_operators(registry: &mut Registry) {
 }
 
 fn finite(timestamp: i64) -> Result<i64> {
-    if is_finite(timestamp) { Ok(timestamp) } else { Err(err!(DATETIME_FIELD_OVERFLOW, "timestamp must be finite here")) }
+    if is_finite(timestamp) {
+        Ok(timestamp)
+    } else {
+        Err(err!(DATETIME_FIELD_OVERFLOW, "timestamp must be finite here"))
+    }
 }
 
 /// From the first three arguments. Year -1 is 1 BC.
@@ -183,9 +192,8 @@ fn register_constructors(registry: &mut Registry) {
     });
     registry.scalar("to_timestamp(float8) timestamptz", |call| match call.float(0)? {
         seconds if seconds.is_infinite() => Ok(Value::TimestampTz(seconds as i64)),
-        seconds => {
-            checked_timestamp(seconds_to_micros(seconds + (UNIX_EPOCH / SECOND) as f64, "timestamp")?).map(Value::TimestampTz)
-        }
+        seconds => checked_timestamp(seconds_to_micros(seconds + (UNIX_EPOCH / SECOND) as f64, "timestamp")?)
+            .map(Value::TimestampTz),
     });
 }
 
@@ -206,7 +214,10 @@ fn register_functions(registry: &mut Registry) {
     });
     registry.scalar("isfinite(interval) bool", |_| Ok(true.into()));
     registry.scalar("justify_hours justify_days justify_interval(interval) interval", justify);
-    let bins = ["date_bin(interval, timestamp, timestamp) timestamp", "date_bin(interval, timestamptz, timestamptz) timestamptz"];
+    let bins = [
+        "date_bin(interval, timestamp, timestamp) timestamp",
+        "date_bin(interval, timestamptz, timestamptz) timestamptz",
+    ];
     registry.scalars(&bins, date_bin);
     for signature in [
         "overlaps(element, element, element, element) bool",
@@ -222,7 +233,9 @@ fn register_functions(registry: &mut Registry) {
 fn zone_of(value: &Value) -> Result<Zone> {
     match value {
         Value::Interval(offset) if offset.span().abs() <= DAY.into() => Ok(Zone::fixed(offset.span() as i64 / SECOND)),
-        Value::Interval(offset) => Err(err!(INVALID_PARAMETER_VALUE, "interval time zone \"{offset}\" is out of range")),
+        Value::Interval(offset) => {
+            Err(err!(INVALID_PARAMETER_VALUE, "interval time zone \"{offset}\" is out of range"))
+        }
         _ => Zone::find(value.as_str()?),
     }
 }
@@ -254,7 +267,10 @@ fn justify(call: &Call) -> Result<Value> {
 fn date_bin(call: &Call) -> Result<Value> {
     let (stride, source, origin) = (call.interval(0)?, call.micros(1)?, finite(call.micros(2)?)?);
     if stride.months != 0 {
-        return Err(err!(FEATURE_NOT_SUPPORTED, "timestamps cannot be binned into intervals containing months or years"));
+        return Err(err!(
+            FEATURE_NOT_SUPPORTED,
+            "timestamps cannot be binned into intervals containing months or years"
+        ));
     }
     if stride.span() <= 0 {
         return Err(err!(DATETIME_FIELD_OVERFLOW, "stride must be greater than zero"));
@@ -268,8 +284,12 @@ fn overlaps(call: &Call) -> Result<Value> {
     let period = |first: usize| -> Result<[Value; 2]> {
         let mut ends = [call.value(first).clone(), call.value(first + 1).clone()];
         ends[1] = match &ends {
-            [start @ Value::Timestamp(at), Value::Interval(length)] => Value::Timestamp(length.add_to(*at, calendar(call, start))?),
-            [Value::TimestampTz(at), Value::Interval(length)] => Value::TimestampTz(length.add_to(*at, &call.context.zone)?),
+            [start @ Value::Timestamp(at), Value::Interval(length)] => {
+                Value::Timestamp(length.add_to(*at, calendar(call, start))?)
+            }
+            [Value::TimestampTz(at), Value::Interval(length)] => {
+                Value::TimestampTz(length.add_to(*at, &call.context.zone)?)
+            }
             [Value::Null, Value::Interval(_)] => Value::Null,
             [_, end] => end.clone(),
         };

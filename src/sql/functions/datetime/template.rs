@@ -20,10 +20,10 @@ pub(super) fn register(registry: &mut Registry) {
 
 /// Each comes before those that it begins with.
 const PATTERNS: [&str; 54] = [
-    "HH24", "HH12", "HH", "MI", "SSSSS", "SSSS", "SS", "MS", "US", "FF1", "FF2", "FF3", "FF4", "FF5", "FF6", "AM", "PM",
-    "A.M.", "P.M.", "Y,YYY", "YYYY", "YYY", "YY", "Y", "IYYY", "IYY", "IY", "IDDD", "ID", "IW", "I", "BC", "AD", "B.C.",
-    "A.D.", "MONTH", "MON", "MM", "DAY", "DY", "DDD", "DD", "D", "WW", "W", "CC", "J", "Q", "RM", "TZH", "TZM", "TZ",
-    "OF", "FX",
+    "HH24", "HH12", "HH", "MI", "SSSSS", "SSSS", "SS", "MS", "US", "FF1", "FF2", "FF3", "FF4", "FF5", "FF6", "AM",
+    "PM", "A.M.", "P.M.", "Y,YYY", "YYYY", "YYY", "YY", "Y", "IYYY", "IYY", "IY", "IDDD", "ID", "IW", "I", "BC", "AD",
+    "B.C.", "A.D.", "MONTH", "MON", "MM", "DAY", "DY", "DDD", "DD", "D", "WW", "W", "CC", "J", "Q", "RM", "TZH", "TZM",
+    "TZ", "OF", "FX",
 ];
 
 enum Item<'a> {
@@ -340,7 +340,8 @@ fn read(call: &Call) -> Result<Reading> {
 
 fn to_timestamp(call: &Call) -> Result<Value> {
     let reading = read(call)?;
-    let time = reading.is_afternoon.map_or(reading.time, |late| reading.time % (12 * HOUR) + i64::from(late) * 12 * HOUR);
+    let time =
+        reading.is_afternoon.map_or(reading.time, |late| reading.time % (12 * HOUR) + i64::from(late) * 12 * HOUR);
     let zone = reading.offset_seconds.map_or_else(|| call.context.zone.clone(), Zone::fixed);
     zone.to_instant(timestamp_at(reading.days(call)?, time)?).map(Value::TimestampTz)
 }

@@ -8,7 +8,8 @@ use crate::types::value::Json;
 use crate::types::{Result, Value};
 
 pub(super) fn register(registry: &mut Registry) {
-    registry.scalar("||(jsonb, jsonb) jsonb", |call| checked(concatenate(call.jsonb(0)?.clone(), call.jsonb(1)?.clone())));
+    registry
+        .scalar("||(jsonb, jsonb) jsonb", |call| checked(concatenate(call.jsonb(0)?.clone(), call.jsonb(1)?.clone())));
     registry.scalar("-(jsonb, text) jsonb", |call| remove_keys(call, &call.arguments[1..]));
     registry.scalar("-(jsonb, text[]) jsonb", |call| remove_keys(call, &call.array(1)?.elements));
     registry.scalar("-(jsonb, int4) jsonb", |call| match call.jsonb(0)? {
@@ -118,7 +119,9 @@ fn text_without_nulls(text: &str) -> Result<String> {
     fn strip(text: &str) -> Result<String> {
         Ok(match Outline::of(text)? {
             Outline::Scalar(_) => text.trim_ascii().to_owned(),
-            Outline::Array(items) => format!("[{}]", items.into_iter().map(strip).collect::<Result<Vec<_>>>()?.join(",")),
+            Outline::Array(items) => {
+                format!("[{}]", items.into_iter().map(strip).collect::<Result<Vec<_>>>()?.join(","))
+            }
             Outline::Object(members) => {
                 let kept = members.iter().filter(|(_, value)| *value != "null");
                 let kept = kept.map(|(key, value)| Ok(format!("{}:{}", Json::quote(key), strip(value)?)));

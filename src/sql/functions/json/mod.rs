@@ -124,7 +124,9 @@ impl<'a> Node<'a> {
             (Self::Tree(Json::String(text)), _) => text.clone().into(),
             (Self::Tree(Json::Null), _) | (Self::Text("null"), Base::Text) => Value::Null,
             (Self::Tree(json), _) => json.to_string().into(),
-            (Self::Text(text), Base::Text) if text.starts_with('"') => Node::Tree(&Json::parse(text)?).to_value(base)?,
+            (Self::Text(text), Base::Text) if text.starts_with('"') => {
+                Node::Tree(&Json::parse(text)?).to_value(base)?
+            }
             (Self::Text(text), _) => text.into(),
         })
     }

@@ -38,7 +38,9 @@ pub(super) fn register(registry: &mut Registry) {
     registry.scalar("encode(bytea, text) text", encode);
     registry.scalar("decode(text, text) bytea", decode);
     registry.scalar("convert_to(text, name) bytea", |call| check_utf8(call).and(Ok(call.text(0)?.as_bytes().into())));
-    registry.scalar("convert_from(bytea, name) text", |call| check_utf8(call).and(Ok(checked_utf8(call.bytes(0)?)?.into())));
+    registry.scalar("convert_from(bytea, name) text", |call| {
+        check_utf8(call).and(Ok(checked_utf8(call.bytes(0)?)?.into()))
+    });
     registry.scalar("md5(text) text", |call| Ok(hex::encode(md5::Md5::digest(call.text(0)?)).into()));
     registry.scalar("md5(bytea) text", |call| Ok(hex::encode(md5::Md5::digest(call.bytes(0)?)).into()));
     registry.scalar("sha224(bytea) bytea", digest::<sha2::Sha224>);
@@ -46,9 +48,8 @@ pub(super) fn register(registry: &mut Registry) {
     registry.scalar("sha384(bytea) bytea", digest::<sha2::Sha384>);
     registry.scalar("sha512(bytea) bytea", digest::<sha2::Sha512>);
     // Applications use it to name advisory locks. The values differ from PostgreSQL's, which are undocumented.
-    registry.scalar("hashtext(text) int4", |call| {
-        Ok((xxhash_rust::xxh3::xxh3_64(call.text(0)?.as_bytes()) as i32).into())
-    });
+    registry
+        .scalar("hashtext(text) int4", |call| Ok((xxhash_rust::xxh3::xxh3_64(call.text(0)?.as_bytes()) as i32).into()));
 }
 
 fn digest<Hash: Digest>(call: &Call) -> Result<Value> {

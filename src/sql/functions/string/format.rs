@@ -9,7 +9,9 @@ use crate::types::{Result, Value, value};
 pub(super) fn register(registry: &mut Registry) {
     registry.scalar("concat(any...) text", |call| join(call, 0, "")).takes_nulls();
     registry
-        .scalar("concat_ws(text, any...) text", |call| call.optional_text(0).map_or(Ok(Value::Null), |it| join(call, 1, it)))
+        .scalar("concat_ws(text, any...) text", |call| {
+            call.optional_text(0).map_or(Ok(Value::Null), |it| join(call, 1, it))
+        })
         .takes_nulls();
     registry.scalar("format(text, any?...) text", format).takes_nulls();
     registry.scalar("quote_ident(text) text", |call| Ok(Value::text(quote_identifier(call.text(0)?))));

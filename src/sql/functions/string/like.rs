@@ -53,7 +53,9 @@ fn is_like(text: &str, pattern: &str) -> Result<bool> {
 
 fn escape_character(escape: &str) -> Result<Option<char>> {
     if escape.chars().count() > 1 {
-        return Err(err!(INVALID_ESCAPE_SEQUENCE, "invalid escape string").with_hint("It must be empty or one character."));
+        return Err(
+            err!(INVALID_ESCAPE_SEQUENCE, "invalid escape string").with_hint("It must be empty or one character.")
+        );
     }
     Ok(escape.chars().next())
 }

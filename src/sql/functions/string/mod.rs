@@ -97,8 +97,12 @@ fn register_parts(registry: &mut Registry) {
         };
         Ok(part.unwrap_or_default().into())
     });
-    registry.scalar("string_to_array(text, text, text?) text[]", |call| Ok(split(call)?.map(Value::array).into())).takes_nulls();
-    registry.set("string_to_table(text, text, text?) text", |call| column_of(split(call)?.unwrap_or_default())).takes_nulls();
+    registry
+        .scalar("string_to_array(text, text, text?) text[]", |call| Ok(split(call)?.map(Value::array).into()))
+        .takes_nulls();
+    registry
+        .set("string_to_table(text, text, text?) text", |call| column_of(split(call)?.unwrap_or_default()))
+        .takes_nulls();
 }
 
 fn split(call: &Call) -> Result<Option<Vec<Value>>> {
@@ -146,7 +150,10 @@ fn register_changes(registry: &mut Registry) {
     registry.scalar("initcap(text) text", |call| {
         let text = call.text(0)?;
         let pairs = text.chars().zip(std::iter::once(' ').chain(text.chars()));
-        Ok(pairs.map(|(character, before)| change_case(character, !before.is_alphanumeric())).collect::<String>().into())
+        Ok(pairs
+            .map(|(character, before)| change_case(character, !before.is_alphanumeric()))
+            .collect::<String>()
+            .into())
     });
     registry.scalar("reverse(text) text", |call| Ok(call.text(0)?.chars().rev().collect::<String>().into()));
     registry.scalar("repeat(text, int4) text", |call| {

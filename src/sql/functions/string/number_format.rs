@@ -29,8 +29,12 @@ enum Item {
     /// `MI`, `PL` and `SG`: what to show for positive and for negative numbers.
     FixedSign(char, char),
     Brackets,
-    Ordinal { upper: bool },
-    Roman { upper: bool },
+    Ordinal {
+        upper: bool,
+    },
+    Roman {
+        upper: bool,
+    },
     Literal(char),
 }
 
@@ -83,7 +87,8 @@ impl Picture {
     fn positions(&self) -> [Vec<Item>; 2] {
         let point = self.items.iter().position(|item| *item == Item::Point).unwrap_or(self.items.len());
         let (whole, fraction) = self.items.split_at(point);
-        [whole, fraction].map(|items| items.iter().copied().filter(|it| matches!(it, Item::Nine | Item::Zero)).collect())
+        [whole, fraction]
+            .map(|items| items.iter().copied().filter(|it| matches!(it, Item::Nine | Item::Zero)).collect())
     }
 
     /// A character for each digit position, with blanks for the zeros that are left out.
@@ -107,7 +112,8 @@ impl Picture {
         let (is_negative, blank) = (rounded.is_negative(), if self.is_compact { "" } else { " " });
         let is_digit = |item: &Item| matches!(item, Item::Nine | Item::Zero);
         let first_digit = self.items.iter().position(is_digit).unwrap_or(0);
-        let sign_at = self.items.iter().position(|it| matches!(it, Item::Sign | Item::FixedSign(_, '-') | Item::Brackets));
+        let sign_at =
+            self.items.iter().position(|it| matches!(it, Item::Sign | Item::FixedSign(_, '-') | Item::Brackets));
         let plus_or_minus = if is_negative { "-" } else { "+" };
         let mut leading_sign = Some(match sign_at.map(|at| (self.items[at], at < first_digit)) {
             Some((Item::Sign, true)) => plus_or_minus,

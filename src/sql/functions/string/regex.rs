@@ -84,7 +84,8 @@ fn compile(pattern: &str, flags: &str) -> Result<Rc<Regex>> {
 }
 
 fn build(pattern: &str, flags: &str) -> Result<Regex> {
-    let mut builder = RegexBuilder::new(&if flags.contains('q') { regex::escape(pattern) } else { translate(pattern)? });
+    let mut builder =
+        RegexBuilder::new(&if flags.contains('q') { regex::escape(pattern) } else { translate(pattern)? });
     builder.dot_matches_new_line(true);
     for flag in flags.chars() {
         match flag {
@@ -128,7 +129,8 @@ fn translate(pattern: &str) -> Result<String> {
             }
             '[' | '&' | '~' if in_brackets => out.extend(['\\', character]),
             '[' | ']' => {
-                in_brackets = character == '[' || (in_brackets && (out.ends_with('[') || out.ends_with("[^")) && !out.ends_with("\\["));
+                in_brackets = character == '['
+                    || (in_brackets && (out.ends_with('[') || out.ends_with("[^")) && !out.ends_with("\\["));
                 out.push(character);
             }
             '(' if !in_brackets && ["?=", "?!", "?<=", "?<!"].iter().any(|start| rest.starts_with(start)) => {
@@ -148,7 +150,10 @@ fn groups(captures: Captures) -> Value {
 }
 
 fn first_group(text: &str, pattern: &str) -> Result<Value> {
-    Ok(compile(pattern, "")?.captures(text).map(groups).map_or(Ok(Value::Null), |all| all.as_array().map(|it| it.get(&[1])))?)
+    Ok(compile(pattern, "")?
+        .captures(text)
+        .map(groups)
+        .map_or(Ok(Value::Null), |all| all.as_array().map(|it| it.get(&[1])))?)
 }
 
 /// The successive matches from a position on. Anchors still see the whole text.
@@ -186,7 +191,9 @@ fn replace(call: &Call, start: i64, occurrence: Option<i64>, flags_index: usize)
         while let Some(character) = template.next() {
             match template.next_if(|next| character == '\\' && matches!(next, '1'..='9' | '&' | '\\')) {
                 None | Some('\\') => out.push(character),
-                Some(group) => out += captures.get(group.to_digit(10).unwrap_or(0) as usize).map_or("", |it| it.as_str()),
+                Some(group) => {
+                    out += captures.get(group.to_digit(10).unwrap_or(0) as usize).map_or("", |it| it.as_str())
+                }
             }
             check_length(out.len())?;
         }
