@@ -4,6 +4,7 @@ pub mod bind;
 pub mod copy;
 pub mod execute;
 pub mod functions;
+pub mod history;
 pub mod parse;
 pub mod plan;
 pub mod session;

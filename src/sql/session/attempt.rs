@@ -17,7 +17,7 @@ use crate::entity::catalog::Catalog;
 use crate::err;
 use crate::sql::copy::{self, Input};
 use crate::sql::parse::{Ddl, Undo};
-use crate::sql::{execute, functions, write};
+use crate::sql::{execute, functions, history, write};
 use crate::types::{Error, Result, SqlState, Value};
 use sqlparser::ast::ObjectName;
 use std::sync::Arc;
@@ -218,7 +218,11 @@ impl Session {
     async fn run_other(&self, work: &mut Work<'_>, context: &execute::Context, client: &mut dyn Client) -> Result<Tag> {
         let outcome = match work {
             Work::Ddl(definition) => ddl::execute(definition, context).await?,
-            Work::Undo(_) => return Err(Error::unsupported("undo")),
+            Work::Undo(undo) => {
+                let undone = history::undo(undo, context).await?;
+                undone.notices.into_iter().for_each(|notice| self.handle.notice("WARNING", notice));
+                return Ok(Tag::counted(undone.verb, undone.rows));
+            }
             Work::CopyIn(input) => return Ok(Tag::counted("COPY", copy::load(input, context, client).await?)),
             Work::SetConstraints { names, deferred } => {
                 write::set_constraints(context, names, *deferred).await?;

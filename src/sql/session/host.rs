@@ -6,7 +6,7 @@ use super::transaction::read_only_error;
 use crate::entity::catalog::Privilege;
 use crate::err;
 use crate::sql::execute::{Context, Host, Row};
-use crate::sql::system;
+use crate::sql::{history, system};
 use crate::types::{Error, Oid, Result, Value};
 use async_trait::async_trait;
 use std::time::Duration;
@@ -39,14 +39,16 @@ impl Host for SessionHandle {
             ("pg_cancel_backend" | "pg_terminate_backend", [Value::Int(id)]) => {
                 self.signal(*id as i32, name == "pg_terminate_backend", context).map(Value::Bool)
             }
+            ("henge.position", _) => history::position(arguments, context).await,
             _ if name.contains("_advisory_") => advisory::call(self, name, arguments).await,
             _ => Err(Error::unsupported(name)),
         }
     }
 
-    async fn rows(&self, name: &str, _arguments: &[Value], context: &Context) -> Result<Vec<Row>> {
+    async fn rows(&self, name: &str, arguments: &[Value], context: &Context) -> Result<Vec<Row>> {
         match (name.split_once('.'), self.engine.0.hosted_tables.get()) {
             (Some((schema, table @ ("sessions" | "pg_stat_activity"))), _) => Ok(self.sessions(schema, table, context)),
+            (Some(("henge", "log")), _) => history::log(arguments, context).await,
             (_, Some(tables)) => tables.rows(name, context).await,
             (_, None) => Err(Error::unsupported(format!("{name} outside a server"))),
         }

@@ -56,6 +56,13 @@ const FIRST_UNFIXED_OID: Oid = 12_001;
 /// The system schemas that `pg_catalog` describes. Tools take any other for an application's, so `henge` is left out.
 const DESCRIBED_SCHEMAS: [(Oid, &str); 2] = [(PG_CATALOG, "pg_catalog"), (INFORMATION_SCHEMA, "information_schema")];
 
+/// The session that reads these fills them.
+const ACTIVITY: &str = "datid oid, datname name, pid int4, usesysid oid, usename name, application_name text, \
+    client_addr text, backend_start timestamptz, xact_start timestamptz, query_start timestamptz, \
+    wait_event_type text, wait_event text, state text, query text, backend_type text";
+const SESSIONS: &str = "pid int4, database name, role name, application_name text, state text, query text, \
+    backend_start timestamptz, xact_start timestamptz, query_start timestamptz";
+
 struct Tables {
     schema: &'static str,
     declared: Vec<VirtualTable>,
@@ -114,10 +121,12 @@ static TABLES: LazyLock<Vec<VirtualTable>> = LazyLock::new(|| {
     pg_relations::declare(&mut tables);
     pg_objects::declare(&mut tables);
     pg_empty::declare(&mut tables);
+    tables.declare("pg_stat_activity", ACTIVITY);
     tables.schema = "information_schema";
     information_schema::declare(&mut tables);
     tables.schema = "henge";
     henge::declare(&mut tables);
+    tables.declare("sessions", SESSIONS);
     for (name, columns) in cluster::TABLES {
         tables.declare(name, columns);
     }

@@ -1,0 +1,158 @@
+//! Log entries as changes to rows, for `henge.log` and the change feed.
+
+use super::{Budget, PAGE_ENTRIES, group_of_call, past};
+use crate::entity::LogEntry;
+use crate::entity::catalog::{Catalog, FIRST_USER_OID, Privilege, Table};
+use crate::entity::rows::decode_row;
+use crate::sql::execute::{Context, Row};
+use crate::sql::functions::to_jsonb;
+use crate::sql::write::pause;
+use crate::types::value::{Json, TextContext};
+use crate::types::{Oid, Result, Value};
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Insert,
+    Update,
+    Delete,
+}
+
+impl Operation {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Insert => "INSERT",
+            Self::Update => "UPDATE",
+            Self::Delete => "DELETE",
+        }
+    }
+}
+
+/// The documents are objects with a member for each column.
+#[derive(Clone, Debug)]
+pub struct RowChange {
+    pub table: Arc<Table>,
+    pub operation: Operation,
+    pub key: Json,
+    pub old: Option<Json>,
+    pub new: Option<Json>,
+}
+
+/// Decodes entries by one version of the catalog. Checking privileges is the caller's part.
+pub struct ChangeDecoder {
+    /// By storage id. An index's has no table.
+    tables: FxHashMap<Oid, Option<Arc<Table>>>,
+}
+
+impl ChangeDecoder {
+    pub fn new(catalog: &Catalog) -> Self {
+        let storages = catalog.tables().flat_map(|table| {
+            table.storage_ids().map(|storage| (storage, (storage == table.storage).then(|| table.clone())))
+        });
+        Self { tables: storages.collect() }
+    }
+
+    /// False if the entry wrote to a table or index that this catalog lacks. The catalog as of the entry has it.
+    pub fn knows(&self, entry: &LogEntry) -> bool {
+        let mut storages = entry.changes.iter().map(|change| change.key.table());
+        storages.all(|storage| storage < FIRST_USER_OID || self.tables.contains_key(&storage))
+    }
+
+    pub(super) fn table(&self, storage: Oid) -> Option<&Arc<Table>> {
+        self.tables.get(&storage)?.as_ref()
+    }
+
+    /// Leaves out index entries and Henge's own records.
+    pub fn decode(&self, entry: &LogEntry, context: &dyn TextContext) -> Result<Vec<RowChange>> {
+        let mut decoded = Vec::new();
+        for change in &entry.changes {
+            let Some(table) = self.table(change.key.table()) else { continue };
+            let read = |stored: &Option<bytes::Bytes>| stored.as_ref().map(|it| decode_row(table, it)).transpose();
+            let (old, new) = (read(&change.old)?, read(&change.new)?);
+            let (operation, row) = match (&old, &new) {
+                (None, Some(row)) => (Operation::Insert, row),
+                (Some(_), Some(row)) => (Operation::Update, row),
+                (Some(row), None) => (Operation::Delete, row),
+                (None, None) => continue,
+            };
+            let whole = |row: &Row| document(table, row, 0..table.visible_columns().len(), context);
+            decoded.push(RowChange {
+                table: table.clone(),
+                operation,
+                key: key_document(table, row, context)?,
+                old: old.as_ref().map(whole).transpose()?,
+                new: new.as_ref().map(whole).transpose()?,
+            });
+        }
+        Ok(decoded)
+    }
+}
+
+fn document(
+    table: &Table,
+    row: &Row,
+    positions: impl Iterator<Item = usize>,
+    context: &dyn TextContext,
+) -> Result<Json> {
+    let member = |position: usize| {
+        let column = &table.columns[position];
+        Ok((column.name.as_str().into(), to_jsonb(&row[position], column.data_type, context)?))
+    };
+    Ok(Json::object(positions.map(member).collect::<Result<_>>()?))
+}
+
+/// A hidden key is shown too, since nothing else tells its rows apart.
+pub(super) fn key_document(table: &Table, row: &Row, context: &dyn TextContext) -> Result<Json> {
+    document(table, row, table.key.iter().map(|part| table.position(part.column)), context)
+}
+
+/// `henge.log(root, key...)`: the retained changes to the tables that the role may read, oldest first.
+pub async fn log(arguments: &[Value], context: &Context) -> Result<Vec<Row>> {
+    if arguments.iter().any(Value::is_null) {
+        return Ok(Vec::new());
+    }
+    let (group, session) = (group_of_call(arguments, context)?, &*context.functions);
+    let (catalog, current) = (&session.catalog, ChangeDecoder::new(&session.catalog));
+    // A dropped table has no grants left, and only a superuser sees its rows.
+    let may_read = |table: Oid| match catalog.table(table) {
+        Some(_) => catalog.has_privilege(session.role, table, Privilege::Select),
+        None => catalog.is_superuser(session.role),
+    };
+    let (mut rows, mut after, mut budget) = (Vec::new(), 0, Budget::of(context));
+    let mut earlier = None;
+    loop {
+        pause(context).await?;
+        let page = context.txn.log(&group, after, PAGE_ENTRIES).await?;
+        for entry in &page {
+            let decoder = match &earlier {
+                _ if current.knows(entry) => &current,
+                Some(known) if ChangeDecoder::knows(known, entry) => known,
+                _ => earlier.insert(ChangeDecoder::new(&past(context, entry.committed_at).await?.catalog())),
+            };
+            for change in decoder.decode(entry, session)?.into_iter().filter(|change| may_read(change.table.id)) {
+                let row = log_row(entry, change, catalog);
+                budget.spend(&row)?;
+                rows.push(row);
+            }
+            after = entry.position;
+        }
+        if page.len() < PAGE_ENTRIES {
+            return Ok(rows);
+        }
+    }
+}
+
+fn log_row(entry: &LogEntry, change: RowChange, catalog: &Catalog) -> Row {
+    vec![
+        Value::Int(entry.position as i64),
+        Value::from_unix_micros(entry.committed_at.unix_micros()),
+        Value::Int(entry.txn.0 as i64),
+        catalog.role(entry.role).map(|role| &role.name).into(),
+        Value::from(&change.table.name),
+        change.operation.name().into(),
+        change.key.into(),
+        change.old.into(),
+        change.new.into(),
+    ]
+}

@@ -1,0 +1,154 @@
+//! What happened to an entity group, and undoing it.
+//!
+//! An undo is an ordinary transaction. It works out which rows must change and hands them to the row writer,
+//! which keeps indexes and checks constraints, so it is logged like any other and can be undone in turn.
+//! Queues are left alone: no message is sent again or taken back.
+
+mod apply;
+mod changes;
+mod restore;
+mod revert;
+
+pub use changes::{ChangeDecoder, Operation, RowChange, log};
+pub use restore::replace_group;
+
+use crate::entity::catalog::{Privilege, Table};
+use crate::entity::rows::Layout;
+use crate::entity::{Db, ReadMode, Txn, TxnOptions};
+use crate::err;
+use crate::sql::bind::RowExpression;
+use crate::sql::execute::Context;
+use crate::sql::functions;
+use crate::sql::parse::{RestorePoint, Undo, name_parts};
+use crate::storage::GroupKey;
+use crate::types::value::datetime;
+use crate::types::{DataType, Error, Oid, Result, Timestamp, TxnId, Value};
+use sqlparser::ast::Expr;
+use std::sync::Arc;
+
+/// Log entries fetched at a time.
+const PAGE_ENTRIES: usize = 256;
+
+pub struct Undone {
+    pub verb: &'static str,
+    pub rows: u64,
+    pub notices: Vec<Error>,
+}
+
+/// Runs RESTORE ENTITY GROUP or REVERT TRANSACTION.
+pub async fn undo(statement: &Undo, context: &Context) -> Result<Undone> {
+    let session = &context.functions;
+    match statement {
+        Undo::Revert { transaction } => {
+            let id = evaluate(transaction, DataType::INT8, context).await?.as_int()?;
+            Ok(Undone { verb: "REVERT", rows: revert::revert(TxnId(id as u64), context).await?, notices: Vec::new() })
+        }
+        Undo::Restore { root, key, to } => {
+            let root = session.catalog.resolve_table(session.scope(), &name_parts(root))?;
+            let mut values = Vec::new();
+            for (expression, data_type) in key.iter().zip(key_types(root, key.len(), session)?) {
+                values.push(evaluate(expression, data_type, context).await?);
+            }
+            let group = Layout::of_table(root).group(context.txn.db(), &values);
+            let moment = match to {
+                RestorePoint::Position(position) => {
+                    let position = evaluate(position, DataType::INT8, context).await?.as_int()?;
+                    restore::moment_of(&group, position, context).await?
+                }
+                RestorePoint::Timestamp(moment) => {
+                    let micros = evaluate(moment, DataType::TIMESTAMPTZ, context).await?.as_micros()?;
+                    Some(Timestamp::from_unix_micros(datetime::to_unix_micros(micros)))
+                }
+            };
+            restore::restore(root, &group, moment, context).await
+        }
+    }
+}
+
+async fn evaluate(expression: &Expr, data_type: DataType, context: &Context) -> Result<Value> {
+    let bound = RowExpression::bind(expression, None, Some(data_type), &context.functions)?;
+    match bound.evaluate_async(&[], context).await? {
+        Value::Null => Err(err!(NULL_VALUE_NOT_ALLOWED, "{expression} must not be null")),
+        value => Ok(value),
+    }
+}
+
+/// The types of the values that name one of the root's groups, for a role that may read it. They have no
+/// modifiers, so that a key is never rounded into another.
+fn key_types(root: &Table, given: usize, session: &functions::Context) -> Result<Vec<DataType>> {
+    session.catalog.check_privilege(session.role, root.id, Privilege::Select)?;
+    let name = &root.name;
+    if root.root.is_some() {
+        let hint = format!("Its rows are in the entity groups of \"{}\".", session.catalog.root_of(root).name);
+        return Err(err!(WRONG_OBJECT_TYPE, "\"{name}\" is not the root of its entity groups").with_hint(hint));
+    }
+    if root.primary_key().is_none() {
+        return Err(err!(WRONG_OBJECT_TYPE, "\"{name}\" has no primary key, so its entity groups have no names"));
+    }
+    let key = &root.key[..root.group_key_len];
+    if given != key.len() {
+        let wanted = key.len();
+        return Err(err!(
+            INVALID_PARAMETER_VALUE,
+            "an entity group of \"{name}\" is named by {wanted} values, not {given}"
+        ));
+    }
+    Ok(key.iter().map(|part| root.column(part.column).data_type.without_typmod()).collect())
+}
+
+/// The group of `root` whose key has these text forms, if the role may read the root.
+pub fn group_named(db: &Db, root: &Table, key: &[&str], session: &functions::Context) -> Result<GroupKey> {
+    let typed = key.iter().zip(key_types(root, key.len(), session)?);
+    let values = typed.map(|(text, data_type)| Value::parse_text(text, data_type, session));
+    Ok(Layout::of_table(root).group(db, &values.collect::<Result<Vec<_>>>()?))
+}
+
+/// The group that the arguments of `henge.position` or `henge.log` name.
+fn group_of_call(arguments: &[Value], context: &Context) -> Result<GroupKey> {
+    let session = &*context.functions;
+    let id = arguments.first().unwrap_or(&Value::Null).as_int()? as Oid;
+    let root = session.catalog.table(id).filter(|_| session.catalog.database_of(id) == Some(session.database));
+    let root = root.ok_or_else(|| err!(WRONG_OBJECT_TYPE, "the first argument must name a table"))?;
+    context.txn.depend_on(root.id);
+    let key = Vec::from_iter(arguments[1..].iter().map(|value| value.to_text(DataType::TEXT, session)));
+    group_named(context.txn.db(), root, &Vec::from_iter(key.iter().map(String::as_str)), session)
+}
+
+/// `henge.position(root, key...)`
+pub async fn position(arguments: &[Value], context: &Context) -> Result<Value> {
+    Ok(Value::Int(context.txn.position(&group_of_call(arguments, context)?).await? as i64))
+}
+
+/// A transaction that sees the rows and the catalog of a past moment.
+async fn past(context: &Context, moment: Timestamp) -> Result<Txn> {
+    let options = TxnOptions { read_mode: ReadMode::At(moment), read_only: true, ..TxnOptions::default() };
+    let txn = context.txn.db().begin(options);
+    txn.begin_statement().await?;
+    Ok(txn)
+}
+
+/// Rows stored for a table as it was can be put back only while it has the same storage.
+fn check_same_storage(then: &Table, now: &Arc<Table>) -> Result<()> {
+    if (then.storage, then.group_root) == (now.storage, now.group_root) {
+        return Ok(());
+    }
+    Err(err!(OBJECT_NOT_IN_PREREQUISITE_STATE, "table \"{}\" has been truncated or rewritten since then", now.name)
+        .with_hint("Read its old rows with henge.read_at, and write them back."))
+}
+
+/// Counts what is held in memory against the statement's budget.
+struct Budget {
+    bytes_left: usize,
+}
+
+impl Budget {
+    fn of(context: &Context) -> Self {
+        Self { bytes_left: context.memory_bytes_max }
+    }
+
+    fn spend(&mut self, row: &[Value]) -> Result<()> {
+        let left = self.bytes_left.checked_sub(row.iter().map(Value::memory_bytes).sum());
+        self.bytes_left = left.ok_or_else(|| err!(OUT_OF_MEMORY, "this history does not fit in a query's memory"))?;
+        Ok(())
+    }
+}
