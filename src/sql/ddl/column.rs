@@ -1,0 +1,282 @@
+//! Adding, changing and dropping columns.
+
+use super::Editor;
+use super::editor::find_column;
+use super::options::require_byte_order;
+use super::stored_sql::{identifier, mentions, rename_in_expressions};
+use crate::entity::catalog::{Column, ColumnId, ConstraintKind, Identity, Index, KeySource, Table};
+use crate::err;
+use crate::sql::bind::RowExpression;
+use crate::sql::functions::{Coercion, Volatility, resolve_cast, resolve_type};
+use crate::types::value::{Base, row};
+use crate::types::{DataType, Error, Oid, Result};
+use sqlparser::ast::{
+    self, AlterColumnOperation, ColumnDef, ColumnOption, Expr, GeneratedAs, GeneratedExpressionMode, Ident,
+    TableConstraint,
+};
+
+/// Dropped columns count too, as in PostgreSQL.
+const COLUMNS_MAX: ColumnId = 1600;
+
+fn serial_type(data_type: &ast::DataType) -> Option<DataType> {
+    match data_type.to_string().to_lowercase().as_str() {
+        "smallserial" | "serial2" => Some(DataType::INT2),
+        "serial" | "serial4" => Some(DataType::INT4),
+        "bigserial" | "serial8" => Some(DataType::INT8),
+        _ => None,
+    }
+}
+
+fn require_storable(name: &str, data_type: DataType) -> Result<()> {
+    match data_type.is_storable() {
+        true => Ok(()),
+        false => Err(err!(INVALID_TABLE_DEFINITION, "column \"{name}\" has pseudo-type {data_type}")),
+    }
+}
+
+/// Adds a bare column, and returns its position.
+pub fn append_column(table: &mut Table, name: &str, data_type: DataType) -> Result<usize> {
+    if table.position_of(name).is_some() {
+        return Err(err!(DUPLICATE_COLUMN, "column \"{name}\" specified more than once"));
+    }
+    if table.next_column > COLUMNS_MAX {
+        return Err(err!(TOO_MANY_COLUMNS, "tables can have at most {COLUMNS_MAX} columns"));
+    }
+    require_storable(name, data_type)?;
+    let position = table.visible_columns().len();
+    table.columns.insert(position, Column::new(table.next_column, name, data_type));
+    table.next_column += 1;
+    Ok(position)
+}
+
+pub fn append_declared(table: &mut Table, definition: &ColumnDef) -> Result<usize> {
+    let data_type = serial_type(&definition.data_type).map_or_else(|| resolve_type(&definition.data_type), Ok)?;
+    append_column(table, &definition.name.value, data_type)
+}
+
+/// A column's own constraints, as the table constraints that they are short for.
+pub fn constraints_of(definition: &ColumnDef) -> impl Iterator<Item = TableConstraint> {
+    definition.options.iter().filter_map(|option| {
+        let (name, columns) = (option.name.clone(), vec![definition.name.clone().into()]);
+        Some(match option.option.clone() {
+            ColumnOption::PrimaryKey(key) => ast::PrimaryKeyConstraint { name, columns, ..key }.into(),
+            ColumnOption::Unique(key) => ast::UniqueConstraint { name, columns, ..key }.into(),
+            ColumnOption::Check(check) => ast::CheckConstraint { name, ..check }.into(),
+            ColumnOption::ForeignKey(key) => {
+                ast::ForeignKeyConstraint { name, columns: vec![definition.name.clone()], ..key }.into()
+            }
+            _ => return None,
+        })
+    })
+}
+
+/// Whether every stored value of one type is already the right value of the other.
+fn is_widening(old: DataType, new: DataType) -> bool {
+    let is_varying = |data_type: DataType| matches!(data_type.scalar(), Some(Base::Text | Base::Varchar));
+    let limit = |data_type: DataType| data_type.character_limit().unwrap_or(usize::MAX);
+    old == new
+        || is_varying(old) && is_varying(new) && limit(old) <= limit(new)
+        || resolve_cast(old, new, Coercion::Assignment).is_ok_and(|cast| cast.is_identity())
+}
+
+fn computes_from(index: &Index, column: &Column) -> bool {
+    let is_reader = |source: &KeySource| matches!(source, KeySource::Expression(text) if mentions(text, &column.name));
+    index.keys.iter().any(|part| is_reader(&part.source))
+        || index.predicate.as_ref().is_some_and(|text| mentions(text, &column.name))
+}
+
+fn is_key_of(index: &Index, column: ColumnId) -> bool {
+    index.keys.iter().any(|part| matches!(part.source, KeySource::Column(id) | KeySource::Elements(id) if id == column))
+}
+
+impl Editor {
+    /// Applies what a definition says of a column that `append_declared` added, apart from its constraints.
+    pub fn describe_column(&mut self, table: &mut Table, position: usize, definition: &ColumnDef) -> Result<()> {
+        let mut column = table.columns[position].clone();
+        if serial_type(&definition.data_type).is_some() {
+            self.number_column(table, &mut column, None, &[])?;
+        }
+        let subject = format!("column \"{}\" of table \"{}\"", column.name, table.name);
+        let mut is_nullable = false;
+        for option in definition.options.iter().map(|option| &option.option) {
+            let has_default = column.default.is_some() || column.generated.is_some();
+            match option {
+                ColumnOption::Null => is_nullable = true,
+                ColumnOption::NotNull => column.not_null = true,
+                ColumnOption::Default(_) | ColumnOption::Generated { .. } if has_default => {
+                    return Err(err!(SYNTAX_ERROR, "multiple default values specified for {subject}"));
+                }
+                ColumnOption::Default(value) => column.default = self.default_expression(value, column.data_type)?,
+                ColumnOption::Generated { generation_expr: Some(expression), generation_expr_mode, .. } => {
+                    if *generation_expr_mode != Some(GeneratedExpressionMode::Stored) {
+                        return Err(Error::unsupported("a generated column that is not STORED"));
+                    }
+                    let data_type = Some(column.data_type);
+                    column.generated =
+                        Some(self.immutable_expression(expression, table, data_type, "generation expression")?.0);
+                }
+                ColumnOption::Generated { generated_as, sequence_options, .. } => {
+                    self.number_column(table, &mut column, None, sequence_options.as_deref().unwrap_or_default())?;
+                    let is_always = *generated_as == GeneratedAs::Always;
+                    column.identity = Some(if is_always { Identity::Always } else { Identity::ByDefault });
+                }
+                ColumnOption::Collation(collation) => require_byte_order(collation)?,
+                ColumnOption::PrimaryKey(_) | ColumnOption::Unique(_) => {}
+                ColumnOption::ForeignKey(_) | ColumnOption::Check(_) => {}
+                other => return Err(Error::unsupported(format_args!("{} on a column", super::leading_keywords(other)))),
+            }
+        }
+        if is_nullable && column.not_null {
+            return Err(err!(SYNTAX_ERROR, "conflicting NULL/NOT NULL declarations for {subject}"));
+        }
+        table.columns[position] = column;
+        let generated = || table.columns.iter().filter_map(|column| Some((&column.name, column.generated.as_ref()?)));
+        match generated().find(|(name, _)| generated().any(|(_, text)| mentions(text, name))) {
+            Some((name, _)) => Err(err!(
+                INVALID_OBJECT_DEFINITION,
+                "cannot use generated column \"{name}\" in column generation expression"
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub fn add_column(&mut self, id: Oid, definition: &ColumnDef, if_not_exists: bool) -> Result<()> {
+        let mut table = self.table(id)?;
+        if table.position_of(&definition.name.value).is_some() {
+            return self.excuse(if_not_exists, name_taken(&table, &definition.name));
+        }
+        let position = append_declared(&mut table, definition)?;
+        self.describe_column(&mut table, position, definition)?;
+        let functions = self.functions();
+        let column = &mut table.columns[position];
+        if column.generated.is_some() {
+            self.conversions.entry(id).or_default();
+        } else if let Some(text) = &column.default {
+            let default = RowExpression::parse(text, None, Some(column.data_type), &functions)?;
+            if default.volatility == Volatility::Volatile {
+                self.conversions.entry(id).or_default().insert(column.id, default);
+            } else {
+                // One value will do for all the older rows, so they are left as they are.
+                column.missing = Some(row::encode([(column.id, &default.evaluate(&[], &functions)?)]));
+            }
+        }
+        self.put_table(table);
+        self.add_constraints(id, constraints_of(definition).collect())
+    }
+
+    pub fn rename_column(&mut self, id: Oid, old: &Ident, new: &Ident) -> Result<()> {
+        let mut table = self.table(id)?;
+        let position = find_column(&table, old)?;
+        if table.position_of(&new.value).is_some() {
+            return Err(name_taken(&table, new));
+        }
+        table.columns[position].name.clone_from(&new.value);
+        rename_in_expressions(&mut table, &old.value, &new.value)?;
+        self.put_table(table);
+        Ok(())
+    }
+
+    pub fn alter_column(&mut self, id: Oid, name: &Ident, operation: &AlterColumnOperation) -> Result<()> {
+        let mut table = self.table(id)?;
+        let position = find_column(&table, name)?;
+        let is_key = table.key_columns().contains(&table.columns[position].id);
+        let subject = format!("column \"{}\" of relation \"{}\"", name.value, table.name);
+        let column = &mut table.columns[position];
+        match operation {
+            AlterColumnOperation::SetDataType { data_type, using, .. } => {
+                self.retype_column(&mut table, position, resolve_type(data_type)?, using.as_ref())?;
+            }
+            AlterColumnOperation::SetNotNull => column.not_null = true,
+            AlterColumnOperation::DropNotNull if is_key => {
+                return Err(err!(INVALID_TABLE_DEFINITION, "column \"{}\" is in a primary key", name.value));
+            }
+            _ if column.identity.is_some() => return Err(err!(SYNTAX_ERROR, "{subject} is an identity column")),
+            AlterColumnOperation::DropNotNull => column.not_null = false,
+            _ if column.generated.is_some() => return Err(err!(SYNTAX_ERROR, "{subject} is a generated column")),
+            AlterColumnOperation::SetDefault { value } => {
+                column.default = self.default_expression(value, column.data_type)?;
+            }
+            AlterColumnOperation::DropDefault => column.default = None,
+            other => return Err(Error::unsupported(format_args!("ALTER COLUMN {} here", super::leading_keywords(other)))),
+        }
+        self.put_table(table);
+        Ok(())
+    }
+
+    fn retype_column(&mut self, table: &mut Table, position: usize, new: DataType, using: Option<&Expr>) -> Result<()> {
+        let (functions, old) = (self.functions(), table.columns[position].clone());
+        let name = &old.name;
+        require_storable(name, new)?;
+        if table.columns.iter().any(|other| other.generated.as_ref().is_some_and(|text| mentions(text, name))) {
+            return Err(err!(FEATURE_NOT_SUPPORTED, "cannot alter type of a column used by a generated column"));
+        }
+        if using.is_none() && resolve_cast(old.data_type, new, Coercion::Assignment).is_err() {
+            return Err(err!(DATATYPE_MISMATCH, "column \"{name}\" cannot be cast automatically to type {new}")
+                .with_hint(format!("You might need to specify \"USING {}::{new}\".", identifier(name))));
+        }
+        if old.default.as_ref().is_some_and(|text| RowExpression::parse(text, None, Some(new), &functions).is_err()) {
+            return Err(err!(
+                DATATYPE_MISMATCH,
+                "default for column \"{name}\" cannot be cast automatically to type {new}"
+            ));
+        }
+        let itself = Expr::Identifier(identifier(name));
+        let is_plain = using.is_none_or(|using| match using {
+            Expr::Cast { expr, data_type, .. } => **expr == itself && resolve_type(data_type) == Ok(new),
+            _ => false,
+        });
+        if !is_plain || !is_widening(old.data_type, new) || table.indexes.iter().any(|it| computes_from(it, &old)) {
+            let stored = self.before.table(table.id).map(|stored| &**stored);
+            let conversion = RowExpression::bind(using.unwrap_or(&itself), stored, Some(new), &functions)?;
+            self.conversions.entry(table.id).or_default().insert(old.id, conversion);
+        }
+        for mut sequence in self.sequences_of(table.id, Some(old.id)).into_iter().filter(|_| old.identity.is_some()) {
+            super::sequence::retype(&mut sequence, new)?;
+            self.catalog.put(sequence);
+        }
+        table.columns[position].data_type = new;
+        self.retype_keys(table)
+    }
+
+    pub fn drop_column(&mut self, id: Oid, name: &Ident, if_exists: bool, cascade: bool) -> Result<()> {
+        let table = self.table(id)?;
+        let column = match find_column(&table, name) {
+            Ok(position) => &table.columns[position],
+            Err(missing) => return self.excuse(if_exists, missing),
+        };
+        self.drops_broken_views |= cascade;
+        for other in table.columns.iter().filter(|it| it.generated.as_ref().is_some_and(|it| mentions(it, &name.value))) {
+            let describe = |column: &Column| format!("column {} of table {}", column.name, table.name);
+            self.require_cascade(cascade, &describe(column), &describe(other))?;
+            self.drop_column(id, &Ident::new(&other.name), false, true)?;
+        }
+        for constraint in &table.constraints {
+            let is_involved = match &constraint.kind {
+                ConstraintKind::PrimaryKey { .. } => table.key_columns().contains(&column.id),
+                ConstraintKind::Check { expression } => mentions(expression, &column.name),
+                ConstraintKind::ForeignKey(key) => key.columns.contains(&column.id),
+                ConstraintKind::Unique { .. } => false,
+            };
+            if is_involved {
+                self.remove_constraint(id, constraint.id, cascade)?;
+            }
+        }
+        for index in &table.indexes {
+            if is_key_of(index, column.id) || index.storing.contains(&column.id) || computes_from(index, column) {
+                self.remove_index(id, index.id, cascade)?;
+            }
+        }
+        self.sequences_of(id, Some(column.id)).iter().try_for_each(|owned| self.remove_object(owned.id))?;
+        let mut table = self.table(id)?;
+        table.columns.retain(|other| other.id != column.id);
+        if table.key_columns().contains(&column.id) {
+            super::grouping::hide_key(&mut table, 0);
+        }
+        self.put_table(table);
+        Ok(())
+    }
+}
+
+fn name_taken(table: &Table, name: &Ident) -> Error {
+    err!(DUPLICATE_COLUMN, "column \"{}\" of relation \"{}\" already exists", name.value, table.name)
+}

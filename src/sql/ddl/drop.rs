@@ -1,0 +1,205 @@
+//! DROP, and what depends on what.
+
+use super::Editor;
+use super::editor::{kind_of, simple_name, wrong_kind};
+use super::stored_sql::respell_sequences;
+use super::view::unrestricted_scope;
+use crate::entity::catalog::{Catalog, Object, Reference, Relation, TableKind};
+use crate::err;
+use crate::sql::parse::{ObjectKind, name_parts, parse_expression};
+use crate::types::{Oid, Result, SqlState};
+use sqlparser::ast::ObjectName;
+use std::collections::BTreeSet;
+
+pub fn describe_reference(reference: Reference) -> String {
+    match reference.table.is_queue() {
+        true => format!("queue {}", reference.table.name),
+        false => format!("constraint {} on table {}", reference.constraint.name, reference.table.name),
+    }
+}
+
+pub fn describe(object: &Object) -> String {
+    format!("{} {}", object.noun(), object.name())
+}
+
+/// Whether `object` cannot exist without `other`, and if so whether it goes with it unasked.
+fn dependence(object: &Object, other: &Object) -> Option<bool> {
+    match object {
+        Object::Sequence(sequence) if sequence.owned_by.is_some_and(|(table, _)| table == other.id()) => Some(true),
+        Object::Table(table) if table.kind == (TableKind::Undeliverable { queue: other.id() }) => Some(true),
+        Object::Table(queue) if queue.is_queue() && queue.root == Some(other.id()) => Some(false),
+        Object::View(view) if view.depends_on.contains(&other.id()) => Some(false),
+        _ => (object.parent() == other.id()).then_some(false),
+    }
+}
+
+impl Editor {
+    /// Refuses to drop `subject`, or says that `dependent` goes too.
+    pub fn require_cascade(&mut self, cascade: bool, subject: &str, dependent: &str) -> Result<()> {
+        if !cascade {
+            return Err(err!(DEPENDENT_OBJECTS_STILL_EXIST, "cannot drop {subject} because other objects depend on it")
+                .with_detail(format!("{dependent} depends on {subject}"))
+                .with_hint("Use DROP ... CASCADE to drop the dependent objects too."));
+        }
+        self.notice(format!("drop cascades to {dependent}"));
+        Ok(())
+    }
+
+    pub fn drop_named(&mut self, kind: ObjectKind, names: &[ObjectName], if_exists: bool, cascade: bool) -> Result<()> {
+        let mut doomed = Vec::new();
+        for name in names {
+            match self.find_to_drop(kind, name) {
+                Ok(id) => doomed.push(id),
+                Err(error) => {
+                    use SqlState as State;
+                    let missing =
+                        [State::UNDEFINED_TABLE, State::UNDEFINED_OBJECT, State::INVALID_SCHEMA_NAME, State::INVALID_CATALOG_NAME];
+                    self.excuse(if_exists && missing.contains(&error.code), error)?;
+                }
+            }
+        }
+        match kind {
+            ObjectKind::Index => doomed.into_iter().try_for_each(|index| self.drop_index(index, cascade)),
+            ObjectKind::Database => {
+                self.remove_all(doomed, true)?;
+                self.notices.retain(|notice| !notice.message.starts_with("drop cascades"));
+                Ok(())
+            }
+            _ => self.remove_all(doomed, cascade),
+        }
+    }
+
+    fn find_to_drop(&self, kind: ObjectKind, name: &ObjectName) -> Result<Oid> {
+        let id = match kind {
+            ObjectKind::Database => self.database_id(simple_name(name)?)?,
+            ObjectKind::Schema => self.schema_id(simple_name(name)?)?,
+            _ => return self.find_relation_to_drop(kind, name),
+        };
+        self.catalog.check_owner(self.role(), id)?;
+        if id == self.scope().database {
+            return Err(err!(OBJECT_IN_USE, "cannot drop the currently open database"));
+        }
+        Ok(id)
+    }
+
+    fn find_relation_to_drop(&self, kind: ObjectKind, name: &ObjectName) -> Result<Oid> {
+        let parts = name_parts(name);
+        let Some(relation) = self.catalog.find_relation(self.scope(), &parts)? else {
+            let mut error = err!(UNDEFINED_TABLE, "{} \"{}\" does not exist", kind.noun(), parts.last().unwrap_or(&""));
+            if kind == ObjectKind::Index {
+                error.code = SqlState::UNDEFINED_OBJECT;
+            }
+            return Err(error);
+        };
+        let actual = kind_of(relation);
+        if actual != kind {
+            let hint = format!("Use DROP {} to remove it.", actual.noun().to_uppercase());
+            return Err(wrong_kind(relation.name(), kind).with_hint(hint));
+        }
+        let holder = if let Relation::Index(table, _) = relation { table.id } else { relation.id() };
+        if !self.catalog.owns(self.role(), relation.schema()) {
+            self.catalog.check_owner(self.role(), holder)?;
+        }
+        match self.required_by(relation) {
+            None => Ok(relation.id()),
+            Some(other) => Err(err!(
+                DEPENDENT_OBJECTS_STILL_EXIST,
+                "cannot drop {} {} because {other} requires it",
+                kind.noun(),
+                relation.name()
+            )
+            .with_hint(format!("You can drop {other} instead."))),
+        }
+    }
+
+    /// What the relation is an inseparable part of.
+    fn required_by(&self, relation: Relation) -> Option<String> {
+        match relation {
+            Relation::Index(table, id) => {
+                let constraint = table.constraints.iter().find(|constraint| constraint.index() == Some(id))?;
+                Some(format!("constraint {} on table {}", constraint.name, table.name))
+            }
+            Relation::Sequence(sequence) => {
+                let (table, column) = sequence.owned_by?;
+                let table = self.catalog.table(table)?;
+                let column = table.column(column);
+                column.identity.map(|_| format!("column {} of table {}", column.name, table.name))
+            }
+            Relation::Table(table) => match table.kind {
+                TableKind::Undeliverable { queue } => self.catalog.object(queue).map(describe),
+                _ => None,
+            },
+            Relation::View(_) => None,
+        }
+    }
+
+    fn drop_index(&mut self, index: Oid, cascade: bool) -> Result<()> {
+        match self.catalog.relation(index) {
+            Some(Relation::Index(table, _)) => self.remove_index(table.id, index, cascade),
+            _ => Ok(()),
+        }
+    }
+
+    /// Drops an object that goes with another, and whatever needs it.
+    pub fn remove_object(&mut self, id: Oid) -> Result<()> {
+        self.remove_all(vec![id], true)
+    }
+
+    fn remove_all(&mut self, mut unvisited: Vec<Oid>, cascade: bool) -> Result<()> {
+        let catalog = self.catalog.clone();
+        let mut doomed: BTreeSet<Oid> = unvisited.iter().copied().collect();
+        while let Some(id) = unvisited.pop() {
+            let Some(subject) = catalog.object(id) else { continue };
+            for object in catalog.objects() {
+                if let Some(is_automatic) = dependence(object, subject)
+                    && doomed.insert(object.id())
+                {
+                    if !is_automatic {
+                        self.require_cascade(cascade, &describe(subject), &describe(object))?;
+                    }
+                    unvisited.push(object.id());
+                }
+            }
+        }
+        for subject in doomed.iter().filter_map(|id| catalog.object(*id)) {
+            match subject {
+                Object::Table(table) => {
+                    for reference in catalog.references_to(table).filter(|it| !doomed.contains(&it.table.id)) {
+                        self.require_cascade(cascade, &describe(subject), &describe_reference(reference))?;
+                        self.remove_constraint(reference.table.id, reference.constraint.id, true)?;
+                    }
+                    let mut table = self.table(table.id)?;
+                    table.constraints.clear();
+                    self.put_table(table);
+                }
+                Object::Sequence(sequence) => self.forget_counter(sequence)?,
+                _ => {}
+            }
+        }
+        doomed.iter().for_each(|id| self.catalog.remove(*id));
+        if doomed.iter().any(|id| catalog.sequence(*id).is_some()) {
+            self.remove_stranded_defaults(&catalog, cascade)?;
+        }
+        Ok(())
+    }
+
+    /// Drops the defaults that draw on a sequence which was in `earlier`, and is gone.
+    fn remove_stranded_defaults(&mut self, earlier: &Catalog, cascade: bool) -> Result<()> {
+        for table in self.catalog.clone().tables() {
+            for (position, column) in table.columns.iter().enumerate() {
+                let Some(default) = &column.default else { continue };
+                let scope = unrestricted_scope(earlier, table.id);
+                let used = respell_sequences(&mut parse_expression(default)?, earlier, scope, earlier)?;
+                let gone = used.iter().find(|id| self.catalog.object(**id).is_none()).and_then(|id| earlier.object(*id));
+                if let Some(sequence) = gone {
+                    let dependent = format!("default value for column {} of table {}", column.name, table.name);
+                    self.require_cascade(cascade, &describe(sequence), &dependent)?;
+                    let mut table = self.table(table.id)?;
+                    table.columns[position].default = None;
+                    self.put_table(table);
+                }
+            }
+        }
+        Ok(())
+    }
+}

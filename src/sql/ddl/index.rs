@@ -1,0 +1,233 @@
+//! Defining, renaming and dropping indexes. `rebuild` fills them.
+
+use super::Editor;
+use super::constraint::column_ids;
+use super::editor::{require_plain, simple_name};
+use super::options::{Parameter, require_byte_order};
+use crate::entity::catalog::{ConstraintKind, Index, IndexState, KeyPart, KeySource, Table};
+use crate::err;
+use crate::sql::bind::RowExpression;
+use crate::sql::parse::{IndexScope, name_parts};
+use crate::types::{DataType, Error, Oid, Result};
+use sqlparser::ast::{CreateIndex, Expr, Ident, IndexColumn, IndexType, OrderBySort};
+
+const KEY_COLUMNS_MAX: usize = 32;
+
+pub fn plain_column(expression: &Expr) -> Option<&Ident> {
+    match expression {
+        Expr::Identifier(name) => Some(name),
+        Expr::Nested(inner) => plain_column(inner),
+        _ => None,
+    }
+}
+
+pub fn is_descending(column: &IndexColumn) -> Result<bool> {
+    match column.column.options.sort {
+        None | Some(OrderBySort::Asc) => Ok(false),
+        Some(OrderBySort::Desc) => Ok(true),
+        Some(OrderBySort::Using(_)) => Err(Error::unsupported("USING in a key")),
+    }
+}
+
+pub fn require_comparable(data_type: DataType) -> Result<()> {
+    if data_type.is_comparable() && data_type.is_storable() {
+        return Ok(());
+    }
+    Err(err!(UNDEFINED_OBJECT, "data type {data_type} has no default operator class for access method \"btree\""))
+}
+
+/// The table's group key, unless it is hidden.
+fn group_key(table: &Table) -> Option<Vec<KeySource>> {
+    let columns = table.key.get(..table.group_key_len)?.iter().map(|part| table.column(part.column));
+    columns.map(|column| (!column.is_hidden()).then_some(KeySource::Column(column.id))).collect()
+}
+
+/// The rule that places an index whose definition does not.
+pub fn leads_with_group_key(table: &Table, index: &Index) -> bool {
+    group_key(table).is_some_and(|key| index.keys.iter().take(key.len()).map(|part| &part.source).eq(&key))
+}
+
+/// Whether rows that agree in the index's columns are always in one entity group.
+pub fn holds_group_key(table: &Table, index: &Index) -> bool {
+    group_key(table).is_some_and(|key| key.iter().all(|column| index.keys.iter().any(|part| part.source == *column)))
+}
+
+/// What a key contributes to a name that is chosen for its index.
+fn key_name(expression: &Expr) -> &str {
+    match expression {
+        Expr::Identifier(name) => &name.value,
+        Expr::Function(call) => name_parts(&call.name).pop().unwrap_or("expr"),
+        Expr::Nested(inner) | Expr::Cast { expr: inner, .. } | Expr::Collate { expr: inner, .. } => key_name(inner),
+        _ => "expr",
+    }
+}
+
+impl Editor {
+    /// Returns the ids of the table and the index, unless the index was there already.
+    pub fn create_index(&mut self, declared: &CreateIndex, scope: Option<IndexScope>) -> Result<Option<(Oid, Oid)>> {
+        let CreateIndex { name, table_name, using, columns, include, predicate, .. } = declared;
+        if declared.r#async || !declared.index_options.is_empty() || !declared.alter_options.is_empty() {
+            return Err(Error::unsupported("this form of CREATE INDEX"));
+        }
+        let mut table = self.owned_table(table_name)?;
+        require_plain(&table)?;
+        let key_names: Vec<&str> = columns.iter().map(|key| key_name(&key.column.expr)).collect();
+        let name = match name {
+            Some(name) => simple_name(name)?.to_owned(),
+            None => self.choose_name(&table, &key_names, "idx"),
+        };
+        if !self.is_wanted(table.schema, &name, declared.if_not_exists)? {
+            return Ok(None);
+        }
+        // A unique index compares whole arrays, as in PostgreSQL.
+        let mut index = self.new_index(&table, &name, columns, include, !declared.unique)?;
+        match using {
+            None | Some(IndexType::BTree | IndexType::Hash | IndexType::BRIN) => {}
+            Some(IndexType::GIN) if index.is_repeated() => {}
+            Some(IndexType::GIN) => return Err(Error::unsupported("a GIN index on anything but an array column")),
+            Some(method) => return Err(Error::unsupported(format_args!("index method {method}"))),
+        }
+        index.unique = declared.unique;
+        index.nulls_not_distinct = declared.nulls_distinct == Some(false);
+        if let Some(predicate) = predicate {
+            let (text, _) = self.immutable_expression(predicate, &table, Some(DataType::BOOL), "index predicate")?;
+            index.predicate = Some(text);
+        }
+        if declared.concurrently {
+            index.state = IndexState::Building;
+        }
+        place(&table, &mut index, scope, &declared.with)?;
+        let ids = (table.id, index.id);
+        table.indexes.push(index);
+        self.put_table(table);
+        Ok(Some(ids))
+    }
+
+    /// A plain index, placed by the default rule.
+    pub fn new_index(
+        &mut self,
+        table: &Table,
+        name: &str,
+        columns: &[IndexColumn],
+        storing: &[Ident],
+        repeats_arrays: bool,
+    ) -> Result<Index> {
+        if columns.len() > KEY_COLUMNS_MAX {
+            return Err(err!(TOO_MANY_COLUMNS, "cannot use more than {KEY_COLUMNS_MAX} columns in an index"));
+        }
+        let keys: Vec<_> = columns.iter().map(|key| self.key_part(table, key, repeats_arrays)).collect::<Result<_>>()?;
+        if keys.iter().filter(|part| matches!(part.source, KeySource::Elements(_))).count() > 1 {
+            return Err(Error::unsupported("an index on more than one array column"));
+        }
+        let id = self.catalog.allocate_id();
+        let mut index = Index {
+            id,
+            name: name.to_owned(),
+            storage: id,
+            local: false,
+            scope_declared: false,
+            keys,
+            storing: column_ids(table, storing, "named in key")?,
+            unique: false,
+            nulls_not_distinct: false,
+            predicate: None,
+            eventual: false,
+            state: IndexState::Public,
+            comment: None,
+        };
+        index.local = leads_with_group_key(table, &index);
+        Ok(index)
+    }
+
+    fn key_part(&self, table: &Table, declared: &IndexColumn, repeats_arrays: bool) -> Result<KeyPart> {
+        // Text sorts by its bytes already, which is all that the pattern classes ask for.
+        const CLASSES: [&str; 5] = ["text_pattern_ops", "varchar_pattern_ops", "bpchar_pattern_ops", "array_ops", "text_ops"];
+        if let Some(class) = &declared.operator_class
+            && !name_parts(class).last().is_some_and(|class| CLASSES.contains(class))
+        {
+            return Err(Error::unsupported(format_args!("operator class {class}")));
+        }
+        let expression = match &declared.column.expr {
+            Expr::Collate { expr, collation } => require_byte_order(collation).map(|()| &**expr)?,
+            expression => expression,
+        };
+        let (source, data_type) = if let Some(name) = plain_column(expression) {
+            let position = table.position_of(&name.value);
+            let column = &table.columns[position.ok_or_else(|| err!(UNDEFINED_COLUMN, "column \"{}\" does not exist", name.value))?];
+            match column.data_type.element().filter(|_| repeats_arrays) {
+                Some(element) => (KeySource::Elements(column.id), element),
+                None => (KeySource::Column(column.id), column.data_type),
+            }
+        } else {
+            let (text, bound) = self.immutable_expression(expression, table, None, "index expression")?;
+            (KeySource::Expression(text), bound.data_type)
+        };
+        require_comparable(data_type)?;
+        let descending = is_descending(declared)?;
+        Ok(KeyPart { source, data_type, descending, nulls_first: declared.column.options.nulls_first.unwrap_or(descending) })
+    }
+
+    /// Brings the types of index keys up to date with the table's columns.
+    pub fn retype_keys(&self, table: &mut Table) -> Result<()> {
+        let (columns, functions) = (table.clone(), self.functions());
+        for part in table.indexes.iter_mut().flat_map(|index| &mut index.keys) {
+            part.data_type = match &part.source {
+                KeySource::Column(column) => columns.column(*column).data_type,
+                KeySource::Expression(text) => RowExpression::parse(text, Some(&columns), None, &functions)?.data_type,
+                KeySource::Elements(column) => columns.column(*column).data_type.element().ok_or_else(|| {
+                    err!(DATATYPE_MISMATCH, "a column with a repeated index must stay an array")
+                        .with_hint("Drop the index first.")
+                })?,
+            };
+            require_comparable(part.data_type)?;
+        }
+        table.key.iter().try_for_each(|part| require_comparable(table.column(part.column).data_type))
+    }
+
+    /// Renames its constraint too, if it has one.
+    pub fn rename_index(&mut self, table: Oid, index: Oid, name: &str) -> Result<()> {
+        let mut table = self.table(table)?;
+        self.require_free(table.schema, name)?;
+        table.indexes.iter_mut().filter(|found| found.id == index).for_each(|found| found.name = name.to_owned());
+        for constraint in table.constraints.iter_mut().filter(|constraint| constraint.index() == Some(index)) {
+            constraint.name = name.to_owned();
+        }
+        self.put_table(table);
+        Ok(())
+    }
+
+    /// Drops its constraint too, if it has one.
+    pub fn remove_index(&mut self, id: Oid, index: Oid, cascade: bool) -> Result<()> {
+        let mut table = self.table(id)?;
+        table.constraints.retain(|constraint| constraint.kind != ConstraintKind::Unique { index });
+        let Some(place) = table.indexes.iter().position(|found| found.id == index) else { return Ok(()) };
+        let subject = format!("index {}", table.indexes.remove(place).name);
+        self.put_table(table);
+        self.remove_stranded_references(id, &subject, cascade)
+    }
+}
+
+/// Applies LOCAL, GLOBAL and the WITH list.
+fn place(table: &Table, index: &mut Index, mut scope: Option<IndexScope>, parameters: &[Expr]) -> Result<()> {
+    for parameter in parameters.iter().map(Parameter::of_index) {
+        match parameter.name.as_str() {
+            "consistency" => index.eventual = parameter.choose(&["transactional", "eventual"])? == 1,
+            "scope" if scope.is_none() => {
+                scope = Some([IndexScope::Local, IndexScope::Global][parameter.choose(&["local", "global"])?]);
+            }
+            _ => parameter.require_tuning()?,
+        }
+    }
+    if let Some(scope) = scope.or(index.eventual.then_some(IndexScope::Global)) {
+        (index.local, index.scope_declared) = (scope == IndexScope::Local, true);
+    }
+    let complaint = match () {
+        () if index.eventual && index.unique => "an eventual index cannot be unique",
+        () if index.eventual && index.local => "a local index cannot be eventual: it commits with its rows",
+        () if index.local && index.unique && !holds_group_key(table, index) => {
+            "a unique local index must include the entity group key; a global one need not"
+        }
+        () => return Ok(()),
+    };
+    Err(err!(INVALID_OBJECT_DEFINITION, "{complaint}"))
+}

@@ -1,0 +1,147 @@
+//! Statements that change the catalog.
+//!
+//! Each runs in two steps. First it edits a private copy of the catalog, as if no table held any rows. Then
+//! `rebuild` compares the copy with the original and does what the difference calls for: it moves tables between
+//! entity groups, rewrites rows, fills indexes and validates constraints. Whatever is built goes under fresh storage
+//! ids within the statement's transaction, so a commit publishes it whole and a rollback leaves nothing behind.
+
+mod alter;
+mod column;
+mod concurrently;
+mod constraint;
+mod drop;
+mod editor;
+mod grant;
+mod grouping;
+mod index;
+mod namespace;
+mod naming;
+mod object;
+mod options;
+mod rebuild;
+mod role;
+mod sequence;
+mod stored_sql;
+mod table;
+mod view;
+
+use crate::sql::execute::Context;
+use crate::sql::parse::{Ddl, ObjectKind};
+use crate::types::{Error, Result};
+use editor::Editor;
+use sqlparser::ast::{ObjectType, Statement};
+
+pub struct Outcome {
+    pub tag: String,
+    pub notices: Vec<Error>,
+}
+
+/// The name of a statement that cannot be part of a larger transaction.
+pub fn transaction_rule(ddl: &Ddl) -> Option<&'static str> {
+    matches!(ddl, Ddl::CreateIndex { index, .. } if index.concurrently).then_some("CREATE INDEX CONCURRENTLY")
+}
+
+pub async fn execute(ddl: &Ddl, context: &Context) -> Result<Outcome> {
+    if let Ddl::CreateIndex { index, scope } = ddl
+        && index.concurrently
+    {
+        let notices = Box::pin(concurrently::create_index(index, *scope, context)).await?;
+        return Ok(Outcome { tag: "CREATE INDEX".into(), notices });
+    }
+    let mut editor = Editor::open(context).await?;
+    let tag = match ddl {
+        Ddl::CreateTable { table, grouping } if table.query.is_some() => {
+            Box::pin(editor.create_table_as(table, grouping)).await?
+        }
+        _ => edit(&mut editor, ddl)?,
+    };
+    Ok(Outcome { tag, notices: Box::pin(editor.finish()).await? })
+}
+
+/// Returns the command tag.
+fn edit(editor: &mut Editor, ddl: &Ddl) -> Result<String> {
+    let (outcome, tag) = match ddl {
+        Ddl::CreateTable { table, grouping } => (editor.create_table(table, grouping, &[]).map(drop), "CREATE TABLE"),
+        Ddl::CreateIndex { index, scope } => (editor.create_index(index, *scope).map(drop), "CREATE INDEX"),
+        Ddl::CreateQueue { name, if_not_exists, columns, key } => {
+            (editor.create_queue(name, *if_not_exists, columns, key), "CREATE QUEUE")
+        }
+        Ddl::CreateDatabase { name, options } => (editor.create_database(name, options), "CREATE DATABASE"),
+        Ddl::AlterSequence { name, if_exists, options, restart } => {
+            (editor.alter_sequence(name, *if_exists, options, restart), "ALTER SEQUENCE")
+        }
+        Ddl::AlterIdentity { table, if_exists, column, change } => {
+            (editor.alter_identity(table, *if_exists, column, change), "ALTER TABLE")
+        }
+        Ddl::AlterObject { kind, name, if_exists, change } => {
+            editor.alter_object(*kind, name, *if_exists, change)?;
+            return Ok(format!("ALTER {}", kind.noun().to_uppercase()));
+        }
+        Ddl::Drop { kind, names, if_exists, cascade } => {
+            editor.drop_named(*kind, names, *if_exists, *cascade)?;
+            return Ok(format!("DROP {}", kind.noun().to_uppercase()));
+        }
+        Ddl::CommentOnConstraint { table, name, comment } => {
+            (editor.comment_on_constraint(table, name, comment), "COMMENT")
+        }
+        Ddl::Membership(change) if change.grant => (editor.change_membership(change), "GRANT ROLE"),
+        Ddl::Membership(change) => (editor.change_membership(change), "REVOKE ROLE"),
+        Ddl::Standard(statement) => return edit_standard(editor, statement),
+    };
+    outcome.map(|()| tag.to_owned())
+}
+
+fn edit_standard(editor: &mut Editor, statement: &Statement) -> Result<String> {
+    let (outcome, tag) = match statement {
+        Statement::AlterTable(alter) => (editor.alter_table(alter), "ALTER TABLE"),
+        Statement::Truncate(truncate) => (editor.truncate(truncate), "TRUNCATE TABLE"),
+        Statement::CreateView(view) => (editor.create_view(view), "CREATE VIEW"),
+        Statement::CreateSequence { temporary: true, .. } => return Err(Error::unsupported("a temporary sequence")),
+        Statement::CreateSequence { temporary: false, if_not_exists, name, sequence_options } => {
+            (editor.create_sequence(name, *if_not_exists, sequence_options), "CREATE SEQUENCE")
+        }
+        Statement::CreateSchema {
+            schema_name,
+            if_not_exists,
+            or_replace: false,
+            with: None,
+            options: None,
+            default_collate_spec: None,
+            clone: None,
+        } => (editor.create_schema(schema_name, *if_not_exists), "CREATE SCHEMA"),
+        Statement::Comment { object_type, object_name, comment, if_exists: false } => {
+            (editor.comment(*object_type, object_name, comment), "COMMENT")
+        }
+        Statement::CreateRole(role) => (editor.create_role(role), "CREATE ROLE"),
+        Statement::AlterRole { name, operation } => (editor.alter_role(name, operation), "ALTER ROLE"),
+        Statement::Grant(grant) => (editor.grant(grant), "GRANT"),
+        Statement::Revoke(revoke) => (editor.revoke(revoke), "REVOKE"),
+        Statement::Drop { object_type: ObjectType::Role | ObjectType::User | ObjectType::Group, names, if_exists, .. } => {
+            (editor.drop_roles(names, *if_exists), "DROP ROLE")
+        }
+        other => return Err(Error::unsupported(leading_keywords(other))),
+    };
+    outcome.map(|()| tag.to_owned())
+}
+
+/// Names a statement or clause for a refusal. Keywords print in upper case, and unquoted names in lower.
+fn leading_keywords(tree: &impl std::fmt::Display) -> String {
+    let text = tree.to_string();
+    let keywords: Vec<_> =
+        text.split_whitespace().take_while(|word| word.bytes().all(|byte| byte.is_ascii_uppercase())).take(5).collect();
+    if keywords.is_empty() { text } else { keywords.join(" ") }
+}
+
+impl ObjectKind {
+    fn noun(self) -> &'static str {
+        match self {
+            Self::Database => "database",
+            Self::Schema => "schema",
+            Self::Table => "table",
+            Self::Queue => "queue",
+            Self::Sequence => "sequence",
+            Self::View => "view",
+            Self::Index => "index",
+        }
+    }
+}

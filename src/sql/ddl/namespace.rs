@@ -1,0 +1,68 @@
+//! CREATE DATABASE and CREATE SCHEMA.
+
+use super::Editor;
+use super::editor::simple_name;
+use crate::entity::catalog::{Database, Privilege, SYSTEM_SCHEMAS, Schema};
+use crate::err;
+use crate::types::{Error, Result};
+use sqlparser::ast::{Ident, SchemaName};
+
+impl Editor {
+    pub fn require_free_database(&self, name: &str) -> Result<()> {
+        match self.catalog.database_named(name) {
+            Some(_) => Err(err!(DUPLICATE_DATABASE, "database \"{name}\" already exists")),
+            None => Ok(()),
+        }
+    }
+
+    pub fn require_free_schema(&self, name: &str) -> Result<()> {
+        if name.starts_with("pg_") {
+            return Err(err!(RESERVED_NAME, "unacceptable schema name \"{name}\"")
+                .with_detail("The prefix \"pg_\" is reserved for system schemas."));
+        }
+        if SYSTEM_SCHEMAS.contains(&name) || self.catalog.schema_named(self.scope().database, name).is_some() {
+            return Err(err!(DUPLICATE_SCHEMA, "schema \"{name}\" already exists"));
+        }
+        Ok(())
+    }
+
+    pub fn create_database(&mut self, name: &Ident, options: &[(String, String)]) -> Result<()> {
+        if !self.catalog.role(self.role()).is_some_and(|role| role.superuser || role.create_database) {
+            return Err(err!(INSUFFICIENT_PRIVILEGE, "permission denied to create database"));
+        }
+        self.require_free_database(&name.value)?;
+        let mut owner = self.role();
+        for (option, value) in options {
+            match (option.as_str(), value.to_lowercase().replace('-', "").as_str()) {
+                ("owner", _) => owner = self.role_to_become(&Ident::new(value))?,
+                // A new database is always empty.
+                ("template", "template0" | "template1" | "default") | ("encoding", "utf8" | "unicode" | "default") => {}
+                ("locale" | "lc_collate" | "lc_ctype", "c" | "posix" | "c.utf8") | ("locale_provider", "libc") => {}
+                ("locale" | "lc_collate" | "lc_ctype", _) => {
+                    self.notice(format!("text sorts by its bytes, not as in locale \"{value}\""));
+                }
+                _ => return Err(Error::unsupported(format_args!("CREATE DATABASE with {option} = {value}"))),
+            }
+        }
+        let (database, schema) = (self.catalog.allocate_id(), self.catalog.allocate_id());
+        self.catalog.put(Database::new(database, &name.value, owner));
+        self.catalog.put(Schema::public(schema, database, owner));
+        Ok(())
+    }
+
+    pub fn create_schema(&mut self, declared: &SchemaName, if_not_exists: bool) -> Result<()> {
+        let database = self.scope().database;
+        self.catalog.check_privilege(self.role(), database, Privilege::Create)?;
+        let (name, owner) = match declared {
+            SchemaName::Simple(name) => (simple_name(name)?.to_owned(), self.role()),
+            SchemaName::NamedAuthorization(name, owner) => (simple_name(name)?.to_owned(), self.role_to_become(owner)?),
+            SchemaName::UnnamedAuthorization(owner) => (self.find_role(owner)?.name, self.role_to_become(owner)?),
+        };
+        if let Err(taken) = self.require_free_schema(&name) {
+            return self.excuse(if_not_exists && !name.starts_with("pg_"), taken);
+        }
+        let id = self.catalog.allocate_id();
+        self.catalog.put(Schema { id, database, name, owner, grants: Vec::new(), comment: None });
+        Ok(())
+    }
+}

@@ -1,0 +1,154 @@
+//! What can be done to any object: renaming it, moving it, giving it away and commenting on it.
+
+use super::Editor;
+use super::constraint::find_constraint;
+use super::editor::{find_column, simple_name, wrong_kind};
+use crate::entity::catalog::{Object, Privilege, Relation, TableKind};
+use crate::err;
+use crate::sql::parse::{ObjectChange, ObjectKind};
+use crate::types::{Error, Oid, Result};
+use sqlparser::ast::{CommentObject, Ident, ObjectName, Owner};
+use std::sync::Arc;
+
+impl Editor {
+    pub fn edit(&mut self, id: Oid, change: impl FnOnce(&mut Object)) {
+        if let Some(mut object) = self.catalog.object(id).cloned() {
+            change(&mut object);
+            self.catalog.put(object);
+        }
+    }
+
+    /// An object of that kind that the role owns. As in PostgreSQL, any relation passes for a table.
+    fn owned_object(&mut self, kind: ObjectKind, name: &ObjectName, if_exists: bool) -> Result<Option<Oid>> {
+        let id = match kind {
+            ObjectKind::Database => self.database_id(simple_name(name)?)?,
+            ObjectKind::Schema => self.schema_id(simple_name(name)?)?,
+            _ => {
+                return match self.owned_relation(name, if_exists)? {
+                    Some((_, found)) if found != kind && kind != ObjectKind::Table => {
+                        Err(wrong_kind(&name.to_string(), kind))
+                    }
+                    found => Ok(found.map(|(id, _)| id)),
+                };
+            }
+        };
+        self.catalog.check_owner(self.role(), id).map(|()| Some(id))
+    }
+
+    pub fn alter_object(&mut self, kind: ObjectKind, name: &ObjectName, if_exists: bool, change: &ObjectChange) -> Result<()> {
+        let Some(id) = self.owned_object(kind, name, if_exists)? else { return Ok(()) };
+        match change {
+            ObjectChange::Rename(new) => self.rename(id, &new.value),
+            ObjectChange::Owner(owner) => self.give_away(id, owner),
+            ObjectChange::Schema(schema) => self.move_to_schema(id, schema),
+        }
+    }
+
+    pub fn rename(&mut self, id: Oid, name: &str) -> Result<()> {
+        match self.catalog.relation(id) {
+            Some(Relation::Index(table, _)) => return self.rename_index(table.id, id, name),
+            Some(relation) => self.require_free(relation.schema(), name)?,
+            None if self.catalog.schema(id).is_some() => self.require_free_schema(name)?,
+            None if id == self.scope().database => {
+                return Err(err!(FEATURE_NOT_SUPPORTED, "current database cannot be renamed"));
+            }
+            None => self.require_free_database(name)?,
+        }
+        self.edit(id, |object| *object.name_mut() = name.to_owned());
+        Ok(())
+    }
+
+    /// The object, and those that share its owner and schema.
+    fn with_parts(&self, id: Oid) -> Vec<Oid> {
+        let mut ids: Vec<Oid> = self.sequences_of(id, None).iter().map(|sequence| sequence.id).collect();
+        if let Some(TableKind::Queue { undeliverable }) = self.catalog.table(id).map(|table| table.kind) {
+            ids.push(undeliverable);
+        }
+        ids.push(id);
+        ids
+    }
+
+    pub fn give_away(&mut self, id: Oid, owner: &Owner) -> Result<()> {
+        let owner = match owner {
+            Owner::Ident(name) => self.role_to_become(name)?,
+            Owner::CurrentRole | Owner::CurrentUser => self.role(),
+            Owner::SessionUser => self.role_to_become(&Ident::new("session_user"))?,
+        };
+        if let Some(relation) = self.catalog.relation(id).filter(|_| !self.catalog.is_superuser(self.role())) {
+            self.catalog.check_privilege(owner, relation.schema(), Privilege::Create)?;
+        }
+        for part in self.with_parts(id) {
+            self.edit(part, |object| object.access_mut().into_iter().for_each(|(current, _)| *current = owner));
+        }
+        Ok(())
+    }
+
+    fn move_to_schema(&mut self, id: Oid, schema: &Ident) -> Result<()> {
+        let schema = self.schema_id(&schema.value)?;
+        self.catalog.check_privilege(self.role(), schema, Privilege::Create)?;
+        let is_movable = !matches!(self.catalog.relation(id), None | Some(Relation::Index(..)))
+            && self.catalog.sequence(id).is_none_or(|sequence| sequence.owned_by.is_none());
+        if !is_movable {
+            return Err(err!(WRONG_OBJECT_TYPE, "only a table, queue, view or free-standing sequence can change schema"));
+        }
+        for part in self.with_parts(id) {
+            let Some(mut object) = self.catalog.object(part).filter(|it| it.parent() != schema).cloned() else { continue };
+            self.require_free(schema, object.name())?;
+            match &mut object {
+                Object::Table(table) => {
+                    table.index_names().try_for_each(|(_, name)| self.require_free(schema, name))?;
+                    Arc::make_mut(table).schema = schema;
+                }
+                Object::View(view) => Arc::make_mut(view).schema = schema,
+                Object::Sequence(sequence) => Arc::make_mut(sequence).schema = schema,
+                Object::Database(_) | Object::Schema(_) | Object::Role(_) => {}
+            }
+            self.catalog.put(object);
+        }
+        Ok(())
+    }
+
+    pub fn comment(&mut self, kind: CommentObject, name: &ObjectName, text: &Option<String>) -> Result<()> {
+        let text = text.clone().filter(|text| !text.is_empty());
+        let id = match kind {
+            CommentObject::Column => return self.comment_on_column(name, text),
+            CommentObject::Database => self.owned_object(ObjectKind::Database, name, false)?,
+            CommentObject::Schema => self.owned_object(ObjectKind::Schema, name, false)?,
+            CommentObject::Table => self.owned_object(ObjectKind::Table, name, false)?,
+            CommentObject::View => self.owned_object(ObjectKind::View, name, false)?,
+            CommentObject::Sequence => self.owned_object(ObjectKind::Sequence, name, false)?,
+            CommentObject::Index => self.owned_object(ObjectKind::Index, name, false)?,
+            CommentObject::Role | CommentObject::User => Some(self.managed_role(&Ident::new(simple_name(name)?))?.id),
+            other => return Err(Error::unsupported(format_args!("COMMENT ON {other}"))),
+        };
+        let Some(id) = id else { return Ok(()) };
+        if let Some(Relation::Index(table, _)) = self.catalog.relation(id) {
+            let mut table = (**table).clone();
+            let index = table.indexes.iter_mut().find(|index| index.id == id).map(|index| &mut index.comment);
+            let primary = table.constraints.iter_mut().find(|it| it.index() == Some(id)).map(|it| &mut it.comment);
+            index.or(primary).into_iter().for_each(|comment| comment.clone_from(&text));
+            self.put_table(table);
+        } else {
+            self.edit(id, |object| *object.comment_mut() = text);
+        }
+        Ok(())
+    }
+
+    fn comment_on_column(&mut self, name: &ObjectName, text: Option<String>) -> Result<()> {
+        let mut table_name = name.clone();
+        let column = table_name.0.pop().and_then(|part| part.as_ident().cloned()).filter(|_| !table_name.0.is_empty());
+        let column = column.ok_or_else(|| err!(SYNTAX_ERROR, "column name must be qualified"))?;
+        let mut table = self.owned_table(&table_name)?;
+        let position = find_column(&table, &column)?;
+        table.columns[position].comment = text;
+        self.put_table(table);
+        Ok(())
+    }
+
+    pub fn comment_on_constraint(&mut self, table: &ObjectName, name: &Ident, text: &Option<String>) -> Result<()> {
+        let mut table = self.owned_table(table)?;
+        find_constraint(&mut table, name)?.comment = text.clone().filter(|text| !text.is_empty());
+        self.put_table(table);
+        Ok(())
+    }
+}

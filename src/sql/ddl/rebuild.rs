@@ -1,0 +1,227 @@
+//! The second step of DDL: making stored rows agree with the edited catalog.
+
+use super::Editor;
+use super::constraint::{have_same_keys, require_matching_types};
+use crate::entity::Reach;
+use crate::entity::catalog::{ColumnId, Constraint, ConstraintKind, IndexState, Table};
+use crate::entity::rows::RowDecoder;
+use crate::err;
+use crate::sql::bind::RowExpression;
+use crate::sql::execute::Context;
+use crate::sql::write::{IndexRules, RowPages, TableRules, TableWriter, validate_foreign_key};
+use crate::types::value::row;
+use crate::types::{DataType, Error, Oid, Result, SqlState, Value};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+type Conversions = BTreeMap<ColumnId, RowExpression>;
+
+impl Editor {
+    /// Ends the statement, and returns its notices.
+    pub async fn finish(mut self) -> Result<Vec<Error>> {
+        self.assign_storage()?;
+        self.follow_renames()?;
+        let context = self.publish();
+        let catalog = context.txn.catalog();
+        let mut work = Vec::new();
+        for new in self.changed_tables() {
+            for reference in new.references().chain(catalog.references_to(&new)) {
+                let parent = self.table(reference.key.parent)?;
+                require_matching_types(reference.table, &reference.constraint.name, reference.key, &parent)?;
+            }
+            // Whatever writers will bind must still bind.
+            TableRules::bind(&new, &context.functions)?;
+            if let Some(old) = self.before.table(new.id).filter(|_| !self.truncated.contains(&new.id)) {
+                work.push(Work::plan(old, new, self.conversions.get(&old.id), &context)?);
+            }
+        }
+        let foreign_keys = self.foreign_keys_to_validate();
+        let scanned = work.iter().filter(|work| !work.is_empty()).map(|work| work.old.id);
+        let read: BTreeSet<Oid> = scanned.chain(foreign_keys.values().flatten().copied()).collect();
+        let held: Vec<Oid> = read.iter().filter_map(|id| self.before.table(*id)).map(|table| table.storage).collect();
+        if !held.is_empty() {
+            context.txn.hold_off_writers(&held).await?;
+            context.txn.will_read(Reach::ManyGroups);
+        }
+        for work in work.iter().filter(|work| !work.is_empty()) {
+            work.run(&context).await?;
+        }
+        let references: Vec<_> = catalog.tables().flat_map(|table| table.references()).collect();
+        for reference in references {
+            if foreign_keys.contains_key(&reference.constraint.id) {
+                validate_foreign_key(reference, &context).await?;
+            }
+        }
+        Ok(self.notices)
+    }
+
+    pub fn changed_tables(&self) -> Vec<Arc<Table>> {
+        let is_changed = |table: &&Arc<Table>| self.before.table(table.id).is_none_or(|old| !Arc::ptr_eq(old, table));
+        self.catalog.tables().filter(is_changed).cloned().collect()
+    }
+
+    /// Places changed tables in their entity groups, and gives fresh storage to those whose rows cannot stay.
+    pub fn assign_storage(&mut self) -> Result<()> {
+        for id in self.changed_tables().iter().map(|table| table.id) {
+            let mut table = self.table(id)?;
+            if self.before.table(id).is_none_or(|old| old.constraints != table.constraints) {
+                self.regroup(&mut table)?;
+                self.catalog.put(table);
+            }
+        }
+        let mut tables = self.changed_tables();
+        tables.sort_by_key(|table| table.root.is_some());
+        for mut table in tables.into_iter().map(Arc::unwrap_or_clone) {
+            let old = self.before.table(table.id).cloned();
+            let is_truncated = self.truncated.contains(&table.id);
+            match (table.root, &old) {
+                (Some(root), _) => table.group_root = self.table(root)?.group_root,
+                (None, Some(old)) if is_truncated || old.root.is_some() || !is_keyed_alike(old, &table) => {
+                    table.group_root = self.catalog.allocate_id();
+                }
+                (None, _) => {}
+            }
+            let moves = |old: Arc<Table>| old.group_root != table.group_root || !is_keyed_alike(&old, &table);
+            if old.is_some_and(moves) || is_truncated || self.conversions.contains_key(&table.id) {
+                table.storage = self.catalog.allocate_id();
+                table.indexes.iter_mut().for_each(|index| index.storage = self.catalog.allocate_id());
+            }
+            self.catalog.put(table);
+        }
+        Ok(())
+    }
+
+    /// By constraint, its child and parent tables: for those that are new, or whose columns get new values.
+    fn foreign_keys_to_validate(&self) -> BTreeMap<Oid, [Oid; 2]> {
+        let converts = |table: Oid, columns: &[ColumnId]| {
+            self.conversions.get(&table).is_some_and(|changed| columns.iter().any(|it| changed.contains_key(it)))
+        };
+        let references = self.catalog.tables().flat_map(|table| table.references());
+        let due = references.filter(|reference| {
+            let (key, child) = (reference.key, reference.table.id);
+            self.before.table(child).is_some_and(|old| {
+                is_newly_valid(old, reference.constraint)
+                    || reference.constraint.validated
+                        && (converts(child, &key.columns) || converts(key.parent, &key.parent_columns))
+            })
+        });
+        due.map(|reference| (reference.constraint.id, [reference.table.id, reference.key.parent])).collect()
+    }
+}
+
+fn is_keyed_alike(old: &Table, new: &Table) -> bool {
+    let data_type = |table: &Table, column| table.column(column).data_type;
+    (&old.key, old.group_key_len) == (&new.key, new.group_key_len)
+        && old.key.iter().all(|part| have_same_keys(data_type(old, part.column), data_type(new, part.column)))
+}
+
+fn is_newly_valid(old: &Table, constraint: &Constraint) -> bool {
+    constraint.validated && !old.constraints.iter().any(|earlier| earlier.id == constraint.id && earlier.validated)
+}
+
+/// What one pass over a table's old rows must do.
+struct Work<'a> {
+    old: &'a Table,
+    new: Arc<Table>,
+    conversions: Option<&'a Conversions>,
+    not_null: Vec<usize>,
+    checks: Vec<(String, RowExpression)>,
+    indexes: Vec<IndexRules>,
+}
+
+impl<'a> Work<'a> {
+    fn plan(old: &'a Table, new: Arc<Table>, conversions: Option<&'a Conversions>, context: &Context) -> Result<Self> {
+        let is_rewrite = old.storage != new.storage;
+        let (mut not_null, mut checks, mut indexes) = (Vec::new(), Vec::new(), Vec::new());
+        let defaults = RowDecoder::whole(&new)?.decode(&row::encode([]))?;
+        for (position, column) in new.visible_columns().iter().enumerate().filter(|(_, column)| column.not_null) {
+            let earlier = old.columns.iter().find(|earlier| earlier.id == column.id);
+            if is_rewrite || earlier.map_or(defaults[position].is_null(), |earlier| !earlier.not_null) {
+                not_null.push(position);
+            }
+        }
+        for constraint in new.constraints.iter().filter(|it| is_newly_valid(old, it) || is_rewrite && it.validated) {
+            if let ConstraintKind::Check { expression } = &constraint.kind {
+                let bound = RowExpression::parse(expression, Some(&new), Some(DataType::BOOL), &context.functions)?;
+                checks.push((constraint.name.clone(), bound));
+            }
+        }
+        // A rewrite fills every index as it stores the rows.
+        for index in new.indexes.iter().filter(|index| !is_rewrite && index.state == IndexState::Public) {
+            if old.index(index.id).is_none() {
+                indexes.push(IndexRules::bind(&new, index, &context.functions)?);
+            }
+        }
+        Ok(Self { old, new, conversions, not_null, checks, indexes })
+    }
+
+    fn is_rewrite(&self) -> bool {
+        self.old.storage != self.new.storage
+    }
+
+    fn is_empty(&self) -> bool {
+        !self.is_rewrite() && self.not_null.is_empty() && self.checks.is_empty() && self.indexes.is_empty()
+    }
+
+    async fn run(&self, context: &Context) -> Result<()> {
+        let rules = Arc::new(TableRules::without_foreign_keys(&self.new, &context.functions)?);
+        let mut writer = TableWriter::new(&rules, context);
+        let reader = context.txn.frozen();
+        let mut pages = RowPages::of_table(&reader, if self.is_rewrite() { self.old } else { &self.new })?;
+        let defaults = RowDecoder::whole(&self.new)?.decode(&row::encode([]))?;
+        while let Some(mut rows) = pages.next(context).await? {
+            for row in &mut rows {
+                if self.is_rewrite() {
+                    *row = self.convert(row, defaults.clone(), context).await?;
+                    rules.generate(row, &context.functions)?;
+                }
+                self.validate(row, context)?;
+            }
+            for index in &self.indexes {
+                index.fill(&context.txn, &rows, &context.functions).await?;
+            }
+            if self.is_rewrite() {
+                writer.store(&mut rows).await.map_err(as_failed_build)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Fills `new`, which holds the defaults of added columns, from a row of the old table.
+    async fn convert(&self, old: &[Value], mut new: Vec<Value>, context: &Context) -> Result<Vec<Value>> {
+        for (column, value) in self.new.columns.iter().zip(&mut new) {
+            if let Some(conversion) = self.conversions.and_then(|all| all.get(&column.id)) {
+                *value = conversion.evaluate_async(old, context).await?;
+            } else if let Ok(position) = self.old.columns.binary_search_by_key(&column.id, |column| column.id) {
+                *value = old[position].clone();
+            }
+        }
+        Ok(new)
+    }
+
+    fn validate(&self, row: &[Value], context: &Context) -> Result<()> {
+        let table = &self.new.name;
+        if let Some(position) = self.not_null.iter().find(|position| row[**position].is_null()) {
+            let column = &self.new.columns[*position].name;
+            let error = err!(NOT_NULL_VIOLATION, "column \"{column}\" of relation \"{table}\" contains null values");
+            return Err(error.with_table(table).with_column(column));
+        }
+        for (name, check) in &self.checks {
+            if check.evaluate(row, &context.functions)? == Value::Bool(false) {
+                let error =
+                    err!(CHECK_VIOLATION, "check constraint \"{name}\" of relation \"{table}\" is violated by some row");
+                return Err(error.with_table(table).with_constraint(name));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// To the user, a duplicate found in a rewrite is one that was there all along.
+fn as_failed_build(mut error: Error) -> Error {
+    if let (SqlState::UNIQUE_VIOLATION, Some(name)) = (error.code, error.constraint.clone()) {
+        error.message = format!("could not create unique index \"{name}\"");
+        error.detail = error.detail.as_ref().map(|detail| detail.replace(") already exists.", ") is duplicated."));
+    }
+    error
+}

@@ -1,0 +1,211 @@
+//! Roles, their passwords and their memberships.
+
+use super::Editor;
+use super::drop::describe;
+use super::editor::simple_name;
+use super::options::constant_text;
+use crate::entity::catalog::{BOOTSTRAP_ROLE, Object, Role, ScramVerifier};
+use crate::err;
+use crate::sql::parse::Membership;
+use crate::types::value::datetime;
+use crate::types::{DataType, Error, Oid, Result, SqlState, Value};
+use sqlparser::ast::{AlterRoleOperation, CreateRole, Ident, ObjectName, Password, RoleOption};
+
+fn denied(action: &str) -> Error {
+    err!(INSUFFICIENT_PRIVILEGE, "permission denied to {action}")
+}
+
+impl Editor {
+    /// By name, or as CURRENT_USER and the like.
+    pub fn find_role(&self, name: &Ident) -> Result<Role> {
+        let role = match name.value.as_str() {
+            "current_user" | "current_role" if name.quote_style.is_none() => self.catalog.role(self.role()),
+            "session_user" if name.quote_style.is_none() => self.catalog.role(self.context.functions.session_role),
+            name => self.catalog.role_named(name),
+        };
+        role.map(|role| (**role).clone()).ok_or_else(|| err!(UNDEFINED_OBJECT, "role \"{}\" does not exist", name.value))
+    }
+
+    /// A role that may be made the owner of something.
+    pub fn role_to_become(&self, name: &Ident) -> Result<Oid> {
+        let role = self.find_role(name)?;
+        match self.catalog.may_become(self.role(), role.id) {
+            true => Ok(role.id),
+            false => Err(err!(INSUFFICIENT_PRIVILEGE, "must be member of role \"{}\"", role.name)),
+        }
+    }
+
+    /// CREATEROLE reaches every role but those through which a superuser can be reached.
+    fn may_manage(&self, role: &Role) -> bool {
+        let is_privileged = role.superuser
+            || self.catalog.roles().any(|other| other.superuser && self.catalog.is_member(role.id, other.id));
+        self.catalog.role(self.role()).is_some_and(|me| me.superuser || me.create_role && !is_privileged)
+    }
+
+    pub fn managed_role(&self, name: &Ident) -> Result<Role> {
+        Some(self.find_role(name)?).filter(|role| self.may_manage(role)).ok_or_else(|| denied("change role"))
+    }
+
+    fn require_free_role(&self, name: &str) -> Result<()> {
+        if name.starts_with("pg_") || ["public", "none", "current_user", "current_role", "session_user"].contains(&name) {
+            return Err(err!(RESERVED_NAME, "role name \"{name}\" is reserved"));
+        }
+        match self.catalog.role_named(name) {
+            Some(_) => Err(err!(DUPLICATE_OBJECT, "role \"{name}\" already exists")),
+            None => Ok(()),
+        }
+    }
+
+    pub fn create_role(&mut self, declared: &CreateRole) -> Result<()> {
+        let ([name], None) = (&declared.names[..], &declared.authorization_owner) else {
+            return Err(Error::unsupported("this form of CREATE ROLE"));
+        };
+        let mut role = Role::new(self.catalog.allocate_id(), simple_name(name)?);
+        let options = [
+            declared.login.map(RoleOption::Login),
+            declared.inherit.map(RoleOption::Inherit),
+            declared.superuser.map(RoleOption::SuperUser),
+            declared.create_db.map(RoleOption::CreateDB),
+            declared.create_role.map(RoleOption::CreateRole),
+            declared.bypassrls.map(RoleOption::BypassRLS),
+            declared.replication.map(RoleOption::Replication),
+            declared.password.clone().map(RoleOption::Password),
+            declared.connection_limit.clone().map(RoleOption::ConnectionLimit),
+            declared.valid_until.clone().map(RoleOption::ValidUntil),
+        ];
+        options.iter().flatten().try_for_each(|option| self.set_option(&mut role, option))?;
+        if !self.may_manage(&role) {
+            return Err(denied("create role"));
+        }
+        if let Err(taken) = self.require_free_role(&role.name) {
+            return self.excuse(declared.if_not_exists, taken);
+        }
+        let itself = vec![Ident::with_quote('"', &role.name)];
+        self.catalog.put(role);
+        for (groups, members, admin) in [
+            ([&declared.in_role[..], &declared.in_group].concat(), itself.clone(), false),
+            (itself.clone(), [&declared.role[..], &declared.user].concat(), false),
+            (itself, declared.admin.clone(), true),
+        ] {
+            self.change_membership(&Membership { grant: true, groups, members, admin })?;
+        }
+        Ok(())
+    }
+
+    fn set_option(&self, role: &mut Role, option: &RoleOption) -> Result<()> {
+        match option {
+            RoleOption::Login(allowed) => role.login = *allowed,
+            RoleOption::Inherit(inherits) => role.inherit = *inherits,
+            RoleOption::SuperUser(allowed) => role.superuser = *allowed,
+            RoleOption::CreateDB(allowed) => role.create_database = *allowed,
+            RoleOption::CreateRole(allowed) => role.create_role = *allowed,
+            RoleOption::Password(Password::NullPassword) => role.password = None,
+            RoleOption::Password(Password::Password(text)) => role.password = self.verifier(&constant_text(text))?,
+            RoleOption::ValidUntil(moment) => {
+                let moment = Value::parse_text(&constant_text(moment), DataType::TIMESTAMPTZ, &*self.context.functions)?;
+                let micros = Some(moment.as_micros()?).filter(|micros| *micros != i64::MAX);
+                role.valid_until = micros.map(|micros| micros.saturating_sub(datetime::from_unix_micros(0)));
+            }
+            // There is no row security to bypass.
+            RoleOption::BypassRLS(_) | RoleOption::Replication(false) => {}
+            RoleOption::ConnectionLimit(limit) if constant_text(limit) == "-1" => {}
+            RoleOption::ConnectionLimit(_) => return Err(Error::unsupported("CONNECTION LIMIT")),
+            RoleOption::Replication(true) => return Err(Error::unsupported("REPLICATION")),
+        }
+        Ok(())
+    }
+
+    fn verifier(&self, password: &str) -> Result<Option<ScramVerifier>> {
+        if password.strip_prefix("md5").is_some_and(|hash| hash.len() == 32 && hex::decode(hash).is_ok()) {
+            return Err(Error::unsupported("an MD5 password"));
+        }
+        let env = &self.context.functions.env;
+        let salt = [env.random().to_be_bytes(), env.random().to_be_bytes()].concat();
+        Ok((!password.is_empty()).then(|| ScramVerifier::parse(password).unwrap_or_else(|| ScramVerifier::new(password, &salt))))
+    }
+
+    pub fn alter_role(&mut self, name: &Ident, operation: &AlterRoleOperation) -> Result<()> {
+        let mut role = self.find_role(name)?;
+        let is_own_password = role.id == self.role()
+            && matches!(operation, AlterRoleOperation::WithOptions { options } if matches!(options[..], [RoleOption::Password(_)]));
+        let was_manageable = self.may_manage(&role);
+        match operation {
+            AlterRoleOperation::WithOptions { options } => {
+                options.iter().try_for_each(|option| self.set_option(&mut role, option))?;
+            }
+            AlterRoleOperation::RenameRole { .. } if role.id == self.context.functions.session_role => {
+                return Err(err!(FEATURE_NOT_SUPPORTED, "session user cannot be renamed"));
+            }
+            AlterRoleOperation::RenameRole { role_name } => {
+                self.require_free_role(&role_name.value)?;
+                role.name.clone_from(&role_name.value);
+            }
+            _ => return Err(Error::unsupported("this form of ALTER ROLE")),
+        }
+        let is_allowed = is_own_password || was_manageable && self.may_manage(&role);
+        if !is_allowed || role.id == BOOTSTRAP_ROLE && !role.superuser {
+            return Err(denied("alter role"));
+        }
+        self.catalog.put(role);
+        Ok(())
+    }
+
+    pub fn change_membership(&mut self, change: &Membership) -> Result<()> {
+        for (group, member) in change.groups.iter().flat_map(|group| change.members.iter().map(move |it| (group, it))) {
+            let (group, mut member) = (self.find_role(group)?, self.find_role(member)?);
+            let is_admin = |role: &Role| role.member_of.get(&group.id) == Some(&true) && self.catalog.is_member(self.role(), role.id);
+            if !self.may_manage(&group) && (group.superuser || !self.catalog.roles().any(|role| is_admin(role))) {
+                return Err(err!(INSUFFICIENT_PRIVILEGE, "must have admin option on role \"{}\"", group.name));
+            }
+            if change.grant && self.catalog.is_member(group.id, member.id) {
+                return Err(err!(INVALID_GRANT_OPERATION, "role \"{}\" is a member of role \"{}\"", group.name, member.name));
+            }
+            match (change.grant, change.admin) {
+                (true, admin) => *member.member_of.entry(group.id).or_default() |= admin,
+                (false, true) => drop(member.member_of.entry(group.id).and_modify(|admin| *admin = false)),
+                (false, false) => drop(member.member_of.remove(&group.id)),
+            }
+            self.catalog.put(member);
+        }
+        Ok(())
+    }
+
+    pub fn drop_roles(&mut self, names: &[ObjectName], if_exists: bool) -> Result<()> {
+        for name in names {
+            match self.managed_role(&Ident::with_quote('"', simple_name(name)?)) {
+                Ok(role) => self.drop_role(&role)?,
+                Err(error) => self.excuse(if_exists && error.code == SqlState::UNDEFINED_OBJECT, error)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn drop_role(&mut self, role: &Role) -> Result<()> {
+        if [self.role(), self.context.functions.session_role].contains(&role.id) {
+            return Err(err!(OBJECT_IN_USE, "current user cannot be dropped"));
+        }
+        let tie = |object: &Object| match object.access()? {
+            (owner, _) if owner == role.id => Some(format!("owner of {}", describe(object))),
+            (_, grants) => {
+                let is_involved = grants.iter().any(|it| it.grantee == role.id || it.grantor == Some(role.id));
+                is_involved.then(|| format!("privileges for {}", describe(object)))
+            }
+        };
+        let ties: Vec<String> = self.catalog.objects().filter_map(tie).collect();
+        if role.id == BOOTSTRAP_ROLE || !ties.is_empty() {
+            return Err(err!(
+                DEPENDENT_OBJECTS_STILL_EXIST,
+                "role \"{}\" cannot be dropped because some objects depend on it",
+                role.name
+            )
+            .with_detail(ties.join("\n")));
+        }
+        for member in self.catalog.clone().roles().filter(|other| other.member_of.contains_key(&role.id)) {
+            let mut member = (**member).clone();
+            member.member_of.remove(&role.id);
+            self.catalog.put(member);
+        }
+        self.catalog.remove(role.id);
+        Ok(())
+    }
+}

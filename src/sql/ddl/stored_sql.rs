@@ -1,0 +1,180 @@
+//! The SQL text that the catalog keeps for defaults, checks and index expressions, and keeping it true when the
+//! things that it names are renamed.
+
+use super::Editor;
+use crate::entity::catalog::{Catalog, ConstraintKind, KeySource, NameScope, Table, quote_identifier};
+use crate::err;
+use crate::sql::bind::RowExpression;
+use crate::sql::functions::Volatility;
+use crate::sql::parse::{name_parts, parse_expression, parse_name};
+use crate::types::{DataType, Oid, Result};
+use sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, VisitMut};
+use std::convert::Infallible;
+use std::fmt::Display;
+use std::ops::ControlFlow;
+
+pub fn identifier(name: &str) -> Ident {
+    if quote_identifier(name) == name { Ident::new(name) } else { Ident::with_quote('"', name) }
+}
+
+fn each_expression(tree: &mut impl VisitMut, mut change: impl FnMut(&mut Expr)) {
+    let ControlFlow::<Infallible>::Continue(()) = ast::visit_expressions_mut(tree, |expression| {
+        change(expression);
+        ControlFlow::Continue(())
+    });
+}
+
+/// Text that parses back to the same tree, which sqlparser's printing alone does not promise.
+pub fn print(mut tree: impl VisitMut + Display) -> String {
+    each_expression(&mut tree, |expression| match expression {
+        // It takes these quotes for ones that are escaped already.
+        Expr::Value(constant) => match &constant.value {
+            ast::Value::SingleQuotedString(text) if text.contains("''") || text.contains("\\'") => {
+                constant.value = ast::Value::EscapedStringLiteral(text.clone());
+            }
+            _ => {}
+        },
+        // Two minus signs would begin a comment.
+        Expr::UnaryOp { expr: operand, .. } if matches!(**operand, Expr::UnaryOp { .. }) => {
+            **operand = Expr::Nested(operand.clone());
+        }
+        _ => {}
+    });
+    tree.to_string()
+}
+
+/// The constant that names the sequence in a call such as `nextval('name'::regclass)`.
+fn sequence_argument(expression: &mut Expr) -> Option<&mut String> {
+    let Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. }) = expression else {
+        return None;
+    };
+    let (Some(&("nextval" | "currval" | "setval")), Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)))) =
+        (name_parts(name).last(), list.args.first_mut())
+    else {
+        return None;
+    };
+    let constant = if let Expr::Cast { expr, .. } = argument { &mut **expr } else { argument };
+    match constant {
+        Expr::Value(ast::ValueWithSpan { value: ast::Value::SingleQuotedString(name), .. }) => Some(name),
+        _ => None,
+    }
+}
+
+/// Finds the sequences that a tree names in `known`, and gives each the full name that it has in `wanted`.
+pub fn respell_sequences(
+    tree: &mut impl VisitMut,
+    known: &Catalog,
+    scope: NameScope,
+    wanted: &Catalog,
+) -> Result<Vec<Oid>> {
+    let mut found = Vec::new();
+    each_expression(tree, |expression| {
+        let Some(name) = sequence_argument(expression) else { return };
+        found.push(parse_name(name).and_then(|parts| {
+            let id = known.resolve_sequence(scope, &parts.iter().map(String::as_str).collect::<Vec<_>>())?.id;
+            if let Some(sequence) = wanted.sequence(id) {
+                *name = wanted.qualified_name(sequence.schema, &sequence.name);
+            }
+            Ok(id)
+        }));
+    });
+    found.into_iter().collect()
+}
+
+/// Drops the table's name from column references, so that the text outlives it.
+fn unqualified(expression: &Expr) -> Expr {
+    let mut expression = expression.clone();
+    each_expression(&mut expression, |part| {
+        if let Expr::CompoundIdentifier(names) = part
+            && let Some(column) = names.pop()
+        {
+            *part = Expr::Identifier(column);
+        }
+    });
+    while let Expr::Nested(inner) = expression {
+        expression = *inner;
+    }
+    expression
+}
+
+/// The expressions of a table that may name its columns.
+fn row_expressions(table: &mut Table) -> impl Iterator<Item = &mut String> {
+    let generated = table.columns.iter_mut().filter_map(|column| column.generated.as_mut());
+    let checks = table.constraints.iter_mut().filter_map(|constraint| match &mut constraint.kind {
+        ConstraintKind::Check { expression } => Some(expression),
+        _ => None,
+    });
+    let indexed = table.indexes.iter_mut().flat_map(|index| {
+        let keys = index.keys.iter_mut().filter_map(|part| match &mut part.source {
+            KeySource::Expression(text) => Some(text),
+            _ => None,
+        });
+        keys.chain(index.predicate.as_mut())
+    });
+    generated.chain(checks).chain(indexed)
+}
+
+pub fn rename_in_expressions(table: &mut Table, old: &str, new: &str) -> Result<()> {
+    for text in row_expressions(table) {
+        let mut expression = parse_expression(text)?;
+        each_expression(&mut expression, |part| {
+            if matches!(part, Expr::Identifier(name) if name.value == old) {
+                *part = Expr::Identifier(identifier(new));
+            }
+        });
+        *text = print(expression);
+    }
+    Ok(())
+}
+
+/// Whether a stored expression reads the column.
+pub fn mentions(text: &str, column: &str) -> bool {
+    let is_column = |part: &Expr| match part {
+        Expr::Identifier(name) if name.value == column => ControlFlow::Break(()),
+        _ => ControlFlow::Continue(()),
+    };
+    parse_expression(text).is_ok_and(|expression| ast::visit_expressions(&expression, is_column).is_break())
+}
+
+impl Editor {
+    /// Checks an expression over a table's row, and returns its text to store.
+    pub fn row_expression(
+        &self,
+        expression: &Expr,
+        table: &Table,
+        data_type: Option<DataType>,
+    ) -> Result<(String, RowExpression)> {
+        let bound = RowExpression::bind(expression, Some(table), data_type, &self.functions())?;
+        let given = RowExpression::bind(expression, Some(table), None, &self.functions())?.data_type;
+        if data_type == Some(DataType::BOOL) && !given.same_as(DataType::BOOL) && given.category() != 'S' {
+            return Err(err!(DATATYPE_MISMATCH, "argument must be type boolean, not type {given}"));
+        }
+        Ok((print(unqualified(expression)), bound))
+    }
+
+    /// The same for an expression whose results are stored, and so must never change. `place` names it in errors.
+    pub fn immutable_expression(
+        &self,
+        expression: &Expr,
+        table: &Table,
+        data_type: Option<DataType>,
+        place: &str,
+    ) -> Result<(String, RowExpression)> {
+        let (text, bound) = self.row_expression(expression, table, data_type)?;
+        if bound.volatility != Volatility::Immutable {
+            return Err(err!(INVALID_OBJECT_DEFINITION, "functions in {place} must be marked IMMUTABLE"));
+        }
+        Ok((text, bound))
+    }
+
+    /// Checks a default, and returns its text to store. A plain NULL is the same as none.
+    pub fn default_expression(&self, expression: &Expr, data_type: DataType) -> Result<Option<String>> {
+        if matches!(expression, Expr::Value(constant) if constant.value == ast::Value::Null) {
+            return Ok(None);
+        }
+        RowExpression::bind(expression, None, Some(data_type), &self.functions())?;
+        let mut expression = expression.clone();
+        respell_sequences(&mut expression, &self.catalog, self.scope(), &self.catalog)?;
+        Ok(Some(print(expression)))
+    }
+}

@@ -1,0 +1,210 @@
+//! CREATE TABLE, CREATE QUEUE and TRUNCATE.
+
+use super::Editor;
+use super::column::{append_column, append_declared, constraints_of};
+use super::grouping::{Declaration, hide_key};
+use super::options::table_parameters;
+use super::view::plan_query;
+use crate::entity::catalog::{Column, Privilege, Table, TableKind};
+use crate::err;
+use crate::sql::execute;
+use crate::sql::parse::{GroupKeyClause, Grouping, name_parts};
+use crate::sql::plan::ResultColumn;
+use crate::sql::write::{TableRules, TableWriter};
+use crate::types::{DataType, Error, Oid, Result, Value};
+use sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
+use sqlparser::ast::{
+    self, CascadeOption, ColumnDef, CreateTable, CreateTableLikeDefaults, CreateTableLikeKind, ObjectName,
+    TableConstraint, TruncateIdentityOption,
+};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+/// The parser takes every vendor's clauses, so anything beyond those that are read here is refused.
+fn refuse_other_clauses(declared: &CreateTable) -> Result<()> {
+    let understood = CreateTable {
+        // Such a table may lose its rows in a crash. Keeping them is no breach of that.
+        unlogged: declared.unlogged,
+        if_not_exists: declared.if_not_exists,
+        columns: declared.columns.clone(),
+        constraints: declared.constraints.clone(),
+        table_options: declared.table_options.clone(),
+        query: declared.query.clone(),
+        like: declared.like.clone(),
+        with_data: declared.with_data,
+        ..CreateTableBuilder::new(declared.name.clone()).build()
+    };
+    Err(Error::unsupported(match declared {
+        _ if understood == *declared => return Ok(()),
+        CreateTable { temporary: true, .. } => "CREATE TEMPORARY TABLE",
+        CreateTable { inherits: Some(_), .. } => "INHERITS",
+        CreateTable { partition_by: Some(_), .. } | CreateTable { partition_of: Some(_), .. } => "table partitioning",
+        _ => "this form of CREATE TABLE",
+    }))
+}
+
+impl Editor {
+    /// A root with no columns and a hidden key.
+    fn new_table(&mut self, schema: Oid, name: &str, kind: TableKind) -> Table {
+        let id = self.catalog.allocate_id();
+        let mut table = Table {
+            id,
+            schema,
+            name: name.to_owned(),
+            owner: self.role(),
+            kind,
+            columns: Vec::new(),
+            next_column: 1,
+            key: Vec::new(),
+            group_key_len: 1,
+            root: None,
+            grouping_declared: false,
+            group_root: id,
+            storage: id,
+            indexes: Vec::new(),
+            constraints: Vec::new(),
+            referenced_by: BTreeSet::new(),
+            grants: Vec::new(),
+            comment: None,
+        };
+        hide_key(&mut table, 0);
+        table
+    }
+
+    fn define(&mut self, mut table: Table, columns: &[ColumnDef], constraints: &[TableConstraint]) -> Result<()> {
+        let positions: Vec<_> = columns.iter().map(|column| append_declared(&mut table, column)).collect::<Result<_>>()?;
+        // Its name is taken from here on, whatever names its sequences are given.
+        self.put_table(table.clone());
+        for (position, column) in positions.into_iter().zip(columns) {
+            self.describe_column(&mut table, position, column)?;
+        }
+        let id = table.id;
+        self.put_table(table);
+        self.add_constraints(id, columns.iter().flat_map(constraints_of).chain(constraints.iter().cloned()).collect())
+    }
+
+    /// Returns the table's id, unless it was there already. `results` are the columns of AS SELECT.
+    pub fn create_table(
+        &mut self,
+        declared: &CreateTable,
+        grouping: &Grouping,
+        results: &[ResultColumn],
+    ) -> Result<Option<Oid>> {
+        refuse_other_clauses(declared)?;
+        let grouping = Declaration::new(grouping, &table_parameters(&declared.table_options)?)?;
+        let (schema, name) = self.place_for(&declared.name)?;
+        if !self.is_wanted(schema, name, declared.if_not_exists)? {
+            return Ok(None);
+        }
+        let mut table = self.new_table(schema, name, TableKind::Plain);
+        for column in results {
+            let data_type = if column.data_type == DataType::UNKNOWN { DataType::TEXT } else { column.data_type };
+            append_column(&mut table, &column.name, data_type)?;
+        }
+        if let Some(CreateTableLikeKind::Parenthesized(like) | CreateTableLikeKind::Plain(like)) = &declared.like {
+            let model = self.catalog.resolve_table(self.scope(), &name_parts(&like.name))?;
+            self.catalog.check_privilege(self.role(), model.id, Privilege::Select)?;
+            copy_columns(model, &mut table, like.defaults == Some(CreateTableLikeDefaults::Including))?;
+        }
+        let id = table.id;
+        self.define(table, &declared.columns, &declared.constraints)?;
+        self.declare_grouping(id, &grouping)?;
+        Ok(Some(id))
+    }
+
+    /// Returns the command tag.
+    pub async fn create_table_as(&mut self, declared: &CreateTable, grouping: &Grouping) -> Result<String> {
+        let (Some(query), [], None) = (&declared.query, &declared.columns[..], &declared.like) else {
+            return Err(err!(SYNTAX_ERROR, "CREATE TABLE AS takes its columns from the query"));
+        };
+        let prepared = Arc::new(plan_query(query, &self.functions())?);
+        let created = self.create_table(declared, grouping, prepared.columns.as_deref().unwrap_or_default())?;
+        let Some(id) = created.filter(|_| declared.with_data.is_none_or(|with| with.data)) else {
+            return Ok("CREATE TABLE AS".into());
+        };
+        self.assign_storage()?;
+        let context = self.publish();
+        let rules = TableRules::bind(&Arc::new(self.table(id)?), &context.functions)?;
+        let mut writer = TableWriter::new(&rules, &context);
+        let (mut results, mut count) = (execute::run(prepared, Vec::new(), context), 0);
+        while let Some(mut rows) = results.next_batch().await? {
+            rows.iter_mut().for_each(|row| row.resize(rules.table.columns.len(), Value::Null));
+            writer.insert(&mut rows).await?;
+            count += rows.len();
+        }
+        writer.finish().await?;
+        Ok(format!("SELECT {count}"))
+    }
+
+    pub fn create_queue(
+        &mut self,
+        name: &ObjectName,
+        if_not_exists: bool,
+        columns: &[ColumnDef],
+        key: &GroupKeyClause,
+    ) -> Result<()> {
+        if columns.iter().flat_map(constraints_of).any(|constraint| !matches!(constraint, TableConstraint::Check(_))) {
+            return Err(Error::unsupported("a key or foreign key on a queue"));
+        }
+        let (schema, name) = self.place_for(name)?;
+        if !self.is_wanted(schema, name, if_not_exists)? {
+            return Ok(());
+        }
+        let mut undeliverable = self.new_table(schema, name, TableKind::Plain);
+        let queue = self.new_table(schema, name, TableKind::Queue { undeliverable: undeliverable.id });
+        let id = queue.id;
+        self.define(queue, columns, &[])?;
+        let grouping = Grouping { key: Some(key.clone()), ..Grouping::default() };
+        self.declare_grouping(id, &Declaration::new(&grouping, &[])?)?;
+        let queue = self.table(id)?;
+        undeliverable.name = self.choose_name(&queue, &[], "undeliverable");
+        undeliverable.kind = TableKind::Undeliverable { queue: id };
+        copy_columns(&queue, &mut undeliverable, false)?;
+        self.put_table(undeliverable);
+        Ok(())
+    }
+
+    pub fn truncate(&mut self, statement: &ast::Truncate) -> Result<()> {
+        if statement.partitions.is_some() || statement.on_cluster.is_some() || statement.if_exists {
+            return Err(Error::unsupported("this form of TRUNCATE"));
+        }
+        let catalog = self.before.clone();
+        let find = |target: &ast::TruncateTableTarget| catalog.resolve_table(self.scope(), &name_parts(&target.name));
+        let mut unvisited: Vec<_> = statement.table_names.iter().map(find).collect::<Result<_>>()?;
+        self.truncated = unvisited.iter().map(|table| table.id).collect();
+        while let Some(table) = unvisited.pop() {
+            catalog.check_privilege(self.role(), table.id, Privilege::Truncate)?;
+            for referrer in table.referenced_by.iter().filter_map(|id| catalog.table(*id)) {
+                if !self.truncated.insert(referrer.id) {
+                    continue;
+                }
+                if statement.cascade != Some(CascadeOption::Cascade) {
+                    return Err(err!(FEATURE_NOT_SUPPORTED, "cannot truncate a table referenced in a foreign key constraint")
+                        .with_detail(format!("Table \"{}\" references \"{}\".", referrer.name, table.name))
+                        .with_hint(format!("Truncate \"{}\" at the same time, or use TRUNCATE ... CASCADE.", referrer.name)));
+                }
+                self.notice(format!("truncate cascades to table \"{}\"", referrer.name));
+                unvisited.push(referrer);
+            }
+            self.catalog.put((**table).clone());
+            if statement.identity == Some(TruncateIdentityOption::Restart) {
+                for mut sequence in self.sequences_of(table.id, None) {
+                    catalog.check_owner(self.role(), sequence.id)?;
+                    let start = sequence.start;
+                    self.restart(&mut sequence, start)?;
+                    self.catalog.put(sequence);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn copy_columns(model: &Table, table: &mut Table, with_defaults: bool) -> Result<()> {
+    for Column { name, data_type, not_null, default, identity, .. } in model.visible_columns() {
+        let position = append_column(table, name, *data_type)?;
+        table.columns[position].not_null = *not_null;
+        table.columns[position].default = default.clone().filter(|_| with_defaults && identity.is_none());
+    }
+    Ok(())
+}
