@@ -2,6 +2,7 @@
 
 pub mod bind;
 pub mod copy;
+pub mod ddl;
 pub mod execute;
 pub mod functions;
 pub mod history;

@@ -78,6 +78,7 @@ impl SqlState {
     pub const CANNOT_COERCE: Self = Self(*b"42846");
     pub const UNDEFINED_FUNCTION: Self = Self(*b"42883");
     pub const GENERATED_ALWAYS: Self = Self(*b"428C9");
+    pub const RESERVED_NAME: Self = Self(*b"42939");
     pub const UNDEFINED_TABLE: Self = Self(*b"42P01");
     pub const UNDEFINED_PARAMETER: Self = Self(*b"42P02");
     pub const DUPLICATE_CURSOR: Self = Self(*b"42P03");

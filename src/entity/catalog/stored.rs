@@ -33,9 +33,8 @@ fn encode(record: &impl Serialize) -> Bytes {
 
 fn decode<T: DeserializeOwned>(id: Oid, bytes: &[u8]) -> Result<T> {
     match bytes.split_first() {
-        Some((&FORMAT_VERSION, json)) => {
-            serde_json::from_slice(json).map_err(|cause| err!(DATA_CORRUPTED, "catalog object {id} is damaged: {cause}"))
-        }
+        Some((&FORMAT_VERSION, json)) => serde_json::from_slice(json)
+            .map_err(|cause| err!(DATA_CORRUPTED, "catalog object {id} is damaged: {cause}")),
         _ => Err(err!(DATA_CORRUPTED, "catalog object {id} was written by a newer version of Henge")),
     }
 }

@@ -117,6 +117,8 @@ pub struct Index {
     pub storage: Oid,
     /// Whether its entries are in their rows' entity groups.
     pub local: bool,
+    /// Whether DDL said so. If not, it is local for as long as it leads with the group key.
+    pub scope_declared: bool,
     /// As declared. `rows::Layout` has the whole stored key.
     pub keys: Vec<KeyPart>,
     pub storing: Vec<ColumnId>,
@@ -172,12 +174,28 @@ pub struct Constraint {
     pub comment: Option<String>,
 }
 
+impl Constraint {
+    /// That of a primary key or unique constraint.
+    pub fn index(&self) -> Option<Oid> {
+        match self.kind {
+            ConstraintKind::PrimaryKey { index } | ConstraintKind::Unique { index } => Some(index),
+            ConstraintKind::Check { .. } | ConstraintKind::ForeignKey(_) => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ConstraintKind {
     /// On `Table::key`. The index has an id and the constraint's name, but no entries.
-    PrimaryKey { index: Oid },
-    Unique { index: Oid },
-    Check { expression: String },
+    PrimaryKey {
+        index: Oid,
+    },
+    Unique {
+        index: Oid,
+    },
+    Check {
+        expression: String,
+    },
     ForeignKey(ForeignKey),
 }
 

@@ -10,7 +10,8 @@ use sqlparser::ast::{AlterTable, AlterTableOperation as Operation, DropBehavior,
 
 impl Editor {
     pub fn alter_table(&mut self, statement: &AlterTable) -> Result<()> {
-        let AlterTable { name, if_exists, operations, location: None, on_cluster: None, table_type: None, .. } = statement
+        let AlterTable { name, if_exists, operations, location: None, on_cluster: None, table_type: None, .. } =
+            statement
         else {
             return Err(Error::unsupported("this form of ALTER TABLE"));
         };
@@ -19,12 +20,15 @@ impl Editor {
             // These two work on any relation, and pg_dump uses them so.
             match operation {
                 Operation::OwnerTo { new_owner } => self.give_away(id, new_owner)?,
-                Operation::RenameTable { table_name: RenameTableNameKind::To(new) } => self.rename(id, simple_name(new)?)?,
+                Operation::RenameTable { table_name: RenameTableNameKind::To(new) } => {
+                    self.rename(id, simple_name(new)?)?
+                }
                 Operation::RenameColumn { old_column_name: old, new_column_name: new } if kind == ObjectKind::View => {
                     self.rename_view_column(id, old, new)?;
                 }
                 _ => {
-                    let table = self.catalog.table(id).ok_or_else(|| wrong_kind(&name.to_string(), ObjectKind::Table))?;
+                    let table =
+                        self.catalog.table(id).ok_or_else(|| wrong_kind(&name.to_string(), ObjectKind::Table))?;
                     require_plain(table)?;
                     self.apply(id, operation)?;
                 }

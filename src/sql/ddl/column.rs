@@ -123,7 +123,9 @@ impl Editor {
                 ColumnOption::Collation(collation) => require_byte_order(collation)?,
                 ColumnOption::PrimaryKey(_) | ColumnOption::Unique(_) => {}
                 ColumnOption::ForeignKey(_) | ColumnOption::Check(_) => {}
-                other => return Err(Error::unsupported(format_args!("{} on a column", super::leading_keywords(other)))),
+                other => {
+                    return Err(Error::unsupported(format_args!("{} on a column", super::leading_keywords(other))));
+                }
             }
         }
         if is_nullable && column.not_null {
@@ -197,7 +199,9 @@ impl Editor {
                 column.default = self.default_expression(value, column.data_type)?;
             }
             AlterColumnOperation::DropDefault => column.default = None,
-            other => return Err(Error::unsupported(format_args!("ALTER COLUMN {} here", super::leading_keywords(other)))),
+            other => {
+                return Err(Error::unsupported(format_args!("ALTER COLUMN {} here", super::leading_keywords(other))));
+            }
         }
         self.put_table(table);
         Ok(())
@@ -245,7 +249,8 @@ impl Editor {
             Err(missing) => return self.excuse(if_exists, missing),
         };
         self.drops_broken_views |= cascade;
-        for other in table.columns.iter().filter(|it| it.generated.as_ref().is_some_and(|it| mentions(it, &name.value))) {
+        for other in table.columns.iter().filter(|it| it.generated.as_ref().is_some_and(|it| mentions(it, &name.value)))
+        {
             let describe = |column: &Column| format!("column {} of table {}", column.name, table.name);
             self.require_cascade(cascade, &describe(column), &describe(other))?;
             self.drop_column(id, &Ident::new(&other.name), false, true)?;

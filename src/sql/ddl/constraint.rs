@@ -28,7 +28,8 @@ pub fn have_same_keys(left: DataType, right: DataType) -> bool {
 }
 
 pub fn require_matching_types(child: &Table, name: &str, key: &ForeignKey, parent: &Table) -> Result<()> {
-    let mut pairs = key.columns.iter().zip(&key.parent_columns).map(|(own, its)| (child.column(*own), parent.column(*its)));
+    let mut pairs =
+        key.columns.iter().zip(&key.parent_columns).map(|(own, its)| (child.column(*own), parent.column(*its)));
     match pairs.find(|(own, its)| !have_same_keys(own.data_type, its.data_type)) {
         None => Ok(()),
         Some((own, its)) => Err(err!(DATATYPE_MISMATCH, "foreign key constraint \"{name}\" cannot be implemented")
@@ -49,7 +50,8 @@ fn unique_columns(index: &Index) -> Option<Vec<ColumnId>> {
 /// Whether a foreign key may refer to these columns.
 fn is_unique_key(table: &Table, columns: &[ColumnId]) -> bool {
     let wanted: BTreeSet<&ColumnId> = columns.iter().collect();
-    let mut keys = table.public_indexes().filter_map(unique_columns).chain(table.primary_key().map(|_| table.key_columns()));
+    let mut keys =
+        table.public_indexes().filter_map(unique_columns).chain(table.primary_key().map(|_| table.key_columns()));
     wanted.len() == columns.len() && keys.any(|key| key.iter().collect::<BTreeSet<_>>() == wanted)
 }
 
@@ -139,7 +141,11 @@ impl Editor {
             TableConstraint::Check(ast::CheckConstraint { name, expr, no_inherit: _, enforced: None | Some(true) }) => {
                 let (expression, bound) = self.row_expression(expr, &table, Some(DataType::BOOL))?;
                 let only_column = if let [position] = bound.columns[..] { &table.columns[position].name } else { "" };
-                (self.constraint_name(&table, name, &[only_column], "check"), ConstraintKind::Check { expression }, None)
+                (
+                    self.constraint_name(&table, name, &[only_column], "check"),
+                    ConstraintKind::Check { expression },
+                    None,
+                )
             }
             TableConstraint::ForeignKey(declared) => {
                 let columns: Vec<&str> = declared.columns.iter().map(|column| column.value.as_str()).collect();
@@ -221,7 +227,11 @@ impl Editor {
 
     fn set_primary_key(&mut self, table: &mut Table, key: Vec<KeyColumn>) -> Result<ConstraintKind> {
         if table.primary_key().is_some() {
-            return Err(err!(INVALID_TABLE_DEFINITION, "multiple primary keys for table \"{}\" are not allowed", table.name));
+            return Err(err!(
+                INVALID_TABLE_DEFINITION,
+                "multiple primary keys for table \"{}\" are not allowed",
+                table.name
+            ));
         }
         table.columns.retain(|column| !column.is_hidden());
         for column in table.columns.iter_mut().filter(|column| key.iter().any(|part| part.column == column.id)) {
@@ -240,7 +250,13 @@ impl Editor {
         self.catalog.check_privilege(self.role(), parent.id, Privilege::References)?;
         let parent_columns = match &declared.referred_columns[..] {
             [] if parent.primary_key().is_some() => parent.key_columns(),
-            [] => return Err(err!(INVALID_FOREIGN_KEY, "there is no primary key for referenced table \"{}\"", parent.name)),
+            [] => {
+                return Err(err!(
+                    INVALID_FOREIGN_KEY,
+                    "there is no primary key for referenced table \"{}\"",
+                    parent.name
+                ));
+            }
             named => column_ids(parent, named, PLACE)?,
         };
         let key = ForeignKey {
@@ -262,7 +278,10 @@ impl Editor {
             ));
         }
         if key.columns.len() != key.parent_columns.len() {
-            return Err(err!(INVALID_FOREIGN_KEY, "number of referencing and referenced columns for foreign key disagree"));
+            return Err(err!(
+                INVALID_FOREIGN_KEY,
+                "number of referencing and referenced columns for foreign key disagree"
+            ));
         }
         require_matching_types(table, name, &key, parent)?;
         Ok(key)

@@ -37,9 +37,12 @@ impl Editor {
     /// Refuses to drop `subject`, or says that `dependent` goes too.
     pub fn require_cascade(&mut self, cascade: bool, subject: &str, dependent: &str) -> Result<()> {
         if !cascade {
-            return Err(err!(DEPENDENT_OBJECTS_STILL_EXIST, "cannot drop {subject} because other objects depend on it")
-                .with_detail(format!("{dependent} depends on {subject}"))
-                .with_hint("Use DROP ... CASCADE to drop the dependent objects too."));
+            return Err(err!(
+                DEPENDENT_OBJECTS_STILL_EXIST,
+                "cannot drop {subject} because other objects depend on it"
+            )
+            .with_detail(format!("{dependent} depends on {subject}"))
+            .with_hint("Use DROP ... CASCADE to drop the dependent objects too."));
         }
         self.notice(format!("drop cascades to {dependent}"));
         Ok(())
@@ -52,8 +55,12 @@ impl Editor {
                 Ok(id) => doomed.push(id),
                 Err(error) => {
                     use SqlState as State;
-                    let missing =
-                        [State::UNDEFINED_TABLE, State::UNDEFINED_OBJECT, State::INVALID_SCHEMA_NAME, State::INVALID_CATALOG_NAME];
+                    let missing = [
+                        State::UNDEFINED_TABLE,
+                        State::UNDEFINED_OBJECT,
+                        State::INVALID_SCHEMA_NAME,
+                        State::INVALID_CATALOG_NAME,
+                    ];
                     self.excuse(if_exists && missing.contains(&error.code), error)?;
                 }
             }
@@ -190,7 +197,8 @@ impl Editor {
                 let Some(default) = &column.default else { continue };
                 let scope = unrestricted_scope(earlier, table.id);
                 let used = respell_sequences(&mut parse_expression(default)?, earlier, scope, earlier)?;
-                let gone = used.iter().find(|id| self.catalog.object(**id).is_none()).and_then(|id| earlier.object(*id));
+                let gone =
+                    used.iter().find(|id| self.catalog.object(**id).is_none()).and_then(|id| earlier.object(*id));
                 if let Some(sequence) = gone {
                     let dependent = format!("default value for column {} of table {}", column.name, table.name);
                     self.require_cascade(cascade, &describe(sequence), &dependent)?;

@@ -191,7 +191,9 @@ impl Editor {
     pub fn owned_relation(&mut self, name: &ObjectName, if_exists: bool) -> Result<Option<(Oid, ObjectKind)>> {
         let relation = match self.catalog.resolve_relation(self.scope(), &name_parts(name)) {
             Ok(relation) => relation,
-            Err(error) => return self.excuse(if_exists && error.code == SqlState::UNDEFINED_TABLE, error).map(|()| None),
+            Err(error) => {
+                return self.excuse(if_exists && error.code == SqlState::UNDEFINED_TABLE, error).map(|()| None);
+            }
         };
         let holder = if let Relation::Index(table, _) = relation { table.id } else { relation.id() };
         self.catalog.check_owner(self.role(), holder)?;
@@ -210,6 +212,9 @@ impl Editor {
 pub fn require_plain(table: &Table) -> Result<()> {
     match table.kind {
         TableKind::Plain => Ok(()),
-        _ => Err(Error::unsupported(format_args!("changing the definition of \"{}\", which holds messages,", table.name))),
+        _ => Err(Error::unsupported(format_args!(
+            "changing the definition of \"{}\", which holds messages,",
+            table.name
+        ))),
     }
 }

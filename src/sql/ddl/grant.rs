@@ -49,7 +49,8 @@ fn remove_unsupported(grants: &mut Vec<Grant>) -> bool {
 
 impl Editor {
     pub fn grant(&mut self, statement: &ast::Grant) -> Result<()> {
-        let ast::Grant { privileges, objects, grantees, with_grant_option, as_grantor, granted_by, current_grants } = statement;
+        let ast::Grant { privileges, objects, grantees, with_grant_option, as_grantor, granted_by, current_grants } =
+            statement;
         if as_grantor.is_some() || granted_by.is_some() || current_grants.is_some() {
             return Err(Error::unsupported("naming the grantor"));
         }
@@ -66,11 +67,15 @@ impl Editor {
     }
 
     pub fn revoke(&mut self, statement: &ast::Revoke) -> Result<()> {
-        let ast::Revoke { grant_option_for, privileges, objects, grantees, granted_by: None, cascade } = statement else {
+        let ast::Revoke { grant_option_for, privileges, objects, grantees, granted_by: None, cascade } = statement
+        else {
             return Err(Error::unsupported("naming the grantor"));
         };
         self.change_grants(privileges, objects, grantees, |grants, grant| {
-            grants.iter_mut().filter(|held| Grant { grantable: false, ..**held } == grant).for_each(|held| *held = grant);
+            grants
+                .iter_mut()
+                .filter(|held| Grant { grantable: false, ..**held } == grant)
+                .for_each(|held| *held = grant);
             grants.retain(|held| *grant_option_for || *held != grant);
             if remove_unsupported(grants) && *cascade != Some(CascadeOption::Cascade) {
                 return Err(err!(DEPENDENT_OBJECTS_STILL_EXIST, "dependent privileges exist")
@@ -110,7 +115,9 @@ impl Editor {
         }
         let mut grants = object.access().into_iter().flat_map(|(_, grants)| grants);
         let option = grants.find(|grant| {
-            grant.grantable && grant.privilege == privilege && self.catalog.has_privileges_of(self.role(), grant.grantee)
+            grant.grantable
+                && grant.privilege == privilege
+                && self.catalog.has_privileges_of(self.role(), grant.grantee)
         });
         let denied = || err!(INSUFFICIENT_PRIVILEGE, "permission denied for {} {}", object.noun(), object.name());
         option.map(|grant| Some(grant.grantee)).ok_or_else(denied)

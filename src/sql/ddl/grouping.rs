@@ -35,7 +35,8 @@ pub fn hide_key(table: &mut Table, kept: usize) {
 
 /// The columns by which a foreign key refers to the parent's primary key, in that key's order.
 fn linked_columns(key: &ForeignKey, parent: &Table) -> Option<Vec<ColumnId>> {
-    let own = |part: &KeyColumn| key.parent_columns.iter().position(|its| *its == part.column).map(|at| key.columns[at]);
+    let own =
+        |part: &KeyColumn| key.parent_columns.iter().position(|its| *its == part.column).map(|at| key.columns[at]);
     let columns: Option<Vec<_>> = parent.key.iter().map(own).collect();
     columns.filter(|columns| key.parent == parent.id && columns.len() == key.columns.len())
 }

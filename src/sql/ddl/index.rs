@@ -115,7 +115,8 @@ impl Editor {
         if columns.len() > KEY_COLUMNS_MAX {
             return Err(err!(TOO_MANY_COLUMNS, "cannot use more than {KEY_COLUMNS_MAX} columns in an index"));
         }
-        let keys: Vec<_> = columns.iter().map(|key| self.key_part(table, key, repeats_arrays)).collect::<Result<_>>()?;
+        let keys: Vec<_> =
+            columns.iter().map(|key| self.key_part(table, key, repeats_arrays)).collect::<Result<_>>()?;
         if keys.iter().filter(|part| matches!(part.source, KeySource::Elements(_))).count() > 1 {
             return Err(Error::unsupported("an index on more than one array column"));
         }
@@ -141,7 +142,8 @@ impl Editor {
 
     fn key_part(&self, table: &Table, declared: &IndexColumn, repeats_arrays: bool) -> Result<KeyPart> {
         // Text sorts by its bytes already, which is all that the pattern classes ask for.
-        const CLASSES: [&str; 5] = ["text_pattern_ops", "varchar_pattern_ops", "bpchar_pattern_ops", "array_ops", "text_ops"];
+        const CLASSES: [&str; 5] =
+            ["text_pattern_ops", "varchar_pattern_ops", "bpchar_pattern_ops", "array_ops", "text_ops"];
         if let Some(class) = &declared.operator_class
             && !name_parts(class).last().is_some_and(|class| CLASSES.contains(class))
         {
@@ -153,7 +155,8 @@ impl Editor {
         };
         let (source, data_type) = if let Some(name) = plain_column(expression) {
             let position = table.position_of(&name.value);
-            let column = &table.columns[position.ok_or_else(|| err!(UNDEFINED_COLUMN, "column \"{}\" does not exist", name.value))?];
+            let column = &table.columns
+                [position.ok_or_else(|| err!(UNDEFINED_COLUMN, "column \"{}\" does not exist", name.value))?];
             match column.data_type.element().filter(|_| repeats_arrays) {
                 Some(element) => (KeySource::Elements(column.id), element),
                 None => (KeySource::Column(column.id), column.data_type),
@@ -164,7 +167,12 @@ impl Editor {
         };
         require_comparable(data_type)?;
         let descending = is_descending(declared)?;
-        Ok(KeyPart { source, data_type, descending, nulls_first: declared.column.options.nulls_first.unwrap_or(descending) })
+        Ok(KeyPart {
+            source,
+            data_type,
+            descending,
+            nulls_first: declared.column.options.nulls_first.unwrap_or(descending),
+        })
     }
 
     /// Brings the types of index keys up to date with the table's columns.

@@ -116,9 +116,12 @@ fn edit_standard(editor: &mut Editor, statement: &Statement) -> Result<String> {
         Statement::AlterRole { name, operation } => (editor.alter_role(name, operation), "ALTER ROLE"),
         Statement::Grant(grant) => (editor.grant(grant), "GRANT"),
         Statement::Revoke(revoke) => (editor.revoke(revoke), "REVOKE"),
-        Statement::Drop { object_type: ObjectType::Role | ObjectType::User | ObjectType::Group, names, if_exists, .. } => {
-            (editor.drop_roles(names, *if_exists), "DROP ROLE")
-        }
+        Statement::Drop {
+            object_type: ObjectType::Role | ObjectType::User | ObjectType::Group,
+            names,
+            if_exists,
+            ..
+        } => (editor.drop_roles(names, *if_exists), "DROP ROLE"),
         other => return Err(Error::unsupported(leading_keywords(other))),
     };
     outcome.map(|()| tag.to_owned())

@@ -36,7 +36,10 @@ mod tests {
     #[test]
     fn long_names_are_cut_evenly_and_between_characters() {
         assert_eq!(compose("t", "", "pkey"), "t_pkey");
-        assert_eq!(compose(&"a".repeat(63), &"b".repeat(63), "key"), format!("{}_{}_key", "a".repeat(29), "b".repeat(29)));
+        assert_eq!(
+            compose(&"a".repeat(63), &"b".repeat(63), "key"),
+            format!("{}_{}_key", "a".repeat(29), "b".repeat(29))
+        );
         assert_eq!(compose(&"é".repeat(31), "", "check"), format!("{}_check", "é".repeat(28)));
     }
 }

@@ -35,7 +35,13 @@ impl Editor {
         self.catalog.check_owner(self.role(), id).map(|()| Some(id))
     }
 
-    pub fn alter_object(&mut self, kind: ObjectKind, name: &ObjectName, if_exists: bool, change: &ObjectChange) -> Result<()> {
+    pub fn alter_object(
+        &mut self,
+        kind: ObjectKind,
+        name: &ObjectName,
+        if_exists: bool,
+        change: &ObjectChange,
+    ) -> Result<()> {
         let Some(id) = self.owned_object(kind, name, if_exists)? else { return Ok(()) };
         match change {
             ObjectChange::Rename(new) => self.rename(id, &new.value),
@@ -89,10 +95,15 @@ impl Editor {
         let is_movable = !matches!(self.catalog.relation(id), None | Some(Relation::Index(..)))
             && self.catalog.sequence(id).is_none_or(|sequence| sequence.owned_by.is_none());
         if !is_movable {
-            return Err(err!(WRONG_OBJECT_TYPE, "only a table, queue, view or free-standing sequence can change schema"));
+            return Err(err!(
+                WRONG_OBJECT_TYPE,
+                "only a table, queue, view or free-standing sequence can change schema"
+            ));
         }
         for part in self.with_parts(id) {
-            let Some(mut object) = self.catalog.object(part).filter(|it| it.parent() != schema).cloned() else { continue };
+            let Some(mut object) = self.catalog.object(part).filter(|it| it.parent() != schema).cloned() else {
+                continue;
+            };
             self.require_free(schema, object.name())?;
             match &mut object {
                 Object::Table(table) => {

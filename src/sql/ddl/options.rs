@@ -22,7 +22,9 @@ pub fn constant_text(expression: &Expr) -> String {
 impl Parameter {
     pub fn of_table(option: &SqlOption) -> Result<Self> {
         match option {
-            SqlOption::KeyValue { key, value } => Ok(Self { name: name_parts(key).join("."), value: constant_text(value) }),
+            SqlOption::KeyValue { key, value } => {
+                Ok(Self { name: name_parts(key).join("."), value: constant_text(value) })
+            }
             SqlOption::Ident(key) => Ok(Self { name: name_parts(key).join("."), value: "true".into() }),
             other => Err(Error::unsupported(super::leading_keywords(other))),
         }

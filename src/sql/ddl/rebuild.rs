@@ -208,8 +208,10 @@ impl<'a> Work<'a> {
         }
         for (name, check) in &self.checks {
             if check.evaluate(row, &context.functions)? == Value::Bool(false) {
-                let error =
-                    err!(CHECK_VIOLATION, "check constraint \"{name}\" of relation \"{table}\" is violated by some row");
+                let error = err!(
+                    CHECK_VIOLATION,
+                    "check constraint \"{name}\" of relation \"{table}\" is violated by some row"
+                );
                 return Err(error.with_table(table).with_constraint(name));
             }
         }

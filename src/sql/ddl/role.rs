@@ -23,7 +23,8 @@ impl Editor {
             "session_user" if name.quote_style.is_none() => self.catalog.role(self.context.functions.session_role),
             name => self.catalog.role_named(name),
         };
-        role.map(|role| (**role).clone()).ok_or_else(|| err!(UNDEFINED_OBJECT, "role \"{}\" does not exist", name.value))
+        role.map(|role| (**role).clone())
+            .ok_or_else(|| err!(UNDEFINED_OBJECT, "role \"{}\" does not exist", name.value))
     }
 
     /// A role that may be made the owner of something.
@@ -47,7 +48,8 @@ impl Editor {
     }
 
     fn require_free_role(&self, name: &str) -> Result<()> {
-        if name.starts_with("pg_") || ["public", "none", "current_user", "current_role", "session_user"].contains(&name) {
+        if name.starts_with("pg_") || ["public", "none", "current_user", "current_role", "session_user"].contains(&name)
+        {
             return Err(err!(RESERVED_NAME, "role name \"{name}\" is reserved"));
         }
         match self.catalog.role_named(name) {
@@ -102,7 +104,8 @@ impl Editor {
             RoleOption::Password(Password::NullPassword) => role.password = None,
             RoleOption::Password(Password::Password(text)) => role.password = self.verifier(&constant_text(text))?,
             RoleOption::ValidUntil(moment) => {
-                let moment = Value::parse_text(&constant_text(moment), DataType::TIMESTAMPTZ, &*self.context.functions)?;
+                let moment =
+                    Value::parse_text(&constant_text(moment), DataType::TIMESTAMPTZ, &*self.context.functions)?;
                 let micros = Some(moment.as_micros()?).filter(|micros| *micros != i64::MAX);
                 role.valid_until = micros.map(|micros| micros.saturating_sub(datetime::from_unix_micros(0)));
             }
@@ -121,7 +124,8 @@ impl Editor {
         }
         let env = &self.context.functions.env;
         let salt = [env.random().to_be_bytes(), env.random().to_be_bytes()].concat();
-        Ok((!password.is_empty()).then(|| ScramVerifier::parse(password).unwrap_or_else(|| ScramVerifier::new(password, &salt))))
+        Ok((!password.is_empty())
+            .then(|| ScramVerifier::parse(password).unwrap_or_else(|| ScramVerifier::new(password, &salt))))
     }
 
     pub fn alter_role(&mut self, name: &Ident, operation: &AlterRoleOperation) -> Result<()> {
@@ -153,12 +157,19 @@ impl Editor {
     pub fn change_membership(&mut self, change: &Membership) -> Result<()> {
         for (group, member) in change.groups.iter().flat_map(|group| change.members.iter().map(move |it| (group, it))) {
             let (group, mut member) = (self.find_role(group)?, self.find_role(member)?);
-            let is_admin = |role: &Role| role.member_of.get(&group.id) == Some(&true) && self.catalog.is_member(self.role(), role.id);
+            let is_admin = |role: &Role| {
+                role.member_of.get(&group.id) == Some(&true) && self.catalog.is_member(self.role(), role.id)
+            };
             if !self.may_manage(&group) && (group.superuser || !self.catalog.roles().any(|role| is_admin(role))) {
                 return Err(err!(INSUFFICIENT_PRIVILEGE, "must have admin option on role \"{}\"", group.name));
             }
             if change.grant && self.catalog.is_member(group.id, member.id) {
-                return Err(err!(INVALID_GRANT_OPERATION, "role \"{}\" is a member of role \"{}\"", group.name, member.name));
+                return Err(err!(
+                    INVALID_GRANT_OPERATION,
+                    "role \"{}\" is a member of role \"{}\"",
+                    group.name,
+                    member.name
+                ));
             }
             match (change.grant, change.admin) {
                 (true, admin) => *member.member_of.entry(group.id).or_default() |= admin,

@@ -139,7 +139,12 @@ impl Editor {
         Ok(())
     }
 
-    pub fn create_sequence(&mut self, name: &ObjectName, if_not_exists: bool, options: &[SequenceOptions]) -> Result<()> {
+    pub fn create_sequence(
+        &mut self,
+        name: &ObjectName,
+        if_not_exists: bool,
+        options: &[SequenceOptions],
+    ) -> Result<()> {
         let (schema, name) = self.place_for(name)?;
         if !self.is_wanted(schema, name, if_not_exists)? {
             return Ok(());

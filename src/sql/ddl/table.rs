@@ -72,7 +72,8 @@ impl Editor {
     }
 
     fn define(&mut self, mut table: Table, columns: &[ColumnDef], constraints: &[TableConstraint]) -> Result<()> {
-        let positions: Vec<_> = columns.iter().map(|column| append_declared(&mut table, column)).collect::<Result<_>>()?;
+        let positions: Vec<_> =
+            columns.iter().map(|column| append_declared(&mut table, column)).collect::<Result<_>>()?;
         // Its name is taken from here on, whatever names its sequences are given.
         self.put_table(table.clone());
         for (position, column) in positions.into_iter().zip(columns) {
@@ -179,9 +180,15 @@ impl Editor {
                     continue;
                 }
                 if statement.cascade != Some(CascadeOption::Cascade) {
-                    return Err(err!(FEATURE_NOT_SUPPORTED, "cannot truncate a table referenced in a foreign key constraint")
-                        .with_detail(format!("Table \"{}\" references \"{}\".", referrer.name, table.name))
-                        .with_hint(format!("Truncate \"{}\" at the same time, or use TRUNCATE ... CASCADE.", referrer.name)));
+                    return Err(err!(
+                        FEATURE_NOT_SUPPORTED,
+                        "cannot truncate a table referenced in a foreign key constraint"
+                    )
+                    .with_detail(format!("Table \"{}\" references \"{}\".", referrer.name, table.name))
+                    .with_hint(format!(
+                        "Truncate \"{}\" at the same time, or use TRUNCATE ... CASCADE.",
+                        referrer.name
+                    )));
                 }
                 self.notice(format!("truncate cascades to table \"{}\"", referrer.name));
                 unvisited.push(referrer);

@@ -66,7 +66,8 @@ impl<'a> Respeller<'a> {
     /// Returns the ids of the relations, sequences included.
     fn run(query: &mut Query, known: &'a Catalog, scope: NameScope<'a>, wanted: &'a Catalog) -> Result<Vec<Oid>> {
         let found = respell_sequences(query, known, scope, wanted)?.into_iter().collect();
-        let mut respeller = Self { known, scope, wanted, text: query.to_string(), shadows: Vec::new(), found, latest: None };
+        let mut respeller =
+            Self { known, scope, wanted, text: query.to_string(), shadows: Vec::new(), found, latest: None };
         match query.visit(&mut respeller) {
             ControlFlow::Break(error) => Err(error),
             ControlFlow::Continue(()) => Ok(respeller.found.into_iter().collect()),
@@ -92,14 +93,16 @@ impl<'a> Respeller<'a> {
         if own_alias.as_ref().is_none_or(|own| own.name.value != ADAPTED) && self.could_notice(old, new) {
             let alias = Some(own_alias.take().unwrap_or_else(|| alias(old.name())));
             let shown = columns_of(old).into_iter().map(|(_, name)| (name.to_owned(), name.to_owned()));
-            *factor = TableFactor::Derived { lateral: false, subquery: self.adapter(shown.collect())?, alias, sample: None };
+            *factor =
+                TableFactor::Derived { lateral: false, subquery: self.adapter(shown.collect())?, alias, sample: None };
         }
         Ok(())
     }
 
     /// Errs towards yes: an adapter is never wrong, only ugly.
     fn could_notice(&self, old: Relation, new: Relation) -> bool {
-        let (old, new): (BTreeSet<_>, BTreeSet<_>) = (columns_of(old).into_iter().collect(), columns_of(new).into_iter().collect());
+        let (old, new): (BTreeSet<_>, BTreeSet<_>) =
+            (columns_of(old).into_iter().collect(), columns_of(new).into_iter().collect());
         let text = self.text.replace("(*)", "");
         let is_open = text.contains('*') || text.contains("NATURAL");
         old.symmetric_difference(&new).any(|(_, name)| is_open || text.contains(&identifier(name).to_string()))
@@ -160,7 +163,12 @@ impl VisitorMut for Respeller<'_> {
 
 fn result_columns(prepared: Prepared) -> Vec<ViewColumn> {
     let settled = |data_type| if data_type == DataType::UNKNOWN { DataType::TEXT } else { data_type };
-    prepared.columns.into_iter().flatten().map(|it| ViewColumn { name: it.name, data_type: settled(it.data_type) }).collect()
+    prepared
+        .columns
+        .into_iter()
+        .flatten()
+        .map(|it| ViewColumn { name: it.name, data_type: settled(it.data_type) })
+        .collect()
 }
 
 fn require_distinct(columns: &[ViewColumn]) -> Result<()> {
@@ -232,7 +240,8 @@ impl Editor {
     pub fn rename_view_column(&mut self, id: Oid, old: &Ident, new: &Ident) -> Result<()> {
         let Some(mut view) = self.catalog.view(id).map(|view| (**view).clone()) else { return Ok(()) };
         let column = view.columns.iter_mut().find(|column| column.name == old.value);
-        column.ok_or_else(|| err!(UNDEFINED_COLUMN, "column \"{}\" does not exist", old.value))?.name = new.value.clone();
+        column.ok_or_else(|| err!(UNDEFINED_COLUMN, "column \"{}\" does not exist", old.value))?.name =
+            new.value.clone();
         require_distinct(&view.columns)?;
         self.catalog.put(view);
         Ok(())
@@ -242,8 +251,13 @@ impl Editor {
     fn looks_different(&self, id: Oid) -> bool {
         let outline = |catalog: &Catalog| {
             let relation = catalog.relation(id)?;
-            let types: Vec<_> = catalog.table(id).iter().flat_map(|it| it.visible_columns()).map(|it| it.data_type).collect();
-            Some((catalog.qualified_name(relation.schema(), relation.name()), format!("{:?}", columns_of(relation)), types))
+            let types: Vec<_> =
+                catalog.table(id).iter().flat_map(|it| it.visible_columns()).map(|it| it.data_type).collect();
+            Some((
+                catalog.qualified_name(relation.schema(), relation.name()),
+                format!("{:?}", columns_of(relation)),
+                types,
+            ))
         };
         outline(&self.before).zip(outline(&self.catalog)).is_some_and(|(before, now)| before != now)
     }

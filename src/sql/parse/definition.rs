@@ -1,11 +1,10 @@
 //! The grammar of entity groups, indexes, queues and undo, and the DDL that sqlparser lacks.
 
+use super::alteration::{alteration, sequence_option};
 use super::statement::*;
 use super::words::{Parsed, Words};
 use crate::types::Error;
-use sqlparser::ast::{
-    self, ArrayElemTypeDef, ColumnDef, ColumnOption, ColumnOptionDef, DataType, RoleKeyword, SequenceOptions,
-};
+use sqlparser::ast::{self, ArrayElemTypeDef, ColumnDef, ColumnOption, ColumnOptionDef, DataType, RoleKeyword};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
@@ -13,22 +12,8 @@ pub fn definition(parser: &mut Parser) -> Parsed<Ddl> {
     if let Some(ddl) = parser.at("create").then(|| create(parser)).transpose()?.flatten() {
         return Ok(ddl);
     }
-    if parser.eat("drop queue") {
-        let if_exists = parser.eat("if exists");
-        let names = parser.object_names()?;
-        let cascade = parser.eat_any(&["cascade", "restrict"]) == Some("cascade");
-        return Ok(Ddl::DropQueue { names, if_exists, cascade });
-    }
-    for (phrase, kind) in [
-        ("alter database", ObjectKind::Database),
-        ("alter schema", ObjectKind::Schema),
-        ("alter sequence", ObjectKind::Sequence),
-        ("alter view", ObjectKind::View),
-        ("alter index", ObjectKind::Index),
-    ] {
-        if parser.eat(phrase) {
-            return alter_object(parser, kind, phrase);
-        }
+    if let Some(ddl) = alteration(parser)? {
+        return Ok(ddl);
     }
     for lacking in UNSUPPORTED {
         if parser.at(lacking) {
@@ -43,6 +28,7 @@ pub fn definition(parser: &mut Parser) -> Parsed<Ddl> {
 
 /// PostgreSQL's statements that would otherwise be reported as syntax errors.
 const UNSUPPORTED: &[&str] = &[
+    "alter default privileges",
     "alter domain",
     "alter extension",
     "alter system",
@@ -53,6 +39,7 @@ const UNSUPPORTED: &[&str] = &[
     "create subscription",
     "create tablespace",
     "drop owned",
+    "reassign owned",
 ];
 
 /// Reads the CREATE statements that sqlparser would misread, and leaves the rest.
@@ -74,6 +61,18 @@ fn create(parser: &mut Parser) -> Parsed<Option<Ddl>> {
     if parser.eat("create queue") {
         return queue(parser).map(Some);
     }
+    if parser.eat("create database") {
+        return database(parser).map(Some);
+    }
+    if parser.eat("create sequence") {
+        let (if_not_exists, name) = (parser.eat("if not exists"), parser.parse_object_name(false)?);
+        let mut sequence_options = Vec::new();
+        while !parser.at_end() {
+            sequence_options.push(sequence_option(parser)?);
+        }
+        let statement = ast::Statement::CreateSequence { temporary: false, if_not_exists, name, sequence_options };
+        return Ok(Some(Ddl::Standard(Box::new(statement))));
+    }
     if !parser.at("create user mapping") && parser.eat("create user") {
         let mut role = parser.parse_create_role(RoleKeyword::Role)?;
         role.login.get_or_insert(true);
@@ -94,6 +93,22 @@ fn index(parser: &mut Parser, unique: bool) -> Parsed<ast::CreateIndex> {
         }
     }
     Ok(index)
+}
+
+fn database(parser: &mut Parser) -> Parsed<Ddl> {
+    let name = parser.parse_identifier()?;
+    let mut options = Vec::new();
+    parser.eat("with");
+    while !parser.at_end() {
+        let option = if parser.eat("connection limit") { "connection limit".to_owned() } else { parser.name()? };
+        let _ = parser.consume_token(&Token::Eq);
+        let value = match parser.peek_token_ref().token {
+            Token::Word(_) | Token::SingleQuotedString(_) => parser.parse_identifier()?.value,
+            _ => parser.parse_number()?.to_string(),
+        };
+        options.push((option, value));
+    }
+    Ok(Ddl::CreateDatabase { name, options })
 }
 
 fn queue(parser: &mut Parser) -> Parsed<Ddl> {
@@ -163,55 +178,6 @@ fn property(parser: &mut Parser) -> Parsed<ColumnDef> {
     }
     let not_null = (label == "required").then_some(ColumnOptionDef { name: None, option: ColumnOption::NotNull });
     Ok(ColumnDef { name, data_type, options: not_null.into_iter().collect() })
-}
-
-fn alter_object(parser: &mut Parser, kind: ObjectKind, phrase: &str) -> Parsed<Ddl> {
-    let if_exists = parser.eat("if exists");
-    let name = parser.parse_object_name(false)?;
-    let change = match parser.eat_any(&["rename to", "owner to", "set schema"]) {
-        Some("rename to") => ObjectChange::Rename(parser.parse_identifier()?),
-        Some("owner to") => ObjectChange::Owner(parser.parse_owner()?),
-        Some(_) => ObjectChange::Schema(parser.parse_identifier()?),
-        None if parser.at_end() => return parser.unexpected("a change"),
-        None if kind == ObjectKind::Sequence => {
-            let (mut options, mut restart) = (Vec::new(), None);
-            while !parser.at_end() {
-                if parser.eat("restart") {
-                    let has_number =
-                        parser.eat("with") || !matches!(parser.peek_token().token, Token::Word(_) | Token::EOF);
-                    restart = Some(has_number.then(|| parser.parse_number()).transpose()?);
-                } else {
-                    options.push(sequence_option(parser)?);
-                }
-            }
-            return Ok(Ddl::AlterSequence { name, if_exists, options, restart });
-        }
-        None => return Err(Error::unsupported(format!("{phrase} ... {}", parser.peek_token()).to_uppercase()).into()),
-    };
-    Ok(Ddl::AlterObject { kind, name, if_exists, change })
-}
-
-/// Gives what sqlparser gives in CREATE SEQUENCE, where `Cycle(true)` means NO CYCLE.
-fn sequence_option(parser: &mut Parser) -> Parsed<SequenceOptions> {
-    Ok(if parser.eat_any(&["increment by", "increment"]).is_some() {
-        SequenceOptions::IncrementBy(parser.parse_number()?, true)
-    } else if parser.eat_any(&["start with", "start"]).is_some() {
-        SequenceOptions::StartWith(parser.parse_number()?, true)
-    } else if let Some(phrase) = parser.eat_any(&["minvalue", "no minvalue"]) {
-        SequenceOptions::MinValue((phrase == "minvalue").then(|| parser.parse_number()).transpose()?)
-    } else if let Some(phrase) = parser.eat_any(&["maxvalue", "no maxvalue"]) {
-        SequenceOptions::MaxValue((phrase == "maxvalue").then(|| parser.parse_number()).transpose()?)
-    } else if let Some(phrase) = parser.eat_any(&["cycle", "no cycle"]) {
-        SequenceOptions::Cycle(phrase == "no cycle")
-    } else if let Some(phrase) = parser.eat_any(&["owned by none", "owned by"]) {
-        SequenceOptions::OwnedBy((phrase == "owned by").then(|| parser.parse_object_name(false)).transpose()?)
-    } else if parser.eat("cache") {
-        SequenceOptions::Cache(parser.parse_number()?)
-    } else if parser.eat("as") {
-        SequenceOptions::DataType(parser.parse_data_type()?)
-    } else {
-        return parser.unexpected("a sequence option");
-    })
 }
 
 pub fn undo(parser: &mut Parser) -> Parsed<Undo> {

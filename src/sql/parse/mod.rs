@@ -7,6 +7,7 @@
 //! name, and every kind of string constant arrives as `SingleQuotedString`. A span's column counts
 //! characters from the start of the whole text: see [`position`].
 
+mod alteration;
 mod command;
 mod copy;
 mod definition;
@@ -161,7 +162,10 @@ fn limit_statement(statement: &mut Statement) -> Result<()> {
             Ddl::CreateIndex { index, .. } => depth::limit(index),
             Ddl::CreateQueue { columns, .. } => depth::limit(columns),
             Ddl::Standard(statement) => depth::limit(statement),
-            Ddl::DropQueue { .. } | Ddl::AlterSequence { .. } | Ddl::AlterObject { .. } => Ok(()),
+            Ddl::AlterSequence { .. } | Ddl::AlterIdentity { .. } | Ddl::AlterObject { .. } => Ok(()),
+            Ddl::CreateDatabase { .. } | Ddl::Drop { .. } | Ddl::CommentOnConstraint { .. } | Ddl::Membership(_) => {
+                Ok(())
+            }
         },
     }
 }

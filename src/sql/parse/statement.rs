@@ -31,11 +31,29 @@ pub enum Ddl {
         columns: Vec<ColumnDef>,
         key: GroupKeyClause,
     },
-    DropQueue {
+    /// Options are in lower case, each with its value.
+    CreateDatabase {
+        name: Ident,
+        options: Vec<(String, String)>,
+    },
+    Drop {
+        kind: ObjectKind,
         names: Vec<ObjectName>,
         if_exists: bool,
         cascade: bool,
     },
+    AlterIdentity {
+        table: ObjectName,
+        if_exists: bool,
+        column: Ident,
+        change: IdentityChange,
+    },
+    CommentOnConstraint {
+        table: ObjectName,
+        name: Ident,
+        comment: Option<String>,
+    },
+    Membership(Membership),
     /// `restart` is `Some(None)` for a bare RESTART.
     AlterSequence {
         name: ObjectName,
@@ -81,6 +99,8 @@ pub enum IndexScope {
 pub enum ObjectKind {
     Database,
     Schema,
+    Table,
+    Queue,
     Sequence,
     View,
     Index,
@@ -91,6 +111,22 @@ pub enum ObjectChange {
     Rename(Ident),
     Owner(ast::Owner),
     Schema(Ident),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum IdentityChange {
+    Add { always: bool, sequence: Option<ObjectName>, options: Vec<SequenceOptions> },
+    Set { always: Option<bool>, options: Vec<SequenceOptions>, restart: Option<Option<Expr>> },
+    Drop { if_exists: bool },
+}
+
+/// `GRANT groups TO members`, or its REVOKE. With `admin`, a REVOKE takes only the admin option.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Membership {
+    pub grant: bool,
+    pub groups: Vec<Ident>,
+    pub members: Vec<Ident>,
+    pub admin: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -6,7 +6,6 @@
 
 use super::Session;
 use super::client::{Client, Tag};
-use super::ddl;
 use super::prepared::{Parsed, PreparedStatement};
 use super::request::{self, Earlier};
 use super::results::Results;
@@ -16,6 +15,7 @@ use crate::entity::Txn;
 use crate::entity::catalog::Catalog;
 use crate::err;
 use crate::sql::copy::{self, Input};
+use crate::sql::ddl;
 use crate::sql::parse::{Ddl, Undo};
 use crate::sql::{execute, functions, history, write};
 use crate::types::{Error, Result, SqlState, Value};

@@ -239,17 +239,3 @@ impl Session {
         (self.handle.id, self.handle.secret)
     }
 }
-
-mod ddl {
-    use crate::sql::{execute::Context, parse::Ddl};
-    pub struct Outcome {
-        pub tag: String,
-        pub notices: Vec<super::Error>,
-    }
-    pub async fn execute(_: &Ddl, _: &Context) -> super::Result<Outcome> {
-        unimplemented!()
-    }
-    pub fn transaction_rule(_: &Ddl) -> Option<&'static str> {
-        None
-    }
-}

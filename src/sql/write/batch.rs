@@ -51,7 +51,11 @@ fn is_identical(old: &Value, new: &Value) -> bool {
 pub fn encode_within_limit(rules: &TableRules, row: &[Value]) -> Result<Bytes> {
     let stored = rows::encode_row(&rules.table, row);
     if stored.len() > ROW_BYTES_MAX {
-        return Err(err!(PROGRAM_LIMIT_EXCEEDED, "row is too big: size {}, maximum size {ROW_BYTES_MAX}", stored.len()));
+        return Err(err!(
+            PROGRAM_LIMIT_EXCEEDED,
+            "row is too big: size {}, maximum size {ROW_BYTES_MAX}",
+            stored.len()
+        ));
     }
     Ok(stored)
 }
@@ -108,9 +112,8 @@ impl<'a> Batch<'a> {
         let (before, after) = (entries(old)?.unwrap_or_default(), entries(new)?.unwrap_or_default());
         // Until its backfill has passed, a unique index's entry may be missing, or belong to a duplicate of the row.
         let is_unsure = index.index.unique && index.index.state == IndexState::Building;
-        let keeps = |entries: &[Entry], key: &Key| {
-            !is_unsure && entries.binary_search_by(|entry| entry.key.cmp(key)).is_ok()
-        };
+        let keeps =
+            |entries: &[Entry], key: &Key| !is_unsure && entries.binary_search_by(|entry| entry.key.cmp(key)).is_ok();
         if let Some((row_key, row)) = old {
             for entry in before.iter().filter(|entry| !keeps(&after, &entry.key)) {
                 match entry.exclusive {

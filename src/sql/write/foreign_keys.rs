@@ -87,7 +87,9 @@ impl Unsettled {
         while let Some((_, Changes { link, missing, deleted, rekeyed })) = self.links.pop_first() {
             pause(context).await?;
             self.absorb(cascade.act(&link, link.key.on_delete, deleted, None).await?);
-            self.absorb(cascade.act(&link, link.key.on_update, rekeyed.keys().cloned().collect(), Some(&rekeyed)).await?);
+            self.absorb(
+                cascade.act(&link, link.key.on_update, rekeyed.keys().cloned().collect(), Some(&rekeyed)).await?,
+            );
             cascade.doubts.push((link, Cause::ChildWritten, missing));
         }
         for (link, cause, keys) in cascade.doubts.into_iter().filter(|(.., keys)| !keys.is_empty()) {
@@ -165,7 +167,9 @@ async fn repoint(
         let successor = successors.and_then(|successors| successors.get(&pick(&old, &link.child_positions)));
         for (place, position) in link.child_positions.iter().copied().enumerate() {
             new[position] = match (action, successor) {
-                (Action::Cascade, Some(key)) => key[place].clone().fit(link.child.columns[position].data_type, false)?,
+                (Action::Cascade, Some(key)) => {
+                    key[place].clone().fit(link.child.columns[position].data_type, false)?
+                }
                 (Action::SetDefault, _) => defaults[place].evaluate_async(&[], context).await?,
                 _ => Value::Null,
             };

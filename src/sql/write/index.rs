@@ -48,7 +48,8 @@ impl IndexRules {
         let bind = |text: &str, data_type| RowExpression::parse(text, Some(table), data_type, context);
         let predicate = index.predicate.as_deref().map(|text| bind(text, Some(DataType::BOOL))).transpose()?;
         let positions = rows::entry_columns(table, index);
-        let mut inputs: BTreeSet<usize> = positions.iter().chain(layout.positions().iter().flatten()).copied().collect();
+        let mut inputs: BTreeSet<usize> =
+            positions.iter().chain(layout.positions().iter().flatten()).copied().collect();
         inputs.extend(predicate.iter().flat_map(|predicate| &predicate.columns));
         let mut sources = Vec::new();
         for part in &layout.parts {

@@ -122,7 +122,8 @@ impl Link {
 
     async fn rows_behind(&self, entries: &[Row], context: &Context) -> Result<Vec<Row>> {
         let layout = Layout::of_table(&self.child);
-        let keys: Vec<Key> = entries.iter().map(|entry| layout.row_key(context.txn.db(), entry)).collect::<Result<_>>()?;
+        let keys: Vec<Key> =
+            entries.iter().map(|entry| layout.row_key(context.txn.db(), entry)).collect::<Result<_>>()?;
         let stored = context.txn.get_many(&keys).await?;
         stored.iter().flatten().map(|stored| rows::decode_row(&self.child, stored)).collect()
     }

@@ -66,12 +66,6 @@ impl PendingWork {
         }
     }
 
-    /// Whether a deferred check involves the table, as child or through one of `constraints`.
-    pub fn has_checks_on(&self, table: Oid, constraints: &[Oid]) -> bool {
-        let involves = |(child, constraint, _): &(Oid, Oid, Cause)| *child == table || constraints.contains(constraint);
-        self.0.lock().rare.as_ref().is_some_and(|rare| rare.checks.keys().any(involves))
-    }
-
     fn with<T>(&self, change: impl FnOnce(&mut Deferred) -> T) -> T {
         change(self.0.lock().rare.get_or_insert_default())
     }

@@ -59,11 +59,17 @@ impl TableRules {
         })
     }
 
-    /// Computes a new row's generated columns, and tests NOT NULL and CHECK.
-    pub(super) fn complete(&self, row: &mut [Value], context: &Context) -> Result<()> {
+    /// Computes a row's generated columns.
+    pub fn generate(&self, row: &mut [Value], context: &Context) -> Result<()> {
         for (position, expression) in &self.generated {
             row[*position] = expression.evaluate(row, context)?;
         }
+        Ok(())
+    }
+
+    /// Computes a new row's generated columns, and tests NOT NULL and CHECK.
+    pub(super) fn complete(&self, row: &mut [Value], context: &Context) -> Result<()> {
+        self.generate(row, context)?;
         let mut columns = self.table.visible_columns().iter().zip(&*row);
         if let Some(position) = columns.position(|(column, value)| column.not_null && value.is_null()) {
             return Err(errors::null_value(&self.table, position, row, context));
