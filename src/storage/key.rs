@@ -8,6 +8,7 @@ use crate::types::{Oid, ShardId};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use std::borrow::Borrow;
+use std::ops::Bound;
 
 const SHARD_BYTES: usize = 2;
 const GROUP_HEADER_BYTES: usize = SHARD_BYTES + 4;
@@ -16,6 +17,9 @@ const LENGTH_BYTES: usize = 2;
 
 /// The longest `group-values` plus `rest`. Callers refuse longer keys.
 pub const KEY_BYTES_MAX: usize = 16 << 10;
+
+/// In a [`KeyRange`], stands for all tables.
+pub const ANY_TABLE: Oid = 0;
 
 /// Names an entity group. It is the common prefix of the group's keys.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -50,6 +54,11 @@ impl GroupKey {
 
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
+    }
+
+    /// Every row of the group.
+    pub fn range(&self) -> KeyRange {
+        KeyRange::prefix(&self.0)
     }
 
     pub fn key(&self, table: Oid, rest: &[u8]) -> Key {
@@ -185,6 +194,15 @@ pub struct KeyRange {
 }
 
 impl KeyRange {
+    fn prefix(prefix: &[u8]) -> Self {
+        let (start, end) = Bounds::default().under(prefix);
+        Self { start, end, table: ANY_TABLE }
+    }
+
+    pub fn whole_shard(shard: ShardId) -> Self {
+        Self::prefix(&shard.0.to_be_bytes())
+    }
+
     pub fn shard(&self) -> ShardId {
         shard_of(&self.start)
     }
@@ -193,7 +211,36 @@ impl KeyRange {
         self.start >= self.end
     }
 
-    pub fn contains(&self, key: &[u8]) -> bool {
-        self.start.as_slice() <= key && key < self.end.as_slice() && table_of(key) == self.table
+    /// Whether `key` is within the bounds, whatever its table.
+    pub fn spans(&self, key: &[u8]) -> bool {
+        self.start.as_slice() <= key && key < self.end.as_slice()
+    }
+
+    /// What a scan has yet to visit once it has reached `key`.
+    pub fn beyond(&self, key: &[u8], reverse: bool) -> Self {
+        if reverse {
+            Self { start: self.start.clone(), end: key.to_vec(), table: self.table }
+        } else {
+            Self { start: [key, &[0]].concat(), end: self.end.clone(), table: self.table }
+        }
+    }
+
+    /// What a scan has visited when `rest` is left.
+    pub fn without(mut self, rest: &Self, reverse: bool) -> Self {
+        if reverse {
+            self.start.clone_from(&rest.end);
+        } else {
+            self.end.clone_from(&rest.start);
+        }
+        self
+    }
+
+    /// For the `range` method of ordered maps. Filter what it yields with `has_table_of`.
+    pub fn bounds(&self) -> (Bound<&[u8]>, Bound<&[u8]>) {
+        (Bound::Included(&self.start), Bound::Excluded(self.end.as_slice().max(&self.start)))
+    }
+
+    pub fn has_table_of(&self, key: &Key) -> bool {
+        self.table == ANY_TABLE || key.table() == self.table
     }
 }

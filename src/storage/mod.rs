@@ -1,5 +1,22 @@
-//! Storage.
+//! A node's disk: keys, row versions, and the changes that log records carry.
+//!
+//! [`Engine`] is an ordered map with atomic batches and an explicit sync. All batches go through one
+//! write-ahead log, so a crash keeps a prefix of them: whatever was written before a surviving batch
+//! survives too. The layers above rely on that instead of syncing each step. `docs/storage.md` gives
+//! every layout.
 
+pub mod codec;
+mod engine;
+pub mod expiry;
+pub mod journal;
 pub mod key;
+mod memory;
+pub mod payload;
+mod rocks;
+pub mod versions;
+mod watermark;
 
-pub use key::{GroupKey, Key, Span};
+pub use engine::{Batch, Column, Cursor, Engine, Export, Pair};
+pub use key::{Bounds, GroupKey, Key, KeyRange, Span};
+pub use memory::MemoryEngine;
+pub use rocks::RocksEngine;

@@ -2,6 +2,7 @@
 //!
 //! Layers below `server` use this and tokio's timers only, so that a seeded simulator can run them.
 
+use super::Rule;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use std::time::Duration;
@@ -27,6 +28,11 @@ pub trait Env: Send + Sync + 'static {
     fn spawn(&self, task: BoxFuture<'static, ()>);
 
     /// Queues `frame` for `Node::receive` at `address`, and never blocks.
-    /// Frames may be lost, delayed, repeated or reordered, but not altered.
+    /// Frames may be lost, delayed, repeated or reordered, but not altered, and all the copies of one
+    /// reach the same process.
     fn send(&self, address: &str, lane: Lane, frame: Bytes);
+
+    fn omitted_rule(&self) -> Option<Rule> {
+        None
+    }
 }

@@ -8,7 +8,7 @@ pub type Oid = u32;
 
 /// A replica group, from 1 to [`GID_MAX`].
 pub type Gid = u16;
-pub const GID_MAX: Gid = 0x7fff;
+pub const GID_MAX: Gid = 0x7ffe;
 
 /// One data directory's number in its cluster, from 1 to [`NODE_ID_MAX`]. Never reused.
 pub type NodeId = u16;
@@ -29,7 +29,7 @@ impl ShardId {
     }
 
     pub fn catalog_owner(self) -> Option<Gid> {
-        (self.0 > Self::SYSTEM.0).then_some(self.0 & GID_MAX)
+        (self.0 > Self::SYSTEM.0).then_some(self.0 & Self::SYSTEM.0)
     }
 }
 
@@ -37,6 +37,13 @@ impl ShardId {
 /// Of two transactions that want one lock, the smaller id has priority.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TxnId(pub u64);
+
+impl TxnId {
+    /// The node that runs the transaction.
+    pub fn node(self) -> NodeId {
+        self.0 as NodeId & NODE_ID_MAX
+    }
+}
 
 impl fmt::Display for TxnId {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {

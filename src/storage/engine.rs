@@ -1,0 +1,145 @@
+//! The trait between Henge and its key-value store.
+
+use super::expiry::Expiry;
+use crate::types::Result;
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Column {
+    /// The node's identity, promise, view and progress.
+    Meta,
+    /// Paxos records, by proposer and number.
+    Log,
+    /// Each row's newest version.
+    Rows,
+    /// Superseded versions.
+    History,
+    /// Each entity group's position and leader.
+    Groups,
+    /// Which rows each position of each group changed.
+    Journal,
+    /// The journal's keys in order of time.
+    Timeline,
+    /// Prepared writes.
+    Intents,
+    /// Commit decisions.
+    Outcomes,
+}
+
+impl Column {
+    pub const ALL: [Self; 9] = [
+        Self::Meta,
+        Self::Log,
+        Self::Rows,
+        Self::History,
+        Self::Groups,
+        Self::Journal,
+        Self::Timeline,
+        Self::Intents,
+        Self::Outcomes,
+    ];
+
+    /// The columns whose keys begin with a shard, and move with it.
+    pub fn sharded() -> &'static [Self] {
+        &Self::ALL[2..]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pair {
+    pub column: Column,
+    pub key: Bytes,
+    pub value: Bytes,
+}
+
+/// Writes that take effect together, in order.
+#[derive(Default)]
+pub struct Batch {
+    bytes: Vec<u8>,
+    /// Each operation's two operands end at these offsets in `bytes`.
+    operations: Vec<(Operation, Column, usize, usize)>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Operation {
+    Put,
+    Delete,
+    DeleteRange,
+}
+
+impl Batch {
+    /// The key and the value are each the concatenation of their parts.
+    pub fn put(&mut self, column: Column, key: &[&[u8]], value: &[&[u8]]) {
+        self.push(Operation::Put, column, key, value);
+    }
+
+    pub fn delete(&mut self, column: Column, key: &[&[u8]]) {
+        self.push(Operation::Delete, column, key, &[]);
+    }
+
+    pub fn delete_range(&mut self, column: Column, start: &[u8], end: &[u8]) {
+        self.push(Operation::DeleteRange, column, &[start], &[end]);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.operations.is_empty()
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.bytes.len() + 16 * self.operations.len()
+    }
+
+    fn push(&mut self, operation: Operation, column: Column, first: &[&[u8]], second: &[&[u8]]) {
+        first.iter().for_each(|part| self.bytes.extend_from_slice(part));
+        let first_end = self.bytes.len();
+        second.iter().for_each(|part| self.bytes.extend_from_slice(part));
+        self.operations.push((operation, column, first_end, self.bytes.len()));
+    }
+
+    pub(super) fn operations(&self) -> impl Iterator<Item = (Operation, Column, &[u8], &[u8])> {
+        self.operations.iter().scan(0, |start, &(operation, column, middle, end)| {
+            let first = &self.bytes[std::mem::replace(start, end)..middle];
+            Some((operation, column, first, &self.bytes[middle..end]))
+        })
+    }
+}
+
+/// A position in one column, as it was when the cursor was made.
+pub trait Cursor {
+    /// Moves to the first key at or after `key`.
+    fn seek(&mut self, key: &[u8]);
+    /// Moves to the last key before `key`.
+    fn seek_before(&mut self, key: &[u8]);
+    fn next(&mut self);
+    fn previous(&mut self);
+    /// The key and value here, or `None` past either end.
+    fn pair(&self) -> Result<Option<(&[u8], &[u8])>>;
+}
+
+/// Chunks of one consistent state of the store.
+pub type Export = BoxStream<'static, Result<Vec<Pair>>>;
+
+/// Any error is local to this node and leaves its disk in doubt, so the node must stop.
+pub trait Engine: Send + Sync + 'static {
+    fn get(&self, column: Column, key: &[u8]) -> Result<Option<Bytes>>;
+
+    fn cursor(&self, column: Column) -> Box<dyn Cursor + '_>;
+
+    /// Readers see the batch at once. It may be lost in a crash until a later `sync` ends.
+    fn write(&self, batch: Batch) -> Result<()>;
+
+    /// Makes every earlier write durable.
+    fn sync(&self) -> BoxFuture<'static, Result<()>>;
+
+    /// The sharded columns' pairs in the given key ranges, as they are now.
+    fn export(&self, ranges: Vec<(Vec<u8>, Vec<u8>)>) -> Export;
+
+    /// Lets the engine discard, when it sees fit, whatever `expiry` calls obsolete.
+    fn expire(&self, expiry: Expiry);
+
+    /// About how much room a key range takes.
+    fn size(&self, column: Column, start: &[u8], end: &[u8]) -> u64;
+}

@@ -1,0 +1,33 @@
+//! What may be discarded. Each replica discards at its own pace, so nothing that is still readable
+//! may depend on whether it has.
+
+use super::Column;
+use super::key::table_of;
+use super::versions::{TIMESTAMP_BYTES, is_tombstone, leading_timestamp};
+use crate::types::{Oid, Timestamp};
+use std::collections::BTreeSet;
+
+#[derive(Clone, Debug, Default)]
+pub struct Expiry {
+    pub now: Timestamp,
+    /// No read happens before this time.
+    pub horizon: Timestamp,
+    /// Tables and indexes that were dropped before the horizon.
+    pub dropped: BTreeSet<Oid>,
+}
+
+impl Expiry {
+    /// Every value that can expire begins with the timestamp that decides it.
+    pub fn is_obsolete(&self, column: Column, key: &[u8], value: &[u8]) -> bool {
+        let is_dropped = |key| !self.dropped.is_empty() && self.dropped.contains(&table_of(key));
+        match column {
+            Column::Meta | Column::Log | Column::Groups | Column::Intents => false,
+            Column::Rows => (is_tombstone(value) && leading_timestamp(value) < self.horizon) || is_dropped(key),
+            Column::History => {
+                leading_timestamp(value) < self.horizon || is_dropped(&key[..key.len() - TIMESTAMP_BYTES])
+            }
+            Column::Journal | Column::Timeline => leading_timestamp(value) < self.horizon,
+            Column::Outcomes => leading_timestamp(value) < self.now,
+        }
+    }
+}

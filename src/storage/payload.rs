@@ -1,0 +1,149 @@
+//! What a log record says. It holds row changes and never SQL, so every replica applies it alike.
+
+use super::versions::Version;
+use super::{GroupKey, Key, Pair};
+use crate::types::{NodeId, Oid, ShardId, Timestamp, TxnId};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Payload {
+    Entries(Entries),
+    /// Decisions that no prepared write needs any more, by primary group and attempt.
+    Forget(Vec<(GroupKey, TxnId)>),
+    /// Empties a shard that is about to arrive, or that has left.
+    Wipe(ShardId),
+    /// Part of an arriving shard.
+    Ingest(Vec<Pair>),
+    /// What an arriving shard's old owner logged while it was being copied.
+    Replay(Vec<Entries>),
+}
+
+/// One transaction's entries in the logs of groups that share a leader. They are kept or dropped whole.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entries {
+    pub author: Author,
+    pub entries: Vec<Entry>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Author {
+    pub txn: TxnId,
+    /// One try at committing. Intents and outcomes belong to it, so a fresh try starts clean.
+    pub attempt: TxnId,
+    /// The smaller one waits for another's intent; the larger one backs off.
+    pub priority: TxnId,
+    pub role: Oid,
+    pub spans_groups: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub group: GroupKey,
+    /// The group's state once this entry is applied.
+    pub state: GroupState,
+    pub action: Action,
+    pub decision: Option<Decision>,
+}
+
+/// It outlives the trimming of the log and the deletion of the group's rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GroupState {
+    pub position: u64,
+    pub timestamp: Timestamp,
+    /// The last position that changed rows.
+    pub changed_position: u64,
+    /// The leader of the next position, if it is in the roster.
+    pub nominee: NodeId,
+    /// Another node whose site made the last `streak` writes.
+    pub contender: NodeId,
+    pub streak: u8,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Action {
+    Commit(Vec<Write>),
+    Prepare(Arc<Intent>),
+    /// Commits or discards one of the author's intents, if it is there.
+    Resolve {
+        part: u32,
+        outcome: Outcome,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Write {
+    pub key: Key,
+    pub new: Option<Bytes>,
+    pub old: Version,
+}
+
+/// Prepared writes: durable locks on their keys. A large group's are split into numbered parts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Intent {
+    pub author: Author,
+    pub group: GroupKey,
+    pub part: u32,
+    /// The group whose log decides the attempt.
+    pub primary: GroupKey,
+    pub prepared_at: Timestamp,
+    pub writes: Vec<Write>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Outcome {
+    Committed(Timestamp),
+    Aborted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Decision {
+    pub expires_at: Timestamp,
+    pub outcome: Outcome,
+}
+
+pub fn outcome_key(group: &GroupKey, attempt: TxnId) -> Vec<u8> {
+    [group.as_bytes(), &attempt.0.to_be_bytes()].concat()
+}
+
+impl Intent {
+    pub fn storage_key(&self) -> Vec<u8> {
+        [&outcome_key(&self.group, self.author.attempt)[..], &self.part.to_be_bytes()].concat()
+    }
+}
+
+impl Payload {
+    /// The entries that take a position in this replica group's logs.
+    pub fn entries(&self) -> &[Entry] {
+        match self {
+            Self::Entries(entries) => &entries.entries,
+            _ => &[],
+        }
+    }
+
+    /// Roughly the encoded size, for flow control.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Entries(entries) => entries.size(),
+            Self::Forget(decisions) => 32 * decisions.len(),
+            Self::Wipe(_) => 0,
+            Self::Ingest(pairs) => pairs.iter().map(|pair| pair.key.len() + pair.value.len()).sum(),
+            Self::Replay(all) => all.iter().map(Entries::size).sum(),
+        }
+    }
+}
+
+impl Entries {
+    fn size(&self) -> usize {
+        let length = |value: &Option<Bytes>| value.as_ref().map_or(0, Bytes::len);
+        let write_size =
+            |write: &Write| 16 + write.key.as_bytes().len() + length(&write.new) + length(&write.old.value);
+        let entry_size = |entry: &Entry| match &entry.action {
+            Action::Commit(writes) => writes.iter().map(write_size).sum(),
+            Action::Prepare(intent) => intent.writes.iter().map(write_size).sum(),
+            Action::Resolve { .. } => 0,
+        };
+        self.entries.iter().map(|entry| 64 + entry_size(entry)).sum()
+    }
+}

@@ -1,0 +1,161 @@
+//! Rows as of a timestamp.
+//!
+//! A row's newest version sits under its plain key, so that reading it is one point lookup. A deleted
+//! row leaves a tombstone there, which lets scans of the past and commit checks find it. Older versions
+//! sit in the history column, newest first. Both are written in one batch, so a reader that sees a
+//! version finds its predecessor without needing a snapshot.
+
+use super::key::{ANY_TABLE, group_of, prefix_end, table_of};
+use super::{Batch, Column, Cursor, Engine, Key, KeyRange};
+use crate::types::{Result, Timestamp};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use std::ops::ControlFlow;
+
+pub const TIMESTAMP_BYTES: usize = 8;
+const HEADER_BYTES: usize = TIMESTAMP_BYTES + 1;
+
+/// Stepping over this many keys of other tables costs about as much as one seek.
+const STEPS_PER_SEEK: usize = 6;
+
+/// The default is that of a row that never existed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Version {
+    pub written_at: Timestamp,
+    pub value: Option<Bytes>,
+}
+
+impl Version {
+    fn decode(stored: Bytes) -> Self {
+        let value = (!is_tombstone(&stored)).then(|| stored.slice(HEADER_BYTES..));
+        Self { written_at: leading_timestamp(&stored), value }
+    }
+
+    /// Equal for two reads of a key that must give the same row. All absences are alike, because
+    /// tombstones expire.
+    pub fn stamp(&self) -> Timestamp {
+        if self.value.is_some() { self.written_at } else { Timestamp::ZERO }
+    }
+}
+
+pub fn leading_timestamp(stored: &[u8]) -> Timestamp {
+    Timestamp(stored.first_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes)))
+}
+
+pub fn is_tombstone(stored: &[u8]) -> bool {
+    stored.get(TIMESTAMP_BYTES) != Some(&1)
+}
+
+fn header(written_at: Timestamp, value: &Option<Bytes>) -> [u8; HEADER_BYTES] {
+    let mut header = [u8::from(value.is_some()); HEADER_BYTES];
+    header[..TIMESTAMP_BYTES].copy_from_slice(&written_at.0.to_be_bytes());
+    header
+}
+
+/// Replaces `old`, which the leader looked up, so that replicas apply without reading.
+pub fn write(batch: &mut Batch, key: &Key, at: Timestamp, new: &Option<Bytes>, old: &Version) {
+    let key = key.as_bytes();
+    batch.put(Column::Rows, &[key], &[&header(at, new), new.as_deref().unwrap_or_default()]);
+    if old.written_at != Timestamp::ZERO {
+        let value =
+            [&at.0.to_be_bytes()[..], &header(old.written_at, &old.value), old.value.as_deref().unwrap_or_default()];
+        batch.put(Column::History, &[key, &(!old.written_at.0).to_be_bytes()], &value);
+    }
+}
+
+pub fn newest(engine: &dyn Engine, key: &[u8]) -> Result<Version> {
+    Ok(engine.get(Column::Rows, key)?.map(Version::decode).unwrap_or_default())
+}
+
+pub fn get(engine: &dyn Engine, key: &[u8], at: Timestamp) -> Result<Version> {
+    match newest(engine, key)? {
+        version if version.written_at <= at => Ok(version),
+        _ => superseded(&mut *engine.cursor(Column::History), key, at),
+    }
+}
+
+fn superseded(history: &mut dyn Cursor, key: &[u8], at: Timestamp) -> Result<Version> {
+    history.seek(&[key, &(!at.0).to_be_bytes()].concat());
+    // A version that was replaced by `at` is found only if its successor, a tombstone, has expired.
+    let found = history.pair()?.filter(|(found, stored)| found.starts_with(key) && leading_timestamp(stored) > at);
+    Ok(found.map(|(_, stored)| Version::decode(Bytes::copy_from_slice(&stored[TIMESTAMP_BYTES..]))).unwrap_or_default())
+}
+
+/// Visits ranges of rows as of one timestamp.
+pub struct Scanner<'engine> {
+    engine: &'engine dyn Engine,
+    rows: Box<dyn Cursor + 'engine>,
+    history: Option<Box<dyn Cursor + 'engine>>,
+    at: Timestamp,
+}
+
+impl<'engine> Scanner<'engine> {
+    pub fn new(engine: &'engine dyn Engine, at: Timestamp) -> Self {
+        Self { engine, rows: engine.cursor(Column::Rows), history: None, at }
+    }
+
+    /// Gives `visit` each key, when its version was written, and its value unless it is absent.
+    /// If `visit` breaks, returns the part of the range that is left.
+    pub fn scan(
+        &mut self,
+        range: &KeyRange,
+        reverse: bool,
+        mut visit: impl FnMut(&[u8], Timestamp, Option<&[u8]>) -> ControlFlow<()>,
+    ) -> Result<Option<KeyRange>> {
+        if reverse {
+            self.rows.seek_before(&range.end)
+        } else {
+            self.rows.seek(&range.start)
+        }
+        let mut strangers = 0;
+        while let Some((key, stored)) = self.rows.pair()?.filter(|(key, _)| range.spans(key)) {
+            if range.table == ANY_TABLE || table_of(key) == range.table {
+                strangers = 0;
+                let written_at = leading_timestamp(stored);
+                let flow = if written_at <= self.at {
+                    visit(key, written_at, (!is_tombstone(stored)).then(|| &stored[HEADER_BYTES..]))
+                } else {
+                    let history = self.history.get_or_insert_with(|| self.engine.cursor(Column::History));
+                    let version = superseded(&mut **history, key, self.at)?;
+                    visit(key, version.written_at, version.value.as_deref())
+                };
+                if flow.is_break() {
+                    return Ok(Some(range.beyond(key, reverse)));
+                }
+            } else {
+                strangers += 1;
+            }
+            if strangers > STEPS_PER_SEEK {
+                strangers = 0;
+                let target = next_candidate(key, range, reverse);
+                if reverse { self.rows.seek_before(&target) } else { self.rows.seek(&target) }
+            } else if reverse {
+                self.rows.previous();
+            } else {
+                self.rows.next();
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Where to seek from `key`, a row of another table that is interleaved with the wanted one.
+fn next_candidate(key: &[u8], range: &KeyRange, reverse: bool) -> Vec<u8> {
+    let group = group_of(key);
+    let wanted = || [group, &range.table.to_be_bytes()].concat();
+    let after = |prefix: &[u8]| prefix_end(prefix).unwrap_or_else(|| range.end.clone());
+    match (reverse, table_of(key) < range.table) {
+        (false, true) => wanted(),
+        (false, false) => after(group),
+        (true, true) => group.to_vec(),
+        (true, false) => after(&wanted()),
+    }
+}
+
+/// Whether any row in `range` changed after `since`, up to `at`.
+pub fn changed(engine: &dyn Engine, range: &KeyRange, since: Timestamp, at: Timestamp) -> Result<bool> {
+    let stop_at_change = |_: &[u8], written_at, _: Option<&[u8]>| {
+        if written_at > since { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    };
+    Ok(Scanner::new(engine, at).scan(range, false, stop_at_change)?.is_some())
+}
