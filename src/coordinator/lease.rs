@@ -1,0 +1,145 @@
+//! Leases, and the timestamp ceilings that travel with them.
+//!
+//! A holder counts its lease from when it asked. A granter counts from when it answered, and for longer,
+//! to allow for clocks that run at different rates. Neither reads a wall clock.
+//!
+//! A holder announces no time above the ceiling that a majority has stored for it. A view that starts
+//! without the holder starts above that ceiling, so what was read at an announced time stays true.
+
+use crate::paxos::{Ballot, Charter, Obligations};
+use crate::types::{NodeId, Timestamp};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub const LEASE: Duration = Duration::from_millis(1000);
+
+/// Safe while no two monotonic clocks differ in rate by more than a tenth.
+pub const LEASE_FOR_GRANTER: Duration = Duration::from_millis(1100);
+
+/// A failover pushes timestamps this far ahead of the wall clock, less the time that it takes.
+const CEILING_AHEAD_OF_WALL: Duration = Duration::from_millis(1000);
+const CEILING_RENEWED_WITHIN: Duration = Duration::from_millis(500);
+
+/// A clock that is ahead of the wall moves by a microsecond an event, so a little room lasts long.
+const CEILING_AHEAD_OF_CLOCK: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LeaseRequest {
+    pub view: Ballot,
+    /// On the holder's clock.
+    pub asked_at: Duration,
+    pub ceiling: Timestamp,
+}
+
+/// The request that it answers, with the ceiling that the granter has made durable.
+pub type Grant = LeaseRequest;
+
+#[derive(Debug, Default)]
+pub struct Holder {
+    view: Ballot,
+    grants: BTreeMap<NodeId, (Duration, Timestamp)>,
+    expires_at: Duration,
+    ceiling: Timestamp,
+    wanted_ceiling: Timestamp,
+}
+
+impl Holder {
+    pub fn request(&mut self, view: Ballot, now: Duration, wall: Timestamp, clock: Timestamp) -> LeaseRequest {
+        if view != self.view {
+            *self = Self { view, wanted_ceiling: self.wanted_ceiling, ..Self::default() };
+        }
+        if self.wanted_ceiling < wall.plus(CEILING_RENEWED_WITHIN) || self.is_running_out(clock) {
+            self.wanted_ceiling = wall.plus(CEILING_AHEAD_OF_WALL).max(clock.plus(CEILING_AHEAD_OF_CLOCK));
+        }
+        LeaseRequest { view, asked_at: now, ceiling: self.wanted_ceiling }
+    }
+
+    /// Whether the clock is so near the ceiling that a higher one should be asked for now.
+    pub fn is_running_out(&self, clock: Timestamp) -> bool {
+        self.wanted_ceiling < clock.plus(CEILING_AHEAD_OF_CLOCK / 2)
+    }
+
+    pub fn on_grant(&mut self, holder: NodeId, charter: &Charter, from: NodeId, grant: Grant) {
+        if grant.view != self.view {
+            return;
+        }
+        let (expires_at, ceiling) = self.grants.entry(from).or_default();
+        *expires_at = (*expires_at).max(grant.asked_at + LEASE);
+        *ceiling = (*ceiling).max(grant.ceiling);
+        let granted = |node| self.grants.get(&node).copied().unwrap_or_default();
+        self.expires_at = charter.agreed(|node| granted(node).0);
+        // The holder's own copy is where its clock resumes after a restart.
+        self.ceiling = charter.agreed(|node| granted(node).1).min(granted(holder).1);
+    }
+
+    pub fn is_valid(&self, view: Ballot, now: Duration) -> bool {
+        view == self.view && now < self.expires_at
+    }
+
+    pub fn ceiling(&self, view: Ballot) -> Timestamp {
+        if view == self.view { self.ceiling } else { Timestamp::ZERO }
+    }
+}
+
+pub type Ceilings = BTreeMap<NodeId, Timestamp>;
+
+#[derive(Debug)]
+pub struct Granter {
+    granted_until: BTreeMap<NodeId, Duration>,
+    forgotten_until: Duration,
+    ceilings: Ceilings,
+    durable_ceilings: Ceilings,
+    /// Requests to answer again once their ceilings are durable.
+    unsynced: Vec<(NodeId, LeaseRequest)>,
+}
+
+impl Granter {
+    /// `forgotten_until` is when a lease granted just before this process started would end.
+    pub fn resume(ceilings: Ceilings, forgotten_until: Duration) -> Self {
+        Self {
+            granted_until: BTreeMap::new(),
+            forgotten_until,
+            ceilings,
+            durable_ceilings: Ceilings::new(),
+            unsynced: Vec::new(),
+        }
+    }
+
+    /// The caller has checked that the request's view is the one installed and promised here.
+    pub fn grant(&mut self, now: Duration, holder: NodeId, request: LeaseRequest) -> Grant {
+        self.granted_until.insert(holder, now + LEASE_FOR_GRANTER);
+        let durable = self.durable_ceilings.get(&holder).copied().unwrap_or_default();
+        if request.ceiling > durable {
+            let ceiling = self.ceilings.entry(holder).or_default();
+            *ceiling = request.ceiling.max(*ceiling);
+            self.unsynced.retain(|(node, _)| *node != holder);
+            self.unsynced.push((holder, request));
+        }
+        Grant { ceiling: durable, ..request }
+    }
+
+    pub fn wants_disk(&self) -> bool {
+        !self.unsynced.is_empty()
+    }
+
+    /// The ceilings to store, and the grants to hand to `end_sync` and send once they are synced.
+    pub fn begin_sync(&mut self) -> (&Ceilings, Vec<(NodeId, Grant)>) {
+        (&self.ceilings, std::mem::take(&mut self.unsynced))
+    }
+
+    pub fn end_sync(&mut self, grants: &[(NodeId, Grant)]) {
+        for (holder, grant) in grants {
+            let durable = self.durable_ceilings.entry(*holder).or_default();
+            *durable = grant.ceiling.max(*durable);
+        }
+    }
+
+    pub fn obligations(&self, now: Duration) -> Obligations {
+        Obligations {
+            leases: self.granted_until.iter().map(|(node, until)| (*node, until.saturating_sub(now))).collect(),
+            forgotten_leases: self.forgotten_until.saturating_sub(now),
+            ceilings: self.ceilings.iter().map(|(node, ceiling)| (*node, *ceiling)).collect(),
+        }
+    }
+}

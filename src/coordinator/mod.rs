@@ -1,0 +1,13 @@
+//! What lets a replica answer reads alone. No I/O.
+//!
+//! No write is visible until every roster coordinator has heard of it. A coordinator that holds its
+//! [lease](lease) therefore knows every group that is [not up to date](UpToDate), and reads the others
+//! locally. Leases come from a majority of the replica group, where Megastore uses Chubby. Reads of many
+//! groups rely on [safe time](SafeTime) instead, which costs nothing per group.
+
+pub mod lease;
+mod safe_time;
+mod up_to_date;
+
+pub use safe_time::{Announcement, SafeTime};
+pub use up_to_date::UpToDate;

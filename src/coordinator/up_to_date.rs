@@ -1,0 +1,33 @@
+//! Which entity groups have entries that are not applied here. Only those exceptions are stored, so
+//! memory follows the writes in flight and not the number of groups.
+
+use crate::storage::GroupKey;
+use crate::types::NodeId;
+use rustc_hash::FxHashMap;
+
+/// A record, by proposer and number.
+type RecordId = (NodeId, u64);
+
+#[derive(Debug, Default)]
+pub struct UpToDate {
+    exceptions: FxHashMap<GroupKey, (u64, RecordId)>,
+}
+
+impl UpToDate {
+    pub fn invalidate(&mut self, group: &GroupKey, position: u64, record: RecordId) {
+        let exception = self.exceptions.entry(group.clone()).or_insert((position, record));
+        *exception = (*exception).max((position, record));
+    }
+
+    /// Does nothing if a later position is in flight.
+    pub fn validate(&mut self, group: &GroupKey, position: u64) {
+        if self.exceptions.get(group).is_some_and(|(awaited, _)| *awaited <= position) {
+            self.exceptions.remove(group);
+        }
+    }
+
+    /// The record that must be applied before the group is up to date.
+    pub fn awaited(&self, group: &GroupKey) -> Option<RecordId> {
+        self.exceptions.get(group).map(|(_, record)| *record)
+    }
+}

@@ -1,0 +1,135 @@
+//! Proposing records in batches, and finding out when they are visible.
+
+use super::{Ballot, Message, Paxos, Record};
+use crate::types::{NodeId, Rule, Timestamp};
+use std::time::Duration;
+
+/// Bounds what a view change must carry, and pushes back on writers.
+const IN_FLIGHT_BYTES_MAX: usize = 4 << 20;
+const RESEND_AFTER: Duration = Duration::from_millis(250);
+
+/// A roster member that stays silent about a record for this long is left out of the next roster.
+const ANSWER_OVERDUE: Duration = Duration::from_secs(2);
+
+/// What a proposer knows of another member.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Follower {
+    received: u64,
+    durable: u64,
+    /// When it last made progress, or began to owe an answer.
+    progressed_at: Duration,
+    resent_at: Duration,
+}
+
+impl<V: Clone> Paxos<V> {
+    pub fn has_room(&self) -> bool {
+        self.in_flight_bytes < IN_FLIGHT_BYTES_MAX
+    }
+
+    /// The number of this node's latest proposal.
+    pub fn proposed(&self) -> u64 {
+        self.held_of(self.id) + self.unsent.len() as u64
+    }
+
+    /// `timestamp` comes from `next_timestamp`, with no announcement in between.
+    pub fn propose(&mut self, timestamp: Timestamp, value: V, value_bytes: usize) -> u64 {
+        assert!(self.is_active(), "only an active roster member proposes");
+        let number = self.proposed() + 1;
+        let (view, after) = (self.view.ballot, self.applied.frontier.clone());
+        let record = Record { proposer: self.id, number, view, timestamp, after, value_bytes, value };
+        self.in_flight_bytes += record.weight();
+        self.unsent.push(record);
+        number
+    }
+
+    pub(super) fn cut_batch(&mut self, now: Duration) {
+        if self.unsent.is_empty() {
+            return;
+        }
+        let members = self.view.charter.everyone_ids();
+        let answered = self.held_of(self.id).max(self.view.kept.of(self.id));
+        for &member in &members {
+            let follower = self.followers.entry(member).or_default();
+            if follower.received >= answered || answered == self.view.kept.of(self.id) {
+                follower.progressed_at = now;
+            }
+        }
+        let records = self.hold_unsent();
+        self.send_to_others(members, self.accept_message(records));
+    }
+
+    pub(super) fn hold_unsent(&mut self) -> Vec<Record<V>> {
+        let records = std::mem::take(&mut self.unsent);
+        for record in &records {
+            self.in_flight_bytes -= record.weight();
+            self.hold(record.clone());
+        }
+        records
+    }
+
+    pub(super) fn accept_message(&self, records: Vec<Record<V>>) -> Message<V> {
+        Message::Accept { view: self.view.ballot, records, visible: self.applied.frontier.clone() }
+    }
+
+    pub(super) fn on_accepted(&mut self, now: Duration, from: NodeId, view: Ballot, received: u64, durable: u64) {
+        if view != self.view.ballot {
+            return;
+        }
+        let follower = self.followers.entry(from).or_default();
+        if received > follower.received || durable > follower.durable {
+            follower.progressed_at = now;
+        }
+        follower.received = follower.received.max(received);
+        follower.durable = follower.durable.max(durable);
+        self.publish();
+    }
+
+    /// Applies this node's records that have become visible, and tells the others.
+    pub(super) fn publish(&mut self) {
+        if !self.is_active() {
+            return;
+        }
+        let follower = |node| self.followers.get(&node).cloned().unwrap_or_default();
+        let durable = |node| if node == self.id { self.durable.of(node) } else { follower(node).durable };
+        let mut visible = self.view.charter.agreed(durable);
+        if self.obeys(Rule::InvalidateEveryCoordinator) {
+            let others = self.view.roster.iter().filter(|node| **node != self.id);
+            visible = others.map(|node| follower(*node).received).fold(visible, u64::min);
+        }
+        if visible > self.visible.of(self.id) {
+            self.visible.raise(self.id, visible);
+            self.apply_visible();
+            // Otherwise the notice travels with the next batch.
+            if self.unsent.is_empty() {
+                self.send_to_others(self.view.charter.everyone_ids(), self.accept_message(Vec::new()));
+            }
+        }
+    }
+
+    /// Only records that are not yet visible are sent again. A follower fetches the others itself.
+    pub(super) fn resend_records(&mut self, now: Duration) {
+        let Some(tail) = self.tails.get(&self.id).filter(|_| self.is_active()) else { return };
+        let mut resends = Vec::new();
+        for (&node, follower) in &mut self.followers {
+            let missing = tail.iter().filter(|record| record.number > follower.durable);
+            if now >= follower.progressed_at.max(follower.resent_at) + RESEND_AFTER && missing.clone().next().is_some()
+            {
+                follower.resent_at = now;
+                resends.push((node, missing.cloned().collect()));
+            }
+        }
+        for (node, records) in resends {
+            self.send_to_others(vec![node], self.accept_message(records));
+        }
+    }
+
+    /// Roster members that hold up this node's writes, or its view change.
+    pub fn overdue(&self, now: Duration) -> Vec<NodeId> {
+        let sent = self.held_of(self.id);
+        let is_overdue = |node: &NodeId| {
+            let follower = self.followers.get(node).filter(|_| *node != self.id && self.is_active());
+            follower.is_some_and(|follower| follower.received < sent && now >= follower.progressed_at + ANSWER_OVERDUE)
+        };
+        self.view.roster.iter().copied().filter(is_overdue).chain(self.slow_installers(now)).collect()
+    }
+}
