@@ -10,6 +10,15 @@ pub mod types;
 pub mod storage;
 
 #[doc(hidden)]
+pub mod paxos;
+
+#[doc(hidden)]
+pub mod coordinator;
+
+#[doc(hidden)]
+pub mod replica;
+
+#[doc(hidden)]
 pub mod entity;
 
 #[doc(hidden)]

@@ -1,0 +1,126 @@
+//! When this replica may answer a read, and at what timestamp.
+
+use super::wire::GroupMessage;
+use super::{Replica, State};
+use crate::storage::GroupKey;
+use crate::types::env::Lane;
+use crate::types::{Rule, ShardId, Timestamp};
+use serde::{Deserialize, Serialize};
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+const NUDGE_AGAIN_AFTER: Duration = Duration::from_millis(100);
+
+/// What a leased replica knows of its replica group at one moment.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Horizon {
+    /// No write that anyone has seen is later than this.
+    pub newest: Timestamp,
+    pub catalog_version: Timestamp,
+}
+
+impl State {
+    /// Whether this node has heard of every visible write, and may propose.
+    pub fn is_leased(&self, now: Duration) -> bool {
+        self.paxos.is_active() && self.holder.is_valid(self.paxos.view().ballot, now) && !self.has_failed
+    }
+
+    fn has_trustworthy_rows(&self) -> bool {
+        !self.progress.is_copying && !self.has_failed && self.progress.wiped_in <= self.paxos.view().ballot
+    }
+
+    /// Whether the shard's rows are here, and complete through safe time.
+    pub fn serves(&self, shard: ShardId) -> bool {
+        self.paxos.view().charter.serves(shard) && self.has_trustworthy_rows()
+    }
+
+    pub(super) fn holds_in_started_view(&self, shards: &[(ShardId, u64)]) -> bool {
+        let holdings = &self.paxos.view().charter.shards;
+        let holds = |(shard, epoch): &(ShardId, u64)| {
+            holdings.get(shard).is_some_and(|holding| holding.epoch == *epoch && !holding.is_handed_over)
+        };
+        self.paxos.has_started() && self.has_trustworthy_rows() && shards.iter().all(holds)
+    }
+
+    pub fn safe_time(&self) -> Timestamp {
+        self.safe_time.get()
+    }
+
+    /// The latest time that can be read here without waiting for anything.
+    pub fn snapshot_time(&self) -> Timestamp {
+        self.store.intents.earliest().map_or(Timestamp::MAX, Timestamp::just_before).min(self.safe_time.get())
+    }
+
+    pub fn is_up_to_date(&self, group: &GroupKey) -> bool {
+        self.up_to_date.awaited(group).is_none()
+    }
+
+    /// `None` while a change to the catalog is under way.
+    pub fn horizon(&self) -> Option<Horizon> {
+        let store = &self.store;
+        let is_prepared =
+            [&store.intents, &self.queue.intents].iter().any(|intents| intents.on_key(&store.catalog_head).is_some());
+        let is_settled = !is_prepared && self.is_up_to_date(&store.catalog_group);
+        let newest = self.paxos.newest().max(self.safe_time.get());
+        is_settled.then_some(Horizon { newest, catalog_version: store.catalog_version })
+    }
+}
+
+impl Replica {
+    /// Whether this is a member that holds rows. It may still be far behind, or cut off.
+    pub fn has_rows_of(&self, state: &State, shard: ShardId) -> bool {
+        let is_member = state.paxos.view().charter.everyone().any(|member| member.id == self.identity.id);
+        self.holds_rows() && is_member && state.serves(shard)
+    }
+
+    /// Waits until every write to `group` that was visible at the call is applied here, and then runs
+    /// `read`. Entries that arrive later are not waited for. An up-to-date group costs no message.
+    pub async fn when_current<T>(
+        &self,
+        group: &GroupKey,
+        patience: Duration,
+        mut read: impl FnMut(&mut State) -> Option<T>,
+    ) -> Option<T> {
+        let mut barrier = None;
+        let check = |state: &mut State| {
+            let view = state.paxos.view().ballot;
+            // A record of an earlier view may have been dropped, and its number used again.
+            barrier.take_if(|(set_in, _)| *set_in != view);
+            if barrier.is_none() && state.is_leased(self.env.monotonic()) {
+                barrier =
+                    Some((view, state.up_to_date.awaited(group).filter(|_| self.obeys(Rule::ReadWaitsUntilVisible))));
+            }
+            let applied = &state.paxos.applied().frontier;
+            let is_applied = barrier?.1.is_none_or(|(proposer, number)| applied.of(proposer) >= number);
+            if is_applied && state.paxos.is_current() { read(state) } else { None }
+        };
+        self.wait_until(patience, check).await
+    }
+
+    /// Whether safe time has reached `time`. If not, asks the roster to announce it.
+    pub fn has_reached(&self, state: &mut State, time: Timestamp) -> bool {
+        if state.safe_time.get() >= time {
+            return true;
+        }
+        state.paxos.observe(time);
+        self.settle(state);
+        let (now, (nudged_to, nudged_at)) = (self.env.monotonic(), state.nudged);
+        let silent = state.safe_time.announcements().1.filter(|latest| latest.through < time);
+        let silent: Vec<_> = silent.map(|latest| latest.proposer).collect();
+        if !silent.is_empty() && (time > nudged_to || now >= nudged_at + NUDGE_AGAIN_AFTER) {
+            state.nudged = (state.paxos.clock(), now);
+            self.send(state, &silent, Lane::Log, GroupMessage::Nudge);
+        }
+        state.safe_time.get() >= time
+    }
+
+    /// The earliest time that can still be read.
+    pub fn oldest_time(&self, state: &State) -> Timestamp {
+        state.safe_time.get().minus(self.options.retention)
+    }
+
+    /// Take it under the lock before a read. If it differs afterwards, rows may have vanished meanwhile.
+    pub fn wipe_count(&self) -> u64 {
+        self.wipes.load(SeqCst)
+    }
+}

@@ -1,0 +1,122 @@
+//! Getting what this replica has missed: from a peer's log, at a cost that follows the writes missed,
+//! or, once that log is trimmed, by copying the peer's whole store.
+
+use super::export::{CopyRequest, CopyResponse, everything};
+use super::store::Store;
+use super::{Counter, RemoteExport, Replica, Service, State, log};
+use crate::coordinator::UpToDate;
+use crate::paxos::Applied;
+use crate::storage::{Batch, Column};
+use crate::types::NodeId;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+const RETRY_AFTER: Duration = Duration::from_millis(20);
+
+impl Replica {
+    /// The peers that may have something that this replica needs.
+    pub(super) fn catch_up_sources(&self, state: &State, now: Duration) -> Vec<NodeId> {
+        let needs_anyone = state.progress.is_copying || state.paxos.needed_for_install().is_some();
+        let sources = state.peers.heard(now).filter(|(_, peer)| {
+            let installed = peer.heartbeat.installed;
+            let has_later_view = installed > state.paxos.view().ballot && installed >= state.paxos.promised();
+            needs_anyone
+                || (has_later_view && peer.heartbeat.has_started)
+                || !state.paxos.applied().frontier.covers(&peer.applied_before)
+        });
+        sources.map(|(node, _)| node).collect()
+    }
+
+    pub(super) async fn keep_catching_up(self: Arc<Self>) {
+        loop {
+            self.fell_behind.notified().await;
+            let source = {
+                let state = self.lock();
+                let sources = self.catch_up_sources(&state, self.env.monotonic());
+                let source = sources.get(self.env.random() as usize % sources.len().max(1));
+                source.and_then(|node| state.peers.address(*node, &state.paxos.view().charter)).map(str::to_owned)
+            };
+            let Some(source) = source else { continue };
+            if !self.catch_up_from(&source).await {
+                tokio::time::sleep(RETRY_AFTER).await;
+            }
+            self.fell_behind.notify_one();
+        }
+    }
+
+    /// Returns whether it got anywhere.
+    async fn catch_up_from(&self, source: &str) -> bool {
+        let (after, is_copying) = {
+            let state = self.lock();
+            (state.paxos.applied().frontier.clone(), state.progress.is_copying)
+        };
+        if is_copying {
+            return self.copy_store(source).await.is_some();
+        }
+        match self.post.call(source, Service::Copy, &CopyRequest::Fetch { after }).await {
+            Ok(CopyResponse::Records(records, view)) => {
+                let (state, count) = (&mut *self.lock(), records.len());
+                self.post.counters.add(Counter::RecordsFetched, count);
+                state.paxos.learn(records);
+                view.into_iter().for_each(|view| state.paxos.learn_view(view));
+                self.settle(state);
+                count > 0
+            }
+            Ok(CopyResponse::Trimmed(_)) if self.holds_rows() => self.copy_store(source).await.is_some(),
+            Ok(CopyResponse::Trimmed(mut trimmed)) => {
+                let state = &mut *self.lock();
+                let mut batch = Batch::default();
+                log::trim(&mut batch, &mut state.progress, &trimmed);
+                trimmed.merge(state.paxos.applied());
+                self.jump_to(state, batch, trimmed);
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// Until it ends, this node takes no part in Paxos. It keeps its log, which others may need.
+    async fn copy_store(&self, source: &str) -> Option<()> {
+        let mut export = RemoteExport::open(&self.post, source, Vec::new()).await?;
+        {
+            let state = &mut *self.lock();
+            if !export.applied.frontier.covers(&state.paxos.applied().frontier) {
+                return None;
+            }
+            state.paxos.stand_aside();
+            tracing::info!(source, "the log that this node needs is trimmed; copying a peer's store");
+            self.wipes.fetch_add(1, SeqCst);
+            state.progress.is_copying = true;
+            let (mut batch, (start, end)) = (Batch::default(), everything());
+            Column::sharded().iter().for_each(|column| batch.delete_range(*column, &start, &end));
+            log::put_meta(&mut batch, log::PROGRESS, &state.progress);
+            self.settle_with(state, batch, |_| {});
+        }
+        while let Some(pairs) = export.next_chunk().await? {
+            let mut batch = Batch::default();
+            pairs.iter().for_each(|pair| batch.put(pair.column, &[&pair.key], &[&pair.value]));
+            self.engine.write(batch).inspect_err(|error| self.report_damage(error)).ok()?;
+        }
+        let store = Store::open(self.engine.clone(), &self.identity, false)
+            .inspect_err(|error| self.report_damage(error))
+            .ok()?;
+
+        let state = &mut *self.lock();
+        state.store = store;
+        state.up_to_date = UpToDate::default();
+        state.progress.is_copying = false;
+        state.progress.wiped_in = export.applied.view;
+        let mut batch = Batch::default();
+        log::trim(&mut batch, &mut state.progress, &export.applied);
+        self.jump_to(state, batch, export.applied);
+        self.post.counters.add(Counter::StoresCopied, 1);
+        Some(())
+    }
+
+    fn jump_to(&self, state: &mut State, mut batch: Batch, applied: Applied) {
+        log::put_meta(&mut batch, log::APPLIED, &applied);
+        state.paxos.adopt(applied);
+        self.settle_with(state, batch, |_| {});
+    }
+}

@@ -1,0 +1,228 @@
+//! Carrying out what the cores decide: writing their steps, syncing, and sending their messages.
+
+use super::wire::{GroupFrame, GroupMessage};
+use super::{Counter, Replica, State, Value, log};
+use crate::coordinator::{Announcement, UpToDate};
+use crate::paxos::{Ballot, Message, Record, Step};
+use crate::storage::codec::encode;
+use crate::storage::payload::Payload;
+use crate::storage::{Batch, Column};
+use crate::types::env::Lane;
+use crate::types::{NodeId, Result, Rule};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+const TICK: Duration = Duration::from_millis(20);
+
+impl Replica {
+    pub fn receive(&self, from: NodeId, address: &str, frame: GroupFrame) {
+        let state = &mut *self.lock();
+        if state.has_failed {
+            return;
+        }
+        let now = self.env.monotonic();
+        state.peers.note_address(from, address);
+        state.paxos.observe(frame.clock);
+        match frame.message {
+            GroupMessage::Heartbeat(heartbeat) => self.on_heartbeat(state, now, from, *heartbeat),
+            GroupMessage::Paxos(_) if state.progress.is_copying => {}
+            GroupMessage::Paxos(message) => {
+                if let Message::Promise(promise) = &message {
+                    state.peers.note_members(&promise.installed.charter);
+                }
+                state.paxos.receive(now, from, message);
+            }
+            GroupMessage::Grant(grant) => self.on_grant(state, from, grant),
+            GroupMessage::Nudge => self.send(state, &[from], Lane::Log, GroupMessage::Announce),
+            GroupMessage::Announce => {}
+        }
+        self.settle_with(state, Batch::default(), |state| {
+            for announcement in &frame.announcements {
+                self.note_announcement(state, frame.announced_in, *announcement);
+            }
+        });
+    }
+
+    fn note_announcement(&self, state: &mut State, view: Ballot, mut announcement: Announcement) {
+        if !self.obeys(Rule::AnnouncementAwaitsProposals) {
+            announcement.proposed = 0;
+        }
+        state.safe_time.note(view, announcement);
+    }
+
+    /// Promises to propose nothing more at or below the clock, as far as the ceiling allows.
+    pub(super) fn announce(&self, state: &mut State) {
+        if state.paxos.is_active() {
+            let view = state.paxos.view().ballot;
+            let through = state.paxos.clock().min(state.holder.ceiling(view));
+            let announcement = Announcement { proposer: self.identity.id, proposed: state.paxos.proposed(), through };
+            self.note_announcement(state, view, announcement);
+        }
+    }
+
+    pub(super) fn send(&self, state: &mut State, nodes: &[NodeId], lane: Lane, message: GroupMessage) {
+        self.announce(state);
+        let (announced_in, announcements) = state.safe_time.announcements();
+        let frame =
+            GroupFrame { clock: state.paxos.clock(), announced_in, announcements: announcements.collect(), message };
+        let others = nodes.iter().filter(|node| **node != self.identity.id);
+        let addresses = others.filter_map(|node| state.peers.address(*node, &state.paxos.view().charter));
+        self.post.send_to_group(addresses, lane, frame);
+    }
+
+    pub(super) fn settle(&self, state: &mut State) {
+        self.settle_with(state, Batch::default(), |_| {});
+    }
+
+    /// Writes `batch` together with the cores' steps, and runs `then` once they have taken effect.
+    pub(super) fn settle_with(&self, state: &mut State, mut batch: Batch, then: impl FnOnce(&mut State)) {
+        if state.has_failed {
+            return;
+        }
+        let ready = state.paxos.take_ready();
+        for (nodes, message) in ready.messages {
+            self.send(state, &nodes, Lane::Log, GroupMessage::Paxos(message));
+        }
+        let has_started = ready.steps.iter().any(|step| matches!(step, Step::Start(_)));
+        let has_installed = ready.steps.iter().any(|step| matches!(step, Step::Install(_)));
+        let mut has_changed = ready.steps.iter().any(|step| !matches!(step, Step::Hold(_)));
+        let written = self.take_steps(state, &mut batch, ready.steps);
+        if let Err(error) = written.and_then(|()| if batch.is_empty() { Ok(()) } else { self.engine.write(batch) }) {
+            return self.fail(state, error);
+        }
+        state.queue.answer_visible(state.paxos.applied().frontier.of(self.identity.id));
+        then(state);
+
+        if has_started
+            || has_installed
+            || (state.paxos.is_on_roster() && state.holder.is_running_out(state.paxos.clock()))
+        {
+            self.send_heartbeats(state, self.env.monotonic());
+        }
+        self.announce(state);
+        has_changed |= state.safe_time.advance(&state.paxos.applied().frontier);
+        if has_changed {
+            self.changed.notify_waiters();
+        }
+        if state.paxos.wants_disk() || state.granter.wants_disk() {
+            self.disk_wanted.notify_one();
+        }
+        if state.paxos.needed_for_install().is_some() {
+            self.fell_behind.notify_one();
+        }
+    }
+
+    fn take_steps(&self, state: &mut State, batch: &mut Batch, steps: Vec<Step<Value>>) -> Result<()> {
+        let mut applied = 0;
+        for step in steps {
+            match step {
+                Step::Promise(ballot) => log::put_meta(batch, log::PROMISE, &ballot),
+                Step::Hold(record) => {
+                    batch.put(Column::Log, &[&log::record_key(record.proposer, record.number)], &[&encode(&record)]);
+                    for entry in record.value.entries() {
+                        state.up_to_date.invalidate(
+                            &entry.group,
+                            entry.state.position,
+                            (record.proposer, record.number),
+                        );
+                    }
+                }
+                Step::Drop { proposer, number } => batch.delete(Column::Log, &[&log::record_key(proposer, number)]),
+                Step::Install(view) => {
+                    log::put_meta(batch, log::VIEW, &view);
+                    state.up_to_date = UpToDate::default();
+                    if !self.obeys(Rule::DroppedRecordIsInDoubt) {
+                        state.queue.drop_beyond(view.kept.of(self.identity.id));
+                    }
+                }
+                Step::Apply(record) => {
+                    self.apply(state, batch, &record)?;
+                    applied += 1;
+                }
+                Step::Start(view) => {
+                    tracing::info!(view = view.ballot.round, roster = ?view.roster, "a view has started");
+                    self.post.counters.add(Counter::ViewsStarted, 1);
+                    state.queue.drop_beyond(view.kept.of(self.identity.id));
+                    state.safe_time.start(&view);
+                }
+            }
+        }
+        if applied > 0 {
+            self.post.counters.add(Counter::RecordsApplied, applied);
+            log::put_meta(batch, log::APPLIED, state.paxos.applied());
+        }
+        Ok(())
+    }
+
+    fn apply(&self, state: &mut State, batch: &mut Batch, record: &Record<Value>) -> Result<()> {
+        for entry in record.value.entries() {
+            state.up_to_date.validate(&entry.group, entry.state.position);
+        }
+        if record.proposer == self.identity.id {
+            state.queue.remove_applied(&record.value);
+        }
+        if let Payload::Wipe(_) = *record.value {
+            self.wipes.fetch_add(1, SeqCst);
+            state.progress.wiped_in = record.view;
+            log::put_meta(batch, log::PROGRESS, &state.progress);
+        }
+        if self.holds_rows() { state.store.apply(batch, &record.value) } else { Ok(()) }
+    }
+
+    pub(super) async fn keep_syncing(self: Arc<Self>) {
+        loop {
+            self.disk_wanted.notified().await;
+            let (ticket, grants) = {
+                let state = &mut *self.lock();
+                if !state.paxos.wants_disk() && !state.granter.wants_disk() {
+                    continue;
+                }
+                let now = self.env.monotonic();
+                let mut batch = Batch::default();
+                let (ceilings, grants) = state.granter.begin_sync();
+                if !grants.is_empty() {
+                    log::put_meta(&mut batch, log::CEILINGS, ceilings);
+                }
+                let ticket = state.paxos.begin_sync(now);
+                state.syncing_since = Some(now);
+                self.settle_with(state, batch, |_| {});
+                (ticket, grants)
+            };
+            let synced = self.engine.sync().await;
+            self.post.counters.add(Counter::Syncs, 1);
+
+            let state = &mut *self.lock();
+            if let Err(error) = synced {
+                self.fail(state, error);
+            }
+            if state.has_failed {
+                return;
+            }
+            let now = self.env.monotonic();
+            state.syncing_since = None;
+            state.granter.end_sync(&grants);
+            grants.into_iter().for_each(|(holder, grant)| self.send_grant(state, holder, grant));
+            state.paxos.end_sync(now, ticket, || state.granter.obligations(now));
+            self.settle(state);
+        }
+    }
+
+    pub(super) async fn keep_ticking(self: Arc<Self>) {
+        loop {
+            {
+                let state = &mut *self.lock();
+                if state.has_failed {
+                    return;
+                }
+                let now = self.env.monotonic();
+                state.paxos.tick(now);
+                state.queue.give_up_on_old(now);
+                self.watch_roster(state, now);
+                let batch = self.upkeep(state, now);
+                self.settle_with(state, batch, |state| self.beat(state, now));
+            }
+            tokio::time::sleep(TICK).await;
+        }
+    }
+}

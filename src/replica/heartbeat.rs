@@ -1,0 +1,173 @@
+//! Heartbeats: they renew leases, and tell each node how its peers are and whom they can hear.
+
+use super::wire::GroupMessage;
+use super::{Replica, State};
+use crate::coordinator::lease::{Grant, LeaseRequest};
+use crate::paxos::{Ballot, Charter, Frontier};
+use crate::types::env::Lane;
+use crate::types::{NodeId, Timestamp};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+const HEARTBEAT_EVERY: Duration = Duration::from_millis(100);
+
+/// Shorter than a lease, so that a view change is under way by the time the lease has run out.
+const SILENT_AFTER: Duration = Duration::from_millis(700);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Heartbeat {
+    pub promised: Ballot,
+    pub installed: Ballot,
+    pub has_started: bool,
+    pub has_restarted: bool,
+    pub is_campaigning: bool,
+    /// False while the sender is leaving, copying a store, or waiting for a stalled disk.
+    pub is_fit: bool,
+    pub applied: Frontier,
+    pub hears: Vec<NodeId>,
+    /// Nodes that have lately held up the sender's work.
+    pub shuns: Vec<NodeId>,
+    pub lease: Option<LeaseRequest>,
+}
+
+#[derive(Debug, Default)]
+pub struct Peer {
+    pub heartbeat: Heartbeat,
+    /// What it had applied a heartbeat earlier. Lacking that is lag, and not a message on its way.
+    pub applied_before: Frontier,
+    heard_at: Duration,
+    pub heard_since: Duration,
+}
+
+pub struct Peers {
+    addresses: BTreeMap<NodeId, String>,
+    peers: BTreeMap<NodeId, Peer>,
+    sent_at: Option<Duration>,
+    pub heard_majority_at: Duration,
+}
+
+impl Peers {
+    pub fn new(now: Duration) -> Self {
+        Self { addresses: BTreeMap::new(), peers: BTreeMap::new(), sent_at: None, heard_majority_at: now }
+    }
+
+    pub fn note_address(&mut self, node: NodeId, address: &str) {
+        self.addresses.entry(node).or_insert_with(|| address.to_owned());
+    }
+
+    pub fn note_members(&mut self, charter: &Charter) {
+        charter.everyone().for_each(|member| self.note_address(member.id, &member.address));
+    }
+
+    pub fn address<'a>(&'a self, node: NodeId, charter: &'a Charter) -> Option<&'a str> {
+        let in_charter = || charter.everyone().find(|member| member.id == node).map(|member| &member.address);
+        self.addresses.get(&node).or_else(in_charter).map(String::as_str)
+    }
+
+    pub fn heard(&self, now: Duration) -> impl Iterator<Item = (NodeId, &Peer)> {
+        self.peers.iter().filter(move |(_, peer)| now < peer.heard_at + SILENT_AFTER).map(|(node, peer)| (*node, peer))
+    }
+
+    /// The peer, if it and `me` hear each other.
+    pub fn linked(&self, now: Duration, me: NodeId, node: NodeId) -> Option<&Peer> {
+        self.heard(now).find(|(other, peer)| *other == node && peer.heartbeat.hears.contains(&me)).map(|(_, peer)| peer)
+    }
+
+    /// The last that was heard, however long ago.
+    pub fn last_applied(&self, node: NodeId) -> Option<&Frontier> {
+        self.peers.get(&node).map(|peer| &peer.heartbeat.applied)
+    }
+}
+
+impl Replica {
+    pub(super) fn beat(&self, state: &mut State, now: Duration) {
+        if state.peers.sent_at.is_none_or(|sent_at| now >= sent_at + HEARTBEAT_EVERY) {
+            self.send_heartbeats(state, now);
+        }
+    }
+
+    pub(super) fn own_heartbeat(&self, state: &State, now: Duration) -> Heartbeat {
+        Heartbeat {
+            promised: state.paxos.promised(),
+            installed: state.paxos.view().ballot,
+            has_started: state.paxos.has_started(),
+            has_restarted: state.paxos.has_restarted_in_view(),
+            is_campaigning: state.paxos.is_campaigning(),
+            is_fit: state.is_fit(now),
+            applied: state.paxos.applied().frontier.clone(),
+            hears: state.peers.heard(now).map(|(node, _)| node).collect(),
+            shuns: state.monitor.shunned(now).collect(),
+            lease: None,
+        }
+    }
+
+    pub(super) fn send_heartbeats(&self, state: &mut State, now: Duration) {
+        state.peers.sent_at = Some(now);
+        let mut heartbeat = self.own_heartbeat(state, now);
+        let wall = Timestamp::from_unix_micros(self.env.wall_micros());
+        state.paxos.observe(wall);
+        if state.paxos.is_on_roster() {
+            let request = state.holder.request(heartbeat.installed, now, wall, state.paxos.clock());
+            heartbeat.lease = Some(request);
+            self.on_lease_request(state, now, self.identity.id, request);
+        }
+        // A node that has been removed, or not yet told of its group, speaks only when spoken to.
+        let mut nodes = state.paxos.view().charter.everyone_ids();
+        if !nodes.contains(&self.identity.id) {
+            nodes.clear();
+        }
+        nodes.extend(&heartbeat.hears);
+        nodes.sort_unstable();
+        nodes.dedup();
+        self.send(state, &nodes, Lane::Heartbeat, GroupMessage::Heartbeat(Box::new(heartbeat)));
+    }
+
+    pub(super) fn on_heartbeat(&self, state: &mut State, now: Duration, from: NodeId, heartbeat: Heartbeat) {
+        if let Some(request) = heartbeat.lease {
+            self.on_lease_request(state, now, from, request);
+        }
+        if heartbeat.has_started && !state.progress.is_copying {
+            // Past its promise, a peer may have applied records of a later view under the same numbers.
+            let is_current = heartbeat.promised == heartbeat.installed;
+            let visible = if is_current { heartbeat.applied.clone() } else { Frontier::default() };
+            state.paxos.note_started(heartbeat.installed, &visible);
+        }
+        let is_back = state.peers.heard(now).all(|(node, _)| node != from);
+        let peer = state.peers.peers.entry(from).or_default();
+        peer.applied_before = std::mem::replace(&mut peer.heartbeat, heartbeat).applied;
+        peer.heard_at = now;
+        if is_back {
+            peer.heard_since = now;
+            state.peers.sent_at = None;
+        }
+        if self.catch_up_sources(state, now).contains(&from) {
+            self.fell_behind.notify_one();
+        }
+    }
+
+    fn on_lease_request(&self, state: &mut State, now: Duration, holder: NodeId, request: LeaseRequest) {
+        let view = state.paxos.view();
+        if request.view == view.ballot && state.paxos.is_current() && view.roster.contains(&holder) {
+            let grant = state.granter.grant(now, holder, request);
+            self.send_grant(state, holder, grant);
+        }
+    }
+
+    pub(super) fn send_grant(&self, state: &mut State, holder: NodeId, grant: Grant) {
+        if holder == self.identity.id {
+            self.on_grant(state, holder, grant);
+        } else {
+            self.send(state, &[holder], Lane::Heartbeat, GroupMessage::Grant(grant));
+        }
+    }
+
+    pub(super) fn on_grant(&self, state: &mut State, from: NodeId, grant: Grant) {
+        let now = self.env.monotonic();
+        let was_leased = state.is_leased(now);
+        state.holder.on_grant(self.identity.id, &state.paxos.view().charter, from, grant);
+        if !was_leased {
+            self.changed.notify_waiters();
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! A leader's proposals that are not yet applied. Its commit checks see them on top of the store, which
+//! is what lets writers of one row follow each other without waiting for replication.
+
+use super::{Intents, Replica, State};
+use crate::storage::codec::decode;
+use crate::storage::payload::{Action, Decision, GroupState, Outcome, Payload, outcome_key};
+use crate::storage::versions::{self, Version};
+use crate::storage::{Column, GroupKey, Key, KeyRange};
+use crate::types::{NodeId, Result, Timestamp, TxnId};
+use rustc_hash::FxHashMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::oneshot;
+
+/// Covers a few view changes.
+const UNKNOWN_AFTER: Duration = Duration::from_secs(8);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    Visible,
+    /// A view has started without it, so it will never be visible.
+    Dropped,
+    Unknown,
+}
+
+pub struct Proposal(oneshot::Receiver<Fate>);
+
+impl Proposal {
+    pub async fn fate(self) -> Fate {
+        self.0.await.unwrap_or(Fate::Unknown)
+    }
+}
+
+#[derive(Default)]
+pub struct Queue {
+    versions: BTreeMap<Key, Version>,
+    groups: FxHashMap<GroupKey, GroupState>,
+    outcomes: FxHashMap<TxnId, Outcome>,
+    pub intents: Intents,
+    /// By record number, with the time of proposal.
+    waiters: VecDeque<(u64, Duration, oneshot::Sender<Fate>)>,
+}
+
+impl Queue {
+    fn push(&mut self, payload: &Payload) {
+        let Payload::Entries(entries) = payload else { return };
+        for entry in &entries.entries {
+            self.groups.insert(entry.group.clone(), entry.state);
+            self.outcomes.extend(entry.decision.map(|decision| (entries.author.attempt, decision.outcome)));
+            match &entry.action {
+                Action::Commit(writes) => {
+                    let version = |new| Version { written_at: entry.state.timestamp, value: Option::clone(new) };
+                    self.versions.extend(writes.iter().map(|write| (write.key.clone(), version(&write.new))));
+                }
+                Action::Prepare(intent) => self.intents.insert(intent),
+                // The intent goes on guarding its keys until this is applied.
+                Action::Resolve { .. } => {}
+            }
+        }
+    }
+
+    pub(super) fn remove_applied(&mut self, payload: &Payload) {
+        let Payload::Entries(entries) = payload else { return };
+        for entry in &entries.entries {
+            if self.groups.get(&entry.group) == Some(&entry.state) {
+                self.groups.remove(&entry.group);
+            }
+            if entry.decision.is_some() {
+                self.outcomes.remove(&entries.author.attempt);
+            }
+            match &entry.action {
+                Action::Commit(writes) => {
+                    for write in writes {
+                        if self
+                            .versions
+                            .get(&write.key)
+                            .is_some_and(|queued| queued.written_at == entry.state.timestamp)
+                        {
+                            self.versions.remove(&write.key);
+                        }
+                    }
+                }
+                Action::Prepare(intent) => drop(self.intents.remove(intent.author.attempt, &intent.group, intent.part)),
+                Action::Resolve { .. } => {}
+            }
+        }
+    }
+
+    pub(super) fn answer_visible(&mut self, applied: u64) {
+        while let Some((_, _, waiter)) = self.waiters.pop_front_if(|(number, ..)| *number <= applied) {
+            waiter.send(Fate::Visible).ok();
+        }
+    }
+
+    /// Ends every proposal beyond the first `kept`, which must be applied already.
+    pub(super) fn drop_beyond(&mut self, kept: u64) {
+        while let Some((_, _, waiter)) = self.waiters.pop_back_if(|(number, ..)| *number > kept) {
+            waiter.send(Fate::Dropped).ok();
+        }
+        *self = Self { waiters: std::mem::take(&mut self.waiters), ..Self::default() };
+    }
+
+    pub(super) fn give_up_on_old(&mut self, now: Duration) {
+        while self.waiters.pop_front_if(|(_, proposed_at, _)| now >= *proposed_at + UNKNOWN_AFTER).is_some() {}
+    }
+
+    pub fn version(&self, key: &Key) -> Option<&Version> {
+        self.versions.get(key)
+    }
+
+    pub fn writes_in(&self, range: &KeyRange) -> bool {
+        self.versions.range::<[u8], _>(range.bounds()).any(|(key, _)| range.has_table_of(key))
+    }
+}
+
+impl State {
+    /// A group's state after this node's proposals.
+    pub fn latest_group(&mut self, group: &GroupKey) -> Result<GroupState> {
+        self.queue.groups.get(group).copied().map_or_else(|| self.store.group(group), Ok)
+    }
+
+    pub fn leader_of(&mut self, group: &GroupKey) -> Result<Option<NodeId>> {
+        let nominee = self.latest_group(group)?.nominee;
+        Ok(self.paxos.view().leader_for(nominee))
+    }
+}
+
+impl Replica {
+    pub fn latest_version(&self, state: &State, key: &Key) -> Result<Version> {
+        state.queue.version(key).cloned().map_or_else(|| versions::newest(&*self.engine, key.as_bytes()), Ok)
+    }
+
+    pub fn latest_outcome(&self, state: &State, group: &GroupKey, attempt: TxnId) -> Result<Option<Outcome>> {
+        if let Some(outcome) = state.queue.outcomes.get(&attempt) {
+            return Ok(Some(*outcome));
+        }
+        let stored = self.engine.get(Column::Outcomes, &outcome_key(group, attempt))?;
+        Ok(stored.map(|stored| decode::<Decision>(&stored)).transpose()?.map(|decision| decision.outcome))
+    }
+
+    /// The caller has found the node leased and has taken `timestamp`, without releasing the lock since.
+    pub fn propose(&self, state: &mut State, timestamp: Timestamp, payload: Payload) -> Proposal {
+        state.queue.push(&payload);
+        let size = payload.size();
+        state.paxos.propose(timestamp, Arc::new(payload), size);
+        self.disk_wanted.notify_one();
+        self.after_queue(state)
+    }
+
+    /// Shares the fate of this node's latest proposal, and so waits for all that its checks may have seen.
+    pub fn after_queue(&self, state: &mut State) -> Proposal {
+        let (waiter, fate) = oneshot::channel();
+        state.queue.waiters.push_back((state.paxos.proposed(), self.env.monotonic(), waiter));
+        state.queue.answer_visible(state.paxos.applied().frontier.of(self.identity.id));
+        Proposal(fate)
+    }
+
+    /// Proposes a payload that takes no group's position, once there is room, if `is_allowed` then.
+    pub async fn propose_upkeep(&self, payload: Payload, is_allowed: impl Fn(&State) -> bool) -> Option<Proposal> {
+        let mut payload = Some(payload);
+        let propose = |state: &mut State| {
+            if !state.is_leased(self.env.monotonic()) || !state.paxos.has_room() {
+                return None;
+            }
+            let timestamp = state.paxos.next_timestamp(self.env.wall_micros());
+            Some(payload.take().filter(|_| is_allowed(state)).map(|payload| self.propose(state, timestamp, payload)))
+        };
+        self.wait_until(UNKNOWN_AFTER, propose).await.flatten()
+    }
+}

@@ -1,0 +1,140 @@
+//! Applying records: the state that the log describes, and what of it is kept in memory.
+
+use super::{Identity, Intents};
+use crate::storage::codec::{decode, encode};
+use crate::storage::payload::{Action, Author, Entries, Entry, GroupState, Outcome, Payload, Write, outcome_key};
+use crate::storage::{Batch, Column, Engine, GroupKey, Key, KeyRange, Pair, journal, versions};
+use crate::types::{Gid, Oid, Result, ShardId, Timestamp};
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+/// Twice this many groups are cached at most.
+const GROUPS_PER_GENERATION: usize = 112_000;
+
+pub const CATALOG_ROOT: Oid = 1;
+/// The row that every change to a copy of the catalog rewrites. Its timestamp is the catalog's version.
+pub const CATALOG_HEAD: Oid = 1;
+
+pub fn catalog_group(gid: Gid) -> GroupKey {
+    GroupKey::in_shard(ShardId::catalog_of(gid), CATALOG_ROOT, &[])
+}
+
+pub struct Store {
+    engine: Arc<dyn Engine>,
+    recent_groups: FxHashMap<GroupKey, GroupState>,
+    older_groups: FxHashMap<GroupKey, GroupState>,
+    pub intents: Intents,
+    pub catalog_group: GroupKey,
+    pub catalog_head: Key,
+    pub catalog_version: Timestamp,
+}
+
+impl Store {
+    pub(super) fn open(engine: Arc<dyn Engine>, identity: &Identity, is_copying: bool) -> Result<Self> {
+        let catalog_group = catalog_group(identity.gid);
+        let catalog_head = catalog_group.key(CATALOG_HEAD, &[]);
+        let mut intents = Intents::default();
+        let mut catalog_version = Timestamp::ZERO;
+        if !is_copying {
+            catalog_version = versions::newest(&*engine, catalog_head.as_bytes())?.written_at;
+            let mut cursor = engine.cursor(Column::Intents);
+            cursor.seek(&[]);
+            while let Some((_, intent)) = cursor.pair()? {
+                intents.insert(&decode(intent)?);
+                cursor.next();
+            }
+        }
+        let (recent_groups, older_groups) = Default::default();
+        Ok(Self { engine, recent_groups, older_groups, intents, catalog_group, catalog_head, catalog_version })
+    }
+
+    pub fn group(&mut self, group: &GroupKey) -> Result<GroupState> {
+        if let Some(state) = self.recent_groups.get(group) {
+            return Ok(*state);
+        }
+        let state = match self.older_groups.get(group) {
+            Some(state) => *state,
+            None => self
+                .engine
+                .get(Column::Groups, group.as_bytes())?
+                .map_or(Ok(Default::default()), |state| decode(&state))?,
+        };
+        // A copy, because the given key may be a slice of a whole page of rows.
+        self.cache(GroupKey::from_bytes(group.as_bytes().to_vec().into()), state);
+        Ok(state)
+    }
+
+    fn cache(&mut self, group: GroupKey, state: GroupState) {
+        if self.recent_groups.len() >= GROUPS_PER_GENERATION {
+            std::mem::swap(&mut self.recent_groups, &mut self.older_groups);
+            self.recent_groups.clear();
+        }
+        self.recent_groups.insert(group, state);
+    }
+
+    /// The caller writes `batch` before it lets go of the replica's lock.
+    pub(super) fn apply(&mut self, batch: &mut Batch, payload: &Payload) -> Result<()> {
+        match payload {
+            Payload::Entries(entries) => self.apply_entries(batch, entries),
+            Payload::Replay(all) => all.iter().for_each(|entries| self.apply_entries(batch, entries)),
+            Payload::Forget(decisions) => {
+                for (group, attempt) in decisions {
+                    batch.delete(Column::Outcomes, &[&outcome_key(group, *attempt)]);
+                }
+            }
+            Payload::Wipe(shard) => {
+                let KeyRange { start, end, .. } = KeyRange::whole_shard(*shard);
+                Column::sharded().iter().for_each(|column| batch.delete_range(*column, &start, &end));
+                self.intents.remove_shard(*shard);
+                self.recent_groups.retain(|group, _| group.shard() != *shard);
+                self.older_groups.retain(|group, _| group.shard() != *shard);
+            }
+            Payload::Ingest(pairs) => {
+                for Pair { column, key, value } in pairs {
+                    batch.put(*column, &[key], &[value]);
+                    if *column == Column::Intents {
+                        self.intents.insert(&decode(value)?);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn apply_entries(&mut self, batch: &mut Batch, Entries { author, entries }: &Entries) {
+        for entry in entries {
+            let Entry { group, state, action, decision } = entry;
+            batch.put(Column::Groups, &[group.as_bytes()], &[&encode(state)]);
+            self.cache(group.clone(), *state);
+            if let Some(decision) = decision {
+                batch.put(Column::Outcomes, &[&outcome_key(group, author.attempt)], &[&encode(decision)]);
+            }
+            match action {
+                Action::Commit(writes) => self.commit(batch, entry, author, state.timestamp, writes),
+                Action::Prepare(intent) => {
+                    batch.put(Column::Intents, &[&intent.storage_key()], &[&encode(intent)]);
+                    self.intents.insert(intent);
+                }
+                Action::Resolve { part, outcome } => {
+                    let Some(intent) = self.intents.remove(author.attempt, group, *part) else { continue };
+                    batch.delete(Column::Intents, &[&intent.storage_key()]);
+                    // An intent later than its commit came from a repeated message, after the real one.
+                    if let Outcome::Committed(at) = *outcome
+                        && intent.prepared_at <= at
+                    {
+                        self.commit(batch, entry, &intent.author, at, &intent.writes);
+                    }
+                }
+            }
+        }
+    }
+
+    fn commit(&mut self, batch: &mut Batch, entry: &Entry, author: &Author, at: Timestamp, writes: &[Write]) {
+        writes.iter().for_each(|write| versions::write(batch, &write.key, at, &write.new, &write.old));
+        if entry.group == self.catalog_group {
+            self.catalog_version = self.catalog_version.max(at);
+        } else {
+            journal::append(batch, &entry.group, entry.state.position, at, author, writes);
+        }
+    }
+}
