@@ -1,0 +1,190 @@
+//! Versions of the catalog and the cluster's directory.
+//!
+//! Each replica group keeps a copy, as one entity group in a shard that never moves. A change rewrites
+//! all the copies in one transaction, so checking a cached edition is a local, current read.
+
+use super::Db;
+use super::catalog::Catalog;
+use super::router::Retry;
+use super::serve::{Answer, GetHorizon, LoadCatalog, Operation, Refusal};
+use crate::replica::{CATALOG_HEAD, Replica, catalog_group};
+use crate::storage::Key;
+use crate::storage::codec::{decode, encode};
+use crate::types::cluster::Directory;
+use crate::types::{Gid, Oid, Result, Timestamp};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+const OBJECTS_TABLE: Oid = 2;
+
+/// The latest drops are enough: a replica that is away for longer copies a peer's store.
+const DROPS_REMEMBERED: usize = 10_000;
+
+pub struct Edition {
+    pub version: Timestamp,
+    pub directory: Directory,
+    pub catalog: Arc<Catalog>,
+    /// Storage ids that have left the catalog, and when.
+    pub dropped: Vec<(Oid, Timestamp)>,
+    objects: BTreeMap<Oid, Bytes>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Head {
+    directory: Directory,
+    dropped: Vec<(Oid, Timestamp)>,
+}
+
+pub fn head_key(gid: Gid) -> Key {
+    catalog_group(gid).key(CATALOG_HEAD, &[])
+}
+
+fn object_key(gid: Gid, object: Oid) -> Key {
+    catalog_group(gid).key(OBJECTS_TABLE, &object.to_be_bytes())
+}
+
+impl Edition {
+    fn decode(replica: &Replica, (version, rows): <LoadCatalog as Operation>::Output) -> Result<Self> {
+        let mut head = Head { directory: replica.identity.first_directory.clone(), dropped: Vec::new() };
+        let mut objects = BTreeMap::new();
+        for (key, value) in rows {
+            match key.rest().try_into() {
+                Ok(object) => drop(objects.insert(Oid::from_be_bytes(object), value)),
+                Err(_) => head = decode(&value)?,
+            }
+        }
+        let catalog = Arc::new(Catalog::load(objects.clone())?);
+        Ok(Self { version, directory: head.directory, catalog, dropped: head.dropped, objects })
+    }
+
+    /// What this node's disk holds, which is better than nothing to route by.
+    pub(super) fn on_disk(replica: &Replica) -> Result<Self> {
+        let version = replica.lock().store.catalog_version;
+        Self::decode(
+            replica,
+            LoadCatalog::read(&*replica.engine, &catalog_group(replica.identity.gid).range(), version)?,
+        )
+    }
+
+    pub fn is_kept_by(&self, gid: Gid) -> bool {
+        self.directory.active().any(|active| active == gid)
+    }
+
+    /// The writes that turn every copy of this edition into one with `catalog` and `directory`.
+    pub(super) async fn writes_for(
+        &self,
+        db: &Db,
+        catalog: &Catalog,
+        directory: &Directory,
+    ) -> Result<Vec<(Key, Option<Bytes>)>> {
+        let (remaining, now) = (catalog.storage_ids(), db.replica.next_timestamp());
+        let mut dropped = self.dropped.clone();
+        dropped.extend(self.catalog.storage_ids().difference(&remaining).map(|table| (*table, now)));
+        dropped.drain(..dropped.len().saturating_sub(DROPS_REMEMBERED));
+        let head = Bytes::from(encode(&Head { directory: directory.clone(), dropped }));
+
+        let mut writes = Vec::new();
+        for gid in directory.active().filter(|gid| !self.is_kept_by(*gid)) {
+            // A group that joins again has an old copy.
+            let (_, stale) = db.ask_group(gid, &LoadCatalog { at: None, version_min: Timestamp::ZERO }).await?;
+            writes.extend(stale.into_iter().map(|(key, _)| (key, None)));
+            writes.extend(self.objects.iter().map(|(object, value)| (object_key(gid, *object), Some(value.clone()))));
+        }
+        let changes = catalog.changes_since(&self.catalog);
+        for gid in self.directory.active().chain(directory.active()) {
+            writes.extend(changes.iter().map(|(object, value)| (object_key(gid, *object), value.clone())));
+            writes.push((head_key(gid), Some(head.clone())));
+        }
+        Ok(writes)
+    }
+}
+
+impl Db {
+    /// The newest edition that this node has seen. It may be stale.
+    pub fn known_edition(&self) -> Arc<Edition> {
+        self.edition.read().clone()
+    }
+
+    /// The edition in force. On a leased replica that has it already, this sends no message.
+    pub async fn current_edition(&self) -> Result<Arc<Edition>> {
+        let known = self.known_edition();
+        let horizon = {
+            let state = self.replica.lock();
+            state.horizon().filter(|_| state.is_leased(self.env().monotonic()))
+        };
+        if horizon.is_some_and(|horizon| horizon.catalog_version == known.version)
+            && known.is_kept_by(self.replica.identity.gid)
+        {
+            return Ok(known);
+        }
+        Box::pin(self.refresh_edition()).await
+    }
+
+    async fn refresh_edition(&self) -> Result<Arc<Edition>> {
+        loop {
+            let (gid, (horizon, _)) = self.ask_keeper(&GetHorizon).await?;
+            let edition = self.edition_from(gid, horizon.catalog_version).await?;
+            // The last thing that a retired group's copy says is that it has retired.
+            if edition.is_kept_by(gid) {
+                return Ok(edition);
+            }
+        }
+    }
+
+    /// Asks any group that keeps the catalog: this node's own if it does.
+    pub(super) async fn ask_keeper<Op: Operation>(&self, operation: &Op) -> Answer<(Gid, Op::Output)> {
+        let (mine, mut retry) = (self.replica.identity.gid, Retry::default());
+        loop {
+            let known = self.known_edition();
+            let mut keepers: Vec<_> = known.directory.active().collect();
+            keepers.sort_by_key(|gid| *gid != mine);
+            let mut refusal = Refusal::NotReady;
+            for gid in keepers {
+                match self.ask_group(gid, operation).await {
+                    Ok(output) => return Ok((gid, output)),
+                    Err(Refusal::NotReady) => continue,
+                    Err(other) => refusal = other,
+                }
+                break;
+            }
+            retry.after(self, refusal).await?;
+        }
+    }
+
+    /// An edition at least as new as `version`, which group `gid` has.
+    pub(super) async fn edition_from(&self, gid: Gid, version: Timestamp) -> Result<Arc<Edition>> {
+        let mut retry = Retry::default();
+        loop {
+            let known = self.known_edition();
+            if known.version >= version {
+                return Ok(known);
+            }
+            match self.ask_group(gid, &LoadCatalog { at: None, version_min: version }).await {
+                Ok(rows) if rows.0 > self.known_edition().version => {
+                    let (loaded, mut known) = (Edition::decode(&self.replica, rows)?, self.edition.write());
+                    if loaded.version > known.version {
+                        *known = Arc::new(loaded);
+                    }
+                }
+                Ok(_) => {}
+                Err(refusal) => retry.after(self, refusal).await?,
+            }
+        }
+    }
+
+    /// The edition that was in force at `time`.
+    pub(super) async fn edition_at(&self, time: Timestamp) -> Result<Arc<Edition>> {
+        let known = self.known_edition();
+        let is_known = {
+            let state = self.replica.lock();
+            state.store.catalog_version == known.version && known.version <= time && time <= state.snapshot_time()
+        };
+        if is_known && known.is_kept_by(self.replica.identity.gid) {
+            return Ok(known);
+        }
+        let (_, rows) = self.ask_keeper(&LoadCatalog { at: Some(time), version_min: Timestamp::ZERO }).await?;
+        if rows.0 == known.version { Ok(known) } else { Ok(Arc::new(Edition::decode(&self.replica, rows)?)) }
+    }
+}

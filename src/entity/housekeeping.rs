@@ -1,0 +1,123 @@
+//! Background work: finishing what dead nodes left, and letting go of what no one needs.
+
+use super::Db;
+use super::router::BATCH_WEIGHT_MAX;
+use super::serve::{Answer, Decide, Forget, Resolve, Status, TxnStatus};
+use crate::replica::Counter;
+use crate::storage::payload::{Intent, Outcome};
+use crate::types::TxnId;
+use futures::future::join_all;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+const RECOVER_EVERY: Duration = Duration::from_millis(300);
+const HOUSEKEEPING_EVERY: Duration = Duration::from_secs(1);
+const ROUNDS_PER_SWEEP: u32 = 10;
+
+/// Locks that no one waits for are checked only after this long.
+const LOCK_SUSPICIOUS_AFTER: Duration = Duration::from_secs(30);
+
+impl Db {
+    /// A node that does not answer is taken for dead. If it is not, its transaction merely fails.
+    pub(super) async fn status_of(&self, txn: TxnId) -> TxnStatus {
+        self.ask_node(txn.node(), &Status(txn)).await.unwrap_or(TxnStatus::Gone)
+    }
+
+    /// Looks into every attempt whose intents are still here after a whole round.
+    pub(super) async fn keep_recovering(self) {
+        let mut seen_before = BTreeSet::new();
+        let recovering = Arc::new(parking_lot::Mutex::new(BTreeSet::new()));
+        loop {
+            tokio::time::sleep(RECOVER_EVERY).await;
+            let seen = if self.is_housekeeper() {
+                self.replica.lock().store.intents.attempts().collect()
+            } else {
+                BTreeSet::new()
+            };
+            for &attempt in seen.intersection(&seen_before).filter(|attempt| recovering.lock().insert(**attempt)) {
+                let (db, recovering) = (self.clone(), recovering.clone());
+                self.env().spawn(Box::pin(async move {
+                    if let Err(refusal) = db.recover(attempt).await {
+                        tracing::debug!(%attempt, ?refusal, "cannot finish an abandoned commit yet");
+                    }
+                    recovering.lock().remove(&attempt);
+                }));
+            }
+            seen_before = seen;
+        }
+    }
+
+    async fn recover(&self, attempt: TxnId) -> Answer<()> {
+        if self.status_of(attempt).await != TxnStatus::Gone {
+            return Ok(());
+        }
+        let intents: Vec<Arc<Intent>> = {
+            let state = self.replica.lock();
+            state
+                .store
+                .intents
+                .of_attempt(attempt)
+                .filter(|intent| state.serves(intent.group.shard()))
+                .cloned()
+                .collect()
+        };
+        let Some(Intent { author, primary, .. }) = intents.first().map(Arc::as_ref) else { return Ok(()) };
+        let decide = Decide { author: *author, origin: None, primary: primary.clone(), wanted: Outcome::Aborted };
+        let outcome = self.decide(decide).await?;
+        let items: Vec<_> = intents.iter().map(|intent| (intent.group.clone(), intent.writes.len())).collect();
+        let resolve = |batch: &[usize]| {
+            let parts = batch.iter().map(|&item| (intents[item].group.clone(), intents[item].part)).collect();
+            Resolve { author: *author, origin: None, outcome, parts }
+        };
+        self.scatter(&items, resolve).await?;
+        self.replica.post.counters.add(Counter::TransactionsRecovered, 1);
+        Ok(())
+    }
+
+    pub(super) async fn decide(&self, decide: Decide) -> Answer<Outcome> {
+        let answers = self.scatter(&[(decide.primary.clone(), 1)], |_| decide.clone()).await?;
+        Ok(answers[0].1)
+    }
+
+    pub(super) async fn keep_house(self) {
+        for round in (0..ROUNDS_PER_SWEEP).cycle() {
+            tokio::time::sleep(HOUSEKEEPING_EVERY).await;
+            self.check_on_suspects();
+            // An idle node must still learn of new groups before the ones that it knows are gone.
+            self.current_edition().await.ok();
+            self.forget_decisions().await;
+            if round == 0 {
+                self.replica.expire(&self.known_edition().dropped);
+                self.hot_groups.lock().decay();
+                self.release_orphaned_locks().await;
+            }
+        }
+    }
+
+    fn check_on_suspects(&self) {
+        let suspects = self.routes.lock().suspected.clone();
+        for node in suspects {
+            let db = self.clone();
+            self.env().spawn(Box::pin(async move { drop(db.ask_node(node, &Status(TxnId::default())).await) }));
+        }
+    }
+
+    async fn forget_decisions(&self) {
+        let finished = std::mem::take(&mut *self.finished.lock());
+        let forget = |batch: &[usize]| Forget(batch.iter().map(|&item| finished[item].clone()).collect());
+        if self.gather(finished.len(), |item| finished[item].0.shard(), forget).await.is_err() {
+            self.finished.lock().extend(finished.into_iter().take(BATCH_WEIGHT_MAX));
+        }
+    }
+
+    async fn release_orphaned_locks(&self) {
+        let old = self.locks.lock().older_than(self.env().monotonic().saturating_sub(LOCK_SUSPICIOUS_AFTER));
+        let release_if_gone = |txn| async move {
+            if self.status_of(txn).await == TxnStatus::Gone {
+                self.locks.lock().release(txn);
+            }
+        };
+        join_all(old.into_iter().map(release_if_gone)).await;
+    }
+}

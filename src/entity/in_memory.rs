@@ -1,0 +1,53 @@
+//! A one-node cluster in memory, for tests of the layers above.
+
+use super::Db;
+use crate::paxos::View;
+use crate::replica::{Identity, Post, Replica, ReplicaOptions};
+use crate::storage::MemoryEngine;
+use crate::types::Env;
+use crate::types::cluster::{Directory, Member, ReplicaKind};
+use crate::types::env::Lane;
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+const SHARD_COUNT: u16 = 4;
+
+struct Alone(Instant);
+
+impl Env for Alone {
+    fn monotonic(&self) -> Duration {
+        self.0.elapsed()
+    }
+
+    fn wall_micros(&self) -> u64 {
+        SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64
+    }
+
+    fn random(&self) -> u64 {
+        rand::random()
+    }
+
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        tokio::spawn(task);
+    }
+
+    fn send(&self, _address: &str, _lane: Lane, _frame: Bytes) {}
+}
+
+impl Db {
+    /// Runs on the current tokio runtime.
+    pub async fn in_memory() -> Self {
+        let member = Member { id: 1, address: "memory".into(), site: "local".into(), kind: ReplicaKind::Full };
+        let directory = Directory::first(vec![member.clone()], SHARD_COUNT);
+        let engine = Arc::new(MemoryEngine::default());
+        let post = Arc::new(Post::new(Arc::new(Alone(Instant::now()))));
+        let options =
+            ReplicaOptions { retention: Duration::from_secs(24 * 3600), log_kept_for: Duration::from_secs(10) };
+        let view = View::first(1, &directory);
+        Replica::create(&*engine, &Identity::new(1, 1, &member, directory), &view).expect("memory does not fail");
+        let replica = Replica::open(engine, post, options).ok().flatten().expect("the store was just created");
+        Self::start(replica, &member.site).expect("a new catalog loads")
+    }
+}

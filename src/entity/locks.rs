@@ -1,0 +1,117 @@
+//! Row locks and table fences in a leader's memory.
+//!
+//! They make writers queue rather than fail, and nothing more: losing one costs at worst a 40001.
+
+use super::serve::Refusal;
+use crate::storage::{Key, KeyRange};
+use crate::types::{NodeId, Oid, TxnId};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+use tokio::sync::oneshot;
+
+#[derive(Default)]
+pub struct Locks {
+    node: NodeId,
+    by_key: BTreeMap<Key, Lock>,
+    by_txn: FxHashMap<TxnId, Interest>,
+    fences: BTreeMap<Oid, TxnId>,
+}
+
+struct Lock {
+    holder: TxnId,
+    queue: VecDeque<(TxnId, oneshot::Sender<()>)>,
+}
+
+/// The keys that a transaction holds or waits for.
+struct Interest {
+    since: Duration,
+    keys: SmallVec<[Key; 2]>,
+}
+
+impl Locks {
+    pub fn new(node: NodeId) -> Self {
+        Self { node, ..Self::default() }
+    }
+
+    /// If another holds the lock, returns it and a signal of this transaction's turn.
+    pub fn acquire(
+        &mut self,
+        txn: TxnId,
+        key: &Key,
+        may_wait: bool,
+        now: Duration,
+    ) -> Result<(), (TxnId, oneshot::Receiver<()>)> {
+        let Some(lock) = self.by_key.get_mut(key) else {
+            self.by_key.insert(key.clone(), Lock { holder: txn, queue: VecDeque::new() });
+            self.interest(txn, now).keys.push(key.clone());
+            return Ok(());
+        };
+        if lock.holder == txn {
+            return Ok(());
+        }
+        let (holder, (signal, turn)) = (lock.holder, oneshot::channel());
+        if let Some((_, earlier)) = lock.queue.iter_mut().find(|(waiter, _)| *waiter == txn) {
+            *earlier = signal;
+        } else if may_wait {
+            lock.queue.push_back((txn, signal));
+            self.interest(txn, now).keys.push(key.clone());
+        }
+        Err((holder, turn))
+    }
+
+    fn interest(&mut self, txn: TxnId, now: Duration) -> &mut Interest {
+        self.by_txn.entry(txn).or_insert_with(|| Interest { since: now, keys: SmallVec::new() })
+    }
+
+    pub fn release(&mut self, txn: TxnId) {
+        let Some(interest) = self.by_txn.remove(&txn) else { return };
+        self.fences.retain(|_, holder| *holder != txn);
+        for key in interest.keys {
+            let Some(lock) = self.by_key.get_mut(&key) else { continue };
+            if lock.holder != txn {
+                lock.queue.retain(|(waiter, _)| *waiter != txn);
+            } else if let Some((next, signal)) = lock.queue.pop_front() {
+                lock.holder = next;
+                // A waiter that is between two requests finds out with its next.
+                signal.send(()).ok();
+            } else {
+                self.by_key.remove(&key);
+            }
+        }
+    }
+
+    pub fn holder(&self, key: &Key) -> Option<TxnId> {
+        self.by_key.get(key).map(|lock| lock.holder)
+    }
+
+    /// Whether `txn` may write `key` now.
+    pub fn admit(&self, txn: TxnId, key: &Key) -> Result<(), Refusal> {
+        if let Some(&holder) = self.fences.get(&key.table()).filter(|holder| **holder != txn) {
+            return Err(Refusal::Blocked { node: self.node, holder, key: None });
+        }
+        match self.holder(key) {
+            Some(holder) if holder != txn => Err(Refusal::Blocked { node: self.node, holder, key: Some(key.clone()) }),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn fence(&mut self, txn: TxnId, tables: &[Oid], now: Duration) -> Result<(), Refusal> {
+        if let Some(&holder) = tables.iter().filter_map(|table| self.fences.get(table)).find(|holder| **holder != txn) {
+            return Err(Refusal::Blocked { node: self.node, holder, key: None });
+        }
+        self.interest(txn, now);
+        self.fences.extend(tables.iter().map(|table| (*table, txn)));
+        Ok(())
+    }
+
+    pub fn others_hold_any(&self, range: &KeyRange, txn: TxnId) -> bool {
+        self.by_key.range::<[u8], _>(range.bounds()).any(|(_, lock)| lock.holder != txn || !lock.queue.is_empty())
+    }
+
+    /// The transactions that have had locks here since before `time`.
+    pub fn older_than(&self, time: Duration) -> Vec<TxnId> {
+        self.by_txn.iter().filter(|(_, interest)| interest.since < time).map(|(txn, _)| *txn).collect()
+    }
+}

@@ -1,0 +1,185 @@
+//! The leader's commit check. Locks only make writers wait; it is this check, against committed, queued
+//! and prepared writes, that makes transactions serializable.
+
+use super::leader::{Origin, RecordBuilder, visible};
+use super::reads::{PointRead, RangeRead, Reads};
+use super::settle::{OUTCOME_KEPT_FOR, is_too_old};
+use super::{Answer, Halt, Operation, Refusal};
+use crate::entity::Db;
+use crate::replica::{Claim, Intents, Proposal, State};
+use crate::storage::payload::{Action, Author, Decision, Intent, Outcome, Write};
+use crate::storage::versions;
+use crate::storage::{GroupKey, Key};
+use crate::types::Timestamp;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+/// A transaction's writes in one group, or one part of them.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Piece {
+    pub group: GroupKey,
+    pub part: u32,
+    pub writes: Vec<PieceWrite>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PieceWrite {
+    pub key: Key,
+    pub new: Option<Bytes>,
+    /// The stamp of the version that the transaction read, if it read one.
+    pub expected: Option<Timestamp>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Phase {
+    /// Every group read or written has this leader, so one record does it all.
+    OneRound,
+    Prepare {
+        primary: GroupKey,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Commit {
+    pub author: Author,
+    pub origin: Origin,
+    pub phase: Phase,
+    /// The version on which the writes were planned. `None` for writes to the catalog itself.
+    pub catalog_version: Option<Timestamp>,
+    pub pieces: Vec<Arc<Piece>>,
+    /// Reads of keys that are not written. Each range lies in one group.
+    pub reads: Arc<Reads>,
+}
+
+impl Operation for Commit {
+    /// The leader's clock once the record is visible. That is above the clock of every roster member at
+    /// the moment it heard of the record, so whatever they proposed in ignorance of it is earlier.
+    type Output = Timestamp;
+
+    async fn serve(&self, db: &Db) -> Answer<Timestamp> {
+        let proposal = db.when_possible(|state| self.propose(db, state)).await?;
+        if let Phase::OneRound = self.phase {
+            // The next holder reads on top of the queue, or waits for it.
+            db.locks.lock().release(self.author.txn);
+            return visible(proposal).await.map(|()| Timestamp::ZERO);
+        }
+        visible(proposal).await?;
+        Ok(db.replica.lock().paxos.clock())
+    }
+}
+
+impl Commit {
+    fn is_forwarded(&self, db: &Db) -> bool {
+        self.origin.node != db.replica.identity.id
+    }
+
+    fn propose(&self, db: &Db, state: &mut State) -> Result<Proposal, Halt> {
+        let read_groups: Vec<_> = self.reads.points.iter().map(|read| read.key.group()).collect();
+        let range_groups = self.reads.ranges.iter().filter_map(|read| read.group.as_ref());
+        db.require_leader(state, self.pieces.iter().map(|piece| &piece.group).chain(&read_groups).chain(range_groups))?;
+        db.require_room(state)?;
+        self.check_catalog(state)?;
+        self.check_not_aborted(db, state)?;
+        self.check_locks(db)?;
+        self.reads.points.iter().try_for_each(|read| self.check_point(db, state, read))?;
+        self.reads.ranges.iter().try_for_each(|read| self.check_range(db, state, read))?;
+
+        let mut checked = Vec::with_capacity(self.pieces.len());
+        for piece in &self.pieces {
+            let is_prepared = |intents: &Intents| intents.get(self.author.attempt, &piece.group, piece.part).is_some();
+            if !is_prepared(&state.store.intents) && !is_prepared(&state.queue.intents) {
+                let writes = piece.writes.iter().map(|write| self.check_write(db, state, write));
+                checked.push((piece, writes.collect::<Result<Vec<_>, _>>()?));
+            }
+        }
+
+        let mut record = RecordBuilder::new(db, state, self.author, Some(&self.origin));
+        let (author, prepared_at) = (self.author, record.timestamp);
+        // A node knows the fate of its own proposals. Another must be able to look it up.
+        let expires_at = prepared_at.plus(OUTCOME_KEPT_FOR);
+        let mut decision =
+            self.is_forwarded(db).then_some(Decision { expires_at, outcome: Outcome::Committed(prepared_at) });
+        for (piece, writes) in checked {
+            let (group, part) = (piece.group.clone(), piece.part);
+            match self.phase.clone() {
+                Phase::OneRound => record.add(state, &group, Action::Commit(writes), decision.take())?,
+                Phase::Prepare { primary } => {
+                    let intent = Intent { author, group, part, primary, prepared_at, writes };
+                    record.add(state, &piece.group, Action::Prepare(Arc::new(intent)), None)?;
+                }
+            }
+        }
+        Ok(record.propose(state))
+    }
+
+    fn check_catalog(&self, state: &State) -> Result<(), Halt> {
+        let Some(planned_on) = self.catalog_version else { return Ok(()) };
+        match state.horizon() {
+            Some(horizon) if horizon.catalog_version == planned_on => Ok(()),
+            Some(_) => Err(Refusal::StaleCatalog.into()),
+            // The schema change may be waiting for this transaction's other intents.
+            None if matches!(self.phase, Phase::Prepare { .. }) => Err(Refusal::Yield.into()),
+            None => Err(Halt::Wait(Refusal::Busy)),
+        }
+    }
+
+    /// A sender that heard nothing may have had the attempt declared aborted before this arrived.
+    fn check_not_aborted(&self, db: &Db, state: &State) -> Result<(), Halt> {
+        let first = self.pieces.first().filter(|_| matches!(self.phase, Phase::OneRound) && self.is_forwarded(db));
+        let Some(first) = first else { return Ok(()) };
+        let is_decided = db.replica.latest_outcome(state, &first.group, self.author.attempt)?.is_some();
+        if is_decided || is_too_old(state, self.author.attempt) { Err(Refusal::Yield.into()) } else { Ok(()) }
+    }
+
+    fn check_locks(&self, db: &Db) -> Result<(), Halt> {
+        let locks = db.locks.lock();
+        let mut keys = self.pieces.iter().flat_map(|piece| &piece.writes).map(|write| &write.key);
+        keys.try_for_each(|key| locks.admit(self.author.txn, key)).map_err(Halt::from)
+    }
+
+    fn check_write(&self, db: &Db, state: &State, write: &PieceWrite) -> Result<Write, Halt> {
+        self.give_way(claims_on(state, &write.key))?;
+        let old = db.replica.latest_version(state, &write.key)?;
+        if write.expected.is_some_and(|stamp| stamp != old.stamp()) {
+            return Err(Refusal::Conflict.into());
+        }
+        Ok(Write { key: write.key.clone(), new: write.new.clone(), old })
+    }
+
+    fn check_point(&self, db: &Db, state: &State, read: &PointRead) -> Result<(), Halt> {
+        self.give_way(claims_on(state, &read.key).filter(|claim| read.is_threatened_by(claim)))?;
+        let version = db.replica.latest_version(state, &read.key)?;
+        if read.holds_for(&version) { Ok(()) } else { Err(Refusal::Conflict.into()) }
+    }
+
+    fn check_range(&self, db: &Db, state: &mut State, read: &RangeRead) -> Result<(), Halt> {
+        let group = read.group.as_ref().ok_or(Refusal::NotLeader)?;
+        self.give_way(state.store.intents.in_range(&read.range).chain(state.queue.intents.in_range(&read.range)))?;
+        if state.latest_group(group)?.timestamp <= read.as_of {
+            return Ok(());
+        }
+        // A deletion since then may have left no trace.
+        let is_too_old = read.as_of < db.replica.oldest_time(state);
+        let engine = &*db.replica.engine;
+        if is_too_old
+            || state.queue.writes_in(&read.range)
+            || versions::changed(engine, &read.range, read.as_of, Timestamp::MAX)?
+        {
+            return Err(Refusal::Conflict.into());
+        }
+        Ok(())
+    }
+
+    /// One round holds no intents and may wait for anyone. A prepare waits only for the younger.
+    fn give_way<'a>(&self, mut claims: impl Iterator<Item = &'a Claim>) -> Result<(), Halt> {
+        let Some(rival) = claims.next() else { return Ok(()) };
+        let must_yield =
+            matches!(self.phase, Phase::Prepare { .. }) && rival.intent.author.priority < self.author.priority;
+        Err(if must_yield { Refusal::Yield.into() } else { Halt::Wait(Refusal::Busy) })
+    }
+}
+
+pub(super) fn claims_on<'a>(state: &'a State, key: &Key) -> impl Iterator<Item = &'a Claim> + use<'a> {
+    state.store.intents.on_key(key).into_iter().chain(state.queue.intents.on_key(key))
+}

@@ -1,0 +1,140 @@
+//! Who leads a group's next position, and whom its entries nominate.
+
+use super::{Answer, Halt, Operation, Refusal};
+use crate::entity::Db;
+use crate::replica::{Fate, Proposal, State};
+use crate::storage::GroupKey;
+use crate::storage::payload::{Action, Author, Decision, Entries, Entry, GroupState, Outcome, Payload};
+use crate::types::{NodeId, Timestamp};
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+/// A site takes over a group by making this many of its writes in a row.
+const WRITES_TO_TAKE_OVER: u8 = 3;
+
+/// Where a transaction runs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Origin {
+    pub node: NodeId,
+    pub site: Arc<str>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Leaders(pub Vec<GroupKey>);
+
+impl Operation for Leaders {
+    type Output = Vec<NodeId>;
+
+    async fn serve(&self, db: &Db) -> Answer<Vec<NodeId>> {
+        let leaders = |state: &mut State| {
+            self.0.iter().try_for_each(|group| db.require_shard(state, group.shard()))?;
+            db.require_lease(state)?;
+            self.0.iter().map(|group| state.leader_of(group)?.ok_or(Refusal::NotReady.into())).collect()
+        };
+        db.when_possible(leaders).await
+    }
+}
+
+impl Db {
+    pub(super) fn require_leader<'a>(
+        &self,
+        state: &mut State,
+        groups: impl IntoIterator<Item = &'a GroupKey>,
+    ) -> Result<(), Halt> {
+        self.require_lease(state)?;
+        for group in groups {
+            self.require_shard(state, group.shard())?;
+            if state.leader_of(group)? != Some(self.replica.identity.id) {
+                // An entry in flight may be the one that nominates this node.
+                let may_be_next = !state.is_up_to_date(group);
+                return Err(if may_be_next { Halt::Wait(Refusal::NotLeader) } else { Refusal::NotLeader.into() });
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn require_room(&self, state: &State) -> Result<(), Halt> {
+        if state.paxos.has_room() { Ok(()) } else { Err(Halt::Wait(Refusal::Busy)) }
+    }
+}
+
+/// Builds one record from entries in the logs of groups that this node leads.
+pub(super) struct RecordBuilder<'a> {
+    db: &'a Db,
+    author: Author,
+    /// The roster member at the writer's site, if there is one.
+    writer: Option<NodeId>,
+    pub timestamp: Timestamp,
+    entries: Vec<Entry>,
+}
+
+impl<'a> RecordBuilder<'a> {
+    pub fn new(db: &'a Db, state: &mut State, author: Author, origin: Option<&Origin>) -> Self {
+        let view = state.paxos.view();
+        let writer = origin.and_then(|origin| {
+            let at_site =
+                view.charter.members.iter().filter(|member| *member.site == *origin.site).map(|member| member.id);
+            std::iter::once(origin.node).chain(at_site).find(|node| view.roster.contains(node))
+        });
+        state.paxos.observe(Timestamp(author.attempt.0));
+        let timestamp = state.paxos.next_timestamp(db.env().wall_micros());
+        Self { db, author, writer, timestamp, entries: Vec::new() }
+    }
+
+    /// Entries of one group must be added one after another.
+    pub fn add(
+        &mut self,
+        state: &mut State,
+        group: &GroupKey,
+        action: Action,
+        decision: Option<Decision>,
+    ) -> Result<(), Halt> {
+        let mut next = match self.entries.last().filter(|last| last.group == *group) {
+            Some(last) => last.state,
+            None => GroupState { nominee: self.db.replica.identity.id, ..state.latest_group(group)? },
+        };
+        next.position += 1;
+        next.timestamp = self.timestamp;
+        if matches!(action, Action::Commit(_) | Action::Resolve { outcome: Outcome::Committed(_), .. }) {
+            self.nominate(group, &mut next);
+            next.changed_position = next.position;
+            self.db.hot_groups.lock().note_write(group);
+        }
+        self.entries.push(Entry { group: group.clone(), state: next, action, decision });
+        Ok(())
+    }
+
+    /// A new group goes to its first writer's site at once, and any other to a site that keeps writing it.
+    fn nominate(&self, group: &GroupKey, next: &mut GroupState) {
+        let Some(writer) = self.writer.filter(|writer| *writer != next.nominee) else {
+            return (next.contender, next.streak) = (0, 0);
+        };
+        next.streak = if next.contender == writer { next.streak.saturating_add(1) } else { 1 };
+        next.contender = writer;
+        let has_earned_it = next.streak >= WRITES_TO_TAKE_OVER || next.changed_position == 0;
+        // Locks live in the leader's memory, and would be lost.
+        if has_earned_it && !self.db.locks.lock().others_hold_any(&group.range(), self.author.txn) {
+            (next.nominee, next.contender, next.streak) = (writer, 0, 0);
+        }
+    }
+
+    /// With no entries, it waits for whatever the caller's checks may have seen in the queue.
+    pub fn propose(self, state: &mut State) -> Proposal {
+        if self.entries.is_empty() {
+            return self.db.replica.after_queue(state);
+        }
+        self.db.replica.propose(
+            state,
+            self.timestamp,
+            Payload::Entries(Entries { author: self.author, entries: self.entries }),
+        )
+    }
+}
+
+pub(super) async fn visible(proposal: Proposal) -> Answer<()> {
+    match proposal.fate().await {
+        Fate::Visible => Ok(()),
+        Fate::Dropped => Err(Refusal::NotLeader),
+        Fate::Unknown => Err(Refusal::Unknown),
+    }
+}

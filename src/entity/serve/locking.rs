@@ -1,0 +1,126 @@
+//! Taking and releasing locks at a leader, and asking a lock holder's node about it.
+
+use super::commit::claims_on;
+use super::{Answer, Halt, Operation, Refusal};
+use crate::entity::Db;
+use crate::replica::State;
+use crate::storage::Key;
+use crate::storage::versions::Version;
+use crate::types::{Oid, Timestamp, TxnId};
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+#[derive(Serialize, Deserialize)]
+pub struct Lock {
+    pub txn: TxnId,
+    pub keys: Vec<Key>,
+    pub may_wait: bool,
+    /// Whether the versions may be ones that are still queued.
+    pub speculative: bool,
+    /// The time of the transaction's other reads. The next writer of these keys will be later.
+    pub read_at: Timestamp,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Locked {
+    pub versions: Vec<Version>,
+    pub catalog_version: Timestamp,
+}
+
+impl Operation for Lock {
+    type Output = Locked;
+
+    async fn serve(&self, db: &Db) -> Answer<Locked> {
+        let groups: Vec<_> = self.keys.iter().map(Key::group).collect();
+        let mut taken = 0;
+        loop {
+            let step = |state: &mut State| {
+                db.require_leader(state, &groups)?;
+                let (mut locks, now) = (db.locks.lock(), db.env().monotonic());
+                for key in &self.keys[taken..] {
+                    if let Err(blocked) = locks.acquire(self.txn, key, self.may_wait, now) {
+                        return Ok(Err(blocked));
+                    }
+                    taken += 1;
+                }
+                drop(locks);
+                self.read(db, state).map(Ok)
+            };
+            let (holder, turn) = match db.when_possible(step).await? {
+                Ok(locked) => return Ok(locked),
+                Err(blocked) => blocked,
+            };
+            if !matches!(tokio::time::timeout(Self::WAIT_SLICE, turn).await, Ok(Ok(()))) {
+                let key = &self.keys[taken];
+                let holder = db.locks.lock().holder(key).unwrap_or(holder);
+                return Err(Refusal::Blocked { node: db.origin.node, holder, key: Some(key.clone()) });
+            }
+        }
+    }
+}
+
+impl Lock {
+    /// After this long, the waiter looks for a deadlock or a dead holder. It keeps its place in the queue.
+    pub const WAIT_SLICE: Duration = Duration::from_millis(100);
+
+    fn read(&self, db: &Db, state: &mut State) -> Result<Locked, Halt> {
+        let catalog_version = state.horizon().ok_or(Halt::Wait(Refusal::Busy))?.catalog_version;
+        state.paxos.observe(self.read_at);
+        let read = |key| {
+            if claims_on(state, key).next().is_some() || (!self.speculative && state.queue.version(key).is_some()) {
+                return Err(Halt::Wait(Refusal::Busy));
+            }
+            Ok(db.replica.latest_version(state, key)?)
+        };
+        Ok(Locked { versions: self.keys.iter().map(read).collect::<Result<_, _>>()?, catalog_version })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Release(pub TxnId);
+
+impl Operation for Release {
+    type Output = ();
+
+    async fn serve(&self, db: &Db) -> Answer<()> {
+        db.locks.lock().release(self.0);
+        Ok(())
+    }
+}
+
+/// Holds off other transactions' commits to some tables at this node.
+#[derive(Serialize, Deserialize)]
+pub struct Fence {
+    pub txn: TxnId,
+    pub tables: Vec<Oid>,
+}
+
+impl Operation for Fence {
+    /// A time at or after every write that got through.
+    type Output = Timestamp;
+
+    async fn serve(&self, db: &Db) -> Answer<Timestamp> {
+        let state = db.replica.lock();
+        db.locks.lock().fence(self.txn, &self.tables, db.env().monotonic())?;
+        Ok(state.paxos.clock())
+    }
+}
+
+/// Asks the node that runs a transaction, or a commit attempt, how it is doing.
+#[derive(Serialize, Deserialize)]
+pub struct Status(pub TxnId);
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum TxnStatus {
+    Gone,
+    Running,
+    WaitingFor(TxnId),
+}
+
+impl Operation for Status {
+    type Output = TxnStatus;
+
+    async fn serve(&self, db: &Db) -> Answer<TxnStatus> {
+        Ok(db.running.lock().get(&self.0).copied().unwrap_or(TxnStatus::Gone))
+    }
+}

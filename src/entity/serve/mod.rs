@@ -1,0 +1,189 @@
+//! What a transaction can ask of a node, its own or another, and how that node answers.
+
+mod commit;
+mod leader;
+mod locking;
+mod reads;
+mod records;
+mod settle;
+
+pub use commit::{Commit, Phase, Piece, PieceWrite};
+pub use leader::{Leaders, Origin};
+pub use locking::{Fence, Lock, Locked, Release, Status, TxnStatus};
+pub use reads::{Check, Get, GetHorizon, Open, Page, PointRead, RangeRead, ReadAt, Reads, ScanRanges};
+pub use records::{Changes, Checksum, GetView, Journal, LoadCatalog, Position};
+pub use settle::{Decide, Forget, Resolve};
+
+use super::Db;
+use crate::err;
+use crate::replica::State;
+use crate::storage::Key;
+use crate::storage::codec::encode;
+use crate::types::{Error, NodeId, ShardId, SqlState, TxnId};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// How long a node holds a request for something to change before it hands the choice back.
+const PATIENCE: Duration = Duration::from_millis(300);
+
+/// Why a node did not do as asked. Only `Unknown` leaves it open whether a write took effect.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Refusal {
+    /// This node cannot answer now; another of its replica group may.
+    NotReady,
+    NotOwner,
+    NotLeader,
+    /// It is waiting for other transactions. Ask again.
+    Busy,
+    /// Another transaction holds this key's lock, or (with no key) holds off the table's writers.
+    Blocked {
+        node: NodeId,
+        holder: TxnId,
+        key: Option<Key>,
+    },
+    /// An older transaction has prepared a write in the way. Withdraw all intents, then try again.
+    Yield,
+    /// Something that was read has changed.
+    Conflict,
+    StaleCatalog,
+    Unknown,
+    Failed(Error),
+}
+
+pub type Answer<T> = Result<T, Refusal>;
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Failed(error) => error,
+            Refusal::NotReady | Refusal::NotOwner | Refusal::NotLeader | Refusal::Unknown => {
+                err!(CANNOT_CONNECT_NOW, "this node cannot reach a majority of the replicas that hold the data")
+                    .with_hint("Use another node, or SET henge.read_mode = 'snapshot' to read what this one has.")
+            }
+            Refusal::Busy => err!(LOCK_NOT_AVAILABLE, "gave up waiting for another transaction to finish its commit"),
+            Refusal::StaleCatalog => {
+                err!(SERIALIZATION_FAILURE, "could not serialize access due to a concurrent schema change")
+            }
+            Refusal::Blocked { .. } | Refusal::Yield | Refusal::Conflict => {
+                err!(SERIALIZATION_FAILURE, "could not serialize access due to concurrent update")
+                    .with_hint("The transaction might succeed if retried.")
+            }
+        }
+    }
+}
+
+pub trait Operation: Serialize + Tagged + Send + Sync {
+    type Output: Serialize + DeserializeOwned + Send;
+
+    const READS_ROWS: bool = false;
+
+    fn serve(&self, db: &Db) -> impl Future<Output = Answer<Self::Output>> + Send;
+}
+
+/// An operation travels as `(KIND, operation)`, which decodes as a [`Request`].
+pub trait Tagged {
+    const KIND: Kind;
+}
+
+macro_rules! operations {
+    ($($operation:ident),*) => {
+        #[derive(Serialize)]
+        pub enum Kind { $($operation),* }
+
+        #[derive(Deserialize)]
+        pub enum Request { $($operation($operation)),* }
+
+        $(impl Tagged for $operation { const KIND: Kind = Kind::$operation; })*
+
+        impl Request {
+            pub async fn serve(self, db: Db) -> Vec<u8> {
+                match self { $(Self::$operation(operation) => encode(&operation.serve(&db).await)),* }
+            }
+        }
+    };
+}
+
+operations!(
+    Open,
+    GetHorizon,
+    Get,
+    ScanRanges,
+    Check,
+    Leaders,
+    Lock,
+    Release,
+    Fence,
+    Status,
+    Commit,
+    Decide,
+    Resolve,
+    Forget,
+    LoadCatalog,
+    GetView,
+    Position,
+    Journal,
+    Changes,
+    Checksum
+);
+
+/// Stops a check early, for good or until something changes.
+enum Halt {
+    Refuse(Refusal),
+    /// With what to answer if patience runs out.
+    Wait(Refusal),
+}
+
+impl<T: Into<Refusal>> From<T> for Halt {
+    fn from(refusal: T) -> Self {
+        Self::Refuse(refusal.into())
+    }
+}
+
+impl Db {
+    /// Runs `check` under the replica's lock, again after each change for as long as it wants to wait.
+    async fn when_possible<T>(&self, mut check: impl FnMut(&mut State) -> Result<T, Halt>) -> Answer<T> {
+        let mut reason = Refusal::NotReady;
+        let answer = self.replica.wait_until(PATIENCE, |state| match check(state) {
+            Ok(output) => Some(Ok(output)),
+            Err(Halt::Refuse(refusal)) => Some(Err(refusal)),
+            Err(Halt::Wait(refusal)) => {
+                reason = refusal;
+                None
+            }
+        });
+        let answer = answer.await.unwrap_or(Err(reason));
+        if let Err(Refusal::Failed(error)) = &answer {
+            self.note_if_damaged(error);
+        }
+        answer
+    }
+
+    fn note_if_damaged(&self, error: &Error) {
+        if [SqlState::DATA_CORRUPTED, SqlState::IO_ERROR].contains(&error.code) {
+            self.replica.report_damage(error);
+        }
+    }
+
+    /// A roster member without a lease is worth waiting for: it is probably in a view change.
+    fn require_lease(&self, state: &State) -> Result<(), Halt> {
+        if state.is_leased(self.env().monotonic()) {
+            return Ok(());
+        }
+        let is_expected = state.paxos.view().roster.contains(&self.replica.identity.id);
+        Err(if is_expected { Halt::Wait(Refusal::NotReady) } else { Halt::Refuse(Refusal::NotReady) })
+    }
+
+    fn require_shard(&self, state: &State, shard: ShardId) -> Result<(), Halt> {
+        if self.replica.has_rows_of(state, shard) {
+            return Ok(());
+        }
+        Err(if state.is_leased(self.env().monotonic()) { Refusal::NotOwner } else { Refusal::NotReady }.into())
+    }
+}

@@ -1,0 +1,356 @@
+//! Reads: first learn a timestamp from a leased replica, then read versions at it on any replica.
+
+use super::{Answer, Halt, Operation, PATIENCE, Refusal};
+use crate::entity::Db;
+use crate::err;
+use crate::paxos::View;
+use crate::replica::{Claim, Horizon, State};
+use crate::storage::payload::Author;
+use crate::storage::versions::{self, Scanner, Version};
+use crate::storage::{Engine, GroupKey, Key, KeyRange};
+use crate::types::{Rule, ShardId, Timestamp};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+const PAGE_BYTES_MAX: usize = 1 << 20;
+
+/// Bounds the time spent on one page when most keys are tombstones.
+const PAGE_KEYS_MAX: usize = 20_000;
+
+/// Finds the timestamp at which one group's current state can be read.
+#[derive(Serialize, Deserialize)]
+pub struct Open(pub GroupKey);
+
+#[derive(Serialize, Deserialize)]
+pub struct Opened {
+    /// `None` if the group has prepared writes, which may already be committed and seen elsewhere.
+    pub at: Option<Timestamp>,
+    pub horizon: Horizon,
+    pub view: Arc<View>,
+}
+
+impl Operation for Open {
+    type Output = Opened;
+
+    async fn serve(&self, db: &Db) -> Answer<Opened> {
+        let group = &self.0;
+        let open = |state: &mut State| -> Result<Opened, Halt> {
+            db.require_shard(state, group.shard())?;
+            let horizon = state.horizon().ok_or(Halt::Wait(Refusal::Busy))?;
+            let is_clean =
+                state.store.intents.is_empty() || state.store.intents.in_range(&group.range()).next().is_none();
+            let at = state.store.group(group)?.timestamp.max(state.safe_time());
+            Ok(Opened { at: is_clean.then_some(at), horizon, view: state.paxos.view().clone() })
+        };
+        let open_now = |state: &mut State| {
+            db.require_shard(state, group.shard())?;
+            db.require_lease(state)?;
+            state.is_up_to_date(group).then(|| open(state)).transpose()
+        };
+        if let Some(opened) = db.when_possible(open_now).await? {
+            return Ok(opened);
+        }
+        let opened = db.replica.when_current(group, PATIENCE, |state| open(state).ok()).await;
+        opened.ok_or(Refusal::Busy)
+    }
+}
+
+/// Finds a timestamp that covers every write that this replica group has acknowledged.
+#[derive(Serialize, Deserialize)]
+pub struct GetHorizon;
+
+impl Operation for GetHorizon {
+    type Output = (Horizon, Arc<View>);
+
+    async fn serve(&self, db: &Db) -> Answer<Self::Output> {
+        let horizon = |state: &mut State| {
+            db.require_lease(state)?;
+            Ok((state.horizon().ok_or(Halt::Wait(Refusal::Busy))?, state.paxos.view().clone()))
+        };
+        db.when_possible(horizon).await
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReadAt {
+    pub at: Timestamp,
+    /// A write after `at` and up to this may have been acknowledged before the reader began. Meeting
+    /// one is a conflict.
+    pub certain_after: Timestamp,
+}
+
+impl ReadAt {
+    /// At `Timestamp::MAX`, a read takes the newest versions here, whatever the log says.
+    pub const fn exactly(at: Timestamp) -> Self {
+        Self { at, certain_after: at }
+    }
+
+    fn through(self) -> Timestamp {
+        self.at.max(self.certain_after)
+    }
+}
+
+impl Db {
+    /// Holds a read until nothing more can commit at or below `time`. If it is all in one group, that
+    /// group's log says so, and safe time need not.
+    pub(super) fn require_time(
+        &self,
+        state: &mut State,
+        time: Timestamp,
+        group: Option<&GroupKey>,
+    ) -> Result<(), Halt> {
+        if time < self.replica.oldest_time(state) {
+            let retention = self.replica.options.retention.as_secs();
+            let error =
+                err!(SNAPSHOT_TOO_OLD, "that moment is too long ago: old versions are kept for {retention} seconds");
+            return Err(error.with_hint("Raise --retention to keep more history from now on.").into());
+        }
+        if time <= state.safe_time() || time == Timestamp::MAX {
+            return Ok(());
+        }
+        if let Some(group) = group
+            && state.store.group(group)?.timestamp >= time
+        {
+            return Ok(());
+        }
+        if self.replica.has_reached(state, time) {
+            return Ok(());
+        }
+        let now = self.env().monotonic();
+        match state.is_leased(now) {
+            true => Err(Halt::Wait(Refusal::Busy)),
+            false if state.lag(now) == 0 => Err(Halt::Wait(Refusal::NotReady)),
+            false => Err(Halt::Refuse(Refusal::NotReady)),
+        }
+    }
+
+    /// Runs `read` outside the lock, once `gate` has passed.
+    pub(super) async fn read_rows<Gated, T>(
+        &self,
+        mut gate: impl FnMut(&mut State) -> Result<Gated, Halt>,
+        read: impl FnOnce(&dyn Engine, Gated) -> Answer<T>,
+    ) -> Answer<T> {
+        let (gated, wipes) = self.when_possible(|state| Ok((gate(state)?, self.replica.wipe_count()))).await?;
+        let answer = read(&*self.replica.engine, gated);
+        if let Err(Refusal::Failed(error)) = &answer {
+            self.note_if_damaged(error);
+        }
+        if self.replica.wipe_count() == wipes { answer } else { Err(Refusal::Busy) }
+    }
+
+    /// The gate for reading ranges: a read waits only for the prepared writes that overlap it.
+    pub(super) fn require_ranges(
+        &self,
+        state: &mut State,
+        ranges: &[KeyRange],
+        time: Timestamp,
+        group: Option<&GroupKey>,
+    ) -> Result<(), Halt> {
+        ranges.iter().try_for_each(|range| self.require_shard(state, range.shard()))?;
+        self.require_time(state, time, group)?;
+        await_intents(state, time, ranges.iter().flat_map(|range| state.store.intents.in_range(range)))
+    }
+}
+
+fn await_intents<'a>(state: &State, time: Timestamp, mut claims: impl Iterator<Item = &'a Claim>) -> Result<(), Halt> {
+    let may_overlap = time != Timestamp::MAX && state.store.intents.earliest().is_some_and(|earliest| earliest <= time);
+    if may_overlap && claims.any(|claim| claim.intent.prepared_at <= time) {
+        Err(Halt::Wait(Refusal::Busy))
+    } else {
+        Ok(())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Get {
+    pub keys: Vec<Key>,
+    /// Set if all the keys are in it.
+    pub group: Option<GroupKey>,
+    pub time: ReadAt,
+}
+
+impl Operation for Get {
+    type Output = Vec<Version>;
+    const READS_ROWS: bool = true;
+
+    async fn serve(&self, db: &Db) -> Answer<Vec<Version>> {
+        let through = self.time.through();
+        let gate = |state: &mut State| {
+            self.keys.iter().try_for_each(|key| db.require_shard(state, key.shard()))?;
+            db.require_time(state, through, self.group.as_ref())?;
+            await_intents(state, through, self.keys.iter().filter_map(|key| state.store.intents.on_key(key)))
+        };
+        let get = |engine: &dyn Engine, key: &Key| match versions::get(engine, key.as_bytes(), through)? {
+            version if version.written_at > self.time.at => Err(Refusal::Conflict),
+            version => Ok(version),
+        };
+        db.read_rows(gate, |engine, ()| self.keys.iter().map(|key| get(engine, key)).collect()).await
+    }
+}
+
+/// Reads as many of the ranges, from the first, as are here and fit in one answer.
+#[derive(Serialize, Deserialize)]
+pub struct ScanRanges {
+    pub ranges: Vec<KeyRange>,
+    pub group: Option<GroupKey>,
+    pub reverse: bool,
+    pub time: ReadAt,
+    pub rows_max: usize,
+    /// Whether `rows_max` holds for each range, or for all together.
+    pub per_range: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Page {
+    pub rows: Vec<(Key, Bytes)>,
+    pub rest: Option<KeyRange>,
+}
+
+impl Operation for ScanRanges {
+    type Output = Vec<Page>;
+    const READS_ROWS: bool = true;
+
+    async fn serve(&self, db: &Db) -> Answer<Vec<Page>> {
+        let gate = |state: &mut State| {
+            let here = self.ranges.iter().take_while(|range| state.serves(range.shard())).count().max(1);
+            let ranges = self.ranges.get(..here).unwrap_or_default();
+            db.require_ranges(state, ranges, self.time.through(), self.group.as_ref()).map(|()| ranges)
+        };
+        db.read_rows(gate, |engine, ranges| self.scan(engine, ranges)).await
+    }
+}
+
+impl ScanRanges {
+    fn scan(&self, engine: &dyn Engine, ranges: &[KeyRange]) -> Answer<Vec<Page>> {
+        let mut scanner = Scanner::new(engine, self.time.through());
+        let (mut pages, mut keys_seen, mut bytes_sent, mut rows_left) = (Vec::new(), 0, 0, self.rows_max.max(1));
+        for range in ranges {
+            // One buffer for the page saves two allocations a row.
+            let (mut buffer, mut ends) = (Vec::with_capacity(1024), Vec::new());
+            let mut is_uncertain = false;
+            let rest = scanner.scan(range, self.reverse, |key, written_at, value| {
+                keys_seen += 1;
+                is_uncertain |= written_at > self.time.at;
+                if let Some(value) = value {
+                    buffer.extend_from_slice(key);
+                    buffer.extend_from_slice(value);
+                    ends.push((buffer.len() - value.len(), buffer.len()));
+                }
+                let is_full = ends.len() >= rows_left
+                    || bytes_sent + buffer.len() >= PAGE_BYTES_MAX
+                    || keys_seen >= PAGE_KEYS_MAX;
+                if is_full { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            })?;
+            if is_uncertain {
+                return Err(Refusal::Conflict);
+            }
+            bytes_sent += buffer.len();
+            rows_left -= if self.per_range { 0 } else { ends.len() };
+            let (buffer, mut start) = (Bytes::from(buffer), 0);
+            let row = |(middle, end)| {
+                (Key::from_bytes(buffer.slice(std::mem::replace(&mut start, end)..middle)), buffer.slice(middle..end))
+            };
+            let is_last =
+                (rest.is_some() && !self.per_range) || bytes_sent >= PAGE_BYTES_MAX || keys_seen >= PAGE_KEYS_MAX;
+            pages.push(Page { rows: ends.into_iter().map(row).collect(), rest });
+            if is_last {
+                break;
+            }
+        }
+        Ok(pages)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct PointRead {
+    pub key: Key,
+    /// The version's stamp, or `None` if all that matters is that the row exists.
+    pub stamp: Option<Timestamp>,
+}
+
+impl PointRead {
+    pub(super) fn holds_for(&self, version: &Version) -> bool {
+        self.stamp.map_or(version.value.is_some(), |stamp| stamp == version.stamp())
+    }
+
+    pub(super) fn is_threatened_by(&self, claim: &Claim) -> bool {
+        self.stamp.is_some() || claim.deletes
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RangeRead {
+    pub range: KeyRange,
+    pub group: Option<GroupKey>,
+    pub as_of: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Reads {
+    pub points: Vec<PointRead>,
+    pub ranges: Vec<RangeRead>,
+}
+
+impl Reads {
+    pub fn len(&self) -> usize {
+        self.points.len() + self.ranges.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
+
+/// Checks that reads would give the same answers at a later time.
+#[derive(Serialize, Deserialize)]
+pub struct Check {
+    pub reads: Reads,
+    pub at: Timestamp,
+    pub group: Option<GroupKey>,
+    /// Set by a transaction that has prepared. It never waits for an older one, so no cycle can form.
+    pub prepared: Option<Author>,
+}
+
+impl Operation for Check {
+    type Output = ();
+
+    async fn serve(&self, db: &Db) -> Answer<()> {
+        let Reads { points, ranges } = &self.reads;
+        let gate = |state: &mut State| {
+            let mut shards =
+                points.iter().map(|read| read.key.shard()).chain(ranges.iter().map(|read| read.range.shard()));
+            shards.try_for_each(|shard: ShardId| db.require_shard(state, shard))?;
+            db.require_time(state, self.at, self.group.as_ref())?;
+            ranges.iter().try_for_each(|read| db.require_time(state, read.as_of.min(state.safe_time()), None))?;
+            let intents = &state.store.intents;
+            let on_points =
+                points.iter().filter_map(|read| intents.on_key(&read.key).filter(|claim| read.is_threatened_by(claim)));
+            let claims = on_points.chain(ranges.iter().flat_map(|read| intents.in_range(&read.range)));
+            let Some(author) = self.prepared else { return await_intents(state, self.at, claims) };
+            let mut rivals = claims.map(|claim| &claim.intent).filter(|rival| rival.author.attempt != author.attempt);
+            match rivals
+                .find(|rival| rival.prepared_at <= self.at && db.replica.obeys(Rule::CheckHonoursPreparedWrites))
+            {
+                Some(rival) if rival.author.priority < author.priority => Err(Refusal::Yield.into()),
+                Some(_) => Err(Halt::Wait(Refusal::Busy)),
+                None => Ok(()),
+            }
+        };
+        let check = |engine: &dyn Engine, ()| {
+            for read in points {
+                if !read.holds_for(&versions::get(engine, read.key.as_bytes(), self.at)?) {
+                    return Err(Refusal::Conflict);
+                }
+            }
+            for read in ranges {
+                if versions::changed(engine, &read.range, read.as_of, self.at)? {
+                    return Err(Refusal::Conflict);
+                }
+            }
+            Ok(())
+        };
+        db.read_rows(gate, check).await
+    }
+}

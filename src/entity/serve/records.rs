@@ -1,0 +1,182 @@
+//! Reads of what a replica keeps beside its rows: the catalog, its view, the journal, and checksums.
+
+use super::{Answer, Halt, Operation, Refusal};
+use crate::entity::Db;
+use crate::paxos::View;
+use crate::replica::{State, catalog_group};
+use crate::storage::journal::{self, LogEntry};
+use crate::storage::key::table_of;
+use crate::storage::payload::GroupState;
+use crate::storage::versions::Scanner;
+use crate::storage::{Engine, GroupKey, Key, KeyRange};
+use crate::types::{Oid, Result, ShardId, Timestamp};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use xxhash_rust::xxh3::Xxh3;
+
+const CHANGES_PER_SHARD_MAX: usize = 256;
+const KEYS_PER_CHECKSUM: usize = 20_000;
+
+/// Reads this replica group's copy of the catalog, at a time or as it is here now.
+#[derive(Serialize, Deserialize)]
+pub struct LoadCatalog {
+    pub at: Option<Timestamp>,
+    /// A replica that has not got this far refuses.
+    pub version_min: Timestamp,
+}
+
+impl Operation for LoadCatalog {
+    /// The version, and the rows.
+    type Output = (Timestamp, Vec<(Key, Bytes)>);
+
+    async fn serve(&self, db: &Db) -> Answer<Self::Output> {
+        let range = catalog_group(db.replica.identity.gid).range();
+        let gate = |state: &mut State| {
+            db.require_shard(state, range.shard())?;
+            if let Some(at) = self.at {
+                return db.require_ranges(state, std::slice::from_ref(&range), at, None).map(|()| at);
+            }
+            let version = state.store.catalog_version;
+            let is_whole = state.store.intents.in_range(&range).all(|claim| claim.intent.prepared_at > version);
+            if is_whole && version >= self.version_min { Ok(version) } else { Err(Halt::Wait(Refusal::NotReady)) }
+        };
+        db.read_rows(gate, |engine, at| Ok(Self::read(engine, &range, at)?)).await
+    }
+}
+
+impl LoadCatalog {
+    pub fn read(engine: &dyn Engine, range: &KeyRange, at: Timestamp) -> Result<<Self as Operation>::Output> {
+        let (mut version, mut rows) = (Timestamp::ZERO, Vec::new());
+        Scanner::new(engine, at).scan(range, false, |key, written_at, value| {
+            version = version.max(written_at);
+            rows.extend(
+                value.map(|value| (Key::from_bytes(Bytes::copy_from_slice(key)), Bytes::copy_from_slice(value))),
+            );
+            ControlFlow::Continue(())
+        })?;
+        Ok((version, rows))
+    }
+}
+
+/// The replica group's current view, which has started.
+#[derive(Serialize, Deserialize)]
+pub struct GetView;
+
+impl Operation for GetView {
+    type Output = Arc<View>;
+
+    async fn serve(&self, db: &Db) -> Answer<Arc<View>> {
+        db.when_possible(|state| db.require_lease(state).map(|()| state.paxos.view().clone())).await
+    }
+}
+
+/// The last position that had changed a group's rows at a time.
+#[derive(Serialize, Deserialize)]
+pub struct Position {
+    pub group: GroupKey,
+    pub at: Timestamp,
+}
+
+impl Operation for Position {
+    type Output = u64;
+
+    async fn serve(&self, db: &Db) -> Answer<u64> {
+        let gate = |state: &mut State| {
+            db.require_ranges(state, &[self.group.range()], self.at, Some(&self.group))?;
+            Ok(state.store.group(&self.group)?)
+        };
+        let position = |engine: &dyn Engine, state: GroupState| match state.timestamp <= self.at {
+            true => Ok(state.changed_position),
+            false => Ok(journal::position_at(engine, &self.group, self.at)?.unwrap_or(state.changed_position)),
+        };
+        db.read_rows(gate, position).await
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Journal {
+    pub group: GroupKey,
+    pub at: Timestamp,
+    pub after: u64,
+    pub limit: usize,
+}
+
+impl Operation for Journal {
+    type Output = Vec<LogEntry>;
+
+    async fn serve(&self, db: &Db) -> Answer<Vec<LogEntry>> {
+        let gate = |state: &mut State| {
+            db.require_ranges(state, &[self.group.range()], self.at, Some(&self.group))?;
+            Ok(db.replica.oldest_time(state))
+        };
+        db.read_rows(gate, |engine, oldest| {
+            Ok(journal::of_group(engine, &self.group, self.after, oldest..=self.at, self.limit)?)
+        })
+        .await
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Changes {
+    pub shards: Vec<ShardId>,
+    pub after: Timestamp,
+    pub through: Timestamp,
+}
+
+impl Operation for Changes {
+    /// With the time through which they are complete.
+    type Output = (Vec<LogEntry>, Timestamp);
+
+    async fn serve(&self, db: &Db) -> Answer<Self::Output> {
+        let ranges: Vec<_> = self.shards.iter().map(|shard| KeyRange::whole_shard(*shard)).collect();
+        let gate = |state: &mut State| {
+            db.require_ranges(state, &ranges, self.through, None)?;
+            db.require_time(state, self.after.min(state.safe_time()), None)
+        };
+        let changes = |engine: &dyn Engine, ()| {
+            let (mut entries, mut through) = (Vec::new(), self.through);
+            for &shard in &self.shards {
+                let (found, complete_through) =
+                    journal::of_shard(engine, shard, self.after, through, CHANGES_PER_SHARD_MAX)?;
+                entries.extend(found);
+                through = complete_through;
+            }
+            entries.retain(|entry| entry.committed_at <= through);
+            Ok((entries, through))
+        };
+        db.read_rows(gate, changes).await
+    }
+}
+
+/// Hashes the next rows of a range, with their timestamps.
+#[derive(Serialize, Deserialize)]
+pub struct Checksum {
+    pub range: KeyRange,
+    pub at: Timestamp,
+    /// Tables to skip, since replicas discard them at their own pace.
+    pub dropped: BTreeSet<Oid>,
+}
+
+impl Operation for Checksum {
+    /// With the part of the range that is left.
+    type Output = (u64, Option<KeyRange>);
+
+    async fn serve(&self, db: &Db) -> Answer<Self::Output> {
+        let gate = |state: &mut State| db.require_ranges(state, std::slice::from_ref(&self.range), self.at, None);
+        let checksum = |engine: &dyn Engine, ()| {
+            let (mut hash, mut rows) = (Xxh3::new(), 0);
+            let rest = Scanner::new(engine, self.at).scan(&self.range, false, |key, written_at, value| {
+                if let Some(value) = value.filter(|_| !self.dropped.contains(&table_of(key))) {
+                    [key, &written_at.0.to_be_bytes(), value].iter().for_each(|part| hash.update(part));
+                    rows += 1;
+                }
+                if rows < KEYS_PER_CHECKSUM { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            })?;
+            Ok((hash.digest(), rest))
+        };
+        db.read_rows(gate, checksum).await
+    }
+}

@@ -1,0 +1,232 @@
+//! Committing: choosing the path, and trying again for as long as nothing that was read has changed.
+
+use super::{LockWait, State, Txn, not_restartable};
+use crate::entity::router::{BATCH_WEIGHT_MAX, Retry};
+use crate::entity::serve::{Answer, Commit, Decide, Operation, Phase, Piece, PieceWrite, PointRead, Reads, Refusal};
+use crate::err;
+use crate::replica::Counter;
+use crate::storage::key::group_of;
+use crate::storage::payload::{Author, Outcome};
+use crate::storage::{GroupKey, Key};
+use crate::types::{Error, NodeId, Result, Timestamp, TxnId};
+use bytes::Bytes;
+use std::sync::Arc;
+
+/// This many bytes weigh as much as one more key.
+const BYTES_PER_WEIGHT: usize = 256;
+const ONE_ROUND_WEIGHT_MAX: usize = 2 * BATCH_WEIGHT_MAX;
+
+/// All that a commit sends, in the order of the keys.
+pub(super) struct Plan {
+    pub pieces: Vec<Arc<Piece>>,
+    pub weights: Vec<usize>,
+    /// Reads that no piece checks.
+    pub reads: Arc<Reads>,
+    pub changes_edition: bool,
+}
+
+impl Plan {
+    fn new<'a>(
+        writes: impl Iterator<Item = (&'a Key, &'a Option<Bytes>)>,
+        mut reads: Reads,
+        changes_edition: bool,
+    ) -> Self {
+        reads.points.sort_unstable();
+        reads.points.dedup();
+        let mut points = std::mem::take(&mut reads.points).into_iter().peekable();
+        let (mut pieces, mut weights) = (Vec::<Piece>::new(), Vec::new());
+        for (key, new) in writes {
+            let mut expected = None;
+            while let Some(read) = points.next_if(|read| read.key <= *key) {
+                match read.stamp {
+                    Some(stamp) if read.key == *key && expected.is_none() => expected = Some(stamp),
+                    _ => reads.points.push(read),
+                }
+            }
+            let last = pieces.last().filter(|last| last.group.as_bytes() == group_of(key.as_bytes()));
+            if last.is_none() || weights.last().is_some_and(|weight| *weight >= ONE_ROUND_WEIGHT_MAX / 2) {
+                pieces.push(Piece {
+                    group: key.group(),
+                    part: last.map_or(0, |last| last.part + 1),
+                    writes: Vec::new(),
+                });
+                weights.push(1);
+            }
+            let index = pieces.len() - 1;
+            weights[index] += 1 + (key.as_bytes().len() + new.as_ref().map_or(0, Bytes::len)) / BYTES_PER_WEIGHT;
+            pieces[index].writes.push(PieceWrite { key: key.clone(), new: new.clone(), expected });
+        }
+        reads.points.extend(points);
+        Self { pieces: pieces.into_iter().map(Arc::new).collect(), weights, reads: Arc::new(reads), changes_edition }
+    }
+
+    fn fits_one_round(&self) -> bool {
+        // A schema change needs the gap between the phases, in which every leader learns of it.
+        !self.changes_edition
+            && self.weights.iter().sum::<usize>() + self.reads.len() <= ONE_ROUND_WEIGHT_MAX
+            && self.reads.ranges.iter().all(|read| read.group.is_some())
+    }
+
+    fn groups(&self) -> Vec<GroupKey> {
+        let written = self.pieces.iter().map(|piece| piece.group.clone());
+        let read = self.reads.points.iter().map(|read| read.key.group());
+        let mut groups: Vec<_> =
+            written.chain(read).chain(self.reads.ranges.iter().filter_map(|read| read.group.clone())).collect();
+        groups.dedup();
+        groups
+    }
+}
+
+pub(super) fn outcome_unknown() -> Error {
+    err!(
+        STATEMENT_COMPLETION_UNKNOWN,
+        "lost contact with the replicas during the commit, which may or may not have happened"
+    )
+    .with_hint("Check whether its writes are there before running it again.")
+}
+
+impl Txn {
+    /// 40001 means that it never happened, 40003 that the outcome is unknown. Dropping this future
+    /// leaves the outcome unknown, but atomic.
+    pub async fn commit(&self) -> Result<()> {
+        if !self.has_writes() {
+            return self.abandon().await;
+        }
+        let result = Box::pin(self.commit_writes()).await.map_err(not_restartable);
+        if result.as_ref().is_err_and(Error::is_conflict) {
+            self.db().replica.post.counters.add(Counter::Conflicts, 1);
+        }
+        self.rollback();
+        result
+    }
+
+    /// Ends a transaction without its writes, as when an autocommit statement has failed. If this fails
+    /// too, the statement's result rested on a write that never happened, and must be replaced by it.
+    pub async fn abandon(&self) -> Result<()> {
+        // Plain reads were all at one time. Locked reads are as one only if no lock was lost on the way.
+        let locked: Vec<_> = {
+            let state = self.state();
+            let is_certain = state.locked.len() <= 1 && !self.options().autocommit;
+            if is_certain { Vec::new() } else { locked_reads(&state).collect() }
+        };
+        let result = if locked.is_empty() { Ok(()) } else { Box::pin(self.confirm(locked)).await };
+        self.rollback();
+        result
+    }
+
+    async fn confirm(&self, locked: Vec<PointRead>) -> Result<()> {
+        let author = self.author(false);
+        let items: Vec<_> = locked.iter().map(|read| (read.key.group(), 1)).collect();
+        let check = |batch: &[usize]| {
+            let reads = Reads { points: batch.iter().map(|&item| locked[item].clone()).collect(), ranges: Vec::new() };
+            // Under the attempt's id, so that no lock is released before all are confirmed.
+            let author = Author { txn: author.attempt, ..author };
+            self.commit_request(author, Phase::OneRound, None, Vec::new(), Arc::new(reads))
+        };
+        Ok(self.db().scatter(&items, check).await.map(drop)?)
+    }
+
+    pub(super) fn author(&self, spans_groups: bool) -> Author {
+        let (txn, attempt) = (self.id(), TxnId(self.db().unique_timestamp()));
+        Author {
+            txn,
+            attempt,
+            priority: self.options().first_attempt.unwrap_or(txn),
+            role: self.options().role,
+            spans_groups,
+        }
+    }
+
+    pub(super) fn commit_request(
+        &self,
+        author: Author,
+        phase: Phase,
+        catalog_version: Option<Timestamp>,
+        pieces: Vec<Arc<Piece>>,
+        reads: Arc<Reads>,
+    ) -> Commit {
+        Commit { author, origin: self.db().origin.clone(), phase, catalog_version, pieces, reads }
+    }
+
+    async fn plan(&self) -> Result<Plan> {
+        let (mut writes, reads, changed) = {
+            let state = &mut *self.state();
+            let mut reads = std::mem::take(&mut state.reads);
+            reads.points.extend(locked_reads(state));
+            self.db().replica.lock().paxos.observe(state.time.at.max(state.time.floor));
+            let changed = state.changes_edition().then(|| state.edition.clone());
+            (state.work.writes.by_key.clone().unwrap_or_default(), reads, changed)
+        };
+        if let Some(edition) = &changed {
+            writes.extend(Box::pin(edition.writes_for(self.db(), &self.catalog(), &self.directory())).await?);
+        }
+        Ok(Plan::new(writes.iter(), reads, changed.is_some()))
+    }
+
+    async fn commit_writes(&self) -> Result<()> {
+        let (db, plan) = (self.db(), Arc::new(self.plan().await?));
+        let spans_groups = plan.pieces.first().map(|first| &first.group) != plan.pieces.last().map(|last| &last.group);
+        let (mut retry, mut waiting) = (Retry::default(), self.waiting());
+        loop {
+            match self.attempt(&plan, self.author(spans_groups)).await {
+                Ok(()) => return Ok(()),
+                Err(Refusal::Blocked { key: Some(key), .. }) => Box::pin(self.lock(&[key], LockWait::Wait)).await?,
+                Err(Refusal::Blocked { node, holder, key: None }) => {
+                    Box::pin(waiting.on_blocked(node, holder, true)).await?
+                }
+                Err(Refusal::StaleCatalog) => {
+                    self.adopt(db.current_edition().await?)?;
+                    retry.after(db, Refusal::NotLeader).await?;
+                }
+                Err(refusal) => retry.after(db, refusal).await?,
+            }
+        }
+    }
+
+    /// A refusal means that the attempt had no effect.
+    async fn attempt(&self, plan: &Arc<Plan>, author: Author) -> Answer<()> {
+        let (db, me) = (self.db(), self.db().origin.node);
+        if plan.fits_one_round() {
+            let catalog_version = Some(self.state().edition.version);
+            let request =
+                self.commit_request(author, Phase::OneRound, catalog_version, plan.pieces.clone(), plan.reads.clone());
+            // Most writes are made where their groups are led, so trying is the quickest way to ask.
+            match request.serve(db).await {
+                Err(Refusal::NotLeader | Refusal::NotOwner | Refusal::NotReady) => {}
+                answer => return self.conclude(me, &request, answer).await,
+            }
+            let leaders = Box::pin(db.leaders(plan.groups())).await.map_err(Error::from)?;
+            if let Some(&leader) = leaders.first().filter(|first| leaders.iter().all(|other| other == *first)) {
+                let answer = Box::pin(db.ask_node(leader, &request)).await;
+                return self.conclude(leader, &request, answer).await;
+            }
+        }
+        Box::pin(self.commit_in_two_phases(plan.clone(), author)).await
+    }
+
+    async fn conclude(&self, leader: NodeId, request: &Commit, answer: Answer<Timestamp>) -> Answer<()> {
+        let db = self.db();
+        match answer {
+            Ok(_) if leader != db.origin.node => self.forget_lock_node(leader),
+            Ok(_) => {}
+            Err(Refusal::Unknown) if leader != db.origin.node => {
+                // "Failed" needs a record, or the request could still arrive and commit.
+                let primary = request.pieces[0].group.clone();
+                let decide = Decide { author: request.author, origin: None, primary, wanted: Outcome::Aborted };
+                match Box::pin(db.decide(decide)).await {
+                    Ok(Outcome::Committed(_)) => {}
+                    Ok(Outcome::Aborted) => return Err(Refusal::NotLeader),
+                    Err(_) => return Err(outcome_unknown().into()),
+                }
+            }
+            Err(Refusal::Unknown) => return Err(outcome_unknown().into()),
+            Err(refusal) => return Err(refusal),
+        }
+        db.replica.post.counters.add(Counter::CommitsOneRound, 1);
+        Ok(())
+    }
+}
+
+fn locked_reads(state: &State) -> impl Iterator<Item = PointRead> + '_ {
+    state.locked.iter().map(|(key, version)| PointRead { key: key.clone(), stamp: Some(version.stamp()) })
+}

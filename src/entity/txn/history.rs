@@ -1,0 +1,58 @@
+//! Reading the logs of entity groups.
+
+use super::{Txn, restartable};
+use crate::entity::serve::{Changes, Journal, Position, RangeRead};
+use crate::storage::GroupKey;
+use crate::storage::journal::LogEntry;
+use crate::types::{Result, Timestamp};
+
+impl Txn {
+    /// Reading a group's log counts as reading all its rows, so that a position can serve as an ETag.
+    async fn time_for_log(&self, group: &GroupKey) -> Result<Timestamp> {
+        let time = self.time_for(Some(group), std::iter::once(group.shard())).await?;
+        if time.certain_after > time.at {
+            self.advance(&[group.shard()]).await?;
+        }
+        let state = &mut *self.state();
+        if self.tracks_reads(&state.time) {
+            state.reads.ranges.push(RangeRead {
+                range: group.range(),
+                group: Some(group.clone()),
+                as_of: state.time.at,
+            });
+        }
+        Ok(state.time.at)
+    }
+
+    /// The last position that changed the group's rows, or 0.
+    pub async fn position(&self, group: &GroupKey) -> Result<u64> {
+        let request = Position { group: group.clone(), at: self.time_for_log(group).await? };
+        self.db().ask(group.shard(), &request).await.map_err(restartable)
+    }
+
+    /// Up to `limit` of the group's retained entries that changed rows, after position `after`.
+    pub async fn log(&self, group: &GroupKey, after: u64, limit: usize) -> Result<Vec<LogEntry>> {
+        let request = Journal { group: group.clone(), at: self.time_for_log(group).await?, after, limit };
+        self.db().ask(group.shard(), &request).await.map_err(restartable)
+    }
+
+    /// The entries committed after `after`, up to the read timestamp, in timestamp order, in pages.
+    /// Returns them and the timestamp through which they are complete. Fails with 72000 if some may
+    /// have expired.
+    pub async fn changes(&self, after: Timestamp) -> Result<(Vec<LogEntry>, Timestamp)> {
+        let (read_at, shards) = (self.read_timestamp().await?, Vec::from_iter(self.db().data_shards()));
+        let request = |batch: &[usize]| Changes {
+            shards: batch.iter().map(|&item| shards[item]).collect(),
+            after,
+            through: read_at,
+        };
+        let answers = self.db().gather(shards.len(), |item| shards[item], request).await?;
+        let through = answers.iter().map(|(_, (_, through))| *through).fold(read_at, Timestamp::min);
+        let mut entries: Vec<_> = answers.into_iter().flat_map(|(_, (entries, _))| entries).collect();
+        entries.retain(|entry| entry.committed_at <= through);
+        entries.sort_by(|left, right| {
+            (left.committed_at, &left.group, left.position).cmp(&(right.committed_at, &right.group, right.position))
+        });
+        Ok((entries, through.max(after)))
+    }
+}

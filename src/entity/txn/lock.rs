@@ -1,0 +1,231 @@
+//! Locking rows and tables, and waiting for those who hold them.
+//!
+//! A waiter does its own detective work. It follows the chain of who waits for whom by asking each
+//! transaction's node. It frees the locks of a holder that is gone, and if the chain leads back to
+//! itself and it is the youngest on it, it gives up.
+
+use super::Txn;
+use crate::entity::router::Retry;
+use crate::entity::serve::{Answer, Fence, Lock, Locked, Operation, Refusal, Release, TxnStatus};
+use crate::err;
+use crate::replica::Counter;
+use crate::storage::Key;
+use crate::types::cluster::ReplicaKind;
+use crate::types::{NodeId, Oid, Result, Timestamp, TxnId};
+use bytes::Bytes;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+/// A statement that writes more rows than this relies on the commit check alone.
+const LOCKS_PER_STATEMENT_MAX: usize = 10_000;
+const FENCE_POLL_EVERY: Duration = Duration::from_millis(20);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LockWait {
+    Wait,
+    /// Fail with 55P03 instead of waiting.
+    NoWait,
+}
+
+/// One wait for locks. It withdraws the transaction's edge from the wait graph when it ends.
+pub(super) struct Waiting<'txn> {
+    txn: &'txn Txn,
+    since: Option<Duration>,
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        if self.since.is_some() {
+            self.txn.db().running.lock().entry(self.txn.id()).and_modify(|status| *status = TxnStatus::Running);
+        }
+    }
+}
+
+impl Waiting<'_> {
+    /// Called each time that `node` says `holder` is in the way.
+    pub async fn on_blocked(&mut self, node: NodeId, holder: TxnId, is_fence: bool) -> Result<()> {
+        let (db, me) = (self.txn.db(), self.txn.id());
+        let now = db.env().monotonic();
+        let waited = now - *self.since.get_or_insert(now);
+        self.txn.note_lock_node(db.origin.node);
+        db.running.lock().insert(me, TxnStatus::WaitingFor(holder));
+
+        let mut chain = vec![holder];
+        while let Some(&last) = chain.last().filter(|last| **last != me) {
+            match db.status_of(last).await {
+                TxnStatus::WaitingFor(next) if !chain.contains(&next) => chain.push(next),
+                TxnStatus::Gone if last == holder => return Ok(drop(db.ask_node(node, &Release(holder)).await)),
+                _ => break,
+            }
+        }
+        if chain.len() > 1 && chain.last() == Some(&me) && chain.iter().all(|other| *other <= me) {
+            db.replica.post.counters.add(Counter::Deadlocks, 1);
+            self.txn.shared.release_locks(&mut self.txn.state());
+            return Err(
+                err!(SERIALIZATION_FAILURE, "deadlock detected").with_hint("The transaction might succeed if retried.")
+            );
+        }
+        if self.txn.state().lock_timeout.is_some_and(|timeout| waited + Lock::WAIT_SLICE >= timeout) {
+            return Err(err!(LOCK_NOT_AVAILABLE, "canceling statement due to lock timeout"));
+        }
+        if is_fence {
+            tokio::time::sleep(FENCE_POLL_EVERY).await;
+        }
+        Ok(())
+    }
+}
+
+impl Txn {
+    /// Longer lock waits fail with 55P03.
+    pub fn set_lock_timeout(&self, timeout: Option<Duration>) {
+        self.state().lock_timeout = timeout;
+    }
+
+    pub(super) fn waiting(&self) -> Waiting<'_> {
+        Waiting { txn: self, since: None }
+    }
+
+    /// An autocommit statement's first try goes straight to its commit, which honours others' locks.
+    pub(super) fn locks_its_writes(&self) -> bool {
+        !self.options().autocommit || self.options().first_attempt.is_some()
+    }
+
+    /// Noted before the request, so that a lock is released even if its answer is never seen.
+    fn note_lock_node(&self, node: NodeId) {
+        let nodes = &mut self.state().lock_nodes;
+        if nodes.is_empty() {
+            self.db().running.lock().insert(self.id(), TxnStatus::Running);
+        }
+        if !nodes.contains(&node) {
+            nodes.push(node);
+        }
+    }
+
+    /// For a leader that has released the locks itself. This node stays listed, so that the transaction
+    /// is still struck from the running.
+    pub(super) fn forget_lock_node(&self, leader: NodeId) {
+        let me = self.db().origin.node;
+        self.state().lock_nodes.iter_mut().filter(|node| **node == leader).for_each(|node| *node = me);
+    }
+
+    /// Locks the row and returns its newest value. UPDATE and DELETE by whole key must use this and not
+    /// `get`: writers of one row then queue instead of restarting, and need no cluster-wide timestamp.
+    pub async fn get_for_update(&self, key: &Key) -> Result<Option<Bytes>> {
+        if let Some(value) = self.own_value(&self.state(), key) {
+            return Ok(value);
+        }
+        let request = self.lock_request(vec![key.clone()], LockWait::Wait);
+        self.note_lock_node(self.db().origin.node);
+        match request.serve(self.db()).await {
+            Ok(locked) => self.note_locked(request.keys, locked).await?,
+            // A lock at another site would cost a round trip, which is not worth it until there is a conflict.
+            Err(Refusal::NotLeader | Refusal::NotOwner) if !self.locks_its_writes() => {
+                return Box::pin(self.get(key)).await;
+            }
+            Err(_) => Box::pin(self.lock(std::slice::from_ref(key), LockWait::Wait)).await?,
+        }
+        Ok(self.own_value(&self.state(), key).flatten())
+    }
+
+    fn lock_request(&self, keys: Vec<Key>, wait: LockWait) -> Lock {
+        let (speculative, read_at) = (self.options().autocommit, self.state().time.at);
+        Lock { txn: self.id(), keys, may_wait: wait == LockWait::Wait, speculative, read_at }
+    }
+
+    /// Locks rows that were already read (FOR UPDATE). Restarts the statement if one has changed.
+    pub async fn lock(&self, keys: &[Key], wait: LockWait) -> Result<()> {
+        let mut keys: Vec<_> = {
+            let state = self.state();
+            keys.iter().filter(|key| !state.locked.contains_key(*key)).cloned().collect()
+        };
+        // A common order avoids most deadlocks.
+        keys.sort_unstable();
+        keys.dedup();
+        let (mut waiting, mut retry) = (self.waiting(), Retry::default());
+        while !keys.is_empty() {
+            let leaders = self.db().leaders(keys.iter().map(Key::group).collect()).await?;
+            let leader = leaders[0];
+            let led = keys.iter().zip(&leaders).filter(|(_, other)| **other == leader).map(|(key, _)| key.clone());
+            let request = self.lock_request(led.collect(), wait);
+            self.note_lock_node(leader);
+            match self.db().ask_node(leader, &request).await {
+                Ok(locked) => {
+                    keys.retain(|key| request.keys.binary_search(key).is_err());
+                    self.note_locked(request.keys, locked).await?;
+                }
+                Err(Refusal::Blocked { holder, .. })
+                    if wait == LockWait::NoWait && self.db().status_of(holder).await != TxnStatus::Gone =>
+                {
+                    return Err(err!(LOCK_NOT_AVAILABLE, "could not obtain lock on row"));
+                }
+                Err(Refusal::Blocked { holder, .. }) => waiting.on_blocked(leader, holder, false).await?,
+                Err(refusal) => retry.after(self.db(), refusal).await?,
+            }
+        }
+        Ok(())
+    }
+
+    async fn note_locked(&self, keys: Vec<Key>, locked: Locked) -> Result<()> {
+        let newest = locked.versions.iter().map(|version| version.written_at).max().unwrap_or_default();
+        let shard = keys[0].shard();
+        let must_advance = {
+            let state = &mut *self.state();
+            state.first_group.get_or_insert_with(|| keys[0].group());
+            state.locked.extend(keys.into_iter().zip(locked.versions));
+            let catalog_version = locked.catalog_version.max(state.edition.version);
+            let newest = if catalog_version > state.edition.version { newest.max(catalog_version) } else { newest };
+            state.time.floor = state.time.floor.max(newest);
+            state.time.is_set().then_some(newest > state.time.at || catalog_version > state.edition.version)
+        };
+        match must_advance {
+            Some(true) => Box::pin(self.advance(&[shard])).await,
+            Some(false) => Ok(()),
+            None => self.catch_up_with_catalog(locked.catalog_version, || self.db().owners()(shard)).await,
+        }
+    }
+
+    /// Locks the keys given to `put` and `delete`, waiting for their holders.
+    pub async fn end_statement(&self) -> Result<()> {
+        let keys = std::mem::take(&mut self.state().to_lock);
+        if keys.is_empty() {
+            Ok(())
+        } else if keys.len() <= LOCKS_PER_STATEMENT_MAX {
+            Box::pin(self.lock(&keys, LockWait::Wait)).await
+        } else if self.options().autocommit {
+            // It has lost once already, and would go on losing to small writers.
+            let tables: BTreeSet<_> = keys.iter().map(Key::table).collect();
+            Box::pin(self.hold_off_writers(&Vec::from_iter(tables))).await
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Makes other transactions' commits to keys with these `table` ids wait until this one ends, so
+    /// that a backfill is not aborted by writers. Call it before reading the table.
+    pub async fn hold_off_writers(&self, tables: &[Oid]) -> Result<()> {
+        if tables.iter().all(|table| self.state().fenced.contains(table)) {
+            return Ok(());
+        }
+        let (db, edition, mut waiting) = (self.db(), self.db().known_edition(), self.waiting());
+        let request = Fence { txn: self.id(), tables: tables.to_vec() };
+        let members = edition.directory.active().flat_map(|gid| edition.directory.members(gid));
+        let nodes: Vec<_> = members.filter(|member| member.kind == ReplicaKind::Full).map(|member| member.id).collect();
+        for node in nodes.into_iter().filter(|node| !db.routes.lock().suspected.contains(node)) {
+            self.note_lock_node(node);
+            let answer: Answer<Timestamp> = loop {
+                match db.ask_node(node, &request).await {
+                    Err(Refusal::Blocked { holder, .. }) => waiting.on_blocked(node, holder, true).await?,
+                    answer => break answer,
+                }
+            };
+            let time = &mut self.state().time;
+            time.floor = time.floor.max(answer.unwrap_or_default());
+        }
+        let has_read = {
+            let state = &mut *self.state();
+            state.fenced.extend(tables);
+            state.time.is_set()
+        };
+        if has_read { self.advance(&[]).await } else { Ok(()) }
+    }
+}

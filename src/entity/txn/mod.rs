@@ -1,0 +1,330 @@
+//! Serializable transactions over any entity groups.
+//!
+//! A transaction runs on the node that its client reached. It reads at one timestamp (`time`), remembers
+//! what it read, and buffers its writes. At commit the reads are checked: by the leader, in one round, if
+//! one node leads every group involved (`commit`), and otherwise between the two phases (`two_phase`).
+//! Rows that it means to write are locked and read at their leaders (`lock`), so that rivals queue.
+
+mod commit;
+mod history;
+mod lock;
+mod read;
+mod scan;
+mod schema;
+mod time;
+mod two_phase;
+
+pub use lock::LockWait;
+pub use scan::{Cursor, Scan};
+
+use super::Db;
+use super::catalog::Catalog;
+use super::edition::Edition;
+use super::serve::{Reads, Refusal, Release};
+use crate::err;
+use crate::storage::versions::Version;
+use crate::storage::{GroupKey, Key};
+use crate::types::cluster::Directory;
+use crate::types::{Error, NodeId, Oid, Result, Timestamp, TxnId};
+use bytes::Bytes;
+use parking_lot::{Mutex, MutexGuard};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Rows and index entries together. Every replica holds a transaction's prepared writes in memory.
+pub const WRITES_MAX: usize = 4_000_000;
+pub const WRITE_BYTES_MAX: usize = 512 << 20;
+pub const READS_MAX: usize = 8_000_000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ReadMode {
+    #[default]
+    Current,
+    Snapshot,
+    Inconsistent,
+    /// The state at a past moment (72000 if it is no longer kept).
+    At(Timestamp),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct TxnOptions {
+    /// A transaction that writes must use `Current`.
+    pub read_mode: ReadMode,
+    /// Fixes the timestamp at the first statement, keeps no read set, and never conflicts.
+    pub read_only: bool,
+    /// One statement, whose result (or error) is held back until `commit` (or `abandon`) succeeds.
+    /// It may then read on top of writes that are still being replicated.
+    pub autocommit: bool,
+    /// On a retry, the id of the first attempt, so that the transaction gains priority with age.
+    pub first_attempt: Option<TxnId>,
+    /// Recorded in each written group's history.
+    pub role: Oid,
+}
+
+/// What a statement's plan will read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    OneGroup,
+    ManyGroups,
+}
+
+/// A persistent map, so that savepoints and open cursors cost nothing. `None` stands for a deletion.
+#[derive(Clone, Default)]
+struct Writes {
+    /// Left unallocated by the many transactions that never write.
+    by_key: Option<imbl::OrdMap<Key, Option<Bytes>>>,
+    bytes: usize,
+}
+
+impl Writes {
+    fn get(&self, key: &Key) -> Option<&Option<Bytes>> {
+        self.by_key.as_ref()?.get(key)
+    }
+}
+
+/// The writes and catalog of a transaction at one moment.
+#[derive(Clone, Default)]
+pub struct Savepoint {
+    writes: Writes,
+    catalog: Option<Arc<Catalog>>,
+}
+
+/// Clones share it; dropping the last one rolls it back.
+///
+/// Each statement runs as `begin_statement`, reads and writes, `end_statement`. If any of those fails
+/// with `restarts_statement` set, call `restart_statement` and run it again from binding (unless rows
+/// have already reached the client: then it is a plain 40001). Any future here may be dropped to cancel.
+#[derive(Clone)]
+pub struct Txn {
+    shared: Arc<Shared>,
+    frozen: Option<Writes>,
+}
+
+struct Shared {
+    db: Db,
+    id: TxnId,
+    options: TxnOptions,
+    state: Mutex<State>,
+}
+
+struct State {
+    time: time::Time,
+    reads: Reads,
+    /// Writes, and the private catalog of a transaction that has run DDL.
+    work: Savepoint,
+    edition: Arc<Edition>,
+    directory: Option<Directory>,
+    dependencies: SmallVec<[Oid; 4]>,
+    first_group: Option<GroupKey>,
+    statement: StatementStart,
+
+    /// The newest versions of the rows that it has locked.
+    locked: FxHashMap<Key, Version>,
+    /// Written by this statement, and to be locked at its end.
+    to_lock: Vec<Key>,
+    fenced: Vec<Oid>,
+    lock_nodes: SmallVec<[NodeId; 2]>,
+    lock_timeout: Option<Duration>,
+    /// Once a commit is under way on its own task, that task releases the locks.
+    is_committing: bool,
+}
+
+/// What a restart goes back to.
+#[derive(Default)]
+struct StatementStart {
+    work: Savepoint,
+    points: usize,
+    ranges: usize,
+    dependencies: usize,
+}
+
+/// A conflict that running the statement again may get past.
+fn restartable(refusal: Refusal) -> Error {
+    let mut error = Error::from(refusal);
+    error.restarts_statement = error.is_conflict();
+    error
+}
+
+impl Txn {
+    pub(super) fn new(db: Db, id: TxnId, options: TxnOptions) -> Self {
+        let state = State {
+            time: time::Time::default(),
+            reads: Reads::default(),
+            work: Savepoint::default(),
+            edition: db.known_edition(),
+            directory: None,
+            dependencies: SmallVec::new(),
+            first_group: None,
+            statement: StatementStart::default(),
+            locked: FxHashMap::default(),
+            to_lock: Vec::new(),
+            fenced: Vec::new(),
+            lock_nodes: SmallVec::new(),
+            lock_timeout: None,
+            is_committing: false,
+        };
+        Self { shared: Arc::new(Shared { db, id, options, state: Mutex::new(state) }), frozen: None }
+    }
+
+    pub fn db(&self) -> &Db {
+        &self.shared.db
+    }
+
+    pub fn id(&self) -> TxnId {
+        self.shared.id
+    }
+
+    pub fn options(&self) -> &TxnOptions {
+        &self.shared.options
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.shared.state.lock()
+    }
+
+    /// Makes `catalog` current. It sends no message on an up-to-date replica.
+    pub async fn begin_statement(&self) -> Result<()> {
+        {
+            let state = &mut *self.state();
+            state.statement = StatementStart {
+                work: state.work.clone(),
+                points: state.reads.points.len(),
+                ranges: state.reads.ranges.len(),
+                dependencies: state.dependencies.len(),
+            };
+            state.to_lock.clear();
+        }
+        self.settle_on_time().await.map_err(not_restartable)
+    }
+
+    /// Forgets the statement's reads and writes, keeps its locks, and moves to a newer timestamp.
+    /// It stands in for `begin_statement`. Fails with 40001 if earlier reads no longer hold.
+    pub async fn restart_statement(&self) -> Result<()> {
+        {
+            let state = &mut *self.state();
+            state.work = state.statement.work.clone();
+            state.reads.points.truncate(state.statement.points);
+            state.reads.ranges.truncate(state.statement.ranges);
+            state.dependencies.truncate(state.statement.dependencies);
+            state.to_lock.clear();
+        }
+        Box::pin(self.start_over_in_time()).await.map_err(not_restartable)
+    }
+
+    /// A handle on the same transaction whose reads ignore the writes made from now on. A statement's
+    /// scans use it; constraint checks use the original.
+    pub fn frozen(&self) -> Self {
+        Self { shared: self.shared.clone(), frozen: Some(self.visible_writes()) }
+    }
+
+    fn visible_writes(&self) -> Writes {
+        self.frozen.clone().unwrap_or_else(|| self.state().work.writes.clone())
+    }
+
+    /// Buffers a write of a row or unique index entry. Fails with 54000 past the size limits.
+    pub fn put(&self, key: Key, value: Bytes) -> Result<()> {
+        self.write(key, Some(value), true)
+    }
+
+    pub fn delete(&self, key: Key) -> Result<()> {
+        self.write(key, None, true)
+    }
+
+    /// Buffers a write (or, with `None`, a delete) that needs no lock, such as a non-unique index entry.
+    pub fn write_unlocked(&self, key: Key, value: Option<Bytes>) -> Result<()> {
+        self.write(key, value, false)
+    }
+
+    fn write(&self, key: Key, value: Option<Bytes>, needs_lock: bool) -> Result<()> {
+        if self.options().read_only || self.options().read_mode != ReadMode::Current {
+            return Err(err!(
+                READ_ONLY_SQL_TRANSACTION,
+                "cannot write in a read-only transaction, or one that reads the past"
+            ));
+        }
+        let state = &mut *self.state();
+        if needs_lock && self.locks_its_writes() && !state.locked.contains_key(&key) {
+            state.to_lock.push(key.clone());
+        }
+        let Writes { by_key, bytes } = &mut state.work.writes;
+        let (by_key, key_bytes) = (by_key.get_or_insert_default(), key.as_bytes().len());
+        let size = |value: &Option<Bytes>| key_bytes + value.as_ref().map_or(0, Bytes::len);
+        if by_key.len() >= WRITES_MAX || *bytes + size(&value) > WRITE_BYTES_MAX {
+            let mebibytes = WRITE_BYTES_MAX >> 20;
+            let error = err!(
+                PROGRAM_LIMIT_EXCEEDED,
+                "a transaction may write at most {WRITES_MAX} rows and index entries, and {mebibytes} MiB"
+            );
+            return Err(error.with_hint("Split the work into several transactions."));
+        }
+        *bytes += size(&value);
+        *bytes -= by_key.insert(key, value).map_or(0, |replaced| size(&replaced));
+        Ok(())
+    }
+
+    pub fn has_writes(&self) -> bool {
+        self.state().has_writes()
+    }
+
+    /// The first entity group that it read or locked.
+    pub fn first_group(&self) -> Option<GroupKey> {
+        self.state().first_group.clone()
+    }
+
+    pub fn savepoint(&self) -> Savepoint {
+        self.state().work.clone()
+    }
+
+    /// Reads and locks stay, since the client has seen their results.
+    pub fn rollback_to(&self, savepoint: &Savepoint) {
+        self.state().work = savepoint.clone();
+    }
+
+    pub fn rollback(&self) {
+        let state = &mut *self.state();
+        state.work = Savepoint::default();
+        state.directory = None;
+        if !state.is_committing {
+            self.shared.release_locks(state);
+        }
+    }
+}
+
+fn not_restartable(mut error: Error) -> Error {
+    error.restarts_statement = false;
+    error
+}
+
+impl State {
+    fn has_writes(&self) -> bool {
+        self.work.writes.by_key.is_some() || self.changes_edition()
+    }
+
+    fn changes_edition(&self) -> bool {
+        self.work.catalog.is_some() || self.directory.is_some()
+    }
+}
+
+impl Shared {
+    fn release_locks(&self, state: &mut State) {
+        if state.lock_nodes.is_empty() {
+            return;
+        }
+        self.db.running.lock().remove(&self.id);
+        for node in state.lock_nodes.drain(..) {
+            if node == self.db.origin.node {
+                self.db.locks.lock().release(self.id);
+            } else {
+                self.db.tell_node(node, &Release(self.id));
+            }
+        }
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.release_locks(&mut self.state.lock());
+    }
+}

@@ -1,0 +1,90 @@
+//! Reads by key.
+
+use super::{READS_MAX, State, Txn, restartable};
+use crate::entity::serve::{Get, PointRead};
+use crate::err;
+use crate::storage::Key;
+use crate::storage::key::group_of;
+use crate::storage::versions::Version;
+use crate::types::Result;
+use bytes::Bytes;
+
+/// Beyond this, reads go in batches so that the replica's lock is not held for long.
+const KEYS_ASKED_AT_ONCE: usize = 256;
+
+impl Txn {
+    pub async fn get(&self, key: &Key) -> Result<Option<Bytes>> {
+        Ok(self.read_keys(std::slice::from_ref(key), false).await?.pop().flatten())
+    }
+
+    /// One request per replica group, so prefer it to a loop of `get`.
+    pub async fn get_many(&self, keys: &[Key]) -> Result<Vec<Option<Bytes>>> {
+        self.read_keys(keys, false).await
+    }
+
+    /// Like `get_many`, but a row that is found may be updated by others without a conflict.
+    pub async fn exist(&self, keys: &[Key]) -> Result<Vec<bool>> {
+        Ok(self.read_keys(keys, true).await?.iter().map(Option::is_some).collect())
+    }
+
+    /// The value that this transaction has written, or has locked, if any.
+    pub(super) fn own_value(&self, state: &State, key: &Key) -> Option<Option<Bytes>> {
+        let written = self.frozen.as_ref().unwrap_or(&state.work.writes).get(key);
+        written.or_else(|| state.locked.get(key).map(|version| &version.value)).cloned()
+    }
+
+    async fn read_keys(&self, keys: &[Key], only_existence: bool) -> Result<Vec<Option<Bytes>>> {
+        let known: Vec<_> = {
+            let state = self.state();
+            keys.iter().map(|key| self.own_value(&state, key)).collect()
+        };
+        let unknown = keys.iter().zip(&known).filter(|(_, known)| known.is_none());
+        let (unknown, versions) = self.fetch(unknown.map(|(key, _)| key.clone()).collect()).await?;
+
+        let state = &mut *self.state();
+        if self.tracks_reads(&state.time) {
+            let stamp = |version: &Version| (!only_existence || version.value.is_none()).then(|| version.stamp());
+            state.reads.points.extend(
+                unknown.into_iter().zip(&versions).map(|(key, version)| PointRead { key, stamp: stamp(version) }),
+            );
+            state.check_read_count()?;
+        }
+        let mut versions = versions.into_iter();
+        Ok(known.into_iter().map(|known| known.unwrap_or_else(|| versions.next()?.value)).collect())
+    }
+
+    /// Gives the keys back with their versions.
+    async fn fetch(&self, keys: Vec<Key>) -> Result<(Vec<Key>, Vec<Version>)> {
+        let Some(first) = keys.first().map(Key::group) else { return Ok(Default::default()) };
+        let shard = first.shard();
+        let group = Some(first).filter(|first| keys.iter().all(|key| group_of(key.as_bytes()) == first.as_bytes()));
+        let time = self.time_for(group.as_ref(), keys.iter().map(Key::shard)).await?;
+        if group.is_some() && keys.len() <= KEYS_ASKED_AT_ONCE {
+            let get = Get { keys, group, time };
+            let versions = self.db().ask(shard, &get).await.map_err(restartable)?;
+            return Ok((get.keys, versions));
+        }
+        let get = |batch: &[usize]| Get {
+            keys: batch.iter().map(|&item| keys[item].clone()).collect(),
+            group: group.clone(),
+            time,
+        };
+        let mut versions = vec![Version::default(); keys.len()];
+        for (batch, found) in
+            Box::pin(self.db().gather(keys.len(), |item| keys[item].shard(), get)).await.map_err(restartable)?
+        {
+            batch.into_iter().zip(found).for_each(|(item, version)| versions[item] = version);
+        }
+        Ok((keys, versions))
+    }
+}
+
+impl State {
+    pub(super) fn check_read_count(&self) -> Result<()> {
+        if self.reads.len() <= READS_MAX {
+            return Ok(());
+        }
+        Err(err!(PROGRAM_LIMIT_EXCEEDED, "a transaction that may write can make at most {READS_MAX} separate reads")
+            .with_hint("Use BEGIN READ ONLY, or split the work into several transactions."))
+    }
+}

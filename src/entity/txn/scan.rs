@@ -1,0 +1,163 @@
+//! Reads by range, a page at a time, with the transaction's own writes laid over them.
+
+use super::{Txn, Writes, restartable};
+use crate::entity::serve::{Page, RangeRead, ScanRanges};
+use crate::storage::{GroupKey, Key, KeyRange, Span};
+use crate::types::Result;
+use bytes::Bytes;
+use std::collections::{BTreeMap, VecDeque};
+
+const FIRST_PAGE_ROWS: usize = 128;
+const PAGE_ROWS_MAX: usize = 2048;
+
+/// An ordered scan holds a page from every shard at once.
+const MERGED_PAGE_ROWS_MAX: usize = 256;
+
+type Row = (Key, Bytes);
+
+#[derive(Clone, Debug)]
+pub struct Scan {
+    pub span: Span,
+    pub reverse: bool,
+    /// Whether a `Span::Table` must come in key order. If not, shards are opened one after another.
+    pub ordered: bool,
+    /// The size of the first page; later ones grow. Only the pages fetched join the read set.
+    pub rows_expected: Option<usize>,
+}
+
+pub struct Cursor {
+    txn: Txn,
+    writes: Writes,
+    group: Option<GroupKey>,
+    reverse: bool,
+    is_merged: bool,
+    page_rows: usize,
+    has_begun: bool,
+    /// What is left to read of each shard.
+    unread: VecDeque<KeyRange>,
+    /// In a merged scan: shards whose last page has not all been given out, and that page's last key.
+    paused: Vec<(Key, KeyRange)>,
+    fetched: Vec<Row>,
+}
+
+impl Txn {
+    pub fn scan(&self, scan: Scan) -> Cursor {
+        let (mut unread, group): (VecDeque<_>, _) = match &scan.span {
+            Span::Group { group, .. } => ([scan.span.range_in(group.shard())].into(), Some(group.clone())),
+            Span::Table { .. } => (self.db().data_shards().map(|shard| scan.span.range_in(shard)).collect(), None),
+        };
+        unread.retain(|range| !range.is_empty());
+        if group.is_none() {
+            // One request can then take in all of a replica group's shards.
+            let owner = self.db().owners();
+            unread.make_contiguous().sort_by_cached_key(|range| owner(range.shard()));
+        }
+        Cursor {
+            txn: self.clone(),
+            writes: self.visible_writes(),
+            is_merged: scan.ordered && group.is_none(),
+            group,
+            reverse: scan.reverse,
+            page_rows: scan.rows_expected.unwrap_or(FIRST_PAGE_ROWS).clamp(1, PAGE_ROWS_MAX),
+            has_begun: false,
+            unread,
+            paused: Vec::new(),
+            fetched: Vec::new(),
+        }
+    }
+}
+
+impl Cursor {
+    /// The next rows, or `None` at the end. A page is never empty.
+    pub async fn next_page(&mut self) -> Result<Option<Vec<Row>>> {
+        while !self.unread.is_empty() {
+            if std::mem::replace(&mut self.has_begun, true) {
+                self.page_rows = (self.page_rows * 2).min(PAGE_ROWS_MAX);
+                tokio::task::yield_now().await;
+            }
+            self.fetch().await?;
+            while self.is_merged && !self.unread.is_empty() {
+                self.fetch().await?;
+            }
+            let rows = if self.is_merged { self.merge() } else { std::mem::take(&mut self.fetched) };
+            if !rows.is_empty() {
+                return Ok(Some(rows));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn fetch(&mut self) -> Result<()> {
+        let (txn, first) = (&self.txn, self.unread[0].shard());
+        let time = txn.time_for(self.group.as_ref(), self.unread.iter().map(KeyRange::shard)).await?;
+        let request = ScanRanges {
+            ranges: self.unread.iter().cloned().collect(),
+            group: self.group.clone(),
+            reverse: self.reverse,
+            time,
+            rows_max: if self.is_merged { self.page_rows.min(MERGED_PAGE_ROWS_MAX) } else { self.page_rows },
+            per_range: self.is_merged,
+        };
+        let pages = txn.db().ask(first, &request).await.map_err(restartable)?;
+        self.unread.drain(..pages.len());
+
+        let state = &mut *txn.state();
+        for (mut range, Page { rows, rest }) in request.ranges.into_iter().zip(pages) {
+            if let Some(rest) = &rest {
+                range = range.without(rest, self.reverse);
+            }
+            let rows = overlay(rows, &self.writes, &range, self.reverse);
+            match (rest, rows.last().filter(|_| self.is_merged)) {
+                (Some(rest), Some((last, _))) => self.paused.push((last.clone(), rest)),
+                (Some(rest), None) => self.unread.push_front(rest),
+                (None, _) => {}
+            }
+            if self.fetched.is_empty() {
+                self.fetched = rows
+            } else {
+                self.fetched.extend(rows)
+            }
+            if txn.tracks_reads(&state.time) {
+                state.reads.ranges.push(RangeRead { range, group: self.group.clone(), as_of: time.at });
+            }
+        }
+        state.check_read_count()
+    }
+
+    /// Gives out the rows that no unread row can precede.
+    fn merge(&mut self) -> Vec<Row> {
+        let reverse = self.reverse;
+        let order = |left: &Key, right: &Key| {
+            let order = left.without_shard().cmp(right.without_shard());
+            if reverse { order.reverse() } else { order }
+        };
+        self.fetched.sort_by(|(left, _), (right, _)| order(left, right));
+        self.paused.sort_by(|(left, _), (right, _)| order(left, right));
+        let Some((bound, _)) = self.paused.first() else { return std::mem::take(&mut self.fetched) };
+        let certain = self.fetched.partition_point(|(key, _)| order(key, bound).is_le());
+        // Resuming the half that is furthest behind keeps both the requests and the buffer small.
+        let resumed = if self.fetched.len() > 2 * MERGED_PAGE_ROWS_MAX * self.paused.len() {
+            1
+        } else {
+            self.paused.len().div_ceil(2)
+        };
+        self.unread.extend(self.paused.drain(..resumed).map(|(_, rest)| rest));
+        self.fetched.drain(..certain).collect()
+    }
+}
+
+fn overlay(rows: Vec<Row>, writes: &Writes, range: &KeyRange, reverse: bool) -> Vec<Row> {
+    let Some(by_key) = &writes.by_key else { return rows };
+    let mut own = by_key.range::<_, [u8]>(range.bounds()).filter(|(key, _)| range.has_table_of(key)).peekable();
+    if own.peek().is_none() {
+        return rows;
+    }
+    let mut merged: BTreeMap<_, _> = rows.into_iter().collect();
+    for (key, value) in own {
+        match value {
+            Some(value) => merged.insert(key.clone(), value.clone()),
+            None => merged.remove(key),
+        };
+    }
+    if reverse { merged.into_iter().rev().collect() } else { merged.into_iter().collect() }
+}

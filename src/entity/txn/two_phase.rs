@@ -1,0 +1,125 @@
+//! Two-phase commit through the written groups' logs.
+//!
+//! 1. Each leader checks and prepares the writes in its groups. They are now durable locks.
+//! 2. The commit takes a timestamp above every prepare's, and checks its other reads at that time.
+//! 3. An entry in the first group decides it. From then on any node can finish the work.
+//! 4. The other groups' entries apply the writes, and only then is the client answered.
+
+use super::Txn;
+use super::commit::{Plan, outcome_unknown};
+use crate::entity::edition::head_key;
+use crate::entity::serve::{Answer, Check, Decide, Phase, PointRead, Reads, Refusal, Resolve, TxnStatus};
+use crate::replica::Counter;
+use crate::storage::GroupKey;
+use crate::storage::payload::{Author, Outcome};
+use crate::types::{Rule, Timestamp};
+use std::ops::Range;
+use std::sync::Arc;
+use tokio::sync::oneshot;
+
+impl Txn {
+    /// Runs on a task of its own, so that a cancelled statement leaves no intents waiting for recovery.
+    pub(super) async fn commit_in_two_phases(&self, plan: Arc<Plan>, author: Author) -> Answer<()> {
+        let (txn, (reply, answer)) = (self.clone(), oneshot::channel());
+        self.state().is_committing = true;
+        self.db().running.lock().insert(author.attempt, TxnStatus::Running);
+        self.db().env().spawn(Box::pin(async move {
+            let result = txn.run_phases(&plan, author).await;
+            txn.db().running.lock().remove(&author.attempt);
+            txn.state().is_committing = false;
+            if reply.send(result).is_err() {
+                txn.rollback();
+            }
+        }));
+        answer.await.unwrap_or_else(|_| Err(outcome_unknown().into()))
+    }
+
+    async fn run_phases(&self, plan: &Plan, author: Author) -> Answer<()> {
+        let db = self.db();
+        // Catalog shards sort last. Every statement waits while they are prepared, so they go last and
+        // are resolved first.
+        let catalog_from = plan.pieces.partition_point(|piece| piece.group.shard().catalog_owner().is_none());
+        let (rows, catalog) = (0..catalog_from, catalog_from..plan.pieces.len());
+        if !catalog.is_empty() {
+            // Fails, before anyone is made to wait, if a replica group is down.
+            let groups = plan.pieces[catalog.clone()].iter().map(|piece| piece.group.clone());
+            db.leaders(groups.collect()).await.map_err(|refusal| Refusal::Failed(refusal.into()))?;
+        }
+        let prepared = async {
+            self.prepare(plan, author, rows.clone()).await?;
+            self.prepare(plan, author, catalog.clone()).await?;
+            let commit_at = db.replica.next_timestamp();
+            self.check_at_commit(plan, author, commit_at).await.map(|()| commit_at)
+        };
+        let (primary, origin) = (plan.pieces[0].group.clone(), Some(db.origin.clone()));
+        let refusal = match prepared.await {
+            Ok(commit_at) => {
+                let decide = Decide { author, origin, primary: primary.clone(), wanted: Outcome::Committed(commit_at) };
+                let outcome = db.decide(decide).await.map_err(|_| outcome_unknown())?;
+                if outcome != Outcome::Aborted {
+                    for pieces in [catalog.start.max(1)..catalog.end, 1..rows.end.max(1)] {
+                        self.resolve(plan, author, pieces, outcome).await.map_err(|_| outcome_unknown())?;
+                    }
+                    db.finished.lock().push((primary, author.attempt));
+                    db.replica.post.counters.add(Counter::CommitsTwoPhase, 1);
+                    return Ok(());
+                }
+                Refusal::NotLeader
+            }
+            Err(refusal @ (Refusal::NotReady | Refusal::NotOwner | Refusal::NotLeader | Refusal::Unknown)) => {
+                // No one will decide to commit, so recovery aborts whatever was prepared.
+                return Err(Refusal::Failed(refusal.into()));
+            }
+            Err(refusal) => refusal,
+        };
+        self.resolve(plan, author, 0..plan.pieces.len(), Outcome::Aborted).await.ok();
+        Err(refusal)
+    }
+
+    async fn prepare(&self, plan: &Plan, author: Author, pieces: Range<usize>) -> Answer<()> {
+        let is_catalog =
+            plan.pieces.get(pieces.start).is_some_and(|piece| piece.group.shard().catalog_owner().is_some());
+        let catalog_version = (!is_catalog).then(|| self.state().edition.version);
+        let (phase, no_reads) = (Phase::Prepare { primary: plan.pieces[0].group.clone() }, Arc::new(Reads::default()));
+        let request = |batch: &[usize]| {
+            let batch = batch.iter().map(|item| plan.pieces[pieces.start + item].clone()).collect();
+            self.commit_request(author, phase.clone(), catalog_version, batch, no_reads.clone())
+        };
+        let clocks = self.db().scatter(&plan.items(pieces.clone()), request).await?;
+        self.db().replica.lock().paxos.observe(clocks.iter().map(|(_, clock)| *clock).max().unwrap_or_default());
+        Ok(())
+    }
+
+    async fn check_at_commit(&self, plan: &Plan, author: Author, at: Timestamp) -> Answer<()> {
+        if plan.reads.is_empty() || !self.db().replica.obeys(Rule::CheckReadsAfterPreparing) {
+            return Ok(());
+        }
+        let check = |reads| Check { reads, at, group: None, prepared: Some(author) };
+        self.check_reads(&plan.reads, check).await?;
+        if plan.changes_edition {
+            return Ok(());
+        }
+        // An index that has been dropped since the prepare no longer shows changes.
+        let head = head_key(self.db().owners()(plan.pieces[0].group.shard()));
+        let points = vec![PointRead { key: head, stamp: Some(self.state().edition.version) }];
+        match self.check_reads(&Reads { points, ranges: Vec::new() }, check).await {
+            Err(Refusal::Conflict) => Err(Refusal::StaleCatalog),
+            answer => answer,
+        }
+    }
+
+    async fn resolve(&self, plan: &Plan, author: Author, pieces: Range<usize>, outcome: Outcome) -> Answer<()> {
+        let request = |batch: &[usize]| {
+            let batch = batch.iter().map(|item| &plan.pieces[pieces.start + item]);
+            let parts = batch.map(|piece| (piece.group.clone(), piece.part)).collect();
+            Resolve { author, origin: Some(self.db().origin.clone()), outcome, parts }
+        };
+        self.db().scatter(&plan.items(pieces.clone()), request).await.map(drop)
+    }
+}
+
+impl Plan {
+    fn items(&self, pieces: Range<usize>) -> Vec<(GroupKey, usize)> {
+        pieces.map(|index| (self.pieces[index].group.clone(), self.weights[index])).collect()
+    }
+}

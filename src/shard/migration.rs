@@ -1,0 +1,196 @@
+//! Moving some shards from one replica group to this one.
+//!
+//! The new owner's home copies a snapshot and then follows the old owner's log, proposing all of it in its
+//! own group's log, so the copy is on a majority like any write. The old owner serves until it is nearly
+//! caught up with, and then freezes the shards by a view change. Once that view has started and its log
+//! has been followed to the end, a view change here takes the next epoch, above all its timestamps.
+//!
+//! Any failure abandons the copy, and the next round starts over.
+
+use super::MoveStatus;
+use super::mover::{Mover, ShardRequest};
+use crate::paxos::{Amendment, Ballot, Frontier, View};
+use crate::replica::{Counter, Fate, Followed, Proposal, RemoteExport, Replica, Service, State};
+use crate::storage::key::shard_of;
+use crate::storage::payload::Payload;
+use crate::types::{Gid, ShardId};
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Few, so that the group's own writes do not queue behind the copy.
+const PROPOSALS_IN_FLIGHT_MAX: usize = 2;
+
+/// If the writers are faster than the copy, the shards are frozen after this many pages all the same.
+const FOLLOWED_PAGES_MAX: usize = 1000;
+const HANDOVER_PATIENCE: Duration = Duration::from_secs(5);
+const HANDOVER_POLL_EVERY: Duration = Duration::from_millis(2);
+
+pub(super) struct Migration<'mover> {
+    mover: &'mover Mover,
+    /// Everything is proposed by one home, in one unbroken stretch, or it does not count.
+    tenure: Ballot,
+    donor: Gid,
+    donor_view: Arc<View>,
+    /// With the epochs at which the donor holds them.
+    shards: Vec<(ShardId, u64)>,
+    in_flight: VecDeque<Proposal>,
+}
+
+async fn propose(replica: &Replica, tenure: Ballot, payload: Payload) -> Option<Proposal> {
+    let is_still_home =
+        |state: &State| state.paxos.view().tenure == tenure && state.paxos.view().home() == Some(replica.identity.id);
+    replica.propose_upkeep(payload, is_still_home).await
+}
+
+async fn visible(proposal: Proposal) -> Option<()> {
+    (proposal.fate().await == Fate::Visible).then_some(())
+}
+
+impl<'mover> Migration<'mover> {
+    pub fn new(
+        mover: &'mover Mover,
+        tenure: Ballot,
+        donor: Gid,
+        donor_view: Arc<View>,
+        shards: Vec<(ShardId, u64)>,
+    ) -> Self {
+        Self { mover, tenure, donor, donor_view, shards, in_flight: VecDeque::new() }
+    }
+
+    pub async fn wipe(replica: &Replica, tenure: Ballot, shard: ShardId) -> Option<()> {
+        // An amendment that timed out may have taken the shard after all.
+        let is_unserved = |state: &State| {
+            let view = state.paxos.view();
+            view.tenure == tenure && view.home() == Some(replica.identity.id) && !view.charter.serves(shard)
+        };
+        visible(replica.propose_upkeep(Payload::Wipe(shard), is_unserved).await?).await
+    }
+
+    fn replica(&self) -> &'mover Replica {
+        &self.mover.db.replica
+    }
+
+    pub async fn run(mut self) {
+        let (from, to) = (self.donor, self.replica().identity.gid);
+        let status = |(shard, _): &(ShardId, u64)| MoveStatus { shard: shard.0, from, to, bytes_copied: 0 };
+        *self.mover.moves.lock() = self.shards.iter().map(status).collect();
+        match self.migrate().await {
+            Some(()) => tracing::info!(shards = ?self.shards, from, "took over shards"),
+            None => tracing::info!(shards = ?self.shards, from, "a move was interrupted, and will start over"),
+        }
+        self.mover.moves.lock().clear();
+    }
+
+    async fn migrate(&mut self) -> Option<()> {
+        let db = &self.mover.db;
+        let source =
+            db.members(self.donor).into_iter().find(|member| self.donor_view.roster.contains(&member.id))?.address;
+        for (shard, _) in &self.shards {
+            Self::wipe(self.replica(), self.tenure, *shard).await?;
+        }
+        let mut reached = self.copy_snapshot(&source).await?;
+        let mut donor_view = self.donor_view.clone();
+        for _ in 0..FOLLOWED_PAGES_MAX {
+            if let Some(view) = self.follow(&source, &mut reached).await? {
+                donor_view = view;
+                break;
+            }
+        }
+        self.drain().await?;
+
+        let (home, to) = (db.address_of(donor_view.home()?)?, self.replica().identity.gid);
+        let release = ShardRequest::Release { shards: self.shards.clone(), to };
+        // Whether it worked shows in the donor's view, even if the answer is lost.
+        self.replica().post.call::<()>(&home, Service::Shard, &release).await.ok();
+        let giving_up = self.follow_to_the_end(&source, &mut reached).await?;
+        self.drain().await?;
+        self.acquire(&giving_up).await
+    }
+
+    async fn copy_snapshot(&mut self, source: &str) -> Option<Frontier> {
+        let mut export = RemoteExport::open(&self.replica().post, source, self.shards.clone()).await?;
+        let is_frozen = self.shards.iter().any(|(shard, _)| !self.donor_view.charter.serves(*shard));
+        while let Some(pairs) = export.next_chunk().await? {
+            for status in self.mover.moves.lock().iter_mut() {
+                let of_shard = pairs.iter().filter(|pair| shard_of(&pair.key).0 == status.shard);
+                status.bytes_copied += of_shard.map(|pair| (pair.key.len() + pair.value.len()) as u64).sum::<u64>();
+            }
+            let payload = Payload::Ingest(pairs);
+            if let Some(rate) = self.mover.bytes_per_second.filter(|_| !is_frozen) {
+                tokio::time::sleep(Duration::from_secs_f64(payload.size() as f64 / rate.max(1) as f64)).await;
+            }
+            self.send(payload).await?;
+        }
+        Some(export.applied.frontier)
+    }
+
+    /// Copies one page of the donor's log. Gives the donor's view if that was the last.
+    async fn follow(&mut self, source: &str, reached: &mut Frontier) -> Option<Option<Arc<View>>> {
+        let (replica, began) = (self.replica(), self.replica().env.monotonic());
+        let followed = loop {
+            // The donor refuses during its view changes.
+            match Followed::fetch(&replica.post, source, reached, &self.shards).await {
+                Some(followed) => break followed,
+                None if replica.env.monotonic() > began + HANDOVER_PATIENCE => return None,
+                None => tokio::time::sleep(HANDOVER_POLL_EVERY).await,
+            }
+        };
+        *reached = followed.reached;
+        if !followed.entries.is_empty() {
+            self.send(Payload::Replay(followed.entries)).await?;
+        }
+        Some(followed.complete_in)
+    }
+
+    /// Returns a started view of the donor in which it has released shards to this group.
+    async fn follow_to_the_end(&mut self, source: &str, reached: &mut Frontier) -> Option<Arc<View>> {
+        let mut deadline = None;
+        loop {
+            let Some(view) = self.follow(source, reached).await? else { continue };
+            if self.released_in(&view).next().is_some() {
+                return Some(view);
+            }
+            let now = self.replica().env.monotonic();
+            if now > *deadline.get_or_insert(now + HANDOVER_PATIENCE / 10) {
+                return None;
+            }
+            tokio::time::sleep(HANDOVER_POLL_EVERY).await;
+        }
+    }
+
+    fn released_in<'a>(&'a self, view: &'a View) -> impl Iterator<Item = &'a (ShardId, u64)> {
+        let to = Some(self.replica().identity.gid);
+        self.shards
+            .iter()
+            .filter(move |(shard, _)| view.charter.shards.get(shard).is_some_and(|holding| holding.released_to == to))
+    }
+
+    async fn acquire(&self, giving_up: &View) -> Option<()> {
+        let shards: Vec<_> = self.released_in(giving_up).map(|(shard, epoch)| (*shard, epoch + 1)).collect();
+        let amendment = Amendment::Acquire { shards: shards.clone(), tenure: self.tenure, floor: giving_up.floor };
+        for _ in 0..3 {
+            let view = self.replica().amend(amendment.clone()).await?;
+            if view.charter.serves(shards[0].0) {
+                self.replica().post.counters.add(Counter::ShardsAcquired, shards.len());
+                return Some(());
+            }
+        }
+        None
+    }
+
+    async fn send(&mut self, payload: Payload) -> Option<()> {
+        self.in_flight.push_back(propose(self.replica(), self.tenure, payload).await?);
+        while self.in_flight.len() > PROPOSALS_IN_FLIGHT_MAX {
+            visible(self.in_flight.pop_front()?).await?;
+        }
+        Some(())
+    }
+
+    async fn drain(&mut self) -> Option<()> {
+        while let Some(proposal) = self.in_flight.pop_front() {
+            visible(proposal).await?;
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,148 @@
+//! One process's part in a cluster, from an empty directory onwards.
+
+use super::membership::MembershipRequest;
+use super::mover::{Mover, ShardRequest};
+use crate::entity::{Db, serve};
+use crate::err;
+use crate::replica::{Incoming, Post, Replica, ReplicaOptions, Service};
+use crate::storage::codec::encode;
+use crate::storage::{Engine, RocksEngine};
+use crate::types::{Env, Error, Result};
+use futures::FutureExt;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+use tokio::sync::Notify;
+
+const LOG_KEPT_FOR: Duration = Duration::from_secs(15 * 60);
+
+#[derive(Clone, Debug)]
+pub struct NodeOptions {
+    pub site: String,
+    /// How long old row versions and group history are kept.
+    pub retention: Duration,
+    pub cache_bytes: usize,
+    /// Limits the copying of shards to this node.
+    pub move_bytes_per_second: Option<u64>,
+}
+
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct Node(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    pub engine: Arc<dyn Engine>,
+    pub post: Arc<Post>,
+    pub options: NodeOptions,
+    log_kept_for: Duration,
+    /// Tells this process apart from others, whatever address it is reached by.
+    pub token: u64,
+    pub adopting: tokio::sync::Mutex<()>,
+    pub mover: OnceLock<Arc<Mover>>,
+    has_joined: Notify,
+}
+
+impl Node {
+    /// Opens or creates the store and starts the node's tasks. A locked, foreign, damaged or newer
+    /// directory is refused in one line that says what to do.
+    pub fn open(directory: &Path, env: Arc<dyn Env>, options: NodeOptions) -> Result<Self> {
+        let engine = Arc::new(RocksEngine::open(directory, options.cache_bytes)?);
+        let log_kept_for = LOG_KEPT_FOR.min(options.retention);
+        Self::with_engine(engine, env, options, log_kept_for)
+    }
+
+    pub fn with_engine(
+        engine: Arc<dyn Engine>,
+        env: Arc<dyn Env>,
+        options: NodeOptions,
+        log_kept_for: Duration,
+    ) -> Result<Self> {
+        let node = Self(Arc::new(Shared {
+            engine,
+            token: env.random(),
+            post: Arc::new(Post::new(env)),
+            options,
+            log_kept_for,
+            adopting: tokio::sync::Mutex::default(),
+            mover: OnceLock::new(),
+            has_joined: Notify::new(),
+        }));
+        node.start_if_adopted()?;
+        Ok(node)
+    }
+
+    pub(super) fn start_if_adopted(&self) -> Result<()> {
+        let Shared { engine, post, options, log_kept_for, .. } = &*self.0;
+        let replica_options = ReplicaOptions { retention: options.retention, log_kept_for: *log_kept_for };
+        if let Some(replica) = Replica::open(engine.clone(), post.clone(), replica_options)? {
+            let mover = Mover::start(Db::start(replica, &options.site)?, options.move_bytes_per_second);
+            self.0.mover.get_or_init(|| mover);
+            self.0.has_joined.notify_waiters();
+        }
+        Ok(())
+    }
+
+    /// Handles a frame that a peer gave to `Env::send`. It does not wait for anything.
+    pub fn receive(&self, frame: &[u8]) {
+        let post = &self.0.post;
+        match (post.receive(frame), self.0.mover.get()) {
+            (Some(Incoming::Group { from, address, frame }), Some(mover)) => {
+                mover.db.replica.receive(from, address, frame)
+            }
+            (Some(Incoming::Call(call)), mover) => match (call.service, mover) {
+                (Service::Membership, _) => {
+                    post.answer(call, |request: MembershipRequest| self.clone().serve_membership(request))
+                }
+                (Service::Entity, Some(mover)) => {
+                    post.answer(call, |request: serve::Request| request.serve(mover.db.clone()))
+                }
+                (Service::Shard, Some(mover)) => {
+                    post.answer(call, |request: ShardRequest| self.clone().serve_shard(mover.clone(), request))
+                }
+                (Service::Copy, Some(mover)) => {
+                    post.answer(call, |request| {
+                        mover.db.replica.clone().serve_copy(request).map(|response| encode(&response))
+                    });
+                }
+                (_, None) => {}
+            },
+            _ => {}
+        }
+    }
+
+    /// Fails with 57P03 until the node belongs to a cluster.
+    pub fn db(&self) -> Result<Db> {
+        let not_yet =
+            || err!(CANNOT_CONNECT_NOW, "this node belongs to no cluster yet; run `henge init` or `henge admin join`");
+        self.0.mover.get().map(|mover| mover.db.clone()).ok_or_else(not_yet)
+    }
+
+    /// Waits until the node belongs to a cluster.
+    pub async fn joined(&self) -> Db {
+        loop {
+            let has_joined = self.0.has_joined.notified();
+            match self.db() {
+                Ok(db) => return db,
+                Err(_) => has_joined.await,
+            }
+        }
+    }
+
+    /// Whether current reads and writes work here now: on the node's own lease or, if it is of a kind
+    /// that holds none, through its peers.
+    pub fn is_ready(&self) -> bool {
+        self.db().is_ok_and(|db| db.replica.is_ready())
+    }
+
+    /// Resolves with the reason if the node stops itself, as after a failed fsync. The process should exit.
+    pub async fn failed(&self) -> Error {
+        self.joined().await.replica.failed().await
+    }
+
+    /// Gives up leadership and leases, so that the others need not wait for them to lapse. Bounded.
+    pub async fn hand_over(&self) {
+        if let Ok(db) = self.db() {
+            db.replica.hand_over().await;
+        }
+    }
+}
