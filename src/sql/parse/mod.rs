@@ -13,7 +13,7 @@ mod copy;
 mod definition;
 mod depth;
 mod dialect;
-mod scan;
+pub(crate) mod scan;
 mod statement;
 mod template;
 #[cfg(test)]

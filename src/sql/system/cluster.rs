@@ -1,3 +1,12 @@
 //! The tables in schema `henge` whose rows the server supplies, as names and column lists.
 
-pub(super) const TABLES: &[(&str, &str)] = &[("nodes", "node_id int4, address text, site text")];
+pub(super) const TABLES: &[(&str, &str)] = &[
+    (
+        "nodes",
+        "node_id int4, gid int4, address text, site text, kind text, state text, holds_lease bool, lag_records int8, \
+         shards int4, bytes int8",
+    ),
+    ("shards", "shard int4, gid int4, bytes int8, moving bool"),
+    ("hot_groups", "root_table text, group_key text, shard int4, recent_writes int8"),
+    ("counters", "name text, value int8"),
+];

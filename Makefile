@@ -1,0 +1,36 @@
+# Every target first installs what the machine lacks; see scripts/setup.
+
+export PATH := $(PATH):$(HOME)/.cargo/bin
+
+HENGE := target/release/henge
+SOAK_SECONDS ?= 1200
+
+.PHONY: build demo test lint bench soak setup
+
+build: setup
+	cargo build --release --locked
+
+demo: build
+	$(HENGE) demo
+
+test:
+	@scripts/setup test
+	cargo test --locked
+
+lint:
+	@scripts/setup lint
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	target/venv/bin/ruff check
+	target/venv/bin/ruff format --check
+	target/venv/bin/mypy --strict --ignore-missing-imports $$(git ls-files '*.py' ':!tests')
+
+bench: build
+	@scripts/setup bench
+	benches/run
+
+soak: setup
+	HENGE_SOAK_SECONDS=$(SOAK_SECONDS) cargo test --release --locked --test cluster soak -- --nocapture
+
+setup:
+	@scripts/setup

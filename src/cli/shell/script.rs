@@ -1,0 +1,116 @@
+//! Cuts lines of input into statements and backslash commands.
+
+use crate::sql::parse::scan::{Kind, Scanner};
+
+/// A statement or command, with the line of the input on which it starts.
+#[derive(Debug, PartialEq)]
+pub struct Item {
+    pub text: String,
+    pub line: usize,
+}
+
+#[derive(Default)]
+pub struct Splitter {
+    /// The unfinished statement, from its first lexeme.
+    pending: String,
+    pending_line: usize,
+    /// How much of `pending` is whole lexemes, which need not be scanned again.
+    scanned: usize,
+    open_brackets: usize,
+}
+
+impl Splitter {
+    pub fn is_empty(&self) -> bool {
+        self.pending.is_empty()
+    }
+
+    /// Takes one line with its ending, and returns what it completes.
+    pub fn feed(&mut self, line: &str, number: usize) -> Vec<Item> {
+        self.pending.push_str(line);
+        let mut items = Vec::new();
+        while let Some(lexeme) = Scanner::new(&self.pending[self.scanned..]).next() {
+            let (kind, mark) = (lexeme.kind, lexeme.text.as_bytes()[0]);
+            let (mut start, length) = (self.scanned + lexeme.offset, lexeme.text.len());
+            if self.scanned == 0 {
+                self.pending.drain(..std::mem::take(&mut start));
+                self.pending_line =
+                    number - self.pending.strip_suffix('\n').unwrap_or(&self.pending).matches('\n').count();
+            }
+            match (kind, mark) {
+                (Kind::Unterminated, _) => return items,
+                (Kind::Punctuation, b'\\') => {
+                    items.push(Item { text: self.pending.split_off(start).trim_end().to_owned(), line: number });
+                    break;
+                }
+                (Kind::Punctuation, b';') if self.open_brackets == 0 => {
+                    let rest = self.pending.split_off(start + length);
+                    self.pending.pop();
+                    items.extend(self.finish());
+                    self.pending = rest;
+                    continue;
+                }
+                (Kind::Punctuation, b'(' | b'{') => self.open_brackets += 1,
+                (Kind::Punctuation, b')' | b'}') => self.open_brackets = self.open_brackets.saturating_sub(1),
+                _ => {}
+            }
+            self.scanned = start + length;
+        }
+        if self.scanned == 0 {
+            self.pending.clear();
+        }
+        items
+    }
+
+    /// Takes the statement so far, as at the end of the input.
+    pub fn finish(&mut self) -> Option<Item> {
+        let Self { pending, pending_line, .. } = std::mem::take(self);
+        (!pending.is_empty()).then_some(Item { text: pending, line: pending_line })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rand::prelude::*;
+
+    fn split(script: &str) -> Vec<(usize, String)> {
+        let mut splitter = Splitter::default();
+        let mut items: Vec<_> =
+            script.split_inclusive('\n').zip(1..).flat_map(|(line, number)| splitter.feed(line, number)).collect();
+        items.extend(splitter.finish());
+        items.into_iter().map(|item| (item.line, item.text)).collect()
+    }
+
+    #[test]
+    fn semicolons_in_quotes_comments_and_brackets_do_not_end_a_statement() {
+        for statement in [
+            "SELECT 'a;''b', \"c;\"",
+            "SELECT E'\\';', date'\\'",
+            "SELECT $x$ ; $$ ; $x$, a$b$c, $1",
+            "SELECT 1 /* ; /* ; */ ; */ -- ;\n + 1",
+            "CREATE TABLE p { required int64 id; optional string url; } PRIMARY KEY (id)",
+        ] {
+            assert_eq!(split(&format!("{statement}; SELECT 2")).len(), 2, "{statement}");
+            assert_eq!(split(&format!("{statement};"))[0].1, statement);
+        }
+    }
+
+    #[test]
+    fn items_know_their_lines_and_blank_ones_vanish() {
+        let items = split("-- title\r\n;;\n/* a\nb */ SELECT\n1; \\dt\r\nSELECT 2; -- end");
+        assert_eq!(items, [(4, "SELECT\n1".into()), (5, "\\dt".into()), (6, "SELECT 2".into())]);
+        assert_eq!(split("/* never closed\nSELECT 1;")[0].1, "/* never closed\nSELECT 1;");
+    }
+
+    #[test]
+    fn random_text_yields_only_pieces_of_itself() {
+        let mut random = StdRng::seed_from_u64(1);
+        let alphabet: Vec<char> = "ée E'\"$;\\-/*(){}1_".chars().collect();
+        for _ in 0..5000 {
+            let line: String = (0..20).map(|_| alphabet.choose(&mut random).unwrap()).collect();
+            for item in Splitter::default().feed(&line, 1) {
+                assert!(line.contains(&item.text), "{line:?} gave {item:?}");
+            }
+        }
+    }
+}

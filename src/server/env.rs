@@ -1,0 +1,57 @@
+//! The real world behind [`Env`]: the system's clocks, tokio and TCP.
+
+use super::peer::Outbound;
+use crate::types::env::{Env, Lane};
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use rustix::time::{ClockId, clock_gettime};
+use std::panic::AssertUnwindSafe;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use tokio::runtime::Handle;
+
+/// Leases need a clock that goes on while the machine is suspended.
+#[cfg(target_os = "linux")]
+const LEASE_CLOCK: ClockId = ClockId::Boottime;
+#[cfg(not(target_os = "linux"))]
+const LEASE_CLOCK: ClockId = ClockId::Monotonic;
+
+pub struct SystemEnv {
+    runtime: Handle,
+    outbound: Outbound,
+}
+
+impl SystemEnv {
+    pub fn new(outbound: Outbound) -> Self {
+        Self { runtime: Handle::current(), outbound }
+    }
+}
+
+impl Env for SystemEnv {
+    fn monotonic(&self) -> Duration {
+        let now = clock_gettime(LEASE_CLOCK);
+        Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
+    }
+
+    fn wall_micros(&self) -> u64 {
+        SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64
+    }
+
+    fn random(&self) -> u64 {
+        rand::random()
+    }
+
+    fn spawn(&self, task: BoxFuture<'static, ()>) {
+        // A node that has lost one of its tasks must not go on as if it were whole.
+        self.runtime.spawn(AssertUnwindSafe(task).catch_unwind().map(|outcome| {
+            if outcome.is_err() {
+                tracing::error!("stopping after an internal error");
+                super::exit(1);
+            }
+        }));
+    }
+
+    fn send(&self, address: &str, lane: Lane, frame: Bytes) {
+        self.outbound.send(address, lane, frame);
+    }
+}

@@ -1,0 +1,218 @@
+//! The administration service, and its messages' conversions.
+
+use super::proto::reconfigure_request::Change;
+use super::replies::Replies;
+use super::{Service, credentials, missing, proto, query, request_id_bytes};
+use crate::err;
+use crate::server::access::Credentials;
+use crate::shard::{ClusterStatus, Config, Member, NewMember, NodeStatus, Reconfigure, ReplicaKind};
+use crate::sql::Client;
+use crate::types::Result;
+use tokio::sync::mpsc;
+use tonic::{Request, Response};
+
+const DEFAULT_SHARD_COUNT: u16 = 64;
+
+impl Service {
+    async fn admit<T>(&self, call: Request<T>) -> Result<T> {
+        self.0.check_administrator(&credentials(&call)?).await?;
+        Ok(call.into_inner())
+    }
+
+    /// Checks the indexes of one database, through SQL.
+    async fn verify_indexes(&self, credentials: &Credentials, database: &str) -> Result<Vec<String>> {
+        let mut session = query::connect(&self.0, credentials, database, &[]).await?;
+        let (sender, mut receiver) = mpsc::channel(1);
+        let running = async move {
+            let mut replies = Replies::new(sender, None);
+            session.run_script("SELECT * FROM henge.verify_indexes()", &mut replies).await?;
+            replies.flush().await
+        };
+        let collecting = async {
+            let mut problems = Vec::new();
+            while let Some(Ok(response)) = receiver.recv().await {
+                let Some(proto::response::Kind::Rows(batch)) = response.kind else { continue };
+                for value in batch.rows.into_iter().flat_map(|row| row.values) {
+                    if let Some(proto::value::Kind::Text(problem)) = value.kind {
+                        problems.push(format!("database {database}: {problem}"));
+                    }
+                }
+            }
+            Ok(problems)
+        };
+        Ok(tokio::try_join!(running, collecting)?.1)
+    }
+}
+
+#[tonic::async_trait]
+impl proto::admin_server::Admin for Service {
+    async fn init(&self, call: Request<proto::InitRequest>) -> tonic::Result<Response<proto::Config>> {
+        let request = self.admit(call).await?;
+        let shard_count = if request.shard_count == 0 { DEFAULT_SHARD_COUNT } else { narrow(request.shard_count)? };
+        let (node, members) = (self.0.node.clone(), new_members(request.members)?);
+        // It goes on even if the caller leaves, so that no node is left half adopted.
+        let initializing = tokio::spawn(async move { node.init(members, shard_count).await });
+        initializing.await.map_err(|error| err!(INTERNAL_ERROR, "{error}"))??;
+        let _ = self.0.engine.clone().wait_for(Option::is_some).await;
+        Ok(Response::new(self.0.node.config(None).await?.into()))
+    }
+
+    async fn reconfigure(&self, call: Request<proto::ReconfigureRequest>) -> tonic::Result<Response<proto::Config>> {
+        let request = self.admit(call).await?;
+        let id = u128::from_be_bytes(request_id_bytes(&request.request_id)?);
+        let change = reconfiguration(request.change.ok_or_else(|| missing("change"))?)?;
+        Ok(Response::new(self.0.node.reconfigure(id, change).await?.into()))
+    }
+
+    async fn get_config(&self, call: Request<proto::GetConfigRequest>) -> tonic::Result<Response<proto::Config>> {
+        let request = self.admit(call).await?;
+        Ok(Response::new(self.0.node.config(request.num).await?.into()))
+    }
+
+    async fn get_status(
+        &self,
+        call: Request<proto::GetStatusRequest>,
+    ) -> tonic::Result<Response<proto::ClusterStatus>> {
+        self.admit(call).await?;
+        Ok(Response::new(self.0.node.cluster_status().await?.into()))
+    }
+
+    async fn verify(&self, call: Request<proto::VerifyRequest>) -> tonic::Result<Response<proto::VerifyResponse>> {
+        let credentials = credentials(&call)?;
+        self.admit(call).await?;
+        let mut problems = self.0.node.verify_replicas().await?;
+        let catalog = self.0.engine()?.catalog().await;
+        for database in catalog.databases().map(|database| database.name.clone()).collect::<Vec<_>>() {
+            problems.extend(self.verify_indexes(&credentials, &database).await?);
+        }
+        Ok(proto::VerifyResponse { problems }.into())
+    }
+}
+
+fn narrow(number: u32) -> Result<u16> {
+    number.try_into().map_err(|_| err!(INVALID_PARAMETER_VALUE, "{number} is too large for a shard or replica group"))
+}
+
+fn new_members(members: Vec<proto::NewMember>) -> Result<Vec<NewMember>> {
+    let convert = |member: proto::NewMember| {
+        let kind = match proto::ReplicaKind::try_from(member.kind) {
+            Ok(proto::ReplicaKind::Full) => ReplicaKind::Full,
+            Ok(proto::ReplicaKind::Witness) => ReplicaKind::Witness,
+            Ok(proto::ReplicaKind::ReadOnly) => ReplicaKind::ReadOnly,
+            Err(_) => return Err(err!(INVALID_PARAMETER_VALUE, "there is no replica kind {}", member.kind)),
+        };
+        Ok(NewMember { address: member.address, kind })
+    };
+    members.into_iter().map(convert).collect()
+}
+
+fn reconfiguration(change: Change) -> Result<Reconfigure> {
+    Ok(match change {
+        Change::Join(join) => {
+            let groups = join.groups.into_iter().map(|(gid, group)| Ok((narrow(gid)?, new_members(group.members)?)));
+            Reconfigure::Join(groups.collect::<Result<_>>()?)
+        }
+        Change::Leave(leave) => Reconfigure::Leave(leave.gids.into_iter().map(narrow).collect::<Result<_>>()?),
+        Change::Move(change) => Reconfigure::Move { shard: narrow(change.shard)?, gid: narrow(change.gid)? },
+        Change::Members(change) => {
+            Reconfigure::Members { gid: narrow(change.gid)?, add: new_members(change.add)?, remove: change.remove }
+        }
+    })
+}
+
+impl From<Member> for proto::Member {
+    fn from(member: Member) -> Self {
+        let kind = match member.kind {
+            ReplicaKind::Full => proto::ReplicaKind::Full,
+            ReplicaKind::Witness => proto::ReplicaKind::Witness,
+            ReplicaKind::ReadOnly => proto::ReplicaKind::ReadOnly,
+        };
+        Self { id: member.id.into(), address: member.address, site: member.site, kind: kind.into() }
+    }
+}
+
+impl From<Config> for proto::Config {
+    fn from(config: Config) -> Self {
+        let group = |members: Vec<Member>| proto::Group { members: members.into_iter().map(Into::into).collect() };
+        Self {
+            num: config.num,
+            shards: config.shards.into_iter().map(Into::into).collect(),
+            system_shard: config.system_shard.into(),
+            groups: config.groups.into_iter().map(|(gid, members)| (gid.into(), group(members))).collect(),
+        }
+    }
+}
+
+impl From<ClusterStatus> for proto::ClusterStatus {
+    fn from(cluster: ClusterStatus) -> Self {
+        let nodes = cluster.nodes.into_iter().map(|(gid, member, status)| proto::NodeStatus {
+            gid: gid.into(),
+            member: Some(member.into()),
+            ..status.map(Into::into).unwrap_or_default()
+        });
+        Self {
+            config: Some(cluster.config.into()),
+            nodes: nodes.collect(),
+            shards_moving: cluster.shards_moving.into_iter().map(Into::into).collect(),
+        }
+    }
+}
+
+impl From<NodeStatus> for proto::NodeStatus {
+    fn from(status: NodeStatus) -> Self {
+        let moves = status.moves.into_iter().map(|moving| proto::ShardMove {
+            shard: moving.shard.into(),
+            from_gid: moving.from.into(),
+            to_gid: moving.to.into(),
+            bytes_copied: moving.bytes_copied,
+        });
+        Self {
+            reachable: true,
+            view: status.view,
+            roster: status.roster.into_iter().map(Into::into).collect(),
+            holds_lease: status.holds_lease,
+            lag_records: status.lag_records,
+            shard_bytes: status.shard_bytes.into_iter().map(|(shard, bytes)| (shard.into(), bytes)).collect(),
+            moves: moves.collect(),
+            counters: status.counters,
+            ..Self::default()
+        }
+    }
+}
+
+impl proto::Member {
+    pub fn kind_name(&self) -> &'static str {
+        match self.kind() {
+            proto::ReplicaKind::Full => "full",
+            proto::ReplicaKind::Witness => "witness",
+            proto::ReplicaKind::ReadOnly => "read-only",
+        }
+    }
+}
+
+impl proto::NodeStatus {
+    /// One word for operators.
+    pub fn state(&self) -> &'static str {
+        let is_full = self.member.as_ref().is_some_and(|member| member.kind() == proto::ReplicaKind::Full);
+        match (self.reachable, is_full && !self.holds_lease) {
+            (false, _) => "down",
+            (true, true) => "behind",
+            (true, false) => "up",
+        }
+    }
+}
+
+impl proto::ClusterStatus {
+    /// Each shard, the system shard last, with its configured group and its size at its largest replica.
+    pub fn shards(&self) -> impl Iterator<Item = (u32, u32, u64)> {
+        let system = u32::from(crate::types::ShardId::SYSTEM.0);
+        let owners = self
+            .config
+            .iter()
+            .flat_map(move |config| (0..).zip(config.shards.iter().copied()).chain([(system, config.system_shard)]));
+        owners.map(|(shard, gid)| {
+            let sizes = self.nodes.iter().filter_map(|node| node.shard_bytes.get(&shard).copied());
+            (shard, gid, sizes.max().unwrap_or(0))
+        })
+    }
+}

@@ -1,0 +1,224 @@
+//! The query service, which drives `sql::Session`.
+
+use super::proto::session_request::Kind as Request;
+use super::proto::{self, response};
+use super::replies::Replies;
+use super::{
+    Sender, Service, Stream, credentials, database_or_default, missing, request_id_bytes, stream, values, watch,
+};
+use crate::entity::ReadMode;
+use crate::err;
+use crate::server::Server;
+use crate::server::access::Credentials;
+use crate::sql::{Canceller, Client, RequestId, Session, TransactionStatus};
+use crate::types::{Result, SqlState};
+use std::time::Duration;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tonic::{Status, Streaming};
+
+#[tonic::async_trait]
+impl proto::query_server::Query for Service {
+    type ExecuteStream = Stream<proto::Response>;
+    type SessionStream = Stream<proto::Response>;
+    type WatchStream = Stream<proto::WatchEvent>;
+
+    async fn execute(
+        &self,
+        call: tonic::Request<proto::ExecuteRequest>,
+    ) -> tonic::Result<tonic::Response<Self::ExecuteStream>> {
+        let (server, credentials, timeout) = (self.0.clone(), credentials(&call)?, timeout(&call));
+        Ok(stream(|sender| async move {
+            let request = call.into_inner();
+            let mut session = connect(&server, &credentials, &request.database, &[]).await?;
+            let canceller = session.canceller();
+            let executing = execute(&mut session, request, sender);
+            match timeout {
+                Some(timeout) => cancel_after(timeout, canceller, executing).await,
+                None => Ok(executing.await?),
+            }
+        }))
+    }
+
+    async fn session(
+        &self,
+        call: tonic::Request<Streaming<proto::SessionRequest>>,
+    ) -> tonic::Result<tonic::Response<Self::SessionStream>> {
+        let (server, credentials) = (self.0.clone(), credentials(&call)?);
+        Ok(stream(|sender| async move {
+            let mut incoming = call.into_inner();
+            let Some(Request::Open(open)) = incoming.message().await?.and_then(|request| request.kind) else {
+                return Err(missing("open").into());
+            };
+            let session = connect(&server, &credentials, &open.database, &Vec::from_iter(open.settings)).await?;
+            Ok(converse(session, incoming, sender).await?)
+        }))
+    }
+
+    async fn resolve(
+        &self,
+        call: tonic::Request<proto::RequestId>,
+    ) -> tonic::Result<tonic::Response<proto::Resolution>> {
+        self.0.log_in(&credentials(&call)?).await?;
+        let committed = self.0.engine()?.resolve(request_id(call.get_ref())?).await?;
+        Ok(proto::Resolution { committed }.into())
+    }
+
+    async fn watch(
+        &self,
+        call: tonic::Request<proto::WatchRequest>,
+    ) -> tonic::Result<tonic::Response<Self::WatchStream>> {
+        let (server, role) = (self.0.clone(), self.0.log_in(&credentials(&call)?).await?.role.id);
+        Ok(stream(|sender| async move { Ok(watch::follow(&server, role, call.into_inner(), sender).await?) }))
+    }
+}
+
+pub(super) async fn connect(
+    server: &Server,
+    credentials: &Credentials,
+    database: &str,
+    settings: &[(String, String)],
+) -> Result<Session> {
+    let catalog = server.log_in(credentials).await?.catalog;
+    server.engine()?.connect_with(&catalog, &credentials.user, database_or_default(database), settings)
+}
+
+async fn execute(session: &mut Session, request: proto::ExecuteRequest, sender: Sender<proto::Response>) -> Result<()> {
+    let statement = request.statement.ok_or_else(|| missing("statement"))?;
+    if let Some(id) = &request.request_id {
+        session.set_request(request_id(id)?);
+    }
+    let mut replies = Replies::new(sender, None);
+    let outcome = run(session, statement, &mut replies).await;
+    replies.flush().await?;
+    outcome?;
+    if session.status() != TransactionStatus::Idle {
+        return Err(err!(ACTIVE_SQL_TRANSACTION, "the transaction was left open, and has been rolled back")
+            .with_hint("use a session for a transaction of several requests"));
+    }
+    Ok(())
+}
+
+async fn converse(
+    mut session: Session,
+    incoming: Streaming<proto::SessionRequest>,
+    sender: Sender<proto::Response>,
+) -> Result<()> {
+    let (requests, receiver) = mpsc::channel(4);
+    let mut reader = JoinSet::new();
+    reader.spawn(read_requests(incoming, requests, session.canceller()));
+    let mut replies = Replies::new(sender, Some(receiver));
+    let mut outcome = Ok(());
+    loop {
+        let status = match session.status() {
+            TransactionStatus::Idle => proto::TransactionStatus::Idle,
+            TransactionStatus::Open => proto::TransactionStatus::Open,
+            TransactionStatus::Failed => proto::TransactionStatus::Failed,
+        };
+        let error = outcome.as_ref().err().map(Into::into);
+        replies.push(response::Kind::Ready(response::Ready { status: status.into(), error }));
+        replies.flush().await?;
+        outcome = loop {
+            let request = tokio::select! {
+                biased;
+                request = replies.next_request() => request?,
+                reason = session.idle() => return Err(reason),
+            };
+            match request {
+                None => return Ok(()),
+                Some(Request::Statement(statement)) => break run(&mut session, statement, &mut replies).await,
+                Some(Request::Commit(request)) => break commit(&mut session, request.request_id, &mut replies).await,
+                Some(Request::Open(_)) => break Err(err!(PROTOCOL_VIOLATION, "the session is open already")),
+                // What is left of a COPY that failed.
+                Some(Request::CopyData(_) | Request::CopyEnd(_) | Request::Cancel(_)) => {}
+            }
+        };
+    }
+}
+
+/// Runs beside the session, so that a cancel is seen while a statement is running.
+async fn read_requests(
+    mut incoming: Streaming<proto::SessionRequest>,
+    requests: mpsc::Sender<Result<Request>>,
+    canceller: Canceller,
+) {
+    while let Some(request) = incoming.message().await.transpose() {
+        let request = request.map_err(Into::into).and_then(|request| request.kind.ok_or_else(|| missing("kind")));
+        if matches!(request, Ok(Request::Cancel(_))) {
+            canceller.cancel();
+        } else if requests.send(request).await.is_err() {
+            return;
+        }
+    }
+}
+
+async fn run(session: &mut Session, statement: proto::Statement, replies: &mut Replies) -> Result<()> {
+    session.set_read_mode(match proto::ReadMode::try_from(statement.read_mode) {
+        Ok(proto::ReadMode::Unspecified) => None,
+        Ok(proto::ReadMode::Current) => Some(ReadMode::Current),
+        Ok(proto::ReadMode::Snapshot) => Some(ReadMode::Snapshot),
+        Ok(proto::ReadMode::Inconsistent) => Some(ReadMode::Inconsistent),
+        Err(_) => return Err(err!(INVALID_PARAMETER_VALUE, "there is no read mode {}", statement.read_mode)),
+    });
+    replies.as_text = statement.text_results;
+    if statement.parameters.is_empty() {
+        return session.run_script(&statement.sql, replies).await;
+    }
+    let declared: Vec<_> = statement.parameters.iter().map(values::declared_type).collect();
+    let prepared = session.prepare(&statement.sql, &declared).await?;
+    let parameters = values::parameters(statement.parameters, &prepared.parameter_types, &session.context())?;
+    session.run(&prepared, parameters, replies).await
+}
+
+async fn commit(session: &mut Session, id: Option<proto::RequestId>, replies: &mut Replies) -> Result<()> {
+    // SQL's COMMIT would roll back and report success.
+    if session.status() == TransactionStatus::Failed {
+        session.run_script("ROLLBACK", replies).await?;
+        return Err(err!(IN_FAILED_SQL_TRANSACTION, "the transaction was rolled back, since a statement in it failed"));
+    }
+    if let Some(id) = &id {
+        session.set_request(request_id(id)?);
+    }
+    session.run_script("COMMIT", replies).await
+}
+
+fn request_id(sent: &proto::RequestId) -> Result<RequestId> {
+    Ok(RequestId { id: request_id_bytes(&sent.id)?, age: Duration::from_millis(sent.age_ms) })
+}
+
+/// Cancels rather than drops the work, so that a commit under way still reports its outcome.
+async fn cancel_after(
+    timeout: Duration,
+    canceller: Canceller,
+    work: impl Future<Output = Result<()>>,
+) -> tonic::Result<()> {
+    let mut work = std::pin::pin!(work);
+    if let Ok(outcome) = tokio::time::timeout(timeout, &mut work).await {
+        return Ok(outcome?);
+    }
+    canceller.cancel();
+    match work.await {
+        Err(error) if error.code == SqlState::QUERY_CANCELED => {
+            let status = Status::from(err!(QUERY_CANCELED, "canceling statement due to its deadline"));
+            let (details, metadata) = (status.details().to_vec().into(), status.metadata().clone());
+            Err(Status::with_details_and_metadata(tonic::Code::DeadlineExceeded, status.message(), details, metadata))
+        }
+        outcome => Ok(outcome?),
+    }
+}
+
+/// Tonic applies a call's deadline to the response's headers only, and not to its stream.
+fn timeout<T>(call: &tonic::Request<T>) -> Option<Duration> {
+    let header = call.metadata().get("grpc-timeout")?.to_str().ok()?;
+    let (count, unit) = header.split_at_checked(header.len().checked_sub(1)?)?;
+    let unit = match unit {
+        "H" => Duration::from_secs(3600),
+        "M" => Duration::from_secs(60),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
+    };
+    unit.checked_mul(count.parse().ok()?)
+}

@@ -1,0 +1,49 @@
+//! This node's figures, in Prometheus's text format.
+
+use crate::shard::NodeStatus;
+use crate::sql::Totals;
+
+pub fn render(status: &NodeStatus, is_ready: bool, totals: Option<Totals>) -> String {
+    let gauges = [
+        ("ready", is_ready.into()),
+        ("holds_lease", status.holds_lease.into()),
+        ("view", status.view),
+        ("roster_nodes", status.roster.len() as u64),
+        ("lag_records", status.lag_records),
+        ("shards", status.shard_bytes.len() as u64),
+        ("shard_bytes", status.shard_bytes.values().sum()),
+        ("shard_moves", status.moves.len() as u64),
+    ];
+    let mut text: String = gauges.iter().map(|(name, value)| gauge(name, *value)).collect();
+    text.extend(status.counters.iter().map(|(name, value)| counter(name, *value)));
+    if let Some(totals) = totals {
+        text += &gauge("sessions", totals.sessions as u64);
+        text += &gauge("open_transactions", totals.transactions as u64);
+        text += &counter("statements", totals.statements);
+        text += &counter("statement_errors", totals.errors);
+        text += &counter("statement_retries", totals.retries);
+        text += &latency_histogram(&totals);
+    }
+    text
+}
+
+fn gauge(name: &str, value: u64) -> String {
+    format!("# TYPE henge_{name} gauge\nhenge_{name} {value}\n")
+}
+
+fn counter(name: &str, value: u64) -> String {
+    format!("# TYPE henge_{name}_total counter\nhenge_{name}_total {value}\n")
+}
+
+fn latency_histogram(totals: &Totals) -> String {
+    let name = "henge_statement_seconds";
+    let mut text = format!("# TYPE {name} histogram\n");
+    let mut count = 0;
+    for (power, in_bucket) in totals.latency_buckets.iter().enumerate() {
+        count += in_bucket;
+        let is_last = power + 1 == totals.latency_buckets.len();
+        let bound = if is_last { "+Inf".to_owned() } else { ((1u64 << power) as f64 / 1e6).to_string() };
+        text += &format!("{name}_bucket{{le=\"{bound}\"}} {count}\n");
+    }
+    text + &format!("{name}_sum {}\n{name}_count {count}\n", totals.latency_micros_sum as f64 / 1e6)
+}

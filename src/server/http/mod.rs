@@ -1,0 +1,122 @@
+//! The HTTP port: health routes, Prometheus metrics and the status page.
+
+mod metrics;
+
+use super::Server;
+use super::access::Credentials;
+use super::grpc::proto;
+use super::listen::Connection;
+use crate::types::{Error, Result, SqlState};
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use serde_json::{Value, json};
+use std::sync::Arc;
+use tokio::sync::mpsc;
+
+/// The page loads nothing from elsewhere, and runs no script but its own.
+const PAGE_POLICY: &str = "default-src 'self'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'";
+
+pub(super) async fn serve(server: Arc<Server>, connections: mpsc::Receiver<Connection>) {
+    let script = ([(header::CONTENT_TYPE, "text/javascript; charset=utf-8")], include_str!("status.js"));
+    let routes = Router::new()
+        .route("/health", get("ok\n"))
+        .route("/ready", get(ready))
+        .route("/metrics", get(metrics))
+        .route("/", get(page))
+        .route("/status.js", get(script))
+        .route("/status.json", get(status));
+    if let Err(error) = axum::serve(Accepted(connections), routes.with_state(server)).await {
+        tracing::error!(%error, "the HTTP service stopped");
+    }
+}
+
+async fn ready(State(server): State<Arc<Server>>) -> Result<Response> {
+    server.engine()?;
+    Ok(match server.is_ready() {
+        true => "ready\n".into_response(),
+        false => {
+            (StatusCode::SERVICE_UNAVAILABLE, "this node cannot serve current reads or writes now\n").into_response()
+        }
+    })
+}
+
+async fn metrics(State(server): State<Arc<Server>>, headers: HeaderMap) -> Result<impl IntoResponse> {
+    let engine = server.engine.borrow().clone();
+    match engine {
+        Some(_) => drop(server.log_in(&credentials(&headers)?).await?),
+        None => server.check_administrator(&credentials(&headers)?).await?,
+    }
+    let text = metrics::render(&server.node.status(), server.is_ready(), engine.map(|engine| engine.totals()));
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text))
+}
+
+async fn page(State(server): State<Arc<Server>>, headers: HeaderMap) -> Result<impl IntoResponse> {
+    server.check_administrator(&credentials(&headers)?).await?;
+    Ok(([(header::CONTENT_SECURITY_POLICY, PAGE_POLICY)], Html(include_str!("status.html"))))
+}
+
+/// What the page draws. It is private to the page, and may change.
+async fn status(State(server): State<Arc<Server>>, headers: HeaderMap) -> Result<Json<Value>> {
+    server.check_administrator(&credentials(&headers)?).await?;
+    let totals = server.engine()?.totals();
+    let cluster = proto::ClusterStatus::from(server.node.cluster_status().await?);
+    let nodes = cluster.nodes.iter().filter_map(|node| {
+        let member = node.member.as_ref()?;
+        let moves = node.moves.iter().map(|moving| {
+            json!({"shard": moving.shard, "from": moving.from_gid, "to": moving.to_gid, "bytes": moving.bytes_copied})
+        });
+        Some(json!({
+            "id": member.id, "gid": node.gid, "address": member.address, "site": member.site,
+            "kind": member.kind_name(), "state": node.state(), "lag": node.lag_records,
+            "counters": node.counters, "moves": Vec::from_iter(moves),
+        }))
+    });
+    let shards = cluster.shards().map(|(shard, gid, bytes)| {
+        json!({"shard": shard, "gid": gid, "bytes": bytes, "moving": cluster.shards_moving.contains(&shard)})
+    });
+    Ok(Json(json!({
+        "node": server.node.status().id,
+        "config": cluster.config.as_ref().map(|config| config.num),
+        "nodes": Vec::from_iter(nodes),
+        "shards": Vec::from_iter(shards),
+        "latencyBuckets": totals.latency_buckets,
+    })))
+}
+
+fn credentials(headers: &HeaderMap) -> Result<Credentials> {
+    Credentials::new(headers.get(header::AUTHORIZATION).map(|header| header.as_bytes()), None)
+}
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let text = format!("{self}\n");
+        match self.code {
+            SqlState::INVALID_PASSWORD | SqlState::INVALID_AUTHORIZATION_SPECIFICATION => {
+                (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Basic realm=\"Henge\"")], text).into_response()
+            }
+            SqlState::INSUFFICIENT_PRIVILEGE => (StatusCode::FORBIDDEN, text).into_response(),
+            _ => (StatusCode::SERVICE_UNAVAILABLE, text).into_response(),
+        }
+    }
+}
+
+struct Accepted(mpsc::Receiver<Connection>);
+
+impl axum::serve::Listener for Accepted {
+    type Io = Connection;
+    type Addr = ();
+
+    async fn accept(&mut self) -> (Connection, ()) {
+        match self.0.recv().await {
+            Some(connection) => (connection, ()),
+            None => std::future::pending().await,
+        }
+    }
+
+    fn local_addr(&self) -> std::io::Result<()> {
+        Ok(())
+    }
+}

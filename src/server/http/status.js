@@ -1,0 +1,142 @@
+// Polls status.json and redraws the page. Rates are differences between two polls.
+// Names come from operators, so everything enters the page as text.
+"use strict";
+
+const POLL_MS = 1000;
+const HISTORY_LENGTH = 60;
+const SYSTEM_SHARD = 32767;
+const GROUP_COLOURS = ["#3572b0", "#b8621b", "#2a8577", "#8a56ac", "#a83f62", "#66752a", "#586675"];
+const histories = new Map();
+let previous = null;
+
+const colour = (gid) => GROUP_COLOURS[(gid - 1) % GROUP_COLOURS.length];
+const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
+const whole = (number) => Math.round(number).toLocaleString("en");
+const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+const shardName = (shard) => (shard === SYSTEM_SHARD ? "sys" : String(shard));
+const fill = (id, ...children) => document.getElementById(id).replaceChildren(...children);
+
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+function size(bytes) {
+  const power = Math.min(3, Math.floor(Math.log2(Math.max(bytes, 1)) / 10));
+  return `${(bytes / 1024 ** power).toFixed(power ? 1 : 0)} ${["B", "KiB", "MiB", "GiB"][power]}`;
+}
+
+// The growth per second of a node's counters with this prefix. A restart sets them back.
+function rate(status, node, prefix) {
+  const before = previous?.nodes.find((other) => other.id === node.id && other.state !== "down");
+  if (!before) return 0;
+  const total = ({ counters }) => sum(Object.keys(counters).filter((name) => name.startsWith(prefix)).map((name) => counters[name]));
+  return (Math.max(0, total(node) - total(before)) * 1000) / (status.at - previous.at);
+}
+
+// The upper bound of the bucket that holds this share of the last poll's statements.
+function latencyMs(status, share) {
+  const counts = status.latencyBuckets.map((count, index) => Math.max(0, count - (previous ?? status).latencyBuckets[index]));
+  let wanted = sum(counts) * share;
+  return wanted ? 2 ** counts.findIndex((count) => (wanted -= count) <= 0) / 1000 : null;
+}
+
+function figure(label, value, format) {
+  const history = [...(histories.get(label) ?? []), value ?? 0].slice(-HISTORY_LENGTH);
+  histories.set(label, history);
+  const chart = document.createElementNS("http://www.w3.org/2000/svg", "svg");
+  const line = document.createElementNS(chart.namespaceURI, "polyline");
+  const peak = Math.max(...history) || 1;
+  chart.setAttribute("viewBox", `0 0 ${Math.max(history.length - 1, 1)} 1`);
+  chart.setAttribute("preserveAspectRatio", "none");
+  line.setAttribute("points", history.map((point, index) => `${index},${1 - (0.9 * point) / peak}`).join(" "));
+  chart.append(line);
+  const reading = element("strong", {}, value === null ? "–" : format(value));
+  return element("div", { className: "card" }, element("small", {}, label), reading, chart);
+}
+
+function drawFigures(status) {
+  const total = (prefix) => sum(status.nodes.map((node) => rate(status, node, prefix)));
+  const reads = total("reads_");
+  const milliseconds = (value) => Number(value.toPrecision(2));
+  fill(
+    "figures",
+    figure("Commits a second", total("commits_"), whole),
+    figure("Reads a second", reads, whole),
+    figure("Reads served locally", reads ? total("reads_local") / reads : null, (share) => `${(share * 100).toFixed(1)}%`),
+    figure("Latency here, p50 / p99", latencyMs(status, 0.99), (p99) => `${milliseconds(latencyMs(status, 0.5))} / ${milliseconds(p99)} ms`),
+    figure("Greatest lag", Math.max(...status.nodes.map((node) => node.lag)), (lag) => plural(lag, "record")),
+  );
+}
+
+function nodeCard(status, node) {
+  const notes = [node.kind !== "full" && node.kind, node.id === status.node && "this one"].filter(Boolean);
+  const activity = `${whole(rate(status, node, "commits_"))} commits/s · ${whole(rate(status, node, "reads_"))} reads/s · lag ${whole(node.lag)}`;
+  return element(
+    "div",
+    { className: "card node" },
+    element("span", { className: `state ${node.state}` }, node.state),
+    element("b", {}, `Node ${node.id}`),
+    notes.length ? ` (${notes.join(", ")})` : "",
+    element("small", {}, node.address),
+    element("small", {}, node.state === "down" ? "not answering" : activity),
+  );
+}
+
+function drawGroups(status, gids, sites) {
+  const rows = gids.map((gid) => {
+    const shards = status.shards.filter((shard) => shard.gid === gid && shard.shard !== SYSTEM_SHARD);
+    const swatch = element("span", { className: "swatch", style: `background: ${colour(gid)}` });
+    const holds = element("small", {}, `${plural(shards.length, "shard")}, ${size(sum(shards.map((shard) => shard.bytes)))}`);
+    const cells = sites.map((site) => {
+      const nodes = status.nodes.filter((node) => node.gid === gid && node.site === site);
+      return element("td", {}, ...nodes.map((node) => nodeCard(status, node)));
+    });
+    return element("tr", {}, element("th", {}, swatch, `Group ${gid}`, holds), ...cells);
+  });
+  const header = element("tr", {}, element("td", {}), ...sites.map((site) => element("th", {}, site)));
+  fill("groups", element("thead", {}, header), element("tbody", {}, ...rows));
+}
+
+function drawShards(status) {
+  const tiles = status.shards.map(({ shard, gid, bytes, moving }) => {
+    const title = `Shard ${shardName(shard)}: group ${gid}, ${size(bytes)}`;
+    return element("div", { className: moving ? "shard moving" : "shard", style: `background-color: ${colour(gid)}`, title }, shardName(shard));
+  });
+  fill("shards", ...tiles);
+  const copying = new Map(status.nodes.flatMap((node) => node.moves).map((move) => [move.shard, move]));
+  const lines = [...copying.values()].map((move) => `Shard ${shardName(move.shard)}: group ${move.from} → ${move.to}, ${size(move.bytes)} copied`);
+  const waiting = status.shards.filter((shard) => shard.moving && !copying.has(shard.shard)).length;
+  if (waiting) lines.push(`${plural(waiting, "shard")} waiting`);
+  fill("moves", ...(lines.length ? lines : ["None under way."]).map((line) => element("li", {}, line)));
+}
+
+function draw(status) {
+  const gids = [...new Set(status.nodes.map((node) => node.gid))].sort((left, right) => left - right);
+  const sites = [...new Set(status.nodes.map((node) => node.site))].sort();
+  const up = status.nodes.filter((node) => node.state === "up").length;
+  fill("summary", `${up} of ${plural(status.nodes.length, "node")} up · ${plural(sites.length, "site")} · configuration ${status.config}`);
+  drawFigures(status);
+  drawGroups(status, gids, sites);
+  drawShards(status);
+}
+
+async function poll() {
+  const problem = document.getElementById("problem");
+  try {
+    // A page opened with a password in its address may not fetch relative to that address.
+    const response = await fetch(`${location.origin}${location.pathname}status.json`, { signal: AbortSignal.timeout(10000) });
+    if (!response.ok) throw new Error(await response.text());
+    const status = { ...(await response.json()), at: performance.now() };
+    draw(status);
+    previous = status;
+    problem.hidden = true;
+  } catch (error) {
+    problem.textContent = `No fresh status from this node: ${error.message}`;
+    problem.hidden = false;
+  }
+  setTimeout(poll, POLL_MS);
+}
+
+poll();

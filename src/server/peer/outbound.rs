@@ -1,0 +1,198 @@
+//! The sending side: a bounded queue and a writer task for each lane to each peer.
+
+use super::{FRAME_BYTES_MAX, preface, tune_socket};
+use crate::server::tls;
+use crate::types::env::Lane;
+use bytes::Bytes;
+use parking_lot::{Mutex, RwLock};
+use rustc_hash::FxHashMap;
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::runtime::Handle;
+use tokio::sync::Notify;
+use tokio::time::timeout;
+use tokio_rustls::TlsConnector;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(20);
+/// A connection that takes no bytes for this long is replaced, so that a healed network is used at
+/// once and not when TCP's back-off next tries it.
+const STALL_TIMEOUT: Duration = Duration::from_secs(5);
+/// Smaller frames are copied together into one write.
+const COALESCED_BYTES_MAX: usize = 64 << 10;
+
+pub struct Outbound {
+    runtime: Handle,
+    dialer: Arc<Dialer>,
+    links: RwLock<FxHashMap<String, [Arc<Link>; 3]>>,
+}
+
+struct Dialer {
+    preface: Vec<u8>,
+    tls: Option<TlsConnector>,
+}
+
+impl Outbound {
+    pub fn new(own_address: &str, tls: Option<TlsConnector>) -> Self {
+        let dialer = Arc::new(Dialer { preface: preface(own_address), tls });
+        Self { runtime: Handle::current(), dialer, links: RwLock::default() }
+    }
+
+    /// Never blocks. The frame is dropped if the peer is down or too far behind.
+    pub fn send(&self, address: &str, lane: Lane, frame: Bytes) {
+        if let Some(links) = self.links.read().get(address) {
+            return links[lane as usize].push(frame);
+        }
+        let mut links = self.links.write();
+        let links = links.entry(address.to_owned()).or_insert_with(|| {
+            [Lane::Heartbeat, Lane::Log, Lane::Bulk].map(|lane| {
+                let link = Arc::new(Link::new(address, lane));
+                self.runtime.spawn(link.clone().run(self.dialer.clone()));
+                link
+            })
+        });
+        links[lane as usize].push(frame);
+    }
+}
+
+struct Link {
+    address: String,
+    lane: Lane,
+    queue: Mutex<Queue>,
+    filled: Notify,
+}
+
+#[derive(Default)]
+struct Queue {
+    frames: Vec<Bytes>,
+    bytes: usize,
+}
+
+impl Link {
+    fn new(address: &str, lane: Lane) -> Self {
+        Self { address: address.to_owned(), lane, queue: Mutex::default(), filled: Notify::new() }
+    }
+
+    /// The queue may pass this by one frame, so that a frame of any size can get through.
+    fn queued_bytes_max(&self) -> usize {
+        match self.lane {
+            Lane::Heartbeat => 1 << 20,
+            Lane::Log | Lane::Bulk => 64 << 20,
+        }
+    }
+
+    fn push(&self, frame: Bytes) {
+        if frame.len() > FRAME_BYTES_MAX {
+            return tracing::error!(peer = self.address, bytes = frame.len(), "dropped an oversized frame");
+        }
+        let mut queue = self.queue.lock();
+        if queue.bytes < self.queued_bytes_max() {
+            queue.bytes += frame.len() + size_of::<Bytes>();
+            queue.frames.push(frame);
+            let was_empty = queue.frames.len() == 1;
+            drop(queue);
+            if was_empty {
+                self.filled.notify_one();
+            }
+        }
+    }
+
+    async fn wait_for_frames(&self) {
+        while self.queue.lock().frames.is_empty() {
+            self.filled.notified().await;
+        }
+    }
+
+    /// Connects whenever there is something to send, and drops what a dead peer was due.
+    async fn run(self: Arc<Self>, dialer: Arc<Dialer>) {
+        let mut last_failure = None;
+        loop {
+            self.wait_for_frames().await;
+            let Err(error) = self.connect_and_write(&dialer).await;
+            let failure = Some(error.kind());
+            if self.lane == Lane::Heartbeat && std::mem::replace(&mut last_failure, failure) != failure {
+                tracing::info!(peer = self.address, %error, "cannot reach a peer");
+            }
+            *self.queue.lock() = Queue::default();
+            tokio::time::sleep(RECONNECT_PAUSE).await;
+        }
+    }
+
+    async fn connect_and_write(&self, dialer: &Dialer) -> io::Result<Infallible> {
+        let socket = timeout(CONNECT_TIMEOUT, TcpStream::connect(&self.address)).await??;
+        tune_socket(&socket)?;
+        #[cfg(target_os = "linux")]
+        socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(STALL_TIMEOUT))?;
+        let Some(tls) = &dialer.tls else { return self.write(socket, &dialer.preface).await };
+        let stream = timeout(CONNECT_TIMEOUT, tls.connect(tls::node_name(), socket)).await??;
+        self.write(stream, &dialer.preface).await
+    }
+
+    async fn write(&self, mut stream: impl AsyncRead + AsyncWrite + Unpin, preface: &[u8]) -> io::Result<Infallible> {
+        let mut pending = preface.to_vec();
+        let mut frames = Vec::new();
+        let mut unexpected = [0];
+        loop {
+            tokio::select! {
+                biased;
+                () = self.wait_for_frames() => {}
+                // The peer never writes, so this is its hang-up. Seeing it now saves the next frame.
+                closed = stream.read(&mut unexpected) => {
+                    return Err(closed.err().unwrap_or(io::ErrorKind::ConnectionReset.into()));
+                }
+            }
+            {
+                let mut queue = self.queue.lock();
+                queue.bytes = 0;
+                std::mem::swap(&mut queue.frames, &mut frames);
+            }
+            for frame in frames.drain(..) {
+                pending.extend_from_slice(&(frame.len() as u32).to_be_bytes());
+                let is_large = frame.len() > COALESCED_BYTES_MAX;
+                if !is_large {
+                    pending.extend_from_slice(&frame);
+                }
+                if is_large || pending.len() > COALESCED_BYTES_MAX {
+                    write_steadily(&mut stream, &pending).await?;
+                    pending.clear();
+                }
+                if is_large {
+                    write_steadily(&mut stream, &frame).await?;
+                }
+            }
+            write_steadily(&mut stream, &pending).await?;
+            pending.clear();
+            timeout(STALL_TIMEOUT, stream.flush()).await??;
+        }
+    }
+}
+
+/// Like `write_all`, but fails if the peer stops reading.
+async fn write_steadily(stream: &mut (impl AsyncWrite + Unpin), mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match timeout(STALL_TIMEOUT, stream.write(bytes)).await?? {
+            0 => return Err(io::ErrorKind::WriteZero.into()),
+            written => bytes = &bytes[written..],
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stuck_link_holds_a_bounded_queue() {
+        let link = Link::new("nowhere", Lane::Heartbeat);
+        let frame = Bytes::from(vec![0; 300 << 10]);
+        for _ in 0..100 {
+            link.push(frame.clone());
+        }
+        assert_eq!(link.queue.lock().frames.len(), 4);
+    }
+}

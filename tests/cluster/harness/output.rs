@@ -1,0 +1,73 @@
+//! Runs commands to their end.
+
+use super::PATIENCE;
+use std::ffi::OsStr;
+use std::io::{Read, Seek};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+#[derive(Debug)]
+pub struct Output {
+    pub succeeded: bool,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    /// Standard output, if the command succeeded.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert!(self.succeeded, "the command failed: {}{}", self.stdout, self.stderr);
+        self.stdout
+    }
+
+    /// Standard error, if the command failed and said all of these.
+    #[track_caller]
+    pub fn fails_with(self, expected: &[&str]) -> String {
+        assert!(!self.succeeded, "the command succeeded: {}", self.stdout);
+        assert!(expected.iter().all(|text| self.stderr.contains(text)), "expected {expected:?} in: {}", self.stderr);
+        self.stderr
+    }
+
+    #[track_caller]
+    pub fn fails_in_one_line(self, expected: &[&str]) {
+        let message = self.fails_with(expected);
+        assert_eq!(message.lines().count(), 1, "{message}");
+    }
+}
+
+/// `henge`, free of the caller's own settings.
+pub fn command(arguments: &[impl AsRef<OsStr>]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_henge"));
+    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("HENGE_")) {
+        command.env_remove(name);
+    }
+    command.args(arguments);
+    command
+}
+
+#[track_caller]
+pub fn henge(arguments: &[&str]) -> Output {
+    run(&mut command(arguments))
+}
+
+/// Kills a command that hangs, and fails the test.
+#[track_caller]
+pub fn run(command: &mut Command) -> Output {
+    let [stdout, stderr] = [(); 2].map(|()| tempfile::tempfile().unwrap());
+    command.stdin(Stdio::null()).stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
+    let mut process = command.spawn().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    let deadline = Instant::now() + 3 * PATIENCE;
+    while process.try_wait().unwrap().is_none() && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    let _ = process.kill();
+    let status = process.wait().unwrap();
+    let [stdout, stderr] = [stdout, stderr].map(|mut file| {
+        let mut text = String::new();
+        file.rewind().and_then(|()| file.read_to_string(&mut text)).unwrap();
+        text
+    });
+    assert!(status.code().is_some(), "{command:?} hung or crashed ({status}): {stdout}{stderr}");
+    Output { succeeded: status.success(), stdout, stderr }
+}
