@@ -4,6 +4,7 @@
 //! `SLT=wallet cargo test --test sql scripts`.
 
 mod copy;
+mod expressions;
 mod harness;
 mod sessions;
 
