@@ -6,6 +6,7 @@
 mod copy;
 mod expressions;
 mod harness;
+mod history;
 mod sessions;
 
 use harness::Connection;

@@ -133,6 +133,10 @@ static TABLES: LazyLock<Vec<VirtualTable>> = LazyLock::new(|| {
     tables.declared
 });
 
+pub fn all_tables() -> &'static [VirtualTable] {
+    &TABLES
+}
+
 pub fn find_table(schema: &str, name: &str) -> Option<&'static VirtualTable> {
     TABLES.iter().find(|table| table.name == name && table.schema == schema)
 }

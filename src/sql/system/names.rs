@@ -1,7 +1,7 @@
 //! Between OIDs and names, for `regclass` and its kin.
 
 use super::relations::{self, schemas};
-use super::{DESCRIBED_SCHEMAS, TABLES, find_table};
+use super::{DESCRIBED_SCHEMAS, all_tables, find_table};
 use crate::entity::catalog::quote_identifier;
 use crate::err;
 use crate::sql::functions::{Context, function_names, split_identifiers};
@@ -10,7 +10,7 @@ use crate::types::{Base, DataType, Oid, Result};
 /// Whether a relation's bare name finds it. `None` if there is no such relation.
 pub fn is_visible(context: &Context, oid: Oid) -> Option<bool> {
     let Some(relation) = relations::relation(context, oid) else {
-        return TABLES.iter().find(|table| table.oid == oid).map(|table| table.schema == "pg_catalog");
+        return all_tables().iter().find(|table| table.oid == oid).map(|table| table.schema == "pg_catalog");
     };
     Some(relation_id(context, &[relation.name()]).is_ok_and(|found| found == oid))
 }
@@ -19,7 +19,7 @@ pub fn is_visible(context: &Context, oid: Oid) -> Option<bool> {
 pub fn relation_name(context: &Context, oid: Oid) -> Option<String> {
     let (schema, name) = match relations::relation(context, oid) {
         Some(relation) => (context.catalog.schema_name(relation.schema()), relation.name()),
-        None => TABLES.iter().find(|table| table.oid == oid).map(|table| (table.schema, table.name))?,
+        None => all_tables().iter().find(|table| table.oid == oid).map(|table| (table.schema, table.name))?,
     };
     let name = quote_identifier(name);
     Some(if is_visible(context, oid)? { name.into_owned() } else { format!("{}.{name}", quote_identifier(schema)) })
