@@ -138,7 +138,7 @@ fn no_arguments_make_a_function_panic_or_leave_its_type() {
     let mut samples = Samples::new(&context);
     for overload in function_names().into_iter().flat_map(overloads) {
         let arities = Vec::from_iter((0..8).filter_map(|count| overload.parameters_for(count)));
-        for _ in 0..40 {
+        for _ in 0..100 {
             let element = DataType { is_array: false, ..samples.any_type() };
             let parameters = &arities[samples.random.random_range(0..arities.len())];
             let types = Vec::from_iter(parameters.iter().map(|parameter| match parameter {
