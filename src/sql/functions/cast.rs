@@ -3,7 +3,7 @@
 use super::{Context, Volatility, math};
 use crate::err;
 use crate::types::value::datetime::{self, DAY};
-use crate::types::value::{Array, Interval, Json, Numeric};
+use crate::types::value::{Array, Interval, Json, Numeric, Zone};
 use crate::types::{Base, DataType, Result, Value};
 
 /// Where a cast is wanted. Each allows the casts of those before it.
@@ -31,6 +31,14 @@ impl Cast {
         }
         // A string is cut short, or refused, only once it is known whether the cast is explicit.
         convert(value, self.from, self.to.without_typmod(), context)?.fit(self.to, self.explicit)
+    }
+
+    /// `volatility` for one constant. A date that is spelled out in full, zone included, depends on no session.
+    pub fn volatility_for(&self, constant: &Value) -> Volatility {
+        let (Value::Text(text), false) = (constant, self.to.base.is_object_name()) else { return self.volatility };
+        let read_in = |zone: Zone| Value::parse_text(text, self.to, &zone).ok();
+        let is_fixed = || read_in(Zone::UTC).is_some_and(|value| Some(value) == read_in(Zone::fixed(1)));
+        if self.volatility == Volatility::Immutable || is_fixed() { Volatility::Immutable } else { self.volatility }
     }
 
     /// Whether `apply` returns every value unchanged (int4 to int8, varchar to text), so that an index still serves.

@@ -34,6 +34,8 @@ use std::sync::Arc;
 
 /// The size of the largest string, array or document that a function may build.
 pub const VALUE_BYTES_MAX: usize = 64 << 20;
+/// Each level doubles the quotes of the text form.
+const RECORD_DEPTH_MAX: usize = 10;
 
 /// 24 bytes, and cloned without allocating. `Eq`, `Ord` and `Hash` are those of GROUP BY and ORDER BY:
 /// NULL equals NULL and sorts last, and so does NaN among numbers.
@@ -83,6 +85,26 @@ impl Value {
 
     pub fn record(fields: Arc<[(String, DataType)]>, values: Vec<Value>) -> Self {
         Self::Record(Arc::new(Record { fields, values }))
+    }
+
+    /// For fields that may be records themselves, which a recursive query could nest without end.
+    pub fn checked_record(fields: Arc<[(String, DataType)]>, values: Vec<Value>) -> Result<Self> {
+        let record = Self::record(fields, values);
+        match record.record_depth() {
+            depth if depth > RECORD_DEPTH_MAX || (depth > 1 && record.memory_bytes() > VALUE_BYTES_MAX) => {
+                Err(err!(PROGRAM_LIMIT_EXCEEDED, "a row value is too large, or nested too deeply"))
+            }
+            _ => Ok(record),
+        }
+    }
+
+    fn record_depth(&self) -> usize {
+        let deepest = |values: &[Value]| values.iter().map(Self::record_depth).max().unwrap_or(0);
+        match self {
+            Self::Record(record) => 1 + deepest(&record.values),
+            Self::Array(array) => deepest(&array.elements),
+            _ => 0,
+        }
     }
 
     /// A `timestamptz`.

@@ -14,7 +14,7 @@ pub type ColumnId = u16;
 
 const VERSION: u8 = 1;
 const LENGTH_FOLLOWS: u8 = 7;
-const DEPTH_MAX: usize = JSON_DEPTH_MAX + 8;
+const DEPTH_MAX: usize = JSON_DEPTH_MAX + 2 * super::RECORD_DEPTH_MAX + 8;
 
 const COLUMN_ID: u8 = 0;
 const NULL: u8 = 1;

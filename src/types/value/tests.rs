@@ -96,14 +96,6 @@ fn key_of(value: &Value, order: KeyOrder) -> Vec<u8> {
     out
 }
 
-struct NewYork(Zone);
-
-impl TextContext for NewYork {
-    fn zone(&self) -> &Zone {
-        &self.0
-    }
-}
-
 #[test]
 fn a_value_is_three_words() {
     assert_eq!(size_of::<Value>(), 24);
@@ -130,7 +122,7 @@ fn keys_and_hashes_agree_with_the_order_of_values() {
 
 #[test]
 fn every_form_gives_back_the_same_value() {
-    let context = NewYork(Zone::parse("america/new_york").unwrap());
+    let context = Zone::parse("america/new_york").unwrap();
     for_samples(150, |_, data_type, sample| {
         let text = sample.to_text(data_type, &context);
         let mut binary = Vec::new();
@@ -225,5 +217,14 @@ fn the_calendar_agrees_with_jiff() {
         );
         assert_eq!(date.days(), days);
         assert_eq!(date.iso_week().1, i64::from(expected.iso_week_date().week()));
+    }
+}
+
+#[test]
+fn records_cannot_nest_or_grow_without_bound() {
+    for (width, levels) in [(1, RECORD_DEPTH_MAX), (100, 3)] {
+        let fields: Arc<[_]> = vec![("f".to_owned(), DataType::RECORD); width].into();
+        let wrap = |inner: &Value| Value::checked_record(fields.clone(), vec![inner.clone(); width]).ok();
+        assert_eq!(std::iter::successors(Some(Value::Null), wrap).skip(1).take(50).count(), levels);
     }
 }

@@ -37,6 +37,12 @@ impl TextContext for Utc {
     }
 }
 
+impl TextContext for Zone {
+    fn zone(&self) -> &Zone {
+        self
+    }
+}
+
 impl Base {
     /// The values of an integer or OID type.
     #[inline]
