@@ -7,6 +7,7 @@ mod copy;
 mod expressions;
 mod harness;
 mod history;
+mod schema;
 mod sessions;
 
 use harness::Connection;

@@ -19,7 +19,7 @@ pub async fn deliver(db: &Db, senders: &[GroupKey]) -> Result<Vec<GroupKey>> {
     for sender in senders {
         let is_full = |keys: &[Key], bytes| keys.len() >= BATCH_MESSAGES || bytes >= BATCH_BYTES;
         if !is_full(&keys, bytes) {
-            let reader = db.begin(TxnOptions { read_only: true, ..TxnOptions::default() });
+            let reader = db.begin(TxnOptions { read_only: true, autocommit: true, ..TxnOptions::default() });
             reader.begin_statement().await?;
             let span = Span::Group { group: sender.clone(), table: OUTBOX, rest: Bounds::default() };
             let mut cursor = reader.scan(Scan { span, reverse: false, ordered: true, rows_expected: None });

@@ -14,7 +14,7 @@ pub use decode::{RowDecoder, decode_row, encode_row, entry_columns};
 pub use layout::{KEY_BYTES_MAX, Layout};
 
 use super::catalog::Table;
-use super::{Cursor, Db, Scan, Txn, TxnOptions};
+use super::{Cursor, Db, Scan, Txn};
 use crate::storage::Span;
 use crate::types::{Oid, Value};
 
@@ -32,8 +32,8 @@ pub fn scan_unordered(txn: &Txn, span: Span) -> Cursor {
 
 /// Gives a hidden key to each row that has none yet. It fills the rows' last two columns.
 pub fn assign_hidden_keys(db: &Db, rows: &mut [Vec<Value>]) {
-    // A transaction's id is unique in the cluster and rises with time, so rows keep the order of their inserts.
-    let batch = db.begin(TxnOptions::default()).id().0 as i64;
+    // It rises with time, so an ordered scan gives rows in the order of their inserts.
+    let batch = db.unique_timestamp() as i64;
     for (number, row) in (0_i64..).zip(rows) {
         if let [.., row_batch, row_number @ Value::Null] = row.as_mut_slice() {
             (*row_batch, *row_number) = (batch.into(), number.into());

@@ -3,7 +3,6 @@
 use super::Editor;
 use super::editor::{find_column, require_plain, wrong_kind};
 use super::options::constant_text;
-use crate::entity::TxnOptions;
 use crate::entity::catalog::{Column, Identity, Sequence, Table};
 use crate::entity::sequence::counter_key;
 use crate::err;
@@ -56,7 +55,7 @@ fn validate(sequence: &Sequence) -> Result<()> {
 impl Editor {
     /// Unlike a catalog id, it is never given out again after a rollback, which leaves the counter stored.
     fn fresh_counter(&self) -> u64 {
-        self.context.txn.db().begin(TxnOptions::default()).id().0
+        self.context.txn.db().unique_timestamp()
     }
 
     pub fn forget_counter(&self, sequence: &Sequence) -> Result<()> {

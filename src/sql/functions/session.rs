@@ -37,6 +37,7 @@ fn register_hosted(registry: &mut Registry) {
         "pg_try_advisory_lock pg_try_advisory_lock_shared pg_advisory_unlock pg_advisory_unlock_shared(int4, int4) bool",
         "pg_try_advisory_xact_lock pg_try_advisory_xact_lock_shared(int8) bool",
         "pg_try_advisory_xact_lock pg_try_advisory_xact_lock_shared(int4, int4) bool",
+        "henge.verify_indexes() (problem text)",
         "henge.position(regclass, any...) int8",
         "henge.log(regclass, any...) (position int8, committed_at timestamptz, transaction_id int8, role name, \
          table_name text, operation text, key jsonb, old jsonb, new jsonb)",

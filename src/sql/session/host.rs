@@ -48,6 +48,7 @@ impl Host for SessionHandle {
     async fn rows(&self, name: &str, arguments: &[Value], context: &Context) -> Result<Vec<Row>> {
         match (name.split_once('.'), self.engine.0.hosted_tables.get()) {
             (Some((schema, table @ ("sessions" | "pg_stat_activity"))), _) => Ok(self.sessions(schema, table, context)),
+            (Some(("henge", "verify_indexes")), _) => crate::sql::write::verify_indexes(context).await,
             (Some(("henge", "log")), _) => history::log(arguments, context).await,
             (_, Some(tables)) => tables.rows(name, context).await,
             (_, None) => Err(Error::unsupported(format!("{name} outside a server"))),

@@ -121,8 +121,8 @@ pub async fn before_commit(context: &Context) -> Result<()> {
     run_checks(context, |_| true).await?;
     let pending = &context.pending;
     let messages = pending.with(|rare| std::mem::take(&mut rare.messages));
-    let home = pending.0.lock().home.clone();
-    // A transaction that wrote no row has no group of its own, so each message waits where it is going.
+    let home = pending.0.lock().home.clone().or_else(|| context.txn.first_group());
+    // A transaction that touched no row has no group of its own, so each message waits where it is going.
     let mut outboxes = std::collections::BTreeMap::<GroupKey, Vec<Message>>::new();
     for (destination, message) in messages {
         outboxes.entry(home.clone().unwrap_or(destination)).or_default().push(message);

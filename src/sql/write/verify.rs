@@ -1,25 +1,27 @@
 //! Checks indexes against their tables.
 
 use super::{IndexRules, RowPages, pause};
-use crate::entity::catalog::{Index, Table};
+use crate::entity::catalog::{Index, Privilege, Table};
 use crate::entity::{Reach, queue, rows};
-use crate::sql::execute::Context;
+use crate::sql::execute::{Context, Row};
 use crate::types::Result;
 use std::sync::Arc;
 
-/// Describes each index, of any database, that differs from its table. It reads one snapshot and holds up no one.
+/// `henge.verify_indexes()`: a row for each index that differs from its table, among all that the role may read.
+/// It reads one snapshot and holds up no one.
 /// Eventual indexes are checked only if no message is on its way.
-pub async fn verify_indexes(context: &Context) -> Result<Vec<String>> {
+pub async fn verify_indexes(context: &Context) -> Result<Vec<Row>> {
     context.txn.will_read(Reach::ManyGroups);
     let catalog = context.txn.catalog();
     let is_settled = !catalog.has_senders() || queue::waiting_groups(&context.txn).await?.is_empty();
     let mut faults = Vec::new();
-    for table in catalog.tables() {
+    for table in catalog.tables().filter(|table| catalog.has_privilege(context.functions.role, table.id, Privilege::Select)) {
         for index in table.public_indexes().filter(|index| is_settled || !index.eventual) {
             let Differences { missing, wrong, stray } = compare(table, index, context).await?;
             if missing + wrong + stray > 0 {
                 let name = catalog.qualified_name(table.schema, &index.name);
-                faults.push(format!("index {name}: {missing} missing, {wrong} wrong and {stray} stray entries"));
+                let fault = format!("index {name}: {missing} missing, {wrong} wrong and {stray} stray entries");
+faults.push(vec![fault.into()]);
             }
         }
     }
