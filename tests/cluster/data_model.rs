@@ -40,7 +40,10 @@ async fn a_large_cascade_leaves_nothing_behind_and_the_other_groups_whole() {
     let counts = "SELECT (SELECT count(*) FROM account), (SELECT count(*) FROM item), (SELECT count(*) FROM part)";
     assert_eq!(rows(&east, counts).await, "2 5 0");
     assert_eq!(rows(&east, "SELECT qty FROM item WHERE (aid, iid) = (1, 20)").await, "2");
-    assert_eq!(rows(&east, "SELECT iid FROM item WHERE aid = 1 AND iid < 40 ORDER BY iid DESC LIMIT 3").await, "30\n20\n10");
+    assert_eq!(
+        rows(&east, "SELECT iid FROM item WHERE aid = 1 AND iid < 40 ORDER BY iid DESC LIMIT 3").await,
+        "30\n20\n10"
+    );
     verify_indexes(&east).await;
 }
 
@@ -55,9 +58,13 @@ async fn global_indexes_are_current_and_unique_at_every_site() {
     }
     rows(&west, "DELETE FROM account WHERE aid = 4; CREATE UNIQUE GLOBAL INDEX by_email ON account (email)").await;
     for round in 10..20 {
-        let insert = async |site, aid| try_rows(site, &format!("INSERT INTO account VALUES ({aid}, '', 'new', 0)")).await;
+        let insert =
+            async |site, aid| try_rows(site, &format!("INSERT INTO account VALUES ({aid}, '', 'new', 0)")).await;
         let outcomes = <[_; 2]>::from(tokio::join!(insert(&west, round), insert(&central, round + 100)));
-        assert!(outcomes.contains(&Ok(String::new())) && outcomes.contains(&Err(SqlState::UNIQUE_VIOLATION)), "{outcomes:?}");
+        assert!(
+            outcomes.contains(&Ok(String::new())) && outcomes.contains(&Err(SqlState::UNIQUE_VIOLATION)),
+            "{outcomes:?}"
+        );
         assert_eq!(rows(&east, "SELECT count(*) FROM account WHERE email = 'new'").await, "1");
         rows(&west, "DELETE FROM account WHERE email = 'new'").await;
         assert_eq!(rows(&east, "SELECT count(*) FROM account WHERE email = 'new'").await, "0");
@@ -135,7 +142,8 @@ async fn messages_arrive_once_and_in_order_though_their_senders_node_dies() {
     let schema = "CREATE QUEUE note (aid int, number int) ENTITY GROUP KEY (aid) REFERENCES account;
         CREATE INDEX ON account (bal) WITH (consistency = 'eventual')";
     rows(&central, schema).await;
-    let send = "UPDATE account SET bal = bal + 1 WHERE aid = 1; INSERT INTO note SELECT 2, bal FROM account WHERE aid = 1";
+    let send =
+        "UPDATE account SET bal = bal + 1 WHERE aid = 1; INSERT INTO note SELECT 2, bal FROM account WHERE aid = 1";
     for node in 0..3 {
         let site = connect(&cluster.nodes[node]).await;
         for _ in 0..10 {

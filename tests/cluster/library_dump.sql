@@ -2,7 +2,6 @@
 -- PostgreSQL database dump
 --
 
-\restrict QHUOgtudsAcsTnilkygesSyTpgHJ136iDSUHUTurJuOna1XVghUaN1Qf4LZ9A1i
 
 -- Dumped from database version 15.20 (Debian 15.20-0+deb12u1)
 -- Dumped by pg_dump version 15.20 (Debian 15.20-0+deb12u1)
@@ -289,5 +288,4 @@ GRANT SELECT ON TABLE lending.overdue TO PUBLIC;
 -- PostgreSQL database dump complete
 --
 
-\unrestrict QHUOgtudsAcsTnilkygesSyTpgHJ136iDSUHUTurJuOna1XVghUaN1Qf4LZ9A1i
 

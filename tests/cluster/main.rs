@@ -1,8 +1,11 @@
 //! Tests of real `henge` processes on loopback.
 
 mod harness;
+mod postgres;
 
+mod anomalies;
 mod commands;
+mod data_model;
 mod faults;
 mod interfaces;
 mod store;

@@ -1,8 +1,8 @@
 //! What scripts cannot show of tables and indexes: where rows are stored, and what happens between sessions.
 
 use crate::harness::Connection;
-use henge::entity::rows::{self, Layout};
 use henge::entity::catalog::{BOOTSTRAP_SCHEMA, Relation, Table};
+use henge::entity::rows::{self, Layout};
 use henge::entity::{Db, Txn};
 use henge::sql::{Engine, EngineOptions};
 use henge::types::Value;

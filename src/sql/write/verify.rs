@@ -15,13 +15,15 @@ pub async fn verify_indexes(context: &Context) -> Result<Vec<Row>> {
     let catalog = context.txn.catalog();
     let is_settled = !catalog.has_senders() || queue::waiting_groups(&context.txn).await?.is_empty();
     let mut faults = Vec::new();
-    for table in catalog.tables().filter(|table| catalog.has_privilege(context.functions.role, table.id, Privilege::Select)) {
+    for table in
+        catalog.tables().filter(|table| catalog.has_privilege(context.functions.role, table.id, Privilege::Select))
+    {
         for index in table.public_indexes().filter(|index| is_settled || !index.eventual) {
             let Differences { missing, wrong, stray } = compare(table, index, context).await?;
             if missing + wrong + stray > 0 {
                 let name = catalog.qualified_name(table.schema, &index.name);
                 let fault = format!("index {name}: {missing} missing, {wrong} wrong and {stray} stray entries");
-faults.push(vec![fault.into()]);
+                faults.push(vec![fault.into()]);
             }
         }
     }
