@@ -4,7 +4,7 @@ use super::Editor;
 use super::grouping::hide_key;
 use super::index::{is_descending, plain_column, require_comparable};
 use crate::entity::catalog::{
-    Action, ColumnId, Constraint, ConstraintKind, ForeignKey, Index, KeyColumn, KeySource, Privilege, Table,
+    Action, ColumnId, Constraint, ConstraintKind, ForeignKey, Index, KeyColumn, KeySource, Privilege, Reference, Table,
 };
 use crate::err;
 use crate::sql::parse::name_parts;
@@ -329,7 +329,14 @@ impl Editor {
     /// Drops the foreign keys whose unique key, the `subject`, has just gone.
     pub fn remove_stranded_references(&mut self, parent: Oid, subject: &str, cascade: bool) -> Result<()> {
         let (catalog, parent) = (self.catalog.clone(), self.table(parent)?);
-        for reference in catalog.references_to(&parent).filter(|it| !is_unique_key(&parent, &it.key.parent_columns)) {
+        // A child's rows are filed under its root's primary key, so no other unique key can stand in for that.
+        let is_stranded = |reference: &Reference| {
+            !is_unique_key(&parent, &reference.key.parent_columns)
+                || reference.table.root == Some(parent.id)
+                    && parent.primary_key().is_none()
+                    && reference.key.columns.iter().all(|column| reference.table.key_columns().contains(column))
+        };
+        for reference in catalog.references_to(&parent).filter(is_stranded) {
             self.require_cascade(cascade, subject, &super::drop::describe_reference(reference))?;
             self.remove_constraint(reference.table.id, reference.constraint.id, true)?;
         }

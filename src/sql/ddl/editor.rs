@@ -67,6 +67,9 @@ impl Editor {
     pub async fn open(context: &Context) -> Result<Self> {
         context.txn.lock_catalog().await?;
         let before = context.txn.catalog();
+        if before.database(context.functions.database).is_none() || before.role(context.functions.role).is_none() {
+            return Err(err!(UNDEFINED_OBJECT, "this session's database or role has been dropped"));
+        }
         Ok(Self {
             context: with_catalog(context, before.clone()),
             catalog: (*before).clone(),

@@ -84,9 +84,11 @@ impl<'a> Batch<'a> {
         }
         if let Some((key, row)) = &new {
             let value = encode_within_limit(rules, row)?;
-            // A hidden key is new by construction.
-            if keeps_key || rules.table.columns.last().is_some_and(|column| column.is_hidden()) {
+            if keeps_key {
                 txn.put(key.clone(), value)?;
+            } else if rules.table.columns.last().is_some_and(|column| column.is_hidden()) {
+                // A hidden key is new by construction, so it needs neither a probe nor a lock.
+                txn.write_unlocked(key.clone(), Some(value))?;
             } else {
                 self.claim(key.clone(), value, Claimant::Row(row));
             }
