@@ -170,7 +170,11 @@ impl Txn {
         loop {
             match self.attempt(&plan, self.author(spans_groups)).await {
                 Ok(()) => return Ok(()),
-                Err(Refusal::Blocked { key: Some(key), .. }) => Box::pin(self.lock(&[key], LockWait::Wait)).await?,
+                Err(Refusal::Blocked { key: Some(key), .. }) => {
+                    // If it had this lock, it lost it with a change of leader.
+                    self.state().locked.remove(&key);
+                    Box::pin(self.lock(&[key], LockWait::Wait)).await?;
+                }
                 Err(Refusal::Blocked { node, holder, key: None }) => {
                     Box::pin(waiting.on_blocked(node, holder, true)).await?
                 }
