@@ -6,6 +6,7 @@ mod postgres;
 mod anomalies;
 mod commands;
 mod data_model;
+mod drivers;
 mod faults;
 mod interfaces;
 mod store;

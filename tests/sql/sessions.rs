@@ -40,6 +40,17 @@ async fn a_lock_wait_can_time_out_or_be_cancelled() {
 }
 
 #[tokio::test]
+async fn a_locked_table_can_be_read_but_not_written() {
+    let (_engine, mut holder, mut other) = two_sessions().await;
+    holder.text("BEGIN; LOCK TABLE t IN EXCLUSIVE MODE").await;
+    assert_eq!(other.code("LOCK t NOWAIT; SELECT 1").await, "55P03");
+    assert_eq!(other.text("SET lock_timeout = 20; SELECT count(*) FROM t").await, "2");
+    assert_eq!(other.code("INSERT INTO t VALUES (3, 0)").await, "55P03");
+    holder.text("INSERT INTO t VALUES (3, 0); COMMIT").await;
+    other.text("INSERT INTO t VALUES (4, 0)").await;
+}
+
+#[tokio::test]
 async fn an_abandoned_transaction_gives_up_its_locks() {
     let (_engine, mut absent, mut other) = two_sessions().await;
     absent.text("SET henge.abandoned_transaction_timeout = 20; BEGIN; UPDATE t SET n = 100").await;

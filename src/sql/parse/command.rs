@@ -1,6 +1,6 @@
 //! The grammar of the statements that act on a session: transactions, settings, cursors and upkeep.
 
-use super::statement::{Command, Discard, TransactionModes};
+use super::statement::{Command, Discard, TableLock, TransactionModes};
 use super::words::{Parsed, Words};
 use crate::err;
 use crate::types::Error;
@@ -49,7 +49,7 @@ pub fn command(parser: &mut Parser) -> Parsed<Command> {
             }
             Command::Unlisten
         }
-        "lock" => return Err(Error::unsupported("LOCK TABLE").with_hint(LOCK_HINT).into()),
+        "lock" => Command::Lock(lock(parser)?),
         "do" | "call" | "listen" | "notify" | "cluster" | "reindex" | "load" | "reassign" | "security" | "import" => {
             return Err(Error::unsupported(verb.to_uppercase()).into());
         }
@@ -60,7 +60,21 @@ pub fn command(parser: &mut Parser) -> Parsed<Command> {
     })
 }
 
-const LOCK_HINT: &str = "Transactions are serializable without it. To take turns, use pg_advisory_xact_lock.";
+fn lock(parser: &mut Parser) -> Parsed<TableLock> {
+    parser.eat("table");
+    parser.eat("only");
+    let tables = parser.object_names()?;
+    let mut excludes_writers = true;
+    if parser.eat("in") {
+        let weak = ["access share", "row share", "row exclusive", "share update exclusive"];
+        excludes_writers = parser.eat_any(&weak).is_none();
+        if excludes_writers && parser.eat_any(&["share row exclusive", "share", "exclusive", "access exclusive"]).is_none() {
+            return parser.unexpected("a lock mode");
+        }
+        parser.require("mode")?;
+    }
+    Ok(TableLock { tables, excludes_writers, nowait: parser.eat("nowait") })
+}
 
 fn optional_list<'a, T>(
     parser: &mut Parser<'a>,

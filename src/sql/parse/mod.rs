@@ -22,7 +22,7 @@ mod tokens;
 mod words;
 
 pub use command::ISOLATION_LEVELS;
-pub use scan::{is_blank, redact, statement_length};
+pub use scan::redact;
 pub use statement::*;
 pub use template::{Template, template};
 pub use tokens::take_escaped_byte;

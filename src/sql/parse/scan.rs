@@ -165,26 +165,6 @@ fn operator(bytes: &[u8]) -> usize {
     length
 }
 
-/// The length of the first statement with its semicolon, or `None` if it is unfinished.
-/// Semicolons within brackets, as in the Megastore paper's tables, do not count.
-pub fn statement_length(script: &str) -> Option<usize> {
-    let mut depth = 0_usize;
-    for lexeme in Scanner::new(script).filter(|lexeme| lexeme.kind == Kind::Punctuation) {
-        match lexeme.text {
-            "(" | "{" => depth += 1,
-            ")" | "}" => depth = depth.saturating_sub(1),
-            ";" if depth == 0 => return Some(lexeme.end()),
-            _ => {}
-        }
-    }
-    None
-}
-
-/// Whether there is nothing but blanks and finished comments.
-pub fn is_blank(script: &str) -> bool {
-    Scanner::new(script).next().is_none()
-}
-
 /// The start of `text` with every constant replaced and every comment dropped, fit for a log.
 pub fn redact(text: &str) -> String {
     const LEXEMES_MAX: usize = 200;

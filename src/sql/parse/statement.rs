@@ -227,7 +227,16 @@ pub enum Command {
         tag: &'static str,
         tables: Vec<ObjectName>,
     },
+    Lock(TableLock),
     Unlisten,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TableLock {
+    pub tables: Vec<ObjectName>,
+    /// The mode is SHARE or stronger.
+    pub excludes_writers: bool,
+    pub nowait: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -102,11 +102,8 @@ fn long_chains_are_balanced_or_refused() {
 }
 
 #[test]
-fn scripts_split_outside_quotes_comments_and_brackets() {
-    let first = "select ';', \";\", $a$;$a$, e'\\';' /* ; */ -- ;\n {;} (;);";
-    assert_eq!(statement_length(&format!("{first} select 2;")), Some(first.len()));
-    assert_eq!(statement_length("select ';"), None);
-    assert!(is_blank(" -- a\n /* b */") && !is_blank("/* b"));
+fn scripts_split_outside_quotes_and_comments() {
+    assert_eq!(parse("select ';', \";\", $a$;$a$, e'\\';' /* ; */ -- ;\n; select 2;").unwrap().len(), 2);
     assert_eq!(parse("copy t from stdin;\nselect 1;;").unwrap().len(), 2);
 }
 
@@ -177,6 +174,5 @@ fn damaged_statements_never_panic() {
             assert!(error.position.unwrap_or(0) as usize <= text.chars().count() + 1, "{text}");
         }
         assert!(template(&text).is_none_or(|template| template.text.contains("$1")));
-        assert!(statement_length(&text).is_none_or(|length| text[..length].ends_with(';')));
     }
 }

@@ -10,13 +10,13 @@ use super::prepared::{Parsed, PreparedStatement};
 use super::request::{self, Earlier};
 use super::results::Results;
 use super::settings::Values;
-use super::transaction::Access;
+use super::transaction::{Access, Block};
 use crate::entity::Txn;
-use crate::entity::catalog::Catalog;
+use crate::entity::catalog::{Catalog, NameScope, Privilege};
 use crate::err;
 use crate::sql::copy::{self, Input};
 use crate::sql::ddl;
-use crate::sql::parse::{Ddl, Undo};
+use crate::sql::parse::{Ddl, TableLock, Undo, name_parts};
 use crate::sql::{execute, functions, history, write};
 use crate::types::{Error, Result, SqlState, Value};
 use sqlparser::ast::ObjectName;
@@ -43,6 +43,7 @@ pub enum Work<'a> {
         names: &'a [ObjectName],
         deferred: bool,
     },
+    Lock(&'a TableLock),
     /// What a block does just before it commits.
     Finish,
 }
@@ -54,6 +55,7 @@ impl Work<'_> {
             Self::Ddl(_) => Some("a schema change"),
             Self::Undo(_) => Some("an undo"),
             Self::CopyIn(_) => Some("COPY FROM"),
+            Self::Lock(lock) => lock.excludes_writers.then_some("LOCK TABLE"),
             Self::SetConstraints { .. } | Self::Finish => None,
         }
     }
@@ -228,6 +230,7 @@ impl Session {
                 write::set_constraints(context, names, *deferred).await?;
                 return Ok(Tag::plain("SET CONSTRAINTS"));
             }
+            Work::Lock(lock) => return lock_tables(lock, context).await.map(|()| Tag::plain("LOCK TABLE")),
             Work::Query { .. } | Work::Finish => return Ok(Tag::plain("COMMIT")),
         };
         outcome.notices.into_iter().for_each(|notice| self.handle.notice("NOTICE", notice));
@@ -273,7 +276,7 @@ impl Session {
     /// The context that a query would be planned in now.
     pub(super) async fn current_context(&mut self) -> Result<functions::Context> {
         let values = self.handle.values();
-        let alone = self.transaction.status() == super::TransactionStatus::Idle;
+        let alone = self.transaction.block == Block::None;
         let txn = self.txn_for(Access { writing: None, alone, is_query: true }, &values)?;
         let refresh = async {
             txn.begin_statement().await?;
@@ -286,6 +289,23 @@ impl Session {
         }
         Ok(self.context_with(txn.catalog(), &values))
     }
+}
+
+/// Readers are never held up. The weak modes only make the transaction fail if a table's definition changes.
+async fn lock_tables(lock: &TableLock, context: &execute::Context) -> Result<()> {
+    let functions::Context { catalog, database, role, search_path, .. } = &*context.functions;
+    let scope = NameScope { database: *database, role: *role, search_path };
+    let mut storages = Vec::new();
+    for name in &lock.tables {
+        let table = catalog.resolve_table(scope, &name_parts(name))?;
+        catalog.check_privilege(*role, table.id, if lock.excludes_writers { Privilege::Update } else { Privilege::Select })?;
+        context.txn.depend_on(table.id);
+        storages.extend(lock.excludes_writers.then_some(table.storage));
+    }
+    if lock.nowait {
+        context.txn.set_lock_timeout(Some(Duration::ZERO));
+    }
+    context.txn.hold_off_writers(&storages).await
 }
 
 fn aborted() -> Error {

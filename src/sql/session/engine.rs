@@ -103,7 +103,7 @@ impl Engine {
 
     /// The catalog to check a login against. A node that is cut off still lets clients in, for stale reads.
     pub async fn catalog(&self) -> Arc<Catalog> {
-        let txn = self.db().begin(TxnOptions { read_only: true, ..TxnOptions::default() });
+        let txn = self.db().begin(TxnOptions { read_only: true, autocommit: true, ..TxnOptions::default() });
         match tokio::time::timeout(LOGIN_CATALOG_WAIT, txn.begin_statement()).await {
             Ok(Ok(())) => txn.catalog(),
             _ => self.db().cached_catalog(),

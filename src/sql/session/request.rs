@@ -143,7 +143,7 @@ pub async fn settle(db: &Db, request: RequestId) -> Result<Option<Committed>> {
 /// steps forward expires nothing early.
 pub async fn expire_records(db: Db) {
     loop {
-        let horizon = db.begin(TxnOptions::default()).id();
+        let horizon = TxnId(db.unique_timestamp());
         tokio::time::sleep(SWEEP_EVERY).await;
         if db.is_housekeeper()
             && let Err(error) = delete_before(&db, horizon).await

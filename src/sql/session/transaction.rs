@@ -99,7 +99,7 @@ impl Session {
         let never_writes = !transaction.wrote && transaction.writer.is_none() && (access.alone || values.read_only);
         if read_mode != ReadMode::Current || never_writes {
             transaction.reader.take_if(|(mode, _)| *mode != read_mode);
-            let options = TxnOptions { read_mode, read_only: true, role: values.role, ..TxnOptions::default() };
+            let options = TxnOptions { read_mode, read_only: true, autocommit: access.alone, ..TxnOptions::default() };
             return Ok(transaction.reader.get_or_insert_with(|| (read_mode, db.begin(options))).1.clone());
         }
         let writer = transaction.writer.get_or_insert_with(|| {

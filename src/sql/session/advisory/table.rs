@@ -130,7 +130,7 @@ impl AdvisoryLocks {
     }
 
     async fn reader(&self) -> Result<Txn> {
-        let txn = self.db.begin(TxnOptions { read_only: true, ..TxnOptions::default() });
+        let txn = self.db.begin(TxnOptions { read_only: true, autocommit: true, ..TxnOptions::default() });
         txn.begin_statement().await?;
         Ok(txn)
     }
