@@ -68,7 +68,9 @@ fn lock(parser: &mut Parser) -> Parsed<TableLock> {
     if parser.eat("in") {
         let weak = ["access share", "row share", "row exclusive", "share update exclusive"];
         excludes_writers = parser.eat_any(&weak).is_none();
-        if excludes_writers && parser.eat_any(&["share row exclusive", "share", "exclusive", "access exclusive"]).is_none() {
+        if excludes_writers
+            && parser.eat_any(&["share row exclusive", "share", "exclusive", "access exclusive"]).is_none()
+        {
             return parser.unexpected("a lock mode");
         }
         parser.require("mode")?;

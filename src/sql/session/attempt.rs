@@ -298,7 +298,11 @@ async fn lock_tables(lock: &TableLock, context: &execute::Context) -> Result<()>
     let mut storages = Vec::new();
     for name in &lock.tables {
         let table = catalog.resolve_table(scope, &name_parts(name))?;
-        catalog.check_privilege(*role, table.id, if lock.excludes_writers { Privilege::Update } else { Privilege::Select })?;
+        catalog.check_privilege(
+            *role,
+            table.id,
+            if lock.excludes_writers { Privilege::Update } else { Privilege::Select },
+        )?;
         context.txn.depend_on(table.id);
         storages.extend(lock.excludes_writers.then_some(table.storage));
     }

@@ -30,7 +30,8 @@ fn drivers_and_orms() {
         run(python.env("DATABASE_URL", new_database(&cluster, client))).ok();
     }
     let mut node = Command::new("node");
-    run(node.arg(format!("{ROOT}/tests/clients/with_node.js")).env("DATABASE_URL", new_database(&cluster, "node"))).ok();
+    run(node.arg(format!("{ROOT}/tests/clients/with_node.js")).env("DATABASE_URL", new_database(&cluster, "node")))
+        .ok();
 }
 
 #[test]
@@ -39,7 +40,10 @@ fn psql_loads_a_dump_and_describes_it() {
     let (node, other) = (&cluster.nodes[0], &cluster.nodes[2]);
     psql_at(&node.postgres_url(), &["-f", &format!("{ROOT}/tests/clients/shop_dump.sql")]).ok();
     assert_eq!(psql(other, "SELECT * FROM sales.spending ORDER BY 1"), "ann@example.com|12.50\nbob@example.com|7.00");
-    assert_eq!(psql(other, "INSERT INTO sales.purchase (customer_id, total) VALUES (2, 1) RETURNING id, cents"), "4|100");
+    assert_eq!(
+        psql(other, "INSERT INTO sales.purchase (customer_id, total) VALUES (2, 1) RETURNING id, cents"),
+        "4|100"
+    );
     for (command, expected) in [
         ("\\dt", "public|customer|table|henge"),
         ("\\di", "public|customer_email_key|index|henge|customer"),
@@ -61,7 +65,10 @@ fn chinook_loads_unmodified() {
     let cluster = Cluster::start(3);
     psql_at(&cluster.nodes[0].postgres_url(), &["-f", &script]).ok();
     let totals = "SELECT (SELECT count(*) FROM playlist_track), sum(unit_price * quantity) FROM invoice_line";
-    assert_eq!(psql_at(&cluster.nodes[2].postgres_url(), &["-c", "\\c chinook", "-c", totals]).ok().trim(), "8715|2328.60");
+    assert_eq!(
+        psql_at(&cluster.nodes[2].postgres_url(), &["-c", "\\c chinook", "-c", totals]).ok().trim(),
+        "8715|2328.60"
+    );
 }
 
 #[test]

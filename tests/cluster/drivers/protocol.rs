@@ -68,7 +68,10 @@ fn replies_come_in_postgres_order() {
         (vec![query("CREATE TABLE t (id int PRIMARY KEY);;")], "C Z:I"),
         (vec![query(" ; ")], "I Z:I"),
         (vec![parse(""), bind(), execute(0), sync()], "1 2 I Z:I"),
-        (vec![parse("DELETE FROM t WHERE id = $1"), message(b'D', b"S\0"), bind(), execute(0), sync()], "1 t n 08P01 Z:I"),
+        (
+            vec![parse("DELETE FROM t WHERE id = $1"), message(b'D', b"S\0"), bind(), execute(0), sync()],
+            "1 t n 08P01 Z:I",
+        ),
         (vec![three(), bind(), execute(2), execute(i32::MAX), execute(-1), sync()], "1 2 D D s D C C Z:I"),
         (vec![execute(0), sync()], "34000 Z:I"),
         (vec![insert(), bind(), execute(0), execute(0), three(), sync()], "1 2 C 55000 Z:I"),
@@ -79,7 +82,18 @@ fn replies_come_in_postgres_order() {
         (vec![three(), sync()], "25P02 Z:E"),
         (vec![query("COMMIT")], "C Z:I"),
         (vec![query("COPY t FROM STDIN"), message(b'd', b"1\n"), message(b'f', b"no\0")], "G 57014 Z:I"),
-        (vec![parse("COPY t FROM STDIN"), bind(), execute(0), sync(), message(b'd', b"1"), message(b'c', b""), sync()], "1 2 G C Z:I"),
+        (
+            vec![
+                parse("COPY t FROM STDIN"),
+                bind(),
+                execute(0),
+                sync(),
+                message(b'd', b"1"),
+                message(b'c', b""),
+                sync(),
+            ],
+            "1 2 G C Z:I",
+        ),
         (vec![query("COPY t TO STDOUT")], "H d c C Z:I"),
         (vec![b"Q\x7f\xff\xff\xff".to_vec()], "54000"),
     ] {
@@ -92,7 +106,8 @@ fn damaged_messages_never_panic_a_node() {
     let cluster = Cluster::start(1);
     let node = &cluster.nodes[0];
     let parameter = message(b'B', b"\0\0\0\x01\0\x01\0\x01\0\0\0\x04\0\0\0\x07\0\x01\0\x01");
-    let valid = [parse("SELECT $1::int"), parameter, message(b'D', b"P\0"), execute(1), message(b'C', b"S\0"), sync()].concat();
+    let valid =
+        [parse("SELECT $1::int"), parameter, message(b'D', b"P\0"), execute(1), message(b'C', b"S\0"), sync()].concat();
     let mut random = StdRng::seed_from_u64(3);
     for _ in 0..300 {
         let mut damaged = valid.clone();
