@@ -27,7 +27,7 @@ lint:
 
 bench: build
 	@scripts/setup bench
-	benches/run
+	benches/run $(SECTIONS)
 
 soak: setup
 	HENGE_SOAK_SECONDS=$(SOAK_SECONDS) cargo test --release --locked --test cluster soak -- --nocapture

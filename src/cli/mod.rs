@@ -1,12 +1,14 @@
 //! The `henge` command.
 
 mod admin;
+mod backup;
 mod cert;
 mod demo;
 mod import;
 pub mod proxy;
 mod shell;
 mod start;
+mod watch;
 
 use crate::client::{Client, Options};
 use crate::err;
@@ -41,6 +43,12 @@ enum Command {
     Sql(shell::Sql),
     /// Load a CSV file into a table
     Import(import::Import),
+    /// Print committed changes as they happen
+    Watch(watch::Watch),
+    /// Back up the whole cluster, online
+    Backup(backup::Backup),
+    /// Load a backup into a new cluster, or one entity group into a live one
+    Restore(backup::Restore),
     /// Inspect and reshape a cluster
     Admin(admin::Admin),
     /// Make the certificates for TLS
@@ -110,6 +118,9 @@ fn run() -> Result<Succeeded> {
             Command::Start(start) => start.run().await?,
             Command::Init(init) => init.run().await?,
             Command::Import(import) => import.run().await?,
+            Command::Watch(watch) => watch.run().await?,
+            Command::Backup(backup) => backup.run().await?,
+            Command::Restore(restore) => restore.run().await?,
             Command::Admin(admin) => admin.run().await?,
             Command::Cert(cert) => cert.run()?,
             Command::Proxy(proxy) => proxy.run().await?,
@@ -150,6 +161,10 @@ fn parse_duration(text: &str) -> Result<Duration, String> {
         text.parse::<jiff::Span>().and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
     let duration = duration.ok().and_then(|duration| duration.try_into().ok());
     duration.ok_or_else(|| "write a length of time with its unit, such as 50ms or 24h".to_owned())
+}
+
+fn format_time(unix_micros: i64) -> String {
+    jiff::Timestamp::from_microsecond(unix_micros).map_or_else(|_| "infinity".into(), |time| format!("{time:.6}"))
 }
 
 /// A file, or standard input for `-`, with its size if it has one.

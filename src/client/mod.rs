@@ -131,7 +131,7 @@ impl Client {
         loop {
             match async { Session::open(self, attempts.channel().await?).await }.await {
                 Ok(session) => return Ok(session),
-                Err(error) => attempts.retry_after(error).await?,
+                Err(error) => attempts.retry_after(self.explain(error)).await?,
             }
         }
     }
@@ -150,8 +150,30 @@ impl Client {
             let request = self.nodes.request(message.clone());
             match async { Ok(call(attempts.channel().await?, request).await?) }.await {
                 Ok(response) => return Ok(response.into_inner()),
-                Err(error) => attempts.retry_after(error).await?,
+                Err(error) => attempts.retry_after(self.explain(error)).await?,
             }
+        }
+    }
+
+    /// Makes a call that cannot be repeated, on the node that last answered.
+    pub(crate) async fn call_once<M, T>(
+        &self,
+        message: M,
+        call: impl AsyncFnOnce(Channel, tonic::Request<M>) -> tonic::Result<tonic::Response<T>>,
+    ) -> Result<T> {
+        Ok(call(Attempts::new(&self.nodes).channel().await?, self.nodes.request(message)).await?.into_inner())
+    }
+
+    /// Prefers the next node, if the error is the fault of this one. Returns whether it is.
+    pub(crate) fn move_on_from(&self, error: &Error) -> bool {
+        Attempts::new(&self.nodes).move_on_from(error)
+    }
+
+    /// A server that wants TLS, or is not Henge, can only hang up on a client's first call.
+    fn explain(&self, error: Error) -> Error {
+        match error.code == SqlState::CONNECTION_FAILURE && self.options().certificates.is_none() {
+            true => error.with_hint("check that the address is a node's --listen, and give --certs if it uses TLS"),
+            false => error,
         }
     }
 

@@ -141,8 +141,7 @@ impl<'a> Attempts<'a> {
         Ok(cached.lock().insert(channel).clone())
     }
 
-    /// Prepares the next attempt, or returns the error if there should be none.
-    pub async fn retry_after(&mut self, error: Error) -> Result<()> {
+    pub fn move_on_from(&mut self, error: &Error) -> bool {
         let blames_node = matches!(
             error.code,
             SqlState::UNABLE_TO_CONNECT
@@ -157,6 +156,12 @@ impl<'a> Attempts<'a> {
             self.node = (self.node + 1) % self.nodes.endpoints.len();
             self.nodes.preferred.store(self.node, Ordering::Relaxed);
         }
+        blames_node
+    }
+
+    /// Prepares the next attempt, or returns the error if there should be none.
+    pub async fn retry_after(&mut self, error: Error) -> Result<()> {
+        let blames_node = self.move_on_from(&error);
         self.failures += 1;
         let waited = self.first_failure.get_or_insert_with(Instant::now).elapsed();
         let is_exhausted = self.failures >= self.failures_max || waited >= self.nodes.options.retry_timeout;

@@ -127,6 +127,10 @@ impl Port {
         let (stream, holder) = match &self.tls {
             None => (Either::Left(socket), None),
             Some(acceptor) => {
+                let mut first_byte = [0];
+                if socket.peek(&mut first_byte).await? == 1 && first_byte != [TLS_HANDSHAKE_BYTE] {
+                    return Err(io::Error::new(io::ErrorKind::InvalidData, "it does not use TLS; give it --certs"));
+                }
                 let stream = acceptor.accept(socket).await?;
                 let holder = tls::holder(stream.get_ref().1);
                 (Either::Right(Box::new(stream)), holder)

@@ -4,12 +4,14 @@
 //! `--http-listen` health, metrics and the status page.
 
 mod access;
+mod backup;
 mod env;
 pub mod grpc;
 mod http;
 mod listen;
 pub mod peer;
 pub mod postgres;
+mod reading;
 mod system_tables;
 pub mod tls;
 

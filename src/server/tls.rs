@@ -18,8 +18,6 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 pub const NODE_NAME: &str = "node.henge.invalid";
 pub const ADMIN_NAME: &str = "admin.henge.invalid";
 
-const HAS_VERSIONS: &str = "ring supports TLS 1.2 and 1.3";
-
 pub fn node_name() -> ServerName<'static> {
     ServerName::try_from(NODE_NAME).expect("a valid name")
 }
@@ -60,31 +58,22 @@ impl NodeTls {
         roots.add_parsable_certificates(read_certificates(&directory.join("ca.crt"))?);
         let roots = Arc::new(roots);
 
-        #[expect(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but it is the provider that pgwire and tonic use here"
-        )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let optional_certificate = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone())
+        let optional_certificate = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider())
             .allow_unauthenticated()
             .build()
             .map_err(|error| unusable(&directory.join("ca.crt"), error))?;
         let server = |verifier, protocol: &[u8]| {
-            let builder = ServerConfig::builder_with_provider(provider.clone())
+            let builder = ServerConfig::builder_with_provider(provider())
                 .with_safe_default_protocol_versions()
-                .expect(HAS_VERSIONS)
+                .expect("ring supports TLS 1.2 and 1.3")
                 .with_client_cert_verifier(verifier);
             let mut config =
                 builder.with_single_cert(chain.clone(), key.clone_key()).map_err(|error| unusable(&key_path, error))?;
             config.alpn_protocols = vec![protocol.to_vec()];
             Ok::<_, Error>(Arc::new(config))
         };
-        let client = ClientConfig::builder_with_provider(provider.clone())
-            .with_safe_default_protocol_versions()
-            .expect(HAS_VERSIONS)
-            .with_root_certificates(roots)
-            .with_client_auth_cert(chain.clone(), key.clone_key())
-            .map_err(|error| unusable(&key_path, error))?;
+        let client =
+            client_config(roots, chain.clone(), key.clone_key()).map_err(|error| unusable(&key_path, error))?;
         Ok(Self {
             listen: server(optional_certificate, b"h2")?.into(),
             postgres: server(WebPkiClientVerifier::no_client_auth(), b"postgresql")?,
@@ -92,6 +81,20 @@ impl NodeTls {
             peers: Arc::new(client).into(),
         })
     }
+}
+
+pub fn client_config(
+    roots: Arc<RootCertStore>,
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+) -> Result<ClientConfig, rustls::Error> {
+    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    builder.with_root_certificates(roots).with_client_auth_cert(chain, key)
+}
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is what pgwire and tonic use here")]
+fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {

@@ -1,6 +1,6 @@
 //! The command line: its errors, its settings, the shell and the importer.
 
-use crate::harness::{Cluster, command, eventually, free_port, henge, run};
+use crate::harness::{Background, Cluster, command, eventually, free_port, henge, run};
 use std::path::Path;
 
 fn start_arguments(data: &Path) -> Vec<String> {
@@ -18,7 +18,7 @@ fn mistakes_get_one_line_that_says_what_to_do() {
     let mut taken_port = start_arguments(&cluster.path("other"));
     taken_port[3] = format!("--pg-listen={}", node.address);
     run(&mut command(&taken_port)).fails_in_one_line(&["already in use", "--pg-listen"]);
-    run(&mut command(&start_arguments(&node.data))).fails_in_one_line(&["in use", "--data"]);
+    run(&mut command(&start_arguments(&node.data))).fails_in_one_line(&["locked", "--data"]);
     std::fs::create_dir(cluster.path("foreign")).unwrap();
     cluster.write("foreign/notes.txt", "mine");
     run(&mut command(&start_arguments(&cluster.path("foreign")))).fails_in_one_line(&["foreign", "--data"]);
@@ -117,8 +117,8 @@ fn import_loads_a_spreadsheet_whole_or_names_the_line() {
 fn a_statement_stops_when_its_shell_dies() {
     let cluster = Cluster::start(1);
     let node = &cluster.nodes[0];
-    let mut shell = command(&["sql", "--host", &node.address, "-c", "SELECT pg_sleep(600)"]).spawn().unwrap();
+    let shell = Background::start(&mut command(&["sql", "--host", &node.address, "-c", "SELECT pg_sleep(600)"]));
     eventually("it runs", || node.sql("SELECT count(*) FROM henge.sessions WHERE state = 'active'") == "2");
-    shell.kill().and_then(|()| shell.wait()).unwrap();
+    drop(shell);
     eventually("it has stopped", || node.sql("SELECT count(*) FROM henge.sessions") == "1");
 }

@@ -158,7 +158,7 @@ enum Action {
         wait: Wait,
     },
     /// Add started, empty nodes to a replica group
-    AddNode {
+    Add {
         gid: u32,
         #[arg(value_name = "ADDR", value_delimiter = ',', required_unless_present_any = ["witness", "read_only"])]
         nodes: Vec<String>,
@@ -168,7 +168,7 @@ enum Action {
         wait: Wait,
     },
     /// Remove nodes from a replica group
-    RemoveNode {
+    Remove {
         gid: u32,
         #[arg(required = true, value_name = "ADDR", value_delimiter = ',')]
         nodes: Vec<String>,
@@ -176,7 +176,7 @@ enum Action {
         wait: Wait,
     },
     /// Replace a node with a started, empty one of the same kind, which may have the same address
-    ReplaceNode {
+    Replace {
         gid: u32,
         old: String,
         new: String,
@@ -207,13 +207,13 @@ impl Admin {
             Action::Join { gid, nodes, kinds, wait } => (join([(gid, nodes)], &kinds), wait),
             Action::Leave { gids, wait } => (Change::Leave(Leave { gids }), wait),
             Action::Move { shard, gid, wait } => (Change::Move(Move { shard, gid }), wait),
-            Action::AddNode { gid, nodes, kinds, wait } => {
+            Action::Add { gid, nodes, kinds, wait } => {
                 (Change::Members(ChangeMembers { gid, add: kinds.members(&nodes), remove: Vec::new() }), wait)
             }
-            Action::RemoveNode { gid, nodes, wait } => {
+            Action::Remove { gid, nodes, wait } => {
                 (Change::Members(ChangeMembers { gid, add: Vec::new(), remove: nodes }), wait)
             }
-            Action::ReplaceNode { gid, old, new, wait } => {
+            Action::Replace { gid, old, new, wait } => {
                 let members = config(&client, None).await?.groups.into_values().flat_map(|group| group.members);
                 let kind = members.filter(|member| member.address == old).map(|member| member.kind).next();
                 let add = vec![NewMember { address: new, kind: kind.unwrap_or_default() }];
@@ -256,7 +256,7 @@ pub async fn status(client: &Client) -> Result<ClusterStatus> {
 }
 
 async fn verify(client: &Client) -> Result<()> {
-    let request = proto::VerifyRequest {};
+    let request = proto::VerifyRequest { database: client.options().database.clone() };
     let problems =
         client.call(request, async |channel, call| AdminClient::new(channel).verify(call).await).await?.problems;
     if problems.is_empty() {
@@ -280,7 +280,11 @@ pub async fn wait_until_settled(client: &Client, num: u64) -> Result<()> {
                 let moving = status.shards_moving.len() as u64;
                 let behind =
                     status.nodes.iter().filter(|node| node.state() == "behind" || !node.moves.is_empty()).count();
-                if moving == 0 && behind == 0 && status.config.is_some_and(|config| config.num >= num) {
+                if moving == 0
+                    && behind == 0
+                    && status.groups_changing.is_empty()
+                    && status.config.is_some_and(|config| config.num >= num)
+                {
                     return Ok(());
                 }
                 let total = bar.length().unwrap_or(0).max(moving);

@@ -61,6 +61,13 @@ pub fn status(status: &ClusterStatus, output: &mut impl Write) -> io::Result<()>
     });
     print_table(output, ["group", "shards", "size", "smallest shard", "largest shard"], groups)?;
 
+    if !status.groups_changing.is_empty() {
+        writeln!(
+            output,
+            "Groups that are leaving, changing members or without a majority: {}.",
+            ranges(&status.groups_changing)
+        )?;
+    }
     if status.shards_moving.is_empty() {
         return writeln!(output, "No moves under way.");
     }

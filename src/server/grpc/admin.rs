@@ -1,15 +1,15 @@
 //! The administration service, and its messages' conversions.
 
 use super::proto::reconfigure_request::Change;
-use super::replies::Replies;
-use super::{Service, credentials, missing, proto, query, request_id_bytes};
+use super::proto::restore_request;
+use super::{Service, Stream, credentials, missing, proto, query, request_id_bytes, stream};
 use crate::err;
-use crate::server::access::Credentials;
+use crate::server::backup;
+use crate::server::reading::{execution_context, reader};
 use crate::shard::{ClusterStatus, Config, Member, NewMember, NodeStatus, Reconfigure, ReplicaKind};
-use crate::sql::Client;
+use crate::sql::write::verify_indexes;
 use crate::types::Result;
-use tokio::sync::mpsc;
-use tonic::{Request, Response};
+use tonic::{Request, Response, Streaming};
 
 const DEFAULT_SHARD_COUNT: u16 = 64;
 
@@ -18,34 +18,12 @@ impl Service {
         self.0.check_administrator(&credentials(&call)?).await?;
         Ok(call.into_inner())
     }
-
-    /// Checks the indexes of one database, through SQL.
-    async fn verify_indexes(&self, credentials: &Credentials, database: &str) -> Result<Vec<String>> {
-        let mut session = query::connect(&self.0, credentials, database, &[]).await?;
-        let (sender, mut receiver) = mpsc::channel(1);
-        let running = async move {
-            let mut replies = Replies::new(sender, None);
-            session.run_script("SELECT * FROM henge.verify_indexes()", &mut replies).await?;
-            replies.flush().await
-        };
-        let collecting = async {
-            let mut problems = Vec::new();
-            while let Some(Ok(response)) = receiver.recv().await {
-                let Some(proto::response::Kind::Rows(batch)) = response.kind else { continue };
-                for value in batch.rows.into_iter().flat_map(|row| row.values) {
-                    if let Some(proto::value::Kind::Text(problem)) = value.kind {
-                        problems.push(format!("database {database}: {problem}"));
-                    }
-                }
-            }
-            Ok(problems)
-        };
-        Ok(tokio::try_join!(running, collecting)?.1)
-    }
 }
 
 #[tonic::async_trait]
 impl proto::admin_server::Admin for Service {
+    type BackupStream = Stream<proto::BackupPart>;
+
     async fn init(&self, call: Request<proto::InitRequest>) -> tonic::Result<Response<proto::Config>> {
         let request = self.admit(call).await?;
         let shard_count = if request.shard_count == 0 { DEFAULT_SHARD_COUNT } else { narrow(request.shard_count)? };
@@ -79,13 +57,33 @@ impl proto::admin_server::Admin for Service {
 
     async fn verify(&self, call: Request<proto::VerifyRequest>) -> tonic::Result<Response<proto::VerifyResponse>> {
         let credentials = credentials(&call)?;
-        self.admit(call).await?;
+        let database = self.admit(call).await?.database;
         let mut problems = self.0.node.verify_replicas().await?;
-        let catalog = self.0.engine()?.catalog().await;
-        for database in catalog.databases().map(|database| database.name.clone()).collect::<Vec<_>>() {
-            problems.extend(self.verify_indexes(&credentials, &database).await?);
+        let engine = self.0.engine()?;
+        let session = query::connect(&self.0, &credentials, &database, &[]).await?;
+        let context = execution_context(&engine, &session, &reader(engine.db()).await?);
+        for problem in verify_indexes(&context).await?.iter().flatten() {
+            problems.push(problem.as_str()?.to_owned());
         }
         Ok(proto::VerifyResponse { problems }.into())
+    }
+
+    async fn backup(&self, call: Request<proto::BackupRequest>) -> tonic::Result<Response<Self::BackupStream>> {
+        let (previous, engine) = (self.admit(call).await?.previous, self.0.engine()?);
+        Ok(stream(|sender| async move { Ok(backup::take(engine.db(), previous, sender).await?) }))
+    }
+
+    async fn restore(
+        &self,
+        call: Request<Streaming<proto::RestoreRequest>>,
+    ) -> tonic::Result<Response<proto::RestoreResponse>> {
+        let credentials = credentials(&call)?;
+        let mut requests = self.admit(call).await?;
+        let Some(restore_request::Kind::Plan(plan)) = requests.message().await?.and_then(|request| request.kind) else {
+            return Err(missing("plan").into());
+        };
+        let session = query::connect(&self.0, &credentials, &plan.database, &[]).await?;
+        Ok(proto::RestoreResponse { count: backup::restore(&self.0.engine()?, &session, plan, requests).await? }.into())
     }
 }
 
@@ -154,6 +152,7 @@ impl From<ClusterStatus> for proto::ClusterStatus {
             config: Some(cluster.config.into()),
             nodes: nodes.collect(),
             shards_moving: cluster.shards_moving.into_iter().map(Into::into).collect(),
+            groups_changing: cluster.groups_changing.into_iter().map(Into::into).collect(),
         }
     }
 }

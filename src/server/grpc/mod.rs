@@ -26,7 +26,7 @@ use tonic_health::server::HealthReporter;
 
 const STREAMS_PER_CONNECTION_MAX: u32 = 1024;
 
-type Sender<T> = mpsc::Sender<tonic::Result<T>>;
+pub(super) type Sender<T> = mpsc::Sender<tonic::Result<T>>;
 type Stream<T> = ReceiverStream<tonic::Result<T>>;
 
 struct Service(Arc<Server>);
@@ -94,7 +94,7 @@ where
     tonic::Response::new(ReceiverStream::new(receiver))
 }
 
-async fn send<T>(sender: &Sender<T>, message: T) -> Result<()> {
+pub(super) async fn send<T>(sender: &Sender<T>, message: T) -> Result<()> {
     sender.send(Ok(message)).await.map_err(|_| err!(CONNECTION_FAILURE, "the client has gone"))
 }
 

@@ -68,8 +68,9 @@ impl proto::query_server::Query for Service {
         &self,
         call: tonic::Request<proto::WatchRequest>,
     ) -> tonic::Result<tonic::Response<Self::WatchStream>> {
-        let (server, role) = (self.0.clone(), self.0.log_in(&credentials(&call)?).await?.role.id);
-        Ok(stream(|sender| async move { Ok(watch::follow(&server, role, call.into_inner(), sender).await?) }))
+        let server = self.0.clone();
+        let session = connect(&server, &credentials(&call)?, &call.get_ref().database, &[]).await?;
+        Ok(stream(|sender| async move { Ok(watch::follow(&server, session, call.into_inner(), sender).await?) }))
     }
 }
 

@@ -9,7 +9,7 @@ mod output;
 pub mod workload;
 
 pub use node::{Node, free_port};
-pub use output::{Output, command, henge, run};
+pub use output::{Background, Output, command, henge, run};
 
 use henge::client::Client;
 use parking_lot::Mutex;
@@ -19,6 +19,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
+const SITES: [&str; 3] = ["west", "central", "east"];
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// The listening addresses of senders, each with the one that it cannot reach.
@@ -42,26 +43,27 @@ impl Cluster {
 
     /// Running nodes that belong to no cluster. These and any later ones get `flags`.
     pub fn unformed(count: usize, flags: &[&str]) -> Self {
+        Self::unformed_at(&Vec::from_iter(SITES.into_iter().cycle().take(count)), flags)
+    }
+
+    pub fn unformed_at(sites: &[&str], flags: &[&str]) -> Self {
         let flags = flags.iter().map(|flag| flag.to_string()).collect();
         let mut cluster =
             Self { nodes: Vec::new(), cut_links: Arc::default(), flags, directory: TempDir::new().unwrap() };
-        cluster.add_nodes(count);
+        sites.iter().for_each(|site| cluster.add_node(site));
         cluster
     }
 
     /// Starts empty nodes, and returns the addresses to adopt them by.
     pub fn add_nodes(&mut self, count: usize) -> String {
         let added = self.nodes.len()..self.nodes.len() + count;
-        for index in added.clone() {
-            let site = ["west", "central", "east"][index % 3];
-            self.nodes.push(Node::start(
-                self.path(&format!("node-{index}")),
-                site,
-                &self.flags,
-                self.cut_links.clone(),
-            ));
-        }
+        added.clone().for_each(|index| self.add_node(SITES[index % SITES.len()]));
         self.peer_addresses(added)
+    }
+
+    fn add_node(&mut self, site: &str) {
+        let data = self.path(&format!("node-{}", self.nodes.len()));
+        self.nodes.push(Node::start(data, site, &self.flags, self.cut_links.clone()));
     }
 
     pub fn peer_addresses(&self, nodes: impl IntoIterator<Item = usize>) -> String {

@@ -1,10 +1,12 @@
 //! Runs commands to their end.
 
-use super::PATIENCE;
+use super::{PATIENCE, eventually};
+use rustix::process::{Pid, Signal, kill_process};
 use std::ffi::OsStr;
 use std::io::{Read, Seek};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
+use tempfile::NamedTempFile;
 
 #[derive(Debug)]
 pub struct Output {
@@ -49,6 +51,41 @@ pub fn command(arguments: &[impl AsRef<OsStr>]) -> Command {
 #[track_caller]
 pub fn henge(arguments: &[&str]) -> Output {
     run(&mut command(arguments))
+}
+
+/// A command that runs until it is dropped, with its output in a file.
+pub struct Background {
+    process: Child,
+    output: NamedTempFile,
+}
+
+impl Background {
+    pub fn start(command: &mut Command) -> Self {
+        let output = NamedTempFile::new().unwrap();
+        Self { process: command.stdin(Stdio::null()).stdout(output.reopen().unwrap()).spawn().unwrap(), output }
+    }
+
+    /// The whole lines so far.
+    pub fn output(&self) -> String {
+        let text = std::fs::read_to_string(self.output.path()).unwrap();
+        text[..text.rfind('\n').map_or(0, |last| last + 1)].to_owned()
+    }
+
+    #[track_caller]
+    pub fn wait_for(&mut self, text: &str) {
+        eventually(&format!("the command prints {text}"), || {
+            assert_eq!(self.process.try_wait().unwrap(), None, "the command ended: {}", self.output());
+            self.output().contains(text)
+        });
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        if matches!(self.process.try_wait(), Ok(None)) {
+            let _ = (kill_process(Pid::from_child(&self.process), Signal::TERM), self.process.wait());
+        }
+    }
 }
 
 /// Kills a command that hangs, and fails the test.

@@ -63,12 +63,16 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// Makes the tables, and starts clients at each of the cluster's nodes so far. They fail over.
     pub fn start(cluster: &Cluster) -> Self {
+        Self::start_at(cluster, 0..cluster.nodes.len())
+    }
+
+    /// Makes the tables, and starts clients at each of these nodes. They fail over among them.
+    pub fn start_at(cluster: &Cluster, nodes: std::ops::Range<usize>) -> Self {
         cluster.nodes[0].sql(SCHEMA);
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let (shared, mut tasks) = (Arc::<Shared>::default(), Vec::new());
-        let mut addresses = cluster.addresses();
+        let mut addresses = cluster.addresses()[nodes].to_vec();
         let connect = |addresses: &[String], retry_timeout| {
             let options = Options { addresses: addresses.to_vec(), retry_timeout, ..Options::default() };
             runtime.block_on(Client::connect_with(options)).unwrap()

@@ -1,0 +1,87 @@
+//! Backups, as the parts that a node streams out and takes back.
+//!
+//! A whole backup is everything that the catalog's tables store, read at one timestamp. An increment is
+//! the entity groups' logs since the backup before it, with every version of the catalog in between, so
+//! a restore can stop at any moment that the increments cover. Keys are kept without their shard, which
+//! lets a cluster of any shape load them. Each part is a version byte and a postcard.
+
+mod restore;
+mod take;
+
+pub use restore::restore;
+pub use take::take;
+
+use crate::entity::catalog::Catalog;
+use crate::entity::rows::{self, MESSAGE_COUNTERS, OUTBOX};
+use crate::err;
+use crate::storage::key::Bounds;
+use crate::storage::{Key, Span};
+use crate::types::{Oid, Result};
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+const FORMAT_VERSION: u8 = 1;
+
+/// Times are microseconds since 1970.
+#[derive(Serialize, Deserialize)]
+enum Data {
+    Entries(Vec<Entry>),
+    /// Each sequence's id and stored counter. Counters have no log, so these are all that is known.
+    Sequences {
+        at: u64,
+        counters: Vec<(Oid, Bytes)>,
+    },
+}
+
+/// A write of a row, an index entry or a message.
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    /// 0 in a whole backup.
+    at: u64,
+    root: Oid,
+    group: Bytes,
+    table: Oid,
+    rest: Bytes,
+    value: Option<Bytes>,
+}
+
+impl Entry {
+    fn new(at: u64, key: &Key, value: Option<Bytes>) -> Self {
+        let group = key.group();
+        let (values, rest) = (Bytes::copy_from_slice(group.values()), Bytes::copy_from_slice(key.rest()));
+        Self { at, root: group.root(), group: values, table: key.table(), rest, value }
+    }
+}
+
+fn encode(part: &impl Serialize) -> Bytes {
+    postcard::to_extend(part, vec![FORMAT_VERSION]).expect("parts are plain data").into()
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    match bytes.split_first() {
+        Some((&FORMAT_VERSION, body)) => {
+            postcard::from_bytes(body).map_err(|_| err!(DATA_CORRUPTED, "the backup is damaged"))
+        }
+        _ => Err(err!(FEATURE_NOT_SUPPORTED, "the backup was made by a newer version of Henge")
+            .with_hint("upgrade the nodes")),
+    }
+}
+
+fn encode_catalog(catalog: &Catalog) -> Bytes {
+    let objects = catalog.changes_since(&Catalog::default()).into_iter();
+    encode(&Vec::from_iter(objects.filter_map(|(id, stored)| Some((id, stored?)))))
+}
+
+fn decode_catalog(bytes: &[u8]) -> Result<Catalog> {
+    Catalog::load(decode::<Vec<(Oid, Bytes)>>(bytes)?)
+}
+
+/// Everything that a catalog's tables store, and the messages on their way between groups.
+fn spans(catalog: &Catalog) -> Vec<Span> {
+    let mut spans: Vec<_> = catalog.tables().flat_map(|table| rows::spans_of(table)).collect();
+    for root in catalog.outbox_roots().into_iter().filter(|_| catalog.has_senders()) {
+        spans.extend([OUTBOX, MESSAGE_COUNTERS].map(|table| Span::Table { root, table, groups: Bounds::default() }));
+    }
+    spans
+}

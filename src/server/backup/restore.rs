@@ -1,0 +1,202 @@
+//! Loads backups: all of them into an empty cluster, or one entity group into a live one.
+//!
+//! A whole restore writes the rows first and publishes the catalog last, so until it has succeeded the
+//! cluster still looks empty, and it can simply be run again.
+
+use super::{Data, Entry, decode, decode_catalog, spans};
+use crate::entity::catalog::{Catalog, Table};
+use crate::entity::{Db, Txn, rows, sequence};
+use crate::err;
+use crate::server::grpc::proto::RestoreRequest;
+use crate::server::grpc::proto::restore_request::{Kind, Plan};
+use crate::server::reading::{execution_context, find_group, reader};
+use crate::sql::write::before_commit;
+use crate::sql::{Engine, Session, functions, history};
+use crate::storage::key::KEY_BYTES_MAX;
+use crate::storage::{Key, Span};
+use crate::types::{Oid, Result};
+use bytes::Bytes;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use tonic::Streaming;
+
+/// `session` is in the database that the plan names.
+pub async fn restore(
+    engine: &Engine,
+    session: &Session,
+    plan: Plan,
+    requests: Streaming<RestoreRequest>,
+) -> Result<u64> {
+    let catalog = Arc::new(decode_catalog(&plan.schema)?);
+    let source = Source { requests, as_of: plan.as_of, counters: BTreeMap::new(), has_final_counters: false };
+    match plan.table.is_empty() {
+        true => restore_cluster(engine.db(), &catalog, source).await,
+        false => restore_group(engine, session, &plan, catalog, source).await,
+    }
+}
+
+struct Source {
+    requests: Streaming<RestoreRequest>,
+    as_of: u64,
+    /// As they were at the first chance after `as_of`: a sequence may skip values, but not repeat them.
+    counters: BTreeMap<Oid, Bytes>,
+    has_final_counters: bool,
+}
+
+impl Source {
+    /// The next writes up to `as_of`, oldest first.
+    async fn next(&mut self) -> Result<Option<Vec<Entry>>> {
+        loop {
+            let data = match self.requests.message().await?.and_then(|request| request.kind) {
+                Some(Kind::Data(data)) => data,
+                Some(Kind::End(_)) => return Ok(None),
+                _ => return Err(err!(PROTOCOL_VIOLATION, "the backup's data ended early")),
+            };
+            match decode(&data)? {
+                Data::Entries(entries)
+                    if entries.iter().any(|entry| entry.group.len() + entry.rest.len() > KEY_BYTES_MAX) =>
+                {
+                    return Err(err!(DATA_CORRUPTED, "the backup is damaged"));
+                }
+                Data::Entries(entries) => {
+                    return Ok(Some(entries.into_iter().filter(|entry| entry.at <= self.as_of).collect()));
+                }
+                Data::Sequences { at, counters } if !self.has_final_counters => {
+                    self.counters.extend(counters);
+                    self.has_final_counters = at >= self.as_of;
+                }
+                Data::Sequences { .. } => {}
+            }
+        }
+    }
+}
+
+async fn restore_cluster(db: &Db, catalog: &Catalog, mut source: Source) -> Result<u64> {
+    // Reserving the backup's ids keeps any later table from meeting rows of a restore that failed.
+    db.transact(|txn| publish(txn, None, catalog.next_id())).await?;
+    let mut wanted = BTreeSet::new();
+    for span in spans(catalog) {
+        if let Span::Table { root, table, .. } = span {
+            wanted.insert((root, table));
+        }
+        let mut leftovers = rows::scan_unordered(&reader(db).await?, span);
+        while let Some(page) = leftovers.next_page().await? {
+            write(db, page.into_iter().map(|(key, _)| (key, None)).collect()).await?;
+        }
+    }
+
+    let mut count = 0;
+    while let Some(mut entries) = source.next().await? {
+        entries.retain(|entry| wanted.contains(&(entry.root, entry.table)));
+        count += entries.len() as u64;
+        let key = |entry: &Entry| db.group(entry.root, &entry.group).key(entry.table, &entry.rest);
+        write(db, entries.into_iter().map(|entry| (key(&entry), entry.value)).collect()).await?;
+    }
+    let counters = catalog.sequences().map(|it| (sequence::counter_key(it), source.counters.get(&it.id).cloned()));
+    write(db, counters.collect()).await?;
+    db.transact(|txn| publish(txn, Some(catalog), catalog.next_id())).await?;
+    Ok(count)
+}
+
+async fn write(db: &Db, writes: Vec<(Key, Option<Bytes>)>) -> Result<()> {
+    let buffer = |txn: Txn| writes.iter().try_for_each(|(key, value)| txn.write_unlocked(key.clone(), value.clone()));
+    db.transact(|txn| std::future::ready(buffer(txn))).await
+}
+
+/// Replaces the catalog of an empty cluster, or with `None` only uses up its ids below `next_id`.
+async fn publish(txn: Txn, replacement: Option<&Catalog>, next_id: Oid) -> Result<()> {
+    txn.lock_catalog().await?;
+    let current = txn.catalog();
+    // The rows of a dropped table's id are reclaimed, and the backup may use the same id.
+    if current.objects().count() > Catalog::default().objects().count() || !txn.db().known_edition().dropped.is_empty()
+    {
+        return Err(err!(OBJECT_NOT_IN_PREREQUISITE_STATE, "this cluster has been used already")
+            .with_hint("restore into a new one, or bring back one entity group with --table and --key"));
+    }
+    let mut catalog = replacement.unwrap_or(&current).clone();
+    while catalog.next_id() < next_id.max(current.next_id()) {
+        catalog.allocate_id();
+    }
+    txn.set_catalog(catalog);
+    Ok(())
+}
+
+async fn restore_group(
+    engine: &Engine,
+    session: &Session,
+    plan: &Plan,
+    then: Arc<Catalog>,
+    mut source: Source,
+) -> Result<u64> {
+    let live = functions::Context { catalog: engine.catalog().await, ..session.context() };
+    let (root, group) = find_group(engine.db(), &plan.table, &plan.group_key, &live)?;
+    let storages = matching_storages(&then, &live.catalog, &root)?;
+    let (mut wanted, mut bytes) = (BTreeMap::new(), 0);
+    while let Some(entries) = source.next().await? {
+        for entry in entries.into_iter().filter(|entry| entry.group == group.values()) {
+            let Some(storage) = storages.get(&entry.table) else { continue };
+            let key = group.key(*storage, &entry.rest);
+            bytes += entry.value.as_ref().map_or(0, Bytes::len);
+            let replaced = match entry.value {
+                Some(row) => wanted.insert(key, row),
+                None => wanted.remove(&key),
+            };
+            bytes -= replaced.map_or(0, |row| row.len());
+        }
+        if bytes > engine.options().query_memory_bytes {
+            return Err(err!(OUT_OF_MEMORY, "the entity group does not fit in a query's memory")
+                .with_hint("raise --query-memory-mb"));
+        }
+    }
+    if wanted.is_empty() {
+        return Err(err!(UNDEFINED_OBJECT, "the backup holds no such entity group of \"{}\"", root.name));
+    }
+    let (root, group, wanted, planned_on) = (&root, &group, &wanted, &live.catalog);
+    let replace = |txn: Txn| {
+        let context = execution_context(engine, session, &txn);
+        async move {
+            if !txn.catalog().same_object(planned_on, root.id) {
+                return Err(
+                    err!(OBJECT_IN_USE, "\"{}\" was altered during the restore", root.name).with_hint("run it again")
+                );
+            }
+            let changed = history::replace_group(root, group, wanted, &context).await?;
+            before_commit(&context).await?;
+            Ok(changed)
+        }
+    };
+    engine.db().transact(replace).await
+}
+
+/// Maps the storage that each table of the group had to the one it has. Stored rows name their columns
+/// by id, so they still fit a table that has since gained, lost or renamed columns, or been truncated.
+fn matching_storages(then: &Catalog, now: &Catalog, root: &Table) -> Result<BTreeMap<Oid, Oid>> {
+    let refuse = |name: &str, why: &str| {
+        Err(err!(OBJECT_NOT_IN_PREREQUISITE_STATE, "table \"{name}\" {why}")
+            .with_hint("restore into a new cluster, and copy the rows from there"))
+    };
+    let mut storages = BTreeMap::new();
+    for table in now.children_of(root).into_iter().map(|child| &**child).chain([root]).filter(|table| !table.is_queue())
+    {
+        let Some(old) = then.table(table.id) else {
+            if table.id == root.id {
+                return refuse(&table.name, "is not in the backup");
+            }
+            continue;
+        };
+        let is_retyped = old
+            .columns
+            .iter()
+            .any(|was| table.columns.iter().any(|is| is.id == was.id && is.data_type != was.data_type));
+        let has_new_values = table
+            .columns
+            .iter()
+            .any(|is| is.missing.is_none() && is.default.is_some() && old.columns.iter().all(|was| was.id != is.id));
+        let is_rewritten = old.storage != table.storage && (is_retyped || has_new_values);
+        if (&old.key, old.group_key_len, old.root) != (&table.key, table.group_key_len, table.root) || is_rewritten {
+            return refuse(&table.name, "has been rewritten since the backup");
+        }
+        storages.insert(old.storage, table.storage);
+    }
+    Ok(storages)
+}

@@ -1,0 +1,128 @@
+//! Streams a backup.
+
+use super::{Data, Entry, encode, encode_catalog, spans};
+use crate::entity::catalog::FIRST_USER_OID;
+use crate::entity::{Db, Txn, rows, sequence};
+use crate::server::grpc::proto::backup_part::{Kind, Schema};
+use crate::server::grpc::proto::{BackupHeader, BackupPart};
+use crate::server::grpc::{Sender, send};
+use crate::server::reading::{reader, reader_at};
+use crate::types::{Result, SqlState, Timestamp};
+use bytes::Bytes;
+
+const PART_BYTES: usize = 2 << 20;
+
+pub async fn take(db: &Db, previous: Option<BackupHeader>, sender: Sender<BackupPart>) -> Result<()> {
+    // Backups name whole microseconds, and this is the first that follows all acknowledged writes.
+    let taken_at = reader(db).await?.read_timestamp().await?.unix_micros();
+    tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+    let snapshot = reader_at(db, Timestamp::from_unix_micros(taken_at)).await?;
+    let cluster_id = db.replica.identity.cluster;
+    let since = match previous.filter(|previous| previous.cluster_id == cluster_id && previous.taken_at <= taken_at) {
+        Some(previous) => match snapshot.changes(Timestamp::from_unix_micros(previous.taken_at)).await {
+            Err(error) if error.code == SqlState::SNAPSHOT_TOO_OLD => None,
+            outcome => outcome.map(|_| Some(previous.taken_at))?,
+        },
+        None => None,
+    };
+    let mut backup = Backup { db, snapshot, taken_at, sender, entries: Vec::new(), entry_bytes: 0 };
+    backup.send(Kind::Header(BackupHeader { cluster_id, taken_at, incremental: since.is_some() })).await?;
+    match since {
+        Some(since) => backup.send_changes(since).await?,
+        None => backup.send_everything().await?,
+    }
+    backup.flush().await?;
+    backup.send_sequences(taken_at).await
+}
+
+struct Backup<'a> {
+    db: &'a Db,
+    snapshot: Txn,
+    taken_at: u64,
+    sender: Sender<BackupPart>,
+    entries: Vec<Entry>,
+    entry_bytes: usize,
+}
+
+impl Backup<'_> {
+    async fn send_everything(&mut self) -> Result<()> {
+        let catalog = self.snapshot.catalog();
+        self.send(Kind::Schema(Schema { since: self.taken_at, data: encode_catalog(&catalog) })).await?;
+        for span in spans(&catalog) {
+            let mut cursor = rows::scan_unordered(&self.snapshot, span);
+            while let Some(page) = cursor.next_page().await? {
+                for (key, value) in page {
+                    self.add(Entry::new(0, &key, Some(value))).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn send_changes(&mut self, since: u64) -> Result<()> {
+        self.send_schemas(since).await?;
+        let mut through = Timestamp::from_unix_micros(since);
+        while through < Timestamp::from_unix_micros(self.taken_at) {
+            let entries;
+            (entries, through) = self.snapshot.changes(through).await?;
+            // Henge's own entity groups, such as request records, have roots below the users'.
+            for entry in entries.into_iter().filter(|entry| entry.group.root() >= FIRST_USER_OID) {
+                for change in entry.changes {
+                    self.add(Entry::new(entry.committed_at.unix_micros(), &change.key, change.new)).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Finds each change of the catalog by bisection. It sends the sequences as they were just before,
+    /// in case the change dropped some.
+    async fn send_schemas(&self, mut since: u64) -> Result<()> {
+        let (mut schema, last) = (self.schema_at(since).await?, self.schema_at(self.taken_at).await?);
+        while schema != last {
+            let (mut changed_by, mut next) = (self.taken_at, last.clone());
+            while changed_by - since > 1 {
+                let middle = since.midpoint(changed_by);
+                match self.schema_at(middle).await? {
+                    found if found == schema => since = middle,
+                    found => (changed_by, next) = (middle, found),
+                }
+            }
+            self.send_sequences(since).await?;
+            (since, schema) = (changed_by, next);
+            self.send(Kind::Schema(Schema { since, data: schema.clone() })).await?;
+        }
+        Ok(())
+    }
+
+    async fn schema_at(&self, micros: u64) -> Result<Bytes> {
+        Ok(encode_catalog(&reader_at(self.db, Timestamp::from_unix_micros(micros)).await?.catalog()))
+    }
+
+    async fn send_sequences(&self, at: u64) -> Result<()> {
+        let past = reader_at(self.db, Timestamp::from_unix_micros(at)).await?;
+        let (ids, keys): (Vec<_>, Vec<_>) =
+            past.catalog().sequences().map(|it| (it.id, sequence::counter_key(it))).unzip();
+        let stored = ids.into_iter().zip(past.get_many(&keys).await?);
+        let counters = stored.filter_map(|(id, counter)| Some((id, counter?))).collect();
+        self.send(Kind::Data(encode(&Data::Sequences { at, counters }))).await
+    }
+
+    async fn add(&mut self, entry: Entry) -> Result<()> {
+        self.entry_bytes += 16 + entry.group.len() + entry.rest.len() + entry.value.as_ref().map_or(0, Bytes::len);
+        self.entries.push(entry);
+        if self.entry_bytes >= PART_BYTES { self.flush().await } else { Ok(()) }
+    }
+
+    async fn flush(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.entry_bytes) == 0 {
+            return Ok(());
+        }
+        let part = encode(&Data::Entries(std::mem::take(&mut self.entries)));
+        self.send(Kind::Data(part)).await
+    }
+
+    async fn send(&self, kind: Kind) -> Result<()> {
+        send(&self.sender, BackupPart { kind: Some(kind) }).await
+    }
+}

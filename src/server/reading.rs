@@ -1,0 +1,63 @@
+//! What the feed, backups and verification need in order to work below SQL statements.
+
+use crate::entity::catalog::Table;
+use crate::entity::{Db, ReadMode, Txn, TxnOptions};
+use crate::sql::execute::{self, Host, Row};
+use crate::sql::{Engine, Session, functions, history};
+use crate::storage::GroupKey;
+use crate::types::{DataType, Error, Oid, Result, Timestamp, Value};
+use std::sync::Arc;
+
+/// A read-only transaction that sees every write acknowledged so far.
+pub async fn reader(db: &Db) -> Result<Txn> {
+    begin(db, ReadMode::Current).await
+}
+
+pub async fn reader_at(db: &Db, moment: Timestamp) -> Result<Txn> {
+    begin(db, ReadMode::At(moment)).await
+}
+
+async fn begin(db: &Db, read_mode: ReadMode) -> Result<Txn> {
+    let txn = db.begin(TxnOptions { read_mode, read_only: true, ..TxnOptions::default() });
+    txn.begin_statement().await?;
+    Ok(txn)
+}
+
+/// The table that SQL would know by this name.
+pub fn find_table(name: &str, context: &functions::Context) -> Result<Arc<Table>> {
+    let id = Value::parse_text(name, DataType::REGCLASS, context)?.as_int()? as Oid;
+    let table = context.catalog.table(id).filter(|_| context.catalog.database_of(id) == Some(context.database));
+    table.cloned().ok_or_else(|| crate::err!(WRONG_OBJECT_TYPE, "\"{name}\" is not a table"))
+}
+
+pub fn find_group(db: &Db, root: &str, key: &[String], context: &functions::Context) -> Result<(Arc<Table>, GroupKey)> {
+    let root = find_table(root, context)?;
+    let group = history::group_named(db, &root, &Vec::from_iter(key.iter().map(String::as_str)), context)?;
+    Ok((root, group))
+}
+
+/// Works in `txn`, with the session's role, database and settings.
+pub fn execution_context(engine: &Engine, session: &Session, txn: &Txn) -> execute::Context {
+    execute::Context {
+        txn: txn.clone(),
+        functions: Arc::new(functions::Context { catalog: txn.catalog(), ..session.context() }),
+        cancel: Arc::default(),
+        memory_bytes_max: engine.options().query_memory_bytes,
+        host: Arc::new(NoHost),
+        pending: Default::default(),
+    }
+}
+
+/// Indexes and checks may not call functions that need a session.
+struct NoHost;
+
+#[async_trait::async_trait]
+impl Host for NoHost {
+    async fn call(&self, name: &str, _: &[Value], _: &execute::Context) -> Result<Value> {
+        Err(Error::unsupported(format_args!("{name} outside a statement")))
+    }
+
+    async fn rows(&self, name: &str, _: &[Value], _: &execute::Context) -> Result<Vec<Row>> {
+        Err(Error::unsupported(format_args!("{name} outside a statement")))
+    }
+}

@@ -1,0 +1,113 @@
+//! Backup and restore.
+
+use crate::harness::workload::Workload;
+use crate::harness::{Cluster, eventually, henge};
+use std::fs;
+
+fn empty_cluster() -> Cluster {
+    let cluster = Cluster::unformed(1, &[]);
+    henge(&["init", "--nodes", &cluster.peer_addresses([0]), "--shards", "5"]).ok();
+    cluster
+}
+
+#[test]
+fn backups_taken_during_transfers_and_a_rebalance_restore_with_the_right_total() {
+    let mut cluster = Cluster::start(3);
+    let workload = Workload::start(&cluster);
+    let (second, directory) = (cluster.add_nodes(1), cluster.path("backup").display().to_string());
+    workload.wait_for_progress();
+    cluster.admin(&["join", "2", &second]).ok();
+    assert!(cluster.nodes[0].henge(&["backup", &directory]).ok().contains("a whole backup"));
+    let check = |flags: &[&str]| {
+        let restored = empty_cluster();
+        restored.nodes[0].henge(&[&["restore", &directory], flags].concat()).ok();
+        assert_eq!(restored.nodes[0].sql("SELECT count(*), sum(balance) FROM account"), "10,1000");
+        restored.admin(&["verify"]).ok();
+        restored
+    };
+    check(&[]);
+
+    let midway = cluster.nodes[0].sql("SELECT now()");
+    workload.wait_for_progress();
+    workload.finish().check();
+    assert!(cluster.nodes[1].henge(&["backup", &directory]).ok().contains("an incremental backup"));
+    let everything = "SELECT id, balance FROM account UNION ALL SELECT id + 100, value FROM counter ORDER BY 1";
+    let (now, then) = (
+        cluster.nodes[0].sql(everything),
+        cluster.nodes[0].sql(&format!("SET henge.read_at = '{midway}'; {everything}")),
+    );
+    assert_ne!(now, then);
+    assert_eq!(check(&[]).nodes[0].sql(everything), now);
+    assert_eq!(check(&["--as-of", &midway]).nodes[0].sql(everything), then);
+}
+
+const SHOP: &str = "CREATE TABLE customer (id serial PRIMARY KEY, email text UNIQUE) ENTITY GROUP ROOT;
+    CREATE TABLE purchase (id int REFERENCES customer ON DELETE CASCADE, n int, PRIMARY KEY (id, n));
+    CREATE QUEUE letter (id int, body text) ENTITY GROUP KEY (id) REFERENCES customer;
+    CREATE ROLE clerk;
+    INSERT INTO customer (email) VALUES ('a'), ('b');
+    INSERT INTO purchase VALUES (1, 1), (1, 2), (2, 1);
+    INSERT INTO letter VALUES (2, 'hello')";
+
+#[test]
+fn a_restore_brings_back_the_schema_of_its_moment_or_one_group() {
+    let cluster = Cluster::start(1);
+    let (node, directory) = (&cluster.nodes[0], cluster.path("backup").display().to_string());
+    node.sql(SHOP);
+    node.henge(&["backup", &directory]).ok();
+    node.sql(
+        "CREATE TABLE brief (id serial); INSERT INTO brief DEFAULT VALUES; INSERT INTO customer (email) VALUES ('c')",
+    );
+    let before_the_drop = node.sql("SELECT now()");
+    node.sql("DROP TABLE brief");
+    node.henge(&["backup", &directory]).ok();
+
+    let restored = empty_cluster();
+    let copy = &restored.nodes[0];
+    copy.henge(&["restore", &directory, "--as-of", "2001-01-01"]).fails_in_one_line(&["do not cover"]);
+    copy.henge(&["restore", &directory, "--as-of", &before_the_drop]).ok();
+    assert_eq!(copy.sql("INSERT INTO brief DEFAULT VALUES RETURNING id > 1"), "t");
+    assert_eq!(copy.sql("INSERT INTO customer (email) VALUES ('d') RETURNING id > 3"), "t");
+    copy.try_sql("INSERT INTO customer (email) VALUES ('c')").fails_with(&["23505"]);
+    copy.sql("GRANT SELECT ON customer TO clerk; INSERT INTO letter VALUES (2, 'again')");
+    eventually("each letter has arrived once", || copy.sql("SELECT body FROM letter") == "hello\nagain");
+    copy.henge(&["restore", &directory]).fails_in_one_line(&["used already"]);
+    copy.henge(&["backup", &directory]).fails_in_one_line(&["another cluster"]);
+
+    node.sql(
+        "DELETE FROM customer WHERE id = 1; INSERT INTO purchase VALUES (2, 2); ALTER TABLE purchase ADD note text",
+    );
+    assert!(node.henge(&["restore", &directory, "--table", "customer", "--key", "1"]).ok().contains("Rows changed: 3"));
+    assert_eq!(node.sql("SELECT id, n FROM purchase ORDER BY 1, 2"), "1,1\n1,2\n2,1\n2,2");
+    assert_eq!(node.sql("SELECT id FROM customer WHERE email = 'a'"), "1");
+    node.henge(&["restore", &directory, "--table", "customer", "--key", "77"])
+        .fails_in_one_line(&["no such entity group"]);
+}
+
+#[test]
+fn a_damaged_or_partial_backup_is_refused_before_anything_changes() {
+    let (cluster, target) = (Cluster::start(1), empty_cluster());
+    let directory = cluster.path("backup");
+    let restore = || target.nodes[0].henge(&["restore", &format!("file://{}", directory.display())]);
+    cluster.nodes[0].sql(SHOP);
+    cluster.nodes[0].henge(&["backup", directory.to_str().unwrap()]).ok();
+    let list = |directory: &std::path::Path| {
+        Vec::from_iter(fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()))
+    };
+    let files = list(&directory).into_iter().flat_map(|path| if path.is_dir() { list(&path) } else { vec![path] });
+    for file in files {
+        let intact = fs::read(&file).unwrap();
+        let mut flipped = intact.clone();
+        flipped[intact.len() / 2] ^= 1;
+        for damaged in [&flipped[..], &intact[..intact.len() - 1]] {
+            fs::write(&file, damaged).unwrap();
+            restore().fails_in_one_line(&["cannot be used"]);
+        }
+        fs::remove_file(&file).unwrap();
+        restore().fails_in_one_line(&["backup"]);
+        fs::write(&file, intact).unwrap();
+    }
+    assert_eq!(target.nodes[0].sql("SELECT count(*) FROM henge.tables"), "0");
+    restore().ok();
+    assert_eq!(target.nodes[0].sql("SELECT count(*) FROM purchase"), "3");
+}
