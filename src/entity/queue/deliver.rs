@@ -57,6 +57,9 @@ async fn move_messages(txn: Txn, keys: &[Key]) -> Result<()> {
             Message::Entry { index, key, value } => {
                 txn.depend_on(index);
                 if catalog.index(index).is_some_and(|index| index.storage == key.table()) {
+                    // The message may have come from a backup of a cluster with another number of shards.
+                    let group = key.group();
+                    let key = txn.db().group(group.root(), group.values()).key(key.table(), key.rest());
                     txn.write_unlocked(key, value)?;
                 }
             }
