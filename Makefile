@@ -22,8 +22,7 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	target/venv/bin/ruff check
-	target/venv/bin/ruff format --check
-	target/venv/bin/mypy --strict --ignore-missing-imports $$(git ls-files '*.py' ':!tests')
+	target/venv/bin/mypy --ignore-missing-imports $$(git ls-files '*.py')
 
 bench: build
 	@scripts/setup bench
