@@ -15,9 +15,24 @@ pub struct RowExpression {
 }
 
 impl RowExpression {
-    pub fn bind(expression: &ast::Expr, table: Option<&Table>, assign_to: Option<DataType>, context: &Context) -> Result<Self> { unimplemented!() }
-    pub fn parse(text: &str, table: Option<&Table>, assign_to: Option<DataType>, context: &Context) -> Result<Self> { unimplemented!() }
-    pub fn default_of(table: &Table, position: usize, context: &Context) -> Result<Self> { unimplemented!() }
-    pub fn evaluate(&self, row: &[Value], context: &Context) -> Result<Value> { unimplemented!() }
-    pub async fn evaluate_async(&self, row: &[Value], context: &execute::Context) -> Result<Value> { unimplemented!() }
+    pub fn bind(
+        expression: &ast::Expr,
+        table: Option<&Table>,
+        assign_to: Option<DataType>,
+        context: &Context,
+    ) -> Result<Self> {
+        unimplemented!()
+    }
+    pub fn parse(text: &str, table: Option<&Table>, assign_to: Option<DataType>, context: &Context) -> Result<Self> {
+        unimplemented!()
+    }
+    pub fn default_of(table: &Table, position: usize, context: &Context) -> Result<Self> {
+        unimplemented!()
+    }
+    pub fn evaluate(&self, row: &[Value], context: &Context) -> Result<Value> {
+        unimplemented!()
+    }
+    pub async fn evaluate_async(&self, row: &[Value], context: &execute::Context) -> Result<Value> {
+        unimplemented!()
+    }
 }

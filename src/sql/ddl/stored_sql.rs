@@ -6,21 +6,20 @@ use crate::entity::catalog::{Catalog, ConstraintKind, KeySource, NameScope, Tabl
 use crate::err;
 use crate::sql::bind::RowExpression;
 use crate::sql::functions::Volatility;
+use crate::sql::parse::walk::any_expression;
 use crate::sql::parse::{name_parts, parse_expression, parse_name};
 use crate::types::{DataType, Oid, Result};
 use sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, VisitMut};
-use std::convert::Infallible;
 use std::fmt::Display;
-use std::ops::ControlFlow;
 
 pub fn identifier(name: &str) -> Ident {
     if quote_identifier(name) == name { Ident::new(name) } else { Ident::with_quote('"', name) }
 }
 
 fn each_expression(tree: &mut impl VisitMut, mut change: impl FnMut(&mut Expr)) {
-    let ControlFlow::<Infallible>::Continue(()) = ast::visit_expressions_mut(tree, |expression| {
+    any_expression(tree, |expression| {
         change(expression);
-        ControlFlow::Continue(())
+        false
     });
 }
 
@@ -129,11 +128,8 @@ pub fn rename_in_expressions(table: &mut Table, old: &str, new: &str) -> Result<
 
 /// Whether a stored expression reads the column.
 pub fn mentions(text: &str, column: &str) -> bool {
-    let is_column = |part: &Expr| match part {
-        Expr::Identifier(name) if name.value == column => ControlFlow::Break(()),
-        _ => ControlFlow::Continue(()),
-    };
-    parse_expression(text).is_ok_and(|expression| ast::visit_expressions(&expression, is_column).is_break())
+    let is_column = |part: &mut Expr| matches!(part, Expr::Identifier(name) if name.value == column);
+    parse_expression(text).is_ok_and(|mut expression| any_expression(&mut expression, is_column))
 }
 
 impl Editor {

@@ -11,10 +11,11 @@ use super::stored_sql::{identifier, print, respell_sequences};
 use crate::entity::catalog::{BOOTSTRAP_ROLE, Catalog, NameScope, Object, Relation, View, ViewColumn};
 use crate::err;
 use crate::sql::functions;
+use crate::sql::parse::walk::{Part, Step, walk};
 use crate::sql::parse::{ObjectKind, name_parts, parse_expression, parse_query};
 use crate::sql::plan::{self, Prepared};
 use crate::types::{DataType, Error, Oid, Result};
-use sqlparser::ast::{self, Expr, Ident, Query, SelectItem, SetExpr, TableAlias, TableFactor, VisitMut, VisitorMut};
+use sqlparser::ast::{self, Expr, Ident, Query, SelectItem, SetExpr, TableAlias, TableFactor};
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -68,10 +69,25 @@ impl<'a> Respeller<'a> {
         let found = respell_sequences(query, known, scope, wanted)?.into_iter().collect();
         let mut respeller =
             Self { known, scope, wanted, text: query.to_string(), shadows: Vec::new(), found, latest: None };
-        match query.visit(&mut respeller) {
-            ControlFlow::Break(error) => Err(error),
-            ControlFlow::Continue(()) => Ok(respeller.found.into_iter().collect()),
+        let mut outcome = Ok(());
+        walk(query, |step| {
+            outcome = respeller.visit(step);
+            if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+        outcome.map(|()| respeller.found.into_iter().collect())
+    }
+
+    fn visit(&mut self, step: Step) -> Result<()> {
+        match step {
+            Step::Enter(Part::Query(query)) => {
+                let tables = query.with.iter().flat_map(|with| &with.cte_tables);
+                self.shadows.push(tables.map(|table| table.alias.name.value.clone()).collect());
+            }
+            Step::Leave(Part::Query(_)) => drop(self.shadows.pop()),
+            Step::Leave(Part::Table(factor)) => self.respell(factor)?,
+            _ => {}
         }
+        Ok(())
     }
 
     fn respell(&mut self, factor: &mut TableFactor) -> Result<()> {
@@ -139,25 +155,6 @@ impl<'a> Respeller<'a> {
         let items: Vec<String> = shown.iter().filter_map(item).collect();
         let source = self.wanted.qualified_name(new.schema(), new.name());
         parse_query(&format!("SELECT {} FROM {source} AS {ADAPTED}", items.join(", ")))
-    }
-}
-
-impl VisitorMut for Respeller<'_> {
-    type Break = Error;
-
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
-        let tables = query.with.iter().flat_map(|with| &with.cte_tables);
-        self.shadows.push(tables.map(|table| table.alias.name.value.clone()).collect());
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_query(&mut self, _query: &mut Query) -> ControlFlow<Error> {
-        self.shadows.pop();
-        ControlFlow::Continue(())
-    }
-
-    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
-        self.respell(factor).map_or_else(ControlFlow::Break, ControlFlow::Continue)
     }
 }
 

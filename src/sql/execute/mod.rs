@@ -32,8 +32,14 @@ pub trait Host: Send + Sync {
 pub struct Rows {}
 
 impl Rows {
-    pub async fn next_batch(&mut self) -> Result<Option<Vec<Row>>> { unimplemented!() }
-    pub fn count(&self) -> u64 { unimplemented!() }
+    pub async fn next_batch(&mut self) -> Result<Option<Vec<Row>>> {
+        unimplemented!()
+    }
+    pub fn count(&self) -> u64 {
+        unimplemented!()
+    }
 }
 
-pub fn run(prepared: Arc<Prepared>, parameters: Vec<Value>, context: Context) -> Rows { unimplemented!() }
+pub fn run(prepared: Arc<Prepared>, parameters: Vec<Value>, context: Context) -> Rows {
+    unimplemented!()
+}

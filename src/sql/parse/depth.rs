@@ -4,11 +4,10 @@
 //! terms, so long chains of associative operators are rebuilt as balanced trees; the rest is bounded.
 
 use super::DEPTH_MAX;
+use super::walk::{Part, Step, walk};
 use crate::err;
 use crate::types::{Error, Result};
-use sqlparser::ast::{
-    BinaryOperator, Expr, Query, SetExpr, SetOperator, TableFactor, Value, Values, VisitMut, VisitorMut,
-};
+use sqlparser::ast::{BinaryOperator, Expr, SetExpr, SetOperator, Value, Values, VisitMut};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 use std::mem::replace;
 use std::ops::ControlFlow;
@@ -22,10 +21,28 @@ pub fn too_deep() -> Error {
 }
 
 pub fn limit(tree: &mut impl VisitMut) -> Result<()> {
-    match tree.visit(&mut Limiter { levels: Vec::new(), depth: 0 }) {
-        ControlFlow::Continue(()) => Ok(()),
-        ControlFlow::Break(()) => Err(too_deep()),
-    }
+    let (mut entered, mut depth) = (Vec::new(), 0);
+    let is_too_deep = walk(tree, |step| {
+        let Step::Enter(part) = step else {
+            depth -= entered.pop().unwrap_or(0);
+            return ControlFlow::Continue(());
+        };
+        let levels = match part {
+            Part::Expr(expr) => {
+                balance_expression(expr);
+                1
+            }
+            Part::Query(query) => {
+                balance_union(&mut query.body);
+                set_depth(&query.body)
+            }
+            Part::Table(_) => 1,
+        };
+        entered.push(levels);
+        depth += levels;
+        if depth > DEPTH_MAX { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    if is_too_deep { Err(too_deep()) } else { Ok(()) }
 }
 
 /// `int[][]...` nests too, where no visitor looks.
@@ -42,54 +59,6 @@ pub fn limit_dimensions(tokens: &[TokenWithSpan]) -> Result<()> {
         }
     }
     Ok(())
-}
-
-struct Limiter {
-    levels: Vec<usize>,
-    depth: usize,
-}
-
-impl Limiter {
-    fn enter(&mut self, levels: usize) -> ControlFlow<()> {
-        self.levels.push(levels);
-        self.depth += levels;
-        if self.depth > DEPTH_MAX { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    }
-
-    fn leave(&mut self) -> ControlFlow<()> {
-        self.depth -= self.levels.pop().unwrap_or(0);
-        ControlFlow::Continue(())
-    }
-}
-
-impl VisitorMut for Limiter {
-    type Break = ();
-
-    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-        balance_expression(expr);
-        self.enter(1)
-    }
-
-    fn post_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<()> {
-        self.leave()
-    }
-
-    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
-        balance_union(&mut query.body);
-        self.enter(set_depth(&query.body))
-    }
-
-    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<()> {
-        self.leave()
-    }
-
-    fn pre_visit_table_factor(&mut self, _: &mut TableFactor) -> ControlFlow<()> {
-        self.enter(1)
-    }
-
-    fn post_visit_table_factor(&mut self, _: &mut TableFactor) -> ControlFlow<()> {
-        self.leave()
-    }
 }
 
 fn set_depth(body: &SetExpr) -> usize {

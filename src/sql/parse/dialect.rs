@@ -1,13 +1,13 @@
 //! sqlparser's PostgreSQL dialect, corrected where it groups or spells things differently from PostgreSQL.
 
 use super::tokens::word;
-use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, visit_expressions};
+use super::walk::any_expression;
+use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator};
 use sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 use std::any::TypeId;
-use std::ops::ControlFlow;
 
 const STOCK: PostgreSqlDialect = PostgreSqlDialect {};
 
@@ -97,11 +97,10 @@ fn between_symmetric(parser: &mut Parser, left: &Expr, negated: bool) -> Result<
     const NODES_MAX: usize = 100;
     let is_large = |expr: &Expr| {
         let mut nodes = 0;
-        let count = |_: &Expr| {
+        any_expression(&mut expr.clone(), |_| {
             nodes += 1;
-            if nodes > NODES_MAX { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        };
-        visit_expressions(expr, count).is_break()
+            nodes > NODES_MAX
+        })
     };
     if is_large(left) {
         return Err(ParserError::RecursionLimitExceeded);

@@ -19,6 +19,7 @@ mod template;
 #[cfg(test)]
 mod tests;
 mod tokens;
+pub mod walk;
 mod words;
 
 pub use command::ISOLATION_LEVELS;

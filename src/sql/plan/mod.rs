@@ -6,7 +6,13 @@ use crate::types::{DataType, Oid, Result};
 use sqlparser::ast;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Command { Select, Insert, Update, Delete, Explain }
+pub enum Command {
+    Select,
+    Insert,
+    Update,
+    Delete,
+    Explain,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ResultColumn {
@@ -26,4 +32,6 @@ pub struct Prepared {
     pub command: Command,
 }
 
-pub fn prepare(statement: &ast::Statement, context: &Context, declared: &[Option<DataType>]) -> Result<Prepared> { unimplemented!() }
+pub fn prepare(statement: &ast::Statement, context: &Context, declared: &[Option<DataType>]) -> Result<Prepared> {
+    unimplemented!()
+}

@@ -1,0 +1,62 @@
+//! The one visitor of sqlparser's trees.
+//!
+//! Each type that implements its visitor traits compiles to a traversal of the whole grammar, close to
+//! a megabyte of code and a minute of a release build. So there is one, and it calls a closure.
+
+use sqlparser::ast::{Expr, Query, TableFactor, VisitMut, VisitorMut};
+use std::ops::ControlFlow;
+
+pub enum Part<'tree> {
+    Expr(&'tree mut Expr),
+    Query(&'tree mut Query),
+    Table(&'tree mut TableFactor),
+}
+
+/// Before or after the parts within.
+pub enum Step<'tree> {
+    Enter(Part<'tree>),
+    Leave(Part<'tree>),
+}
+
+/// Returns whether `visit` broke off the walk.
+pub fn walk(tree: &mut impl VisitMut, mut visit: impl FnMut(Step) -> ControlFlow<()>) -> bool {
+    tree.visit(&mut Walker(&mut visit)).is_break()
+}
+
+/// Whether `test` holds for any expression, tried from the inside out.
+pub fn any_expression(tree: &mut impl VisitMut, mut test: impl FnMut(&mut Expr) -> bool) -> bool {
+    walk(tree, |step| {
+        let holds = if let Step::Leave(Part::Expr(expression)) = step { test(expression) } else { false };
+        if holds { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    })
+}
+
+struct Walker<'visit>(&'visit mut dyn FnMut(Step) -> ControlFlow<()>);
+
+impl VisitorMut for Walker<'_> {
+    type Break = ();
+
+    fn pre_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<()> {
+        self.0(Step::Enter(Part::Expr(expression)))
+    }
+
+    fn post_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<()> {
+        self.0(Step::Leave(Part::Expr(expression)))
+    }
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
+        self.0(Step::Enter(Part::Query(query)))
+    }
+
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
+        self.0(Step::Leave(Part::Query(query)))
+    }
+
+    fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<()> {
+        self.0(Step::Enter(Part::Table(table)))
+    }
+
+    fn post_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<()> {
+        self.0(Step::Leave(Part::Table(table)))
+    }
+}
