@@ -28,6 +28,9 @@ impl SqlState {
     pub const INVALID_TIME_ZONE_DISPLACEMENT_VALUE: Self = Self(*b"22009");
     pub const UNTRANSLATABLE_CHARACTER: Self = Self(*b"22P05");
     pub const DIVISION_BY_ZERO: Self = Self(*b"22012");
+    pub const INVALID_PRECEDING_OR_FOLLOWING_SIZE: Self = Self(*b"22013");
+    pub const INVALID_ARGUMENT_FOR_NTILE: Self = Self(*b"22014");
+    pub const INVALID_ARGUMENT_FOR_NTH_VALUE: Self = Self(*b"22016");
     pub const INVALID_REGULAR_EXPRESSION: Self = Self(*b"2201B");
     pub const INVALID_ARGUMENT_FOR_LOGARITHM: Self = Self(*b"2201E");
     pub const INVALID_ARGUMENT_FOR_POWER: Self = Self(*b"2201F");
@@ -86,6 +89,7 @@ impl SqlState {
     pub const DUPLICATE_PREPARED_STATEMENT: Self = Self(*b"42P05");
     pub const DUPLICATE_SCHEMA: Self = Self(*b"42P06");
     pub const DUPLICATE_TABLE: Self = Self(*b"42P07");
+    pub const AMBIGUOUS_ALIAS: Self = Self(*b"42P09");
     pub const INVALID_COLUMN_REFERENCE: Self = Self(*b"42P10");
     pub const INVALID_TABLE_DEFINITION: Self = Self(*b"42P16");
     pub const INVALID_OBJECT_DEFINITION: Self = Self(*b"42P17");

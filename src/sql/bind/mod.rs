@@ -1,38 +1,237 @@
-//! Binding.
-#![allow(unused_variables)]
-use crate::entity::catalog::Table;
-use crate::sql::execute;
-use crate::sql::functions::{Context, Volatility};
-use crate::types::{DataType, Result, Value};
-use sqlparser::ast;
+//! Binding: from sqlparser's tree to one in which every name is resolved and every expression has a type.
+//!
+//! It follows PostgreSQL's rules. String literals and parameters begin as `unknown`, and take their type from where
+//! they are used. Each SELECT opens a [`scope::Level`], which holds the names it can see and collects the aggregates,
+//! window functions and set-returning functions found in its expressions. Privileges are checked here.
 
-#[derive(Clone, Debug)]
-pub struct RowExpression {
-    pub data_type: DataType,
-    pub volatility: Volatility,
-    /// The row positions that it reads, ascending.
-    pub columns: Vec<usize>,
+mod access;
+mod call;
+mod coerce;
+mod comparison;
+mod cte;
+mod from;
+mod group;
+mod insert;
+mod join;
+mod modify;
+mod naming;
+mod query;
+mod relation;
+mod row;
+mod scalar;
+mod scope;
+mod select;
+mod subquery;
+pub mod tree;
+mod window;
+
+pub use row::RowExpression;
+
+use crate::entity::catalog::NameScope;
+use crate::err;
+use crate::sql::functions::Context;
+use crate::sql::parse;
+use crate::types::{DataType, Error, Oid, Result};
+use scope::{Attribute, Level};
+use sqlparser::ast;
+use sqlparser::tokenizer::Span;
+use std::collections::{BTreeMap, BTreeSet};
+use tree::{ColumnRef, ColumnSet, Definition, Expr, Fields, Node, Step, Subquery};
+
+/// Relations, subqueries and branches of set operations in one statement, counting those inside its views.
+const RELATIONS_MAX: usize = 4000;
+/// Queries within queries, views included.
+const NESTING_MAX: usize = 100;
+/// Parts of expressions that are repeated, as the operand of BETWEEN is. Nesting would double them at each level.
+const COPIES_MAX: usize = 1 << 20;
+
+/// A statement after binding.
+pub struct Bound {
+    /// A `Project` of `outputs`.
+    pub root: Node,
+    /// `None` if the statement returns no rows.
+    pub outputs: Option<Vec<ResultColumn>>,
+    pub subqueries: Vec<Subquery>,
+    /// The subqueries that change data, which run whether or not they are read.
+    pub effects: Vec<usize>,
+    /// The relation and name of each `ColumnRef`.
+    pub labels: Vec<(String, String)>,
+    pub parameter_types: Vec<DataType>,
+    pub objects: Vec<Oid>,
+    pub writes: bool,
 }
 
-impl RowExpression {
-    pub fn bind(
-        expression: &ast::Expr,
-        table: Option<&Table>,
-        assign_to: Option<DataType>,
-        context: &Context,
-    ) -> Result<Self> {
-        unimplemented!()
+#[derive(Clone, Debug, PartialEq)]
+pub struct ResultColumn {
+    pub name: String,
+    pub data_type: DataType,
+    /// The table and column number that it shows unchanged.
+    pub origin: Option<(Oid, i16)>,
+}
+
+/// Binds a query, INSERT, UPDATE or DELETE.
+pub fn bind(statement: &ast::Statement, context: &Context, declared: &[Option<DataType>]) -> Result<Bound> {
+    let mut binder = Binder::new(context, declared);
+    let mut query = binder.statement(statement)?;
+    binder.settle_outputs(&mut query);
+    let describe = |output: &Attribute| ResultColumn {
+        name: output.name.clone(),
+        data_type: output.expr.data_type,
+        origin: output.origin,
+    };
+    let is_silent = matches!(&query.node.kind, tree::NodeKind::Step(Step::Write(write)) if !write.returning);
+    let outputs = (!is_silent).then(|| query.outputs.iter().map(describe).collect());
+    Ok(Bound {
+        root: binder.project(query),
+        outputs,
+        subqueries: binder.subqueries,
+        effects: binder.effects,
+        labels: binder.labels,
+        parameter_types: binder.parameters.into_iter().map(|known| known.unwrap_or(DataType::TEXT)).collect(),
+        objects: binder.objects.into_iter().collect(),
+        writes: binder.writes,
+    })
+}
+
+/// A bound query. Its outputs are still expressions, so that its user can give types to the unknown ones.
+struct Query {
+    node: Node,
+    outputs: Vec<Attribute>,
+}
+
+struct Binder<'a> {
+    context: &'a Context,
+    /// Whose privileges count: inside a view, its owner's.
+    role: Oid,
+    parameters: Vec<Option<DataType>>,
+    labels: Vec<(String, String)>,
+    /// The fields of the record columns whose shape is known.
+    record_fields: BTreeMap<ColumnRef, Fields>,
+    /// The columns that the statement's text has named.
+    named_columns: ColumnSet,
+    levels: Vec<Level>,
+    ctes: Vec<cte::Cte>,
+    subqueries: Vec<Subquery>,
+    effects: Vec<usize>,
+    objects: BTreeSet<Oid>,
+    writes: bool,
+    nesting: usize,
+    relations: usize,
+    copies: usize,
+}
+
+impl<'a> Binder<'a> {
+    fn new(context: &'a Context, declared: &[Option<DataType>]) -> Self {
+        Self {
+            context,
+            role: context.role,
+            parameters: declared.iter().map(|given| given.filter(|given| *given != DataType::UNKNOWN)).collect(),
+            labels: Vec::new(),
+            record_fields: BTreeMap::new(),
+            named_columns: ColumnSet::new(),
+            levels: vec![Level::new(ColumnRef(0))],
+            ctes: Vec::new(),
+            subqueries: Vec::new(),
+            effects: Vec::new(),
+            objects: BTreeSet::new(),
+            writes: false,
+            nesting: 0,
+            relations: 0,
+            copies: 0,
+        }
     }
-    pub fn parse(text: &str, table: Option<&Table>, assign_to: Option<DataType>, context: &Context) -> Result<Self> {
-        unimplemented!()
+
+    fn statement(&mut self, statement: &ast::Statement) -> Result<Query> {
+        match statement {
+            ast::Statement::Query(query) => self.query(query),
+            ast::Statement::Insert(insert) => self.in_level(|binder| binder.insert(insert)),
+            ast::Statement::Update(update) => self.in_level(|binder| binder.update(update)),
+            ast::Statement::Delete(delete) => self.in_level(|binder| binder.delete(delete)),
+            ast::Statement::Merge { .. } => Err(Error::unsupported("MERGE")),
+            _ => Err(Error::unsupported("a statement other than SELECT, INSERT, UPDATE or DELETE here")),
+        }
     }
-    pub fn default_of(table: &Table, position: usize, context: &Context) -> Result<Self> {
-        unimplemented!()
+
+    fn name_scope(&self) -> NameScope<'a> {
+        NameScope { database: self.context.database, role: self.role, search_path: &self.context.search_path }
     }
-    pub fn evaluate(&self, row: &[Value], context: &Context) -> Result<Value> {
-        unimplemented!()
+
+    fn new_column(&mut self, relation: &str, name: &str) -> ColumnRef {
+        self.labels.push((relation.to_owned(), name.to_owned()));
+        ColumnRef(self.labels.len() - 1)
     }
-    pub async fn evaluate_async(&self, row: &[Value], context: &execute::Context) -> Result<Value> {
-        unimplemented!()
+
+    /// Makes `expr` a reference to a column. Unless it was one, that column's definition joins `items`.
+    fn materialize(&mut self, name: &str, expr: &mut Expr, items: &mut Vec<Definition>) {
+        if expr.as_column().is_none() {
+            let column = self.new_column("", name);
+            if let Some(fields) = self.fields_of(expr) {
+                self.record_fields.insert(column, fields);
+            }
+            let reference = Expr::column(column, expr.data_type).at(expr.position);
+            items.push((column, std::mem::replace(expr, reference)));
+        }
+    }
+
+    /// Rows of exactly the query's outputs.
+    fn project(&mut self, query: Query) -> Node {
+        let items = query.outputs.into_iter().map(|output| (self.new_column("", &output.name), output.expr)).collect();
+        query.node.then(Step::Project(items))
+    }
+
+    /// Outputs that are still of unknown type become text.
+    fn settle_outputs(&mut self, query: &mut Query) {
+        query.outputs.iter_mut().for_each(|output| self.settle(&mut output.expr));
+    }
+
+    fn count_relation(&mut self) -> Result<()> {
+        self.relations += 1;
+        if self.relations > RELATIONS_MAX {
+            return Err(err!(STATEMENT_TOO_COMPLEX, "a statement has at most {RELATIONS_MAX} relations and subqueries"));
+        }
+        Ok(())
+    }
+
+    fn copy(&mut self, expr: &Expr) -> Result<Expr> {
+        self.copies += expr.size() - 1;
+        if self.copies > COPIES_MAX {
+            return Err(err!(STATEMENT_TOO_COMPLEX, "expression is too complex"));
+        }
+        Ok(expr.clone())
+    }
+}
+
+/// Runs one level of a recursion whose depth is bounded, on a new stack if this one is nearly used up.
+pub fn with_stack<T>(work: impl FnOnce() -> T) -> T {
+    stacker::maybe_grow(512 << 10, 4 << 20, work)
+}
+
+/// Refuses the first of the named clauses that is present.
+fn refuse(clauses: &[(bool, &str)]) -> Result<()> {
+    clauses.iter().find(|(present, _)| *present).map_or(Ok(()), |(_, name)| Err(Error::unsupported(name)))
+}
+
+fn position_of(span: Span) -> u32 {
+    parse::position(span)
+}
+
+fn position_of_name(name: &ast::ObjectName) -> u32 {
+    name.0.first().and_then(|part| part.as_ident()).map_or(0, |first| position_of(first.span))
+}
+
+trait Locate {
+    /// Points an error at the statement's text, if the place is known.
+    fn at(self, position: u32) -> Self;
+}
+
+impl Locate for Error {
+    fn at(self, position: u32) -> Self {
+        if position == 0 { self } else { self.with_position(position) }
+    }
+}
+
+impl<T> Locate for Result<T> {
+    fn at(self, position: u32) -> Self {
+        self.map_err(|error| error.at(position))
     }
 }

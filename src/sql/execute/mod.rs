@@ -1,12 +1,36 @@
-//! Execution.
-#![allow(unused_variables)]
-use crate::entity::Txn;
+//! Execution: runs a plan, and streams its rows in batches.
+//!
+//! Each operator is an async function that pulls [`Batches`] from its inputs and pushes rows to an `Output`. Nothing
+//! runs until rows are asked for, and dropping [`Rows`] stops it all. Operators that hold rows charge them to the
+//! statement's memory budget, and long loops pause now and then for other tasks and for cancellation.
+//!
+//! Scans read the transaction as it was when the statement began, so a statement never sees its own writes.
+
+mod aggregate;
+mod batches;
+mod evaluate;
+mod expand;
+mod frame;
+mod join;
+mod membership;
+mod operators;
+mod scan;
+mod set;
+mod sort;
+mod statement;
+mod subquery;
+mod window;
+mod write;
+
+use crate::entity::{Reach, Txn};
 use crate::sql::functions;
-use crate::sql::plan::Prepared;
+use crate::sql::plan::{Command, Prepared};
+use crate::sql::write::PendingWork;
 use crate::types::{Result, Value};
 use async_trait::async_trait;
+use batches::Batches;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 pub type Row = Vec<Value>;
 
@@ -17,9 +41,10 @@ pub struct Context {
     pub functions: Arc<functions::Context>,
     /// Once set, the statement soon fails with 57014.
     pub cancel: Arc<AtomicBool>,
+    /// The most that its sorts, hash tables and buffers may hold, past which it fails with 53200.
     pub memory_bytes_max: usize,
     pub host: Arc<dyn Host>,
-    pub pending: crate::sql::write::PendingWork,
+    pub pending: PendingWork,
 }
 
 /// Runs the functions and fills the system tables that wait or need the session.
@@ -29,17 +54,41 @@ pub trait Host: Send + Sync {
     async fn rows(&self, name: &str, arguments: &[Value], context: &Context) -> Result<Vec<Row>>;
 }
 
-pub struct Rows {}
+/// A running statement. All its writes are done before its first batch.
+pub struct Rows {
+    batches: Batches<'static>,
+    returned: u64,
+    /// For INSERT, UPDATE and DELETE.
+    written: Option<Arc<AtomicU64>>,
+}
 
 impl Rows {
+    /// A batch is never empty. If this future is dropped, the next call carries on from the same place.
     pub async fn next_batch(&mut self) -> Result<Option<Vec<Row>>> {
-        unimplemented!()
+        let batch = self.batches.next().await?;
+        self.returned += batch.as_ref().map_or(0, Vec::len) as u64;
+        Ok(batch)
     }
+
+    /// The rows written, or those returned so far, as the command tag wants.
     pub fn count(&self) -> u64 {
-        unimplemented!()
+        self.written.as_ref().map_or(self.returned, |written| written.load(Ordering::Relaxed))
     }
 }
 
+/// Starts a statement, between the transaction's `begin_statement` and `end_statement`.
 pub fn run(prepared: Arc<Prepared>, parameters: Vec<Value>, context: Context) -> Rows {
-    unimplemented!()
+    prepared.objects.iter().for_each(|object| context.txn.depend_on(*object));
+    if prepared.program.scan_reach == Reach::ManyGroups {
+        context.txn.will_read(Reach::ManyGroups);
+    }
+    let written = (!matches!(prepared.command, Command::Select | Command::Explain)).then(Arc::default);
+    let (reader, count) = (context.txn.frozen(), written.clone());
+    let batches = Batches::new(None, |mut output| async move {
+        let changed = statement::execute(&prepared, &parameters, &context, &reader, &mut output).await?;
+        count.inspect(|count: &Arc<AtomicU64>| count.store(changed.count, Ordering::Relaxed));
+        output.push_all(changed.rows).await;
+        Ok(output)
+    });
+    Rows { batches, returned: 0, written }
 }

@@ -1,0 +1,158 @@
+//! Arrays and records: building them, and reaching into them by subscript or field name.
+
+use super::scope::Attribute;
+use super::tree::{Expr, Op};
+use super::{Binder, Locate, position_of, refuse};
+use crate::err;
+use crate::sql::functions::Coercion;
+use crate::sql::parse::name_parts;
+use crate::types::{DataType, Error, Result};
+use sqlparser::ast::{self, AccessExpr, Expr as Syntax, Subscript};
+
+impl Binder<'_> {
+    /// `ARRAY[..]`. A cast around it gives the `element` type.
+    pub(super) fn array(&mut self, items: &[Syntax], element: Option<DataType>) -> Result<Expr> {
+        let mut elements = Vec::new();
+        for item in items {
+            elements.push(match item {
+                Syntax::Array(inner) => super::with_stack(|| self.array(&inner.elem, element))?,
+                other => self.expression(other)?,
+            });
+        }
+        let is_nested = elements.iter().any(|each| each.data_type.is_array);
+        let data_type = match element {
+            Some(element) => {
+                let to = if is_nested { element.array() } else { element };
+                elements.iter_mut().try_for_each(|each| self.coerce_in_place(each, to, Coercion::Explicit))?;
+                to
+            }
+            None if elements.is_empty() => {
+                return Err(err!(INDETERMINATE_DATATYPE, "cannot determine type of empty array")
+                    .with_hint("Explicitly cast to the desired type, for example ARRAY[]::integer[]."));
+            }
+            None => self.unify("ARRAY", &mut elements)?,
+        };
+        Ok(Expr::new(if is_nested { Op::Stack } else { Op::Array }, elements, data_type.array()))
+    }
+
+    /// `ROW(..)`. Its literals stay untyped, so that a comparison of rows can give them types.
+    pub(super) fn row<'s>(&mut self, items: impl Iterator<Item = &'s Syntax>) -> Result<Expr> {
+        let mut values = Vec::new();
+        for item in items {
+            match item {
+                Syntax::QualifiedWildcard(name, _) => {
+                    let row = self.whole_row(&name_parts(name))?;
+                    values.extend(self.expand_record(row)?.into_iter().map(|field| field.expr));
+                }
+                other => values.push(self.expression(other)?),
+            }
+        }
+        Ok(anonymous_row(values))
+    }
+
+    /// `(record).*`
+    pub(super) fn expand_record(&mut self, record: Expr) -> Result<Vec<Attribute>> {
+        let Some(fields) = self.fields_of(&record) else {
+            return Err(match record.data_type {
+                DataType::RECORD => Error::unsupported("selecting a field of a record of unknown shape"),
+                other => err!(WRONG_OBJECT_TYPE, "type {other} is not composite"),
+            });
+        };
+        let mut attributes = Vec::new();
+        for (number, (name, data_type)) in fields.iter().enumerate() {
+            let value = match record.op {
+                Op::Row(_) => record.arguments[number].clone(),
+                _ => Expr::new(Op::RecordField(number), vec![self.copy(&record)?], *data_type),
+            };
+            attributes.push(Attribute::new(name, value));
+        }
+        Ok(attributes)
+    }
+
+    /// A chain such as `table.column[1][2]` or `(record).field`.
+    pub(super) fn access(&mut self, root: &Syntax, mut chain: &[AccessExpr]) -> Result<Expr> {
+        let mut value = match root {
+            Syntax::Identifier(first) => {
+                let mut parts = vec![first.clone()];
+                while let [AccessExpr::Dot(Syntax::Identifier(part)), rest @ ..] = chain {
+                    parts.push(part.clone());
+                    chain = rest;
+                }
+                self.attribute(&parts)?.expr
+            }
+            other => self.expression(other)?,
+        };
+        for run in chain.chunk_by(|left, right| as_subscript(left).and(as_subscript(right)).is_some()) {
+            value = match run {
+                [AccessExpr::Dot(Syntax::Identifier(name))] => self.field(value, name)?,
+                [AccessExpr::Dot(other)] => return Err(err!(SYNTAX_ERROR, "syntax error at or near \"{other}\"")),
+                _ => self.subscripts(value, &run.iter().filter_map(as_subscript).collect::<Vec<_>>())?,
+            };
+        }
+        Ok(value)
+    }
+
+    fn field(&mut self, record: Expr, name: &ast::Ident) -> Result<Expr> {
+        let field = self.expand_record(record)?.into_iter().find(|field| field.name == name.value);
+        let missing = || err!(UNDEFINED_COLUMN, "could not identify column \"{}\" in record data type", name.value);
+        Ok(field.ok_or_else(missing).at(position_of(name.span))?.expr)
+    }
+
+    fn subscripts(&mut self, container: Expr, subscripts: &[&Subscript]) -> Result<Expr> {
+        let data_type = container.data_type;
+        if data_type == DataType::JSONB {
+            return subscripts.iter().try_fold(container, |document, subscript| {
+                let Subscript::Index { index } = subscript else {
+                    return Err(err!(DATATYPE_MISMATCH, "jsonb subscript does not support slices"));
+                };
+                let key = self.expression(index)?;
+                self.operator("->", vec![document, key])
+            });
+        }
+        let element = data_type.element().ok_or_else(|| {
+            err!(DATATYPE_MISMATCH, "cannot subscript type {data_type} because it does not support subscripting")
+                .at(container.position)
+        })?;
+        let is_slice = subscripts.iter().any(|subscript| matches!(subscript, Subscript::Slice { .. }));
+        let (mut arguments, mut present) = (vec![container], Vec::new());
+        for subscript in subscripts {
+            match subscript {
+                Subscript::Index { index } => {
+                    // Among slices, `[n]` means `[1:n]`.
+                    arguments.extend(is_slice.then(|| Expr::constant(1, DataType::INT4)));
+                    arguments.push(self.subscript(index)?);
+                    present.push((true, true));
+                }
+                Subscript::Slice { lower_bound, upper_bound, stride } => {
+                    refuse(&[(stride.is_some(), "a stride in an array slice")])?;
+                    for bound in lower_bound.iter().chain(upper_bound) {
+                        arguments.push(self.subscript(bound)?);
+                    }
+                    present.push((lower_bound.is_some(), upper_bound.is_some()));
+                }
+            }
+        }
+        Ok(match is_slice {
+            true => Expr::new(Op::Slice(present), arguments, element.array()),
+            false => Expr::new(Op::Subscript, arguments, element),
+        })
+    }
+
+    fn subscript(&mut self, syntax: &Syntax) -> Result<Expr> {
+        let index = self.expression(syntax)?;
+        self.assign_or(index, DataType::INT4, || "array subscript must have type integer".into())
+    }
+}
+
+fn as_subscript(access: &AccessExpr) -> Option<&Subscript> {
+    if let AccessExpr::Subscript(subscript) = access { Some(subscript) } else { None }
+}
+
+/// A record whose fields are named `f1`, `f2` and so on.
+pub fn anonymous_row(values: Vec<Expr>) -> Expr {
+    let field = |(number, value): (usize, &Expr)| {
+        let data_type = if value.data_type == DataType::UNKNOWN { DataType::TEXT } else { value.data_type };
+        (format!("f{}", number + 1), data_type)
+    };
+    Expr::new(Op::Row(values.iter().enumerate().map(field).collect()), values, DataType::RECORD)
+}

@@ -1,0 +1,260 @@
+//! Calls of functions: plain, aggregate and set-returning, and the constructs that look like them.
+
+use super::coerce::types_of;
+use super::scope::{Attribute, Clause, record};
+use super::tree::{AggregateCall, Expr, Op, SetCall, SortKey, SubqueryKind};
+use super::{Binder, Locate, position_of_name, refuse};
+use crate::err;
+use crate::sql::functions;
+use crate::sql::parse::name_parts;
+use crate::types::{DataType, Error, Result};
+use sqlparser::ast::{self, Expr as Syntax, FunctionArg, FunctionArgExpr, FunctionArguments};
+use std::borrow::Cow;
+use std::cmp::Ordering;
+
+/// A call, taken apart.
+pub struct Call<'s> {
+    pub name: String,
+    pub arguments: Vec<Cow<'s, Syntax>>,
+    pub is_star: bool,
+    pub distinct: bool,
+    pub order: &'s [ast::OrderByExpr],
+    pub within_group: &'s [ast::OrderByExpr],
+    pub filter: Option<&'s Syntax>,
+}
+
+/// The name under which a function is resolved.
+pub fn function_name(name: &ast::ObjectName) -> String {
+    match &name_parts(name)[..] {
+        ["pg_catalog", name] => (*name).to_owned(),
+        parts => parts.join("."),
+    }
+}
+
+pub fn plain_arguments(list: &[FunctionArg]) -> Result<Vec<Cow<'_, Syntax>>> {
+    let plain = |argument| match argument {
+        &FunctionArg::Unnamed(FunctionArgExpr::Expr(ref expr)) => Ok(Cow::Borrowed(expr)),
+        FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(name)) => {
+            Ok(Cow::Owned(Syntax::QualifiedWildcard(name.clone(), ast::helpers::attached_token::AttachedToken::empty())))
+        }
+        FunctionArg::Unnamed(_) => Err(err!(SYNTAX_ERROR, "syntax error at or near \"*\"")),
+        _ => Err(Error::unsupported("a named argument of this function")),
+    };
+    list.iter().map(plain).collect()
+}
+
+/// The parser reads the `ALL (patterns)` after LIKE as a call.
+pub fn argument_of_all(pattern: &Syntax) -> Option<Syntax> {
+    let Syntax::Function(function) = pattern else { return None };
+    let call = Call::read(function).ok().filter(|call| call.name == "all" && call.arguments.len() == 1)?;
+    call.arguments.into_iter().next().map(Cow::into_owned)
+}
+
+/// The parameters of the functions that are mostly called by name. All default to zero.
+const NAMED_PARAMETERS: [(&str, &[&str]); 1] =
+    [("make_interval", &["years", "months", "weeks", "days", "hours", "mins", "secs"])];
+
+/// Puts named arguments in their places.
+fn arrange<'s>(function: &str, list: &'s [FunctionArg]) -> Result<Vec<Cow<'s, Syntax>>> {
+    let Some((_, parameters)) = NAMED_PARAMETERS.iter().find(|(known, _)| *known == function) else {
+        return plain_arguments(list);
+    };
+    let (positional, named) = list.split_at(list.iter().take_while(|each| matches!(each, FunctionArg::Unnamed(_))).count());
+    let mut arguments = plain_arguments(positional)?;
+    let zero = Syntax::value(ast::Value::Number("0".into(), false));
+    arguments.resize(parameters.len().max(arguments.len()), Cow::Owned(zero));
+    for argument in named {
+        let (FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. }
+        | FunctionArg::ExprNamed { name: Syntax::Identifier(name), arg: FunctionArgExpr::Expr(value), .. }) = argument
+        else {
+            return Err(err!(SYNTAX_ERROR, "positional argument cannot follow named argument"));
+        };
+        let place = parameters.iter().position(|parameter| *parameter == name.value);
+        let place = place.ok_or_else(|| err!(UNDEFINED_FUNCTION, "function {function} has no parameter {name}"))?;
+        arguments[place] = Cow::Borrowed(value);
+    }
+    Ok(arguments)
+}
+
+impl<'s> Call<'s> {
+    fn read(function: &'s ast::Function) -> Result<Self> {
+        let ast::Function { name, uses_odbc_syntax, parameters, args, within_group, filter, null_treatment, over: _ } =
+            function;
+        refuse(&[
+            (*uses_odbc_syntax, "ODBC call syntax"),
+            (*parameters != FunctionArguments::None, "a second list of arguments"),
+            (null_treatment.is_some(), "IGNORE NULLS or RESPECT NULLS"),
+        ])?;
+        let (name, filter) = (function_name(name), filter.as_deref());
+        let mut call = Self { name, arguments: Vec::new(), is_star: false, distinct: false, order: &[], within_group, filter };
+        match args {
+            FunctionArguments::None => {}
+            FunctionArguments::Subquery(query) => call.arguments.push(Cow::Owned(Syntax::Subquery(query.clone()))),
+            FunctionArguments::List(ast::FunctionArgumentList { duplicate_treatment, args, clauses }) => {
+                call.distinct = *duplicate_treatment == Some(ast::DuplicateTreatment::Distinct);
+                call.is_star = matches!(args[..], [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)]);
+                call.arguments = if call.is_star { Vec::new() } else { arrange(&call.name, args)? };
+                for clause in clauses {
+                    let ast::FunctionArgumentClause::OrderBy(order) = clause else {
+                        return Err(Error::unsupported(format_args!("{clause} among arguments")));
+                    };
+                    call.order = order;
+                }
+            }
+        }
+        Ok(call)
+    }
+
+    /// The first thing about it that only an aggregate may have.
+    fn aggregate_syntax(&self) -> Option<&'static str> {
+        let marks = [
+            (self.is_star, "*"),
+            (self.distinct, "DISTINCT"),
+            (!self.order.is_empty(), "ORDER BY"),
+            (!self.within_group.is_empty(), "WITHIN GROUP"),
+            (self.filter.is_some(), "FILTER"),
+        ];
+        marks.into_iter().find_map(|(present, name)| present.then_some(name))
+    }
+}
+
+impl Binder<'_> {
+    pub(super) fn call(&mut self, function: &ast::Function) -> Result<Expr> {
+        let position = position_of_name(&function.name);
+        Ok(self.any_call(function).at(position)?.at(position))
+    }
+
+    fn any_call(&mut self, function: &ast::Function) -> Result<Expr> {
+        if let (FunctionArguments::Subquery(query), "array") = (&function.args, function_name(&function.name).as_str()) {
+            return self.subquery(query, SubqueryKind::Array);
+        }
+        let call = Call::read(function)?;
+        let name = call.name.as_str();
+        if let Some(over) = &function.over {
+            return self.window_call(&call, over);
+        }
+        if functions::is_aggregate(name) {
+            return self.aggregate(&call);
+        }
+        if super::window::is_window_function(name) {
+            return Err(err!(WRONG_OBJECT_TYPE, "window function {name} requires an OVER clause"));
+        }
+        if let Some(mark) = call.aggregate_syntax() {
+            return Err(err!(WRONG_OBJECT_TYPE, "{mark} specified, but {name} is not an aggregate function"));
+        }
+        if name == "row" {
+            return self.row(call.arguments.iter().map(Cow::as_ref));
+        }
+        let arguments = self.arguments(&call.arguments)?;
+        if functions::is_set_function(name) {
+            return self.set_call_in_list(name, arguments);
+        }
+        self.function(name, arguments)
+    }
+
+    pub(super) fn arguments(&mut self, list: &[Cow<'_, Syntax>]) -> Result<Vec<Expr>> {
+        self.expressions(list.iter().map(Cow::as_ref))
+    }
+
+    /// Calls a function that gives one value for one row.
+    pub(super) fn function(&mut self, name: &str, mut arguments: Vec<Expr>) -> Result<Expr> {
+        let op = match (name, arguments.len()) {
+            ("coalesce", 1..) => Op::Coalesce,
+            ("greatest", 1..) => Op::Extreme(Ordering::Greater),
+            ("least", 1..) => Op::Extreme(Ordering::Less),
+            ("nullif", 2) => {
+                let equal = self.operator("=", arguments)?;
+                return Ok(Expr { op: Op::NullIf, data_type: equal.arguments[0].data_type, ..equal });
+            }
+            ("grouping", 1..=31) if !matches!(self.level().clause, Clause::Plain(_)) => {
+                let column = self.new_column("", name);
+                self.level().groupings.push((column, arguments));
+                return Ok(Expr::column(column, DataType::INT4));
+            }
+            _ => return self.resolved_function(name, arguments),
+        };
+        let data_type = self.unify(&name.to_uppercase(), &mut arguments)?;
+        Ok(Expr::new(op, arguments, data_type))
+    }
+
+    fn resolved_function(&mut self, name: &str, arguments: Vec<Expr>) -> Result<Expr> {
+        let function = functions::resolve_function(name, &types_of(&arguments))?;
+        let (arguments, result) = (self.coerce_arguments(arguments, &function.arguments)?, function.result);
+        Ok(Expr::new(Op::Function(function), arguments, result))
+    }
+
+    /// An aggregate belongs to the innermost query whose columns it uses, and is a column there.
+    fn aggregate(&mut self, call: &Call<'_>) -> Result<Expr> {
+        let name = &call.name;
+        if call.arguments.is_empty() && call.within_group.is_empty() && !call.is_star {
+            return Err(err!(WRONG_OBJECT_TYPE, "{name}(*) must be used to call a parameterless aggregate function"));
+        }
+        let is_ordered_set = matches!(name.as_str(), "percentile_cont" | "percentile_disc" | "mode");
+        if is_ordered_set == call.within_group.is_empty() {
+            let verdict = if is_ordered_set { "is required for" } else { "is not allowed for" };
+            return Err(err!(WRONG_OBJECT_TYPE, "WITHIN GROUP {verdict} aggregate {name}"));
+        }
+        let bound = self.in_clause(Clause::Plain("aggregate function calls"), |binder| binder.aggregate_call(call))?;
+        let newest = bound.expressions().flat_map(Expr::columns).max();
+        let owner = self.levels.iter().rposition(|level| newest.is_none_or(|column| level.first_column <= column));
+        let owner = owner.unwrap_or_default();
+        if let Clause::Plain(clause) = self.levels[owner].clause {
+            return Err(err!(GROUPING_ERROR, "aggregate functions are not allowed in {clause}"));
+        }
+        let result = bound.function.result;
+        if let Some((column, _)) = self.levels[owner].aggregates.iter().find(|(_, earlier)| *earlier == bound) {
+            return Ok(Expr::column(*column, result));
+        }
+        let column = self.new_column("", name);
+        self.levels[owner].aggregates.push((column, bound));
+        Ok(Expr::column(column, result))
+    }
+
+    pub(super) fn aggregate_call(&mut self, call: &Call<'_>) -> Result<AggregateCall> {
+        let mut arguments = self.arguments(&call.arguments)?;
+        let mut order: Vec<SortKey> = self.sort_keys(call.within_group)?;
+        arguments.extend(order.iter().map(|key| key.expr.clone()));
+        order.extend(self.sort_keys(call.order)?);
+        if call.distinct {
+            arguments.iter_mut().try_for_each(|argument| self.require_comparable(argument, "equality"))?;
+            if order.iter().any(|key| !arguments.contains(&key.expr)) {
+                let rule = "ORDER BY expressions must appear in argument list";
+                return Err(err!(INVALID_COLUMN_REFERENCE, "in an aggregate with DISTINCT, {rule}"));
+            }
+        }
+        let function = functions::resolve_aggregate(&call.name, &types_of(&arguments))?;
+        let arguments = self.coerce_arguments(arguments, &function.arguments)?;
+        let filter = call.filter.map(|filter| self.boolean(filter, "FILTER")).transpose()?;
+        Ok(AggregateCall { function, arguments, distinct: call.distinct, filter, order })
+    }
+
+    /// Resolves a set-returning function, and makes its columns.
+    pub(super) fn set_call(&mut self, name: &str, arguments: Vec<Expr>) -> Result<(SetCall, Vec<Attribute>)> {
+        let function = functions::resolve_set_function(name, &types_of(&arguments))?;
+        let arguments = self.coerce_arguments(arguments, &function.arguments)?;
+        let columns: Vec<_> = function.columns.iter().map(|(column, _)| self.new_column("", column)).collect();
+        let attribute = |((name, data_type), column): (&(String, DataType), &_)| {
+            Attribute::new(name, Expr::column(*column, *data_type))
+        };
+        let attributes = function.columns.iter().zip(&columns).map(attribute).collect();
+        Ok((SetCall { function, arguments, columns }, attributes))
+    }
+
+    fn set_call_in_list(&mut self, name: &str, arguments: Vec<Expr>) -> Result<Expr> {
+        let clause = self.level().clause;
+        if clause != Clause::Output {
+            return Err(err!(FEATURE_NOT_SUPPORTED, "set-returning functions are not allowed in {}", clause.name()));
+        }
+        let (call, attributes) = self.set_call(name, arguments)?;
+        // Equal calls advance in step, so one stands for all. That lets GROUP BY and ORDER BY repeat a call.
+        let is_same = |earlier: &&SetCall| earlier.function == call.function && earlier.arguments == call.arguments;
+        let mut attributes = attributes;
+        match self.level().set_calls.iter().find(is_same) {
+            Some(earlier) => {
+                attributes.iter_mut().zip(&earlier.columns).for_each(|(each, column)| each.expr.op = Op::Column(*column));
+            }
+            None => self.level().set_calls.push(call),
+        }
+        Ok(if let [only] = &attributes[..] { only.expr.clone() } else { record(attributes.iter()) })
+    }
+}

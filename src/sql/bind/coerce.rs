@@ -1,0 +1,105 @@
+//! Casts, written and implied, and the typing of literals and parameters by their use.
+
+use super::tree::{Expr, Op};
+use super::{Binder, Locate};
+use crate::entity::catalog::Column;
+use crate::err;
+use crate::sql::functions::{self, Coercion, Volatility};
+use crate::types::{DataType, Result, SqlState};
+
+impl Binder<'_> {
+    pub(super) fn coerce(&mut self, mut expr: Expr, to: DataType, coercion: Coercion) -> Result<Expr> {
+        let position = expr.position;
+        if let (Op::Parameter(number), DataType::UNKNOWN) = (&expr.op, expr.data_type)
+            && to != DataType::UNKNOWN
+        {
+            expr.data_type = *self.parameters[*number].get_or_insert(to.without_typmod());
+        }
+        if expr.data_type == to || to == DataType::UNKNOWN || expr.data_type.same_as(to) && to.typmod < 0 {
+            return Ok(expr);
+        }
+        let is_literal = expr.data_type == DataType::UNKNOWN;
+        if is_literal && expr.as_constant().is_some_and(|value| value.is_null()) {
+            return Ok(Expr { data_type: to, ..expr });
+        }
+        let cast = functions::resolve_cast(expr.data_type, to, coercion).at(position)?;
+        if cast.is_identity() {
+            return Ok(Expr { data_type: to, ..expr });
+        }
+        if let Some(value) = expr.as_constant() {
+            match cast.apply(value.clone(), self.context) {
+                Ok(result) if cast.volatility_for(value) == Volatility::Immutable => {
+                    return Ok(Expr::constant(result, to).at(position));
+                }
+                Err(error) if is_literal => return Err(error.at(position)),
+                // It depends on the session, or fails only if it is ever evaluated.
+                _ => {}
+            }
+        }
+        Ok(Expr::new(Op::Cast(cast), vec![expr], to))
+    }
+
+    pub(super) fn coerce_in_place(&mut self, expr: &mut Expr, to: DataType, coercion: Coercion) -> Result<()> {
+        let old = std::mem::replace(expr, Expr::null(to));
+        *expr = self.coerce(old, to, coercion)?;
+        Ok(())
+    }
+
+    /// Makes text of a literal or parameter that nothing has given a type.
+    pub(super) fn settle(&mut self, expr: &mut Expr) {
+        match expr.op {
+            _ if expr.data_type != DataType::UNKNOWN => {}
+            Op::Parameter(number) => expr.data_type = *self.parameters[number].get_or_insert(DataType::TEXT),
+            _ => expr.data_type = DataType::TEXT,
+        }
+    }
+
+    /// Casts arguments to the types that a function was resolved with.
+    pub(super) fn coerce_arguments(&mut self, arguments: Vec<Expr>, types: &[DataType]) -> Result<Vec<Expr>> {
+        arguments.into_iter().zip(types).map(|(argument, to)| self.coerce(argument, *to, Coercion::Implicit)).collect()
+    }
+
+    /// Casts the alternatives of a CASE, UNION or the like to one type, and returns it.
+    pub(super) fn unify<'e>(&mut self, construct: &str, all: impl IntoIterator<Item = &'e mut Expr>) -> Result<DataType> {
+        let all: Vec<&mut Expr> = all.into_iter().collect();
+        let types: Vec<DataType> = all.iter().map(|expr| expr.data_type).collect();
+        let common = functions::common_type(construct, &types).at(all.last().map_or(0, |last| last.position))?;
+        all.into_iter().try_for_each(|expr| self.coerce_in_place(expr, common, Coercion::Implicit))?;
+        Ok(common)
+    }
+
+    /// Casts the argument of a clause that takes only one type, such as WHERE or LIMIT.
+    pub(super) fn require(&mut self, expr: Expr, to: DataType, clause: &str) -> Result<Expr> {
+        let from = expr.data_type;
+        self.assign_or(expr, to, || format!("argument of {clause} must be type {to}, not type {from}"))
+    }
+
+    pub(super) fn assign(&mut self, expr: Expr, column: &Column) -> Result<Expr> {
+        let (name, to, from) = (&column.name, column.data_type, expr.data_type.without_typmod());
+        self.assign_or(expr, to, || {
+            format!("column \"{name}\" is of type {} but expression is of type {from}", to.without_typmod())
+        })
+    }
+
+    pub(super) fn assign_or(&mut self, expr: Expr, to: DataType, mismatch: impl FnOnce() -> String) -> Result<Expr> {
+        let position = expr.position;
+        self.coerce(expr, to, Coercion::Assignment).map_err(|error| match error.code {
+            SqlState::CANNOT_COERCE => err!(DATATYPE_MISMATCH, "{}", mismatch()).at(position),
+            _ => error,
+        })
+    }
+
+    /// Prepares a key of GROUP BY, DISTINCT or ORDER BY. `operator` says which kind of comparison that needs.
+    pub(super) fn require_comparable(&mut self, expr: &mut Expr, operator: &str) -> Result<()> {
+        self.settle(expr);
+        if expr.data_type.is_comparable() {
+            return Ok(());
+        }
+        let error = err!(UNDEFINED_FUNCTION, "could not identify an {operator} operator for type {}", expr.data_type);
+        Err(error.at(expr.position))
+    }
+}
+
+pub fn types_of(arguments: &[Expr]) -> Vec<DataType> {
+    arguments.iter().map(|argument| argument.data_type).collect()
+}

@@ -1,0 +1,140 @@
+//! WITH queries: plain, recursive and data-modifying.
+
+use super::query::{Tail, is_all};
+use super::relation::rename;
+use super::scope::Attribute;
+use super::tree::{ColumnRef, Expr, Node, NodeKind, Step};
+use super::{Binder, Query, refuse};
+use crate::err;
+use crate::sql::functions::Coercion;
+use crate::types::{DataType, Result};
+use sqlparser::ast::{self, SetExpr, SetOperator};
+
+/// A name that WITH has defined.
+pub struct Cte {
+    name: String,
+    outputs: Vec<Attribute>,
+    source: Source,
+    readers: usize,
+}
+
+enum Source {
+    /// Its definition is being bound, and may not name it here.
+    Unfinished { is_recursive: bool },
+    /// Within its own recursive term, where the column holds the newest rows.
+    Working(ColumnRef),
+    Subquery { id: usize, arguments: Vec<Expr>, volatile: bool, inline: bool },
+    /// A statement without RETURNING.
+    Silent,
+}
+
+impl Binder<'_> {
+    pub(super) fn with(&mut self, with: &ast::With) -> Result<()> {
+        let first = self.ctes.len();
+        for ast::Cte { alias, query, from, materialized, closing_paren_token: _ } in &with.cte_tables {
+            refuse(&[(from.is_some(), "FROM after a WITH query")])?;
+            let name = alias.name.value.clone();
+            if self.ctes[first..].iter().any(|earlier| earlier.name == name) {
+                return Err(err!(DUPLICATE_ALIAS, "WITH query name \"{name}\" specified more than once"));
+            }
+            let (own, source) = (self.ctes.len(), Source::Unfinished { is_recursive: with.recursive });
+            self.ctes.push(Cte { name, outputs: Vec::new(), source, readers: 0 });
+            let mut bound = if with.recursive { self.recursive(query, alias, own)? } else { self.query(query)? };
+            self.settle_outputs(&mut bound);
+            rename(&mut bound.outputs, alias)?;
+            let returning = match &bound.node.kind {
+                NodeKind::Step(Step::Write(write)) => Some(write.returning),
+                _ => None,
+            };
+            let (outputs, volatile) = (bound.outputs.clone(), bound.node.is_volatile());
+            let volatile = volatile || outputs.iter().any(|output| output.expr.is_volatile());
+            let (id, arguments) = self.register(bound);
+            self.effects.extend(returning.map(|_| id));
+            let inline = !volatile && *materialized != Some(ast::CteAsMaterialized::Materialized);
+            let source = match returning {
+                Some(false) => Source::Silent,
+                _ => Source::Subquery { id, arguments, volatile, inline },
+            };
+            self.ctes[own] = Cte { name: alias.name.value.clone(), outputs, source, readers: 0 };
+        }
+        Ok(())
+    }
+
+    /// Whether the definition of a WITH query is being bound.
+    pub(super) fn is_in_cte(&self) -> bool {
+        self.ctes.iter().any(|cte| matches!(cte.source, Source::Unfinished { .. }))
+    }
+
+    /// Binds the definition of `self.ctes[own]`, which may name itself after a UNION.
+    fn recursive(&mut self, query: &ast::Query, alias: &ast::TableAlias, own: usize) -> Result<Query> {
+        let SetExpr::SetOperation { left, op: SetOperator::Union, set_quantifier, right } = &*query.body else {
+            return self.query(query);
+        };
+        if !Tail::of(query)?.is_empty() {
+            return self.query(query);
+        }
+        let all = is_all(*set_quantifier)?;
+        self.in_query(query, |binder| {
+            let initial = binder.body(left, Tail::default())?;
+            let mut outputs = initial.outputs.clone();
+            outputs.iter_mut().filter(|output| output.expr.data_type == DataType::UNKNOWN).for_each(|output| {
+                output.expr.data_type = DataType::TEXT;
+            });
+            rename(&mut outputs, alias)?;
+            let working = binder.new_column("", &alias.name.value);
+            (binder.ctes[own].outputs, binder.ctes[own].source) = (outputs, Source::Working(working));
+            let step = binder.body(right, Tail::default())?;
+            match binder.ctes[own].readers {
+                0 => binder.set_operation(initial, SetOperator::Union, all, step),
+                1 => binder.iterate(initial, step, working, all),
+                _ => Err(err!(INVALID_RECURSION, "recursive reference to query \"{}\" must not appear more than once", alias.name.value)),
+            }
+        })
+    }
+
+    fn iterate(&mut self, mut initial: Query, mut step: Query, working: ColumnRef, all: bool) -> Result<Query> {
+        if initial.outputs.len() != step.outputs.len() {
+            return Err(err!(SYNTAX_ERROR, "each UNION query must have the same number of columns"));
+        }
+        self.settle_outputs(&mut initial);
+        for (number, (first, next)) in initial.outputs.iter_mut().zip(&mut step.outputs).enumerate() {
+            let wanted = first.expr.data_type.without_typmod();
+            let overall = crate::sql::functions::common_type("UNION", &[wanted, next.expr.data_type])?;
+            if !overall.same_as(wanted) {
+                let types = format!("type {wanted} in non-recursive term but type {overall} overall");
+                return Err(err!(DATATYPE_MISMATCH, "recursive query column {} has {types}", number + 1)
+                    .with_hint("Cast the output of the non-recursive term to the correct type."));
+            }
+            first.expr.data_type = wanted;
+            self.coerce_in_place(&mut next.expr, wanted, Coercion::Implicit)?;
+        }
+        let (columns, outputs) = self.fresh_columns("", &initial.outputs);
+        let inputs = vec![self.project(initial), self.project(step)];
+        Ok(Query { node: Node { kind: NodeKind::Step(Step::Recursive { working, all, columns }), inputs }, outputs })
+    }
+
+    /// Reads the WITH query of that name, if there is one.
+    pub(super) fn read_cte(&mut self, name: &str) -> Result<Option<Query>> {
+        let is_visible = |cte: &Cte| cte.name == name && !matches!(cte.source, Source::Unfinished { is_recursive: false });
+        let Some(found) = self.ctes.iter().rposition(is_visible) else { return Ok(None) };
+        let (columns, outputs) = self.fresh_columns(name, &self.ctes[found].outputs.clone());
+        let cte = &mut self.ctes[found];
+        cte.readers += 1;
+        let step = match &cte.source {
+            Source::Unfinished { .. } => {
+                let form = "non-recursive-term UNION [ALL] recursive-term";
+                return Err(err!(INVALID_RECURSION, "recursive query \"{name}\" does not have the form {form}"));
+            }
+            Source::Silent => {
+                return Err(err!(FEATURE_NOT_SUPPORTED, "WITH query \"{name}\" does not have a RETURNING clause"));
+            }
+            Source::Working(column) => Step::Working { rows: Expr::column(*column, DataType::RECORD.array()), columns },
+            Source::Subquery { id, arguments, volatile, inline } => {
+                self.subqueries[*id].inline = *inline && cte.readers == 1;
+                let (arguments, volatile) = (arguments.clone(), *volatile);
+                Step::Shared { id: *id, name: name.to_owned(), arguments, columns, volatile }
+            }
+        };
+        Ok(Some(Query { node: Node::leaf(step), outputs }))
+    }
+}

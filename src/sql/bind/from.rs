@@ -1,0 +1,125 @@
+//! FROM: its list of items, and those that are subqueries or functions.
+
+use super::call::{function_name, plain_arguments};
+use super::scope::{Attribute, Clause, Scope};
+use super::tree::{Expr, JoinKind, Node, Step};
+use super::{Binder, Locate, Query, position_of_name, refuse, with_stack};
+use crate::err;
+use crate::sql::functions;
+use crate::types::{DataType, Error, Result};
+use sqlparser::ast::{self, Expr as Syntax, TableFactor};
+use std::borrow::Cow;
+
+/// The relations of one FROM clause.
+const SOURCES_MAX: usize = 128;
+
+/// Rows, and the names under which they are seen.
+pub struct Source {
+    pub node: Node,
+    pub scope: Scope,
+}
+
+impl Binder<'_> {
+    /// Joins `first` with the items of a FROM list, and makes their names the level's scope.
+    pub(super) fn sources(&mut self, mut first: Option<Source>, items: &[ast::TableWithJoins]) -> Result<Node> {
+        for item in items {
+            let earlier = first.as_ref().map(|earlier| earlier.scope.clone()).unwrap_or_default();
+            let next = self.joined(item, &earlier)?;
+            first = Some(match first {
+                None => next,
+                Some(Source { node, mut scope }) => {
+                    scope.extend(next.scope)?;
+                    check_width(&scope)?;
+                    Source { node: node.join(JoinKind::Inner, next.node, Vec::new()), scope }
+                }
+            });
+        }
+        let Some(Source { node, scope }) = first else { return Ok(Node::unit()) };
+        self.level().scope = scope;
+        Ok(node)
+    }
+
+    /// `earlier` has the names that a lateral item may use.
+    pub(super) fn source(&mut self, factor: &TableFactor, earlier: &Scope) -> Result<Source> {
+        self.count_relation()?;
+        match factor {
+            #[rustfmt::skip]
+            TableFactor::Table {
+                name, alias, args, with_hints, version, with_ordinality, partitions, json_path, sample, index_directives,
+                inheritance: _,
+            } => {
+                refuse(&[
+                    (!with_hints.is_empty() || !index_directives.is_empty(), "a table hint"),
+                    (version.is_some(), "a table version"),
+                    (!partitions.is_empty(), "PARTITION"),
+                    (json_path.is_some(), "a JSON path on a table"),
+                    (sample.is_some(), "TABLESAMPLE"),
+                    (args.as_ref().is_some_and(|call| call.settings.is_some()), "SETTINGS"),
+                    (args.is_none() && *with_ordinality, "WITH ORDINALITY on a table"),
+                ])?;
+                let Some(call) = args else { return self.named_source(name, alias.as_ref()).at(position_of_name(name)) };
+                let arguments = plain_arguments(&call.args)?;
+                self.function_source(&function_name(name), &arguments, *with_ordinality, alias.as_ref(), earlier)
+                    .at(position_of_name(name))
+            }
+            TableFactor::Function { lateral: _, name, args, with_ordinality, alias } => {
+                let arguments = plain_arguments(args)?;
+                self.function_source(&function_name(name), &arguments, *with_ordinality, alias.as_ref(), earlier)
+            }
+            TableFactor::UNNEST { alias, array_exprs, with_offset: false, with_offset_alias: None, with_ordinality } => {
+                let arguments: Vec<_> = array_exprs.iter().map(Cow::Borrowed).collect();
+                self.function_source("unnest", &arguments, *with_ordinality, alias.as_ref(), earlier)
+            }
+            TableFactor::Derived { lateral, subquery, alias, sample: None } => {
+                let visible = if *lateral { earlier.clone() } else { Scope::default() };
+                let query = self.in_scope(visible, |binder| binder.query(subquery))?;
+                self.derived(query, "unnamed_subquery", alias.as_ref())
+            }
+            TableFactor::NestedJoin { table_with_joins, alias } => {
+                let joined = with_stack(|| self.joined(table_with_joins, earlier))?;
+                let Some(alias) = alias else { return Ok(joined) };
+                let outputs = joined.scope.attributes.iter().map(|attribute| Attribute::clone(attribute)).collect();
+                self.derived(Query { node: joined.node, outputs }, "", Some(alias))
+            }
+            other => Err(Error::unsupported(format_args!("{other} in FROM"))),
+        }
+    }
+
+    fn function_source(
+        &mut self,
+        name: &str,
+        arguments: &[Cow<'_, Syntax>],
+        with_ordinality: bool,
+        alias: Option<&ast::TableAlias>,
+        earlier: &Scope,
+    ) -> Result<Source> {
+        let clause = Clause::Plain("functions in FROM");
+        let arguments = self.in_scope(earlier.clone(), |binder| binder.in_clause(clause, |binder| binder.arguments(arguments)))?;
+        let ordinality = with_ordinality.then(|| self.new_column("", "ordinality"));
+        let (node, mut outputs) = if functions::is_set_function(name) {
+            let (call, outputs) = self.set_call(name, arguments)?;
+            (Node::unit().then(Step::Expand { calls: vec![call], ordinality }), outputs)
+        } else {
+            let value = self.in_clause(clause, |binder| binder.function(name, arguments))?;
+            let number = ordinality.map(|column| (column, Expr::constant(1, DataType::INT8)));
+            (Node::unit().compute(number.into_iter().collect()), vec![Attribute::new(name, value)])
+        };
+        let is_scalar = outputs.len() == 1 && !with_ordinality;
+        if let ([only], Some(alias)) = (&mut outputs[..], alias)
+            && only.name == name
+        {
+            only.name.clone_from(&alias.name.value);
+        }
+        outputs.extend(ordinality.map(|column| Attribute::new("ordinality", Expr::column(column, DataType::INT8))));
+        let mut source = self.derived(Query { node, outputs }, name.rsplit('.').next().unwrap_or(name), alias)?;
+        source.scope.relations.iter_mut().for_each(|relation| relation.is_scalar = is_scalar);
+        Ok(source)
+    }
+}
+
+pub fn check_width(scope: &Scope) -> Result<()> {
+    if scope.relations.len() > SOURCES_MAX {
+        return Err(err!(STATEMENT_TOO_COMPLEX, "a FROM clause has at most {SOURCES_MAX} relations"));
+    }
+    Ok(())
+}

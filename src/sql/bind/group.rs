@@ -1,0 +1,189 @@
+//! GROUP BY, with its grouping sets, and the rule that only keys and aggregates survive it.
+
+use super::query::find_output;
+use super::scope::{Attribute, Clause, find_attribute};
+use super::select::{SelectList, expand};
+use super::tree::{Aggregation, ColumnRef, ColumnSet, Definition, Expr, GroupingSets, Node, Op, Step};
+use super::{Binder, Locate};
+use crate::err;
+use crate::types::{DataType, Error, Result};
+use sqlparser::ast::{self, Expr as Syntax};
+
+/// PostgreSQL's limit.
+const SETS_MAX: usize = 4096;
+
+#[derive(Default)]
+pub struct Grouping {
+    keys: Vec<Expr>,
+    /// The numbers of each set's keys. A plain GROUP BY has one set.
+    sets: Vec<Vec<usize>>,
+}
+
+impl Grouping {
+    pub fn is_empty(&self) -> bool {
+        self.sets.is_empty()
+    }
+}
+
+impl Binder<'_> {
+    pub(super) fn group_by(&mut self, clause: &ast::GroupByExpr, outputs: &mut [Attribute]) -> Result<Grouping> {
+        let items = match clause {
+            ast::GroupByExpr::Expressions(items, modifiers) if modifiers.is_empty() => items,
+            other => return Err(Error::unsupported(other)),
+        };
+        let mut grouping = Grouping { keys: Vec::new(), sets: vec![Vec::new(); usize::from(!items.is_empty())] };
+        for item in items {
+            let mut numbers = |lists: &[Vec<Syntax>]| -> Result<Vec<Vec<usize>>> {
+                let mut number = |syntax| self.group_key(syntax, outputs, &mut grouping.keys);
+                lists.iter().map(|list| list.iter().map(&mut number).collect()).collect()
+            };
+            let choices = match item {
+                Syntax::GroupingSets(lists) => numbers(lists)?,
+                Syntax::Rollup(lists) => {
+                    let units = numbers(lists)?;
+                    (0..=units.len()).rev().map(|length| units[..length].concat()).collect()
+                }
+                Syntax::Cube(lists) => numbers(lists)?.into_iter().try_fold(vec![Vec::new()], |sets, unit| {
+                    product(&sets, &[unit, Vec::new()])
+                })?,
+                Syntax::Tuple(list) => numbers(std::slice::from_ref(list))?,
+                single => numbers(&[vec![single.clone()]])?,
+            };
+            grouping.sets = product(&grouping.sets, &choices)?;
+        }
+        Ok(grouping)
+    }
+
+    /// Adds a key, unless it is there, and returns its number. Here a name means an input column first.
+    fn group_key(&mut self, syntax: &Syntax, outputs: &mut [Attribute], keys: &mut Vec<Expr>) -> Result<usize> {
+        let is_input = matches!(syntax, Syntax::Identifier(name)
+            if !matches!(find_attribute(&self.level().scope.attributes, &name.value), Ok(None)));
+        let mut key = match if is_input { None } else { find_output(syntax, outputs, "GROUP BY")? } {
+            Some(number) => {
+                self.settle(&mut outputs[number].expr);
+                self.copy(&outputs[number].expr)?
+            }
+            None => self.in_clause(Clause::Output, |binder| binder.expression(syntax))?,
+        };
+        let level = self.level();
+        let windows = level.windows.iter().flat_map(|window| &window.calls).map(|call| call.column);
+        let results = level.aggregates.iter().map(|(column, _)| *column).chain(level.groupings.iter().map(|(column, _)| *column));
+        if key.uses_any(&results.chain(windows).collect()) {
+            return Err(err!(GROUPING_ERROR, "aggregate and window functions are not allowed in GROUP BY").at(key.position));
+        }
+        self.require_comparable(&mut key, "equality")?;
+        Ok(keys.iter().position(|earlier| *earlier == key).unwrap_or_else(|| {
+            keys.push(key);
+            keys.len() - 1
+        }))
+    }
+
+    /// Groups `node`, whose columns are `inputs`, and rewrites all that comes later in terms of the groups.
+    pub(super) fn group(&mut self, node: Node, grouping: Option<Grouping>, mut inputs: ColumnSet, list: &mut SelectList) -> Result<Node> {
+        let Some(Grouping { keys, mut sets }) = grouping else {
+            return match self.level().groupings.is_empty() {
+                true => Ok(node),
+                false => Err(err!(GROUPING_ERROR, "GROUPING needs a GROUP BY clause")),
+            };
+        };
+        // Set-returning functions among the keys are expanded before grouping.
+        let mut needed: ColumnSet = keys.iter().flat_map(Expr::columns).collect();
+        let mut early = Vec::new();
+        for number in (0..self.level().set_calls.len()).rev() {
+            if self.level().set_calls[number].columns.iter().any(|column| needed.contains(column)) {
+                let call = self.level().set_calls.remove(number);
+                needed.extend(call.arguments.iter().flat_map(Expr::columns));
+                inputs.extend(&call.columns);
+                early.insert(0, call);
+            }
+        }
+        let in_all_sets = (0..keys.len()).filter(|number| sets.iter().all(|set| set.contains(number)));
+        let dependent = self.dependent_columns(in_all_sets.filter_map(|number| keys[number].as_column()).collect());
+        let declared = keys.len();
+        let mut keys: Vec<Definition> = keys.into_iter().map(|key| (self.column_like(&key), key)).collect();
+
+        let mut later: Vec<Step> = std::mem::take(&mut self.level().windows).into_iter().map(Step::Window).collect();
+        later.push(Step::Expand { calls: std::mem::take(&mut self.level().set_calls), ordinality: None });
+        for expr in list.expressions_mut().chain(later.iter_mut().flat_map(Step::expressions_mut)) {
+            self.regroup(expr, &inputs, &dependent, &mut keys)?;
+        }
+        for step in later {
+            match step {
+                Step::Window(window) => self.level().windows.push(window),
+                Step::Expand { calls, .. } => self.level().set_calls = calls,
+                _ => {}
+            }
+        }
+        sets.resize(sets.len().max(1), Vec::new());
+        let is_member = |set: &Vec<usize>| (0..keys.len()).map(|number| number >= declared || set.contains(&number)).collect();
+        let sets = GroupingSets { members: sets.iter().map(is_member).collect(), column: self.new_column("", "set") };
+        let marks = self.grouping_marks(&keys[..declared], &sets)?;
+        let sets = (sets.members.len() > 1 || !marks.is_empty()).then_some(sets);
+        let calls = std::mem::take(&mut self.level().aggregates);
+        Ok(expand(node, early).then(Step::Aggregate(Aggregation { keys, calls, sets })).compute(marks))
+    }
+
+    fn column_like(&mut self, key: &Expr) -> ColumnRef {
+        let (relation, name) = key.as_column().map_or((String::new(), "key".into()), |column| self.labels[column.0].clone());
+        self.new_column(&relation, &name)
+    }
+
+    /// The columns of the tables whose whole primary key is among the `grouped` ones.
+    fn dependent_columns(&mut self, grouped: ColumnSet) -> ColumnSet {
+        let mut dependent = ColumnSet::new();
+        for (table, columns) in self.level().scope.relations.iter().filter_map(|relation| relation.table.as_ref()) {
+            if table.key.iter().all(|part| grouped.contains(&columns[table.position(part.column)])) {
+                dependent.extend(columns.iter());
+            }
+        }
+        dependent
+    }
+
+    /// Replaces keys by their columns. A `dependent` column is the same throughout a group, so it becomes a key.
+    fn regroup(&mut self, expr: &mut Expr, inputs: &ColumnSet, dependent: &ColumnSet, keys: &mut Vec<Definition>) -> Result<()> {
+        if let Some((column, _)) = keys.iter().find(|(_, key)| key == expr) {
+            *expr = Expr::column(*column, expr.data_type).at(expr.position);
+            return Ok(());
+        }
+        match expr.as_column() {
+            Some(column) if dependent.contains(&column) => {
+                keys.push((self.column_like(expr), expr.clone()));
+                self.regroup(expr, inputs, dependent, keys)
+            }
+            Some(column) if inputs.contains(&column) => {
+                let (relation, name) = &self.labels[column.0];
+                let name = if relation.is_empty() { name.clone() } else { format!("{relation}.{name}") };
+                let rule = "must appear in the GROUP BY clause or be used in an aggregate function";
+                Err(err!(GROUPING_ERROR, "column \"{name}\" {rule}").at(expr.position))
+            }
+            _ => expr.arguments.iter_mut().try_for_each(|argument| self.regroup(argument, inputs, dependent, keys)),
+        }
+    }
+
+    /// Each call of GROUPING has a bit for each argument, set where the row's set leaves that key out.
+    fn grouping_marks(&mut self, keys: &[Definition], sets: &GroupingSets) -> Result<Vec<Definition>> {
+        let mut marks = Vec::new();
+        for (column, arguments) in std::mem::take(&mut self.level().groupings) {
+            let number = |argument: &Expr| keys.iter().position(|(_, key)| key == argument);
+            let numbers: Vec<usize> = arguments.iter().map(number).collect::<Option<_>>().ok_or_else(|| {
+                err!(GROUPING_ERROR, "arguments to GROUPING must be grouping expressions of the associated query level")
+            })?;
+            let mut cases = vec![Expr::column(sets.column, DataType::INT4)];
+            for (set, members) in sets.members.iter().enumerate() {
+                let bits = numbers.iter().fold(0, |bits, number| bits << 1 | i64::from(!members[*number]));
+                cases.extend([set as i64, bits].map(|value| Expr::constant(value, DataType::INT4)));
+            }
+            cases.push(Expr::null(DataType::INT4));
+            marks.push((column, Expr::new(Op::Switch, cases, DataType::INT4)));
+        }
+        Ok(marks)
+    }
+}
+
+/// Each of `sets` together with each of `choices`.
+fn product(sets: &[Vec<usize>], choices: &[Vec<usize>]) -> Result<Vec<Vec<usize>>> {
+    if sets.len().saturating_mul(choices.len()) > SETS_MAX {
+        return Err(err!(STATEMENT_TOO_COMPLEX, "too many grouping sets present (maximum {SETS_MAX})"));
+    }
+    Ok(sets.iter().flat_map(|set| choices.iter().map(move |choice| [&set[..], choice].concat())).collect())
+}

@@ -1,0 +1,104 @@
+//! JOIN, with the merged columns of USING and NATURAL.
+
+use super::from::{Source, check_width};
+use super::scope::{Attribute, Clause, Scope, find_attribute};
+use super::tree::{Comparison, Expr, JoinKind, Op};
+use super::{Binder, refuse};
+use crate::err;
+use crate::sql::parse::name_parts;
+use crate::types::{Error, Result};
+use sqlparser::ast::{self, JoinConstraint, JoinOperator};
+use std::rc::Rc;
+
+/// The sides of a join whose rows are kept when they have no match.
+#[derive(Clone, Copy)]
+struct Kept {
+    left: bool,
+    right: bool,
+}
+
+impl Binder<'_> {
+    pub(super) fn joined(&mut self, item: &ast::TableWithJoins, earlier: &Scope) -> Result<Source> {
+        let mut left = self.source(&item.relation, earlier)?;
+        for ast::Join { relation, global, join_operator } in &item.joins {
+            refuse(&[(*global, "GLOBAL JOIN")])?;
+            let (kept, constraint) = read_operator(join_operator)?;
+            let mut visible = earlier.clone();
+            if !kept.right {
+                visible.extend(left.scope.clone())?;
+            }
+            let right = self.source(relation, &visible)?;
+            left = self.join(left, right, kept, constraint)?;
+        }
+        Ok(left)
+    }
+
+    fn join(&mut self, mut left: Source, mut right: Source, kept: Kept, constraint: &JoinConstraint) -> Result<Source> {
+        let shared: Vec<String> = match constraint {
+            JoinConstraint::On(_) | JoinConstraint::None => Vec::new(),
+            JoinConstraint::Using(names) => names.iter().map(|name| name_parts(name).join(".")).collect(),
+            JoinConstraint::Natural => {
+                let is_shared = |name: &&String| right.scope.attributes.iter().any(|other| other.name == **name);
+                left.scope.attributes.iter().map(|attribute| &attribute.name).filter(is_shared).cloned().collect()
+            }
+            JoinConstraint::UsingAlias(..) => return Err(Error::unsupported("an alias after USING")),
+        };
+        let (mut on, mut scope) = (Vec::new(), Scope::default());
+        for name in &shared {
+            let pair = [take_attribute(&mut left.scope, name, "left")?, take_attribute(&mut right.scope, name, "right")?];
+            self.named_columns.extend(pair.iter().flat_map(|side| side.expr.columns()));
+            on.push(self.compare(Comparison::Equal, pair[0].expr.clone(), pair[1].expr.clone())?);
+            scope.attributes.push(Rc::new(self.merge(pair, kept)?));
+        }
+        left.scope.relations.iter_mut().for_each(|relation| relation.is_nullable |= kept.right);
+        right.scope.relations.iter_mut().for_each(|relation| relation.is_nullable |= kept.left);
+        scope.extend(left.scope)?;
+        scope.extend(right.scope)?;
+        check_width(&scope)?;
+        if let JoinConstraint::On(condition) = constraint {
+            on = self.in_scope(scope.clone(), |binder| binder.conditions(Some(condition), Clause::Plain("JOIN/ON")))?;
+        }
+        let node = match (kept.left, kept.right) {
+            (false, false) => left.node.join(JoinKind::Inner, right.node, on),
+            (true, false) => left.node.join(JoinKind::Left, right.node, on),
+            (false, true) => right.node.join(JoinKind::Left, left.node, on),
+            (true, true) => left.node.join(JoinKind::Full, right.node, on),
+        };
+        Ok(Source { node, scope })
+    }
+
+    /// The one column that stands for a pair named in USING.
+    fn merge(&mut self, [mut left, mut right]: [Attribute; 2], kept: Kept) -> Result<Attribute> {
+        let data_type = self.unify("JOIN/USING", [&mut left.expr, &mut right.expr])?;
+        Ok(match (kept.left, kept.right) {
+            (true, true) => Attribute::new(&left.name, Expr::new(Op::Coalesce, vec![left.expr, right.expr], data_type)),
+            (false, true) => right,
+            (_, false) => left,
+        })
+    }
+}
+
+fn read_operator(operator: &JoinOperator) -> Result<(Kept, &JoinConstraint)> {
+    let (left, right, constraint) = match operator {
+        JoinOperator::CrossJoin(constraint @ JoinConstraint::None) => {
+            return Ok((Kept { left: false, right: false }, constraint));
+        }
+        JoinOperator::Join(constraint) | JoinOperator::Inner(constraint) => (false, false, constraint),
+        JoinOperator::Left(constraint) | JoinOperator::LeftOuter(constraint) => (true, false, constraint),
+        JoinOperator::Right(constraint) | JoinOperator::RightOuter(constraint) => (false, true, constraint),
+        JoinOperator::FullOuter(constraint) => (true, true, constraint),
+        _ => return Err(Error::unsupported("this kind of join")),
+    };
+    if *constraint == JoinConstraint::None {
+        return Err(err!(SYNTAX_ERROR, "syntax error: JOIN needs ON or USING"));
+    }
+    Ok((Kept { left, right }, constraint))
+}
+
+/// Removes a column from those of `*`. It can still be named through its relation.
+fn take_attribute(scope: &mut Scope, name: &str, side: &str) -> Result<Attribute> {
+    let missing = || err!(UNDEFINED_COLUMN, "column \"{name}\" specified in USING clause does not exist in {side} table");
+    let found = Attribute::clone(find_attribute(&scope.attributes, name)?.ok_or_else(missing)?);
+    scope.attributes.retain(|attribute| attribute.name != name);
+    Ok(found)
+}

@@ -1,0 +1,136 @@
+//! The relations that FROM can name: WITH queries, system tables, views and stored tables.
+
+use super::from::Source;
+use super::scope::{Attribute, Relation, Scope};
+use super::tree::{ColumnRef, Expr, Node, NodeKind, Step, TableRead};
+use super::{Binder, Query, refuse};
+use crate::entity::catalog::{self, Privilege, SYSTEM_SCHEMAS, Table, View};
+use crate::err;
+use crate::sql::parse::{self, name_parts};
+use crate::sql::system::{self, VirtualTable};
+use crate::types::{DataType, Error, Result};
+use sqlparser::ast;
+use std::rc::Rc;
+use std::sync::Arc;
+
+impl Binder<'_> {
+    pub(super) fn named_source(&mut self, name: &ast::ObjectName, alias: Option<&ast::TableAlias>) -> Result<Source> {
+        let (parts, catalog) = (name_parts(name), &self.context.catalog);
+        let (schema, name) = catalog.split_name(self.name_scope(), &parts)?;
+        if schema.is_none()
+            && let Some(query) = self.read_cte(name)?
+        {
+            return self.derived(query, name, alias);
+        }
+        let (mut source, schema) = match self.find_virtual(schema, name) {
+            Some(table) => (self.virtual_source(table, alias)?, table.schema),
+            None => {
+                let relation = catalog.resolve_relation(self.name_scope(), &parts)?;
+                catalog.check_privilege(self.role, relation.id(), Privilege::Select)?;
+                self.objects.insert(relation.id());
+                let source = match relation {
+                    catalog::Relation::Table(table) => self.table_source(table, alias)?,
+                    catalog::Relation::View(view) => self.view_source(view, alias)?,
+                    catalog::Relation::Sequence(_) => return Err(Error::unsupported("reading a sequence as a table")),
+                    catalog::Relation::Index(..) => return Err(err!(WRONG_OBJECT_TYPE, "\"{name}\" is an index")),
+                };
+                (source, catalog.schema_name(relation.schema()))
+            }
+        };
+        source.scope.relations.iter_mut().for_each(|relation| relation.schema = alias.is_none().then(|| schema.to_owned()));
+        Ok(source)
+    }
+
+    /// `pg_catalog` is searched before the path, and the other system schemas if they are on it.
+    pub(super) fn find_virtual(&self, schema: Option<&str>, name: &str) -> Option<&'static VirtualTable> {
+        if let Some(schema) = schema {
+            return system::find_table(schema, name);
+        }
+        let is_user_relation = || matches!(self.context.catalog.find_relation(self.name_scope(), &[name]), Ok(Some(_)));
+        let mut on_path = self.context.search_path.iter().filter(|schema| SYSTEM_SCHEMAS.contains(&schema.as_str()));
+        system::find_table("pg_catalog", name)
+            .or_else(|| on_path.find_map(|schema| system::find_table(schema, name)).filter(|_| !is_user_relation()))
+    }
+
+    fn virtual_source(&mut self, table: &'static VirtualTable, alias: Option<&ast::TableAlias>) -> Result<Source> {
+        let label = alias.map_or(table.name, |alias| &alias.name.value);
+        let attribute = |(name, data_type): &(&str, DataType)| {
+            let column = self.new_column(label, name);
+            (column, Attribute::new(name, Expr::column(column, *data_type)))
+        };
+        let (columns, outputs) = table.columns.iter().map(attribute).unzip();
+        self.derived(Query { node: Node::leaf(Step::Virtual { table, columns }), outputs }, table.name, alias)
+    }
+
+    fn view_source(&mut self, view: &View, alias: Option<&ast::TableAlias>) -> Result<Source> {
+        let syntax = parse::parse_query(&view.query)?;
+        let reader = std::mem::replace(&mut self.role, view.owner);
+        let query = self.in_isolation(|binder| binder.query(&syntax));
+        self.role = reader;
+        let mut query = query?;
+        // A `*` in the view also expands to columns that were added since.
+        query.outputs.truncate(view.columns.len());
+        for (number, (output, column)) in query.outputs.iter_mut().zip(&view.columns).enumerate() {
+            (output.name, output.origin) = (column.name.clone(), Some((view.id, number as i16 + 1)));
+        }
+        self.derived(query, &view.name, alias)
+    }
+
+    pub(super) fn table_source(&mut self, table: &Arc<Table>, alias: Option<&ast::TableAlias>) -> Result<Source> {
+        let name = alias.map_or(&table.name, |alias| &alias.name.value);
+        let (columns, mut relation) = self.table_relation(table, name);
+        if let Some(alias) = alias {
+            let mut attributes: Vec<Attribute> = relation.attributes.iter().map(|each| Attribute::clone(each)).collect();
+            rename(&mut attributes, alias)?;
+            (relation.schema, relation.attributes) = (None, attributes.into_iter().map(Rc::new).collect());
+        }
+        let read = TableRead { table: table.clone(), alias: name.clone(), columns, for_update: false };
+        Ok(Source { node: Node { kind: NodeKind::Table(read), inputs: Vec::new() }, scope: Scope::of(relation) })
+    }
+
+    /// Makes a column for each of the table's, hidden ones too, and the relation that names the visible ones.
+    pub(super) fn table_relation(&mut self, table: &Arc<Table>, name: &str) -> (Vec<ColumnRef>, Relation) {
+        let columns: Vec<ColumnRef> = table.columns.iter().map(|column| self.new_column(name, &column.name)).collect();
+        let attributes = table.visible_columns().iter().zip(&columns).map(|(stored, column)| {
+            let expr = Expr::column(*column, stored.data_type);
+            Rc::new(Attribute { name: stored.name.clone(), expr, origin: Some((table.id, stored.id as i16)) })
+        });
+        let relation = Relation {
+            name: name.to_owned(),
+            schema: Some(self.context.catalog.schema_name(table.schema).to_owned()),
+            attributes: attributes.collect(),
+            table: Some((table.clone(), columns.as_slice().into())),
+            witness: columns[table.position(table.key[0].column)],
+            is_nullable: false,
+            is_scalar: false,
+        };
+        (columns, relation)
+    }
+
+    /// Makes a query an item of FROM, under its alias or else `name`.
+    pub(super) fn derived(&mut self, mut query: Query, name: &str, alias: Option<&ast::TableAlias>) -> Result<Source> {
+        let name = alias.map_or(name, |alias| &alias.name.value);
+        if let Some(alias) = alias {
+            rename(&mut query.outputs, alias)?;
+        }
+        let Query { node, outputs } = self.as_columns(query);
+        let witness = self.new_column(name, "*");
+        let node = node.compute(vec![(witness, Expr::constant(true, DataType::BOOL))]);
+        let attributes = outputs.into_iter().map(Rc::new).collect();
+        let (name, is_nullable, is_scalar) = (name.to_owned(), false, false);
+        let relation = Relation { name, schema: None, attributes, table: None, witness, is_nullable, is_scalar };
+        Ok(Source { node, scope: Scope::of(relation) })
+    }
+}
+
+/// Applies the column names of an alias.
+pub fn rename(attributes: &mut [Attribute], alias: &ast::TableAlias) -> Result<()> {
+    let ast::TableAlias { explicit: _, name, columns, at } = alias;
+    refuse(&[(at.is_some(), "AT"), (columns.iter().any(|column| column.data_type.is_some()), "a column definition list")])?;
+    if columns.len() > attributes.len() {
+        let counts = format!("{} columns available but {} columns specified", attributes.len(), columns.len());
+        return Err(err!(INVALID_COLUMN_REFERENCE, "table \"{}\" has {counts}", name.value));
+    }
+    attributes.iter_mut().zip(columns).for_each(|(attribute, column)| attribute.name.clone_from(&column.name.value));
+    Ok(())
+}

@@ -1,0 +1,237 @@
+//! The names that an expression can see, and the lookup of columns among them.
+
+use super::tree::{AggregateCall, ColumnRef, Expr, Fields, Op, SetCall, Window};
+use super::{Binder, Locate, position_of};
+use crate::entity::catalog::Table;
+use crate::err;
+use crate::types::{DataType, Error, Oid, Result};
+use sqlparser::ast;
+use std::rc::Rc;
+use std::sync::Arc;
+
+/// A named value of a relation or a select list.
+#[derive(Clone)]
+pub struct Attribute {
+    pub name: String,
+    pub expr: Expr,
+    pub origin: Option<(Oid, i16)>,
+}
+
+impl Attribute {
+    pub fn new(name: &str, expr: Expr) -> Self {
+        Self { name: name.to_owned(), expr, origin: None }
+    }
+}
+
+/// An item of FROM that has a name.
+#[derive(Clone)]
+pub struct Relation {
+    pub name: String,
+    /// Unless an alias hides it.
+    pub schema: Option<String>,
+    pub attributes: Vec<Rc<Attribute>>,
+    /// The stored table, and all its columns.
+    pub table: Option<(Arc<Table>, Rc<[ColumnRef]>)>,
+    /// A column that is NULL only where an outer join found no row.
+    pub witness: ColumnRef,
+    pub is_nullable: bool,
+    /// Whether the relation's own name stands for its one column, as that of a function does.
+    pub is_scalar: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Scope {
+    pub relations: Vec<Relation>,
+    /// The columns that need no qualifier, in the order of `*`.
+    pub attributes: Vec<Rc<Attribute>>,
+}
+
+impl Scope {
+    pub fn of(relation: Relation) -> Self {
+        Self { attributes: relation.attributes.clone(), relations: vec![relation] }
+    }
+
+    pub fn extend(&mut self, other: Scope) -> Result<()> {
+        for new in &other.relations {
+            let differs = |old: &Relation| old.schema.is_some() && new.schema.is_some() && old.schema != new.schema;
+            if self.relations.iter().any(|old| old.name == new.name && !differs(old)) {
+                return Err(err!(DUPLICATE_ALIAS, "table name \"{}\" specified more than once", new.name));
+            }
+        }
+        self.relations.extend(other.relations);
+        self.attributes.extend(other.attributes);
+        Ok(())
+    }
+}
+
+/// Where in a statement an expression stands, which decides what it may call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Clause {
+    /// The select list, ORDER BY and DISTINCT ON: anything.
+    Output,
+    /// Aggregates too.
+    Having,
+    WindowArgument,
+    /// Only plain functions. The text names it in errors.
+    Plain(&'static str),
+}
+
+impl Clause {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Output => "the select list",
+            Self::Having => "HAVING",
+            Self::WindowArgument => "window function arguments",
+            Self::Plain(name) => name,
+        }
+    }
+}
+
+/// The state of one SELECT, or other statement, while its expressions are bound.
+pub struct Level {
+    pub scope: Scope,
+    pub clause: Clause,
+    /// The columns of enclosing levels are all older than this one.
+    pub first_column: ColumnRef,
+    pub aggregates: Vec<(ColumnRef, AggregateCall)>,
+    /// Calls of GROUPING, with their arguments.
+    pub groupings: Vec<(ColumnRef, Vec<Expr>)>,
+    pub named_windows: Vec<(String, ast::WindowSpec)>,
+    pub windows: Vec<Window>,
+    pub set_calls: Vec<SetCall>,
+}
+
+impl Level {
+    pub fn new(first_column: ColumnRef) -> Self {
+        Self {
+            scope: Scope::default(),
+            clause: Clause::Plain("this clause"),
+            first_column,
+            aggregates: Vec::new(),
+            groupings: Vec::new(),
+            named_windows: Vec::new(),
+            windows: Vec::new(),
+            set_calls: Vec::new(),
+        }
+    }
+}
+
+pub fn find_attribute<'a>(attributes: &'a [Rc<Attribute>], name: &str) -> Result<Option<&'a Rc<Attribute>>> {
+    let mut matches = attributes.iter().filter(|attribute| attribute.name == name);
+    match (matches.next(), matches.next()) {
+        (_, Some(_)) => Err(err!(AMBIGUOUS_COLUMN, "column reference \"{name}\" is ambiguous")),
+        (only, None) => Ok(only),
+    }
+}
+
+impl Binder<'_> {
+    pub(super) fn level(&mut self) -> &mut Level {
+        self.levels.last_mut().expect("the outermost level is never closed")
+    }
+
+    pub(super) fn in_level<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.levels.push(Level::new(ColumnRef(self.labels.len())));
+        let result = work(self);
+        self.levels.pop();
+        result
+    }
+
+    pub(super) fn in_scope<T>(&mut self, scope: Scope, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let outer = std::mem::replace(&mut self.level().scope, scope);
+        let result = work(self);
+        self.level().scope = outer;
+        result
+    }
+
+    pub(super) fn in_clause<T>(&mut self, clause: Clause, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let outer = std::mem::replace(&mut self.level().clause, clause);
+        let result = work(self);
+        self.level().clause = outer;
+        result
+    }
+
+    /// For text stored in the catalog, which sees nothing of the statement around it.
+    pub(super) fn in_isolation<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let levels = std::mem::replace(&mut self.levels, vec![Level::new(ColumnRef(self.labels.len()))]);
+        let ctes = std::mem::take(&mut self.ctes);
+        let result = work(self);
+        (self.levels, self.ctes) = (levels, ctes);
+        result
+    }
+
+    /// The relation that `qualifier` names: `table`, `schema.table` or `database.schema.table`.
+    pub(super) fn find_relation(&self, qualifier: &[&str]) -> Result<&Relation> {
+        let (schema, name) = self.context.catalog.split_name(self.name_scope(), qualifier)?;
+        let is_named = |relation: &&Relation| {
+            relation.name == name && schema.is_none_or(|schema| relation.schema.as_deref() == Some(schema))
+        };
+        for level in self.levels.iter().rev() {
+            let mut matches = level.scope.relations.iter().filter(is_named);
+            match (matches.next(), matches.next()) {
+                (Some(only), None) => return Ok(only),
+                (_, Some(_)) => return Err(err!(AMBIGUOUS_ALIAS, "table reference \"{name}\" is ambiguous")),
+                (None, None) => {}
+            }
+        }
+        Err(err!(UNDEFINED_TABLE, "missing FROM-clause entry for table \"{name}\""))
+    }
+
+    /// Resolves `column`, `table.column` and so on, or the name of a relation as its whole row.
+    pub(super) fn attribute(&mut self, parts: &[ast::Ident]) -> Result<Attribute> {
+        let names: Vec<&str> = parts.iter().map(|part| part.value.as_str()).collect();
+        let position = parts.first().map_or(0, |first| position_of(first.span));
+        let mut attribute = self.lookup(&names).at(position)?;
+        attribute.expr.position = position;
+        self.named_columns.extend(attribute.expr.columns());
+        Ok(attribute)
+    }
+
+    fn lookup(&self, names: &[&str]) -> Result<Attribute> {
+        let (name, qualifier) = names.split_last().ok_or_else(|| Error::unsupported("an empty name"))?;
+        if !qualifier.is_empty() {
+            let found = find_attribute(&self.find_relation(qualifier)?.attributes, name)?;
+            let found = found.ok_or_else(|| err!(UNDEFINED_COLUMN, "column {} does not exist", names.join(".")))?;
+            return Ok(Attribute::clone(found));
+        }
+        for level in self.levels.iter().rev() {
+            if let Some(found) = find_attribute(&level.scope.attributes, name)? {
+                return Ok(Attribute::clone(found));
+            }
+        }
+        let relation = self.find_relation(names);
+        let relation = relation.map_err(|_| err!(UNDEFINED_COLUMN, "column \"{name}\" does not exist"))?;
+        Ok(Attribute::new(name, whole_row(relation)))
+    }
+
+    pub(super) fn whole_row(&mut self, qualifier: &[&str]) -> Result<Expr> {
+        let row = whole_row(self.find_relation(qualifier)?);
+        self.named_columns.extend(row.columns());
+        Ok(row)
+    }
+
+    pub(super) fn fields_of(&self, record: &Expr) -> Option<Fields> {
+        match &record.op {
+            Op::Row(fields) => Some(fields.clone()),
+            Op::Column(column) => self.record_fields.get(column).cloned(),
+            Op::Case | Op::Coalesce => self.fields_of(record.arguments.last()?),
+            _ => None,
+        }
+    }
+}
+
+pub fn record<'a>(attributes: impl Iterator<Item = &'a Attribute> + Clone) -> Expr {
+    let fields = attributes.clone().map(|attribute| (attribute.name.clone(), attribute.expr.data_type)).collect();
+    Expr::new(Op::Row(fields), attributes.map(|attribute| attribute.expr.clone()).collect(), DataType::RECORD)
+}
+
+fn whole_row(relation: &Relation) -> Expr {
+    if let (true, [only]) = (relation.is_scalar, &relation.attributes[..]) {
+        return only.expr.clone();
+    }
+    let row = record(relation.attributes.iter().map(Rc::as_ref));
+    if !relation.is_nullable {
+        return row;
+    }
+    let is_absent = Expr::predicate(Op::IsNull, vec![Expr::column(relation.witness, DataType::BOOL)]);
+    Expr::new(Op::Case, vec![is_absent, Expr::null(DataType::RECORD), row], DataType::RECORD)
+}

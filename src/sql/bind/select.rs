@@ -1,0 +1,208 @@
+//! SELECT. Its clauses become steps in the order in which SQL applies them.
+
+use super::naming::output_name;
+use super::query::Tail;
+use super::scope::{Attribute, Clause};
+use super::tree::{ColumnSet, Expr, Node, Op, SetCall, SortKey, Step, Window};
+use super::{Binder, Locate, Query, position_of, position_of_name, refuse};
+use crate::err;
+use crate::sql::parse::name_parts;
+use crate::types::value::KeyOrder;
+use crate::types::{Error, Result};
+use sqlparser::ast::{self, Expr as Syntax, SelectItem, SelectItemQualifiedWildcardKind};
+
+/// PostgreSQL's limit.
+const OUTPUTS_MAX: usize = 1664;
+
+/// The expressions of a SELECT that are evaluated after grouping.
+pub struct SelectList {
+    pub outputs: Vec<Attribute>,
+    pub having: Vec<Expr>,
+    pub order: Vec<SortKey>,
+    pub distinct_on: Vec<Expr>,
+}
+
+impl SelectList {
+    pub fn expressions_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
+        let outputs = self.outputs.iter_mut().map(|output| &mut output.expr);
+        outputs.chain(&mut self.having).chain(self.order.iter_mut().map(|key| &mut key.expr)).chain(&mut self.distinct_on)
+    }
+}
+
+fn refuse_other_dialects(select: &ast::Select) -> Result<()> {
+    #[rustfmt::skip]
+    let ast::Select {
+        select_token: _, optimizer_hints: _, distinct: _, projection: _, from: _, selection: _, group_by: _, having: _,
+        named_window: _, top_before_distinct: _, window_before_qualify: _, select_modifiers, top, exclude, into,
+        lateral_views, prewhere, connect_by, cluster_by, distribute_by, sort_by, qualify, value_table_mode, flavor,
+    } = select;
+    refuse(&[
+        (into.is_some(), "SELECT INTO"),
+        (select_modifiers.is_some() || value_table_mode.is_some(), "this SELECT modifier"),
+        (top.is_some(), "TOP"),
+        (exclude.is_some(), "EXCLUDE"),
+        (!lateral_views.is_empty(), "LATERAL VIEW"),
+        (prewhere.is_some(), "PREWHERE"),
+        (!connect_by.is_empty(), "CONNECT BY"),
+        (!cluster_by.is_empty() || !distribute_by.is_empty() || !sort_by.is_empty(), "CLUSTER, DISTRIBUTE or SORT BY"),
+        (qualify.is_some(), "QUALIFY"),
+        (*flavor != ast::SelectFlavor::Standard, "FROM before SELECT"),
+    ])
+}
+
+impl Binder<'_> {
+    pub(super) fn select(&mut self, select: &ast::Select, tail: Tail<'_>) -> Result<Query> {
+        refuse_other_dialects(select)?;
+        let node = self.sources(None, &select.from)?;
+        let inputs = node.defined_columns();
+        self.define_windows(&select.named_window)?;
+        self.level().clause = Clause::Output;
+        let mut outputs = self.outputs(&select.projection)?;
+        let node = node.filter(self.conditions(select.selection.as_ref(), Clause::Plain("WHERE"))?);
+        let grouping = self.group_by(&select.group_by, &mut outputs)?;
+        let having = self.conditions(select.having.as_ref(), Clause::Having)?;
+        let order = self.order_by(tail.order, &mut outputs)?;
+        let mut list = SelectList { outputs, having, order, distinct_on: Vec::new() };
+        self.distinct_keys(select.distinct.as_ref(), &mut list)?;
+
+        let is_grouped = !grouping.is_empty() || select.having.is_some() || !self.level().aggregates.is_empty();
+        let is_plain = !is_grouped && list.distinct_on.is_empty() && self.level().windows.is_empty();
+        refuse(&[(!is_plain && !tail.locks.is_empty(), "FOR UPDATE with grouping, DISTINCT or window functions")])?;
+        let node = self.group(node, is_grouped.then_some(grouping), inputs, &mut list)?;
+        let node = node.filter(std::mem::take(&mut list.having));
+        let node = std::mem::take(&mut self.level().windows).into_iter().fold(node, apply_window);
+        let mut node = expand(node, std::mem::take(&mut self.level().set_calls));
+        node = self.share_keys(node, &mut list);
+
+        let SelectList { outputs, mut order, distinct_on, .. } = list;
+        let picks_first = matches!(select.distinct, Some(ast::Distinct::On(_)));
+        if !distinct_on.is_empty() && !picks_first {
+            node = node.then(Step::Distinct(distinct_on.clone()));
+        }
+        node = self.sort(node, &mut order);
+        if picks_first {
+            node = node.then(Step::Distinct(distinct_on));
+        }
+        let node = self.lock(node, tail.locks)?;
+        Ok(Query { node: self.limit(node, tail, &order)?, outputs })
+    }
+
+    /// A select list, or that of RETURNING.
+    pub(super) fn outputs(&mut self, items: &[SelectItem]) -> Result<Vec<Attribute>> {
+        let mut outputs = Vec::new();
+        for item in items {
+            match item {
+                SelectItem::UnnamedExpr(syntax) => outputs.push(self.output(syntax, output_name(syntax))?),
+                SelectItem::ExprWithAlias { expr, alias } => outputs.push(self.output(expr, alias.value.clone())?),
+                SelectItem::Wildcard(options) => outputs.extend(self.wildcard(None, options)?),
+                SelectItem::QualifiedWildcard(of, options) => outputs.extend(self.wildcard(Some(of), options)?),
+                SelectItem::ExprWithAliases { .. } => return Err(Error::unsupported("several aliases for one output")),
+            }
+            if outputs.len() > OUTPUTS_MAX {
+                return Err(err!(TOO_MANY_COLUMNS, "target lists can have at most {OUTPUTS_MAX} entries"));
+            }
+        }
+        Ok(outputs)
+    }
+
+    fn output(&mut self, syntax: &Syntax, name: String) -> Result<Attribute> {
+        let expr = self.expression(syntax)?;
+        let is_bare = matches!(syntax, Syntax::Identifier(_) | Syntax::CompoundIdentifier(_));
+        let mut known = self.level().scope.relations.iter().flat_map(|relation| &relation.attributes);
+        let origin = known.find(|attribute| is_bare && attribute.expr == expr).and_then(|attribute| attribute.origin);
+        Ok(Attribute { name, expr, origin })
+    }
+
+    fn wildcard(&mut self, of: Option<&SelectItemQualifiedWildcardKind>, options: &ast::WildcardAdditionalOptions) -> Result<Vec<Attribute>> {
+        refuse(&[(*options != ast::WildcardAdditionalOptions::default(), "a clause after *")])?;
+        let position = position_of(options.wildcard_token.0.span);
+        let attributes = match of {
+            None if self.level().scope.relations.is_empty() => {
+                return Err(err!(SYNTAX_ERROR, "SELECT * with no tables specified is not valid").at(position));
+            }
+            None => &self.level().scope.attributes,
+            Some(SelectItemQualifiedWildcardKind::ObjectName(name)) => {
+                &self.find_relation(&name_parts(name)).at(position_of_name(name))?.attributes
+            }
+            Some(SelectItemQualifiedWildcardKind::Expr(record)) => {
+                let record = self.expression(record)?;
+                return self.expand_record(record);
+            }
+        };
+        let mut attributes: Vec<Attribute> = attributes.iter().map(|attribute| Attribute::clone(attribute)).collect();
+        for attribute in &mut attributes {
+            attribute.expr.position = position;
+            self.named_columns.extend(attribute.expr.columns());
+        }
+        Ok(attributes)
+    }
+
+    fn distinct_keys(&mut self, distinct: Option<&ast::Distinct>, list: &mut SelectList) -> Result<()> {
+        let SelectList { outputs, order, distinct_on: keys, .. } = list;
+        match distinct {
+            None | Some(ast::Distinct::All) => {}
+            Some(ast::Distinct::Distinct) => {
+                for output in outputs {
+                    self.require_comparable(&mut output.expr, "equality")?;
+                    keys.push(output.expr.clone());
+                }
+                if let Some(stray) = order.iter().find(|key| !keys.contains(&key.expr)) {
+                    let rule = "ORDER BY expressions must appear in select list";
+                    return Err(err!(INVALID_COLUMN_REFERENCE, "for SELECT DISTINCT, {rule}").at(stray.expr.position));
+                }
+            }
+            Some(ast::Distinct::On(items)) => {
+                for item in items {
+                    let mut key = self.output_or_expression(item, outputs, "DISTINCT ON")?;
+                    self.require_comparable(&mut key, "equality")?;
+                    keys.push(key);
+                }
+                let leading: Vec<Expr> = order.iter().map(|key| key.expr.clone()).take_while(|key| keys.contains(key)).collect();
+                let unsorted: Vec<&Expr> = keys.iter().filter(|key| !leading.contains(key)).collect();
+                if let (Some(stray), true) = (unsorted.first(), leading.len() < order.len()) {
+                    let rule = "must match initial ORDER BY expressions";
+                    return Err(err!(INVALID_COLUMN_REFERENCE, "SELECT DISTINCT ON expressions {rule}").at(stray.position));
+                }
+                order.extend(unsorted.into_iter().map(|key| SortKey { expr: key.clone(), order: KeyOrder::ASCENDING }));
+            }
+        }
+        Ok(())
+    }
+
+    /// Computes once the outputs that are also keys of ORDER BY or DISTINCT. The others wait until after LIMIT.
+    fn share_keys(&mut self, node: Node, list: &mut SelectList) -> Node {
+        let mut items = Vec::new();
+        for number in 0..list.outputs.len() {
+            let Attribute { name, expr, .. } = &list.outputs[number];
+            let is_key = list.distinct_on.contains(expr) || list.order.iter().any(|key| key.expr == *expr);
+            if !is_key || matches!(expr.op, Op::Column(_)) {
+                continue;
+            }
+            let (name, original, mut column) = (name.clone(), expr.clone(), expr.clone());
+            self.materialize(&name, &mut column, &mut items);
+            let keys = list.order.iter_mut().map(|key| &mut key.expr).chain(&mut list.distinct_on);
+            keys.filter(|key| **key == original).for_each(|key| *key = column.clone());
+            list.outputs[number].expr = column;
+        }
+        node.compute(items)
+    }
+}
+
+fn apply_window(node: Node, window: Window) -> Node {
+    let partition = window.partition.iter().map(|key| SortKey { expr: key.clone(), order: KeyOrder::ASCENDING });
+    let keys: Vec<SortKey> = partition.chain(window.order.iter().cloned()).collect();
+    let sorted = if keys.is_empty() { node } else { node.then(Step::Sort(keys)) };
+    sorted.then(Step::Window(window))
+}
+
+/// Calls advance in step, except that one waits for those in its own arguments.
+pub fn expand(mut node: Node, mut calls: Vec<SetCall>) -> Node {
+    while !calls.is_empty() {
+        let unmade: ColumnSet = calls.iter().flat_map(|call| call.columns.iter().copied()).collect();
+        let is_waiting = |call: &SetCall| call.arguments.iter().any(|argument| argument.uses_any(&unmade));
+        let (waiting, ready) = calls.into_iter().partition(is_waiting);
+        node = node.then(Step::Expand { calls: ready, ordinality: None });
+        calls = waiting;
+    }
+    node
+}

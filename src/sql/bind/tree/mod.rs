@@ -1,0 +1,9 @@
+//! What binding produces: a tree of relational steps over typed expressions, with every name resolved.
+
+mod expr;
+mod node;
+mod step;
+
+pub use expr::*;
+pub use node::*;
+pub use step::*;

@@ -1,0 +1,166 @@
+//! Window functions, their windows and their frames.
+
+use super::call::Call;
+use super::scope::Clause;
+use super::tree::{Expr, FrameBound, SortKey, Window, WindowCall, WindowFunction};
+use super::{Binder, refuse};
+use crate::err;
+use crate::sql::functions::{self, Coercion};
+use crate::types::{DataType, Result};
+use sqlparser::ast::{self, WindowFrameBound, WindowFrameUnits};
+
+const FUNCTIONS: [(&str, WindowFunction); 11] = [
+    ("row_number", WindowFunction::RowNumber),
+    ("rank", WindowFunction::Rank),
+    ("dense_rank", WindowFunction::DenseRank),
+    ("percent_rank", WindowFunction::PercentRank),
+    ("cume_dist", WindowFunction::CumeDist),
+    ("ntile", WindowFunction::Ntile),
+    ("lag", WindowFunction::Lag),
+    ("lead", WindowFunction::Lead),
+    ("first_value", WindowFunction::FirstValue),
+    ("last_value", WindowFunction::LastValue),
+    ("nth_value", WindowFunction::NthValue),
+];
+
+pub fn is_window_function(name: &str) -> bool {
+    FUNCTIONS.iter().any(|(known, _)| *known == name)
+}
+
+impl Binder<'_> {
+    /// The WINDOW clause.
+    pub(super) fn define_windows(&mut self, definitions: &[ast::NamedWindowDefinition]) -> Result<()> {
+        for ast::NamedWindowDefinition(name, definition) in definitions {
+            if self.named_window(name).is_ok() {
+                return Err(err!(WINDOWING_ERROR, "window \"{}\" is already defined", name.value));
+            }
+            let window = match definition {
+                ast::NamedWindowExpr::NamedWindow(other) => self.named_window(other)?,
+                ast::NamedWindowExpr::WindowSpec(window) => self.inherit(window)?,
+            };
+            self.level().named_windows.push((name.value.clone(), window));
+        }
+        Ok(())
+    }
+
+    fn named_window(&mut self, name: &ast::Ident) -> Result<ast::WindowSpec> {
+        let found = self.level().named_windows.iter().find(|(known, _)| *known == name.value);
+        Ok(found.ok_or_else(|| err!(UNDEFINED_OBJECT, "window \"{}\" does not exist", name.value))?.1.clone())
+    }
+
+    /// Fills in what a window takes from the one that it names.
+    fn inherit(&mut self, window: &ast::WindowSpec) -> Result<ast::WindowSpec> {
+        let Some(name) = &window.window_name else { return Ok(window.clone()) };
+        let mut base = self.named_window(name)?;
+        let is_ordered_twice = !base.order_by.is_empty() && !window.order_by.is_empty();
+        if !window.partition_by.is_empty() || is_ordered_twice || base.window_frame.is_some() {
+            return Err(err!(WINDOWING_ERROR, "cannot override a clause of window \"{}\"", name.value));
+        }
+        base.order_by.extend_from_slice(&window.order_by);
+        Ok(ast::WindowSpec { window_frame: window.window_frame.clone(), ..base })
+    }
+
+    pub(super) fn window_call(&mut self, call: &Call<'_>, over: &ast::WindowType) -> Result<Expr> {
+        let clause = self.level().clause;
+        if clause != Clause::Output {
+            return Err(err!(WINDOWING_ERROR, "window functions are not allowed in {}", clause.name()));
+        }
+        refuse(&[
+            (call.distinct, "DISTINCT in a window function"),
+            (!call.order.is_empty() || !call.within_group.is_empty(), "ORDER BY among a window function's arguments"),
+        ])?;
+        let window = match over {
+            ast::WindowType::NamedWindow(name) => self.named_window(name)?,
+            ast::WindowType::WindowSpec(window) => self.inherit(window)?,
+        };
+        self.in_clause(Clause::WindowArgument, |binder| {
+            let (function, arguments, filter, result) = binder.window_function(call)?;
+            let mut partition = binder.expressions(&window.partition_by)?;
+            partition.iter_mut().try_for_each(|key| binder.require_comparable(key, "equality"))?;
+            let order = binder.sort_keys(&window.order_by)?;
+            let (start, end) = binder.frame(&window.window_frame.unwrap_or_default(), &order)?;
+            let column = binder.new_column("", &call.name);
+            let call = WindowCall { column, function, arguments, filter, start, end };
+            let windows = &mut binder.level().windows;
+            match windows.iter_mut().find(|window| window.partition == partition && window.order == order) {
+                Some(window) => window.calls.push(call),
+                None => windows.push(Window { partition, order, calls: vec![call] }),
+            }
+            Ok(Expr::column(column, result))
+        })
+    }
+
+    /// The function, its arguments, its FILTER and its result type.
+    fn window_function(&mut self, call: &Call<'_>) -> Result<(WindowFunction, Vec<Expr>, Option<Expr>, DataType)> {
+        use WindowFunction::*;
+        let name = &call.name;
+        if functions::is_aggregate(name) {
+            let bound = self.aggregate_call(call)?;
+            let result = bound.function.result;
+            return Ok((Aggregate(bound.function), bound.arguments, bound.filter, result));
+        }
+        let Some((_, function)) = FUNCTIONS.into_iter().find(|(known, _)| known == name) else {
+            return Err(err!(WRONG_OBJECT_TYPE, "OVER specified, but {name} is not a window function nor an aggregate function"));
+        };
+        refuse(&[(call.filter.is_some(), "FILTER on a window function that is not an aggregate")])?;
+        let mut arguments = self.arguments(&call.arguments)?;
+        let (result, count) = match (&function, &mut arguments[..]) {
+            (RowNumber | Rank | DenseRank, []) => (DataType::INT8, None),
+            (PercentRank | CumeDist, []) => (DataType::FLOAT8, None),
+            (Ntile, [count]) => (DataType::INT4, Some(count)),
+            (Lag | Lead | FirstValue | LastValue, [value]) => (self.unify(name, [value])?, None),
+            (Lag | Lead | NthValue, [value, count]) => (self.unify(name, [value])?, Some(count)),
+            (Lag | Lead, [value, count, default]) => (self.unify(name, [value, default])?, Some(count)),
+            (_, given) => return Err(err!(UNDEFINED_FUNCTION, "function {name} does not take {} arguments", given.len())),
+        };
+        if let Some(count) = count {
+            self.coerce_in_place(count, DataType::INT4, Coercion::Assignment)?;
+        }
+        Ok((function, arguments, None, result))
+    }
+
+    fn frame(&mut self, frame: &ast::WindowFrame, order: &[SortKey]) -> Result<(FrameBound, FrameBound)> {
+        let rank = |bound: &WindowFrameBound| match bound {
+            WindowFrameBound::Preceding(offset) => u8::from(offset.is_some()),
+            WindowFrameBound::CurrentRow => 2,
+            WindowFrameBound::Following(offset) => 3 + u8::from(offset.is_none()),
+        };
+        let (start, end) = (&frame.start_bound, frame.end_bound.as_ref().unwrap_or(&WindowFrameBound::CurrentRow));
+        if rank(start) > rank(end) || rank(start) == 4 || rank(end) == 0 {
+            return Err(err!(WINDOWING_ERROR, "a frame cannot run from {start} to {end}"));
+        }
+        if frame.units == WindowFrameUnits::Groups && order.is_empty() {
+            return Err(err!(WINDOWING_ERROR, "GROUPS mode requires an ORDER BY clause"));
+        }
+        Ok((self.frame_bound(start, frame.units, order)?, self.frame_bound(end, frame.units, order)?))
+    }
+
+    fn frame_bound(&mut self, bound: &WindowFrameBound, units: WindowFrameUnits, order: &[SortKey]) -> Result<FrameBound> {
+        let groups = units != WindowFrameUnits::Rows;
+        let (offset, following) = match bound {
+            WindowFrameBound::Preceding(None) | WindowFrameBound::Following(None) => return Ok(FrameBound::Unbounded),
+            WindowFrameBound::CurrentRow => {
+                return Ok(FrameBound::Count { offset: Expr::constant(0, DataType::INT8), following: false, groups });
+            }
+            WindowFrameBound::Preceding(Some(offset)) => (self.expression(offset)?, false),
+            WindowFrameBound::Following(Some(offset)) => (self.expression(offset)?, true),
+        };
+        if !offset.columns().is_empty() {
+            return Err(err!(INVALID_COLUMN_REFERENCE, "argument of {units} must not contain variables"));
+        }
+        if units != WindowFrameUnits::Range {
+            return Ok(FrameBound::Count { offset: self.require(offset, DataType::INT8, "ROWS")?, following, groups });
+        }
+        let [SortKey { expr: key, order }] = order else {
+            return Err(err!(WINDOWING_ERROR, "RANGE with offset PRECEDING/FOLLOWING requires exactly one ORDER BY column"));
+        };
+        let (key, offset) = match key.data_type.category() {
+            'D' | 'T' => (key.clone(), self.coerce(offset, DataType::INTERVAL, Coercion::Implicit)?),
+            // Widened, so that a limit past the key's own range does not overflow.
+            _ if key.data_type.base.is_integer() => (Expr { data_type: DataType::INT8, ..key.clone() }, offset),
+            _ => (key.clone(), offset),
+        };
+        let limit = self.operator(if following == order.descending { "-" } else { "+" }, vec![key.clone(), offset])?;
+        Ok(FrameBound::Range { key: self.coerce(key, limit.data_type, Coercion::Implicit)?, limit, following })
+    }
+}

@@ -1,0 +1,139 @@
+//! GROUP BY and aggregates, by hash table. Groups come out in the order in which they were first seen.
+
+use super::batches::{Batches, Output};
+use super::frame::{Frame, Reservation};
+use super::{Row, sort};
+use crate::sql::bind::tree::{AggregateCall, Aggregation};
+use crate::sql::functions::{Accumulator, Context};
+use crate::types::{Result, Value};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
+
+/// What an accumulator and its box are charged at the start.
+const STATE_BYTES: usize = 96;
+
+/// One call's progress in one group. Rows that are held have the ORDER BY values, then the arguments.
+enum State {
+    Running(Box<dyn Accumulator>),
+    Ordered(Vec<Row>),
+    Distinct(BTreeSet<Row>),
+}
+
+impl State {
+    fn new(call: &AggregateCall) -> Self {
+        match call {
+            AggregateCall { distinct: true, .. } => Self::Distinct(BTreeSet::new()),
+            _ if !call.order.is_empty() => Self::Ordered(Vec::new()),
+            _ => Self::Running(call.function.start()),
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, call: &AggregateCall, values: &Row, context: &Context, memory: &mut Reservation<'_>) -> Result<()> {
+        match self {
+            // A result of fixed size has a state of fixed size.
+            Self::Running(accumulator) if call.function.result.length() > 0 => accumulator.add(values, context),
+            Self::Running(accumulator) => {
+                let before = accumulator.memory_bytes();
+                accumulator.add(values, context)?;
+                memory.add(accumulator.memory_bytes().saturating_sub(before))
+            }
+            Self::Distinct(seen) if seen.contains(values) => Ok(()),
+            Self::Distinct(seen) => memory.add_row(values).map(|()| _ = seen.insert(values.clone())),
+            Self::Ordered(rows) => memory.add_row(values).map(|()| rows.push(values.clone())),
+        }
+    }
+
+    fn finish(self, call: &AggregateCall, context: &Context) -> Result<Value> {
+        let mut rows = match self {
+            Self::Running(accumulator) => return accumulator.finish(context),
+            Self::Ordered(rows) => rows,
+            Self::Distinct(seen) => seen.into_iter().collect(),
+        };
+        rows.sort_by(|left, right| sort::compare(&call.order, left, right));
+        let mut accumulator = call.function.start();
+        rows.iter().try_for_each(|row| accumulator.add(&row[call.order.len()..], context))?;
+        accumulator.finish(context)
+    }
+}
+
+struct Groups<'a> {
+    aggregation: &'a Aggregation,
+    numbers: FxHashMap<Row, usize>,
+    /// Those of each group's calls, one group after another.
+    states: Vec<State>,
+    memory: Reservation<'a>,
+}
+
+impl Groups<'_> {
+    /// The place of the group's first state.
+    fn find_or_add(&mut self, key: &Row) -> Result<usize> {
+        let calls = &self.aggregation.calls;
+        if let Some(number) = self.numbers.get(key) {
+            return Ok(number * calls.len());
+        }
+        self.memory.add_row(key).and_then(|()| self.memory.add(calls.len() * STATE_BYTES))?;
+        self.numbers.insert(key.clone(), self.numbers.len());
+        self.states.extend(calls.iter().map(|(_, call)| State::new(call)));
+        Ok(self.states.len() - calls.len())
+    }
+
+    /// Lists the groups that a row with these keys belongs to: one for each grouping set that passes `is_wanted`.
+    fn find_all(&mut self, key: &Row, is_wanted: impl Fn(&[bool]) -> bool, found: &mut Vec<usize>) -> Result<()> {
+        found.clear();
+        let Some(sets) = &self.aggregation.sets else { return self.find_or_add(key).map(|place| found.push(place)) };
+        for (number, members) in sets.members.iter().enumerate().filter(|(_, members)| is_wanted(members)) {
+            let values = key.iter().zip(members).map(|(value, is_member)| if *is_member { value.clone() } else { Value::Null });
+            found.push(self.find_or_add(&values.chain([Value::Int(number as i64)]).collect())?);
+        }
+        Ok(())
+    }
+}
+
+pub async fn aggregate(aggregation: &Aggregation, mut input: Batches<'_>, frame: Frame<'_>, output: &mut Output) -> Result<()> {
+    let Aggregation { keys, calls, sets } = aggregation;
+    let mut groups = Groups { aggregation, numbers: FxHashMap::default(), states: Vec::new(), memory: frame.run.reserve() };
+    let (mut key, mut values, mut found) = (vec![Value::Null; keys.len()], Row::new(), Vec::new());
+    // A group without keys exists even if there are no rows.
+    if keys.is_empty() || sets.is_some() {
+        groups.find_all(&key, |members| !members.contains(&true), &mut found)?;
+    }
+    while let Some(batch) = input.next().await? {
+        for row in batch {
+            if !keys.is_empty() {
+                key.clear();
+                for (_, expr) in keys {
+                    key.push(frame.evaluate(expr, &row).await?);
+                }
+                groups.find_all(&key, |_| true, &mut found)?;
+                frame.run.pace(found.len()).await?;
+            }
+            for (number, (_, call)) in calls.iter().enumerate() {
+                if !frame.passes(call.filter.as_slice(), &row).await? {
+                    continue;
+                }
+                values.clear();
+                for key in &call.order {
+                    values.push(frame.evaluate(&key.expr, &row).await?);
+                }
+                for argument in &call.arguments {
+                    values.push(frame.evaluate(argument, &row).await?);
+                }
+                for first in &found {
+                    groups.states[first + number].add(call, &values, frame.functions(), &mut groups.memory)?;
+                }
+            }
+        }
+    }
+    let mut rows = vec![Row::new(); groups.numbers.len()];
+    groups.numbers.into_iter().for_each(|(key, number)| rows[number] = key);
+    let mut states = groups.states.into_iter();
+    for mut row in rows {
+        for ((_, call), state) in calls.iter().zip(&mut states) {
+            row.push(state.finish(call, frame.functions())?);
+        }
+        frame.run.pace(1).await?;
+        output.push(row).await;
+    }
+    Ok(())
+}

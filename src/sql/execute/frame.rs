@@ -1,0 +1,225 @@
+//! The state that a statement's operators share, and the view of it that each one has.
+
+use super::batches::row_bytes;
+use super::evaluate::{Evaluator, Interrupt, Memo};
+use super::subquery::Results;
+use super::{Context, Row};
+use crate::entity::Txn;
+use crate::err;
+use crate::sql::bind::RowExpression;
+use crate::sql::bind::tree::{Expr, Op};
+use crate::sql::functions;
+use crate::sql::plan::explain::{self, Counts, Profile};
+use crate::sql::plan::Plan;
+use crate::sql::write::TableWriter;
+use crate::storage::Key;
+use crate::types::{Error, Result, Value};
+use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+/// The rows handled between pauses for other tasks: a millisecond or so.
+const WORK_PER_TURN: usize = 4096;
+
+/// One execution of a statement.
+pub struct Run<'a> {
+    pub context: &'a Context,
+    /// The transaction as it was before the statement.
+    pub reader: &'a Txn,
+    pub parameters: &'a [Value],
+    pub subplans: &'a BTreeMap<usize, Plan>,
+    pub once: Box<[OnceLock<Value>]>,
+    pub results: Mutex<Results>,
+    /// Those that have written, and have yet to check foreign keys.
+    pub writers: Mutex<Vec<TableWriter>>,
+    pub rows_written: AtomicU64,
+    /// In a statement that writes in several places, the rows that one of them has changed.
+    pub changed: Option<Mutex<FxHashSet<Key>>>,
+    pub profile: Option<Mutex<Profile>>,
+    memory_bytes: AtomicUsize,
+    work: AtomicUsize,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(context: &'a Context) -> Self {
+        static NO_SUBPLANS: BTreeMap<usize, Plan> = BTreeMap::new();
+        Self {
+            context,
+            reader: &context.txn,
+            parameters: &[],
+            subplans: &NO_SUBPLANS,
+            once: Box::default(),
+            results: Mutex::default(),
+            writers: Mutex::default(),
+            rows_written: AtomicU64::new(0),
+            changed: None,
+            profile: None,
+            memory_bytes: AtomicUsize::new(0),
+            work: AtomicUsize::new(0),
+        }
+    }
+
+    pub fn frame(&'a self) -> Frame<'a> {
+        Frame { run: self, outer: &[] }
+    }
+
+    /// Call it in every loop whose length the data decides.
+    #[inline]
+    pub async fn pace(&self, rows: usize) -> Result<()> {
+        if self.context.cancel.load(Relaxed) {
+            return Err(err!(QUERY_CANCELED, "canceling statement due to user request"));
+        }
+        let work = self.work.load(Relaxed) + rows;
+        self.work.store(if work < WORK_PER_TURN { work } else { 0 }, Relaxed);
+        if work >= WORK_PER_TURN {
+            tokio::task::yield_now().await;
+        }
+        Ok(())
+    }
+
+    /// Charges memory until the statement ends, or `refund` is called.
+    pub fn charge(&self, bytes: usize) -> Result<()> {
+        let limit = self.context.memory_bytes_max;
+        if self.memory_bytes.fetch_add(bytes, Relaxed) + bytes > limit {
+            return Err(err!(OUT_OF_MEMORY, "query exceeds its memory budget of {} kB", limit >> 10)
+                .with_hint("Add a LIMIT, a narrower condition or an index that gives the order, or raise work_mem."));
+        }
+        Ok(())
+    }
+
+    pub fn refund(&self, bytes: usize) {
+        self.memory_bytes.fetch_sub(bytes, Relaxed);
+    }
+
+    pub fn reserve(&'a self) -> Reservation<'a> {
+        Reservation { run: self, bytes: 0 }
+    }
+
+    pub fn count(&self, plan: &Plan, update: impl FnOnce(&mut Counts)) {
+        if let Some(profile) = &self.profile {
+            update(profile.lock().entry(explain::address(plan)).or_default());
+        }
+    }
+}
+
+/// Memory that is charged until this is dropped.
+pub struct Reservation<'a> {
+    run: &'a Run<'a>,
+    bytes: usize,
+}
+
+impl Reservation<'_> {
+    pub fn add(&mut self, bytes: usize) -> Result<()> {
+        self.bytes += bytes;
+        self.run.charge(bytes)
+    }
+
+    /// Allows for the spare room of the vector or table that holds the row.
+    pub fn add_row(&mut self, row: &[Value]) -> Result<()> {
+        self.add(row_bytes(row) + size_of::<Row>())
+    }
+
+    /// Leaves the memory charged, for the caller to refund.
+    pub fn detach(mut self) -> usize {
+        std::mem::take(&mut self.bytes)
+    }
+}
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        self.run.refund(self.bytes);
+    }
+}
+
+/// The run, and the values that an enclosing plan has passed in.
+#[derive(Clone, Copy)]
+pub struct Frame<'a> {
+    pub run: &'a Run<'a>,
+    pub outer: &'a [Value],
+}
+
+impl Frame<'_> {
+    pub fn functions(&self) -> &functions::Context {
+        &self.run.context.functions
+    }
+
+    #[inline]
+    fn attempt(&self, expr: &Expr, row: &[Value], memo: &mut Memo) -> Result<Value, Interrupt> {
+        let Run { parameters, once, .. } = self.run;
+        Evaluator { context: self.functions(), parameters, once, outer: self.outer, row, memo }.value(expr)
+    }
+
+    /// It waits, and allocates, only if the expression reaches a subquery or a hosted function.
+    #[inline]
+    pub async fn evaluate(&self, expr: &Expr, row: &[Value]) -> Result<Value> {
+        let mut memo = Memo::default();
+        match self.attempt(expr, row, &mut memo) {
+            Ok(value) => Ok(value),
+            Err(Interrupt::Failed(error)) => Err(error),
+            Err(Interrupt::Waiting) => Box::pin(self.resume(expr, row, memo)).await,
+        }
+    }
+
+    /// Answers the call that stopped the evaluation, and tries again, until there are no more.
+    async fn resume(&self, expr: &Expr, row: &[Value], mut memo: Memo) -> Result<Value> {
+        while let Some((op, arguments)) = memo.take_request(expr) {
+            let context = self.run.context;
+            let answer = match op {
+                Op::Subquery { id, kind, volatile } => self.run.subquery(*id, *kind, *volatile, arguments).await?,
+                Op::Function(function) => context.host.call(function.name, &arguments, context).await?,
+                _ => break,
+            };
+            memo.answer(answer);
+            self.run.pace(memo.len()).await?;
+            match self.attempt(expr, row, &mut memo) {
+                Ok(value) => return Ok(value),
+                Err(Interrupt::Failed(error)) => return Err(error),
+                Err(Interrupt::Waiting) => {}
+            }
+        }
+        Err(err!(INTERNAL_ERROR, "an expression waits for nothing"))
+    }
+
+    pub async fn evaluate_all<'e>(&self, all: impl Iterator<Item = &'e Expr>, row: &[Value]) -> Result<Row> {
+        let mut values = Vec::with_capacity(all.size_hint().0);
+        self.evaluate_into(all, row, &mut values).await?;
+        Ok(values)
+    }
+
+    /// Replaces the contents of `values`, which spares an allocation for each row.
+    #[inline]
+    pub async fn evaluate_into<'e>(&self, all: impl Iterator<Item = &'e Expr>, row: &[Value], values: &mut Row) -> Result<()> {
+        values.clear();
+        for expr in all {
+            values.push(self.evaluate(expr, row).await?);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub async fn passes(&self, conditions: &[Expr], row: &[Value]) -> Result<bool> {
+        for condition in conditions {
+            if !self.evaluate(condition, row).await?.is_true() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+impl RowExpression {
+    /// For expressions that need no host, as all immutable ones do.
+    pub fn evaluate(&self, row: &[Value], context: &functions::Context) -> Result<Value> {
+        let mut evaluator = Evaluator { context, parameters: &[], once: &[], outer: &[], row, memo: &mut Memo::default() };
+        evaluator.value(&self.expr).map_err(|interrupt| match interrupt {
+            Interrupt::Failed(error) => error,
+            Interrupt::Waiting => Error::unsupported("a function that waits or changes the session, in this expression,"),
+        })
+    }
+
+    pub async fn evaluate_async(&self, row: &[Value], context: &Context) -> Result<Value> {
+        Run::new(context).frame().evaluate(&self.expr, row).await
+    }
+}

@@ -1,0 +1,152 @@
+//! Joins: by hash table, by running the right side for each left row, and by batches of key lookups.
+
+use super::Row;
+use super::batches::{Batches, Output};
+use super::frame::Frame;
+use super::operators::{Demand, open};
+use super::scan::{get_rows, point_key};
+use super::subquery::collect;
+use crate::err;
+use crate::sql::bind::tree::{Expr, JoinKind};
+use crate::sql::plan::{Join, JoinMethod, Operator, Plan};
+use crate::types::{Result, Value};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+pub async fn join(join: &Join, inputs: &[Plan], frame: Frame<'_>, demand: Demand, output: &mut Output) -> Result<()> {
+    let joiner = Joiner { join, frame, left_width: inputs[0].columns.len(), right: &inputs[1] };
+    let left = open(&inputs[0], frame, demand.loosened());
+    match &join.method {
+        JoinMethod::Hash(keys) => Box::pin(joiner.hash(keys, left, output)).await,
+        JoinMethod::Loop => joiner.nested_loop(left, demand, output).await,
+        JoinMethod::Lookup => Box::pin(joiner.lookup(left, output)).await,
+    }
+}
+
+struct Joiner<'a> {
+    join: &'a Join,
+    frame: Frame<'a>,
+    left_width: usize,
+    right: &'a Plan,
+}
+
+impl Joiner<'_> {
+    /// Emits the pair if it matches and pairs are wanted. Returns whether it matches.
+    async fn try_pair(&self, left: &[Value], right: &[Value], output: &mut Output) -> Result<bool> {
+        self.frame.run.pace(1).await?;
+        let pair = [left, right].concat();
+        let is_match = self.frame.passes(&self.join.on, &pair).await?;
+        if is_match && self.join.kind.keeps_right_columns() {
+            output.push(pair).await;
+        }
+        Ok(is_match)
+    }
+
+    /// Whether further matches of a left row would change nothing.
+    fn is_decided(&self, is_matched: bool) -> bool {
+        is_matched && !self.join.kind.keeps_right_columns()
+    }
+
+    /// Emits what is due for a left row once all its pairs have been tried.
+    async fn finish_row(&self, mut left: Row, is_matched: bool, output: &mut Output) {
+        match (self.join.kind, is_matched) {
+            (JoinKind::Left | JoinKind::Full, false) => left.resize(self.left_width + self.right.columns.len(), Value::Null),
+            (JoinKind::Semi, true) | (JoinKind::Anti, false) => {}
+            _ => return,
+        }
+        output.push(left).await;
+    }
+
+    async fn hash(&self, keys: &[(Expr, Expr)], mut left: Batches<'_>, output: &mut Output) -> Result<()> {
+        let (frame, is_full) = (self.frame, self.join.kind == JoinKind::Full);
+        let mut batch = left.next().await?;
+        if batch.is_none() && !is_full {
+            return Ok(());
+        }
+        let (left_keys, right_keys): (Vec<&Expr>, Vec<&Expr>) = keys.iter().map(|(left, right)| (left, right)).unzip();
+        let mut memory = frame.run.reserve();
+        let rows = collect(self.right, frame, &mut memory).await?;
+        let mut table = FxHashMap::<Row, SmallVec<[usize; 2]>>::default();
+        for (number, row) in rows.iter().enumerate() {
+            frame.run.pace(1).await?;
+            let key = frame.evaluate_all(right_keys.iter().copied(), row).await?;
+            if !key.iter().any(Value::is_null) {
+                memory.add_row(&key)?;
+                table.entry(key).or_default().push(number);
+            }
+        }
+        let (mut was_matched, mut key) = (vec![false; rows.len()], Row::new());
+        while let Some(left_rows) = batch {
+            for row in left_rows {
+                frame.evaluate_into(left_keys.iter().copied(), &row, &mut key).await?;
+                let mut is_matched = false;
+                for number in table.get(&key).map_or(&[][..], |numbers| numbers) {
+                    if self.try_pair(&row, &rows[*number], output).await? {
+                        (is_matched, was_matched[*number]) = (true, true);
+                    }
+                    if self.is_decided(is_matched) {
+                        break;
+                    }
+                }
+                self.finish_row(row, is_matched, output).await;
+            }
+            batch = left.next().await?;
+        }
+        for (row, was_matched) in rows.into_iter().zip(was_matched) {
+            if is_full && !was_matched {
+                output.push([vec![Value::Null; self.left_width], row].concat()).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn nested_loop(&self, mut left: Batches<'_>, demand: Demand, output: &mut Output) -> Result<()> {
+        let demand = if self.join.kind.keeps_right_columns() { demand.loosened() } else { Demand::About(1) };
+        while let Some(batch) = left.next().await? {
+            for row in batch {
+                let outer = [self.frame.outer, &row].concat();
+                let mut right = open(self.right, Frame { outer: &outer, ..self.frame }, demand);
+                let mut is_matched = false;
+                while !self.is_decided(is_matched)
+                    && let Some(candidates) = right.next().await?
+                {
+                    for candidate in candidates {
+                        is_matched |= !self.is_decided(is_matched) && self.try_pair(&row, &candidate, output).await?;
+                    }
+                }
+                self.finish_row(row, is_matched, output).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn lookup(&self, mut left: Batches<'_>, output: &mut Output) -> Result<()> {
+        let Operator::Scan(scan) = &self.right.operator else { return Err(err!(INTERNAL_ERROR, "a lookup needs a scan")) };
+        let run = self.frame.run;
+        while let Some(batch) = left.next().await? {
+            // Many left rows often name one right row, which is read once.
+            let (mut keys, mut numbers, mut wanted) = (Vec::new(), FxHashMap::default(), Vec::with_capacity(batch.len()));
+            for row in &batch {
+                wanted.push(point_key(scan, self.frame, row).await?.map(|key| {
+                    *numbers.entry(key).or_insert_with_key(|key| {
+                        keys.push(key.clone());
+                        keys.len() - 1
+                    })
+                }));
+            }
+            let stored = get_rows(scan, run.reader, &keys).await?;
+            let decode = |stored: &Option<bytes::Bytes>| stored.as_ref().map(|row| scan.decoder.decode(row)).transpose();
+            let found: Vec<Option<Row>> = stored.iter().map(decode).collect::<Result<_>>()?;
+            let hits = found.iter().flatten().count() as u64;
+            run.count(self.right, |counts| (counts.loops, counts.rows, counts.read) = (counts.loops + 1, counts.rows + hits, counts.read + hits));
+            for (row, number) in batch.into_iter().zip(wanted) {
+                let is_matched = match number.and_then(|number| found[number].as_ref()) {
+                    Some(right) => self.try_pair(&row, right, output).await?,
+                    None => false,
+                };
+                self.finish_row(row, is_matched, output).await;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,216 @@
+//! Starts each kind of operator, and holds those that are too small for a file of their own.
+
+use super::batches::{Batches, Output};
+use super::frame::Frame;
+use super::{Row, aggregate, expand, join, scan, set, sort, window, write};
+use crate::err;
+use crate::sql::bind::tree::{Definition, Expr, Op, Step};
+use crate::sql::plan::{Operator, Plan};
+use crate::sql::system::VirtualTable;
+use crate::types::{Error, Result, SqlState, Value};
+use rustc_hash::FxHashSet;
+
+/// How many rows the consumer will take.
+#[derive(Clone, Copy)]
+pub enum Demand {
+    All,
+    AtMost(usize),
+    /// Perhaps so few, but perhaps all.
+    About(usize),
+}
+
+impl Demand {
+    pub fn rows(self) -> Option<usize> {
+        match self {
+            Self::All => None,
+            Self::AtMost(rows) | Self::About(rows) => Some(rows),
+        }
+    }
+
+    /// For the input of an operator that may drop rows.
+    pub fn loosened(self) -> Self {
+        self.rows().map_or(Self::All, Self::About)
+    }
+}
+
+/// Boxes one operator's future alone, so that starting a small operator copies little.
+macro_rules! start {
+    ($demand:expr, $operator:path, $($argument:expr),*) => {
+        Batches::new($demand.rows(), move |mut output| async move {
+            $operator($($argument),*, &mut output).await?;
+            Ok(output)
+        })
+    };
+}
+
+pub fn open<'a>(plan: &'a Plan, frame: Frame<'a>, demand: Demand) -> Batches<'a> {
+    let batches = match &plan.operator {
+        Operator::Scan(scan) => start!(demand, scan::scan, plan, scan, frame, demand),
+        Operator::Join(join) => start!(demand, join::join, join, &plan.inputs, frame, demand),
+        Operator::Step(step) => open_step(step, &plan.inputs, frame, demand),
+    };
+    if frame.run.profile.is_none() { batches } else { start!(Demand::About(1), count, plan, batches, frame) }
+}
+
+fn open_step<'a>(step: &'a Step, inputs: &'a [Plan], frame: Frame<'a>, demand: Demand) -> Batches<'a> {
+    let input = move |demand| open(&inputs[0], frame, demand);
+    match step {
+        Step::Values { rows, .. } => start!(demand, values, rows, frame),
+        Step::Virtual { table, .. } => start!(demand, system_table, table, frame),
+        Step::Shared { id, arguments, volatile, .. } => start!(demand, shared, *id, *volatile, arguments, frame),
+        Step::Working { rows, .. } => start!(demand, set::working, rows, frame),
+        Step::Filter(conditions) => start!(demand, filter, conditions, input(demand.loosened()), frame),
+        Step::Compute(items) => start!(demand, compute, items, input(demand), frame),
+        Step::Project(items) if is_identity(items, &inputs[0]) => input(demand),
+        Step::Project(items) => start!(demand, project, items, input(demand), frame),
+        Step::Expand { calls, ordinality } => {
+            start!(demand, expand::expand, calls, ordinality.is_some(), input(demand.loosened()), frame)
+        }
+        Step::Aggregate(aggregation) => start!(demand, aggregate::aggregate, aggregation, input(Demand::All), frame),
+        Step::Window(window) => start!(demand, window::window, window, input(demand.loosened()), frame),
+        Step::Sort(keys) => start!(demand, sort::sort, keys, input(Demand::All), frame, demand),
+        Step::Distinct(keys) => start!(demand, distinct, keys, input(demand.loosened()), frame),
+        Step::Limit { count, offset, ties } => start!(demand, limit, [count, offset], ties, &inputs[0], frame),
+        Step::Lock(lock) => start!(demand, write::lock, lock, input(demand.loosened()), frame, demand),
+        Step::Append(_) => start!(demand, set::append, inputs, frame, demand),
+        Step::Match { keep_matches, all, .. } => start!(demand, set::matches, *keep_matches, *all, inputs, frame),
+        Step::Recursive { all, .. } => start!(demand, set::recursive, *all, inputs, frame),
+        Step::Write(write) => start!(demand, write::write, write, input(Demand::All), frame),
+    }
+}
+
+fn is_identity(items: &[Definition], input: &Plan) -> bool {
+    let is_in_place = |(number, (_, expr)): (usize, &Definition)| matches!(expr.op, Op::Field(place, _) if place == number);
+    items.len() == input.columns.len() && items.iter().enumerate().all(is_in_place)
+}
+
+/// For EXPLAIN ANALYZE.
+async fn count(plan: &Plan, mut input: Batches<'_>, frame: Frame<'_>, output: &mut Output) -> Result<()> {
+    frame.run.count(plan, |counts| counts.loops += 1);
+    while let Some(batch) = input.next().await? {
+        frame.run.count(plan, |counts| counts.rows += batch.len() as u64);
+        output.pass(batch).await;
+    }
+    Ok(())
+}
+
+async fn values(rows: &[Vec<Expr>], frame: Frame<'_>, output: &mut Output) -> Result<()> {
+    for row in rows {
+        frame.run.pace(1).await?;
+        output.push(frame.evaluate_all(row.iter(), &[]).await?).await;
+    }
+    Ok(())
+}
+
+async fn system_table(table: &VirtualTable, frame: Frame<'_>, output: &mut Output) -> Result<()> {
+    let context = frame.run.context;
+    let rows = match table.rows {
+        Some(rows) => rows(frame.functions())?,
+        None => context.host.rows(&format!("{}.{}", table.schema, table.name), &[], context).await?,
+    };
+    frame.run.pace(rows.len() + 1).await?;
+    output.push_all(rows).await;
+    Ok(())
+}
+
+async fn shared(id: usize, volatile: bool, arguments: &[Expr], frame: Frame<'_>, output: &mut Output) -> Result<()> {
+    let arguments = frame.evaluate_all(arguments.iter(), &[]).await?;
+    for row in frame.run.shared(id, volatile, arguments).await?.iter() {
+        frame.run.pace(1).await?;
+        output.push(row.clone()).await;
+    }
+    Ok(())
+}
+
+async fn filter(conditions: &[Expr], mut input: Batches<'_>, frame: Frame<'_>, output: &mut Output) -> Result<()> {
+    while let Some(batch) = input.next().await? {
+        for row in batch {
+            if frame.passes(conditions, &row).await? {
+                output.push(row).await;
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn compute(items: &[Definition], mut input: Batches<'_>, frame: Frame<'_>, output: &mut Output) -> Result<()> {
+    while let Some(batch) = input.next().await? {
+        for mut row in batch {
+            row.reserve_exact(items.len());
+            for (_, expr) in items {
+                let value = frame.evaluate(expr, &row).await?;
+                row.push(value);
+            }
+            output.push(row).await;
+        }
+    }
+    Ok(())
+}
+
+async fn project(items: &[Definition], mut input: Batches<'_>, frame: Frame<'_>, output: &mut Output) -> Result<()> {
+    while let Some(batch) = input.next().await? {
+        for row in batch {
+            let mut projected = Vec::with_capacity(items.len());
+            for (_, expr) in items {
+                projected.push(frame.evaluate(expr, &row).await?);
+            }
+            output.push(projected).await;
+        }
+    }
+    Ok(())
+}
+
+async fn distinct(keys: &[Expr], mut input: Batches<'_>, frame: Frame<'_>, output: &mut Output) -> Result<()> {
+    let (mut seen, mut key, mut memory) = (FxHashSet::<Row>::default(), Row::new(), frame.run.reserve());
+    while let Some(batch) = input.next().await? {
+        for row in batch {
+            frame.evaluate_into(keys.iter(), &row, &mut key).await?;
+            if !seen.contains(&key) {
+                memory.add_row(&key)?;
+                seen.insert(key.clone());
+                output.push(row).await;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The value of a LIMIT or OFFSET. NULL means that there is none.
+async fn row_count(expr: &Option<Expr>, frame: Frame<'_>, clause: &str, code: SqlState) -> Result<Option<usize>> {
+    let Some(expr) = expr else { return Ok(None) };
+    match frame.evaluate(expr, &[]).await? {
+        Value::Int(count) => usize::try_from(count).map(Some).map_err(|_| Error::new(code, format!("{clause} must not be negative"))),
+        Value::Null => Ok(None),
+        other => Err(err!(INTERNAL_ERROR, "{clause} is {other:?}")),
+    }
+}
+
+async fn limit([count, offset]: [&Option<Expr>; 2], ties: &[Expr], input: &Plan, frame: Frame<'_>, output: &mut Output) -> Result<()> {
+    let count = row_count(count, frame, "LIMIT", SqlState::INVALID_ROW_COUNT_IN_LIMIT).await?;
+    let offset = row_count(offset, frame, "OFFSET", SqlState::INVALID_ROW_COUNT_IN_OFFSET).await?.unwrap_or(0);
+    if count == Some(0) {
+        return Ok(());
+    }
+    let end = count.map(|count| count.saturating_add(offset));
+    let demand = end.map_or(Demand::All, Demand::AtMost);
+    let mut input = open(input, frame, if ties.is_empty() { demand } else { demand.loosened() });
+    let (mut seen, mut last_key) = (0, None);
+    while let Some(batch) = input.next().await? {
+        for row in batch {
+            seen += 1;
+            if end.is_some_and(|end| seen >= end) && !ties.is_empty() {
+                let key = frame.evaluate_all(ties.iter(), &row).await?;
+                if *last_key.get_or_insert_with(|| key.clone()) != key {
+                    return Ok(());
+                }
+            }
+            if seen > offset {
+                output.push(row).await;
+            }
+            if end == Some(seen) && ties.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+    Ok(())
+}

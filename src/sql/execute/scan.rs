@@ -1,0 +1,218 @@
+//! Reads a table or an index: single keys in batches, or spans page by page.
+
+use super::Row;
+use super::batches::{BATCH_ROWS_MAX, Output};
+use super::frame::{Frame, Reservation};
+use super::operators::Demand;
+use crate::entity::{self, Txn};
+use crate::sql::bind::tree::Expr;
+use crate::sql::plan::{KeyMatch, KeyRange, Plan, Scan};
+use crate::storage::{Key, Span};
+use crate::types::{Result, Value};
+use bytes::Bytes;
+use rustc_hash::FxHashSet;
+use std::ops::Bound;
+
+/// A write that names more rows than this reads them together, and locks them afterwards.
+const LOCKED_READS_MAX: usize = 16;
+
+pub async fn scan(plan: &Plan, scan: &Scan, frame: Frame<'_>, demand: Demand, output: &mut Output) -> Result<()> {
+    if !scan.is_single() {
+        let reader = Reader { plan, scan, frame, demand, seen: FxHashSet::default(), memory: frame.run.reserve() };
+        return Box::pin(reader.read(output)).await;
+    }
+    frame.run.pace(1).await?;
+    let Some(key) = point_key(scan, frame, &[]).await? else { return Ok(()) };
+    let txn = frame.run.reader;
+    let mut stored = if scan.for_update { txn.get_for_update(&key).await? } else { txn.get(&key).await? };
+    frame.run.count(plan, |counts| counts.read += u64::from(stored.is_some()));
+    if let (Some(fetch), Some(entry)) = (&scan.fetch, &stored) {
+        stored = txn.get(&fetch.layout.row_key(txn.db(), &fetch.key_decoder.decode(entry)?)?).await?;
+    }
+    let Some(row) = stored.map(|stored| scan.decoder.decode(&stored)).transpose()? else { return Ok(()) };
+    if frame.passes(&scan.filter, &row).await? {
+        output.push(row).await;
+    }
+    Ok(())
+}
+
+/// The key that a single scan reads, given the row that its values come from. `None` if no row can have it.
+pub async fn point_key(scan: &Scan, frame: Frame<'_>, row: &[Value]) -> Result<Option<Key>> {
+    let mut values = smallvec::SmallVec::<[Value; 4]>::new();
+    for part in &scan.prefix {
+        let Some(expr) = part.value() else { return Ok(None) };
+        values.push(frame.evaluate(expr, row).await?);
+    }
+    Ok(scan.layout.lookup_key(frame.run.reader.db(), &values).filter(|_| !values.iter().any(Value::is_null)))
+}
+
+/// The stored rows for some of a scan's keys, in the same order.
+pub async fn get_rows(scan: &Scan, txn: &Txn, keys: &[Key]) -> Result<Vec<Option<Bytes>>> {
+    let mut stored = txn.get_many(keys).await?;
+    if let Some(fetch) = &scan.fetch {
+        let row_key = |entry: &Bytes| fetch.layout.row_key(txn.db(), &fetch.key_decoder.decode(entry)?);
+        let row_keys: Vec<Key> = stored.iter().flatten().map(row_key).collect::<Result<_>>()?;
+        let rows = txn.get_many(&row_keys).await?;
+        stored.iter_mut().filter(|entry| entry.is_some()).zip(rows).for_each(|(entry, row)| *entry = row);
+    }
+    Ok(stored)
+}
+
+struct Reader<'a> {
+    plan: &'a Plan,
+    scan: &'a Scan,
+    frame: Frame<'a>,
+    demand: Demand,
+    /// The rows that a repeated index has already led to.
+    seen: FxHashSet<Key>,
+    memory: Reservation<'a>,
+}
+
+impl Reader<'_> {
+    async fn read(mut self, output: &mut Output) -> Result<()> {
+        let (scan, db) = (self.scan, self.frame.run.reader.db());
+        let Some(lists) = self.lists().await? else {
+            let everything = scan.fetch.as_ref().map_or(&scan.layout, |fetch| &fetch.layout).everything();
+            return self.read_span(everything, false, output).await;
+        };
+        let prefixes = combinations(&lists);
+        if scan.is_point {
+            let keys = prefixes.filter_map(|prefix| scan.layout.lookup_key(db, &prefix));
+            return self.read_keys(keys.collect(), output).await;
+        }
+        let (pattern, lower, upper) = match &scan.range {
+            KeyRange::Like(pattern) => (Some(self.frame.evaluate(pattern, &[]).await?), Bound::Unbounded, Bound::Unbounded),
+            KeyRange::Between(lower, upper) => (None, self.bound(lower).await?, self.bound(upper).await?),
+        };
+        let is_null = |bound: &Bound<Value>| matches!(bound, Bound::Included(Value::Null) | Bound::Excluded(Value::Null));
+        if is_null(&lower) || is_null(&upper) || pattern.as_ref().is_some_and(Value::is_null) {
+            return Ok(());
+        }
+        for prefix in prefixes {
+            let span = match &pattern {
+                Some(pattern) => scan.layout.text_prefix_span(db, &prefix, literal_prefix(pattern.as_str()?)),
+                None => scan.layout.span(db, &prefix, lower.as_ref(), upper.as_ref()),
+            };
+            self.read_span(span, scan.fetch.is_some(), output).await?;
+        }
+        Ok(())
+    }
+
+    async fn bound(&self, bound: &Bound<Expr>) -> Result<Bound<Value>> {
+        Ok(match bound {
+            Bound::Included(value) => Bound::Included(self.frame.evaluate(value, &[]).await?),
+            Bound::Excluded(value) => Bound::Excluded(self.frame.evaluate(value, &[]).await?),
+            Bound::Unbounded => Bound::Unbounded,
+        })
+    }
+
+    /// The values of each leading part, in the order of the scan. `None` if the index cannot find the rows.
+    async fn lists(&self) -> Result<Option<Vec<Vec<Value>>>> {
+        let mut lists = Vec::with_capacity(self.scan.prefix.len());
+        for (wanted, part) in self.scan.prefix.iter().zip(&self.scan.layout.parts) {
+            let Some(expr) = wanted.value() else {
+                lists.push(vec![Value::Null]);
+                continue;
+            };
+            let mut list = match (wanted, self.frame.evaluate(expr, &[]).await?) {
+                (KeyMatch::OneOf(_), Value::Array(array)) => array.elements.clone(),
+                (KeyMatch::AllOf(_), Value::Array(array)) if array.elements.is_empty() => return Ok(None),
+                (KeyMatch::AllOf(_), Value::Array(array)) => array.elements[..1].to_vec(),
+                (_, value) => vec![value],
+            };
+            list.retain(|value| !value.is_null());
+            list.sort_unstable();
+            list.dedup();
+            if part.descending != self.scan.reverse {
+                list.reverse();
+            }
+            lists.push(list);
+        }
+        Ok(Some(lists))
+    }
+
+    async fn read_keys(&mut self, keys: Vec<Key>, output: &mut Output) -> Result<()> {
+        let txn = self.frame.run.reader;
+        self.memory.add(keys.iter().map(|key| size_of::<Key>() + key.as_bytes().len()).sum())?;
+        for chunk in keys.chunks(BATCH_ROWS_MAX) {
+            let mut stored = Vec::new();
+            if self.scan.for_update && keys.len() <= LOCKED_READS_MAX {
+                for key in chunk {
+                    stored.push(txn.get_for_update(key).await?);
+                }
+            } else {
+                stored = get_rows(self.scan, txn, chunk).await?;
+            }
+            self.note_read(chunk.len()).await?;
+            for row in stored.into_iter().flatten() {
+                self.emit(&row, output).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_span(&mut self, span: Span, are_entries: bool, output: &mut Output) -> Result<()> {
+        let (scan, txn) = (self.scan, self.frame.run.reader);
+        let rows_expected = self.demand.rows().map(|rows| rows.clamp(1, BATCH_ROWS_MAX));
+        let mut cursor = txn.scan(entity::Scan { span, reverse: scan.reverse, ordered: scan.ordered, rows_expected });
+        self.frame.run.pace(16).await?;
+        while let Some(page) = cursor.next_page().await? {
+            self.note_read(page.len()).await?;
+            let Some(fetch) = scan.fetch.as_ref().filter(|_| are_entries) else {
+                for (_, row) in page {
+                    self.emit(&row, output).await?;
+                }
+                continue;
+            };
+            let (mut keys, mut entry) = (Vec::with_capacity(page.len()), vec![Value::Null; scan.table.columns.len()]);
+            for (_, stored) in page {
+                fetch.key_decoder.decode_into(&stored, &mut entry)?;
+                let key = fetch.layout.row_key(txn.db(), &entry)?;
+                if scan.is_repeated {
+                    if !self.seen.insert(key.clone()) {
+                        continue;
+                    }
+                    self.memory.add(2 * size_of::<Key>() + key.as_bytes().len())?;
+                }
+                keys.push(key);
+            }
+            // The entry of an index that lags may outlive its row.
+            for row in txn.get_many(&keys).await?.into_iter().flatten() {
+                self.emit(&row, output).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn note_read(&self, rows: usize) -> Result<()> {
+        self.frame.run.count(self.plan, |counts| counts.read += rows as u64);
+        self.frame.run.pace(rows).await
+    }
+
+    #[inline]
+    async fn emit(&self, stored: &[u8], output: &mut Output) -> Result<()> {
+        let row = self.scan.decoder.decode(stored)?;
+        if self.frame.passes(&self.scan.filter, &row).await? {
+            output.push(row).await;
+        }
+        Ok(())
+    }
+}
+
+/// Every way to take one value from each list, with the last list varying fastest.
+fn combinations(lists: &[Vec<Value>]) -> impl Iterator<Item = Row> + Send {
+    let count = lists.iter().map(Vec::len).fold(1, usize::saturating_mul);
+    (0..count).map(move |mut number| {
+        let mut prefix = vec![Value::Null; lists.len()];
+        for (value, list) in prefix.iter_mut().zip(lists).rev() {
+            *value = list[number % list.len()].clone();
+            number /= list.len();
+        }
+        prefix
+    })
+}
+
+/// What every string that matches a LIKE pattern begins with.
+fn literal_prefix(pattern: &str) -> &str {
+    pattern.split(['%', '_', '\\']).next().unwrap_or_default()
+}

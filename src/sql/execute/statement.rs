@@ -1,0 +1,70 @@
+//! One statement from start to end: its data-modifying WITH queries, its main plan, then its foreign key checks.
+
+use super::batches::Output;
+use super::frame::Run;
+use super::operators::{Demand, open};
+use super::subquery::collect;
+use super::{Context, Row};
+use crate::entity::Txn;
+use crate::sql::plan::explain::Explanation;
+use crate::sql::plan::{Prepared, Program};
+use crate::types::{Result, Value};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// What a statement that changes data has done.
+#[derive(Default)]
+pub struct Changed {
+    pub count: u64,
+    /// Those that it returns.
+    pub rows: Vec<Row>,
+}
+
+/// A statement that only reads streams its rows to `output`. Any other holds them until it has finished.
+pub async fn execute(prepared: &Prepared, parameters: &[Value], context: &Context, reader: &Txn, output: &mut Output) -> Result<Changed> {
+    let program = &prepared.program;
+    let mut run = Run::new(context);
+    (run.reader, run.parameters, run.subplans) = (reader, parameters, &program.subplans);
+    run.once = (0..program.once_slots).map(|_| OnceLock::new()).collect();
+    run.changed = (!program.effects.is_empty()).then(Default::default);
+    if let Some(explanation) = &prepared.explanation {
+        run.profile = explanation.analyze.then(Default::default);
+        return Box::pin(explain(prepared, explanation, &run)).await;
+    }
+    if program.changes_data {
+        return Box::pin(change(program, &run)).await;
+    }
+    let mut rows = open(&program.root, run.frame(), Demand::All);
+    while let Some(batch) = rows.next().await? {
+        output.pass(batch).await;
+    }
+    Ok(Changed::default())
+}
+
+async fn change(program: &Program, run: &Run<'_>) -> Result<Changed> {
+    for id in &program.effects {
+        run.shared(*id, true, Vec::new()).await?;
+    }
+    run.rows_written.store(0, Relaxed);
+    let rows = collect(&program.root, run.frame(), &mut run.reserve()).await?;
+    let writers = std::mem::take(&mut *run.writers.lock());
+    for writer in writers {
+        writer.finish().await?;
+    }
+    Ok(Changed { count: run.rows_written.load(Relaxed), rows })
+}
+
+async fn explain(prepared: &Prepared, explanation: &Explanation, run: &Run<'_>) -> Result<Changed> {
+    let (program, clock) = (&prepared.program, &run.context.functions.env);
+    let started = clock.monotonic();
+    if explanation.analyze && program.changes_data {
+        change(program, run).await?;
+    } else if explanation.analyze {
+        let mut rows = open(&program.root, run.frame(), Demand::All);
+        while rows.next().await?.is_some() {}
+    }
+    let milliseconds = (clock.monotonic() - started).as_secs_f64() * 1e3;
+    let mut lines = explanation.lines(prepared, run.profile.as_ref().map(|profile| profile.lock()).as_deref());
+    lines.extend(explanation.analyze.then(|| format!("Execution Time: {milliseconds:.3} ms")));
+    Ok(Changed { count: 0, rows: lines.into_iter().map(|line| vec![Value::from(line)]).collect() })
+}

@@ -1,0 +1,157 @@
+//! INSERT, UPDATE, DELETE and row locks. The table's writer sees to constraints and indexes.
+
+use super::Row;
+use super::batches::{Batches, Output};
+use super::frame::{Frame, Reservation};
+use super::operators::Demand;
+use crate::entity::LockWait;
+use crate::entity::rows::Layout;
+use crate::err;
+use crate::sql::bind::tree::{Action, Assignment, Expr, LockMode, OnConflict, RowLock, Write};
+use crate::sql::write::TableWriter;
+use crate::storage::Key;
+use crate::types::{Result, SqlState, Value};
+use rustc_hash::FxHashSet;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub async fn write(write: &Write, mut input: Batches<'_>, frame: Frame<'_>, output: &mut Output) -> Result<()> {
+    let table_writer = TableWriter::new(&write.rules, frame.run.context);
+    let mut writer = Writer { write, frame, table_writer, upserted: FxHashSet::default(), memory: frame.run.reserve() };
+    while let Some(mut batch) = input.next().await? {
+        frame.run.pace(8 * batch.len()).await?;
+        // Leaves in `batch` the input rows that led to a write, and gives the rows written.
+        let written = match &write.action {
+            Action::Insert(None) => writer.insert(&mut batch).await?,
+            Action::Insert(Some(conflict)) => Box::pin(writer.upsert(conflict, &mut batch)).await?,
+            Action::Update { old, assignments } => writer.update(old, assignments, &mut batch).await?,
+            Action::Delete { old } => writer.delete(old, &mut batch).await?,
+        };
+        frame.run.rows_written.fetch_add(written.len() as u64, Relaxed);
+        for (mut row, written) in batch.into_iter().zip(written).filter(|_| write.returning).collect::<Vec<_>>() {
+            row.extend(written);
+            output.push(row).await;
+        }
+    }
+    frame.run.writers.lock().push(writer.table_writer);
+    Ok(())
+}
+
+struct Writer<'a> {
+    write: &'a Write,
+    frame: Frame<'a>,
+    table_writer: TableWriter,
+    /// The rows that ON CONFLICT DO UPDATE has inserted or updated.
+    upserted: FxHashSet<Key>,
+    memory: Reservation<'a>,
+}
+
+impl Writer<'_> {
+    async fn insert(&mut self, batch: &mut Vec<Row>) -> Result<Vec<Row>> {
+        let mut rows = if self.write.returning { batch.clone() } else { std::mem::take(batch) };
+        self.table_writer.insert(&mut rows).await?;
+        Ok(rows)
+    }
+
+    /// The rows to update or delete. One that another part of the statement has changed is left alone.
+    async fn old_rows(&mut self, old: &[Expr], batch: &mut Vec<Row>) -> Result<Vec<Row>> {
+        let mut rows = Vec::with_capacity(batch.len());
+        for input in std::mem::take(batch) {
+            let row = self.frame.evaluate_all(old.iter(), &input).await?;
+            if let Some(changed) = &self.frame.run.changed
+                && !changed.lock().insert(self.key(&row)?)
+            {
+                continue;
+            }
+            rows.push(row);
+            batch.push(input);
+        }
+        Ok(rows)
+    }
+
+    fn key(&self, row: &[Value]) -> Result<Key> {
+        Layout::of_table(&self.write.table).row_key(self.frame.run.reader.db(), row)
+    }
+
+    async fn assigned(&self, old: &Row, assignments: &[Assignment], input: &[Value]) -> Result<Row> {
+        let mut new = old.clone();
+        for (position, value) in assignments {
+            new[*position] = self.frame.evaluate(value, input).await?;
+        }
+        Ok(new)
+    }
+
+    async fn update(&mut self, old: &[Expr], assignments: &[Assignment], batch: &mut Vec<Row>) -> Result<Vec<Row>> {
+        let mut changes = Vec::with_capacity(batch.len());
+        for (old, input) in self.old_rows(old, batch).await?.into_iter().zip(batch.iter()) {
+            let new = self.assigned(&old, assignments, input).await?;
+            changes.push((old, new));
+        }
+        self.table_writer.update(&mut changes).await?;
+        Ok(changes.into_iter().map(|(_, new)| new).collect())
+    }
+
+    async fn delete(&mut self, old: &[Expr], batch: &mut Vec<Row>) -> Result<Vec<Row>> {
+        let rows = self.old_rows(old, batch).await?;
+        self.table_writer.delete(&rows).await?;
+        Ok(rows)
+    }
+
+    /// One row at a time, since each may conflict with the one before.
+    async fn upsert(&mut self, conflict: &OnConflict, batch: &mut Vec<Row>) -> Result<Vec<Row>> {
+        let mut written = Vec::new();
+        for mut proposed in std::mem::take(batch) {
+            let row = match self.table_writer.find_conflict(&mut proposed, &conflict.arbiters).await? {
+                None => {
+                    let mut row = proposed.clone();
+                    self.table_writer.insert(std::slice::from_mut(&mut row)).await?;
+                    row
+                }
+                Some(_) if conflict.assignments.is_empty() => continue,
+                Some(existing) if self.upserted.contains(&self.key(&existing)?) => {
+                    return Err(err!(CARDINALITY_VIOLATION, "ON CONFLICT DO UPDATE command cannot affect row a second time")
+                        .with_hint("Ensure that no rows proposed within the same command have duplicate constrained values."));
+                }
+                Some(existing) => {
+                    let both = [&proposed[..], &existing].concat();
+                    if !self.frame.passes(conflict.filter.as_slice(), &both).await? {
+                        continue;
+                    }
+                    let new = self.assigned(&existing, &conflict.assignments, &both).await?;
+                    let mut change = (existing, new);
+                    self.table_writer.update(std::slice::from_mut(&mut change)).await?;
+                    change.1
+                }
+            };
+            if !conflict.assignments.is_empty() {
+                let key = self.key(&row)?;
+                self.memory.add(2 * size_of::<Key>() + key.as_bytes().len())?;
+                self.frame.run.changed.as_ref().map(|changed| changed.lock().insert(key.clone()));
+                self.upserted.insert(key);
+            }
+            written.push(row);
+            batch.push(proposed);
+        }
+        Ok(written)
+    }
+}
+
+/// FOR UPDATE. Under a LIMIT it locks row by row, and so only the rows that are returned.
+pub async fn lock(lock: &RowLock, mut input: Batches<'_>, frame: Frame<'_>, demand: Demand, output: &mut Output) -> Result<()> {
+    let (txn, layout) = (&frame.run.context.txn, Layout::of_table(&lock.table));
+    let wait = if lock.mode == LockMode::Wait { LockWait::Wait } else { LockWait::NoWait };
+    let is_one_by_one = demand.rows().is_some() || lock.mode == LockMode::SkipLocked;
+    while let Some(batch) = input.next().await? {
+        for rows in batch.chunks(if is_one_by_one { 1 } else { batch.len() }) {
+            let mut keys = Vec::with_capacity(rows.len());
+            for row in rows {
+                keys.extend(layout.lookup_key(txn.db(), &frame.evaluate_all(lock.key.iter(), row).await?));
+            }
+            match txn.lock(&keys, wait).await {
+                Err(error) if error.code == SqlState::LOCK_NOT_AVAILABLE && lock.mode == LockMode::SkipLocked => continue,
+                outcome => outcome?,
+            }
+            output.push_all(rows.to_vec()).await;
+        }
+    }
+    Ok(())
+}

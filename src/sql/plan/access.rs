@@ -1,0 +1,232 @@
+//! The choice of how to read one table: by its primary key or by which index, over which keys, in which direction.
+
+use super::cost::{self, Estimate, Want};
+use super::matching::{Conditions, Use};
+use super::{Fetch, KeyMatch, KeyRange, Operator, Plan, Planner, Scan};
+use crate::entity::catalog::{Column, Index, KeyPart, KeySource, Table};
+use crate::entity::rows::{Layout, RowDecoder, entry_columns};
+use crate::sql::bind::RowExpression;
+use crate::sql::bind::tree::{ColumnSet, Expr, Op, SortKey, TableRead};
+use crate::types::Result;
+use std::ops::Bound;
+
+/// A second list of values extends a key only while their combinations are thought to be this few.
+const COMBINATIONS_MAX: f64 = 1024.0;
+
+/// One way to read the table.
+struct Path<'t> {
+    index: Option<&'t Index>,
+    layout: Layout,
+    prefix: Vec<KeyMatch>,
+    range: KeyRange,
+    uses: Vec<Use>,
+    /// The conditions that remain to be checked on each row.
+    filter: Vec<Expr>,
+    /// The row positions to decode.
+    positions: Vec<usize>,
+    /// Whether to scan backwards, if either direction gives the order wanted.
+    reverse: Option<bool>,
+}
+
+impl Planner<'_> {
+    pub(super) fn access(&mut self, read: &TableRead, all: Vec<Expr>, want: Want<'_>) -> Result<Plan> {
+        let conditions = Conditions { all, columns: read.columns.iter().copied().collect() };
+        let mut best: Option<(Path<'_>, Estimate)> = None;
+        for index in std::iter::once(None).chain(read.table.public_indexes().map(Some)) {
+            let Some(path) = self.path(read, index, &conditions, want)? else { continue };
+            let estimate = path.estimate(&read.table);
+            if best.as_ref().is_none_or(|(_, best)| estimate.score(want) < best.score(want)) {
+                best = Some((path, estimate));
+            }
+        }
+        let (path, estimate) = best.expect("the primary key is always a path");
+        let scan = path.into_scan(read, &conditions)?;
+        Ok(Plan { operator: Operator::Scan(Box::new(scan)), inputs: Vec::new(), columns: read.columns.clone(), estimate })
+    }
+
+    fn stored_expression(&self, read: &TableRead, text: &str) -> Result<Expr> {
+        Ok(RowExpression::parse(text, Some(&read.table), None, self.context)?.over(&read.columns))
+    }
+
+    /// `None` if the index lacks some of the rows wanted, or is of no help.
+    fn path<'t>(&self, read: &TableRead, index: Option<&'t Index>, conditions: &Conditions, want: Want<'_>) -> Result<Option<Path<'t>>> {
+        let table = &read.table;
+        let predicate = index.and_then(|index| index.predicate.as_deref());
+        let predicate = predicate.map(|text| self.stored_expression(read, text)).transpose()?;
+        if predicate.as_ref().is_some_and(|predicate| !conditions.imply(predicate)) {
+            return Ok(None);
+        }
+        let layout = index.map_or_else(|| Layout::of_table(table), |index| Layout::of_index(table, index));
+        let parts = layout.parts.iter().map(|part| match &part.source {
+            KeySource::Column(id) | KeySource::Elements(id) => {
+                Ok(Expr::column(read.columns[table.position(*id)], table.column(*id).data_type))
+            }
+            KeySource::Expression(text) => self.stored_expression(read, text),
+        });
+        let parts: Vec<Expr> = parts.collect::<Result<_>>()?;
+        let (prefix, range, uses) = match_key(&layout, &parts, conditions);
+        let is_elements = |part: &KeyPart| matches!(part.source, KeySource::Elements(_));
+        let (is_repeated, is_eventual) = (layout.parts.iter().any(is_elements), index.is_some_and(|index| index.eventual));
+        // A repeated index has no entry for an empty array, and one that lags may serve only a read that asks by its key.
+        if layout.parts[prefix.len()..].iter().any(is_elements) || is_eventual && (read.for_update || uses.is_empty()) {
+            return Ok(None);
+        }
+        let reverse = direction(read, &layout, &parts, conditions, want.order).filter(|_| !is_repeated && !is_eventual);
+        if index.is_some() && uses.is_empty() && predicate.is_none() && reverse.is_none() {
+            return Ok(None);
+        }
+        let guaranteed = predicate.map_or(Vec::new(), |predicate| predicate.split(&Op::And));
+        let is_settled = |(number, condition): &(usize, &Expr)| {
+            let is_used = uses.iter().any(|used| used.number == *number && used.is_exact);
+            !is_repeated && !is_eventual && (is_used || guaranteed.contains(condition))
+        };
+        let mut filter: Vec<Expr> = conditions.all.iter().enumerate().filter(|each| !is_settled(each)).map(|(_, each)| each.clone()).collect();
+        filter.sort_by_key(Expr::has_subquery);
+        let checked: ColumnSet = filter.iter().flat_map(Expr::columns).collect();
+        let is_wanted = |position: &usize| [&self.used, &checked].iter().any(|set| set.contains(&read.columns[*position]));
+        let positions = (0..read.columns.len()).filter(is_wanted).collect();
+        Ok(Some(Path { index, layout, prefix, range, uses, filter, positions, reverse }))
+    }
+}
+
+/// Matches as many leading parts as possible with single values, and the next one with a range.
+fn match_key(layout: &Layout, parts: &[Expr], conditions: &Conditions) -> (Vec<KeyMatch>, KeyRange, Vec<Use>) {
+    let (mut prefix, mut uses, mut combinations) = (Vec::new(), Vec::new(), 1.0);
+    for (part, expr) in layout.parts.iter().zip(parts) {
+        let is_elements = matches!(part.source, KeySource::Elements(_));
+        let found = if is_elements { conditions.elements_of(expr) } else { conditions.values_of(expr) };
+        match found {
+            Some((values, used)) if combinations == 1.0 || count(&values) == 1.0 || is_small(combinations, &values) => {
+                combinations *= if is_listed(&values) { count(&values) } else { COMBINATIONS_MAX };
+                prefix.push(values);
+                uses.push(used);
+            }
+            _ if is_elements => break,
+            _ => {
+                let range = conditions.range_of(expr, &mut uses);
+                return (prefix, range, uses);
+            }
+        }
+    }
+    (prefix, KeyRange::Between(Bound::Unbounded, Bound::Unbounded), uses)
+}
+
+/// Whether the statement's text shows how many values there are.
+fn is_listed(values: &KeyMatch) -> bool {
+    !matches!(values, KeyMatch::OneOf(array) if array.op != Op::Array)
+}
+
+fn is_small(combinations: f64, values: &KeyMatch) -> bool {
+    is_listed(values) && combinations * count(values) <= COMBINATIONS_MAX
+}
+
+fn count(values: &KeyMatch) -> f64 {
+    match values {
+        KeyMatch::OneOf(array) if array.op == Op::Array => array.arguments.len().max(1) as f64,
+        KeyMatch::OneOf(_) => cost::LIST_ROWS,
+        _ => 1.0,
+    }
+}
+
+/// Whether to scan backwards for `order`. `None` if neither direction gives it, or if any order will do.
+fn direction(read: &TableRead, layout: &Layout, parts: &[Expr], conditions: &Conditions, order: &[SortKey]) -> Option<bool> {
+    let is_fixed = |expr: &Expr| matches!(conditions.values_of(expr), Some((KeyMatch::Equal(_) | KeyMatch::Null, _)));
+    let is_never_null = |expr: &Expr| {
+        let is_declared = |(column, stored): (_, &Column)| stored.not_null && expr.as_column() == Some(column);
+        read.columns.iter().copied().zip(&read.table.columns).any(is_declared)
+            || conditions.imply(&Expr::predicate(Op::IsNotNull, vec![expr.clone()]))
+    };
+    let mut varying = layout.parts.iter().zip(parts).filter(|(_, expr)| !is_fixed(expr));
+    let mut reverse = None;
+    for key in order.iter().filter(|key| !is_fixed(&key.expr)) {
+        let Some((part, expr)) = varying.next() else {
+            // No two rows share a whole key without NULLs, so further sort keys decide nothing.
+            let is_total = layout.unique && parts.iter().all(is_never_null) || parts_hold_primary_key(read, parts);
+            return is_total.then_some(reverse.unwrap_or(false));
+        };
+        let backwards = part.descending != key.order.descending;
+        let nulls_agree = (part.nulls_first != backwards) == key.order.nulls_first || is_never_null(expr);
+        if *expr != key.expr || *reverse.get_or_insert(backwards) != backwards || !nulls_agree {
+            return None;
+        }
+    }
+    (!order.is_empty()).then_some(reverse.unwrap_or(false))
+}
+
+fn parts_hold_primary_key(read: &TableRead, parts: &[Expr]) -> bool {
+    let mut key = read.table.key.iter().map(|part| read.columns[read.table.position(part.column)]);
+    key.all(|column| parts.iter().any(|part| part.as_column() == Some(column)))
+}
+
+impl Path<'_> {
+    fn is_point(&self) -> bool {
+        let is_whole = self.prefix.len() == self.layout.parts.len();
+        is_whole && self.layout.unique && !self.is_repeated() && self.prefix.iter().all(|part| part.value().is_some())
+    }
+
+    fn is_repeated(&self) -> bool {
+        self.index.is_some_and(Index::is_repeated)
+    }
+
+    fn needs_fetch(&self, table: &Table) -> bool {
+        self.index.is_some_and(|index| {
+            let held = entry_columns(table, index);
+            index.is_repeated() || !self.positions.iter().all(|position| held.contains(position))
+        })
+    }
+
+    fn estimate(&self, table: &Table) -> Estimate {
+        let table_rows = if table.root.is_some() { cost::CHILD_TABLE_ROWS } else { cost::ROOT_TABLE_ROWS };
+        let spans: f64 = self.prefix.iter().map(count).product();
+        let (open_cost, span_rows) = match self.prefix.len().checked_sub(self.layout.group_len) {
+            _ if self.is_point() => (cost::GET_COST, 1.0),
+            Some(further) => (cost::OPEN_GROUP_COST, cost::GROUP_ROWS / 4f64.powi(further as i32)),
+            None => (cost::OPEN_TABLE_COST, table_rows / cost::GROUP_ROWS.powi(self.prefix.len() as i32)),
+        };
+        let range_share = match &self.range {
+            KeyRange::Between(Bound::Unbounded, Bound::Unbounded) => 1.0,
+            KeyRange::Between(Bound::Unbounded, _) | KeyRange::Between(_, Bound::Unbounded) => 0.2,
+            KeyRange::Between(..) | KeyRange::Like(_) => 0.02,
+        };
+        let partial_share = if self.index.is_some_and(|index| index.predicate.is_some()) { 0.1 } else { 1.0 };
+        let read = spans * (span_rows * range_share * partial_share).max(1.0);
+        let row_cost = if self.needs_fetch(table) { 1.0 + cost::GET_COST } else { 1.0 };
+        Estimate {
+            rows: (read * cost::selectivity(&self.filter)).max(1.0),
+            cost: spans * open_cost + read * row_cost,
+            startup: open_cost,
+            is_single: self.is_point() && self.prefix.iter().all(|part| matches!(part, KeyMatch::Equal(_))),
+            is_ordered: self.reverse.is_some(),
+        }
+    }
+
+    fn into_scan(self, read: &TableRead, conditions: &Conditions) -> Result<Scan> {
+        let table = &read.table;
+        let fetch = match self.needs_fetch(table) {
+            true => {
+                let key_decoder = RowDecoder::new(table, table.key.iter().map(|part| table.position(part.column)))?;
+                Some(Fetch { layout: Layout::of_table(table), key_decoder })
+            }
+            false => None,
+        };
+        let mut numbers: Vec<usize> = self.uses.iter().map(|used| used.number).collect();
+        numbers.dedup();
+        Ok(Scan {
+            table: table.clone(),
+            alias: read.alias.clone(),
+            index: self.index.map(|index| index.name.clone()),
+            fetch,
+            is_point: self.is_point(),
+            is_repeated: self.is_repeated(),
+            for_update: read.for_update && self.index.is_none(),
+            ordered: self.reverse.is_some(),
+            reverse: self.reverse == Some(true),
+            key_conditions: numbers.into_iter().map(|number| conditions.all[number].clone()).collect(),
+            decoder: RowDecoder::new(table, self.positions)?,
+            layout: self.layout,
+            prefix: self.prefix,
+            range: self.range,
+            filter: self.filter,
+        })
+    }
+}

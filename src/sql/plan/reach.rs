@@ -1,0 +1,105 @@
+//! Whether a statement is certain to stay in one entity group, whatever its parameters.
+
+use super::{KeyMatch, Operator, Plan, Program, Scan};
+use crate::entity::Reach;
+use crate::entity::catalog::{Catalog, ColumnId, Index, KeySource, Reference, Table};
+use crate::sql::bind::tree::{Action, Assignment, ColumnRef, Expr, Step, Write};
+use crate::types::Oid;
+use std::collections::BTreeMap;
+
+/// An entity group: its root, and the expressions of its key. `None` stands for any number of groups.
+type Group<'p> = Option<(Oid, Vec<&'p Expr>)>;
+
+/// The reach of the statement's scans, and that of all it does.
+pub fn of(program: &Program, catalog: &Catalog) -> (Reach, Reach) {
+    let plans = || std::iter::once(&program.root).chain(program.subplans.values()).flat_map(Plan::descendants);
+    let (mut pinned, mut read, mut written) = (BTreeMap::new(), Vec::new(), Vec::new());
+    for plan in plans() {
+        match &plan.operator {
+            Operator::Scan(scan) => {
+                for (position, part) in scan.layout.positions().iter().zip(&scan.prefix) {
+                    if let (Some(position), KeyMatch::Equal(value), false) = (position, part, scan.is_repeated) {
+                        pinned.insert(plan.columns[*position], value);
+                    }
+                }
+                read.push(scanned_group(scan));
+            }
+            Operator::Step(Step::Write(write)) => written.extend(written_groups(write, &plan.inputs[0], catalog)),
+            _ => {}
+        }
+    }
+    let scans = common(&read, &pinned);
+    read.append(&mut written);
+    (scans, common(&read, &pinned))
+}
+
+fn common(groups: &[Group<'_>], pinned: &BTreeMap<ColumnRef, &Expr>) -> Reach {
+    let settle = |group: &Group<'_>| {
+        let (root, key) = group.as_ref()?;
+        Some((*root, key.iter().map(|value| constant(value, pinned)).collect::<Option<Vec<Expr>>>()?))
+    };
+    let first = groups.first().map(settle);
+    match groups.iter().map(settle).all(|group| group.is_some() && Some(&group) == first.as_ref()) {
+        true => Reach::OneGroup,
+        false => Reach::ManyGroups,
+    }
+}
+
+/// Follows columns that scans have pinned, to an expression that is the same throughout the statement.
+fn constant<'p>(mut value: &'p Expr, pinned: &BTreeMap<ColumnRef, &'p Expr>) -> Option<Expr> {
+    for _ in 0..pinned.len() {
+        value = value.as_column().and_then(|column| pinned.get(&column)).unwrap_or(&value);
+    }
+    (value.columns().is_empty() && !value.is_volatile()).then(|| value.clone())
+}
+
+fn scanned_group(scan: &Scan) -> Group<'_> {
+    let is_elsewhere = scan.fetch.as_ref().is_some_and(|fetch| fetch.layout.root != scan.layout.root);
+    let key = scan.prefix.get(..scan.layout.group_len).filter(|_| !is_elsewhere)?;
+    let value = |part| if let &KeyMatch::Equal(ref value) = part { Some(value) } else { None };
+    Some((scan.layout.root, key.iter().map(value).collect::<Option<_>>()?))
+}
+
+/// The groups that a write touches, beyond those of the rows that it has read.
+fn written_groups<'p>(write: &'p Write, input: &'p Plan, catalog: &Catalog) -> Vec<Group<'p>> {
+    let table = &write.table;
+    let assignments: Option<&[Assignment]> = match &write.action {
+        Action::Update { assignments, .. } => Some(assignments),
+        Action::Insert(_) | Action::Delete { .. } => None,
+    };
+    let changes = |column: &ColumnId| assignments.is_none_or(|all| all.iter().any(|(position, _)| table.columns[*position].id == *column));
+    let leaves = |reference: Reference<'_>, columns: &[ColumnId]| columns.iter().any(changes) && !is_within_group(reference, catalog);
+    let group_key = &table.key[..table.group_key_len];
+    let moves = assignments.is_some() && group_key.iter().any(|part| changes(&part.column));
+    let checks_parents = !matches!(write.action, Action::Delete { .. }) && table.references().any(|each| leaves(each, &each.key.columns));
+    let checks_children = !matches!(write.action, Action::Insert(_))
+        && catalog.references_to(table).any(|each| leaves(each, &each.key.parent_columns));
+    let is_global = |index: &&Index| !index.local && !index.eventual;
+    if moves || checks_parents || checks_children || table.indexes.iter().filter(is_global).any(|index| is_affected(index, table, changes)) {
+        return vec![None];
+    }
+    let rows: Vec<Vec<&Expr>> = match (&write.action, &input.operator) {
+        (Action::Insert(_), Operator::Step(Step::Values { rows, .. })) => rows.iter().map(|row| row.iter().collect()).collect(),
+        (Action::Insert(_), Operator::Step(project)) => vec![project.expressions()],
+        _ => Vec::new(),
+    };
+    let group = |row: &Vec<&'p Expr>| group_key.iter().map(|part| row[table.position(part.column)]).collect();
+    rows.iter().map(|row| Some((table.group_root, group(row)))).collect()
+}
+
+fn is_affected(index: &Index, table: &Table, changes: impl Fn(&ColumnId) -> bool) -> bool {
+    let is_key_changed = index.keys.iter().any(|part| match &part.source {
+        KeySource::Column(column) | KeySource::Elements(column) => changes(column),
+        KeySource::Expression(_) => true,
+    });
+    is_key_changed || index.predicate.is_some() || index.storing.iter().chain(&table.key_columns()).any(changes)
+}
+
+/// Whether a foreign key joins rows of the same entity group.
+fn is_within_group(Reference { table, key, .. }: Reference<'_>, catalog: &Catalog) -> bool {
+    catalog.table(key.parent).is_some_and(|parent| {
+        let mut group_keys = table.key.iter().zip(&parent.key).take(table.group_key_len);
+        let is_paired = |own, theirs| key.columns.iter().zip(&key.parent_columns).any(|pair| pair == (&own, &theirs));
+        parent.group_root == table.group_root && group_keys.all(|(own, theirs)| is_paired(own.column, theirs.column))
+    })
+}
