@@ -34,9 +34,10 @@ pub fn function_name(name: &ast::ObjectName) -> String {
 pub fn plain_arguments(list: &[FunctionArg]) -> Result<Vec<Cow<'_, Syntax>>> {
     let plain = |argument| match argument {
         &FunctionArg::Unnamed(FunctionArgExpr::Expr(ref expr)) => Ok(Cow::Borrowed(expr)),
-        FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(name)) => {
-            Ok(Cow::Owned(Syntax::QualifiedWildcard(name.clone(), ast::helpers::attached_token::AttachedToken::empty())))
-        }
+        FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(name)) => Ok(Cow::Owned(Syntax::QualifiedWildcard(
+            name.clone(),
+            ast::helpers::attached_token::AttachedToken::empty(),
+        ))),
         FunctionArg::Unnamed(_) => Err(err!(SYNTAX_ERROR, "syntax error at or near \"*\"")),
         _ => Err(Error::unsupported("a named argument of this function")),
     };
@@ -59,7 +60,8 @@ fn arrange<'s>(function: &str, list: &'s [FunctionArg]) -> Result<Vec<Cow<'s, Sy
     let Some((_, parameters)) = NAMED_PARAMETERS.iter().find(|(known, _)| *known == function) else {
         return plain_arguments(list);
     };
-    let (positional, named) = list.split_at(list.iter().take_while(|each| matches!(each, FunctionArg::Unnamed(_))).count());
+    let (positional, named) =
+        list.split_at(list.iter().take_while(|each| matches!(each, FunctionArg::Unnamed(_))).count());
     let mut arguments = plain_arguments(positional)?;
     let zero = Syntax::value(ast::Value::Number("0".into(), false));
     arguments.resize(parameters.len().max(arguments.len()), Cow::Owned(zero));
@@ -86,7 +88,8 @@ impl<'s> Call<'s> {
             (null_treatment.is_some(), "IGNORE NULLS or RESPECT NULLS"),
         ])?;
         let (name, filter) = (function_name(name), filter.as_deref());
-        let mut call = Self { name, arguments: Vec::new(), is_star: false, distinct: false, order: &[], within_group, filter };
+        let mut call =
+            Self { name, arguments: Vec::new(), is_star: false, distinct: false, order: &[], within_group, filter };
         match args {
             FunctionArguments::None => {}
             FunctionArguments::Subquery(query) => call.arguments.push(Cow::Owned(Syntax::Subquery(query.clone()))),
@@ -125,7 +128,8 @@ impl Binder<'_> {
     }
 
     fn any_call(&mut self, function: &ast::Function) -> Result<Expr> {
-        if let (FunctionArguments::Subquery(query), "array") = (&function.args, function_name(&function.name).as_str()) {
+        if let (FunctionArguments::Subquery(query), "array") = (&function.args, function_name(&function.name).as_str())
+        {
             return self.subquery(query, SubqueryKind::Array);
         }
         let call = Call::read(function)?;
@@ -251,7 +255,10 @@ impl Binder<'_> {
         let mut attributes = attributes;
         match self.level().set_calls.iter().find(is_same) {
             Some(earlier) => {
-                attributes.iter_mut().zip(&earlier.columns).for_each(|(each, column)| each.expr.op = Op::Column(*column));
+                attributes
+                    .iter_mut()
+                    .zip(&earlier.columns)
+                    .for_each(|(each, column)| each.expr.op = Op::Column(*column));
             }
             None => self.level().set_calls.push(call),
         }

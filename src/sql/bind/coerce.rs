@@ -60,7 +60,11 @@ impl Binder<'_> {
     }
 
     /// Casts the alternatives of a CASE, UNION or the like to one type, and returns it.
-    pub(super) fn unify<'e>(&mut self, construct: &str, all: impl IntoIterator<Item = &'e mut Expr>) -> Result<DataType> {
+    pub(super) fn unify<'e>(
+        &mut self,
+        construct: &str,
+        all: impl IntoIterator<Item = &'e mut Expr>,
+    ) -> Result<DataType> {
         let all: Vec<&mut Expr> = all.into_iter().collect();
         let types: Vec<DataType> = all.iter().map(|expr| expr.data_type).collect();
         let common = functions::common_type(construct, &types).at(all.last().map_or(0, |last| last.position))?;

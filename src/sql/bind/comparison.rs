@@ -126,7 +126,9 @@ impl Binder<'_> {
     fn membership(&mut self, value: &Syntax, target: &ast::InTarget) -> Result<Expr> {
         let value = self.expression(value)?;
         let list = match target {
-            ast::InTarget::List(list) if list.is_empty() => return Err(err!(SYNTAX_ERROR, "syntax error at or near \")\"")),
+            ast::InTarget::List(list) if list.is_empty() => {
+                return Err(err!(SYNTAX_ERROR, "syntax error at or near \")\""));
+            }
             ast::InTarget::List(list) => self.expressions(list)?,
             ast::InTarget::Subquery(query) => return self.quantified_subquery(value, "=", query, false),
             _ => return Err(Error::unsupported("IN without parentheses")),
@@ -147,7 +149,14 @@ impl Binder<'_> {
         Ok(Expr::predicate(Op::Quantified { test: Test::Values(Comparison::Equal), all: false }, all))
     }
 
-    fn like(&mut self, symbol: &str, any: bool, value: &Syntax, pattern: &Syntax, escape: Option<&Syntax>) -> Result<Expr> {
+    fn like(
+        &mut self,
+        symbol: &str,
+        any: bool,
+        value: &Syntax,
+        pattern: &Syntax,
+        escape: Option<&Syntax>,
+    ) -> Result<Expr> {
         if any && escape.is_none() {
             return self.quantified(value, symbol, pattern, false);
         }
@@ -190,7 +199,12 @@ impl Binder<'_> {
     }
 
     /// Resolves the operator between a value and each element of a set. Also returns the type the elements need.
-    pub(super) fn element_test(&mut self, value: Expr, symbol: &str, element: DataType) -> Result<(Expr, Test, DataType)> {
+    pub(super) fn element_test(
+        &mut self,
+        value: Expr,
+        symbol: &str,
+        element: DataType,
+    ) -> Result<(Expr, Test, DataType)> {
         let operator = functions::resolve_operator(symbol, &[value.data_type, element]).at(value.position)?;
         let (DataType::BOOL, &[left, right]) = (operator.result, &operator.arguments[..]) else {
             return Err(err!(WRONG_OBJECT_TYPE, "op ANY/ALL requires operator to yield boolean").at(value.position));

@@ -20,10 +20,17 @@ pub struct Cte {
 
 enum Source {
     /// Its definition is being bound, and may not name it here.
-    Unfinished { is_recursive: bool },
+    Unfinished {
+        is_recursive: bool,
+    },
     /// Within its own recursive term, where the column holds the newest rows.
     Working(ColumnRef),
-    Subquery { id: usize, arguments: Vec<Expr>, volatile: bool, inline: bool },
+    Subquery {
+        id: usize,
+        arguments: Vec<Expr>,
+        volatile: bool,
+        inline: bool,
+    },
     /// A statement without RETURNING.
     Silent,
 }
@@ -87,7 +94,11 @@ impl Binder<'_> {
             match binder.ctes[own].readers {
                 0 => binder.set_operation(initial, SetOperator::Union, all, step),
                 1 => binder.iterate(initial, step, working, all),
-                _ => Err(err!(INVALID_RECURSION, "recursive reference to query \"{}\" must not appear more than once", alias.name.value)),
+                _ => Err(err!(
+                    INVALID_RECURSION,
+                    "recursive reference to query \"{}\" must not appear more than once",
+                    alias.name.value
+                )),
             }
         })
     }
@@ -115,7 +126,8 @@ impl Binder<'_> {
 
     /// Reads the WITH query of that name, if there is one.
     pub(super) fn read_cte(&mut self, name: &str) -> Result<Option<Query>> {
-        let is_visible = |cte: &Cte| cte.name == name && !matches!(cte.source, Source::Unfinished { is_recursive: false });
+        let is_visible =
+            |cte: &Cte| cte.name == name && !matches!(cte.source, Source::Unfinished { is_recursive: false });
         let Some(found) = self.ctes.iter().rposition(is_visible) else { return Ok(None) };
         let (columns, outputs) = self.fresh_columns(name, &self.ctes[found].outputs.clone());
         let cte = &mut self.ctes[found];

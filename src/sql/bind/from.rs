@@ -66,7 +66,13 @@ impl Binder<'_> {
                 let arguments = plain_arguments(args)?;
                 self.function_source(&function_name(name), &arguments, *with_ordinality, alias.as_ref(), earlier)
             }
-            TableFactor::UNNEST { alias, array_exprs, with_offset: false, with_offset_alias: None, with_ordinality } => {
+            TableFactor::UNNEST {
+                alias,
+                array_exprs,
+                with_offset: false,
+                with_offset_alias: None,
+                with_ordinality,
+            } => {
                 let arguments: Vec<_> = array_exprs.iter().map(Cow::Borrowed).collect();
                 self.function_source("unnest", &arguments, *with_ordinality, alias.as_ref(), earlier)
             }
@@ -94,7 +100,8 @@ impl Binder<'_> {
         earlier: &Scope,
     ) -> Result<Source> {
         let clause = Clause::Plain("functions in FROM");
-        let arguments = self.in_scope(earlier.clone(), |binder| binder.in_clause(clause, |binder| binder.arguments(arguments)))?;
+        let arguments =
+            self.in_scope(earlier.clone(), |binder| binder.in_clause(clause, |binder| binder.arguments(arguments)))?;
         let ordinality = with_ordinality.then(|| self.new_column("", "ordinality"));
         let (node, mut outputs) = if functions::is_set_function(name) {
             let (call, outputs) = self.set_call(name, arguments)?;

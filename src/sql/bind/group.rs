@@ -43,9 +43,9 @@ impl Binder<'_> {
                     let units = numbers(lists)?;
                     (0..=units.len()).rev().map(|length| units[..length].concat()).collect()
                 }
-                Syntax::Cube(lists) => numbers(lists)?.into_iter().try_fold(vec![Vec::new()], |sets, unit| {
-                    product(&sets, &[unit, Vec::new()])
-                })?,
+                Syntax::Cube(lists) => numbers(lists)?
+                    .into_iter()
+                    .try_fold(vec![Vec::new()], |sets, unit| product(&sets, &[unit, Vec::new()]))?,
                 Syntax::Tuple(list) => numbers(std::slice::from_ref(list))?,
                 single => numbers(&[vec![single.clone()]])?,
             };
@@ -67,9 +67,12 @@ impl Binder<'_> {
         };
         let level = self.level();
         let windows = level.windows.iter().flat_map(|window| &window.calls).map(|call| call.column);
-        let results = level.aggregates.iter().map(|(column, _)| *column).chain(level.groupings.iter().map(|(column, _)| *column));
+        let results =
+            level.aggregates.iter().map(|(column, _)| *column).chain(level.groupings.iter().map(|(column, _)| *column));
         if key.uses_any(&results.chain(windows).collect()) {
-            return Err(err!(GROUPING_ERROR, "aggregate and window functions are not allowed in GROUP BY").at(key.position));
+            return Err(
+                err!(GROUPING_ERROR, "aggregate and window functions are not allowed in GROUP BY").at(key.position)
+            );
         }
         self.require_comparable(&mut key, "equality")?;
         Ok(keys.iter().position(|earlier| *earlier == key).unwrap_or_else(|| {
@@ -79,7 +82,13 @@ impl Binder<'_> {
     }
 
     /// Groups `node`, whose columns are `inputs`, and rewrites all that comes later in terms of the groups.
-    pub(super) fn group(&mut self, node: Node, grouping: Option<Grouping>, mut inputs: ColumnSet, list: &mut SelectList) -> Result<Node> {
+    pub(super) fn group(
+        &mut self,
+        node: Node,
+        grouping: Option<Grouping>,
+        mut inputs: ColumnSet,
+        list: &mut SelectList,
+    ) -> Result<Node> {
         let Some(Grouping { keys, mut sets }) = grouping else {
             return match self.level().groupings.is_empty() {
                 true => Ok(node),
@@ -115,7 +124,8 @@ impl Binder<'_> {
             }
         }
         sets.resize(sets.len().max(1), Vec::new());
-        let is_member = |set: &Vec<usize>| (0..keys.len()).map(|number| number >= declared || set.contains(&number)).collect();
+        let is_member =
+            |set: &Vec<usize>| (0..keys.len()).map(|number| number >= declared || set.contains(&number)).collect();
         let sets = GroupingSets { members: sets.iter().map(is_member).collect(), column: self.new_column("", "set") };
         let marks = self.grouping_marks(&keys[..declared], &sets)?;
         let sets = (sets.members.len() > 1 || !marks.is_empty()).then_some(sets);
@@ -124,7 +134,8 @@ impl Binder<'_> {
     }
 
     fn column_like(&mut self, key: &Expr) -> ColumnRef {
-        let (relation, name) = key.as_column().map_or((String::new(), "key".into()), |column| self.labels[column.0].clone());
+        let (relation, name) =
+            key.as_column().map_or((String::new(), "key".into()), |column| self.labels[column.0].clone());
         self.new_column(&relation, &name)
     }
 
@@ -140,7 +151,13 @@ impl Binder<'_> {
     }
 
     /// Replaces keys by their columns. A `dependent` column is the same throughout a group, so it becomes a key.
-    fn regroup(&mut self, expr: &mut Expr, inputs: &ColumnSet, dependent: &ColumnSet, keys: &mut Vec<Definition>) -> Result<()> {
+    fn regroup(
+        &mut self,
+        expr: &mut Expr,
+        inputs: &ColumnSet,
+        dependent: &ColumnSet,
+        keys: &mut Vec<Definition>,
+    ) -> Result<()> {
         if let Some((column, _)) = keys.iter().find(|(_, key)| key == expr) {
             *expr = Expr::column(*column, expr.data_type).at(expr.position);
             return Ok(());

@@ -42,8 +42,13 @@ impl RowMaker<'_> {
             let is_reserved = column.identity == Some(Identity::Always) && self.overriding.is_none();
             row.push(match (value.filter(|_| !is_ignored), &*default) {
                 (Some(_), _) if is_reserved || column.generated.is_some() => {
-                    let error = err!(GENERATED_ALWAYS, "cannot insert a non-DEFAULT value into column \"{}\"", column.name);
-                    return Err(if is_reserved { error.with_hint("Use OVERRIDING SYSTEM VALUE to override.") } else { error });
+                    let error =
+                        err!(GENERATED_ALWAYS, "cannot insert a non-DEFAULT value into column \"{}\"", column.name);
+                    return Err(if is_reserved {
+                        error.with_hint("Use OVERRIDING SYSTEM VALUE to override.")
+                    } else {
+                        error
+                    });
                 }
                 (Some(value), _) => binder.assign(value, column)?,
                 (None, Some(default)) => default.clone(),
@@ -86,7 +91,9 @@ impl Binder<'_> {
         for name in &insert.columns {
             let position = target_column(&table, name)?;
             if targets.contains(&position) {
-                return Err(err!(DUPLICATE_COLUMN, "column \"{name}\" specified more than once").at(position_of_name(name)));
+                return Err(
+                    err!(DUPLICATE_COLUMN, "column \"{name}\" specified more than once").at(position_of_name(name))
+                );
             }
             targets.push(position);
         }
@@ -110,7 +117,12 @@ impl Binder<'_> {
         self.write(node, &table, Action::Insert(conflict), columns, insert.returning.as_deref())
     }
 
-    fn proposed_rows(&mut self, source: Option<&ast::Query>, maker: &mut RowMaker<'_>, columns: Vec<ColumnRef>) -> Result<Node> {
+    fn proposed_rows(
+        &mut self,
+        source: Option<&ast::Query>,
+        maker: &mut RowMaker<'_>,
+        columns: Vec<ColumnRef>,
+    ) -> Result<Node> {
         let Some(source) = source else {
             return Ok(Node::leaf(Step::Values { rows: vec![maker.row(self, Vec::new())?], columns }));
         };
@@ -138,7 +150,10 @@ impl Binder<'_> {
             return Ok(OnConflict { arbiters, assignments: Vec::new(), filter: None });
         };
         if arbiters.is_empty() {
-            return Err(err!(SYNTAX_ERROR, "ON CONFLICT DO UPDATE requires inference specification or constraint name"));
+            return Err(err!(
+                SYNTAX_ERROR,
+                "ON CONFLICT DO UPDATE requires inference specification or constraint name"
+            ));
         }
         self.context.catalog.check_privilege(self.role, table.id, Privilege::Update)?;
         let mut scope = self.level().scope.clone();
@@ -159,13 +174,16 @@ impl Binder<'_> {
                 return match table.constraint_named(&name).map(|constraint| &constraint.kind) {
                     Some(ConstraintKind::PrimaryKey { index } | ConstraintKind::Unique { index }) => Ok(vec![*index]),
                     Some(_) => Err(err!(WRONG_OBJECT_TYPE, "constraint in ON CONFLICT clause has no associated index")),
-                    None => Err(err!(UNDEFINED_OBJECT, "constraint \"{name}\" for table \"{}\" does not exist", table.name)),
+                    None => {
+                        Err(err!(UNDEFINED_OBJECT, "constraint \"{name}\" for table \"{}\" does not exist", table.name))
+                    }
                 };
             }
         };
         let mut named = BTreeSet::new();
         for column in columns {
-            let missing = || err!(UNDEFINED_COLUMN, "column \"{}\" does not exist", column.value).at(position_of(column.span));
+            let missing =
+                || err!(UNDEFINED_COLUMN, "column \"{}\" does not exist", column.value).at(position_of(column.span));
             named.insert(table.columns[table.position_of(&column.value).ok_or_else(missing)?].id);
         }
         let terms = |bound: RowExpression| bound.expr.split(&Op::And);
@@ -177,8 +195,10 @@ impl Binder<'_> {
         {
             arbiters.push(*index);
         }
-        for index in table.public_indexes().filter(|index| index.unique && key_columns(index).as_ref() == Some(&named)) {
-            let needed = index.predicate.as_ref().map(|text| RowExpression::parse(text, Some(table), None, self.context));
+        for index in table.public_indexes().filter(|index| index.unique && key_columns(index).as_ref() == Some(&named))
+        {
+            let needed =
+                index.predicate.as_ref().map(|text| RowExpression::parse(text, Some(table), None, self.context));
             if needed.transpose()?.map(terms).unwrap_or_default().iter().all(|term| promised.contains(term)) {
                 arbiters.push(index.id);
             }

@@ -45,7 +45,8 @@ impl Binder<'_> {
         };
         let (mut on, mut scope) = (Vec::new(), Scope::default());
         for name in &shared {
-            let pair = [take_attribute(&mut left.scope, name, "left")?, take_attribute(&mut right.scope, name, "right")?];
+            let pair =
+                [take_attribute(&mut left.scope, name, "left")?, take_attribute(&mut right.scope, name, "right")?];
             self.named_columns.extend(pair.iter().flat_map(|side| side.expr.columns()));
             on.push(self.compare(Comparison::Equal, pair[0].expr.clone(), pair[1].expr.clone())?);
             scope.attributes.push(Rc::new(self.merge(pair, kept)?));
@@ -97,7 +98,8 @@ fn read_operator(operator: &JoinOperator) -> Result<(Kept, &JoinConstraint)> {
 
 /// Removes a column from those of `*`. It can still be named through its relation.
 fn take_attribute(scope: &mut Scope, name: &str, side: &str) -> Result<Attribute> {
-    let missing = || err!(UNDEFINED_COLUMN, "column \"{name}\" specified in USING clause does not exist in {side} table");
+    let missing =
+        || err!(UNDEFINED_COLUMN, "column \"{name}\" specified in USING clause does not exist in {side} table");
     let found = Attribute::clone(find_attribute(&scope.attributes, name)?.ok_or_else(missing)?);
     scope.attributes.retain(|attribute| attribute.name != name);
     Ok(found)

@@ -187,7 +187,10 @@ impl<'a> Binder<'a> {
     fn count_relation(&mut self) -> Result<()> {
         self.relations += 1;
         if self.relations > RELATIONS_MAX {
-            return Err(err!(STATEMENT_TOO_COMPLEX, "a statement has at most {RELATIONS_MAX} relations and subqueries"));
+            return Err(err!(
+                STATEMENT_TOO_COMPLEX,
+                "a statement has at most {RELATIONS_MAX} relations and subqueries"
+            ));
         }
         Ok(())
     }

@@ -61,13 +61,22 @@ impl Binder<'_> {
         let ([target], []) = (&targets[..], &tables[..]) else {
             return Err(Error::unsupported("DELETE from several tables"));
         };
-        let mut chosen = self.choose(target, using.as_deref().unwrap_or_default(), selection.as_ref(), Privilege::Delete)?;
+        let mut chosen =
+            self.choose(target, using.as_deref().unwrap_or_default(), selection.as_ref(), Privilege::Delete)?;
         let old = std::mem::take(&mut chosen.old);
         self.change(chosen, Action::Delete { old }, returning.as_deref())
     }
 
-    fn choose(&mut self, target: &ast::TableWithJoins, others: &[ast::TableWithJoins], selection: Option<&Syntax>, privilege: Privilege) -> Result<Chosen> {
-        let (TableFactor::Table { name, alias, args: None, sample: None, .. }, []) = (&target.relation, &target.joins[..]) else {
+    fn choose(
+        &mut self,
+        target: &ast::TableWithJoins,
+        others: &[ast::TableWithJoins],
+        selection: Option<&Syntax>,
+        privilege: Privilege,
+    ) -> Result<Chosen> {
+        let (TableFactor::Table { name, alias, args: None, sample: None, .. }, []) =
+            (&target.relation, &target.joins[..])
+        else {
             return Err(Error::unsupported("a target that is not one table"));
         };
         let table = self.target(name, privilege)?;
@@ -75,11 +84,13 @@ impl Binder<'_> {
         let Relation { name, witness, table: stored, .. } = source.scope.relations[0].clone();
         mark_for_update(&mut source.node, witness);
         let columns = stored.iter().flat_map(|(_, columns)| columns.iter());
-        let old: Vec<Expr> = columns.zip(&table.columns).map(|(column, stored)| Expr::column(*column, stored.data_type)).collect();
+        let old: Vec<Expr> =
+            columns.zip(&table.columns).map(|(column, stored)| Expr::column(*column, stored.data_type)).collect();
         let mut node = self.sources(Some(source), others)?.filter(self.conditions(selection, Clause::Plain("WHERE"))?);
         if !others.is_empty() {
             // A row that joins with several others is changed once.
-            node = node.then(Step::Distinct(table.key.iter().map(|part| old[table.position(part.column)].clone()).collect()));
+            node = node
+                .then(Step::Distinct(table.key.iter().map(|part| old[table.position(part.column)].clone()).collect()));
         }
         Ok(Chosen { node, table, name, old })
     }
@@ -95,8 +106,16 @@ impl Binder<'_> {
     }
 
     /// Adds the step that writes, and RETURNING, which sees the level's scope.
-    pub(super) fn write(&mut self, node: Node, table: &Arc<Table>, action: Action, columns: Vec<ColumnRef>, returning: Option<&[ast::SelectItem]>) -> Result<Query> {
-        let outputs = self.in_clause(Clause::Plain("RETURNING"), |binder| binder.outputs(returning.unwrap_or_default()))?;
+    pub(super) fn write(
+        &mut self,
+        node: Node,
+        table: &Arc<Table>,
+        action: Action,
+        columns: Vec<ColumnRef>,
+        returning: Option<&[ast::SelectItem]>,
+    ) -> Result<Query> {
+        let outputs =
+            self.in_clause(Clause::Plain("RETURNING"), |binder| binder.outputs(returning.unwrap_or_default()))?;
         self.check_reading(table, &columns)?;
         let rules = TableRules::bind(table, self.context)?;
         let write = Write { table: table.clone(), rules, action, columns, returning: returning.is_some() };
@@ -148,7 +167,11 @@ impl Binder<'_> {
                 let value = match value {
                     None => self.default_of(column)?,
                     Some(_) if column.generated.is_some() || column.identity == Some(Identity::Always) => {
-                        return Err(err!(GENERATED_ALWAYS, "column \"{}\" can only be updated to DEFAULT", column.name));
+                        return Err(err!(
+                            GENERATED_ALWAYS,
+                            "column \"{}\" can only be updated to DEFAULT",
+                            column.name
+                        ));
                     }
                     Some(value) => self.assign(value, column)?,
                 };

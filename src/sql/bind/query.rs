@@ -22,8 +22,18 @@ pub struct Tail<'s> {
 
 impl<'s> Tail<'s> {
     pub fn of(query: &'s ast::Query) -> Result<Self> {
-        let ast::Query { with: _, body: _, order_by, limit_clause, fetch, locks, for_clause, settings, format_clause, pipe_operators } =
-            query;
+        let ast::Query {
+            with: _,
+            body: _,
+            order_by,
+            limit_clause,
+            fetch,
+            locks,
+            for_clause,
+            settings,
+            format_clause,
+            pipe_operators,
+        } = query;
         refuse(&[
             (for_clause.is_some(), "FOR XML, JSON or BROWSE"),
             (settings.is_some() || format_clause.is_some(), "SETTINGS or FORMAT"),
@@ -54,7 +64,8 @@ impl Binder<'_> {
         }
         self.nesting += 1;
         let outer_ctes = self.ctes.len();
-        let result = with_stack(|| query.with.as_ref().map_or(Ok(()), |with| self.with(with)).and_then(|()| work(self)));
+        let result =
+            with_stack(|| query.with.as_ref().map_or(Ok(()), |with| self.with(with)).and_then(|()| work(self)));
         self.ctes.truncate(outer_ctes);
         self.nesting -= 1;
         result
@@ -71,7 +82,10 @@ impl Binder<'_> {
                 let right = with_stack(|| self.body(right, Tail::default()))?;
                 self.set_operation(left, *op, is_all(*set_quantifier)?, right)?
             }
-            SetExpr::Insert(statement) | SetExpr::Update(statement) | SetExpr::Delete(statement) | SetExpr::Merge(statement) => {
+            SetExpr::Insert(statement)
+            | SetExpr::Update(statement)
+            | SetExpr::Delete(statement)
+            | SetExpr::Merge(statement) => {
                 // The statement itself is at depth 1, and those of its WITH clause at depth 2.
                 if self.nesting > 1 + usize::from(self.is_in_cte()) || self.levels.len() > 1 || !tail.is_empty() {
                     return Err(Error::unsupported("a data-modifying statement below the top level"));
@@ -104,7 +118,8 @@ impl Binder<'_> {
     }
 
     fn values(&mut self, values: &ast::Values) -> Result<Query> {
-        let rows = values_rows(values)?.map(|row| self.in_clause(Clause::Plain("VALUES"), |binder| binder.expressions(row)));
+        let rows =
+            values_rows(values)?.map(|row| self.in_clause(Clause::Plain("VALUES"), |binder| binder.expressions(row)));
         let mut rows: Vec<Vec<Expr>> = rows.collect::<Result<_>>()?;
         let (mut columns, mut outputs) = (Vec::new(), Vec::new());
         for number in 0..rows.first().map_or(0, Vec::len) {
@@ -117,7 +132,13 @@ impl Binder<'_> {
         Ok(Query { node: Node::leaf(Step::Values { rows, columns }), outputs })
     }
 
-    pub(super) fn set_operation(&mut self, mut left: Query, op: SetOperator, all: bool, mut right: Query) -> Result<Query> {
+    pub(super) fn set_operation(
+        &mut self,
+        mut left: Query,
+        op: SetOperator,
+        all: bool,
+        mut right: Query,
+    ) -> Result<Query> {
         if left.outputs.len() != right.outputs.len() {
             return Err(err!(SYNTAX_ERROR, "each {op} query must have the same number of columns"));
         }
@@ -173,7 +194,12 @@ impl Binder<'_> {
         order.iter().map(key).collect()
     }
 
-    pub(super) fn output_or_expression(&mut self, syntax: &Syntax, outputs: &mut [Attribute], clause: &str) -> Result<Expr> {
+    pub(super) fn output_or_expression(
+        &mut self,
+        syntax: &Syntax,
+        outputs: &mut [Attribute],
+        clause: &str,
+    ) -> Result<Expr> {
         let Some(number) = find_output(syntax, outputs, clause)? else { return self.expression(syntax) };
         self.settle(&mut outputs[number].expr);
         self.copy(&outputs[number].expr)
@@ -181,7 +207,10 @@ impl Binder<'_> {
 
     pub(super) fn sort(&mut self, node: Node, order: &mut [SortKey]) -> Node {
         let mut items: Vec<Definition> = Vec::new();
-        order.iter_mut().filter(|key| key.expr.is_volatile()).for_each(|key| self.materialize("", &mut key.expr, &mut items));
+        order
+            .iter_mut()
+            .filter(|key| key.expr.is_volatile())
+            .for_each(|key| self.materialize("", &mut key.expr, &mut items));
         if order.is_empty() { node } else { node.compute(items).then(Step::Sort(order.to_vec())) }
     }
 
@@ -279,9 +308,8 @@ pub fn values_rows(values: &ast::Values) -> Result<impl Iterator<Item = &Vec<Syn
     let ast::Values { explicit_row, value_keyword, rows } = values;
     refuse(&[(*explicit_row, "VALUES ROW"), (*value_keyword, "VALUE")])?;
     match rows.windows(2).find(|pair| pair[0].content.len() != pair[1].content.len()) {
-        Some(pair) => {
-            Err(err!(SYNTAX_ERROR, "VALUES lists must all be the same length").at(position_of(pair[1].opening_token.0.span)))
-        }
+        Some(pair) => Err(err!(SYNTAX_ERROR, "VALUES lists must all be the same length")
+            .at(position_of(pair[1].opening_token.0.span))),
         None => Ok(rows.iter().map(|row| &row.content)),
     }
 }
@@ -291,7 +319,8 @@ pub fn find_output(syntax: &Syntax, outputs: &[Attribute], clause: &str) -> Resu
     match syntax {
         Syntax::Identifier(ast::Ident { value: name, span, .. }) => {
             let first = outputs.iter().position(|output| output.name == *name);
-            let is_rival = |other: &Attribute| other.name == *name && first.is_some_and(|first| outputs[first].expr != other.expr);
+            let is_rival =
+                |other: &Attribute| other.name == *name && first.is_some_and(|first| outputs[first].expr != other.expr);
             if outputs.iter().any(is_rival) {
                 return Err(err!(AMBIGUOUS_COLUMN, "{clause} \"{name}\" is ambiguous").at(position_of(*span)));
             }

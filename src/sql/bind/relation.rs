@@ -37,7 +37,11 @@ impl Binder<'_> {
                 (source, catalog.schema_name(relation.schema()))
             }
         };
-        source.scope.relations.iter_mut().for_each(|relation| relation.schema = alias.is_none().then(|| schema.to_owned()));
+        source
+            .scope
+            .relations
+            .iter_mut()
+            .for_each(|relation| relation.schema = alias.is_none().then(|| schema.to_owned()));
         Ok(source)
     }
 
@@ -80,7 +84,8 @@ impl Binder<'_> {
         let name = alias.map_or(&table.name, |alias| &alias.name.value);
         let (columns, mut relation) = self.table_relation(table, name);
         if let Some(alias) = alias {
-            let mut attributes: Vec<Attribute> = relation.attributes.iter().map(|each| Attribute::clone(each)).collect();
+            let mut attributes: Vec<Attribute> =
+                relation.attributes.iter().map(|each| Attribute::clone(each)).collect();
             rename(&mut attributes, alias)?;
             (relation.schema, relation.attributes) = (None, attributes.into_iter().map(Rc::new).collect());
         }
@@ -126,7 +131,10 @@ impl Binder<'_> {
 /// Applies the column names of an alias.
 pub fn rename(attributes: &mut [Attribute], alias: &ast::TableAlias) -> Result<()> {
     let ast::TableAlias { explicit: _, name, columns, at } = alias;
-    refuse(&[(at.is_some(), "AT"), (columns.iter().any(|column| column.data_type.is_some()), "a column definition list")])?;
+    refuse(&[
+        (at.is_some(), "AT"),
+        (columns.iter().any(|column| column.data_type.is_some()), "a column definition list"),
+    ])?;
     if columns.len() > attributes.len() {
         let counts = format!("{} columns available but {} columns specified", attributes.len(), columns.len());
         return Err(err!(INVALID_COLUMN_REFERENCE, "table \"{}\" has {counts}", name.value));

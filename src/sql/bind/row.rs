@@ -1,8 +1,8 @@
 //! One expression over a table's row, outside any query: a default, a CHECK, or an index's key or predicate.
 
+use super::Binder;
 use super::scope::{Clause, Scope};
 use super::tree::{ColumnRef, Expr, Op};
-use super::Binder;
 use crate::entity::catalog::Table;
 use crate::err;
 use crate::sql::functions::{Context, Volatility};
@@ -22,7 +22,12 @@ pub struct RowExpression {
 }
 
 impl RowExpression {
-    pub fn bind(syntax: &ast::Expr, table: Option<&Table>, assign_to: Option<DataType>, context: &Context) -> Result<Self> {
+    pub fn bind(
+        syntax: &ast::Expr,
+        table: Option<&Table>,
+        assign_to: Option<DataType>,
+        context: &Context,
+    ) -> Result<Self> {
         let mut binder = Binder::new(context, &[]);
         if let Some(table) = table {
             // These are the first columns to be made, so their numbers are their positions.
@@ -56,7 +61,9 @@ impl RowExpression {
 
     fn new(mut expr: Expr) -> Self {
         let columns = expr.columns().into_iter().map(|column| column.0).collect();
-        expr.replace(&mut |part| part.as_column().map(|column| Expr { op: Op::Field(column.0, column), ..part.clone() }));
+        expr.replace(&mut |part| {
+            part.as_column().map(|column| Expr { op: Op::Field(column.0, column), ..part.clone() })
+        });
         Self { data_type: expr.data_type, volatility: expr.volatility(), columns, expr }
     }
 

@@ -126,8 +126,12 @@ impl Binder<'_> {
 
     /// `INTERVAL '1 day'`, `INTERVAL '3' DAY` or `INTERVAL '1:30' HOUR TO MINUTE`.
     fn interval(&mut self, interval: &ast::Interval) -> Result<Expr> {
-        let ast::Interval { value, leading_field, leading_precision, last_field, fractional_seconds_precision } = interval;
-        refuse(&[(leading_precision.or(*fractional_seconds_precision).is_some(), "a precision after INTERVAL's fields")])?;
+        let ast::Interval { value, leading_field, leading_precision, last_field, fractional_seconds_precision } =
+            interval;
+        refuse(&[(
+            leading_precision.or(*fractional_seconds_precision).is_some(),
+            "a precision after INTERVAL's fields",
+        )])?;
         let mut operand = self.expression(value)?;
         let Some(field) = last_field.as_ref().or(leading_field.as_ref()) else {
             return self.coerce(operand, DataType::INTERVAL, Coercion::Explicit);
@@ -204,7 +208,11 @@ impl Binder<'_> {
         tests.iter_mut().for_each(|operand| self.settle(operand));
         let mut results = Vec::new();
         for ast::CaseWhen { condition, result } in arms {
-            tests.push(if operand.is_some() { self.expression(condition)? } else { self.boolean(condition, "CASE/WHEN")? });
+            tests.push(if operand.is_some() {
+                self.expression(condition)?
+            } else {
+                self.boolean(condition, "CASE/WHEN")?
+            });
             results.push(self.expression(result)?);
         }
         let mut default = default.map_or(Ok(Expr::null(DataType::UNKNOWN)), |default| self.expression(default))?;
@@ -242,9 +250,10 @@ impl Binder<'_> {
                 let arguments = [Some(&**expr), from, substring_for.as_deref()];
                 (if *shorthand { "substr" } else { "substring" }, arguments.into_iter().flatten().collect())
             }
-            Syntax::Overlay { expr, overlay_what, overlay_from, overlay_for } => {
-                ("overlay", [expr, overlay_what, overlay_from].into_iter().chain(overlay_for).map(Box::as_ref).collect())
-            }
+            Syntax::Overlay { expr, overlay_what, overlay_from, overlay_for } => (
+                "overlay",
+                [expr, overlay_what, overlay_from].into_iter().chain(overlay_for).map(Box::as_ref).collect(),
+            ),
             Syntax::Trim { expr, trim_where, trim_what, trim_characters } => {
                 let characters = trim_what.as_deref().into_iter().chain(trim_characters.iter().flatten());
                 (super::naming::trim_function(trim_where), std::iter::once(&**expr).chain(characters).collect())

@@ -25,7 +25,10 @@ pub struct SelectList {
 impl SelectList {
     pub fn expressions_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
         let outputs = self.outputs.iter_mut().map(|output| &mut output.expr);
-        outputs.chain(&mut self.having).chain(self.order.iter_mut().map(|key| &mut key.expr)).chain(&mut self.distinct_on)
+        outputs
+            .chain(&mut self.having)
+            .chain(self.order.iter_mut().map(|key| &mut key.expr))
+            .chain(&mut self.distinct_on)
     }
 }
 
@@ -113,7 +116,11 @@ impl Binder<'_> {
         Ok(Attribute { name, expr, origin })
     }
 
-    fn wildcard(&mut self, of: Option<&SelectItemQualifiedWildcardKind>, options: &ast::WildcardAdditionalOptions) -> Result<Vec<Attribute>> {
+    fn wildcard(
+        &mut self,
+        of: Option<&SelectItemQualifiedWildcardKind>,
+        options: &ast::WildcardAdditionalOptions,
+    ) -> Result<Vec<Attribute>> {
         refuse(&[(*options != ast::WildcardAdditionalOptions::default(), "a clause after *")])?;
         let position = position_of(options.wildcard_token.0.span);
         let attributes = match of {
@@ -157,11 +164,14 @@ impl Binder<'_> {
                     self.require_comparable(&mut key, "equality")?;
                     keys.push(key);
                 }
-                let leading: Vec<Expr> = order.iter().map(|key| key.expr.clone()).take_while(|key| keys.contains(key)).collect();
+                let leading: Vec<Expr> =
+                    order.iter().map(|key| key.expr.clone()).take_while(|key| keys.contains(key)).collect();
                 let unsorted: Vec<&Expr> = keys.iter().filter(|key| !leading.contains(key)).collect();
                 if let (Some(stray), true) = (unsorted.first(), leading.len() < order.len()) {
                     let rule = "must match initial ORDER BY expressions";
-                    return Err(err!(INVALID_COLUMN_REFERENCE, "SELECT DISTINCT ON expressions {rule}").at(stray.position));
+                    return Err(
+                        err!(INVALID_COLUMN_REFERENCE, "SELECT DISTINCT ON expressions {rule}").at(stray.position)
+                    );
                 }
                 order.extend(unsorted.into_iter().map(|key| SortKey { expr: key.clone(), order: KeyOrder::ASCENDING }));
             }

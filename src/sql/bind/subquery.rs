@@ -40,7 +40,13 @@ impl Binder<'_> {
     }
 
     /// `value op ANY (subquery)`, or ALL.
-    pub(super) fn quantified_subquery(&mut self, value: Expr, symbol: &str, syntax: &ast::Query, all: bool) -> Result<Expr> {
+    pub(super) fn quantified_subquery(
+        &mut self,
+        value: Expr,
+        symbol: &str,
+        syntax: &ast::Query,
+        all: bool,
+    ) -> Result<Expr> {
         let mut query = self.query(syntax)?;
         self.settle_outputs(&mut query);
         let (position, rows) = (value.position, is_row(&value));

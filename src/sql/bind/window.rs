@@ -100,7 +100,10 @@ impl Binder<'_> {
             return Ok((Aggregate(bound.function), bound.arguments, bound.filter, result));
         }
         let Some((_, function)) = FUNCTIONS.into_iter().find(|(known, _)| known == name) else {
-            return Err(err!(WRONG_OBJECT_TYPE, "OVER specified, but {name} is not a window function nor an aggregate function"));
+            return Err(err!(
+                WRONG_OBJECT_TYPE,
+                "OVER specified, but {name} is not a window function nor an aggregate function"
+            ));
         };
         refuse(&[(call.filter.is_some(), "FILTER on a window function that is not an aggregate")])?;
         let mut arguments = self.arguments(&call.arguments)?;
@@ -111,7 +114,9 @@ impl Binder<'_> {
             (Lag | Lead | FirstValue | LastValue, [value]) => (self.unify(name, [value])?, None),
             (Lag | Lead | NthValue, [value, count]) => (self.unify(name, [value])?, Some(count)),
             (Lag | Lead, [value, count, default]) => (self.unify(name, [value, default])?, Some(count)),
-            (_, given) => return Err(err!(UNDEFINED_FUNCTION, "function {name} does not take {} arguments", given.len())),
+            (_, given) => {
+                return Err(err!(UNDEFINED_FUNCTION, "function {name} does not take {} arguments", given.len()));
+            }
         };
         if let Some(count) = count {
             self.coerce_in_place(count, DataType::INT4, Coercion::Assignment)?;
@@ -135,7 +140,12 @@ impl Binder<'_> {
         Ok((self.frame_bound(start, frame.units, order)?, self.frame_bound(end, frame.units, order)?))
     }
 
-    fn frame_bound(&mut self, bound: &WindowFrameBound, units: WindowFrameUnits, order: &[SortKey]) -> Result<FrameBound> {
+    fn frame_bound(
+        &mut self,
+        bound: &WindowFrameBound,
+        units: WindowFrameUnits,
+        order: &[SortKey],
+    ) -> Result<FrameBound> {
         let groups = units != WindowFrameUnits::Rows;
         let (offset, following) = match bound {
             WindowFrameBound::Preceding(None) | WindowFrameBound::Following(None) => return Ok(FrameBound::Unbounded),
@@ -152,7 +162,10 @@ impl Binder<'_> {
             return Ok(FrameBound::Count { offset: self.require(offset, DataType::INT8, "ROWS")?, following, groups });
         }
         let [SortKey { expr: key, order }] = order else {
-            return Err(err!(WINDOWING_ERROR, "RANGE with offset PRECEDING/FOLLOWING requires exactly one ORDER BY column"));
+            return Err(err!(
+                WINDOWING_ERROR,
+                "RANGE with offset PRECEDING/FOLLOWING requires exactly one ORDER BY column"
+            ));
         };
         let (key, offset) = match key.data_type.category() {
             'D' | 'T' => (key.clone(), self.coerce(offset, DataType::INTERVAL, Coercion::Implicit)?),

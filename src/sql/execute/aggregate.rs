@@ -29,7 +29,13 @@ impl State {
     }
 
     #[inline]
-    fn add(&mut self, call: &AggregateCall, values: &Row, context: &Context, memory: &mut Reservation<'_>) -> Result<()> {
+    fn add(
+        &mut self,
+        call: &AggregateCall,
+        values: &Row,
+        context: &Context,
+        memory: &mut Reservation<'_>,
+    ) -> Result<()> {
         match self {
             // A result of fixed size has a state of fixed size.
             Self::Running(accumulator) if call.function.result.length() > 0 => accumulator.add(values, context),
@@ -83,16 +89,23 @@ impl Groups<'_> {
         found.clear();
         let Some(sets) = &self.aggregation.sets else { return self.find_or_add(key).map(|place| found.push(place)) };
         for (number, members) in sets.members.iter().enumerate().filter(|(_, members)| is_wanted(members)) {
-            let values = key.iter().zip(members).map(|(value, is_member)| if *is_member { value.clone() } else { Value::Null });
+            let values =
+                key.iter().zip(members).map(|(value, is_member)| if *is_member { value.clone() } else { Value::Null });
             found.push(self.find_or_add(&values.chain([Value::Int(number as i64)]).collect())?);
         }
         Ok(())
     }
 }
 
-pub async fn aggregate(aggregation: &Aggregation, mut input: Batches<'_>, frame: Frame<'_>, output: &mut Output) -> Result<()> {
+pub async fn aggregate(
+    aggregation: &Aggregation,
+    mut input: Batches<'_>,
+    frame: Frame<'_>,
+    output: &mut Output,
+) -> Result<()> {
     let Aggregation { keys, calls, sets } = aggregation;
-    let mut groups = Groups { aggregation, numbers: FxHashMap::default(), states: Vec::new(), memory: frame.run.reserve() };
+    let mut groups =
+        Groups { aggregation, numbers: FxHashMap::default(), states: Vec::new(), memory: frame.run.reserve() };
     let (mut key, mut values, mut found) = (vec![Value::Null; keys.len()], Row::new(), Vec::new());
     // A group without keys exists even if there are no rows.
     if keys.is_empty() || sets.is_some() {

@@ -156,13 +156,17 @@ impl<'a> Evaluator<'a, '_> {
             (Op::Array, _) => Value::array(self.values::<Vec<_>>(arguments)?),
             (Op::Stack, _) => Array::stack(&self.values::<Vec<_>>(arguments)?)?.into(),
             (Op::Row(names), _) => Value::checked_record(names.clone(), self.values(arguments)?)?,
-            (Op::RecordField(number), [record]) => fields(&*self.operand(record)?).get(*number).cloned().unwrap_or_default(),
+            (Op::RecordField(number), [record]) => {
+                fields(&*self.operand(record)?).get(*number).cloned().unwrap_or_default()
+            }
             (Op::Subscript | Op::Slice(_), [array, subscripts @ ..]) => self.subscript(&expr.op, array, subscripts)?,
             (Op::Quantified { test, all }, [value, array]) => {
                 let (value, array) = (self.operand(value)?, self.operand(array)?);
                 membership::quantify(&value, test, &array, *all, self.context)?
             }
-            (Op::In { rows }, [value, set]) => membership::contains(&*self.operand(set)?, &*self.operand(value)?, *rows),
+            (Op::In { rows }, [value, set]) => {
+                membership::contains(&*self.operand(set)?, &*self.operand(value)?, *rows)
+            }
             (Op::Sorted, [array]) => match &*self.operand(array)? {
                 Value::Array(array) => membership::sorted(array.elements.clone()),
                 _ => Value::Null,
@@ -231,7 +235,8 @@ impl<'a> Evaluator<'a, '_> {
 
     fn subscript(&mut self, op: &Op, array: &'a Expr, subscripts: &'a [Expr]) -> Outcome {
         let (array, subscripts) = (self.operand(array)?, self.values::<Vec<_>>(subscripts)?);
-        let subscripts: Option<Vec<i64>> = subscripts.iter().map(|each| if let Value::Int(at) = each { Some(*at) } else { None }).collect();
+        let subscripts: Option<Vec<i64>> =
+            subscripts.iter().map(|each| if let Value::Int(at) = each { Some(*at) } else { None }).collect();
         let (Value::Array(array), Some(subscripts)) = (&*array, subscripts) else { return Ok(Value::Null) };
         let Op::Slice(present) = op else { return Ok(array.get(&subscripts)) };
         let mut given = subscripts.into_iter();

@@ -6,7 +6,13 @@ use crate::sql::bind::tree::SetCall;
 use crate::sql::functions::Rows;
 use crate::types::{Result, Value};
 
-pub async fn expand(calls: &[SetCall], with_ordinality: bool, mut input: Batches<'_>, frame: Frame<'_>, output: &mut Output) -> Result<()> {
+pub async fn expand(
+    calls: &[SetCall],
+    with_ordinality: bool,
+    mut input: Batches<'_>,
+    frame: Frame<'_>,
+    output: &mut Output,
+) -> Result<()> {
     while let Some(batch) = input.next().await? {
         for row in batch {
             let mut sources = Vec::with_capacity(calls.len());

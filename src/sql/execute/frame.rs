@@ -9,8 +9,8 @@ use crate::err;
 use crate::sql::bind::RowExpression;
 use crate::sql::bind::tree::{Expr, Op};
 use crate::sql::functions;
-use crate::sql::plan::explain::{self, Counts, Profile};
 use crate::sql::plan::Plan;
+use crate::sql::plan::explain::{self, Counts, Profile};
 use crate::sql::write::TableWriter;
 use crate::storage::Key;
 use crate::types::{Error, Result, Value};
@@ -190,7 +190,12 @@ impl Frame<'_> {
 
     /// Replaces the contents of `values`, which spares an allocation for each row.
     #[inline]
-    pub async fn evaluate_into<'e>(&self, all: impl Iterator<Item = &'e Expr>, row: &[Value], values: &mut Row) -> Result<()> {
+    pub async fn evaluate_into<'e>(
+        &self,
+        all: impl Iterator<Item = &'e Expr>,
+        row: &[Value],
+        values: &mut Row,
+    ) -> Result<()> {
         values.clear();
         for expr in all {
             values.push(self.evaluate(expr, row).await?);
@@ -212,10 +217,13 @@ impl Frame<'_> {
 impl RowExpression {
     /// For expressions that need no host, as all immutable ones do.
     pub fn evaluate(&self, row: &[Value], context: &functions::Context) -> Result<Value> {
-        let mut evaluator = Evaluator { context, parameters: &[], once: &[], outer: &[], row, memo: &mut Memo::default() };
+        let mut evaluator =
+            Evaluator { context, parameters: &[], once: &[], outer: &[], row, memo: &mut Memo::default() };
         evaluator.value(&self.expr).map_err(|interrupt| match interrupt {
             Interrupt::Failed(error) => error,
-            Interrupt::Waiting => Error::unsupported("a function that waits or changes the session, in this expression,"),
+            Interrupt::Waiting => {
+                Error::unsupported("a function that waits or changes the session, in this expression,")
+            }
         })
     }
 

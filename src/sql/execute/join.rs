@@ -50,7 +50,9 @@ impl Joiner<'_> {
     /// Emits what is due for a left row once all its pairs have been tried.
     async fn finish_row(&self, mut left: Row, is_matched: bool, output: &mut Output) {
         match (self.join.kind, is_matched) {
-            (JoinKind::Left | JoinKind::Full, false) => left.resize(self.left_width + self.right.columns.len(), Value::Null),
+            (JoinKind::Left | JoinKind::Full, false) => {
+                left.resize(self.left_width + self.right.columns.len(), Value::Null)
+            }
             (JoinKind::Semi, true) | (JoinKind::Anti, false) => {}
             _ => return,
         }
@@ -121,11 +123,14 @@ impl Joiner<'_> {
     }
 
     async fn lookup(&self, mut left: Batches<'_>, output: &mut Output) -> Result<()> {
-        let Operator::Scan(scan) = &self.right.operator else { return Err(err!(INTERNAL_ERROR, "a lookup needs a scan")) };
+        let Operator::Scan(scan) = &self.right.operator else {
+            return Err(err!(INTERNAL_ERROR, "a lookup needs a scan"));
+        };
         let run = self.frame.run;
         while let Some(batch) = left.next().await? {
             // Many left rows often name one right row, which is read once.
-            let (mut keys, mut numbers, mut wanted) = (Vec::new(), FxHashMap::default(), Vec::with_capacity(batch.len()));
+            let (mut keys, mut numbers, mut wanted) =
+                (Vec::new(), FxHashMap::default(), Vec::with_capacity(batch.len()));
             for row in &batch {
                 wanted.push(point_key(scan, self.frame, row).await?.map(|key| {
                     *numbers.entry(key).or_insert_with_key(|key| {
@@ -135,10 +140,13 @@ impl Joiner<'_> {
                 }));
             }
             let stored = get_rows(scan, run.reader, &keys).await?;
-            let decode = |stored: &Option<bytes::Bytes>| stored.as_ref().map(|row| scan.decoder.decode(row)).transpose();
+            let decode =
+                |stored: &Option<bytes::Bytes>| stored.as_ref().map(|row| scan.decoder.decode(row)).transpose();
             let found: Vec<Option<Row>> = stored.iter().map(decode).collect::<Result<_>>()?;
             let hits = found.iter().flatten().count() as u64;
-            run.count(self.right, |counts| (counts.loops, counts.rows, counts.read) = (counts.loops + 1, counts.rows + hits, counts.read + hits));
+            run.count(self.right, |counts| {
+                (counts.loops, counts.rows, counts.read) = (counts.loops + 1, counts.rows + hits, counts.read + hits)
+            });
             for (row, number) in batch.into_iter().zip(wanted) {
                 let is_matched = match number.and_then(|number| found[number].as_ref()) {
                     Some(right) => self.try_pair(&row, right, output).await?,

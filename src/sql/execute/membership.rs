@@ -10,7 +10,9 @@ pub fn quantify(value: &Value, test: &Test, array: &Value, all: bool, context: &
     let mut result = Value::Bool(all);
     for element in &array.elements {
         let truth = match test {
-            Test::Values(comparison) => (!value.is_null() && !element.is_null()).then(|| comparison.holds(value.cmp(element))),
+            Test::Values(comparison) => {
+                (!value.is_null() && !element.is_null()).then(|| comparison.holds(value.cmp(element)))
+            }
             Test::Rows(comparison) => compare_rows(fields(value), *comparison, fields(element)),
             Test::Function(function) => match function.call2(value, element, context)? {
                 Value::Bool(truth) => Some(truth),

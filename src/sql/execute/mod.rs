@@ -29,6 +29,7 @@ use crate::sql::write::PendingWork;
 use crate::types::{Result, Value};
 use async_trait::async_trait;
 use batches::Batches;
+use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -56,7 +57,8 @@ pub trait Host: Send + Sync {
 
 /// A running statement. All its writes are done before its first batch.
 pub struct Rows {
-    batches: Batches<'static>,
+    /// The lock is never taken. It lets a session that holds these be shared.
+    batches: Mutex<Batches<'static>>,
     returned: u64,
     /// For INSERT, UPDATE and DELETE.
     written: Option<Arc<AtomicU64>>,
@@ -65,7 +67,7 @@ pub struct Rows {
 impl Rows {
     /// A batch is never empty. If this future is dropped, the next call carries on from the same place.
     pub async fn next_batch(&mut self) -> Result<Option<Vec<Row>>> {
-        let batch = self.batches.next().await?;
+        let batch = self.batches.get_mut().next().await?;
         self.returned += batch.as_ref().map_or(0, Vec::len) as u64;
         Ok(batch)
     }
@@ -90,5 +92,5 @@ pub fn run(prepared: Arc<Prepared>, parameters: Vec<Value>, context: Context) ->
         output.push_all(changed.rows).await;
         Ok(output)
     });
-    Rows { batches, returned: 0, written }
+    Rows { batches: Mutex::new(batches), returned: 0, written }
 }

@@ -80,7 +80,8 @@ fn open_step<'a>(step: &'a Step, inputs: &'a [Plan], frame: Frame<'a>, demand: D
 }
 
 fn is_identity(items: &[Definition], input: &Plan) -> bool {
-    let is_in_place = |(number, (_, expr)): (usize, &Definition)| matches!(expr.op, Op::Field(place, _) if place == number);
+    let is_in_place =
+        |(number, (_, expr)): (usize, &Definition)| matches!(expr.op, Op::Field(place, _) if place == number);
     items.len() == input.columns.len() && items.iter().enumerate().all(is_in_place)
 }
 
@@ -179,13 +180,21 @@ async fn distinct(keys: &[Expr], mut input: Batches<'_>, frame: Frame<'_>, outpu
 async fn row_count(expr: &Option<Expr>, frame: Frame<'_>, clause: &str, code: SqlState) -> Result<Option<usize>> {
     let Some(expr) = expr else { return Ok(None) };
     match frame.evaluate(expr, &[]).await? {
-        Value::Int(count) => usize::try_from(count).map(Some).map_err(|_| Error::new(code, format!("{clause} must not be negative"))),
+        Value::Int(count) => {
+            usize::try_from(count).map(Some).map_err(|_| Error::new(code, format!("{clause} must not be negative")))
+        }
         Value::Null => Ok(None),
         other => Err(err!(INTERNAL_ERROR, "{clause} is {other:?}")),
     }
 }
 
-async fn limit([count, offset]: [&Option<Expr>; 2], ties: &[Expr], input: &Plan, frame: Frame<'_>, output: &mut Output) -> Result<()> {
+async fn limit(
+    [count, offset]: [&Option<Expr>; 2],
+    ties: &[Expr],
+    input: &Plan,
+    frame: Frame<'_>,
+    output: &mut Output,
+) -> Result<()> {
     let count = row_count(count, frame, "LIMIT", SqlState::INVALID_ROW_COUNT_IN_LIMIT).await?;
     let offset = row_count(offset, frame, "OFFSET", SqlState::INVALID_ROW_COUNT_IN_OFFSET).await?.unwrap_or(0);
     if count == Some(0) {

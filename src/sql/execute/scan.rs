@@ -81,10 +81,13 @@ impl Reader<'_> {
             return self.read_keys(keys.collect(), output).await;
         }
         let (pattern, lower, upper) = match &scan.range {
-            KeyRange::Like(pattern) => (Some(self.frame.evaluate(pattern, &[]).await?), Bound::Unbounded, Bound::Unbounded),
+            KeyRange::Like(pattern) => {
+                (Some(self.frame.evaluate(pattern, &[]).await?), Bound::Unbounded, Bound::Unbounded)
+            }
             KeyRange::Between(lower, upper) => (None, self.bound(lower).await?, self.bound(upper).await?),
         };
-        let is_null = |bound: &Bound<Value>| matches!(bound, Bound::Included(Value::Null) | Bound::Excluded(Value::Null));
+        let is_null =
+            |bound: &Bound<Value>| matches!(bound, Bound::Included(Value::Null) | Bound::Excluded(Value::Null));
         if is_null(&lower) || is_null(&upper) || pattern.as_ref().is_some_and(Value::is_null) {
             return Ok(());
         }

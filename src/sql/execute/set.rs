@@ -20,7 +20,13 @@ pub async fn append(inputs: &[Plan], frame: Frame<'_>, demand: Demand, output: &
 }
 
 /// INTERSECT if `keep_matches`, or else EXCEPT. With ALL, each right row matches one left row.
-pub async fn matches(keep_matches: bool, all: bool, inputs: &[Plan], frame: Frame<'_>, output: &mut Output) -> Result<()> {
+pub async fn matches(
+    keep_matches: bool,
+    all: bool,
+    inputs: &[Plan],
+    frame: Frame<'_>,
+    output: &mut Output,
+) -> Result<()> {
     let (mut counts, mut memory) = (FxHashMap::<Row, usize>::default(), frame.run.reserve());
     let mut right = open(&inputs[1], frame, Demand::All);
     while let Some(batch) = right.next().await? {

@@ -45,7 +45,13 @@ impl PartialEq for Entry<'_> {
 
 impl Eq for Entry<'_> {}
 
-pub async fn sort(keys: &[SortKey], mut input: Batches<'_>, frame: Frame<'_>, demand: Demand, output: &mut Output) -> Result<()> {
+pub async fn sort(
+    keys: &[SortKey],
+    mut input: Batches<'_>,
+    frame: Frame<'_>,
+    demand: Demand,
+    output: &mut Output,
+) -> Result<()> {
     let kept = match demand {
         Demand::AtMost(rows) if rows <= RUN_ROWS / 2 => Some(rows),
         _ => None,

@@ -21,7 +21,13 @@ pub struct Changed {
 }
 
 /// A statement that only reads streams its rows to `output`. Any other holds them until it has finished.
-pub async fn execute(prepared: &Prepared, parameters: &[Value], context: &Context, reader: &Txn, output: &mut Output) -> Result<Changed> {
+pub async fn execute(
+    prepared: &Prepared,
+    parameters: &[Value],
+    context: &Context,
+    reader: &Txn,
+    output: &mut Output,
+) -> Result<Changed> {
     let program = &prepared.program;
     let mut run = Run::new(context);
     (run.reader, run.parameters, run.subplans) = (reader, parameters, &program.subplans);

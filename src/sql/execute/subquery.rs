@@ -41,7 +41,13 @@ impl Run<'_> {
         self.subplans.get(&id).ok_or_else(|| err!(INTERNAL_ERROR, "subquery {id} was not planned"))
     }
 
-    pub async fn subquery(&self, id: usize, kind: SubqueryKind, volatile: bool, arguments: Vec<Value>) -> Result<Value> {
+    pub async fn subquery(
+        &self,
+        id: usize,
+        kind: SubqueryKind,
+        volatile: bool,
+        arguments: Vec<Value>,
+    ) -> Result<Value> {
         if let Some(known) = self.results.lock().values.get(&id).and_then(|last| last.recall(&arguments, volatile)) {
             return Ok(known);
         }
@@ -65,7 +71,10 @@ impl Run<'_> {
         let result = match kind {
             SubqueryKind::Exists => Value::Bool(!values.is_empty()),
             SubqueryKind::Scalar if values.len() > 1 => {
-                return Err(err!(CARDINALITY_VIOLATION, "more than one row returned by a subquery used as an expression"));
+                return Err(err!(
+                    CARDINALITY_VIOLATION,
+                    "more than one row returned by a subquery used as an expression"
+                ));
             }
             SubqueryKind::Scalar => values.pop().unwrap_or_default(),
             SubqueryKind::Array if matches!(values.first(), Some(Value::Array(_))) => Array::stack(&values)?.into(),
@@ -88,7 +97,8 @@ impl Run<'_> {
             return Ok(known);
         }
         let mut memory = self.reserve();
-        let rows: Arc<[Row]> = collect(self.subplan(id)?, Frame { run: self, outer: &arguments }, &mut memory).await?.into();
+        let rows: Arc<[Row]> =
+            collect(self.subplan(id)?, Frame { run: self, outer: &arguments }, &mut memory).await?.into();
         let remembered = Remembered { arguments, result: rows.clone(), bytes: memory.detach() };
         self.refund(self.results.lock().rows.insert(id, remembered).map_or(0, |replaced| replaced.bytes));
         Ok(rows)

@@ -1,8 +1,8 @@
 //! Window functions. The input comes sorted, and one partition at a time is held in memory.
 
+use super::Row;
 use super::batches::{Batches, Output};
 use super::frame::{Frame, Reservation};
-use super::Row;
 use crate::err;
 use crate::sql::bind::tree::{FrameBound, Window, WindowCall, WindowFunction};
 use crate::sql::functions::{Accumulator, Aggregate};
@@ -10,7 +10,8 @@ use crate::types::{Result, Value};
 use std::ops::Range;
 
 pub async fn window(window: &Window, mut input: Batches<'_>, frame: Frame<'_>, output: &mut Output) -> Result<()> {
-    let new_partition = || Partition { window, frame, rows: Vec::new(), group_starts: Vec::new(), memory: frame.run.reserve() };
+    let new_partition =
+        || Partition { window, frame, rows: Vec::new(), group_starts: Vec::new(), memory: frame.run.reserve() };
     let (mut partition, mut partition_key, mut order_key) = (new_partition(), Row::new(), Row::new());
     while let Some(batch) = input.next().await? {
         for row in batch {
@@ -98,9 +99,13 @@ impl Partition<'_> {
             DenseRank => return ordinal(group),
             PercentRank => return Ok(Value::Float(self.group_start(group) as f64 / (total - 1).max(1) as f64)),
             CumeDist => return Ok(Value::Float(self.group_start(group + 1) as f64 / total as f64)),
-            Ntile if count < 1 => return Err(err!(INVALID_ARGUMENT_FOR_NTILE, "argument of ntile must be greater than zero")),
+            Ntile if count < 1 => {
+                return Err(err!(INVALID_ARGUMENT_FOR_NTILE, "argument of ntile must be greater than zero"));
+            }
             Ntile => return ordinal(tile(current, total, count as usize)),
-            Aggregate(function) => return self.aggregate(call, function, self.extent(call, current).await?, running).await,
+            Aggregate(function) => {
+                return self.aggregate(call, function, self.extent(call, current).await?, running).await;
+            }
             Lag => current.checked_add_signed(-count as isize),
             Lead => current.checked_add_signed(count as isize),
             NthValue if count < 1 => {
@@ -116,7 +121,13 @@ impl Partition<'_> {
         Ok(value.unwrap_or_default())
     }
 
-    async fn aggregate(&self, call: &WindowCall, function: &Aggregate, extent: Range<usize>, running: &mut Option<Running>) -> Result<Value> {
+    async fn aggregate(
+        &self,
+        call: &WindowCall,
+        function: &Aggregate,
+        extent: Range<usize>,
+        running: &mut Option<Running>,
+    ) -> Result<Value> {
         running.take_if(|running| running.rows.start != extent.start || running.rows.end > extent.end);
         let start = || Running { accumulator: function.start(), rows: extent.start..extent.start, result: None };
         let running = running.get_or_insert_with(start);
@@ -165,7 +176,8 @@ impl Partition<'_> {
                 while low < high {
                     let middle = low.midpoint(high);
                     let ordering = order.compare(&self.frame.evaluate(key, &self.rows[middle]).await?, &limit);
-                    (low, high) = if ordering.is_lt() || is_end && ordering.is_eq() { (middle + 1, high) } else { (low, middle) };
+                    (low, high) =
+                        if ordering.is_lt() || is_end && ordering.is_eq() { (middle + 1, high) } else { (low, middle) };
                 }
                 Ok(low)
             }

@@ -108,8 +108,13 @@ impl Writer<'_> {
                 }
                 Some(_) if conflict.assignments.is_empty() => continue,
                 Some(existing) if self.upserted.contains(&self.key(&existing)?) => {
-                    return Err(err!(CARDINALITY_VIOLATION, "ON CONFLICT DO UPDATE command cannot affect row a second time")
-                        .with_hint("Ensure that no rows proposed within the same command have duplicate constrained values."));
+                    return Err(err!(
+                        CARDINALITY_VIOLATION,
+                        "ON CONFLICT DO UPDATE command cannot affect row a second time"
+                    )
+                    .with_hint(
+                        "Ensure that no rows proposed within the same command have duplicate constrained values.",
+                    ));
                 }
                 Some(existing) => {
                     let both = [&proposed[..], &existing].concat();
@@ -136,7 +141,13 @@ impl Writer<'_> {
 }
 
 /// FOR UPDATE. Under a LIMIT it locks row by row, and so only the rows that are returned.
-pub async fn lock(lock: &RowLock, mut input: Batches<'_>, frame: Frame<'_>, demand: Demand, output: &mut Output) -> Result<()> {
+pub async fn lock(
+    lock: &RowLock,
+    mut input: Batches<'_>,
+    frame: Frame<'_>,
+    demand: Demand,
+    output: &mut Output,
+) -> Result<()> {
     let (txn, layout) = (&frame.run.context.txn, Layout::of_table(&lock.table));
     let wait = if lock.mode == LockMode::Wait { LockWait::Wait } else { LockWait::NoWait };
     let is_one_by_one = demand.rows().is_some() || lock.mode == LockMode::SkipLocked;
@@ -147,7 +158,9 @@ pub async fn lock(lock: &RowLock, mut input: Batches<'_>, frame: Frame<'_>, dema
                 keys.extend(layout.lookup_key(txn.db(), &frame.evaluate_all(lock.key.iter(), row).await?));
             }
             match txn.lock(&keys, wait).await {
-                Err(error) if error.code == SqlState::LOCK_NOT_AVAILABLE && lock.mode == LockMode::SkipLocked => continue,
+                Err(error) if error.code == SqlState::LOCK_NOT_AVAILABLE && lock.mode == LockMode::SkipLocked => {
+                    continue;
+                }
                 outcome => outcome?,
             }
             output.push_all(rows.to_vec()).await;

@@ -41,7 +41,12 @@ impl Planner<'_> {
         }
         let (path, estimate) = best.expect("the primary key is always a path");
         let scan = path.into_scan(read, &conditions)?;
-        Ok(Plan { operator: Operator::Scan(Box::new(scan)), inputs: Vec::new(), columns: read.columns.clone(), estimate })
+        Ok(Plan {
+            operator: Operator::Scan(Box::new(scan)),
+            inputs: Vec::new(),
+            columns: read.columns.clone(),
+            estimate,
+        })
     }
 
     fn stored_expression(&self, read: &TableRead, text: &str) -> Result<Expr> {
@@ -49,7 +54,13 @@ impl Planner<'_> {
     }
 
     /// `None` if the index lacks some of the rows wanted, or is of no help.
-    fn path<'t>(&self, read: &TableRead, index: Option<&'t Index>, conditions: &Conditions, want: Want<'_>) -> Result<Option<Path<'t>>> {
+    fn path<'t>(
+        &self,
+        read: &TableRead,
+        index: Option<&'t Index>,
+        conditions: &Conditions,
+        want: Want<'_>,
+    ) -> Result<Option<Path<'t>>> {
         let table = &read.table;
         let predicate = index.and_then(|index| index.predicate.as_deref());
         let predicate = predicate.map(|text| self.stored_expression(read, text)).transpose()?;
@@ -66,7 +77,8 @@ impl Planner<'_> {
         let parts: Vec<Expr> = parts.collect::<Result<_>>()?;
         let (prefix, range, uses) = match_key(&layout, &parts, conditions);
         let is_elements = |part: &KeyPart| matches!(part.source, KeySource::Elements(_));
-        let (is_repeated, is_eventual) = (layout.parts.iter().any(is_elements), index.is_some_and(|index| index.eventual));
+        let (is_repeated, is_eventual) =
+            (layout.parts.iter().any(is_elements), index.is_some_and(|index| index.eventual));
         // A repeated index has no entry for an empty array, and one that lags may serve only a read that asks by its key.
         if layout.parts[prefix.len()..].iter().any(is_elements) || is_eventual && (read.for_update || uses.is_empty()) {
             return Ok(None);
@@ -80,10 +92,12 @@ impl Planner<'_> {
             let is_used = uses.iter().any(|used| used.number == *number && used.is_exact);
             !is_repeated && !is_eventual && (is_used || guaranteed.contains(condition))
         };
-        let mut filter: Vec<Expr> = conditions.all.iter().enumerate().filter(|each| !is_settled(each)).map(|(_, each)| each.clone()).collect();
+        let mut filter: Vec<Expr> =
+            conditions.all.iter().enumerate().filter(|each| !is_settled(each)).map(|(_, each)| each.clone()).collect();
         filter.sort_by_key(Expr::has_subquery);
         let checked: ColumnSet = filter.iter().flat_map(Expr::columns).collect();
-        let is_wanted = |position: &usize| [&self.used, &checked].iter().any(|set| set.contains(&read.columns[*position]));
+        let is_wanted =
+            |position: &usize| [&self.used, &checked].iter().any(|set| set.contains(&read.columns[*position]));
         let positions = (0..read.columns.len()).filter(is_wanted).collect();
         Ok(Some(Path { index, layout, prefix, range, uses, filter, positions, reverse }))
     }
@@ -129,7 +143,13 @@ fn count(values: &KeyMatch) -> f64 {
 }
 
 /// Whether to scan backwards for `order`. `None` if neither direction gives it, or if any order will do.
-fn direction(read: &TableRead, layout: &Layout, parts: &[Expr], conditions: &Conditions, order: &[SortKey]) -> Option<bool> {
+fn direction(
+    read: &TableRead,
+    layout: &Layout,
+    parts: &[Expr],
+    conditions: &Conditions,
+    order: &[SortKey],
+) -> Option<bool> {
     let is_fixed = |expr: &Expr| matches!(conditions.values_of(expr), Some((KeyMatch::Equal(_) | KeyMatch::Null, _)));
     let is_never_null = |expr: &Expr| {
         let is_declared = |(column, stored): (_, &Column)| stored.not_null && expr.as_column() == Some(column);

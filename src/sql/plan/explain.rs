@@ -33,7 +33,16 @@ pub fn address(plan: &Plan) -> usize {
 
 /// The statement inside an EXPLAIN, and whether to ANALYZE it. Any other statement comes back with `None`.
 pub(super) fn unwrap(statement: &ast::Statement) -> Result<(&ast::Statement, Option<bool>)> {
-    let ast::Statement::Explain { describe_alias: _, analyze, verbose: _, query_plan, estimate, statement, format, options } = statement
+    let ast::Statement::Explain {
+        describe_alias: _,
+        analyze,
+        verbose: _,
+        query_plan,
+        estimate,
+        statement,
+        format,
+        options,
+    } = statement
     else {
         return Ok((statement, None));
     };
@@ -84,7 +93,9 @@ impl Printer<'_> {
         let (mut title, details) = match &plan.operator {
             Operator::Scan(scan) => self.scan(scan),
             Operator::Join(join) => self.join(join),
-            Operator::Step(Step::Compute(_) | Step::Project(_)) => return with_stack(|| self.plan(&plan.inputs[0], depth)),
+            Operator::Step(Step::Compute(_) | Step::Project(_)) => {
+                return with_stack(|| self.plan(&plan.inputs[0], depth));
+            }
             Operator::Step(step) => (self.step(step), Vec::new()),
         };
         if let Some(profile) = self.profile {

@@ -116,16 +116,21 @@ fn spread(condition: &mut Expr, known: &BTreeMap<ColumnRef, Expr>, targets: &Col
     let replacement = condition.comparisons().into_iter().find_map(|(side, comparison, other)| {
         let (column, value) = (side.as_column()?, known.get(&other.as_column()?)?);
         let is_new = targets.contains(&column) && known.get(&column).is_none_or(|own| own == value);
-        (comparison == Comparison::Equal && is_new && *value != *other).then(|| Expr::compare(comparison, side.clone(), value.clone()))
+        (comparison == Comparison::Equal && is_new && *value != *other)
+            .then(|| Expr::compare(comparison, side.clone(), value.clone()))
     });
     replacement.map(|replacement| *condition = replacement).is_some()
 }
 
 impl Member<'_> {
     fn is_replanned(&self) -> bool {
-        let kinds: Vec<&NodeKind> = self.node.descendants().take(REPLANNED_STEPS_MAX + 1).map(|node| &node.kind).collect();
+        let kinds: Vec<&NodeKind> =
+            self.node.descendants().take(REPLANNED_STEPS_MAX + 1).map(|node| &node.kind).collect();
         let leaves = self.node.descendants().take(REPLANNED_STEPS_MAX).filter(|node| node.inputs.is_empty()).count();
-        kinds.len() <= REPLANNED_STEPS_MAX && leaves == 1 && matches!(kinds.last(), Some(NodeKind::Table(_))) && !self.node.is_volatile()
+        kinds.len() <= REPLANNED_STEPS_MAX
+            && leaves == 1
+            && matches!(kinds.last(), Some(NodeKind::Table(_)))
+            && !self.node.is_volatile()
     }
 
     /// What of `want` it can be asked for, if it comes first or after a single row.
@@ -151,14 +156,19 @@ impl Planner<'_> {
         let can_start = |member: &Member<'_>| member.kind == JoinKind::Inner && member.lateral.is_empty();
         let mut starts = Vec::new();
         for (number, member) in region.members.iter().enumerate().filter(|(_, member)| can_start(member)) {
-            let first = if member.is_replanned() { self.member_plan(member, &[], member.share(want))? } else { alone[number].clone() };
+            let first = if member.is_replanned() {
+                self.member_plan(member, &[], member.share(want))?
+            } else {
+                alone[number].clone()
+            };
             starts.push((number, first));
         }
         starts.sort_by(|(_, left), (_, right)| left.estimate.cost.total_cmp(&right.estimate.cost));
         starts.truncate(if region.members.len() > STARTS_MAX { 1 } else { STARTS_MAX });
         let plans = starts.into_iter().map(|(number, first)| self.join_from(&region, &alone, number, first, want));
         let plans: Vec<Plan> = plans.collect::<Result<_>>()?;
-        let best = plans.into_iter().min_by(|left, right| left.estimate.score(want).total_cmp(&right.estimate.score(want)));
+        let best =
+            plans.into_iter().min_by(|left, right| left.estimate.score(want).total_cmp(&right.estimate.score(want)));
         Ok(best.expect("the leftmost member can always start").filter(last))
     }
 
@@ -167,7 +177,14 @@ impl Planner<'_> {
         Ok(if want.is_some() { plan } else { plan.unordered() })
     }
 
-    fn join_from(&mut self, region: &Region<'_>, alone: &[Plan], first: usize, mut plan: Plan, want: Want<'_>) -> Result<Plan> {
+    fn join_from(
+        &mut self,
+        region: &Region<'_>,
+        alone: &[Plan],
+        first: usize,
+        mut plan: Plan,
+        want: Want<'_>,
+    ) -> Result<Plan> {
         let mut waiting: Vec<usize> = (0..region.members.len()).filter(|number| *number != first).collect();
         let mut absent = &region.columns - &region.members[first].columns;
         let mut conditions = region.conditions.clone();
@@ -180,7 +197,9 @@ impl Planner<'_> {
                     continue;
                 }
                 let on = match member.kind {
-                    JoinKind::Inner => conditions.iter().filter(|each| !each.uses_any(&still_absent)).cloned().collect(),
+                    JoinKind::Inner => {
+                        conditions.iter().filter(|each| !each.uses_any(&still_absent)).cloned().collect()
+                    }
                     _ => member.on.clone(),
                 };
                 let extension = self.extension(&plan, member, &alone[*number], on, want)?;
@@ -201,7 +220,14 @@ impl Planner<'_> {
     }
 
     /// The cheaper of hashing `member` and looking up its rows for each row of `left`.
-    fn extension(&mut self, left: &Plan, member: &Member<'_>, alone: &Plan, on: Vec<Expr>, want: Want<'_>) -> Result<Extension> {
+    fn extension(
+        &mut self,
+        left: &Plan,
+        member: &Member<'_>,
+        alone: &Plan,
+        on: Vec<Expr>,
+        want: Want<'_>,
+    ) -> Result<Extension> {
         let (kind, outer) = (member.kind, left.estimate);
         let must_loop = outer.is_single || !member.lateral.is_empty();
         let (right, on_each) = match member.is_replanned() && !on.iter().any(Expr::is_volatile) {
@@ -254,7 +280,8 @@ fn hash_join(left: &Plan, kind: JoinKind, right: Plan, mut on: Vec<Expr>, rows: 
     let mut keys = Vec::new();
     on.retain(|condition| {
         let mut readings = condition.comparisons().into_iter().filter(|_| !condition.is_volatile());
-        let key = readings.find(|(one, comparison, other)| *comparison == Comparison::Equal && is_only(one, 0) && is_only(other, 1));
+        let key = readings
+            .find(|(one, comparison, other)| *comparison == Comparison::Equal && is_only(one, 0) && is_only(other, 1));
         key.map(|(one, _, other)| keys.push((one.clone(), other.clone()))).is_none()
     });
     let (outer, inner) = (left.estimate, right.estimate);

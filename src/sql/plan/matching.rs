@@ -31,7 +31,8 @@ impl Conditions {
     /// The value with which `condition` compares `part` in the given way.
     fn compared(&self, condition: &Expr, part: &Expr, wanted: Comparison) -> Option<Expr> {
         let mut readings = condition.comparisons().into_iter();
-        let found = readings.find(|(side, comparison, value)| *comparison == wanted && *side == part && self.is_known(value));
+        let found =
+            readings.find(|(side, comparison, value)| *comparison == wanted && *side == part && self.is_known(value));
         found.map(|(_, _, value)| value.clone())
     }
 
@@ -46,7 +47,9 @@ impl Conditions {
 
     /// The single values that `part` may have.
     pub fn values_of(&self, part: &Expr) -> Option<(KeyMatch, Use)> {
-        let is_null = |condition: &Expr| (condition.op == Op::IsNull && condition.arguments[0] == *part).then_some(KeyMatch::Null);
+        let is_null = |condition: &Expr| {
+            (condition.op == Op::IsNull && condition.arguments[0] == *part).then_some(KeyMatch::Null)
+        };
         let listed = |condition: &Expr| {
             let (value, array) = condition.as_membership()?;
             (value == part && self.is_known(array)).then(|| KeyMatch::OneOf(array.clone()))
@@ -69,7 +72,9 @@ impl Conditions {
             if let Some((value, of)) = condition.as_membership() {
                 return (of == array && self.is_known(value)).then(|| KeyMatch::Equal(value.clone()));
             }
-            let (Op::Function(operator), [left, right]) = (&condition.op, &condition.arguments[..]) else { return None };
+            let (Op::Function(operator), [left, right]) = (&condition.op, &condition.arguments[..]) else {
+                return None;
+            };
             match operator.name {
                 "@>" if left == array && self.is_known(right) => Some(KeyMatch::AllOf(right.clone())),
                 "<@" if right == array && self.is_known(left) => Some(KeyMatch::AllOf(left.clone())),
@@ -105,7 +110,8 @@ impl Conditions {
     /// The pattern of `part LIKE pattern`, unless it is known to begin with a wildcard.
     fn pattern(&self, condition: &Expr, part: &Expr) -> Option<Expr> {
         let (Op::Function(operator), [value, pattern]) = (&condition.op, &condition.arguments[..]) else { return None };
-        let is_open = pattern.any(&|part| matches!(part.as_constant(), Some(Value::Text(text)) if text.starts_with(['%', '_'])));
+        let is_open =
+            pattern.any(&|part| matches!(part.as_constant(), Some(Value::Text(text)) if text.starts_with(['%', '_'])));
         let is_usable = operator.name == "~~" && value == part && part.data_type.category() == 'S';
         (is_usable && self.is_known(pattern) && !is_open).then(|| pattern.clone())
     }
@@ -136,13 +142,19 @@ fn comparison_implies((side, given, value): (&Expr, Comparison, &Expr), needed: 
     use Comparison::*;
     let Some(value) = value.as_constant().filter(|value| !value.is_null()) else { return false };
     if let (Some((member, list)), Equal) = (needed.as_membership(), given) {
-        return member == side && list.op == Op::Array && list.arguments.iter().any(|item| item.as_constant() == Some(value));
+        return member == side
+            && list.op == Op::Array
+            && list.arguments.iter().any(|item| item.as_constant() == Some(value));
     }
     needed.comparisons().into_iter().any(|(other_side, wanted, limit)| {
-        let Some(limit) = limit.as_constant().filter(|limit| !limit.is_null() && other_side == side) else { return false };
+        let Some(limit) = limit.as_constant().filter(|limit| !limit.is_null() && other_side == side) else {
+            return false;
+        };
         let ordering = value.cmp(limit);
         match (given, wanted) {
-            (Equal, _) | (GreaterOrEqual, Greater | GreaterOrEqual) | (LessOrEqual, Less | LessOrEqual) => wanted.holds(ordering),
+            (Equal, _) | (GreaterOrEqual, Greater | GreaterOrEqual) | (LessOrEqual, Less | LessOrEqual) => {
+                wanted.holds(ordering)
+            }
             (Greater, Greater | GreaterOrEqual) => ordering.is_ge(),
             (Less, Less | LessOrEqual) => ordering.is_le(),
             _ => false,

@@ -86,10 +86,19 @@ pub fn prepare(statement: &ast::Statement, context: &Context, declared: &[Option
     program.scan_reach = scans;
     place::program(&mut program, &planner.subqueries)?;
 
-    let mut prepared =
-        Prepared { parameter_types, columns: outputs, objects, reach: whole, writes, command, program, explanation: None };
+    let mut prepared = Prepared {
+        parameter_types,
+        columns: outputs,
+        objects,
+        reach: whole,
+        writes,
+        command,
+        program,
+        explanation: None,
+    };
     if let Some(analyze) = analyze {
-        prepared.columns = Some(vec![ResultColumn { name: "QUERY PLAN".into(), data_type: DataType::TEXT, origin: None }]);
+        prepared.columns =
+            Some(vec![ResultColumn { name: "QUERY PLAN".into(), data_type: DataType::TEXT, origin: None }]);
         (prepared.command, prepared.writes) = (Command::Explain, writes && analyze);
         prepared.explanation = Some(Explanation { analyze, labels });
     }

@@ -83,11 +83,13 @@ impl Placer {
         if let Op::Column(column) = expr.op {
             let field = row.iter().position(|each| *each == column).map(|place| Op::Field(place, column));
             let outer = || self.outer.iter().rposition(|each| *each == column).map(|place| Op::Outer(place, column));
-            expr.op = field.or_else(outer).ok_or_else(|| err!(INTERNAL_ERROR, "the plan has lost column {}", column.0))?;
+            expr.op =
+                field.or_else(outer).ok_or_else(|| err!(INTERNAL_ERROR, "the plan has lost column {}", column.0))?;
             return Ok(false);
         }
         let arguments = expr.arguments.iter_mut();
-        let fixed: Vec<bool> = arguments.map(|argument| with_stack(|| self.expression(argument, row))).collect::<Result<_>>()?;
+        let fixed: Vec<bool> =
+            arguments.map(|argument| with_stack(|| self.expression(argument, row))).collect::<Result<_>>()?;
         let is_volatile = match &expr.op {
             Op::Function(function) | Op::Quantified { test: Test::Function(function), .. } => {
                 function.volatility == Volatility::Volatile
@@ -103,7 +105,11 @@ impl Placer {
             expr.op = Op::In { rows: false };
             wrap(&mut expr.arguments[1], Op::Sorted);
         }
-        expr.arguments.iter_mut().zip(fixed).filter(|(_, is_fixed)| *is_fixed).for_each(|(argument, _)| self.keep(argument));
+        expr.arguments
+            .iter_mut()
+            .zip(fixed)
+            .filter(|(_, is_fixed)| *is_fixed)
+            .for_each(|(argument, _)| self.keep(argument));
         Ok(false)
     }
 

@@ -67,19 +67,30 @@ fn written_groups<'p>(write: &'p Write, input: &'p Plan, catalog: &Catalog) -> V
         Action::Update { assignments, .. } => Some(assignments),
         Action::Insert(_) | Action::Delete { .. } => None,
     };
-    let changes = |column: &ColumnId| assignments.is_none_or(|all| all.iter().any(|(position, _)| table.columns[*position].id == *column));
-    let leaves = |reference: Reference<'_>, columns: &[ColumnId]| columns.iter().any(changes) && !is_within_group(reference, catalog);
+    let changes = |column: &ColumnId| {
+        assignments.is_none_or(|all| all.iter().any(|(position, _)| table.columns[*position].id == *column))
+    };
+    let leaves = |reference: Reference<'_>, columns: &[ColumnId]| {
+        columns.iter().any(changes) && !is_within_group(reference, catalog)
+    };
     let group_key = &table.key[..table.group_key_len];
     let moves = assignments.is_some() && group_key.iter().any(|part| changes(&part.column));
-    let checks_parents = !matches!(write.action, Action::Delete { .. }) && table.references().any(|each| leaves(each, &each.key.columns));
+    let checks_parents = !matches!(write.action, Action::Delete { .. })
+        && table.references().any(|each| leaves(each, &each.key.columns));
     let checks_children = !matches!(write.action, Action::Insert(_))
         && catalog.references_to(table).any(|each| leaves(each, &each.key.parent_columns));
     let is_global = |index: &&Index| !index.local && !index.eventual;
-    if moves || checks_parents || checks_children || table.indexes.iter().filter(is_global).any(|index| is_affected(index, table, changes)) {
+    if moves
+        || checks_parents
+        || checks_children
+        || table.indexes.iter().filter(is_global).any(|index| is_affected(index, table, changes))
+    {
         return vec![None];
     }
     let rows: Vec<Vec<&Expr>> = match (&write.action, &input.operator) {
-        (Action::Insert(_), Operator::Step(Step::Values { rows, .. })) => rows.iter().map(|row| row.iter().collect()).collect(),
+        (Action::Insert(_), Operator::Step(Step::Values { rows, .. })) => {
+            rows.iter().map(|row| row.iter().collect()).collect()
+        }
         (Action::Insert(_), Operator::Step(project)) => vec![project.expressions()],
         _ => Vec::new(),
     };

@@ -35,7 +35,9 @@ impl Planner<'_> {
 
     /// Turns `WHERE [NOT] EXISTS (SELECT .. WHERE correlated)` into a join, which can hash if there is no index.
     fn join_exists(&mut self, node: &mut Node) {
-        let (NodeKind::Step(Step::Filter(conditions)), [input]) = (&mut node.kind, &mut node.inputs[..]) else { return };
+        let (NodeKind::Step(Step::Filter(conditions)), [input]) = (&mut node.kind, &mut node.inputs[..]) else {
+            return;
+        };
         conditions.retain(|condition| {
             let (kind, test) = match (&condition.op, &condition.arguments[..]) {
                 (Op::Not, [test]) => (JoinKind::Anti, test),

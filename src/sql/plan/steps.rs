@@ -4,7 +4,9 @@
 use super::cost::{self, Estimate, HOLD_COST, LIST_ROWS, ROW_COST, Want};
 use super::{Operator, Plan, Planner};
 use crate::err;
-use crate::sql::bind::tree::{Aggregation, ColumnRef, ColumnSet, Definition, Expr, JoinKind, Node, NodeKind, Op, SortKey, Step};
+use crate::sql::bind::tree::{
+    Aggregation, ColumnRef, ColumnSet, Definition, Expr, JoinKind, Node, NodeKind, Op, SortKey, Step,
+};
 use crate::sql::bind::with_stack;
 use crate::types::value::KeyOrder;
 use crate::types::{DataType, Result, Value};
@@ -50,7 +52,9 @@ impl Planner<'_> {
             Step::Sort(keys) => self.sort(input, keys, pushed, want)?,
             Step::Aggregate(aggregation) => self.aggregated(input, aggregation, pushed)?.then(step.clone()),
             Step::Limit { count, offset, .. } => {
-                let number = |expr: &Expr| expr.as_constant().and_then(|value| value.as_int().ok()).map_or(LIST_ROWS, |rows| rows as f64);
+                let number = |expr: &Expr| {
+                    expr.as_constant().and_then(|value| value.as_int().ok()).map_or(LIST_ROWS, |rows| rows as f64)
+                };
                 let rows = count.as_ref().map(|count| number(count) + offset.as_ref().map_or(0.0, number));
                 let mut plan = self.plan(input, pushed, Want { order: &[], rows })?.then(step.clone());
                 plan.estimate.rows = plan.estimate.rows.min(rows.unwrap_or(f64::MAX).max(1.0));
@@ -90,7 +94,8 @@ impl Planner<'_> {
             _ => return self.plan(input, conditions, Want::ANY),
         };
         conditions.push(Expr::predicate(Op::IsNotNull, vec![value.clone()]));
-        let plan = self.plan(input, conditions, Want { order: &[SortKey { expr: value.clone(), order }], rows: Some(1.0) })?;
+        let plan =
+            self.plan(input, conditions, Want { order: &[SortKey { expr: value.clone(), order }], rows: Some(1.0) })?;
         let first = Step::Limit { count: Some(Expr::constant(1, DataType::INT8)), offset: None, ties: Vec::new() };
         Ok(if plan.estimate.is_ordered { plan.then(first) } else { plan })
     }
@@ -125,9 +130,8 @@ fn push_through(step: &Step, input: &Node, condition: &Expr) -> Option<Expr> {
     match step {
         _ if condition.is_volatile() => None,
         Step::Compute(items) | Step::Project(items) => substitute(condition, items),
-        Step::Aggregate(Aggregation { keys, calls, sets: None }) if !keys.is_empty() => {
-            substitute(condition, keys).filter(|below| !below.uses_any(&calls.iter().map(|(column, _)| *column).collect()))
-        }
+        Step::Aggregate(Aggregation { keys, calls, sets: None }) if !keys.is_empty() => substitute(condition, keys)
+            .filter(|below| !below.uses_any(&calls.iter().map(|(column, _)| *column).collect())),
         Step::Sort(_) => Some(condition.clone()),
         Step::Expand { .. } if !uses_own() => Some(condition.clone()),
         Step::Distinct(keys) if uses_only(keys) => Some(condition.clone()),

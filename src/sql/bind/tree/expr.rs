@@ -62,13 +62,22 @@ pub enum Op {
     /// An array, then the bounds that are marked as present: lower and upper for each dimension.
     Slice(Vec<(bool, bool)>),
     /// `value test ANY (array)`, or ALL.
-    Quantified { test: Test, all: bool },
+    Quantified {
+        test: Test,
+        all: bool,
+    },
     /// `value = ANY (array)` for an array that `Sorted` made.
-    In { rows: bool },
+    In {
+        rows: bool,
+    },
     /// An array's distinct elements in order, with those that hold a NULL last.
     Sorted,
     /// Its arguments are the values of the subquery's `parameters`.
-    Subquery { id: usize, kind: SubqueryKind, volatile: bool },
+    Subquery {
+        id: usize,
+        kind: SubqueryKind,
+        volatile: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -14,7 +14,10 @@ pub struct Node {
 pub enum NodeKind {
     Table(TableRead),
     /// The second input may use the first one's columns, as LATERAL does.
-    Join { kind: JoinKind, on: Vec<Expr> },
+    Join {
+        kind: JoinKind,
+        on: Vec<Expr>,
+    },
     Step(Step),
 }
 

@@ -14,19 +14,37 @@ pub type Definition = (ColumnRef, Expr);
 
 #[derive(Clone)]
 pub enum Step {
-    Values { rows: Vec<Vec<Expr>>, columns: Vec<ColumnRef> },
-    Virtual { table: &'static VirtualTable, columns: Vec<ColumnRef> },
+    Values {
+        rows: Vec<Vec<Expr>>,
+        columns: Vec<ColumnRef>,
+    },
+    Virtual {
+        table: &'static VirtualTable,
+        columns: Vec<ColumnRef>,
+    },
     /// The rows of a WITH query, which is run once for all its readers.
-    Shared { id: usize, name: String, arguments: Vec<Expr>, columns: Vec<ColumnRef>, volatile: bool },
+    Shared {
+        id: usize,
+        name: String,
+        arguments: Vec<Expr>,
+        columns: Vec<ColumnRef>,
+        volatile: bool,
+    },
     /// The rows that the last round of a recursive query added, which `rows` gives as an array of arrays.
-    Working { rows: Expr, columns: Vec<ColumnRef> },
+    Working {
+        rows: Expr,
+        columns: Vec<ColumnRef>,
+    },
     Filter(Vec<Expr>),
     /// Adds columns to each row.
     Compute(Vec<Definition>),
     /// Makes rows of exactly these columns.
     Project(Vec<Definition>),
     /// Repeats each row for the results of set-returning functions, which advance in step.
-    Expand { calls: Vec<SetCall>, ordinality: Option<ColumnRef> },
+    Expand {
+        calls: Vec<SetCall>,
+        ordinality: Option<ColumnRef>,
+    },
     Aggregate(Aggregation),
     /// Its input is sorted by partition, then by order.
     Window(Window),
@@ -34,14 +52,26 @@ pub enum Step {
     /// Keeps the first row for each value of the keys.
     Distinct(Vec<Expr>),
     /// With `ties`, rows that equal the last one in those keys come too.
-    Limit { count: Option<Expr>, offset: Option<Expr>, ties: Vec<Expr> },
+    Limit {
+        count: Option<Expr>,
+        offset: Option<Expr>,
+        ties: Vec<Expr>,
+    },
     Lock(RowLock),
     /// Its inputs are `Project`s, here and in the next two.
     Append(Vec<ColumnRef>),
     /// INTERSECT if `keep_matches`, or else EXCEPT.
-    Match { keep_matches: bool, all: bool, columns: Vec<ColumnRef> },
+    Match {
+        keep_matches: bool,
+        all: bool,
+        columns: Vec<ColumnRef>,
+    },
     /// Runs its second input again and again, with the newest rows in `working`.
-    Recursive { working: ColumnRef, all: bool, columns: Vec<ColumnRef> },
+    Recursive {
+        working: ColumnRef,
+        all: bool,
+        columns: Vec<ColumnRef>,
+    },
     Write(Box<Write>),
 }
 
@@ -125,9 +155,17 @@ pub enum WindowFunction {
 pub enum FrameBound {
     Unbounded,
     /// So many rows or peer groups away from the current one.
-    Count { offset: Expr, following: bool, groups: bool },
+    Count {
+        offset: Expr,
+        following: bool,
+        groups: bool,
+    },
     /// Where the sort key reaches `limit`, which is computed from the current row's.
-    Range { key: Expr, limit: Expr, following: bool },
+    Range {
+        key: Expr,
+        limit: Expr,
+        following: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -158,8 +196,13 @@ pub struct Write {
 pub enum Action {
     /// The input has the table's columns.
     Insert(Option<OnConflict>),
-    Update { old: Vec<Expr>, assignments: Vec<Assignment> },
-    Delete { old: Vec<Expr> },
+    Update {
+        old: Vec<Expr>,
+        assignments: Vec<Assignment>,
+    },
+    Delete {
+        old: Vec<Expr>,
+    },
 }
 
 /// A position in the table's row, and its new value.
