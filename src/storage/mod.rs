@@ -13,6 +13,8 @@ pub mod key;
 mod memory;
 pub mod payload;
 mod rocks;
+#[cfg(test)]
+mod tests;
 pub mod versions;
 mod watermark;
 

@@ -78,6 +78,13 @@ impl RocksEngine {
         }
         Ok(Self(Arc::new(Store { db, expiry, watermark })))
     }
+
+    /// Rewrites the rows and their history now, leaving out whatever has expired.
+    pub(super) fn compact(&self) {
+        for column in [Column::Rows, Column::History] {
+            self.0.db.compact_range_cf(self.0.family(column), None::<&[u8]>, None::<&[u8]>);
+        }
+    }
 }
 
 fn column_options(column: Column, cache: &Cache, expiry: Arc<RwLock<Expiry>>) -> Options {
@@ -196,12 +203,8 @@ impl Engine for RocksEngine {
         let first_since_opening = earlier.now == Default::default();
         if !first_since_opening && !expiry.dropped.is_subset(&earlier.dropped) {
             // Nothing else would make RocksDB rewrite the files of a table that no one writes.
-            let store = self.0.clone();
-            std::thread::spawn(move || {
-                for column in [Column::Rows, Column::History] {
-                    store.db.compact_range_cf(store.family(column), None::<&[u8]>, None::<&[u8]>);
-                }
-            });
+            let engine = self.clone();
+            std::thread::spawn(move || engine.compact());
         }
     }
 

@@ -1,0 +1,143 @@
+//! Shows that each safety rule is needed, and that the simulator would notice its absence.
+//!
+//! Every script must pass as it is, and must fail with its rule switched off.
+
+use crate::faults::{self, Fault};
+use crate::lists::Step;
+use crate::run::{CALM, Run, simulate};
+use crate::world::{Climate, sleep};
+use henge::entity::ReadMode;
+use henge::shard::ReplicaKind::{Full, Witness};
+use henge::types::Rule;
+use std::sync::Arc;
+
+const SEEDS_TRIED_MAX: u64 = 60;
+
+fn is_needed<F: Future<Output = ()>>(rule: Rule, climate: Climate, script: impl Fn(Arc<Run>) -> F) {
+    let omitting = Climate { omitted: Some(rule), ..climate };
+    let caught = (0..SEEDS_TRIED_MAX).find_map(|seed| Some((seed, simulate(seed, omitting, &script).err()?)));
+    let (seed, failure) = caught.unwrap_or_else(|| panic!("nothing went wrong without {rule:?}"));
+    println!("without {rule:?}: {failure:.160}");
+    simulate(seed, climate, &script).unwrap();
+}
+
+fn is_needed_under(rule: Rule, climate: Climate, faults: &'static [Fault]) {
+    is_needed(rule, climate, |run| async move {
+        run.init(&[Full; 3], 4).await;
+        run.start_load(4, 3);
+        sleep(1000).await;
+        if !faults.is_empty() {
+            faults::torment(&run.world, faults, 6).await;
+        }
+    });
+}
+
+const SLOW_DISKS: Climate = Climate { sync_ms_max: 80, ..CALM };
+const FAR_APART: Climate = Climate { latency_ms: 25, ..CALM };
+
+#[test]
+fn accept_only_in_the_installed_view() {
+    is_needed_under(Rule::AcceptOnlyInInstalledView, FAR_APART, &[Fault::Flaky, Fault::Pause, Fault::CutOneWay]);
+}
+
+#[test]
+fn sync_before_acknowledging() {
+    is_needed_under(Rule::SyncBeforeAcknowledging, SLOW_DISKS, &[Fault::BounceAll]);
+}
+
+#[test]
+fn invalidate_every_coordinator() {
+    is_needed_under(Rule::InvalidateEveryCoordinator, CALM, &[Fault::Clog]);
+}
+
+#[test]
+fn a_read_waits_until_what_it_knows_of_is_visible() {
+    is_needed_under(Rule::ReadWaitsUntilVisible, FAR_APART, &[]);
+}
+
+#[test]
+fn a_restarted_node_stands_back() {
+    is_needed_under(Rule::RestartedNodeStandsBack, SLOW_DISKS, &[Fault::Bounce]);
+}
+
+#[test]
+fn a_restarted_node_assumes_that_it_has_granted_leases() {
+    is_needed_under(Rule::RestartAssumesGrants, CALM, &[Fault::IsolateAndBounceOthers]);
+}
+
+#[test]
+fn a_view_outwaits_old_leases() {
+    is_needed_under(Rule::OutwaitOldLeases, CALM, &[Fault::Isolate]);
+}
+
+#[test]
+fn a_node_installs_only_when_it_holds_all_that_is_kept() {
+    is_needed_under(Rule::InstallHoldsAllKept, SLOW_DISKS, &[Fault::BounceAll]);
+}
+
+#[test]
+fn a_node_installs_once_and_never_below_its_promise() {
+    is_needed_under(Rule::InstallOnceAndAbovePromise, FAR_APART, &[Fault::Flaky, Fault::Bounce]);
+}
+
+#[test]
+fn an_announcement_awaits_its_proposals() {
+    is_needed_under(Rule::AnnouncementAwaitsProposals, FAR_APART, &[]);
+}
+
+#[test]
+fn reads_are_checked_after_preparing() {
+    is_needed_under(Rule::CheckReadsAfterPreparing, FAR_APART, &[Fault::StepClock]);
+}
+
+#[test]
+fn that_check_honours_prepared_writes() {
+    is_needed_under(Rule::CheckHonoursPreparedWrites, FAR_APART, &[Fault::StepClock]);
+}
+
+/// The proposer installs a view that drops its record. That view never starts, and the next one takes
+/// the record back from the only other node that holds it.
+#[test]
+fn a_dropped_record_is_in_doubt() {
+    is_needed(Rule::DroppedRecordIsInDoubt, CALM, |run| async move {
+        let world = &run.world;
+        run.init(&[Full; 5], 1).await;
+        let view_at = |machine| world.db(machine).unwrap().replica.view();
+        let proposer = usize::from(view_at(0).roster[0]) - 1;
+        let (holder, old) = ((proposer + 1) % 5, view_at(0).ballot);
+        world.partition(&[proposer, holder]);
+        let write = tokio::spawn({
+            let run = run.clone();
+            async move { run.transact(proposer, &[Step::LockAndAppend(0)]).await }
+        });
+        let candidate = loop {
+            tokio::time::sleep(std::time::Duration::from_micros(500)).await;
+            if let Some(machine) = world.machines().find(|machine| view_at(*machine).ballot > old) {
+                break machine;
+            }
+        };
+        world.partition(&[proposer, candidate]);
+        sleep(2000).await;
+        faults::mend(world);
+        write.await.unwrap();
+    });
+}
+
+/// A lone roster member, cut off, serves reads ahead of the clocks of those who then go on without it.
+#[test]
+fn a_view_starts_above_the_ceilings() {
+    is_needed(Rule::StartAboveCeilings, CALM, |run| async move {
+        let world = &run.world;
+        run.init(&[Full, Full, Witness], 1).await;
+        world.state().machines[0].wall_offset_micros = 60_000_000;
+        world.state().machines[1].is_disk_stalled = true;
+        sleep(4000).await;
+        world.partition(&[0]);
+        world.state().machines[1].is_disk_stalled = false;
+        sleep(400).await;
+        let reader = run.clone();
+        world.on(0, |node| async move { reader.lists.read_everything(&node.db().unwrap(), ReadMode::Snapshot, false).await }).await;
+        sleep(2000).await;
+        run.transact(1, &[Step::LockAndAppend(0)]).await;
+    });
+}

@@ -1,0 +1,219 @@
+//! The controller and shard moves, in the situations that break sharded stores. Every run ends with the
+//! usual checks: a serializable history, one owner per shard, and no copy left with a former owner.
+
+use crate::admin::machines_of;
+use crate::faults::{self, Fault};
+use crate::history::Ending;
+use crate::lists::{LISTS, Step, shard_of};
+use crate::run::{CALM, Run, simulate};
+use crate::world::{Climate, address, sleep};
+use futures::future::join_all;
+use henge::shard::ReplicaKind::Full;
+use henge::shard::{Config, Reconfigure};
+use henge::types::Gid;
+use std::sync::Arc;
+
+const SHORT_LOG: Climate = Climate { log_kept_for: std::time::Duration::from_secs(1), ..CALM };
+
+fn scenario<F: Future<Output = ()>>(climate: Climate, script: impl FnOnce(Arc<Run>) -> F) {
+    let script = |run: Arc<Run>| async move {
+        run.init(&[Full; 3], 10).await;
+        for list in 0..LISTS {
+            assert_eq!(run.transact(0, &[Step::Append(list)]).await, Ending::Committed);
+        }
+        script(run).await;
+    };
+    simulate(1, climate, script).unwrap();
+}
+
+fn loads(config: &Config) -> Vec<usize> {
+    let mut loads: Vec<_> =
+        config.groups.keys().map(|gid| config.shards.iter().filter(|owner| *owner == gid).count()).collect();
+    loads.sort_unstable();
+    loads
+}
+
+impl Run {
+    fn crash_group(&self, config: &Config, gid: Gid) {
+        machines_of(config, gid).into_iter().for_each(|machine| self.world.crash(machine));
+    }
+
+    /// Whether each list can be written through `machine`.
+    async fn writable(self: &Arc<Self>, machine: usize) -> Vec<bool> {
+        let write = async |list| self.transact(machine, &[Step::LockAndAppend(list)]).await == Ending::Committed;
+        join_all((0..LISTS).map(write)).await
+    }
+
+    fn owners(&self, config: &Config) -> Vec<Gid> {
+        let db = self.world.machines().find_map(|machine| self.world.db(machine)).unwrap();
+        (0..LISTS).map(|list| config.owner(shard_of(&db, list))).collect()
+    }
+}
+
+#[test]
+fn configurations_are_balanced_numbered_and_kept_through_restarts() {
+    scenario(CALM, |run| async move {
+        let ask =
+            async |machine, num| run.world.on(machine, |node| async move { node.config(num).await }).await.unwrap();
+        let several = (2..=4).map(|gid| (gid, run.new_members(&[Full]))).collect();
+        let mut configs = vec![ask(0, None).await.unwrap(), run.reconfigure(Reconfigure::Join(several)).await];
+        assert_eq!(loads(&configs[1]), [2, 2, 3, 3]);
+        configs.push(run.reconfigure(Reconfigure::Move { shard: 0, gid: 4 }).await);
+        assert_eq!(configs[2].shards, [&[4], &configs[1].shards[1..]].concat());
+        configs.push(run.reconfigure(Reconfigure::Leave(vec![1, 3])).await);
+        assert_eq!((Vec::from_iter(configs[3].groups.keys().copied()), loads(&configs[3])), (vec![2, 4], vec![5, 5]));
+
+        faults::inflict(&run.world, Fault::BounceAll).await;
+        for (config, num) in configs.iter().zip(1..) {
+            assert_eq!((config.num, &ask(num as usize, Some(num)).await.unwrap()), (num, config));
+        }
+        assert!(ask(0, Some(5)).await.is_err());
+    });
+}
+
+#[test]
+fn concurrent_joins_and_leaves_each_take_effect() {
+    scenario(CALM, |run| async move {
+        let join_two_and_leave_one = async |gid: Gid| {
+            run.reconfigure(Reconfigure::Join([gid, gid + 100].map(|gid| (gid, run.new_members(&[Full]))).into()))
+                .await;
+            run.reconfigure(Reconfigure::Leave(vec![gid + 100])).await
+        };
+        let last =
+            join_all((2..=5).map(join_two_and_leave_one)).await.into_iter().max_by_key(|config| config.num).unwrap();
+        assert_eq!((last.num, loads(&last)), (9, vec![2; 5]));
+    });
+}
+
+#[test]
+fn with_one_group_down_exactly_the_others_shards_answer() {
+    scenario(CALM, |run| async move {
+        let config = run.join(2).await;
+        run.settle().await.unwrap();
+        for (down, up) in [(1, 2), (2, 1)] {
+            run.crash_group(&config, down);
+            let expected: Vec<_> = run.owners(&config).into_iter().map(|owner| owner == up).collect();
+            assert!(expected.contains(&true) && expected.contains(&false));
+            assert_eq!(run.writable(machines_of(&config, up)[0]).await, expected);
+            faults::mend(&run.world);
+            run.settle().await.unwrap();
+        }
+    });
+}
+
+#[test]
+fn the_first_group_leaves_forwards_stops_and_joins_again() {
+    scenario(SHORT_LOG, |run| async move {
+        run.start_load(2, 1);
+        let config = run.join(2).await;
+        run.reconfigure(Reconfigure::Leave(vec![1])).await;
+        run.settle().await.unwrap();
+        assert_eq!(run.transact(0, &[Step::Read(0)]).await, Ending::Committed);
+        run.crash_group(&config, 1);
+        sleep(3000).await;
+        run.sql(3, "CREATE TABLE made_meanwhile (id int)".into(), None).await.unwrap().unwrap();
+        faults::mend(&run.world);
+        let members = (0..3).map(|machine| henge::shard::NewMember { address: address(machine), kind: Full }).collect();
+        assert_eq!(loads(&run.reconfigure(Reconfigure::Join([(1, members)].into())).await), [5, 5]);
+        run.sql(0, "INSERT INTO made_meanwhile VALUES (1)".into(), None).await.unwrap().unwrap();
+    });
+}
+
+#[test]
+fn replicas_that_slept_through_changes_catch_up_past_a_trimmed_log() {
+    scenario(SHORT_LOG, |run| async move {
+        run.start_load(2, 1);
+        run.join(2).await;
+        [0, 3].into_iter().for_each(|machine| run.world.crash(machine));
+        run.join(3).await;
+        run.reconfigure(Reconfigure::Leave(vec![2])).await;
+        sleep(25_000).await;
+        faults::mend(&run.world);
+        run.settle().await.unwrap();
+        assert_eq!(run.world.node(0).unwrap().status().counters["stores_copied"], 1);
+    });
+}
+
+#[test]
+fn a_move_finishes_unaided_whichever_side_crashes_whenever() {
+    for (victim, delay) in [1, 2].into_iter().flat_map(|victim| [110, 190, 230, 270].map(|delay| (victim, delay))) {
+        scenario(CALM, |run| async move {
+            run.start_load(2, 0);
+            let config = run.join(2).await;
+            sleep(delay).await;
+            run.crash_group(&config, victim);
+            sleep(500).await;
+        });
+    }
+}
+
+#[test]
+fn shards_that_stay_and_shards_that_arrive_serve_while_another_donor_is_dead() {
+    scenario(CALM, |run| async move {
+        run.join(2).await;
+        let before = run.join(3).await;
+        run.settle().await.unwrap();
+        let after = run.try_reconfigure(7, &Reconfigure::Leave(vec![2, 3])).await.unwrap().unwrap();
+        run.crash_group(&before, 2);
+        sleep(8000).await;
+        let owners = run.owners(&before);
+        assert!((1..=3).all(|gid| owners.contains(&gid)) && run.owners(&after) == [1; LISTS]);
+        assert_eq!(run.writable(0).await, Vec::from_iter(owners.iter().map(|owner| *owner != 2)));
+    });
+}
+
+#[test]
+fn a_table_made_during_a_move_is_there_at_every_site() {
+    scenario(CALM, |run| async move {
+        let sql = async |machine, text: &str| run.sql(machine, text.into(), None).await.unwrap().unwrap();
+        sql(0, "CREATE TABLE account (id int PRIMARY KEY); INSERT INTO account SELECT generate_series(1, 200)").await;
+        run.join(2).await;
+        sleep(120).await;
+        sql(1, "CREATE TABLE item (id int REFERENCES account, n int, PRIMARY KEY (id, n))").await;
+        sql(2, "INSERT INTO item SELECT id, 1 FROM account").await;
+        run.settle().await.unwrap();
+        for machine in run.world.machines() {
+            assert_eq!(sql(machine, "SELECT count(*) FROM item").await, ["200"]);
+        }
+    });
+}
+
+#[test]
+fn thirty_nodes_keep_the_invariants_under_faults() {
+    scenario(CALM, |run| async move {
+        run.start_load(3, 1);
+        run.reconfigure(Reconfigure::Join((2..=10).map(|gid| (gid, run.new_members(&[Full; 3]))).collect())).await;
+        run.spawn_client(run.clone().keep_reconfiguring(10));
+        faults::torment(&run.world, faults::ALL, 5).await;
+    });
+}
+
+/// Counts, over all nodes, what writes to one group from its own site cost.
+#[test]
+fn the_work_per_transaction_is_the_same_for_one_replica_group_or_ten() {
+    const WRITES: u64 = 100;
+    let work_with = |groups: Gid| {
+        let mut work = Vec::new();
+        scenario(CALM, async |run| {
+            let mut config = run.world.node(0).unwrap().config(None).await.unwrap();
+            if groups > 1 {
+                config = run
+                    .reconfigure(Reconfigure::Join(
+                        (2..=groups).map(|gid| (gid, run.new_members(&[Full; 3]))).collect(),
+                    ))
+                    .await;
+            }
+            run.settle().await.unwrap();
+            let machine = machines_of(&config, run.owners(&config)[0])[0];
+            let totals = || ["messages_sent", "records_applied"].map(|name| run.counter(name));
+            let mut before = totals();
+            for write in 0..5 + WRITES {
+                before = if write == 5 { totals() } else { before };
+                assert_eq!(run.transact(machine, &[Step::LockAndAppend(0)]).await, Ending::Committed);
+            }
+            work.extend(totals().iter().zip(before).map(|(after, before)| (after - before + WRITES / 2) / WRITES));
+        });
+        work
+    };
+    assert_eq!([1, 3, 10].map(work_with), [[6, 3]; 3]);
+}
