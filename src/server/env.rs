@@ -23,7 +23,18 @@ pub struct SystemEnv {
 
 impl SystemEnv {
     pub fn new(outbound: Outbound) -> Self {
+        let runtime = Handle::current();
+        std::thread::spawn(|| keep_a_worker_listening(runtime));
         Self { runtime: Handle::current(), outbound }
+    }
+}
+
+/// While the worker that last polled tokio's sockets and timers is busy with one long task, the idle ones
+/// sleep through them. Waking one now and then keeps heartbeats going during a heavy statement.
+fn keep_a_worker_listening(runtime: Handle) {
+    loop {
+        std::thread::sleep(Duration::from_millis(50));
+        runtime.spawn(async {});
     }
 }
 

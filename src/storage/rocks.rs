@@ -67,6 +67,8 @@ impl RocksEngine {
         options.set_max_total_wal_size(WAL_BYTES_MAX);
         // Syncing a reused file changes no metadata, which halves its cost.
         options.set_recycle_log_file_num(4);
+        // Unsynced batches may be lost anyway, so they can wait in memory for the next sync.
+        options.set_manual_wal_flush(true);
         options.set_allow_concurrent_memtable_write(false);
         options.set_max_background_jobs(3);
         options.set_max_open_files(512);

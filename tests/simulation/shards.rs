@@ -204,6 +204,8 @@ fn the_work_per_transaction_is_the_same_for_one_replica_group_or_ten() {
                     .await;
             }
             run.settle().await.unwrap();
+            // What new nodes do once, on starting, is not part of the cost.
+            sleep(3000).await;
             let machine = machines_of(&config, run.owners(&config)[0])[0];
             let totals = || ["messages_sent", "records_applied"].map(|name| run.counter(name));
             let mut before = totals();
