@@ -9,7 +9,7 @@ use crate::err;
 use crate::sql::bind::RowExpression;
 use crate::sql::functions::{Coercion, Volatility, resolve_cast, resolve_type};
 use crate::types::value::{Base, row};
-use crate::types::{DataType, Error, Oid, Result};
+use crate::types::{DataType, Error, Oid, Result, SqlState};
 use sqlparser::ast::{
     self, AlterColumnOperation, ColumnDef, ColumnOption, Expr, GeneratedAs, GeneratedExpressionMode, Ident,
     TableConstraint,
@@ -218,7 +218,10 @@ impl Editor {
             return Err(err!(DATATYPE_MISMATCH, "column \"{name}\" cannot be cast automatically to type {new}")
                 .with_hint(format!("You might need to specify \"USING {}::{new}\".", identifier(name))));
         }
-        if old.default.as_ref().is_some_and(|text| RowExpression::parse(text, None, Some(new), &functions).is_err()) {
+        // A default that is merely too long fails only when it is used.
+        let refusal =
+            old.default.as_ref().and_then(|text| RowExpression::parse(text, None, Some(new), &functions).err());
+        if refusal.is_some_and(|error| error.code != SqlState::STRING_DATA_RIGHT_TRUNCATION) {
             return Err(err!(
                 DATATYPE_MISMATCH,
                 "default for column \"{name}\" cannot be cast automatically to type {new}"

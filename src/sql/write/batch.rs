@@ -21,6 +21,8 @@ pub struct Batch<'a> {
     /// Keys that must be free, and beside each what to store there.
     claimed_keys: Vec<Key>,
     claims: Vec<Claim<'a>>,
+    /// Entries whose keys hold their rows': each with its index and its row's key.
+    additions: Vec<(&'a IndexRules, Key, Key, Bytes)>,
     /// Entries of unique indexes that are still being built.
     unsure_removals: Vec<(&'a IndexRules, Key, &'a [Value])>,
 }
@@ -62,7 +64,14 @@ pub fn encode_within_limit(rules: &TableRules, row: &[Value]) -> Result<Bytes> {
 
 impl<'a> Batch<'a> {
     pub fn new(rules: &'a TableRules, context: &'a Context) -> Self {
-        Self { rules, context, claimed_keys: Vec::new(), claims: Vec::new(), unsure_removals: Vec::new() }
+        Self {
+            rules,
+            context,
+            claimed_keys: Vec::new(),
+            claims: Vec::new(),
+            additions: Vec::new(),
+            unsure_removals: Vec::new(),
+        }
     }
 
     /// An insert, an update or a delete.
@@ -134,7 +143,7 @@ impl<'a> Batch<'a> {
                 _ if is_kept && is_same_value => {}
                 true if is_kept => txn.put(entry.key, value.clone())?,
                 true => self.claim(entry.key, value.clone(), Claimant::Entry(index, entry.values)),
-                false => self.write_entry(index, row_key, entry.key, Some(value.clone()))?,
+                false => self.additions.push((index, row_key.clone(), entry.key, value.clone())),
             }
         }
         Ok(())
@@ -151,9 +160,12 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
-    /// Adds the claimed keys, unless one is taken.
-    pub async fn apply(self) -> Result<()> {
+    /// Makes the additions, unless a claimed key is taken.
+    pub async fn apply(mut self) -> Result<()> {
         let txn = &self.context.txn;
+        for (index, row_key, key, value) in std::mem::take(&mut self.additions) {
+            self.write_entry(index, &row_key, key, Some(value))?;
+        }
         for (index, key, row) in &self.unsure_removals {
             if txn.get(key).await?.map_or(Ok(false), |entry| index.points_at(&entry, row))? {
                 txn.delete(key.clone())?;
