@@ -23,7 +23,7 @@ const BUSY: Duration = Duration::from_millis(100);
 /// How long a node may go on using its block after `setval` on another node.
 const TRUSTED: Duration = Duration::from_secs(1);
 
-/// A sequence's durable state, as `SELECT * FROM sequence` shows it.
+/// A sequence's durable state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counter {
     pub last_value: i64,
@@ -112,20 +112,6 @@ impl Sequences {
     /// The stored counter, which is at or beyond every value handed out.
     pub async fn state(&self, sequence: &Sequence) -> Result<Counter> {
         self.db.transact(|txn| async move { read_counter(&txn, sequence).await }).await
-    }
-
-    /// The stored counter, less what this node reserved last and has not used.
-    pub async fn used_state(&self, sequence: &Sequence) -> Result<Counter> {
-        let block = self.block(sequence);
-        let block = block.lock().await;
-        let mut counter = self.state(sequence).await?;
-        let last_used = block.next.wrapping_sub(sequence.increment);
-        let block_end = last_used.wrapping_add(block.remaining.wrapping_mul(sequence.increment));
-        let is_current = block.origin.is_some_and(|(name, _)| name == sequence.counter);
-        if is_current && (block.generation, block_end) == (counter.generation, counter.last_value) {
-            counter.last_value = last_used;
-        }
-        Ok(counter)
     }
 }
 
