@@ -118,7 +118,22 @@ fn with_cast_hint(error: Error) -> Error {
     error.with_hint("Check the name and the argument types. You might need to add explicit type casts.")
 }
 
+/// Families of PostgreSQL's functions that Henge lacks, by how their names begin.
+const UNSUPPORTED: [&str; 8] = [
+    "jsonb_path_",
+    "json_to_record",
+    "jsonb_to_record",
+    "json_populate_record",
+    "jsonb_populate_record",
+    "to_tsvector",
+    "to_tsquery",
+    "pg_notify",
+];
+
 fn choose_function(name: &str, arguments: &[DataType]) -> Result<Candidate> {
+    if UNSUPPORTED.iter().any(|start| name.starts_with(start)) {
+        return Err(Error::unsupported(format_args!("function {name}")));
+    }
     choose(name, arguments, false).map_err(|failure| {
         let call = format!("function {name}({})", type_names(arguments).join(", "));
         with_cast_hint(match failure {

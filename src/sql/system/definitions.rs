@@ -8,7 +8,7 @@ use crate::entity::catalog::{
 };
 use crate::sql::functions::Context;
 use crate::types::value::quote_literal;
-use crate::types::{Base, Oid, Value};
+use crate::types::{Base, DataType, Oid, Value};
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::tokenizer::{Token, Tokenizer};
 use std::collections::BTreeMap;
@@ -37,6 +37,18 @@ pub fn default_text(context: &Context, column: &Column) -> Option<String> {
     let text = column.default.as_ref().filter(|_| column.identity.is_none())?;
     Some(match &tokens(text)[..] {
         [Token::SingleQuotedString(_)] => format!("{text}::{}", column.data_type.without_typmod()),
+        // The parser prints types in upper case and these keywords in lower; PostgreSQL does the opposite.
+        [Token::SingleQuotedString(value), Token::DoubleColon, Token::Word(name), ..] if name.quote_style.is_none() => {
+            match text.rsplit_once("'::").map(|(_, type_name)| DataType::parse(type_name)) {
+                Some(Ok(data_type)) if text.matches("'::").count() == 1 => {
+                    format!("{}::{data_type}", quote_literal(value))
+                }
+                _ => text.clone(),
+            }
+        }
+        [Token::Word(word)] if word.value.starts_with("current_") || word.value.starts_with("local") => {
+            text.to_uppercase()
+        }
         [Token::Word(function), Token::LParen, Token::SingleQuotedString(name), ..]
             if function.value == "nextval" && text.find(')') == Some(text.len() - 1) =>
         {
@@ -86,6 +98,17 @@ fn nulls_clause(index: &IndexView) -> &'static str {
 
 fn parenthesized(expression: &str, pretty: bool) -> String {
     if pretty { expression.to_owned() } else { format!("({expression})") }
+}
+
+/// The expression without the parentheses that enclose all of it, if there are such.
+pub fn unparenthesized(expression: &str) -> &str {
+    let Some(inner) = expression.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')) else { return expression };
+    let depth = tokens(inner).iter().try_fold(0_usize, |depth, token| match token {
+        Token::LParen => Some(depth + 1),
+        Token::RParen => depth.checked_sub(1),
+        _ => Some(depth),
+    });
+    if depth == Some(0) { inner } else { expression }
 }
 
 pub fn index_definition(context: &Context, index: &IndexView, pretty: bool) -> String {

@@ -45,7 +45,11 @@ pub fn register(registry: &mut Registry) {
 fn register_fixed(registry: &mut Registry) {
     registry.scalar("format_type(oid, int4) text", format_type).takes_nulls();
     // Expressions are stored as SQL already.
-    registry.scalar("pg_get_expr(text, oid, bool?) text", |call| Ok(call.value(0).clone()));
+    registry.scalar("pg_get_expr(text, oid, bool?) text", |call| {
+        let text = call.text(0)?;
+        Ok(Value::text(if call.value(2).is_true() { definitions::unparenthesized(text) } else { text }))
+    });
+    registry.scalar("pg_tablespace_location(oid) text", |_| Ok(Value::text("")));
     registry.scalar("pg_encoding_to_char(int4) name", |call| Ok(if call.int(0)? == UTF8 { "UTF8" } else { "" }.into()));
     // All types, functions and collations are built in, and all relations are permanent.
     registry.scalar("pg_type_is_visible pg_function_is_visible pg_collation_is_visible(oid) bool", |_| Ok(true.into()));

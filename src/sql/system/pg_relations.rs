@@ -166,7 +166,8 @@ fn attribute(relation: Oid, attribute: &Attribute) -> Row {
 fn defaults(context: &Context) -> Vec<Row> {
     let columns = relations::tables(context).flat_map(|table| table.columns.iter().map(move |column| (table, column)));
     Vec::from_iter(columns.filter_map(|(table, column)| {
-        let text = column.generated.clone().or_else(|| definitions::default_text(context, column))?;
+        let text = column.generated.as_ref().map(|expression| format!("({expression})"));
+        let text = text.or_else(|| definitions::default_text(context, column))?;
         Some(row![table.id << 11 ^ Oid::from(column.id), table.id, i64::from(column.id), text])
     }))
 }

@@ -114,6 +114,7 @@ impl Base {
             "decimal" | "dec" => Self::Numeric,
             "char varying" => Self::Varchar,
             "char" => Self::Bpchar,
+            "interval day to second" => Self::Interval,
             _ => *Self::ALL.iter().find(|base| base.info().name == name || base.info().sql_name == name)?,
         })
     }
@@ -140,6 +141,7 @@ impl DataType {
             | (None, "int8range" | "numrange" | "daterange" | "tsrange" | "tstzrange", _) => {
                 Err(Error::unsupported(format_args!("type {name}")))
             }
+            (None, ..) if name.starts_with("interval ") => Err(Error::unsupported(format_args!("type {name}"))),
             (None, ..) => Err(err!(UNDEFINED_OBJECT, "type \"{name}\" does not exist")),
         }
     }

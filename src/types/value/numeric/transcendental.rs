@@ -177,7 +177,8 @@ impl Numeric {
             let (above, below) = if count < 0 { (below, above) } else { (above, below) };
             return Self::from_big(divide_rounding(&(above * power_of_ten(whole_scale)), &below), whole_scale);
         }
-        let (scale, lost) = (self.scale().max(exponent.scale()), exponent.digits().exponent.max(0));
+        let scale = if count.is_some() { whole_scale } else { self.scale().max(exponent.scale()) };
+        let lost = exponent.digits().exponent.max(0);
         if lost > i64::from(f64::MAX_10_EXP) {
             return Err(overflow());
         }
