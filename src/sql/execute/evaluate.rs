@@ -99,7 +99,7 @@ impl<'a> Evaluator<'a, '_> {
         };
         match existing {
             Some(value) => Ok(Cow::Borrowed(value)),
-            None => self.compute(expr).map(Cow::Owned),
+            None => with_stack(|| self.compute(expr)).map(Cow::Owned),
         }
     }
 
@@ -122,7 +122,7 @@ impl<'a> Evaluator<'a, '_> {
                 Value::Bool(truth) => Value::Bool(!truth),
                 _ => Value::Null,
             },
-            _ => with_stack(|| self.compute_rare(expr))?,
+            _ => self.compute_rare(expr)?,
         })
     }
 

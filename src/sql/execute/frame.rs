@@ -84,7 +84,7 @@ impl<'a> Run<'a> {
         let limit = self.context.memory_bytes_max;
         if self.memory_bytes.fetch_add(bytes, Relaxed) + bytes > limit {
             return Err(err!(OUT_OF_MEMORY, "query exceeds its memory budget of {} kB", limit >> 10)
-                .with_hint("Add a LIMIT, a narrower condition or an index that gives the order, or raise work_mem."));
+                .with_hint("Add a LIMIT, a narrower condition, or an index that gives the order."));
         }
         Ok(())
     }

@@ -30,6 +30,7 @@ struct Path<'t> {
 
 impl Planner<'_> {
     pub(super) fn access(&mut self, read: &TableRead, all: Vec<Expr>, want: Want<'_>) -> Result<Plan> {
+        let all = all.into_iter().flat_map(|condition| condition.split(&Op::And)).collect();
         let conditions = Conditions { all, columns: read.columns.iter().copied().collect() };
         let mut best: Option<(Path<'_>, Estimate)> = None;
         for index in std::iter::once(None).chain(read.table.public_indexes().map(Some)) {

@@ -1,0 +1,77 @@
+//! Seeded queries and writes, run on PostgreSQL and on Henge with and without indexes. All three must agree.
+//!
+//! `SEEDS=100..200 cargo test --test sql differential` runs other seeds.
+
+mod generator;
+mod postgres;
+
+use crate::harness::{self, Connection};
+use generator::{Generator, Statement};
+use postgres::Postgres;
+
+const STATEMENTS_PER_SEED: usize = 250;
+
+/// In Henge, `b` lies in `a`'s entity groups, and `c` has a hidden key.
+const TABLES: &str = "
+    CREATE TABLE a (k int PRIMARY KEY, x int, y int, s text, v int[]);
+    CREATE TABLE b (k int REFERENCES a ON DELETE CASCADE, j int, x int, y int, s text, v int[], PRIMARY KEY (k, j));
+    CREATE TABLE c (k int, x int, y int, s text, v int[])";
+
+const INDEXES: &str = "
+    CREATE INDEX ON a (x); CREATE INDEX ON a (y DESC, s) INCLUDE (x); CREATE INDEX ON a (s NULLS FIRST);
+    CREATE INDEX ON a USING gin (v); CREATE INDEX ON a ((x + y)); CREATE UNIQUE INDEX ON a (x, k);
+    CREATE INDEX ON b (k, x DESC); CREATE INDEX ON b (k, s, y); CREATE INDEX ON b (j); CREATE INDEX ON b (k, v);
+    CREATE INDEX ON b (y) WHERE x > 2; CREATE INDEX ON c (k, x); CREATE INDEX ON c (s) WHERE y IS NOT NULL";
+
+type Outcome = Result<Vec<Vec<String>>, String>;
+
+fn normalized(outcome: Outcome, is_ordered: bool) -> Outcome {
+    let mut rows = outcome?;
+    if !is_ordered {
+        rows.sort();
+    }
+    Ok(rows)
+}
+
+/// Returns the first disagreement. Otherwise, how many statements gave rows.
+async fn compare(postgres: &Postgres, setup: &str, statements: &[Statement]) -> Result<usize, String> {
+    postgres.query(&format!("DROP TABLE IF EXISTS a, b, c; {TABLES}")).await.unwrap();
+    let mut henges = Vec::new();
+    for (name, indexes) in [("without indexes", ""), ("with indexes", INDEXES)] {
+        let mut connection = Connection::open(&harness::engine().await).await;
+        connection.text(&format!("{TABLES}; {indexes}; {setup}")).await;
+        henges.push((name, connection));
+    }
+    let mut answered = 0;
+    for Statement { sql, is_ordered } in statements {
+        let expected = normalized(postgres.query(sql).await, *is_ordered);
+        answered += usize::from(expected.as_ref().is_ok_and(|rows| !rows.is_empty()));
+        for (name, henge) in &mut henges {
+            let outcome = henge.query(sql).await;
+            let found = outcome.as_ref().map(|answer| answer.rows.clone()).map_err(|error| error.code.to_string());
+            if normalized(found, *is_ordered) != expected {
+                let found = outcome.map(|answer| answer.rows);
+                return Err(format!("{sql}\nPostgreSQL: {expected:?}\nHenge {name}: {found:?}"));
+            }
+        }
+    }
+    Ok(answered)
+}
+
+#[tokio::test]
+async fn henge_agrees_with_postgresql() {
+    let postgres = Postgres::start().await;
+    let seeds = std::env::var("SEEDS").unwrap_or("0..3".into());
+    let (first, end) = seeds.split_once("..").expect("SEEDS is a range such as 0..3");
+    let mut failures = Vec::new();
+    for seed in first.parse::<u64>().unwrap()..end.parse().unwrap() {
+        match compare(&postgres, "", &Generator::new(seed).script(STATEMENTS_PER_SEED)).await {
+            Ok(answered) => assert!(answered > STATEMENTS_PER_SEED / 2, "seed {seed} tests too little: {answered}"),
+            Err(difference) => failures.push(format!("seed {seed}: {difference}")),
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n\n"));
+
+    let one_row_more = compare(&postgres, "INSERT INTO c (k) VALUES (1)", &Generator::new(0).script(50)).await;
+    assert!(one_row_more.is_err(), "the comparison notices nothing");
+}
