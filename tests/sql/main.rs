@@ -4,11 +4,14 @@
 //! `SLT=wallet cargo test --test sql scripts`.
 
 mod copy;
+mod differential;
 mod expressions;
 mod harness;
 mod history;
+mod query_limits;
 mod schema;
 mod sessions;
+mod sqlite_corpus;
 
 use harness::Connection;
 use sqllogictest::{Record, Runner};

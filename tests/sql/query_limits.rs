@@ -36,7 +36,8 @@ async fn operators_that_hold_rows_stop_at_the_budget_and_those_that_stream_do_no
 #[tokio::test]
 async fn a_sort_of_many_runs_is_whole_and_in_order() {
     let sorted = "SELECT n * 7919 % 40009 AS n FROM generate_series(1, 40008) n ORDER BY 1";
-    let check = format!("SELECT count(*) FROM (SELECT n, row_number() OVER () AS place FROM ({sorted}) s) s WHERE n = place");
+    let check =
+        format!("SELECT count(*) FROM (SELECT n, row_number() OVER () AS place FROM ({sorted}) s) s WHERE n = place");
     assert_eq!(connect().await.text(&check).await, "40008");
 }
 
@@ -71,7 +72,8 @@ async fn statements_too_large_to_plan_are_refused() {
 #[tokio::test]
 async fn deep_statements_within_the_limits_run_on_a_small_stack() {
     let mut connection = connect().await;
-    let chain: String = (1..1500).map(|number| format!(", c{number} AS (SELECT n + 1 AS n FROM c{})", number - 1)).collect();
+    let chain: String =
+        (1..1500).map(|number| format!(", c{number} AS (SELECT n + 1 AS n FROM c{})", number - 1)).collect();
     assert_eq!(connection.text(&format!("WITH c0 AS (SELECT 1 AS n){chain} SELECT * FROM c1499")).await, "1500");
     let joins: String = (1..100).map(|number| format!(" JOIN (VALUES (1), (2)) t{number} (n) USING (n)")).collect();
     assert_eq!(connection.text(&format!("SELECT count(*) FROM (SELECT 1 AS n) t0{joins}")).await, "1");
@@ -83,7 +85,11 @@ async fn parameters_take_their_types_from_their_use() {
     let mut connection = connect().await;
     connection.text("CREATE TABLE t (id int8 PRIMARY KEY, born date, tags text[])").await;
     for (statement, arguments, expected) in [
-        ("SELECT pg_typeof($1), pg_typeof($2) FROM (SELECT $1 = 1::int8, 1 = ANY ($2)) s", "1, '{1}'", "bigint integer[]"),
+        (
+            "SELECT pg_typeof($1), pg_typeof($2) FROM (SELECT $1 = 1::int8, 1 = ANY ($2)) s",
+            "1, '{1}'",
+            "bigint integer[]",
+        ),
         ("INSERT INTO t VALUES ($1, $2, $3) RETURNING born + 1, tags[1]", "1, '2020-02-28', '{a}'", "2020-02-29 a"),
         ("INSERT INTO t (id, born) SELECT $1, $2 RETURNING born - 1", "2, '2020-03-01'", "2020-02-29"),
         ("SELECT id FROM t WHERE id = ANY ($1) ORDER BY id DESC LIMIT $2", "'{1,2,3}', '1'", "2"),

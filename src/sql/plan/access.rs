@@ -201,7 +201,7 @@ impl Path<'_> {
         let spans: f64 = self.prefix.iter().map(count).product();
         let (open_cost, span_rows) = match self.prefix.len().checked_sub(self.layout.group_len) {
             _ if self.is_point() => (cost::GET_COST, 1.0),
-            Some(further) => (cost::OPEN_GROUP_COST, cost::GROUP_ROWS / 4f64.powi(further as i32)),
+            Some(further) => (cost::OPEN_GROUP_COST, cost::GROUP_ROWS / 8f64.powi(further as i32)),
             None => (cost::OPEN_TABLE_COST, table_rows / cost::GROUP_ROWS.powi(self.prefix.len() as i32)),
         };
         let range_share = match &self.range {

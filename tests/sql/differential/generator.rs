@@ -65,7 +65,13 @@ impl Generator {
             "number" if self.below(8) == 0 => "NULL::int".into(),
             "number" => self.below(8).to_string(),
             "word" => self.fill(&["'a'", "'ab'", "'abc'", "'b'", "'ba'", "'B'", "''", "NULL::text"]),
-            "list" => self.fill(&["ARRAY[{digit}]", "ARRAY[{digit}, {number}]", "ARRAY[{digit}, {digit}, {digit}]", "ARRAY[]::int[]", "NULL::int[]"]),
+            "list" => self.fill(&[
+                "ARRAY[{digit}]",
+                "ARRAY[{digit}, {number}]",
+                "ARRAY[{digit}, {digit}, {digit}]",
+                "ARRAY[]::int[]",
+                "NULL::int[]",
+            ]),
             "op" => self.fill(&["=", "=", "=", "<", "<=", ">", ">=", "<>"]),
             "direction" => self.fill(&["", "", " DESC", " DESC", " NULLS FIRST", " DESC NULLS LAST"]),
             "alias" => {
@@ -77,12 +83,22 @@ impl Generator {
             "int" if self.subqueries_left > 0 && self.below(10) == 0 => self.subquery(&["(SELECT {aggregate} #)"]),
             "int" if self.below(3) > 0 => self.part("column"),
             "int" => self.fill(&INTEGERS),
-            "aggregate" => self.fill(&["count(*)", "min({last}.x)", "max({last}.k)", "sum({last}.y)", "count(DISTINCT {last}.s)"]),
+            "aggregate" => {
+                self.fill(&["count(*)", "min({last}.x)", "max({last}.k)", "sum({last}.y)", "count(DISTINCT {last}.s)"])
+            }
             "condition" if self.subqueries_left > 0 && self.below(6) == 0 => self.subquery(&SUBQUERY_CONDITIONS),
             "condition" if self.below(4) == 0 => self.fill(&COMPOUND_CONDITIONS),
             "condition" => self.fill(&CONDITIONS),
-            "link" => self.fill(&["{last}.k = {column}", "{last}.k = {column}", "{last}.x = {column}", "{last}.k = {column} AND {condition}", "{condition}"]),
-            "where" => self.fill(&["", " WHERE {condition}", " WHERE {condition}", " WHERE {condition} AND {condition}"]),
+            "link" => self.fill(&[
+                "{last}.k = {column}",
+                "{last}.k = {column}",
+                "{last}.x = {column}",
+                "{last}.k = {column} AND {condition}",
+                "{condition}",
+            ]),
+            "where" => {
+                self.fill(&["", " WHERE {condition}", " WHERE {condition}", " WHERE {condition} AND {condition}"])
+            }
             "frame" => self.fill(&FRAMES),
             other => panic!("no template part is called {other}"),
         }
@@ -139,12 +155,18 @@ impl Generator {
     }
 
     fn insert(&mut self, table: &str) -> Statement {
-        let row = if table == "b" { "({digit}, {digit}, {number}, {number}, {word}, {list})" } else { "({digit}, {number}, {number}, {word}, {list})" };
+        let row = if table == "b" {
+            "({digit}, {digit}, {number}, {number}, {word}, {list})"
+        } else {
+            "({digit}, {number}, {number}, {word}, {list})"
+        };
         let values = self.fill(&[&[row; 5].join(", ")]);
         unordered(match table {
             "a" if self.below(3) == 0 => {
                 let row = self.fill(&[row]);
-                format!("INSERT INTO a VALUES {row} ON CONFLICT (k) DO UPDATE SET x = excluded.x, y = a.x, v = excluded.v RETURNING *")
+                format!(
+                    "INSERT INTO a VALUES {row} ON CONFLICT (k) DO UPDATE SET x = excluded.x, y = a.x, v = excluded.v RETURNING *"
+                )
             }
             "b" => format!(
                 "INSERT INTO b SELECT DISTINCT ON (1, 2) * FROM (VALUES {values}) v WHERE column1 IN (SELECT k FROM a) \
@@ -200,7 +222,8 @@ const CONDITIONS: [&str; 22] = [
     "{last}.k = {digit} AND {last}.v && {list}",
 ];
 
-const COMPOUND_CONDITIONS: [&str; 3] = ["({condition} OR {condition})", "({condition} OR {condition} AND {condition})", "NOT ({condition})"];
+const COMPOUND_CONDITIONS: [&str; 3] =
+    ["({condition} OR {condition})", "({condition} OR {condition} AND {condition})", "NOT ({condition})"];
 
 const SUBQUERY_CONDITIONS: [&str; 7] = [
     "EXISTS (SELECT 1 #)",

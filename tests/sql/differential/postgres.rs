@@ -26,7 +26,9 @@ impl Postgres {
         }
         let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let options = format!("-F -h 127.0.0.1 -p {port} -k '' -c jit=off");
-        assert!(server.run("initdb", &["--locale=C", "--encoding=UTF8", "--auth=trust", "--no-sync", "--username=test"]));
+        assert!(
+            server.run("initdb", &["--locale=C", "--encoding=UTF8", "--auth=trust", "--no-sync", "--username=test"])
+        );
         assert!(server.run("pg_ctl", &["start", "--wait", "--log=log", "--options", &options]));
         let address = format!("host=127.0.0.1 port={port} user=test dbname=postgres");
         let (client, connection) = tokio_postgres::connect(&address, NoTls).await.unwrap();
@@ -48,7 +50,8 @@ impl Postgres {
         let messages = messages.map_err(|error| error.code().expect("PostgreSQL answers").code().to_owned())?;
         let rows = messages.iter().filter_map(|message| {
             let SimpleQueryMessage::Row(row) = message else { return None };
-            let text = |column| row.get(column).map_or("NULL", |text: &str| if text.is_empty() { "(empty)" } else { text });
+            let text =
+                |column: usize| row.get(column).map_or("NULL", |text| if text.is_empty() { "(empty)" } else { text });
             Some((0..row.len()).map(|column| text(column).to_owned()).collect())
         });
         Ok(rows.collect())
