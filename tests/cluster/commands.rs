@@ -93,6 +93,10 @@ fn the_shell_runs_scripts_and_describes_tables() {
     shell(&format!("\\copy (SELECT id + 10, name FROM shop) TO '{copied}' (FORMAT csv)")).ok();
     assert_eq!(shell(&format!("\\copy shop (id, name) FROM '{copied}' (FORMAT csv)")).ok(), "COPY 2\n");
     assert_eq!(node.sql("SELECT name FROM shop WHERE id = 11"), "North; \\x");
+    let piped = std::fs::File::open(cluster.write("sales.tsv", "1\t1\t9.99\n")).unwrap();
+    let output =
+        command(&["sql", "--host", &node.address, "-c", "COPY sale FROM STDIN"]).stdin(piped).output().unwrap();
+    assert_eq!(output.stdout, b"COPY 1\n");
 }
 
 #[test]

@@ -82,8 +82,14 @@ fn cancelled() -> crate::types::Error {
 
 impl Shell {
     pub(super) async fn send_copy(&mut self, file: &mut CopyFile<'_>) -> Result<()> {
-        if matches!(file, CopyFile::Inline(input) if input.is_terminal()) {
-            println!("Type the rows, and then \\. on a line of its own.");
+        match file {
+            CopyFile::Inline(input) if input.is_terminal() => {
+                println!("Type the rows, and then \\. on a line of its own.")
+            }
+            CopyFile::Inline(input) if input.leaves_stdin_free => {
+                *file = CopyFile::From(Box::new(io::stdin()), ProgressBar::hidden())
+            }
+            _ => {}
         }
         loop {
             let is_interrupted = self.interrupts.as_mut().is_some_and(|signal| signal.recv().now_or_never().is_some());

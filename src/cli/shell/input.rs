@@ -33,6 +33,8 @@ pub struct Input {
     source: Source,
     name: Option<String>,
     line_number: usize,
+    /// Whether the script came from `-c`, which leaves standard input free for COPY's data.
+    pub leaves_stdin_free: bool,
 }
 
 enum Source {
@@ -44,11 +46,21 @@ impl Input {
     pub fn file(path: &Path) -> Result<Self> {
         let reader = BufReader::new(decoded(open_input(path)?.0, None));
         let name = if path == Path::new("-") { "<stdin>".into() } else { path.display().to_string() };
-        Ok(Self { source: Source::Script(Box::new(reader)), name: Some(name), line_number: 0 })
+        Ok(Self {
+            source: Source::Script(Box::new(reader)),
+            name: Some(name),
+            line_number: 0,
+            leaves_stdin_free: false,
+        })
     }
 
     pub fn text(text: String) -> Self {
-        Self { source: Source::Script(Box::new(Cursor::new(text))), name: None, line_number: 0 }
+        Self {
+            source: Source::Script(Box::new(Cursor::new(text))),
+            name: None,
+            line_number: 0,
+            leaves_stdin_free: false,
+        }
     }
 
     pub fn terminal() -> Result<Self> {
@@ -61,6 +73,7 @@ impl Input {
             source: Source::Terminal { editor: Box::new(editor), entry: String::new(), unread: VecDeque::new() },
             name: None,
             line_number: 0,
+            leaves_stdin_free: false,
         })
     }
 

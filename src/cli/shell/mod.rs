@@ -54,7 +54,11 @@ impl Sql {
         (shell.format, shell.is_quiet) = (self.format, self.quiet);
         match file {
             Some(file) => shell.run(file).await,
-            None if !self.command.is_empty() => shell.run(Input::text(self.command.join("\n;\n"))).await,
+            None if !self.command.is_empty() => {
+                let mut input = Input::text(self.command.join("\n;\n"));
+                input.leaves_stdin_free = true;
+                shell.run(input).await
+            }
             None if io::stdin().is_terminal() => shell.interact().await,
             None => shell.run(Input::file("-".as_ref())?).await,
         }
