@@ -106,6 +106,9 @@ async fn a_current_read_of_an_up_to_date_group_sends_no_message() {
             if after.1 >= before.1 + 20 {
                 quietest = quietest.min(after.0 - before.0);
             }
+            if quietest == 0 {
+                break;
+            }
         }
         assert_eq!(quietest, 0);
 

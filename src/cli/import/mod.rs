@@ -42,6 +42,9 @@ pub struct Import {
     /// Text that stands for NULL, as an empty cell does
     #[arg(long, value_name = "TEXT")]
     null: Vec<String>,
+    /// A column of the file to leave out
+    #[arg(long, value_name = "NAME", conflicts_with = "no_header")]
+    skip: Vec<String>,
     /// Such as windows-1252. UTF-8, and UTF-16 with a byte-order mark, need no flag
     #[arg(long, value_name = "NAME", value_parser = parse_encoding)]
     encoding: Option<&'static Encoding>,
@@ -70,7 +73,8 @@ impl Import {
 
         let bar = byte_progress(size);
         let loading = async {
-            let sheet = Sheet::open(decoded(bar.wrap_read(file), self.encoding), &columns, !self.no_header)?;
+            let sheet =
+                Sheet::open(decoded(bar.wrap_read(file), self.encoding), &columns, !self.no_header, &self.skip)?;
             self.load(sheet, &table, &mut session).await
         };
         let outcome = loading.await;

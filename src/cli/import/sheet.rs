@@ -28,18 +28,33 @@ pub struct Sheet<'a, R> {
     header: Option<Vec<String>>,
     /// The table's column for each of the file's. One without a name must stay empty.
     places: Vec<Option<&'a Column>>,
+    /// The file's columns that the user has asked to leave out.
+    skipped: Vec<usize>,
+    /// Whether the header, and so each row, has a space after every delimiter.
+    is_spaced: bool,
 }
 
 impl<'a, R: Read> Sheet<'a, R> {
-    pub fn open(mut input: R, columns: &'a [Column], has_header: bool) -> Result<Self> {
+    pub fn open(mut input: R, columns: &'a [Column], has_header: bool, skipped: &[String]) -> Result<Self> {
         let mut sample = Vec::new();
         input.by_ref().take(SAMPLE_BYTES).read_to_end(&mut sample)?;
         let (delimiter, first_line) = find_start(&sample, columns, has_header)?;
         let records = Records::new(Cursor::new(sample).chain(input), delimiter);
-        let mut sheet = Self { records, delimiter, header: None, places: columns.iter().map(Some).collect() };
+        let mut sheet = Self {
+            records,
+            delimiter,
+            header: None,
+            places: columns.iter().map(Some).collect(),
+            skipped: Vec::new(),
+            is_spaced: false,
+        };
         while has_header && let Some((line, cells)) = sheet.records.next()? {
             if line == first_line {
-                sheet.places = match_header(&cells, columns).map_err(|error| at_line(error, line, None))?;
+                let is_skipped = |cell: &String| skipped.iter().any(|name| name.eq_ignore_ascii_case(cell.trim()));
+                let kept = Vec::from_iter(cells.iter().map(|cell| if is_skipped(cell) { "" } else { cell.as_str() }));
+                sheet.skipped = (0..cells.len()).filter(|index| is_skipped(&cells[*index])).collect();
+                sheet.is_spaced = cells.len() > 1 && cells[1..].iter().all(|cell| cell.starts_with(' '));
+                sheet.places = match_header(&kept, columns).map_err(|error| at_line(error, line, None))?;
                 sheet.header = Some(cells);
                 break;
             }
@@ -56,10 +71,17 @@ impl<'a, R: Read> Sheet<'a, R> {
     }
 
     pub fn next_row(&mut self) -> Result<Option<Row<'a>>> {
-        while let Some((line, cells)) = self.records.next()? {
+        while let Some((line, mut cells)) = self.records.next()? {
             // Files that were joined together repeat their header.
             if self.header.as_ref() == Some(&cells) {
                 continue;
+            }
+            for (index, cell) in cells.iter_mut().enumerate() {
+                if self.skipped.contains(&index) {
+                    cell.clear();
+                } else if self.is_spaced && index > 0 {
+                    *cell = without_leading_space(cell);
+                }
             }
             let width = self.places.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
             let is_stray = |(index, cell): (usize, &String)| {
@@ -115,13 +137,13 @@ fn find_start(sample: &[u8], columns: &[Column], has_header: bool) -> Result<(u8
     }
 }
 
-fn match_header<'a>(cells: &[String], columns: &'a [Column]) -> Result<Vec<Option<&'a Column>>> {
+fn match_header<'a>(cells: &[&str], columns: &'a [Column]) -> Result<Vec<Option<&'a Column>>> {
     let mut places: Vec<Option<&Column>> = Vec::new();
     for cell in cells {
         match column_named(cell, columns) {
             None if !is_blank(cell) => {
                 return Err(bad_file(format_args!("the table has no column \"{}\"", cell.trim()))
-                    .with_hint(format!("its columns are {}", names(columns))));
+                    .with_hint(format!("rename it to one of {}, or leave it out with --skip", names(columns))));
             }
             Some(column) if places.iter().flatten().any(|earlier| earlier.name == column.name) => {
                 return Err(bad_file(format_args!("the header names column \"{}\" twice", column.name)));
@@ -141,6 +163,13 @@ fn column_named<'a>(cell: &str, columns: &'a [Column]) -> Option<&'a Column> {
 
 fn names(columns: &[Column]) -> String {
     columns.iter().map(|column| column.name.as_str()).collect::<Vec<_>>().join(", ")
+}
+
+/// The CSV reader does not see quotes that follow a space.
+fn without_leading_space(cell: &str) -> String {
+    let Some(text) = cell.strip_prefix(' ') else { return cell.to_owned() };
+    let quoted = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    quoted.map_or_else(|| text.to_owned(), |inner| inner.replace("\"\"", "\""))
 }
 
 fn is_blank(cell: &str) -> bool {
@@ -214,7 +243,7 @@ mod tests {
     fn read(file: &[u8]) -> Result<Vec<String>> {
         let columns =
             ["id", "full_name"].map(|name| Column { name: name.into(), data_type: DataType::TEXT, is_nullable: true });
-        let mut sheet = Sheet::open(crate::cli::decoded(file, None), &columns, true)?;
+        let mut sheet = Sheet::open(crate::cli::decoded(file, None), &columns, true, &["remarks".into()])?;
         let mut rows = Vec::new();
         while let Some((_, mut row)) = sheet.next_row()? {
             row.sort_by_key(|(column, _)| column.name.len());
@@ -233,6 +262,12 @@ mod tests {
         ] {
             assert_eq!(read(file.as_bytes()).unwrap(), ["1=Å, b", "2=x\ny"], "{file:?}");
         }
+    }
+
+    #[test]
+    fn spaces_after_delimiters_go_only_if_the_header_has_them_too() {
+        assert_eq!(read(b"id, Remarks, full_name\n1, x, a\n2, y, \"b\"\n").unwrap(), ["1=a", "2=b"]);
+        assert_eq!(read(b"id,full_name\n1, a\n").unwrap(), ["1= a"]);
     }
 
     #[test]

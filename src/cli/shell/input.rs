@@ -2,7 +2,7 @@
 
 use crate::cli::{decoded, open_input};
 use crate::err;
-use crate::sql::parse::redact;
+use crate::sql::parse::scan::Scanner;
 use crate::types::{Error, Result};
 use rustyline::completion::{Completer, FilenameCompleter};
 use rustyline::error::ReadlineError;
@@ -126,7 +126,7 @@ impl Input {
     pub fn end_history_entry(&mut self) {
         let Source::Terminal { editor, entry, .. } = &mut self.source else { return };
         let entry = std::mem::take(entry);
-        let is_secret = redact(&entry) != entry;
+        let is_secret = Scanner::new(&entry).any(|lexeme| lexeme.text.eq_ignore_ascii_case("password"));
         if !is_secret && editor.add_history_entry(entry.trim_end()).unwrap_or(false) {
             let _ = history_path().map(|path| editor.append_history(&path));
         }

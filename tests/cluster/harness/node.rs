@@ -149,7 +149,7 @@ impl Drop for Node {
         self.kill();
         if std::thread::panicking() {
             let log = self.log();
-            let lines: Vec<_> = log.lines().collect();
+            let lines: Vec<_> = log.lines().filter(|line| !line.contains("slow statement")).collect();
             eprintln!(
                 "--- the end of the log of {}\n{}",
                 self.address,

@@ -43,10 +43,13 @@ impl Record {
             "a reader saw money appear or vanish: {:?}",
             self.totals
         );
-        let is_outage = |error: &&Error| ["08", "40", "57"].iter().any(|class| error.code.as_str().starts_with(class));
         assert_eq!(self.errors.iter().find(|error| !is_outage(error)), None);
         self
     }
+}
+
+fn is_outage(error: &Error) -> bool {
+    ["08", "40", "57"].iter().any(|class| error.code.as_str().starts_with(class))
 }
 
 #[derive(Default)]
@@ -134,7 +137,7 @@ async fn repeat(client: Client, shared: Arc<Shared>, action: Action) {
     while !shared.is_stopping.load(Ordering::Relaxed) {
         match act(&client, &shared, action).await {
             // A reader's node may be down on purpose.
-            Err(error) if action == Action::Read && error.code.as_str().starts_with(['0', '5']) => {}
+            Err(error) if action == Action::Read && is_outage(&error) => {}
             Err(error) => shared.record.lock().errors.push(error),
             Ok(()) => {}
         }
