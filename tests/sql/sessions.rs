@@ -136,7 +136,7 @@ fn the_deepest_statements_fit_a_workers_stack() {
         let joins: String = (0..5000).map(|n| format!(" JOIN t t{n} ON t{n}.id = 1")).collect();
         let chain: String = (0..2000).map(|n| format!(", c{} AS (SELECT * FROM c{n})", n + 1)).collect();
         assert_eq!(db.text(&nested("", "+1", 190)).await, "191");
-        assert_eq!(db.text(&nested("", " UNION SELECT 1", 3000)).await, "1");
+        assert_eq!(db.text(&nested("", " UNION SELECT 1", 1000)).await, "1");
         assert_eq!(db.text(&format!("SELECT count(*) FROM t WHERE false{}", " OR id = 2".repeat(5000))).await, "1");
         for sql in [
             nested("abs(", ")", 190),

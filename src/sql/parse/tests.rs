@@ -139,7 +139,7 @@ fn templates_lift_only_what_a_parameter_can_stand_for() {
 const CORPUS: &[&str] = &[
     "select a , count ( * ) filter ( where b ) over ( partition by c ) from t join u on t . a = u . a order by 1 limit $1",
     "insert into t ( a ) values ( 'é' , e'\\n' ) on conflict ( a ) do update set a = excluded . a returning *",
-    "with recursive r as ( select 1 union all select - a [ 1 : 2 ] :: int [ ] from r ) table_name",
+    "with recursive r as ( select 1 union all select - a [ 1 : 2 ] :: int [ ] from r ) select * from r",
     "create table t { required int64 a ; } primary key ( a ) , entity group root",
     "create queue q ( a int ) entity group key ( a ) references t on delete cascade",
     "create user u with password 'x'",
@@ -150,15 +150,16 @@ const CORPUS: &[&str] = &[
     "begin isolation level repeatable read , read only deferrable",
     "set local search_path to a , \"B\" , 'c'",
     "set constraints all deferred",
-    "declare c no scroll cursor with hold for select 1 for key share",
+    "declare c no scroll cursor with hold for select 1 from t for key share",
     "fetch forward 10 from c",
     "vacuum analyze t ( a ) , u",
 ];
 
 #[test]
 fn damaged_statements_never_panic() {
-    let failing: Vec<_> = CORPUS.iter().filter(|text| parse(text).is_err()).collect();
-    assert_eq!(failing, [&CORPUS[2]]);
+    for text in CORPUS {
+        one(text);
+    }
     let mut pieces: Vec<&str> = CORPUS.iter().flat_map(|text| text.split(' ')).collect();
     pieces.extend(["'", "\"", "$", "$é$", "/*", "\\", "u&'\\é'", "e'\\ud800'", "e'\\é", "1e", ".", "\0", "operator"]);
     let mut random = StdRng::seed_from_u64(1);
