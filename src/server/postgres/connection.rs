@@ -120,7 +120,13 @@ impl Connection {
             TransactionStatus::Open => response::TransactionStatus::Transaction,
             TransactionStatus::Failed => response::TransactionStatus::Error,
         }));
-        self.wire.write_out().await
+        // A client that stops reading has abandoned its transaction too.
+        let in_block = self.session.status() != TransactionStatus::Idle;
+        tokio::select! {
+            biased;
+            written = self.wire.write_out() => written,
+            reason = self.session.idle(), if in_block => Err(reason),
+        }
     }
 
     fn report_settings(&mut self) {

@@ -59,6 +59,14 @@ impl Dialect for HengeDialect {
         is_custom_type_typed_string(first_keyword: Keyword, qualified: bool) -> bool;
     }
 
+    fn is_column_alias(&self, keyword: &Keyword, parser: &mut Parser) -> bool {
+        match keyword {
+            Keyword::FOR => false,
+            Keyword::VIEW | Keyword::CLUSTER | Keyword::EXPLAIN | Keyword::EXCLUDE => true,
+            _ => STOCK.is_column_alias(keyword, parser),
+        }
+    }
+
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
         match parser.peek_token_ref().token {
             Token::Tilde

@@ -1,7 +1,7 @@
 //! Cuts SQL text into lexemes by PostgreSQL's rules, without decoding or allocating.
 //!
 //! sqlparser's own tokenizer keeps a large token for every blank and cannot say where an unfinished
-//! script stops, so scripts are split, and statements bounded, on top of this instead.
+//! script stops, so the parser and the shell both read text through this instead.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {

@@ -199,6 +199,8 @@ fn unescape(body: &str) -> Result<String> {
                 let character = take_character(&mut rest, if *letter == b'u' { 4 } else { 8 }, b"\\u")?;
                 bytes.extend(character.encode_utf8(&mut [0; 4]).bytes());
             }
+            // Only COPY knows the vertical tab.
+            (b'\\', [b'v', ..]) => {}
             (b'\\', _) => bytes.push(take_escaped_byte(&mut rest)),
             (b'\'', [b'\'', after @ ..]) => {
                 rest = after;

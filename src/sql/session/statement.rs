@@ -2,7 +2,7 @@
 
 use super::Session;
 use super::attempt::Work;
-use super::client::{Client, Formats, Reply, Tag};
+use super::client::{Client, Formats, Impatient, Reply, Tag};
 use super::command::Outcome;
 use super::prepared::{Parsed, PreparedStatement};
 use super::results::Results;
@@ -151,6 +151,15 @@ impl Session {
         if !call.last && self.transaction.block == Block::None {
             self.transaction.block = Block::Implicit;
         }
+        let patience = self.transaction.wrote.then(|| self.handle.values().abandoned_timeout).flatten();
+        let mut impatient;
+        let client: &mut dyn Client = match patience {
+            Some(patience) => {
+                impatient = Impatient { client, patience };
+                &mut impatient
+            }
+            None => client,
+        };
         let outcome = match self.dispatch(parsed, call, client).await {
             Ok(outcome) => self.reply(outcome, call, client).await,
             Err(error) => Err(error),

@@ -229,10 +229,9 @@ impl Session {
 
     /// Rolls back a block whose client has gone quiet, and keeps the reason for its next statement.
     pub(super) fn abandon(&mut self) {
-        let reason = err!(IDLE_IN_TRANSACTION_SESSION_TIMEOUT, "the transaction was rolled back after being left idle");
         self.roll_back_writer();
         self.transaction.savepoints.clear();
-        self.transaction.abandoned = Some(reason.with_hint("See the setting henge.abandoned_transaction_timeout."));
+        self.transaction.abandoned = Some(abandoned());
     }
 
     pub(super) fn savepoint(&mut self, name: &str) -> Result<()> {
@@ -277,6 +276,11 @@ impl Session {
         self.transaction.block = Block::Explicit;
         Ok(())
     }
+}
+
+pub fn abandoned() -> Error {
+    err!(IDLE_IN_TRANSACTION_SESSION_TIMEOUT, "the transaction was rolled back after being left idle")
+        .with_hint("See the setting henge.abandoned_transaction_timeout.")
 }
 
 pub fn outside_block(statement: &str) -> Error {

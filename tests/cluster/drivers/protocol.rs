@@ -123,6 +123,20 @@ fn damaged_messages_never_panic_a_node() {
 }
 
 #[test]
+fn a_client_that_stalls_within_a_statement_loses_its_locks() {
+    let cluster = Cluster::start(1);
+    let mut other = Socket::open(&cluster.nodes[0]);
+    other.exchange(&[query("CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 0)")]);
+    for stall in ["COPY t FROM STDIN", "SELECT repeat('x', 1000) FROM generate_series(1, 10000000)"] {
+        let mut stalled = Socket::open(&cluster.nodes[0]);
+        let begin = query("SET henge.abandoned_transaction_timeout = 500; BEGIN; UPDATE t SET n = 1");
+        stalled.0.write_all(&[begin, query(stall)].concat()).unwrap();
+        assert_eq!(stalled.exchange(&[]), "C C C Z:T");
+        assert_eq!(other.exchange(&[query("UPDATE t SET n = 2")]), "C Z:I");
+    }
+}
+
+#[test]
 fn a_node_holds_a_thousand_connections_beside_a_client_that_does_not_read() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let files = getrlimit(Resource::Nofile);

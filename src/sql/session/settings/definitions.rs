@@ -72,6 +72,7 @@ pub const DEFINITIONS: &[Definition] = definitions! {
     "default_toast_compression" = "pglz", Choice(&["pglz", "lz4"]);
     "escape_string_warning" = "on", Flag;
     "jit" = "off", Flag;
+    "lc_messages" = "C", Text;
     "maintenance_work_mem" = "64MB", Text;
     "row_security" = "on", Flag;
     "synchronize_seqscans" = "on", Flag;
