@@ -63,6 +63,7 @@ async fn statements_too_large_to_plan_are_refused() {
     for statement in [
         format!("SELECT 1 FROM (SELECT 1) t0{joins}"),
         format!("SELECT {doubling}"),
+        format!("SELECT ('1'::jsonb){}", "[0]".repeat(20000)),
         format!("WITH c0 AS (SELECT 1){chain} SELECT * FROM c4999"),
     ] {
         assert_eq!(connection.code(&statement).await, "54001");
@@ -134,4 +135,17 @@ async fn locked_rows_are_skipped_or_refused_on_request() {
     let claim = "BEGIN; SELECT id FROM job ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED";
     assert_eq!((first.text(claim).await, second.text(claim).await), ("1".to_owned(), "2".to_owned()));
     assert_eq!(second.code("SELECT id FROM job WHERE id = 1 FOR UPDATE NOWAIT").await, "55P03");
+}
+
+#[tokio::test]
+async fn a_limit_in_index_order_reads_only_the_rows_that_it_returns() {
+    let mut connection = connect().await;
+    let setup = "CREATE TABLE users (id int PRIMARY KEY, name text);
+        CREATE TABLE photos (id int REFERENCES users, photo int, taken int, url text, PRIMARY KEY (id, photo));
+        CREATE INDEX by_time ON photos (id, taken); INSERT INTO users VALUES (1, 'ann');
+        INSERT INTO photos SELECT 1, n, n % 37, 'url' FROM generate_series(1, 200) n";
+    connection.text(setup).await;
+    let query = "SELECT name, url FROM users JOIN photos USING (id) WHERE users.id = 1 ORDER BY taken DESC LIMIT 10";
+    let plan = connection.text(&format!("EXPLAIN ANALYZE {query}")).await;
+    assert!(plan.contains("Index Scan Backward using by_time on photos (actual rows=10 read=10 loops=1)"), "{plan}");
 }

@@ -2,7 +2,7 @@
 
 use super::scope::Attribute;
 use super::tree::{Expr, Op};
-use super::{Binder, Locate, position_of, refuse};
+use super::{Binder, Locate, check_depth, position_of, refuse};
 use crate::err;
 use crate::sql::functions::Coercion;
 use crate::sql::parse::name_parts;
@@ -84,7 +84,7 @@ impl Binder<'_> {
         };
         for run in chain.chunk_by(|left, right| as_subscript(left).and(as_subscript(right)).is_some()) {
             value = match run {
-                [AccessExpr::Dot(Syntax::Identifier(name))] => self.field(value, name)?,
+                [AccessExpr::Dot(Syntax::Identifier(name))] => check_depth(self.field(value, name)?)?,
                 [AccessExpr::Dot(other)] => return Err(err!(SYNTAX_ERROR, "syntax error at or near \"{other}\"")),
                 _ => self.subscripts(value, &run.iter().filter_map(as_subscript).collect::<Vec<_>>())?,
             };
@@ -106,7 +106,7 @@ impl Binder<'_> {
                     return Err(err!(DATATYPE_MISMATCH, "jsonb subscript does not support slices"));
                 };
                 let key = self.expression(index)?;
-                self.operator("->", vec![document, key])
+                check_depth(self.operator("->", vec![document, key])?)
             });
         }
         let element = data_type.element().ok_or_else(|| {

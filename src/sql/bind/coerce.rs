@@ -9,6 +9,8 @@ use crate::types::{DataType, Result, SqlState};
 
 impl Binder<'_> {
     pub(super) fn coerce(&mut self, mut expr: Expr, to: DataType, coercion: Coercion) -> Result<Expr> {
+        // A value that is only compared with a column, or passed along, need not fit that column's length or scale.
+        let to = if coercion == Coercion::Implicit { to.without_typmod() } else { to };
         let position = expr.position;
         if let (Op::Parameter(number), DataType::UNKNOWN) = (&expr.op, expr.data_type)
             && to != DataType::UNKNOWN
@@ -69,7 +71,7 @@ impl Binder<'_> {
         let types: Vec<DataType> = all.iter().map(|expr| expr.data_type).collect();
         let common = functions::common_type(construct, &types).at(all.last().map_or(0, |last| last.position))?;
         all.into_iter().try_for_each(|expr| self.coerce_in_place(expr, common, Coercion::Implicit))?;
-        Ok(common)
+        Ok(if types.iter().all(|each| *each == common) { common } else { common.without_typmod() })
     }
 
     /// Casts the argument of a clause that takes only one type, such as WHERE or LIMIT.

@@ -2,7 +2,7 @@
 
 use super::scalar::operator_symbol;
 use super::tree::{Comparison, Expr, Op, Test};
-use super::{Binder, Locate};
+use super::{Binder, Locate, check_depth};
 use crate::err;
 use crate::sql::functions::{self, Coercion};
 use crate::types::{DataType, Error, Result};
@@ -104,7 +104,7 @@ impl Binder<'_> {
             let decided = Expr::connect(Op::Or, vec![self.compare(strict, copies.0, copies.1)?, rest]);
             rest = Expr::connect(Op::And, vec![self.compare(loose, left, right)?, decided]);
         }
-        Ok(rest)
+        check_depth(rest)
     }
 
     /// Gives a value and its candidates one type, in which `Value`'s equality is SQL's.

@@ -102,6 +102,10 @@ impl Binder<'_> {
         let clause = Clause::Plain("functions in FROM");
         let arguments =
             self.in_scope(earlier.clone(), |binder| binder.in_clause(clause, |binder| binder.arguments(arguments)))?;
+        if super::record_set::is_record_function(name) {
+            refuse(&[(with_ordinality, "WITH ORDINALITY on a function of records")])?;
+            return self.record_source(name, arguments, alias);
+        }
         let ordinality = with_ordinality.then(|| self.new_column("", "ordinality"));
         let (node, mut outputs) = if functions::is_set_function(name) {
             let (call, outputs) = self.set_call(name, arguments)?;

@@ -16,6 +16,7 @@ mod join;
 mod modify;
 mod naming;
 mod query;
+mod record_set;
 mod relation;
 mod row;
 mod scalar;
@@ -207,6 +208,14 @@ impl<'a> Binder<'a> {
 /// Runs one level of a recursion whose depth is bounded, on a new stack if this one is nearly used up.
 pub fn with_stack<T>(work: impl FnOnce() -> T) -> T {
     stacker::maybe_grow(512 << 10, 4 << 20, work)
+}
+
+/// For constructs that are flat in the text and nested once bound, which the parser's limit on depth cannot see.
+fn check_depth(expr: Expr) -> Result<Expr> {
+    if expr.depth() > parse::DEPTH_MAX {
+        return Err(err!(STATEMENT_TOO_COMPLEX, "expression is nested too deeply"));
+    }
+    Ok(expr)
 }
 
 /// Refuses the first of the named clauses that is present.

@@ -261,6 +261,10 @@ impl Expr {
         1 + self.arguments.iter().map(Self::size).sum::<usize>()
     }
 
+    pub fn depth(&self) -> usize {
+        1 + self.arguments.iter().map(Self::depth).max().unwrap_or(0)
+    }
+
     pub fn columns(&self) -> ColumnSet {
         let mut columns = ColumnSet::new();
         self.visit(&mut |part| columns.extend(part.as_column()));
