@@ -106,7 +106,9 @@ pub struct Declared<'a> {
 impl Declared<'_> {
     fn change(self, change: impl Fn(&mut Overload)) -> Self {
         for name in self.names.split(' ') {
-            self.registry.overloads.get_mut(name).and_then(|all| all.last_mut()).map(&change);
+            if let Some(overload) = self.registry.overloads.get_mut(name).and_then(|all| all.last_mut()) {
+                change(overload);
+            }
         }
         self
     }

@@ -10,7 +10,9 @@ use crate::sql::functions::{Call, Registry};
 use crate::types::{Base, DataType, Oid, Result, SqlState, Value};
 
 pub fn register(registry: &mut Registry) {
-    let mut stable = |signature, body| drop(registry.scalar(signature, body).stable());
+    let mut stable = |signature, body| {
+        registry.scalar(signature, body).stable();
+    };
     stable("pg_table_is_visible(oid) bool", |call| Ok(is_visible(call.context, oid(call)?).into()));
     stable("pg_get_indexdef(oid, int4?, bool?) text", index_definition);
     stable("pg_get_constraintdef(oid, bool?) text", constraint_definition);

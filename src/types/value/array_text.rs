@@ -43,7 +43,8 @@ impl Array {
         let mut out = open.repeat(depth);
         for (index, item) in items.enumerate() {
             if index > 0 {
-                let ended = (1..depth).filter(|inner| index % Self::element_count(&self.dimensions[*inner..]) == 0);
+                let ended =
+                    (1..depth).filter(|inner| index.is_multiple_of(Self::element_count(&self.dimensions[*inner..])));
                 let ended = ended.count();
                 out.extend([&close.repeat(ended), separator, &open.repeat(ended)]);
             }

@@ -222,7 +222,7 @@ fn the_calendar_agrees_with_jiff() {
 
 #[test]
 fn records_cannot_nest_or_grow_without_bound() {
-    for (width, levels) in [(1, RECORD_DEPTH_MAX), (100, 3)] {
+    for (width, levels) in [(1, RECORD_DEPTH_MAX), (150, 2)] {
         let fields: Arc<[_]> = vec![("f".to_owned(), DataType::RECORD); width].into();
         let wrap = |inner: &Value| Value::checked_record(fields.clone(), vec![inner.clone(); width]).ok();
         assert_eq!(std::iter::successors(Some(Value::Null), wrap).skip(1).take(50).count(), levels);

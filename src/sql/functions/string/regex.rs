@@ -150,10 +150,8 @@ fn groups(captures: Captures) -> Value {
 }
 
 fn first_group(text: &str, pattern: &str) -> Result<Value> {
-    Ok(compile(pattern, "")?
-        .captures(text)
-        .map(groups)
-        .map_or(Ok(Value::Null), |all| all.as_array().map(|it| it.get(&[1])))?)
+    let captures = compile(pattern, "")?.captures(text);
+    Ok(captures.and_then(|all| all.get(usize::from(all.len() > 1))).map(|group| group.as_str()).into())
 }
 
 /// The successive matches from a position on. Anchors still see the whole text.

@@ -197,7 +197,7 @@ pub(super) fn write_time(micros: u64, out: &mut impl fmt::Write) -> fmt::Result 
     if fraction == 0 {
         return Ok(());
     }
-    while fraction % 10 == 0 {
+    while fraction.is_multiple_of(10) {
         (fraction, width) = (fraction / 10, width - 1);
     }
     write!(out, ".{fraction:0width$}")
