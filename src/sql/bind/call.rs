@@ -31,9 +31,9 @@ pub fn function_name(name: &ast::ObjectName) -> String {
     }
 }
 
-pub fn plain_arguments(list: &[FunctionArg]) -> Result<Vec<Cow<'_, Syntax>>> {
-    let plain = |argument| match argument {
-        &FunctionArg::Unnamed(FunctionArgExpr::Expr(ref expr)) => Ok(Cow::Borrowed(expr)),
+pub fn plain_arguments<'s>(list: &'s [FunctionArg]) -> Result<Vec<Cow<'s, Syntax>>> {
+    let plain = |argument: &'s FunctionArg| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Ok(Cow::Borrowed(expr)),
         FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(name)) => Ok(Cow::Owned(Syntax::QualifiedWildcard(
             name.clone(),
             ast::helpers::attached_token::AttachedToken::empty(),
@@ -249,10 +249,9 @@ impl Binder<'_> {
         if clause != Clause::Output {
             return Err(err!(FEATURE_NOT_SUPPORTED, "set-returning functions are not allowed in {}", clause.name()));
         }
-        let (call, attributes) = self.set_call(name, arguments)?;
+        let (call, mut attributes) = self.set_call(name, arguments)?;
         // Equal calls advance in step, so one stands for all. That lets GROUP BY and ORDER BY repeat a call.
         let is_same = |earlier: &&SetCall| earlier.function == call.function && earlier.arguments == call.arguments;
-        let mut attributes = attributes;
         match self.level().set_calls.iter().find(is_same) {
             Some(earlier) => {
                 attributes

@@ -45,8 +45,8 @@ impl Binder<'_> {
         match factor {
             #[rustfmt::skip]
             TableFactor::Table {
-                name, alias, args, with_hints, version, with_ordinality, partitions, json_path, sample, index_directives,
-                inheritance: _,
+                name, alias, args, with_hints, version, with_ordinality, partitions, json_path, sample,
+                index_directives, inheritance: _,
             } => {
                 refuse(&[
                     (!with_hints.is_empty() || !index_directives.is_empty(), "a table hint"),
@@ -57,7 +57,9 @@ impl Binder<'_> {
                     (args.as_ref().is_some_and(|call| call.settings.is_some()), "SETTINGS"),
                     (args.is_none() && *with_ordinality, "WITH ORDINALITY on a table"),
                 ])?;
-                let Some(call) = args else { return self.named_source(name, alias.as_ref()).at(position_of_name(name)) };
+                let Some(call) = args else {
+                    return self.named_source(name, alias.as_ref()).at(position_of_name(name));
+                };
                 let arguments = plain_arguments(&call.args)?;
                 self.function_source(&function_name(name), &arguments, *with_ordinality, alias.as_ref(), earlier)
                     .at(position_of_name(name))

@@ -49,8 +49,8 @@ impl Binder<'_> {
     pub(super) fn delete(&mut self, delete: &ast::Delete) -> Result<Query> {
         #[rustfmt::skip]
         let ast::Delete {
-            delete_token: _, optimizer_hints: _, tables, from, on_cluster, using, selection, returning, output, order_by,
-            limit, settings,
+            delete_token: _, optimizer_hints: _, tables, from, on_cluster, using, selection, returning, output,
+            order_by, limit, settings,
         } = delete;
         refuse(&[
             (on_cluster.is_some() || settings.is_some(), "ON CLUSTER or SETTINGS"),

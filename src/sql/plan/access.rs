@@ -80,7 +80,7 @@ impl Planner<'_> {
         let is_elements = |part: &KeyPart| matches!(part.source, KeySource::Elements(_));
         let (is_repeated, is_eventual) =
             (layout.parts.iter().any(is_elements), index.is_some_and(|index| index.eventual));
-        // A repeated index has no entry for an empty array, and one that lags may serve only a read that asks by its key.
+        // A repeated index has no entry for an empty array, and one that lags serves only reads by its key.
         if layout.parts[prefix.len()..].iter().any(is_elements) || is_eventual && (read.for_update || uses.is_empty()) {
             return Ok(None);
         }

@@ -56,8 +56,8 @@ fn constant<'p>(mut value: &'p Expr, pinned: &BTreeMap<ColumnRef, &'p Expr>) -> 
 fn scanned_group(scan: &Scan) -> Group<'_> {
     let is_elsewhere = scan.fetch.as_ref().is_some_and(|fetch| fetch.layout.root != scan.layout.root);
     let key = scan.prefix.get(..scan.layout.group_len).filter(|_| !is_elsewhere)?;
-    let value = |part| if let &KeyMatch::Equal(ref value) = part { Some(value) } else { None };
-    Some((scan.layout.root, key.iter().map(value).collect::<Option<_>>()?))
+    let values = key.iter().map(|part| part.value().filter(|_| matches!(part, KeyMatch::Equal(_))));
+    Some((scan.layout.root, values.collect::<Option<_>>()?))
 }
 
 /// The groups that a write touches, beyond those of the rows that it has read.

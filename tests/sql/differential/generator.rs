@@ -1,7 +1,7 @@
 //! Random SQL whose result does not depend on the plan.
 //!
-//! Every relation, stored or derived, has the columns `k`, `x`, `y`, `s` and `v`. Values are few and often NULL, so that
-//! conditions and joins hit and miss alike.
+//! Every relation, stored or derived, has the columns `k`, `x`, `y`, `s` and `v`. Values are few and often NULL, so
+//! that conditions and joins hit and miss alike.
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -165,7 +165,8 @@ impl Generator {
             "a" if self.below(3) == 0 => {
                 let row = self.fill(&[row]);
                 format!(
-                    "INSERT INTO a VALUES {row} ON CONFLICT (k) DO UPDATE SET x = excluded.x, y = a.x, v = excluded.v RETURNING *"
+                    "INSERT INTO a VALUES {row} ON CONFLICT (k) DO UPDATE \
+                     SET x = excluded.x, y = a.x, v = excluded.v RETURNING *"
                 )
             }
             "b" => format!(
@@ -239,7 +240,8 @@ const DERIVED: [&str; 8] = [
     "SELECT {last}.k, {int}, {last}.y, {last}.s, {last}.v #",
     "SELECT {last}.k, 1, coalesce({last}.y, 0), 'a'::text, {last}.v #",
     "SELECT DISTINCT {last}.k, {last}.x, 0, NULL::text, NULL::int[] #",
-    "SELECT {last}.k, count(*)::int, max({last}.y), min({last}.s), array_agg({last}.x ORDER BY {last}.x) # GROUP BY 1",
+    "SELECT {last}.k, count(*)::int, max({last}.y), min({last}.s), \
+     array_agg({last}.x ORDER BY {last}.x) # GROUP BY 1",
     "SELECT count(*)::int, min({last}.x), max({last}.y), min({last}.s), NULL::int[] #",
     "SELECT {last}.k, {last}.x, {last}.y, {last}.s, {last}.v # ORDER BY 1{direction}, 2{direction}, 3, 4, 5 LIMIT {digit}",
     "SELECT {last}.k, {last}.x, rank() OVER (PARTITION BY {last}.k ORDER BY {last}.x)::int, {last}.s, {last}.v #",
@@ -277,7 +279,8 @@ const UNORDERED_QUERIES: [&str; 15] = [
     "SELECT {column}, {aggregate}, count(*) FILTER (WHERE {condition}) # GROUP BY 1 HAVING {aggregate} > 1",
     "SELECT {last}.k, {last}.s, grouping({last}.k, {last}.s), {aggregate} # GROUP BY CUBE ({last}.k, {last}.s)",
     "SELECT {last}.x, sum({column}) OVER (PARTITION BY {alias}.s ORDER BY {last}.x{direction}{frame}) #",
-    "SELECT dense_rank() OVER w, cume_dist() OVER w, lag({last}.x) OVER w, ntile(3) OVER w # WINDOW w AS (ORDER BY {last}.x{direction})",
+    "SELECT dense_rank() OVER w, cume_dist() OVER w, lag({last}.x) OVER w, ntile(3) OVER w \
+     # WINDOW w AS (ORDER BY {last}.x{direction})",
     "SELECT {column} # EXCEPT ALL SELECT x FROM b",
     "SELECT {column} # INTERSECT SELECT x FROM c UNION SELECT y FROM a",
     "WITH w (p, q) AS (SELECT {column}, {int} #) SELECT * FROM w WHERE p {op} {digit}",

@@ -238,7 +238,8 @@ macro_rules! expressions {
                 Self::Aggregate(Aggregation { keys, calls, .. }) => {
                     all.extend(keys.$iter().map(|(_, expr)| expr));
                     for (_, AggregateCall { arguments, filter, order, .. }) in calls {
-                        all.extend(arguments.$iter().chain(filter).chain(order.$iter().map(|SortKey { expr, .. }| expr)));
+                        all.extend(arguments.$iter().chain(filter));
+                        all.extend(order.$iter().map(|SortKey { expr, .. }| expr));
                     }
                 }
                 Self::Window(Window { partition, order, calls }) => {
