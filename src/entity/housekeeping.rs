@@ -30,6 +30,8 @@ impl Db {
         let recovering = Arc::new(parking_lot::Mutex::new(BTreeSet::new()));
         loop {
             tokio::time::sleep(RECOVER_EVERY).await;
+            // Here, since this loop never waits for a node that it may have wrongly given up on.
+            self.check_on_suspects();
             let seen = if self.is_housekeeper() {
                 self.replica.lock().store.intents.attempts().collect()
             } else {
@@ -83,7 +85,6 @@ impl Db {
     pub(super) async fn keep_house(self) {
         for round in (0..ROUNDS_PER_SWEEP).cycle() {
             tokio::time::sleep(HOUSEKEEPING_EVERY).await;
-            self.check_on_suspects();
             // An idle node must still learn of new groups before the ones that it knows are gone.
             self.current_edition().await.ok();
             self.forget_decisions().await;

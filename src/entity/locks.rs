@@ -88,12 +88,14 @@ impl Locks {
 
     /// Whether `txn` may write `key` now.
     pub fn admit(&self, txn: TxnId, key: &Key) -> Result<(), Refusal> {
-        if let Some(&holder) = self.fences.get(&key.table()).filter(|holder| **holder != txn) {
-            return Err(Refusal::Blocked { node: self.node, holder, key: None });
-        }
-        match self.holder(key) {
-            Some(holder) if holder != txn => Err(Refusal::Blocked { node: self.node, holder, key: Some(key.clone()) }),
-            _ => Ok(()),
+        match (self.fences.get(&key.table()), self.holder(key)) {
+            // Those who hold the rows' locks are waiting for the fence, so waiting for them would never end.
+            (Some(holder), _) if *holder == txn => Ok(()),
+            (Some(&holder), _) => Err(Refusal::Blocked { node: self.node, holder, key: None }),
+            (None, Some(holder)) if holder != txn => {
+                Err(Refusal::Blocked { node: self.node, holder, key: Some(key.clone()) })
+            }
+            (None, _) => Ok(()),
         }
     }
 

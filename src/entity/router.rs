@@ -99,10 +99,18 @@ impl Db {
             let unlisted = view.charter.everyone().filter(|member| members.iter().all(|listed| listed.id != member.id));
             members.extend(unlisted.cloned().collect::<Vec<_>>());
         }
-        members.sort_by_key(|member| {
-            (routes.suspected.contains(&member.id), member.kind != ReplicaKind::Full, *member.site != *self.origin.site)
+        drop(routes);
+        members.sort_by_cached_key(|member| {
+            (self.is_silent(gid, member.id), member.kind != ReplicaKind::Full, *member.site != *self.origin.site)
         });
         members
+    }
+
+    /// Within this node's own group, heartbeats tell sooner than calls do.
+    fn is_silent(&self, gid: Gid, node: NodeId) -> bool {
+        let is_peer = gid == self.replica.identity.gid && node != self.replica.identity.id;
+        let is_unheard = is_peer && !self.replica.lock().hears(self.env().monotonic(), node);
+        is_unheard || self.routes.lock().suspected.contains(&node)
     }
 
     pub fn address_of(&self, node: NodeId) -> Option<String> {
@@ -153,10 +161,10 @@ impl Db {
 
     async fn ask_peers<Op: Operation>(&self, gid: Gid, operation: &Op) -> Answer<Op::Output> {
         let me = self.replica.identity.id;
-        let mut has_tried = gid == self.replica.identity.gid;
+        let mut has_tried = false;
         for member in self.members(gid).iter().filter(|member| member.id != me && member.kind != ReplicaKind::Witness) {
             // Waiting for a node that is known to be silent would only delay the next try at the others.
-            if has_tried && self.routes.lock().suspected.contains(&member.id) {
+            if has_tried && self.is_silent(gid, member.id) {
                 break;
             }
             has_tried = true;

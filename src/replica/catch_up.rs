@@ -4,15 +4,23 @@
 use super::export::{CopyRequest, CopyResponse, everything};
 use super::store::Store;
 use super::{Counter, RemoteExport, Replica, Service, State, log};
-use crate::coordinator::UpToDate;
+use crate::coordinator::{SafeTime, UpToDate};
 use crate::paxos::Applied;
 use crate::storage::{Batch, Column};
 use crate::types::NodeId;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 const RETRY_AFTER: Duration = Duration::from_millis(20);
+
+#[derive(PartialEq)]
+enum Fetched {
+    Something,
+    Nothing,
+    Trimmed,
+}
 
 impl Replica {
     /// The peers that may have something that this replica needs.
@@ -29,31 +37,38 @@ impl Replica {
     }
 
     pub(super) async fn keep_catching_up(self: Arc<Self>) {
+        // The source of a copy is the one peer that is sure to have kept the log that follows it.
+        let (mut last_useful, mut trimmed_at) = (None, BTreeSet::new());
         loop {
             self.fell_behind.notified().await;
-            let source = {
+            let (source, address, must_copy) = {
                 let state = self.lock();
                 let sources = self.catch_up_sources(&state, self.env.monotonic());
-                let source = sources.get(self.env.random() as usize % sources.len().max(1));
-                source.and_then(|node| state.peers.address(*node, &state.paxos.view().charter)).map(str::to_owned)
+                let any = sources.get(self.env.random() as usize % sources.len().max(1)).copied();
+                let Some(source) = last_useful.filter(|node| sources.contains(node)).or(any) else { continue };
+                let Some(address) = state.peers.address(source, &state.paxos.view().charter) else { continue };
+                let all_have_trimmed = sources.iter().all(|node| trimmed_at.contains(node));
+                (source, address.to_owned(), state.progress.is_copying || all_have_trimmed)
             };
-            let Some(source) = source else { continue };
-            if !self.catch_up_from(&source).await {
-                tokio::time::sleep(RETRY_AFTER).await;
+            let fetched = match must_copy {
+                true => self.copy_store(&address).await.map_or(Fetched::Nothing, |()| Fetched::Something),
+                false => self.fetch_from(&address).await,
+            };
+            last_useful = (fetched == Fetched::Something).then_some(source);
+            match fetched {
+                Fetched::Something => trimmed_at.clear(),
+                Fetched::Trimmed => _ = trimmed_at.insert(source),
+                Fetched::Nothing => {
+                    trimmed_at.remove(&source);
+                    tokio::time::sleep(RETRY_AFTER).await;
+                }
             }
             self.fell_behind.notify_one();
         }
     }
 
-    /// Returns whether it got anywhere.
-    async fn catch_up_from(&self, source: &str) -> bool {
-        let (after, is_copying) = {
-            let state = self.lock();
-            (state.paxos.applied().frontier.clone(), state.progress.is_copying)
-        };
-        if is_copying {
-            return self.copy_store(source).await.is_some();
-        }
+    async fn fetch_from(&self, source: &str) -> Fetched {
+        let after = self.lock().paxos.applied().frontier.clone();
         match self.post.call(source, Service::Copy, &CopyRequest::Fetch { after }).await {
             Ok(CopyResponse::Records(records, view)) => {
                 let (state, count) = (&mut *self.lock(), records.len());
@@ -61,18 +76,18 @@ impl Replica {
                 state.paxos.learn(records);
                 view.into_iter().for_each(|view| state.paxos.learn_view(view));
                 self.settle(state);
-                count > 0
+                if count > 0 { Fetched::Something } else { Fetched::Nothing }
             }
-            Ok(CopyResponse::Trimmed(_)) if self.holds_rows() => self.copy_store(source).await.is_some(),
+            Ok(CopyResponse::Trimmed(_)) if self.holds_rows() => Fetched::Trimmed,
             Ok(CopyResponse::Trimmed(mut trimmed)) => {
                 let state = &mut *self.lock();
                 let mut batch = Batch::default();
                 log::trim(&mut batch, &mut state.progress, &trimmed);
                 trimmed.merge(state.paxos.applied());
                 self.jump_to(state, batch, trimmed);
-                true
+                Fetched::Something
             }
-            _ => false,
+            _ => Fetched::Nothing,
         }
     }
 
@@ -106,6 +121,9 @@ impl Replica {
         state.store = store;
         state.up_to_date = UpToDate::default();
         state.progress.is_copying = false;
+        // The source may have discarded what a read at this node's old safe time would need.
+        state.progress.safe_time = export.safe_time.max(state.safe_time.get());
+        state.safe_time = SafeTime::resume(state.progress.safe_time);
         state.progress.wiped_in = export.applied.view;
         let mut batch = Batch::default();
         log::trim(&mut batch, &mut state.progress, &export.applied);

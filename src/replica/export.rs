@@ -4,7 +4,7 @@ use super::{Post, Replica, Service, Value, log};
 use crate::paxos::{Applied, Frontier, Record, View};
 use crate::storage::payload::{Entries, Payload};
 use crate::storage::{Export, KeyRange, Pair};
-use crate::types::ShardId;
+use crate::types::{ShardId, Timestamp};
 use futures::StreamExt;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -46,6 +46,7 @@ pub enum CopyResponse {
     Opened {
         export: u64,
         applied: Applied,
+        safe_time: Timestamp,
     },
     /// `None` at the end.
     Chunk(Option<Vec<Pair>>),
@@ -65,6 +66,12 @@ struct OpenExport {
     last: Option<(u64, Option<Vec<Pair>>)>,
 }
 
+impl OpenExport {
+    fn has_ended(&self) -> bool {
+        matches!(self.last, Some((_, None)))
+    }
+}
+
 type SharedExport = Arc<tokio::sync::Mutex<OpenExport>>;
 
 /// With the time of last use.
@@ -77,6 +84,15 @@ impl Exports {
         let mut exports = self.0.lock();
         exports.retain(|_, (used_at, _)| now < *used_at + EXPORT_IDLE_MAX);
         !exports.is_empty()
+    }
+
+    /// Someone is still far behind in the log, and may be a copier.
+    fn renew(&self, now: Duration) {
+        self.0
+            .lock()
+            .values_mut()
+            .filter(|(_, export)| export.try_lock().is_ok_and(|export| export.has_ended()))
+            .for_each(|(used_at, _)| *used_at = now);
     }
 }
 
@@ -98,7 +114,12 @@ impl Replica {
         };
         let records = log::read(&*self.engine, after, &applied, FETCH_BYTES_MAX);
         Some(match records.inspect_err(|error| self.report_damage(error)).ok()? {
-            Some(records) => CopyResponse::Records(records, view),
+            Some(records) => {
+                if records.iter().map(Record::weight).sum::<usize>() >= FETCH_BYTES_MAX {
+                    self.exports.renew(self.env.monotonic());
+                }
+                CopyResponse::Records(records, view)
+            }
             None => CopyResponse::Trimmed(self.lock().progress.trimmed.clone()),
         })
     }
@@ -110,6 +131,7 @@ impl Replica {
             (state.paxos.applied().frontier.clone(), view)
         };
         let records = log::read(&*self.engine, &reached, &applied, FETCH_BYTES_MAX);
+        self.exports.renew(self.env.monotonic());
         let mut wanted = Vec::new();
         for record in records.inspect_err(|error| self.report_damage(error)).ok()?? {
             reached.raise(record.proposer, record.number);
@@ -134,7 +156,7 @@ impl Replica {
         ranges.extend(shards.is_empty().then(everything));
         let (export, opened) = (self.env.random(), OpenExport { chunks: self.engine.export(ranges), last: None });
         self.exports.0.lock().insert(export, (self.env.monotonic(), Arc::new(opened.into())));
-        Some(CopyResponse::Opened { export, applied: state.paxos.applied().clone() })
+        Some(CopyResponse::Opened { export, applied: state.paxos.applied().clone(), safe_time: state.safe_time() })
     }
 
     async fn serve_chunk(&self, export: u64, index: u64) -> Option<CopyResponse> {
@@ -164,12 +186,15 @@ pub struct RemoteExport<'a> {
     next_index: u64,
     /// The export holds the effects of exactly these records.
     pub applied: Applied,
+    pub safe_time: Timestamp,
 }
 
 impl<'a> RemoteExport<'a> {
     pub async fn open(post: &'a Post, address: &'a str, shards: Vec<(ShardId, u64)>) -> Option<Self> {
         match post.call(address, Service::Copy, &CopyRequest::OpenExport { shards }).await.ok()? {
-            CopyResponse::Opened { export, applied } => Some(Self { post, address, export, next_index: 0, applied }),
+            CopyResponse::Opened { export, applied, safe_time } => {
+                Some(Self { post, address, export, next_index: 0, applied, safe_time })
+            }
             _ => None,
         }
     }

@@ -74,6 +74,11 @@ fn lane_for(bytes: &[u8]) -> Lane {
     if bytes.len() < BULK_FROM_BYTES { Lane::Log } else { Lane::Bulk }
 }
 
+/// How many more probes may pass while this crosses a slow link, among a few others like it.
+fn probes_to_carry(bytes: &[u8]) -> u32 {
+    (bytes.len() / BULK_FROM_BYTES) as u32
+}
+
 impl Post {
     pub fn new(env: Arc<dyn Env>) -> Self {
         Self {
@@ -158,21 +163,25 @@ impl Post {
             return;
         }
         let post = self.clone();
-        let served = serve(request).map(move |response| {
-            let response = Bytes::from(response);
+        let response = serve(request);
+        let served = async move {
+            let response = Bytes::from(response.await);
+            let probes_in_transit = probes_to_carry(&response);
             post.send(&reply_to, lane_for(&response), post.seal(Body::Reply { id, response }));
+            if probes_in_transit > 0 {
+                tokio::time::sleep(PROBE_EVERY * probes_in_transit).await;
+            }
             post.served.lock().running.remove(&id);
-        });
+        };
         self.env.spawn(served.boxed());
     }
 
     /// Sends a call whose answer, and arrival, do not matter.
     pub fn tell(&self, address: &str, service: Service, request: &impl Serialize) {
-        self.send_call(self.next_call.fetch_add(1, Relaxed), address, service, request);
+        self.send_call(self.next_call.fetch_add(1, Relaxed), address, service, encode(request).into());
     }
 
-    fn send_call(&self, id: u64, address: &str, service: Service, request: &impl Serialize) {
-        let request = Bytes::from(encode(request));
+    fn send_call(&self, id: u64, address: &str, service: Service, request: Bytes) {
         self.send(address, lane_for(&request), self.seal(Body::Call { id, service, request }));
     }
 
@@ -186,6 +195,8 @@ impl Post {
         let (reply, mut replied) = oneshot::channel();
         self.pending.lock().insert(id, Pending { reply, probes_unanswered: 0 });
         let _forget = ForgetCall(self, id);
+        let request = Bytes::from(encode(request));
+        let probes_max = PROBES_UNANSWERED_MAX + probes_to_carry(&request);
         self.send_call(id, address, service, request);
         loop {
             if let Ok(response) = tokio::time::timeout(PROBE_EVERY, &mut replied).await {
@@ -194,7 +205,7 @@ impl Post {
             // Counting probes rather than time forgives a pause of this process.
             if let Some(call) = self.pending.lock().get_mut(&id) {
                 call.probes_unanswered += 1;
-                if call.probes_unanswered > PROBES_UNANSWERED_MAX {
+                if call.probes_unanswered > probes_max {
                     return Err(Unreachable);
                 }
             }

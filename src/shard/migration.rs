@@ -23,6 +23,7 @@ const PROPOSALS_IN_FLIGHT_MAX: usize = 2;
 
 /// If the writers are faster than the copy, the shards are frozen after this many pages all the same.
 const FOLLOWED_PAGES_MAX: usize = 1000;
+const ACQUIRE_TRIES: usize = 10;
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(5);
 const HANDOVER_POLL_EVERY: Duration = Duration::from_millis(2);
 
@@ -99,11 +100,7 @@ impl<'mover> Migration<'mover> {
         }
         self.drain().await?;
 
-        let (home, to) = (db.address_of(donor_view.home()?)?, self.replica().identity.gid);
-        let release = ShardRequest::Release { shards: self.shards.clone(), to };
-        // Whether it worked shows in the donor's view, even if the answer is lost.
-        self.replica().post.call::<()>(&home, Service::Shard, &release).await.ok();
-        let giving_up = self.follow_to_the_end(&source, &mut reached).await?;
+        let giving_up = self.have_released(&source, donor_view, &mut reached).await?;
         self.drain().await?;
         self.acquire(&giving_up).await
     }
@@ -143,20 +140,26 @@ impl<'mover> Migration<'mover> {
         Some(followed.complete_in)
     }
 
-    /// Returns a started view of the donor in which it has released shards to this group.
-    async fn follow_to_the_end(&mut self, source: &str, reached: &mut Frontier) -> Option<Arc<View>> {
-        let mut deadline = None;
-        loop {
-            let Some(view) = self.follow(source, reached).await? else { continue };
+    /// Returns a started view of the donor in which it has released shards to this group, with its log
+    /// followed to the end. It asks again and again, since giving up would waste the whole copy.
+    async fn have_released(&mut self, source: &str, mut view: Arc<View>, reached: &mut Frontier) -> Option<Arc<View>> {
+        let replica = self.replica();
+        let release = ShardRequest::Release { shards: self.shards.clone(), to: replica.identity.gid };
+        let deadline = replica.env.monotonic() + HANDOVER_PATIENCE;
+        while replica.env.monotonic() < deadline {
+            // Whether it worked shows in the donor's view, even if the answer is lost.
+            replica.post.call::<()>(&self.mover.db.address_of(view.home()?)?, Service::Shard, &release).await.ok();
+            view = loop {
+                if let Some(view) = self.follow(source, reached).await? {
+                    break view;
+                }
+            };
             if self.released_in(&view).next().is_some() {
                 return Some(view);
             }
-            let now = self.replica().env.monotonic();
-            if now > *deadline.get_or_insert(now + HANDOVER_PATIENCE / 10) {
-                return None;
-            }
             tokio::time::sleep(HANDOVER_POLL_EVERY).await;
         }
+        None
     }
 
     fn released_in<'a>(&'a self, view: &'a View) -> impl Iterator<Item = &'a (ShardId, u64)> {
@@ -169,11 +172,15 @@ impl<'mover> Migration<'mover> {
     async fn acquire(&self, giving_up: &View) -> Option<()> {
         let shards: Vec<_> = self.released_in(giving_up).map(|(shard, epoch)| (*shard, epoch + 1)).collect();
         let amendment = Amendment::Acquire { shards: shards.clone(), tenure: self.tenure, floor: giving_up.floor };
-        for _ in 0..3 {
-            let view = self.replica().amend(amendment.clone()).await?;
+        for _ in 0..ACQUIRE_TRIES {
+            self.replica().amend(amendment.clone()).await;
+            let view = self.replica().view();
             if view.charter.serves(shards[0].0) {
                 self.replica().post.counters.add(Counter::ShardsAcquired, shards.len());
                 return Some(());
+            }
+            if view.tenure != self.tenure {
+                break;
             }
         }
         None

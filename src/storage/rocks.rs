@@ -9,7 +9,7 @@ use crate::types::{Error, Result};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use rocksdb::compaction_filter::Decision;
 use rocksdb::{
     BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBCompressionType, DBRawIterator, Options,
@@ -17,6 +17,8 @@ use rocksdb::{
 };
 use std::path::Path;
 use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Instant;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
@@ -25,6 +27,8 @@ const ALL_MEMTABLES_BYTES: usize = 192 << 20;
 const WAL_BYTES_MAX: u64 = 256 << 20;
 const EXPORT_CHUNK_BYTES: usize = 256 << 10;
 const REWRITE_FILES_AFTER_SECONDS: u64 = 24 * 3600;
+/// However often tables are dropped, reclaiming them takes a twentieth of the time at most.
+const REST_PER_COMPACTION: u32 = 19;
 const COLUMN_NAMES: [&str; Column::ALL.len()] =
     ["default", "log", "rows", "history", "groups", "journal", "timeline", "intents", "outcomes"];
 
@@ -35,6 +39,13 @@ struct Store {
     db: DB,
     expiry: Arc<RwLock<Expiry>>,
     watermark: Watermark,
+    compaction: Mutex<Compaction>,
+}
+
+#[derive(Default)]
+struct Compaction {
+    is_wanted: bool,
+    running: Option<JoinHandle<()>>,
 }
 
 fn disk_error(error: rocksdb::Error) -> Error {
@@ -78,7 +89,7 @@ impl RocksEngine {
         if db.latest_sequence_number() < watermark.found {
             return Err(damaged("its log has lost writes that were synced"));
         }
-        Ok(Self(Arc::new(Store { db, expiry, watermark })))
+        Ok(Self(Arc::new(Store { db, expiry, watermark, compaction: Mutex::default() })))
     }
 
     /// Rewrites the rows and their history now, leaving out whatever has expired.
@@ -204,9 +215,19 @@ impl Engine for RocksEngine {
         let earlier = std::mem::replace(&mut *self.0.expiry.write(), expiry.clone());
         let first_since_opening = earlier.now == Default::default();
         if !first_since_opening && !expiry.dropped.is_subset(&earlier.dropped) {
-            // Nothing else would make RocksDB rewrite the files of a table that no one writes.
+            self.0.compaction.lock().is_wanted = true;
+        }
+        // Nothing else would soon make RocksDB rewrite the files of a table that no one writes.
+        let mut compaction = self.0.compaction.lock();
+        if compaction.is_wanted && compaction.running.as_ref().is_none_or(JoinHandle::is_finished) {
             let engine = self.clone();
-            std::thread::spawn(move || engine.compact());
+            let compact_and_rest = move || {
+                let began = Instant::now();
+                engine.compact();
+                drop(engine);
+                std::thread::sleep(began.elapsed() * REST_PER_COMPACTION);
+            };
+            *compaction = Compaction { is_wanted: false, running: Some(std::thread::spawn(compact_and_rest)) };
         }
     }
 

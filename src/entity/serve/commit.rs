@@ -6,6 +6,7 @@ use super::reads::{PointRead, RangeRead, Reads};
 use super::settle::{OUTCOME_KEPT_FOR, is_too_old};
 use super::{Answer, Halt, Operation, Refusal};
 use crate::entity::Db;
+use crate::err;
 use crate::replica::{Claim, Intents, Proposal, State};
 use crate::storage::payload::{Action, Author, Decision, Intent, Outcome, Write};
 use crate::storage::versions;
@@ -14,6 +15,9 @@ use crate::types::Timestamp;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
+
+/// The sender can only estimate what a record replaces. This keeps a bad estimate from choking the log.
+const REPLACED_BYTES_MAX: usize = 64 << 20;
 
 /// A transaction's writes in one group, or one part of them.
 #[derive(Debug, Serialize, Deserialize)]
@@ -85,11 +89,20 @@ impl Commit {
         self.reads.points.iter().try_for_each(|read| self.check_point(db, state, read))?;
         self.reads.ranges.iter().try_for_each(|read| self.check_range(db, state, read))?;
 
-        let mut checked = Vec::with_capacity(self.pieces.len());
+        let (mut checked, mut replaced_bytes) = (Vec::with_capacity(self.pieces.len()), 0);
+        let mut check_write = |write| {
+            let write = self.check_write(db, state, write)?;
+            replaced_bytes += write.old.value.as_ref().map_or(0, Bytes::len);
+            if replaced_bytes > REPLACED_BYTES_MAX {
+                let error = err!(PROGRAM_LIMIT_EXCEEDED, "too many very wide rows are updated or deleted at once");
+                return Err(Halt::from(error.with_hint("Change the widest rows in transactions of their own.")));
+            }
+            Ok(write)
+        };
         for piece in &self.pieces {
             let is_prepared = |intents: &Intents| intents.get(self.author.attempt, &piece.group, piece.part).is_some();
             if !is_prepared(&state.store.intents) && !is_prepared(&state.queue.intents) {
-                let writes = piece.writes.iter().map(|write| self.check_write(db, state, write));
+                let writes = piece.writes.iter().map(&mut check_write);
                 checked.push((piece, writes.collect::<Result<Vec<_>, _>>()?));
             }
         }

@@ -285,6 +285,8 @@ pub struct RangeRead {
     pub range: KeyRange,
     pub group: Option<GroupKey>,
     pub as_of: Timestamp,
+    /// How many it found.
+    pub rows: usize,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -1,81 +1,14 @@
 //! Committing: choosing the path, and trying again for as long as nothing that was read has changed.
 
+use super::plan::Plan;
 use super::{LockWait, State, Txn, not_restartable};
-use crate::entity::router::{BATCH_WEIGHT_MAX, Retry};
-use crate::entity::serve::{Answer, Commit, Decide, Operation, Phase, Piece, PieceWrite, PointRead, Reads, Refusal};
+use crate::entity::router::Retry;
+use crate::entity::serve::{Answer, Commit, Decide, Operation, Phase, Piece, PointRead, Reads, Refusal};
 use crate::err;
 use crate::replica::Counter;
-use crate::storage::key::group_of;
 use crate::storage::payload::{Author, Outcome};
-use crate::storage::{GroupKey, Key};
 use crate::types::{Error, NodeId, Result, Timestamp, TxnId};
-use bytes::Bytes;
 use std::sync::Arc;
-
-/// This many bytes weigh as much as one more key.
-const BYTES_PER_WEIGHT: usize = 256;
-const ONE_ROUND_WEIGHT_MAX: usize = 2 * BATCH_WEIGHT_MAX;
-
-/// All that a commit sends, in the order of the keys.
-pub(super) struct Plan {
-    pub pieces: Vec<Arc<Piece>>,
-    pub weights: Vec<usize>,
-    /// Reads that no piece checks.
-    pub reads: Arc<Reads>,
-    pub changes_edition: bool,
-}
-
-impl Plan {
-    fn new<'a>(
-        writes: impl Iterator<Item = (&'a Key, &'a Option<Bytes>)>,
-        mut reads: Reads,
-        changes_edition: bool,
-    ) -> Self {
-        reads.points.sort_unstable();
-        reads.points.dedup();
-        let mut points = std::mem::take(&mut reads.points).into_iter().peekable();
-        let (mut pieces, mut weights) = (Vec::<Piece>::new(), Vec::new());
-        for (key, new) in writes {
-            let mut expected = None;
-            while let Some(read) = points.next_if(|read| read.key <= *key) {
-                match read.stamp {
-                    Some(stamp) if read.key == *key && expected.is_none() => expected = Some(stamp),
-                    _ => reads.points.push(read),
-                }
-            }
-            let last = pieces.last().filter(|last| last.group.as_bytes() == group_of(key.as_bytes()));
-            if last.is_none() || weights.last().is_some_and(|weight| *weight >= ONE_ROUND_WEIGHT_MAX / 2) {
-                pieces.push(Piece {
-                    group: key.group(),
-                    part: last.map_or(0, |last| last.part + 1),
-                    writes: Vec::new(),
-                });
-                weights.push(1);
-            }
-            let index = pieces.len() - 1;
-            weights[index] += 1 + (key.as_bytes().len() + new.as_ref().map_or(0, Bytes::len)) / BYTES_PER_WEIGHT;
-            pieces[index].writes.push(PieceWrite { key: key.clone(), new: new.clone(), expected });
-        }
-        reads.points.extend(points);
-        Self { pieces: pieces.into_iter().map(Arc::new).collect(), weights, reads: Arc::new(reads), changes_edition }
-    }
-
-    fn fits_one_round(&self) -> bool {
-        // A schema change needs the gap between the phases, in which every leader learns of it.
-        !self.changes_edition
-            && self.weights.iter().sum::<usize>() + self.reads.len() <= ONE_ROUND_WEIGHT_MAX
-            && self.reads.ranges.iter().all(|read| read.group.is_some())
-    }
-
-    fn groups(&self) -> Vec<GroupKey> {
-        let written = self.pieces.iter().map(|piece| piece.group.clone());
-        let read = self.reads.points.iter().map(|read| read.key.group());
-        let mut groups: Vec<_> =
-            written.chain(read).chain(self.reads.ranges.iter().filter_map(|read| read.group.clone())).collect();
-        groups.dedup();
-        groups
-    }
-}
 
 pub(super) fn outcome_unknown() -> Error {
     err!(
@@ -106,7 +39,7 @@ impl Txn {
         // Plain reads were all at one time. Locked reads are as one only if no lock was lost on the way.
         let locked: Vec<_> = {
             let state = self.state();
-            let is_certain = state.locked.len() <= 1 && !self.options().autocommit;
+            let is_certain = state.locked.len() <= 1 && state.reads.is_empty() && !self.options().autocommit;
             if is_certain { Vec::new() } else { locked_reads(&state).collect() }
         };
         let result = if locked.is_empty() { Ok(()) } else { Box::pin(self.confirm(locked)).await };
@@ -160,7 +93,7 @@ impl Txn {
         if let Some(edition) = &changed {
             writes.extend(Box::pin(edition.writes_for(self.db(), &self.catalog(), &self.directory())).await?);
         }
-        Ok(Plan::new(writes.iter(), reads, changed.is_some()))
+        Plan::new(writes.iter(), reads, &self.state().row_sizes, changed.is_some())
     }
 
     async fn commit_writes(&self) -> Result<()> {
@@ -174,12 +107,18 @@ impl Txn {
                     // If it had this lock, it lost it with a change of leader.
                     self.state().locked.remove(&key);
                     Box::pin(self.lock(&[key], LockWait::Wait)).await?;
+                    retry = Retry::default();
                 }
                 Err(Refusal::Blocked { node, holder, key: None }) => {
-                    Box::pin(waiting.on_blocked(node, holder, true)).await?
+                    Box::pin(waiting.on_blocked(node, holder, true)).await?;
+                    retry = Retry::default();
                 }
                 Err(Refusal::StaleCatalog) => {
-                    self.adopt(db.current_edition().await?)?;
+                    let edition = db.current_edition().await?;
+                    if edition.version > self.state().edition.version {
+                        retry = Retry::default();
+                    }
+                    self.adopt(edition)?;
                     retry.after(db, Refusal::NotLeader).await?;
                 }
                 Err(refusal) => retry.after(db, refusal).await?,

@@ -19,6 +19,7 @@ impl Txn {
                 range: group.range(),
                 group: Some(group.clone()),
                 as_of: state.time.at,
+                rows: 0,
             });
         }
         Ok(state.time.at)

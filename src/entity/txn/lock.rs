@@ -158,7 +158,10 @@ impl Txn {
                 {
                     return Err(err!(LOCK_NOT_AVAILABLE, "could not obtain lock on row"));
                 }
-                Err(Refusal::Blocked { holder, .. }) => waiting.on_blocked(leader, holder, false).await?,
+                Err(Refusal::Blocked { holder, .. }) => {
+                    waiting.on_blocked(leader, holder, false).await?;
+                    retry = Retry::default();
+                }
                 Err(refusal) => retry.after(self.db(), refusal).await?,
             }
         }
@@ -171,6 +174,7 @@ impl Txn {
         let must_advance = {
             let state = &mut *self.state();
             state.first_group.get_or_insert_with(|| keys[0].group());
+            keys.iter().zip(&locked.versions).for_each(|(key, version)| state.row_sizes.note_row(key, &version.value));
             state.locked.extend(keys.into_iter().zip(locked.versions));
             let catalog_version = locked.catalog_version.max(state.edition.version);
             let newest = if catalog_version > state.edition.version { newest.max(catalog_version) } else { newest };

@@ -8,6 +8,7 @@
 mod commit;
 mod history;
 mod lock;
+mod plan;
 mod read;
 mod scan;
 mod schema;
@@ -112,6 +113,7 @@ struct Shared {
 struct State {
     time: time::Time,
     reads: Reads,
+    row_sizes: plan::RowSizes,
     /// Writes, and the private catalog of a transaction that has run DDL.
     work: Savepoint,
     edition: Arc<Edition>,
@@ -152,6 +154,7 @@ impl Txn {
         let state = State {
             time: time::Time::default(),
             reads: Reads::default(),
+            row_sizes: plan::RowSizes::default(),
             work: Savepoint::default(),
             edition: db.known_edition(),
             directory: None,

@@ -43,6 +43,7 @@ impl Txn {
 
         let state = &mut *self.state();
         if self.tracks_reads(&state.time) {
+            unknown.iter().zip(&versions).for_each(|(key, version)| state.row_sizes.note_row(key, &version.value));
             let stamp = |version: &Version| (!only_existence || version.value.is_none()).then(|| version.stamp());
             state.reads.points.extend(
                 unknown.into_iter().zip(&versions).map(|(key, version)| PointRead { key, stamp: stamp(version) }),

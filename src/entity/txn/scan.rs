@@ -106,20 +106,22 @@ impl Cursor {
             if let Some(rest) = &rest {
                 range = range.without(rest, self.reverse);
             }
+            if txn.tracks_reads(&state.time) {
+                state.row_sizes.note(range.table, rows.iter().map(|(_, row)| row.len()).sum(), rows.len());
+                state.reads.ranges.push(RangeRead {
+                    range: range.clone(),
+                    group: self.group.clone(),
+                    as_of: time.at,
+                    rows: rows.len(),
+                });
+            }
             let rows = overlay(rows, &self.writes, &range, self.reverse);
             match (rest, rows.last().filter(|_| self.is_merged)) {
                 (Some(rest), Some((last, _))) => self.paused.push((last.clone(), rest)),
                 (Some(rest), None) => self.unread.push_front(rest),
                 (None, _) => {}
             }
-            if self.fetched.is_empty() {
-                self.fetched = rows
-            } else {
-                self.fetched.extend(rows)
-            }
-            if txn.tracks_reads(&state.time) {
-                state.reads.ranges.push(RangeRead { range, group: self.group.clone(), as_of: time.at });
-            }
+            if self.fetched.is_empty() { self.fetched = rows } else { self.fetched.extend(rows) }
         }
         state.check_read_count()
     }

@@ -6,11 +6,11 @@
 //! 4. The other groups' entries apply the writes, and only then is the client answered.
 
 use super::Txn;
-use super::commit::{Plan, outcome_unknown};
+use super::commit::outcome_unknown;
+use super::plan::Plan;
 use crate::entity::edition::head_key;
 use crate::entity::serve::{Answer, Check, Decide, Phase, PointRead, Reads, Refusal, Resolve, TxnStatus};
 use crate::replica::Counter;
-use crate::storage::GroupKey;
 use crate::storage::payload::{Author, Outcome};
 use crate::types::{Rule, Timestamp};
 use std::ops::Range;
@@ -115,11 +115,5 @@ impl Txn {
             Resolve { author, origin: Some(self.db().origin.clone()), outcome, parts }
         };
         self.db().scatter(&plan.items(pieces.clone()), request).await.map(drop)
-    }
-}
-
-impl Plan {
-    fn items(&self, pieces: Range<usize>) -> Vec<(GroupKey, usize)> {
-        pieces.map(|index| (self.pieces[index].group.clone(), self.weights[index])).collect()
     }
 }
