@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// Long enough to outwait a lease and cross a continent a few times.
-const ELECTION_TIMEOUT: Duration = Duration::from_millis(2500);
+pub const ELECTION_TIMEOUT: Duration = Duration::from_millis(2500);
 
 /// How long a majority waits for the rest of the wanted roster.
 const STRAGGLER_WAIT: Duration = Duration::from_millis(600);
@@ -172,11 +172,14 @@ impl<V: Clone> Paxos<V> {
     }
 
     pub(super) fn drive_election(&mut self, now: Duration) {
-        let Some(mut election) = self.election.take().filter(|election| now < election.began_at + ELECTION_TIMEOUT)
+        // The tail travels twice: in the promises, and in the new view.
+        let transfer = self.election.as_ref().map_or(Duration::ZERO, |_| self.transfer_time());
+        let Some(mut election) =
+            self.election.take().filter(|election| now < election.began_at + ELECTION_TIMEOUT + 2 * transfer)
         else {
             return;
         };
-        let mut should_send = now >= election.sent_at + RESEND_AFTER;
+        let mut should_send = now >= election.sent_at + RESEND_AFTER + transfer;
         // Until its own promise is durable, a candidate could restart and use the ballot a second time.
         if election.install.is_none() && election.promises.contains_key(&self.id) {
             election.install = election.propose_view(now, self.obeys(Rule::StartAboveCeilings));
@@ -214,7 +217,10 @@ impl<V: Clone> Paxos<V> {
     }
 
     pub(super) fn slow_installers(&self, now: Duration) -> impl Iterator<Item = NodeId> + '_ {
-        let late = self.election.iter().filter(move |election| now >= election.began_at + INSTALL_OVERDUE);
+        let late = self
+            .election
+            .iter()
+            .filter(move |election| now >= election.began_at + INSTALL_OVERDUE + 2 * self.transfer_time());
         late.flat_map(|election| {
             let roster = election.install.iter().flat_map(|install| &install.view.roster);
             roster.copied().filter(|node| !election.installed.contains(node))

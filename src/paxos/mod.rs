@@ -20,6 +20,7 @@ mod message;
 mod proposer;
 mod view;
 
+pub use election::ELECTION_TIMEOUT;
 pub use message::{Install, Message, Obligations, Promise, Record};
 pub use view::{Amendment, Ballot, Charter, Frontier, Holding, View};
 
@@ -30,6 +31,8 @@ use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
+
+const SLOW_LINK_BYTES_PER_MILLISECOND: usize = 2000;
 
 /// How far a node has applied the log. It is stored atomically with the effects.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -275,6 +278,12 @@ impl<V: Clone> Paxos<V> {
                 AfterSync::Installed(ballot) => self.send(now, ballot.node, Message::Installed(ballot)),
             }
         }
+    }
+
+    /// How long the records that are not yet applied may take to cross a slow link.
+    fn transfer_time(&self) -> Duration {
+        let bytes: usize = self.tails.values().flatten().map(Record::weight).sum();
+        Duration::from_millis((bytes / SLOW_LINK_BYTES_PER_MILLISECOND) as u64)
     }
 
     fn obeys(&self, rule: Rule) -> bool {

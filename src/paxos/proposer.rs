@@ -109,11 +109,10 @@ impl<V: Clone> Paxos<V> {
     /// Only records that are not yet visible are sent again. A follower fetches the others itself.
     pub(super) fn resend_records(&mut self, now: Duration) {
         let Some(tail) = self.tails.get(&self.id).filter(|_| self.is_active()) else { return };
-        let mut resends = Vec::new();
+        let (mut resends, wait) = (Vec::new(), RESEND_AFTER + self.transfer_time());
         for (&node, follower) in &mut self.followers {
             let missing = tail.iter().filter(|record| record.number > follower.durable);
-            if now >= follower.progressed_at.max(follower.resent_at) + RESEND_AFTER && missing.clone().next().is_some()
-            {
+            if now >= follower.progressed_at.max(follower.resent_at) + wait && missing.clone().next().is_some() {
                 follower.resent_at = now;
                 resends.push((node, missing.cloned().collect()));
             }
@@ -125,10 +124,10 @@ impl<V: Clone> Paxos<V> {
 
     /// Roster members that hold up this node's writes, or its view change.
     pub fn overdue(&self, now: Duration) -> Vec<NodeId> {
-        let sent = self.held_of(self.id);
+        let (sent, wait) = (self.held_of(self.id), ANSWER_OVERDUE + self.transfer_time());
         let is_overdue = |node: &NodeId| {
             let follower = self.followers.get(node).filter(|_| *node != self.id && self.is_active());
-            follower.is_some_and(|follower| follower.received < sent && now >= follower.progressed_at + ANSWER_OVERDUE)
+            follower.is_some_and(|follower| follower.received < sent && now >= follower.progressed_at + wait)
         };
         self.view.roster.iter().copied().filter(is_overdue).chain(self.slow_installers(now)).collect()
     }

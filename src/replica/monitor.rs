@@ -6,7 +6,7 @@
 
 use super::heartbeat::Heartbeat;
 use super::{Replica, State};
-use crate::paxos::{Amendment, Ballot, Frontier, View};
+use crate::paxos::{Amendment, Ballot, ELECTION_TIMEOUT, Frontier, View};
 use crate::types::NodeId;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -28,6 +28,8 @@ pub struct Monitor {
     /// What the group had applied at the last two samples. The older one defines "caught up".
     progress: [Frontier; 2],
     sampled_at: Duration,
+    /// With the time at which it was first seen.
+    highest_ballot: (Ballot, Duration),
     campaign_at: Option<Duration>,
     amendment: Option<Amendment>,
     is_leaving: bool,
@@ -51,6 +53,10 @@ impl State {
     /// How long this node has been without a majority of its replica group.
     pub fn cut_off_for(&self, now: Duration) -> Duration {
         now.saturating_sub(self.peers.heard_majority_at)
+    }
+
+    pub fn hears(&self, now: Duration, node: NodeId) -> bool {
+        self.peers.heard(now).any(|(other, _)| other == node)
     }
 
     /// Records that some peer has applied and this node has not.
@@ -90,9 +96,12 @@ impl Replica {
         let votes = view.charter.everyone().any(|member| member.id == me && member.votes());
         let may_stand = has_majority && votes && state.has_working_store(now) && !own.is_campaigning;
         let roster = self.wanted_roster(state, now, &view, &reports);
-        let wait =
-            self.wait_before_campaign(state, &view, &reports, &roster).filter(|_| may_stand && !roster.is_empty());
         let highest_seen = reports.values().map(|report| report.promised).max().unwrap_or_default();
+        if highest_seen != state.monitor.highest_ballot.0 {
+            state.monitor.highest_ballot = (highest_seen, now);
+        }
+        let may_stand = may_stand && !roster.is_empty() && !self.is_another_standing(state, now, &reports);
+        let wait = self.wait_before_campaign(state, &view, &reports, &roster).filter(|_| may_stand);
         if has_majority {
             state.peers.heard_majority_at = now;
         }
@@ -128,6 +137,17 @@ impl Replica {
         roster
     }
 
+    /// A candidate on the far side of a broken link shows only in the promises that it has gathered.
+    /// Outbidding it while it outwaits a lease would start a duel without end.
+    fn is_another_standing(&self, state: &State, now: Duration, reports: &Reports) -> bool {
+        let (ballot, seen_at) = state.monitor.highest_ballot;
+        let has_started = state.paxos.view().ballot == ballot && state.paxos.has_started();
+        match reports.get(&ballot.node).filter(|candidate| candidate.promised >= ballot) {
+            Some(candidate) => candidate.is_campaigning,
+            None => ballot.round > 0 && !has_started && now < seen_at + ELECTION_TIMEOUT,
+        }
+    }
+
     fn wait_before_campaign(
         &self,
         state: &State,
@@ -151,11 +171,7 @@ impl Replica {
         if view.charter.agreed(|node| node == me) {
             return Some(Duration::ZERO);
         }
-        let others = || reports.iter().filter(|(node, _)| **node != me).map(|(_, report)| report);
-        let is_working = |report: &&Heartbeat| report.has_started && report.lease.is_some();
-        let is_ahead_in_campaign =
-            |report: &&Heartbeat| report.is_campaigning && report.promised >= state.paxos.promised();
-        let is_in_hand = others().any(|report| is_working(report) || is_ahead_in_campaign(report));
+        let is_in_hand = reports.values().any(|report| report.has_started && report.lease.is_some());
         // A candidate that has just failed lets the others go first.
         let has_failed = state.paxos.promised().node == me && !state.paxos.has_started();
         (!is_in_hand).then(|| LEADERLESS_WAIT + TURN * (place + 3 * u32::from(has_failed)) + jitter(TURN))

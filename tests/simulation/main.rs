@@ -10,6 +10,7 @@ mod faults;
 mod history;
 mod invariants;
 mod lists;
+mod liveness;
 mod model;
 mod rules;
 mod run;

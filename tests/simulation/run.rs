@@ -133,12 +133,17 @@ impl Run {
                 while !run.is_ending() {
                     let (world, again) = (&run.world, run.clone());
                     let machine = world.pick(world.machines());
-                    let slot = world.process(machine).filter(|_| is_writer).map(|process| process.writers.clone().try_acquire_owned());
+                    let slot = world
+                        .process(machine)
+                        .filter(|_| is_writer)
+                        .map(|process| process.writers.clone().try_acquire_owned());
                     let request = world.on(machine, |node| async move {
                         let Ok(db) = node.db() else { return };
                         match slot {
                             Some(Ok(_slot)) => again.lists.write_something(&again.world, &db).await,
-                            _ => drop(tokio::time::timeout(millis(2000), again.lists.read_something(&again.world, &db)).await),
+                            _ => drop(
+                                tokio::time::timeout(millis(2000), again.lists.read_something(&again.world, &db)).await,
+                            ),
                         }
                     });
                     // A request that is left behind goes on, and is recorded, on its node.

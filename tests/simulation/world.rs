@@ -166,7 +166,12 @@ impl World {
         if self.process(machine).is_some() {
             return;
         }
-        let process = Arc::new(Process { world: self.clone(), machine, writers: Arc::new(Semaphore::new(WRITERS_PER_NODE as usize)), life: Mutex::default() });
+        let process = Arc::new(Process {
+            world: self.clone(),
+            machine,
+            writers: Arc::new(Semaphore::new(WRITERS_PER_NODE as usize)),
+            life: Mutex::default(),
+        });
         let disk = Arc::new(Disk { memory: self.state().machines[machine].disk.clone(), world: self.clone(), machine });
         self.state().machines[machine].process = Some(process.clone());
         let site = format!("site{}", machine % 3);

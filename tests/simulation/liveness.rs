@@ -1,0 +1,47 @@
+//! Faults that last. The majority must go on, and the roster must come to rest, without their being mended.
+
+use crate::history::Ending;
+use crate::lists::Step;
+use crate::run::{CALM, simulate};
+use crate::world::{Climate, World, sleep};
+use henge::shard::ReplicaKind::Full;
+
+fn the_majority_settles(fault: impl Fn(&World, usize, usize) + Copy) {
+    for (seed, (one, other)) in (0..).zip([(0, 1), (1, 0), (0, 2), (2, 0), (1, 2), (2, 1)]) {
+        let climate =
+            Climate { latency_ms: [2, 25][seed as usize % 2], sync_ms_max: [3, 3, 200][seed as usize % 3], ..CALM };
+        let outcome = simulate(seed, climate, |run| async move {
+            run.init(&[Full; 3], 4).await;
+            run.start_load(1, 0);
+            fault(&run.world, one, other);
+            sleep(10_000).await;
+            let views = run.counter("views_started");
+            sleep(5000).await;
+            assert_eq!(run.counter("views_started"), views, "the roster flaps");
+            let ready: Vec<_> =
+                run.world.machines().filter(|machine| run.world.node(*machine).unwrap().is_ready()).collect();
+            assert_eq!(ready.len(), 2);
+            for machine in ready {
+                assert_eq!(run.transact(machine, &[Step::Read(0)]).await, Ending::Committed);
+                let write = async || run.transact(machine, &[Step::LockAndAppend(0)]).await == Ending::Committed;
+                assert!(write().await || write().await);
+            }
+        });
+        outcome.unwrap();
+    }
+}
+
+#[test]
+fn past_a_link_that_is_broken_one_way() {
+    the_majority_settles(|world, one, other| world.state().network.cut.extend([(one, other)]));
+}
+
+#[test]
+fn past_a_link_that_is_broken_both_ways() {
+    the_majority_settles(|world, one, other| world.state().network.cut.extend([(one, other), (other, one)]));
+}
+
+#[test]
+fn past_a_stalled_disk_whose_node_still_sends_heartbeats() {
+    the_majority_settles(|world, one, _| world.state().machines[one].is_disk_stalled = true);
+}
