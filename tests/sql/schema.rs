@@ -2,6 +2,7 @@
 
 use crate::harness::Connection;
 use henge::entity::catalog::{BOOTSTRAP_SCHEMA, Relation, Table};
+use henge::entity::queue::{self, Message};
 use henge::entity::rows::{self, Layout};
 use henge::entity::{Db, Txn};
 use henge::sql::{Engine, EngineOptions};
@@ -67,6 +68,26 @@ async fn a_sender_writes_only_its_own_group() {
     assert!(!sent.spans_groups);
     // The message, and the index's old and new entries.
     assert_eq!(sent.changes.iter().filter(|change| change.key.table() == rows::OUTBOX).count(), 3);
+}
+
+#[tokio::test]
+async fn the_housekeeper_delivers_what_no_node_was_told_of() {
+    let (db, _engine, mut sql) = start().await;
+    sql.text("CREATE TABLE person (id int PRIMARY KEY); INSERT INTO person VALUES (1)").await;
+    sql.text("CREATE QUEUE invite (id int) ENTITY GROUP KEY (id) REFERENCES person").await;
+    let invite = table(&db, "invite").await;
+    let sender = &Layout::of_table(&invite).group(&db, &[Value::Int(7)]);
+    let messages = &[Message::Row { queue: invite.id, row: rows::encode_row(&invite, &[Value::Int(1)]) }];
+    // It finds the first by looking through every outbox, and the second in the log.
+    for count in ["1", "2"] {
+        db.transact(|txn| async move { queue::send(&txn, sender, messages).await }).await.unwrap();
+        let mut polls = 0;
+        while sql.text("SELECT count(*) FROM invite").await != count {
+            polls += 1;
+            assert!(polls < 1200, "message {count} never arrived");
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        }
+    }
 }
 
 #[tokio::test]

@@ -80,7 +80,7 @@ impl Declaration {
         let mut declared = Self {
             is_root: grouping.root,
             in_table: grouping.in_table.clone(),
-            cascade: key.as_ref().is_some_and(|key| key.cascade),
+            cascade: grouping.cascade || key.as_ref().is_some_and(|key| key.cascade),
             root: key.as_ref().map(|key| key.root.clone()),
             columns: key.map(|key| key.columns),
         };
@@ -149,7 +149,7 @@ impl Editor {
         let host = declared.in_table.as_ref().map(find).transpose()?.map(|host| self.catalog.root_of(host));
         let named = declared.root.as_ref().map(find).transpose()?.map(|named| &**named);
         let complaint = match named.or(host) {
-            None if declared.columns.is_some() || declared.cascade => "entity_group_key needs in_table".to_owned(),
+            None if declared.columns.is_some() || declared.cascade => "a child table must name its root".to_owned(),
             None => return Ok(None),
             Some(root) if declared.is_root || root.id == table.id => {
                 format!("\"{}\" cannot be both an entity group root and a child", table.name)

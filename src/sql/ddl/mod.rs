@@ -84,6 +84,9 @@ fn edit(editor: &mut Editor, ddl: &Ddl) -> Result<String> {
         Ddl::CommentOnConstraint { table, name, comment } => {
             (editor.comment_on_constraint(table, name, comment), "COMMENT")
         }
+        Ddl::CreateRole { name, options, memberships } => {
+            (editor.create_role(name, options, memberships), "CREATE ROLE")
+        }
         Ddl::Membership(change) if change.grant => (editor.change_membership(change), "GRANT ROLE"),
         Ddl::Membership(change) => (editor.change_membership(change), "REVOKE ROLE"),
         Ddl::Standard(statement) => return edit_standard(editor, statement),
@@ -112,7 +115,6 @@ fn edit_standard(editor: &mut Editor, statement: &Statement) -> Result<String> {
         Statement::Comment { object_type, object_name, comment, if_exists: false } => {
             (editor.comment(*object_type, object_name, comment), "COMMENT")
         }
-        Statement::CreateRole(role) => (editor.create_role(role), "CREATE ROLE"),
         Statement::AlterRole { name, operation } => (editor.alter_role(name, operation), "ALTER ROLE"),
         Statement::Grant(grant) => (editor.grant(grant), "GRANT"),
         Statement::Revoke(revoke) => (editor.revoke(revoke), "REVOKE"),

@@ -9,7 +9,7 @@ use crate::err;
 use crate::sql::parse::Membership;
 use crate::types::value::datetime;
 use crate::types::{DataType, Error, Oid, Result, SqlState, Value};
-use sqlparser::ast::{AlterRoleOperation, CreateRole, Ident, ObjectName, Password, RoleOption};
+use sqlparser::ast::{AlterRoleOperation, Ident, ObjectName, Password, RoleOption};
 
 fn denied(action: &str) -> Error {
     err!(INSUFFICIENT_PRIVILEGE, "permission denied to {action}")
@@ -58,40 +58,15 @@ impl Editor {
         }
     }
 
-    pub fn create_role(&mut self, declared: &CreateRole) -> Result<()> {
-        let ([name], None) = (&declared.names[..], &declared.authorization_owner) else {
-            return Err(Error::unsupported("this form of CREATE ROLE"));
-        };
-        let mut role = Role::new(self.catalog.allocate_id(), simple_name(name)?);
-        let options = [
-            declared.login.map(RoleOption::Login),
-            declared.inherit.map(RoleOption::Inherit),
-            declared.superuser.map(RoleOption::SuperUser),
-            declared.create_db.map(RoleOption::CreateDB),
-            declared.create_role.map(RoleOption::CreateRole),
-            declared.bypassrls.map(RoleOption::BypassRLS),
-            declared.replication.map(RoleOption::Replication),
-            declared.password.clone().map(RoleOption::Password),
-            declared.connection_limit.clone().map(RoleOption::ConnectionLimit),
-            declared.valid_until.clone().map(RoleOption::ValidUntil),
-        ];
-        options.iter().flatten().try_for_each(|option| self.set_option(&mut role, option))?;
+    pub fn create_role(&mut self, name: &Ident, options: &[RoleOption], memberships: &[Membership]) -> Result<()> {
+        let mut role = Role::new(self.catalog.allocate_id(), &name.value);
+        options.iter().try_for_each(|option| self.set_option(&mut role, option))?;
         if !self.may_manage(&role) {
             return Err(denied("create role"));
         }
-        if let Err(taken) = self.require_free_role(&role.name) {
-            return self.excuse(declared.if_not_exists, taken);
-        }
-        let itself = vec![Ident::with_quote('"', &role.name)];
+        self.require_free_role(&role.name)?;
         self.catalog.put(role);
-        for (groups, members, admin) in [
-            ([&declared.in_role[..], &declared.in_group].concat(), itself.clone(), false),
-            (itself.clone(), [&declared.role[..], &declared.user].concat(), false),
-            (itself, declared.admin.clone(), true),
-        ] {
-            self.change_membership(&Membership { grant: true, groups, members, admin })?;
-        }
-        Ok(())
+        memberships.iter().try_for_each(|membership| self.change_membership(membership))
     }
 
     fn set_option(&self, role: &mut Role, option: &RoleOption) -> Result<()> {

@@ -13,7 +13,9 @@ use sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments
 use std::fmt::Display;
 
 pub fn identifier(name: &str) -> Ident {
-    if quote_identifier(name) == name { Ident::new(name) } else { Ident::with_quote('"', name) }
+    // sqlparser gives a meaning to some words, such as `exists`, that PostgreSQL does not reserve.
+    let is_plain = quote_identifier(name) == name && matches!(parse_expression(name), Ok(Expr::Identifier(_)));
+    if is_plain { Ident::new(name) } else { Ident::with_quote('"', name) }
 }
 
 fn each_expression(tree: &mut impl VisitMut, mut change: impl FnMut(&mut Expr)) {

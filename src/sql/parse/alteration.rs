@@ -4,7 +4,7 @@ use super::dialect::is_word;
 use super::statement::*;
 use super::words::{Parsed, Words};
 use crate::types::Error;
-use sqlparser::ast::{Expr, SequenceOptions};
+use sqlparser::ast::{self, AlterRoleOperation, Expr, Password, RoleOption, SequenceOptions};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
@@ -30,6 +30,9 @@ pub fn alteration(parser: &mut Parser) -> Parsed<Option<Ddl>> {
     }
     if parser.at("alter table") {
         return alter_table(parser);
+    }
+    if !parser.at("alter user mapping") && parser.eat_any(&["alter role", "alter user"]).is_some() {
+        return alter_role(parser).map(Some);
     }
     if parser.eat("comment on constraint") {
         let name = parser.parse_identifier()?;
@@ -64,6 +67,49 @@ fn drop_objects(parser: &mut Parser, kind: ObjectKind) -> Parsed<Ddl> {
     }
     let cascade = parser.eat_any(&["cascade", "restrict"]) == Some("cascade");
     Ok(Ddl::Drop { kind, names, if_exists, cascade })
+}
+
+fn alter_role(parser: &mut Parser) -> Parsed<Ddl> {
+    let name = parser.parse_identifier()?;
+    let operation = match parser.eat_any(&["rename to", "set", "reset", "in database", "with"]) {
+        Some("rename to") => AlterRoleOperation::RenameRole { role_name: parser.parse_identifier()? },
+        Some("with") | None => {
+            let mut options = Vec::new();
+            while !parser.at_end() {
+                options.push(role_option(parser)?);
+            }
+            AlterRoleOperation::WithOptions { options }
+        }
+        Some(_) => return Err(Error::unsupported("giving a role settings of its own").into()),
+    };
+    Ok(Ddl::Standard(Box::new(ast::Statement::AlterRole { name, operation })))
+}
+
+pub fn role_option(parser: &mut Parser) -> Parsed<RoleOption> {
+    for (word, option) in [
+        ("login", RoleOption::Login as fn(bool) -> RoleOption),
+        ("superuser", RoleOption::SuperUser),
+        ("createdb", RoleOption::CreateDB),
+        ("createrole", RoleOption::CreateRole),
+        ("inherit", RoleOption::Inherit),
+        ("replication", RoleOption::Replication),
+        ("bypassrls", RoleOption::BypassRLS),
+    ] {
+        let is_on = parser.eat(word);
+        if is_on || parser.eat(&format!("no{word}")) {
+            return Ok(option(is_on));
+        }
+    }
+    let text = |parser: &mut Parser| {
+        parser.parse_literal_string().map(|text| Expr::value(ast::Value::SingleQuotedString(text)))
+    };
+    Ok(match parser.eat_any(&["password null", "password", "encrypted password", "valid until", "connection limit"]) {
+        Some("password null") => RoleOption::Password(Password::NullPassword),
+        Some("valid until") => RoleOption::ValidUntil(text(parser)?),
+        Some("connection limit") => RoleOption::ConnectionLimit(parser.parse_number()?),
+        Some(_) => RoleOption::Password(Password::Password(text(parser)?)),
+        None => return parser.unexpected("a role option"),
+    })
 }
 
 fn membership(parser: &mut Parser) -> Parsed<Ddl> {

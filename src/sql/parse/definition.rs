@@ -1,10 +1,10 @@
 //! The grammar of entity groups, indexes, queues and undo, and the DDL that sqlparser lacks.
 
-use super::alteration::{alteration, sequence_option};
+use super::alteration::{alteration, role_option, sequence_option};
 use super::statement::*;
 use super::words::{Parsed, Words};
 use crate::types::Error;
-use sqlparser::ast::{self, ArrayElemTypeDef, ColumnDef, ColumnOption, ColumnOptionDef, DataType, RoleKeyword};
+use sqlparser::ast::{self, ArrayElemTypeDef, ColumnDef, ColumnOption, ColumnOptionDef, DataType, RoleOption};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
@@ -73,10 +73,10 @@ fn create(parser: &mut Parser) -> Parsed<Option<Ddl>> {
         let statement = ast::Statement::CreateSequence { temporary: false, if_not_exists, name, sequence_options };
         return Ok(Some(Ddl::Standard(Box::new(statement))));
     }
-    if !parser.at("create user mapping") && parser.eat("create user") {
-        let mut role = parser.parse_create_role(RoleKeyword::Role)?;
-        role.login.get_or_insert(true);
-        return Ok(Some(Ddl::Standard(Box::new(ast::Statement::CreateRole(role)))));
+    if !parser.at("create user mapping")
+        && let Some(phrase) = parser.eat_any(&["create role", "create user", "create group"])
+    {
+        return role(parser, phrase == "create user").map(Some);
     }
     Ok(None)
 }
@@ -93,6 +93,22 @@ fn index(parser: &mut Parser, unique: bool) -> Parsed<ast::CreateIndex> {
         }
     }
     Ok(index)
+}
+
+fn role(parser: &mut Parser, is_user: bool) -> Parsed<Ddl> {
+    let name = parser.parse_identifier()?;
+    let (mut options, mut memberships) = (vec![RoleOption::Login(is_user)], Vec::new());
+    parser.eat("with");
+    while !parser.at_end() {
+        let Some(phrase) = parser.eat_any(&["in role", "in group", "role", "user", "admin"]) else {
+            options.push(role_option(parser)?);
+            continue;
+        };
+        let (itself, others) = (vec![name.clone()], parser.parse_comma_separated(Parser::parse_identifier)?);
+        let (groups, members) = if phrase.starts_with("in ") { (others, itself) } else { (itself, others) };
+        memberships.push(Membership { grant: true, groups, members, admin: phrase == "admin" });
+    }
+    Ok(Ddl::CreateRole { name, options, memberships })
 }
 
 fn database(parser: &mut Parser) -> Parsed<Ddl> {
@@ -139,6 +155,8 @@ fn table_clauses(parser: &mut Parser, mut table: ast::CreateTable) -> Parsed<Ddl
             grouping.in_table = Some(parser.parse_object_name(false)?);
         } else if grouping.key.is_none() && parser.eat("entity group key") {
             grouping.key = Some(group_key(parser)?);
+        } else if parser.eat("on delete cascade") {
+            grouping.cascade = true;
         } else {
             return parser.unexpected("ENTITY GROUP ROOT, IN TABLE or ENTITY GROUP KEY");
         }

@@ -53,6 +53,12 @@ pub enum Ddl {
         name: Ident,
         comment: Option<String>,
     },
+    /// Of two options of a kind, the later one counts.
+    CreateRole {
+        name: Ident,
+        options: Vec<ast::RoleOption>,
+        memberships: Vec<Membership>,
+    },
     Membership(Membership),
     /// `restart` is `Some(None)` for a bare RESTART.
     AlterSequence {
@@ -69,7 +75,6 @@ pub enum Ddl {
         change: ObjectChange,
     },
     /// Anything else that sqlparser reads, whether or not Henge implements it.
-    /// CREATE USER arrives as `CreateRole` with LOGIN.
     Standard(Box<ast::Statement>),
 }
 
@@ -79,6 +84,8 @@ pub struct Grouping {
     pub root: bool,
     pub in_table: Option<ObjectName>,
     pub key: Option<GroupKeyClause>,
+    /// ON DELETE CASCADE as a clause of its own.
+    pub cascade: bool,
 }
 
 /// `ENTITY GROUP KEY (columns) REFERENCES root [ON DELETE CASCADE]`
