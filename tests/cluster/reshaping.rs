@@ -44,10 +44,10 @@ fn a_cluster_grows_to_three_groups_and_shrinks_to_one_under_load() {
     let joining = [cluster.add_nodes(3), cluster.add_nodes(1)];
     let workload = Workload::start_at(&cluster, 0..3);
 
-    for (gid, nodes, balance) in [("2", &joining[0], [6, 6, 0]), ("3", &joining[1], [4, 4, 4])] {
+    for (gid, nodes, first_node, balance) in [("2", &joining[0], 3, [6, 6, 0]), ("3", &joining[1], 6, [4, 4, 4])] {
         cluster.admin(&["join", gid, nodes, "--wait"]).ok();
         assert_eq!(shards_by_group(&config(&cluster, &[])), balance);
-        assert_eq!(checksum(cluster.nodes.last().unwrap()), expected);
+        assert_eq!(checksum(&cluster.nodes[first_node]), expected);
         workload.wait_for_progress();
     }
     cluster.admin(&["move", "0", "3", "--wait"]).ok();
