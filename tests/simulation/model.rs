@@ -219,13 +219,13 @@ impl Model for Group {
 
     fn properties(&self) -> Vec<Property<Self>> {
         vec![
-            Property::always("what is visible is synced on a majority", |group: &Self, state| {
+            Property::always("what is visible is synced on a majority", |group: &Self, state: &State| {
                 !state.is_visible || group.count(state, |node| !node.synced.log.is_empty()) >= 2
             }),
-            Property::always("what a started view left out is never visible", |group: &Self, state| {
+            Property::always("what a started view left out is never visible", |group: &Self, state: &State| {
                 !state.is_visible || !group.has_started(state, false)
             }),
-            Property::sometimes(WITNESSED, |group: &Self, state| group.has_started(state, true)),
+            Property::sometimes(WITNESSED, |group: &Self, state: &State| group.has_started(state, true)),
         ]
     }
 }
