@@ -119,9 +119,7 @@ async fn start_engine(node: Node, options: EngineOptions, sender: watch::Sender<
 
 /// Ends the process without running destructors: RocksDB's static ones race with its own threads.
 pub fn exit(status: u8) -> ! {
-    unsafe extern "C" {
-        safe fn _exit(status: std::ffi::c_int) -> !;
-    }
     let _ = std::io::Write::flush(&mut std::io::stdout());
-    _exit(status.into())
+    // SAFETY: it takes no pointer, and does not return.
+    unsafe { libc::_exit(status.into()) }
 }

@@ -126,3 +126,23 @@ fn a_statement_stops_when_its_shell_dies() {
     drop(shell);
     eventually("it has stopped", || node.sql("SELECT count(*) FROM henge.sessions") == "1");
 }
+
+#[test]
+fn at_a_terminal_the_shell_completes_cancels_and_remembers() {
+    let cluster = Cluster::start(1);
+    let node = &cluster.nodes[0];
+    node.sql(SCHEMA);
+    // `script` gives its command a terminal.
+    let mut terminal = std::process::Command::new("script");
+    terminal.args(["-qfc", "exec \"$HENGE\" sql", "/dev/null"]).env("HENGE", env!("CARGO_BIN_EXE_henge"));
+    terminal.env("HENGE_HOST", &node.address).env("HOME", cluster.path("")).env("TERM", "xterm");
+    let mut shell = Background::start(&mut terminal);
+    let history = || std::fs::read_to_string(cluster.path(".henge_history")).unwrap_or_default();
+    eventually("it prompts", || shell.raw_output().contains("henge=> "));
+    shell.type_in("sel\t count(opene\t)\rfrom shop;\rCREATE ROLE clerk PASSWORD 'sarsen';\rSELECT pg_sleep(600);\r");
+    let sleeping = "SELECT count(*) FROM henge.sessions WHERE state = 'active' AND query LIKE 'SELECT pg_sleep%'";
+    eventually("it sleeps", || node.sql(sleeping) == "1");
+    shell.type_in("\x03");
+    shell.wait_for("(57014)");
+    assert_eq!(history(), "#V2\nselect count(opened)\\nfrom shop;\nSELECT pg_sleep(600);\n");
+}

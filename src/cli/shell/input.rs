@@ -65,7 +65,9 @@ impl Input {
 
     pub fn terminal() -> Result<Self> {
         let config = Config::builder().completion_type(CompletionType::List).max_history_size(HISTORY_ENTRIES_MAX);
-        let mut editor = config.and_then(|config| Editor::with_config(config.build())).map_err(terminal_error)?;
+        let mut editor = config
+            .and_then(|config| keeping_interrupt_handler(|| Editor::with_config(config.build())))
+            .map_err(terminal_error)?;
         editor.set_helper(Some(Completions::default()));
         // There is no history on the first run, and none is needed.
         let _ = history_path().map(|path| editor.load_history(&path));
@@ -137,6 +139,17 @@ impl Input {
             editor.set_helper(Some(Completions { names }));
         }
     }
+}
+
+/// A new editor takes SIGINT for itself, which would keep Ctrl-C from cancelling a statement. While it
+/// reads a line it sees Ctrl-C as a key, and needs no signal.
+fn keeping_interrupt_handler<T>(create_editor: impl FnOnce() -> T) -> T {
+    let mut handler = std::mem::MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: the first call only fills `handler`, and the second puts back what it read.
+    unsafe { libc::sigaction(libc::SIGINT, std::ptr::null(), handler.as_mut_ptr()) };
+    let editor = create_editor();
+    unsafe { libc::sigaction(libc::SIGINT, handler.as_ptr(), std::ptr::null_mut()) };
+    editor
 }
 
 fn history_path() -> Option<PathBuf> {

@@ -3,7 +3,7 @@
 use super::{PATIENCE, eventually};
 use rustix::process::{Pid, Signal, kill_process};
 use std::ffi::OsStr;
-use std::io::{Read, Seek};
+use std::io::{Read, Seek, Write};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use tempfile::NamedTempFile;
@@ -62,12 +62,20 @@ pub struct Background {
 impl Background {
     pub fn start(command: &mut Command) -> Self {
         let output = NamedTempFile::new().unwrap();
-        Self { process: command.stdin(Stdio::null()).stdout(output.reopen().unwrap()).spawn().unwrap(), output }
+        Self { process: command.stdin(Stdio::piped()).stdout(output.reopen().unwrap()).spawn().unwrap(), output }
+    }
+
+    pub fn type_in(&mut self, keys: &str) {
+        self.process.stdin.as_mut().unwrap().write_all(keys.as_bytes()).unwrap();
+    }
+
+    pub fn raw_output(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.output.path()).unwrap()).into_owned()
     }
 
     /// The whole lines so far.
     pub fn output(&self) -> String {
-        let text = std::fs::read_to_string(self.output.path()).unwrap();
+        let text = self.raw_output();
         text[..text.rfind('\n').map_or(0, |last| last + 1)].to_owned()
     }
 
