@@ -23,6 +23,8 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
 const MEMTABLE_BYTES: usize = 32 << 20;
+/// An insert at a random key is mostly cache misses, and a smaller skip list has fewer.
+const SMALL_MEMTABLE_BYTES: usize = 8 << 20;
 const ALL_MEMTABLES_BYTES: usize = 192 << 20;
 const WAL_BYTES_MAX: u64 = 256 << 20;
 const EXPORT_CHUNK_BYTES: usize = 256 << 10;
@@ -110,7 +112,11 @@ fn column_options(column: Column, cache: &Cache, expiry: Arc<RwLock<Expiry>>) ->
         options.set_memtable_prefix_bloom_ratio(0.02);
     }
     options.set_block_based_table_factory(&blocks);
-    options.set_write_buffer_size(MEMTABLE_BYTES);
+    options.set_write_buffer_size(if matches!(column, Column::Rows | Column::Log) {
+        MEMTABLE_BYTES
+    } else {
+        SMALL_MEMTABLE_BYTES
+    });
     options.set_max_write_buffer_number(4);
     options.set_compression_type(DBCompressionType::Lz4);
     if Column::sharded().contains(&column) {

@@ -69,6 +69,10 @@ fn agrees_with_a_model(engine: &dyn Engine) {
                 expected.reverse();
             }
             assert_eq!(scan_in_pages(engine, &span, at, reverse), expected, "{span:?} at {at}");
+            let keys: Vec<_> = states[599].keys().filter(|_| random.random_bool(0.2)).rev().cloned().collect();
+            let found =
+                versions::get_nearby(engine, &keys, Timestamp(at)).unwrap().into_iter().map(|version| version.value);
+            assert!(found.eq(keys.iter().map(|key| state.get(key).cloned().flatten())));
             for (key, value) in state.iter().take(20) {
                 assert_eq!(versions::get(engine, key.as_bytes(), Timestamp(at)).unwrap().value, *value);
             }

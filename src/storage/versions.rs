@@ -15,8 +15,8 @@ use std::ops::ControlFlow;
 pub const TIMESTAMP_BYTES: usize = 8;
 const HEADER_BYTES: usize = TIMESTAMP_BYTES + 1;
 
-/// Stepping over this many keys of other tables costs about as much as one seek.
-const STEPS_PER_SEEK: usize = 6;
+/// Stepping over this many keys costs about as much as one seek.
+const STEPS_PER_SEEK: usize = 10;
 
 /// The default is that of a row that never existed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -72,6 +72,32 @@ pub fn get(engine: &dyn Engine, key: &[u8], at: Timestamp) -> Result<Version> {
         version if version.written_at <= at => Ok(version),
         _ => superseded(&mut *engine.cursor(Column::History), key, at),
     }
+}
+
+/// For keys that are likely to be neighbours, such as those of one group. Stepping from one to the next
+/// costs a fraction of a lookup.
+pub fn get_nearby(engine: &dyn Engine, keys: &[Key], at: Timestamp) -> Result<Vec<Version>> {
+    let mut order: Vec<usize> = (0..keys.len()).collect();
+    order.sort_unstable_by_key(|index| &keys[*index]);
+    let (mut rows, mut versions) = (engine.cursor(Column::Rows), vec![Version::default(); keys.len()]);
+    let mut steps_left = 0;
+    for index in order {
+        let key = keys[index].as_bytes();
+        while steps_left > 0 && rows.pair()?.is_some_and(|(here, _)| here < key) {
+            rows.next();
+            steps_left -= 1;
+        }
+        if steps_left == 0 {
+            rows.seek(key);
+        }
+        steps_left = STEPS_PER_SEEK;
+        versions[index] = match rows.pair()?.filter(|(here, _)| *here == key) {
+            Some((_, stored)) if leading_timestamp(stored) <= at => Version::decode(Bytes::copy_from_slice(stored)),
+            Some(_) => superseded(&mut *engine.cursor(Column::History), key, at)?,
+            None => Version::default(),
+        };
+    }
+    Ok(versions)
 }
 
 fn superseded(history: &mut dyn Cursor, key: &[u8], at: Timestamp) -> Result<Version> {

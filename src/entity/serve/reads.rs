@@ -14,6 +14,8 @@ use serde::{Deserialize, Serialize};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+/// With fewer, opening a cursor costs more than it saves.
+const NEARBY_KEYS_MIN: usize = 4;
 const PAGE_BYTES_MAX: usize = 1 << 20;
 
 /// Bounds the time spent on one page when most keys are tombstones.
@@ -182,11 +184,19 @@ impl Operation for Get {
             db.require_time(state, through, self.group.as_ref())?;
             await_intents(state, through, self.keys.iter().filter_map(|key| state.store.intents.on_key(key)))
         };
-        let get = |engine: &dyn Engine, key: &Key| match versions::get(engine, key.as_bytes(), through)? {
-            version if version.written_at > self.time.at => Err(Refusal::Conflict),
-            version => Ok(version),
+        let get = |engine: &dyn Engine, ()| {
+            let found = match self.group.is_some() && self.keys.len() >= NEARBY_KEYS_MIN {
+                true => versions::get_nearby(engine, &self.keys, through)?,
+                false => self
+                    .keys
+                    .iter()
+                    .map(|key| versions::get(engine, key.as_bytes(), through))
+                    .collect::<Result<_, _>>()?,
+            };
+            let is_uncertain = found.iter().any(|version| version.written_at > self.time.at);
+            if is_uncertain { Err(Refusal::Conflict) } else { Ok(found) }
         };
-        db.read_rows(gate, |engine, ()| self.keys.iter().map(|key| get(engine, key)).collect()).await
+        db.read_rows(gate, get).await
     }
 }
 

@@ -164,9 +164,11 @@ fn limit_statement(statement: &mut Statement) -> Result<()> {
             Ddl::CreateQueue { columns, .. } => depth::limit(columns),
             Ddl::Standard(statement) => depth::limit(statement),
             Ddl::AlterSequence { .. } | Ddl::AlterIdentity { .. } | Ddl::AlterObject { .. } => Ok(()),
-            Ddl::CreateRole { .. } | Ddl::CreateDatabase { .. } | Ddl::Drop { .. } | Ddl::CommentOnConstraint { .. } | Ddl::Membership(_) => {
-                Ok(())
-            }
+            Ddl::CreateRole { .. }
+            | Ddl::CreateDatabase { .. }
+            | Ddl::Drop { .. }
+            | Ddl::CommentOnConstraint { .. }
+            | Ddl::Membership(_) => Ok(()),
         },
     }
 }
