@@ -12,6 +12,7 @@ fn the_majority_settles(fault: impl Fn(&World, usize, usize) + Copy) {
             Climate { latency_ms: [2, 25][seed as usize % 2], sync_ms_max: [3, 3, 200][seed as usize % 3], ..CALM };
         let outcome = simulate(seed, climate, |run| async move {
             run.init(&[Full; 3], 4).await;
+            run.sql(0, "CREATE TABLE note (id int PRIMARY KEY)".into(), None).await.unwrap().unwrap();
             run.start_load(1, 0);
             fault(&run.world, one, other);
             sleep(10_000).await;
@@ -23,8 +24,9 @@ fn the_majority_settles(fault: impl Fn(&World, usize, usize) + Copy) {
             assert_eq!(ready.len(), 2);
             for machine in ready {
                 assert_eq!(run.transact(machine, &[Step::Read(0)]).await, Ending::Committed);
-                let write = async || run.transact(machine, &[Step::LockAndAppend(0)]).await == Ending::Committed;
-                assert!(write().await || write().await);
+                // Unlike a bare transaction, a statement is retried after conflicts with the load.
+                let insert = format!("INSERT INTO note VALUES ({machine})");
+                run.sql(machine, insert, None).await.unwrap().unwrap();
             }
         });
         outcome.unwrap();

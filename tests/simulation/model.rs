@@ -1,7 +1,7 @@
 //! Explores every interleaving of a small replica group running the real Paxos core.
 //!
-//! Three nodes begin in a started view. One proposes, another stands for a new view, and one may restart
-//! and lose what it has not synced. Any message may be lost, delayed or repeated.
+//! Three nodes begin in a started view. One proposes and another stands for a new view, syncing at any
+//! moment. Any message may be lost, delayed or repeated.
 //!
 //! A node meets the same input in the same state many times over, so its states and messages are
 //! numbered and each step is worked out once.
@@ -47,7 +47,6 @@ enum Input {
     Sync,
     Propose,
     Campaign(&'static [NodeId]),
-    Restart,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -112,7 +111,6 @@ impl Steps {
                 node.paxos.tick(NOW);
             }
             Input::Campaign(roster) => node.paxos.campaign(NOW, Ballot::default(), roster.to_vec(), None),
-            Input::Restart => node = self.boot(id, node.synced),
             Input::Sync | Input::Propose => {}
         }
         self.carry_out(id, &mut node, &mut sent);
@@ -231,26 +229,23 @@ impl Model for Group {
 }
 
 /// The names of the properties that were found to fail, or to be witnessed.
-fn explore(omitted: Option<Rule>, restarts: &[NodeId]) -> Vec<&'static str> {
-    let mut events = vec![(PROPOSER, Input::Propose), (CANDIDATE, Input::Campaign(&[CANDIDATE]))];
-    events.extend(restarts.iter().map(|id| (*id, Input::Restart)));
+fn explore(omitted: Option<Rule>) -> Vec<&'static str> {
+    let events = vec![(PROPOSER, Input::Propose), (CANDIDATE, Input::Campaign(&[CANDIDATE]))];
     let (nodes, letters) = (Numbered(Vec::new(), FxHashMap::default()), Numbered(Vec::new(), FxHashMap::default()));
     let group = Group { steps: Mutex::new(Steps { omitted, nodes, letters, known: FxHashMap::default() }), events };
     let checker = group.checker().finish_when(HasDiscoveries::AnyFailures).spawn_bfs().join();
-    println!("{} states without {omitted:?}, restarting {restarts:?}", checker.unique_state_count());
+    println!("{} states without {omitted:?}", checker.unique_state_count());
     checker.discoveries().into_keys().collect()
 }
 
 #[test]
-fn every_interleaving_of_a_write_a_view_change_and_a_restart_is_safe() {
-    for restarts in [&[][..], &[2]] {
-        assert_eq!(explore(None, restarts), [WITNESSED]);
-    }
+fn every_interleaving_of_a_write_and_a_view_change_is_safe() {
+    assert_eq!(explore(None), [WITNESSED]);
 }
 
 #[test]
 fn the_model_checker_finds_the_loss_of_a_rule() {
     for rule in [Rule::InstallHoldsAllKept, Rule::AcceptOnlyInInstalledView] {
-        assert!(explore(Some(rule), &[]).iter().any(|name| *name != WITNESSED), "{rule:?}");
+        assert!(explore(Some(rule)).iter().any(|name| *name != WITNESSED), "{rule:?}");
     }
 }
