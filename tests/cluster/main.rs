@@ -15,5 +15,6 @@ mod security;
 mod soak;
 mod store;
 mod tutorial;
+mod upgrade;
 mod visibility;
 mod watch;

@@ -1,0 +1,27 @@
+//! Data directories written by earlier releases open whole. Never regenerate one: add another.
+
+use crate::harness::Cluster;
+use std::process::Command;
+
+#[test]
+fn a_directory_in_format_1_opens_whole_and_takes_writes() {
+    let mut cluster = Cluster::unformed(1, &["--retention=36500d"]);
+    let node = &mut cluster.nodes[0];
+    node.kill();
+    std::fs::remove_dir_all(&node.data).unwrap();
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster/format-1/data");
+    assert!(Command::new("cp").arg("-R").arg(fixture).arg(&node.data).status().unwrap().success());
+    node.restart();
+    cluster.wait_until_ready([0]);
+
+    let sql = |text: &str| cluster.nodes[0].sql(text);
+    assert_eq!(sql("SELECT * FROM worth ORDER BY name"), "Ravi,7.00\nZoë,2.25");
+    assert_eq!(sql("SELECT notes -> 'k' ->> 0, seen FROM item WHERE id = 1"), "1,2026-01-02 03:04:05+00");
+    assert_eq!(sql("SELECT count(*) FROM owner WHERE tags @> '{b}'"), "2");
+    assert_eq!(sql("SELECT body FROM memo"), "hello");
+    assert_eq!(sql("SELECT count(*) FROM henge.log('owner', 1)"), "3");
+    cluster.nodes[0].try_sql("INSERT INTO owner VALUES (3, 'Ravi')").fails_with(&["duplicate key"]);
+    sql("INSERT INTO item (id, price) VALUES (1, 1)");
+    assert_eq!(sql("SELECT count(DISTINCT number) FROM item"), "3");
+    cluster.admin(&["verify"]).ok();
+}
