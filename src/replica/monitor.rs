@@ -20,6 +20,9 @@ const SAMPLE_PROGRESS_EVERY: Duration = Duration::from_millis(400);
 /// Candidates take turns in this rhythm, so that they rarely collide.
 const TURN: Duration = Duration::from_millis(150);
 const LEADERLESS_WAIT: Duration = Duration::from_millis(300);
+
+/// Calls that were already on their way to a leaving node would otherwise wait for their time-out.
+const LAST_CALLS_ANSWERED_WITHIN: Duration = Duration::from_millis(400);
 const AMENDMENT_PATIENCE: Duration = Duration::from_secs(4);
 
 #[derive(Default)]
@@ -222,6 +225,7 @@ impl Replica {
             |state: &mut State| (state.paxos.has_started() && !state.paxos.view().roster.contains(&me)).then_some(());
         if has_successor {
             self.wait_until(AMENDMENT_PATIENCE, has_left).await;
+            tokio::time::sleep(LAST_CALLS_ANSWERED_WITHIN).await;
         }
     }
 }

@@ -55,6 +55,7 @@ pub enum Service {
 }
 
 #[derive(Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "it lives briefly on the stack, and the large variant is the common one")]
 pub enum Body {
     Group(GroupFrame),
     Call {
@@ -91,6 +92,7 @@ pub(super) enum GroupMessage {
 }
 
 /// A frame that needs more than the post to handle.
+#[expect(clippy::large_enum_variant, reason = "it lives briefly on the stack, and the large variant is the common one")]
 pub enum Incoming<'frame> {
     Group { from: NodeId, address: &'frame str, frame: GroupFrame },
     Call(Call),

@@ -54,7 +54,10 @@ impl Waiting<'_> {
         while let Some(&last) = chain.last().filter(|last| **last != me) {
             match db.status_of(last).await {
                 TxnStatus::WaitingFor(next) if !chain.contains(&next) => chain.push(next),
-                TxnStatus::Gone if last == holder => return Ok(drop(db.ask_node(node, &Release(holder)).await)),
+                TxnStatus::Gone if last == holder => {
+                    db.ask_node(node, &Release(holder)).await.ok();
+                    return Ok(());
+                }
                 _ => break,
             }
         }

@@ -121,6 +121,7 @@ pub enum ObjectChange {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "a statement has a few at most")]
 pub enum IdentityChange {
     Add { always: bool, sequence: Option<ObjectName>, options: Vec<SequenceOptions> },
     Set { always: Option<bool>, options: Vec<SequenceOptions>, restart: Option<Option<Expr>> },

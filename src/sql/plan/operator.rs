@@ -18,6 +18,7 @@ pub struct Plan {
 }
 
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "a plan has few, and is built once")]
 pub enum Operator {
     Scan(Box<Scan>),
     Join(Join),

@@ -19,10 +19,10 @@ use crate::sql::ddl;
 use crate::sql::parse::{Ddl, TableLock, Undo, name_parts};
 use crate::sql::{execute, functions, history, write};
 use crate::types::{Error, Result, SqlState, Value};
+use futures::FutureExt;
 use sqlparser::ast::ObjectName;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::time::Instant;
 
 const RESTARTS_MAX: u32 = 100;
 /// A conflict reaches the client only after both this many attempts and this long.
@@ -130,9 +130,7 @@ impl Session {
         }
         let ceiling = BACKOFF_MAX.min(Duration::from_micros(250 << attempts.min(10)));
         let pause = Duration::from_micros(engine.db().env().random() % ceiling.as_micros() as u64);
-        self.handle
-            .interruptible(self.deadline, async { Ok(tokio::time::sleep_until(Instant::now() + pause).await) })
-            .await
+        self.handle.interruptible(self.deadline, tokio::time::sleep(pause).map(Ok)).await
     }
 
     /// A repeated request has failed only once its earlier attempts can no longer commit.
