@@ -117,7 +117,7 @@ fn a_dropped_record_is_in_doubt() {
             }
         };
         world.partition(&[proposer, candidate]);
-        sleep(2000).await;
+        sleep(5000).await;
         faults::mend(world);
         write.await.unwrap();
     });

@@ -49,7 +49,7 @@ fn lexes_and_respells_as_postgres_does() {
         (r"select E'a\n\x41\u00e9''', $x$b$$c$x$, U&'\0041'", "SELECT 'a\nAé''', 'b$$c', 'A'"),
         ("select 'a'\n'b' /* c /* d */ e */ -- f", "SELECT 'ab'"),
         ("select a OPERATOR(pg_catalog.=) any (b), c isnull", "SELECT a = ANY(b), c IS NULL"),
-        (r"select e'\v' view, 1 for update", "SELECT 'v' view, 1 FOR UPDATE"),
+        (r"select e'\v' view, 1 for update", "SELECT 'v' AS view, 1 FOR UPDATE"),
         ("table t", "SELECT * FROM t"),
         (
             "select 1 from a for no key update of a, b nowait",
