@@ -84,8 +84,12 @@ type Reports<'a> = BTreeMap<NodeId, &'a Heartbeat>;
 impl Replica {
     pub(super) fn watch_roster(&self, state: &mut State, now: Duration) {
         let me = self.identity.id;
-        for node in state.paxos.overdue(now) {
-            state.monitor.shunned_until.insert(node, now + SHUNNED_FOR);
+        // A node that wakes from a pause finds everyone overdue, and its lease gone.
+        if state.is_leased(now) || state.paxos.is_campaigning() {
+            state
+                .monitor
+                .shunned_until
+                .extend(state.paxos.overdue(now).into_iter().map(|node| (node, now + SHUNNED_FOR)));
         }
         sample_progress(state, now);
         let view = state.paxos.view().clone();
@@ -161,7 +165,9 @@ impl Replica {
         let me = self.identity.id;
         let place = roster.iter().position(|node| *node == me).unwrap_or(roster.len()) as u32;
         let jitter = |span: Duration| span.mul_f64((self.env.random() % 1000) as f64 / 1000.0);
-        if state.paxos.is_active() {
+        let is_working = |report: &&Heartbeat| report.has_started && report.lease.is_some();
+        let is_superseded = reports.values().any(|report| is_working(report) && report.installed > view.ballot);
+        if state.paxos.is_active() && !is_superseded {
             if state.monitor.amendment.is_some() || state.monitor.is_leaving {
                 return Some(Duration::ZERO);
             }
@@ -174,7 +180,7 @@ impl Replica {
         if view.charter.agreed(|node| node == me) {
             return Some(Duration::ZERO);
         }
-        let is_in_hand = reports.values().any(|report| report.has_started && report.lease.is_some());
+        let is_in_hand = reports.values().any(is_working);
         // A candidate that has just failed lets the others go first.
         let has_failed = state.paxos.promised().node == me && !state.paxos.has_started();
         (!is_in_hand).then(|| LEADERLESS_WAIT + TURN * (place + 3 * u32::from(has_failed)) + jitter(TURN))

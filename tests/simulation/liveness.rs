@@ -47,3 +47,24 @@ fn past_a_link_that_is_broken_both_ways() {
 fn past_a_stalled_disk_whose_node_still_sends_heartbeats() {
     the_majority_settles(|world, one, _| world.state().machines[one].is_disk_stalled = true);
 }
+
+#[test]
+fn a_node_that_wakes_from_a_pause_rejoins_without_ousting_anyone() {
+    for seed in 0..6 {
+        let outcome = simulate(seed, CALM, |run| async move {
+            run.init(&[Full; 3], 4).await;
+            run.start_load(6, 0);
+            sleep(500 + 7 * seed).await;
+            run.world.set_paused(0, true);
+            sleep(3000).await;
+            run.world.set_paused(0, false);
+            for _ in 0..100 {
+                sleep(20).await;
+                let roster = run.world.node(1).unwrap().status().roster;
+                assert!(roster.contains(&2) && roster.contains(&3), "{roster:?}");
+            }
+            assert_eq!(run.world.node(1).unwrap().status().roster.len(), 3);
+        });
+        outcome.unwrap();
+    }
+}
