@@ -28,7 +28,12 @@ async fn main() -> Result<()> {
             let mut latencies = futures::future::try_join_all(runs).await?.concat();
             latencies.sort();
             let percentile = |rank: usize| latencies[latencies.len() * rank / 100].as_secs_f64() * 1e3;
-            println!("{name:12} {call:8} {:9} {:9.3} {:9.3}", latencies.len() as u64 / seconds, percentile(50), percentile(99));
+            println!(
+                "{name:12} {call:8} {:9} {:9.3} {:9.3}",
+                latencies.len() as u64 / seconds,
+                percentile(50),
+                percentile(99)
+            );
         }
     }
     Ok(())
