@@ -7,6 +7,7 @@ use crate::run::Run;
 use crate::world::{millis, sleep};
 use async_trait::async_trait;
 use bytes::Bytes;
+use henge::entity::queue::waiting_groups;
 use henge::sql::{Client, Reply, RequestId};
 use henge::types::{Result, SqlState, Value};
 use parking_lot::Mutex;
@@ -164,6 +165,20 @@ impl Run {
         let query = async |text: &str| {
             self.sql(machine, text.to_owned(), None).await.unwrap().map_err(|error| format!("{text}: {error}"))
         };
+        // Delivery may still be retrying after the last fault.
+        let waiting = || {
+            self.world.on(machine, |node| async move {
+                node.db()?.transact(|txn| async move { waiting_groups(&txn).await }).await
+            })
+        };
+        let began = self.world.now();
+        while !waiting().await.unwrap().is_ok_and(|senders| senders.is_empty()) {
+            if self.world.now() > began + millis(60_000) {
+                return Err("no progress: messages stay in their outboxes".into());
+            }
+            self.world.note(format_args!("messages are still on their way"));
+            sleep(500).await;
+        }
         let mut receipts = BTreeMap::<u32, usize>::new();
         for transfer in query("SELECT transfer FROM filed UNION ALL SELECT transfer FROM receipt").await? {
             *receipts.entry(transfer.parse().unwrap()).or_default() += 1;
