@@ -46,7 +46,7 @@ pub struct Start {
     #[arg(long, env = "HENGE_RETENTION", value_name = "TIME", default_value = "24h", value_parser = parse_duration)]
     retention: Duration,
     /// Memory for caching stored data
-    #[arg(long, env = "HENGE_CACHE_MB", value_name = "MIB", default_value_t = 256, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, env = "HENGE_CACHE_MB", value_name = "MIB", default_value_t = 448, value_parser = value_parser!(u32).range(1..))]
     cache_mb: u32,
     /// Memory that one query may use
     #[arg(long, env = "HENGE_QUERY_MEMORY_MB", value_name = "MIB", value_parser = value_parser!(u32).range(1..))]

@@ -256,6 +256,11 @@ impl<V: Clone> Paxos<V> {
         self.needs_sync || !self.unsent.is_empty()
     }
 
+    /// Whether anything but new proposals waits for the disk.
+    pub fn needs_sync(&self) -> bool {
+        self.needs_sync
+    }
+
     /// Call it when the disk is free, carry out `Ready`, sync, and hand the ticket to `end_sync`.
     /// Proposals made in the meantime share the next batch.
     pub fn begin_sync(&mut self, now: Duration) -> SyncTicket {

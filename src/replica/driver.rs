@@ -4,7 +4,6 @@ use super::wire::{GroupFrame, GroupMessage};
 use super::{Counter, Replica, State, Value, log};
 use crate::coordinator::{Announcement, UpToDate};
 use crate::paxos::{Ballot, Message, Record, Step};
-use crate::storage::codec::encode;
 use crate::storage::payload::Payload;
 use crate::storage::{Batch, Column};
 use crate::types::env::Lane;
@@ -14,6 +13,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 const TICK: Duration = Duration::from_millis(20);
+
+impl State {
+    pub(super) fn wants_disk(&self) -> bool {
+        let paxos = if self.pacing.holds_back() { self.paxos.needs_sync() } else { self.paxos.wants_disk() };
+        paxos || self.granter.wants_disk()
+    }
+}
 
 impl Replica {
     pub fn receive(&self, from: NodeId, address: &str, frame: GroupFrame) {
@@ -105,7 +111,9 @@ impl Replica {
         if has_changed {
             self.changed.notify_waiters();
         }
-        if state.paxos.wants_disk() || state.granter.wants_disk() {
+        let me = self.identity.id;
+        state.pacing.note(state.paxos.held_of(me), state.paxos.applied().frontier.of(me), || self.env.monotonic());
+        if state.wants_disk() {
             self.disk_wanted.notify_one();
         }
         if state.paxos.needed_for_install().is_some() {
@@ -119,7 +127,7 @@ impl Replica {
             match step {
                 Step::Promise(ballot) => log::put_meta(batch, log::PROMISE, &ballot),
                 Step::Hold(record) => {
-                    batch.put(Column::Log, &[&log::record_key(record.proposer, record.number)], &[&encode(&record)]);
+                    batch.put_encoded(Column::Log, &[&log::record_key(record.proposer, record.number)], &record);
                     for entry in record.value.entries() {
                         state.up_to_date.invalidate(
                             &entry.group,
@@ -172,10 +180,11 @@ impl Replica {
 
     pub(super) async fn keep_syncing(self: Arc<Self>) {
         loop {
+            self.env.flush();
             self.disk_wanted.notified().await;
             let (ticket, grants) = {
                 let state = &mut *self.lock();
-                if !state.paxos.wants_disk() && !state.granter.wants_disk() {
+                if !state.wants_disk() {
                     continue;
                 }
                 let now = self.env.monotonic();
@@ -189,6 +198,7 @@ impl Replica {
                 self.settle_with(state, batch, |_| {});
                 (ticket, grants)
             };
+            self.env.flush();
             let synced = self.engine.sync().await;
             self.post.counters.add(Counter::Syncs, 1);
 

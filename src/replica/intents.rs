@@ -80,6 +80,6 @@ impl Intents {
     }
 
     fn starting_at(&self, attempt: TxnId) -> impl Iterator<Item = &Arc<Intent>> {
-        self.by_id.range((attempt, GroupKey::from_bytes(Default::default()), 0)..).map(|(_, intent)| intent)
+        self.by_id.range((attempt, GroupKey::from_bytes(&[]), 0)..).map(|(_, intent)| intent)
     }
 }

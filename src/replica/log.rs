@@ -3,7 +3,7 @@
 use super::{Identity, Value};
 use crate::coordinator::lease::Ceilings;
 use crate::paxos::{Applied, Ballot, Frontier, Record, Saved, View};
-use crate::storage::codec::{decode, encode};
+use crate::storage::codec::decode;
 use crate::storage::{Batch, Column, Cursor, Engine};
 use crate::types::{NodeId, Result, Timestamp};
 use serde::de::DeserializeOwned;
@@ -28,7 +28,7 @@ pub struct Progress {
 }
 
 pub fn put_meta(batch: &mut Batch, name: &[u8], value: &impl Serialize) {
-    batch.put(Column::Meta, &[name], &[&encode(value)]);
+    batch.put_encoded(Column::Meta, &[name], value);
 }
 
 fn meta<T: DeserializeOwned>(engine: &dyn Engine, name: &[u8]) -> Result<Option<T>> {

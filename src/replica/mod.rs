@@ -15,6 +15,7 @@ mod heartbeat;
 mod intents;
 mod log;
 mod monitor;
+mod pacing;
 mod post;
 mod proposals;
 mod store;
@@ -82,6 +83,7 @@ pub struct State {
     safe_time: SafeTime,
     peers: heartbeat::Peers,
     monitor: monitor::Monitor,
+    pacing: pacing::Pacing,
     progress: log::Progress,
     checkpoints: upkeep::Checkpoints,
     syncing_since: Option<Duration>,
@@ -115,6 +117,7 @@ impl Replica {
             safe_time: SafeTime::resume(progress.safe_time),
             peers: heartbeat::Peers::new(env.monotonic()),
             monitor: monitor::Monitor::default(),
+            pacing: pacing::Pacing::default(),
             progress,
             checkpoints: upkeep::Checkpoints::default(),
             syncing_since: None,
@@ -137,7 +140,7 @@ impl Replica {
             exports: export::Exports::default(),
             amending: tokio::sync::Mutex::default(),
         });
-        replica.env.spawn(replica.clone().keep_syncing().boxed());
+        replica.env.spawn_blocking(replica.clone().keep_syncing().boxed());
         replica.env.spawn(replica.clone().keep_ticking().boxed());
         replica.env.spawn(replica.clone().keep_catching_up().boxed());
         Ok(Some(replica))

@@ -144,7 +144,9 @@ impl Replica {
         state.queue.push(&payload);
         let size = payload.size();
         state.paxos.propose(timestamp, Arc::new(payload), size);
-        self.disk_wanted.notify_one();
+        if state.wants_disk() {
+            self.disk_wanted.notify_one();
+        }
         self.after_queue(state)
     }
 

@@ -1,7 +1,7 @@
 //! Applying records: the state that the log describes, and what of it is kept in memory.
 
 use super::{Identity, Intents};
-use crate::storage::codec::{decode, encode};
+use crate::storage::codec::decode;
 use crate::storage::payload::{Action, Author, Entries, Entry, GroupState, Outcome, Payload, Write, outcome_key};
 use crate::storage::{Batch, Column, Engine, GroupKey, Key, KeyRange, Pair, journal, versions};
 use crate::types::{Gid, Oid, Result, ShardId, Timestamp};
@@ -59,8 +59,7 @@ impl Store {
                 .get(Column::Groups, group.as_bytes())?
                 .map_or(Ok(Default::default()), |state| decode(&state))?,
         };
-        // A copy, because the given key may be a slice of a whole page of rows.
-        self.cache(GroupKey::from_bytes(group.as_bytes().to_vec().into()), state);
+        self.cache(group.clone(), state);
         Ok(state)
     }
 
@@ -104,15 +103,15 @@ impl Store {
     fn apply_entries(&mut self, batch: &mut Batch, Entries { author, entries }: &Entries) {
         for entry in entries {
             let Entry { group, state, action, decision } = entry;
-            batch.put(Column::Groups, &[group.as_bytes()], &[&encode(state)]);
+            batch.put_encoded(Column::Groups, &[group.as_bytes()], state);
             self.cache(group.clone(), *state);
             if let Some(decision) = decision {
-                batch.put(Column::Outcomes, &[&outcome_key(group, author.attempt)], &[&encode(decision)]);
+                batch.put_encoded(Column::Outcomes, &[&outcome_key(group, author.attempt)], decision);
             }
             match action {
                 Action::Commit(writes) => self.commit(batch, entry, author, state.timestamp, writes),
                 Action::Prepare(intent) => {
-                    batch.put(Column::Intents, &[&intent.storage_key()], &[&encode(intent)]);
+                    batch.put_encoded(Column::Intents, &[&intent.storage_key()], intent);
                     self.intents.insert(intent);
                 }
                 Action::Resolve { part, outcome } => {

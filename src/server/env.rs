@@ -6,6 +6,7 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use rustix::time::{ClockId, clock_gettime};
+use std::cell::Cell;
 use std::panic::AssertUnwindSafe;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use tokio::runtime::Handle;
@@ -15,6 +16,11 @@ use tokio::runtime::Handle;
 const LEASE_CLOCK: ClockId = ClockId::Boottime;
 #[cfg(not(target_os = "linux"))]
 const LEASE_CLOCK: ClockId = ClockId::Monotonic;
+
+thread_local! {
+    /// Such a thread writes its frames to their sockets itself, which saves waking another.
+    static FLUSHES: Cell<bool> = const { Cell::new(false) };
+}
 
 pub struct SystemEnv {
     runtime: Handle,
@@ -53,16 +59,34 @@ impl Env for SystemEnv {
     }
 
     fn spawn(&self, task: BoxFuture<'static, ()>) {
-        // A node that has lost one of its tasks must not go on as if it were whole.
-        self.runtime.spawn(AssertUnwindSafe(task).catch_unwind().map(|outcome| {
-            if outcome.is_err() {
-                tracing::error!("stopping after an internal error");
-                super::exit(1);
-            }
-        }));
+        self.runtime.spawn(exit_on_panic(task));
+    }
+
+    fn spawn_blocking(&self, task: BoxFuture<'static, ()>) {
+        let runtime = self.runtime.clone();
+        std::thread::spawn(move || {
+            FLUSHES.set(true);
+            runtime.block_on(exit_on_panic(task));
+        });
+    }
+
+    fn flush(&self) {
+        self.outbound.flush();
     }
 
     fn send(&self, address: &str, lane: Lane, frame: Bytes) {
-        self.outbound.send(address, lane, frame);
+        if lane == Lane::Log && FLUSHES.get() {
+            self.outbound.hold_for_flush(address, frame);
+        } else {
+            self.outbound.send(address, lane, frame);
+        }
+    }
+}
+
+/// A node that has lost one of its tasks must not go on as if it were whole.
+async fn exit_on_panic(task: BoxFuture<'static, ()>) {
+    if AssertUnwindSafe(task).catch_unwind().await.is_err() {
+        tracing::error!("stopping after an internal error");
+        super::exit(1);
     }
 }

@@ -6,7 +6,7 @@ use crate::entity::{Db, serve};
 use crate::err;
 use crate::replica::{Incoming, Post, Replica, ReplicaOptions, Service};
 use crate::storage::codec::encode;
-use crate::storage::{Engine, RocksEngine};
+use crate::storage::{CachedEngine, DiskEngine, DiskSizes, Engine};
 use crate::types::{Env, Error, Result};
 use futures::FutureExt;
 use std::path::Path;
@@ -15,6 +15,8 @@ use std::time::Duration;
 use tokio::sync::Notify;
 
 const LOG_KEPT_FOR: Duration = Duration::from_secs(15 * 60);
+/// RocksDB's blocks get one part in so many of the cache, and whole entity groups the rest.
+const BLOCK_CACHE_SHARE: usize = 4;
 
 #[derive(Clone, Debug)]
 pub struct NodeOptions {
@@ -46,7 +48,7 @@ impl Node {
     /// Opens or creates the store and starts the node's tasks. A locked, foreign, damaged or newer
     /// directory is refused in one line that says what to do.
     pub fn open(directory: &Path, env: Arc<dyn Env>, options: NodeOptions) -> Result<Self> {
-        let engine = Arc::new(RocksEngine::open(directory, options.cache_bytes)?);
+        let engine = Arc::new(DiskEngine::open(directory, DiskSizes::with_cache(options.cache_bytes / BLOCK_CACHE_SHARE))?);
         let log_kept_for = LOG_KEPT_FOR.min(options.retention);
         Self::with_engine(engine, env, options, log_kept_for)
     }
@@ -58,7 +60,7 @@ impl Node {
         log_kept_for: Duration,
     ) -> Result<Self> {
         let node = Self(Arc::new(Shared {
-            engine,
+            engine: Arc::new(CachedEngine::new(engine, options.cache_bytes - options.cache_bytes / BLOCK_CACHE_SHARE)),
             token: env.random(),
             post: Arc::new(Post::new(env)),
             options,

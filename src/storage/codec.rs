@@ -6,7 +6,13 @@ use crate::types::Result;
 use serde::{Deserialize, Serialize};
 
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
-    postcard::to_extend(value, Vec::with_capacity(128)).expect("our types have lengths that are known in advance")
+    let mut bytes = Vec::with_capacity(128);
+    encode_onto(value, &mut bytes);
+    bytes
+}
+
+pub fn encode_onto<T: Serialize + ?Sized>(value: &T, bytes: &mut Vec<u8>) {
+    postcard::to_io(value, bytes).expect("our types have lengths that are known in advance");
 }
 
 pub fn decode<'bytes, T: Deserialize<'bytes>>(bytes: &'bytes [u8]) -> Result<T> {

@@ -1,5 +1,6 @@
 //! The trait between Henge and its key-value store.
 
+use super::Batch;
 use super::expiry::Expiry;
 use crate::types::Result;
 use bytes::Bytes;
@@ -46,6 +47,11 @@ impl Column {
     pub fn sharded() -> &'static [Self] {
         &Self::ALL[2..]
     }
+
+    /// Whether lookups of single keys are common enough to deserve an index.
+    pub(super) fn is_read_by_key(self) -> bool {
+        matches!(self, Self::Rows | Self::Groups | Self::Outcomes)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,58 +59,6 @@ pub struct Pair {
     pub column: Column,
     pub key: Bytes,
     pub value: Bytes,
-}
-
-/// Writes that take effect together, in order.
-#[derive(Default)]
-pub struct Batch {
-    bytes: Vec<u8>,
-    /// Each operation's two operands end at these offsets in `bytes`.
-    operations: Vec<(Operation, Column, usize, usize)>,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Operation {
-    Put,
-    Delete,
-    DeleteRange,
-}
-
-impl Batch {
-    /// The key and the value are each the concatenation of their parts.
-    pub fn put(&mut self, column: Column, key: &[&[u8]], value: &[&[u8]]) {
-        self.push(Operation::Put, column, key, value);
-    }
-
-    pub fn delete(&mut self, column: Column, key: &[&[u8]]) {
-        self.push(Operation::Delete, column, key, &[]);
-    }
-
-    pub fn delete_range(&mut self, column: Column, start: &[u8], end: &[u8]) {
-        self.push(Operation::DeleteRange, column, &[start], &[end]);
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.operations.is_empty()
-    }
-
-    pub(super) fn size(&self) -> usize {
-        self.bytes.len() + 16 * self.operations.len()
-    }
-
-    fn push(&mut self, operation: Operation, column: Column, first: &[&[u8]], second: &[&[u8]]) {
-        first.iter().for_each(|part| self.bytes.extend_from_slice(part));
-        let first_end = self.bytes.len();
-        second.iter().for_each(|part| self.bytes.extend_from_slice(part));
-        self.operations.push((operation, column, first_end, self.bytes.len()));
-    }
-
-    pub(super) fn operations(&self) -> impl Iterator<Item = (Operation, Column, &[u8], &[u8])> {
-        self.operations.iter().scan(0, |start, &(operation, column, middle, end)| {
-            let first = &self.bytes[std::mem::replace(start, end)..middle];
-            Some((operation, column, first, &self.bytes[middle..end]))
-        })
-    }
 }
 
 /// A position in one column, as it was when the cursor was made.
@@ -117,6 +71,11 @@ pub trait Cursor {
     fn previous(&mut self);
     /// The key and value here, or `None` past either end.
     fn pair(&self) -> Result<Option<(&[u8], &[u8])>>;
+
+    /// Makes all or part of the value that `pair` gave outlast the cursor.
+    fn keep(&self, value: &[u8]) -> Bytes {
+        Bytes::copy_from_slice(value)
+    }
 }
 
 /// Chunks of one consistent state of the store.
@@ -128,10 +87,15 @@ pub trait Engine: Send + Sync + 'static {
 
     fn cursor(&self, column: Column) -> Box<dyn Cursor + '_>;
 
+    /// A cursor on `Rows` that is good only for the keys of one entity group.
+    fn rows_of(&self, _group: &[u8]) -> Box<dyn Cursor + '_> {
+        self.cursor(Column::Rows)
+    }
+
     /// Readers see the batch at once. It may be lost in a crash until a later `sync` ends.
     fn write(&self, batch: Batch) -> Result<()>;
 
-    /// Makes every earlier write durable.
+    /// Makes every earlier write durable. It may block the calling thread.
     fn sync(&self) -> BoxFuture<'static, Result<()>>;
 
     /// The sharded columns' pairs in the given key ranges, as they are now.

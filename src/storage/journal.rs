@@ -1,7 +1,7 @@
 //! Which rows each position of each entity group changed, kept as long as the rows' old versions.
 //! It moves with its shard, and serves a group's history and the change feed.
 
-use super::codec::{decode, encode};
+use super::codec::decode;
 use super::payload::{Author, Write};
 use super::versions::{self, TIMESTAMP_BYTES, leading_timestamp};
 use super::{Batch, Column, Engine, GroupKey, Key};
@@ -44,7 +44,7 @@ pub fn append(batch: &mut Batch, group: &GroupKey, position: u64, at: Timestamp,
     let stored =
         Stored { committed_at: at, txn: author.txn, role: author.role, spans_groups: author.spans_groups, keys };
     let (position, time) = (position.to_be_bytes(), at.0.to_be_bytes());
-    batch.put(Column::Journal, &[group.as_bytes(), &position], &[&encode(&stored)]);
+    batch.put_encoded(Column::Journal, &[group.as_bytes(), &position], &stored);
     batch.put(Column::Timeline, &[&group.shard().0.to_be_bytes(), &time, group.as_bytes(), &position], &[&time]);
 }
 
@@ -61,7 +61,7 @@ fn load(engine: &dyn Engine, journal_key: &[u8], value: &[u8]) -> Result<LogEntr
     };
     let changes = keys.into_iter().map(change).collect::<Result<_>>()?;
     let (group, position) = split(journal_key);
-    let group = GroupKey::from_bytes(Bytes::copy_from_slice(group));
+    let group = GroupKey::from_bytes(group);
     Ok(LogEntry { group, position, committed_at, txn, role, spans_groups, changes })
 }
 

@@ -4,8 +4,8 @@
 //! `rest` are order-preserving encodings in which no value is a prefix of another. `length` is that of
 //! the part before `table`, so that a key names its entity group without the help of a schema.
 
+use super::packed::Packed;
 use crate::types::{Oid, ShardId};
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use std::borrow::Borrow;
 use std::ops::Bound;
@@ -23,7 +23,7 @@ pub const ANY_TABLE: Oid = 0;
 
 /// Names an entity group. It is the common prefix of the group's keys.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct GroupKey(Bytes);
+pub struct GroupKey(Packed<30>);
 
 impl GroupKey {
     /// The hash is frozen: stored keys depend on it.
@@ -33,11 +33,11 @@ impl GroupKey {
     }
 
     pub fn in_shard(shard: ShardId, root: Oid, values: &[u8]) -> Self {
-        Self([&shard.0.to_be_bytes(), &root.to_be_bytes()[..], values].concat().into())
+        Self(Packed::concat(&[&shard.0.to_be_bytes(), &root.to_be_bytes(), values]))
     }
 
-    pub fn from_bytes(bytes: Bytes) -> Self {
-        Self(bytes)
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        Self(Packed::concat(&[bytes]))
     }
 
     pub fn shard(&self) -> ShardId {
@@ -63,7 +63,7 @@ impl GroupKey {
 
     pub fn key(&self, table: Oid, rest: &[u8]) -> Key {
         let length = u16::try_from(self.0.len()).expect("callers enforce KEY_BYTES_MAX");
-        Key([&self.0, &table.to_be_bytes()[..], rest, &length.to_be_bytes()].concat().into())
+        Key(Packed::concat(&[&self.0, &table.to_be_bytes(), rest, &length.to_be_bytes()]))
     }
 }
 
@@ -74,11 +74,11 @@ impl Borrow<[u8]> for GroupKey {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Key(Bytes);
+pub struct Key(Packed<46>);
 
 impl Key {
-    pub fn from_bytes(bytes: Bytes) -> Self {
-        Self(bytes)
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        Self(Packed::concat(&[bytes]))
     }
 
     pub fn as_bytes(&self) -> &[u8] {
@@ -90,7 +90,7 @@ impl Key {
     }
 
     pub fn group(&self) -> GroupKey {
-        GroupKey(self.0.slice(..group_of(&self.0).len()))
+        GroupKey::from_bytes(group_of(&self.0))
     }
 
     pub fn table(&self) -> Oid {

@@ -1,6 +1,6 @@
 //! An engine in memory, for tests and the simulator. It can lose unsynced writes as a disk would.
 
-use super::engine::Operation;
+use super::batch::{Kind, Operation};
 use super::expiry::Expiry;
 use super::{Batch, Column, Cursor, Engine, Export, Pair};
 use crate::types::Result;
@@ -65,12 +65,12 @@ fn within<'map>(
 }
 
 fn apply(contents: &mut Contents, batch: &Batch) {
-    for (operation, column, first, second) in batch.operations() {
+    for Operation { kind, column, key, value } in batch.operations() {
         let map = &mut contents[column as usize];
-        match operation {
-            Operation::Put => drop(map.insert(Bytes::copy_from_slice(first), Bytes::copy_from_slice(second))),
-            Operation::Delete => drop(map.remove(first)),
-            Operation::DeleteRange => within(&map.clone(), first, second).for_each(|(key, _)| drop(map.remove(key))),
+        match kind {
+            Kind::Put => drop(map.insert(Bytes::copy_from_slice(key), Bytes::copy_from_slice(value))),
+            Kind::Delete => drop(map.remove(key)),
+            Kind::DeleteRange => within(&map.clone(), key, value).for_each(|(key, _)| drop(map.remove(key))),
         }
     }
 }

@@ -5,20 +5,29 @@
 //! survives too. The layers above rely on that instead of syncing each step. `docs/storage.md` gives
 //! every layout.
 
+mod backlog;
+mod batch;
+mod cache;
 pub mod codec;
+mod disk;
 mod engine;
 pub mod expiry;
+mod group_rows;
 pub mod journal;
 pub mod key;
 mod memory;
+mod packed;
 pub mod payload;
-mod rocks;
+mod redo;
+mod tables;
 #[cfg(test)]
 mod tests;
 pub mod versions;
 mod watermark;
 
-pub use engine::{Batch, Column, Cursor, Engine, Export, Pair};
+pub use batch::Batch;
+pub use cache::CachedEngine;
+pub use disk::{DiskEngine, DiskSizes};
+pub use engine::{Column, Cursor, Engine, Export, Pair};
 pub use key::{Bounds, GroupKey, Key, KeyRange, Span};
 pub use memory::MemoryEngine;
-pub use rocks::RocksEngine;

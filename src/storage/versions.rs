@@ -6,14 +6,17 @@
 //! version finds its predecessor without needing a snapshot.
 
 use super::key::{ANY_TABLE, group_of, prefix_end, table_of};
-use super::{Batch, Column, Cursor, Engine, Key, KeyRange};
+use super::{Batch, Column, Cursor, Engine, GroupKey, Key, KeyRange};
 use crate::types::{Result, Timestamp};
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
 use std::ops::ControlFlow;
 
 pub const TIMESTAMP_BYTES: usize = 8;
 const HEADER_BYTES: usize = TIMESTAMP_BYTES + 1;
+
+/// With fewer keys, opening a cursor costs more than it saves.
+pub const NEARBY_KEYS_MIN: usize = 4;
 
 /// Stepping over this many keys costs about as much as one seek.
 const STEPS_PER_SEEK: usize = 10;
@@ -26,9 +29,13 @@ pub struct Version {
 }
 
 impl Version {
-    fn decode(stored: Bytes) -> Self {
-        let value = (!is_tombstone(&stored)).then(|| stored.slice(HEADER_BYTES..));
-        Self { written_at: leading_timestamp(&stored), value }
+    fn decode(mut stored: Bytes) -> Self {
+        let written_at = leading_timestamp(&stored);
+        let value = (!is_tombstone(&stored)).then(|| {
+            stored.advance(HEADER_BYTES);
+            stored
+        });
+        Self { written_at, value }
     }
 
     /// Equal for two reads of a key that must give the same row. All absences are alike, because
@@ -74,15 +81,18 @@ pub fn get(engine: &dyn Engine, key: &[u8], at: Timestamp) -> Result<Version> {
     }
 }
 
-/// For keys that are likely to be neighbours, such as those of one group. Stepping from one to the next
-/// costs a fraction of a lookup.
-pub fn get_nearby(engine: &dyn Engine, keys: &[Key], at: Timestamp) -> Result<Vec<Version>> {
-    let mut order: Vec<usize> = (0..keys.len()).collect();
-    order.sort_unstable_by_key(|index| &keys[*index]);
-    let (mut rows, mut versions) = (engine.cursor(Column::Rows), vec![Version::default(); keys.len()]);
+/// For keys of one group. Stepping from one to the next costs a fraction of a lookup.
+pub fn get_nearby<'key>(
+    engine: &dyn Engine,
+    keys: impl Iterator<Item = &'key Key>,
+    at: Timestamp,
+) -> Result<Vec<Version>> {
+    let mut keys: Vec<_> = keys.map(Key::as_bytes).zip(0..).collect();
+    keys.sort_unstable();
+    let Some((first, _)) = keys.first() else { return Ok(Vec::new()) };
+    let (mut rows, mut versions) = (engine.rows_of(group_of(first)), vec![Version::default(); keys.len()]);
     let mut steps_left = 0;
-    for index in order {
-        let key = keys[index].as_bytes();
+    for (key, index) in keys {
         while steps_left > 0 && rows.pair()?.is_some_and(|(here, _)| here < key) {
             rows.next();
             steps_left -= 1;
@@ -92,7 +102,7 @@ pub fn get_nearby(engine: &dyn Engine, keys: &[Key], at: Timestamp) -> Result<Ve
         }
         steps_left = STEPS_PER_SEEK;
         versions[index] = match rows.pair()?.filter(|(here, _)| *here == key) {
-            Some((_, stored)) if leading_timestamp(stored) <= at => Version::decode(Bytes::copy_from_slice(stored)),
+            Some((_, stored)) if leading_timestamp(stored) <= at => Version::decode(rows.keep(stored)),
             Some(_) => superseded(&mut *engine.cursor(Column::History), key, at)?,
             None => Version::default(),
         };
@@ -117,7 +127,13 @@ pub struct Scanner<'engine> {
 
 impl<'engine> Scanner<'engine> {
     pub fn new(engine: &'engine dyn Engine, at: Timestamp) -> Self {
-        Self { engine, rows: engine.cursor(Column::Rows), history: None, at }
+        Self::within(engine, None, at)
+    }
+
+    /// It is quicker if all the ranges are known to lie in one group.
+    pub fn within(engine: &'engine dyn Engine, group: Option<&GroupKey>, at: Timestamp) -> Self {
+        let rows = group.map_or_else(|| engine.cursor(Column::Rows), |group| engine.rows_of(group.as_bytes()));
+        Self { engine, rows, history: None, at }
     }
 
     /// Gives `visit` each key, when its version was written, and its value unless it is absent.
@@ -163,6 +179,14 @@ impl<'engine> Scanner<'engine> {
         }
         Ok(None)
     }
+
+    /// Whether any row in `range` changed after `since`, up to the scanner's time.
+    pub fn changed(&mut self, range: &KeyRange, since: Timestamp) -> Result<bool> {
+        let stop_at_change = |_: &[u8], written_at, _: Option<&[u8]>| {
+            if written_at > since { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        };
+        Ok(self.scan(range, false, stop_at_change)?.is_some())
+    }
 }
 
 /// Where to seek from `key`, a row of another table that is interleaved with the wanted one.
@@ -176,12 +200,4 @@ fn next_candidate(key: &[u8], range: &KeyRange, reverse: bool) -> Vec<u8> {
         (true, true) => group.to_vec(),
         (true, false) => after(&wanted()),
     }
-}
-
-/// Whether any row in `range` changed after `since`, up to `at`.
-pub fn changed(engine: &dyn Engine, range: &KeyRange, since: Timestamp, at: Timestamp) -> Result<bool> {
-    let stop_at_change = |_: &[u8], written_at, _: Option<&[u8]>| {
-        if written_at > since { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    };
-    Ok(Scanner::new(engine, at).scan(range, false, stop_at_change)?.is_some())
 }

@@ -1,6 +1,6 @@
 //! The file that marks a directory as Henge's, names its format, and exposes a shortened log.
 //!
-//! RocksDB cannot tell a torn write from a log that lost its end, and recovers a prefix of either.
+//! A log that lost its end looks like one whose last write was torn.
 //! An acceptor must never forget, so after each sync we note how far the log was durable. The note is
 //! not synced itself: it may lag, which only weakens the check, but it is never ahead.
 
@@ -14,12 +14,13 @@ use std::path::Path;
 
 const FILE_NAME: &str = "HENGE";
 const FORMAT_PREFIX: &str = "henge format ";
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 /// Holds the directory's lock.
 pub struct Watermark {
     file: File,
-    /// The sequence number that was durable when the directory was last used.
+    /// As they were when the directory was last used: its format, and the last batch known to be durable.
+    pub format: u32,
     pub found: u64,
 }
 
@@ -46,10 +47,9 @@ impl Watermark {
 
         let mut text = String::new();
         file.read_to_string(&mut text).map_err(|_| foreign())?;
-        let mut watermark = Self { file, found: 0 };
+        let mut watermark = Self { file, format: FORMAT_VERSION, found: 0 };
         if text.is_empty() {
-            watermark.raise(0)?;
-            watermark.file.sync_all()?;
+            watermark.raise_durably(0)?;
             File::open(directory)?.sync_all()?;
             return Ok(watermark);
         }
@@ -62,8 +62,14 @@ impl Watermark {
                 "{name} is in format {format}, but this henge reads only up to {FORMAT_VERSION}; run a newer release"
             ));
         }
+        watermark.format = format;
         watermark.found = lines.next().and_then(|line| line.parse().ok()).ok_or_else(foreign)?;
         Ok(watermark)
+    }
+
+    pub fn raise_durably(&self, sequence: u64) -> Result<()> {
+        self.raise(sequence)?;
+        Ok(self.file.sync_all()?)
     }
 
     pub fn raise(&self, sequence: u64) -> Result<()> {

@@ -27,6 +27,13 @@ pub trait Env: Send + Sync + 'static {
     /// Runs `task` until it ends or the node stops.
     fn spawn(&self, task: BoxFuture<'static, ()>);
 
+    /// Like `spawn`, for a task that blocks its thread. What it sends on the log's lane may wait for `flush`.
+    fn spawn_blocking(&self, task: BoxFuture<'static, ()>) {
+        self.spawn(task);
+    }
+
+    fn flush(&self) {}
+
     /// Queues `frame` for `Node::receive` at `address`, and never blocks.
     /// Frames may be lost, delayed, repeated or reordered, but not altered, and all the copies of one
     /// reach the same process.

@@ -9,7 +9,7 @@ use crate::entity::Db;
 use crate::err;
 use crate::replica::{Claim, Intents, Proposal, State};
 use crate::storage::payload::{Action, Author, Decision, Intent, Outcome, Write};
-use crate::storage::versions;
+use crate::storage::versions::{self, NEARBY_KEYS_MIN, Scanner};
 use crate::storage::{GroupKey, Key};
 use crate::types::Timestamp;
 use bytes::Bytes;
@@ -18,6 +18,7 @@ use std::sync::Arc;
 
 /// The sender can only estimate what a record replaces. This keeps a bad estimate from choking the log.
 const REPLACED_BYTES_MAX: usize = 64 << 20;
+const KEYS_PER_CURSOR: usize = 64;
 
 /// A transaction's writes in one group, or one part of them.
 #[derive(Debug, Serialize, Deserialize)]
@@ -90,20 +91,15 @@ impl Commit {
         self.reads.ranges.iter().try_for_each(|read| self.check_range(db, state, read))?;
 
         let (mut checked, mut replaced_bytes) = (Vec::with_capacity(self.pieces.len()), 0);
-        let mut check_write = |write| {
-            let write = self.check_write(db, state, write)?;
-            replaced_bytes += write.old.value.as_ref().map_or(0, Bytes::len);
-            if replaced_bytes > REPLACED_BYTES_MAX {
-                let error = err!(PROGRAM_LIMIT_EXCEEDED, "too many very wide rows are updated or deleted at once");
-                return Err(Halt::from(error.with_hint("Change the widest rows in transactions of their own.")));
-            }
-            Ok(write)
-        };
         for piece in &self.pieces {
             let is_prepared = |intents: &Intents| intents.get(self.author.attempt, &piece.group, piece.part).is_some();
             if !is_prepared(&state.store.intents) && !is_prepared(&state.queue.intents) {
-                let writes = piece.writes.iter().map(&mut check_write);
-                checked.push((piece, writes.collect::<Result<Vec<_>, _>>()?));
+                let writes = self.check_piece(db, state, piece)?;
+                replaced_bytes += writes.iter().flat_map(|write| &write.old.value).map(Bytes::len).sum::<usize>();
+                checked.push((piece, writes));
+            }
+            if replaced_bytes > REPLACED_BYTES_MAX {
+                return Err(too_wide());
             }
         }
 
@@ -151,13 +147,31 @@ impl Commit {
         keys.try_for_each(|key| locks.admit(self.author.txn, key)).map_err(Halt::from)
     }
 
-    fn check_write(&self, db: &Db, state: &State, write: &PieceWrite) -> Result<Write, Halt> {
-        self.give_way(claims_on(state, &write.key))?;
-        let old = db.replica.latest_version(state, &write.key)?;
-        if write.expected.is_some_and(|stamp| stamp != old.stamp()) {
-            return Err(Refusal::Conflict.into());
+    fn check_piece(&self, db: &Db, state: &State, piece: &Piece) -> Result<Vec<Write>, Halt> {
+        let (mut writes, mut replaced_bytes) = (Vec::with_capacity(piece.writes.len()), 0);
+        for run in piece.writes.chunks(KEYS_PER_CURSOR) {
+            let keys = run.iter().map(|write| &write.key);
+            let stored = (run.len() >= NEARBY_KEYS_MIN)
+                .then(|| versions::get_nearby(&*db.replica.engine, keys, Timestamp::MAX))
+                .transpose()?;
+            let mut stored = stored.into_iter().flatten();
+            for write in run {
+                self.give_way(claims_on(state, &write.key))?;
+                let old = match stored.next() {
+                    Some(stored) => state.queue.version(&write.key).cloned().unwrap_or(stored),
+                    None => db.replica.latest_version(state, &write.key)?,
+                };
+                if write.expected.is_some_and(|stamp| stamp != old.stamp()) {
+                    return Err(Refusal::Conflict.into());
+                }
+                replaced_bytes += old.value.as_ref().map_or(0, Bytes::len);
+                writes.push(Write { key: write.key.clone(), new: write.new.clone(), old });
+            }
+            if replaced_bytes > REPLACED_BYTES_MAX {
+                return Err(too_wide());
+            }
         }
-        Ok(Write { key: write.key.clone(), new: write.new.clone(), old })
+        Ok(writes)
     }
 
     fn check_point(&self, db: &Db, state: &State, read: &PointRead) -> Result<(), Halt> {
@@ -177,7 +191,7 @@ impl Commit {
         let engine = &*db.replica.engine;
         if is_too_old
             || state.queue.writes_in(&read.range)
-            || versions::changed(engine, &read.range, read.as_of, Timestamp::MAX)?
+            || Scanner::within(engine, Some(group), Timestamp::MAX).changed(&read.range, read.as_of)?
         {
             return Err(Refusal::Conflict.into());
         }
@@ -191,6 +205,11 @@ impl Commit {
             matches!(self.phase, Phase::Prepare { .. }) && rival.intent.author.priority < self.author.priority;
         Err(if must_yield { Refusal::Yield.into() } else { Halt::Wait(Refusal::Busy) })
     }
+}
+
+fn too_wide() -> Halt {
+    let error = err!(PROGRAM_LIMIT_EXCEEDED, "too many very wide rows are updated or deleted at once");
+    error.with_hint("Change the widest rows in transactions of their own.").into()
 }
 
 pub(super) fn claims_on<'a>(state: &'a State, key: &Key) -> impl Iterator<Item = &'a Claim> + use<'a> {

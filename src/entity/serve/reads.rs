@@ -6,7 +6,7 @@ use crate::err;
 use crate::paxos::View;
 use crate::replica::{Claim, Horizon, State};
 use crate::storage::payload::Author;
-use crate::storage::versions::{self, Scanner, Version};
+use crate::storage::versions::{self, NEARBY_KEYS_MIN, Scanner, Version};
 use crate::storage::{Engine, GroupKey, Key, KeyRange};
 use crate::types::{Rule, ShardId, Timestamp};
 use bytes::Bytes;
@@ -14,8 +14,6 @@ use serde::{Deserialize, Serialize};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-/// With fewer, opening a cursor costs more than it saves.
-const NEARBY_KEYS_MIN: usize = 4;
 const PAGE_BYTES_MAX: usize = 1 << 20;
 
 /// Bounds the time spent on one page when most keys are tombstones.
@@ -186,7 +184,7 @@ impl Operation for Get {
         };
         let get = |engine: &dyn Engine, ()| {
             let found = match self.group.is_some() && self.keys.len() >= NEARBY_KEYS_MIN {
-                true => versions::get_nearby(engine, &self.keys, through)?,
+                true => versions::get_nearby(engine, self.keys.iter(), through)?,
                 false => self
                     .keys
                     .iter()
@@ -234,7 +232,7 @@ impl Operation for ScanRanges {
 
 impl ScanRanges {
     fn scan(&self, engine: &dyn Engine, ranges: &[KeyRange]) -> Answer<Vec<Page>> {
-        let mut scanner = Scanner::new(engine, self.time.through());
+        let mut scanner = Scanner::within(engine, self.group.as_ref(), self.time.through());
         let (mut pages, mut keys_seen, mut bytes_sent, mut rows_left) = (Vec::new(), 0, 0, self.rows_max.max(1));
         for range in ranges {
             // One buffer for the page saves two allocations a row.
@@ -260,7 +258,7 @@ impl ScanRanges {
             rows_left -= if self.per_range { 0 } else { ends.len() };
             let (buffer, mut start) = (Bytes::from(buffer), 0);
             let row = |(middle, end)| {
-                (Key::from_bytes(buffer.slice(std::mem::replace(&mut start, end)..middle)), buffer.slice(middle..end))
+                (Key::from_bytes(&buffer[std::mem::replace(&mut start, end)..middle]), buffer.slice(middle..end))
             };
             let is_last =
                 (rest.is_some() && !self.per_range) || bytes_sent >= PAGE_BYTES_MAX || keys_seen >= PAGE_KEYS_MAX;
@@ -357,7 +355,7 @@ impl Operation for Check {
                 }
             }
             for read in ranges {
-                if versions::changed(engine, &read.range, read.as_of, self.at)? {
+                if Scanner::within(engine, read.group.as_ref(), self.at).changed(&read.range, read.as_of)? {
                     return Err(Refusal::Conflict);
                 }
             }

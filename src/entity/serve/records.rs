@@ -53,7 +53,7 @@ impl LoadCatalog {
         Scanner::new(engine, at).scan(range, false, |key, written_at, value| {
             version = version.max(written_at);
             rows.extend(
-                value.map(|value| (Key::from_bytes(Bytes::copy_from_slice(key)), Bytes::copy_from_slice(value))),
+                value.map(|value| (Key::from_bytes(key), Bytes::copy_from_slice(value))),
             );
             ControlFlow::Continue(())
         })?;

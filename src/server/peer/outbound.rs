@@ -7,7 +7,7 @@ use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use std::convert::Infallible;
-use std::io;
+use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -44,8 +44,24 @@ impl Outbound {
 
     /// Never blocks. The frame is dropped if the peer is down or too far behind.
     pub fn send(&self, address: &str, lane: Lane, frame: Bytes) {
+        self.with_link(address, lane, |link| {
+            link.push(frame);
+            link.filled.notify_one();
+        });
+    }
+
+    /// Like `send` on the log's lane, but the frame may wait until `flush` is called.
+    pub fn hold_for_flush(&self, address: &str, frame: Bytes) {
+        self.with_link(address, Lane::Log, |link| link.push(frame));
+    }
+
+    pub fn flush(&self) {
+        self.links.read().values().for_each(|links| links[Lane::Log as usize].flush());
+    }
+
+    fn with_link(&self, address: &str, lane: Lane, action: impl FnOnce(&Link)) {
         if let Some(links) = self.links.read().get(address) {
-            return links[lane as usize].push(frame);
+            return action(&links[lane as usize]);
         }
         let mut links = self.links.write();
         let links = links.entry(address.to_owned()).or_insert_with(|| {
@@ -55,7 +71,7 @@ impl Outbound {
                 link
             })
         });
-        links[lane as usize].push(frame);
+        action(&links[lane as usize]);
     }
 }
 
@@ -70,6 +86,16 @@ struct Link {
 struct Queue {
     frames: Vec<Bytes>,
     bytes: usize,
+    /// Set while the writer task waits, with nothing half written, on a connection without TLS.
+    idle_socket: Option<std::net::TcpStream>,
+    /// What `flush` could not write. It goes before the frames.
+    unwritten: Vec<u8>,
+}
+
+impl Queue {
+    fn is_empty(&self) -> bool {
+        self.frames.is_empty() && self.unwritten.is_empty()
+    }
 }
 
 impl Link {
@@ -93,16 +119,31 @@ impl Link {
         if queue.bytes < self.queued_bytes_max() {
             queue.bytes += frame.len() + size_of::<Bytes>();
             queue.frames.push(frame);
-            let was_empty = queue.frames.len() == 1;
-            drop(queue);
-            if was_empty {
-                self.filled.notify_one();
+        }
+    }
+
+    /// Writes small frames at once if the socket is free, and leaves anything else to the writer task.
+    fn flush(&self) {
+        let Queue { frames, bytes, idle_socket, unwritten } = &mut *self.queue.lock();
+        if let Some(socket) = idle_socket
+            && (1..COALESCED_BYTES_MAX).contains(bytes)
+            && unwritten.is_empty()
+        {
+            for frame in frames.drain(..) {
+                unwritten.extend_from_slice(&(frame.len() as u32).to_be_bytes());
+                unwritten.extend_from_slice(&frame);
             }
+            *bytes = 0;
+            // The writer task meets any error again.
+            unwritten.drain(..socket.write(unwritten).unwrap_or(0));
+        }
+        if !frames.is_empty() || !unwritten.is_empty() {
+            self.filled.notify_one();
         }
     }
 
     async fn wait_for_frames(&self) {
-        while self.queue.lock().frames.is_empty() {
+        while self.queue.lock().is_empty() {
             self.filled.notified().await;
         }
     }
@@ -127,12 +168,16 @@ impl Link {
         tune_socket(&socket)?;
         #[cfg(target_os = "linux")]
         socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(STALL_TIMEOUT))?;
-        let Some(tls) = &dialer.tls else { return self.write(socket, &dialer.preface).await };
+        let Some(tls) = &dialer.tls else {
+            let twin = socket2::SockRef::from(&socket).try_clone()?.into();
+            return self.write(socket, Some(twin), &dialer.preface).await;
+        };
         let stream = timeout(CONNECT_TIMEOUT, tls.connect(tls::node_name(), socket)).await??;
-        self.write(stream, &dialer.preface).await
+        self.write(stream, None, &dialer.preface).await
     }
 
-    async fn write(&self, mut stream: impl AsyncRead + AsyncWrite + Unpin, preface: &[u8]) -> io::Result<Infallible> {
+    /// `twin` is the same socket, for `flush`.
+    async fn write(&self, mut stream: impl AsyncRead + AsyncWrite + Unpin, mut twin: Option<std::net::TcpStream>, preface: &[u8]) -> io::Result<Infallible> {
         let mut pending = preface.to_vec();
         let mut frames = Vec::new();
         let mut unexpected = [0];
@@ -148,6 +193,8 @@ impl Link {
             {
                 let mut queue = self.queue.lock();
                 queue.bytes = 0;
+                twin = twin.or(queue.idle_socket.take());
+                pending.append(&mut queue.unwritten);
                 std::mem::swap(&mut queue.frames, &mut frames);
             }
             for frame in frames.drain(..) {
@@ -167,6 +214,7 @@ impl Link {
             write_steadily(&mut stream, &pending).await?;
             pending.clear();
             timeout(STALL_TIMEOUT, stream.flush()).await??;
+            self.queue.lock().idle_socket = twin.take();
         }
     }
 }

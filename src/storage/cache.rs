@@ -1,0 +1,165 @@
+//! Keeps small entity groups whole in memory, in front of another engine.
+//!
+//! A statement mostly stays within one group, so one lookup here answers its reads by key, its scans, and its
+//! proofs that a key is absent. Writes go through, and update the groups that are held.
+
+use super::batch::{Kind, Operation};
+use super::expiry::Expiry;
+use super::group_rows::GroupRows;
+use super::key::group_of;
+use super::{Batch, Column, Cursor, Engine, Export, GroupKey};
+use crate::types::Result;
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use quick_cache::unsync::{Cache, DefaultLifecycle};
+use rustc_hash::FxBuildHasher;
+use std::sync::Arc;
+
+/// An entry's key, its place in the tables, and the header of its buffer.
+const ENTRY_BYTES: u64 = 160;
+const TYPICAL_GROUP_BYTES: usize = 2048;
+
+/// Loading a group costs about this many reads of the engine below. In a full cache, it must have had as many.
+const MISSES_PER_LOAD: u8 = 6;
+
+pub struct CachedEngine {
+    below: Arc<dyn Engine>,
+    groups: Mutex<Groups>,
+}
+
+struct Groups {
+    entries: Cache<GroupKey, Entry, Weigher, FxBuildHasher>,
+    loads_begun: u64,
+}
+
+enum Entry {
+    Held(GroupRows),
+    Missed(u8),
+    /// A write to the group removes this, which tells the numbered load that what it read is out of date.
+    Loading(u64),
+    TooLarge,
+}
+
+#[derive(Clone)]
+struct Weigher;
+
+impl quick_cache::Weighter<GroupKey, Entry> for Weigher {
+    fn weight(&self, _: &GroupKey, entry: &Entry) -> u64 {
+        ENTRY_BYTES + if let Entry::Held(rows) = entry { rows.size() as u64 } else { 0 }
+    }
+}
+
+impl CachedEngine {
+    pub fn new(below: Arc<dyn Engine>, bytes: usize) -> Self {
+        let expected = bytes / TYPICAL_GROUP_BYTES + 1;
+        let entries = Cache::with(expected, bytes as u64, Weigher, FxBuildHasher, DefaultLifecycle::default());
+        Self { below, groups: Mutex::new(Groups { entries, loads_begun: 0 }) }
+    }
+
+    /// Runs `read` on the group, if it is held or worth loading.
+    fn read<T>(&self, group: &[u8], read: impl FnOnce(&GroupRows) -> T) -> Result<Option<T>> {
+        let load = {
+            let Groups { entries, loads_begun } = &mut *self.groups.lock();
+            let misses = match entries.get(group) {
+                Some(Entry::Held(rows)) => return Ok(Some(read(rows))),
+                Some(Entry::Loading(_) | Entry::TooLarge) => return Ok(None),
+                Some(Entry::Missed(misses)) => misses + 1,
+                None => 1,
+            };
+            let has_room = entries.weight() < entries.capacity() / 10 * 9;
+            if misses < MISSES_PER_LOAD && !has_room {
+                entries.insert(GroupKey::from_bytes(group), Entry::Missed(misses));
+                return Ok(None);
+            }
+            *loads_begun += 1;
+            entries.insert(GroupKey::from_bytes(group), Entry::Loading(*loads_begun));
+            *loads_begun
+        };
+        let rows = GroupRows::load(&mut *self.below.rows_of(group), group)?;
+        let answer = rows.as_ref().map(read);
+        let entries = &mut self.groups.lock().entries;
+        if matches!(entries.peek(group), Some(Entry::Loading(latest)) if *latest == load) {
+            entries.insert(GroupKey::from_bytes(group), rows.map_or(Entry::TooLarge, Entry::Held));
+        }
+        Ok(answer)
+    }
+}
+
+impl Groups {
+    fn note(&mut self, batch: &Batch) {
+        let mut on_rows = batch.operations().filter(|operation| operation.column == Column::Rows).peekable();
+        let mut changes = Vec::new();
+        while let Some(first) = on_rows.next() {
+            if first.kind == Kind::DeleteRange {
+                return self.entries.clear();
+            }
+            let group = group_of(first.key);
+            changes.clear();
+            let mut next = Some(first);
+            while let Some(Operation { kind, key, value, .. }) = next {
+                changes.push((&key[group.len()..], (kind == Kind::Put).then_some(value)));
+                next = on_rows.next_if(|next| {
+                    next.kind != Kind::DeleteRange && next.key > key && group_of(next.key) == group
+                });
+            }
+            match self.entries.peek(group) {
+                Some(Entry::Held(rows)) => {
+                    let entry = rows.with(&changes).map_or(Entry::TooLarge, Entry::Held);
+                    self.entries.insert(GroupKey::from_bytes(group), entry);
+                }
+                Some(Entry::Loading(_)) => drop(self.entries.remove(group)),
+                Some(Entry::Missed(_) | Entry::TooLarge) | None => {}
+            }
+        }
+    }
+}
+
+impl Engine for CachedEngine {
+    fn get(&self, column: Column, key: &[u8]) -> Result<Option<Bytes>> {
+        if column == Column::Rows {
+            let group = group_of(key);
+            if let Some(value) = self.read(group, |rows| rows.get(&key[group.len()..]))? {
+                return Ok(value);
+            }
+        }
+        self.below.get(column, key)
+    }
+
+    fn rows_of(&self, group: &[u8]) -> Box<dyn Cursor + '_> {
+        match self.read(group, GroupRows::clone) {
+            Ok(Some(rows)) => Box::new(rows.into_cursor(group)),
+            // If the load met damage that matters to this reader, so will the cursor.
+            Ok(None) | Err(_) => self.below.rows_of(group),
+        }
+    }
+
+    fn write(&self, batch: Batch) -> Result<()> {
+        // Held throughout, so that no load begins between the two steps.
+        let mut groups = self.groups.lock();
+        if !groups.entries.is_empty() {
+            groups.note(&batch);
+        }
+        self.below.write(batch)
+    }
+
+    fn cursor(&self, column: Column) -> Box<dyn Cursor + '_> {
+        self.below.cursor(column)
+    }
+
+    fn sync(&self) -> BoxFuture<'static, Result<()>> {
+        self.below.sync()
+    }
+
+    fn export(&self, ranges: Vec<(Vec<u8>, Vec<u8>)>) -> Export {
+        self.below.export(ranges)
+    }
+
+    fn expire(&self, expiry: Expiry) {
+        self.below.expire(expiry);
+    }
+
+    fn size(&self, column: Column, start: &[u8], end: &[u8]) -> u64 {
+        self.below.size(column, start, end)
+    }
+}
