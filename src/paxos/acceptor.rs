@@ -23,12 +23,26 @@ impl<V: Clone> Paxos<V> {
     pub(super) fn on_accept(&mut self, now: Duration, view: Ballot, records: Vec<Record<V>>, visible: &Frontier) {
         let accepting = view == self.view.ballot && self.is_current();
         if accepting || !self.obeys(Rule::AcceptOnlyInInstalledView) {
+            let (needed_sync, proposer) = (self.needs_sync, records.first().map(|record| record.proposer));
             for record in records {
                 self.unacknowledged.entry(record.proposer).or_insert(now);
                 self.accept(record);
             }
+            if let Some(proposer) = proposer.filter(|proposer| self.is_spare_for(*proposer)) {
+                self.holds_spare_copies |= std::mem::replace(&mut self.needs_sync, needed_sync);
+                self.acknowledge(proposer);
+            }
         }
         self.note_started(view, visible);
+    }
+
+    /// Whether the proposer and those after it on the roster make a majority before this node's turn comes. It must
+    /// hear from the whole roster anyway, so all that it wants of this node at once is a receipt.
+    fn is_spare_for(&self, proposer: NodeId) -> bool {
+        let roster = &self.view.roster;
+        let from_proposer = roster.iter().chain(roster).skip_while(|node| **node != proposer).take(roster.len());
+        let ahead = from_proposer.take_while(|node| **node != self.id);
+        self.view.charter.agreed(|node| ahead.clone().any(|other| *other == node))
     }
 
     fn accept(&mut self, record: Record<V>) {

@@ -139,6 +139,8 @@ pub struct Paxos<V> {
     awaited_install: Option<Install<V>>,
 
     needs_sync: bool,
+    /// Records that a majority will have without this node. They are synced at the next tick, if not before.
+    holds_spare_copies: bool,
     after_sync: Vec<AfterSync>,
     ready: Ready<V>,
 }
@@ -173,6 +175,7 @@ impl<V: Clone> Paxos<V> {
             awaited_install: None,
             // What a restart finds may have reached only the operating system's cache.
             needs_sync: true,
+            holds_spare_copies: false,
             after_sync: Vec::new(),
             ready: Ready::default(),
         }
@@ -242,6 +245,7 @@ impl<V: Clone> Paxos<V> {
     }
 
     pub fn tick(&mut self, now: Duration) {
+        self.needs_sync |= self.holds_spare_copies;
         self.acknowledge_slow_receipts(now);
         self.cut_batch(now);
         self.resend_records(now);
@@ -253,19 +257,23 @@ impl<V: Clone> Paxos<V> {
     }
 
     pub fn wants_disk(&self) -> bool {
-        self.needs_sync || !self.unsent.is_empty()
+        self.needs_sync || self.holds_spare_copies || self.has_unsent()
     }
 
-    /// Whether anything but new proposals waits for the disk.
+    /// Whether anyone waits for the next sync, other than for new proposals to be sent with it.
     pub fn needs_sync(&self) -> bool {
         self.needs_sync
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        !self.unsent.is_empty()
     }
 
     /// Call it when the disk is free, carry out `Ready`, sync, and hand the ticket to `end_sync`.
     /// Proposals made in the meantime share the next batch.
     pub fn begin_sync(&mut self, now: Duration) -> SyncTicket {
         self.cut_batch(now);
-        self.needs_sync = false;
+        (self.needs_sync, self.holds_spare_copies) = (false, false);
         SyncTicket { view: self.view.ballot, held: self.held(), answers: std::mem::take(&mut self.after_sync) }
     }
 

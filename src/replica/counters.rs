@@ -15,6 +15,7 @@ macro_rules! counters {
 counters! {
     ReadsLocal "reads_local",
     ReadsRemote "reads_remote",
+    RowsSieved "rows_sieved",
     CommitsOneRound "commits_one_round",
     CommitsTwoPhase "commits_two_phase",
     Conflicts "conflicts",

@@ -16,8 +16,7 @@ const TICK: Duration = Duration::from_millis(20);
 
 impl State {
     pub(super) fn wants_disk(&self) -> bool {
-        let paxos = if self.pacing.holds_back() { self.paxos.needs_sync() } else { self.paxos.wants_disk() };
-        paxos || self.granter.wants_disk()
+        self.paxos.needs_sync() || (self.paxos.has_unsent() && !self.pacing.holds_back()) || self.granter.wants_disk()
     }
 }
 

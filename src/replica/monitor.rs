@@ -4,7 +4,7 @@
 //! off the roster leaves things to any working member that it can hear, and a node is taken on only when
 //! it has caught up and is linked both ways with everyone on the roster.
 
-use super::heartbeat::Heartbeat;
+use super::heartbeat::{Heartbeat, Peer};
 use super::{Replica, State};
 use crate::paxos::{Amendment, Ballot, ELECTION_TIMEOUT, Frontier, View};
 use crate::types::NodeId;
@@ -188,10 +188,17 @@ impl Replica {
 
     pub fn is_ready(&self) -> bool {
         let (state, now) = (self.lock(), self.env.monotonic());
-        let has_working_peer =
-            state.peers.heard(now).any(|(_, peer)| peer.heartbeat.has_started && peer.heartbeat.lease.is_some());
+        let applied = &state.paxos.applied().frontier;
+        let keeps_up_with = |peer: &Peer| {
+            // Under load, a distant replica is never quite level with the others.
+            let is_sampled = now >= peer.heard_since + 2 * SAMPLE_PROGRESS_EVERY;
+            applied.covers(if is_sampled { &state.monitor.progress[0] } else { &peer.heartbeat.applied })
+        };
+        let is_working = |peer: &Peer| peer.heartbeat.has_started && peer.heartbeat.lease.is_some();
+        let follows_a_peer = !state.progress.is_copying
+            && state.peers.heard(now).any(|(_, peer)| is_working(peer) && keeps_up_with(peer));
         let needs_no_lease = !state.paxos.view().charter.is_full_member(self.identity.id);
-        !state.monitor.is_leaving && (state.is_leased(now) || (needs_no_lease && has_working_peer))
+        !state.monitor.is_leaving && (state.is_leased(now) || (needs_no_lease && follows_a_peer))
     }
 
     /// Asks for a view with `amendment`, and returns the next view to start. It may lack the amendment.

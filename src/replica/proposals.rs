@@ -3,12 +3,13 @@
 
 use super::{Intents, Replica, State};
 use crate::storage::codec::decode;
-use crate::storage::payload::{Action, Decision, GroupState, Outcome, Payload, outcome_key};
+use crate::storage::key::group_of;
+use crate::storage::payload::{Action, Decision, Entry, GroupState, Outcome, Payload, Write, outcome_key};
 use crate::storage::versions::{self, Version};
 use crate::storage::{Column, GroupKey, Key, KeyRange};
 use crate::types::{NodeId, Result, Timestamp, TxnId};
 use rustc_hash::FxHashMap;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::oneshot;
@@ -34,8 +35,8 @@ impl Proposal {
 
 #[derive(Default)]
 pub struct Queue {
-    versions: BTreeMap<Key, Version>,
-    groups: FxHashMap<GroupKey, GroupState>,
+    /// Each group's entries, oldest first, as a payload and a place in it.
+    groups: FxHashMap<GroupKey, VecDeque<(Arc<Payload>, usize)>>,
     outcomes: FxHashMap<TxnId, Outcome>,
     pub intents: Intents,
     /// By record number, with the time of proposal.
@@ -43,19 +44,14 @@ pub struct Queue {
 }
 
 impl Queue {
-    fn push(&mut self, payload: &Payload) {
-        let Payload::Entries(entries) = payload else { return };
-        for entry in &entries.entries {
-            self.groups.insert(entry.group.clone(), entry.state);
+    fn push(&mut self, payload: &Arc<Payload>) {
+        let Payload::Entries(entries) = &**payload else { return };
+        for (place, entry) in entries.entries.iter().enumerate() {
+            self.groups.entry(entry.group.clone()).or_default().push_back((payload.clone(), place));
             self.outcomes.extend(entry.decision.map(|decision| (entries.author.attempt, decision.outcome)));
-            match &entry.action {
-                Action::Commit(writes) => {
-                    let version = |new| Version { written_at: entry.state.timestamp, value: Option::clone(new) };
-                    self.versions.extend(writes.iter().map(|write| (write.key.clone(), version(&write.new))));
-                }
-                Action::Prepare(intent) => self.intents.insert(intent),
-                // The intent goes on guarding its keys until this is applied.
-                Action::Resolve { .. } => {}
+            // Until a resolution is applied, its intent goes on guarding its keys.
+            if let Action::Prepare(intent) = &entry.action {
+                self.intents.insert(intent);
             }
         }
     }
@@ -63,26 +59,17 @@ impl Queue {
     pub(super) fn remove_applied(&mut self, payload: &Payload) {
         let Payload::Entries(entries) = payload else { return };
         for entry in &entries.entries {
-            if self.groups.get(&entry.group) == Some(&entry.state) {
-                self.groups.remove(&entry.group);
+            if let Some(queued) = self.groups.get_mut(&entry.group) {
+                queued.pop_front_if(|(payload, place)| payload.entries()[*place].state == entry.state);
+                if queued.is_empty() {
+                    self.groups.remove(&entry.group);
+                }
             }
             if entry.decision.is_some() {
                 self.outcomes.remove(&entries.author.attempt);
             }
-            match &entry.action {
-                Action::Commit(writes) => {
-                    for write in writes {
-                        if self
-                            .versions
-                            .get(&write.key)
-                            .is_some_and(|queued| queued.written_at == entry.state.timestamp)
-                        {
-                            self.versions.remove(&write.key);
-                        }
-                    }
-                }
-                Action::Prepare(intent) => drop(self.intents.remove(intent.author.attempt, &intent.group, intent.part)),
-                Action::Resolve { .. } => {}
+            if let Action::Prepare(intent) = &entry.action {
+                self.intents.remove(intent.author.attempt, &intent.group, intent.part);
             }
         }
     }
@@ -105,19 +92,35 @@ impl Queue {
         while self.waiters.pop_front_if(|(_, proposed_at, _)| now >= *proposed_at + UNKNOWN_AFTER).is_some() {}
     }
 
-    pub fn version(&self, key: &Key) -> Option<&Version> {
-        self.versions.get(key)
+    fn newest_first(&self, group: &[u8]) -> impl Iterator<Item = &Entry> {
+        self.groups.get(group).into_iter().flatten().rev().map(|(payload, place)| &payload.entries()[*place])
     }
 
-    pub fn writes_in(&self, range: &KeyRange) -> bool {
-        self.versions.range::<[u8], _>(range.bounds()).any(|(key, _)| range.has_table_of(key))
+    /// The queued commits of a group, newest first.
+    fn commits(&self, group: &[u8]) -> impl Iterator<Item = (Timestamp, &[Write])> {
+        self.newest_first(group).filter_map(|entry| match &entry.action {
+            Action::Commit(writes) => Some((entry.state.timestamp, &writes[..])),
+            _ => None,
+        })
+    }
+
+    pub fn version(&self, key: &Key) -> Option<Version> {
+        self.commits(group_of(key.as_bytes())).find_map(|(written_at, writes)| {
+            let index = writes.binary_search_by(|write| write.key.cmp(key)).ok()?;
+            Some(Version { written_at, value: writes[index].new.clone() })
+        })
+    }
+
+    pub fn writes_in(&self, group: &GroupKey, range: &KeyRange) -> bool {
+        self.commits(group.as_bytes()).any(|(_, writes)| Write::in_range(writes, range).next().is_some())
     }
 }
 
 impl State {
     /// A group's state after this node's proposals.
     pub fn latest_group(&mut self, group: &GroupKey) -> Result<GroupState> {
-        self.queue.groups.get(group).copied().map_or_else(|| self.store.group(group), Ok)
+        let queued = self.queue.newest_first(group.as_bytes()).next().map(|entry| entry.state);
+        queued.map_or_else(|| self.store.group(group), Ok)
     }
 
     pub fn leader_of(&mut self, group: &GroupKey) -> Result<Option<NodeId>> {
@@ -128,7 +131,7 @@ impl State {
 
 impl Replica {
     pub fn latest_version(&self, state: &State, key: &Key) -> Result<Version> {
-        state.queue.version(key).cloned().map_or_else(|| versions::newest(&*self.engine, key.as_bytes()), Ok)
+        state.queue.version(key).map_or_else(|| versions::newest(&*self.engine, key.as_bytes()), Ok)
     }
 
     pub fn latest_outcome(&self, state: &State, group: &GroupKey, attempt: TxnId) -> Result<Option<Outcome>> {
@@ -141,9 +144,9 @@ impl Replica {
 
     /// The caller has found the node leased and has taken `timestamp`, without releasing the lock since.
     pub fn propose(&self, state: &mut State, timestamp: Timestamp, payload: Payload) -> Proposal {
+        let (size, payload) = (payload.size(), Arc::new(payload));
         state.queue.push(&payload);
-        let size = payload.size();
-        state.paxos.propose(timestamp, Arc::new(payload), size);
+        state.paxos.propose(timestamp, payload, size);
         if state.wants_disk() {
             self.disk_wanted.notify_one();
         }

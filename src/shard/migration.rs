@@ -39,9 +39,11 @@ pub(super) struct Migration<'mover> {
 }
 
 async fn propose(replica: &Replica, tenure: Ballot, payload: Payload) -> Option<Proposal> {
-    let is_still_home =
-        |state: &State| state.paxos.view().tenure == tenure && state.paxos.view().home() == Some(replica.identity.id);
-    replica.propose_upkeep(payload, is_still_home).await
+    replica.propose_upkeep(payload, |state| is_still_home(replica, state, tenure)).await
+}
+
+fn is_still_home(replica: &Replica, state: &State, tenure: Ballot) -> bool {
+    state.paxos.view().tenure == tenure && state.paxos.view().home() == Some(replica.identity.id)
 }
 
 async fn visible(proposal: Proposal) -> Option<()> {
@@ -61,10 +63,8 @@ impl<'mover> Migration<'mover> {
 
     pub async fn wipe(replica: &Replica, tenure: Ballot, shard: ShardId) -> Option<()> {
         // An amendment that timed out may have taken the shard after all.
-        let is_unserved = |state: &State| {
-            let view = state.paxos.view();
-            view.tenure == tenure && view.home() == Some(replica.identity.id) && !view.charter.serves(shard)
-        };
+        let is_unserved =
+            |state: &State| is_still_home(replica, state, tenure) && !state.paxos.view().charter.serves(shard);
         visible(replica.propose_upkeep(Payload::Wipe(shard), is_unserved).await?).await
     }
 

@@ -124,13 +124,8 @@ impl Mover {
     /// The views of the other groups that answer.
     async fn survey(&self, directory: &Directory) -> Views {
         let others = directory.all().map(|(gid, _)| gid).filter(|gid| *gid != self.gid());
-        let is_worth_asking = |gid: &Gid| {
-            let is_silent =
-                self.db.members(*gid).first().is_some_and(|best| self.db.routes.lock().suspected.contains(&best.id));
-            !is_silent
-        };
         let ask = |gid| async move { Some((gid, self.db.ask_group(gid, &GetView).await.ok()?)) };
-        join_all(others.filter(is_worth_asking).map(ask)).await.into_iter().flatten().collect()
+        join_all(others.filter(|gid| self.db.seems_up(*gid)).map(ask)).await.into_iter().flatten().collect()
     }
 
     /// Takes one step towards the configured members, and returns whether it did. Newcomers catch up

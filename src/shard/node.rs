@@ -48,7 +48,8 @@ impl Node {
     /// Opens or creates the store and starts the node's tasks. A locked, foreign, damaged or newer
     /// directory is refused in one line that says what to do.
     pub fn open(directory: &Path, env: Arc<dyn Env>, options: NodeOptions) -> Result<Self> {
-        let engine = Arc::new(DiskEngine::open(directory, DiskSizes::with_cache(options.cache_bytes / BLOCK_CACHE_SHARE))?);
+        let engine =
+            Arc::new(DiskEngine::open(directory, DiskSizes::with_cache(options.cache_bytes / BLOCK_CACHE_SHARE))?);
         let log_kept_for = LOG_KEPT_FOR.min(options.retention);
         Self::with_engine(engine, env, options, log_kept_for)
     }
@@ -131,7 +132,7 @@ impl Node {
     }
 
     /// Whether current reads and writes work here now: on the node's own lease or, if it is of a kind
-    /// that holds none, through its peers.
+    /// that holds none and has caught up, through its peers.
     pub fn is_ready(&self) -> bool {
         self.db().is_ok_and(|db| db.replica.is_ready())
     }

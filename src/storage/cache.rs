@@ -99,9 +99,8 @@ impl Groups {
             let mut next = Some(first);
             while let Some(Operation { kind, key, value, .. }) = next {
                 changes.push((&key[group.len()..], (kind == Kind::Put).then_some(value)));
-                next = on_rows.next_if(|next| {
-                    next.kind != Kind::DeleteRange && next.key > key && group_of(next.key) == group
-                });
+                next = on_rows
+                    .next_if(|next| next.kind != Kind::DeleteRange && next.key > key && group_of(next.key) == group);
             }
             match self.entries.peek(group) {
                 Some(Entry::Held(rows)) => {

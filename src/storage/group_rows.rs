@@ -25,7 +25,9 @@ impl Builder {
     fn push(&mut self, suffix: &[u8], value: &[u8]) -> Option<()> {
         self.has_room(2 + suffix.len() + value.len())?;
         self.starts.push(self.bytes.len() as u16);
-        [&(suffix.len() as u16).to_ne_bytes(), suffix, value].iter().for_each(|part| self.bytes.extend_from_slice(part));
+        [&(suffix.len() as u16).to_ne_bytes(), suffix, value]
+            .iter()
+            .for_each(|part| self.bytes.extend_from_slice(part));
         Some(())
     }
 
@@ -54,7 +56,8 @@ impl GroupRows {
     pub fn load(cursor: &mut dyn Cursor, group: &[u8]) -> Result<Option<Self>> {
         let mut builder = Builder::default();
         cursor.seek(group);
-        while let Some((suffix, value)) = cursor.pair()?.and_then(|(key, value)| Some((key.strip_prefix(group)?, value)))
+        while let Some((suffix, value)) =
+            cursor.pair()?.and_then(|(key, value)| Some((key.strip_prefix(group)?, value)))
         {
             if builder.push(suffix, value).is_none() {
                 return Ok(None);

@@ -1,7 +1,7 @@
 //! What a log record says. It holds row changes and never SQL, so every replica applies it alike.
 
 use super::versions::Version;
-use super::{GroupKey, Key, Pair};
+use super::{GroupKey, Key, KeyRange, Pair};
 use crate::types::{NodeId, Oid, ShardId, Timestamp, TxnId};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -61,6 +61,7 @@ pub struct GroupState {
     pub streak: u8,
 }
 
+/// Writes are in the order of their keys.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Action {
     Commit(Vec<Write>),
@@ -105,6 +106,15 @@ pub struct Decision {
 
 pub fn outcome_key(group: &GroupKey, attempt: TxnId) -> Vec<u8> {
     [group.as_bytes(), &attempt.0.to_be_bytes()].concat()
+}
+
+impl Write {
+    /// Those of `writes`, which are in the order of their keys, that lie in `range`.
+    pub fn in_range<'a>(writes: &'a [Self], range: &'a KeyRange) -> impl Iterator<Item = &'a Self> {
+        let from_start = &writes[writes.partition_point(|write| write.key.as_bytes() < &range.start[..])..];
+        let within = from_start.iter().take_while(|write| write.key.as_bytes() < &range.end[..]);
+        within.filter(|write| range.has_table_of(&write.key))
+    }
 }
 
 impl Intent {
