@@ -5,7 +5,7 @@ use super::edition::Edition;
 use super::hot_groups::HotGroups;
 use super::locks::Locks;
 use super::router::{Retry, Routes};
-use super::serve::{Origin, Refusal, TxnStatus};
+use super::serve::{Origin, Refusal, SieveMaker, TxnStatus};
 use super::{Txn, TxnOptions};
 use crate::replica::Replica;
 use crate::storage::GroupKey;
@@ -13,7 +13,7 @@ use crate::types::{Env, Oid, Result, ShardId, TxnId};
 use futures::FutureExt;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 /// Cheap to clone.
 #[derive(Clone)]
@@ -31,6 +31,8 @@ pub struct Shared {
     /// Finished two-phase commits, by primary group, whose decisions can go.
     pub(super) finished: Mutex<Vec<(GroupKey, TxnId)>>,
     pub hot_groups: Mutex<HotGroups>,
+    /// Set by the layer that knows SQL.
+    pub sieve_maker: OnceLock<SieveMaker>,
     shard_count: u16,
 }
 
@@ -52,6 +54,7 @@ impl Db {
             running: Mutex::default(),
             finished: Mutex::default(),
             hot_groups: Mutex::default(),
+            sieve_maker: OnceLock::new(),
             shard_count: replica.identity.first_directory.config.shards.len() as u16,
             replica,
         }));

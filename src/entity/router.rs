@@ -80,6 +80,16 @@ impl Db {
         has_worked && state.cut_off_for(now) > CUT_OFF_AFTER
     }
 
+    /// Whether this node's replica group serves the shard, as far as it knows.
+    pub fn holds(&self, shard: ShardId) -> bool {
+        self.replica.lock().paxos.view().charter.serves(shard)
+    }
+
+    /// False if even the group's likeliest member has not been answering.
+    pub fn seems_up(&self, gid: Gid) -> bool {
+        self.members(gid).first().is_some_and(|best| !self.routes.lock().suspected.contains(&best.id))
+    }
+
     /// Guesses which replica group serves each shard.
     pub(super) fn owners(&self) -> impl Fn(ShardId) -> Gid + '_ {
         let (view, edition) = (self.replica.view(), self.known_edition());

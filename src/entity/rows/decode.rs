@@ -4,6 +4,8 @@ use crate::entity::catalog::{ColumnId, Index, KeySource, Table};
 use crate::types::value::row;
 use crate::types::{Result, Value};
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 pub fn encode_row(table: &Table, values: &[Value]) -> Bytes {
     row::encode(table.columns.iter().map(|column| column.id).zip(values)).into()
@@ -28,13 +30,13 @@ pub fn entry_columns(table: &Table, index: &Index) -> Vec<usize> {
 }
 
 /// Decodes chosen columns of a table's rows, or of the entries of any of its indexes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RowDecoder {
     width: usize,
     columns: Vec<Wanted>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Wanted {
     position: usize,
     id: ColumnId,
@@ -61,9 +63,18 @@ impl RowDecoder {
         Ok(Self { width: table.columns.len(), columns })
     }
 
+    pub fn only(&self, positions: &BTreeSet<usize>) -> Self {
+        let columns = self.columns.iter().filter(|wanted| positions.contains(&wanted.position));
+        Self { width: self.width, columns: columns.cloned().collect() }
+    }
+
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
     /// A row of the table's full width, with NULL in the columns that were not chosen.
     pub fn decode(&self, stored: &[u8]) -> Result<Vec<Value>> {
-        let mut values = vec![Value::Null; self.width];
+        let mut values: Vec<_> = (0..self.width).map(|_| Value::Null).collect();
         self.decode_into(stored, &mut values)?;
         Ok(values)
     }

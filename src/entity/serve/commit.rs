@@ -149,6 +149,7 @@ impl Commit {
 
     fn check_piece(&self, db: &Db, state: &State, piece: &Piece) -> Result<Vec<Write>, Halt> {
         let (mut writes, mut replaced_bytes) = (Vec::with_capacity(piece.writes.len()), 0);
+        let has_intents = state.store.intents.any_in(&piece.group) || state.queue.intents.any_in(&piece.group);
         for run in piece.writes.chunks(KEYS_PER_CURSOR) {
             let keys = run.iter().map(|write| &write.key);
             let stored = (run.len() >= NEARBY_KEYS_MIN)
@@ -156,9 +157,11 @@ impl Commit {
                 .transpose()?;
             let mut stored = stored.into_iter().flatten();
             for write in run {
-                self.give_way(claims_on(state, &write.key))?;
+                if has_intents {
+                    self.give_way(claims_on(state, &write.key))?;
+                }
                 let old = match stored.next() {
-                    Some(stored) => state.queue.version(&write.key).cloned().unwrap_or(stored),
+                    Some(stored) => state.queue.version(&write.key).unwrap_or(stored),
                     None => db.replica.latest_version(state, &write.key)?,
                 };
                 if write.expected.is_some_and(|stamp| stamp != old.stamp()) {
@@ -190,7 +193,7 @@ impl Commit {
         let is_too_old = read.as_of < db.replica.oldest_time(state);
         let engine = &*db.replica.engine;
         if is_too_old
-            || state.queue.writes_in(&read.range)
+            || state.queue.writes_in(group, &read.range)
             || Scanner::within(engine, Some(group), Timestamp::MAX).changed(&read.range, read.as_of)?
         {
             return Err(Refusal::Conflict.into());
@@ -199,7 +202,7 @@ impl Commit {
     }
 
     /// One round holds no intents and may wait for anyone. A prepare waits only for the younger.
-    fn give_way<'a>(&self, mut claims: impl Iterator<Item = &'a Claim>) -> Result<(), Halt> {
+    fn give_way<'a>(&self, mut claims: impl Iterator<Item = Claim<'a>>) -> Result<(), Halt> {
         let Some(rival) = claims.next() else { return Ok(()) };
         let must_yield =
             matches!(self.phase, Phase::Prepare { .. }) && rival.intent.author.priority < self.author.priority;
@@ -212,6 +215,6 @@ fn too_wide() -> Halt {
     error.with_hint("Change the widest rows in transactions of their own.").into()
 }
 
-pub(super) fn claims_on<'a>(state: &'a State, key: &Key) -> impl Iterator<Item = &'a Claim> + use<'a> {
+pub(super) fn claims_on<'a>(state: &'a State, key: &Key) -> impl Iterator<Item = Claim<'a>> + use<'a> {
     state.store.intents.on_key(key).into_iter().chain(state.queue.intents.on_key(key))
 }

@@ -5,13 +5,15 @@ mod leader;
 mod locking;
 mod reads;
 mod records;
+mod scan;
 mod settle;
 
 pub use commit::{Commit, Phase, Piece, PieceWrite};
 pub use leader::{Leaders, Origin};
 pub use locking::{Fence, Lock, Locked, Release, Status, TxnStatus};
-pub use reads::{Check, Get, GetHorizon, Open, Page, PointRead, RangeRead, ReadAt, Reads, ScanRanges};
+pub use reads::{Check, Get, GetHorizon, Open, PointRead, RangeRead, ReadAt, Reads};
 pub use records::{Changes, Checksum, GetView, Journal, LoadCatalog, Position};
+pub use scan::{Appended, Page, ScanRanges, Sieve, SieveMaker, Sieved};
 pub use settle::{Decide, Forget, Resolve};
 
 use super::Db;

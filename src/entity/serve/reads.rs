@@ -9,15 +9,8 @@ use crate::storage::payload::Author;
 use crate::storage::versions::{self, NEARBY_KEYS_MIN, Scanner, Version};
 use crate::storage::{Engine, GroupKey, Key, KeyRange};
 use crate::types::{Rule, ShardId, Timestamp};
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use std::ops::ControlFlow;
 use std::sync::Arc;
-
-const PAGE_BYTES_MAX: usize = 1 << 20;
-
-/// Bounds the time spent on one page when most keys are tombstones.
-const PAGE_KEYS_MAX: usize = 20_000;
 
 /// Finds the timestamp at which one group's current state can be read.
 #[derive(Serialize, Deserialize)]
@@ -39,8 +32,7 @@ impl Operation for Open {
         let open = |state: &mut State| -> Result<Opened, Halt> {
             db.require_shard(state, group.shard())?;
             let horizon = state.horizon().ok_or(Halt::Wait(Refusal::Busy))?;
-            let is_clean =
-                state.store.intents.is_empty() || state.store.intents.in_range(&group.range()).next().is_none();
+            let is_clean = !state.store.intents.any_in(group);
             let at = state.store.group(group)?.timestamp.max(state.safe_time());
             Ok(Opened { at: is_clean.then_some(at), horizon, view: state.paxos.view().clone() })
         };
@@ -87,7 +79,7 @@ impl ReadAt {
         Self { at, certain_after: at }
     }
 
-    fn through(self) -> Timestamp {
+    pub(super) fn through(self) -> Timestamp {
         self.at.max(self.certain_after)
     }
 }
@@ -154,7 +146,7 @@ impl Db {
     }
 }
 
-fn await_intents<'a>(state: &State, time: Timestamp, mut claims: impl Iterator<Item = &'a Claim>) -> Result<(), Halt> {
+fn await_intents<'a>(state: &State, time: Timestamp, mut claims: impl Iterator<Item = Claim<'a>>) -> Result<(), Halt> {
     let may_overlap = time != Timestamp::MAX && state.store.intents.earliest().is_some_and(|earliest| earliest <= time);
     if may_overlap && claims.any(|claim| claim.intent.prepared_at <= time) {
         Err(Halt::Wait(Refusal::Busy))
@@ -195,79 +187,6 @@ impl Operation for Get {
             if is_uncertain { Err(Refusal::Conflict) } else { Ok(found) }
         };
         db.read_rows(gate, get).await
-    }
-}
-
-/// Reads as many of the ranges, from the first, as are here and fit in one answer.
-#[derive(Serialize, Deserialize)]
-pub struct ScanRanges {
-    pub ranges: Vec<KeyRange>,
-    pub group: Option<GroupKey>,
-    pub reverse: bool,
-    pub time: ReadAt,
-    pub rows_max: usize,
-    /// Whether `rows_max` holds for each range, or for all together.
-    pub per_range: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Page {
-    pub rows: Vec<(Key, Bytes)>,
-    pub rest: Option<KeyRange>,
-}
-
-impl Operation for ScanRanges {
-    type Output = Vec<Page>;
-    const READS_ROWS: bool = true;
-
-    async fn serve(&self, db: &Db) -> Answer<Vec<Page>> {
-        let gate = |state: &mut State| {
-            let here = self.ranges.iter().take_while(|range| state.serves(range.shard())).count().max(1);
-            let ranges = self.ranges.get(..here).unwrap_or_default();
-            db.require_ranges(state, ranges, self.time.through(), self.group.as_ref()).map(|()| ranges)
-        };
-        db.read_rows(gate, |engine, ranges| self.scan(engine, ranges)).await
-    }
-}
-
-impl ScanRanges {
-    fn scan(&self, engine: &dyn Engine, ranges: &[KeyRange]) -> Answer<Vec<Page>> {
-        let mut scanner = Scanner::within(engine, self.group.as_ref(), self.time.through());
-        let (mut pages, mut keys_seen, mut bytes_sent, mut rows_left) = (Vec::new(), 0, 0, self.rows_max.max(1));
-        for range in ranges {
-            // One buffer for the page saves two allocations a row.
-            let (mut buffer, mut ends) = (Vec::with_capacity(1024), Vec::new());
-            let mut is_uncertain = false;
-            let rest = scanner.scan(range, self.reverse, |key, written_at, value| {
-                keys_seen += 1;
-                is_uncertain |= written_at > self.time.at;
-                if let Some(value) = value {
-                    buffer.extend_from_slice(key);
-                    buffer.extend_from_slice(value);
-                    ends.push((buffer.len() - value.len(), buffer.len()));
-                }
-                let is_full = ends.len() >= rows_left
-                    || bytes_sent + buffer.len() >= PAGE_BYTES_MAX
-                    || keys_seen >= PAGE_KEYS_MAX;
-                if is_full { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-            })?;
-            if is_uncertain {
-                return Err(Refusal::Conflict);
-            }
-            bytes_sent += buffer.len();
-            rows_left -= if self.per_range { 0 } else { ends.len() };
-            let (buffer, mut start) = (Bytes::from(buffer), 0);
-            let row = |(middle, end)| {
-                (Key::from_bytes(&buffer[std::mem::replace(&mut start, end)..middle]), buffer.slice(middle..end))
-            };
-            let is_last =
-                (rest.is_some() && !self.per_range) || bytes_sent >= PAGE_BYTES_MAX || keys_seen >= PAGE_KEYS_MAX;
-            pages.push(Page { rows: ends.into_iter().map(row).collect(), rest });
-            if is_last {
-                break;
-            }
-        }
-        Ok(pages)
     }
 }
 
@@ -339,7 +258,7 @@ impl Operation for Check {
                 points.iter().filter_map(|read| intents.on_key(&read.key).filter(|claim| read.is_threatened_by(claim)));
             let claims = on_points.chain(ranges.iter().flat_map(|read| intents.in_range(&read.range)));
             let Some(author) = self.prepared else { return await_intents(state, self.at, claims) };
-            let mut rivals = claims.map(|claim| &claim.intent).filter(|rival| rival.author.attempt != author.attempt);
+            let mut rivals = claims.map(|claim| claim.intent).filter(|rival| rival.author.attempt != author.attempt);
             match rivals
                 .find(|rival| rival.prepared_at <= self.at && db.replica.obeys(Rule::CheckHonoursPreparedWrites))
             {

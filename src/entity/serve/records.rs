@@ -52,9 +52,7 @@ impl LoadCatalog {
         let (mut version, mut rows) = (Timestamp::ZERO, Vec::new());
         Scanner::new(engine, at).scan(range, false, |key, written_at, value| {
             version = version.max(written_at);
-            rows.extend(
-                value.map(|value| (Key::from_bytes(key), Bytes::copy_from_slice(value))),
-            );
+            rows.extend(value.map(|value| (Key::from_bytes(key), Bytes::copy_from_slice(value))));
             ControlFlow::Continue(())
         })?;
         Ok((version, rows))

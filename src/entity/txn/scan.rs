@@ -1,7 +1,7 @@
 //! Reads by range, a page at a time, with the transaction's own writes laid over them.
 
 use super::{Txn, Writes, restartable};
-use crate::entity::serve::{Page, RangeRead, ScanRanges};
+use crate::entity::serve::{Appended, Page, RangeRead, ScanRanges, Sieved};
 use crate::storage::{GroupKey, Key, KeyRange, Span};
 use crate::types::Result;
 use bytes::Bytes;
@@ -35,9 +35,10 @@ pub struct Cursor {
     has_begun: bool,
     /// What is left to read of each shard.
     unread: VecDeque<KeyRange>,
-    /// In a merged scan: shards whose last page has not all been given out, and that page's last key.
+    /// In a merged scan: shards whose last page has not all been given out, and where that page ended.
     paused: Vec<(Key, KeyRange)>,
     fetched: Vec<Row>,
+    recipe: Option<Bytes>,
 }
 
 impl Txn {
@@ -63,23 +64,20 @@ impl Txn {
             unread,
             paused: Vec::new(),
             fetched: Vec::new(),
+            recipe: None,
         }
     }
 }
 
 impl Cursor {
+    /// Has the replicas pass the rows through a [`Sieve`](crate::entity::serve::Sieve), where they can.
+    pub fn sieve_by(&mut self, recipe: Option<Bytes>) {
+        self.recipe = recipe;
+    }
+
     /// The next rows, or `None` at the end. A page is never empty.
     pub async fn next_page(&mut self) -> Result<Option<Vec<Row>>> {
-        while !self.unread.is_empty() {
-            if std::mem::replace(&mut self.has_begun, true) {
-                self.page_rows = (self.page_rows * 2).min(PAGE_ROWS_MAX);
-                tokio::task::yield_now().await;
-            }
-            self.fetch().await?;
-            while self.is_merged && !self.unread.is_empty() {
-                self.fetch().await?;
-            }
-            let rows = if self.is_merged { self.merge() } else { std::mem::take(&mut self.fetched) };
+        while let Some((rows, _)) = self.next_answer().await? {
             if !rows.is_empty() {
                 return Ok(Some(rows));
             }
@@ -87,7 +85,24 @@ impl Cursor {
         Ok(None)
     }
 
-    async fn fetch(&mut self) -> Result<()> {
+    /// The rows, perhaps none, that one more request makes ready, and what its sieve kept back.
+    pub async fn next_answer(&mut self) -> Result<Option<(Vec<Row>, Sieved)>> {
+        if self.unread.is_empty() {
+            return Ok(None);
+        }
+        if std::mem::replace(&mut self.has_begun, true) {
+            tokio::task::yield_now().await;
+        }
+        let sieved = self.fetch().await?;
+        if self.is_merged && !self.unread.is_empty() {
+            return Ok(Some((Vec::new(), sieved)));
+        }
+        self.page_rows = (self.page_rows * 2).min(PAGE_ROWS_MAX);
+        let rows = if self.is_merged { self.merge() } else { std::mem::take(&mut self.fetched) };
+        Ok(Some((rows, sieved)))
+    }
+
+    async fn fetch(&mut self) -> Result<Sieved> {
         let (txn, first) = (&self.txn, self.unread[0].shard());
         let time = txn.time_for(self.group.as_ref(), self.unread.iter().map(KeyRange::shard)).await?;
         let request = ScanRanges {
@@ -97,8 +112,9 @@ impl Cursor {
             time,
             rows_max: if self.is_merged { self.page_rows.min(MERGED_PAGE_ROWS_MAX) } else { self.page_rows },
             per_range: self.is_merged,
+            recipe: Appended(self.recipe.clone()),
         };
-        let pages = txn.db().ask(first, &request).await.map_err(restartable)?;
+        let (pages, Appended(sieved)) = txn.db().ask(first, &request).await.map_err(restartable)?;
         self.unread.drain(..pages.len());
 
         let state = &mut *txn.state();
@@ -112,18 +128,20 @@ impl Cursor {
                     range: range.clone(),
                     group: self.group.clone(),
                     as_of: time.at,
-                    rows: rows.len(),
+                    rows: rows.len() + sieved.rows,
                 });
             }
             let rows = overlay(rows, &self.writes, &range, self.reverse);
-            match (rest, rows.last().filter(|_| self.is_merged)) {
-                (Some(rest), Some((last, _))) => self.paused.push((last.clone(), rest)),
-                (Some(rest), None) => self.unread.push_front(rest),
-                (None, _) => {}
+            match rest {
+                Some(rest) if self.is_merged => {
+                    self.paused.push((Key::from_bytes(if self.reverse { &rest.end } else { &rest.start }), rest));
+                }
+                Some(rest) => self.unread.push_front(rest),
+                None => {}
             }
             if self.fetched.is_empty() { self.fetched = rows } else { self.fetched.extend(rows) }
         }
-        state.check_read_count()
+        state.check_read_count().map(|()| sieved)
     }
 
     /// Gives out the rows that no unread row can precede.

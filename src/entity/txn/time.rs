@@ -186,9 +186,7 @@ impl Txn {
         let mut missing = shards.to_vec();
         let mut gids: BTreeSet<Gid> = BTreeSet::new();
         if everywhere {
-            let is_up =
-                |gid: &Gid| db.members(*gid).first().is_some_and(|best| !db.routes.lock().suspected.contains(&best.id));
-            gids.extend(db.known_edition().directory.active().filter(is_up));
+            gids.extend(db.known_edition().directory.active().filter(|gid| db.seems_up(*gid)));
         }
         loop {
             gids.extend(missing.iter().copied().map(db.owners()));

@@ -177,7 +177,12 @@ impl Link {
     }
 
     /// `twin` is the same socket, for `flush`.
-    async fn write(&self, mut stream: impl AsyncRead + AsyncWrite + Unpin, mut twin: Option<std::net::TcpStream>, preface: &[u8]) -> io::Result<Infallible> {
+    async fn write(
+        &self,
+        mut stream: impl AsyncRead + AsyncWrite + Unpin,
+        mut twin: Option<std::net::TcpStream>,
+        preface: &[u8],
+    ) -> io::Result<Infallible> {
         let mut pending = preface.to_vec();
         let mut frames = Vec::new();
         let mut unexpected = [0];

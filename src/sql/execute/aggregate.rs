@@ -1,11 +1,15 @@
 //! GROUP BY and aggregates, by hash table. Groups come out in the order in which they were first seen.
 
-use super::batches::{Batches, Output};
+use super::batches::Output;
 use super::frame::{Frame, Reservation};
+use super::operators::open_for;
+use super::pushdown::Purpose;
 use super::{Row, sort};
 use crate::sql::bind::tree::{AggregateCall, Aggregation};
 use crate::sql::functions::{Accumulator, Context};
+use crate::sql::plan::Plan;
 use crate::types::{Result, Value};
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 
@@ -95,23 +99,39 @@ impl Groups<'_> {
         }
         Ok(())
     }
+
+    fn merge(&mut self, key: &Row, partials: &[Row]) -> Result<()> {
+        let first = self.find_or_add(key)?;
+        for (state, partial) in self.states[first..].iter_mut().zip(partials) {
+            if let State::Running(accumulator) = state {
+                let before = accumulator.memory_bytes();
+                accumulator.merge(partial)?;
+                self.memory.add(accumulator.memory_bytes().saturating_sub(before))?;
+            }
+        }
+        Ok(())
+    }
 }
 
-pub async fn aggregate(
-    aggregation: &Aggregation,
-    mut input: Batches<'_>,
-    frame: Frame<'_>,
-    output: &mut Output,
-) -> Result<()> {
+pub async fn aggregate(aggregation: &Aggregation, input: &Plan, frame: Frame<'_>, output: &mut Output) -> Result<()> {
     let Aggregation { keys, calls, sets } = aggregation;
-    let mut groups =
-        Groups { aggregation, numbers: FxHashMap::default(), states: Vec::new(), memory: frame.run.reserve() };
+    let empty =
+        || Groups { aggregation, numbers: FxHashMap::default(), states: Vec::new(), memory: frame.run.reserve() };
+    let mut groups = empty();
     let (mut key, mut values, mut found) = (vec![Value::Null; keys.len()], Row::new(), Vec::new());
     // A group without keys exists even if there are no rows.
     if keys.is_empty() || sets.is_some() {
         groups.find_all(&key, |members| !members.contains(&true), &mut found)?;
     }
-    while let Some(batch) = input.next().await? {
+    // The groups are lent to the scan while it runs, for it to merge the replicas' partial aggregates into.
+    let lent = Mutex::new(empty());
+    let merge = Box::new(|key, partials: Vec<Row>| lent.lock().merge(&key, &partials));
+    let mut input = open_for(Purpose::Aggregate(aggregation, merge), input, frame);
+    loop {
+        std::mem::swap(&mut groups, &mut lent.lock());
+        let batch = input.next().await?;
+        std::mem::swap(&mut groups, &mut lent.lock());
+        let Some(batch) = batch else { break };
         for row in batch {
             if !keys.is_empty() {
                 key.clear();

@@ -71,6 +71,9 @@ impl Output {
     #[inline]
     pub async fn push(&mut self, row: Row) {
         self.bytes += row_bytes(&row);
+        if self.rows.capacity() == 0 {
+            self.rows.reserve_exact(self.capacity.min(16));
+        }
         self.rows.push(row);
         if self.rows.len() >= self.capacity || self.bytes >= BATCH_BYTES_MAX {
             self.flush().await;

@@ -33,9 +33,12 @@ struct Joiner<'a> {
 impl Joiner<'_> {
     /// Emits the pair if it matches and pairs are wanted. Returns whether it matches.
     async fn try_pair(&self, left: &[Value], right: &[Value], output: &mut Output) -> Result<bool> {
+        self.try_joined([left, right].concat(), output).await
+    }
+
+    async fn try_joined(&self, pair: Row, output: &mut Output) -> Result<bool> {
         self.frame.run.pace(1).await?;
-        let pair = [left, right].concat();
-        let is_match = self.frame.passes(&self.join.on, &pair).await?;
+        let is_match = self.join.on.is_empty() || self.frame.passes(&self.join.on, &pair).await?;
         if is_match && self.join.kind.keeps_right_columns() {
             output.push(pair).await;
         }
@@ -113,7 +116,10 @@ impl Joiner<'_> {
                     && let Some(candidates) = right.next().await?
                 {
                     for candidate in candidates {
-                        is_matched |= !self.is_decided(is_matched) && self.try_pair(&row, &candidate, output).await?;
+                        let mut pair = Row::with_capacity(row.len() + candidate.len());
+                        pair.extend_from_slice(&row);
+                        pair.extend(candidate);
+                        is_matched |= !self.is_decided(is_matched) && self.try_joined(pair, output).await?;
                     }
                 }
                 self.finish_row(row, is_matched, output).await;

@@ -14,8 +14,10 @@ mod frame;
 mod join;
 mod membership;
 mod operators;
+mod pushdown;
 mod scan;
 mod set;
+mod sieve;
 mod sort;
 mod statement;
 mod subquery;
@@ -32,6 +34,8 @@ use batches::Batches;
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+pub use sieve::make_sieve;
 
 pub type Row = Vec<Value>;
 

@@ -2,6 +2,7 @@
 
 use super::batches::{Batches, Output};
 use super::frame::Frame;
+use super::pushdown::{Consumer, Purpose};
 use super::{Row, aggregate, expand, join, scan, set, sort, window, write};
 use crate::err;
 use crate::sql::bind::tree::{Definition, Expr, Op, Step};
@@ -45,11 +46,40 @@ macro_rules! start {
 
 pub fn open<'a>(plan: &'a Plan, frame: Frame<'a>, demand: Demand) -> Batches<'a> {
     let batches = match &plan.operator {
-        Operator::Scan(scan) => start!(demand, scan::scan, plan, scan, frame, demand),
+        Operator::Scan(scan) => start!(demand, scan::scan, plan, scan, frame, demand, None),
         Operator::Join(join) => start!(demand, join::join, join, &plan.inputs, frame, demand),
         Operator::Step(step) => open_step(step, &plan.inputs, frame, demand),
     };
+    counted(plan, batches, frame)
+}
+
+fn counted<'a>(plan: &'a Plan, batches: Batches<'a>, frame: Frame<'a>) -> Batches<'a> {
     if frame.run.profile.is_none() { batches } else { start!(Demand::About(1), count, plan, batches, frame) }
+}
+
+/// Opens the input of an operator that takes all its rows. If they come straight from a scan, the replicas may do part
+/// of that operator's work, and leave out the rows that it is done for.
+pub fn open_for<'a>(purpose: Purpose<'a>, plan: &'a Plan, frame: Frame<'a>) -> Batches<'a> {
+    open_towards_scan(Consumer { purpose, steps: Vec::new() }, plan, frame)
+}
+
+fn open_towards_scan<'a>(mut consumer: Consumer<'a>, plan: &'a Plan, frame: Frame<'a>) -> Batches<'a> {
+    const STEPS_MAX: usize = 8;
+    let batches = match &plan.operator {
+        Operator::Scan(scan) => start!(Demand::All, scan::scan, plan, scan, frame, Demand::All, Some(consumer)),
+        Operator::Step(step @ (Step::Compute(items) | Step::Project(items)))
+            if consumer.steps.len() < STEPS_MAX && !items.iter().any(|(_, expr)| expr.is_volatile()) =>
+        {
+            consumer.steps.push((plan.columns.len() - items.len(), items));
+            let input = open_towards_scan(consumer, &plan.inputs[0], frame);
+            match step {
+                Step::Compute(_) => start!(Demand::All, compute, items, input, frame),
+                _ => start!(Demand::All, project, items, input, frame),
+            }
+        }
+        _ => return open(plan, frame, Demand::All),
+    };
+    counted(plan, batches, frame)
 }
 
 fn open_step<'a>(step: &'a Step, inputs: &'a [Plan], frame: Frame<'a>, demand: Demand) -> Batches<'a> {
@@ -66,9 +96,15 @@ fn open_step<'a>(step: &'a Step, inputs: &'a [Plan], frame: Frame<'a>, demand: D
         Step::Expand { calls, ordinality } => {
             start!(demand, expand::expand, calls, ordinality.is_some(), input(demand.loosened()), frame)
         }
-        Step::Aggregate(aggregation) => start!(demand, aggregate::aggregate, aggregation, input(Demand::All), frame),
+        Step::Aggregate(aggregation) => start!(demand, aggregate::aggregate, aggregation, &inputs[0], frame),
         Step::Window(window) => start!(demand, window::window, window, input(demand.loosened()), frame),
-        Step::Sort(keys) => start!(demand, sort::sort, keys, input(Demand::All), frame, demand),
+        Step::Sort(keys) => {
+            let rows = match demand {
+                Demand::AtMost(count) => open_for(Purpose::First(keys, count), &inputs[0], frame),
+                _ => input(Demand::All),
+            };
+            start!(demand, sort::sort, keys, rows, frame, demand)
+        }
         Step::Distinct(keys) => start!(demand, distinct, keys, input(demand.loosened()), frame),
         Step::Limit { count, offset, ties } => start!(demand, limit, [count, offset], ties, &inputs[0], frame),
         Step::Lock(lock) => start!(demand, write::lock, lock, input(demand.loosened()), frame, demand),
@@ -149,13 +185,22 @@ async fn compute(items: &[Definition], mut input: Batches<'_>, frame: Frame<'_>,
 }
 
 async fn project(items: &[Definition], mut input: Batches<'_>, frame: Frame<'_>, output: &mut Output) -> Result<()> {
+    // Each row's room is used again for the next.
+    let mut projected = Row::new();
     while let Some(batch) = input.next().await? {
         for row in batch {
-            let mut projected = Vec::with_capacity(items.len());
+            projected.clear();
+            projected.reserve_exact(items.len());
             for (_, expr) in items {
-                projected.push(frame.evaluate(expr, &row).await?);
+                projected.push(match expr.op {
+                    Op::Field(place, _) => row[place].clone(),
+                    _ => frame.evaluate(expr, &row).await?,
+                });
             }
-            output.push(projected).await;
+            output.push(std::mem::replace(&mut projected, row)).await;
+            if projected.capacity() > 2 * items.len() + 4 {
+                projected = Row::new();
+            }
         }
     }
     Ok(())

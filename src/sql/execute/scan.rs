@@ -4,9 +4,12 @@ use super::Row;
 use super::batches::{BATCH_ROWS_MAX, Output};
 use super::frame::{Frame, Reservation};
 use super::operators::Demand;
+use super::pushdown::{self, Consumer, Purpose};
+use super::sieve::Summary;
 use crate::entity::{self, Txn};
 use crate::sql::bind::tree::Expr;
 use crate::sql::plan::{KeyMatch, KeyRange, Plan, Scan};
+use crate::storage::codec::decode;
 use crate::storage::{Key, Span};
 use crate::types::{Result, Value};
 use bytes::Bytes;
@@ -16,9 +19,25 @@ use std::ops::Bound;
 /// A write that names more rows than this reads them together, and locks them afterwards.
 const LOCKED_READS_MAX: usize = 16;
 
-pub async fn scan(plan: &Plan, scan: &Scan, frame: Frame<'_>, demand: Demand, output: &mut Output) -> Result<()> {
+pub async fn scan(
+    plan: &Plan,
+    scan: &Scan,
+    frame: Frame<'_>,
+    demand: Demand,
+    consumer: Option<Consumer<'_>>,
+    output: &mut Output,
+) -> Result<()> {
     if !scan.is_single() {
-        let reader = Reader { plan, scan, frame, demand, seen: FxHashSet::default(), memory: frame.run.reserve() };
+        let reader = Reader {
+            plan,
+            scan,
+            frame,
+            demand,
+            consumer: consumer.as_ref(),
+            recipe: None,
+            seen: FxHashSet::default(),
+            memory: frame.run.reserve(),
+        };
         return Box::pin(reader.read(output)).await;
     }
     frame.run.pace(1).await?;
@@ -63,6 +82,9 @@ struct Reader<'a> {
     scan: &'a Scan,
     frame: Frame<'a>,
     demand: Demand,
+    consumer: Option<&'a Consumer<'a>>,
+    /// Written when a span first needs it.
+    recipe: Option<Option<Bytes>>,
     /// The rows that a repeated index has already led to.
     seen: FxHashSet<Key>,
     memory: Reservation<'a>,
@@ -157,10 +179,22 @@ impl Reader<'_> {
     async fn read_span(&mut self, span: Span, are_entries: bool, output: &mut Output) -> Result<()> {
         let (scan, txn) = (self.scan, self.frame.run.reader);
         let rows_expected = self.demand.rows().map(|rows| rows.clamp(1, BATCH_ROWS_MAX));
+        // Within one group on this node, a sieve would cost more than it saves.
+        let is_far_or_wide = || !matches!(&span, Span::Group { group, .. } if txn.db().holds(group.shard()));
+        let may_sieve = !are_entries && (self.consumer.is_some() || !scan.filter.is_empty()) && is_far_or_wide();
         let mut cursor = txn.scan(entity::Scan { span, reverse: scan.reverse, ordered: scan.ordered, rows_expected });
         self.frame.run.pace(16).await?;
-        while let Some(page) = cursor.next_page().await? {
-            self.note_read(page.len()).await?;
+        if may_sieve {
+            if self.recipe.is_none() {
+                self.recipe = Some(Box::pin(pushdown::recipe(scan, self.consumer, self.frame)).await);
+            }
+            cursor.sieve_by(self.recipe.clone().flatten());
+        }
+        while let Some((page, sieved)) = cursor.next_answer().await? {
+            self.note_read(page.len() + sieved.rows).await?;
+            if !sieved.summary.is_empty() {
+                Box::pin(self.take_summary(decode(&sieved.summary)?, output)).await?;
+            }
             let Some(fetch) = scan.fetch.as_ref().filter(|_| are_entries) else {
                 for (_, row) in page {
                     self.emit(&row, output).await?;
@@ -183,6 +217,17 @@ impl Reader<'_> {
             for row in txn.get_many(&keys).await?.into_iter().flatten() {
                 self.emit(&row, output).await?;
             }
+        }
+        Ok(())
+    }
+
+    async fn take_summary(&self, summary: Summary, output: &mut Output) -> Result<()> {
+        self.frame.run.count(self.plan, |counts| counts.rows += summary.rows_reduced);
+        if let Some(Consumer { purpose: Purpose::Aggregate(_, merge), .. }) = self.consumer {
+            summary.groups.into_iter().try_for_each(|(key, partials)| merge(key, partials))?;
+        }
+        for row in summary.first_rows {
+            self.emit(&row, output).await?;
         }
         Ok(())
     }

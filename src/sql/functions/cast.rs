@@ -5,6 +5,7 @@ use crate::err;
 use crate::types::value::datetime::{self, DAY};
 use crate::types::value::{Array, Interval, Json, Numeric, Zone};
 use crate::types::{Base, DataType, Result, Value};
+use serde::{Deserialize, Serialize};
 
 /// Where a cast is wanted. Each allows the casts of those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,7 +15,7 @@ pub enum Coercion {
     Explicit,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cast {
     pub from: DataType,
     pub to: DataType,

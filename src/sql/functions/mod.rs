@@ -22,6 +22,7 @@ mod context;
 mod datetime;
 mod json;
 mod math;
+mod portable;
 mod registry;
 mod resolve;
 mod session;
@@ -44,7 +45,7 @@ pub(super) use call::Call;
 pub(super) use registry::{Registry, function_names};
 pub(super) use string::split_identifiers;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum Volatility {
     /// Depends on its arguments alone.
     Immutable,

@@ -73,6 +73,7 @@ pub(super) struct Shared {
 impl Engine {
     pub fn start(db: Db, mut options: EngineOptions) -> Self {
         options.transactions_max = options.transactions_max.min(Semaphore::MAX_PERMITS);
+        db.sieve_maker.get_or_init(|| execute::make_sieve);
         db.env().spawn(Box::pin(request::expire_records(db.clone())));
         Self(Arc::new(Shared {
             sequences: Sequences::new(db.clone()),

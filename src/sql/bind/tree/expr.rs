@@ -2,18 +2,19 @@
 
 use crate::sql::functions::{Cast, Function, Volatility};
 use crate::types::{DataType, Value};
+use serde::{Deserialize, Serialize};
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// Names a column of some step. It is unique within a statement, so an expression keeps its meaning when moved.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ColumnRef(pub usize);
 
 pub type ColumnSet = BTreeSet<ColumnRef>;
 pub type Fields = Arc<[(String, DataType)]>;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Expr {
     pub op: Op,
     pub arguments: Vec<Expr>,
@@ -22,7 +23,8 @@ pub struct Expr {
     pub position: u32,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// Replicas of other releases may be sent these: see `RECIPE_VERSION`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Op {
     Constant(Value),
     Parameter(usize),
@@ -51,7 +53,7 @@ pub enum Op {
     Coalesce,
     NullIf,
     /// GREATEST or LEAST: the argument that compares so with the others.
-    Extreme(Ordering),
+    Extreme(#[serde(with = "OrderingOnTheWire")] Ordering),
     Array,
     /// An array built of arrays.
     Stack,
@@ -80,7 +82,15 @@ pub enum Op {
     },
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Ordering")]
+enum OrderingOnTheWire {
+    Less,
+    Equal,
+    Greater,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Test {
     Values(Comparison),
     /// Compares records field by field, so that a NULL field may make the result unknown.
@@ -88,7 +98,7 @@ pub enum Test {
     Function(Function),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SubqueryKind {
     Scalar,
     Exists,
@@ -98,7 +108,7 @@ pub enum SubqueryKind {
     Set,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Comparison {
     Equal,
     NotEqual,

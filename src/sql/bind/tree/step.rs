@@ -7,6 +7,7 @@ use crate::sql::system::VirtualTable;
 use crate::sql::write::TableRules;
 use crate::types::Oid;
 use crate::types::value::KeyOrder;
+use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
 /// A column, and the expression that gives its value.
@@ -75,7 +76,7 @@ pub enum Step {
     Write(Box<Write>),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SortKey {
     pub expr: Expr,
     pub order: KeyOrder,

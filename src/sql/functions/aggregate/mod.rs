@@ -6,8 +6,9 @@ mod statistics;
 use super::Context;
 use super::math::{add_floats, checked_integer};
 use super::registry::Registry;
+use crate::err;
 use crate::types::value::Numeric;
-use crate::types::{Base, Result, Value};
+use crate::types::{Base, Error, Result, Value};
 
 /// One group's state. DISTINCT, FILTER and ORDER BY are the caller's; skipping NULLs is not.
 pub trait Accumulator: Send + Sync {
@@ -16,9 +17,22 @@ pub trait Accumulator: Send + Sync {
     /// The result so far. More rows may follow, as in a window.
     fn finish(&self, context: &Context) -> Result<Value>;
 
+    /// Its state, for the `merge` of another of its kind. `None` if it cannot be computed in parts.
+    fn partial(&self) -> Option<Vec<Value>> {
+        None
+    }
+
+    fn merge(&mut self, _partial: &[Value]) -> Result<()> {
+        Err(malformed_partial())
+    }
+
     fn memory_bytes(&self) -> usize {
         size_of_val(self)
     }
+}
+
+fn malformed_partial() -> Error {
+    err!(INTERNAL_ERROR, "a replica sent a partial aggregate of another kind")
 }
 
 pub(super) fn register(registry: &mut Registry) {
@@ -72,6 +86,16 @@ impl Accumulator for Count {
     fn finish(&self, _: &Context) -> Result<Value> {
         Ok(self.0.into())
     }
+
+    fn partial(&self) -> Option<Vec<Value>> {
+        Some(vec![self.0.into()])
+    }
+
+    fn merge(&mut self, partial: &[Value]) -> Result<()> {
+        let [Value::Int(count)] = partial else { return Err(malformed_partial()) };
+        self.0 += count;
+        Ok(())
+    }
 }
 
 struct IntegerSum {
@@ -96,6 +120,17 @@ impl Accumulator for IntegerSum {
     fn finish(&self, _: &Context) -> Result<Value> {
         if self.count == 0 { Ok(Value::Null) } else { (self.finish)(self.sum, self.count) }
     }
+
+    fn partial(&self) -> Option<Vec<Value>> {
+        Some([(self.sum >> 64) as i64, self.sum as i64, self.count].map(Value::Int).into())
+    }
+
+    fn merge(&mut self, partial: &[Value]) -> Result<()> {
+        let [Value::Int(high), Value::Int(low), Value::Int(count)] = *partial else { return Err(malformed_partial()) };
+        self.sum += i128::from(high) << 64 | i128::from(low as u64);
+        self.count += count;
+        Ok(())
+    }
 }
 
 type Step = fn(&mut Value, &Value) -> Result<()>;
@@ -112,11 +147,28 @@ fn fold(step: Step) -> Box<dyn Accumulator> {
     Box::new(Fold { state: Value::Null, count: 0, step, finish: |state, _| Ok(state.clone()) })
 }
 
+impl Fold {
+    fn take_in(&mut self, next: &Value, count: i64) -> Result<()> {
+        if next.is_null() {
+            return Ok(());
+        }
+        self.count += count;
+        if self.count == count { replace(next.clone(), &mut self.state) } else { (self.step)(&mut self.state, next) }
+    }
+}
+
 impl Accumulator for Fold {
     fn add(&mut self, arguments: &[Value], _: &Context) -> Result<()> {
-        let Some(next) = arguments.first().filter(|next| !next.is_null()) else { return Ok(()) };
-        self.count += 1;
-        if self.count == 1 { replace(next.clone(), &mut self.state) } else { (self.step)(&mut self.state, next) }
+        arguments.first().map_or(Ok(()), |next| self.take_in(next, 1))
+    }
+
+    fn partial(&self) -> Option<Vec<Value>> {
+        Some(vec![self.state.clone(), self.count.into()])
+    }
+
+    fn merge(&mut self, partial: &[Value]) -> Result<()> {
+        let [state, Value::Int(count)] = partial else { return Err(malformed_partial()) };
+        self.take_in(state, *count)
     }
 
     fn finish(&self, _: &Context) -> Result<Value> {

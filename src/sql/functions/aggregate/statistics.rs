@@ -1,6 +1,6 @@
 //! Variance, correlation and linear regression.
 
-use super::Accumulator;
+use super::{Accumulator, malformed_partial};
 use crate::sql::functions::Context;
 use crate::sql::functions::registry::Registry;
 use crate::types::value::Numeric;
@@ -125,6 +125,19 @@ impl Accumulator for ExactSpread {
         self.count += 1;
         self.sum = self.sum.add(&number)?;
         self.sum_of_squares = self.sum_of_squares.add(&number.multiply(&number)?)?;
+        Ok(())
+    }
+
+    fn partial(&self) -> Option<Vec<Value>> {
+        Some(vec![self.count.into(), self.sum.clone().into(), self.sum_of_squares.clone().into()])
+    }
+
+    fn merge(&mut self, partial: &[Value]) -> Result<()> {
+        let [Value::Int(count), Value::Numeric(sum), Value::Numeric(squares)] = partial else {
+            return Err(malformed_partial());
+        };
+        (self.count, self.sum, self.sum_of_squares) =
+            (self.count + count, self.sum.add(sum)?, self.sum_of_squares.add(squares)?);
         Ok(())
     }
 

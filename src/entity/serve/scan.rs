@@ -1,0 +1,148 @@
+//! Reading ranges of rows, a page at a time, through a sieve if the query has one.
+
+use super::{Answer, Operation, ReadAt, Refusal};
+use crate::entity::Db;
+use crate::replica::{Counter, State};
+use crate::storage::versions::Scanner;
+use crate::storage::{Engine, GroupKey, Key, KeyRange};
+use crate::types::Result;
+use bytes::Bytes;
+use serde::{Deserialize, Deserializer, Serialize};
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+const PAGE_BYTES_MAX: usize = 1 << 20;
+
+/// These bound the time spent on one answer when most keys are tombstones, or are sieved out.
+const PAGE_KEYS_MAX: usize = 20_000;
+const SIEVING_TIME_MAX: Duration = Duration::from_millis(5);
+const KEYS_PER_CLOCK_READING: usize = 16;
+
+/// The part of a query that runs beside the rows. It only spares the reader work: whatever it lets through, the
+/// reader treats as if there had been no sieve.
+pub trait Sieve {
+    /// Whether the reader needs the row itself. If not, it is of no use, or has gone into the summary.
+    fn lets_through(&mut self, row: &[u8]) -> bool;
+
+    fn is_full(&self) -> bool;
+
+    fn summary(self: Box<Self>) -> Result<Bytes>;
+}
+
+/// Follows a recipe, unless it comes from a release whose recipes differ.
+pub type SieveMaker = fn(&Db, &[u8]) -> Option<Box<dyn Sieve>>;
+
+/// A message's last fields, which nodes of earlier releases neither send nor notice.
+#[derive(Default, Serialize)]
+pub struct Appended<T>(pub T);
+
+impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for Appended<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(T::deserialize(deserializer).unwrap_or_default()))
+    }
+}
+
+/// Reads as many of the ranges, from the first, as are here and fit in one answer.
+#[derive(Serialize, Deserialize)]
+pub struct ScanRanges {
+    pub ranges: Vec<KeyRange>,
+    pub group: Option<GroupKey>,
+    pub reverse: bool,
+    pub time: ReadAt,
+    pub rows_max: usize,
+    /// Whether `rows_max` bounds the rows read from each range, or those sent from all together.
+    pub per_range: bool,
+    pub recipe: Appended<Option<Bytes>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Page {
+    pub rows: Vec<(Key, Bytes)>,
+    pub rest: Option<KeyRange>,
+}
+
+/// What a sieve kept back.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Sieved {
+    pub rows: usize,
+    pub summary: Bytes,
+}
+
+impl Operation for ScanRanges {
+    type Output = (Vec<Page>, Appended<Sieved>);
+    const READS_ROWS: bool = true;
+
+    async fn serve(&self, db: &Db) -> Answer<Self::Output> {
+        let gate = |state: &mut State| {
+            let here = self.ranges.iter().take_while(|range| state.serves(range.shard())).count().max(1);
+            let ranges = self.ranges.get(..here).unwrap_or_default();
+            db.require_ranges(state, ranges, self.time.through(), self.group.as_ref()).map(|()| ranges)
+        };
+        db.read_rows(gate, |engine, ranges| self.scan(db, engine, ranges)).await
+    }
+}
+
+impl ScanRanges {
+    fn scan(&self, db: &Db, engine: &dyn Engine, ranges: &[KeyRange]) -> Answer<<Self as Operation>::Output> {
+        let mut sieve = self.recipe.0.as_ref().and_then(|recipe| db.sieve_maker.get()?(db, recipe));
+        let deadline = sieve.as_ref().map(|_| db.env().monotonic() + SIEVING_TIME_MAX);
+        let mut scanner = Scanner::within(engine, self.group.as_ref(), self.time.through());
+        let (mut pages, mut keys_seen, mut bytes_sent, mut rows_left) = (Vec::new(), 0, 0, self.rows_max.max(1));
+        let (mut sieved, mut is_full) = (Sieved::default(), false);
+        for range in ranges {
+            // One buffer for the page saves an allocation a row.
+            let (mut buffer, mut ends) = (Vec::with_capacity(1024), Vec::with_capacity(rows_left.min(16)));
+            let (mut is_uncertain, mut rows_read) = (false, 0);
+            let rest = scanner.scan(range, self.reverse, |key, written_at, value| {
+                keys_seen += 1;
+                is_uncertain |= written_at > self.time.at;
+                rows_read += usize::from(value.is_some());
+                if let Some(value) = value.filter(|row| sieve.as_mut().is_none_or(|sieve| sieve.lets_through(row))) {
+                    buffer.extend_from_slice(value);
+                    bytes_sent += key.len() + value.len();
+                    ends.push((Key::from_bytes(key), buffer.len()));
+                }
+                is_full = bytes_sent >= PAGE_BYTES_MAX
+                    || keys_seen >= PAGE_KEYS_MAX
+                    || sieve.as_ref().is_some_and(|sieve| sieve.is_full())
+                    || deadline
+                        .is_some_and(|end| keys_seen % KEYS_PER_CLOCK_READING == 0 && db.env().monotonic() > end);
+                let counted = if self.per_range { rows_read } else { ends.len() };
+                if is_full || counted >= rows_left { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            })?;
+            if is_uncertain {
+                return Err(Refusal::Conflict);
+            }
+            sieved.rows += rows_read - ends.len();
+            rows_left -= if self.per_range { 0 } else { ends.len() };
+            let (buffer, mut start) = (Bytes::from(buffer), 0);
+            let row = |(key, end)| (key, buffer.slice(std::mem::replace(&mut start, end)..end));
+            let is_last = is_full || (rest.is_some() && !self.per_range);
+            pages.push(Page { rows: ends.into_iter().map(row).collect(), rest });
+            if is_last {
+                break;
+            }
+        }
+        if let Some(sieve) = sieve {
+            sieved.summary = sieve.summary()?;
+            db.replica.post.counters.add(Counter::RowsSieved, sieved.rows);
+        }
+        Ok((pages, Appended(sieved)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::storage::codec::{decode, encode};
+
+    #[test]
+    fn appended_fields_pass_between_releases_in_both_directions() {
+        let newer = encode(&(7_u32, Appended(Some(Bytes::from("recipe")))));
+        assert_eq!(decode::<u32>(&newer), Ok(7));
+        for (message, expected) in [(newer, Some(Bytes::from("recipe"))), (encode(&7_u32), None)] {
+            let (first, appended): (u32, Appended<Option<Bytes>>) = decode(&message).unwrap();
+            assert_eq!((first, appended.0), (7, expected));
+        }
+    }
+}

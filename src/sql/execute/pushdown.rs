@@ -1,0 +1,163 @@
+//! Writes the recipe for a scan's [sieve](super::sieve): as much of its filter, and of the work of the operator above
+//! it, as gives the same result on any node.
+
+use super::Row;
+use super::frame::Frame;
+use super::sieve::{RECIPE_VERSION, Recipe, Reduction};
+use crate::sql::bind::tree::{Aggregation, ColumnRef, Definition, Expr, Op, SortKey, Test};
+use crate::sql::functions::Volatility;
+use crate::sql::plan::Scan;
+use crate::storage::codec::encode;
+use crate::types::{Base, Result};
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use std::collections::BTreeSet;
+
+/// A recipe goes with every request of a scan.
+const RECIPE_BYTES_MAX: usize = 256 << 10;
+const EXPRESSION_DEPTH_MAX: usize = 24;
+const EXPRESSION_PARTS_MAX: usize = 2000;
+const FIRST_ROWS_MAX: usize = 2048;
+
+/// Takes a group's key and its calls' partial aggregates.
+pub type Merge<'a> = Box<dyn Fn(Row, Vec<Row>) -> Result<()> + Send + Sync + 'a>;
+
+/// What the operator above a scan will make of its rows.
+pub enum Purpose<'a> {
+    Aggregate(&'a Aggregation, Merge<'a>),
+    First(&'a [SortKey], usize),
+}
+
+pub struct Consumer<'a> {
+    pub purpose: Purpose<'a>,
+    /// The steps in between, from the top: how many of its input's columns each keeps, and those that it adds.
+    pub steps: Vec<(usize, &'a [Definition])>,
+}
+
+/// `None` if the replicas could do nothing for this scan.
+pub async fn recipe(scan: &Scan, consumer: Option<&Consumer<'_>>, frame: Frame<'_>) -> Option<Bytes> {
+    // A volatile condition must see every row that it would have.
+    if scan.filter.iter().any(Expr::is_volatile) {
+        return None;
+    }
+    let (mut writer, mut filter) = (Writer { frame, columns: BTreeSet::new(), parts: 0 }, Vec::new());
+    for condition in &scan.filter {
+        filter.extend(writer.portable(condition, &[], 0).await);
+    }
+    let reduction = match consumer {
+        // A summary cannot be corrected for the transaction's own writes.
+        Some(consumer) if filter.len() == scan.filter.len() && !frame.run.reader.has_writes() => {
+            writer.reduction(consumer).await
+        }
+        _ => None,
+    };
+    if filter.is_empty() && reduction.is_none() {
+        return None;
+    }
+    let context = frame.functions();
+    let recipe = Recipe {
+        decoder: scan.decoder.only(&writer.columns),
+        filter,
+        reduction,
+        zone: context.zone.name().to_owned(),
+        transaction_micros: context.transaction_micros,
+    };
+    Some(Bytes::from(encode(&(RECIPE_VERSION, recipe)))).filter(|bytes| bytes.len() <= RECIPE_BYTES_MAX)
+}
+
+struct Writer<'a> {
+    frame: Frame<'a>,
+    /// The positions of the table's columns that the recipe reads.
+    columns: BTreeSet<usize>,
+    parts: usize,
+}
+
+impl Writer<'_> {
+    async fn reduction(&mut self, Consumer { purpose, steps }: &Consumer<'_>) -> Option<Reduction> {
+        match *purpose {
+            Purpose::First(keys, count) => {
+                let exprs = self.all_portable(keys.iter().map(|key| &key.expr).collect(), steps).await?;
+                let order = exprs.into_iter().zip(keys).map(|(expr, key)| SortKey { expr, order: key.order }).collect();
+                (1..=FIRST_ROWS_MAX).contains(&count).then_some(Reduction::First { order, count })
+            }
+            Purpose::Aggregate(Aggregation { keys, calls: wanted, sets: None }, _) => {
+                let mut calls = Vec::new();
+                for (_, call) in wanted {
+                    call.function.start().partial().filter(|_| !call.distinct && call.order.is_empty())?;
+                    let arguments = self.all_portable(call.arguments.iter().collect(), steps).await?;
+                    let filter = self.all_portable(call.filter.iter().collect(), steps).await?.pop();
+                    calls.push((call.function.clone(), arguments, filter));
+                }
+                let keys = self.all_portable(keys.iter().map(|(_, key)| key).collect(), steps).await?;
+                Some(Reduction::Groups { keys, calls })
+            }
+            Purpose::Aggregate(..) => None,
+        }
+    }
+
+    async fn all_portable(&mut self, exprs: Vec<&Expr>, steps: &[(usize, &[Definition])]) -> Option<Vec<Expr>> {
+        let mut portable = Vec::new();
+        for expr in exprs {
+            portable.push(self.portable(expr, steps, 0).await?);
+        }
+        Some(portable)
+    }
+
+    /// The expression in terms of the table's columns, with constants for all that is the same for every row.
+    fn portable<'a>(
+        &'a mut self,
+        expr: &'a Expr,
+        steps: &'a [(usize, &'a [Definition])],
+        depth: usize,
+    ) -> BoxFuture<'a, Option<Expr>> {
+        Box::pin(async move {
+            self.parts += 1;
+            if depth > EXPRESSION_DEPTH_MAX || self.parts > EXPRESSION_PARTS_MAX {
+                return None;
+            }
+            match expr.op {
+                Op::Field(place, _) => {
+                    for (number, (kept, added)) in steps.iter().enumerate() {
+                        if let Some(added_place) = place.checked_sub(*kept) {
+                            return self.portable(&added[added_place].1, &steps[number + 1..], depth + 1).await;
+                        }
+                    }
+                    self.columns.insert(place);
+                    Some(Expr::new(Op::Field(place, ColumnRef(0)), Vec::new(), expr.data_type))
+                }
+                Op::Constant(_) | Op::Parameter(_) | Op::Outer(..) | Op::Once(_) if !expr.is_volatile() => {
+                    // If it fails, it will again when a row needs it.
+                    Some(Expr::constant(self.frame.evaluate(expr, &[]).await.ok()?, expr.data_type))
+                }
+                _ if is_alike_everywhere(expr) => {
+                    let mut arguments = Vec::new();
+                    for argument in &expr.arguments {
+                        arguments.push(self.portable(argument, steps, depth + 1).await?);
+                    }
+                    Some(Expr::new(expr.op.clone(), arguments, expr.data_type))
+                }
+                _ => None,
+            }
+        })
+    }
+}
+
+/// Whether the outermost operation depends on nothing but its arguments, the time zone and the transaction's time.
+fn is_alike_everywhere(expr: &Expr) -> bool {
+    let volatility = match &expr.op {
+        Op::Function(function) | Op::Quantified { test: Test::Function(function), .. } if !function.hosted => {
+            function.volatility
+        }
+        Op::Cast(cast) => cast.volatility,
+        Op::Function(_) | Op::Quantified { test: Test::Function(_), .. } | Op::Subquery { .. } | Op::Once(_) => {
+            return false;
+        }
+        _ => Volatility::Immutable,
+    };
+    let mut types = expr.arguments.iter().chain([expr]).map(|part| part.data_type.base);
+    let is_about_time = types.clone().any(|base| base == Base::TimestampTz);
+    let may_use_session = types.any(|base| base.is_oid() || matches!(base, Base::Record | Base::Interval));
+    let is_time_arithmetic = matches!(&expr.op, Op::Function(function) if matches!(function.name, "+" | "-"));
+    volatility == Volatility::Immutable
+        || (volatility == Volatility::Stable && is_about_time && (is_time_arithmetic || !may_use_session))
+}
