@@ -7,6 +7,7 @@ use super::Db;
 use super::catalog::Catalog;
 use super::router::Retry;
 use super::serve::{Answer, GetHorizon, LoadCatalog, Operation, Refusal};
+use crate::err;
 use crate::replica::{CATALOG_HEAD, Replica, catalog_group};
 use crate::storage::Key;
 use crate::storage::codec::{decode, encode};
@@ -184,7 +185,21 @@ impl Db {
         if is_known && known.is_kept_by(self.replica.identity.gid) {
             return Ok(known);
         }
-        let (_, rows) = self.ask_keeper(&LoadCatalog { at: Some(time), version_min: Timestamp::ZERO }).await?;
-        if rows.0 == known.version { Ok(known) } else { Ok(Arc::new(Edition::decode(&self.replica, rows)?)) }
+        let load = LoadCatalog { at: Some(time), version_min: Timestamp::ZERO };
+        let (mut answer, mut others) = (Some(self.ask_keeper(&load).await?), known.directory.all());
+        loop {
+            if let Some((gid, rows)) = answer {
+                let edition =
+                    if rows.0 == known.version { known.clone() } else { Edition::decode(&self.replica, rows)?.into() };
+                // A group's copy says nothing of a time at which it was no member. Only the first begins with an empty one.
+                let was_member = if edition.version == Timestamp::ZERO { gid == 1 } else { edition.is_kept_by(gid) };
+                if was_member {
+                    return Ok(edition);
+                }
+            }
+            let lost = || err!(CANNOT_CONNECT_NOW, "no replica group that knows the schema of that time answers");
+            let (gid, _) = others.next().ok_or_else(lost)?;
+            answer = self.ask_group(gid, &load).await.ok().map(|rows| (gid, rows));
+        }
     }
 }

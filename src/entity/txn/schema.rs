@@ -15,6 +15,11 @@ impl Txn {
         state.work.catalog.as_ref().unwrap_or(&state.edition.catalog).clone()
     }
 
+    /// When the catalog, or the cluster's configuration, last changed.
+    pub fn catalog_version(&self) -> Timestamp {
+        self.state().edition.version
+    }
+
     /// Every statement names the catalog objects it uses; the transaction fails if one changes under it.
     pub fn depend_on(&self, object: Oid) {
         let dependencies = &mut self.state().dependencies;
