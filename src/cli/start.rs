@@ -52,6 +52,10 @@ pub struct Start {
     #[arg(long, env = "HENGE_QUERY_MEMORY_MB", value_name = "MIB", value_parser = value_parser!(u32).range(1..))]
     #[arg(default_value_t = (EngineOptions::default().query_memory_bytes / MEBIBYTE) as u32)]
     query_memory_mb: u32,
+    /// Memory that one transaction's writes may take until it commits
+    #[arg(long, env = "HENGE_TRANSACTION_MEMORY_MB", value_name = "MIB", value_parser = value_parser!(u32).range(1..))]
+    #[arg(default_value_t = (EngineOptions::default().transaction_memory_bytes / MEBIBYTE) as u32)]
+    transaction_memory_mb: u32,
     /// The most sessions at once
     #[arg(long, env = "HENGE_MAX_CONNECTIONS", value_name = "N", default_value_t = EngineOptions::default().sessions_max)]
     max_connections: usize,
@@ -109,6 +113,7 @@ impl Start {
                 sessions_max: self.max_connections,
                 transactions_max: self.max_transactions,
                 query_memory_bytes: bytes(self.query_memory_mb),
+                transaction_memory_bytes: bytes(self.transaction_memory_mb),
                 slow_query: self.slow_query,
             },
         };

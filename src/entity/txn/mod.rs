@@ -38,6 +38,9 @@ use std::time::Duration;
 pub const WRITES_MAX: usize = 4_000_000;
 pub const WRITE_BYTES_MAX: usize = 512 << 20;
 pub const READS_MAX: usize = 8_000_000;
+/// What a write, and a read or lock, take in memory beside their own bytes, with the spare room of what holds them.
+const WRITE_OVERHEAD_BYTES: usize = 320;
+const READ_OVERHEAD_BYTES: usize = 160;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ReadMode {
@@ -62,6 +65,8 @@ pub struct TxnOptions {
     pub first_attempt: Option<TxnId>,
     /// Recorded in each written group's history.
     pub role: Oid,
+    /// The most that its writes, reads and locks may take on this node, past which it fails with 53200.
+    pub memory_bytes_max: Option<usize>,
 }
 
 /// What a statement's plan will read.
@@ -264,7 +269,15 @@ impl Txn {
         }
         *bytes += size(&value);
         *bytes -= by_key.insert(key, value).map_or(0, |replaced| size(&replaced));
-        Ok(())
+        let remembered = state.reads.len() + state.locked.len();
+        let memory = *bytes + by_key.len() * WRITE_OVERHEAD_BYTES + remembered * READ_OVERHEAD_BYTES;
+        match self.options().memory_bytes_max {
+            Some(limit) if memory > limit => {
+                Err(err!(OUT_OF_MEMORY, "the transaction exceeds its memory budget of {} MiB", limit >> 20)
+                    .with_hint("Split the work into several transactions, or raise --transaction-memory-mb."))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn has_writes(&self) -> bool {

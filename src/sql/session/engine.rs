@@ -31,6 +31,7 @@ pub struct EngineOptions {
     /// Transaction blocks open at once.
     pub transactions_max: usize,
     pub query_memory_bytes: usize,
+    pub transaction_memory_bytes: usize,
     /// Slower statements are logged, without their constants.
     pub slow_query: Duration,
 }
@@ -41,6 +42,7 @@ impl Default for EngineOptions {
             sessions_max: 2000,
             transactions_max: 2000,
             query_memory_bytes: 256 << 20,
+            transaction_memory_bytes: 1 << 30,
             slow_query: Duration::from_secs(1),
         }
     }

@@ -107,6 +107,7 @@ impl Session {
                 autocommit: access.alone && access.is_query,
                 first_attempt: transaction.first_attempt,
                 role: values.role,
+                memory_bytes_max: Some(self.handle.engine.options().transaction_memory_bytes),
                 ..TxnOptions::default()
             });
             for savepoint in &mut transaction.savepoints {
