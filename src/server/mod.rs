@@ -80,6 +80,7 @@ pub async fn run(options: ServerOptions, stop: impl Future<Output = ()>) -> Resu
     let (address, postgres_address, http_address) =
         (listener.local_addr()?, postgres_listener.local_addr()?, http_listener.local_addr()?);
 
+    crate::sql::turns::start_clock();
     let outbound = peer::Outbound::new(&address.to_string(), tls.as_ref().map(|tls| tls.peers.clone()));
     let node = Node::open(&options.data, Arc::new(env::SystemEnv::new(outbound)), options.node)?;
     let (engine_sender, engine) = watch::channel(None);

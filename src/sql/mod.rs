@@ -10,6 +10,7 @@ pub mod parse;
 pub mod plan;
 pub mod session;
 pub mod system;
+pub mod turns;
 pub mod write;
 
 pub use session::{

@@ -5,6 +5,7 @@ use super::frame::{Frame, Reservation};
 use super::{Row, sort};
 use crate::sql::bind::tree::{AggregateCall, Aggregation};
 use crate::sql::functions::{Accumulator, Context};
+use crate::sql::turns::{MANY_ITEMS, aside};
 use crate::types::{Result, Value};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
@@ -52,14 +53,20 @@ impl State {
 
     fn finish(self, call: &AggregateCall, context: &Context) -> Result<Value> {
         let mut rows = match self {
-            Self::Running(accumulator) => return accumulator.finish(context),
+            Self::Running(accumulator) => {
+                return aside(accumulator.memory_bytes() > MANY_ITEMS * size_of::<Value>(), || {
+                    accumulator.finish(context)
+                });
+            }
             Self::Ordered(rows) => rows,
             Self::Distinct(seen) => seen.into_iter().collect(),
         };
-        rows.sort_by(|left, right| sort::compare(&call.order, left, right));
-        let mut accumulator = call.function.start();
-        rows.iter().try_for_each(|row| accumulator.add(&row[call.order.len()..], context))?;
-        accumulator.finish(context)
+        aside(rows.len() > MANY_ITEMS, move || {
+            rows.sort_by(|left, right| sort::compare(&call.order, left, right));
+            let mut accumulator = call.function.start();
+            rows.iter().try_for_each(|row| accumulator.add(&row[call.order.len()..], context))?;
+            accumulator.finish(context)
+        })
     }
 }
 

@@ -11,6 +11,7 @@ use crate::sql::bind::tree::{Expr, Op};
 use crate::sql::functions;
 use crate::sql::plan::Plan;
 use crate::sql::plan::explain::{self, Counts, Profile};
+use crate::sql::turns::Turn;
 use crate::sql::write::TableWriter;
 use crate::storage::Key;
 use crate::types::{Error, Result, Value};
@@ -40,6 +41,7 @@ pub struct Run<'a> {
     pub profile: Option<Mutex<Profile>>,
     memory_bytes: AtomicUsize,
     work: AtomicUsize,
+    turn: Turn,
 }
 
 impl<'a> Run<'a> {
@@ -58,6 +60,7 @@ impl<'a> Run<'a> {
             profile: None,
             memory_bytes: AtomicUsize::new(0),
             work: AtomicUsize::new(0),
+            turn: Turn::begin(),
         }
     }
 
@@ -74,7 +77,7 @@ impl<'a> Run<'a> {
         let work = self.work.load(Relaxed) + rows;
         self.work.store(if work < WORK_PER_TURN { work } else { 0 }, Relaxed);
         if work >= WORK_PER_TURN {
-            tokio::task::yield_now().await;
+            self.turn.pass().await;
         }
         Ok(())
     }
@@ -154,6 +157,9 @@ impl Frame<'_> {
     /// It waits, and allocates, only if the expression reaches a subquery or a hosted function.
     #[inline]
     pub async fn evaluate(&self, expr: &Expr, row: &[Value]) -> Result<Value> {
+        if self.run.turn.is_over() {
+            self.run.pace(WORK_PER_TURN).await?;
+        }
         let mut memo = Memo::default();
         match self.attempt(expr, row, &mut memo) {
             Ok(value) => Ok(value),

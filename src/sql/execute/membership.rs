@@ -3,6 +3,7 @@
 use super::evaluate::fields;
 use crate::sql::bind::tree::{Comparison, Test};
 use crate::sql::functions::Context;
+use crate::sql::turns::{MANY_ITEMS, aside};
 use crate::types::{Result, Value};
 
 pub fn quantify(value: &Value, test: &Test, array: &Value, all: bool, context: &Context) -> Result<Value> {
@@ -48,7 +49,8 @@ fn has_null(value: &Value) -> bool {
 
 /// The form of a set that `contains` searches.
 pub fn sorted(mut elements: Vec<Value>) -> Value {
-    elements.sort_unstable_by(|left, right| has_null(left).cmp(&has_null(right)).then_with(|| left.cmp(right)));
+    let order = |left: &Value, right: &Value| has_null(left).cmp(&has_null(right)).then_with(|| left.cmp(right));
+    aside(elements.len() > MANY_ITEMS, || elements.sort_unstable_by(order));
     elements.dedup();
     Value::array(elements)
 }

@@ -5,6 +5,7 @@ use crate::err;
 use crate::sql::functions::Context;
 use crate::sql::parse::{self, Command, CopyTarget, Statement};
 use crate::sql::plan::{self, Prepared, ResultColumn};
+use crate::sql::turns::{LONG_TEXT_BYTES, aside};
 use crate::types::value::Zone;
 use crate::types::{DataType, Oid, Result};
 use parking_lot::Mutex;
@@ -101,7 +102,8 @@ impl Parsed {
     }
 
     fn plan_with(&self, context: &Context, declared: &[Option<DataType>]) -> Result<Arc<Plan>> {
-        Plan::new(self.query().ok_or_else(|| err!(INTERNAL_ERROR, "the statement has no plan"))?, context, declared)
+        let query = self.query().ok_or_else(|| err!(INTERNAL_ERROR, "the statement has no plan"))?;
+        aside(self.text.len() > LONG_TEXT_BYTES, || Plan::new(query, context, declared))
     }
 
     /// A plan with the types that the client was promised, if it was promised any.
