@@ -35,7 +35,7 @@ pub struct LeaseRequest {
 /// The request that it answers, with the ceiling that the granter has made durable.
 pub type Grant = LeaseRequest;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Holder {
     view: Ballot,
     grants: BTreeMap<NodeId, (Duration, Timestamp)>,
@@ -84,7 +84,7 @@ impl Holder {
 
 pub type Ceilings = BTreeMap<NodeId, Timestamp>;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Granter {
     granted_until: BTreeMap<NodeId, Duration>,
     forgotten_until: Duration,

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 /// A record, by proposer and number.
 type RecordId = (NodeId, u64);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct UpToDate {
     exceptions: FxHashMap<GroupKey, (u64, RecordId)>,
 }
