@@ -5,9 +5,13 @@ use super::tree::{Expr, Op};
 use super::{Binder, Locate, check_depth, position_of, refuse};
 use crate::err;
 use crate::sql::functions::Coercion;
-use crate::sql::parse::name_parts;
+use crate::sql::parse::{ALL_FIELDS, name_parts};
 use crate::types::{DataType, Error, Result};
 use sqlparser::ast::{self, AccessExpr, Expr as Syntax, Subscript};
+
+fn names_all_fields(name: &ast::Ident) -> bool {
+    name.quote_style.is_none() && name.value == ALL_FIELDS
+}
 
 impl Binder<'_> {
     /// `ARRAY[..]`. A cast around it gives the `element` type.
@@ -50,7 +54,18 @@ impl Binder<'_> {
         Ok(anonymous_row(values))
     }
 
-    /// `(record).*`
+    /// The fields that `syntax` stands for, if it is `(record).*`.
+    pub(super) fn all_fields(&mut self, syntax: &Syntax) -> Result<Option<Vec<Attribute>>> {
+        let Syntax::CompoundFieldAccess { root, access_chain } = syntax else { return Ok(None) };
+        match &access_chain[..] {
+            [chain @ .., AccessExpr::Dot(Syntax::Identifier(last))] if names_all_fields(last) => {
+                let record = self.access(root, chain)?;
+                self.expand_record(record).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
     pub(super) fn expand_record(&mut self, record: Expr) -> Result<Vec<Attribute>> {
         let Some(fields) = self.fields_of(&record) else {
             return Err(match record.data_type {
@@ -93,6 +108,7 @@ impl Binder<'_> {
     }
 
     fn field(&mut self, record: Expr, name: &ast::Ident) -> Result<Expr> {
+        refuse(&[(names_all_fields(name), "(record).* within an expression")])?;
         let field = self.expand_record(record)?.into_iter().find(|field| field.name == name.value);
         let missing = || err!(UNDEFINED_COLUMN, "could not identify column \"{}\" in record data type", name.value);
         Ok(field.ok_or_else(missing).at(position_of(name.span))?.expr)

@@ -95,7 +95,10 @@ impl Binder<'_> {
         let mut outputs = Vec::new();
         for item in items {
             match item {
-                SelectItem::UnnamedExpr(syntax) => outputs.push(self.output(syntax, output_name(syntax))?),
+                SelectItem::UnnamedExpr(syntax) => match self.all_fields(syntax)? {
+                    Some(fields) => outputs.extend(fields),
+                    None => outputs.push(self.output(syntax, output_name(syntax))?),
+                },
                 SelectItem::ExprWithAlias { expr, alias } => outputs.push(self.output(expr, alias.value.clone())?),
                 SelectItem::Wildcard(options) => outputs.extend(self.wildcard(None, options)?),
                 SelectItem::QualifiedWildcard(of, options) => outputs.extend(self.wildcard(Some(of), options)?),

@@ -3,6 +3,7 @@
 use super::registry::{AggregateBody, Body};
 use super::{Accumulator, Context, Volatility};
 use crate::err;
+use crate::sql::turns::{LONG_TEXT_BYTES, MANY_ITEMS, aside};
 use crate::types::value::{Array, Interval, Json, Numeric, VALUE_BYTES_MAX};
 use crate::types::{DataType, Error, Result, Value};
 use std::borrow::Cow;
@@ -68,7 +69,7 @@ impl Function {
             (Body::Binary(body), [left, right]) => body(left, right),
             (Body::Scalar(body), _) => {
                 let call = Call { name: self.name, arguments, types: &self.arguments, result: self.result, context };
-                body(&call).and_then(bounded)
+                aside(arguments.iter().any(is_large), || body(&call).and_then(bounded))
             }
             _ => Err(needs_host(self.name)),
         }
@@ -97,7 +98,20 @@ impl SetFunction {
             return Ok(Box::new(std::iter::empty()));
         }
         let result = self.columns.first().map_or(DataType::VOID, |column| column.1);
-        body(&Call { name: self.name, arguments, types: &self.arguments, result, context })
+        let call = Call { name: self.name, arguments, types: &self.arguments, result, context };
+        aside(arguments.iter().any(is_large), || body(&call))
+    }
+}
+
+/// Whether one pass over it may take long. It looks only at the outermost level, which costs nothing.
+#[inline]
+pub(super) fn is_large(value: &Value) -> bool {
+    match value {
+        Value::Text(text) => text.len() > LONG_TEXT_BYTES,
+        Value::Bytes(bytes) => bytes.len() > LONG_TEXT_BYTES,
+        Value::Array(array) => array.elements.len() > MANY_ITEMS,
+        Value::Jsonb(json) => matches!(&**json, Json::Array(items) if items.len() > MANY_ITEMS),
+        _ => false,
     }
 }
 

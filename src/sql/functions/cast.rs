@@ -1,7 +1,9 @@
 //! Which casts exist, where they apply, and what they do.
 
+use super::call::is_large;
 use super::{Context, Volatility, math};
 use crate::err;
+use crate::sql::turns::aside;
 use crate::types::value::datetime::{self, DAY};
 use crate::types::value::{Array, Interval, Json, Numeric, Zone};
 use crate::types::{Base, DataType, Result, Value};
@@ -30,7 +32,8 @@ impl Cast {
             return Ok(value);
         }
         // A string is cut short, or refused, only once it is known whether the cast is explicit.
-        convert(value, self.from, self.to.without_typmod(), context)?.fit(self.to, self.explicit)
+        aside(is_large(&value), || convert(value, self.from, self.to.without_typmod(), context))?
+            .fit(self.to, self.explicit)
     }
 
     /// `volatility` for one constant. A date that is spelled out in full, zone included, depends on no session.
@@ -122,6 +125,7 @@ pub(super) fn volatility(from: DataType, to: DataType) -> Volatility {
         (from, to) if from == to => false,
         (Base::TimestampTz | Base::Record, _) | (_, Base::TimestampTz) => true,
         (from, Base::Date | Base::Time | Base::Timestamp) => is_text(from),
+        (Base::Interval, to) => is_text(to),
         (from, to) => (from.is_object_name() && is_text(to)) || (is_text(from) && to.is_object_name()),
     };
     if depends_on_session { Volatility::Stable } else { Volatility::Immutable }

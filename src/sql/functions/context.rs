@@ -42,6 +42,10 @@ impl TextContext for Context {
         &self.zone
     }
 
+    fn has_iso_intervals(&self) -> bool {
+        self.settings.get("IntervalStyle").is_some_and(|style| style == "iso_8601")
+    }
+
     fn now(&self) -> Option<i64> {
         Some(datetime::from_unix_micros(self.transaction_micros))
     }

@@ -1,6 +1,7 @@
 //! The grammar of entity groups, indexes, queues and undo, and the DDL that sqlparser lacks.
 
 use super::alteration::{alteration, role_option, sequence_option};
+use super::lacking;
 use super::statement::*;
 use super::words::{Parsed, Words};
 use crate::types::Error;
@@ -15,32 +16,14 @@ pub fn definition(parser: &mut Parser) -> Parsed<Ddl> {
     if let Some(ddl) = alteration(parser)? {
         return Ok(ddl);
     }
-    for lacking in UNSUPPORTED {
-        if parser.at(lacking) {
-            return Err(Error::unsupported(lacking.to_uppercase()).into());
-        }
+    if let Some(statement) = lacking::STATEMENTS.iter().find(|statement| parser.at(statement)) {
+        return Err(Error::unsupported(statement.to_uppercase()).into());
     }
     Ok(match parser.parse_statement()? {
         ast::Statement::CreateTable(table) => table_clauses(parser, table)?,
         statement => Ddl::Standard(Box::new(statement)),
     })
 }
-
-/// PostgreSQL's statements that would otherwise be reported as syntax errors.
-const UNSUPPORTED: &[&str] = &[
-    "alter default privileges",
-    "alter domain",
-    "alter extension",
-    "alter system",
-    "create cast",
-    "create event trigger",
-    "create publication",
-    "create statistics",
-    "create subscription",
-    "create tablespace",
-    "drop owned",
-    "reassign owned",
-];
 
 /// Reads the CREATE statements that sqlparser would misread, and leaves the rest.
 fn create(parser: &mut Parser) -> Parsed<Option<Ddl>> {

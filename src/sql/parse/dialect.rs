@@ -9,6 +9,9 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 use std::any::TypeId;
 
+/// `(record).*` arrives as a field of this name, which no unquoted identifier can have.
+pub const ALL_FIELDS: &str = "*";
+
 const STOCK: PostgreSqlDialect = PostgreSqlDialect {};
 
 #[derive(Debug)]
@@ -147,7 +150,13 @@ pub fn respell(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
 /// How many tokens to replace at `index`, and by what.
 fn respelling(tokens: &[TokenWithSpan], index: usize) -> Option<(usize, Vec<Token>)> {
     let at = |offset: usize| tokens.get(index + offset).map_or(&Token::EOF, |token| &token.token);
-    let Token::Word(first) = at(0) else { return None };
+    let first = match at(0) {
+        Token::Word(first) => first,
+        Token::RParen if (at(1), at(2)) == (&Token::Period, &Token::Mul) => {
+            return Some((3, vec![Token::RParen, Token::Period, word(ALL_FIELDS)]));
+        }
+        _ => return None,
+    };
     let words = |text: &str| text.split(' ').map(word).collect::<Vec<_>>();
     let previous = index.checked_sub(1).map(|before| &tokens[before].token);
     match first.value.as_str() {

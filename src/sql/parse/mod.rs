@@ -13,6 +13,7 @@ mod copy;
 mod definition;
 mod depth;
 mod dialect;
+mod lacking;
 pub(crate) mod scan;
 mod statement;
 mod template;
@@ -23,12 +24,14 @@ pub mod walk;
 mod words;
 
 pub use command::ISOLATION_LEVELS;
+pub use dialect::ALL_FIELDS;
 pub use scan::redact;
 pub use statement::*;
 pub use template::{Template, template};
 pub use tokens::take_escaped_byte;
 
 use crate::err;
+use crate::sql::turns::{LONG_TEXT_BYTES, aside};
 use crate::types::{Error, Result};
 use sqlparser::ast::{self, VisitMut};
 use sqlparser::parser::{Parser, ParserError};
@@ -40,6 +43,8 @@ pub const DEPTH_MAX: usize = 200;
 /// The longest query text, and the most tokens in it.
 pub const TEXT_BYTES_MAX: usize = 64 << 20;
 pub const TOKENS_MAX: usize = 1_000_000;
+/// The most statements in it, and the most SELECTs. The tree of each takes several kilobytes, however few its tokens.
+pub const QUERIES_MAX: usize = 50_000;
 /// Longer names are cut, as in PostgreSQL.
 pub const NAME_BYTES_MAX: usize = 63;
 
@@ -48,12 +53,14 @@ pub fn parse(text: &str) -> Result<Vec<Statement>> {
     if text.len() > TEXT_BYTES_MAX {
         return Err(err!(PROGRAM_LIMIT_EXCEEDED, "query is longer than {} MiB", TEXT_BYTES_MAX >> 20));
     }
-    let mut script = tokens::Tokens::new(text);
-    let mut statements = Vec::new();
-    while let Some(tokens) = script.next_statement()? {
-        statements.push(parse_tokens(text, tokens, statement, limit_statement)?);
-    }
-    Ok(statements)
+    aside(text.len() > LONG_TEXT_BYTES, || {
+        let mut script = tokens::Tokens::new(text);
+        let mut statements = Vec::new();
+        while let Some(tokens) = script.next_statement()? {
+            statements.push(parse_tokens(text, tokens, statement, limit_statement)?);
+        }
+        Ok(statements)
+    })
 }
 
 /// Parses a stored default, check or index expression.
@@ -179,7 +186,11 @@ fn syntax_error(text: &str, error: ParserError, tokens: &[TokenWithSpan]) -> Err
         return depth::too_deep();
     };
     let column = message.rsplit_once(", Column: ").and_then(|(_, column)| column.parse::<u64>().ok());
-    let Some(TokenWithSpan { span, .. }) = tokens.iter().find(|token| Some(token.span.start.column) == column) else {
+    let stopped_at = tokens.iter().position(|token| Some(token.span.start.column) == column);
+    if let Some(refusal) = stopped_at.and_then(|index| lacking::clause(tokens, index)) {
+        return refusal;
+    }
+    let Some(TokenWithSpan { span, .. }) = stopped_at.map(|index| &tokens[index]) else {
         let end = tokens.last().map_or(0, |token| token.span.end.column as u32);
         return match message.contains("found: EOF") {
             true => err!(SYNTAX_ERROR, "syntax error at end of input").with_position(end),

@@ -1,7 +1,7 @@
 //! Turns lexemes into sqlparser's tokens: folds names, decodes strings and bounds a statement's size.
 
 use super::scan::{Kind, Lexeme, Scanner};
-use super::{NAME_BYTES_MAX, TOKENS_MAX};
+use super::{NAME_BYTES_MAX, QUERIES_MAX, TOKENS_MAX};
 use crate::err;
 use crate::types::{Error, Result};
 use sqlparser::keywords::Keyword;
@@ -52,11 +52,13 @@ pub struct Tokens<'a> {
     offset: usize,
     characters: u64,
     count: usize,
+    statements: usize,
+    selects: usize,
 }
 
 impl<'a> Tokens<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, scanner: Scanner::new(text), offset: 0, characters: 0, count: 0 }
+        Self { text, scanner: Scanner::new(text), offset: 0, characters: 0, count: 0, statements: 0, selects: 0 }
     }
 
     /// The tokens up to the next semicolon that ends a statement, or `None` at the end of the text.
@@ -67,11 +69,7 @@ impl<'a> Tokens<'a> {
             let after_newline = self.text[self.offset..lexeme.offset].contains('\n');
             let span = Span::new(self.advance(lexeme.offset), self.advance(lexeme.end()));
             let token = convert(lexeme).map_err(|error| error.with_position(super::position(span)))?;
-            self.count += 1;
-            if self.count > TOKENS_MAX {
-                return Err(err!(PROGRAM_LIMIT_EXCEEDED, "query has more than {TOKENS_MAX} tokens")
-                    .with_hint("Send several smaller queries, or load rows with COPY."));
-            }
+            self.count_token(&token, tokens.is_empty())?;
             match (&token, tokens.last_mut().map(|last| &mut last.token)) {
                 (Token::SemiColon, None) => continue,
                 (Token::SemiColon, _) if !in_braces => break,
@@ -85,6 +83,22 @@ impl<'a> Tokens<'a> {
             tokens.push(TokenWithSpan { token, span });
         }
         Ok((!tokens.is_empty()).then_some(tokens))
+    }
+
+    fn count_token(&mut self, token: &Token, is_first: bool) -> Result<()> {
+        self.count += 1;
+        self.statements += usize::from(is_first && *token != Token::SemiColon);
+        self.selects +=
+            usize::from(matches!(token, Token::Word(Word { keyword: Keyword::SELECT | Keyword::TABLE, .. })));
+        let excess = if self.count > TOKENS_MAX {
+            format!("{TOKENS_MAX} tokens")
+        } else if self.statements.max(self.selects) > QUERIES_MAX {
+            format!("{QUERIES_MAX} statements or SELECTs")
+        } else {
+            return Ok(());
+        };
+        Err(err!(PROGRAM_LIMIT_EXCEEDED, "query has more than {excess}")
+            .with_hint("Send several smaller queries, or load rows with COPY."))
     }
 
     fn advance(&mut self, offset: usize) -> Location {

@@ -11,6 +11,8 @@ use std::fmt;
 
 /// Bounds the recursion of everything that walks a document.
 pub const JSON_DEPTH_MAX: usize = 128;
+/// A parsed value takes some 80 bytes, where its text may take two.
+const JSON_VALUES_MAX: usize = 4 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Json {
@@ -95,12 +97,21 @@ fn key_order(left: &str, right: &str) -> Ordering {
 
 impl Json {
     pub fn parse(text: &str) -> Result<Self> {
-        Self::parse_valid(Outline::validate(text)?, JSON_DEPTH_MAX)
+        Self::parse_valid(Outline::validate(text)?, JSON_DEPTH_MAX, &mut 0)
     }
 
-    fn parse_valid(text: &str, depth_left: usize) -> Result<Self> {
-        let inner = |text| Self::parse_valid(text, depth_left.checked_sub(1).ok_or_else(too_deep)?);
-        Ok(match Outline::of(text)? {
+    fn parse_valid(text: &str, depth_left: usize, values: &mut usize) -> Result<Self> {
+        let outline = Outline::of(text)?;
+        *values += match &outline {
+            Outline::Scalar(_) => 0,
+            Outline::Array(items) => items.len(),
+            Outline::Object(members) => members.len(),
+        };
+        if *values > JSON_VALUES_MAX {
+            return Err(err!(PROGRAM_LIMIT_EXCEEDED, "a jsonb document may hold at most {JSON_VALUES_MAX} values"));
+        }
+        let mut inner = |text| Self::parse_valid(text, depth_left.checked_sub(1).ok_or_else(too_deep)?, values);
+        Ok(match outline {
             Outline::Scalar(scalar) => scalar,
             Outline::Array(items) => Self::Array(items.into_iter().map(inner).collect::<Result<_>>()?),
             Outline::Object(members) => {

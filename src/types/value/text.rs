@@ -13,6 +13,10 @@ pub const NAME_BYTES_MAX: usize = 63;
 pub trait TextContext {
     fn zone(&self) -> &Zone;
 
+    fn has_iso_intervals(&self) -> bool {
+        false
+    }
+
     /// What `'now'` means, as a `timestamptz`.
     fn now(&self) -> Option<i64> {
         None
@@ -229,6 +233,7 @@ impl Value {
             Self::Time(micros) => datetime::write_time(micros.unsigned_abs(), out),
             Self::Timestamp(micros) => datetime::write_timestamp(*micros, None, false, out),
             Self::TimestampTz(micros) => datetime::write_timestamp(*micros, Some(context.zone()), false, out),
+            Self::Interval(value) if context.has_iso_intervals() => value.write_iso(out),
             Self::Interval(value) => write!(out, "{value}"),
             Self::Jsonb(json) => write!(out, "{json}"),
             Self::Array(array) => out.write_str(&array_text::format(array, data_type, context)),

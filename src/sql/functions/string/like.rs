@@ -4,16 +4,20 @@ use super::with_case;
 use crate::err;
 use crate::sql::functions::call::Call;
 use crate::sql::functions::registry::Registry;
+use crate::sql::turns::aside;
 use crate::types::{Error, Result, Value};
+
+/// At worst, the whole pattern is tried at every place in the text.
+const MANY_STEPS: usize = 1 << 24;
 
 pub(super) fn register(registry: &mut Registry) {
     // The padding of a char(n) counts here, so it is not cast to text.
     registry.scalars(&["~~ !~~ ~~* !~~*(text, text) bool", "~~ !~~ ~~* !~~*(bpchar, text) bool"], |call| {
         let (text, pattern) = (call.printed(0), call.text(1)?);
-        let matched = match call.name.ends_with('*') {
-            true => is_like(&with_case(&text, false), &with_case(pattern, false))?,
-            false => is_like(&text, pattern)?,
-        };
+        let matched = aside(text.len() * pattern.len() > MANY_STEPS, || match call.name.ends_with('*') {
+            true => is_like(&with_case(&text, false), &with_case(pattern, false)),
+            false => is_like(&text, pattern),
+        })?;
         Ok((matched != call.name.starts_with('!')).into())
     });
     registry.scalar("like_escape(text, text) text", like_escape);

@@ -9,7 +9,7 @@ use crate::entity::catalog::{Catalog, quote_identifier};
 use crate::err;
 use crate::sql::parse::parse_name;
 use crate::types::value::{TextContext, Zone, datetime};
-use crate::types::{DataType, Oid, Result, Timestamp, Value};
+use crate::types::{DataType, Error, Oid, Result, Timestamp, Value};
 use definitions::{DEFINITIONS, Definition, find, parse_timeout};
 use imbl::OrdMap;
 use std::sync::Arc;
@@ -120,6 +120,17 @@ impl Values {
             "TimeZone" => {
                 self.zone = Zone::parse(&text)?;
                 return Ok(self.zone.name().to_owned());
+            }
+            "IntervalStyle" => {
+                let style = text.to_lowercase();
+                return match style.as_str() {
+                    "postgres" | "iso_8601" => Ok(style),
+                    "postgres_verbose" | "sql_standard" => {
+                        Err(Error::unsupported(format!("IntervalStyle = '{style}'"))
+                            .with_hint("Use 'postgres' or 'iso_8601'."))
+                    }
+                    _ => Err(definition.invalid(&text)),
+                };
             }
             "henge.read_mode" => {
                 self.read_mode = match text.as_str() {

@@ -78,6 +78,21 @@ impl Interval {
         }
         checked_timestamp(i128::from(timestamp) + i128::from(self.micros))
     }
+
+    /// ISO 8601's form, such as `P1Y2M3DT4H5M6.5S`. Each part has its own sign.
+    pub fn write_iso(self, out: &mut impl fmt::Write) -> fmt::Result {
+        if self.parts() == (0, 0, 0) {
+            return out.write_str("PT0S");
+        }
+        let date = [(self.months / 12, 'Y'), (self.months % 12, 'M'), (self.days, 'D')];
+        // No float is rounded here: there are at most ten digits of hours, and eight of seconds.
+        let (hours, minutes) = (self.micros / HOUR, self.micros % HOUR / MINUTE);
+        let time = [(hours as f64, 'H'), (minutes as f64, 'M'), ((self.micros % MINUTE) as f64 / SECOND as f64, 'S')];
+        out.write_char('P')?;
+        date.iter().filter(|(count, _)| *count != 0).try_for_each(|(count, unit)| write!(out, "{count}{unit}"))?;
+        out.write_str(if self.micros == 0 { "" } else { "T" })?;
+        time.iter().filter(|(count, _)| *count != 0.0).try_for_each(|(count, unit)| write!(out, "{count}{unit}"))
+    }
 }
 
 impl fmt::Display for Interval {

@@ -1,0 +1,94 @@
+//! Names the PostgreSQL syntax that Henge lacks, so that it is not reported as the user's mistake.
+
+use crate::types::Error;
+use sqlparser::tokenizer::{Token, TokenWithSpan};
+
+/// Statements that are lacking as a whole, by their first words.
+pub const STATEMENTS: &[&str] = &[
+    "alter aggregate",
+    "alter default privileges",
+    "alter domain",
+    "alter extension",
+    "alter procedure",
+    "alter publication",
+    "alter subscription",
+    "alter system",
+    "comment on aggregate",
+    "comment on function",
+    "comment on procedure",
+    "comment on trigger",
+    "create cast",
+    "create event trigger",
+    "create or replace procedure",
+    "create or replace recursive view",
+    "create procedure",
+    "create publication",
+    "create recursive view",
+    "create statistics",
+    "create subscription",
+    "create tablespace",
+    "drop aggregate",
+    "drop cast",
+    "drop event trigger",
+    "drop owned",
+    "drop publication",
+    "drop statistics",
+    "drop subscription",
+    "drop tablespace",
+    "reassign owned",
+];
+
+/// A statement's first words, the tokens at which its parsing stops, and the name for them. `_` is any token, and `|`
+/// parts alternatives.
+const CLAUSES: &[(&str, &str, &str)] = &[
+    ("", "rows from (", "ROWS FROM"),
+    ("", ") search depth|breadth first", "SEARCH in a recursive query"),
+    ("", ") cycle _ set|,", "CYCLE in a recursive query"),
+    ("", "exclude current|group|ties|no", "EXCLUDE in a window frame"),
+    ("", "where current of", "WHERE CURRENT OF"),
+    ("", "group by distinct _", "GROUP BY DISTINCT"),
+    ("", "(|, variadic _", "VARIADIC"),
+    ("", "collation for (", "COLLATION FOR"),
+    ("", "xmlelement|xmlpi|xmlparse|xmlserialize ( _ _", "XML"),
+    ("", "on conflict ( (", "an expression as an ON CONFLICT target"),
+    ("", "on conflict ( _ (", "an expression as an ON CONFLICT target"),
+    ("", "on conflict ( _ , _ (", "an expression as an ON CONFLICT target"),
+    ("update|insert", "set|,|( _ [", "assigning to part of an array or document"),
+    ("create", "with check option", "WITH CHECK OPTION"),
+    ("create", "with local|cascaded check option", "WITH CHECK OPTION"),
+    ("create table", "including|excluding _", "an option of LIKE"),
+    ("create table _ of", "of _", "a typed table"),
+    ("create table", ") using _", "a table access method"),
+    ("create|alter", "compression _", "COMPRESSION"),
+    ("create|alter", "tablespace _", "TABLESPACE"),
+    ("create", "on only _", "an index ON ONLY a table"),
+    ("alter table", "set statistics", "ALTER TABLE ... SET STATISTICS"),
+    ("alter table", "set storage", "ALTER TABLE ... SET STORAGE"),
+    ("alter table", "set compression", "COMPRESSION"),
+    ("alter table", "cluster on", "ALTER TABLE ... CLUSTER ON"),
+    ("alter table", "alter constraint _", "ALTER TABLE ... ALTER CONSTRAINT"),
+    ("alter table", "drop expression", "ALTER TABLE ... DROP EXPRESSION"),
+    ("grant|revoke", "on type|domain|language|tablespace _", "a privilege on that kind of object"),
+];
+
+fn begins_with(tokens: &[TokenWithSpan], pattern: &str) -> bool {
+    let is = |token: &Token, expected: &str| match token {
+        _ if expected == "_" => true,
+        Token::Word(word) => word.quote_style.is_none() && word.value == expected,
+        Token::LParen | Token::RParen | Token::LBracket | Token::Comma => token.to_string() == expected,
+        _ => false,
+    };
+    let matches = |(index, choices): (usize, &str)| {
+        tokens.get(index).is_some_and(|found| choices.split('|').any(|expected| is(&found.token, expected)))
+    };
+    pattern.split_whitespace().enumerate().all(matches)
+}
+
+/// Asked only once parsing has failed, at the token `stopped_at`, so it never refuses what Henge can run.
+pub fn clause(tokens: &[TokenWithSpan], stopped_at: usize) -> Option<Error> {
+    let (.., name) = CLAUSES.iter().find(|(statement, clause, _)| {
+        let mut starts = stopped_at.saturating_sub(clause.matches(' ').count())..=stopped_at;
+        begins_with(tokens, statement) && starts.any(|start| begins_with(&tokens[start..], clause))
+    })?;
+    Some(Error::unsupported(name).with_position(super::position(tokens[stopped_at].span)))
+}
