@@ -72,6 +72,13 @@ fn line(event: &WatchEvent) -> String {
             ("transaction", quoted(&change.transaction.to_string())),
             ("committed_at", quoted(&format_time(change.committed_at))),
         ],
+        Some(Kind::TableChange(change)) => vec![
+            ("table", quoted(&change.table)),
+            ("table_change", quoted(&change.operation)),
+            ("old_definition", document(&change.old)),
+            ("new_definition", document(&change.new)),
+            ("committed_at", quoted(&format_time(change.committed_at))),
+        ],
         Some(Kind::Resolved(time)) => vec![("resolved", quoted(&format_time(*time)))],
         None => Vec::new(),
     };

@@ -7,7 +7,7 @@ use crate::entity::rows::decode_row;
 use crate::sql::execute::{Context, Row};
 use crate::sql::functions::to_jsonb;
 use crate::sql::write::pause;
-use crate::types::value::{Json, TextContext};
+use crate::types::value::{Json, TextContext, Utc, row};
 use crate::types::{Oid, Result, Value};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -105,6 +105,28 @@ fn document(
 /// A hidden key is shown too, since nothing else tells its rows apart.
 pub(super) fn key_document(table: &Table, row: &Row, context: &dyn TextContext) -> Result<Json> {
     document(table, row, table.key.iter().map(|part| table.position(part.column)), context)
+}
+
+/// All that gives the documents of its rows their shape.
+pub fn describe_table(table: &Table, catalog: &Catalog) -> Result<Json> {
+    let object = |members: [(&str, Json); 4]| Json::object(members.map(|(key, value)| (key.into(), value)).into());
+    let (text, number) = (|text: &str| Json::String(text.into()), |id: i64| Json::Number(id.into()));
+    let oldest_row = decode_row(table, &row::encode([]))?;
+    let mut columns = Vec::new();
+    for (column, initial) in table.visible_columns().iter().zip(&oldest_row) {
+        columns.push(object([
+            ("id", number(column.id.into())),
+            ("name", text(&column.name)),
+            ("type", text(&column.data_type.to_string())),
+            ("initial", to_jsonb(initial, column.data_type, &Utc)?),
+        ]));
+    }
+    Ok(object([
+        ("id", number(table.id.into())),
+        ("name", text(&catalog.qualified_name(table.schema, &table.name))),
+        ("key", Json::Array(table.key.iter().map(|part| text(&table.column(part.column).name)).collect())),
+        ("columns", Json::Array(columns)),
+    ]))
 }
 
 /// `henge.log(root, key...)`: the retained changes to the tables that the role may read, oldest first.

@@ -9,7 +9,7 @@ mod changes;
 mod restore;
 mod revert;
 
-pub use changes::{ChangeDecoder, Operation, RowChange, log};
+pub use changes::{ChangeDecoder, Operation, RowChange, describe_table, log};
 pub use restore::replace_group;
 
 use crate::entity::catalog::{Privilege, Table};

@@ -3,7 +3,7 @@
 use super::output::command;
 use super::{CutLinks, Output, eventually, henge};
 use henge::cli::proxy::{Proxy, loopback};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -28,7 +28,9 @@ pub struct Node {
     pub postgres_port: u16,
     pub http_port: u16,
     pub data: PathBuf,
-    arguments: Vec<String>,
+    pub arguments: Vec<String>,
+    /// Its environment from the next start on.
+    pub variables: Vec<(&'static str, &'static str)>,
     process: Option<Child>,
     _proxy: Proxy,
 }
@@ -59,6 +61,7 @@ impl Node {
             http_port,
             data,
             arguments,
+            variables: Vec::new(),
             process: None,
             _proxy: proxy.unwrap(),
         };
@@ -71,7 +74,8 @@ impl Node {
         self.kill();
         let starts = self.log().matches("listening").count();
         let log = File::options().create(true).append(true).open(self.data.with_extension("log")).unwrap();
-        self.process = Some(command(&self.arguments).stdin(Stdio::null()).stderr(log).spawn().unwrap());
+        let process = command(&self.arguments).envs(self.variables.clone()).stdin(Stdio::null()).stderr(log).spawn();
+        self.process = Some(process.unwrap());
         eventually("the node listens", || {
             assert!(self.exit_status().is_none(), "the node did not start");
             self.log().matches("listening").count() > starts
@@ -92,8 +96,23 @@ impl Node {
         self.process.take().unwrap().wait().unwrap()
     }
 
+    fn pid(&self) -> Pid {
+        Pid::from_child(self.process.as_ref().expect("the node is running"))
+    }
+
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(self.process.as_ref().expect("the node is running")), signal).unwrap();
+        kill_process(self.pid(), signal).unwrap();
+    }
+
+    /// It holds until the next start.
+    pub fn limit(&self, resource: Resource, bytes: u64) {
+        prlimit(Some(self.pid()), resource, Rlimit { current: Some(bytes), maximum: Some(bytes) }).unwrap();
+    }
+
+    pub fn peak_memory_mib(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid().as_raw_nonzero())).unwrap();
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).unwrap();
+        peak.trim().parse::<u64>().unwrap() >> 10
     }
 
     pub fn exit_status(&mut self) -> Option<ExitStatus> {

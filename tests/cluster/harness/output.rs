@@ -4,7 +4,7 @@ use super::{PATIENCE, eventually};
 use rustix::process::{Pid, Signal, kill_process};
 use std::ffi::OsStr;
 use std::io::{Read, Seek, Write};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use tempfile::NamedTempFile;
 
@@ -85,6 +85,12 @@ impl Background {
             assert_eq!(self.process.try_wait().unwrap(), None, "the command ended: {}", self.output());
             self.output().contains(text)
         });
+    }
+
+    #[track_caller]
+    pub fn wait_for_end(&mut self) -> ExitStatus {
+        eventually("the command ends", || self.process.try_wait().unwrap().is_some());
+        self.process.wait().unwrap()
     }
 }
 

@@ -1,21 +1,25 @@
 //! The change feed.
 //!
 //! It polls the entity groups' logs in timestamp order, as any reader might, so it holds nothing that a
-//! writer waits for, and its cursor is good at every node and across shard moves.
+//! writer waits for, and its cursor is good at every node and across shard moves. Schema changes take their
+//! place in that order, and each row is described by the schema of its own moment.
+
+mod tables;
 
 use super::proto::watch_event::{Change, Kind};
 use super::proto::{WatchEvent, WatchRequest};
 use super::{Sender, send};
 use crate::entity::catalog::{Catalog, Privilege, Table};
-use crate::entity::{Db, LogEntry};
+use crate::entity::{Db, LogEntry, Txn};
 use crate::err;
 use crate::server::Server;
-use crate::server::reading::{find_group, find_table, reader, reader_at};
+use crate::server::reading::{find_group, find_table, reader};
 use crate::sql::history::{ChangeDecoder, RowChange};
 use crate::sql::{Session, functions};
 use crate::storage::GroupKey;
 use crate::types::value::Utc;
 use crate::types::{Oid, Result, Timestamp};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -65,16 +69,18 @@ impl Subject {
         Ok(Self { role: context.role, database: context.database, table, group })
     }
 
-    /// Privileges are those of now, whenever the change was made.
-    fn includes(&self, entry: &LogEntry, table: &Table, catalog: &Catalog) -> bool {
+    /// `then` is the catalog that `table` comes from. Privileges are those of `now`, whenever the change was made.
+    fn includes(&self, table: &Table, then: &Catalog, now: &Catalog) -> bool {
         let is_named = match (self.table, &self.group) {
-            (None, _) => catalog.database_of(table.schema) == Some(self.database),
+            (None, _) => then.database_of(table.schema) == Some(self.database),
             (Some(id), None) => table.id == id,
-            (Some(root), Some(group)) => {
-                table.root.unwrap_or(table.id) == root && entry.group.values() == group.values()
-            }
+            (Some(root), Some(_)) => table.root.unwrap_or(table.id) == root,
         };
-        is_named && (catalog.is_superuser(self.role) || catalog.has_privilege(self.role, table.id, Privilege::Select))
+        is_named && (now.is_superuser(self.role) || now.has_privilege(self.role, table.id, Privilege::Select))
+    }
+
+    fn includes_group(&self, group: &GroupKey) -> bool {
+        self.group.as_ref().is_none_or(|own| own.values() == group.values())
     }
 
     fn check(&self, catalog: &Catalog) -> Result<()> {
@@ -107,48 +113,98 @@ pub async fn follow(
         session.termination().map_or(Ok(()), Err)?;
         let txn = reader(db).await?;
         let (entries, through) = txn.changes(cursor.time.just_before()).await?;
-        let has_sent = send_changes(db, &entries, cursor, &subject, &txn.catalog(), &sender).await?;
-        subject.check(&txn.catalog())?;
+        let page = Page::send(&txn, &subject, &sender, cursor, &entries, through);
+        let (has_sent, is_caught_up) = (page.await?, through >= txn.read_timestamp().await?);
+        // The feed of a dropped table goes on until it has told of the drop.
+        if is_caught_up || subject.table.is_none_or(|table| txn.catalog().table(table).is_some()) {
+            subject.check(&txn.catalog())?;
+        }
         cursor = cursor.max(Cursor::after(through));
         if has_sent || last_mark.is_none_or(|sent| sent.elapsed() >= QUIET_MARK_INTERVAL) {
             // The last microsecond may not be complete.
             send(&sender, cursor.event(Kind::Resolved(through.unix_micros() as i64 - 1))).await?;
             last_mark = Some(Instant::now());
         }
-        if through >= txn.read_timestamp().await? {
+        if is_caught_up {
             tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }
 
-/// Returns whether any was of interest.
-async fn send_changes(
-    db: &Db,
-    entries: &[LogEntry],
+/// Numbers every change of a stretch of time, and sends those that are new and of interest.
+struct Page<'a> {
+    subject: &'a Subject,
+    sender: &'a Sender<WatchEvent>,
+    /// The catalog of now, and that of the last change.
+    now: Arc<Catalog>,
+    then: Arc<Catalog>,
     start: Cursor,
-    subject: &Subject,
-    catalog: &Catalog,
-    sender: &Sender<WatchEvent>,
-) -> Result<bool> {
-    let mut decoder = ChangeDecoder::new(catalog);
-    let (mut cursor, mut has_sent) = (Cursor { sent: 0, ..start }, false);
-    for entry in entries {
-        if !decoder.knows(entry) {
-            decoder = match ChangeDecoder::new(catalog) {
-                current if current.knows(entry) => current,
-                _ => ChangeDecoder::new(&reader_at(db, entry.committed_at).await?.catalog()),
-            };
+    cursor: Cursor,
+    has_sent: bool,
+}
+
+impl<'a> Page<'a> {
+    /// Returns whether any change was of interest.
+    async fn send(
+        txn: &Txn,
+        subject: &'a Subject,
+        sender: &'a Sender<WatchEvent>,
+        start: Cursor,
+        mut entries: &[LogEntry],
+        through: Timestamp,
+    ) -> Result<bool> {
+        let then = tables::catalog_at(txn, start.time.just_before()).await?;
+        let cursor = Cursor { sent: 0, ..start };
+        let mut page = Self { subject, sender, now: txn.catalog(), then, start, cursor, has_sent: false };
+        for time in tables::change_times(txn, start.time, through).await? {
+            let earlier;
+            (earlier, entries) = entries.split_at(entries.partition_point(|entry| entry.committed_at < time));
+            page.send_rows(earlier).await?;
+            page.send_tables(tables::catalog_at(txn, time).await?, time).await?;
         }
-        cursor = cursor.max(Cursor { time: entry.committed_at, sent: 0 });
-        for change in decoder.decode(entry, &Utc)? {
-            cursor.sent += 1;
-            if cursor > start && subject.includes(entry, &change.table, catalog) {
-                send(sender, cursor.event(Kind::Change(describe(change, entry, catalog)))).await?;
-                has_sent = true;
+        page.send_rows(entries).await?;
+        Ok(page.has_sent)
+    }
+
+    async fn send_tables(&mut self, after: Arc<Catalog>, time: Timestamp) -> Result<()> {
+        let before = std::mem::replace(&mut self.then, after.clone());
+        for tables::Difference { table, catalog, change } in tables::differences(&before, &after, time)? {
+            // A dropped table has no grants left, and whoever could read it must hear that it is gone.
+            let grants = if self.now.table(table.id).is_none() { catalog } else { &self.now };
+            let is_included = self.subject.includes(table, catalog, grants);
+            if self.advance(time) && is_included {
+                self.send_event(Kind::TableChange(change)).await?;
             }
         }
+        Ok(())
     }
-    Ok(has_sent)
+
+    async fn send_rows(&mut self, entries: &[LogEntry]) -> Result<()> {
+        let decoder = ChangeDecoder::new(&self.then);
+        for entry in entries {
+            for change in decoder.decode(entry, &Utc)? {
+                if self.advance(entry.committed_at)
+                    && self.subject.includes_group(&entry.group)
+                    && self.subject.includes(&change.table, &self.then, &self.now)
+                {
+                    self.send_event(Kind::Change(describe(change, entry, &self.then))).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Counts one change, and returns whether the consumer has yet to see it.
+    fn advance(&mut self, time: Timestamp) -> bool {
+        self.cursor = self.cursor.max(Cursor { time, sent: 0 });
+        self.cursor.sent += 1;
+        self.cursor > self.start
+    }
+
+    async fn send_event(&mut self, kind: Kind) -> Result<()> {
+        self.has_sent = true;
+        send(self.sender, self.cursor.event(kind)).await
+    }
 }
 
 fn describe(change: RowChange, entry: &LogEntry, catalog: &Catalog) -> Change {

@@ -1,12 +1,21 @@
 //! The change feed.
 
+mod schema;
+
 use crate::harness::workload::Workload;
 use crate::harness::{Background, Cluster, command};
+use henge::client::proto::WatchRequest;
+use henge::client::proto::query_client::QueryClient;
+use henge::client::proto::watch_event::Kind;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
 fn watch(cluster: &Cluster, arguments: &[&str]) -> Background {
-    let mut feed = Background::start(command(&["watch", "--host", &cluster.addresses().join(",")]).args(arguments));
+    watch_at(&cluster.addresses().join(","), arguments)
+}
+
+fn watch_at(hosts: &str, arguments: &[&str]) -> Background {
+    let mut feed = Background::start(command(&["watch", "--host", hosts]).args(arguments));
     feed.wait_for("resolved");
     feed
 }
@@ -19,6 +28,10 @@ fn changes(feed: &Background) -> Vec<Value> {
         assert!(event["committed_at"].as_str().is_none_or(|time| time > resolved), "{event} came after {resolved}");
     }
     events.iter().filter(|event| event["resolved"].is_null()).cloned().collect()
+}
+
+fn row_changes(feed: &Background) -> Vec<Value> {
+    changes(feed).into_iter().filter(|event| event["table_change"].is_null()).collect()
 }
 
 /// Each change must start from the row that the one before it left.
@@ -50,7 +63,7 @@ fn replaying_a_feed_through_kills_and_moves_rebuilds_the_tables() {
     cluster.nodes[2].sql("INSERT INTO counter VALUES (99, 424242)");
     feed.wait_for("424242");
 
-    let mut changes = changes(&feed);
+    let mut changes = row_changes(&feed);
     let rows = replay(&changes).unwrap();
     for table in ["account", "counter"] {
         let query = format!("SELECT * FROM {table} ORDER BY id");
@@ -76,15 +89,35 @@ fn a_feed_follows_one_table_or_group_and_resumes_inside_a_transaction() {
     second_team.wait_for("last");
     let keys = |changes: &[Value]| Value::from_iter(changes.iter().map(|change| change["key"].clone()));
     assert_eq!(
-        keys(&changes(&second_team)),
+        keys(&row_changes(&second_team)),
         json!([{"id": 2}, {"id": 2, "n": 1}, {"id": 2, "n": 2}, {"id": 2, "n": 2}])
     );
 
-    let all = changes(&tasks);
+    let all = row_changes(&tasks);
     assert_eq!(all.len(), 4);
     let mut resumed = watch(&cluster, &["task", "--cursor", all[0]["cursor"].as_str().unwrap()]);
     resumed.wait_for("last");
-    assert_eq!(keys(&changes(&resumed)), keys(&all[1..]));
+    assert_eq!(keys(&row_changes(&resumed)), keys(&all[1..]));
     node.henge(&["watch", "--cursor", "yesterday"]).fails_in_one_line(&["not a cursor"]);
     node.henge(&["watch", "task", "2"]).fails_in_one_line(&["not the root"]);
+}
+
+/// The changes are more than the sockets and queues between the node and the consumer can hold.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_consumer_that_stops_reading_holds_up_no_writer_and_misses_nothing() {
+    let cluster = Cluster::start(1);
+    let node = &cluster.nodes[0];
+    node.sql("CREATE TABLE note (id int PRIMARY KEY, body text); INSERT INTO note VALUES (1, repeat('x', 100000))");
+    let channel = tonic::transport::Endpoint::from_shared(format!("http://{}", node.address)).unwrap();
+    let request = WatchRequest { database: "henge".into(), ..WatchRequest::default() };
+    let mut events = QueryClient::new(channel.connect().await.unwrap()).watch(request).await.unwrap().into_inner();
+    events.message().await.unwrap();
+    node.sql(&"UPDATE note SET body = body || 'x' WHERE id = 1;".repeat(100));
+    let mut lengths = Vec::new();
+    while lengths.len() < 100 {
+        if let Some(Kind::Change(change)) = events.message().await.unwrap().unwrap().kind {
+            lengths.push(change.new.unwrap().len());
+        }
+    }
+    assert!(lengths.is_sorted_by(|earlier, later| earlier + 1 == *later), "{lengths:?}");
 }
