@@ -93,7 +93,7 @@ pub fn client_config(
 }
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is what pgwire and tonic use here")]
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 

@@ -13,6 +13,9 @@ use object_store::{ObjectStore, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::sync::Arc;
+use url::Url;
 
 const MANIFEST: &str = "manifest.json";
 const MANIFEST_VERSION: u32 = 1;
@@ -57,25 +60,12 @@ pub struct Archive {
 impl Archive {
     /// `location` is a directory, or a URL whose store takes its credentials from the environment.
     pub fn open(location: &str, create: bool) -> Result<Self> {
-        let failure = |error| err!(IO_ERROR, "cannot use {location}: {error}");
-        let store: Box<dyn ObjectStore> = match url::Url::parse(location).ok().filter(|_| location.contains("://")) {
-            Some(url) => {
-                let variables = std::env::vars_os()
-                    .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-                let (store, prefix) = object_store::parse_url_opts(&url, variables).map_err(|error| {
-                    failure(error).with_hint("s3:// and gs:// need a henge built with `--features buckets`")
-                })?;
-                Box::new(PrefixStore::new(store, prefix))
-            }
-            None => {
-                // A backup holds every row and every password's verifier.
-                let opened = match create {
-                    true => std::fs::DirBuilder::new().recursive(true).mode(0o700).create(location),
-                    false => std::fs::read_dir(location).map(drop),
-                };
-                opened.map_err(|error| file_error("open", location.as_ref(), error))?;
-                Box::new(LocalFileSystem::new_with_prefix(location).map_err(failure)?.with_fsync(true))
-            }
+        let store = match Url::parse(location).ok().filter(|_| location.contains("://")) {
+            Some(url) => match url.to_file_path() {
+                Ok(path) if url.scheme() == "file" => open_directory(&path, create)?,
+                _ => open_bucket(&url)?,
+            },
+            None => open_directory(location.as_ref(), create)?,
         };
         Ok(Self { location: location.into(), store })
     }
@@ -126,6 +116,34 @@ impl Archive {
     fn damaged(&self, name: &str, problem: &str) -> Error {
         err!(DATA_CORRUPTED, "the backup in {} cannot be used: {name} {problem}", self.location)
     }
+}
+
+fn open_directory(path: &Path, create: bool) -> Result<Box<dyn ObjectStore>> {
+    // A backup holds every row and every password's verifier.
+    let opened = match create {
+        true => std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path),
+        false => std::fs::read_dir(path).map(drop),
+    };
+    opened.map_err(|error| file_error("open", path, error))?;
+    let store = LocalFileSystem::new_with_prefix(path);
+    Ok(Box::new(store.map_err(|error| err!(IO_ERROR, "cannot use {}: {error}", path.display()))?.with_fsync(true)))
+}
+
+fn open_bucket(url: &Url) -> Result<Box<dyn ObjectStore>> {
+    // The library knows other schemes, such as one that keeps the backup in this process's memory.
+    let prefix = match url.scheme() {
+        "s3" => "AWS_",
+        "gs" => "GOOGLE_",
+        _ => return Err(err!(INVALID_PARAMETER_VALUE, "cannot use {url}: give a directory, or an s3:// or gs:// URL")),
+    };
+    // It would also take a bare TOKEN, BUCKET or ENDPOINT, which may be meant for something else.
+    let variables = std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .filter(|(name, _)| name.starts_with(prefix));
+    Arc::unwrap_or_clone(crate::server::tls::provider()).install_default().ok();
+    let (store, path) =
+        object_store::parse_url_opts(url, variables).map_err(|error| err!(IO_ERROR, "cannot use {url}: {error}"))?;
+    Ok(Box::new(PrefixStore::new(store, path)))
 }
 
 fn checksum(bytes: &[u8]) -> String {
