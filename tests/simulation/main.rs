@@ -7,6 +7,7 @@ mod admin;
 mod bank;
 mod disk;
 mod faults;
+mod hazards;
 mod history;
 mod invariants;
 mod lists;

@@ -10,6 +10,7 @@ use crate::world::{Climate, address, sleep};
 use futures::future::join_all;
 use henge::shard::ReplicaKind::Full;
 use henge::shard::{Config, Reconfigure};
+use henge::storage::{Column, Engine};
 use henge::types::Gid;
 use std::sync::Arc;
 
@@ -145,6 +146,56 @@ fn a_move_finishes_unaided_whichever_side_crashes_whenever() {
             sleep(500).await;
         });
     }
+}
+
+#[test]
+fn a_move_between_two_groups_finishes_though_the_controllers_group_crashes() {
+    for delay in [0, 150, 250] {
+        scenario(CALM, |run| async move {
+            run.join(2).await;
+            let before = run.join(3).await;
+            run.settle().await.unwrap();
+            let shard = before.shards.iter().position(|owner| *owner == 2).unwrap() as u16;
+            assert_eq!(before.system_shard, 1);
+            run.start_load(2, 0);
+            run.try_reconfigure(7, &Reconfigure::Move { shard, gid: 3 }).await.unwrap().unwrap();
+            sleep(delay).await;
+            run.crash_group(&before, 1);
+            sleep(1000).await;
+        });
+    }
+}
+
+#[test]
+fn moved_shards_survive_a_restart_of_every_node_with_the_logs_trimmed() {
+    scenario(SHORT_LOG, |run| async move {
+        run.join(2).await;
+        run.reconfigure(Reconfigure::Leave(vec![1])).await;
+        run.settle().await.unwrap();
+        sleep(25_000).await;
+        let log_bytes = |machine: usize| run.world.state().machines[machine].disk.size(Column::Log, &[], &[0xff]);
+        assert_eq!((3..6).map(log_bytes).max(), Some(0));
+        faults::inflict(&run.world, Fault::BounceAll).await;
+    });
+}
+
+#[test]
+fn the_past_reads_alike_at_a_group_that_joined_later() {
+    scenario(CALM, |run| async move {
+        let sql = async |machine, text: &str| run.sql(machine, text.into(), None).await.unwrap();
+        sql(0, "CREATE TABLE note (id int PRIMARY KEY); INSERT INTO note SELECT generate_series(1, 50)").await.unwrap();
+        sleep(1000).await;
+        let then =
+            format!("SET henge.read_at = '{}'; SELECT count(*) FROM note", sql(0, "SELECT now()").await.unwrap()[0]);
+        sleep(1000).await;
+        let config = run.join(2).await;
+        sql(0, "DROP TABLE note").await.unwrap();
+        run.reconfigure(Reconfigure::Leave(vec![1])).await;
+        run.settle().await.unwrap();
+        assert_eq!(sql(3, &then).await.unwrap(), ["50"]);
+        run.crash_group(&config, 1);
+        assert!(sql(3, &then).await.unwrap_err().message.contains("schema of that time"));
+    });
 }
 
 #[test]

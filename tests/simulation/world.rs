@@ -62,6 +62,8 @@ pub struct Network {
     pub clogged: BTreeSet<(usize, usize)>,
     /// The chance of each of loss, repetition and a long delay.
     pub mishap_rate: f64,
+    /// If set, it collects every frame.
+    pub tap: Option<Vec<Bytes>>,
 }
 
 pub struct Machine {
@@ -311,6 +313,7 @@ impl Env for SimulatedEnv {
         let (latency, mishap_rate) = (world.climate.latency_ms, {
             let state = &mut *world.state();
             state.trace = xxh3_64_with_seed(&frame, state.trace ^ world.now().as_micros() as u64);
+            state.network.tap.iter_mut().for_each(|frames| frames.push(frame.clone()));
             state.network.mishap_rate
         });
         let copies = 1 + usize::from(world.chance(mishap_rate)) - usize::from(world.chance(mishap_rate));
