@@ -5,15 +5,22 @@ mod postgres;
 
 mod anomalies;
 mod backup;
+#[cfg(feature = "buckets")]
+mod bucket;
 mod commands;
 mod data_model;
+mod differential;
+mod disks;
 mod drivers;
 mod faults;
 mod interfaces;
+mod limits;
+mod packaging;
 mod reshaping;
 mod security;
 mod soak;
 mod store;
+mod transactions;
 mod tutorial;
 mod upgrade;
 mod visibility;

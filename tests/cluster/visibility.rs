@@ -30,17 +30,19 @@ fn metrics_tables_and_status_tell_of_work_and_of_a_dead_node() {
 
 #[test]
 fn the_status_page_draws_the_cluster_in_a_browser() {
-    if Command::new("chromium").arg("--version").output().is_err() {
-        return eprintln!("skipped: chromium is not installed");
-    }
     let cluster = Cluster::unformed_at(&["<img src=x onerror=alert(1)>"], &[]);
     let node = &cluster.nodes[0];
     henge(&["init", "--nodes", &node.peer_address, "--shards", "5"]).ok();
     let mut browser = Command::new("chromium");
-    browser.args(["--headless", "--no-sandbox", "--disable-gpu", "--virtual-time-budget=3000", "--dump-dom"]);
+    browser.args(["--headless", "--disable-gpu", "--no-first-run", "--virtual-time-budget=3000", "--dump-dom"]);
+    // It will not start as root with its sandbox.
+    browser.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
     // The browser may reach nothing but the node.
     browser.args([
         "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-quic",
+        "--disable-sync",
         "--no-proxy-server",
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     ]);

@@ -271,6 +271,24 @@ mod tests {
     }
 
     #[test]
+    fn a_damaged_file_is_refused_or_read_but_never_panics() {
+        use rand::prelude::*;
+        let pieces: [&[u8]; 12] =
+            [b"\"", b",", b";", b"\t", b"\r", b"\n", b"\0end", b"\xff\xfe", b"\xef\xbb\xbf", b"\xc3", b"sep=", b"id"];
+        let (mut random, mut readable) = (StdRng::seed_from_u64(1), 0);
+        for _ in 0..500 {
+            let mut file = b"Staff\r\nid,remarks,full_name\r\n1,x,\"a,\nb\"\r\n2,,\xc3\xa5\r\n".to_vec();
+            for _ in 0..random.random_range(1..4) {
+                let start = random.random_range(0..=file.len());
+                let end = file.len().min(start + random.random_range(0..3));
+                file.splice(start..end, pieces.choose(&mut random).unwrap().iter().copied());
+            }
+            readable += usize::from(read(&file).is_ok());
+        }
+        assert!((50..450).contains(&readable), "{readable}");
+    }
+
+    #[test]
     fn a_broken_file_is_refused_with_the_line_and_the_cause() {
         for (file, expected) in [
             (&b"id,full_name\r\n\r\n1,\"a\r\nb\"\r\n\r\n2,b,c\r\n"[..], "line 6: cell 3, \"c\", is under no column"),

@@ -85,3 +85,32 @@ fn spans(catalog: &Catalog) -> Vec<Span> {
     }
     spans
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::types::SqlState;
+    use rand::prelude::*;
+
+    #[test]
+    fn a_damaged_part_is_refused_or_read_but_never_panics() {
+        let key = crate::storage::GroupKey::hashed(4, 7, b"group").key(8, b"row");
+        let data = encode(&Data::Entries(vec![Entry::new(5, &key, Some("value".into())), Entry::new(6, &key, None)]));
+        type Decoder = fn(&[u8]) -> Result<()>;
+        let decoders: [(Bytes, Decoder); 2] = [
+            (data, |part| decode::<Data>(part).map(drop)),
+            (encode_catalog(&Catalog::default()), |part| decode_catalog(part).map(drop)),
+        ];
+        let mut random = StdRng::seed_from_u64(1);
+        for (part, decoder) in decoders {
+            decoder(&part).unwrap();
+            assert!((1..part.len()).all(|length| decoder(&part[..length]).is_err()));
+            for _ in 0..2000 {
+                let mut damaged = part.to_vec();
+                *damaged.choose_mut(&mut random).unwrap() = random.random();
+                let code = decoder(&damaged).err().map(|error| error.code);
+                assert!(matches!(code, None | Some(SqlState::DATA_CORRUPTED | SqlState::FEATURE_NOT_SUPPORTED)));
+            }
+        }
+    }
+}

@@ -122,6 +122,37 @@ fn damaged_messages_never_panic_a_node() {
     assert_eq!(Socket::open(node).exchange(&[valid]), "1 2 T D s 3 Z:I");
 }
 
+/// Each port's first bytes are read before anyone has logged in.
+#[test]
+fn damaged_logins_never_panic_a_node() {
+    let cluster = Cluster::start(1);
+    let node = &cluster.nodes[0];
+    node.sql("CREATE ROLE app LOGIN PASSWORD 'secret'");
+    let postgres = [
+        message(0, b"\0\x03\0\0user\0app\0options\0-c a.b=c\\ d\0\0")[1..].to_vec(),
+        message(b'p', b"SCRAM-SHA-256\0\0\0\0\x0dn,,n=,r=nonce"),
+        message(b'p', b"c=biws,r=nonce,p=cHJvb2Y="),
+    ];
+    let http = b"GET /metrics HTTP/1.0\r\nAuthorization: Basic YXBwOndyb25n\r\n\r\n".to_vec();
+    let mut random = StdRng::seed_from_u64(4);
+    for (port, valid, refusal) in [(node.postgres_port, postgres.concat(), "28P01"), (node.http_port, http, " 401 ")] {
+        let answer = |bytes: &[u8], has_more: bool| {
+            let (mut socket, mut answer) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), Vec::new());
+            socket.set_read_timeout(Some(PATIENCE)).unwrap();
+            let _ = (socket.write_all(bytes), has_more || socket.shutdown(Shutdown::Write).is_ok());
+            let _ = socket.read_to_end(&mut answer);
+            String::from_utf8_lossy(&answer).into_owned()
+        };
+        for _ in 0..300 {
+            let mut damaged = valid.clone();
+            *damaged.choose_mut(&mut random).unwrap() = *b"\0\x01\x7f\xff=,: ".choose(&mut random).unwrap();
+            assert!(!answer(&damaged, false).contains("XX000"), "{damaged:?}");
+        }
+        assert!(answer(&valid, true).contains(refusal));
+    }
+    assert!(!node.log().contains("panicked"));
+}
+
 #[test]
 fn a_client_that_stalls_within_a_statement_loses_its_locks() {
     let cluster = Cluster::start(1);

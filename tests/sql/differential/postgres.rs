@@ -44,18 +44,22 @@ impl Postgres {
         command.uid(owner.uid()).gid(owner.gid()).status().is_ok_and(|status| status.success())
     }
 
-    /// Rows in the form of the harness's answers, or a SQLSTATE.
     pub async fn query(&self, sql: &str) -> Result<Vec<Vec<String>>, String> {
-        let messages = self.client.as_ref().unwrap().simple_query(sql).await;
-        let messages = messages.map_err(|error| error.code().expect("PostgreSQL answers").code().to_owned())?;
-        let rows = messages.iter().filter_map(|message| {
-            let SimpleQueryMessage::Row(row) = message else { return None };
-            let text =
-                |column: usize| row.get(column).map_or("NULL", |text| if text.is_empty() { "(empty)" } else { text });
-            Some((0..row.len()).map(|column| text(column).to_owned()).collect())
-        });
-        Ok(rows.collect())
+        answer_of(self.client.as_ref().unwrap(), sql).await
     }
+}
+
+/// Rows in the form of the harness's answers, or a SQLSTATE.
+pub async fn answer_of(client: &Client, sql: &str) -> Result<Vec<Vec<String>>, String> {
+    let messages = client.simple_query(sql).await;
+    let messages = messages.map_err(|error| error.code().expect("the server answers").code().to_owned())?;
+    let rows = messages.iter().filter_map(|message| {
+        let SimpleQueryMessage::Row(row) = message else { return None };
+        let text =
+            |column: usize| row.get(column).map_or("NULL", |text| if text.is_empty() { "(empty)" } else { text });
+        Some((0..row.len()).map(|column| text(column).to_owned()).collect())
+    });
+    Ok(rows.collect())
 }
 
 impl Drop for Postgres {

@@ -1,0 +1,33 @@
+//! The seeded statements of `tests/sql/differential`, sent to three sites in turn while their shards move.
+
+#[path = "../sql/differential/generator.rs"]
+mod generator;
+#[path = "../sql/differential/postgres.rs"]
+mod reference;
+#[path = "../sql/differential/schema.rs"]
+mod schema;
+
+use crate::harness::Cluster;
+use crate::postgres::{connect, rows};
+use futures::future::join_all;
+use generator::{Generator, Statement};
+use reference::{Postgres, answer_of};
+use schema::{INDEXES, TABLES, normalized};
+
+#[tokio::test]
+async fn three_sites_agree_with_postgresql() {
+    let (mut cluster, postgres) = (Cluster::start(3), Postgres::start().await);
+    let (sites, second) = (join_all(cluster.nodes.iter().map(connect)).await, cluster.add_nodes(1));
+    postgres.query(TABLES).await.unwrap();
+    rows(&sites[0], &format!("{TABLES}; {INDEXES}")).await;
+    let mut answered = 0;
+    for (number, Statement { sql, is_ordered }) in Generator::new(1000).script(300).iter().enumerate() {
+        if number == 100 {
+            cluster.admin(&["join", "2", &second]).ok();
+        }
+        let expected = normalized(postgres.query(sql).await, *is_ordered);
+        assert_eq!(normalized(answer_of(&sites[number % 3], sql).await, *is_ordered), expected, "{sql}");
+        answered += usize::from(expected.is_ok_and(|rows| !rows.is_empty()));
+    }
+    assert!(answered > 150, "only {answered} statements gave rows");
+}

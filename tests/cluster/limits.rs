@@ -1,0 +1,163 @@
+//! Limits under a memory cap, and clients that ask for too much.
+
+use crate::harness::workload::{self, Workload};
+use crate::harness::{Cluster, Node, PATIENCE, eventually, henge};
+use crate::postgres::{connect, rows, try_rows};
+use futures::future::join_all;
+use rustix::process::Resource;
+use std::time::Duration;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::{Client, NoTls};
+
+/// The allocator reserves 1 GiB of this at the start, and then works within that.
+const MEMORY_CAP_BYTES: u64 = 1536 << 20;
+
+fn capped_node(flags: &[&str]) -> Cluster {
+    let mut cluster = Cluster::unformed(1, flags);
+    // Each thread's stack counts against the cap.
+    cluster.nodes[0].variables.push(("TOKIO_WORKER_THREADS", "2"));
+    cluster.nodes[0].restart();
+    cluster.nodes[0].limit(Resource::Data, MEMORY_CAP_BYTES);
+    henge(&["init", "--nodes", &cluster.peer_addresses([0]), "--shards", "4"]).ok();
+    cluster
+}
+
+/// The SQLSTATE and the message.
+async fn refusal(client: &Client, sql: &str) -> String {
+    let Err(error) = tokio::time::timeout(PATIENCE, client.batch_execute(sql)).await.unwrap() else {
+        return "none".to_owned();
+    };
+    error.as_db_error().map_or(error.to_string(), |error| format!("{} {}", error.code().code(), error.message()))
+}
+
+#[tokio::test]
+async fn past_each_limit_on_size_the_client_is_refused_and_the_node_carries_on() {
+    let cluster = capped_node(&["--query-memory-mb=16"]);
+    let client = connect(&cluster.nodes[0]).await;
+    rows(&client, "CREATE TABLE note (id text PRIMARY KEY, body text); INSERT INTO note VALUES ('a', 'kept')").await;
+    let numbered = |count: usize, text: &str| String::from_iter((0..count).map(|n| text.replace('#', &n.to_string())));
+    let endless = "generate_series(1, 1000000000000) n";
+    for (sql, expected) in [
+        (format!("SELECT '{}'", "x".repeat(64 << 20)), "54000 query is longer than 64 MiB"),
+        (format!("SELECT 1 IN (0{})", ",0".repeat(500_000)), "54000 query has more than 1000000 tokens"),
+        ("SELECT;".repeat(300_000), "54000 query has more than 50000 statements"),
+        (format!("SELECT{}", " UNION SELECT".repeat(300_000)), "54000 query has more than 50000 statements"),
+        (format!("SELECT 1{}", " EXCEPT SELECT 1".repeat(5000)), "54001 statement is nested more than 200"),
+        (format!("SELECT 1{}", "+1".repeat(50_000)), "54001 statement is nested more than 200"),
+        (format!("SELECT {}1{}", "(".repeat(50_000), ")".repeat(50_000)), "54001 statement is nested more than 200"),
+        (format!("SELECT FROM note{}", numbered(200, ", note n#")), "54001"),
+        (format!("SELECT 1{}", ",1".repeat(1664)), "54011"),
+        ("SELECT repeat('x', 2000000000)".into(), "54000 a value may be at most 64 MiB"),
+        ("SELECT array_fill(0, ARRAY[100000, 100000])".into(), "54000 array size"),
+        ("SELECT (repeat('[', 1000) || repeat(']', 1000))::jsonb".into(), "54001 JSON may be nested"),
+        ("SELECT ('[0' || repeat(',0', 5000000) || ']')::jsonb".into(), "54000 a jsonb document may hold"),
+        ("INSERT INTO note VALUES ('b', repeat('x', 17000000))".into(), "54000 row is too big"),
+        ("INSERT INTO note VALUES (repeat('x', 5000))".into(), "54000"),
+        (format!("SELECT n FROM {endless} ORDER BY -n"), "53200 query exceeds its memory budget"),
+        (format!("SELECT string_agg(repeat('x', 1000), '') FROM {endless}"), "53200 query exceeds its memory budget"),
+        (
+            format!("INSERT INTO note SELECT n, repeat('x', 4000000) FROM {endless}"),
+            "54000 a transaction may write at most",
+        ),
+        (numbered(10_001, "PREPARE p# AS SELECT;"), "54000"),
+        (format!("DEALLOCATE ALL; BEGIN; {}", numbered(1001, "DECLARE c# CURSOR FOR SELECT;")), "54000"),
+    ] {
+        let refusal = refusal(&client, &sql).await;
+        assert!(refusal.starts_with(expected), "{sql:.60}: {refusal}");
+        assert_eq!(rows(&client, "ROLLBACK; SELECT * FROM note").await, "a kept", "{sql:.60}");
+    }
+}
+
+#[tokio::test]
+async fn a_transaction_is_refused_once_it_really_takes_its_memory() {
+    const BUDGET_MIB: u64 = 64;
+    let cluster = capped_node(&[&format!("--transaction-memory-mb={BUDGET_MIB}")]);
+    let (node, client) = (&cluster.nodes[0], connect(&cluster.nodes[0]).await);
+    rows(&client, "CREATE TABLE number (n bigint PRIMARY KEY); INSERT INTO number SELECT generate_series(-999, 0)")
+        .await;
+    let before = node.peak_memory_mib();
+    let refusal = refusal(&client, "BEGIN; INSERT INTO number SELECT generate_series(1, 1000000000000)").await;
+    assert_eq!(refusal, "53200 the transaction exceeds its memory budget of 64 MiB");
+    let taken = node.peak_memory_mib() - before;
+    assert!((BUDGET_MIB / 2..BUDGET_MIB * 3 / 2).contains(&taken), "it took {taken} MiB");
+    assert_eq!(rows(&client, "ROLLBACK; INSERT INTO number VALUES (1); SELECT count(*) FROM number").await, "1001");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn past_the_limits_on_sessions_and_transactions_only_the_newcomer_is_refused() {
+    let cluster = capped_node(&["--max-connections=3", "--max-transactions=2"]);
+    let node = &cluster.nodes[0];
+    let clients = join_all([node; 3].map(connect)).await;
+    let refused = tokio_postgres::connect(&node.postgres_url(), NoTls).await.err().unwrap();
+    assert_eq!(refused.code(), Some(&SqlState::TOO_MANY_CONNECTIONS));
+    node.try_sql("SELECT 1").fails_with(&["too many clients"]);
+    join_all(clients[..2].iter().map(|client| rows(client, "BEGIN"))).await;
+    assert_eq!(try_rows(&clients[2], "BEGIN").await, Err(SqlState::INSUFFICIENT_RESOURCES));
+    rows(&clients[0], "COMMIT").await;
+    rows(&clients[2], "BEGIN").await;
+    drop(clients);
+    eventually("the sessions have ended", || node.try_sql("BEGIN").succeeded);
+}
+
+/// Current reads that the node answers alone, for longer than any lease lasts, with writes in between.
+async fn assert_serves_under_its_lease(node: &Node) {
+    let client = connect(node).await;
+    let (mut streak, mut read) = (0, 0);
+    while streak < 8 {
+        rows(&client, "UPDATE counter SET value = value + 1 WHERE id = 1").await;
+        let remote_reads = node.metric("henge_reads_remote_total");
+        rows(&client, "SELECT value FROM counter WHERE id = 1").await;
+        streak = if node.metric("henge_reads_remote_total") == remote_reads { streak + 1 } else { 0 };
+        read += 1;
+        assert!(read < 200, "the node keeps losing its lease");
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}
+
+/// The node has one worker thread, so any statement that kept it would stop everything else there.
+#[tokio::test]
+async fn runaway_queries_stall_no_other_client_and_cost_no_lease() {
+    let mut cluster = Cluster::start(3);
+    cluster.nodes[0].sql(workload::SCHEMA);
+    cluster.nodes[0].variables.push(("TOKIO_WORKER_THREADS", "1"));
+    cluster.nodes[0].restart();
+    cluster.wait_until_ready(0..3);
+    let (node, endless) = (&cluster.nodes[0], "generate_series(1, 1000000000000) n");
+    let runaways = [
+        format!("SELECT n FROM {endless} ORDER BY -n LIMIT 8000"),
+        format!("SELECT count(*) FROM {endless}, generate_series(1, 1000) m WHERE n + m < 0"),
+        "WITH RECURSIVE r (n) AS (SELECT 1 UNION ALL SELECT n FROM r) SELECT count(*) FROM r".to_owned(),
+        format!("SELECT count(md5(md5(repeat(n::text, 4000)) || repeat('x', 60000))) FROM {endless}"),
+    ];
+    let clients = join_all(runaways.iter().map(|_| connect(node))).await;
+    let running = join_all(clients.iter().zip(&runaways).map(|(client, sql)| try_rows(client, sql)));
+    let others = async {
+        assert_serves_under_its_lease(node).await;
+        node.sql("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE pid <> pg_backend_pid()");
+    };
+    assert_eq!(tokio::join!(running, others).0, vec![Err(SqlState::QUERY_CANCELED); runaways.len()]);
+
+    // One call of a function, which cannot pause and would take hours.
+    let one_step = clients[0].batch_execute("SELECT repeat('a', 4000000) LIKE '%' || repeat('a', 2000000) || 'b'");
+    tokio::select! {
+        biased;
+        outcome = one_step => panic!("it ended: {outcome:?}"),
+        () = assert_serves_under_its_lease(node) => {}
+    }
+}
+
+#[test]
+fn writers_that_offer_more_than_the_log_takes_at_once_wait_and_all_succeed() {
+    let cluster = Cluster::start(3);
+    let workload = Workload::start(&cluster);
+    cluster.nodes[0].sql("CREATE TABLE blob (id int PRIMARY KEY, body text)");
+    std::thread::scope(|scope| {
+        for id in 0..48 {
+            let node = &cluster.nodes[id % 3];
+            scope.spawn(move || node.sql(&format!("INSERT INTO blob VALUES ({id}, repeat('x', 1000000))")));
+        }
+    });
+    workload.wait_for_progress();
+    workload.finish().check();
+    assert_eq!(cluster.nodes[1].sql("SELECT count(*), sum(length(body)) FROM blob"), "48,48000000");
+}
