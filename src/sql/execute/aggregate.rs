@@ -8,6 +8,7 @@ use super::{Row, sort};
 use crate::sql::bind::tree::{AggregateCall, Aggregation};
 use crate::sql::functions::{Accumulator, Context};
 use crate::sql::plan::Plan;
+use crate::sql::turns::{MANY_ITEMS, aside};
 use crate::types::{Result, Value};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -56,14 +57,20 @@ impl State {
 
     fn finish(self, call: &AggregateCall, context: &Context) -> Result<Value> {
         let mut rows = match self {
-            Self::Running(accumulator) => return accumulator.finish(context),
+            Self::Running(accumulator) => {
+                return aside(accumulator.memory_bytes() > MANY_ITEMS * size_of::<Value>(), || {
+                    accumulator.finish(context)
+                });
+            }
             Self::Ordered(rows) => rows,
             Self::Distinct(seen) => seen.into_iter().collect(),
         };
-        rows.sort_by(|left, right| sort::compare(&call.order, left, right));
-        let mut accumulator = call.function.start();
-        rows.iter().try_for_each(|row| accumulator.add(&row[call.order.len()..], context))?;
-        accumulator.finish(context)
+        aside(rows.len() > MANY_ITEMS, move || {
+            rows.sort_by(|left, right| sort::compare(&call.order, left, right));
+            let mut accumulator = call.function.start();
+            rows.iter().try_for_each(|row| accumulator.add(&row[call.order.len()..], context))?;
+            accumulator.finish(context)
+        })
     }
 }
 
