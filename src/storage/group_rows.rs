@@ -91,7 +91,8 @@ impl GroupRows {
 
     pub fn get(&self, suffix: &[u8]) -> Option<Bytes> {
         let (found, value) = self.row(self.first_from(suffix))?;
-        (found == suffix).then(|| self.0.slice_ref(value))
+        // A copy, since a transaction may keep it long after the group has left the cache.
+        (found == suffix).then(|| Bytes::copy_from_slice(value))
     }
 
     pub fn into_cursor(self, group: &[u8]) -> GroupCursor {
@@ -123,12 +124,13 @@ impl GroupRows {
     }
 
     fn first_from(&self, suffix: &[u8]) -> usize {
-        let (mut low, mut high) = (0, self.count());
-        while low < high {
-            let middle = low.midpoint(high);
-            if &self.0[self.suffix(middle)] < suffix { low = middle + 1 } else { high = middle }
-        }
-        low
+        let (bytes, count) = (&self.0[..], self.count());
+        let (starts, _) = bytes[bytes.len() - 2 * (count + 2)..].as_chunks();
+        starts[..count].partition_point(|start| {
+            let (length, rest) =
+                bytes[u16::from_ne_bytes(*start).into()..].split_first_chunk().expect("a row is there");
+            &rest[..u16::from_ne_bytes(*length).into()] < suffix
+        })
     }
 }
 

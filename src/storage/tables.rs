@@ -57,6 +57,11 @@ fn disk_error(error: rocksdb::Error) -> Error {
     }
 }
 
+/// A full disk or a lack of permission says nothing against the files that are there.
+fn is_hindrance(error: &rocksdb::Error) -> bool {
+    error.kind() == rocksdb::ErrorKind::IOError && !error.as_ref().contains("No such file")
+}
+
 pub fn damaged(cause: impl std::fmt::Display) -> Error {
     err!(
         DATA_CORRUPTED,
@@ -110,7 +115,7 @@ impl Tables {
         options.set_max_open_files(512);
         options.set_keep_log_file_num(3);
         let db = DB::open_cf_descriptors(&options, directory, columns)
-            .map_err(|error| if must_exist { damaged(error) } else { disk_error(error) })?;
+            .map_err(|error| if must_exist && !is_hindrance(&error) { damaged(error) } else { disk_error(error) })?;
         Ok(Self { db, expiry, compaction: Mutex::default(), unflushed_rows: Mutex::default() })
     }
 

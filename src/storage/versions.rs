@@ -20,6 +20,8 @@ pub const NEARBY_KEYS_MIN: usize = 4;
 
 /// Stepping over this many keys costs about as much as one seek.
 const STEPS_PER_SEEK: usize = 10;
+/// A scan that has taken to seeking tries stepping again this often.
+const SEEKS_PER_TRIAL: usize = 16;
 
 /// The default is that of a row that never existed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -149,7 +151,8 @@ impl<'engine> Scanner<'engine> {
         } else {
             self.rows.seek(&range.start)
         }
-        let mut strangers = 0;
+        // A long run of another table's rows in one group foretells one in the next, which is then not stepped into.
+        let (mut strangers, mut steps_max, mut seeks) = (0, STEPS_PER_SEEK, 0_usize);
         while let Some((key, stored)) = self.rows.pair()?.filter(|(key, _)| range.spans(key)) {
             if range.table == ANY_TABLE || table_of(key) == range.table {
                 strangers = 0;
@@ -167,8 +170,9 @@ impl<'engine> Scanner<'engine> {
             } else {
                 strangers += 1;
             }
-            if strangers > STEPS_PER_SEEK {
-                strangers = 0;
+            if strangers > steps_max {
+                seeks += 1;
+                (strangers, steps_max) = (0, if seeks.is_multiple_of(SEEKS_PER_TRIAL) { STEPS_PER_SEEK } else { 0 });
                 let target = next_candidate(key, range, reverse);
                 if reverse { self.rows.seek_before(&target) } else { self.rows.seek(&target) }
             } else if reverse {

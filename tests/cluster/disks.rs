@@ -52,6 +52,11 @@ async fn a_full_disk_stops_its_node_and_loses_nothing_that_was_acknowledged() {
     let acknowledged = write_notes(node, 200).await;
     assert!((1..105).contains(&acknowledged), "{acknowledged} notes cannot have fitted");
     assert_stops_saying(node, "the disk failed");
+    // A start that finds no room must not tell the operator to throw the directory away.
+    let mut cramped = std::process::Command::new("sh");
+    cramped.args(["-c", r#"ulimit -f 0; exec "$0" "$@""#, env!("CARGO_BIN_EXE_henge")]).args(&node.arguments);
+    let complaint = String::from_utf8(cramped.output().unwrap().stderr).unwrap();
+    assert!(complaint.contains("the disk failed") && !complaint.contains("damaged"), "{complaint}");
     node.restart();
     assert_eq!(count_notes(node, acknowledged), acknowledged);
     node.sql("DELETE FROM note");
@@ -72,7 +77,7 @@ async fn the_majority_goes_on_past_a_full_disk_whose_node_catches_up_once_there_
 }
 
 fn write_ahead_log(node: &Node) -> PathBuf {
-    let files = fs::read_dir(node.data.join("store")).unwrap().map(|entry| entry.unwrap().path());
+    let files = fs::read_dir(node.data.join("redo")).unwrap().map(|entry| entry.unwrap().path());
     files.filter(|path| path.extension() == Some("log".as_ref())).max().unwrap()
 }
 

@@ -41,13 +41,17 @@ fn a_cluster_grows_to_three_groups_and_shrinks_to_one_under_load() {
     let expected = load_items(&cluster.nodes[0]);
     let first = config(&cluster, &[]);
     assert_eq!((&first["num"], &first["system_shard"], shards_by_group(&first)), (&json!(1), &json!(1), [12, 0, 0]));
+    assert!(cluster.nodes[0].metric("henge_shard_bytes") > 2000 * 32, "sizes must count rows that are not yet flushed");
     let joining = [cluster.add_nodes(3), cluster.add_nodes(1)];
     let workload = Workload::start_at(&cluster, 0..3);
 
     for (gid, nodes, first_node, balance) in [("2", &joining[0], 3, [6, 6, 0]), ("3", &joining[1], 6, [4, 4, 4])] {
         cluster.admin(&["join", gid, nodes, "--wait"]).ok();
         assert_eq!(shards_by_group(&config(&cluster, &[])), balance);
+        let sieved = || cluster.nodes[..3].iter().map(|node| node.metric("henge_rows_sieved_total")).sum::<u64>();
+        let before = sieved();
         assert_eq!(checksum(&cluster.nodes[first_node]), expected);
+        assert!(sieved() > before, "group 1 sent its rows, and not their sum");
         workload.wait_for_progress();
     }
     cluster.admin(&["move", "0", "3", "--wait"]).ok();

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
 pub fn encode_row(table: &Table, values: &[Value]) -> Bytes {
-    row::encode(table.columns.iter().map(|column| column.id).zip(values)).into()
+    // A copy has no spare room, of which a large transaction would hold much.
+    Bytes::copy_from_slice(&row::encode(table.columns.iter().map(|column| column.id).zip(values)))
 }
 
 /// For one row. Keep a [`RowDecoder`] for many.
@@ -83,7 +84,10 @@ impl RowDecoder {
     pub fn decode_into(&self, stored: &[u8], values: &mut [Value]) -> Result<()> {
         let mut reader = row::Reader::new(stored)?;
         for wanted in &self.columns {
-            values[wanted.position] = reader.column(wanted.id)?.unwrap_or_else(|| wanted.if_absent.clone());
+            let slot = &mut values[wanted.position];
+            if !reader.column_into(wanted.id, slot)? {
+                slot.clone_from(&wanted.if_absent);
+            }
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use crate::entity::Db;
 use crate::err;
 use crate::replica::{Claim, Intents, Proposal, State};
 use crate::storage::payload::{Action, Author, Decision, Intent, Outcome, Write};
-use crate::storage::versions::{self, NEARBY_KEYS_MIN, Scanner};
+use crate::storage::versions::{self, NEARBY_KEYS_MIN, Scanner, Version};
 use crate::storage::{GroupKey, Key};
 use crate::types::Timestamp;
 use bytes::Bytes;
@@ -161,7 +161,10 @@ impl Commit {
                     self.give_way(claims_on(state, &write.key))?;
                 }
                 let old = match stored.next() {
-                    Some(stored) => state.queue.version(&write.key).unwrap_or(stored),
+                    Some(stored) => state.queue.version(&write.key).unwrap_or_else(|| {
+                        // The log must not keep alive the whole cached group that the value is a slice of.
+                        Version { value: stored.value.as_deref().map(Bytes::copy_from_slice), ..stored }
+                    }),
                     None => db.replica.latest_version(state, &write.key)?,
                 };
                 if write.expected.is_some_and(|stamp| stamp != old.stamp()) {

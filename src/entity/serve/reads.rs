@@ -170,7 +170,8 @@ impl Operation for Get {
     async fn serve(&self, db: &Db) -> Answer<Vec<Version>> {
         let through = self.time.through();
         let gate = |state: &mut State| {
-            self.keys.iter().try_for_each(|key| db.require_shard(state, key.shard()))?;
+            let mut runs = self.keys.chunk_by(|left, right| left.shard() == right.shard());
+            runs.try_for_each(|run| db.require_shard(state, run[0].shard()))?;
             db.require_time(state, through, self.group.as_ref())?;
             await_intents(state, through, self.keys.iter().filter_map(|key| state.store.intents.on_key(key)))
         };

@@ -9,14 +9,11 @@ use crate::types::Result;
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize};
 use std::ops::ControlFlow;
-use std::time::Duration;
 
 const PAGE_BYTES_MAX: usize = 1 << 20;
 
-/// These bound the time spent on one answer when most keys are tombstones, or are sieved out.
+/// Bounds the time spent on one answer when most keys are tombstones, or are sieved out.
 const PAGE_KEYS_MAX: usize = 20_000;
-const SIEVING_TIME_MAX: Duration = Duration::from_millis(5);
-const KEYS_PER_CLOCK_READING: usize = 16;
 
 /// The part of a query that runs beside the rows. It only spares the reader work: whatever it lets through, the
 /// reader treats as if there had been no sieve.
@@ -24,6 +21,7 @@ pub trait Sieve {
     /// Whether the reader needs the row itself. If not, it is of no use, or has gone into the summary.
     fn lets_through(&mut self, row: &[u8]) -> bool;
 
+    /// Whether the answer should leave now, for its size or for the time that it has taken.
     fn is_full(&self) -> bool;
 
     fn summary(self: Box<Self>) -> Result<Bytes>;
@@ -85,7 +83,6 @@ impl Operation for ScanRanges {
 impl ScanRanges {
     fn scan(&self, db: &Db, engine: &dyn Engine, ranges: &[KeyRange]) -> Answer<<Self as Operation>::Output> {
         let mut sieve = self.recipe.0.as_ref().and_then(|recipe| db.sieve_maker.get()?(db, recipe));
-        let deadline = sieve.as_ref().map(|_| db.env().monotonic() + SIEVING_TIME_MAX);
         let mut scanner = Scanner::within(engine, self.group.as_ref(), self.time.through());
         let (mut pages, mut keys_seen, mut bytes_sent, mut rows_left) = (Vec::new(), 0, 0, self.rows_max.max(1));
         let (mut sieved, mut is_full) = (Sieved::default(), false);
@@ -104,9 +101,7 @@ impl ScanRanges {
                 }
                 is_full = bytes_sent >= PAGE_BYTES_MAX
                     || keys_seen >= PAGE_KEYS_MAX
-                    || sieve.as_ref().is_some_and(|sieve| sieve.is_full())
-                    || deadline
-                        .is_some_and(|end| keys_seen % KEYS_PER_CLOCK_READING == 0 && db.env().monotonic() > end);
+                    || sieve.as_ref().is_some_and(|sieve| sieve.is_full());
                 let counted = if self.per_range { rows_read } else { ends.len() };
                 if is_full || counted >= rows_left { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
             })?;

@@ -34,12 +34,17 @@ impl Txn {
     }
 
     async fn read_keys(&self, keys: &[Key], only_existence: bool) -> Result<Vec<Option<Bytes>>> {
-        let known: Vec<_> = {
+        let (mut known, mut unknown) = (Vec::new(), Vec::with_capacity(keys.len()));
+        {
             let state = self.state();
-            keys.iter().map(|key| self.own_value(&state, key)).collect()
-        };
-        let unknown = keys.iter().zip(&known).filter(|(_, known)| known.is_none());
-        let (unknown, versions) = self.fetch(unknown.map(|(key, _)| key.clone()).collect()).await?;
+            for (place, key) in keys.iter().enumerate() {
+                match self.own_value(&state, key) {
+                    Some(value) => known.push((place, value)),
+                    None => unknown.push(key.clone()),
+                }
+            }
+        }
+        let (unknown, versions) = self.fetch(unknown).await?;
 
         let state = &mut *self.state();
         if self.tracks_reads(&state.time) {
@@ -50,8 +55,12 @@ impl Txn {
             );
             state.check_read_count()?;
         }
-        let mut versions = versions.into_iter();
-        Ok(known.into_iter().map(|known| known.unwrap_or_else(|| versions.next()?.value)).collect())
+        let (mut known, mut versions) = (known.into_iter().peekable(), versions.into_iter());
+        let value_at = |place| match known.next_if(|(known_at, _)| *known_at == place) {
+            Some((_, value)) => value,
+            None => versions.next()?.value,
+        };
+        Ok((0..keys.len()).map(value_at).collect())
     }
 
     /// Gives the keys back with their versions.

@@ -1,11 +1,15 @@
 //! Reads by range, a page at a time, with the transaction's own writes laid over them.
 
-use super::{Txn, Writes, restartable};
-use crate::entity::serve::{Appended, Page, RangeRead, ScanRanges, Sieved};
+use super::{State, Txn, Writes, restartable};
+use crate::entity::Db;
+use crate::entity::serve::{Appended, Page, RangeRead, Refusal, ScanRanges, Sieved};
 use crate::storage::{GroupKey, Key, KeyRange, Span};
 use crate::types::Result;
 use bytes::Bytes;
-use std::collections::{BTreeMap, VecDeque};
+use futures::future::BoxFuture;
+use smallvec::{SmallVec, smallvec};
+use std::collections::BTreeMap;
+use tokio::sync::oneshot;
 
 const FIRST_PAGE_ROWS: usize = 128;
 const PAGE_ROWS_MAX: usize = 2048;
@@ -13,7 +17,11 @@ const PAGE_ROWS_MAX: usize = 2048;
 /// An ordered scan holds a page from every shard at once.
 const MERGED_PAGE_ROWS_MAX: usize = 256;
 
+const PARALLEL_REQUESTS_MAX: usize = 4;
+
 type Row = (Key, Bytes);
+type Answered = (ScanRanges, Vec<Page>, Sieved);
+type Sieves = SmallVec<[Sieved; 1]>;
 
 #[derive(Clone, Debug)]
 pub struct Scan {
@@ -34,16 +42,17 @@ pub struct Cursor {
     page_rows: usize,
     has_begun: bool,
     /// What is left to read of each shard.
-    unread: VecDeque<KeyRange>,
+    unread: Vec<KeyRange>,
     /// In a merged scan: shards whose last page has not all been given out, and where that page ended.
     paused: Vec<(Key, KeyRange)>,
     fetched: Vec<Row>,
     recipe: Option<Bytes>,
+    is_parallel: bool,
 }
 
 impl Txn {
     pub fn scan(&self, scan: Scan) -> Cursor {
-        let (mut unread, group): (VecDeque<_>, _) = match &scan.span {
+        let (mut unread, group): (Vec<_>, _) = match &scan.span {
             Span::Group { group, .. } => ([scan.span.range_in(group.shard())].into(), Some(group.clone())),
             Span::Table { .. } => (self.db().data_shards().map(|shard| scan.span.range_in(shard)).collect(), None),
         };
@@ -51,7 +60,7 @@ impl Txn {
         if group.is_none() {
             // One request can then take in all of a replica group's shards.
             let owner = self.db().owners();
-            unread.make_contiguous().sort_by_cached_key(|range| owner(range.shard()));
+            unread.sort_by_cached_key(|range| owner(range.shard()));
         }
         Cursor {
             txn: self.clone(),
@@ -65,6 +74,7 @@ impl Txn {
             paused: Vec::new(),
             fetched: Vec::new(),
             recipe: None,
+            is_parallel: false,
         }
     }
 }
@@ -73,6 +83,11 @@ impl Cursor {
     /// Has the replicas pass the rows through a [`Sieve`](crate::entity::serve::Sieve), where they can.
     pub fn sieve_by(&mut self, recipe: Option<Bytes>) {
         self.recipe = recipe;
+    }
+
+    /// For a reader that will take every row, in any order: a long scan then reads several shards at once.
+    pub fn allow_parallel_reads(&mut self) {
+        self.is_parallel = !self.is_merged;
     }
 
     /// The next rows, or `None` at the end. A page is never empty.
@@ -85,15 +100,16 @@ impl Cursor {
         Ok(None)
     }
 
-    /// The rows, perhaps none, that one more request makes ready, and what its sieve kept back.
-    pub async fn next_answer(&mut self) -> Result<Option<(Vec<Row>, Sieved)>> {
+    /// The rows, perhaps none, that one more round of requests makes ready, and what their sieves kept back.
+    pub async fn next_answer(&mut self) -> Result<Option<(Vec<Row>, Sieves)>> {
         if self.unread.is_empty() {
             return Ok(None);
         }
+        let requests_max = if self.is_parallel && self.has_begun { PARALLEL_REQUESTS_MAX } else { 1 };
         if std::mem::replace(&mut self.has_begun, true) {
             tokio::task::yield_now().await;
         }
-        let sieved = self.fetch().await?;
+        let sieved = self.fetch(requests_max).await?;
         if self.is_merged && !self.unread.is_empty() {
             return Ok(Some((Vec::new(), sieved)));
         }
@@ -102,11 +118,11 @@ impl Cursor {
         Ok(Some((rows, sieved)))
     }
 
-    async fn fetch(&mut self) -> Result<Sieved> {
-        let (txn, first) = (&self.txn, self.unread[0].shard());
+    async fn fetch(&mut self, requests_max: usize) -> Result<Sieves> {
+        let (txn, share) = (self.txn.clone(), self.unread.len().div_ceil(requests_max));
         let time = txn.time_for(self.group.as_ref(), self.unread.iter().map(KeyRange::shard)).await?;
-        let request = ScanRanges {
-            ranges: self.unread.iter().cloned().collect(),
+        let request_for = |ranges: &[KeyRange]| ScanRanges {
+            ranges: ranges.to_vec(),
             group: self.group.clone(),
             reverse: self.reverse,
             time,
@@ -114,34 +130,45 @@ impl Cursor {
             per_range: self.is_merged,
             recipe: Appended(self.recipe.clone()),
         };
-        let (pages, Appended(sieved)) = txn.db().ask(first, &request).await.map_err(restartable)?;
-        self.unread.drain(..pages.len());
+        let (first, others) = self.unread.split_at(share);
+        let others: Vec<_> = others.chunks(share).map(|ranges| ask_aside(txn.db(), request_for(ranges))).collect();
+        let mut answers: SmallVec<[_; 1]> = smallvec![ask(txn.db(), request_for(first)).await?];
+        for answer in others {
+            answers.push(answer.await.map_err(|_| restartable(Refusal::NotReady))??);
+        }
 
+        self.unread.clear();
         let state = &mut *txn.state();
-        for (mut range, Page { rows, rest }) in request.ranges.into_iter().zip(pages) {
+        let sieves = answers.into_iter().map(|(request, pages, sieved)| {
+            self.take_pages(state, request, pages, sieved.rows);
+            sieved
+        });
+        let sieves = sieves.collect();
+        state.check_read_count().map(|()| sieves)
+    }
+
+    fn take_pages(&mut self, state: &mut State, request: ScanRanges, pages: Vec<Page>, rows_sieved: usize) {
+        let mut ranges = request.ranges.into_iter();
+        for (Page { rows, rest }, mut range) in pages.into_iter().zip(&mut ranges) {
             if let Some(rest) = &rest {
                 range = range.without(rest, self.reverse);
             }
-            if txn.tracks_reads(&state.time) {
-                state.row_sizes.note(range.table, rows.iter().map(|(_, row)| row.len()).sum(), rows.len());
-                state.reads.ranges.push(RangeRead {
-                    range: range.clone(),
-                    group: self.group.clone(),
-                    as_of: time.at,
-                    rows: rows.len() + sieved.rows,
-                });
-            }
+            let (count, bytes) = (rows.len(), rows.iter().map(|(_, row)| row.len()).sum());
             let rows = overlay(rows, &self.writes, &range, self.reverse);
+            if self.txn.tracks_reads(&state.time) {
+                state.row_sizes.note(range.table, bytes, count);
+                let (group, as_of) = (self.group.clone(), request.time.at);
+                state.reads.ranges.push(RangeRead { range, group, as_of, rows: count + rows_sieved });
+            }
             match rest {
                 Some(rest) if self.is_merged => {
                     self.paused.push((Key::from_bytes(if self.reverse { &rest.end } else { &rest.start }), rest));
                 }
-                Some(rest) => self.unread.push_front(rest),
-                None => {}
+                rest => self.unread.extend(rest),
             }
             if self.fetched.is_empty() { self.fetched = rows } else { self.fetched.extend(rows) }
         }
-        state.check_read_count().map(|()| sieved)
+        self.unread.extend(ranges);
     }
 
     /// Gives out the rows that no unread row can precede.
@@ -164,6 +191,20 @@ impl Cursor {
         self.unread.extend(self.paused.drain(..resumed).map(|(_, rest)| rest));
         self.fetched.drain(..certain).collect()
     }
+}
+
+fn ask(db: &Db, request: ScanRanges) -> BoxFuture<'_, Result<Answered>> {
+    Box::pin(async move {
+        let (pages, Appended(sieved)) = db.ask(request.ranges[0].shard(), &request).await.map_err(restartable)?;
+        Ok((request, pages, sieved))
+    })
+}
+
+/// On a task of its own, so that ranges on this node are read by another thread.
+fn ask_aside(db: &Db, request: ScanRanges) -> oneshot::Receiver<Result<Answered>> {
+    let (shared, (reply, answer)) = (db.clone(), oneshot::channel());
+    db.env().spawn(Box::pin(async move { drop(reply.send(ask(&shared, request).await)) }));
+    answer
 }
 
 fn overlay(rows: Vec<Row>, writes: &Writes, range: &KeyRange, reverse: bool) -> Vec<Row> {

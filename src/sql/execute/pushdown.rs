@@ -4,7 +4,7 @@
 use super::Row;
 use super::frame::Frame;
 use super::sieve::{RECIPE_VERSION, Recipe, Reduction};
-use crate::sql::bind::tree::{Aggregation, ColumnRef, Definition, Expr, Op, SortKey, Test};
+use crate::sql::bind::tree::{AggregateCall, Aggregation, ColumnRef, Definition, Expr, Op, SortKey, Test};
 use crate::sql::functions::Volatility;
 use crate::sql::plan::Scan;
 use crate::storage::codec::encode;
@@ -34,6 +34,22 @@ pub struct Consumer<'a> {
     pub steps: Vec<(usize, &'a [Definition])>,
 }
 
+impl Consumer<'_> {
+    /// Whether its result has the same rows in whatever order its input comes, ties in a sort aside.
+    pub fn ignores_order(&self) -> bool {
+        let is_divisible = |(_, call): &(_, AggregateCall)| {
+            // A sum of floats is rounded at each step.
+            let is_rounded = matches!(call.function.name, "sum" | "avg")
+                && matches!(call.function.result.base, Base::Float4 | Base::Float8);
+            !call.distinct && call.order.is_empty() && !is_rounded && call.function.start().partial().is_some()
+        };
+        match self.purpose {
+            Purpose::Aggregate(aggregation, _) => aggregation.calls.iter().all(is_divisible),
+            Purpose::First(..) => true,
+        }
+    }
+}
+
 /// `None` if the replicas could do nothing for this scan.
 pub async fn recipe(scan: &Scan, consumer: Option<&Consumer<'_>>, frame: Frame<'_>) -> Option<Bytes> {
     // A volatile condition must see every row that it would have.
@@ -46,7 +62,9 @@ pub async fn recipe(scan: &Scan, consumer: Option<&Consumer<'_>>, frame: Frame<'
     }
     let reduction = match consumer {
         // A summary cannot be corrected for the transaction's own writes.
-        Some(consumer) if filter.len() == scan.filter.len() && !frame.run.reader.has_writes() => {
+        Some(consumer)
+            if consumer.ignores_order() && filter.len() == scan.filter.len() && !frame.run.reader.has_writes() =>
+        {
             writer.reduction(consumer).await
         }
         _ => None,
@@ -83,7 +101,6 @@ impl Writer<'_> {
             Purpose::Aggregate(Aggregation { keys, calls: wanted, sets: None }, _) => {
                 let mut calls = Vec::new();
                 for (_, call) in wanted {
-                    call.function.start().partial().filter(|_| !call.distinct && call.order.is_empty())?;
                     let arguments = self.all_portable(call.arguments.iter().collect(), steps).await?;
                     let filter = self.all_portable(call.filter.iter().collect(), steps).await?.pop();
                     calls.push((call.function.clone(), arguments, filter));
@@ -154,10 +171,15 @@ fn is_alike_everywhere(expr: &Expr) -> bool {
         }
         _ => Volatility::Immutable,
     };
-    let mut types = expr.arguments.iter().chain([expr]).map(|part| part.data_type.base);
-    let is_about_time = types.clone().any(|base| base == Base::TimestampTz);
-    let may_use_session = types.any(|base| base.is_oid() || matches!(base, Base::Record | Base::Interval));
-    let is_time_arithmetic = matches!(&expr.op, Op::Function(function) if matches!(function.name, "+" | "-"));
-    volatility == Volatility::Immutable
-        || (volatility == Volatility::Stable && is_about_time && (is_time_arithmetic || !may_use_session))
+    let is_printed_by_session = |base: Base| base.is_object_name() || matches!(base, Base::Record | Base::Interval);
+    let result = expr.data_type.base;
+    let may_print = result.is_string() || matches!(result, Base::Json | Base::Jsonb);
+    let mut arguments = expr.arguments.iter().map(|argument| argument.data_type.base);
+    if may_print && arguments.clone().any(is_printed_by_session) {
+        return false;
+    }
+    // Functions that read the catalog take or give its ids.
+    let is_about_time = arguments.clone().chain([result]).any(|base| base == Base::TimestampTz);
+    let is_about_catalog = result.is_oid() || arguments.any(Base::is_oid);
+    volatility == Volatility::Immutable || (volatility == Volatility::Stable && is_about_time && !is_about_catalog)
 }

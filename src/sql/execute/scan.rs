@@ -189,10 +189,13 @@ impl Reader<'_> {
                 self.recipe = Some(Box::pin(pushdown::recipe(scan, self.consumer, self.frame)).await);
             }
             cursor.sieve_by(self.recipe.clone().flatten());
+            if self.consumer.is_some_and(Consumer::ignores_order) {
+                cursor.allow_parallel_reads();
+            }
         }
-        while let Some((page, sieved)) = cursor.next_answer().await? {
-            self.note_read(page.len() + sieved.rows).await?;
-            if !sieved.summary.is_empty() {
+        while let Some((page, sieves)) = cursor.next_answer().await? {
+            self.note_read(page.len() + sieves.iter().map(|sieved| sieved.rows).sum::<usize>()).await?;
+            for sieved in sieves.iter().filter(|sieved| !sieved.summary.is_empty()) {
                 Box::pin(self.take_summary(decode(&sieved.summary)?, output)).await?;
             }
             let Some(fetch) = scan.fetch.as_ref().filter(|_| are_entries) else {
@@ -240,7 +243,7 @@ impl Reader<'_> {
     #[inline]
     async fn emit(&self, stored: &[u8], output: &mut Output) -> Result<()> {
         let row = self.scan.decoder.decode(stored)?;
-        if self.frame.passes(&self.scan.filter, &row).await? {
+        if self.scan.filter.is_empty() || self.frame.passes(&self.scan.filter, &row).await? {
             output.push(row).await;
         }
         Ok(())

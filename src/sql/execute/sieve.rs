@@ -13,6 +13,7 @@ use crate::entity::serve::Sieve;
 use crate::err;
 use crate::sql::bind::tree::{Expr, SortKey};
 use crate::sql::functions::{Accumulator, Aggregate, Context, Settings};
+use crate::sql::turns::Turn;
 use crate::storage::codec::{decode, encode};
 use crate::types::value::Zone;
 use crate::types::{Error, Result, Value};
@@ -74,6 +75,7 @@ struct Sifter {
     is_sorted: bool,
     rows_reduced: u64,
     summary_bytes: usize,
+    turn: Turn,
     failure: Option<Error>,
 }
 
@@ -116,6 +118,7 @@ pub fn make_sieve(db: &Db, recipe: &[u8]) -> Option<Box<dyn Sieve>> {
         is_sorted: false,
         rows_reduced: 0,
         summary_bytes: 0,
+        turn: Turn::begin(),
         failure: None,
     }))
 }
@@ -220,7 +223,7 @@ impl Sieve for Sifter {
     }
 
     fn is_full(&self) -> bool {
-        self.summary_bytes >= SUMMARY_BYTES_MAX || self.failure.is_some()
+        self.summary_bytes >= SUMMARY_BYTES_MAX || self.failure.is_some() || self.turn.is_over()
     }
 
     fn summary(mut self: Box<Self>) -> Result<Bytes> {

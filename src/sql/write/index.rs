@@ -114,7 +114,7 @@ impl IndexRules {
 
     /// What each of the row's entries stores.
     pub(super) fn value(&self, row: &[Value]) -> Bytes {
-        row::encode(self.stored.iter().map(|(id, position)| (*id, &row[*position]))).into()
+        Bytes::copy_from_slice(&row::encode(self.stored.iter().map(|(id, position)| (*id, &row[*position]))))
     }
 
     /// Whether a stored entry points at this row.

@@ -122,17 +122,31 @@ impl Value {
     }
 
     /// Roughly the memory that it holds, for budgets.
+    #[inline]
     pub fn memory_bytes(&self) -> usize {
         size_of::<Self>()
             + match self {
-                Self::Text(text) if text.is_heap_allocated() => text.len(),
-                Self::Bytes(bytes) => bytes.len(),
-                Self::Numeric(number) => number.heap_bytes(),
-                Self::Jsonb(json) => json.memory_bytes(),
-                Self::Array(array) => array.elements.iter().map(Self::memory_bytes).sum(),
-                Self::Record(record) => record.values.iter().map(Self::memory_bytes).sum(),
-                _ => 0,
+                Self::Null | Self::Int(_) => 0,
+                Self::Text(text) => {
+                    if text.is_heap_allocated() {
+                        text.len()
+                    } else {
+                        0
+                    }
+                }
+                _ => self.rarer_heap_bytes(),
             }
+    }
+
+    fn rarer_heap_bytes(&self) -> usize {
+        match self {
+            Self::Bytes(bytes) => bytes.len(),
+            Self::Numeric(number) => number.heap_bytes(),
+            Self::Jsonb(json) => json.memory_bytes(),
+            Self::Array(array) => array.elements.iter().map(Self::memory_bytes).sum(),
+            Self::Record(record) => record.values.iter().map(Self::memory_bytes).sum(),
+            _ => 0,
+        }
     }
 }
 

@@ -177,15 +177,26 @@ impl<'a> Reader<'a> {
     /// `None` if the row has no such column. Ids must ascend from call to call.
     #[inline]
     pub fn column(&mut self, id: ColumnId) -> Result<Option<Value>> {
-        while let Some((found, cell)) = self.next_up_to(id)? {
-            if found == id {
-                return cell.value(DEPTH_MAX).map(Some);
-            }
-        }
-        Ok(None)
+        let mut value = Value::Null;
+        Ok(self.column_into(id, &mut value)?.then_some(value))
     }
 
+    /// The same, straight into `slot`, which saves a scan much copying. Returns whether the row has the column.
     #[inline]
+    pub fn column_into(&mut self, id: ColumnId, slot: &mut Value) -> Result<bool> {
+        while let Some((found, cell)) = self.next_up_to(id)? {
+            match cell.kind {
+                _ if found != id => continue,
+                INT => *slot = Value::Int(cell.integer()?),
+                TEXT => *slot = Value::Text(Text::new(cell.text()?)),
+                _ => *slot = cell.value(DEPTH_MAX)?,
+            }
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
+    #[inline(always)]
     fn next_up_to(&mut self, id_max: ColumnId) -> Result<Option<(ColumnId, Cell<'a>)>> {
         while self.next_id <= id_max.into() && !self.cells.0.is_empty() {
             let cell = self.cells.take()?;
@@ -208,7 +219,7 @@ fn corrupt() -> Error {
 struct Cells<'a>(&'a [u8]);
 
 impl<'a> Cells<'a> {
-    #[inline]
+    #[inline(always)]
     fn take(&mut self) -> Result<Cell<'a>> {
         let header = *self.0.split_off_first().ok_or_else(corrupt)?;
         let length = if header & 7 == LENGTH_FOLLOWS { self.varint()? } else { usize::from(header & 7) };

@@ -220,7 +220,7 @@ impl Value {
             Self::Int(oid) if data_type.base.is_object_name() => {
                 out.write_str(&context.object_name(data_type.base, *oid as Oid).unwrap_or_else(|| oid.to_string()))
             }
-            Self::Int(value) => write!(out, "{value}"),
+            Self::Int(value) => out.write_str(itoa::Buffer::new().format(*value)),
             Self::Float(value) => write_float(*value, data_type.base == Base::Float4, out),
             Self::Numeric(value) => write!(out, "{value}"),
             Self::Text(text) => {

@@ -1,22 +1,25 @@
-//! Both engines against a model of versioned rows, and RocksDB against damage to its directory.
+//! The engines against a model of versioned rows.
+
+mod damage;
+mod equivalence;
 
 use super::expiry::Expiry;
 use super::versions::{self, Scanner};
-use super::{Batch, Bounds, Column, Engine, GroupKey, Key, MemoryEngine, RocksEngine, Span};
-use crate::types::{ShardId, SqlState, Timestamp};
+use super::{Batch, Bounds, CachedEngine, Column, DiskEngine, DiskSizes, Engine, GroupKey, Key, MemoryEngine, Span};
+use crate::types::{ShardId, Timestamp};
 use bytes::Bytes;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use std::collections::BTreeMap;
-use std::fs;
 use std::ops::ControlFlow;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
 const SHARD: ShardId = ShardId(3);
 const ROOT: u32 = 7;
 
-fn open(directory: &Path) -> crate::types::Result<RocksEngine> {
-    RocksEngine::open(directory, 1 << 20)
+fn open(directory: &Path) -> crate::types::Result<DiskEngine> {
+    DiskEngine::open(directory, DiskSizes::with_cache(1 << 20))
 }
 
 fn write(engine: &dyn Engine, key: &Key, at: u64, value: Option<Bytes>) {
@@ -29,10 +32,11 @@ fn scan_in_pages(engine: &dyn Engine, span: &Span, at: u64, reverse: bool) -> Ve
     let (mut rows, mut unread) = (Vec::new(), Some(span.range_in(SHARD)));
     while let Some(range) = unread {
         let visit = |key: &[u8], _, value: Option<&[u8]>| {
-            rows.extend(value.map(|value| (Key::from_bytes(key.to_vec().into()), Bytes::copy_from_slice(value))));
+            rows.extend(value.map(|value| (Key::from_bytes(key), Bytes::copy_from_slice(value))));
             if rows.len() % 5 == 0 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
-        unread = Scanner::new(engine, Timestamp(at)).scan(&range, reverse, visit).unwrap();
+        let group = if let Span::Group { group, .. } = span { Some(group) } else { None };
+        unread = Scanner::within(engine, group, Timestamp(at)).scan(&range, reverse, visit).unwrap();
     }
     rows
 }
@@ -69,9 +73,17 @@ fn agrees_with_a_model(engine: &dyn Engine) {
                 expected.reverse();
             }
             assert_eq!(scan_in_pages(engine, &span, at, reverse), expected, "{span:?} at {at}");
-            let keys: Vec<_> = states[599].keys().filter(|_| random.random_bool(0.2)).rev().cloned().collect();
-            let found =
-                versions::get_nearby(engine, &keys, Timestamp(at)).unwrap().into_iter().map(|version| version.value);
+            let chosen = group(some_byte(&mut random));
+            let keys: Vec<_> = states[599]
+                .keys()
+                .filter(|key| key.group() == chosen && random.random_bool(0.4))
+                .rev()
+                .cloned()
+                .collect();
+            let found = versions::get_nearby(engine, keys.iter(), Timestamp(at))
+                .unwrap()
+                .into_iter()
+                .map(|version| version.value);
             assert!(found.eq(keys.iter().map(|key| state.get(key).cloned().flatten())));
             for (key, value) in state.iter().take(20) {
                 assert_eq!(versions::get(engine, key.as_bytes(), Timestamp(at)).unwrap().value, *value);
@@ -86,9 +98,14 @@ fn reads_of_any_time_match_a_model_in_memory() {
 }
 
 #[test]
-fn reads_of_any_time_match_a_model_in_rocksdb() {
+fn reads_of_any_time_match_a_model_on_disk() {
     let directory = tempfile::tempdir().unwrap();
     agrees_with_a_model(&open(directory.path()).unwrap());
+}
+
+#[test]
+fn reads_of_any_time_match_a_model_through_the_cache() {
+    agrees_with_a_model(&CachedEngine::new(Arc::new(MemoryEngine::default()), 1 << 20));
 }
 
 #[test]
@@ -118,68 +135,6 @@ fn a_crash_keeps_what_was_synced_and_a_prefix_of_the_rest() {
         keys.clone().map(|key| engine.after_crash(spared).get(Column::Rows, key.as_bytes()).unwrap().is_some())
     };
     assert_eq!([survivors(0), survivors(1)], [[true, false, false], [true, true, false]]);
-}
-
-/// A directory with 200 synced rows, which are in its write-ahead log or else in a table file.
-async fn written_directory(flushed: bool) -> (tempfile::TempDir, PathBuf) {
-    let directory = tempfile::tempdir().unwrap();
-    let engine = open(directory.path()).unwrap();
-    for byte in 0..200 {
-        write(&engine, &GroupKey::in_shard(SHARD, ROOT, &[byte]).key(ROOT, &[]), 1, Some(vec![byte; 50].into()));
-    }
-    engine.sync().await.unwrap();
-    if flushed {
-        engine.compact();
-    }
-    drop(engine);
-    let files = fs::read_dir(directory.path().join("store")).unwrap().map(|entry| entry.unwrap().path());
-    let file =
-        files.filter(|path| path.extension() == Some(if flushed { "sst" } else { "log" }.as_ref())).max().unwrap();
-    (directory, file)
-}
-
-fn count_rows(directory: &Path) -> crate::types::Result<usize> {
-    let (engine, mut rows) = (open(directory)?, 0);
-    let range = Span::Table { root: ROOT, table: ROOT, groups: Bounds::default() }.range_in(SHARD);
-    Scanner::new(&engine, Timestamp::MAX).scan(&range, false, |_, _, _| {
-        rows += 1;
-        ControlFlow::Continue(())
-    })?;
-    Ok(rows)
-}
-
-#[tokio::test]
-async fn a_log_or_table_file_that_is_shortened_damaged_or_gone_is_detected() {
-    let damages: [fn(&Path, Vec<u8>); 3] = [
-        |file, bytes| fs::write(file, &bytes[..bytes.len() / 2]).unwrap(),
-        |file, bytes| fs::write(file, [&bytes[..500], &[!bytes[500]], &bytes[501..]].concat()).unwrap(),
-        |file, _| fs::remove_file(file).unwrap(),
-    ];
-    for flushed in [false, true] {
-        let (directory, _) = written_directory(flushed).await;
-        // Twice, since recovery must be repeatable.
-        assert_eq!([count_rows(directory.path()), count_rows(directory.path())], [Ok(200), Ok(200)]);
-        for damage in damages {
-            let (directory, file) = written_directory(flushed).await;
-            damage(&file, fs::read(&file).unwrap());
-            for _ in 0..2 {
-                assert_eq!(count_rows(directory.path()).unwrap_err().code, SqlState::DATA_CORRUPTED, "{file:?}");
-            }
-        }
-    }
-}
-
-#[test]
-fn a_locked_foreign_or_newer_directory_is_refused() {
-    let refusal = |directory: &Path| open(directory).err().unwrap().message.clone();
-    let directory = tempfile::tempdir().unwrap();
-    let engine = open(directory.path()).unwrap();
-    assert!(refusal(directory.path()).contains("locked"));
-    drop(engine);
-    fs::write(directory.path().join("HENGE"), "henge format 2\n").unwrap();
-    assert!(refusal(directory.path()).contains("newer release"));
-    fs::remove_file(directory.path().join("HENGE")).unwrap();
-    assert!(refusal(directory.path()).contains("not a Henge node's"));
 }
 
 /// Stored keys depend on these values for ever.

@@ -1,0 +1,111 @@
+//! The cache, the backlog and the redo log together, against a plain ordered map.
+
+use crate::storage::{Batch, CachedEngine, Column, Cursor, DiskEngine, DiskSizes, Engine, GroupKey, Key, MemoryEngine};
+use crate::types::ShardId;
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+const COLUMNS: [Column; 4] = [Column::Rows, Column::Rows, Column::Groups, Column::Log];
+
+/// So small that backlogs move, log files are discarded and groups are evicted all the time.
+fn open_tiny(directory: &Path) -> CachedEngine {
+    let sizes = DiskSizes { block_cache_bytes: 1 << 20, backlog_bytes: 8 << 10, redo_file_bytes: 200 << 10 };
+    CachedEngine::new(Arc::new(DiskEngine::open(directory, sizes).unwrap()), 48 << 10)
+}
+
+fn key(group: u8, row: u8) -> Key {
+    // Some keys are too long to be held inline.
+    GroupKey::in_shard(ShardId(u16::from(group % 3)), 7, &[group]).key(8, &vec![row; 1 + usize::from(row % 2) * 60])
+}
+
+fn some_key(random: &mut SmallRng) -> Key {
+    key(random.random_range(0..24), random.random_range(0..12))
+}
+
+fn some_batch(seed: u64) -> Batch {
+    let (mut random, mut batch) = (SmallRng::seed_from_u64(seed), Batch::default());
+    let group = random.random_range(0..24);
+    for _ in 0..random.random_range(1..8) {
+        let column = COLUMNS[random.random_range(0..COLUMNS.len())];
+        let key = if random.random() { key(group, random.random_range(0..12)) } else { some_key(&mut random) };
+        match random.random_range(0..400) {
+            0 => batch.delete_range(column, key.group().as_bytes(), &key.group().range().end),
+            1..80 => batch.delete(column, &[key.as_bytes()]),
+            80..84 => batch.put(column, &[key.as_bytes()], &[&[seed as u8; 9000]]),
+            size => batch.put(column, &[key.as_bytes()], &[&vec![seed as u8; size % 50]]),
+        }
+    }
+    batch
+}
+
+fn pairs(mut cursor: Box<dyn Cursor + '_>, prefix: &[u8]) -> Vec<(Vec<u8>, Vec<u8>)> {
+    let mut pairs = Vec::new();
+    cursor.seek(prefix);
+    while let Some((key, value)) = cursor.pair().unwrap().filter(|(key, _)| key.starts_with(prefix)) {
+        pairs.push((key.to_vec(), value.to_vec()));
+        cursor.next();
+    }
+    pairs
+}
+
+fn contents(engine: &dyn Engine) -> [Vec<(Vec<u8>, Vec<u8>)>; 4] {
+    COLUMNS.map(|column| pairs(engine.cursor(column), &[]))
+}
+
+#[tokio::test]
+async fn reads_match_a_map_and_a_restart_keeps_what_was_synced_and_a_prefix_of_the_rest() {
+    let (directory, mut random) = (tempfile::tempdir().unwrap(), SmallRng::seed_from_u64(1));
+    let (mut engine, mut model) = (open_tiny(directory.path()), MemoryEngine::default());
+    for step in 0..6000 {
+        engine.write(some_batch(step)).unwrap();
+        model.write(some_batch(step)).unwrap();
+        let (key, column) = (some_key(&mut random), COLUMNS[random.random_range(0..COLUMNS.len())]);
+        let group = key.group();
+        match random.random_range(0..1000) {
+            0..3 => {
+                let unsynced_max = model.written();
+                drop(engine);
+                engine = open_tiny(directory.path());
+                let found = contents(&engine);
+                let mut prefixes = (0..=unsynced_max).map(|survivors| model.after_crash(survivors));
+                model = prefixes.find(|prefix| contents(prefix) == found).expect("a prefix of the writes survives");
+            }
+            3..100 => futures::try_join!(engine.sync(), model.sync()).map(drop).unwrap(),
+            100..110 => assert!(contents(&engine) == contents(&model), "step {step}"),
+            110..300 => {
+                let rows = |engine: &dyn Engine| pairs(engine.rows_of(group.as_bytes()), group.as_bytes());
+                assert!(rows(&engine) == rows(&model), "step {step}");
+            }
+            _ => assert_eq!(engine.get(column, key.as_bytes()), model.get(column, key.as_bytes()), "step {step}"),
+        }
+    }
+    let log_files = std::fs::read_dir(directory.path().join("redo")).unwrap().count();
+    assert!(log_files < 8, "{log_files} log files are kept");
+}
+
+#[test]
+fn a_read_never_misses_a_finished_write_while_groups_are_loaded_and_evicted() {
+    const GROUPS: u64 = 40;
+    let directory = tempfile::tempdir().unwrap();
+    let (engine, finished) = (open_tiny(directory.path()), AtomicU64::new(0));
+    let row_of = |number: u64| key((number % GROUPS) as u8, 0);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            for number in 1..=20_000_u64 {
+                let mut batch = Batch::default();
+                batch.put(Column::Rows, &[row_of(number).as_bytes()], &[&number.to_be_bytes(), &[0; 2000]]);
+                engine.write(batch).unwrap();
+                finished.store(number, SeqCst);
+            }
+        });
+        while let latest @ ..20_000 = finished.load(SeqCst) {
+            for number in latest.saturating_sub(GROUPS) + 1..=latest {
+                let found = engine.get(Column::Rows, row_of(number).as_bytes()).unwrap().unwrap();
+                assert!(u64::from_be_bytes(*found.first_chunk().unwrap()) >= number);
+            }
+        }
+    });
+}
