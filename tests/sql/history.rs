@@ -217,3 +217,34 @@ async fn history_respects_privileges() {
     connection.text("RESET ROLE; GRANT DELETE ON invoice TO clerk; SET ROLE clerk").await;
     assert_eq!(connection.query(&restore).await.unwrap().tag, "RESTORE 1");
 }
+
+#[tokio::test]
+async fn the_past_is_read_with_the_privileges_of_the_present() {
+    let engine = engine().await;
+    let mut admin = Connection::open(&engine).await;
+    let before = "INSERT INTO customer VALUES (1, 'ann'); CREATE TABLE brief (id int);
+        CREATE ROLE boss LOGIN SUPERUSER; CREATE ROLE clerk LOGIN; GRANT SELECT ON customer, brief TO clerk;
+        CREATE VIEW names AS SELECT name FROM customer";
+    admin.text(&format!("{SCHEMA} {before}")).await;
+    let moment = admin.text("SELECT clock_timestamp() FROM pg_sleep(0.01)").await;
+    let after =
+        "SELECT pg_sleep(0.01); REVOKE SELECT ON customer FROM clerk; ALTER ROLE boss NOSUPERUSER; DROP TABLE brief;
+        CREATE OR REPLACE VIEW names AS SELECT name FROM customer WHERE false; DELETE FROM customer;
+        CREATE ROLE newcomer LOGIN; GRANT SELECT ON customer TO newcomer; GRANT SELECT ON names TO clerk";
+    admin.text(after).await;
+    for (role, query, expected) in [
+        ("clerk", "SELECT name FROM customer", Err("42501")),
+        ("clerk", "SELECT * FROM henge.log('customer', 1)", Err("42501")),
+        ("clerk", "SELECT * FROM names", Err("42501")),
+        ("clerk", "SELECT * FROM brief", Err("42501")),
+        ("boss", "SELECT name FROM customer", Err("42501")),
+        ("boss", "SELECT set_config('role', 'henge', false)", Err("42501")),
+        ("newcomer", "SELECT name FROM customer", Ok("ann")),
+        ("henge", "SELECT count(*) FROM brief", Ok("0")),
+    ] {
+        let mut connection = Connection(engine.connect(role, "henge", &[]).await.unwrap());
+        connection.text(&format!("SET henge.read_at = '{moment}'")).await;
+        let outcome = connection.query(query).await.map(|answer| answer.rows.concat().concat());
+        assert_eq!(outcome.as_deref().map_err(|error| error.code.as_str()), expected, "{role}: {query}");
+    }
+}

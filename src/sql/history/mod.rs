@@ -6,10 +6,12 @@
 
 mod apply;
 mod changes;
+mod privileges;
 mod restore;
 mod revert;
 
 pub use changes::{ChangeDecoder, Operation, RowChange, describe_table, log};
+pub use privileges::with_present_privileges;
 pub use restore::replace_group;
 
 use crate::entity::catalog::{Privilege, Table};

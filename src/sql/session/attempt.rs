@@ -148,6 +148,10 @@ impl Session {
 
     async fn attempt(&mut self, work: &mut Work<'_>, alone: bool, client: &mut dyn Client) -> Result<Step> {
         let values = self.handle.values();
+        if values.read_at.is_some() {
+            // Brings the cached catalog, whose privileges apply, up to date.
+            Box::pin(self.handle.engine.catalog()).await;
+        }
         let mut access = Access { writing: work.writing(), alone, is_query: matches!(work, Work::Query { .. }) };
         let mut txn = match (&work, &self.transaction.writer) {
             (Work::Finish | Work::SetConstraints { .. }, Some(writer)) => writer.clone(),
@@ -250,6 +254,10 @@ impl Session {
     }
 
     fn context_with(&self, catalog: Arc<Catalog>, values: &Values) -> functions::Context {
+        let catalog = match values.read_at {
+            Some(_) => history::with_present_privileges(catalog, &self.handle.engine.db().cached_catalog()),
+            None => catalog,
+        };
         functions::Context {
             zone: values.zone.clone(),
             transaction_micros: self.transaction.started_micros,
