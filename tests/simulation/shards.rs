@@ -264,9 +264,12 @@ fn the_work_per_transaction_is_the_same_for_one_replica_group_or_ten() {
                 before = if write == 5 { totals() } else { before };
                 assert_eq!(run.transact(machine, &[Step::LockAndAppend(0)]).await, Ending::Committed);
             }
-            work.extend(totals().iter().zip(before).map(|(after, before)| (after - before + WRITES / 2) / WRITES));
+            work.extend(totals().iter().zip(before).map(|(after, before)| (after - before) as f64 / WRITES as f64));
         });
         work
     };
-    assert_eq!([1, 3, 10].map(work_with), [[6, 3]; 3]);
+    for work in [1, 3, 10].map(work_with) {
+        // Two accepts, two answers and two notices; and now and then, word of the spare replica's sync.
+        assert!((5.9..6.8).contains(&work[0]) && work[1].round() == 3.0, "{work:?}");
+    }
 }

@@ -96,8 +96,9 @@ impl Zone {
         if let Ok(rules) = DATABASE.get(name).or_else(|_| TimeZone::posix(name)) {
             return Some(Self { name: rules.iana_name().unwrap_or(name).into(), rules: Rules::Changing(rules) });
         }
-        // POSIX offsets, such as UTC+3, count westward.
-        let seconds_west = parse_offset(name.trim_start_matches(|letter: char| letter.is_ascii_alphabetic()))?;
+        // POSIX offsets, such as UTC+3 and <-07:30>+07:30, count westward.
+        let quoted = name.strip_prefix('<').and_then(|rest| rest.split_once('>')).map(|(_, offset)| offset);
+        let seconds_west = parse_offset(quoted.unwrap_or(name.trim_start_matches(|it: char| it.is_ascii_alphabetic())))?;
         Some(Self { name: name.into(), rules: Rules::Fixed { seconds_east: -seconds_west } })
     }
 
