@@ -36,7 +36,7 @@ struct Groups {
 enum Entry {
     Held(GroupRows),
     Missed(u8),
-    /// A write to the group removes this, which tells the numbered load that what it read is out of date.
+    /// A write to the group replaces this, which tells the numbered load that what it read is out of date.
     Loading(u64),
     TooLarge,
 }
@@ -102,14 +102,20 @@ impl Groups {
                 next = on_rows
                     .next_if(|next| next.kind != Kind::DeleteRange && next.key > key && group_of(next.key) == group);
             }
-            match self.entries.peek(group) {
-                Some(Entry::Held(rows)) => {
-                    let entry = rows.with(&changes).map_or(Entry::TooLarge, Entry::Held);
-                    self.entries.insert(GroupKey::from_bytes(group), entry);
+            let Some(mut entry) = self.entries.peek_mut(group) else { continue };
+            let changed = match &mut *entry {
+                Entry::Held(rows) => {
+                    if matches!(changes[..], [(suffix, Some(value))] if rows.overwrite(suffix, value)) {
+                        continue;
+                    }
+                    rows.with(&changes).map_or(Entry::TooLarge, Entry::Held)
                 }
-                Some(Entry::Loading(_)) => drop(self.entries.remove(group)),
-                Some(Entry::Missed(_) | Entry::TooLarge) | None => {}
-            }
+                Entry::Loading(_) => Entry::Missed(0),
+                Entry::Missed(_) | Entry::TooLarge => continue,
+            };
+            drop(entry);
+            // Unlike a change in place, this makes room for a group that has grown.
+            self.entries.insert(GroupKey::from_bytes(group), changed);
         }
     }
 }

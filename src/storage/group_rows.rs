@@ -85,6 +85,25 @@ impl GroupRows {
         Some(builder.finish())
     }
 
+    /// Replaces a value with one as long, if no reader shares the buffer. That spares most updates the copy.
+    pub fn overwrite(&mut self, suffix: &[u8], value: &[u8]) -> bool {
+        let place = self.first_from(suffix);
+        if !self.row(place).is_some_and(|(found, old)| found == suffix && old.len() == value.len()) {
+            return false;
+        }
+        let end = self.start(place + 1);
+        let unique = std::mem::take(&mut self.0).try_into_mut();
+        let is_unique = unique.is_ok();
+        self.0 = unique.map_or_else(
+            |shared| shared,
+            |mut bytes| {
+                bytes[end - value.len()..end].copy_from_slice(value);
+                bytes.freeze()
+            },
+        );
+        is_unique
+    }
+
     pub fn size(&self) -> usize {
         self.0.len()
     }

@@ -98,7 +98,8 @@ impl Zone {
         }
         // POSIX offsets, such as UTC+3 and <-07:30>+07:30, count westward.
         let quoted = name.strip_prefix('<').and_then(|rest| rest.split_once('>')).map(|(_, offset)| offset);
-        let seconds_west = parse_offset(quoted.unwrap_or(name.trim_start_matches(|it: char| it.is_ascii_alphabetic())))?;
+        let seconds_west =
+            parse_offset(quoted.unwrap_or(name.trim_start_matches(|it: char| it.is_ascii_alphabetic())))?;
         Some(Self { name: name.into(), rules: Rules::Fixed { seconds_east: -seconds_west } })
     }
 
