@@ -60,8 +60,8 @@ async fn follow(client: &Client, request: &mut WatchRequest, last_event: &mut Op
 fn line(event: &WatchEvent) -> String {
     let quoted = |text: &str| Value::from(text).to_string();
     let document = |row: &Option<String>| row.clone().unwrap_or("null".into());
-    let mut fields = match &event.kind {
-        Some(Kind::Change(change)) => vec![
+    let mut fields = match (&event.kind, &event.table_change) {
+        (Some(Kind::Change(change)), _) => vec![
             ("table", quoted(&change.table)),
             ("operation", quoted(&change.operation)),
             ("key", change.key.clone()),
@@ -72,15 +72,15 @@ fn line(event: &WatchEvent) -> String {
             ("transaction", quoted(&change.transaction.to_string())),
             ("committed_at", quoted(&format_time(change.committed_at))),
         ],
-        Some(Kind::TableChange(change)) => vec![
+        (_, Some(change)) => vec![
             ("table", quoted(&change.table)),
             ("table_change", quoted(&change.operation)),
             ("old_definition", document(&change.old)),
             ("new_definition", document(&change.new)),
             ("committed_at", quoted(&format_time(change.committed_at))),
         ],
-        Some(Kind::Resolved(time)) => vec![("resolved", quoted(&format_time(*time)))],
-        None => Vec::new(),
+        (Some(Kind::Resolved(time)), None) => vec![("resolved", quoted(&format_time(*time)))],
+        (None, None) => Vec::new(),
     };
     fields.push(("cursor", quoted(&event.cursor)));
     format!("{{{}}}", fields.iter().map(|(name, value)| format!("\"{name}\": {value}")).collect::<Vec<_>>().join(", "))

@@ -25,6 +25,7 @@ async fn operators_that_hold_rows_stop_at_the_budget_and_those_that_stream_do_no
         format!("SELECT 0 IN (SELECT n FROM {many} n)"),
         format!("WITH kept AS MATERIALIZED (SELECT n FROM {many} n) SELECT count(*) FROM kept"),
         "WITH RECURSIVE r (n) AS (SELECT 1 UNION SELECT n + 1 FROM r) SELECT count(*) FROM r".to_owned(),
+        format!("SELECT {} FROM generate_series(1, 1) n", ["repeat(n::text, 400000)"; 4].join(", ")),
     ] {
         assert_eq!(connection.code(&holds).await, "53200", "{holds}");
     }

@@ -92,6 +92,14 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
+    /// Adds `value` to the `width` of a row that is being computed, which must fit in what is left of the budget.
+    #[inline]
+    pub fn widen(&'a self, width: &mut usize, value: &Value) -> Result<()> {
+        const WIDE_BYTES: usize = 1 << 20;
+        *width += value.memory_bytes();
+        if *width < WIDE_BYTES { Ok(()) } else { self.reserve().add(*width) }
+    }
+
     pub fn refund(&self, bytes: usize) {
         self.memory_bytes.fetch_sub(bytes, Relaxed);
     }
@@ -203,8 +211,11 @@ impl Frame<'_> {
         values: &mut Row,
     ) -> Result<()> {
         values.clear();
+        let mut width = 0;
         for expr in all {
-            values.push(self.evaluate(expr, row).await?);
+            let value = self.evaluate(expr, row).await?;
+            self.run.widen(&mut width, &value)?;
+            values.push(value);
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use super::Row;
 use super::batches::{Batches, Output};
 use super::frame::Frame;
 use super::operators::{Demand, open};
-use super::scan::{get_rows, point_key};
+use super::scan::{Portion, get_rows, point_key};
 use super::subquery::collect;
 use crate::err;
 use crate::sql::bind::tree::{Expr, JoinKind};
@@ -132,8 +132,13 @@ impl Joiner<'_> {
         let Operator::Scan(scan) = &self.right.operator else {
             return Err(err!(INTERNAL_ERROR, "a lookup needs a scan"));
         };
-        let run = self.frame.run;
-        while let Some(batch) = left.next().await? {
+        let (run, mut portion, mut waiting) = (self.frame.run, Portion::FIRST, Vec::new().into_iter());
+        loop {
+            if waiting.len() == 0 {
+                let Some(rows) = left.next().await? else { return Ok(()) };
+                waiting = rows.into_iter();
+            }
+            let batch: Vec<Row> = waiting.by_ref().take(portion.rows()).collect();
             // Many left rows often name one right row, which is read once.
             let (mut keys, mut numbers, mut wanted) =
                 (Vec::new(), FxHashMap::default(), Vec::with_capacity(batch.len()));
@@ -146,6 +151,7 @@ impl Joiner<'_> {
                 }));
             }
             let stored = get_rows(scan, run.reader, &keys).await?;
+            portion.note(&stored);
             let decode =
                 |stored: &Option<bytes::Bytes>| stored.as_ref().map(|row| scan.decoder.decode(row)).transpose();
             let found: Vec<Option<Row>> = stored.iter().map(decode).collect::<Result<_>>()?;
@@ -161,6 +167,5 @@ impl Joiner<'_> {
                 self.finish_row(row, is_matched, output).await;
             }
         }
-        Ok(())
     }
 }

@@ -174,8 +174,10 @@ async fn compute(items: &[Definition], mut input: Batches<'_>, frame: Frame<'_>,
     while let Some(batch) = input.next().await? {
         for mut row in batch {
             row.reserve_exact(items.len());
+            let mut width = 0;
             for (_, expr) in items {
                 let value = frame.evaluate(expr, &row).await?;
+                frame.run.widen(&mut width, &value)?;
                 row.push(value);
             }
             output.push(row).await;
@@ -191,10 +193,15 @@ async fn project(items: &[Definition], mut input: Batches<'_>, frame: Frame<'_>,
         for row in batch {
             projected.clear();
             projected.reserve_exact(items.len());
+            let mut width = 0;
             for (_, expr) in items {
                 projected.push(match expr.op {
                     Op::Field(place, _) => row[place].clone(),
-                    _ => frame.evaluate(expr, &row).await?,
+                    _ => {
+                        let value = frame.evaluate(expr, &row).await?;
+                        frame.run.widen(&mut width, &value)?;
+                        value
+                    }
                 });
             }
             output.push(std::mem::replace(&mut projected, row)).await;

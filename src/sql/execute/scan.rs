@@ -35,6 +35,7 @@ pub async fn scan(
             demand,
             consumer: consumer.as_ref(),
             recipe: None,
+            portion: Portion::FIRST,
             seen: FxHashSet::default(),
             memory: frame.run.reserve(),
         };
@@ -77,6 +78,23 @@ pub async fn get_rows(scan: &Scan, txn: &Txn, keys: &[Key]) -> Result<Vec<Option
     Ok(stored)
 }
 
+/// How many rows to read by key at once. It follows their size, so that wide rows are not all in memory together.
+pub struct Portion(usize);
+
+impl Portion {
+    pub const FIRST: Self = Self(32);
+    const BYTES: usize = 8 << 20;
+
+    pub fn rows(&self) -> usize {
+        self.0
+    }
+
+    pub fn note(&mut self, read: &[Option<Bytes>]) {
+        let widest = read.iter().flatten().map(Bytes::len).max().unwrap_or(0);
+        self.0 = (Self::BYTES / widest.max(1)).clamp(1, BATCH_ROWS_MAX);
+    }
+}
+
 struct Reader<'a> {
     plan: &'a Plan,
     scan: &'a Scan,
@@ -87,6 +105,7 @@ struct Reader<'a> {
     recipe: Option<Option<Bytes>>,
     /// The rows that a repeated index has already led to.
     seen: FxHashSet<Key>,
+    portion: Portion,
     memory: Reservation<'a>,
 }
 
@@ -159,7 +178,8 @@ impl Reader<'_> {
     async fn read_keys(&mut self, keys: Vec<Key>, output: &mut Output) -> Result<()> {
         let txn = self.frame.run.reader;
         self.memory.add(keys.iter().map(|key| size_of::<Key>() + key.as_bytes().len()).sum())?;
-        for chunk in keys.chunks(BATCH_ROWS_MAX) {
+        let mut unread = &keys[..];
+        while let Some(chunk) = self.next_portion(&mut unread) {
             let mut stored = Vec::new();
             if self.scan.for_update && keys.len() <= LOCKED_READS_MAX {
                 for key in chunk {
@@ -168,6 +188,7 @@ impl Reader<'_> {
             } else {
                 stored = get_rows(self.scan, txn, chunk).await?;
             }
+            self.portion.note(&stored);
             self.note_read(chunk.len()).await?;
             for row in stored.into_iter().flatten() {
                 self.emit(&row, output).await?;
@@ -216,12 +237,21 @@ impl Reader<'_> {
                 }
                 keys.push(key);
             }
-            // The entry of an index that lags may outlive its row.
-            for row in txn.get_many(&keys).await?.into_iter().flatten() {
-                self.emit(&row, output).await?;
+            let mut unread = &keys[..];
+            while let Some(chunk) = self.next_portion(&mut unread) {
+                let stored = txn.get_many(chunk).await?;
+                self.portion.note(&stored);
+                // The entry of an index that lags may outlive its row.
+                for row in stored.into_iter().flatten() {
+                    self.emit(&row, output).await?;
+                }
             }
         }
         Ok(())
+    }
+
+    fn next_portion<'keys>(&self, unread: &mut &'keys [Key]) -> Option<&'keys [Key]> {
+        unread.split_off(..self.portion.rows().min(unread.len())).filter(|chunk| !chunk.is_empty())
     }
 
     async fn take_summary(&self, summary: Summary, output: &mut Output) -> Result<()> {

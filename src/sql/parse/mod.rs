@@ -44,7 +44,7 @@ pub const DEPTH_MAX: usize = 200;
 pub const TEXT_BYTES_MAX: usize = 64 << 20;
 pub const TOKENS_MAX: usize = 1_000_000;
 /// The most statements in it, and the most SELECTs. The tree of each takes several kilobytes, however few its tokens.
-pub const QUERIES_MAX: usize = 50_000;
+pub const QUERIES_MAX: usize = 125_000;
 /// Longer names are cut, as in PostgreSQL.
 pub const NAME_BYTES_MAX: usize = 63;
 

@@ -47,7 +47,8 @@ impl Cursor {
     }
 
     fn event(self, kind: Kind) -> WatchEvent {
-        WatchEvent { cursor: format!("{CURSOR_VERSION}-{:x}-{}", self.time.0, self.sent), kind: Some(kind) }
+        let cursor = format!("{CURSOR_VERSION}-{:x}-{}", self.time.0, self.sent);
+        WatchEvent { cursor, kind: Some(kind), table_change: None }
     }
 }
 
@@ -173,7 +174,9 @@ impl<'a> Page<'a> {
             let grants = if self.now.table(table.id).is_none() { catalog } else { &self.now };
             let is_included = self.subject.includes(table, catalog, grants);
             if self.advance(time) && is_included {
-                self.send_event(Kind::TableChange(change)).await?;
+                // It rides on a mark, which consumers that know no such changes already understand.
+                let mark = self.cursor.event(Kind::Resolved(time.unix_micros() as i64 - 1));
+                self.send_event(WatchEvent { table_change: Some(change), ..mark }).await?;
             }
         }
         Ok(())
@@ -187,7 +190,7 @@ impl<'a> Page<'a> {
                     && self.subject.includes_group(&entry.group)
                     && self.subject.includes(&change.table, &self.then, &self.now)
                 {
-                    self.send_event(Kind::Change(describe(change, entry, &self.then))).await?;
+                    self.send_event(self.cursor.event(Kind::Change(describe(change, entry, &self.then)))).await?;
                 }
             }
         }
@@ -201,9 +204,9 @@ impl<'a> Page<'a> {
         self.cursor > self.start
     }
 
-    async fn send_event(&mut self, kind: Kind) -> Result<()> {
+    async fn send_event(&mut self, event: WatchEvent) -> Result<()> {
         self.has_sent = true;
-        send(self.sender, self.cursor.event(kind)).await
+        send(self.sender, event).await
     }
 }
 
