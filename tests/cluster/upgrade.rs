@@ -5,13 +5,26 @@ use std::process::Command;
 
 #[test]
 fn a_directory_in_format_1_opens_whole_and_takes_writes() {
+    opens_whole_and_takes_writes(1);
+}
+
+#[test]
+fn a_directory_in_format_2_opens_whole_and_takes_writes() {
+    opens_whole_and_takes_writes(2);
+}
+
+fn opens_whole_and_takes_writes(format: u32) {
     let mut cluster = Cluster::unformed(1, &["--retention=36500d"]);
     let node = &mut cluster.nodes[0];
     node.kill();
     std::fs::remove_dir_all(&node.data).unwrap();
-    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cluster/format-1/data");
+    let fixture = format!("{}/tests/cluster/format-{format}/data", env!("CARGO_MANIFEST_DIR"));
     assert!(Command::new("cp").arg("-R").arg(fixture).arg(&node.data).status().unwrap().success());
+    // The second start finds what an upgrade has left.
     node.restart();
+    cluster.wait_until_ready([0]);
+    cluster.nodes[0].kill();
+    cluster.nodes[0].restart();
     cluster.wait_until_ready([0]);
 
     let sql = |text: &str| cluster.nodes[0].sql(text);

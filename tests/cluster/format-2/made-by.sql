@@ -1,0 +1,2 @@
+-- The statements of ../format-1/made-by.sql were run on the one node whose data directory lies beside this file.
+-- It was killed and restarted before the last two, which are therefore only in its log, and killed after them.
