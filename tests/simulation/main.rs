@@ -21,6 +21,9 @@ mod world;
 use run::{Report, climate_of, simulate, some_kinds};
 use std::ops::Range;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Each seed draws its own shape of cluster, mix of faults, and whether an operator is at work.
 fn mixed_run(seed: u64) -> Result<Report, String> {
     simulate(seed, climate_of(seed), |run| async move {

@@ -177,8 +177,9 @@ impl World {
         let disk = Arc::new(Disk { memory: self.state().machines[machine].disk.clone(), world: self.clone(), machine });
         self.state().machines[machine].process = Some(process.clone());
         let site = format!("site{}", machine % 3);
-        let options =
-            NodeOptions { site, retention: self.climate.retention, cache_bytes: 0, move_bytes_per_second: None };
+        // Some nodes evict all the time, and some never.
+        let cache_bytes = [4 << 10, 1 << 20, 32 << 10][machine % 3];
+        let options = NodeOptions { site, retention: self.climate.retention, cache_bytes, move_bytes_per_second: None };
         let node = Node::with_engine(disk, Arc::new(SimulatedEnv(process.clone())), options, self.climate.log_kept_for)
             .unwrap();
         process.life.lock().node = Some(node.clone());
