@@ -4,7 +4,8 @@ use crate::history::Ending;
 use crate::lists::Step;
 use crate::run::{CALM, simulate};
 use crate::world::{Climate, World, sleep};
-use henge::shard::ReplicaKind::Full;
+use henge::shard::ReplicaKind::{Full, ReadOnly};
+use std::time::Duration;
 
 fn the_majority_settles(fault: impl Fn(&World, usize, usize) + Copy) {
     for (seed, (one, other)) in (0..).zip([(0, 1), (1, 0), (0, 2), (2, 0), (1, 2), (2, 1)]) {
@@ -67,4 +68,23 @@ fn a_node_that_wakes_from_a_pause_rejoins_without_ousting_anyone() {
         });
         outcome.unwrap();
     }
+}
+
+/// An operator restarts the next node, or verifies the replicas, as soon as this one says that it is ready.
+#[test]
+fn a_read_only_replica_that_must_copy_a_store_is_not_ready_before_it_has() {
+    let climate = Climate { log_kept_for: Duration::from_secs(1), ..CALM };
+    let outcome = simulate(1, climate, |run| async move {
+        run.init(&[Full, Full, Full, ReadOnly], 4).await;
+        run.world.crash(3);
+        run.start_load(2, 0);
+        sleep(4000).await;
+        run.world.start(3);
+        let node = run.world.node(3).unwrap();
+        while !node.is_ready() {
+            sleep(1).await;
+        }
+        assert_eq!(node.status().counters["stores_copied"], 1);
+    });
+    outcome.unwrap();
 }
