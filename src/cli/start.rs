@@ -85,6 +85,8 @@ enum LogFormat {
 impl Start {
     pub async fn run(self) -> Result<()> {
         let filter = EnvFilter::try_new(&self.log).map_err(|error| err!(INVALID_PARAMETER_VALUE, "--log: {error}"))?;
+        // The parser would log the tokens of statements, and passwords are among them.
+        let filter = filter.add_directive("sqlparser=off".parse().expect("it is a directive"));
         let logger =
             tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).log_internal_errors(false);
         match self.log_format {

@@ -40,6 +40,11 @@ impl SafeTime {
         self.time
     }
 
+    /// For a replica that has taken on the rows of a peer whose safe time was `time`.
+    pub fn raise(&mut self, time: Timestamp) {
+        self.time = self.time.max(time);
+    }
+
     /// Call it when `view` has started and all that it kept is applied. Until then, records that the
     /// view dropped may yet come back, so time stands still.
     pub fn start(&mut self, view: &View) {

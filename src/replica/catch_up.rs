@@ -4,7 +4,7 @@
 use super::export::{CopyRequest, CopyResponse, everything};
 use super::store::Store;
 use super::{Counter, RemoteExport, Replica, Service, State, log};
-use crate::coordinator::{SafeTime, UpToDate};
+use crate::coordinator::UpToDate;
 use crate::paxos::Applied;
 use crate::storage::{Batch, Column};
 use crate::types::NodeId;
@@ -122,8 +122,8 @@ impl Replica {
         state.up_to_date = UpToDate::default();
         state.progress.is_copying = false;
         // The source may have discarded what a read at this node's old safe time would need.
-        state.progress.safe_time = export.safe_time.max(state.safe_time.get());
-        state.safe_time = SafeTime::resume(state.progress.safe_time);
+        state.safe_time.raise(export.safe_time);
+        state.progress.safe_time = state.safe_time.get();
         state.progress.wiped_in = export.applied.view;
         let mut batch = Batch::default();
         log::trim(&mut batch, &mut state.progress, &export.applied);

@@ -15,6 +15,8 @@ use std::time::Duration;
 
 const HOTTEST_GROUPS_SHOWN: usize = 10;
 const CHECKSUM_TRIES: usize = 20;
+/// Gives a replica that has missed a message the time to fetch it.
+const CHECKSUM_RETRY_AFTER: Duration = Duration::from_millis(25);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct NodeStatus {
@@ -184,7 +186,10 @@ async fn checksum(db: &Db, node: NodeId, shard: ShardId, at: Timestamp) -> Optio
                 sums.push(sum);
                 request.range = rest;
             }
-            Err(Refusal::Busy | Refusal::NotReady) if tries < CHECKSUM_TRIES => tries += 1,
+            Err(Refusal::Busy | Refusal::NotReady) if tries < CHECKSUM_TRIES => {
+                tries += 1;
+                tokio::time::sleep(CHECKSUM_RETRY_AFTER).await;
+            }
             Err(_) => return None,
         }
         tokio::task::yield_now().await;

@@ -88,3 +88,24 @@ fn a_read_only_replica_that_must_copy_a_store_is_not_ready_before_it_has() {
     });
     outcome.unwrap();
 }
+
+/// No view change follows its copy, as one would for a full replica.
+#[test]
+fn snapshots_at_a_read_only_replica_move_on_after_it_has_copied_a_store() {
+    let climate = Climate { log_kept_for: Duration::from_secs(1), ..CALM };
+    let outcome = simulate(1, climate, |run| async move {
+        run.init(&[Full, Full, Full, ReadOnly], 4).await;
+        run.start_load(2, 0);
+        sleep(1000).await;
+        run.world.partition(&[3]);
+        sleep(4000).await;
+        run.world.state().network.cut.clear();
+        sleep(2000).await;
+        assert_eq!(run.world.node(3).unwrap().status().counters["stores_copied"], 1);
+        let safe_time = || run.world.db(3).unwrap().replica.lock().safe_time();
+        let before = safe_time();
+        sleep(1000).await;
+        assert!(safe_time() > before);
+    });
+    outcome.unwrap();
+}

@@ -66,6 +66,14 @@ fn any_seed_survives() {
     assert_eq!(failures, 0);
 }
 
+/// Each of these once found a fault. The script that pins it down is in another file.
+#[test]
+fn seeds_that_have_failed_survive() {
+    for seed in [73, 651] {
+        mixed_run(seed).unwrap();
+    }
+}
+
 #[test]
 fn a_seed_replays_exactly() {
     let trace = |seed| mixed_run(seed).unwrap().trace;
