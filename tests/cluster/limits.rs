@@ -41,8 +41,8 @@ async fn past_each_limit_on_size_the_client_is_refused_and_the_node_carries_on()
     for (sql, expected) in [
         (format!("SELECT '{}'", "x".repeat(64 << 20)), "54000 query is longer than 64 MiB"),
         (format!("SELECT 1 IN (0{})", ",0".repeat(500_000)), "54000 query has more than 1000000 tokens"),
-        ("SELECT;".repeat(300_000), "54000 query has more than 125000 statements"),
-        (format!("SELECT{}", " UNION SELECT".repeat(300_000)), "54000 query has more than 125000 statements"),
+        ("SELECT;".repeat(300_000), "54000 query has more than 50000 SELECTs"),
+        (format!("SELECT{}", " UNION SELECT".repeat(300_000)), "54000 query has more than 50000 SELECTs"),
         (format!("SELECT 1{}", " EXCEPT SELECT 1".repeat(5000)), "54001 statement is nested more than 200"),
         (format!("SELECT 1{}", "+1".repeat(50_000)), "54001 statement is nested more than 200"),
         (format!("SELECT {}1{}", "(".repeat(50_000), ")".repeat(50_000)), "54001 statement is nested more than 200"),

@@ -43,8 +43,9 @@ pub const DEPTH_MAX: usize = 200;
 /// The longest query text, and the most tokens in it.
 pub const TEXT_BYTES_MAX: usize = 64 << 20;
 pub const TOKENS_MAX: usize = 1_000_000;
-/// The most statements in it, and the most SELECTs. The tree of each takes several kilobytes, however few its tokens.
-pub const QUERIES_MAX: usize = 125_000;
+/// The tree of each takes several kilobytes, however few its tokens, and that of a SELECT the most.
+pub const STATEMENTS_MAX: usize = 125_000;
+pub const SELECTS_MAX: usize = 50_000;
 /// Longer names are cut, as in PostgreSQL.
 pub const NAME_BYTES_MAX: usize = 63;
 

@@ -1,7 +1,7 @@
 //! Turns lexemes into sqlparser's tokens: folds names, decodes strings and bounds a statement's size.
 
 use super::scan::{Kind, Lexeme, Scanner};
-use super::{NAME_BYTES_MAX, QUERIES_MAX, TOKENS_MAX};
+use super::{NAME_BYTES_MAX, SELECTS_MAX, STATEMENTS_MAX, TOKENS_MAX};
 use crate::err;
 use crate::types::{Error, Result};
 use sqlparser::keywords::Keyword;
@@ -92,8 +92,10 @@ impl<'a> Tokens<'a> {
             usize::from(matches!(token, Token::Word(Word { keyword: Keyword::SELECT | Keyword::TABLE, .. })));
         let excess = if self.count > TOKENS_MAX {
             format!("{TOKENS_MAX} tokens")
-        } else if self.statements.max(self.selects) > QUERIES_MAX {
-            format!("{QUERIES_MAX} statements or SELECTs")
+        } else if self.selects > SELECTS_MAX {
+            format!("{SELECTS_MAX} SELECTs")
+        } else if self.statements > STATEMENTS_MAX {
+            format!("{STATEMENTS_MAX} statements")
         } else {
             return Ok(());
         };
