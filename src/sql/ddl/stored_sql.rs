@@ -159,7 +159,7 @@ impl Editor {
         place: &str,
     ) -> Result<(String, RowExpression)> {
         let (text, bound) = self.row_expression(expression, table, data_type)?;
-        if bound.volatility != Volatility::Immutable {
+        if bound.volatility > Volatility::Styled {
             return Err(err!(INVALID_OBJECT_DEFINITION, "functions in {place} must be marked IMMUTABLE"));
         }
         Ok((text, bound))

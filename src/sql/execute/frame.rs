@@ -18,8 +18,8 @@ use crate::types::{Error, Result, Value};
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 /// The rows handled between pauses for other tasks: a millisecond or so.
 const WORK_PER_TURN: usize = 4096;
@@ -242,6 +242,14 @@ impl RowExpression {
                 Error::unsupported("a function that waits or changes the session, in this expression,")
             }
         })
+    }
+
+    /// Gives the same result in every session.
+    pub fn evaluate_for_storage(&self, row: &[Value], context: &functions::Context) -> Result<Value> {
+        if self.volatility == functions::Volatility::Immutable {
+            return self.evaluate(row, context);
+        }
+        self.evaluate(row, &functions::Context { settings: Arc::new(functions::NoSettings), ..context.clone() })
     }
 
     pub async fn evaluate_async(&self, row: &[Value], context: &Context) -> Result<Value> {

@@ -12,7 +12,7 @@ use crate::entity::rows::RowDecoder;
 use crate::entity::serve::Sieve;
 use crate::err;
 use crate::sql::bind::tree::{Expr, SortKey};
-use crate::sql::functions::{Accumulator, Aggregate, Context, Settings};
+use crate::sql::functions::{Accumulator, Aggregate, Context, NoSettings};
 use crate::sql::turns::Turn;
 use crate::storage::codec::{decode, encode};
 use crate::types::value::Zone;
@@ -77,18 +77,6 @@ struct Sifter {
     summary_bytes: usize,
     turn: Turn,
     failure: Option<Error>,
-}
-
-struct NoSettings;
-
-impl Settings for NoSettings {
-    fn get(&self, _: &str) -> Option<String> {
-        None
-    }
-
-    fn all(&self) -> Vec<(String, String)> {
-        Vec::new()
-    }
 }
 
 pub fn make_sieve(db: &Db, recipe: &[u8]) -> Option<Box<dyn Sieve>> {

@@ -126,7 +126,7 @@ pub(super) fn volatility(from: DataType, to: DataType) -> Volatility {
         (from, to) if from == to => false,
         (Base::TimestampTz | Base::Record, _) | (_, Base::TimestampTz) => true,
         (from, Base::Date | Base::Time | Base::Timestamp) => is_text(from),
-        (Base::Interval, to) => is_text(to),
+        (Base::Interval, to) if is_text(to) => return Volatility::Styled,
         (from, to) => (from.is_object_name() && is_text(to)) || (is_text(from) && to.is_object_name()),
     };
     if depends_on_session { Volatility::Stable } else { Volatility::Immutable }

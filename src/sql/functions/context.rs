@@ -13,6 +13,18 @@ pub trait Settings: Send + Sync {
     fn all(&self) -> Vec<(String, String)>;
 }
 
+pub struct NoSettings;
+
+impl Settings for NoSettings {
+    fn get(&self, _: &str) -> Option<String> {
+        None
+    }
+
+    fn all(&self) -> Vec<(String, String)> {
+        Vec::new()
+    }
+}
+
 #[derive(Clone)]
 pub struct Context {
     pub zone: Zone,

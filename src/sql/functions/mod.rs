@@ -34,7 +34,7 @@ mod type_name;
 pub use aggregate::Accumulator;
 pub use call::{Aggregate, Function, Rows, SetFunction};
 pub use cast::{Cast, Coercion, common_type, resolve_cast};
-pub use context::{Context, Settings};
+pub use context::{Context, NoSettings, Settings};
 pub use json::to_jsonb;
 pub use resolve::{
     is_aggregate, is_set_function, resolve_aggregate, resolve_function, resolve_operator, resolve_set_function,
@@ -49,6 +49,8 @@ pub(super) use string::split_identifiers;
 pub enum Volatility {
     /// Depends on its arguments alone.
     Immutable,
+    /// Depends on `IntervalStyle` too. In an index or a generated column, that is always `postgres`.
+    Styled,
     /// Fixed within a statement.
     Stable,
     Volatile,

@@ -7,6 +7,7 @@ use crate::entity::catalog::{Column, Index, KeyPart, KeySource, Table};
 use crate::entity::rows::{Layout, RowDecoder, entry_columns};
 use crate::sql::bind::RowExpression;
 use crate::sql::bind::tree::{ColumnSet, Expr, Op, SortKey, TableRead};
+use crate::sql::functions::Volatility;
 use crate::types::Result;
 use std::ops::Bound;
 
@@ -76,6 +77,10 @@ impl Planner<'_> {
             KeySource::Expression(text) => self.stored_expression(read, text),
         });
         let parts: Vec<Expr> = parts.collect::<Result<_>>()?;
+        // This session may print intervals in another style than the index does.
+        if parts.iter().chain(&predicate).any(|expr| expr.volatility() == Volatility::Styled) {
+            return Ok(None);
+        }
         let (prefix, range, uses) = match_key(&layout, &parts, conditions);
         let is_elements = |part: &KeyPart| matches!(part.source, KeySource::Elements(_));
         let (is_repeated, is_eventual) =

@@ -78,7 +78,7 @@ impl IndexRules {
     pub(super) fn entries(&self, db: &Db, row: &[Value], context: &Context) -> Result<SmallVec<[Entry; 1]>> {
         let mut entries = SmallVec::new();
         if let Some(predicate) = &self.predicate
-            && !predicate.evaluate(row, context)?.is_true()
+            && !predicate.evaluate_for_storage(row, context)?.is_true()
         {
             return Ok(entries);
         }
@@ -87,7 +87,7 @@ impl IndexRules {
         for source in &self.sources {
             values.push(match source {
                 Source::Column(position) => row[*position].clone(),
-                Source::Expression(expression) => expression.evaluate(row, context)?,
+                Source::Expression(expression) => expression.evaluate_for_storage(row, context)?,
                 Source::Elements(position) => {
                     repeated = Some((values.len(), &row[*position]));
                     Value::Null

@@ -62,7 +62,7 @@ impl TableRules {
     /// Computes a row's generated columns.
     pub fn generate(&self, row: &mut [Value], context: &Context) -> Result<()> {
         for (position, expression) in &self.generated {
-            row[*position] = expression.evaluate(row, context)?;
+            row[*position] = expression.evaluate_for_storage(row, context)?;
         }
         Ok(())
     }
