@@ -3,8 +3,8 @@
 use super::Db;
 use super::router::BATCH_WEIGHT_MAX;
 use super::serve::{Answer, Decide, Forget, Resolve, Status, TxnStatus};
-use crate::replica::Counter;
-use crate::storage::payload::{Intent, Outcome};
+use crate::replica::{Counter, Prepared};
+use crate::storage::payload::Outcome;
 use crate::types::TxnId;
 use futures::future::join_all;
 use std::collections::BTreeSet;
@@ -54,7 +54,7 @@ impl Db {
         if self.status_of(attempt).await != TxnStatus::Gone {
             return Ok(());
         }
-        let intents: Vec<Arc<Intent>> = {
+        let intents: Vec<Arc<Prepared>> = {
             let state = self.replica.lock();
             state
                 .store
@@ -64,10 +64,10 @@ impl Db {
                 .cloned()
                 .collect()
         };
-        let Some(Intent { author, primary, .. }) = intents.first().map(Arc::as_ref) else { return Ok(()) };
+        let Some(Prepared { author, primary, .. }) = intents.first().map(Arc::as_ref) else { return Ok(()) };
         let decide = Decide { author: *author, origin: None, primary: primary.clone(), wanted: Outcome::Aborted };
         let outcome = self.decide(decide).await?;
-        let items: Vec<_> = intents.iter().map(|intent| (intent.group.clone(), intent.writes.len())).collect();
+        let items: Vec<_> = intents.iter().map(|intent| (intent.group.clone(), intent.writes.count())).collect();
         let resolve = |batch: &[usize]| {
             let parts = batch.iter().map(|&item| (intents[item].group.clone(), intents[item].part)).collect();
             Resolve { author: *author, origin: None, outcome, parts }

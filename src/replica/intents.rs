@@ -3,9 +3,11 @@
 //! An intent's writes are in the order of their keys, and an attempt's parts in a group follow each other. So the index
 //! needs an entry for each group and not for each key.
 
+use crate::storage::codec::{decode, encode_onto};
 use crate::storage::key::group_of;
 use crate::storage::payload::{Intent, Write};
-use crate::storage::{GroupKey, Key, KeyRange};
+use crate::storage::versions::Version;
+use crate::storage::{GroupKey, Key, KeyRange, Run, RunBuilder};
 use crate::types::{ShardId, Timestamp, TxnId};
 use smallvec::SmallVec;
 use std::collections::btree_map::Entry;
@@ -13,8 +15,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
 
+/// An intent as it is held here. Each value in the run encodes a `Change`.
+pub type Prepared = Intent<Run>;
+
+/// The new row, and the time and row of the old version.
+type Change<'a> = (Option<&'a [u8]>, Timestamp, Option<&'a [u8]>);
+
 /// By attempt, and then by part.
-type OfGroup = SmallVec<[Arc<Intent>; 1]>;
+type OfGroup = SmallVec<[Arc<Prepared>; 1]>;
 
 #[derive(Default)]
 pub struct Intents {
@@ -26,12 +34,39 @@ pub struct Intents {
 /// An intent's hold on one key.
 #[derive(Clone, Copy)]
 pub struct Claim<'a> {
-    pub intent: &'a Intent,
+    pub intent: &'a Prepared,
     pub deletes: bool,
 }
 
-fn claim<'a>(intent: &'a Intent, write: &Write) -> Claim<'a> {
-    Claim { intent, deletes: write.new.is_none() }
+fn change(value: &[u8]) -> Change<'_> {
+    decode(value).expect("it was encoded by this process")
+}
+
+fn claim<'a>(intent: &'a Prepared, value: &[u8]) -> Claim<'a> {
+    Claim { intent, deletes: change(value).0.is_none() }
+}
+
+impl Prepared {
+    fn pack(Intent { author, group, part, primary, prepared_at, writes }: &Intent) -> Self {
+        let (mut builder, mut value) = (RunBuilder::default(), Vec::new());
+        for Write { key, new, old } in writes {
+            value.clear();
+            encode_onto(&(new, old.written_at, &old.value), &mut value);
+            builder.push(key.suffix(), &[&value]);
+        }
+        let (group, primary, writes) = (group.clone(), primary.clone(), builder.finish());
+        Self { author: *author, group, part: *part, primary, prepared_at: *prepared_at, writes }
+    }
+
+    pub(super) fn unpack_writes(&self) -> Vec<Write> {
+        let keep = |row: Option<&[u8]>| row.map(|row| self.writes.keep(row));
+        let write = |(suffix, value)| {
+            let (new, written_at, old) = change(value);
+            let (key, old) = (Key::in_group(self.group.as_bytes(), suffix), Version { written_at, value: keep(old) });
+            Write { key, new: keep(new), old }
+        };
+        self.writes.rows(0..self.writes.count()).map(write).collect()
+    }
 }
 
 fn place(intents: &OfGroup, attempt: TxnId, part: u32) -> Result<usize, usize> {
@@ -43,16 +78,16 @@ impl Intents {
         self.by_group.is_empty()
     }
 
-    pub fn insert(&mut self, intent: &Arc<Intent>) {
+    pub fn insert(&mut self, intent: &Intent) {
         self.remove(intent.author.attempt, &intent.group, intent.part);
         let intents = self.by_group.entry(intent.group.clone()).or_default();
         let (Ok(index) | Err(index)) = place(intents, intent.author.attempt, intent.part);
-        intents.insert(index, intent.clone());
+        intents.insert(index, Arc::new(Prepared::pack(intent)));
         self.groups_by_attempt.entry(intent.author.attempt).or_default().insert(intent.group.clone());
         *self.count_by_time.entry(intent.prepared_at).or_default() += 1;
     }
 
-    pub fn remove(&mut self, attempt: TxnId, group: &GroupKey, part: u32) -> Option<Arc<Intent>> {
+    pub fn remove(&mut self, attempt: TxnId, group: &GroupKey, part: u32) -> Option<Arc<Prepared>> {
         let intents = self.by_group.get_mut(group)?;
         let intent = intents.remove(place(intents, attempt, part).ok()?);
         if intents.iter().all(|other| other.author.attempt != attempt)
@@ -81,7 +116,7 @@ impl Intents {
         }
     }
 
-    pub fn get(&self, attempt: TxnId, group: &GroupKey, part: u32) -> Option<&Arc<Intent>> {
+    pub fn get(&self, attempt: TxnId, group: &GroupKey, part: u32) -> Option<&Arc<Prepared>> {
         let intents = self.by_group.get(group)?;
         place(intents, attempt, part).ok().map(|index| &intents[index])
     }
@@ -96,11 +131,13 @@ impl Intents {
             let parts;
             (parts, intents) =
                 intents.split_at(intents.partition_point(|it| it.author.attempt == first.author.attempt));
-            let ends_before = |intent: &Arc<Intent>| intent.writes.last().is_none_or(|last| last.key < *key);
+            let ends_before = |intent: &Arc<Prepared>| {
+                intent.writes.row(intent.writes.count().wrapping_sub(1)).is_none_or(|(last, _)| last < key.suffix())
+            };
             if let Some(intent) = parts.get(parts.partition_point(ends_before))
-                && let Ok(index) = intent.writes.binary_search_by(|write| write.key.cmp(key))
+                && let Some(value) = intent.writes.get(key.suffix())
             {
-                return Some(claim(intent, &intent.writes[index]));
+                return Some(claim(intent, value));
             }
         }
         None
@@ -111,7 +148,9 @@ impl Intents {
         let before = self.by_group.range::<[u8], _>((Unbounded, Excluded(&range.start[..]))).next_back();
         let from = self.by_group.range::<[u8], _>((Included(&range.start[..]), range.bounds().1));
         let intents = before.into_iter().chain(from).flat_map(|(_, intents)| intents);
-        intents.flat_map(|intent| Write::in_range(&intent.writes, range).map(|write| claim(intent, write)))
+        intents.flat_map(|intent| {
+            intent.writes.in_range(intent.group.as_bytes(), range).map(|(_, value)| claim(intent, value))
+        })
     }
 
     pub fn earliest(&self) -> Option<Timestamp> {
@@ -123,7 +162,7 @@ impl Intents {
         self.groups_by_attempt.keys().copied()
     }
 
-    pub fn of_attempt(&self, attempt: TxnId) -> impl Iterator<Item = &Arc<Intent>> {
+    pub fn of_attempt(&self, attempt: TxnId) -> impl Iterator<Item = &Arc<Prepared>> {
         let groups = self.groups_by_attempt.get(&attempt).into_iter().flatten();
         groups.flat_map(|group| &self.by_group[group]).filter(move |intent| intent.author.attempt == attempt)
     }
@@ -148,28 +187,33 @@ mod tests {
             let chosen: Vec<_> = keys.iter().map(|key| (key, TxnId(random.random_range(0..6)))).collect();
             for (attempt, group) in (0..3).flat_map(|attempt| (0..4).map(move |byte| (TxnId(attempt), group(byte)))) {
                 let own = chosen.iter().filter(|(key, holder)| *holder == attempt && key.group() == group);
-                let writes: Vec<_> =
-                    own.map(|(key, _)| Write { key: (*key).clone(), new: None, old: Default::default() }).collect();
+                let mut any_row = || random.random_bool(0.7).then(|| vec![9; random.random_range(0..300)].into());
+                let write = |(key, _): &(&Key, TxnId)| {
+                    let old = Version { written_at: Timestamp(attempt.0 << 50), value: any_row() };
+                    Write { key: (*key).clone(), new: any_row(), old }
+                };
+                let writes: Vec<_> = own.map(write).collect();
                 for (part, writes) in (0..).zip(writes.chunks(3)) {
                     let (author, primary) = (Author { attempt, ..Author::default() }, group.clone());
                     let (group, prepared_at) = (group.clone(), Timestamp(attempt.0));
-                    intents.insert(&Arc::new(Intent {
+                    intents.insert(&Intent {
                         author,
                         group: group.clone(),
                         part,
                         primary,
                         prepared_at,
                         writes: writes.to_vec(),
-                    }));
+                    });
                     if random.random_bool(0.3) {
-                        intents.remove(attempt, &group, part).unwrap();
+                        assert_eq!(intents.remove(attempt, &group, part).unwrap().unpack_writes(), writes);
                     } else {
-                        holders.extend(writes.iter().map(|write| (write.key.clone(), attempt)));
+                        holders.extend(writes.iter().map(|write| (write.key.clone(), (attempt, write.new.is_none()))));
                     }
                 }
             }
             for key in &keys {
-                assert_eq!(intents.on_key(key).map(|claim| claim.intent.author.attempt), holders.get(key).copied());
+                let found = intents.on_key(key).map(|claim| (claim.intent.author.attempt, claim.deletes));
+                assert_eq!(found, holders.get(key).copied());
             }
             let bounds = |most| Bounds { start: vec![most / 3], end: Some(vec![most]) };
             let spans = [

@@ -25,7 +25,7 @@ mod wire;
 pub use barrier::Horizon;
 pub use counters::{Counter, Counters};
 pub use export::{CopyRequest, Followed, RemoteExport};
-pub use intents::{Claim, Intents};
+pub use intents::{Claim, Intents, Prepared};
 pub use post::{Call, Post, Unreachable};
 pub use proposals::{Fate, Proposal};
 pub use store::{CATALOG_HEAD, CATALOG_ROOT, catalog_group};
@@ -141,7 +141,7 @@ impl Replica {
             amending: tokio::sync::Mutex::default(),
         });
         replica.env.spawn_blocking(replica.clone().keep_syncing().boxed());
-        replica.env.spawn(replica.clone().keep_ticking().boxed());
+        replica.env.spawn_urgent(replica.clone().keep_ticking().boxed());
         replica.env.spawn(replica.clone().keep_catching_up().boxed());
         Ok(Some(replica))
     }

@@ -121,7 +121,7 @@ impl Store {
                     if let Outcome::Committed(at) = *outcome
                         && intent.prepared_at <= at
                     {
-                        self.commit(batch, entry, &intent.author, at, &intent.writes);
+                        self.commit(batch, entry, &intent.author, at, &intent.unpack_writes());
                     }
                 }
             }

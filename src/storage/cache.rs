@@ -5,9 +5,9 @@
 
 use super::batch::{Kind, Operation};
 use super::expiry::Expiry;
-use super::group_rows::GroupRows;
+use super::group_rows::{self, GroupCursor};
 use super::key::group_of;
-use super::{Batch, Column, Cursor, Engine, Export, GroupKey};
+use super::{Batch, Column, Cursor, Engine, Export, GroupKey, Run};
 use crate::types::Result;
 use bytes::Bytes;
 use futures::future::BoxFuture;
@@ -34,7 +34,7 @@ struct Groups {
 }
 
 enum Entry {
-    Held(GroupRows),
+    Held(Run),
     Missed(u8),
     /// A write to the group replaces this, which tells the numbered load that what it read is out of date.
     Loading(u64),
@@ -58,7 +58,7 @@ impl CachedEngine {
     }
 
     /// Runs `read` on the group, if it is held or worth loading.
-    fn read<T>(&self, group: &[u8], read: impl FnOnce(&GroupRows) -> T) -> Result<Option<T>> {
+    fn read<T>(&self, group: &[u8], read: impl FnOnce(&Run) -> T) -> Result<Option<T>> {
         let load = {
             let Groups { entries, loads_begun } = &mut *self.groups.lock();
             let misses = match entries.get(group) {
@@ -76,7 +76,7 @@ impl CachedEngine {
             entries.insert(GroupKey::from_bytes(group), Entry::Loading(*loads_begun));
             *loads_begun
         };
-        let rows = GroupRows::load(&mut *self.below.rows_of(group), group)?;
+        let rows = group_rows::load(&mut *self.below.rows_of(group), group)?;
         let answer = rows.as_ref().map(read);
         let entries = &mut self.groups.lock().entries;
         if matches!(entries.peek(group), Some(Entry::Loading(latest)) if *latest == load) {
@@ -108,7 +108,7 @@ impl Groups {
                     if matches!(changes[..], [(suffix, Some(value))] if rows.overwrite(suffix, value)) {
                         continue;
                     }
-                    rows.with(&changes).map_or(Entry::TooLarge, Entry::Held)
+                    group_rows::changed(rows, &changes).map_or(Entry::TooLarge, Entry::Held)
                 }
                 Entry::Loading(_) => Entry::Missed(0),
                 Entry::Missed(_) | Entry::TooLarge => continue,
@@ -124,7 +124,8 @@ impl Engine for CachedEngine {
     fn get(&self, column: Column, key: &[u8]) -> Result<Option<Bytes>> {
         if column == Column::Rows {
             let group = group_of(key);
-            if let Some(value) = self.read(group, |rows| rows.get(&key[group.len()..]))? {
+            // A copy, since a transaction may keep it long after the group has left the cache.
+            if let Some(value) = self.read(group, |rows| rows.get(&key[group.len()..]).map(Bytes::copy_from_slice))? {
                 return Ok(value);
             }
         }
@@ -132,8 +133,8 @@ impl Engine for CachedEngine {
     }
 
     fn rows_of(&self, group: &[u8]) -> Box<dyn Cursor + '_> {
-        match self.read(group, GroupRows::clone) {
-            Ok(Some(rows)) => Box::new(rows.into_cursor(group)),
+        match self.read(group, Run::clone) {
+            Ok(Some(rows)) => Box::new(GroupCursor::new(rows, group)),
             // If the load met damage that matters to this reader, so will the cursor.
             Ok(None) | Err(_) => self.below.rows_of(group),
         }

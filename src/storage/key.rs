@@ -81,6 +81,15 @@ impl Key {
         Self(Packed::concat(&[bytes]))
     }
 
+    pub fn in_group(group: &[u8], suffix: &[u8]) -> Self {
+        Self(Packed::concat(&[group, suffix]))
+    }
+
+    /// What follows the group's key.
+    pub fn suffix(&self) -> &[u8] {
+        &self.0[group_of(&self.0).len()..]
+    }
+
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
     }

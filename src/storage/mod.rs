@@ -19,6 +19,7 @@ mod memory;
 mod packed;
 pub mod payload;
 mod redo;
+mod run;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -31,3 +32,4 @@ pub use disk::{DiskEngine, DiskSizes};
 pub use engine::{Column, Cursor, Engine, Export, Pair};
 pub use key::{Bounds, GroupKey, Key, KeyRange, Span};
 pub use memory::MemoryEngine;
+pub use run::{Run, RunBuilder};

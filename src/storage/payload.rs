@@ -5,7 +5,6 @@ use super::{GroupKey, Key, KeyRange, Pair};
 use crate::types::{NodeId, Oid, ShardId, Timestamp, TxnId};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use std::sync::Arc;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Payload {
@@ -65,7 +64,7 @@ pub struct GroupState {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Action {
     Commit(Vec<Write>),
-    Prepare(Arc<Intent>),
+    Prepare(Box<Intent>),
     /// Commits or discards one of the author's intents, if it is there.
     Resolve {
         part: u32,
@@ -82,14 +81,14 @@ pub struct Write {
 
 /// Prepared writes: durable locks on their keys. A large group's are split into numbered parts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Intent {
+pub struct Intent<Writes = Vec<Write>> {
     pub author: Author,
     pub group: GroupKey,
     pub part: u32,
     /// The group whose log decides the attempt.
     pub primary: GroupKey,
     pub prepared_at: Timestamp,
-    pub writes: Vec<Write>,
+    pub writes: Writes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -117,7 +116,7 @@ impl Write {
     }
 }
 
-impl Intent {
+impl<Writes> Intent<Writes> {
     pub fn storage_key(&self) -> Vec<u8> {
         [&outcome_key(&self.group, self.author.attempt)[..], &self.part.to_be_bytes()].concat()
     }

@@ -27,6 +27,11 @@ pub trait Env: Send + Sync + 'static {
     /// Runs `task` until it ends or the node stops.
     fn spawn(&self, task: BoxFuture<'static, ()>);
 
+    /// Like `spawn`, for brief work that must not queue behind clients' statements.
+    fn spawn_urgent(&self, task: BoxFuture<'static, ()>) {
+        self.spawn(task);
+    }
+
     /// Like `spawn`, for a task that blocks its thread. What it sends on the log's lane may wait for `flush`.
     fn spawn_blocking(&self, task: BoxFuture<'static, ()>) {
         self.spawn(task);

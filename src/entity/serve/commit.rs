@@ -52,7 +52,7 @@ pub struct Commit {
     pub phase: Phase,
     /// The version on which the writes were planned. `None` for writes to the catalog itself.
     pub catalog_version: Option<Timestamp>,
-    pub pieces: Vec<Arc<Piece>>,
+    pub pieces: Vec<Piece>,
     /// Reads of keys that are not written. Each range lies in one group.
     pub reads: Arc<Reads>,
 }
@@ -115,7 +115,7 @@ impl Commit {
                 Phase::OneRound => record.add(state, &group, Action::Commit(writes), decision.take())?,
                 Phase::Prepare { primary } => {
                     let intent = Intent { author, group, part, primary, prepared_at, writes };
-                    record.add(state, &piece.group, Action::Prepare(Arc::new(intent)), None)?;
+                    record.add(state, &piece.group, Action::Prepare(Box::new(intent)), None)?;
                 }
             }
         }

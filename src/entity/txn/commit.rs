@@ -75,7 +75,7 @@ impl Txn {
         author: Author,
         phase: Phase,
         catalog_version: Option<Timestamp>,
-        pieces: Vec<Arc<Piece>>,
+        pieces: Vec<Piece>,
         reads: Arc<Reads>,
     ) -> Commit {
         Commit { author, origin: self.db().origin.clone(), phase, catalog_version, pieces, reads }
@@ -88,12 +88,13 @@ impl Txn {
             reads.points.extend(locked_reads(state));
             self.db().replica.lock().paxos.observe(state.time.at.max(state.time.floor));
             let changed = state.changes_edition().then(|| state.edition.clone());
-            (state.work.writes.by_key.clone().unwrap_or_default(), reads, changed)
+            (state.work.writes.clone(), reads, changed)
         };
         if let Some(edition) = &changed {
-            writes.extend(Box::pin(edition.writes_for(self.db(), &self.catalog(), &self.directory())).await?);
+            let of_catalog = Box::pin(edition.writes_for(self.db(), &self.catalog(), &self.directory())).await?;
+            of_catalog.iter().for_each(|(key, row)| writes.insert(key, row.as_deref()));
         }
-        Plan::new(writes.iter(), reads, &self.state().row_sizes, changed.is_some())
+        Plan::new(&writes, reads, &self.state().row_sizes, changed.is_some())
     }
 
     async fn commit_writes(&self) -> Result<()> {
@@ -131,8 +132,8 @@ impl Txn {
         let (db, me) = (self.db(), self.db().origin.node);
         if plan.fits_one_round() {
             let catalog_version = Some(self.state().edition.version);
-            let request =
-                self.commit_request(author, Phase::OneRound, catalog_version, plan.pieces.clone(), plan.reads.clone());
+            let pieces = (0..plan.pieces.len()).map(|index| plan.piece(index)).collect();
+            let request = self.commit_request(author, Phase::OneRound, catalog_version, pieces, plan.reads.clone());
             // Most writes are made where their groups are led, so trying is the quickest way to ask.
             match request.serve(db).await {
                 Err(Refusal::NotLeader | Refusal::NotOwner | Refusal::NotReady) => {}

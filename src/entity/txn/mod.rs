@@ -14,6 +14,7 @@ mod scan;
 mod schema;
 mod time;
 mod two_phase;
+mod writes;
 
 pub use lock::LockWait;
 pub use scan::{Cursor, Scan};
@@ -33,13 +34,13 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::sync::Arc;
 use std::time::Duration;
+use writes::Writes;
 
 /// Rows and index entries together. Every replica holds a transaction's prepared writes in memory.
 pub const WRITES_MAX: usize = 4_000_000;
 pub const WRITE_BYTES_MAX: usize = 512 << 20;
 pub const READS_MAX: usize = 8_000_000;
-/// What a write, and a read or lock, take in memory beside their own bytes, with the spare room of what holds them.
-const WRITE_OVERHEAD_BYTES: usize = 320;
+/// What a read or a lock takes in memory, with the spare room of what holds it.
 const READ_OVERHEAD_BYTES: usize = 160;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -74,20 +75,6 @@ pub struct TxnOptions {
 pub enum Reach {
     OneGroup,
     ManyGroups,
-}
-
-/// A persistent map, so that savepoints and open cursors cost nothing. `None` stands for a deletion.
-#[derive(Clone, Default)]
-struct Writes {
-    /// Left unallocated by the many transactions that never write.
-    by_key: Option<imbl::OrdMap<Key, Option<Bytes>>>,
-    bytes: usize,
-}
-
-impl Writes {
-    fn get(&self, key: &Key) -> Option<&Option<Bytes>> {
-        self.by_key.as_ref()?.get(key)
-    }
 }
 
 /// The writes and catalog of a transaction at one moment.
@@ -256,10 +243,9 @@ impl Txn {
         if needs_lock && self.locks_its_writes() && !state.locked.contains_key(&key) {
             state.to_lock.push(key.clone());
         }
-        let Writes { by_key, bytes } = &mut state.work.writes;
-        let (by_key, key_bytes) = (by_key.get_or_insert_default(), key.as_bytes().len());
-        let size = |value: &Option<Bytes>| key_bytes + value.as_ref().map_or(0, Bytes::len);
-        if by_key.len() >= WRITES_MAX || *bytes + size(&value) > WRITE_BYTES_MAX {
+        let writes = &mut state.work.writes;
+        let size = key.as_bytes().len() + value.as_ref().map_or(0, Bytes::len);
+        if writes.count >= WRITES_MAX || writes.bytes + size > WRITE_BYTES_MAX {
             let mebibytes = WRITE_BYTES_MAX >> 20;
             let error = err!(
                 PROGRAM_LIMIT_EXCEEDED,
@@ -267,10 +253,8 @@ impl Txn {
             );
             return Err(error.with_hint("Split the work into several transactions."));
         }
-        *bytes += size(&value);
-        *bytes -= by_key.insert(key, value).map_or(0, |replaced| size(&replaced));
-        let remembered = state.reads.len() + state.locked.len();
-        let memory = *bytes + by_key.len() * WRITE_OVERHEAD_BYTES + remembered * READ_OVERHEAD_BYTES;
+        writes.insert(&key, value.as_deref());
+        let memory = writes.memory_bytes() + (state.reads.len() + state.locked.len()) * READ_OVERHEAD_BYTES;
         match self.options().memory_bytes_max {
             Some(limit) if memory > limit => {
                 Err(err!(OUT_OF_MEMORY, "the transaction exceeds its memory budget of {} MiB", limit >> 20)
@@ -315,7 +299,7 @@ fn not_restartable(mut error: Error) -> Error {
 
 impl State {
     fn has_writes(&self) -> bool {
-        self.work.writes.by_key.is_some() || self.changes_edition()
+        self.work.writes.count > 0 || self.changes_edition()
     }
 
     fn changes_edition(&self) -> bool {

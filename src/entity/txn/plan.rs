@@ -1,11 +1,11 @@
 //! Dividing a transaction's writes and reads into requests of bounded size.
 
 use super::WRITE_BYTES_MAX;
+use super::writes::{Writes, row_in};
 use crate::entity::router::BATCH_WEIGHT_MAX;
 use crate::entity::serve::{Piece, PieceWrite, Reads};
 use crate::err;
-use crate::storage::key::group_of;
-use crate::storage::{GroupKey, Key};
+use crate::storage::{GroupKey, Key, Run};
 use crate::types::{Oid, Result, Timestamp};
 use bytes::Bytes;
 use smallvec::SmallVec;
@@ -17,50 +17,65 @@ const BYTES_PER_WEIGHT: usize = 256;
 const SCANNED_ROWS_PER_WEIGHT: usize = 8;
 const ONE_ROUND_WEIGHT_MAX: usize = 2 * BATCH_WEIGHT_MAX;
 
+/// Stands for the stamp of a key that was written without being read.
+const UNREAD: Timestamp = Timestamp::MAX;
+
 /// All that a commit sends, in the order of the keys.
 pub(super) struct Plan {
-    pub pieces: Vec<Arc<Piece>>,
-    pub weights: Vec<usize>,
+    pub pieces: Vec<PlannedPiece>,
+    /// For each write, the stamp of the version that was read.
+    stamps: Vec<Timestamp>,
     /// Reads that no piece checks.
     pub reads: Arc<Reads>,
     pub changes_edition: bool,
 }
 
+/// It shares the transaction's buffers, and becomes a [`Piece`] only for as long as a request takes.
+pub(super) struct PlannedPiece {
+    pub group: GroupKey,
+    pub part: u32,
+    weight: usize,
+    first_write: usize,
+    rows: SmallVec<[(Run, Range<usize>); 1]>,
+}
+
 impl Plan {
-    pub fn new<'a>(
-        writes: impl Iterator<Item = (&'a Key, &'a Option<Bytes>)>,
-        mut reads: Reads,
-        sizes: &RowSizes,
-        changes_edition: bool,
-    ) -> Result<Self> {
+    pub fn new(writes: &Writes, mut reads: Reads, sizes: &RowSizes, changes_edition: bool) -> Result<Self> {
         reads.points.sort_unstable();
         reads.points.dedup();
         let mut points = std::mem::take(&mut reads.points).into_iter().peekable();
-        let (mut pieces, mut weights) = (Vec::<Piece>::new(), Vec::new());
+        let (mut pieces, mut stamps) = (Vec::<PlannedPiece>::new(), Vec::with_capacity(writes.count));
         let mut replaced_bytes = 0;
-        for (key, new) in writes {
-            let mut expected = None;
-            while let Some(read) = points.next_if(|read| read.key <= *key) {
-                match read.stamp {
-                    Some(stamp) if read.key == *key && expected.is_none() => expected = Some(stamp),
-                    _ => reads.points.push(read),
+        for (group, run) in writes.runs() {
+            for (place, (suffix, value)) in run.rows(0..run.count()).enumerate() {
+                let (key, mut expected) = (Key::in_group(group, suffix), UNREAD);
+                while let Some(read) = points.next_if(|read| read.key <= key) {
+                    match read.stamp {
+                        Some(stamp) if read.key == key && expected == UNREAD => expected = stamp,
+                        _ => reads.points.push(read),
+                    }
                 }
+                let last = pieces.last().filter(|last| last.group.as_bytes() == group);
+                if last.is_none_or(|last| last.weight >= ONE_ROUND_WEIGHT_MAX / 2) {
+                    let (part, first_write) = (last.map_or(0, |last| last.part + 1), stamps.len());
+                    pieces.push(PlannedPiece {
+                        group: key.group(),
+                        part,
+                        weight: 1,
+                        first_write,
+                        rows: SmallVec::new(),
+                    });
+                }
+                let piece = pieces.last_mut().expect("one has been begun");
+                match piece.rows.last_mut().filter(|_| place > 0) {
+                    Some((_, places)) => places.end += 1,
+                    None => piece.rows.push((run.clone(), place..place + 1)),
+                }
+                let old_bytes = if expected == Timestamp::ZERO { 0 } else { sizes.mean(key.table()) };
+                replaced_bytes += old_bytes;
+                piece.weight += 1 + (key.as_bytes().len() + value.len() + old_bytes) / BYTES_PER_WEIGHT;
+                stamps.push(expected);
             }
-            let last = pieces.last().filter(|last| last.group.as_bytes() == group_of(key.as_bytes()));
-            if last.is_none() || weights.last().is_some_and(|weight| *weight >= ONE_ROUND_WEIGHT_MAX / 2) {
-                pieces.push(Piece {
-                    group: key.group(),
-                    part: last.map_or(0, |last| last.part + 1),
-                    writes: Vec::new(),
-                });
-                weights.push(1);
-            }
-            let index = pieces.len() - 1;
-            let old_bytes = if expected == Some(Timestamp::ZERO) { 0 } else { sizes.mean(key.table()) };
-            replaced_bytes += old_bytes;
-            weights[index] +=
-                1 + (key.as_bytes().len() + new.as_ref().map_or(0, Bytes::len) + old_bytes) / BYTES_PER_WEIGHT;
-            pieces[index].writes.push(PieceWrite { key: key.clone(), new: new.clone(), expected });
         }
         reads.points.extend(points);
         if replaced_bytes > WRITE_BYTES_MAX {
@@ -71,12 +86,22 @@ impl Plan {
             );
             return Err(error.with_hint("Split the work into several transactions, or use TRUNCATE."));
         }
-        Ok(Self {
-            pieces: pieces.into_iter().map(Arc::new).collect(),
-            weights,
-            reads: Arc::new(reads),
-            changes_edition,
-        })
+        Ok(Self { pieces, stamps, reads: Arc::new(reads), changes_edition })
+    }
+
+    pub fn piece(&self, index: usize) -> Piece {
+        let PlannedPiece { group, part, first_write, rows, .. } = &self.pieces[index];
+        let mut writes = Vec::with_capacity(rows.iter().map(|(_, places)| places.len()).sum());
+        for (run, places) in rows {
+            for (suffix, value) in run.rows(places.clone()) {
+                writes.push(PieceWrite {
+                    key: Key::in_group(group.as_bytes(), suffix),
+                    new: row_in(value).map(|row| run.keep(row)),
+                    expected: Some(self.stamps[first_write + writes.len()]).filter(|stamp| *stamp != UNREAD),
+                });
+            }
+        }
+        Piece { group: group.clone(), part: *part, writes }
     }
 
     pub fn fits_one_round(&self) -> bool {
@@ -84,13 +109,14 @@ impl Plan {
         let scanned: usize = self.reads.ranges.iter().map(|read| read.rows / SCANNED_ROWS_PER_WEIGHT).sum();
         // A schema change needs the gap between the phases, in which every leader learns of it.
         !self.changes_edition
-            && self.weights.iter().sum::<usize>() + self.reads.len() + scanned <= ONE_ROUND_WEIGHT_MAX
+            && self.pieces.iter().map(|piece| piece.weight).sum::<usize>() + self.reads.len() + scanned
+                <= ONE_ROUND_WEIGHT_MAX
             && self.reads.ranges.iter().all(|read| read.group.is_some())
     }
 
     /// The pieces' groups and weights.
     pub fn items(&self, pieces: Range<usize>) -> Vec<(GroupKey, usize)> {
-        pieces.map(|index| (self.pieces[index].group.clone(), self.weights[index])).collect()
+        self.pieces[pieces].iter().map(|piece| (piece.group.clone(), piece.weight)).collect()
     }
 
     pub fn groups(&self) -> Vec<GroupKey> {

@@ -30,7 +30,7 @@ impl Txn {
     /// The value that this transaction has written, or has locked, if any.
     pub(super) fn own_value(&self, state: &State, key: &Key) -> Option<Option<Bytes>> {
         let written = self.frozen.as_ref().unwrap_or(&state.work.writes).get(key);
-        written.or_else(|| state.locked.get(key).map(|version| &version.value)).cloned()
+        written.or_else(|| state.locked.get(key).map(|version| version.value.clone()))
     }
 
     async fn read_keys(&self, keys: &[Key], only_existence: bool) -> Result<Vec<Option<Bytes>>> {

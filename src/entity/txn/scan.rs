@@ -208,16 +208,18 @@ fn ask_aside(db: &Db, request: ScanRanges) -> oneshot::Receiver<Result<Answered>
 }
 
 fn overlay(rows: Vec<Row>, writes: &Writes, range: &KeyRange, reverse: bool) -> Vec<Row> {
-    let Some(by_key) = &writes.by_key else { return rows };
-    let mut own = by_key.range::<_, [u8]>(range.bounds()).filter(|(key, _)| range.has_table_of(key)).peekable();
+    if writes.count == 0 {
+        return rows;
+    }
+    let mut own = writes.in_range(range).peekable();
     if own.peek().is_none() {
         return rows;
     }
     let mut merged: BTreeMap<_, _> = rows.into_iter().collect();
     for (key, value) in own {
         match value {
-            Some(value) => merged.insert(key.clone(), value.clone()),
-            None => merged.remove(key),
+            Some(value) => merged.insert(key, value),
+            None => merged.remove(&key),
         };
     }
     if reverse { merged.into_iter().rev().collect() } else { merged.into_iter().collect() }

@@ -82,7 +82,7 @@ impl Txn {
         let catalog_version = (!is_catalog).then(|| self.state().edition.version);
         let (phase, no_reads) = (Phase::Prepare { primary: plan.pieces[0].group.clone() }, Arc::new(Reads::default()));
         let request = |batch: &[usize]| {
-            let batch = batch.iter().map(|item| plan.pieces[pieces.start + item].clone()).collect();
+            let batch = batch.iter().map(|item| plan.piece(pieces.start + item)).collect();
             self.commit_request(author, phase.clone(), catalog_version, batch, no_reads.clone())
         };
         let clocks = self.db().scatter(&plan.items(pieces.clone()), request).await?;

@@ -1,0 +1,154 @@
+//! A transaction's buffered writes: a persistent map of short runs, so that savepoints and open cursors cost nothing
+//! and a write takes little more than its own bytes.
+
+use crate::storage::key::{ANY_TABLE, group_of};
+use crate::storage::{Key, KeyRange, Run, RunBuilder};
+use bytes::Bytes;
+use imbl::OrdMap;
+
+/// A write copies its run. A larger row has one to itself.
+const RUN_BYTES_MAX: usize = 2048;
+
+/// What a write and a run take beside their own bytes, with the spare room of what holds them.
+const WRITE_OVERHEAD_BYTES: usize = 96;
+const RUN_OVERHEAD_BYTES: usize = 224;
+
+/// The first byte of a value in a run.
+const DELETED: u8 = 0;
+const PUT: u8 = 1;
+
+#[derive(Clone, Default)]
+pub(super) struct Writes {
+    /// By the least key that each may hold. Left unallocated by the many transactions that never write.
+    runs: Option<OrdMap<Key, Run>>,
+    pub count: usize,
+    /// Of keys and values.
+    pub bytes: usize,
+}
+
+/// The row in a run's value, or `None` for a deletion.
+pub(super) fn row_in(value: &[u8]) -> Option<&[u8]> {
+    value.strip_prefix(&[PUT])
+}
+
+fn run_for<'a>(runs: &'a OrdMap<Key, Run>, key: &Key) -> Option<(&'a Key, &'a Run)> {
+    runs.get_prev(key).filter(|(least, _)| group_of(least.as_bytes()) == group_of(key.as_bytes()))
+}
+
+impl Writes {
+    pub fn memory_bytes(&self) -> usize {
+        self.bytes + self.count * WRITE_OVERHEAD_BYTES + self.runs.as_ref().map_or(0, OrdMap::len) * RUN_OVERHEAD_BYTES
+    }
+
+    /// `Some(None)` if the row was deleted.
+    pub fn get(&self, key: &Key) -> Option<Option<Bytes>> {
+        let (_, run) = run_for(self.runs.as_ref()?, key)?;
+        Some(row_in(run.get(key.suffix())?).map(|row| run.keep(row)))
+    }
+
+    pub fn insert(&mut self, key: &Key, row: Option<&[u8]>) {
+        let (runs, empty, suffix) = (self.runs.get_or_insert_default(), Run::default(), key.suffix());
+        let (least, run) = match run_for(runs, key) {
+            Some((least, run)) => (least.clone(), run),
+            None => (key.group().key(ANY_TABLE, &[]), &empty),
+        };
+        let (place, next) = run.find(suffix).map_or_else(|place| (place, place), |place| (place, place + 1));
+        let value = [&[if row.is_some() { PUT } else { DELETED }], row.unwrap_or_default()];
+        self.count += 1 - (next - place);
+        self.bytes += key.as_bytes().len() + value[1].len();
+        self.bytes -= run.rows(place..next).map(|(_, old)| key.as_bytes().len() + old.len() - 1).sum::<usize>();
+
+        // The rows before the new one, and then those after it, stay with it if there is room.
+        let mut size = Run::row_size(suffix, 1 + value[1].len());
+        let [before, after] = [0..place, next..run.count()].map(|rows| {
+            let stays = rows.is_empty() || size + run.size_of(rows.clone()) <= RUN_BYTES_MAX;
+            size += if stays { run.size_of(rows.clone()) } else { 0 };
+            if stays { (rows, None) } else { (0..0, Some(run.part(rows))) }
+        });
+        let mut builder = RunBuilder::with_capacity(size);
+        builder.copy(run, before.0);
+        builder.push(suffix, &value);
+        builder.copy(run, after.0);
+
+        if let Some(after) = after.1 {
+            let (first, _) = after.row(0).expect("an empty part stays");
+            runs.insert(Key::in_group(group_of(key.as_bytes()), first), after);
+        }
+        match before.1 {
+            Some(before) => runs.extend([(least, before), (key.clone(), builder.finish())]),
+            None => drop(runs.insert(least, builder.finish())),
+        }
+    }
+
+    /// In the order of their keys, each with its group's.
+    pub fn runs(&self) -> impl Iterator<Item = (&[u8], &Run)> {
+        self.runs.iter().flatten().map(|(least, run)| (group_of(least.as_bytes()), run))
+    }
+
+    pub fn in_range<'a>(&'a self, range: &'a KeyRange) -> impl Iterator<Item = (Key, Option<Bytes>)> + 'a {
+        let runs = self.runs.iter().flat_map(|runs| {
+            let begun = runs.get_prev(&range.start[..]).filter(|(least, _)| least.as_bytes() != range.start);
+            begun.into_iter().chain(runs.range::<_, [u8]>(range.bounds()))
+        });
+        runs.flat_map(|(least, run)| {
+            let group = group_of(least.as_bytes());
+            let write = |(suffix, value)| (Key::in_group(group, suffix), row_in(value).map(|row| run.keep(row)));
+            run.in_range(group, range).map(write)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::storage::{Bounds, GroupKey, Span};
+    use crate::types::ShardId;
+    use rand::rngs::SmallRng;
+    use rand::{Rng, SeedableRng};
+    use std::collections::BTreeMap;
+
+    fn group(byte: u8) -> GroupKey {
+        GroupKey::in_shard(ShardId(1), 7, &[byte])
+    }
+
+    #[test]
+    fn acts_as_a_map_whose_earlier_copies_never_change() {
+        let mut random = SmallRng::seed_from_u64(1);
+        let (mut writes, mut model, mut copies) = (Writes::default(), BTreeMap::new(), Vec::new());
+        let any_key = |random: &mut SmallRng| {
+            group(random.random_range(0..4)).key(random.random_range(7..9), &[random.random_range(0..200)])
+        };
+        for step in 0..4000_u32 {
+            let length = [0, 5, 40, 40, 300, 3000][random.random_range(0..6)];
+            let (key, row) = (any_key(&mut random), random.random_bool(0.8).then(|| vec![step as u8; length]));
+            writes.insert(&key, row.as_deref());
+            model.insert(key, row.map(Bytes::from));
+            copies.extend((step.is_power_of_two() || step % 500 == 0).then(|| (writes.clone(), model.clone())));
+        }
+        for (writes, model) in copies {
+            let bytes = model.iter().map(|(key, row)| key.as_bytes().len() + row.as_ref().map_or(0, Bytes::len)).sum();
+            assert_eq!((writes.count, writes.bytes), (model.len(), bytes));
+            assert!(writes.runs().all(|(_, run)| run.count() == 1 || (1..=RUN_BYTES_MAX).contains(&run.size())));
+            for _ in 0..30 {
+                let key = any_key(&mut random);
+                assert_eq!(writes.get(&key), model.get(&key).cloned());
+                let bounds = |most| Bounds { start: vec![most / 3], end: Some(vec![most]) };
+                let in_group = Span::Group { group: key.group(), table: 8, rest: bounds(random.random()) };
+                let across = Span::Table { root: 7, table: 7, groups: bounds(random.random_range(0..5)) };
+                let from_key = KeyRange { start: key.as_bytes().to_vec(), ..KeyRange::whole_shard(ShardId(1)) };
+                for range in [in_group.range_in(ShardId(1)), across.range_in(ShardId(1)), from_key] {
+                    let expected =
+                        model.iter().filter(|(key, _)| range.spans(key.as_bytes()) && range.has_table_of(key));
+                    assert!(writes.in_range(&range).eq(expected.map(|(key, row)| (key.clone(), row.clone()))));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn rows_that_come_in_order_fill_their_runs() {
+        let mut writes = Writes::default();
+        (0..10_000_u32).for_each(|number| writes.insert(&group(0).key(7, &number.to_be_bytes()), Some(&[0; 47])));
+        assert_eq!(writes.runs().count(), 10_000_usize.div_ceil(RUN_BYTES_MAX / 64));
+    }
+}

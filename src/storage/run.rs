@@ -1,0 +1,161 @@
+//! Rows of one entity group in one buffer, in the order of their keys. It takes a third of the memory of a map.
+//!
+//! Each row is the length of its *suffix* (its key less the group's) in two bytes, the suffix, and its value. After the
+//! rows come the offsets at which each begins and the last ends, and then their count, in four bytes each.
+
+use super::key::{ANY_TABLE, KeyRange};
+use bytes::Bytes;
+use smallvec::SmallVec;
+use std::ops::Range;
+
+const LENGTH_BYTES: usize = 2;
+const OFFSET_BYTES: usize = 4;
+
+#[derive(Clone)]
+pub struct Run(Bytes);
+
+/// Takes rows in the order of their keys.
+#[derive(Default)]
+pub struct RunBuilder {
+    bytes: Vec<u8>,
+    starts: SmallVec<[u32; 64]>,
+}
+
+impl RunBuilder {
+    /// With room for rows whose sizes add up to `size`.
+    pub fn with_capacity(size: usize) -> Self {
+        Self { bytes: Vec::with_capacity(size + 2 * OFFSET_BYTES), starts: SmallVec::new() }
+    }
+
+    pub fn push(&mut self, suffix: &[u8], value: &[&[u8]]) {
+        self.starts.push(self.bytes.len() as u32);
+        let key = [&(suffix.len() as u16).to_ne_bytes(), suffix];
+        key.iter().chain(value).for_each(|part| self.bytes.extend_from_slice(part));
+    }
+
+    pub fn copy(&mut self, from: &Run, rows: Range<usize>) {
+        let (start, end, here) = (from.start(rows.start), from.start(rows.end), self.bytes.len());
+        let moved = |offset: &[u8; OFFSET_BYTES]| (u32::from_ne_bytes(*offset) as usize - start + here) as u32;
+        self.starts.extend(from.offsets()[rows].iter().map(moved));
+        self.bytes.extend_from_slice(&from.0[start..end]);
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len() + OFFSET_BYTES * self.starts.len()
+    }
+
+    pub fn finish(mut self) -> Run {
+        self.starts.extend([self.bytes.len() as u32, self.starts.len() as u32]);
+        self.bytes.reserve_exact(OFFSET_BYTES * self.starts.len());
+        self.bytes.extend(self.starts.iter().flat_map(|start| start.to_ne_bytes()));
+        Run(self.bytes.into_boxed_slice().into())
+    }
+}
+
+impl Default for Run {
+    fn default() -> Self {
+        Self(Bytes::from_static(&[0; 2 * OFFSET_BYTES]))
+    }
+}
+
+impl Run {
+    pub fn row_size(suffix: &[u8], value_bytes: usize) -> usize {
+        LENGTH_BYTES + suffix.len() + value_bytes + OFFSET_BYTES
+    }
+
+    pub fn size_of(&self, rows: Range<usize>) -> usize {
+        self.start(rows.end) - self.start(rows.start) + OFFSET_BYTES * rows.len()
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.len() - 2 * OFFSET_BYTES
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.last_chunk().map_or(0, |count| u32::from_ne_bytes(*count) as usize)
+    }
+
+    /// One more than there are rows.
+    fn offsets(&self) -> &[[u8; OFFSET_BYTES]] {
+        self.0[self.0.len() - OFFSET_BYTES * (self.count() + 2)..self.0.len() - OFFSET_BYTES].as_chunks().0
+    }
+
+    fn start(&self, row: usize) -> usize {
+        u32::from_ne_bytes(self.offsets()[row]) as usize
+    }
+
+    /// The suffix of the row that begins at `offset`, and all that follows it.
+    fn split_at(&self, offset: &[u8; OFFSET_BYTES]) -> (&[u8], &[u8]) {
+        let (length, rest) =
+            self.0[u32::from_ne_bytes(*offset) as usize..].split_first_chunk().expect("a row is there");
+        rest.split_at(u16::from_ne_bytes(*length).into())
+    }
+
+    /// Its suffix and its value.
+    pub fn row(&self, place: usize) -> Option<(&[u8], &[u8])> {
+        let [start, end] = self.offsets().get(place..)?.first_chunk()?;
+        let (suffix, rest) = self.split_at(start);
+        Some((suffix, &rest[..rest.len() - (self.0.len() - u32::from_ne_bytes(*end) as usize)]))
+    }
+
+    pub fn rows(&self, places: Range<usize>) -> impl Iterator<Item = (&[u8], &[u8])> {
+        places.map_while(|place| self.row(place))
+    }
+
+    /// Where the row is, or else where it would be.
+    pub fn find(&self, suffix: &[u8]) -> Result<usize, usize> {
+        self.offsets()[..self.count()].binary_search_by(|offset| self.split_at(offset).0.cmp(suffix))
+    }
+
+    pub fn get(&self, suffix: &[u8]) -> Option<&[u8]> {
+        self.row(self.find(suffix).ok()?).map(|(_, value)| value)
+    }
+
+    /// The place of the first row at or after `bound`, which may lie outside the run's `group`.
+    pub fn first_from(&self, group: &[u8], bound: &[u8]) -> usize {
+        match bound.strip_prefix(group) {
+            Some(suffix) => self.find(suffix).unwrap_or_else(|place| place),
+            None if bound < group => 0,
+            None => self.count(),
+        }
+    }
+
+    /// The rows in `range`, of the range's table.
+    pub fn in_range(&self, group: &[u8], range: &KeyRange) -> impl Iterator<Item = (&[u8], &[u8])> + use<'_> {
+        let table = Some(range.table).filter(|table| *table != ANY_TABLE).map(u32::to_be_bytes);
+        let rows = self.rows(self.first_from(group, &range.start)..self.first_from(group, &range.end));
+        rows.filter(move |(suffix, _)| table.is_none_or(|table| suffix.starts_with(&table)))
+    }
+
+    pub fn part(&self, rows: Range<usize>) -> Self {
+        if rows.len() == self.count() {
+            return self.clone();
+        }
+        let mut builder = RunBuilder::with_capacity(self.size_of(rows.clone()));
+        builder.copy(self, rows);
+        builder.finish()
+    }
+
+    /// Shares the buffer, of which `part` must be a slice.
+    pub fn keep(&self, part: &[u8]) -> Bytes {
+        self.0.slice_ref(part)
+    }
+
+    /// Replaces a value with one as long, if no reader shares the buffer. That spares most updates a copy.
+    pub fn overwrite(&mut self, suffix: &[u8], value: &[u8]) -> bool {
+        let is_as_long = |place: &usize| self.row(*place).is_some_and(|(_, old)| old.len() == value.len());
+        let Some(end) = self.find(suffix).ok().filter(is_as_long).map(|place| self.start(place + 1)) else {
+            return false;
+        };
+        let unique = std::mem::take(&mut self.0).try_into_mut();
+        let is_unique = unique.is_ok();
+        self.0 = unique.map_or_else(
+            |shared| shared,
+            |mut bytes| {
+                bytes[end - value.len()..end].copy_from_slice(value);
+                bytes.freeze()
+            },
+        );
+        is_unique
+    }
+}
