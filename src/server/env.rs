@@ -24,23 +24,24 @@ thread_local! {
 
 pub struct SystemEnv {
     runtime: Handle,
+    peer_runtime: Handle,
     outbound: Outbound,
 }
 
 impl SystemEnv {
-    pub fn new(outbound: Outbound) -> Self {
-        let runtime = Handle::current();
-        std::thread::spawn(|| keep_a_worker_listening(runtime));
-        Self { runtime: Handle::current(), outbound }
+    pub fn new(outbound: Outbound, peer_runtime: Handle) -> Self {
+        let runtimes = [Handle::current(), peer_runtime.clone()];
+        std::thread::spawn(|| keep_a_worker_listening(runtimes));
+        Self { runtime: Handle::current(), peer_runtime, outbound }
     }
 }
 
 /// While the worker that last polled tokio's sockets and timers is busy with one long task, the idle ones
-/// sleep through them. Waking one now and then keeps heartbeats going during a heavy statement.
-fn keep_a_worker_listening(runtime: Handle) {
+/// sleep through them. Waking one now and then keeps the other connections going.
+fn keep_a_worker_listening(runtimes: [Handle; 2]) {
     loop {
         std::thread::sleep(Duration::from_millis(50));
-        runtime.spawn(async {});
+        runtimes.iter().for_each(|runtime| drop(runtime.spawn(async {})));
     }
 }
 
@@ -60,6 +61,10 @@ impl Env for SystemEnv {
 
     fn spawn(&self, task: BoxFuture<'static, ()>) {
         self.runtime.spawn(exit_on_panic(task));
+    }
+
+    fn spawn_urgent(&self, task: BoxFuture<'static, ()>) {
+        self.peer_runtime.spawn(exit_on_panic(task));
     }
 
     fn spawn_blocking(&self, task: BoxFuture<'static, ()>) {

@@ -15,6 +15,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, ReadBuf};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
@@ -61,16 +62,21 @@ pub async fn bind(address: &str, flag: &str, loopback_only: bool) -> Result<TcpL
     })
 }
 
-/// Feeds peers' frames to the node, and returns the other connections.
-pub fn accept_shared(listener: TcpListener, tls: Option<TlsAcceptor>, node: Node) -> mpsc::Receiver<Connection> {
-    accept(listener, tls, Some(node))
+/// Feeds peers' frames to the node on `peer_runtime`, and returns the other connections.
+pub fn accept_shared(
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    node: Node,
+    peer_runtime: Handle,
+) -> mpsc::Receiver<Connection> {
+    accept(listener, tls, Some((node, peer_runtime)))
 }
 
 pub fn accept_http(listener: TcpListener, tls: Option<TlsAcceptor>) -> mpsc::Receiver<Connection> {
     accept(listener, tls, None)
 }
 
-fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, node: Option<Node>) -> mpsc::Receiver<Connection> {
+fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, node: Option<(Node, Handle)>) -> mpsc::Receiver<Connection> {
     let (clients, receiver) = mpsc::channel(64);
     let port = Arc::new(Port { tls, node, clients, places: Arc::new(Semaphore::new(CONNECTIONS_MAX)) });
     tokio::spawn(async move {
@@ -89,7 +95,7 @@ fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, node: Option<Node>) -
 
 struct Port {
     tls: Option<TlsAcceptor>,
-    node: Option<Node>,
+    node: Option<(Node, Handle)>,
     clients: mpsc::Sender<Connection>,
     places: Arc<Semaphore>,
 }
@@ -110,10 +116,12 @@ impl Port {
         let (stream, holder, first_byte) = timeout(GREETING_TIMEOUT, self.greet(socket)).await??;
         match &self.node {
             _ if first_byte == TLS_HANDSHAKE_BYTE => refuse("it uses TLS, and this node was started without --certs"),
-            Some(node) if first_byte == peer::MAGIC[0] => match self.tls.is_none() || holder == Some(Holder::Node) {
-                true => peer::receive(stream, |frame| node.receive(frame)).await,
-                false => refuse("it claims to be a peer, and has no node certificate"),
-            },
+            Some((node, runtime)) if first_byte == peer::MAGIC[0] => {
+                match self.tls.is_none() || holder == Some(Holder::Node) {
+                    true => serve_peer(stream, node.clone(), runtime).await,
+                    false => refuse("it claims to be a peer, and has no node certificate"),
+                }
+            }
             _ => {
                 let Ok(place) = self.places.clone().try_acquire_owned() else { return refuse("there are too many") };
                 let sent = self.clients.send(Connection { stream, holder, _place: place }).await;
@@ -141,6 +149,15 @@ impl Port {
         let first_byte = *stream.fill_buf().await?.first().ok_or(io::ErrorKind::UnexpectedEof)?;
         Ok((stream, holder, first_byte))
     }
+}
+
+async fn serve_peer(mut stream: Stream, node: Node, runtime: &Handle) -> io::Result<()> {
+    let socket = match stream.get_mut() {
+        Either::Left(socket) => socket,
+        Either::Right(encrypted) => encrypted.get_mut().0,
+    };
+    peer::hand_socket_to(runtime, socket)?;
+    runtime.spawn(peer::receive(stream, move |frame| node.receive(frame))).await?
 }
 
 impl tonic::transport::server::Connected for Connection {

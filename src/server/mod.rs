@@ -81,15 +81,17 @@ pub async fn run(options: ServerOptions, stop: impl Future<Output = ()>) -> Resu
         (listener.local_addr()?, postgres_listener.local_addr()?, http_listener.local_addr()?);
 
     crate::sql::turns::start_clock();
-    let outbound = peer::Outbound::new(&address.to_string(), tls.as_ref().map(|tls| tls.peers.clone()));
-    let node = Node::open(&options.data, Arc::new(env::SystemEnv::new(outbound)), options.node)?;
+    let (peer_runtime, peer_tls) = (peer::start_runtime()?, tls.as_ref().map(|tls| tls.peers.clone()));
+    let outbound = peer::Outbound::new(&address.to_string(), peer_tls, peer_runtime.clone());
+    let node = Node::open(&options.data, Arc::new(env::SystemEnv::new(outbound, peer_runtime.clone())), options.node)?;
     let (engine_sender, engine) = watch::channel(None);
     let stopping = CancellationToken::new();
     let gate = Gate::new(tls.is_some());
     let server = Arc::new(Server { node: node.clone(), engine: engine.clone(), gate, stopping: stopping.clone() });
     tokio::spawn(start_engine(node.clone(), options.engine, engine_sender));
 
-    let grpc_connections = listen::accept_shared(listener, tls.as_ref().map(|tls| tls.listen.clone()), node.clone());
+    let shared_tls = tls.as_ref().map(|tls| tls.listen.clone());
+    let grpc_connections = listen::accept_shared(listener, shared_tls, node.clone(), peer_runtime);
     let grpc = tokio::spawn(grpc::serve(server.clone(), grpc_connections));
     let postgres_tls = tls.as_ref().map(|tls| tls.postgres.clone());
     let postgres = tokio::spawn(postgres::serve(postgres_listener, engine, postgres_tls, stopping.clone()));

@@ -1,4 +1,4 @@
-//! Keeps long statements from holding the threads that also answer other clients and renew leases.
+//! Keeps long statements from holding the threads that also answer other clients.
 //!
 //! Operators pause after so many rows. That is not enough when rows are dear, so a clock also ends a statement's
 //! [`Turn`]; and a step that cannot pause, such as parsing a long text, runs [`aside`]. The simulator starts no clock

@@ -21,10 +21,14 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
+/// In multiples of `DiskSizes::backlog_bytes`.
+const SYNCS_WAIT_AT: usize = 4;
+const WRITES_WAIT_AT: usize = 20;
+
 #[derive(Clone, Copy)]
 pub struct DiskSizes {
     pub block_cache_bytes: usize,
-    /// The backlog is moved in the background from this size, and by its writer from eight times as much.
+    /// The backlog is moved in the background from this size. Syncs, and at last writes, wait if it grows far larger.
     pub backlog_bytes: usize,
     /// A restart replays about this much.
     pub redo_file_bytes: u64,
@@ -263,11 +267,11 @@ impl Engine for DiskEngine {
                 recent.backlog.push(recent.last_batch, batch.as_bytes());
                 (recent.backlog.bytes.len(), recent.unsynced_records.len())
             };
-            // These waits bound memory when the disk is slower than the writer.
-            if unsynced_bytes >= 16 * disk.sizes.backlog_bytes {
+            // The last bound on memory. The writer holds the replica's lock, so these waits stop its heartbeats.
+            if unsynced_bytes >= WRITES_WAIT_AT * disk.sizes.backlog_bytes {
                 disk.sync()?;
             }
-            if backlog_bytes >= 8 * disk.sizes.backlog_bytes {
+            if backlog_bytes >= WRITES_WAIT_AT * disk.sizes.backlog_bytes {
                 disk.move_backlog()?;
             } else if backlog_bytes >= disk.sizes.backlog_bytes {
                 disk.mover.try_send(Job::MoveBacklog).ok();
@@ -277,7 +281,10 @@ impl Engine for DiskEngine {
     }
 
     fn sync(&self) -> BoxFuture<'static, Result<()>> {
-        futures::future::ready(self.disk.sync()).boxed()
+        let disk = &*self.disk;
+        // When RocksDB falls behind, slower syncs push back on the writers and block no one else.
+        let is_long = |backlog: &mut Backlog| backlog.bytes.len() >= SYNCS_WAIT_AT * disk.sizes.backlog_bytes;
+        futures::future::ready(disk.move_backlog_if(is_long).and_then(|()| disk.sync())).boxed()
     }
 
     fn export(&self, ranges: Vec<(Vec<u8>, Vec<u8>)>) -> Export {

@@ -33,7 +33,7 @@ async fn refusal(client: &Client, sql: &str) -> String {
 
 #[tokio::test]
 async fn past_each_limit_on_size_the_client_is_refused_and_the_node_carries_on() {
-    let cluster = capped_node(&["--query-memory-mb=16"]);
+    let cluster = capped_node(&["--query-memory-mb=24"]);
     let client = connect(&cluster.nodes[0]).await;
     rows(&client, "CREATE TABLE note (id text PRIMARY KEY, body text); INSERT INTO note VALUES ('a', 'kept')").await;
     let numbered = |count: usize, text: &str| String::from_iter((0..count).map(|n| text.replace('#', &n.to_string())));
@@ -144,6 +144,33 @@ async fn runaway_queries_stall_no_other_client_and_cost_no_lease() {
         biased;
         outcome = one_step => panic!("it ended: {outcome:?}"),
         () = assert_serves_under_its_lease(node) => {}
+    }
+}
+
+/// Each client takes a turn on the node's one worker thread, so a round of them lasts far longer than a lease.
+#[tokio::test]
+async fn a_node_swamped_by_clients_stays_on_the_roster() {
+    let mut cluster = Cluster::start(3);
+    cluster.nodes[0].sql(workload::SCHEMA);
+    cluster.nodes[2].variables.push(("TOKIO_WORKER_THREADS", "1"));
+    cluster.nodes[2].restart();
+    cluster.wait_until_ready(0..3);
+    let clients = join_all((0..400).map(|_| connect(&cluster.nodes[2]))).await;
+    let endless = "SELECT count(md5(repeat(n::text, 4000))) FROM generate_series(1, 1000000000000) n";
+    let swamp = join_all(clients.iter().map(|client| try_rows(client, endless)));
+    let watch = async {
+        let (node, client) = (&cluster.nodes[0], connect(&cluster.nodes[0]).await);
+        let mut rosters = Vec::<(u64, u64)>::new();
+        while rosters.last_chunk::<20>().is_none_or(|last| last.iter().any(|roster| *roster != (last[0].0, 3))) {
+            assert!(rosters.len() < 200, "the roster does not stay whole: {rosters:?}");
+            tokio::time::sleep(Duration::from_millis(200)).await;
+            rows(&client, "UPDATE counter SET value = value + 1 WHERE id = 1").await;
+            rosters.push((node.metric("henge_views_started_total"), node.metric("henge_roster_nodes")));
+        }
+    };
+    tokio::select! {
+        outcomes = swamp => panic!("they ended: {outcomes:?}"),
+        () = watch => {}
     }
 }
 

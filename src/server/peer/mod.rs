@@ -15,12 +15,27 @@ use std::io;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::net::TcpStream;
+use tokio::runtime::{Builder, Handle};
 
 pub const MAGIC: &[u8; 5] = b"HENGE";
 const VERSION: u8 = 1;
 const FRAME_BYTES_MAX: usize = 256 << 20;
 const LENGTH_BYTES: usize = 4;
 const READ_BUFFER_BYTES: usize = 128 << 10;
+
+/// Starts the threads that speak to peers. No statement runs on them, so clients cannot starve a lease.
+pub fn start_runtime() -> io::Result<Handle> {
+    let threads = std::thread::available_parallelism()?.get().div_ceil(2);
+    let runtime = Builder::new_multi_thread().worker_threads(threads).thread_name("peers").enable_all().build()?;
+    Ok(Box::leak(Box::new(runtime)).handle().clone())
+}
+
+/// Has `runtime`, and no longer the one that accepted it, watch the socket.
+pub fn hand_socket_to(runtime: &Handle, socket: &mut TcpStream) -> io::Result<()> {
+    let _entered = runtime.enter();
+    *socket = TcpStream::from_std(SockRef::from(&*socket).try_clone()?.into())?;
+    Ok(())
+}
 
 /// Sends at once, and notices within a minute or so that the other end has vanished.
 pub fn tune_socket(socket: &TcpStream) -> io::Result<()> {
@@ -56,6 +71,7 @@ pub async fn receive(mut stream: impl AsyncRead + Unpin, mut deliver: impl FnMut
     tracing::debug!(peer = %String::from_utf8_lossy(&sender), "a peer connected");
 
     let mut buffer = BytesMut::with_capacity(READ_BUFFER_BYTES);
+    let mut delivered = 0;
     while stream.read_buf(&mut buffer).await? > 0 {
         while let Some(length) = buffer.first_chunk().map(|length| u32::from_be_bytes(*length) as usize) {
             if length > FRAME_BYTES_MAX {
@@ -67,6 +83,12 @@ pub async fn receive(mut stream: impl AsyncRead + Unpin, mut deliver: impl FnMut
             if length > 8 * READ_BUFFER_BYTES {
                 // Gives back the memory that a large frame took.
                 buffer = BytesMut::from(&buffer[..]);
+            }
+            delivered += length;
+            if delivered > READ_BUFFER_BYTES {
+                // Heartbeats may be waiting for this thread.
+                delivered = 0;
+                tokio::task::yield_now().await;
             }
         }
         buffer.reserve(READ_BUFFER_BYTES / 2);
@@ -100,7 +122,7 @@ mod tests {
     async fn frames_of_any_size_arrive_whole_and_in_order_and_links_reconnect() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap().to_string();
-        let outbound = Outbound::new("me", None);
+        let outbound = Outbound::new("me", None, Handle::current());
         let frames: Vec<Vec<u8>> = [0, 1, 70_000, 5, 3 << 20, 9].map(|size| vec![size as u8; size]).into();
         for frame in &frames {
             outbound.send(&address, Lane::Log, frame.clone().into());

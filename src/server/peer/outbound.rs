@@ -37,9 +37,9 @@ struct Dialer {
 }
 
 impl Outbound {
-    pub fn new(own_address: &str, tls: Option<TlsConnector>) -> Self {
+    pub fn new(own_address: &str, tls: Option<TlsConnector>, runtime: Handle) -> Self {
         let dialer = Arc::new(Dialer { preface: preface(own_address), tls });
-        Self { runtime: Handle::current(), dialer, links: RwLock::default() }
+        Self { runtime, dialer, links: RwLock::default() }
     }
 
     /// Never blocks. The frame is dropped if the peer is down or too far behind.
