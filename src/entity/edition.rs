@@ -4,13 +4,15 @@
 //! all the copies in one transaction, so checking a cached edition is a local, current read.
 
 use super::Db;
+use super::bequest::Inheritance;
 use super::catalog::Catalog;
 use super::router::Retry;
 use super::serve::{Answer, GetHorizon, LoadCatalog, Operation, Refusal};
 use crate::err;
 use crate::replica::{CATALOG_HEAD, Replica, catalog_group};
-use crate::storage::Key;
 use crate::storage::codec::{decode, encode};
+use crate::storage::versions::{self, Version};
+use crate::storage::{Bounds, Key, Span};
 use crate::types::cluster::Directory;
 use crate::types::{Gid, Oid, Result, Timestamp};
 use bytes::Bytes;
@@ -44,6 +46,40 @@ pub fn head_key(gid: Gid) -> Key {
 
 fn object_key(gid: Gid, object: Oid) -> Key {
     catalog_group(gid).key(OBJECTS_TABLE, &object.to_be_bytes())
+}
+
+fn visit_versions(
+    replica: &Replica,
+    table: Oid,
+    visit: impl FnMut(Key, Version, Timestamp) -> Result<()>,
+) -> Result<()> {
+    let group = catalog_group(replica.identity.gid);
+    let shard = group.shard();
+    versions::visit_all(&*replica.engine, &Span::Group { group, table, rest: Bounds::default() }.range_in(shard), visit)
+}
+
+/// Every version of every object in this replica's copy, with the time at which it was replaced.
+pub(super) fn object_versions(replica: &Replica) -> Result<Vec<(Oid, Version, Timestamp)>> {
+    let mut found = Vec::new();
+    visit_versions(replica, OBJECTS_TABLE, |key, version, replaced_at| {
+        found.extend(key.rest().try_into().ok().map(|object| (Oid::from_be_bytes(object), version, replaced_at)));
+        Ok(())
+    })?;
+    Ok(found)
+}
+
+/// From when on this replica's copy has had every change, as far as it remembers.
+pub(super) fn member_since(replica: &Replica) -> Result<Timestamp> {
+    let (mut first, mut rejoined) = (Timestamp::MAX, Timestamp::ZERO);
+    visit_versions(replica, CATALOG_HEAD, |_, version, replaced_at| {
+        let head = version.value.map(|head| decode::<Head>(&head)).transpose()?;
+        if head.is_none_or(|head| head.directory.active().all(|gid| gid != replica.identity.gid)) {
+            rejoined = rejoined.max(replaced_at);
+        }
+        first = first.min(version.written_at);
+        Ok(())
+    })?;
+    Ok(first.max(rejoined))
 }
 
 impl Edition {
@@ -186,20 +222,30 @@ impl Db {
             return Ok(known);
         }
         let load = LoadCatalog { at: Some(time), version_min: Timestamp::ZERO };
-        let (mut answer, mut others) = (Some(self.ask_keeper(&load).await?), known.directory.all());
-        loop {
-            if let Some((gid, rows)) = answer {
-                let edition =
-                    if rows.0 == known.version { known.clone() } else { Edition::decode(&self.replica, rows)?.into() };
-                // A group's copy says nothing of a time at which it was no member. Only the first begins with an empty one.
-                let was_member = if edition.version == Timestamp::ZERO { gid == 1 } else { edition.is_kept_by(gid) };
-                if was_member {
-                    return Ok(edition);
-                }
-            }
-            let lost = || err!(CANNOT_CONNECT_NOW, "no replica group that knows the schema of that time answers");
-            let (gid, _) = others.next().ok_or_else(lost)?;
-            answer = self.ask_group(gid, &load).await.ok().map(|rows| (gid, rows));
+        // A group's copy says nothing of a time at which it was no member. Only the first begins with an empty one.
+        let if_member = |gid, rows: <LoadCatalog as Operation>::Output, is_founder: bool| -> Result<_> {
+            let edition =
+                if rows.0 == known.version { known.clone() } else { Edition::decode(&self.replica, rows)?.into() };
+            let was_member = if edition.version == Timestamp::ZERO { is_founder } else { edition.is_kept_by(gid) };
+            Ok(was_member.then_some(edition))
+        };
+        let (keeper, rows) = self.ask_keeper(&load).await?;
+        if let Some(edition) = if_member(keeper, rows, keeper == 1 && known.directory.all().count() == 1)? {
+            return Ok(edition);
         }
+        // Another group may know, even with the system shard out of reach.
+        let inherited = Inheritance::at(self, time).await.unwrap_or_default();
+        if let Some((version, objects)) = inherited.schema {
+            let (catalog, directory) = (Arc::new(Catalog::load(objects.clone())?), known.directory.clone());
+            return Ok(Arc::new(Edition { version, directory, catalog, dropped: Vec::new(), objects }));
+        }
+        for (gid, _) in known.directory.all() {
+            if let Ok(rows) = self.ask_group(gid, &load).await
+                && let Some(edition) = if_member(gid, rows, gid == 1 && !inherited.has_first_group_retired)?
+            {
+                return Ok(edition);
+            }
+        }
+        Err(err!(CANNOT_CONNECT_NOW, "no replica group that knows the schema of that time answers"))
     }
 }

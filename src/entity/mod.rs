@@ -4,6 +4,7 @@
 //! or leader can answer them, most often this very node. Megastore is serializable within one group
 //! only; here a transaction is serializable wherever it reaches, and merely faster if it stays in one.
 
+mod bequest;
 pub mod catalog;
 mod db;
 mod edition;

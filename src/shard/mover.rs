@@ -227,8 +227,11 @@ impl Mover {
         let retire = |txn: Txn| async move {
             txn.lock_catalog().await?;
             let mut latest = txn.directory();
-            if latest.config.num == directory.config.num {
-                latest.retired.extend(latest.draining.remove_entry(&gid));
+            if latest.config.num == directory.config.num
+                && let Some(members) = latest.draining.remove(&gid)
+            {
+                txn.bequeath_schemas().await?;
+                latest.retired.insert(gid, members);
                 txn.set_directory(latest);
             }
             Ok(())

@@ -119,6 +119,26 @@ fn superseded(history: &mut dyn Cursor, key: &[u8], at: Timestamp) -> Result<Ver
     Ok(found.map(|(_, stored)| Version::decode(Bytes::copy_from_slice(&stored[TIMESTAMP_BYTES..]))).unwrap_or_default())
 }
 
+/// Visits every version that is kept of the rows in `range`, which must be a prefix, with the time at which it was
+/// replaced, or `Timestamp::MAX`.
+pub fn visit_all(
+    engine: &dyn Engine,
+    range: &KeyRange,
+    mut visit: impl FnMut(Key, Version, Timestamp) -> Result<()>,
+) -> Result<()> {
+    for (column, extra) in [(Column::Rows, 0), (Column::History, TIMESTAMP_BYTES)] {
+        let mut cursor = engine.cursor(column);
+        cursor.seek(&range.start);
+        while let Some((key, stored)) = cursor.pair()?.filter(|(key, _)| range.spans(key)) {
+            let replaced_at = if column == Column::Rows { Timestamp::MAX } else { leading_timestamp(stored) };
+            let version = Version::decode(Bytes::copy_from_slice(&stored[extra..]));
+            visit(Key::from_bytes(&key[..key.len() - extra]), version, replaced_at)?;
+            cursor.next();
+        }
+    }
+    Ok(())
+}
+
 /// Visits ranges of rows as of one timestamp.
 pub struct Scanner<'engine> {
     engine: &'engine dyn Engine,

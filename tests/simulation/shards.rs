@@ -179,22 +179,54 @@ fn moved_shards_survive_a_restart_of_every_node_with_the_logs_trimmed() {
     });
 }
 
+/// Each step changes the schema, and then every earlier moment must still read as it did.
 #[test]
-fn the_past_reads_alike_at_a_group_that_joined_later() {
+fn the_past_reads_alike_after_the_groups_of_that_time_are_switched_off() {
+    const LOOK: &str = "SELECT string_agg(table_name || '.' || column_name, ' ' ORDER BY table_name, column_name)
+        FROM information_schema.columns WHERE table_schema = 'public'";
     scenario(CALM, |run| async move {
-        let sql = async |machine, text: &str| run.sql(machine, text.into(), None).await.unwrap();
-        sql(0, "CREATE TABLE note (id int PRIMARY KEY); INSERT INTO note SELECT generate_series(1, 50)").await.unwrap();
-        sleep(1000).await;
-        let then =
-            format!("SET henge.read_at = '{}'; SELECT count(*) FROM note", sql(0, "SELECT now()").await.unwrap()[0]);
-        sleep(1000).await;
+        let mut past = Vec::new();
+        let mut step = async |machine, change: &str| {
+            let sql = async |text: String| run.sql(machine, text, None).await.unwrap().unwrap();
+            sql(change.into()).await;
+            // Longer than the clocks have drifted apart.
+            tokio::time::sleep(std::time::Duration::from_secs(1) + run.world.now() / 10).await;
+            let look =
+                if change.contains("note") { format!("SELECT count(*), ({LOOK}) FROM note") } else { LOOK.into() };
+            let moment = sql("SELECT now()".into()).await.remove(0);
+            past.push((format!("SET henge.read_at = '{moment}'; {look}"), sql(look).await));
+            for (query, expected) in &past {
+                assert_eq!(&sql(query.clone()).await, expected, "{query}, after {change}");
+            }
+        };
+        let switch_off = async |config: &Config, gid| {
+            run.reconfigure(Reconfigure::Leave(vec![gid])).await;
+            run.settle().await.unwrap();
+            run.crash_group(config, gid);
+        };
+        step(0, "SELECT 1").await;
+        step(0, "CREATE TABLE note (id int PRIMARY KEY); INSERT INTO note SELECT generate_series(1, 50)").await;
+        step(0, "CREATE TABLE brief (id int); ALTER TABLE note ADD body text").await;
+        step(0, "DROP TABLE brief; DELETE FROM note WHERE id > 40").await;
         let config = run.join(2).await;
-        sql(0, "DROP TABLE note").await.unwrap();
-        run.reconfigure(Reconfigure::Leave(vec![1])).await;
-        run.settle().await.unwrap();
-        assert_eq!(sql(3, &then).await.unwrap(), ["50"]);
-        run.crash_group(&config, 1);
-        assert!(sql(3, &then).await.unwrap_err().message.contains("schema of that time"));
+        step(3, "ALTER TABLE note RENAME body TO text").await;
+        switch_off(&config, 1).await;
+        step(3, "CREATE TABLE meanwhile (id int)").await;
+
+        // Group 1 comes back as other nodes, and group 2 as the same ones.
+        let config = run.join(1).await;
+        step(6, "ALTER TABLE note DROP text").await;
+        switch_off(&config, 2).await;
+        step(6, "DROP TABLE meanwhile; CREATE TABLE later (id int)").await;
+        (3..6).for_each(|machine| run.world.start(machine));
+        let members = (3..6).map(|machine| henge::shard::NewMember { address: address(machine), kind: Full }).collect();
+        run.reconfigure(Reconfigure::Join([(2, members)].into())).await;
+        step(3, "TRUNCATE note").await;
+        switch_off(&config, 1).await;
+        step(3, "DROP TABLE later").await;
+        run.join(3).await;
+        switch_off(&config, 2).await;
+        step(9, "SELECT 1").await;
     });
 }
 

@@ -78,6 +78,30 @@ fn replaying_a_feed_through_kills_and_moves_rebuilds_the_tables() {
 }
 
 #[test]
+fn a_feed_and_a_backup_go_on_from_before_the_first_group_was_replaced() {
+    let mut cluster = Cluster::start(1);
+    let (second, directory) = (cluster.add_nodes(1), cluster.path("backup").display().to_string());
+    let mut feed = watch_at(&cluster.nodes[0].address, &[]);
+    cluster.nodes[0].sql("CREATE TABLE note (id int PRIMARY KEY, body text); INSERT INTO note VALUES (1, 'first')");
+    feed.wait_for("first");
+    let cursor = row_changes(&feed)[0]["cursor"].as_str().unwrap().to_owned();
+    cluster.nodes[0].henge(&["backup", &directory]).ok();
+    cluster.nodes[0].sql("INSERT INTO note VALUES (2, 'second')");
+    cluster.nodes[0].sql("ALTER TABLE note RENAME body TO text");
+    cluster.admin(&["join", "2", &second, "--wait"]).ok();
+    cluster.admin(&["leave", "1", "--wait"]).ok();
+    cluster.nodes[0].kill();
+
+    let node = &cluster.nodes[1];
+    node.sql("INSERT INTO note VALUES (3, 'third')");
+    let mut resumed = watch_at(&node.address, &["--cursor", &cursor]);
+    resumed.wait_for("third");
+    let rows = Value::from_iter(row_changes(&resumed).iter().map(|change| change["new"].clone()));
+    assert_eq!(rows, json!([{"id": 2, "body": "second"}, {"id": 3, "text": "third"}]));
+    assert!(node.henge(&["backup", &directory]).ok().contains("an incremental backup"));
+}
+
+#[test]
 fn a_feed_follows_one_table_or_group_and_resumes_inside_a_transaction() {
     let cluster = Cluster::start(1);
     let node = &cluster.nodes[0];
