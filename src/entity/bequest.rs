@@ -32,7 +32,6 @@ struct Bequest {
 }
 
 /// What the groups that have retired say of one moment.
-#[derive(Default)]
 pub(super) struct Inheritance {
     /// The catalog's version and objects, if one of them was a member then.
     pub schema: Option<(Timestamp, BTreeMap<Oid, Bytes>)>,
@@ -84,13 +83,13 @@ impl Txn {
             Bequest { since: expired.until, ..expired }.store(self)?;
         }
 
-        let since = if is_founder { Timestamp::ZERO } else { member_since(replica)? };
+        let since = if is_founder { oldest } else { oldest.max(member_since(replica)?) };
         let (mut bequest, mut versions, mut bytes) = (Bequest { gid, since, until }, object_versions(replica)?, 0);
         versions.sort_by_key(|(_, _, replaced_at)| Reverse(*replaced_at));
         for (object, version, replaced_at) in versions {
             let value = encode(&(object, &version));
             bytes += value.len();
-            if replaced_at <= oldest.max(since) || bytes > BEQUEST_BYTES_MAX {
+            if replaced_at <= since || bytes > BEQUEST_BYTES_MAX {
                 bequest.since = since.max(replaced_at);
                 break;
             }

@@ -233,16 +233,23 @@ impl Db {
         if let Some(edition) = if_member(keeper, rows, keeper == 1 && known.directory.all().count() == 1)? {
             return Ok(edition);
         }
-        // Another group may know, even with the system shard out of reach.
-        let inherited = Inheritance::at(self, time).await.unwrap_or_default();
+        let (load, if_member) = (&load, &if_member);
+        let ask = |gid, is_founder| async move {
+            self.ask_group(gid, load).await.map_or(Ok(None), |rows| if_member(gid, rows, is_founder))
+        };
+        for gid in known.directory.active().filter(|gid| *gid != keeper) {
+            if let Some(edition) = ask(gid, false).await? {
+                return Ok(edition);
+            }
+        }
+        let inherited = Inheritance::at(self, time).await?;
         if let Some((version, objects)) = inherited.schema {
             let (catalog, directory) = (Arc::new(Catalog::load(objects.clone())?), known.directory.clone());
             return Ok(Arc::new(Edition { version, directory, catalog, dropped: Vec::new(), objects }));
         }
-        for (gid, _) in known.directory.all() {
-            if let Ok(rows) = self.ask_group(gid, &load).await
-                && let Some(edition) = if_member(gid, rows, gid == 1 && !inherited.has_first_group_retired)?
-            {
+        // What is left is the time before the first change, and groups that retired in a release without bequests.
+        for (gid, _) in known.directory.all().filter(|(gid, _)| *gid == 1 || !known.is_kept_by(*gid)) {
+            if let Some(edition) = ask(gid, gid == 1 && !inherited.has_first_group_retired).await? {
                 return Ok(edition);
             }
         }

@@ -23,6 +23,20 @@ async fn begin(db: &Db, read_mode: ReadMode) -> Result<Txn> {
     Ok(txn)
 }
 
+/// The times at which the catalog changed, from `first` through `last`, oldest first. `now` reads no earlier than `last`.
+pub async fn catalog_change_times(now: &Txn, first: Timestamp, last: Timestamp) -> Result<Vec<Timestamp>> {
+    let (mut times, mut version) = (Vec::new(), now.catalog_version());
+    if version > last {
+        version = reader_at(now.db(), last).await?.catalog_version();
+    }
+    while version >= first && version > Timestamp::ZERO {
+        times.push(version);
+        version = reader_at(now.db(), version.just_before()).await?.catalog_version();
+    }
+    times.reverse();
+    Ok(times)
+}
+
 /// The table that SQL would know by this name.
 pub fn find_table(name: &str, context: &functions::Context) -> Result<Arc<Table>> {
     let id = Value::parse_text(name, DataType::REGCLASS, context)?.as_int()? as Oid;

@@ -6,7 +6,7 @@ use crate::entity::{Db, Txn, rows, sequence};
 use crate::server::grpc::proto::backup_part::{Kind, Schema};
 use crate::server::grpc::proto::{BackupHeader, BackupPart};
 use crate::server::grpc::{Sender, send};
-use crate::server::reading::{reader, reader_at};
+use crate::server::reading::{catalog_change_times, reader, reader_at};
 use crate::types::{Result, SqlState, Timestamp};
 use bytes::Bytes;
 
@@ -75,22 +75,18 @@ impl Backup<'_> {
         Ok(())
     }
 
-    /// Finds each change of the catalog by bisection. It sends the sequences as they were just before,
-    /// in case the change dropped some.
-    async fn send_schemas(&self, mut since: u64) -> Result<()> {
-        let (mut schema, last) = (self.schema_at(since).await?, self.schema_at(self.taken_at).await?);
-        while schema != last {
-            let (mut changed_by, mut next) = (self.taken_at, last.clone());
-            while changed_by - since > 1 {
-                let middle = since.midpoint(changed_by);
-                match self.schema_at(middle).await? {
-                    found if found == schema => since = middle,
-                    found => (changed_by, next) = (middle, found),
-                }
+    /// Each change follows the sequences as they were just before it, in case it dropped some.
+    async fn send_schemas(&self, since: u64) -> Result<()> {
+        let (first, last) =
+            (Timestamp(Timestamp::from_unix_micros(since).0 + 1), Timestamp::from_unix_micros(self.taken_at));
+        let mut schema = self.schema_at(since).await?;
+        for since in catalog_change_times(&self.snapshot, first, last).await?.into_iter().map(Timestamp::unix_micros) {
+            let next = self.schema_at(since).await?;
+            if next != schema {
+                schema = next;
+                self.send_sequences(since - 1).await?;
+                self.send(Kind::Schema(Schema { since, data: schema.clone() })).await?;
             }
-            self.send_sequences(since).await?;
-            (since, schema) = (changed_by, next);
-            self.send(Kind::Schema(Schema { since, data: schema.clone() })).await?;
         }
         Ok(())
     }

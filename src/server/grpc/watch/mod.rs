@@ -13,7 +13,7 @@ use crate::entity::catalog::{Catalog, Privilege, Table};
 use crate::entity::{Db, LogEntry, Txn};
 use crate::err;
 use crate::server::Server;
-use crate::server::reading::{find_group, find_table, reader};
+use crate::server::reading::{catalog_change_times, find_group, find_table, reader};
 use crate::sql::history::{ChangeDecoder, RowChange};
 use crate::sql::{Session, functions};
 use crate::storage::GroupKey;
@@ -157,7 +157,7 @@ impl<'a> Page<'a> {
         let then = tables::catalog_at(txn, start.time.just_before()).await?;
         let cursor = Cursor { sent: 0, ..start };
         let mut page = Self { subject, sender, now: txn.catalog(), then, start, cursor, has_sent: false };
-        for time in tables::change_times(txn, start.time, through).await? {
+        for time in catalog_change_times(txn, start.time, through).await? {
             let earlier;
             (earlier, entries) = entries.split_at(entries.partition_point(|entry| entry.committed_at < time));
             page.send_rows(earlier).await?;

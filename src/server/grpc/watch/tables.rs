@@ -8,20 +8,6 @@ use crate::sql::history::describe_table;
 use crate::types::{Result, Timestamp};
 use std::sync::Arc;
 
-/// The times at which the catalog changed, from `first` through `last`, oldest first. `now` reads no earlier than `last`.
-pub async fn change_times(now: &Txn, first: Timestamp, last: Timestamp) -> Result<Vec<Timestamp>> {
-    let (mut times, mut version) = (Vec::new(), now.catalog_version());
-    if version > last {
-        version = reader_at(now.db(), last).await?.catalog_version();
-    }
-    while version >= first && version > Timestamp::ZERO {
-        times.push(version);
-        version = reader_at(now.db(), version.just_before()).await?.catalog_version();
-    }
-    times.reverse();
-    Ok(times)
-}
-
 pub async fn catalog_at(now: &Txn, time: Timestamp) -> Result<Arc<Catalog>> {
     Ok(if now.catalog_version() <= time { now.catalog() } else { reader_at(now.db(), time).await?.catalog() })
 }
