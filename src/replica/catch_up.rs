@@ -15,7 +15,7 @@ use std::time::Duration;
 
 const RETRY_AFTER: Duration = Duration::from_millis(20);
 
-#[derive(PartialEq)]
+#[derive(Debug, PartialEq)]
 enum Fetched {
     Something,
     Nothing,
@@ -47,13 +47,19 @@ impl Replica {
                 let any = sources.get(self.env.random() as usize % sources.len().max(1)).copied();
                 let Some(source) = last_useful.filter(|node| sources.contains(node)).or(any) else { continue };
                 let Some(address) = state.peers.address(source, &state.paxos.view().charter) else { continue };
-                let all_have_trimmed = sources.iter().all(|node| trimmed_at.contains(node));
+                // A peer that is just as far behind will never say "trimmed".
+                let is_ahead = |node| {
+                    state.peers.last_applied(node).is_some_and(|theirs| !state.paxos.applied().frontier.covers(theirs))
+                };
+                let all_have_trimmed = trimmed_at.contains(&source)
+                    && sources.iter().all(|node| trimmed_at.contains(node) || !is_ahead(*node));
                 (source, address.to_owned(), state.progress.is_copying || all_have_trimmed)
             };
             let fetched = match must_copy {
                 true => self.copy_store(&address).await.map_or(Fetched::Nothing, |()| Fetched::Something),
                 false => self.fetch_from(&address).await,
             };
+            tracing::trace!(node = self.identity.id, source, must_copy, ?fetched, "catching up");
             last_useful = (fetched == Fetched::Something).then_some(source);
             match fetched {
                 Fetched::Something => trimmed_at.clear(),
