@@ -13,6 +13,7 @@ use crate::types::{Env, Oid, Result, ShardId, TxnId};
 use futures::FutureExt;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
 /// Cheap to clone.
@@ -23,6 +24,8 @@ pub struct Shared {
     pub replica: Arc<Replica>,
     pub(super) origin: Origin,
     pub(super) edition: RwLock<Arc<Edition>>,
+    /// The version of that edition, if it gives this node's GID to a group that this node is not in; otherwise 0.
+    pub(super) disowned_at: AtomicU64,
     pub routes: Mutex<Routes>,
     /// Taken inside the replica's lock, never around it.
     pub(super) locks: Mutex<Locks>,
@@ -49,6 +52,7 @@ impl Db {
         let db = Self(Arc::new(Shared {
             origin: Origin { node: replica.identity.id, site: site.into() },
             edition: RwLock::new(Arc::new(Edition::on_disk(&replica)?)),
+            disowned_at: AtomicU64::default(),
             routes: Mutex::default(),
             locks: Mutex::new(Locks::new(replica.identity.id)),
             running: Mutex::default(),

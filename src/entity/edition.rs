@@ -9,16 +9,17 @@ use super::catalog::Catalog;
 use super::router::Retry;
 use super::serve::{Answer, GetHorizon, LoadCatalog, Operation, Refusal};
 use crate::err;
-use crate::replica::{CATALOG_HEAD, Replica, catalog_group};
+use crate::replica::{CATALOG_HEAD, Identity, Replica, State, catalog_group};
 use crate::storage::codec::{decode, encode};
 use crate::storage::versions::{self, Version};
 use crate::storage::{Bounds, Key, Span};
 use crate::types::cluster::Directory;
-use crate::types::{Gid, Oid, Result, Timestamp};
+use crate::types::{Gid, Oid, Result, SqlState, Timestamp};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 const OBJECTS_TABLE: Oid = 2;
 
@@ -144,6 +145,13 @@ impl Db {
         self.edition.read().clone()
     }
 
+    /// Whether this node's GID has gone to other nodes, after its group left or its join was cut short. It then only
+    /// forwards. A member that is being removed is unlisted too, but its own copy has heard of the change.
+    pub(super) fn is_superseded(&self, state: &State) -> bool {
+        let store = &state.store;
+        self.disowned_at.load(Relaxed) > store.catalog_version.0 && !store.intents.any_in(&store.catalog_group)
+    }
+
     /// The edition in force. On a leased replica that has it already, this sends no message.
     pub async fn current_edition(&self) -> Result<Arc<Edition>> {
         let known = self.known_edition();
@@ -202,6 +210,10 @@ impl Db {
                 Ok(rows) if rows.0 > self.known_edition().version => {
                     let (loaded, mut known) = (Edition::decode(&self.replica, rows)?, self.edition.write());
                     if loaded.version > known.version {
+                        let Identity { gid, id, .. } = *self.replica.identity;
+                        let is_unlisted = loaded.directory.members(gid).iter().all(|member| member.id != id);
+                        let is_disowned = is_unlisted && loaded.is_kept_by(gid);
+                        self.disowned_at.store(if is_disowned { loaded.version.0 } else { 0 }, Relaxed);
                         *known = Arc::new(loaded);
                     }
                 }
@@ -233,12 +245,17 @@ impl Db {
         if let Some(edition) = if_member(keeper, rows, keeper == 1 && known.directory.all().count() == 1)? {
             return Ok(edition);
         }
-        let (load, if_member) = (&load, &if_member);
-        let ask = |gid, is_founder| async move {
-            self.ask_group(gid, load).await.map_or(Ok(None), |rows| if_member(gid, rows, is_founder))
+        let mut failure = err!(SNAPSHOT_TOO_OLD, "that moment is too long ago: its schema is no longer kept");
+        let mut consider = |gid, answer, is_founder| match answer {
+            Ok(rows) => if_member(gid, rows, is_founder),
+            Err(Refusal::Failed(error)) if error.code == SqlState::SNAPSHOT_TOO_OLD => Ok(None),
+            Err(_) => {
+                failure = err!(CANNOT_CONNECT_NOW, "no replica group that knows the schema of that time answers");
+                Ok(None)
+            }
         };
         for gid in known.directory.active().filter(|gid| *gid != keeper) {
-            if let Some(edition) = ask(gid, false).await? {
+            if let Some(edition) = consider(gid, self.ask_group(gid, &load).await, false)? {
                 return Ok(edition);
             }
         }
@@ -249,10 +266,11 @@ impl Db {
         }
         // What is left is the time before the first change, and groups that retired in a release without bequests.
         for (gid, _) in known.directory.all().filter(|(gid, _)| *gid == 1 || !known.is_kept_by(*gid)) {
-            if let Some(edition) = ask(gid, gid == 1 && !inherited.has_first_group_retired).await? {
+            let is_founder = gid == 1 && !inherited.has_first_group_retired;
+            if let Some(edition) = consider(gid, self.ask_group(gid, &load).await, is_founder)? {
                 return Ok(edition);
             }
         }
-        Err(err!(CANNOT_CONNECT_NOW, "no replica group that knows the schema of that time answers"))
+        Err(failure)
     }
 }

@@ -103,22 +103,26 @@ impl Db {
 
     /// A group's members, those most likely to answer soon first.
     pub fn members(&self, gid: Gid) -> Vec<Member> {
-        let (view, edition, routes) = (self.replica.view(), self.known_edition(), self.routes.lock());
-        let mut members = routes.introduced.get(&gid).map_or(edition.directory.members(gid), Vec::as_slice).to_vec();
-        if gid == self.replica.identity.gid {
+        let (is_own, view, edition) = (self.is_own_group(gid), self.replica.view(), self.known_edition());
+        let introduced = self.routes.lock().introduced.get(&gid).filter(|_| !edition.is_kept_by(gid)).cloned();
+        let mut members = introduced.unwrap_or_else(|| edition.directory.members(gid).to_vec());
+        if is_own {
             let unlisted = view.charter.everyone().filter(|member| members.iter().all(|listed| listed.id != member.id));
             members.extend(unlisted.cloned().collect::<Vec<_>>());
         }
-        drop(routes);
         members.sort_by_cached_key(|member| {
             (self.is_silent(gid, member.id), member.kind != ReplicaKind::Full, *member.site != *self.origin.site)
         });
         members
     }
 
+    fn is_own_group(&self, gid: Gid) -> bool {
+        gid == self.replica.identity.gid && !self.is_superseded(&self.replica.lock())
+    }
+
     /// Within this node's own group, heartbeats tell sooner than calls do.
     fn is_silent(&self, gid: Gid, node: NodeId) -> bool {
-        let is_peer = gid == self.replica.identity.gid && node != self.replica.identity.id;
+        let is_peer = self.is_own_group(gid) && node != self.replica.identity.id;
         let is_unheard = is_peer && !self.replica.lock().hears(self.env().monotonic(), node);
         is_unheard || self.routes.lock().suspected.contains(&node)
     }

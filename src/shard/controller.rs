@@ -147,6 +147,8 @@ impl Node {
     /// Takes effect at most once per `request`, and returns the configuration that it made.
     pub async fn reconfigure(&self, request: u128, change: Reconfigure) -> Result<Config> {
         let (db, request_key) = (self.db()?, &controller_key(REQUESTS_TABLE, &request.to_be_bytes()));
+        let _one_join_at_a_time =
+            if matches!(change, Reconfigure::Join(_)) { Some(self.0.introducing.lock().await) } else { None };
         let directory = db.current_edition().await?.directory.clone();
         if let Some(config) = db.transact(|txn| async move { stored_config(&txn, request_key).await }).await? {
             return Ok(config);
@@ -187,6 +189,15 @@ impl Node {
             wanted.iter().map(|(gid, members)| (*gid, met.by_ref().take(members.len()).collect())).collect();
         for (gid, candidates) in &groups {
             check_candidates(db.replica.identity.cluster, *gid, candidates, is_join, directory)?;
+            let me = &db.replica.identity;
+            let is_me = |other: &Candidate| other.introduction.place.as_ref().is_some_and(|place| place.id == me.id);
+            // It would take what is meant for the newcomers as meant for itself.
+            if is_join && *gid == me.gid && !candidates.iter().any(is_me) {
+                return Err(err!(
+                    OBJECT_IN_USE,
+                    "this node is of an earlier replica group {gid}; send the request to a node of another group"
+                ));
+            }
         }
 
         let mut next_id = reserve_ids(db, everyone.len()).await?;

@@ -95,6 +95,10 @@ impl Mover {
         // A retired group's catalog is not kept, and asking another for it ten times a second would be rude.
         let known = self.db.known_edition();
         let edition = if known.is_kept_by(gid) { self.db.current_edition().await? } else { known };
+        // Only its own copy speaks for this group. In any other, its GID may mean nodes that joined in its stead.
+        if edition.is_kept_by(gid) && edition.version > self.db.replica.lock().store.catalog_version {
+            return Ok(());
+        }
         let directory = &edition.directory;
         if edition.is_kept_by(gid) && self.change_members(&view, directory.members(gid)).await {
             return Ok(());

@@ -40,6 +40,8 @@ pub(super) struct Shared {
     /// Tells this process apart from others, whatever address it is reached by.
     pub token: u64,
     pub adopting: tokio::sync::Mutex<()>,
+    /// Held throughout a join, since this node can route a GID to only one set of newcomers.
+    pub introducing: tokio::sync::Mutex<()>,
     pub mover: OnceLock<Arc<Mover>>,
     has_joined: Notify,
 }
@@ -67,6 +69,7 @@ impl Node {
             options,
             log_kept_for,
             adopting: tokio::sync::Mutex::default(),
+            introducing: tokio::sync::Mutex::default(),
             mover: OnceLock::new(),
             has_joined: Notify::new(),
         }));

@@ -57,7 +57,8 @@ impl Run {
         let directory = editions.max_by_key(|edition| edition.version)?.directory.clone();
         let (gid, has_room) = (world.pick(1..=groups_max), world.machines().end < usize::from(groups_max) * 3 + 3);
         let members = directory.members(gid);
-        if members.is_empty() {
+        let gets_new_nodes = directory.retired.contains_key(&gid) && has_room && directory.config.num.is_multiple_of(2);
+        if members.is_empty() || gets_new_nodes {
             return has_room
                 .then(|| Reconfigure::Join([(gid, self.new_members(&crate::run::some_kinds(world)[..3]))].into()));
         }

@@ -66,10 +66,10 @@ fn any_seed_survives() {
     assert_eq!(failures, 0);
 }
 
-/// Each of these once found a fault. The script that pins it down is in another file.
+/// Each of these once found a fault.
 #[test]
 fn seeds_that_have_failed_survive() {
-    for seed in [73, 651] {
+    for seed in [73, 651, 1392, 1546, 1766, 1894] {
         mixed_run(seed).unwrap();
     }
 }

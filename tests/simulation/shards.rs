@@ -121,6 +121,29 @@ fn the_first_group_leaves_forwards_stops_and_joins_again() {
 }
 
 #[test]
+fn nodes_whose_gid_has_gone_to_others_only_forward() {
+    scenario(CALM, |run| async move {
+        let sql = async |machine, text: &str| run.sql(machine, text.into(), None).await.unwrap().unwrap();
+        run.join(2).await;
+        run.reconfigure(Reconfigure::Leave(vec![1])).await;
+        run.settle().await.unwrap();
+        let join = Reconfigure::Join([(1, run.new_members(&[Full; 3]))].into());
+        let join_at = |machine, join| run.world.on(machine, |node| async move { node.reconfigure(1, join).await });
+        assert!(join_at(0, join.clone()).await.unwrap().unwrap_err().message.contains("earlier replica group"));
+        let config = join_at(3, join).await.unwrap().unwrap();
+        run.settle().await.unwrap();
+        for machine in 0..3 {
+            let view = run.world.db(machine).unwrap().replica.view();
+            assert_eq!((view.charter.members.len(), view.charter.served().count()), (3, 1));
+            assert_eq!(run.writable(machine).await, [true; LISTS]);
+            sql(machine, &format!("CREATE TABLE made_at_{machine} (id int)")).await;
+        }
+        run.crash_group(&config, 2);
+        assert_eq!(sql(6, "SELECT count(*) FROM pg_tables WHERE tablename LIKE 'made%'").await, ["3"]);
+    });
+}
+
+#[test]
 fn replicas_that_slept_through_changes_catch_up_past_a_trimmed_log() {
     scenario(SHORT_LOG, |run| async move {
         run.start_load(2, 1);

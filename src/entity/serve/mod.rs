@@ -175,6 +175,9 @@ impl Db {
 
     /// A roster member without a lease is worth waiting for: it is probably in a view change.
     fn require_lease(&self, state: &State) -> Result<(), Halt> {
+        if self.is_superseded(state) {
+            return Err(Refusal::NotReady.into());
+        }
         if state.is_leased(self.env().monotonic()) {
             return Ok(());
         }
@@ -183,6 +186,9 @@ impl Db {
     }
 
     fn require_shard(&self, state: &State, shard: ShardId) -> Result<(), Halt> {
+        if self.is_superseded(state) {
+            return Err(Refusal::NotReady.into());
+        }
         if self.replica.has_rows_of(state, shard) {
             return Ok(());
         }
