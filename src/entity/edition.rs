@@ -194,6 +194,12 @@ impl Db {
                 }
                 break;
             }
+            // A witness, or a node that slept through its group's join, may know only of groups that are gone.
+            if !known.is_kept_by(mine)
+                && let Ok((horizon, _)) = self.ask_group(mine, &GetHorizon).await
+            {
+                self.edition_from(mine, horizon.catalog_version).await?;
+            }
             retry.after(self, refusal).await?;
         }
     }

@@ -73,7 +73,7 @@ impl Replica {
             GroupFrame { clock: state.paxos.clock(), announced_in, announcements: announcements.collect(), message };
         let others = nodes.iter().filter(|node| **node != self.identity.id);
         let addresses = others.filter_map(|node| state.peers.address(*node, &state.paxos.view().charter));
-        self.post.send_to_group(addresses, lane, frame);
+        self.post.send_to_group(nodes, addresses, lane, frame);
     }
 
     pub(super) fn settle(&self, state: &mut State) {

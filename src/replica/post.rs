@@ -3,11 +3,11 @@
 //! A call has no fixed time limit, since it may wait for a lock or carry a large write. Instead the
 //! caller probes, and gives up when the callee stops saying that it is still at work.
 
-use super::wire::{Body, Envelope, GroupFrame, Identity, Incoming, Service, WIRE_VERSION};
+use super::wire::{Body, Envelope, GroupFrame, Identity, Incoming, Recipients, Service, WIRE_VERSION};
 use super::{Counter, Counters};
-use crate::storage::codec::{decode, encode};
-use crate::types::Env;
+use crate::storage::codec::{Appended, decode, encode};
 use crate::types::env::Lane;
+use crate::types::{Env, NodeId};
 use bytes::Bytes;
 use futures::FutureExt;
 use parking_lot::Mutex;
@@ -102,8 +102,13 @@ impl Post {
     }
 
     fn seal(&self, body: Body) -> Bytes {
-        let seal =
-            |cluster, gid, from, address: &str| encode(&(WIRE_VERSION, Envelope { cluster, gid, from, address, body }));
+        self.seal_for(Recipients::new(), body)
+    }
+
+    fn seal_for(&self, to: Recipients, body: Body) -> Bytes {
+        let seal = |cluster, gid, from, address: &str| {
+            encode(&(WIRE_VERSION, Envelope { cluster, gid, from, address, body, to: Appended(to) }))
+        };
         match self.identity.get() {
             Some(me) => seal(me.cluster, me.gid, me.id, &me.address).into(),
             None => seal(0, 0, 0, &self.provisional_address.lock()).into(),
@@ -115,8 +120,14 @@ impl Post {
         self.env.send(address, lane, frame);
     }
 
-    pub(super) fn send_to_group<'a>(&self, addresses: impl Iterator<Item = &'a str>, lane: Lane, frame: GroupFrame) {
-        let frame = self.seal(Body::Group(frame));
+    pub(super) fn send_to_group<'a>(
+        &self,
+        nodes: &[NodeId],
+        addresses: impl Iterator<Item = &'a str>,
+        lane: Lane,
+        frame: GroupFrame,
+    ) {
+        let frame = self.seal_for(nodes.into(), Body::Group(frame));
         addresses.for_each(|address| self.send(address, lane, frame.clone()));
     }
 
@@ -129,12 +140,13 @@ impl Post {
             );
             return None;
         };
-        let Envelope { cluster, gid, from, address, body } =
+        let Envelope { cluster, gid, from, address, body, to: Appended(to) } =
             decode(envelope).inspect_err(|error| tracing::warn!(%error, "ignored a peer's frame")).ok()?;
         let me = self.identity.get().filter(|me| me.cluster == cluster);
         match body {
             Body::Group(frame) => {
-                return me.filter(|me| me.gid == gid).map(|_| Incoming::Group { from, address, frame });
+                let is_for = |me: &&Arc<Identity>| me.gid == gid && (to.is_empty() || to.contains(&me.id));
+                return me.filter(is_for).map(|_| Incoming::Group { from, address, frame });
             }
             Body::Call { id, service, request } if me.is_some() || service == Service::Membership => {
                 return Some(Incoming::Call(Call { service, id, request, reply_to: address.to_owned() }));

@@ -6,6 +6,7 @@ use super::post::Call;
 use crate::coordinator::Announcement;
 use crate::coordinator::lease::Grant;
 use crate::paxos::{Ballot, Message};
+use crate::storage::codec::Appended;
 use crate::types::cluster::{Directory, Member, ReplicaKind};
 use crate::types::{Gid, NodeId, Timestamp};
 use bytes::Bytes;
@@ -42,7 +43,12 @@ pub struct Envelope<'frame> {
     pub from: NodeId,
     pub address: &'frame str,
     pub body: Body,
+    /// The nodes that a group's frame is for. Its address may since have gone to another group of the same GID.
+    pub to: Appended<Recipients>,
 }
+
+/// Empty for anyone.
+pub type Recipients = SmallVec<[NodeId; 8]>;
 
 /// The layer that answers a call.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

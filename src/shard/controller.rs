@@ -11,7 +11,7 @@ use crate::storage::codec::{decode, encode};
 use crate::storage::{GroupKey, Key};
 use crate::types::cluster::{Config, Directory, Member};
 use crate::types::ids::{GID_MAX, NODE_ID_MAX};
-use crate::types::{Gid, NodeId, Oid, Result, ShardId};
+use crate::types::{Error, Gid, NodeId, Oid, Result, ShardId};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -163,6 +163,7 @@ impl Node {
             }
             let mut directory = txn.directory();
             change.check(&directory.config)?;
+            adopted.iter().try_for_each(|(gid, members)| check_same_if_leaving(&directory, *gid, members))?;
             // The first configuration is stored only here.
             txn.put(config_key(directory.config.num), encode(&directory.config).into())?;
             change.apply(&mut directory, adopted);
@@ -239,6 +240,17 @@ impl Node {
     }
 }
 
+fn still_leaving(gid: Gid) -> Error {
+    err!(OBJECT_IN_USE, "replica group {gid} is still leaving; wait for that, or join it again with its own nodes")
+}
+
+/// Nodes that had the GID earlier know nothing of the shards that the leaving ones still hold.
+fn check_same_if_leaving(directory: &Directory, gid: Gid, joining: &[Member]) -> Result<()> {
+    let is_joining = |member: &Member| joining.iter().any(|other| other.id == member.id);
+    let is_same = directory.draining.get(&gid).is_none_or(|leaving| leaving.iter().any(is_joining));
+    if is_same { Ok(()) } else { Err(still_leaving(gid)) }
+}
+
 /// Each must be empty, or have been adopted for this very place before.
 fn check_candidates(
     cluster: u64,
@@ -274,12 +286,7 @@ fn check_candidates(
                     "{address} has a place in replica group {other} already; start it on an empty data directory"
                 ));
             }
-            None if directory.draining.contains_key(&gid) => {
-                return Err(err!(
-                    OBJECT_IN_USE,
-                    "replica group {gid} is still leaving; wait for that, or join it again with its own nodes"
-                ));
-            }
+            None if directory.draining.contains_key(&gid) => return Err(still_leaving(gid)),
             _ => {}
         }
     }

@@ -8,8 +8,8 @@ use crate::lists::{LISTS, Step, shard_of};
 use crate::run::{CALM, Run, simulate};
 use crate::world::{Climate, address, sleep};
 use futures::future::join_all;
-use henge::shard::ReplicaKind::Full;
-use henge::shard::{Config, Reconfigure};
+use henge::shard::ReplicaKind::{Full, Witness};
+use henge::shard::{Config, NewMember, Reconfigure};
 use henge::storage::{Column, Engine};
 use henge::types::Gid;
 use std::sync::Arc;
@@ -114,7 +114,7 @@ fn the_first_group_leaves_forwards_stops_and_joins_again() {
         sleep(3000).await;
         run.sql(3, "CREATE TABLE made_meanwhile (id int)".into(), None).await.unwrap().unwrap();
         faults::mend(&run.world);
-        let members = (0..3).map(|machine| henge::shard::NewMember { address: address(machine), kind: Full }).collect();
+        let members = (0..3).map(|machine| NewMember { address: address(machine), kind: Full }).collect();
         assert_eq!(loads(&run.reconfigure(Reconfigure::Join([(1, members)].into())).await), [5, 5]);
         run.sql(0, "INSERT INTO made_meanwhile VALUES (1)".into(), None).await.unwrap().unwrap();
     });
@@ -140,6 +140,48 @@ fn nodes_whose_gid_has_gone_to_others_only_forward() {
         }
         run.crash_group(&config, 2);
         assert_eq!(sql(6, "SELECT count(*) FROM pg_tables WHERE tablename LIKE 'made%'").await, ["3"]);
+        faults::mend(&run.world);
+        run.settle().await.unwrap();
+
+        run.world
+            .on(3, |node| async move { node.reconfigure(2, Reconfigure::Leave(vec![1])).await })
+            .await
+            .unwrap()
+            .unwrap();
+        let earlier = (0..3).map(|machine| NewMember { address: address(machine), kind: Full }).collect();
+        let join = Reconfigure::Join([(1, earlier)].into());
+        let refusal = run.world.on(3, |node| async move { node.reconfigure(3, join).await }).await.unwrap();
+        assert!(refusal.unwrap_err().message.contains("still leaving"));
+    });
+}
+
+#[test]
+fn a_new_group_at_an_address_of_the_old_one_does_not_hear_the_old_one() {
+    scenario(CALM, |run| async move {
+        run.join(2).await;
+        run.reconfigure(Reconfigure::Leave(vec![1])).await;
+        run.settle().await.unwrap();
+        run.world.crash(2);
+        run.world.state().machines[2].disk = Default::default();
+        run.world.start(2);
+        let members = [run.new_members(&[Full; 2]), vec![NewMember { address: address(2), kind: Full }]].concat();
+        let join = Reconfigure::Join([(1, members)].into());
+        run.world.on(3, |node| async move { node.reconfigure(1, join).await }).await.unwrap().unwrap();
+        run.settle().await.unwrap();
+        assert_eq!(run.writable(2).await, [true; LISTS]);
+    });
+}
+
+#[test]
+fn a_witness_that_restarts_after_the_first_group_is_gone_finds_the_others() {
+    scenario(CALM, |run| async move {
+        let config = run.reconfigure(Reconfigure::Join([(2, run.new_members(&[Full, Full, Witness]))].into())).await;
+        run.reconfigure(Reconfigure::Leave(vec![1])).await;
+        run.settle().await.unwrap();
+        run.crash_group(&config, 1);
+        run.world.crash(5);
+        run.world.start(5);
+        assert_eq!(run.writable(5).await, [true; LISTS]);
     });
 }
 
@@ -242,7 +284,7 @@ fn the_past_reads_alike_after_the_groups_of_that_time_are_switched_off() {
         switch_off(&config, 2).await;
         step(6, "DROP TABLE meanwhile; CREATE TABLE later (id int)").await;
         (3..6).for_each(|machine| run.world.start(machine));
-        let members = (3..6).map(|machine| henge::shard::NewMember { address: address(machine), kind: Full }).collect();
+        let members = (3..6).map(|machine| NewMember { address: address(machine), kind: Full }).collect();
         run.reconfigure(Reconfigure::Join([(2, members)].into())).await;
         step(3, "TRUNCATE note").await;
         switch_off(&config, 1).await;

@@ -13,7 +13,7 @@ pub use leader::{Leaders, Origin};
 pub use locking::{Fence, Lock, Locked, Release, Status, TxnStatus};
 pub use reads::{Check, Get, GetHorizon, Open, PointRead, RangeRead, ReadAt, Reads};
 pub use records::{Changes, Checksum, GetView, Journal, LoadCatalog, Position};
-pub use scan::{Appended, Page, ScanRanges, Sieve, SieveMaker, Sieved};
+pub use scan::{Page, ScanRanges, Sieve, SieveMaker, Sieved};
 pub use settle::{Decide, Forget, Resolve};
 
 use super::Db;

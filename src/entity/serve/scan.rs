@@ -3,11 +3,12 @@
 use super::{Answer, Operation, ReadAt, Refusal};
 use crate::entity::Db;
 use crate::replica::{Counter, State};
+use crate::storage::codec::Appended;
 use crate::storage::versions::Scanner;
 use crate::storage::{Engine, GroupKey, Key, KeyRange};
 use crate::types::Result;
 use bytes::Bytes;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use std::ops::ControlFlow;
 
 const PAGE_BYTES_MAX: usize = 1 << 20;
@@ -29,16 +30,6 @@ pub trait Sieve {
 
 /// Follows a recipe, unless it comes from a release whose recipes differ.
 pub type SieveMaker = fn(&Db, &[u8]) -> Option<Box<dyn Sieve>>;
-
-/// A message's last fields, which nodes of earlier releases neither send nor notice.
-#[derive(Default, Serialize)]
-pub struct Appended<T>(pub T);
-
-impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for Appended<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self(T::deserialize(deserializer).unwrap_or_default()))
-    }
-}
 
 /// Reads as many of the ranges, from the first, as are here and fit in one answer.
 #[derive(Serialize, Deserialize)]
@@ -123,21 +114,5 @@ impl ScanRanges {
             db.replica.post.counters.add(Counter::RowsSieved, sieved.rows);
         }
         Ok((pages, Appended(sieved)))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::storage::codec::{decode, encode};
-
-    #[test]
-    fn appended_fields_pass_between_releases_in_both_directions() {
-        let newer = encode(&(7_u32, Appended(Some(Bytes::from("recipe")))));
-        assert_eq!(decode::<u32>(&newer), Ok(7));
-        for (message, expected) in [(newer, Some(Bytes::from("recipe"))), (encode(&7_u32), None)] {
-            let (first, appended): (u32, Appended<Option<Bytes>>) = decode(&message).unwrap();
-            assert_eq!((first, appended.0), (7, expected));
-        }
     }
 }

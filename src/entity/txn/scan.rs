@@ -2,7 +2,8 @@
 
 use super::{State, Txn, Writes, restartable};
 use crate::entity::Db;
-use crate::entity::serve::{Appended, Page, RangeRead, Refusal, ScanRanges, Sieved};
+use crate::entity::serve::{Page, RangeRead, Refusal, ScanRanges, Sieved};
+use crate::storage::codec::Appended;
 use crate::storage::{GroupKey, Key, KeyRange, Span};
 use crate::types::Result;
 use bytes::Bytes;

@@ -116,8 +116,8 @@ impl Txn {
         let (db, gid) = (self.db(), self.db().replica.identity.gid);
         let here = {
             let state = db.replica.lock();
-            let is_usable =
-                db.replica.has_rows_of(&state, ShardId::catalog_of(gid)) && db.known_edition().is_kept_by(gid);
+            let is_keeper = db.known_edition().is_kept_by(gid) && !db.is_superseded(&state);
+            let is_usable = is_keeper && db.replica.has_rows_of(&state, ShardId::catalog_of(gid));
             is_usable.then(|| (state.snapshot_time(), state.store.catalog_version))
         };
         let (at, edition) = match (mode, here) {
