@@ -31,4 +31,6 @@ pub enum Rule {
     CheckReadsAfterPreparing,
     /// That check fails on another transaction's prepared write.
     CheckHonoursPreparedWrites,
+    /// A leader that has heard of a schema change commits nothing that was prepared before it.
+    SchemaChangeAbortsPrepared,
 }

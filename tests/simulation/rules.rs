@@ -7,7 +7,8 @@ use crate::lists::Step;
 use crate::run::{CALM, Run, simulate};
 use crate::world::{Climate, sleep};
 use henge::entity::ReadMode;
-use henge::shard::ReplicaKind::{Full, Witness};
+use henge::shard::Reconfigure;
+use henge::shard::ReplicaKind::{Full, ReadOnly, Witness};
 use henge::types::Rule;
 use std::sync::Arc;
 
@@ -139,5 +140,40 @@ fn a_view_starts_above_the_ceilings() {
         world.on(0, |node| async move { reader.lists.read_everything(&node.db().unwrap(), ReadMode::Snapshot, false).await }).await;
         sleep(2000).await;
         run.transact(1, &[Step::LockAndAppend(0)]).await;
+    });
+}
+
+/// Restarts lose the fence of an index that is being built. A writer then prepares, and sleeps through the index's commit.
+#[test]
+fn a_schema_change_aborts_what_was_prepared_before_it() {
+    is_needed(Rule::SchemaChangeAbortsPrepared, CALM, |run| async move {
+        let (world, builder, writer) = (&run.world, 1, 2);
+        run.init(&[Full, ReadOnly, ReadOnly], 4).await;
+        run.reconfigure(Reconfigure::Join([(2, run.new_members(&[Full]))].into())).await;
+        run.settle().await.unwrap();
+        let sql = async |machine, text: &str| run.sql(machine, text.into(), None).await.unwrap();
+        sql(0, "CREATE TABLE item (id int PRIMARY KEY, price int)").await.unwrap();
+        let build = sql(builder, "BEGIN; CREATE INDEX ON item (price); SELECT pg_sleep(5); COMMIT");
+        let write = async {
+            sleep(500).await;
+            for machine in [0, 3] {
+                world.crash(machine);
+                world.start(machine);
+            }
+            sleep(4200).await;
+            let fall_asleep = async {
+                let has_prepared = |machine| !world.db(machine).unwrap().replica.lock().store.intents.is_empty();
+                while !has_prepared(0) && !has_prepared(3) {
+                    tokio::time::sleep(std::time::Duration::from_micros(200)).await;
+                }
+                world.set_paused(writer, true);
+                sleep(700).await;
+                world.set_paused(writer, false);
+            };
+            tokio::join!(sql(writer, "INSERT INTO item SELECT n, n FROM generate_series(1, 20) n"), fall_asleep).0
+        };
+        let (built, written) = tokio::join!(build, write);
+        assert!(built.is_ok() || written.is_ok(), "{built:?}, {written:?}");
+        assert_eq!(sql(0, "SELECT * FROM henge.verify_indexes()").await.unwrap(), [""; 0]);
     });
 }

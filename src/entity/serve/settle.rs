@@ -1,13 +1,14 @@
 //! The second phase of a commit. Any node may drive it, since the first decision in the primary group's
 //! log stands and the rest only follow it.
 
+use super::commit::claims_on;
 use super::leader::{Origin, RecordBuilder, visible};
-use super::{Answer, Operation, Refusal};
+use super::{Answer, Halt, Operation, Refusal};
 use crate::entity::Db;
 use crate::replica::State;
 use crate::storage::GroupKey;
 use crate::storage::payload::{Action, Author, Decision, Outcome, Payload};
-use crate::types::{Timestamp, TxnId};
+use crate::types::{Rule, Timestamp, TxnId};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -17,6 +18,17 @@ pub(super) const OUTCOME_KEPT_FOR: Duration = Duration::from_secs(3600);
 /// An attempt this old may have been declared aborted by a record that has since expired.
 pub(super) fn is_too_old(state: &State, attempt: TxnId) -> bool {
     Timestamp(attempt.0).plus(OUTCOME_KEPT_FOR / 2) < state.paxos.clock()
+}
+
+/// Whether a schema change has come since the attempt prepared. One that this leader has yet to hear of will take a
+/// later time than the commit, and so see its writes.
+fn is_overtaken(db: &Db, state: &State, attempt: TxnId, prepared_at: Timestamp) -> Result<bool, Halt> {
+    if !state.is_up_to_date(&state.store.catalog_group) {
+        return Err(Halt::Wait(Refusal::Busy));
+    }
+    let is_changing = claims_on(state, &state.store.catalog_head).any(|claim| claim.intent.author.attempt != attempt);
+    let has_changed = state.store.catalog_version > prepared_at;
+    Ok((is_changing || has_changed) && db.replica.obeys(Rule::SchemaChangeAbortsPrepared))
 }
 
 /// Records an outcome unless there is one, and resolves the primary group's first intent with it.
@@ -38,9 +50,14 @@ impl Operation for Decide {
             if let Some(outcome) = db.replica.latest_outcome(state, &self.primary, attempt)? {
                 return Ok((outcome, db.replica.after_queue(state)));
             }
-            let prepared_at = state.store.intents.get(attempt, &self.primary, 0).map(|intent| intent.prepared_at);
+            let intent = state.store.intents.get(attempt, &self.primary, 0);
+            let prepared_at = intent.map_or(Timestamp::MAX, |intent| intent.prepared_at);
             let decision = match self.wanted {
-                Outcome::Committed(at) if prepared_at.is_some_and(|time| time <= at) && !is_too_old(state, attempt) => {
+                Outcome::Committed(at)
+                    if prepared_at <= at
+                        && !is_too_old(state, attempt)
+                        && !is_overtaken(db, state, attempt, prepared_at)? =>
+                {
                     state.paxos.observe(at);
                     Decision { expires_at: Timestamp::MAX, outcome: self.wanted }
                 }

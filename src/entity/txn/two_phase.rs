@@ -8,8 +8,7 @@
 use super::Txn;
 use super::commit::outcome_unknown;
 use super::plan::Plan;
-use crate::entity::edition::head_key;
-use crate::entity::serve::{Answer, Check, Decide, Phase, PointRead, Reads, Refusal, Resolve, TxnStatus};
+use crate::entity::serve::{Answer, Check, Decide, Phase, Reads, Refusal, Resolve, TxnStatus};
 use crate::replica::Counter;
 use crate::storage::payload::{Author, Outcome};
 use crate::types::{Rule, Timestamp};
@@ -95,17 +94,7 @@ impl Txn {
             return Ok(());
         }
         let check = |reads| Check { reads, at, group: None, prepared: Some(author) };
-        self.check_reads(&plan.reads, check).await?;
-        if plan.changes_edition {
-            return Ok(());
-        }
-        // An index that has been dropped since the prepare no longer shows changes.
-        let head = head_key(self.db().owners()(plan.pieces[0].group.shard()));
-        let points = vec![PointRead { key: head, stamp: Some(self.state().edition.version) }];
-        match self.check_reads(&Reads { points, ranges: Vec::new() }, check).await {
-            Err(Refusal::Conflict) => Err(Refusal::StaleCatalog),
-            answer => answer,
-        }
+        self.check_reads(&plan.reads, check).await
     }
 
     async fn resolve(&self, plan: &Plan, author: Author, pieces: Range<usize>, outcome: Outcome) -> Answer<()> {
