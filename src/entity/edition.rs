@@ -152,6 +152,13 @@ impl Db {
         self.disowned_at.load(Relaxed) > store.catalog_version.0 && !store.intents.any_in(&store.catalog_group)
     }
 
+    /// The directory that a commit has prepared in this node's copy, and may already have applied in the others.
+    pub(super) fn prepared_directory(&self) -> Option<Directory> {
+        let store = &self.replica.lock().store;
+        let head = store.intents.on_key(&store.catalog_head)?.intent.new_row(&store.catalog_head)?;
+        decode::<Head>(head).ok().map(|head| head.directory)
+    }
+
     /// The edition in force. On a leased replica that has it already, this sends no message.
     pub async fn current_edition(&self) -> Result<Arc<Edition>> {
         let known = self.known_edition();

@@ -37,6 +37,7 @@ impl Db {
             } else {
                 BTreeSet::new()
             };
+            self.note_successors();
             for &attempt in seen.intersection(&seen_before).filter(|attempt| recovering.lock().insert(**attempt)) {
                 let (db, recovering) = (self.clone(), recovering.clone());
                 self.env().spawn(Box::pin(async move {
@@ -48,6 +49,13 @@ impl Db {
             }
             seen_before = seen;
         }
+    }
+
+    fn note_successors(&self) {
+        let mut groups = self.prepared_directory().map(|directory| directory.config.groups).unwrap_or_default();
+        // A join may yet be aborted, and its GID go to other nodes.
+        groups.retain(|gid, _| self.known_edition().is_kept_by(*gid));
+        self.routes.lock().successors = groups;
     }
 
     async fn recover(&self, attempt: TxnId) -> Answer<()> {
@@ -65,6 +73,9 @@ impl Db {
                 .collect()
         };
         let Some(Prepared { author, primary, .. }) = intents.first().map(Arc::as_ref) else { return Ok(()) };
+        // The primary may be in a group that only the last change names, and a prepared one stops the usual refresh.
+        let version = self.replica.lock().store.catalog_version;
+        tokio::time::timeout(RECOVER_EVERY, self.edition_from(self.replica.identity.gid, version)).await.ok();
         let decide = Decide { author: *author, origin: None, primary: primary.clone(), wanted: Outcome::Aborted };
         let outcome = self.decide(decide).await?;
         let items: Vec<_> = intents.iter().map(|intent| (intent.group.clone(), intent.writes.count())).collect();

@@ -33,6 +33,8 @@ pub struct Routes {
     pub suspected: BTreeSet<NodeId>,
     /// A group that is being added, and is not in the directory yet.
     pub introduced: BTreeMap<Gid, Vec<Member>>,
+    /// The groups' members according to a change that is prepared here. One that has applied it may have no others left.
+    pub(super) successors: BTreeMap<Gid, Vec<Member>>,
 }
 
 /// Paces the tries of one request, and says when to stop.
@@ -106,9 +108,11 @@ impl Db {
         let (is_own, view, edition) = (self.is_own_group(gid), self.replica.view(), self.known_edition());
         let introduced = self.routes.lock().introduced.get(&gid).filter(|_| !edition.is_kept_by(gid)).cloned();
         let mut members = introduced.unwrap_or_else(|| edition.directory.members(gid).to_vec());
-        if is_own {
-            let unlisted = view.charter.everyone().filter(|member| members.iter().all(|listed| listed.id != member.id));
-            members.extend(unlisted.cloned().collect::<Vec<_>>());
+        let successors = self.routes.lock().successors.get(&gid).cloned();
+        for member in view.charter.everyone().filter(|_| is_own).chain(successors.iter().flatten()) {
+            if members.iter().all(|listed| listed.id != member.id) {
+                members.push(member.clone());
+            }
         }
         members.sort_by_cached_key(|member| {
             (self.is_silent(gid, member.id), member.kind != ReplicaKind::Full, *member.site != *self.origin.site)
@@ -129,7 +133,8 @@ impl Db {
 
     pub fn address_of(&self, node: NodeId) -> Option<String> {
         let (view, edition, routes) = (self.replica.view(), self.known_edition(), self.routes.lock());
-        let mut nearby = view.charter.everyone().chain(routes.introduced.values().flatten());
+        let unlisted = routes.introduced.values().chain(routes.successors.values()).flatten();
+        let mut nearby = view.charter.everyone().chain(unlisted);
         nearby.find(|member| member.id == node).or(edition.directory.member(node)).map(|member| member.address.clone())
     }
 

@@ -58,6 +58,10 @@ impl Prepared {
         Self { author: *author, group, part: *part, primary, prepared_at: *prepared_at, writes }
     }
 
+    pub fn new_row(&self, key: &Key) -> Option<&[u8]> {
+        change(self.writes.get(key.suffix())?).0
+    }
+
     pub(super) fn unpack_writes(&self) -> Vec<Write> {
         let keep = |row: Option<&[u8]>| row.map(|row| self.writes.keep(row));
         let write = |(suffix, value)| {

@@ -10,8 +10,8 @@ use crate::world::{Climate, address, sleep};
 use futures::future::join_all;
 use henge::shard::ReplicaKind::{Full, Witness};
 use henge::shard::{Config, NewMember, Reconfigure};
-use henge::storage::{Column, Engine};
-use henge::types::Gid;
+use henge::storage::{Column, Engine, KeyRange};
+use henge::types::{Gid, ShardId};
 use std::sync::Arc;
 
 const SHORT_LOG: Climate = Climate { log_kept_for: std::time::Duration::from_secs(1), ..CALM };
@@ -308,6 +308,40 @@ fn shards_that_stay_and_shards_that_arrive_serve_while_another_donor_is_dead() {
         assert!((1..=3).all(|gid| owners.contains(&gid)) && run.owners(&after) == [1; LISTS]);
         assert_eq!(run.writable(0).await, Vec::from_iter(owners.iter().map(|owner| *owner != 2)));
     });
+}
+
+#[test]
+fn a_group_finds_the_successors_of_all_the_nodes_that_it_knew_in_another() {
+    let script = |run: Arc<Run>| async move {
+        let world = &run.world;
+        run.init(&[Full], 4).await;
+        let others = machines_of(&run.join(2).await, 2);
+        run.settle().await.unwrap();
+        let replace = Reconfigure::Members { gid: 1, add: run.new_members(&[Full]), remove: vec![address(0)] };
+        let cut_off_once_decided = async {
+            let (db, system_shard) = (world.db(0).unwrap(), KeyRange::whole_shard(ShardId::SYSTEM));
+            let is_prepared = || db.replica.lock().store.intents.in_range(&system_shard).next().is_some();
+            for awaited in [true, false] {
+                while is_prepared() != awaited {
+                    sleep(1).await;
+                }
+            }
+            world.partition(&others);
+            sleep(100).await;
+            world.crash(0);
+        };
+        tokio::join!(world.on(0, |node| async move { node.reconfigure(1, replace).await }), cut_off_once_decided);
+        world.start(0);
+        sleep(8000).await;
+        assert_eq!(world.db(4).unwrap().replica.view().charter.everyone().count(), 1);
+        assert!(!world.db(others[0]).unwrap().replica.lock().store.intents.is_empty());
+
+        world.crash(0);
+        world.partition(&[]);
+        sleep(15_000).await;
+        assert_eq!(run.writable(others[0]).await, [true; LISTS]);
+    };
+    simulate(1, CALM, script).unwrap();
 }
 
 #[test]
