@@ -56,6 +56,9 @@ pub struct Start {
     #[arg(long, env = "HENGE_TRANSACTION_MEMORY_MB", value_name = "MIB", value_parser = value_parser!(u32).range(1..))]
     #[arg(default_value_t = (EngineOptions::default().transaction_memory_bytes / MEBIBYTE) as u32)]
     transaction_memory_mb: u32,
+    /// Memory that all queries and transactions may take together [default: three quarters of the machine's]
+    #[arg(long, env = "HENGE_TOTAL_MEMORY_MB", value_name = "MIB", value_parser = value_parser!(u32).range(1..))]
+    total_memory_mb: Option<u32>,
     /// The most sessions at once
     #[arg(long, env = "HENGE_MAX_CONNECTIONS", value_name = "N", default_value_t = EngineOptions::default().sessions_max)]
     max_connections: usize,
@@ -116,11 +119,19 @@ impl Start {
                 transactions_max: self.max_transactions,
                 query_memory_bytes: bytes(self.query_memory_mb),
                 transaction_memory_bytes: bytes(self.transaction_memory_mb),
+                total_memory_bytes: self.total_memory_mb.map_or_else(|| machine_memory_bytes() / 4 * 3, bytes),
                 slow_query: self.slow_query,
             },
         };
         server::run(options, stop_signal()?).await
     }
+}
+
+/// In a container, the container's.
+fn machine_memory_bytes() -> usize {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory) as usize
 }
 
 /// Makes the file's settings the defaults of `start`, so that one parser checks all three sources.

@@ -84,6 +84,36 @@ async fn a_transaction_is_refused_once_it_really_takes_its_memory() {
     assert_eq!(rows(&client, "ROLLBACK; INSERT INTO number VALUES (1); SELECT count(*) FROM number").await, "1001");
 }
 
+#[tokio::test]
+async fn sessions_that_each_fit_cannot_together_take_more_than_the_node_allows() {
+    const REFUSAL: &str = "53200 this node's queries and transactions together exceed their memory";
+    let cluster = capped_node(&["--total-memory-mb=32"]);
+    let [holder, other] = [connect(&cluster.nodes[0]).await, connect(&cluster.nodes[0]).await];
+    rows(&holder, "CREATE TABLE note (id int PRIMARY KEY, body text); INSERT INTO note VALUES (0, 'kept')").await;
+    let large = "SELECT n, repeat(n::text, 10000) AS body FROM generate_series(1001, 1500) n";
+    // Both take 20 MB, since a sort counts its keys as well as its rows.
+    let sorted = format!("{large} WHERE n > 1250 ORDER BY body DESC");
+    let sort = format!("SELECT count(body) FROM ({sorted} OFFSET 1) sorted");
+    for (holds, frees) in [
+        (format!("BEGIN; INSERT INTO note {large}"), "ROLLBACK"),
+        (format!("BEGIN; SAVEPOINT s; INSERT INTO note {large}"), "ROLLBACK TO s"),
+        (format!("COMMIT; BEGIN; DECLARE c CURSOR FOR {sorted}; FETCH c"), "CLOSE c"),
+        (format!("DECLARE c CURSOR WITH HOLD FOR {large}; COMMIT"), "CLOSE c"),
+    ] {
+        assert_eq!(refusal(&holder, &holds).await, "none", "{holds}");
+        assert_eq!(refusal(&other, &sort).await, REFUSAL, "{holds}");
+        assert_eq!(rows(&other, "UPDATE note SET body = body WHERE id = 0 RETURNING body").await, "kept");
+        rows(&holder, frees).await;
+        assert_eq!(refusal(&other, &sort).await, "none", "{holds}; {frees}");
+    }
+
+    // Their own budgets add up to more than the cap.
+    let clients = join_all((0..16).map(|_| connect(&cluster.nodes[0]))).await;
+    let endless = "SELECT repeat(n::text, 1000) FROM generate_series(1, 1000000000000) n ORDER BY 1";
+    assert_eq!(join_all(clients.iter().map(|client| refusal(client, endless))).await, [REFUSAL; 16]);
+    assert_eq!(rows(&other, &sort).await, "249");
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn past_the_limits_on_sessions_and_transactions_only_the_newcomer_is_refused() {
     let cluster = capped_node(&["--max-connections=3", "--max-transactions=2"]);

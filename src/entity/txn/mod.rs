@@ -12,12 +12,14 @@ mod plan;
 mod read;
 mod scan;
 mod schema;
+mod size;
 mod time;
 mod two_phase;
 mod writes;
 
 pub use lock::LockWait;
 pub use scan::{Cursor, Scan};
+pub use size::{READS_MAX, WRITE_BYTES_MAX, WRITES_MAX};
 
 use super::Db;
 use super::catalog::Catalog;
@@ -27,7 +29,8 @@ use crate::err;
 use crate::storage::versions::Version;
 use crate::storage::{GroupKey, Key};
 use crate::types::cluster::Directory;
-use crate::types::{Error, NodeId, Oid, Result, Timestamp, TxnId};
+use crate::types::memory_pool::Share;
+use crate::types::{Error, MemoryPool, NodeId, Oid, Result, Timestamp, TxnId};
 use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
@@ -35,13 +38,6 @@ use smallvec::SmallVec;
 use std::sync::Arc;
 use std::time::Duration;
 use writes::Writes;
-
-/// Rows and index entries together. Every replica holds a transaction's prepared writes in memory.
-pub const WRITES_MAX: usize = 4_000_000;
-pub const WRITE_BYTES_MAX: usize = 512 << 20;
-pub const READS_MAX: usize = 8_000_000;
-/// What a read or a lock takes in memory, with the spare room of what holds it.
-const READ_OVERHEAD_BYTES: usize = 160;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ReadMode {
@@ -68,6 +64,7 @@ pub struct TxnOptions {
     pub role: Oid,
     /// The most that its writes, reads and locks may take on this node, past which it fails with 53200.
     pub memory_bytes_max: Option<usize>,
+    pub memory_pool: Option<MemoryPool>,
 }
 
 /// What a statement's plan will read.
@@ -113,6 +110,7 @@ struct State {
     dependencies: SmallVec<[Oid; 4]>,
     first_group: Option<GroupKey>,
     statement: StatementStart,
+    share: Share,
 
     /// The newest versions of the rows that it has locked.
     locked: FxHashMap<Key, Version>,
@@ -153,6 +151,7 @@ impl Txn {
             dependencies: SmallVec::new(),
             first_group: None,
             statement: StatementStart::default(),
+            share: Share::default(),
             locked: FxHashMap::default(),
             to_lock: Vec::new(),
             fenced: Vec::new(),
@@ -243,25 +242,9 @@ impl Txn {
         if needs_lock && self.locks_its_writes() && !state.locked.contains_key(&key) {
             state.to_lock.push(key.clone());
         }
-        let writes = &mut state.work.writes;
-        let size = key.as_bytes().len() + value.as_ref().map_or(0, Bytes::len);
-        if writes.count >= WRITES_MAX || writes.bytes + size > WRITE_BYTES_MAX {
-            let mebibytes = WRITE_BYTES_MAX >> 20;
-            let error = err!(
-                PROGRAM_LIMIT_EXCEEDED,
-                "a transaction may write at most {WRITES_MAX} rows and index entries, and {mebibytes} MiB"
-            );
-            return Err(error.with_hint("Split the work into several transactions."));
-        }
-        writes.insert(&key, value.as_deref());
-        let memory = writes.memory_bytes() + (state.reads.len() + state.locked.len()) * READ_OVERHEAD_BYTES;
-        match self.options().memory_bytes_max {
-            Some(limit) if memory > limit => {
-                Err(err!(OUT_OF_MEMORY, "the transaction exceeds its memory budget of {} MiB", limit >> 20)
-                    .with_hint("Split the work into several transactions, or raise --transaction-memory-mb."))
-            }
-            _ => Ok(()),
-        }
+        state.check_room_for_write(key.as_bytes().len() + value.as_ref().map_or(0, Bytes::len))?;
+        state.work.writes.insert(&key, value.as_deref());
+        self.check_size(state)
     }
 
     pub fn has_writes(&self) -> bool {
@@ -279,12 +262,15 @@ impl Txn {
 
     /// Reads and locks stay, since the client has seen their results.
     pub fn rollback_to(&self, savepoint: &Savepoint) {
-        self.state().work = savepoint.clone();
+        let state = &mut *self.state();
+        state.work = savepoint.clone();
+        state.shrink_share();
     }
 
     pub fn rollback(&self) {
         let state = &mut *self.state();
         state.work = Savepoint::default();
+        state.shrink_share();
         state.directory = None;
         if !state.is_committing {
             self.shared.release_locks(state);

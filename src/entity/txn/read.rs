@@ -1,8 +1,7 @@
 //! Reads by key.
 
-use super::{READS_MAX, State, Txn, restartable};
+use super::{State, Txn, restartable};
 use crate::entity::serve::{Get, PointRead};
-use crate::err;
 use crate::storage::Key;
 use crate::storage::key::group_of;
 use crate::storage::versions::Version;
@@ -53,7 +52,7 @@ impl Txn {
             state.reads.points.extend(
                 unknown.into_iter().zip(&versions).map(|(key, version)| PointRead { key, stamp: stamp(version) }),
             );
-            state.check_read_count()?;
+            self.check_size(state)?;
         }
         let (mut known, mut versions) = (known.into_iter().peekable(), versions.into_iter());
         let value_at = |place| match known.next_if(|(known_at, _)| *known_at == place) {
@@ -86,15 +85,5 @@ impl Txn {
             batch.into_iter().zip(found).for_each(|(item, version)| versions[item] = version);
         }
         Ok((keys, versions))
-    }
-}
-
-impl State {
-    pub(super) fn check_read_count(&self) -> Result<()> {
-        if self.reads.len() <= READS_MAX {
-            return Ok(());
-        }
-        Err(err!(PROGRAM_LIMIT_EXCEEDED, "a transaction that may write can make at most {READS_MAX} separate reads")
-            .with_hint("Use BEGIN READ ONLY, or split the work into several transactions."))
     }
 }

@@ -145,7 +145,7 @@ impl Cursor {
             sieved
         });
         let sieves = sieves.collect();
-        state.check_read_count().map(|()| sieves)
+        txn.check_size(state).map(|()| sieves)
     }
 
     fn take_pages(&mut self, state: &mut State, request: ScanRanges, pages: Vec<Page>, rows_sieved: usize) {

@@ -14,6 +14,7 @@ use crate::sql::plan::explain::{self, Counts, Profile};
 use crate::sql::turns::Turn;
 use crate::sql::write::TableWriter;
 use crate::storage::Key;
+use crate::types::memory_pool::{Share, units};
 use crate::types::{Error, Result, Value};
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
@@ -40,6 +41,7 @@ pub struct Run<'a> {
     pub changed: Option<Mutex<FxHashSet<Key>>>,
     pub profile: Option<Mutex<Profile>>,
     memory_bytes: AtomicUsize,
+    share: Mutex<Share>,
     work: AtomicUsize,
     turn: Turn,
 }
@@ -59,6 +61,7 @@ impl<'a> Run<'a> {
             changed: None,
             profile: None,
             memory_bytes: AtomicUsize::new(0),
+            share: Mutex::default(),
             work: AtomicUsize::new(0),
             turn: Turn::begin(),
         }
@@ -84,10 +87,13 @@ impl<'a> Run<'a> {
 
     /// Charges memory until the statement ends, or `refund` is called.
     pub fn charge(&self, bytes: usize) -> Result<()> {
-        let limit = self.context.memory_bytes_max;
-        if self.memory_bytes.fetch_add(bytes, Relaxed) + bytes > limit {
+        let (before, limit) = (self.memory_bytes.fetch_add(bytes, Relaxed), self.context.memory_bytes_max);
+        if before + bytes > limit {
             return Err(err!(OUT_OF_MEMORY, "query exceeds its memory budget of {} kB", limit >> 10)
                 .with_hint("Add a LIMIT, a narrower condition, or an index that gives the order."));
+        }
+        if units(before + bytes) > units(before) {
+            self.context.memory_pool.resize(&mut self.share.lock(), before + bytes)?;
         }
         Ok(())
     }
@@ -101,7 +107,10 @@ impl<'a> Run<'a> {
     }
 
     pub fn refund(&self, bytes: usize) {
-        self.memory_bytes.fetch_sub(bytes, Relaxed);
+        let before = self.memory_bytes.fetch_sub(bytes, Relaxed);
+        if units(before - bytes) < units(before) {
+            self.share.lock().shrink_to(before - bytes);
+        }
     }
 
     pub fn reserve(&'a self) -> Reservation<'a> {

@@ -23,6 +23,7 @@ use crate::sql::execute::Context;
 use crate::sql::functions;
 use crate::sql::parse::{RestorePoint, Undo, name_parts};
 use crate::storage::GroupKey;
+use crate::types::memory_pool::Share;
 use crate::types::value::datetime;
 use crate::types::{DataType, Error, Oid, Result, Timestamp, TxnId, Value};
 use sqlparser::ast::Expr;
@@ -139,18 +140,22 @@ fn check_same_storage(then: &Table, now: &Arc<Table>) -> Result<()> {
 }
 
 /// Counts what is held in memory against the statement's budget.
-struct Budget {
-    bytes_left: usize,
+struct Budget<'a> {
+    context: &'a Context,
+    bytes: usize,
+    share: Share,
 }
 
-impl Budget {
-    fn of(context: &Context) -> Self {
-        Self { bytes_left: context.memory_bytes_max }
+impl<'a> Budget<'a> {
+    fn of(context: &'a Context) -> Self {
+        Self { context, bytes: 0, share: Share::default() }
     }
 
     fn spend(&mut self, row: &[Value]) -> Result<()> {
-        let left = self.bytes_left.checked_sub(row.iter().map(Value::memory_bytes).sum());
-        self.bytes_left = left.ok_or_else(|| err!(OUT_OF_MEMORY, "this history does not fit in a query's memory"))?;
-        Ok(())
+        self.bytes += row.iter().map(Value::memory_bytes).sum::<usize>();
+        if self.bytes > self.context.memory_bytes_max {
+            return Err(err!(OUT_OF_MEMORY, "this history does not fit in a query's memory"));
+        }
+        self.context.memory_pool.resize(&mut self.share, self.bytes)
     }
 }

@@ -13,7 +13,7 @@ use crate::entity::sequence::Sequences;
 use crate::entity::{Db, TxnOptions};
 use crate::err;
 use crate::sql::execute::{self, Row};
-use crate::types::Result;
+use crate::types::{MemoryPool, Result};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -32,6 +32,8 @@ pub struct EngineOptions {
     pub transactions_max: usize,
     pub query_memory_bytes: usize,
     pub transaction_memory_bytes: usize,
+    /// For all queries and transactions together.
+    pub total_memory_bytes: usize,
     /// Slower statements are logged, without their constants.
     pub slow_query: Duration,
 }
@@ -43,6 +45,7 @@ impl Default for EngineOptions {
             transactions_max: 2000,
             query_memory_bytes: 256 << 20,
             transaction_memory_bytes: 3 << 30,
+            total_memory_bytes: usize::MAX,
             slow_query: Duration::from_secs(1),
         }
     }
@@ -61,6 +64,7 @@ pub struct Engine(pub(super) Arc<Shared>);
 pub(super) struct Shared {
     pub db: Db,
     pub options: EngineOptions,
+    pub memory_pool: MemoryPool,
     pub sequences: Sequences,
     pub deliverer: Deliverer,
     pub advisory_locks: Arc<AdvisoryLocks>,
@@ -78,6 +82,7 @@ impl Engine {
         db.sieve_maker.get_or_init(|| execute::make_sieve);
         db.env().spawn(Box::pin(request::expire_records(db.clone())));
         Self(Arc::new(Shared {
+            memory_pool: MemoryPool::new(options.total_memory_bytes),
             sequences: Sequences::new(db.clone()),
             deliverer: Deliverer::start(db.clone()),
             advisory_locks: AdvisoryLocks::start(db.clone()),
@@ -98,6 +103,10 @@ impl Engine {
 
     pub fn options(&self) -> &EngineOptions {
         &self.0.options
+    }
+
+    pub fn memory_pool(&self) -> &MemoryPool {
+        &self.0.memory_pool
     }
 
     pub fn provide_tables(&self, tables: Arc<dyn HostedTables>) {

@@ -7,7 +7,8 @@ use crate::err;
 use crate::sql::execute::{self, Row, Rows};
 use crate::sql::functions;
 use crate::sql::plan::{Command, ResultColumn};
-use crate::types::{DataType, Result, Value};
+use crate::types::memory_pool::Share;
+use crate::types::{DataType, MemoryPool, Result, Value};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -20,7 +21,9 @@ pub struct Results {
     pub context: Arc<functions::Context>,
     pub ready: VecDeque<Row>,
     /// The query that is still running.
-    source: Option<Box<(Rows, Txn)>>,
+    source: Option<Box<(Rows, Txn, MemoryPool)>>,
+    /// For the rows that are ready.
+    share: Share,
 }
 
 /// How far [`Results::send`] got.
@@ -31,15 +34,16 @@ pub struct Sent {
 
 impl Results {
     pub fn done(tag: Tag, context: Arc<functions::Context>) -> Self {
-        Self { tag, columns: None, context, ready: VecDeque::new(), source: None }
+        Self { tag, columns: None, context, ready: VecDeque::new(), source: None, share: Share::default() }
     }
 
     /// Runs a plan to its end if it writes, and otherwise until there is enough to send.
     pub async fn start(plan: &Plan, parameters: Vec<Value>, context: execute::Context) -> Result<Self> {
         let (txn, functions, budget) = (context.txn.clone(), context.functions.clone(), context.memory_bytes_max);
+        let (pool, bytes) = (context.memory_pool.clone(), if plan.prepared.writes { budget } else { HELD_BYTES });
         let mut rows = execute::run(plan.prepared.clone(), parameters, context);
-        let mut ready = VecDeque::new();
-        let finished = read(&mut rows, &mut ready, if plan.prepared.writes { budget } else { HELD_BYTES }).await?;
+        let (mut ready, mut share) = (VecDeque::new(), Share::default());
+        let finished = read(&mut rows, &mut ready, bytes, |held| pool.resize(&mut share, held)).await?;
         if plan.prepared.writes && !finished {
             return Err(too_large());
         }
@@ -50,8 +54,8 @@ impl Results {
             Command::Delete => Tag::counted("DELETE", rows.count()),
             Command::Explain => Tag::plain("EXPLAIN"),
         };
-        let source = (!finished).then(|| Box::new((rows, txn)));
-        Ok(Self { tag, columns: plan.columns.clone(), context: functions, ready, source })
+        let source = (!finished).then(|| Box::new((rows, txn, pool)));
+        Ok(Self { tag, columns: plan.columns.clone(), context: functions, ready, source, share })
     }
 
     /// Reads the remaining rows into memory, so that they outlast the transaction.
@@ -61,9 +65,9 @@ impl Results {
     }
 
     async fn read_on(&mut self, bytes: usize) -> Result<()> {
-        if let Some((rows, txn)) = self.source.as_deref_mut() {
+        if let Some((rows, txn, pool)) = self.source.as_deref_mut() {
             txn.begin_statement().await?;
-            let finished = read(rows, &mut self.ready, bytes).await?;
+            let finished = read(rows, &mut self.ready, bytes, |held| pool.resize(&mut self.share, held)).await?;
             txn.end_statement().await?;
             self.source.take_if(|_| finished);
         }
@@ -92,6 +96,9 @@ impl Results {
             deliver(client, columns, &self.ready.make_contiguous()[..count as usize], &self.context);
             self.ready.drain(..count as usize);
             rows += count;
+        }
+        if self.ready.is_empty() {
+            self.share = Share::default();
         }
         Ok(Sent { rows, reached_limit: limit == Some(rows) })
     }
@@ -122,12 +129,18 @@ pub fn text_columns(names: &[&str]) -> Columns {
     Some(names.iter().map(column).collect())
 }
 
-/// Reads about `bytes` of rows, and says whether they were the last.
-async fn read(rows: &mut Rows, ready: &mut VecDeque<Row>, bytes: usize) -> Result<bool> {
+/// Reads about `bytes` of rows, and says whether they were the last. `charge` hears how much it has read so far.
+async fn read(
+    rows: &mut Rows,
+    ready: &mut VecDeque<Row>,
+    bytes: usize,
+    mut charge: impl FnMut(usize) -> Result<()>,
+) -> Result<bool> {
     let mut held = 0;
     while held < bytes {
         let Some(batch) = rows.next_batch().await? else { return Ok(true) };
         held += batch.len() * size_of::<Row>() + batch.iter().flatten().map(Value::memory_bytes).sum::<usize>();
+        charge(held)?;
         if ready.is_empty() {
             *ready = batch.into();
         } else {
