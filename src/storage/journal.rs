@@ -8,6 +8,7 @@ use super::{Batch, Column, Engine, GroupKey, Key};
 use crate::types::{Oid, Result, ShardId, Timestamp, TxnId};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 /// One transaction's entry in one entity group's log.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,6 +28,15 @@ pub struct Change {
     pub key: Key,
     pub old: Option<Bytes>,
     pub new: Option<Bytes>,
+}
+
+impl LogEntry {
+    /// Roughly the memory that it holds.
+    pub fn bytes(&self) -> usize {
+        let values = self.changes.iter().flat_map(|change| change.old.iter().chain(&change.new));
+        let keys = self.changes.iter().map(|change| size_of::<Change>() + change.key.as_bytes().len());
+        size_of::<Self>() + keys.chain(values.map(Bytes::len)).sum::<usize>()
+    }
 }
 
 /// The values are in the rows' versions.
@@ -66,22 +76,26 @@ fn load(engine: &dyn Engine, journal_key: &[u8], value: &[u8]) -> Result<LogEntr
 }
 
 /// Up to `limit` of a group's entries after position `after` that committed within `times`.
+/// It stops early once they reach `bytes_max`.
 pub fn of_group(
     engine: &dyn Engine,
     group: &GroupKey,
     after: u64,
     times: std::ops::RangeInclusive<Timestamp>,
     limit: usize,
+    bytes_max: usize,
 ) -> Result<Vec<LogEntry>> {
     let mut cursor = engine.cursor(Column::Journal);
     cursor.seek(&[group.as_bytes(), &after.saturating_add(1).to_be_bytes()].concat());
-    let mut entries = Vec::new();
+    let (mut entries, mut bytes) = (Vec::new(), 0);
     while let Some((key, value)) = cursor.pair()?.filter(|(key, _)| key.starts_with(group.as_bytes())) {
-        if entries.len() == limit {
+        if entries.len() == limit || bytes >= bytes_max {
             break;
         }
         if times.contains(&leading_timestamp(value)) {
-            entries.push(load(engine, key, value)?);
+            let entry = load(engine, key, value)?;
+            bytes += entry.bytes();
+            entries.push(entry);
         }
         cursor.next();
     }
@@ -103,35 +117,44 @@ pub fn position_at(engine: &dyn Engine, group: &GroupKey, at: Timestamp) -> Resu
     Ok(before_the_oldest)
 }
 
-/// A shard's entries after `after` and up to `through`, in order of time, with the time through which
-/// they are complete. It stops near `changes_max`, but never within one timestamp.
-pub fn of_shard(
+/// The shards' entries after `after` and up to `through`, in order of time, with the time through which
+/// they are complete. It stops once they reach `bytes_max`, but never within one timestamp.
+pub fn of_shards(
     engine: &dyn Engine,
-    shard: ShardId,
+    shards: &[ShardId],
     after: Timestamp,
     through: Timestamp,
-    changes_max: usize,
+    bytes_max: usize,
 ) -> Result<(Vec<LogEntry>, Timestamp)> {
-    let prefix = shard.0.to_be_bytes();
     let mut cursor = engine.cursor(Column::Timeline);
-    cursor.seek(&[&prefix[..], &after.0.saturating_add(1).to_be_bytes()].concat());
-    let (mut entries, mut changes, mut last) = (Vec::new(), 0, after);
-    while let Some((key, time)) = cursor.pair()?.filter(|(key, _)| key.starts_with(&prefix)) {
-        let time = leading_timestamp(time);
-        if time > through {
-            break;
-        }
-        if changes >= changes_max && time > last {
+    // The shard's first timeline key from `start` on, after its time so that keys sort by that.
+    let mut first_from = |shard: ShardId, start: &[u8]| -> Result<_> {
+        cursor.seek(start);
+        let pair = cursor.pair()?.filter(|(key, _)| key.starts_with(&shard.0.to_be_bytes()));
+        let next = pair.map(|(key, time)| (leading_timestamp(time), shard, key.to_vec()));
+        Ok(next.filter(|(time, ..)| *time <= through))
+    };
+    let mut heads = BTreeSet::new();
+    for &shard in shards {
+        heads.extend(first_from(
+            shard,
+            &[&shard.0.to_be_bytes()[..], &after.0.saturating_add(1).to_be_bytes()].concat(),
+        )?);
+    }
+    let (mut entries, mut bytes, mut last) = (Vec::new(), 0, after);
+    while let Some((time, shard, mut key)) = heads.pop_first() {
+        if bytes >= bytes_max && time > last {
             return Ok((entries, time.just_before()));
         }
-        let journal_key = &key[prefix.len() + TIMESTAMP_BYTES..];
+        let journal_key = &key[size_of::<ShardId>() + TIMESTAMP_BYTES..];
         if let Some(value) = engine.get(Column::Journal, journal_key)? {
             let entry = load(engine, journal_key, &value)?;
-            changes += entry.changes.len();
+            bytes += entry.bytes();
             entries.push(entry);
         }
         last = time;
-        cursor.next();
+        key.push(0);
+        heads.extend(first_from(shard, &key)?);
     }
     Ok((entries, through))
 }

@@ -7,6 +7,9 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use std::time::Duration;
 
+/// Room for the largest transaction's log entries, with old and new values, which travel as one reply.
+pub const FRAME_BYTES_MAX: usize = 2 << 30;
+
 /// Each lane to a peer is a connection of its own, so that a large message never delays a lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Lane {

@@ -219,3 +219,26 @@ async fn writers_that_offer_more_than_the_log_takes_at_once_wait_and_all_succeed
     cluster.wait_until_ready(0..3);
     assert_eq!(cluster.nodes[1].sql("SELECT count(*), sum(length(body)) FROM blob"), "30,30000000");
 }
+
+/// The first node holds no rows, so whatever it reads crosses the network.
+#[test]
+fn large_rows_and_their_history_can_be_read_from_another_replica_group() {
+    let mut cluster = Cluster::start(1);
+    let joining = cluster.add_nodes(1);
+    cluster.admin(&["join", "2", &joining, "--wait"]).ok();
+    cluster.admin(&["leave", "1", "--wait"]).ok();
+    let (far, near, backup) = (&cluster.nodes[0], &cluster.nodes[1], cluster.path("backup").display().to_string());
+    near.sql("CREATE TABLE blob (id int PRIMARY KEY, body text)");
+    far.henge(&["backup", &backup]).ok();
+    near.sql("INSERT INTO blob SELECT n, repeat('x', 15000000) FROM generate_series(1, 9) n");
+    // Its old and new values are 270 MB, and a page never splits a transaction.
+    near.sql("UPDATE blob SET body = repeat('y', 15000000)");
+    far.henge(&["backup", &backup]).ok();
+
+    near.sql("INSERT INTO blob VALUES (0, '')");
+    for letter in ['a', 'b', 'c'] {
+        near.sql(&format!("UPDATE blob SET body = repeat('{letter}', 2000000) WHERE id = 0"));
+    }
+    let letters = "SELECT string_agg(left(new ->> 'body', 1), '' ORDER BY position) FROM henge.log('blob', 0)";
+    assert_eq!(far.sql(letters), "abc");
+}

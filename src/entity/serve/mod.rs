@@ -21,6 +21,7 @@ use crate::err;
 use crate::replica::State;
 use crate::storage::Key;
 use crate::storage::codec::encode;
+use crate::types::env::FRAME_BYTES_MAX;
 use crate::types::{Error, NodeId, ShardId, SqlState, TxnId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -28,6 +29,8 @@ use std::time::Duration;
 
 /// How long a node holds a request for something to change before it hands the choice back.
 const PATIENCE: Duration = Duration::from_millis(300);
+/// Leaves room for the envelope.
+const REPLY_BYTES_MAX: usize = FRAME_BYTES_MAX - (1 << 20);
 
 /// Why a node did not do as asked. Only `Unknown` leaves it open whether a write took effect.
 #[derive(Debug, Serialize, Deserialize)]
@@ -106,7 +109,7 @@ macro_rules! operations {
 
         impl Request {
             pub async fn serve(self, db: Db) -> Vec<u8> {
-                match self { $(Self::$operation(operation) => encode(&operation.serve(&db).await)),* }
+                match self { $(Self::$operation(operation) => encode_answer(&operation.serve(&db).await, REPLY_BYTES_MAX)),* }
             }
         }
     };
@@ -134,6 +137,16 @@ operations!(
     Changes,
     Checksum
 );
+
+/// A reply too large for a frame would be dropped, and asked for again for ever. Only reads grow so large.
+fn encode_answer<T: Serialize>(answer: &Answer<T>, bytes_max: usize) -> Vec<u8> {
+    let reply = encode(answer);
+    if reply.len() <= bytes_max {
+        return reply;
+    }
+    let error = err!(PROGRAM_LIMIT_EXCEEDED, "one read from another node may return at most {} MiB", bytes_max >> 20);
+    encode(&Answer::<T>::Err(error.with_hint("Read fewer of these rows in one statement.").into()))
+}
 
 /// Stops a check early, for good or until something changes.
 enum Halt {
@@ -193,5 +206,20 @@ impl Db {
             return Ok(());
         }
         Err(if state.is_leased(self.env().monotonic()) { Refusal::NotOwner } else { Refusal::NotReady }.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::storage::codec::decode;
+
+    #[test]
+    fn a_reply_too_large_to_send_becomes_an_error() {
+        let received = |bytes_max| {
+            let reply = encode_answer(&Ok(vec![7_u8; 100]), bytes_max);
+            decode::<Answer<Vec<u8>>>(&reply).unwrap().map_err(|refusal| Error::from(refusal).code)
+        };
+        assert_eq!([received(102), received(101)], [Ok(vec![7; 100]), Err(SqlState::PROGRAM_LIMIT_EXCEEDED)]);
     }
 }

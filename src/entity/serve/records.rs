@@ -4,6 +4,7 @@ use super::{Answer, Halt, Operation, Refusal};
 use crate::entity::Db;
 use crate::paxos::View;
 use crate::replica::{State, catalog_group};
+use crate::storage::codec::Appended;
 use crate::storage::journal::{self, LogEntry};
 use crate::storage::key::table_of;
 use crate::storage::payload::GroupState;
@@ -17,7 +18,8 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use xxhash_rust::xxh3::Xxh3;
 
-const CHANGES_PER_SHARD_MAX: usize = 256;
+/// A page of log entries ends with the transaction that reaches this.
+const LOG_PAGE_BYTES: usize = 1 << 20;
 const KEYS_PER_CHECKSUM: usize = 20_000;
 
 /// Reads this replica group's copy of the catalog, at a time or as it is here now.
@@ -100,6 +102,8 @@ pub struct Journal {
     pub at: Timestamp,
     pub after: u64,
     pub limit: usize,
+    /// Whether the page may end at `LOG_PAGE_BYTES`. Earlier releases take a short page for the last.
+    pub may_be_short: Appended<bool>,
 }
 
 impl Operation for Journal {
@@ -111,7 +115,8 @@ impl Operation for Journal {
             Ok(db.replica.oldest_time(state))
         };
         db.read_rows(gate, |engine, oldest| {
-            Ok(journal::of_group(engine, &self.group, self.after, oldest..=self.at, self.limit)?)
+            let bytes_max = if self.may_be_short.0 { LOG_PAGE_BYTES } else { usize::MAX };
+            Ok(journal::of_group(engine, &self.group, self.after, oldest..=self.at, self.limit, bytes_max)?)
         })
         .await
     }
@@ -135,15 +140,7 @@ impl Operation for Changes {
             db.require_time(state, self.after.min(state.safe_time()), None)
         };
         let changes = |engine: &dyn Engine, ()| {
-            let (mut entries, mut through) = (Vec::new(), self.through);
-            for &shard in &self.shards {
-                let (found, complete_through) =
-                    journal::of_shard(engine, shard, self.after, through, CHANGES_PER_SHARD_MAX)?;
-                entries.extend(found);
-                through = complete_through;
-            }
-            entries.retain(|entry| entry.committed_at <= through);
-            Ok((entries, through))
+            Ok(journal::of_shards(engine, &self.shards, self.after, self.through, LOG_PAGE_BYTES)?)
         };
         db.read_rows(gate, changes).await
     }

@@ -3,6 +3,7 @@
 use super::{Txn, restartable};
 use crate::entity::serve::{Changes, Journal, Position, RangeRead};
 use crate::storage::GroupKey;
+use crate::storage::codec::Appended;
 use crate::storage::journal::LogEntry;
 use crate::types::{Result, Timestamp};
 
@@ -32,8 +33,15 @@ impl Txn {
     }
 
     /// Up to `limit` of the group's retained entries that changed rows, after position `after`.
+    /// Large entries make for fewer, so only an empty page marks the end.
     pub async fn log(&self, group: &GroupKey, after: u64, limit: usize) -> Result<Vec<LogEntry>> {
-        let request = Journal { group: group.clone(), at: self.time_for_log(group).await?, after, limit };
+        let request = Journal {
+            group: group.clone(),
+            at: self.time_for_log(group).await?,
+            after,
+            limit,
+            may_be_short: Appended(true),
+        };
         self.db().ask(group.shard(), &request).await.map_err(restartable)
     }
 

@@ -9,6 +9,7 @@ mod outbound;
 
 pub use outbound::Outbound;
 
+use crate::types::env::FRAME_BYTES_MAX;
 use bytes::{Buf, BytesMut};
 use socket2::{SockRef, TcpKeepalive};
 use std::io;
@@ -19,7 +20,6 @@ use tokio::runtime::{Builder, Handle};
 
 pub const MAGIC: &[u8; 5] = b"HENGE";
 const VERSION: u8 = 1;
-const FRAME_BYTES_MAX: usize = 256 << 20;
 const LENGTH_BYTES: usize = 4;
 const READ_BUFFER_BYTES: usize = 128 << 10;
 

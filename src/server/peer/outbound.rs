@@ -1,8 +1,8 @@
 //! The sending side: a bounded queue and a writer task for each lane to each peer.
 
-use super::{FRAME_BYTES_MAX, preface, tune_socket};
+use super::{preface, tune_socket};
 use crate::server::tls;
-use crate::types::env::Lane;
+use crate::types::env::{FRAME_BYTES_MAX, Lane};
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;

@@ -159,7 +159,7 @@ pub async fn log(arguments: &[Value], context: &Context) -> Result<Vec<Row>> {
             }
             after = entry.position;
         }
-        if page.len() < PAGE_ENTRIES {
+        if page.is_empty() {
             return Ok(rows);
         }
     }

@@ -154,9 +154,7 @@ async fn partly_undone(group: &GroupKey, mut after: u64, context: &Context) -> R
                 );
             }
         }
-        match page.last() {
-            Some(last) if page.len() == PAGE_ENTRIES => after = last.position,
-            _ => return Ok(notices),
-        }
+        let Some(last) = page.last() else { return Ok(notices) };
+        after = last.position;
     }
 }

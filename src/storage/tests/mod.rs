@@ -2,6 +2,7 @@
 
 mod damage;
 mod equivalence;
+mod log_pages;
 
 use super::expiry::Expiry;
 use super::versions::{self, Scanner};
