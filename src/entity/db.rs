@@ -9,7 +9,8 @@ use super::serve::{Origin, Refusal, SieveMaker, TxnStatus};
 use super::{Txn, TxnOptions};
 use crate::replica::Replica;
 use crate::storage::GroupKey;
-use crate::types::{Env, Oid, Result, ShardId, TxnId};
+use crate::types::memory_pool::Share;
+use crate::types::{Env, MemoryPool, Oid, Result, ShardId, TxnId};
 use futures::FutureExt;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
@@ -36,6 +37,8 @@ pub struct Shared {
     pub hot_groups: Mutex<HotGroups>,
     /// Set by the layer that knows SQL.
     pub sieve_maker: OnceLock<SieveMaker>,
+    /// Set by the layer that has sessions.
+    pub memory_pool: OnceLock<MemoryPool>,
     shard_count: u16,
 }
 
@@ -59,6 +62,7 @@ impl Db {
             finished: Mutex::default(),
             hot_groups: Mutex::default(),
             sieve_maker: OnceLock::new(),
+            memory_pool: OnceLock::new(),
             shard_count: replica.identity.first_directory.config.shards.len() as u16,
             replica,
         }));
@@ -83,6 +87,12 @@ impl Db {
     /// Unique in the cluster, and rising on this node.
     pub fn unique_timestamp(&self) -> u64 {
         self.replica.next_timestamp().0
+    }
+
+    /// Makes `share` stand for `bytes` of the memory that this node's sessions have together.
+    #[inline]
+    pub fn hold_memory(&self, share: &mut Share, bytes: usize) -> Result<()> {
+        self.memory_pool.get().map_or(Ok(()), |pool| pool.resize(share, bytes))
     }
 
     pub fn begin(&self, options: TxnOptions) -> Txn {

@@ -57,7 +57,6 @@ pub fn execution_context(engine: &Engine, session: &Session, txn: &Txn) -> execu
         functions: Arc::new(functions::Context { catalog: txn.catalog(), ..session.context() }),
         cancel: Arc::default(),
         memory_bytes_max: engine.options().query_memory_bytes,
-        memory_pool: engine.memory_pool().clone(),
         host: Arc::new(NoHost),
         pending: Default::default(),
     }

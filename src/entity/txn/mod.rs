@@ -30,7 +30,7 @@ use crate::storage::versions::Version;
 use crate::storage::{GroupKey, Key};
 use crate::types::cluster::Directory;
 use crate::types::memory_pool::Share;
-use crate::types::{Error, MemoryPool, NodeId, Oid, Result, Timestamp, TxnId};
+use crate::types::{Error, NodeId, Oid, Result, Timestamp, TxnId};
 use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
@@ -63,8 +63,8 @@ pub struct TxnOptions {
     /// Recorded in each written group's history.
     pub role: Oid,
     /// The most that its writes, reads and locks may take on this node, past which it fails with 53200.
+    /// Only a transaction that has this limit draws on the node's memory pool.
     pub memory_bytes_max: Option<usize>,
-    pub memory_pool: Option<MemoryPool>,
 }
 
 /// What a statement's plan will read.

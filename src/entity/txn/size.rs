@@ -21,12 +21,13 @@ impl Txn {
             )
             .with_hint("Use BEGIN READ ONLY, or split the work into several transactions."));
         }
+        let Some(limit) = self.options().memory_bytes_max else { return Ok(()) };
         let bytes = state.memory_bytes();
-        if let Some(limit) = self.options().memory_bytes_max.filter(|limit| bytes > *limit) {
+        if bytes > limit {
             return Err(err!(OUT_OF_MEMORY, "the transaction exceeds its memory budget of {} MiB", limit >> 20)
                 .with_hint("Split the work into several transactions, or raise --transaction-memory-mb."));
         }
-        self.options().memory_pool.as_ref().map_or(Ok(()), |pool| pool.resize(&mut state.share, bytes))
+        self.db().hold_memory(&mut state.share, bytes)
     }
 }
 

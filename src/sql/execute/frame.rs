@@ -93,7 +93,7 @@ impl<'a> Run<'a> {
                 .with_hint("Add a LIMIT, a narrower condition, or an index that gives the order."));
         }
         if units(before + bytes) > units(before) {
-            self.context.memory_pool.resize(&mut self.share.lock(), before + bytes)?;
+            self.context.txn.db().hold_memory(&mut self.share.lock(), before + bytes)?;
         }
         Ok(())
     }

@@ -28,7 +28,7 @@ use crate::entity::{Reach, Txn};
 use crate::sql::functions;
 use crate::sql::plan::{Command, Prepared};
 use crate::sql::write::PendingWork;
-use crate::types::{MemoryPool, Result, Value};
+use crate::types::{Result, Value};
 use async_trait::async_trait;
 use batches::Batches;
 use parking_lot::Mutex;
@@ -48,7 +48,6 @@ pub struct Context {
     pub cancel: Arc<AtomicBool>,
     /// The most that its sorts, hash tables and buffers may hold, past which it fails with 53200.
     pub memory_bytes_max: usize,
-    pub memory_pool: MemoryPool,
     pub host: Arc<dyn Host>,
     pub pending: PendingWork,
 }

@@ -156,6 +156,6 @@ impl<'a> Budget<'a> {
         if self.bytes > self.context.memory_bytes_max {
             return Err(err!(OUT_OF_MEMORY, "this history does not fit in a query's memory"));
         }
-        self.context.memory_pool.resize(&mut self.share, self.bytes)
+        self.context.txn.db().hold_memory(&mut self.share, self.bytes)
     }
 }

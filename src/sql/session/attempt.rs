@@ -248,7 +248,6 @@ impl Session {
             functions,
             cancel: self.handle.cancelled.clone(),
             memory_bytes_max: self.handle.engine.0.options.query_memory_bytes,
-            memory_pool: self.handle.engine.memory_pool().clone(),
             host: self.handle.clone(),
             pending: self.pending.clone(),
         }

@@ -64,7 +64,6 @@ pub struct Engine(pub(super) Arc<Shared>);
 pub(super) struct Shared {
     pub db: Db,
     pub options: EngineOptions,
-    pub memory_pool: MemoryPool,
     pub sequences: Sequences,
     pub deliverer: Deliverer,
     pub advisory_locks: Arc<AdvisoryLocks>,
@@ -80,9 +79,9 @@ impl Engine {
     pub fn start(db: Db, mut options: EngineOptions) -> Self {
         options.transactions_max = options.transactions_max.min(Semaphore::MAX_PERMITS);
         db.sieve_maker.get_or_init(|| execute::make_sieve);
+        db.memory_pool.get_or_init(|| MemoryPool::new(options.total_memory_bytes));
         db.env().spawn(Box::pin(request::expire_records(db.clone())));
         Self(Arc::new(Shared {
-            memory_pool: MemoryPool::new(options.total_memory_bytes),
             sequences: Sequences::new(db.clone()),
             deliverer: Deliverer::start(db.clone()),
             advisory_locks: AdvisoryLocks::start(db.clone()),
@@ -103,10 +102,6 @@ impl Engine {
 
     pub fn options(&self) -> &EngineOptions {
         &self.0.options
-    }
-
-    pub fn memory_pool(&self) -> &MemoryPool {
-        &self.0.memory_pool
     }
 
     pub fn provide_tables(&self, tables: Arc<dyn HostedTables>) {

@@ -2,13 +2,13 @@
 
 use super::client::{Client, Formats, Reply, Tag};
 use super::prepared::{Columns, Plan};
-use crate::entity::Txn;
+use crate::entity::{Db, Txn};
 use crate::err;
 use crate::sql::execute::{self, Row, Rows};
 use crate::sql::functions;
 use crate::sql::plan::{Command, ResultColumn};
 use crate::types::memory_pool::Share;
-use crate::types::{DataType, MemoryPool, Result, Value};
+use crate::types::{DataType, Result, Value};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ pub struct Results {
     pub context: Arc<functions::Context>,
     pub ready: VecDeque<Row>,
     /// The query that is still running.
-    source: Option<Box<(Rows, Txn, MemoryPool)>>,
+    source: Option<Box<(Rows, Txn)>>,
     /// For the rows that are ready.
     share: Share,
 }
@@ -40,10 +40,10 @@ impl Results {
     /// Runs a plan to its end if it writes, and otherwise until there is enough to send.
     pub async fn start(plan: &Plan, parameters: Vec<Value>, context: execute::Context) -> Result<Self> {
         let (txn, functions, budget) = (context.txn.clone(), context.functions.clone(), context.memory_bytes_max);
-        let (pool, bytes) = (context.memory_pool.clone(), if plan.prepared.writes { budget } else { HELD_BYTES });
+        let bytes = if plan.prepared.writes { budget } else { HELD_BYTES };
         let mut rows = execute::run(plan.prepared.clone(), parameters, context);
         let (mut ready, mut share) = (VecDeque::new(), Share::default());
-        let finished = read(&mut rows, &mut ready, bytes, |held| pool.resize(&mut share, held)).await?;
+        let finished = read(&mut rows, &mut ready, bytes, txn.db(), &mut share).await?;
         if plan.prepared.writes && !finished {
             return Err(too_large());
         }
@@ -54,7 +54,7 @@ impl Results {
             Command::Delete => Tag::counted("DELETE", rows.count()),
             Command::Explain => Tag::plain("EXPLAIN"),
         };
-        let source = (!finished).then(|| Box::new((rows, txn, pool)));
+        let source = (!finished).then(|| Box::new((rows, txn)));
         Ok(Self { tag, columns: plan.columns.clone(), context: functions, ready, source, share })
     }
 
@@ -65,9 +65,9 @@ impl Results {
     }
 
     async fn read_on(&mut self, bytes: usize) -> Result<()> {
-        if let Some((rows, txn, pool)) = self.source.as_deref_mut() {
+        if let Some((rows, txn)) = self.source.as_deref_mut() {
             txn.begin_statement().await?;
-            let finished = read(rows, &mut self.ready, bytes, |held| pool.resize(&mut self.share, held)).await?;
+            let finished = read(rows, &mut self.ready, bytes, txn.db(), &mut self.share).await?;
             txn.end_statement().await?;
             self.source.take_if(|_| finished);
         }
@@ -129,18 +129,13 @@ pub fn text_columns(names: &[&str]) -> Columns {
     Some(names.iter().map(column).collect())
 }
 
-/// Reads about `bytes` of rows, and says whether they were the last. `charge` hears how much it has read so far.
-async fn read(
-    rows: &mut Rows,
-    ready: &mut VecDeque<Row>,
-    bytes: usize,
-    mut charge: impl FnMut(usize) -> Result<()>,
-) -> Result<bool> {
+/// Reads about `bytes` of rows, and says whether they were the last.
+async fn read(rows: &mut Rows, ready: &mut VecDeque<Row>, bytes: usize, db: &Db, share: &mut Share) -> Result<bool> {
     let mut held = 0;
     while held < bytes {
         let Some(batch) = rows.next_batch().await? else { return Ok(true) };
         held += batch.len() * size_of::<Row>() + batch.iter().flatten().map(Value::memory_bytes).sum::<usize>();
-        charge(held)?;
+        db.hold_memory(share, held)?;
         if ready.is_empty() {
             *ready = batch.into();
         } else {

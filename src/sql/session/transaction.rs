@@ -108,7 +108,6 @@ impl Session {
                 first_attempt: transaction.first_attempt,
                 role: values.role,
                 memory_bytes_max: Some(self.handle.engine.options().transaction_memory_bytes),
-                memory_pool: Some(self.handle.engine.memory_pool().clone()),
                 ..TxnOptions::default()
             });
             for savepoint in &mut transaction.savepoints {
