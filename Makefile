@@ -19,7 +19,7 @@ test:
 
 lint:
 	@scripts/setup lint
-	cargo fmt --check
+	cargo fmt --all --check
 	cargo clippy --locked --all-targets -- -D warnings
 	target/venv/bin/ruff check
 	target/venv/bin/mypy --ignore-missing-imports $$(git ls-files '*.py')

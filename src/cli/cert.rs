@@ -1,10 +1,9 @@
 //! `henge cert`: an authority, and the certificates that it signs.
 
-use super::file_error;
-use crate::err;
-use crate::server::tls::{ADMIN_NAME, NODE_NAME};
-use crate::types::{Error, Result};
+use crate::{err, file_error};
 use clap::Args;
+use henge_client::{Error, Result};
+use henge_server::tls::{ADMIN_NAME, NODE_NAME};
 use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,

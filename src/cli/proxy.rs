@@ -2,9 +2,9 @@
 //!
 //! It uses threads, since tokio's timers would add up to a millisecond each way.
 
-use super::{parse_duration, stop_signal};
-use crate::server::peer;
-use crate::types::Result;
+use crate::{parse_duration, stop_signal};
+use henge_client::Result;
+use henge_server::peer;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};

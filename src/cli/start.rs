@@ -1,13 +1,12 @@
 //! `henge start`. A setting comes from its flag, else its variable, else the configuration file.
 
-use super::{file_error, parse_duration, stop_signal};
-use crate::err;
-use crate::server::{self, ServerOptions};
-use crate::shard::NodeOptions;
-use crate::sql::EngineOptions;
-use crate::types::Result;
+use crate::{err, file_error, parse_duration, stop_signal};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum, value_parser};
+use henge_client::Result;
+use henge_server::ServerOptions;
+use henge_shard::NodeOptions;
+use henge_sql::EngineOptions;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
@@ -25,7 +24,7 @@ pub struct Start {
     #[arg(long, env = "HENGE_SITE", value_name = "NAME", default_value = "local", value_parser = NonEmptyStringValueParser::new())]
     site: String,
     /// For peers and gRPC
-    #[arg(long, env = "HENGE_LISTEN", value_name = "HOST:PORT", default_value = server::DEFAULT_LISTEN)]
+    #[arg(long, env = "HENGE_LISTEN", value_name = "HOST:PORT", default_value = henge_client::DEFAULT_ADDRESS)]
     listen: String,
     /// For the PostgreSQL protocol
     #[arg(long, env = "HENGE_PG_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:5433")]
@@ -109,6 +108,7 @@ impl Start {
             certificates: self.certs,
             insecure: self.insecure,
             node: NodeOptions {
+                decode_metadata: henge_catalog::Catalog::decode_metadata,
                 site: self.site,
                 retention: self.retention,
                 cache_bytes: bytes(self.cache_mb),
@@ -123,7 +123,7 @@ impl Start {
                 slow_query: self.slow_query,
             },
         };
-        server::run(options, stop_signal()?).await
+        henge_server::run(options, stop_signal()?).await.map_err(crate::local_error)
     }
 }
 

@@ -1,11 +1,10 @@
 //! `henge watch`: the change feed, as one JSON object a line.
 
-use super::{Connection, format_time};
-use crate::client::proto::watch_event::Kind;
-use crate::client::proto::{WatchEvent, WatchRequest};
-use crate::client::{Client, query_client};
-use crate::types::{Error, Result};
+use crate::{Connection, format_time};
 use clap::Args;
+use henge_client::proto::watch_event::Kind;
+use henge_client::proto::{WatchEvent, WatchRequest};
+use henge_client::{Client, Error, Result, query_client};
 use serde_json::Value;
 use std::io::{Write, stdout};
 use std::time::{Duration, Instant};

@@ -1,16 +1,19 @@
 //! Connections to the nodes, and the choice of which to try next.
 
-use super::proto::root_cause;
-use crate::err;
-use crate::server::tls::NODE_NAME;
-use crate::types::{Error, Result, SqlState};
+use crate::error::{Error, Result, err, root_cause};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use henge_sqlstate::SqlState;
 use parking_lot::Mutex;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+
+/// Where a node listens unless it is told otherwise.
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7400";
+/// Every node's certificate is valid for this name, whatever the node's address.
+pub const NODE_NAME: &str = "node.henge.invalid";
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A node that answers no ping for this long counts as lost.
@@ -36,7 +39,7 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
-            addresses: vec![crate::server::DEFAULT_LISTEN.into()],
+            addresses: vec![DEFAULT_ADDRESS.into()],
             database: "henge".into(),
             user: "henge".into(),
             password: None,

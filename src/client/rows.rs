@@ -1,10 +1,9 @@
 //! Parameters and results.
 
-use super::proto::response::Kind as Response;
-use super::proto::value::Kind;
-use super::proto::{self, Column};
-use crate::err;
-use crate::types::Result;
+use crate::error::{Result, err};
+use crate::proto::response::Kind as Response;
+use crate::proto::value::Kind;
+use crate::proto::{self, Column};
 
 /// Types without a variant of their own, such as date, uuid and jsonb, are `Text` in PostgreSQL's
 /// spelling. A `Text` parameter takes whatever type its place in the statement needs.
@@ -143,7 +142,8 @@ impl std::ops::Deref for Rows {
     }
 }
 
-pub(crate) fn statement(sql: &str, parameters: &[Value]) -> proto::Statement {
+#[doc(hidden)]
+pub fn statement(sql: &str, parameters: &[Value]) -> proto::Statement {
     let parameters = encode_row(parameters).values;
     proto::Statement { sql: sql.into(), parameters, ..proto::Statement::default() }
 }

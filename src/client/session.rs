@@ -1,11 +1,10 @@
 //! A session on one node: a request, then responses up to `ready`.
 
-use super::proto::response::Kind as Response;
-use super::proto::session_request::{Cancel, CopyEnd, Kind, Open};
-use super::proto::{self, ReadMode, SessionRequest, TransactionStatus};
-use super::{Client, Rows, Value, query_client, statement};
-use crate::err;
-use crate::types::Result;
+use crate::error::{Result, err};
+use crate::proto::response::Kind as Response;
+use crate::proto::session_request::{Cancel, CopyEnd, Kind, Open};
+use crate::proto::{self, ReadMode, SessionRequest, TransactionStatus};
+use crate::{Client, Rows, Value, query_client, statement};
 use futures::FutureExt;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -66,7 +65,8 @@ impl Session {
     }
 
     /// Sends a request, first discarding the rest of any answer whose reader gave up.
-    pub(crate) async fn start(&mut self, request: Kind) {
+    #[doc(hidden)]
+    pub async fn start(&mut self, request: Kind) {
         if self.is_busy {
             self.cancel().await;
             while let Ok(Some(_)) = self.next().await {}
@@ -76,7 +76,8 @@ impl Session {
     }
 
     /// The next part of the answer: `None` at its end, or the error that ends it.
-    pub(crate) async fn next(&mut self) -> Result<Option<Response>> {
+    #[doc(hidden)]
+    pub async fn next(&mut self) -> Result<Option<Response>> {
         loop {
             let received = self.responses.message().await;
             self.is_closed |= !matches!(received, Ok(Some(_)));
@@ -93,27 +94,32 @@ impl Session {
         }
     }
 
-    pub(crate) fn status(&self) -> TransactionStatus {
+    #[doc(hidden)]
+    pub fn status(&self) -> TransactionStatus {
         self.status
     }
 
-    pub(crate) fn is_closed(&self) -> bool {
+    #[doc(hidden)]
+    pub fn is_closed(&self) -> bool {
         self.is_closed
     }
 
-    pub(crate) async fn cancel(&self) {
+    #[doc(hidden)]
+    pub async fn cancel(&self) {
         self.send(Kind::Cancel(Cancel {})).await;
     }
 
     /// Fails if the COPY has failed already, so that the rest need not be sent.
-    pub(crate) async fn copy_data(&mut self, data: Vec<u8>) -> Result<()> {
+    #[doc(hidden)]
+    pub async fn copy_data(&mut self, data: Vec<u8>) -> Result<()> {
         while let Some(Some(_notice)) = self.next().now_or_never().transpose()? {}
         self.send(Kind::CopyData(data.into())).await;
         Ok(())
     }
 
     /// An empty `failure` completes the COPY.
-    pub(crate) async fn end_copy(&self, failure: &str) {
+    #[doc(hidden)]
+    pub async fn end_copy(&self, failure: &str) {
         self.send(Kind::CopyEnd(CopyEnd { failure: failure.into() })).await;
     }
 

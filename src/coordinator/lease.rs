@@ -6,8 +6,8 @@
 //! A holder announces no time above the ceiling that a majority has stored for it. A view that starts
 //! without the holder starts above that ceiling, so what was read at an announced time stays true.
 
-use crate::paxos::{Ballot, Charter, Obligations};
-use crate::types::{NodeId, Timestamp};
+use henge_base::{NodeId, Timestamp};
+use henge_paxos::{Ballot, Configuration, Obligations};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -60,7 +60,7 @@ impl Holder {
         self.wanted_ceiling < clock.plus(CEILING_AHEAD_OF_CLOCK / 2)
     }
 
-    pub fn on_grant(&mut self, holder: NodeId, charter: &Charter, from: NodeId, grant: Grant) {
+    pub fn on_grant(&mut self, holder: NodeId, configuration: &Configuration, from: NodeId, grant: Grant) {
         if grant.view != self.view {
             return;
         }
@@ -68,9 +68,9 @@ impl Holder {
         *expires_at = (*expires_at).max(grant.asked_at + LEASE);
         *ceiling = (*ceiling).max(grant.ceiling);
         let granted = |node| self.grants.get(&node).copied().unwrap_or_default();
-        self.expires_at = charter.agreed(|node| granted(node).0);
+        self.expires_at = configuration.agreed(|node| granted(node).0);
         // The holder's own copy is where its clock resumes after a restart.
-        self.ceiling = charter.agreed(|node| granted(node).1).min(granted(holder).1);
+        self.ceiling = configuration.agreed(|node| granted(node).1).min(granted(holder).1);
     }
 
     pub fn is_valid(&self, view: Ballot, now: Duration) -> bool {

@@ -1,7 +1,7 @@
 //! The time through which a replica has applied everything that will ever commit.
 
-use crate::paxos::{Ballot, Frontier, View};
-use crate::types::{NodeId, Timestamp};
+use henge_base::{NodeId, Timestamp};
+use henge_paxos::{Ballot, Frontier, View};
 use serde::{Deserialize, Serialize};
 use std::collections::VecDeque;
 

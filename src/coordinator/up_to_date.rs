@@ -1,8 +1,8 @@
 //! Which entity groups have entries that are not applied here. Only those exceptions are stored, so
 //! memory follows the writes in flight and not the number of groups.
 
-use crate::storage::GroupKey;
-use crate::types::NodeId;
+use henge_base::NodeId;
+use henge_storage::GroupKey;
 use rustc_hash::FxHashMap;
 
 /// A record, by proposer and number.

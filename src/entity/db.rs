@@ -1,17 +1,16 @@
 //! A node's handle on the whole cluster's data.
 
-use super::catalog::Catalog;
-use super::edition::Edition;
-use super::hot_groups::HotGroups;
-use super::locks::Locks;
-use super::router::{Retry, Routes};
-use super::serve::{Origin, Refusal, SieveMaker, TxnStatus};
-use super::{Txn, TxnOptions};
-use crate::replica::Replica;
-use crate::storage::GroupKey;
-use crate::types::memory_pool::Share;
-use crate::types::{Env, MemoryPool, Oid, Result, ShardId, TxnId};
+use crate::catalog_versions::CatalogSnapshot;
+use crate::hot_groups::HotGroups;
+use crate::locks::Locks;
+use crate::router::{Retry, Routes};
+use crate::serve::{Origin, PushdownFactory, Refusal, TxnStatus};
+use crate::{DecodeMetadata, Metadata, Txn, TxnOptions};
 use futures::FutureExt;
+use henge_base::memory_pool::Share;
+use henge_base::{Env, MemoryPool, Oid, Result, ShardId, TxnId};
+use henge_replica::Replica;
+use henge_storage::GroupKey;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use std::sync::atomic::AtomicU64;
@@ -24,8 +23,9 @@ pub struct Db(Arc<Shared>);
 pub struct Shared {
     pub replica: Arc<Replica>,
     pub(super) origin: Origin,
-    pub(super) edition: RwLock<Arc<Edition>>,
-    /// The version of that edition, if it gives this node's GID to a group that this node is not in; otherwise 0.
+    pub(super) catalog: RwLock<Arc<CatalogSnapshot>>,
+    pub(super) decode_metadata: DecodeMetadata,
+    /// That version, if it gives this node's GID to a group that this node is not in; otherwise 0.
     pub(super) disowned_at: AtomicU64,
     pub routes: Mutex<Routes>,
     /// Taken inside the replica's lock, never around it.
@@ -36,7 +36,7 @@ pub struct Shared {
     pub(super) finished: Mutex<Vec<(GroupKey, TxnId)>>,
     pub hot_groups: Mutex<HotGroups>,
     /// Set by the layer that knows SQL.
-    pub sieve_maker: OnceLock<SieveMaker>,
+    pub pushdown_factory: OnceLock<PushdownFactory>,
     /// Set by the layer that has sessions.
     pub memory_pool: OnceLock<MemoryPool>,
     shard_count: u16,
@@ -51,17 +51,18 @@ impl std::ops::Deref for Db {
 }
 
 impl Db {
-    pub fn start(replica: Arc<Replica>, site: &str) -> Result<Self> {
+    pub fn start(replica: Arc<Replica>, site: &str, decode_metadata: DecodeMetadata) -> Result<Self> {
         let db = Self(Arc::new(Shared {
             origin: Origin { node: replica.identity.id, site: site.into() },
-            edition: RwLock::new(Arc::new(Edition::on_disk(&replica)?)),
+            catalog: RwLock::new(Arc::new(CatalogSnapshot::on_disk(&replica, decode_metadata)?)),
+            decode_metadata,
             disowned_at: AtomicU64::default(),
             routes: Mutex::default(),
             locks: Mutex::new(Locks::new(replica.identity.id)),
             running: Mutex::default(),
             finished: Mutex::default(),
             hot_groups: Mutex::default(),
-            sieve_maker: OnceLock::new(),
+            pushdown_factory: OnceLock::new(),
             memory_pool: OnceLock::new(),
             shard_count: replica.identity.first_directory.config.shards.len() as u16,
             replica,
@@ -120,9 +121,9 @@ impl Db {
         }
     }
 
-    /// The newest catalog that this node has seen, without waiting. It may be stale.
-    pub fn cached_catalog(&self) -> Arc<Catalog> {
-        self.edition.read().catalog.clone()
+    /// The newest metadata that this node has seen, without waiting. It may be stale.
+    pub fn cached_metadata(&self) -> Arc<dyn Metadata> {
+        self.catalog.read().metadata.clone()
     }
 
     /// True on one node of each replica group, nearly always: the one that should do background work.

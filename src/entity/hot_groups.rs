@@ -1,6 +1,6 @@
 //! A rough count of the most written entity groups, in fixed memory.
 
-use crate::storage::GroupKey;
+use henge_storage::GroupKey;
 use rustc_hash::FxHashMap;
 
 /// Prime, so that it does not fall in step with a workload that alternates between groups.

@@ -1,12 +1,12 @@
 //! Background work: finishing what dead nodes left, and letting go of what no one needs.
 
-use super::Db;
-use super::router::BATCH_WEIGHT_MAX;
-use super::serve::{Answer, Decide, Forget, Resolve, Status, TxnStatus};
-use crate::replica::{Counter, Prepared};
-use crate::storage::payload::Outcome;
-use crate::types::TxnId;
+use crate::Db;
+use crate::router::BATCH_WEIGHT_MAX;
+use crate::serve::{Answer, Decide, Forget, Resolve, Status, TxnStatus};
 use futures::future::join_all;
+use henge_base::TxnId;
+use henge_replica::{Counter, Prepared};
+use henge_storage::payload::Outcome;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -54,7 +54,7 @@ impl Db {
     fn note_successors(&self) {
         let mut groups = self.prepared_directory().map(|directory| directory.config.groups).unwrap_or_default();
         // A join may yet be aborted, and its GID go to other nodes.
-        groups.retain(|gid, _| self.known_edition().is_kept_by(*gid));
+        groups.retain(|gid, _| self.known_catalog().is_kept_by(*gid));
         self.routes.lock().successors = groups;
     }
 
@@ -72,10 +72,11 @@ impl Db {
                 .cloned()
                 .collect()
         };
-        let Some(Prepared { author, primary, .. }) = intents.first().map(Arc::as_ref) else { return Ok(()) };
+        let Some(first) = intents.first() else { return Ok(()) };
+        let (author, primary) = (&first.author, &first.primary);
         // The primary may be in a group that only the last change names, and a prepared one stops the usual refresh.
         let version = self.replica.lock().store.catalog_version;
-        tokio::time::timeout(RECOVER_EVERY, self.edition_from(self.replica.identity.gid, version)).await.ok();
+        tokio::time::timeout(RECOVER_EVERY, self.catalog_from(self.replica.identity.gid, version)).await.ok();
         let decide = Decide { author: *author, origin: None, primary: primary.clone(), wanted: Outcome::Aborted };
         let outcome = self.decide(decide).await?;
         let items: Vec<_> = intents.iter().map(|intent| (intent.group.clone(), intent.writes.count())).collect();
@@ -84,7 +85,7 @@ impl Db {
             Resolve { author: *author, origin: None, outcome, parts }
         };
         self.scatter(&items, resolve).await?;
-        self.replica.post.counters.add(Counter::TransactionsRecovered, 1);
+        self.replica.transport.counters.add(Counter::TransactionsRecovered, 1);
         Ok(())
     }
 
@@ -97,10 +98,10 @@ impl Db {
         for round in (0..ROUNDS_PER_SWEEP).cycle() {
             tokio::time::sleep(HOUSEKEEPING_EVERY).await;
             // An idle node must still learn of new groups before the ones that it knows are gone.
-            self.current_edition().await.ok();
+            self.current_catalog().await.ok();
             self.forget_decisions().await;
             if round == 0 {
-                self.replica.expire(&self.known_edition().dropped);
+                self.replica.expire(&self.known_catalog().dropped);
                 self.hot_groups.lock().decay();
                 self.release_orphaned_locks().await;
             }

@@ -1,14 +1,14 @@
 //! A one-node cluster in memory, for tests of the layers above.
 
-use super::Db;
-use crate::paxos::View;
-use crate::replica::{Identity, Post, Replica, ReplicaOptions};
-use crate::storage::MemoryEngine;
-use crate::types::Env;
-use crate::types::cluster::{Directory, Member, ReplicaKind};
-use crate::types::env::Lane;
+use crate::{Db, DecodeMetadata};
 use bytes::Bytes;
 use futures::future::BoxFuture;
+use henge_base::Env;
+use henge_base::cluster::{Directory, Member, ReplicaKind};
+use henge_base::env::Lane;
+use henge_paxos::View;
+use henge_replica::{Identity, Replica, ReplicaOptions, Transport};
+use henge_storage::MemoryEngine;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -38,16 +38,16 @@ impl Env for Alone {
 
 impl Db {
     /// Runs on the current tokio runtime.
-    pub async fn in_memory() -> Self {
+    pub async fn in_memory(decode_metadata: DecodeMetadata) -> Self {
         let member = Member { id: 1, address: "memory".into(), site: "local".into(), kind: ReplicaKind::Full };
         let directory = Directory::first(vec![member.clone()], SHARD_COUNT);
         let engine = Arc::new(MemoryEngine::default());
-        let post = Arc::new(Post::new(Arc::new(Alone(Instant::now()))));
+        let transport = Arc::new(Transport::new(Arc::new(Alone(Instant::now()))));
         let options =
             ReplicaOptions { retention: Duration::from_secs(24 * 3600), log_kept_for: Duration::from_secs(10) };
         let view = View::first(1, &directory);
         Replica::create(&*engine, &Identity::new(1, 1, &member, directory), &view).expect("memory does not fail");
-        let replica = Replica::open(engine, post, options).ok().flatten().expect("the store was just created");
-        Self::start(replica, &member.site).expect("a new catalog loads")
+        let replica = Replica::open(engine, transport, options).ok().flatten().expect("the store was just created");
+        Self::start(replica, &member.site, decode_metadata).expect("a new catalog loads")
     }
 }

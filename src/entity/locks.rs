@@ -2,9 +2,9 @@
 //!
 //! They make writers queue rather than fail, and nothing more: losing one costs at worst a 40001.
 
-use super::serve::Refusal;
-use crate::storage::{Key, KeyRange};
-use crate::types::{NodeId, Oid, TxnId};
+use crate::serve::Refusal;
+use henge_base::{NodeId, Oid, TxnId};
+use henge_storage::{Key, KeyRange};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::collections::{BTreeMap, VecDeque};

@@ -3,14 +3,14 @@
 //! Routing works on guesses: this node's view, the configuration, and what others last said. A wrong
 //! guess costs a refusal and another try, never a wrong answer.
 
-use super::Db;
-use super::serve::{Answer, GetView, Leaders, Operation, Refusal};
-use crate::replica::{Counter, Service};
-use crate::storage::GroupKey;
-use crate::types::cluster::{Member, ReplicaKind};
-use crate::types::{Gid, NodeId, ShardId};
+use crate::Db;
+use crate::serve::{Answer, GetView, Leaders, Operation, Refusal};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use henge_base::cluster::{Member, ReplicaKind};
+use henge_base::{Gid, NodeId, ShardId};
+use henge_replica::{Counter, Service};
+use henge_storage::GroupKey;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -78,13 +78,13 @@ impl Db {
     fn is_cut_off(&self, now: Duration) -> bool {
         let (state, me) = (self.replica.lock(), self.replica.identity.id);
         let view = state.paxos.view();
-        let has_worked = view.ballot.round > 0 && view.charter.everyone().any(|member| member.id == me);
+        let has_worked = view.ballot.round > 0 && view.configuration.everyone().any(|member| member.id == me);
         has_worked && state.cut_off_for(now) > CUT_OFF_AFTER
     }
 
     /// Whether this node's replica group serves the shard, as far as it knows.
     pub fn holds(&self, shard: ShardId) -> bool {
-        self.replica.lock().paxos.view().charter.serves(shard)
+        self.replica.lock().paxos.view().configuration.serves(shard)
     }
 
     /// False if even the group's likeliest member has not been answering.
@@ -94,22 +94,22 @@ impl Db {
 
     /// Guesses which replica group serves each shard.
     pub(super) fn owners(&self) -> impl Fn(ShardId) -> Gid + '_ {
-        let (view, edition) = (self.replica.view(), self.known_edition());
-        move |shard| match view.charter.serves(shard) {
+        let (view, catalog) = (self.replica.view(), self.known_catalog());
+        move |shard| match view.configuration.serves(shard) {
             true => self.replica.identity.gid,
             false => {
-                self.routes.lock().owners.get(&shard).copied().unwrap_or_else(|| edition.directory.config.owner(shard))
+                self.routes.lock().owners.get(&shard).copied().unwrap_or_else(|| catalog.directory.config.owner(shard))
             }
         }
     }
 
     /// A group's members, those most likely to answer soon first.
     pub fn members(&self, gid: Gid) -> Vec<Member> {
-        let (is_own, view, edition) = (self.is_own_group(gid), self.replica.view(), self.known_edition());
-        let introduced = self.routes.lock().introduced.get(&gid).filter(|_| !edition.is_kept_by(gid)).cloned();
-        let mut members = introduced.unwrap_or_else(|| edition.directory.members(gid).to_vec());
+        let (is_own, view, catalog) = (self.is_own_group(gid), self.replica.view(), self.known_catalog());
+        let introduced = self.routes.lock().introduced.get(&gid).filter(|_| !catalog.is_kept_by(gid)).cloned();
+        let mut members = introduced.unwrap_or_else(|| catalog.directory.members(gid).to_vec());
         let successors = self.routes.lock().successors.get(&gid).cloned();
-        for member in view.charter.everyone().filter(|_| is_own).chain(successors.iter().flatten()) {
+        for member in view.configuration.everyone().filter(|_| is_own).chain(successors.iter().flatten()) {
             if members.iter().all(|listed| listed.id != member.id) {
                 members.push(member.clone());
             }
@@ -132,10 +132,10 @@ impl Db {
     }
 
     pub fn address_of(&self, node: NodeId) -> Option<String> {
-        let (view, edition, routes) = (self.replica.view(), self.known_edition(), self.routes.lock());
+        let (view, catalog, routes) = (self.replica.view(), self.known_catalog(), self.routes.lock());
         let unlisted = routes.introduced.values().chain(routes.successors.values()).flatten();
-        let mut nearby = view.charter.everyone().chain(unlisted);
-        nearby.find(|member| member.id == node).or(edition.directory.member(node)).map(|member| member.address.clone())
+        let mut nearby = view.configuration.everyone().chain(unlisted);
+        nearby.find(|member| member.id == node).or(catalog.directory.member(node)).map(|member| member.address.clone())
     }
 
     /// One try at one node. `Unknown` if it does not answer.
@@ -144,7 +144,7 @@ impl Db {
             return operation.serve(self).await;
         }
         let address = self.address_of(node).ok_or(Refusal::NotReady)?;
-        let answer = Box::pin(self.replica.post.call(&address, Service::Entity, &(Op::KIND, operation))).await;
+        let answer = Box::pin(self.replica.transport.call(&address, Service::Entity, &(Op::KIND, operation))).await;
         let suspected = &mut self.routes.lock().suspected;
         if answer.is_ok() {
             suspected.remove(&node)
@@ -156,13 +156,13 @@ impl Db {
 
     pub(super) fn tell_node<Op: Operation>(&self, node: NodeId, operation: &Op) {
         if let Some(address) = self.address_of(node) {
-            self.replica.post.tell(&address, Service::Entity, &(Op::KIND, operation));
+            self.replica.transport.tell(&address, Service::Entity, &(Op::KIND, operation));
         }
     }
 
     fn count<Op: Operation>(&self, counter: Counter, answer: Answer<Op::Output>) -> Answer<Op::Output> {
         if Op::READS_ROWS && answer.is_ok() {
-            self.replica.post.counters.add(counter, 1);
+            self.replica.transport.counters.add(counter, 1);
         }
         answer
     }
@@ -222,7 +222,7 @@ impl Db {
         let may_have_moved =
             matches!(refusal, Refusal::NotOwner | Refusal::NotReady) && shard.catalog_owner().is_none();
         retry.after(self, refusal).await?;
-        let directory = &self.known_edition().directory;
+        let directory = &self.known_catalog().directory;
         if may_have_moved && directory.all().count() > 1 {
             let ask = |(gid, _)| async move { (gid, self.ask_group(gid, &GetView).await) };
             let mut answers: FuturesUnordered<_> = directory.all().map(ask).collect();
@@ -233,8 +233,8 @@ impl Db {
                 let Ok(view) = answer else { continue };
                 let owners = &mut self.routes.lock().owners;
                 owners.retain(|_, owner| *owner != gid);
-                owners.extend(view.charter.served().map(|shard| (shard, gid)));
-                if view.charter.serves(shard) {
+                owners.extend(view.configuration.served().map(|shard| (shard, gid)));
+                if view.configuration.serves(shard) {
                     break;
                 }
             }

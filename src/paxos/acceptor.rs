@@ -1,7 +1,7 @@
 //! Holding records, acknowledging them, and applying those that are visible.
 
-use super::{Applied, Ballot, Frontier, Message, Paxos, Record, Step};
-use crate::types::{NodeId, Rule};
+use crate::{Applied, Ballot, Frontier, Message, Paxos, Record, StateChange};
+use henge_base::{NodeId, Rule};
 use std::time::Duration;
 
 const EARLY_BYTES_MAX: usize = 32 << 20;
@@ -42,7 +42,7 @@ impl<V: Clone> Paxos<V> {
         let roster = &self.view.roster;
         let from_proposer = roster.iter().chain(roster).skip_while(|node| **node != proposer).take(roster.len());
         let ahead = from_proposer.take_while(|node| **node != self.id);
-        self.view.charter.agreed(|node| ahead.clone().any(|other| *other == node))
+        self.view.configuration.agreed(|node| ahead.clone().any(|other| *other == node))
     }
 
     fn accept(&mut self, record: Record<V>) {
@@ -75,13 +75,13 @@ impl<V: Clone> Paxos<V> {
         if record.proposer == self.id {
             self.in_flight_bytes += record.weight();
         }
-        self.ready.steps.push(Step::Hold(record.clone()));
+        self.ready.steps.push(StateChange::Hold(record.clone()));
         self.tails.entry(record.proposer).or_default().push_back(record);
     }
 
     pub(super) fn drop_tail(&mut self, proposer: NodeId) {
         for record in self.tails.remove(&proposer).unwrap_or_default() {
-            self.ready.steps.push(Step::Drop { proposer, number: record.number });
+            self.ready.steps.push(StateChange::Drop { proposer, number: record.number });
             if proposer == self.id {
                 self.in_flight_bytes -= record.weight();
             }
@@ -97,7 +97,7 @@ impl<V: Clone> Paxos<V> {
             self.started = true;
             self.visible.merge(&self.view.kept);
             self.apply_visible();
-            self.ready.steps.push(Step::Start(self.view.clone()));
+            self.ready.steps.push(StateChange::Start(self.view.clone()));
         }
         // After a higher promise, later numbers may belong to records of a later view.
         if self.is_current() {
@@ -128,7 +128,7 @@ impl<V: Clone> Paxos<V> {
         self.applied.frontier.raise(proposer, record.number);
         self.applied.view = self.applied.view.max(record.view);
         self.applied.newest = self.applied.newest.max(record.timestamp);
-        self.ready.steps.push(Step::Apply(record));
+        self.ready.steps.push(StateChange::Apply(record));
     }
 
     /// Applies records that a peer has applied, given in order of timestamp.

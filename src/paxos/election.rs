@@ -7,9 +7,11 @@
 //! 3. The view starts when a majority and all its roster have installed it, and the leases of the nodes
 //!    that have not answered have run out. Only then are the kept records visible, and the others gone.
 
-use super::{AfterSync, Amendment, Ballot, Frontier, Install, Message, Obligations, Paxos, Promise, Step, View};
-use crate::types::cluster::ReplicaKind;
-use crate::types::{NodeId, Rule};
+use crate::{
+    AfterSync, Ballot, ConfigChange, Frontier, Install, Message, Obligations, Paxos, Promise, StateChange, View,
+};
+use henge_base::cluster::ReplicaKind;
+use henge_base::{NodeId, Rule};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,7 +28,7 @@ const RESEND_AFTER: Duration = Duration::from_millis(200);
 pub(super) struct Election<V> {
     ballot: Ballot,
     wanted_roster: Vec<NodeId>,
-    amendment: Option<Amendment>,
+    config_change: Option<ConfigChange>,
     began_at: Duration,
     sent_at: Duration,
     /// With the time of arrival, from which their leases are counted.
@@ -44,43 +46,48 @@ impl<V: Clone> Election<V> {
         let base = self.base()?;
         let promised = |node: NodeId| self.promises.contains_key(&node);
         let roster_answered = self.wanted_roster.iter().copied().all(promised);
-        if !base.charter.agreed(promised) || (!roster_answered && now < self.began_at + STRAGGLER_WAIT) {
+        if !base.configuration.agreed(promised) || (!roster_answered && now < self.began_at + STRAGGLER_WAIT) {
             return None;
         }
 
         let mut view = View::clone(base);
-        self.amendment.iter().for_each(|amendment| amendment.amend(&mut view));
+        self.config_change.iter().for_each(|config_change| config_change.reconfigure(&mut view));
         view.ballot = self.ballot;
         view.roster.clone_from(&self.wanted_roster);
-        view.roster.retain(|&node| promised(node) && view.charter.is_full_member(node));
+        view.roster.retain(|&node| promised(node) && view.configuration.is_full_member(node));
         if view.roster.is_empty() {
-            // The amendment has replaced all of them.
-            view.roster.extend(self.promises.keys().find(|node| view.charter.is_full_member(**node)));
+            // The configuration change has replaced all of them.
+            view.roster.extend(self.promises.keys().find(|node| view.configuration.is_full_member(**node)));
         }
         if Some(view.home()?) != base.home() {
-            view.tenure = self.ballot;
+            view.home_since = self.ballot;
         }
 
-        let mut settled = Frontier::default();
+        let mut committed = Frontier::default();
         let mut tail = BTreeMap::new();
         for (promise, _) in self.promises.values() {
-            settled.merge(&promise.applied);
+            committed.merge(&promise.applied);
             let ceilings = promise.obligations.ceilings.iter().filter(|(node, _)| respect_ceilings && !promised(*node));
             view.floor = ceilings.map(|(_, ceiling)| *ceiling).fold(view.floor.max(promise.clock), Ord::max);
             if promise.installed.ballot == base.ballot {
                 tail.extend(promise.tail.iter().map(|record| ((record.proposer, record.number), record)));
             }
         }
-        tail.retain(|&(proposer, number), _| number > settled.of(proposer));
-        view.kept = settled.clone();
+        tail.retain(|&(proposer, number), _| number > committed.of(proposer));
+        view.kept = committed.clone();
         tail.keys().for_each(|&(proposer, number)| view.kept.raise(proposer, number));
-        Some(Install { view: Arc::new(view), base: base.ballot, settled, tail: tail.into_values().cloned().collect() })
+        Some(Install {
+            view: Arc::new(view),
+            base: base.ballot,
+            committed,
+            tail: tail.into_values().cloned().collect(),
+        })
     }
 
     /// A node that has promised or installed has stopped using its lease. The others' must run out.
     fn old_leases_end(&self) -> Duration {
         let is_absent = |node: NodeId| !self.promises.contains_key(&node) && !self.installed.contains(&node);
-        let mut could_hold_one = self.base().into_iter().flat_map(|base| base.charter.everyone());
+        let mut could_hold_one = self.base().into_iter().flat_map(|base| base.configuration.everyone());
         let anyone_absent = could_hold_one.any(|member| member.kind == ReplicaKind::Full && is_absent(member.id));
         let ends = self.promises.values().map(|(promise, arrived_at)| {
             let Obligations { leases, forgotten_leases, .. } = &promise.obligations;
@@ -98,21 +105,21 @@ impl<V: Clone> Paxos<V> {
         now: Duration,
         highest_seen: Ballot,
         wanted_roster: Vec<NodeId>,
-        amendment: Option<Amendment>,
+        config_change: Option<ConfigChange>,
     ) {
         let ballot = Ballot { round: self.promised.max(highest_seen).round + 1, node: self.id };
         self.on_prepare(ballot);
         self.election = Some(Election {
             ballot,
             wanted_roster,
-            amendment,
+            config_change,
             began_at: now,
             sent_at: now,
             promises: BTreeMap::new(),
             install: None,
             installed: BTreeSet::new(),
         });
-        self.send_to_others(self.view.charter.everyone_ids(), Message::Prepare(ballot));
+        self.send_to_others(self.view.configuration.everyone_ids(), Message::Prepare(ballot));
     }
 
     pub fn is_campaigning(&self) -> bool {
@@ -121,7 +128,7 @@ impl<V: Clone> Paxos<V> {
 
     /// What this node must apply before it can install the view that it was offered.
     pub fn needed_for_install(&self) -> Option<&Frontier> {
-        self.awaited_install.as_ref().map(|install| &install.settled)
+        self.awaited_install.as_ref().map(|install| &install.committed)
     }
 
     pub(super) fn raise_promise(&mut self, ballot: Ballot) {
@@ -135,7 +142,7 @@ impl<V: Clone> Paxos<V> {
         self.early.clear();
         self.early_bytes = 0;
         self.needs_sync = true;
-        self.ready.steps.push(Step::Promise(ballot));
+        self.ready.steps.push(StateChange::Promise(ballot));
     }
 
     pub(super) fn on_prepare(&mut self, ballot: Ballot) {
@@ -190,10 +197,10 @@ impl<V: Clone> Paxos<V> {
         }
         if let Some(Install { view, .. }) = &election.install {
             let installed = |node: NodeId| election.installed.contains(&node);
-            let is_installed = view.charter.agreed(installed) && view.roster.iter().copied().all(installed);
+            let is_installed = view.configuration.agreed(installed) && view.roster.iter().copied().all(installed);
             if is_installed && (now >= election.old_leases_end() || !self.obeys(Rule::OutwaitOldLeases)) {
                 let start = Message::Accept { view: view.ballot, records: Vec::new(), visible: view.kept.clone() };
-                self.send_to_others(view.charter.everyone_ids(), start);
+                self.send_to_others(view.configuration.everyone_ids(), start);
                 return self.note_started(view.ballot, &view.kept);
             }
         }
@@ -206,11 +213,11 @@ impl<V: Clone> Paxos<V> {
 
     fn send_to_stragglers(&mut self, election: &Election<V>) {
         if let Some(install) = &election.install {
-            let mut nodes = install.view.charter.everyone_ids();
+            let mut nodes = install.view.configuration.everyone_ids();
             nodes.retain(|node| !election.installed.contains(node));
             self.send_to_others(nodes, Message::Install(Box::new(install.clone())));
         } else {
-            let mut nodes = election.base().unwrap_or(&self.view).charter.everyone_ids();
+            let mut nodes = election.base().unwrap_or(&self.view).configuration.everyone_ids();
             nodes.retain(|node| !election.promises.contains_key(node));
             self.send_to_others(nodes, Message::Prepare(election.ballot));
         }
@@ -231,7 +238,7 @@ impl<V: Clone> Paxos<V> {
     pub fn learn_view(&mut self, view: Arc<View>) {
         let ballot = view.ballot;
         if ballot > self.view.ballot && self.applied.frontier.covers(&view.kept) {
-            self.on_install(Install { base: ballot, settled: view.kept.clone(), tail: Vec::new(), view });
+            self.on_install(Install { base: ballot, committed: view.kept.clone(), tail: Vec::new(), view });
         }
         self.note_started(ballot, &Frontier::default());
     }
@@ -249,7 +256,7 @@ impl<V: Clone> Paxos<V> {
         self.raise_promise(ballot);
         if install.base == self.view.ballot {
             // The records held here are the very ones that the promisers applied.
-            self.visible.merge(&install.settled);
+            self.visible.merge(&install.committed);
             self.apply_visible();
         }
         self.awaited_install = Some(install);
@@ -259,7 +266,8 @@ impl<V: Clone> Paxos<V> {
     pub(super) fn retry_install(&mut self) {
         let may_lack = !self.obeys(Rule::InstallHoldsAllKept);
         let applied = &self.applied.frontier;
-        let Some(install) = self.awaited_install.take_if(|install| applied.covers(&install.settled) || may_lack) else {
+        let Some(install) = self.awaited_install.take_if(|install| applied.covers(&install.committed) || may_lack)
+        else {
             return;
         };
         self.hold_unsent();
@@ -273,7 +281,7 @@ impl<V: Clone> Paxos<V> {
         self.durable = Frontier::default();
         self.followers.clear();
         self.unacknowledged.clear();
-        self.ready.steps.push(Step::Install(self.view.clone()));
+        self.ready.steps.push(StateChange::Install(self.view.clone()));
         for record in install.tail {
             if record.number == self.held_of(record.proposer) + 1 && !may_lack {
                 self.hold(record);

@@ -1,7 +1,7 @@
 //! What the nodes of a replica group say to each other about the log.
 
-use super::{Ballot, Frontier, View};
-use crate::types::{NodeId, Timestamp};
+use crate::{Ballot, Frontier, View};
+use henge_base::{NodeId, Timestamp};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::Duration;
@@ -72,7 +72,7 @@ pub struct Install<V> {
     /// The view whose records it keeps.
     pub base: Ballot,
     /// The kept records that are already visible. A node that lacks some must catch up first.
-    pub settled: Frontier,
+    pub committed: Frontier,
     /// The other kept records.
     pub tail: Vec<Record<V>>,
 }

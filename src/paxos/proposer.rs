@@ -1,7 +1,7 @@
 //! Proposing records in batches, and finding out when they are visible.
 
-use super::{Ballot, Message, Paxos, Record};
-use crate::types::{NodeId, Rule, Timestamp};
+use crate::{Ballot, Message, Paxos, Record};
+use henge_base::{NodeId, Rule, Timestamp};
 use std::time::Duration;
 
 /// Bounds what a view change must carry, and pushes back on writers.
@@ -46,7 +46,7 @@ impl<V: Clone> Paxos<V> {
         if self.unsent.is_empty() {
             return;
         }
-        let members = self.view.charter.everyone_ids();
+        let members = self.view.configuration.everyone_ids();
         let answered = self.held_of(self.id).max(self.view.kept.of(self.id));
         for &member in &members {
             let follower = self.followers.entry(member).or_default();
@@ -91,7 +91,7 @@ impl<V: Clone> Paxos<V> {
         }
         let follower = |node| self.followers.get(&node).cloned().unwrap_or_default();
         let durable = |node| if node == self.id { self.durable.of(node) } else { follower(node).durable };
-        let mut visible = self.view.charter.agreed(durable);
+        let mut visible = self.view.configuration.agreed(durable);
         if self.obeys(Rule::InvalidateEveryCoordinator) {
             let others = self.view.roster.iter().filter(|node| **node != self.id);
             visible = others.map(|node| follower(*node).received).fold(visible, u64::min);
@@ -101,7 +101,7 @@ impl<V: Clone> Paxos<V> {
             self.apply_visible();
             // Otherwise the notice travels with the next batch.
             if self.unsent.is_empty() {
-                self.send_to_others(self.view.charter.everyone_ids(), self.accept_message(Vec::new()));
+                self.send_to_others(self.view.configuration.everyone_ids(), self.accept_message(Vec::new()));
             }
         }
     }

@@ -1,7 +1,7 @@
 //! Ballots, frontiers and views.
 
-use crate::types::cluster::{Directory, Member, ReplicaKind};
-use crate::types::{Gid, NodeId, ShardId, Timestamp};
+use henge_base::cluster::{Directory, Member, ReplicaKind};
+use henge_base::{Gid, NodeId, ShardId, Timestamp};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
@@ -66,14 +66,14 @@ impl Holding {
 
 /// What each view inherits from the one before.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Charter {
+pub struct Configuration {
     pub members: Vec<Member>,
     /// In a joint view, the members before the change. Their majority is needed too.
     pub outgoing: Vec<Member>,
     pub shards: BTreeMap<ShardId, Holding>,
 }
 
-impl Charter {
+impl Configuration {
     pub fn everyone(&self) -> impl Iterator<Item = &Member> {
         let only_outgoing = self.outgoing.iter().filter(|old| self.members.iter().all(|new| new.id != old.id));
         self.members.iter().chain(only_outgoing)
@@ -116,12 +116,12 @@ impl Charter {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct View {
     pub ballot: Ballot,
-    pub charter: Charter,
+    pub configuration: Configuration,
     /// The full replicas that propose and hold leases. The first is the *home*: it leads the groups that
     /// have nominated none of them.
     pub roster: Vec<NodeId>,
     /// The view since which the home has been the same node.
-    pub tenure: Ballot,
+    pub home_since: Ballot,
     /// The records of earlier views that this one keeps.
     pub kept: Frontier,
     /// Every record of this view is later than this, and no earlier view made a promise above it.
@@ -135,7 +135,7 @@ impl View {
         let holding = Holding::serving(1);
         let shards = assigned.chain([ShardId::catalog_of(gid)]).map(|shard| (shard, holding)).collect();
         Self {
-            charter: Charter { members: directory.members(gid).to_vec(), outgoing: Vec::new(), shards },
+            configuration: Configuration { members: directory.members(gid).to_vec(), outgoing: Vec::new(), shards },
             ..Self::default()
         }
     }
@@ -149,9 +149,9 @@ impl View {
     }
 }
 
-/// A change of charter that a candidate asks for. It lapses if its condition no longer holds.
+/// A change of configuration that a candidate asks for. It lapses if its condition no longer holds.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Amendment {
+pub enum ConfigChange {
     /// Holds only if the new view follows `started`, so that a joint view starts before it is left.
     Members { started: Ballot, members: Vec<Member>, outgoing: Vec<Member> },
     /// Freezes the shards that are still served at these epochs.
@@ -159,28 +159,30 @@ pub enum Amendment {
     /// Notes that the shards released at these epochs have a later owner.
     HandedOver { shards: Vec<(ShardId, u64)> },
     /// Takes the shards at these epochs, if the home that copied them has been the home ever since.
-    Acquire { shards: Vec<(ShardId, u64)>, tenure: Ballot, floor: Timestamp },
+    Acquire { shards: Vec<(ShardId, u64)>, home_since: Ballot, floor: Timestamp },
 }
 
-impl Amendment {
-    /// Amends `view`, which is so far a copy of the one before.
-    pub(super) fn amend(&self, view: &mut View) {
-        let charter = &mut view.charter;
+impl ConfigChange {
+    /// Changes `view`, which is so far a copy of the one before.
+    pub(super) fn reconfigure(&self, view: &mut View) {
+        let configuration = &mut view.configuration;
         match self {
             Self::Members { started, members, outgoing } if *started == view.ballot => {
-                charter.members.clone_from(members);
-                charter.outgoing.clone_from(outgoing);
+                configuration.members.clone_from(members);
+                configuration.outgoing.clone_from(outgoing);
             }
             Self::Release { shards, to } => {
-                charter.holdings_at(shards).for_each(|holding| holding.released_to = holding.released_to.or(Some(*to)));
+                configuration
+                    .holdings_at(shards)
+                    .for_each(|holding| holding.released_to = holding.released_to.or(Some(*to)));
             }
             Self::HandedOver { shards } => {
-                charter.holdings_at(shards).for_each(|holding| holding.is_handed_over = true)
+                configuration.holdings_at(shards).for_each(|holding| holding.is_handed_over = true)
             }
-            Self::Acquire { shards, tenure, floor } if *tenure == view.tenure => {
+            Self::Acquire { shards, home_since, floor } if *home_since == view.home_since => {
                 for &(shard, epoch) in shards {
-                    if charter.shards.get(&shard).is_none_or(|holding| holding.epoch < epoch) {
-                        charter.shards.insert(shard, Holding::serving(epoch));
+                    if configuration.shards.get(&shard).is_none_or(|holding| holding.epoch < epoch) {
+                        configuration.shards.insert(shard, Holding::serving(epoch));
                     }
                 }
                 view.floor = view.floor.max(*floor);

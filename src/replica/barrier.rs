@@ -1,15 +1,15 @@
 //! When this replica may answer a read, and at what timestamp.
 
-use super::wire::GroupMessage;
-use super::{Replica, State};
-use crate::storage::GroupKey;
-use crate::types::env::Lane;
-use crate::types::{Rule, ShardId, Timestamp};
+use crate::wire::GroupMessage;
+use crate::{Replica, State};
+use henge_base::env::Lane;
+use henge_base::{Rule, ShardId, Timestamp};
+use henge_storage::GroupKey;
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-const NUDGE_AGAIN_AFTER: Duration = Duration::from_millis(100);
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
 /// What a leased replica knows of its replica group at one moment.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -31,11 +31,11 @@ impl State {
 
     /// Whether the shard's rows are here, and complete through safe time.
     pub fn serves(&self, shard: ShardId) -> bool {
-        self.paxos.view().charter.serves(shard) && self.has_trustworthy_rows()
+        self.paxos.view().configuration.serves(shard) && self.has_trustworthy_rows()
     }
 
     pub(super) fn holds_in_started_view(&self, shards: &[(ShardId, u64)]) -> bool {
-        let holdings = &self.paxos.view().charter.shards;
+        let holdings = &self.paxos.view().configuration.shards;
         let holds = |(shard, epoch): &(ShardId, u64)| {
             holdings.get(shard).is_some_and(|holding| holding.epoch == *epoch && !holding.is_handed_over)
         };
@@ -69,7 +69,7 @@ impl State {
 impl Replica {
     /// Whether this is a member that holds rows. It may still be far behind, or cut off.
     pub fn has_rows_of(&self, state: &State, shard: ShardId) -> bool {
-        let is_member = state.paxos.view().charter.everyone().any(|member| member.id == self.identity.id);
+        let is_member = state.paxos.view().configuration.everyone().any(|member| member.id == self.identity.id);
         self.holds_rows() && is_member && state.serves(shard)
     }
 
@@ -103,13 +103,13 @@ impl Replica {
             return true;
         }
         state.paxos.observe(time);
-        self.settle(state);
-        let (now, (nudged_to, nudged_at)) = (self.env.monotonic(), state.nudged);
+        self.process_ready(state);
+        let (now, (asked_for, asked_at)) = (self.env.monotonic(), state.announcement_request);
         let silent = state.safe_time.announcements().1.filter(|latest| latest.through < time);
         let silent: Vec<_> = silent.map(|latest| latest.proposer).collect();
-        if !silent.is_empty() && (time > nudged_to || now >= nudged_at + NUDGE_AGAIN_AFTER) {
-            state.nudged = (state.paxos.clock(), now);
-            self.send(state, &silent, Lane::Log, GroupMessage::Nudge);
+        if !silent.is_empty() && (time > asked_for || now >= asked_at + ASK_AGAIN_AFTER) {
+            state.announcement_request = (state.paxos.clock(), now);
+            self.send(state, &silent, Lane::Log, GroupMessage::RequestAnnouncement);
         }
         state.safe_time.get() >= time
     }

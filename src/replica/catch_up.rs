@@ -1,13 +1,13 @@
 //! Getting what this replica has missed: from a peer's log, at a cost that follows the writes missed,
 //! or, once that log is trimmed, by copying the peer's whole store.
 
-use super::export::{CopyRequest, CopyResponse, everything};
-use super::store::Store;
-use super::{Counter, RemoteExport, Replica, Service, State, log};
-use crate::coordinator::UpToDate;
-use crate::paxos::Applied;
-use crate::storage::{Batch, Column};
-use crate::types::NodeId;
+use crate::export::{CopyRequest, CopyResponse, everything};
+use crate::store::Store;
+use crate::{Counter, RemoteExport, Replica, Service, State, log};
+use henge_base::NodeId;
+use henge_coordinator::UpToDate;
+use henge_paxos::Applied;
+use henge_storage::{Batch, Column};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -46,7 +46,7 @@ impl Replica {
                 let sources = self.catch_up_sources(&state, self.env.monotonic());
                 let any = sources.get(self.env.random() as usize % sources.len().max(1)).copied();
                 let Some(source) = last_useful.filter(|node| sources.contains(node)).or(any) else { continue };
-                let Some(address) = state.peers.address(source, &state.paxos.view().charter) else { continue };
+                let Some(address) = state.peers.address(source, &state.paxos.view().configuration) else { continue };
                 // A peer that is just as far behind will never say "trimmed".
                 let is_ahead = |node| {
                     state.peers.last_applied(node).is_some_and(|theirs| !state.paxos.applied().frontier.covers(theirs))
@@ -75,13 +75,13 @@ impl Replica {
 
     async fn fetch_from(&self, source: &str) -> Fetched {
         let after = self.lock().paxos.applied().frontier.clone();
-        match self.post.call(source, Service::Copy, &CopyRequest::Fetch { after }).await {
+        match self.transport.call(source, Service::Copy, &CopyRequest::Fetch { after }).await {
             Ok(CopyResponse::Records(records, view)) => {
                 let (state, count) = (&mut *self.lock(), records.len());
-                self.post.counters.add(Counter::RecordsFetched, count);
+                self.transport.counters.add(Counter::RecordsFetched, count);
                 state.paxos.learn(records);
                 view.into_iter().for_each(|view| state.paxos.learn_view(view));
-                self.settle(state);
+                self.process_ready(state);
                 if count > 0 { Fetched::Something } else { Fetched::Nothing }
             }
             Ok(CopyResponse::Trimmed(_)) if self.holds_rows() => Fetched::Trimmed,
@@ -99,7 +99,7 @@ impl Replica {
 
     /// Until it ends, this node takes no part in Paxos. It keeps its log, which others may need.
     async fn copy_store(&self, source: &str) -> Option<()> {
-        let mut export = RemoteExport::open(&self.post, source, Vec::new()).await?;
+        let mut export = RemoteExport::open(&self.transport, source, Vec::new()).await?;
         {
             let state = &mut *self.lock();
             if !export.applied.frontier.covers(&state.paxos.applied().frontier) {
@@ -112,7 +112,7 @@ impl Replica {
             let (mut batch, (start, end)) = (Batch::default(), everything());
             Column::sharded().iter().for_each(|column| batch.delete_range(*column, &start, &end));
             log::put_meta(&mut batch, log::PROGRESS, &state.progress);
-            self.settle_with(state, batch, |_| {});
+            self.process_ready_with(state, batch, |_| {});
         }
         while let Some(pairs) = export.next_chunk().await? {
             let mut batch = Batch::default();
@@ -134,13 +134,13 @@ impl Replica {
         let mut batch = Batch::default();
         log::trim(&mut batch, &mut state.progress, &export.applied);
         self.jump_to(state, batch, export.applied);
-        self.post.counters.add(Counter::StoresCopied, 1);
+        self.transport.counters.add(Counter::StoresCopied, 1);
         Some(())
     }
 
     fn jump_to(&self, state: &mut State, mut batch: Batch, applied: Applied) {
         log::put_meta(&mut batch, log::APPLIED, &applied);
         state.paxos.adopt(applied);
-        self.settle_with(state, batch, |_| {});
+        self.process_ready_with(state, batch, |_| {});
     }
 }

@@ -15,7 +15,7 @@ macro_rules! counters {
 counters! {
     ReadsLocal "reads_local",
     ReadsRemote "reads_remote",
-    RowsSieved "rows_sieved",
+    RowsPushedDown "rows_pushed_down",
     CommitsOneRound "commits_one_round",
     CommitsTwoPhase "commits_two_phase",
     Conflicts "conflicts",

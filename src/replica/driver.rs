@@ -1,13 +1,13 @@
 //! Carrying out what the cores decide: writing their steps, syncing, and sending their messages.
 
-use super::wire::{GroupFrame, GroupMessage};
-use super::{Counter, Replica, State, Value, log};
-use crate::coordinator::{Announcement, UpToDate};
-use crate::paxos::{Ballot, Message, Record, Step};
-use crate::storage::payload::Payload;
-use crate::storage::{Batch, Column};
-use crate::types::env::Lane;
-use crate::types::{NodeId, Result, Rule};
+use crate::wire::{GroupFrame, GroupMessage};
+use crate::{Counter, Replica, State, Value, log};
+use henge_base::env::Lane;
+use henge_base::{NodeId, Result, Rule};
+use henge_coordinator::{Announcement, UpToDate};
+use henge_paxos::{Ballot, Message, Record, StateChange};
+use henge_storage::payload::Payload;
+use henge_storage::{Batch, Column};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -34,15 +34,15 @@ impl Replica {
             GroupMessage::Paxos(_) if state.progress.is_copying => {}
             GroupMessage::Paxos(message) => {
                 if let Message::Promise(promise) = &message {
-                    state.peers.note_members(&promise.installed.charter);
+                    state.peers.note_members(&promise.installed.configuration);
                 }
                 state.paxos.receive(now, from, message);
             }
             GroupMessage::Grant(grant) => self.on_grant(state, from, grant),
-            GroupMessage::Nudge => self.send(state, &[from], Lane::Log, GroupMessage::Announce),
+            GroupMessage::RequestAnnouncement => self.send(state, &[from], Lane::Log, GroupMessage::Announce),
             GroupMessage::Announce => {}
         }
-        self.settle_with(state, Batch::default(), |state| {
+        self.process_ready_with(state, Batch::default(), |state| {
             for announcement in &frame.announcements {
                 self.note_announcement(state, frame.announced_in, *announcement);
             }
@@ -72,16 +72,16 @@ impl Replica {
         let frame =
             GroupFrame { clock: state.paxos.clock(), announced_in, announcements: announcements.collect(), message };
         let others = nodes.iter().filter(|node| **node != self.identity.id);
-        let addresses = others.filter_map(|node| state.peers.address(*node, &state.paxos.view().charter));
-        self.post.send_to_group(nodes, addresses, lane, frame);
+        let addresses = others.filter_map(|node| state.peers.address(*node, &state.paxos.view().configuration));
+        self.transport.send_to_group(nodes, addresses, lane, frame);
     }
 
-    pub(super) fn settle(&self, state: &mut State) {
-        self.settle_with(state, Batch::default(), |_| {});
+    pub(super) fn process_ready(&self, state: &mut State) {
+        self.process_ready_with(state, Batch::default(), |_| {});
     }
 
     /// Writes `batch` together with the cores' steps, and runs `then` once they have taken effect.
-    pub(super) fn settle_with(&self, state: &mut State, mut batch: Batch, then: impl FnOnce(&mut State)) {
+    pub(super) fn process_ready_with(&self, state: &mut State, mut batch: Batch, then: impl FnOnce(&mut State)) {
         if state.has_failed {
             return;
         }
@@ -89,9 +89,9 @@ impl Replica {
         for (nodes, message) in ready.messages {
             self.send(state, &nodes, Lane::Log, GroupMessage::Paxos(message));
         }
-        let has_started = ready.steps.iter().any(|step| matches!(step, Step::Start(_)));
-        let has_installed = ready.steps.iter().any(|step| matches!(step, Step::Install(_)));
-        let mut has_changed = ready.steps.iter().any(|step| !matches!(step, Step::Hold(_)));
+        let has_started = ready.steps.iter().any(|step| matches!(step, StateChange::Start(_)));
+        let has_installed = ready.steps.iter().any(|step| matches!(step, StateChange::Install(_)));
+        let mut has_changed = ready.steps.iter().any(|step| !matches!(step, StateChange::Hold(_)));
         let written = self.take_steps(state, &mut batch, ready.steps);
         if let Err(error) = written.and_then(|()| if batch.is_empty() { Ok(()) } else { self.engine.write(batch) }) {
             return self.fail(state, error);
@@ -120,12 +120,12 @@ impl Replica {
         }
     }
 
-    fn take_steps(&self, state: &mut State, batch: &mut Batch, steps: Vec<Step<Value>>) -> Result<()> {
+    fn take_steps(&self, state: &mut State, batch: &mut Batch, steps: Vec<StateChange<Value>>) -> Result<()> {
         let mut applied = 0;
         for step in steps {
             match step {
-                Step::Promise(ballot) => log::put_meta(batch, log::PROMISE, &ballot),
-                Step::Hold(record) => {
+                StateChange::Promise(ballot) => log::put_meta(batch, log::PROMISE, &ballot),
+                StateChange::Hold(record) => {
                     batch.put_encoded(Column::Log, &[&log::record_key(record.proposer, record.number)], &record);
                     for entry in record.value.entries() {
                         state.up_to_date.invalidate(
@@ -135,28 +135,30 @@ impl Replica {
                         );
                     }
                 }
-                Step::Drop { proposer, number } => batch.delete(Column::Log, &[&log::record_key(proposer, number)]),
-                Step::Install(view) => {
+                StateChange::Drop { proposer, number } => {
+                    batch.delete(Column::Log, &[&log::record_key(proposer, number)])
+                }
+                StateChange::Install(view) => {
                     log::put_meta(batch, log::VIEW, &view);
                     state.up_to_date = UpToDate::default();
                     if !self.obeys(Rule::DroppedRecordIsInDoubt) {
                         state.queue.drop_beyond(view.kept.of(self.identity.id));
                     }
                 }
-                Step::Apply(record) => {
+                StateChange::Apply(record) => {
                     self.apply(state, batch, &record)?;
                     applied += 1;
                 }
-                Step::Start(view) => {
+                StateChange::Start(view) => {
                     tracing::info!(view = view.ballot.round, roster = ?view.roster, "a view has started");
-                    self.post.counters.add(Counter::ViewsStarted, 1);
+                    self.transport.counters.add(Counter::ViewsStarted, 1);
                     state.queue.drop_beyond(view.kept.of(self.identity.id));
                     state.safe_time.start(&view);
                 }
             }
         }
         if applied > 0 {
-            self.post.counters.add(Counter::RecordsApplied, applied);
+            self.transport.counters.add(Counter::RecordsApplied, applied);
             log::put_meta(batch, log::APPLIED, state.paxos.applied());
         }
         Ok(())
@@ -194,12 +196,12 @@ impl Replica {
                 }
                 let ticket = state.paxos.begin_sync(now);
                 state.syncing_since = Some(now);
-                self.settle_with(state, batch, |_| {});
+                self.process_ready_with(state, batch, |_| {});
                 (ticket, grants)
             };
             self.env.flush();
             let synced = self.engine.sync().await;
-            self.post.counters.add(Counter::Syncs, 1);
+            self.transport.counters.add(Counter::Syncs, 1);
 
             let state = &mut *self.lock();
             if let Err(error) = synced {
@@ -213,7 +215,7 @@ impl Replica {
             state.granter.end_sync(&grants);
             grants.into_iter().for_each(|(holder, grant)| self.send_grant(state, holder, grant));
             state.paxos.end_sync(now, ticket, || state.granter.obligations(now));
-            self.settle(state);
+            self.process_ready(state);
         }
     }
 
@@ -229,7 +231,7 @@ impl Replica {
                 state.queue.give_up_on_old(now);
                 self.watch_roster(state, now);
                 let batch = self.upkeep(state, now);
-                self.settle_with(state, batch, |state| self.beat(state, now));
+                self.process_ready_with(state, batch, |state| self.beat(state, now));
             }
             tokio::time::sleep(TICK).await;
         }

@@ -1,11 +1,11 @@
 //! Serving the log and the rows to those who copy them: a peer that is behind, or a shard's next owner.
 
-use super::{Post, Replica, Service, Value, log};
-use crate::paxos::{Applied, Frontier, Record, View};
-use crate::storage::payload::{Entries, Payload};
-use crate::storage::{Export, KeyRange, Pair};
-use crate::types::{ShardId, Timestamp};
+use crate::{Replica, Service, Transport, Value, log};
 use futures::StreamExt;
+use henge_base::{ShardId, Timestamp};
+use henge_paxos::{Applied, Frontier, Record, View};
+use henge_storage::payload::{Entries, Payload};
+use henge_storage::{Export, KeyRange, Pair};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -180,7 +180,7 @@ pub(super) fn everything() -> (Vec<u8>, Vec<u8>) {
 
 /// The copier's end of an export.
 pub struct RemoteExport<'a> {
-    post: &'a Post,
+    transport: &'a Transport,
     address: &'a str,
     export: u64,
     next_index: u64,
@@ -190,10 +190,10 @@ pub struct RemoteExport<'a> {
 }
 
 impl<'a> RemoteExport<'a> {
-    pub async fn open(post: &'a Post, address: &'a str, shards: Vec<(ShardId, u64)>) -> Option<Self> {
-        match post.call(address, Service::Copy, &CopyRequest::OpenExport { shards }).await.ok()? {
+    pub async fn open(transport: &'a Transport, address: &'a str, shards: Vec<(ShardId, u64)>) -> Option<Self> {
+        match transport.call(address, Service::Copy, &CopyRequest::OpenExport { shards }).await.ok()? {
             CopyResponse::Opened { export, applied, safe_time } => {
-                Some(Self { post, address, export, next_index: 0, applied, safe_time })
+                Some(Self { transport, address, export, next_index: 0, applied, safe_time })
             }
             _ => None,
         }
@@ -204,7 +204,7 @@ impl<'a> RemoteExport<'a> {
         let request = CopyRequest::Chunk { export: self.export, index: self.next_index };
         self.next_index += 1;
         for _ in 0..CHUNK_TRIES {
-            if let Ok(response) = self.post.call(self.address, Service::Copy, &request).await {
+            if let Ok(response) = self.transport.call(self.address, Service::Copy, &request).await {
                 return if let CopyResponse::Chunk(chunk) = response { Some(chunk) } else { None };
             }
         }
@@ -213,9 +213,14 @@ impl<'a> RemoteExport<'a> {
 }
 
 impl Followed {
-    pub async fn fetch(post: &Post, address: &str, after: &Frontier, shards: &[(ShardId, u64)]) -> Option<Self> {
+    pub async fn fetch(
+        transport: &Transport,
+        address: &str,
+        after: &Frontier,
+        shards: &[(ShardId, u64)],
+    ) -> Option<Self> {
         let request = CopyRequest::Follow { after: after.clone(), shards: shards.to_vec() };
-        match post.call(address, Service::Copy, &request).await.ok()? {
+        match transport.call(address, Service::Copy, &request).await.ok()? {
             CopyResponse::Followed(followed) => Some(followed),
             _ => None,
         }

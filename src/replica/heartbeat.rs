@@ -1,11 +1,11 @@
 //! Heartbeats: they renew leases, and tell each node how its peers are and whom they can hear.
 
-use super::wire::GroupMessage;
-use super::{Replica, State};
-use crate::coordinator::lease::{Grant, LeaseRequest};
-use crate::paxos::{Ballot, Charter, Frontier};
-use crate::types::env::Lane;
-use crate::types::{NodeId, Timestamp};
+use crate::wire::GroupMessage;
+use crate::{Replica, State};
+use henge_base::env::Lane;
+use henge_base::{NodeId, Timestamp};
+use henge_coordinator::lease::{Grant, LeaseRequest};
+use henge_paxos::{Ballot, Configuration, Frontier};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -27,7 +27,7 @@ pub struct Heartbeat {
     pub applied: Frontier,
     pub hears: Vec<NodeId>,
     /// Nodes that have lately held up the sender's work.
-    pub shuns: Vec<NodeId>,
+    pub excludes: Vec<NodeId>,
     pub lease: Option<LeaseRequest>,
 }
 
@@ -56,13 +56,14 @@ impl Peers {
         self.addresses.entry(node).or_insert_with(|| address.to_owned());
     }
 
-    pub fn note_members(&mut self, charter: &Charter) {
-        charter.everyone().for_each(|member| self.note_address(member.id, &member.address));
+    pub fn note_members(&mut self, configuration: &Configuration) {
+        configuration.everyone().for_each(|member| self.note_address(member.id, &member.address));
     }
 
-    pub fn address<'a>(&'a self, node: NodeId, charter: &'a Charter) -> Option<&'a str> {
-        let in_charter = || charter.everyone().find(|member| member.id == node).map(|member| &member.address);
-        self.addresses.get(&node).or_else(in_charter).map(String::as_str)
+    pub fn address<'a>(&'a self, node: NodeId, configuration: &'a Configuration) -> Option<&'a str> {
+        let in_configuration =
+            || configuration.everyone().find(|member| member.id == node).map(|member| &member.address);
+        self.addresses.get(&node).or_else(in_configuration).map(String::as_str)
     }
 
     pub fn heard(&self, now: Duration) -> impl Iterator<Item = (NodeId, &Peer)> {
@@ -97,7 +98,7 @@ impl Replica {
             is_fit: state.is_fit(now),
             applied: state.paxos.applied().frontier.clone(),
             hears: state.peers.heard(now).map(|(node, _)| node).collect(),
-            shuns: state.monitor.shunned(now).collect(),
+            excludes: state.monitor.excluded(now).collect(),
             lease: None,
         }
     }
@@ -113,7 +114,7 @@ impl Replica {
             self.on_lease_request(state, now, self.identity.id, request);
         }
         // A node that has been removed, or not yet told of its group, speaks only when spoken to.
-        let mut nodes = state.paxos.view().charter.everyone_ids();
+        let mut nodes = state.paxos.view().configuration.everyone_ids();
         if !nodes.contains(&self.identity.id) {
             nodes.clear();
         }
@@ -165,7 +166,7 @@ impl Replica {
     pub(super) fn on_grant(&self, state: &mut State, from: NodeId, grant: Grant) {
         let now = self.env.monotonic();
         let was_leased = state.is_leased(now);
-        state.holder.on_grant(self.identity.id, &state.paxos.view().charter, from, grant);
+        state.holder.on_grant(self.identity.id, &state.paxos.view().configuration, from, grant);
         if !was_leased {
             self.changed.notify_waiters();
         }

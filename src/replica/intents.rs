@@ -3,12 +3,12 @@
 //! An intent's writes are in the order of their keys, and an attempt's parts in a group follow each other. So the index
 //! needs an entry for each group and not for each key.
 
-use crate::storage::codec::{decode, encode_onto};
-use crate::storage::key::group_of;
-use crate::storage::payload::{Intent, Write};
-use crate::storage::versions::Version;
-use crate::storage::{GroupKey, Key, KeyRange, Run, RunBuilder};
-use crate::types::{ShardId, Timestamp, TxnId};
+use henge_base::{ShardId, Timestamp, TxnId};
+use henge_storage::codec::{decode, encode_onto};
+use henge_storage::key::group_of;
+use henge_storage::payload::{Intent, Write};
+use henge_storage::versions::Version;
+use henge_storage::{GroupKey, Key, KeyRange, Run, RunBuilder};
 use smallvec::SmallVec;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,7 +16,15 @@ use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
 
 /// An intent as it is held here. Each value in the run encodes a `Change`.
-pub type Prepared = Intent<Run>;
+pub struct Prepared(Intent<Run>);
+
+impl std::ops::Deref for Prepared {
+    type Target = Intent<Run>;
+
+    fn deref(&self) -> &Intent<Run> {
+        &self.0
+    }
+}
 
 /// The new row, and the time and row of the old version.
 type Change<'a> = (Option<&'a [u8]>, Timestamp, Option<&'a [u8]>);
@@ -55,7 +63,7 @@ impl Prepared {
             builder.push(key.suffix(), &[&value]);
         }
         let (group, primary, writes) = (group.clone(), primary.clone(), builder.finish());
-        Self { author: *author, group, part: *part, primary, prepared_at: *prepared_at, writes }
+        Self(Intent { author: *author, group, part: *part, primary, prepared_at: *prepared_at, writes })
     }
 
     pub fn new_row(&self, key: &Key) -> Option<&[u8]> {
@@ -175,8 +183,8 @@ impl Intents {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::storage::payload::Author;
-    use crate::storage::{Bounds, Span};
+    use henge_storage::payload::Author;
+    use henge_storage::{Bounds, Span};
     use rand::rngs::SmallRng;
     use rand::{Rng, SeedableRng};
 

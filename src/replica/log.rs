@@ -1,11 +1,11 @@
 //! The replica's own records on disk: who it is, what it has promised, and its log.
 
-use super::{Identity, Value};
-use crate::coordinator::lease::Ceilings;
-use crate::paxos::{Applied, Ballot, Frontier, Record, Saved, View};
-use crate::storage::codec::decode;
-use crate::storage::{Batch, Column, Cursor, Engine};
-use crate::types::{NodeId, Result, Timestamp};
+use crate::{Identity, Value};
+use henge_base::{NodeId, Result, Timestamp};
+use henge_coordinator::lease::Ceilings;
+use henge_paxos::{Applied, Ballot, Frontier, Record, Saved, View};
+use henge_storage::codec::decode;
+use henge_storage::{Batch, Column, Cursor, StorageEngine};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -31,22 +31,22 @@ pub fn put_meta(batch: &mut Batch, name: &[u8], value: &impl Serialize) {
     batch.put_encoded(Column::Meta, &[name], value);
 }
 
-fn meta<T: DeserializeOwned>(engine: &dyn Engine, name: &[u8]) -> Result<Option<T>> {
+fn meta<T: DeserializeOwned>(engine: &dyn StorageEngine, name: &[u8]) -> Result<Option<T>> {
     engine.get(Column::Meta, name)?.map(|bytes| decode(&bytes)).transpose()
 }
 
-pub fn create(engine: &dyn Engine, identity: &Identity, view: &View) -> Result<()> {
+pub fn create(engine: &dyn StorageEngine, identity: &Identity, view: &View) -> Result<()> {
     let mut batch = Batch::default();
     put_meta(&mut batch, IDENTITY, identity);
     put_meta(&mut batch, VIEW, view);
     engine.write(batch)
 }
 
-pub fn identity(engine: &dyn Engine) -> Result<Option<Identity>> {
+pub fn identity(engine: &dyn StorageEngine) -> Result<Option<Identity>> {
     meta(engine, IDENTITY)
 }
 
-pub fn load(engine: &dyn Engine) -> Result<(Saved<Value>, Progress, Ceilings)> {
+pub fn load(engine: &dyn StorageEngine) -> Result<(Saved<Value>, Progress, Ceilings)> {
     let applied: Applied = meta(engine, APPLIED)?.unwrap_or_default();
     let mut tail = Vec::new();
     let mut cursor = engine.cursor(Column::Log);
@@ -87,7 +87,7 @@ pub fn trim(batch: &mut Batch, progress: &mut Progress, through: &Applied) {
 /// Applied records after `after` and within `through`, in an order in which they can be applied, up to
 /// about `bytes_max`. Returns `None` if the log has been trimmed past `after`.
 pub fn read(
-    engine: &dyn Engine,
+    engine: &dyn StorageEngine,
     after: &Frontier,
     through: &Frontier,
     bytes_max: usize,

@@ -4,16 +4,16 @@
 //! off the roster leaves things to any working member that it can hear, and a node is taken on only when
 //! it has caught up and is linked both ways with everyone on the roster.
 
-use super::heartbeat::{Heartbeat, Peer};
-use super::{Replica, State};
-use crate::paxos::{Amendment, Ballot, ELECTION_TIMEOUT, Frontier, View};
-use crate::types::NodeId;
+use crate::heartbeat::{Heartbeat, Peer};
+use crate::{Replica, State};
+use henge_base::NodeId;
+use henge_paxos::{Ballot, ConfigChange, ELECTION_TIMEOUT, Frontier, View};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 const DISK_STALLED_AFTER: Duration = Duration::from_secs(2);
-const SHUNNED_FOR: Duration = Duration::from_secs(5);
+const EXCLUDED_FOR: Duration = Duration::from_secs(5);
 const STEADY_AFTER: Duration = Duration::from_millis(250);
 const SAMPLE_PROGRESS_EVERY: Duration = Duration::from_millis(400);
 
@@ -23,24 +23,24 @@ const LEADERLESS_WAIT: Duration = Duration::from_millis(300);
 
 /// Calls that were already on their way to a leaving node would otherwise wait for their time-out.
 const LAST_CALLS_ANSWERED_WITHIN: Duration = Duration::from_millis(400);
-const AMENDMENT_PATIENCE: Duration = Duration::from_secs(4);
+const RECONFIGURATION_PATIENCE: Duration = Duration::from_secs(4);
 
 #[derive(Default)]
 pub struct Monitor {
-    shunned_until: BTreeMap<NodeId, Duration>,
+    excluded_until: BTreeMap<NodeId, Duration>,
     /// What the group had applied at the last two samples. The older one defines "caught up".
     progress: [Frontier; 2],
     sampled_at: Duration,
     /// With the time at which it was first seen.
     highest_ballot: (Ballot, Duration),
     campaign_at: Option<Duration>,
-    amendment: Option<Amendment>,
+    config_change: Option<ConfigChange>,
     is_leaving: bool,
 }
 
 impl Monitor {
-    pub fn shunned(&self, now: Duration) -> impl Iterator<Item = NodeId> + '_ {
-        self.shunned_until.iter().filter(move |(_, until)| now < **until).map(|(node, _)| *node)
+    pub fn excluded(&self, now: Duration) -> impl Iterator<Item = NodeId> + '_ {
+        self.excluded_until.iter().filter(move |(_, until)| now < **until).map(|(node, _)| *node)
     }
 }
 
@@ -88,8 +88,8 @@ impl Replica {
         if state.is_leased(now) || state.paxos.is_campaigning() {
             state
                 .monitor
-                .shunned_until
-                .extend(state.paxos.overdue(now).into_iter().map(|node| (node, now + SHUNNED_FOR)));
+                .excluded_until
+                .extend(state.paxos.overdue(now).into_iter().map(|node| (node, now + EXCLUDED_FOR)));
         }
         sample_progress(state, now);
         let view = state.paxos.view().clone();
@@ -97,10 +97,10 @@ impl Replica {
         let report =
             |node| if node == me { Some(&own) } else { state.peers.linked(now, me, node).map(|peer| &peer.heartbeat) };
         let reports: Reports =
-            view.charter.everyone().filter_map(|member| Some((member.id, report(member.id)?))).collect();
+            view.configuration.everyone().filter_map(|member| Some((member.id, report(member.id)?))).collect();
 
-        let has_majority = view.charter.agreed(|node| reports.contains_key(&node));
-        let votes = view.charter.everyone().any(|member| member.id == me && member.votes());
+        let has_majority = view.configuration.agreed(|node| reports.contains_key(&node));
+        let votes = view.configuration.everyone().any(|member| member.id == me && member.votes());
         let may_stand = has_majority && votes && state.has_working_store(now) && !own.is_campaigning;
         let roster = self.wanted_roster(state, now, &view, &reports);
         let highest_seen = reports.values().map(|report| report.promised).max().unwrap_or_default();
@@ -117,7 +117,7 @@ impl Replica {
         if now >= *state.monitor.campaign_at.get_or_insert(now + wait) {
             state.monitor.campaign_at = None;
             tracing::debug!(?roster, "standing for a new view");
-            state.paxos.campaign(now, highest_seen, roster, state.monitor.amendment.take());
+            state.paxos.campaign(now, highest_seen, roster, state.monitor.config_change.take());
             self.send_heartbeats(state, now);
         }
     }
@@ -132,12 +132,13 @@ impl Replica {
                 reports.get(node).is_some_and(|report| report.applied.covers(&state.monitor.progress[0]));
             !view.roster.contains(node) && has_caught_up && (is_steady || !state.paxos.is_active())
         };
-        let newcomers = view.charter.members.iter().map(|member| member.id).filter(may_join);
+        let newcomers = view.configuration.members.iter().map(|member| member.id).filter(may_join);
         let mut roster: Vec<NodeId> = Vec::new();
-        for node in view.roster.iter().copied().chain(newcomers).filter(|node| view.charter.is_full_member(*node)) {
+        for node in view.roster.iter().copied().chain(newcomers).filter(|node| view.configuration.is_full_member(*node))
+        {
             let Some(report) = reports.get(&node).filter(|report| report.is_fit) else { continue };
             let is_linked = |other: &NodeId| report.hears.contains(other) && reports[other].hears.contains(&node);
-            if roster.iter().all(is_linked) && reports.values().all(|other| !other.shuns.contains(&node)) {
+            if roster.iter().all(is_linked) && reports.values().all(|other| !other.excludes.contains(&node)) {
                 roster.push(node);
             }
         }
@@ -168,7 +169,7 @@ impl Replica {
         let is_working = |report: &&Heartbeat| report.has_started && report.lease.is_some();
         let is_superseded = reports.values().any(|report| is_working(report) && report.installed > view.ballot);
         if state.paxos.is_active() && !is_superseded {
-            if state.monitor.amendment.is_some() || state.monitor.is_leaving {
+            if state.monitor.config_change.is_some() || state.monitor.is_leaving {
                 return Some(Duration::ZERO);
             }
             let has_restarted =
@@ -177,7 +178,7 @@ impl Replica {
             let needs_change = roster != view.roster || view.roster.iter().any(has_restarted) || is_outbid;
             return needs_change.then(|| TURN * place + if is_outbid { TURN + jitter(TURN) } else { Duration::ZERO });
         }
-        if view.charter.agreed(|node| node == me) {
+        if view.configuration.agreed(|node| node == me) {
             return Some(Duration::ZERO);
         }
         let is_in_hand = reports.values().any(is_working);
@@ -197,23 +198,23 @@ impl Replica {
         let is_working = |peer: &Peer| peer.heartbeat.has_started && peer.heartbeat.lease.is_some();
         let follows_a_peer = !state.progress.is_copying
             && state.peers.heard(now).any(|(_, peer)| is_working(peer) && keeps_up_with(peer));
-        let needs_no_lease = !state.paxos.view().charter.is_full_member(self.identity.id);
+        let needs_no_lease = !state.paxos.view().configuration.is_full_member(self.identity.id);
         !state.monitor.is_leaving && (state.is_leased(now) || (needs_no_lease && follows_a_peer))
     }
 
-    /// Asks for a view with `amendment`, and returns the next view to start. It may lack the amendment.
-    pub async fn amend(&self, amendment: Amendment) -> Option<Arc<View>> {
-        let _one_at_a_time = self.amending.lock().await;
+    /// Asks for a view with `config_change`, and returns the next view to start. It may lack the configuration change.
+    pub async fn reconfigure(&self, config_change: ConfigChange) -> Option<Arc<View>> {
+        let _one_at_a_time = self.reconfiguring.lock().await;
         let before = {
             let state = &mut *self.lock();
-            state.monitor.amendment = Some(amendment);
+            state.monitor.config_change = Some(config_change);
             state.monitor.campaign_at = None;
             self.watch_roster(state, self.env.monotonic());
-            self.settle(state);
+            self.process_ready(state);
             state.paxos.view().ballot
         };
         let view = self.next_view(before).await;
-        self.lock().monitor.amendment = None;
+        self.lock().monitor.config_change = None;
         view
     }
 
@@ -221,7 +222,7 @@ impl Replica {
         let started = |state: &mut State| {
             Some(state.paxos.view().clone()).filter(|view| view.ballot > after && state.paxos.has_started())
         };
-        self.wait_until(AMENDMENT_PATIENCE, started).await
+        self.wait_until(RECONFIGURATION_PATIENCE, started).await
     }
 
     /// Leaves the roster for good, so that this process can stop without anyone waiting for its lease.
@@ -231,13 +232,13 @@ impl Replica {
             let (state, now) = (&mut *self.lock(), self.env.monotonic());
             state.monitor.is_leaving = true;
             self.send_heartbeats(state, now);
-            let charter = &state.paxos.view().charter;
-            state.peers.heard(now).any(|(node, peer)| peer.heartbeat.is_fit && charter.is_full_member(node))
+            let configuration = &state.paxos.view().configuration;
+            state.peers.heard(now).any(|(node, peer)| peer.heartbeat.is_fit && configuration.is_full_member(node))
         };
         let has_left =
             |state: &mut State| (state.paxos.has_started() && !state.paxos.view().roster.contains(&me)).then_some(());
         if has_successor {
-            self.wait_until(AMENDMENT_PATIENCE, has_left).await;
+            self.wait_until(RECONFIGURATION_PATIENCE, has_left).await;
             tokio::time::sleep(LAST_CALLS_ANSWERED_WITHIN).await;
         }
     }

@@ -1,13 +1,13 @@
 //! A leader's proposals that are not yet applied. Its commit checks see them on top of the store, which
 //! is what lets writers of one row follow each other without waiting for replication.
 
-use super::{Intents, Replica, State};
-use crate::storage::codec::decode;
-use crate::storage::key::group_of;
-use crate::storage::payload::{Action, Decision, Entry, GroupState, Outcome, Payload, Write, outcome_key};
-use crate::storage::versions::{self, Version};
-use crate::storage::{Column, GroupKey, Key, KeyRange};
-use crate::types::{NodeId, Result, Timestamp, TxnId};
+use crate::{Intents, Replica, State};
+use henge_base::{NodeId, Result, Timestamp, TxnId};
+use henge_storage::codec::decode;
+use henge_storage::key::group_of;
+use henge_storage::payload::{Action, Decision, Entry, GroupState, Outcome, Payload, Write, outcome_key};
+use henge_storage::versions::{self, Version};
+use henge_storage::{Column, GroupKey, Key, KeyRange};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -1,26 +1,23 @@
 //! Applying records: the state that the log describes, and what of it is kept in memory.
 
-use super::{Identity, Intents};
-use crate::storage::codec::decode;
-use crate::storage::payload::{Action, Author, Entries, Entry, GroupState, Outcome, Payload, Write, outcome_key};
-use crate::storage::{Batch, Column, Engine, GroupKey, Key, KeyRange, Pair, journal, versions};
-use crate::types::{Gid, Oid, Result, ShardId, Timestamp};
+use crate::{Identity, Intents};
+use henge_base::{Gid, Result, ShardId, Timestamp};
+use henge_storage::codec::decode;
+use henge_storage::payload::{Action, Author, Entries, Entry, GroupState, Outcome, Payload, Write, outcome_key};
+use henge_storage::reserved::CATALOG_HEAD;
+use henge_storage::{Batch, Column, GroupKey, Key, KeyRange, Pair, StorageEngine, journal, versions};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 /// Twice this many groups are cached at most.
 const GROUPS_PER_GENERATION: usize = 112_000;
 
-pub const CATALOG_ROOT: Oid = 1;
-/// The row that every change to a copy of the catalog rewrites. Its timestamp is the catalog's version.
-pub const CATALOG_HEAD: Oid = 1;
-
 pub fn catalog_group(gid: Gid) -> GroupKey {
-    GroupKey::in_shard(ShardId::catalog_of(gid), CATALOG_ROOT, &[])
+    GroupKey::in_shard(ShardId::catalog_of(gid), CATALOG_HEAD, &[])
 }
 
 pub struct Store {
-    engine: Arc<dyn Engine>,
+    engine: Arc<dyn StorageEngine>,
     recent_groups: FxHashMap<GroupKey, GroupState>,
     older_groups: FxHashMap<GroupKey, GroupState>,
     pub intents: Intents,
@@ -30,7 +27,7 @@ pub struct Store {
 }
 
 impl Store {
-    pub(super) fn open(engine: Arc<dyn Engine>, identity: &Identity, is_copying: bool) -> Result<Self> {
+    pub(super) fn open(engine: Arc<dyn StorageEngine>, identity: &Identity, is_copying: bool) -> Result<Self> {
         let catalog_group = catalog_group(identity.gid);
         let catalog_head = catalog_group.key(CATALOG_HEAD, &[]);
         let mut intents = Intents::default();

@@ -1,11 +1,11 @@
 //! Trimming the log, and recording safe time for the next restart.
 
-use super::{Replica, State, log};
-use crate::paxos::Applied;
-use crate::storage::expiry::Expiry;
-use crate::storage::{Batch, Column};
-use crate::types::cluster::{Member, ReplicaKind};
-use crate::types::{Oid, Timestamp};
+use crate::{Replica, State, log};
+use henge_base::cluster::{Member, ReplicaKind};
+use henge_base::{Oid, Timestamp};
+use henge_paxos::Applied;
+use henge_storage::expiry::Expiry;
+use henge_storage::{Batch, Column};
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -58,13 +58,13 @@ impl Replica {
     /// Whether as many full replicas as make a majority have these records in their rows. Until then, a
     /// log may be all that stands between the loss of one disk and the loss of a write.
     fn is_widely_applied(&self, state: &State, applied: &Applied) -> bool {
-        let charter = &state.paxos.view().charter;
+        let configuration = &state.paxos.view().configuration;
         let has_applied = |member: &Member| {
             let reported = state.peers.last_applied(member.id);
             member.id == self.identity.id || reported.is_some_and(|frontier| frontier.covers(&applied.frontier))
         };
-        let full = || charter.members.iter().filter(|member| member.kind == ReplicaKind::Full);
-        let majority = charter.members.iter().filter(|member| member.votes()).count() / 2 + 1;
+        let full = || configuration.members.iter().filter(|member| member.kind == ReplicaKind::Full);
+        let majority = configuration.members.iter().filter(|member| member.votes()).count() / 2 + 1;
         full().filter(|member| has_applied(member)).count() >= majority.min(full().count()).max(1)
     }
 
@@ -76,7 +76,7 @@ impl Replica {
             state.progress.safe_time = state.safe_time.get();
             let mut batch = Batch::default();
             log::put_meta(&mut batch, log::PROGRESS, &state.progress);
-            self.settle_with(state, batch, |_| {});
+            self.process_ready_with(state, batch, |_| {});
             state.progress.safe_time
         };
         let horizon = now.minus(self.options.retention + EXPIRY_MARGIN);

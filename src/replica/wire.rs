@@ -1,15 +1,15 @@
 //! The frames that nodes exchange.
 
-use super::Value;
-use super::heartbeat::Heartbeat;
-use super::post::Call;
-use crate::coordinator::Announcement;
-use crate::coordinator::lease::Grant;
-use crate::paxos::{Ballot, Message};
-use crate::storage::codec::Appended;
-use crate::types::cluster::{Directory, Member, ReplicaKind};
-use crate::types::{Gid, NodeId, Timestamp};
+use crate::Value;
+use crate::heartbeat::Heartbeat;
+use crate::transport::Call;
 use bytes::Bytes;
+use henge_base::cluster::{Directory, Member, ReplicaKind};
+use henge_base::{Gid, NodeId, Timestamp};
+use henge_coordinator::Announcement;
+use henge_coordinator::lease::Grant;
+use henge_paxos::{Ballot, Message};
+use henge_storage::codec::Appended;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -93,11 +93,11 @@ pub(super) enum GroupMessage {
     Heartbeat(Box<Heartbeat>),
     Grant(Grant),
     /// Asks for an announcement at or above the sender's clock.
-    Nudge,
+    RequestAnnouncement,
     Announce,
 }
 
-/// A frame that needs more than the post to handle.
+/// A frame that needs more than the transport to handle.
 #[expect(clippy::large_enum_variant, reason = "it lives briefly on the stack, and the large variant is the common one")]
 pub enum Incoming<'frame> {
     Group { from: NodeId, address: &'frame str, frame: GroupFrame },

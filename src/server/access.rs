@@ -4,12 +4,11 @@
 //! none may log in only on a node without TLS. Beyond that, an administrator's certificate stands for
 //! any role's password, which is how a new cluster gets its first.
 
-use super::Server;
-use super::tls::Holder;
-use crate::entity::catalog::{Catalog, Role, ScramVerifier};
-use crate::err;
-use crate::types::{Error, Result};
+use crate::Server;
+use crate::tls::Holder;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use henge_base::{Error, Result, err};
+use henge_catalog::{Catalog, Role, ScramVerifier};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use std::collections::HashMap;

@@ -1,10 +1,10 @@
 //! The real world behind [`Env`]: the system's clocks, tokio and TCP.
 
-use super::peer::Outbound;
-use crate::types::env::{Env, Lane};
+use crate::peer::Outbound;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use henge_base::env::{Env, Lane};
 use rustix::time::{ClockId, clock_gettime};
 use std::cell::Cell;
 use std::panic::AssertUnwindSafe;

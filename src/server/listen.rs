@@ -2,11 +2,10 @@
 //!
 //! Peers and gRPC clients share a port. The first byte tells them apart: HTTP/2 opens with `PRI`.
 
-use super::peer;
-use super::tls::{self, Holder};
-use crate::err;
-use crate::shard::Node;
-use crate::types::Result;
+use crate::peer;
+use crate::tls::{self, Holder};
+use henge_base::{Result, err};
+use henge_shard::Node;
 use std::io;
 use std::net::SocketAddr;
 use std::pin::Pin;

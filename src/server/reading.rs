@@ -1,11 +1,12 @@
 //! What the feed, backups and verification need in order to work below SQL statements.
 
-use crate::entity::catalog::Table;
-use crate::entity::{Db, ReadMode, Txn, TxnOptions};
-use crate::sql::execute::{self, Host, Row};
-use crate::sql::{Engine, Session, functions, history};
-use crate::storage::GroupKey;
-use crate::types::{DataType, Error, Oid, Result, Timestamp, Value};
+use henge_base::{Error, Oid, Result, Timestamp};
+use henge_catalog::{Table, TxnCatalog};
+use henge_entity::{Db, ReadMode, Txn, TxnOptions};
+use henge_sql::execute::{self, Host, Row};
+use henge_sql::{Engine, Session, functions, history};
+use henge_storage::GroupKey;
+use henge_value::{DataType, Value};
 use std::sync::Arc;
 
 /// A read-only transaction that sees every write acknowledged so far.
@@ -38,13 +39,18 @@ pub async fn catalog_change_times(now: &Txn, first: Timestamp, last: Timestamp) 
 }
 
 /// The table that SQL would know by this name.
-pub fn find_table(name: &str, context: &functions::Context) -> Result<Arc<Table>> {
+pub fn find_table(name: &str, context: &functions::SessionContext) -> Result<Arc<Table>> {
     let id = Value::parse_text(name, DataType::REGCLASS, context)?.as_int()? as Oid;
     let table = context.catalog.table(id).filter(|_| context.catalog.database_of(id) == Some(context.database));
-    table.cloned().ok_or_else(|| crate::err!(WRONG_OBJECT_TYPE, "\"{name}\" is not a table"))
+    table.cloned().ok_or_else(|| henge_base::err!(WRONG_OBJECT_TYPE, "\"{name}\" is not a table"))
 }
 
-pub fn find_group(db: &Db, root: &str, key: &[String], context: &functions::Context) -> Result<(Arc<Table>, GroupKey)> {
+pub fn find_group(
+    db: &Db,
+    root: &str,
+    key: &[String],
+    context: &functions::SessionContext,
+) -> Result<(Arc<Table>, GroupKey)> {
     let root = find_table(root, context)?;
     let group = history::group_named(db, &root, &Vec::from_iter(key.iter().map(String::as_str)), context)?;
     Ok((root, group))
@@ -54,7 +60,7 @@ pub fn find_group(db: &Db, root: &str, key: &[String], context: &functions::Cont
 pub fn execution_context(engine: &Engine, session: &Session, txn: &Txn) -> execute::Context {
     execute::Context {
         txn: txn.clone(),
-        functions: Arc::new(functions::Context { catalog: txn.catalog(), ..session.context() }),
+        session: Arc::new(functions::SessionContext { catalog: txn.catalog(), ..session.context() }),
         cancel: Arc::default(),
         memory_bytes_max: engine.options().query_memory_bytes,
         host: Arc::new(NoHost),
@@ -62,7 +68,7 @@ pub fn execution_context(engine: &Engine, session: &Session, txn: &Txn) -> execu
     }
 }
 
-/// Indexes and checks may not call functions that need a session.
+/// Indexes and checks may not call session that need a session.
 struct NoHost;
 
 #[async_trait::async_trait]

@@ -1,14 +1,13 @@
 //! The rows of `henge.nodes`, `henge.shards`, `henge.hot_groups` and `henge.counters`.
 
-use super::grpc::proto::ClusterStatus;
-use crate::entity::catalog::Catalog;
-use crate::entity::rows::Layout;
-use crate::err;
-use crate::shard::Node;
-use crate::sql::HostedTables;
-use crate::sql::execute::{Context, Row};
-use crate::types::value::{Utc, key};
-use crate::types::{Oid, Result, Value};
+use crate::grpc::proto::ClusterStatus;
+use henge_base::{Oid, Result, err};
+use henge_catalog::Catalog;
+use henge_catalog::rows::Layout;
+use henge_shard::Node;
+use henge_sql::HostedTables;
+use henge_sql::execute::{Context, Row};
+use henge_value::{Utc, Value, key};
 
 pub struct ClusterTables {
     node: Node,
@@ -20,7 +19,7 @@ impl ClusterTables {
     }
 
     async fn status(&self) -> Result<ClusterStatus> {
-        Ok(self.node.cluster_status().await?.into())
+        Ok(crate::grpc::cluster_message(self.node.cluster_status().await?))
     }
 
     async fn hot_groups(&self, context: &Context) -> Result<Vec<Row>> {
@@ -30,7 +29,7 @@ impl ClusterTables {
         let mut seen = std::collections::BTreeSet::new();
         groups.retain(|(root, values, _)| seen.insert((*root, values.clone())));
         let rows = groups.into_iter().filter_map(|(root, values, writes)| {
-            let (table, key) = name_group(&context.functions.catalog, root, &values)?;
+            let (table, key) = name_group(&context.session.catalog, root, &values)?;
             let shard = context.txn.db().group(root, &values).shard();
             Some(vec![table.into(), key.into(), Value::Int(shard.0.into()), count(writes)])
         });
@@ -41,7 +40,7 @@ impl ClusterTables {
 #[async_trait::async_trait]
 impl HostedTables for ClusterTables {
     async fn rows(&self, name: &str, context: &Context) -> Result<Vec<Row>> {
-        if !context.functions.catalog.is_superuser(context.functions.role) {
+        if !context.session.catalog.is_superuser(context.session.role) {
             return Err(err!(INSUFFICIENT_PRIVILEGE, "only a superuser may read {name}"));
         }
         match name {

@@ -4,8 +4,7 @@
 //! and one valid for [`ADMIN_NAME`] an administrator's. Peers check those names rather than host
 //! names, so a node may sit behind a proxy or change its address.
 
-use crate::err;
-use crate::types::{Error, Result};
+use henge_base::{Error, Result, err};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
@@ -15,7 +14,8 @@ use std::path::Path;
 use std::sync::Arc;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-pub const NODE_NAME: &str = "node.henge.invalid";
+pub use henge_client::NODE_NAME;
+
 pub const ADMIN_NAME: &str = "admin.henge.invalid";
 
 pub fn node_name() -> ServerName<'static> {
@@ -92,7 +92,7 @@ pub fn client_config(
     builder.with_root_certificates(roots).with_client_auth_cert(chain, key)
 }
 
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is what pgwire and tonic use here")]
+#[expect(deprecated, reason = "ring has no transport-quantum key exchange, but it is what pgwire and tonic use here")]
 pub fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

@@ -1,7 +1,7 @@
 //! Spreading shards over replica groups.
 
-use crate::types::Gid;
-use crate::types::cluster::Config;
+use henge_base::Gid;
+use henge_base::cluster::Config;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 

@@ -1,24 +1,21 @@
 //! The numbered configurations, and the requests that make the next one.
 
-use super::Node;
-use super::balance::rebalance;
-use super::membership::{Candidate, NewMember, Place, check_kinds, check_new_group};
-use crate::entity::{Db, Txn};
-use crate::err;
-use crate::paxos::View;
-use crate::replica::Identity;
-use crate::storage::codec::{decode, encode};
-use crate::storage::{GroupKey, Key};
-use crate::types::cluster::{Config, Directory, Member};
-use crate::types::ids::{GID_MAX, NODE_ID_MAX};
-use crate::types::{Error, Gid, NodeId, Oid, Result, ShardId};
+use crate::Node;
+use crate::balance::rebalance;
+use crate::membership::{Candidate, NewMember, Place, check_kinds, check_new_group};
+use henge_base::cluster::{Config, Directory, Member};
+use henge_base::ids::{GID_MAX, NODE_ID_MAX};
+use henge_base::{Error, Gid, NodeId, Oid, Result, ShardId, err};
+use henge_entity::{Db, Txn};
+use henge_paxos::View;
+use henge_replica::Identity;
+use henge_storage::codec::{decode, encode};
+use henge_storage::reserved::{CONFIG_REQUESTS, CONFIGS};
+use henge_storage::{GroupKey, Key};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-const CONTROLLER_ROOT: Oid = 3;
-const CONFIGS_TABLE: Oid = 3;
-const REQUESTS_TABLE: Oid = 4;
 const MEMBERS_MAX: usize = 16;
 const NEW_NODES_AWAITED_FOR: Duration = Duration::from_secs(1);
 
@@ -42,11 +39,11 @@ pub enum Reconfigure {
 type Adopted = BTreeMap<Gid, Vec<Member>>;
 
 fn controller_key(table: Oid, rest: &[u8]) -> Key {
-    GroupKey::in_shard(ShardId::SYSTEM, CONTROLLER_ROOT, &[]).key(table, rest)
+    GroupKey::in_shard(ShardId::SYSTEM, CONFIGS, &[]).key(table, rest)
 }
 
 fn config_key(num: u64) -> Key {
-    controller_key(CONFIGS_TABLE, &num.to_be_bytes())
+    controller_key(CONFIGS, &num.to_be_bytes())
 }
 
 async fn stored_config(txn: &Txn, key: &Key) -> Result<Option<Config>> {
@@ -137,7 +134,7 @@ impl Node {
     /// The latest configuration, or a past one.
     pub async fn config(&self, num: Option<u64>) -> Result<Config> {
         let db = self.db()?;
-        let latest = db.current_edition().await?.directory.config.clone();
+        let latest = db.current_catalog().await?.directory.config.clone();
         let Some(num) = num.filter(|num| *num != latest.num) else { return Ok(latest) };
         let found = db.transact(|txn| async move { stored_config(&txn, &config_key(num)).await }).await?;
         found
@@ -146,10 +143,10 @@ impl Node {
 
     /// Takes effect at most once per `request`, and returns the configuration that it made.
     pub async fn reconfigure(&self, request: u128, change: Reconfigure) -> Result<Config> {
-        let (db, request_key) = (self.db()?, &controller_key(REQUESTS_TABLE, &request.to_be_bytes()));
+        let (db, request_key) = (self.db()?, &controller_key(CONFIG_REQUESTS, &request.to_be_bytes()));
         let _one_join_at_a_time =
             if matches!(change, Reconfigure::Join(_)) { Some(self.0.introducing.lock().await) } else { None };
-        let directory = db.current_edition().await?.directory.clone();
+        let directory = db.current_catalog().await?.directory.clone();
         if let Some(config) = db.transact(|txn| async move { stored_config(&txn, request_key).await }).await? {
             return Ok(config);
         }
@@ -172,7 +169,7 @@ impl Node {
             Ok(directory.config)
         };
         let result = db.transact(commit).await;
-        db.current_edition().await.ok();
+        db.current_catalog().await.ok();
         db.routes.lock().introduced.retain(|gid, _| !adopted.contains_key(gid));
         result
     }

@@ -1,14 +1,13 @@
 //! Taking empty nodes into a cluster. An empty disk never does so by itself: a node that has lost its
 //! disk has forgotten its promises, and may only return under a new id.
 
-use super::Node;
-use crate::err;
-use crate::paxos::View;
-use crate::replica::{Identity, Replica, Service};
-use crate::storage::codec::encode;
-use crate::types::cluster::{Directory, Member, ReplicaKind};
-use crate::types::{Gid, NodeId, Result, ShardId};
+use crate::Node;
 use futures::future::try_join_all;
+use henge_base::cluster::{Directory, Member, ReplicaKind};
+use henge_base::{Gid, NodeId, Result, ShardId, err};
+use henge_paxos::View;
+use henge_replica::{Identity, Replica, Service};
+use henge_storage::codec::encode;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -110,7 +109,7 @@ impl Node {
                 id,
                 kind,
                 has_voted,
-                members: db.replica.view().charter.members.clone(),
+                members: db.replica.view().configuration.members.clone(),
                 is_ready: self.is_ready(),
             }
         });
@@ -133,11 +132,11 @@ impl Node {
     }
 
     async fn identify(&self, address: &str, patience: Duration) -> Result<Introduction> {
-        let (post, began) = (&self.0.post, self.0.post.env.monotonic());
+        let (transport, began) = (&self.0.transport, self.0.transport.env.monotonic());
         loop {
             // A short try finds a node that is still starting as soon as it is up.
-            let waited = post.env.monotonic() - began;
-            let call = post.call(address, Service::Membership, &MembershipRequest::Identify);
+            let waited = transport.env.monotonic() - began;
+            let call = transport.call(address, Service::Membership, &MembershipRequest::Identify);
             match tokio::time::timeout(Duration::from_millis(250) + waited / 4, call).await {
                 Ok(Ok(introduction)) => return Ok(introduction),
                 _ if waited < patience => {}
@@ -172,7 +171,7 @@ impl Node {
         }
         let request = MembershipRequest::Adopt { token, identity: Box::new(identity), view: Box::new(view.clone()) };
         for _ in 0..3 {
-            if let Ok(result) = self.0.post.call(address, Service::Membership, &request).await {
+            if let Ok(result) = self.0.transport.call(address, Service::Membership, &request).await {
                 return result;
             }
         }
@@ -204,12 +203,12 @@ impl Node {
         if earlier.as_ref().is_some_and(|(_, round)| *round > 0) {
             return Err(taken(&members[0].address));
         }
-        self.0.post.assume_address(&members[0].address);
+        self.0.transport.assume_address(&members[0].address);
         let candidates = self.meet(&members, STARTING_NODES_AWAITED_FOR).await?;
         let numbered: Vec<_> = candidates.iter().zip(1..).map(|(candidate, id)| candidate.as_member(id)).collect();
         let directory = Directory::first(numbered.clone(), shard_count);
         let resumed = earlier.filter(|(identity, _)| identity.first_directory == directory);
-        let cluster = resumed.map_or_else(|| self.0.post.env.random().max(1), |(identity, _)| identity.cluster);
+        let cluster = resumed.map_or_else(|| self.0.transport.env.random().max(1), |(identity, _)| identity.cluster);
         let is_taken = |candidate: &&Candidate| {
             candidate.introduction.place.as_ref().is_some_and(|place| place.cluster != cluster)
         };
@@ -225,10 +224,10 @@ impl Node {
     }
 
     pub(super) async fn await_readiness(&self, members: &[Member]) -> Result<()> {
-        let began = self.0.post.env.monotonic();
+        let began = self.0.transport.env.monotonic();
         for Member { address, .. } in members {
             while !self.identify(address, STARTING_NODES_AWAITED_FOR).await?.place.is_some_and(|place| place.is_ready) {
-                if self.0.post.env.monotonic() > began + FIRST_VIEW_AWAITED_FOR {
+                if self.0.transport.env.monotonic() > began + FIRST_VIEW_AWAITED_FOR {
                     return Err(err!(
                         CONNECTION_FAILURE,
                         "{address} cannot reach the other nodes; check that each can reach every address given"

@@ -7,13 +7,13 @@
 //!
 //! Any failure abandons the copy, and the next round starts over.
 
-use super::MoveStatus;
-use super::mover::{Mover, ShardRequest};
-use crate::paxos::{Amendment, Ballot, Frontier, View};
-use crate::replica::{Counter, Fate, Followed, Proposal, RemoteExport, Replica, Service, State};
-use crate::storage::key::shard_of;
-use crate::storage::payload::Payload;
-use crate::types::{Gid, ShardId};
+use crate::MoveStatus;
+use crate::mover::{Mover, ShardRequest};
+use henge_base::{Gid, ShardId};
+use henge_paxos::{Ballot, ConfigChange, Frontier, View};
+use henge_replica::{Counter, Fate, Followed, Proposal, RemoteExport, Replica, Service, State};
+use henge_storage::key::shard_of;
+use henge_storage::payload::Payload;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,7 +30,7 @@ const HANDOVER_POLL_EVERY: Duration = Duration::from_millis(2);
 pub(super) struct Migration<'mover> {
     mover: &'mover Mover,
     /// Everything is proposed by one home, in one unbroken stretch, or it does not count.
-    tenure: Ballot,
+    home_since: Ballot,
     donor: Gid,
     donor_view: Arc<View>,
     /// With the epochs at which the donor holds them.
@@ -38,12 +38,12 @@ pub(super) struct Migration<'mover> {
     in_flight: VecDeque<Proposal>,
 }
 
-async fn propose(replica: &Replica, tenure: Ballot, payload: Payload) -> Option<Proposal> {
-    replica.propose_upkeep(payload, |state| is_still_home(replica, state, tenure)).await
+async fn propose(replica: &Replica, home_since: Ballot, payload: Payload) -> Option<Proposal> {
+    replica.propose_upkeep(payload, |state| is_still_home(replica, state, home_since)).await
 }
 
-fn is_still_home(replica: &Replica, state: &State, tenure: Ballot) -> bool {
-    state.paxos.view().tenure == tenure && state.paxos.view().home() == Some(replica.identity.id)
+fn is_still_home(replica: &Replica, state: &State, home_since: Ballot) -> bool {
+    state.paxos.view().home_since == home_since && state.paxos.view().home() == Some(replica.identity.id)
 }
 
 async fn visible(proposal: Proposal) -> Option<()> {
@@ -53,18 +53,19 @@ async fn visible(proposal: Proposal) -> Option<()> {
 impl<'mover> Migration<'mover> {
     pub fn new(
         mover: &'mover Mover,
-        tenure: Ballot,
+        home_since: Ballot,
         donor: Gid,
         donor_view: Arc<View>,
         shards: Vec<(ShardId, u64)>,
     ) -> Self {
-        Self { mover, tenure, donor, donor_view, shards, in_flight: VecDeque::new() }
+        Self { mover, home_since, donor, donor_view, shards, in_flight: VecDeque::new() }
     }
 
-    pub async fn wipe(replica: &Replica, tenure: Ballot, shard: ShardId) -> Option<()> {
-        // An amendment that timed out may have taken the shard after all.
-        let is_unserved =
-            |state: &State| is_still_home(replica, state, tenure) && !state.paxos.view().charter.serves(shard);
+    pub async fn wipe(replica: &Replica, home_since: Ballot, shard: ShardId) -> Option<()> {
+        // A configuration change that timed out may have taken the shard after all.
+        let is_unserved = |state: &State| {
+            is_still_home(replica, state, home_since) && !state.paxos.view().configuration.serves(shard)
+        };
         visible(replica.propose_upkeep(Payload::Wipe(shard), is_unserved).await?).await
     }
 
@@ -88,7 +89,7 @@ impl<'mover> Migration<'mover> {
         let source =
             db.members(self.donor).into_iter().find(|member| self.donor_view.roster.contains(&member.id))?.address;
         for (shard, _) in &self.shards {
-            Self::wipe(self.replica(), self.tenure, *shard).await?;
+            Self::wipe(self.replica(), self.home_since, *shard).await?;
         }
         let mut reached = self.copy_snapshot(&source).await?;
         let mut donor_view = self.donor_view.clone();
@@ -106,8 +107,8 @@ impl<'mover> Migration<'mover> {
     }
 
     async fn copy_snapshot(&mut self, source: &str) -> Option<Frontier> {
-        let mut export = RemoteExport::open(&self.replica().post, source, self.shards.clone()).await?;
-        let is_frozen = self.shards.iter().any(|(shard, _)| !self.donor_view.charter.serves(*shard));
+        let mut export = RemoteExport::open(&self.replica().transport, source, self.shards.clone()).await?;
+        let is_frozen = self.shards.iter().any(|(shard, _)| !self.donor_view.configuration.serves(*shard));
         while let Some(pairs) = export.next_chunk().await? {
             for status in self.mover.moves.lock().iter_mut() {
                 let of_shard = pairs.iter().filter(|pair| shard_of(&pair.key).0 == status.shard);
@@ -127,7 +128,7 @@ impl<'mover> Migration<'mover> {
         let (replica, began) = (self.replica(), self.replica().env.monotonic());
         let followed = loop {
             // The donor refuses during its view changes.
-            match Followed::fetch(&replica.post, source, reached, &self.shards).await {
+            match Followed::fetch(&replica.transport, source, reached, &self.shards).await {
                 Some(followed) => break followed,
                 None if replica.env.monotonic() > began + HANDOVER_PATIENCE => return None,
                 None => tokio::time::sleep(HANDOVER_POLL_EVERY).await,
@@ -148,7 +149,7 @@ impl<'mover> Migration<'mover> {
         let deadline = replica.env.monotonic() + HANDOVER_PATIENCE;
         while replica.env.monotonic() < deadline {
             // Whether it worked shows in the donor's view, even if the answer is lost.
-            replica.post.call::<()>(&self.mover.db.address_of(view.home()?)?, Service::Shard, &release).await.ok();
+            replica.transport.call::<()>(&self.mover.db.address_of(view.home()?)?, Service::Shard, &release).await.ok();
             view = loop {
                 if let Some(view) = self.follow(source, reached).await? {
                     break view;
@@ -164,22 +165,23 @@ impl<'mover> Migration<'mover> {
 
     fn released_in<'a>(&'a self, view: &'a View) -> impl Iterator<Item = &'a (ShardId, u64)> {
         let to = Some(self.replica().identity.gid);
-        self.shards
-            .iter()
-            .filter(move |(shard, _)| view.charter.shards.get(shard).is_some_and(|holding| holding.released_to == to))
+        self.shards.iter().filter(move |(shard, _)| {
+            view.configuration.shards.get(shard).is_some_and(|holding| holding.released_to == to)
+        })
     }
 
     async fn acquire(&self, giving_up: &View) -> Option<()> {
         let shards: Vec<_> = self.released_in(giving_up).map(|(shard, epoch)| (*shard, epoch + 1)).collect();
-        let amendment = Amendment::Acquire { shards: shards.clone(), tenure: self.tenure, floor: giving_up.floor };
+        let config_change =
+            ConfigChange::Acquire { shards: shards.clone(), home_since: self.home_since, floor: giving_up.floor };
         for _ in 0..ACQUIRE_TRIES {
-            self.replica().amend(amendment.clone()).await;
+            self.replica().reconfigure(config_change.clone()).await;
             let view = self.replica().view();
-            if view.charter.serves(shards[0].0) {
-                self.replica().post.counters.add(Counter::ShardsAcquired, shards.len());
+            if view.configuration.serves(shards[0].0) {
+                self.replica().transport.counters.add(Counter::ShardsAcquired, shards.len());
                 return Some(());
             }
-            if view.tenure != self.tenure {
+            if view.home_since != self.home_since {
                 break;
             }
         }
@@ -187,7 +189,7 @@ impl<'mover> Migration<'mover> {
     }
 
     async fn send(&mut self, payload: Payload) -> Option<()> {
-        self.in_flight.push_back(propose(self.replica(), self.tenure, payload).await?);
+        self.in_flight.push_back(propose(self.replica(), self.home_since, payload).await?);
         while self.in_flight.len() > PROPOSALS_IN_FLIGHT_MAX {
             visible(self.in_flight.pop_front()?).await?;
         }

@@ -3,18 +3,18 @@
 //! Every step is judged afresh from the views and the directory, so it does not matter how many
 //! configurations have passed, or where the last home got to.
 
-use super::migration::Migration;
-use super::{MoveStatus, Node};
-use crate::entity::serve::GetView;
-use crate::entity::{Db, Txn};
-use crate::paxos::{Amendment, Ballot, Holding, View};
-use crate::replica::Service;
-use crate::storage::codec::encode;
-use crate::storage::{Column, KeyRange};
-use crate::types::cluster::{Directory, Member, ReplicaKind};
-use crate::types::{Gid, Result, ShardId};
+use crate::migration::Migration;
+use crate::{MoveStatus, Node};
 use futures::FutureExt;
 use futures::future::join_all;
+use henge_base::cluster::{Directory, Member, ReplicaKind};
+use henge_base::{Gid, Result, ShardId};
+use henge_entity::serve::GetView;
+use henge_entity::{Db, Txn};
+use henge_paxos::{Ballot, ConfigChange, Holding, View};
+use henge_replica::Service;
+use henge_storage::codec::encode;
+use henge_storage::{Column, KeyRange};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -70,11 +70,11 @@ impl Mover {
     }
 
     async fn release(&self, mut shards: Vec<(ShardId, u64)>, to: Gid) {
-        let Ok(edition) = self.db.current_edition().await else { return };
+        let Ok(catalog) = self.db.current_catalog().await else { return };
         let view = self.db.replica.view();
-        shards.retain(|(shard, _)| edition.directory.config.owner(*shard) == to && view.charter.serves(*shard));
+        shards.retain(|(shard, _)| catalog.directory.config.owner(*shard) == to && view.configuration.serves(*shard));
         if !shards.is_empty() {
-            self.db.replica.amend(Amendment::Release { shards, to }).await;
+            self.db.replica.reconfigure(ConfigChange::Release { shards, to }).await;
         }
     }
 
@@ -93,21 +93,21 @@ impl Mover {
     async fn round(&self, swept_in: &mut Option<Ballot>) -> Result<()> {
         let (gid, view) = (self.gid(), self.db.replica.view());
         // A retired group's catalog is not kept, and asking another for it ten times a second would be rude.
-        let known = self.db.known_edition();
-        let edition = if known.is_kept_by(gid) { self.db.current_edition().await? } else { known };
+        let known = self.db.known_catalog();
+        let catalog = if known.is_kept_by(gid) { self.db.current_catalog().await? } else { known };
         // Only its own copy speaks for this group. In any other, its GID may mean nodes that joined in its stead.
-        if edition.is_kept_by(gid) && edition.version > self.db.replica.lock().store.catalog_version {
+        if catalog.is_kept_by(gid) && catalog.version > self.db.replica.lock().store.catalog_version {
             return Ok(());
         }
-        let directory = &edition.directory;
-        if edition.is_kept_by(gid) && self.change_members(&view, directory.members(gid)).await {
+        let directory = &catalog.directory;
+        if catalog.is_kept_by(gid) && self.change_members(&view, directory.members(gid)).await {
             return Ok(());
         }
 
         let mut wanted = std::mem::take(&mut *self.offered.lock());
         wanted.extend(directory.config.assignments().filter(|(_, owner)| *owner == gid).map(|(shard, _)| shard));
-        wanted.retain(|shard| !view.charter.serves(*shard));
-        let is_done_serving = directory.draining.contains_key(&gid) && view.charter.served().count() == 1;
+        wanted.retain(|shard| !view.configuration.serves(*shard));
+        let is_done_serving = directory.draining.contains_key(&gid) && view.configuration.served().count() == 1;
         if !wanted.is_empty() || frozen(&view).next().is_some() || is_done_serving {
             let views = self.survey(directory).await;
             self.see_off_released(&view, &views).await;
@@ -135,13 +135,13 @@ impl Mover {
     /// Takes one step towards the configured members, and returns whether it did. Newcomers catch up
     /// without a vote; then a joint view starts; then the old set is dropped.
     async fn change_members(&self, view: &View, configured: &[Member]) -> bool {
-        let (replica, current) = (&self.db.replica, &view.charter.members);
+        let (replica, current) = (&self.db.replica, &view.configuration.members);
         let newcomers = configured.iter().filter(|new| current.iter().all(|member| member.id != new.id));
         let learners: Vec<_> = newcomers.map(|new| Member { kind: ReplicaKind::ReadOnly, ..new.clone() }).collect();
         let is_ready = |member: &Member| {
             current.contains(member) || replica.lock().has_caught_up(replica.env.monotonic(), member.id)
         };
-        let (members, outgoing) = if !view.charter.outgoing.is_empty() {
+        let (members, outgoing) = if !view.configuration.outgoing.is_empty() {
             (current.clone(), Vec::new())
         } else if !learners.is_empty() {
             ([current.clone(), learners].concat(), Vec::new())
@@ -150,7 +150,7 @@ impl Mover {
         } else {
             return false;
         };
-        replica.amend(Amendment::Members { started: view.ballot, members, outgoing }).await;
+        replica.reconfigure(ConfigChange::Members { started: view.ballot, members, outgoing }).await;
         true
     }
 
@@ -165,11 +165,11 @@ impl Mover {
         }
         for (to, shards) in waiting {
             if let Some(address) = views.get(&to).and_then(|view| self.db.address_of(view.home()?)) {
-                self.db.replica.post.tell(&address, Service::Shard, &ShardRequest::Offer(shards));
+                self.db.replica.transport.tell(&address, Service::Shard, &ShardRequest::Offer(shards));
             }
         }
         if !taken.is_empty() {
-            self.db.replica.amend(Amendment::HandedOver { shards: taken }).await;
+            self.db.replica.reconfigure(ConfigChange::HandedOver { shards: taken }).await;
         }
     }
 
@@ -186,22 +186,22 @@ impl Mover {
             let Some((donor, claim)) = highest_claim(shard, views) else { continue };
             let is_for_us =
                 claim.released_to.unwrap_or(directory.config.owner(shard)) == self.gid() && !claim.is_handed_over;
-            if is_for_us && view.charter.shards.get(&shard).is_none_or(|own| own.epoch < claim.epoch) {
+            if is_for_us && view.configuration.shards.get(&shard).is_none_or(|own| own.epoch < claim.epoch) {
                 available.entry((claim.released_to.is_none(), donor)).or_default().push((shard, claim.epoch));
             }
         }
         let ((_, donor), mut shards) = available.pop_first()?;
         shards.truncate(SHARDS_PER_MIGRATION_MAX);
-        Some(Migration::new(self, view.tenure, donor, views[&donor].clone(), shards))
+        Some(Migration::new(self, view.home_since, donor, views[&donor].clone(), shards))
     }
 
     /// Deletes shards that have been handed over, and what is left of copies that were given up.
     async fn sweep(&self, view: &View, directory: &Directory) -> Result<bool> {
         for (shard, _) in directory.config.assignments() {
-            let is_unneeded = view.charter.shards.get(&shard).is_none_or(|holding| holding.is_handed_over);
+            let is_unneeded = view.configuration.shards.get(&shard).is_none_or(|holding| holding.is_handed_over);
             if is_unneeded
                 && self.has_anything_of(shard)?
-                && Migration::wipe(&self.db.replica, view.tenure, shard).await.is_none()
+                && Migration::wipe(&self.db.replica, view.home_since, shard).await.is_none()
             {
                 return Ok(false);
             }
@@ -234,7 +234,7 @@ impl Mover {
             if latest.config.num == directory.config.num
                 && let Some(members) = latest.draining.remove(&gid)
             {
-                txn.bequeath_schemas().await?;
+                txn.archive_schemas().await?;
                 latest.retired.insert(gid, members);
                 txn.set_directory(latest);
             }
@@ -246,11 +246,11 @@ impl Mover {
 
 /// The shards that are released and not yet known to be taken, with their epochs and next owners.
 fn frozen(view: &View) -> impl Iterator<Item = (ShardId, u64, Gid)> + '_ {
-    let pending = view.charter.shards.iter().filter(|(_, holding)| !holding.is_handed_over);
+    let pending = view.configuration.shards.iter().filter(|(_, holding)| !holding.is_handed_over);
     pending.filter_map(|(shard, holding)| Some((*shard, holding.epoch, holding.released_to?)))
 }
 
 fn highest_claim(shard: ShardId, views: &Views) -> Option<(Gid, Holding)> {
-    let claims = views.iter().filter_map(|(gid, view)| Some((*gid, *view.charter.shards.get(&shard)?)));
+    let claims = views.iter().filter_map(|(gid, view)| Some((*gid, *view.configuration.shards.get(&shard)?)));
     claims.max_by_key(|(_, claim)| claim.epoch)
 }

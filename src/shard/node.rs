@@ -1,14 +1,13 @@
 //! One process's part in a cluster, from an empty directory onwards.
 
-use super::membership::MembershipRequest;
-use super::mover::{Mover, ShardRequest};
-use crate::entity::{Db, serve};
-use crate::err;
-use crate::replica::{Incoming, Post, Replica, ReplicaOptions, Service};
-use crate::storage::codec::encode;
-use crate::storage::{CachedEngine, DiskEngine, DiskSizes, Engine};
-use crate::types::{Env, Error, Result};
+use crate::membership::MembershipRequest;
+use crate::mover::{Mover, ShardRequest};
 use futures::FutureExt;
+use henge_base::{Env, Error, Result, err};
+use henge_entity::{Db, DecodeMetadata, serve};
+use henge_replica::{Incoming, Replica, ReplicaOptions, Service, Transport};
+use henge_storage::codec::encode;
+use henge_storage::{CachedEngine, DiskEngine, DiskSizes, StorageEngine};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -26,6 +25,7 @@ pub struct NodeOptions {
     pub cache_bytes: usize,
     /// Limits the copying of shards to this node.
     pub move_bytes_per_second: Option<u64>,
+    pub decode_metadata: DecodeMetadata,
 }
 
 /// Cheap to clone.
@@ -33,8 +33,8 @@ pub struct NodeOptions {
 pub struct Node(pub(super) Arc<Shared>);
 
 pub(super) struct Shared {
-    pub engine: Arc<dyn Engine>,
-    pub post: Arc<Post>,
+    pub engine: Arc<dyn StorageEngine>,
+    pub transport: Arc<Transport>,
     pub options: NodeOptions,
     log_kept_for: Duration,
     /// Tells this process apart from others, whatever address it is reached by.
@@ -57,7 +57,7 @@ impl Node {
     }
 
     pub fn with_engine(
-        engine: Arc<dyn Engine>,
+        engine: Arc<dyn StorageEngine>,
         env: Arc<dyn Env>,
         options: NodeOptions,
         log_kept_for: Duration,
@@ -65,7 +65,7 @@ impl Node {
         let node = Self(Arc::new(Shared {
             engine: Arc::new(CachedEngine::new(engine, options.cache_bytes - options.cache_bytes / BLOCK_CACHE_SHARE)),
             token: env.random(),
-            post: Arc::new(Post::new(env)),
+            transport: Arc::new(Transport::new(env)),
             options,
             log_kept_for,
             adopting: tokio::sync::Mutex::default(),
@@ -78,10 +78,13 @@ impl Node {
     }
 
     pub(super) fn start_if_adopted(&self) -> Result<()> {
-        let Shared { engine, post, options, log_kept_for, .. } = &*self.0;
+        let Shared { engine, transport, options, log_kept_for, .. } = &*self.0;
         let replica_options = ReplicaOptions { retention: options.retention, log_kept_for: *log_kept_for };
-        if let Some(replica) = Replica::open(engine.clone(), post.clone(), replica_options)? {
-            let mover = Mover::start(Db::start(replica, &options.site)?, options.move_bytes_per_second);
+        if let Some(replica) = Replica::open(engine.clone(), transport.clone(), replica_options)? {
+            let mover = Mover::start(
+                Db::start(replica, &options.site, options.decode_metadata)?,
+                options.move_bytes_per_second,
+            );
             self.0.mover.get_or_init(|| mover);
             self.0.has_joined.notify_waiters();
         }
@@ -90,23 +93,23 @@ impl Node {
 
     /// Handles a frame that a peer gave to `Env::send`. It does not wait for anything.
     pub fn receive(&self, frame: &[u8]) {
-        let post = &self.0.post;
-        match (post.receive(frame), self.0.mover.get()) {
+        let transport = &self.0.transport;
+        match (transport.receive(frame), self.0.mover.get()) {
             (Some(Incoming::Group { from, address, frame }), Some(mover)) => {
                 mover.db.replica.receive(from, address, frame)
             }
             (Some(Incoming::Call(call)), mover) => match (call.service, mover) {
                 (Service::Membership, _) => {
-                    post.answer(call, |request: MembershipRequest| self.clone().serve_membership(request))
+                    transport.answer(call, |request: MembershipRequest| self.clone().serve_membership(request))
                 }
                 (Service::Entity, Some(mover)) => {
-                    post.answer(call, |request: serve::Request| request.serve(mover.db.clone()))
+                    transport.answer(call, |request: serve::Request| request.serve(mover.db.clone()))
                 }
                 (Service::Shard, Some(mover)) => {
-                    post.answer(call, |request: ShardRequest| self.clone().serve_shard(mover.clone(), request))
+                    transport.answer(call, |request: ShardRequest| self.clone().serve_shard(mover.clone(), request))
                 }
                 (Service::Copy, Some(mover)) => {
-                    post.answer(call, |request| {
+                    transport.answer(call, |request| {
                         mover.db.replica.clone().serve_copy(request).map(|response| encode(&response))
                     });
                 }

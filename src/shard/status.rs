@@ -1,14 +1,14 @@
 //! What operators can see of nodes and the cluster, and the comparison of replicas.
 
-use super::Node;
-use super::mover::ShardRequest;
-use crate::entity::serve::{Checksum, GetView, Refusal};
-use crate::entity::{Db, TxnOptions};
-use crate::replica::Service;
-use crate::storage::{Column, KeyRange};
-use crate::types::cluster::{Config, Member, ReplicaKind};
-use crate::types::{Gid, NodeId, Result, ShardId, Timestamp};
+use crate::Node;
+use crate::mover::ShardRequest;
 use futures::future::join_all;
+use henge_base::cluster::{Config, Member, ReplicaKind};
+use henge_base::{Gid, NodeId, Result, ShardId, Timestamp};
+use henge_entity::serve::{Checksum, GetView, Refusal};
+use henge_entity::{Db, TxnOptions};
+use henge_replica::Service;
+use henge_storage::{Column, KeyRange};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -68,7 +68,7 @@ impl ClusterStatus {
 
 impl Node {
     pub fn status(&self) -> NodeStatus {
-        let (site, counters) = (self.0.options.site.clone(), self.0.post.counters.by_name());
+        let (site, counters) = (self.0.options.site.clone(), self.0.transport.counters.by_name());
         let Some(mover) = self.0.mover.get() else { return NodeStatus { site, counters, ..NodeStatus::default() } };
         let (replica, now) = (&mover.db.replica, mover.db.env().monotonic());
         let (view, holds_lease, lag_records) = {
@@ -86,10 +86,15 @@ impl Node {
             site,
             view: view.ballot.round,
             roster: view.roster.clone(),
-            members: view.charter.outgoing.is_empty().then(|| view.charter.members.clone()),
+            members: view.configuration.outgoing.is_empty().then(|| view.configuration.members.clone()),
             holds_lease,
             lag_records,
-            shard_bytes: view.charter.served().filter(|shard| shard.catalog_owner().is_none()).map(size).collect(),
+            shard_bytes: view
+                .configuration
+                .served()
+                .filter(|shard| shard.catalog_owner().is_none())
+                .map(size)
+                .collect(),
             moves: mover.moves.lock().clone(),
             counters,
             hottest_groups: hottest
@@ -102,14 +107,14 @@ impl Node {
     /// Works on a node that is cut off, which is when it is needed most.
     pub async fn cluster_status(&self) -> Result<ClusterStatus> {
         let db = &self.db()?;
-        tokio::time::timeout(Duration::from_secs(1), db.current_edition()).await.ok();
-        let directory = &db.known_edition().directory;
+        tokio::time::timeout(Duration::from_secs(1), db.current_catalog()).await.ok();
+        let directory = &db.known_catalog().directory;
         let members =
             directory.active().flat_map(|gid| directory.members(gid).iter().map(move |member| (gid, member.clone())));
         let ask = |(gid, member): (Gid, Member)| async move {
             let status = match member.id == db.replica.identity.id {
                 true => Some(self.status()),
-                false => self.0.post.call(&member.address, Service::Shard, &ShardRequest::Status).await.ok(),
+                false => self.0.transport.call(&member.address, Service::Shard, &ShardRequest::Status).await.ok(),
             };
             let status = status.filter(|status: &NodeStatus| status.id == Some(member.id));
             (gid, member, status)
@@ -148,9 +153,9 @@ impl Node {
         let (at, mut problems) = (txn.read_timestamp().await?, Vec::new());
         for gid in txn.directory().active() {
             let view = db.ask_group(gid, &GetView).await?;
-            let mut members = view.charter.members.clone();
+            let mut members = view.configuration.members.clone();
             members.retain(|member| member.kind != ReplicaKind::Witness);
-            for shard in view.charter.served() {
+            for shard in view.configuration.served() {
                 let sums = join_all(members.iter().map(|member| checksum(&db, member.id, shard, at))).await;
                 let mut answered = members.iter().zip(&sums).map(|(member, sum)| (&member.address, sum));
                 for (address, _) in answered.clone().filter(|(_, sum)| sum.is_none()) {
@@ -176,7 +181,7 @@ impl Node {
 
 /// One checksum for each stretch of the shard.
 async fn checksum(db: &Db, node: NodeId, shard: ShardId, at: Timestamp) -> Option<Vec<u64>> {
-    let dropped: BTreeSet<_> = db.known_edition().dropped.iter().map(|(table, _)| *table).collect();
+    let dropped: BTreeSet<_> = db.known_catalog().dropped.iter().map(|(table, _)| *table).collect();
     let mut request = Checksum { range: KeyRange::whole_shard(shard), at, dropped };
     let (mut sums, mut tries) = (Vec::new(), 0);
     loop {

@@ -3,9 +3,9 @@
 //! An insert at a random place in a memtable is mostly cache misses. Thousands of them, sorted, cost a fraction
 //! as much each, and a key that was written many times is inserted once.
 
-use super::Column;
-use super::batch::{Kind, Operation, operations};
-use super::key::group_of;
+use crate::Column;
+use crate::batch::{Kind, Operation, operations};
+use crate::key::group_of;
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;

@@ -1,6 +1,6 @@
 //! Writes that take effect together. Their bytes in memory are also their stored form in the redo log.
 
-use super::Column;
+use crate::Column;
 
 /// An operation and its column take a byte each, and the lengths of its two operands four each.
 const HEADER_BYTES: usize = 10;

@@ -3,14 +3,14 @@
 //! A statement mostly stays within one group, so one lookup here answers its reads by key, its scans, and its
 //! proofs that a key is absent. Writes go through, and update the groups that are held.
 
-use super::batch::{Kind, Operation};
-use super::expiry::Expiry;
-use super::group_rows::{self, GroupCursor};
-use super::key::group_of;
-use super::{Batch, Column, Cursor, Engine, Export, GroupKey, Run};
-use crate::types::Result;
+use crate::batch::{Kind, Operation};
+use crate::expiry::Expiry;
+use crate::group_rows::{self, GroupCursor};
+use crate::key::group_of;
+use crate::{Batch, Column, Cursor, Export, GroupKey, Run, StorageEngine};
 use bytes::Bytes;
 use futures::future::BoxFuture;
+use henge_base::Result;
 use parking_lot::Mutex;
 use quick_cache::unsync::{Cache, DefaultLifecycle};
 use rustc_hash::FxBuildHasher;
@@ -24,7 +24,7 @@ const TYPICAL_GROUP_BYTES: usize = 2048;
 const MISSES_PER_LOAD: u8 = 6;
 
 pub struct CachedEngine {
-    below: Arc<dyn Engine>,
+    below: Arc<dyn StorageEngine>,
     groups: Mutex<Groups>,
 }
 
@@ -51,7 +51,7 @@ impl quick_cache::Weighter<GroupKey, Entry> for Weigher {
 }
 
 impl CachedEngine {
-    pub fn new(below: Arc<dyn Engine>, bytes: usize) -> Self {
+    pub fn new(below: Arc<dyn StorageEngine>, bytes: usize) -> Self {
         let expected = bytes / TYPICAL_GROUP_BYTES + 1;
         let entries = Cache::with(expected, bytes as u64, Weigher, FxBuildHasher, DefaultLifecycle::default());
         Self { below, groups: Mutex::new(Groups { entries, loads_begun: 0 }) }
@@ -120,7 +120,7 @@ impl Groups {
     }
 }
 
-impl Engine for CachedEngine {
+impl StorageEngine for CachedEngine {
     fn get(&self, column: Column, key: &[u8]) -> Result<Option<Bytes>> {
         if column == Column::Rows {
             let group = group_of(key);

@@ -1,8 +1,7 @@
 //! The encoding of stored records and peer messages. It is positional, so a change to any such type
 //! needs a new format version.
 
-use crate::err;
-use crate::types::Result;
+use henge_base::{Result, err};
 use serde::{Deserialize, Deserializer, Serialize};
 
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
@@ -37,9 +36,9 @@ mod tests {
 
     #[test]
     fn appended_fields_pass_between_releases_in_both_directions() {
-        let newer = encode(&(7_u32, Appended(Some(Bytes::from("recipe")))));
+        let newer = encode(&(7_u32, Appended(Some(Bytes::from("spec")))));
         assert_eq!(decode::<u32>(&newer), Ok(7));
-        for (message, expected) in [(newer, Some(Bytes::from("recipe"))), (encode(&7_u32), None)] {
+        for (message, expected) in [(newer, Some(Bytes::from("spec"))), (encode(&7_u32), None)] {
             let (first, appended): (u32, Appended<Option<Bytes>>) = decode(&message).unwrap();
             assert_eq!((first, appended.0), (7, expected));
         }

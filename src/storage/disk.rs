@@ -4,17 +4,16 @@
 //! into RocksDB with many others. A read by key looks in the backlog first; a cursor has it moved at once. When a
 //! log file is full, RocksDB is flushed and the file deleted. After a crash, the log is replayed from the last flush.
 
-use super::backlog::{Backlog, Found};
-use super::expiry::Expiry;
-use super::redo::{self, RedoFile};
-use super::tables::{Tables, damaged};
-use super::watermark::Watermark;
-use super::{Batch, Column, Cursor, Engine, Export};
-use crate::err;
-use crate::types::{Error, Result};
+use crate::backlog::{Backlog, Found};
+use crate::expiry::Expiry;
+use crate::redo::{self, RedoFile};
+use crate::tables::{Tables, damaged};
+use crate::watermark::Watermark;
+use crate::{Batch, Column, Cursor, Export, StorageEngine};
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use henge_base::{Error, Result, err};
 use parking_lot::Mutex;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{SyncSender, sync_channel};
@@ -232,7 +231,7 @@ impl Disk {
     }
 }
 
-impl Engine for DiskEngine {
+impl StorageEngine for DiskEngine {
     fn get(&self, column: Column, key: &[u8]) -> Result<Option<Bytes>> {
         let found = {
             let recent = &mut *self.disk.recent.lock();

@@ -1,11 +1,11 @@
 //! The trait between Henge and its key-value store.
 
-use super::Batch;
-use super::expiry::Expiry;
-use crate::types::Result;
+use crate::Batch;
+use crate::expiry::Expiry;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
+use henge_base::Result;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -82,7 +82,7 @@ pub trait Cursor {
 pub type Export = BoxStream<'static, Result<Vec<Pair>>>;
 
 /// Any error is local to this node and leaves its disk in doubt, so the node must stop.
-pub trait Engine: Send + Sync + 'static {
+pub trait StorageEngine: Send + Sync + 'static {
     fn get(&self, column: Column, key: &[u8]) -> Result<Option<Bytes>>;
 
     fn cursor(&self, column: Column) -> Box<dyn Cursor + '_>;

@@ -1,10 +1,10 @@
 //! What may be discarded. Each replica discards at its own pace, so nothing that is still readable
 //! may depend on whether it has.
 
-use super::Column;
-use super::key::table_of;
-use super::versions::{TIMESTAMP_BYTES, is_tombstone, leading_timestamp};
-use crate::types::{Oid, Timestamp};
+use crate::Column;
+use crate::key::table_of;
+use crate::versions::{TIMESTAMP_BYTES, is_tombstone, leading_timestamp};
+use henge_base::{Oid, Timestamp};
 use std::collections::BTreeSet;
 
 #[derive(Clone, Debug, Default)]

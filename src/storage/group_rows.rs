@@ -1,8 +1,8 @@
 //! All the stored rows of one small entity group, as the cache holds them.
 
-use super::{Cursor, Run, RunBuilder};
-use crate::types::Result;
+use crate::{Cursor, Run, RunBuilder};
 use bytes::Bytes;
+use henge_base::Result;
 
 /// A write copies the buffer, and a miss reads all of it.
 const GROUP_BYTES_MAX: usize = 16 << 10;

@@ -1,12 +1,12 @@
 //! Which rows each position of each entity group changed, kept as long as the rows' old versions.
 //! It moves with its shard, and serves a group's history and the change feed.
 
-use super::codec::decode;
-use super::payload::{Author, Write};
-use super::versions::{self, TIMESTAMP_BYTES, leading_timestamp};
-use super::{Batch, Column, Engine, GroupKey, Key};
-use crate::types::{Oid, Result, ShardId, Timestamp, TxnId};
+use crate::codec::decode;
+use crate::payload::{Author, Write};
+use crate::versions::{self, TIMESTAMP_BYTES, leading_timestamp};
+use crate::{Batch, Column, GroupKey, Key, StorageEngine};
 use bytes::Bytes;
+use henge_base::{Oid, Result, ShardId, Timestamp, TxnId};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
@@ -63,7 +63,7 @@ fn split(journal_key: &[u8]) -> (&[u8], u64) {
     (group, u64::from_be_bytes(*position))
 }
 
-fn load(engine: &dyn Engine, journal_key: &[u8], value: &[u8]) -> Result<LogEntry> {
+fn load(engine: &dyn StorageEngine, journal_key: &[u8], value: &[u8]) -> Result<LogEntry> {
     let Stored::<Key> { committed_at, txn, role, spans_groups, keys } = decode(value)?;
     let change = |key: Key| {
         let old = versions::get(engine, key.as_bytes(), committed_at.just_before())?.value;
@@ -78,7 +78,7 @@ fn load(engine: &dyn Engine, journal_key: &[u8], value: &[u8]) -> Result<LogEntr
 /// Up to `limit` of a group's entries after position `after` that committed within `times`.
 /// It stops early once they reach `bytes_max`.
 pub fn of_group(
-    engine: &dyn Engine,
+    engine: &dyn StorageEngine,
     group: &GroupKey,
     after: u64,
     times: std::ops::RangeInclusive<Timestamp>,
@@ -103,7 +103,7 @@ pub fn of_group(
 }
 
 /// The last position that had changed rows by `at`, for a group that has changed since.
-pub fn position_at(engine: &dyn Engine, group: &GroupKey, at: Timestamp) -> Result<Option<u64>> {
+pub fn position_at(engine: &dyn StorageEngine, group: &GroupKey, at: Timestamp) -> Result<Option<u64>> {
     let mut cursor = engine.cursor(Column::Journal);
     cursor.seek_before(&group.range().end);
     let mut before_the_oldest = None;
@@ -120,7 +120,7 @@ pub fn position_at(engine: &dyn Engine, group: &GroupKey, at: Timestamp) -> Resu
 /// The shards' entries after `after` and up to `through`, in order of time, with the time through which
 /// they are complete. It stops once they reach `bytes_max`, but never within one timestamp.
 pub fn of_shards(
-    engine: &dyn Engine,
+    engine: &dyn StorageEngine,
     shards: &[ShardId],
     after: Timestamp,
     through: Timestamp,

@@ -4,8 +4,8 @@
 //! `rest` are order-preserving encodings in which no value is a prefix of another. `length` is that of
 //! the part before `table`, so that a key names its entity group without the help of a schema.
 
-use super::packed::Packed;
-use crate::types::{Oid, ShardId};
+use crate::packed::Packed;
+use henge_base::{Oid, ShardId};
 use serde::{Deserialize, Serialize};
 use std::borrow::Borrow;
 use std::ops::Bound;

@@ -1,12 +1,12 @@
 //! An engine in memory, for tests and the simulator. It can lose unsynced writes as a disk would.
 
-use super::batch::{Kind, Operation};
-use super::expiry::Expiry;
-use super::{Batch, Column, Cursor, Engine, Export, Pair};
-use crate::types::Result;
+use crate::batch::{Kind, Operation};
+use crate::expiry::Expiry;
+use crate::{Batch, Column, Cursor, Export, Pair, StorageEngine};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
+use henge_base::Result;
 use imbl::OrdMap;
 use parking_lot::Mutex;
 use std::collections::VecDeque;
@@ -75,7 +75,7 @@ fn apply(contents: &mut Contents, batch: &Batch) {
     }
 }
 
-impl Engine for MemoryEngine {
+impl StorageEngine for MemoryEngine {
     fn get(&self, column: Column, key: &[u8]) -> Result<Option<Bytes>> {
         Ok(self.0.lock().current[column as usize].get(key).cloned())
     }

@@ -1,9 +1,9 @@
 //! What a log record says. It holds row changes and never SQL, so every replica applies it alike.
 
-use super::versions::Version;
-use super::{GroupKey, Key, KeyRange, Pair};
-use crate::types::{NodeId, Oid, ShardId, Timestamp, TxnId};
+use crate::versions::Version;
+use crate::{GroupKey, Key, KeyRange, Pair};
 use bytes::Bytes;
+use henge_base::{NodeId, Oid, ShardId, Timestamp, TxnId};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 //! RocksDB's own would tie every sync to the inserts into its memtables, and would grow its file each time.
 //! Here a file is padded with zeros ahead of the writes, so that most syncs change no metadata.
 
-use crate::types::Result;
+use henge_base::Result;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;

@@ -3,7 +3,7 @@
 //! Each row is the length of its *suffix* (its key less the group's) in two bytes, the suffix, and its value. After the
 //! rows come the offsets at which each begins and the last ends, and then their count, in four bytes each.
 
-use super::key::{ANY_TABLE, KeyRange};
+use crate::key::{ANY_TABLE, KeyRange};
 use bytes::Bytes;
 use smallvec::SmallVec;
 use std::ops::Range;

@@ -3,15 +3,14 @@
 //! It keeps no log of its own, and flushes all columns together. What a crash leaves is therefore the state after
 //! some batch, whose number is stored with it.
 
-use super::backlog::visit_in_key_order;
-use super::batch::{Kind, Operation};
-use super::codec::{decode, encode};
-use super::expiry::Expiry;
-use super::{Column, Cursor, Export, Pair};
-use crate::err;
-use crate::types::{Error, Result};
+use crate::backlog::visit_in_key_order;
+use crate::batch::{Kind, Operation};
+use crate::codec::{decode, encode};
+use crate::expiry::Expiry;
+use crate::{Column, Cursor, Export, Pair};
 use bytes::Bytes;
 use futures::StreamExt;
+use henge_base::{Error, Result, err};
 use parking_lot::{Mutex, RwLock};
 use rocksdb::compaction_filter::Decision;
 use rocksdb::{

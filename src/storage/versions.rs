@@ -5,10 +5,10 @@
 //! sit in the history column, newest first. Both are written in one batch, so a reader that sees a
 //! version finds its predecessor without needing a snapshot.
 
-use super::key::{ANY_TABLE, group_of, prefix_end, table_of};
-use super::{Batch, Column, Cursor, Engine, GroupKey, Key, KeyRange};
-use crate::types::{Result, Timestamp};
+use crate::key::{ANY_TABLE, group_of, prefix_end, table_of};
+use crate::{Batch, Column, Cursor, GroupKey, Key, KeyRange, StorageEngine};
 use bytes::{Buf, Bytes};
+use henge_base::{Result, Timestamp};
 use serde::{Deserialize, Serialize};
 use std::ops::ControlFlow;
 
@@ -72,11 +72,11 @@ pub fn write(batch: &mut Batch, key: &Key, at: Timestamp, new: &Option<Bytes>, o
     }
 }
 
-pub fn newest(engine: &dyn Engine, key: &[u8]) -> Result<Version> {
+pub fn newest(engine: &dyn StorageEngine, key: &[u8]) -> Result<Version> {
     Ok(engine.get(Column::Rows, key)?.map(Version::decode).unwrap_or_default())
 }
 
-pub fn get(engine: &dyn Engine, key: &[u8], at: Timestamp) -> Result<Version> {
+pub fn get(engine: &dyn StorageEngine, key: &[u8], at: Timestamp) -> Result<Version> {
     match newest(engine, key)? {
         version if version.written_at <= at => Ok(version),
         _ => superseded(&mut *engine.cursor(Column::History), key, at),
@@ -85,7 +85,7 @@ pub fn get(engine: &dyn Engine, key: &[u8], at: Timestamp) -> Result<Version> {
 
 /// For keys of one group. Stepping from one to the next costs a fraction of a lookup.
 pub fn get_nearby<'key>(
-    engine: &dyn Engine,
+    engine: &dyn StorageEngine,
     keys: impl Iterator<Item = &'key Key>,
     at: Timestamp,
 ) -> Result<Vec<Version>> {
@@ -122,7 +122,7 @@ fn superseded(history: &mut dyn Cursor, key: &[u8], at: Timestamp) -> Result<Ver
 /// Visits every version that is kept of the rows in `range`, which must be a prefix, with the time at which it was
 /// replaced, or `Timestamp::MAX`.
 pub fn visit_all(
-    engine: &dyn Engine,
+    engine: &dyn StorageEngine,
     range: &KeyRange,
     mut visit: impl FnMut(Key, Version, Timestamp) -> Result<()>,
 ) -> Result<()> {
@@ -141,19 +141,19 @@ pub fn visit_all(
 
 /// Visits ranges of rows as of one timestamp.
 pub struct Scanner<'engine> {
-    engine: &'engine dyn Engine,
+    engine: &'engine dyn StorageEngine,
     rows: Box<dyn Cursor + 'engine>,
     history: Option<Box<dyn Cursor + 'engine>>,
     at: Timestamp,
 }
 
 impl<'engine> Scanner<'engine> {
-    pub fn new(engine: &'engine dyn Engine, at: Timestamp) -> Self {
+    pub fn new(engine: &'engine dyn StorageEngine, at: Timestamp) -> Self {
         Self::within(engine, None, at)
     }
 
     /// It is quicker if all the ranges are known to lie in one group.
-    pub fn within(engine: &'engine dyn Engine, group: Option<&GroupKey>, at: Timestamp) -> Self {
+    pub fn within(engine: &'engine dyn StorageEngine, group: Option<&GroupKey>, at: Timestamp) -> Self {
         let rows = group.map_or_else(|| engine.cursor(Column::Rows), |group| engine.rows_of(group.as_bytes()));
         Self { engine, rows, history: None, at }
     }

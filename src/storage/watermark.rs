@@ -4,8 +4,7 @@
 //! An acceptor must never forget, so after each sync we note how far the log was durable. The note is
 //! not synced itself: it may lag, which only weakens the check, but it is never ahead.
 
-use crate::err;
-use crate::types::Result;
+use henge_base::{Result, err};
 use rustix::fs::{FlockOperation, flock};
 use std::fs::{self, File};
 use std::io::Read;

@@ -48,10 +48,10 @@ fn a_cluster_grows_to_three_groups_and_shrinks_to_one_under_load() {
     for (gid, nodes, first_node, balance) in [("2", &joining[0], 3, [6, 6, 0]), ("3", &joining[1], 6, [4, 4, 4])] {
         cluster.admin(&["join", gid, nodes, "--wait"]).ok();
         assert_eq!(shards_by_group(&config(&cluster, &[])), balance);
-        let sieved = || cluster.nodes[..3].iter().map(|node| node.metric("henge_rows_sieved_total")).sum::<u64>();
-        let before = sieved();
+        let reduced = || cluster.nodes[..3].iter().map(|node| node.metric("henge_rows_pushed_down_total")).sum::<u64>();
+        let before = reduced();
         assert_eq!(checksum(&cluster.nodes[first_node]), expected);
-        assert!(sieved() > before, "group 1 sent its rows, and not their sum");
+        assert!(reduced() > before, "group 1 sent its rows, and not their sum");
         workload.wait_for_progress();
     }
     cluster.admin(&["move", "0", "3", "--wait"]).ok();

@@ -152,8 +152,8 @@ fn only_a_node_certificate_of_the_same_authority_makes_a_peer() {
         roots.add(CertificateDer::from_pem_file(format!("{}/ca.crt", secure.public)).unwrap()).unwrap();
         let certificate = CertificateDer::from_pem_file(format!("{directory}/{name}.crt")).unwrap();
         let key = PrivateKeyDer::from_pem_file(format!("{directory}/{name}.key")).unwrap();
-        let config = henge::server::tls::client_config(roots.into(), vec![certificate], key).unwrap();
-        let connection = rustls::ClientConnection::new(config.into(), henge::server::tls::node_name()).unwrap();
+        let config = henge_server::tls::client_config(roots.into(), vec![certificate], key).unwrap();
+        let connection = rustls::ClientConnection::new(config.into(), henge_server::tls::node_name()).unwrap();
         let mut stream = rustls::StreamOwned::new(connection, std::net::TcpStream::connect(&node.address).unwrap());
         // The version is one from the future, so that a peer that is let in says so too.
         let _ = stream.write_all(b"HENGE\x63");

@@ -2,8 +2,8 @@
 
 use crate::run::Run;
 use crate::world::{address, machine_at, sleep};
-use henge::shard::{Config, NewMember, Reconfigure, ReplicaKind};
-use henge::types::{Gid, Result};
+use henge_base::{Gid, Result};
+use henge_shard::{Config, NewMember, Reconfigure, ReplicaKind};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -53,8 +53,8 @@ impl Run {
 
     fn random_change(&self, groups_max: Gid) -> Option<Reconfigure> {
         let world = &self.world;
-        let editions = world.machines().filter_map(|machine| Some(world.db(machine)?.known_edition()));
-        let directory = editions.max_by_key(|edition| edition.version)?.directory.clone();
+        let catalogs = world.machines().filter_map(|machine| Some(world.db(machine)?.known_catalog()));
+        let directory = catalogs.max_by_key(|catalog| catalog.version)?.directory.clone();
         let (gid, has_room) = (world.pick(1..=groups_max), world.machines().end < usize::from(groups_max) * 3 + 3);
         let members = directory.members(gid);
         let gets_new_nodes = directory.retired.contains_key(&gid) && has_room && directory.config.num.is_multiple_of(2);

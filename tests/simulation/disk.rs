@@ -4,9 +4,9 @@ use crate::world::{World, sleep};
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use henge::storage::expiry::Expiry;
-use henge::storage::{Batch, Column, Cursor, Engine, Export, MemoryEngine};
-use henge::types::{Error, Result, SqlState};
+use henge_base::{Error, Result, SqlState};
+use henge_storage::expiry::Expiry;
+use henge_storage::{Batch, Column, Cursor, Export, MemoryEngine, StorageEngine};
 use std::sync::Arc;
 
 pub const INJECTED_FAILURE: &str = "injected fsync failure";
@@ -17,7 +17,7 @@ pub struct Disk {
     pub machine: usize,
 }
 
-impl Engine for Disk {
+impl StorageEngine for Disk {
     fn sync(&self) -> BoxFuture<'static, Result<()>> {
         let (memory, world, machine, mark) =
             (self.memory.clone(), self.world.clone(), self.machine, self.memory.written());

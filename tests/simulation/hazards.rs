@@ -6,9 +6,9 @@ use crate::history::Ending;
 use crate::lists::Step;
 use crate::run::{CALM, Run, simulate};
 use crate::world::{Climate, address, sleep};
-use henge::shard::Reconfigure;
-use henge::shard::ReplicaKind::Full;
-use henge::storage::{Batch, Column, Engine};
+use henge_shard::Reconfigure;
+use henge_shard::ReplicaKind::Full;
+use henge_storage::{Batch, Column, StorageEngine};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -60,7 +60,7 @@ fn a_crash_at_any_point_of_copying_a_store_leaves_no_gap() {
             run.world.start(2);
             let has_rows = || {
                 let replica = &run.world.db(2).unwrap().replica;
-                replica.lock().serves(henge::types::ShardId(0))
+                replica.lock().serves(henge_base::ShardId(0))
             };
             while has_rows() {
                 sleep(1).await;

@@ -1,9 +1,9 @@
 //! Checks that look inside the nodes while they run.
 
 use crate::world::World;
-use henge::storage::{Column, Engine, KeyRange};
-use henge::types::cluster::ReplicaKind;
-use henge::types::{Gid, ShardId};
+use henge_base::cluster::ReplicaKind;
+use henge_base::{Gid, ShardId};
+use henge_storage::{Column, KeyRange, StorageEngine};
 use std::collections::BTreeMap;
 
 /// The one history that every replica must agree with.
@@ -39,9 +39,9 @@ impl Agreed {
         let mut serving = BTreeMap::new();
         for db in world.machines().filter_map(|machine| world.db(machine)) {
             let (state, gid) = (db.replica.lock(), db.replica.identity.gid);
-            let (charter, is_leased) = (&state.paxos.view().charter, state.is_leased(db.env().monotonic()));
-            for shard in charter.served().filter(|_| is_leased) {
-                let epoch = charter.shards[&shard].epoch;
+            let (configuration, is_leased) = (&state.paxos.view().configuration, state.is_leased(db.env().monotonic()));
+            for shard in configuration.served().filter(|_| is_leased) {
+                let epoch = configuration.shards[&shard].epoch;
                 if *serving.entry(shard).or_insert(gid) != gid
                     || *self.owners.entry((shard, epoch)).or_insert(gid) != gid
                 {
@@ -56,7 +56,7 @@ impl Agreed {
 /// What a member still holds that a quiet cluster should have cleared away.
 pub fn leftovers(world: &World) -> Option<String> {
     for (machine, db) in world.machines().filter_map(|machine| Some((machine, world.db(machine)?))) {
-        let (view, directory) = (db.replica.view(), &db.known_edition().directory);
+        let (view, directory) = (db.replica.view(), &db.known_catalog().directory);
         if directory.member(db.replica.identity.id).is_none() {
             continue;
         }
@@ -66,7 +66,7 @@ pub fn leftovers(world: &World) -> Option<String> {
         for (shard, _) in directory.config.assignments() {
             let (mut cursor, range) = (db.replica.engine.cursor(Column::Rows), KeyRange::whole_shard(shard));
             cursor.seek(&range.start);
-            let should_have_rows = view.charter.serves(shard) && db.replica.identity.kind != ReplicaKind::Witness;
+            let should_have_rows = view.configuration.serves(shard) && db.replica.identity.kind != ReplicaKind::Witness;
             if !should_have_rows && cursor.pair().unwrap().is_some_and(|(key, _)| range.spans(key)) {
                 return Some(format!("m{machine} keeps rows of {shard:?}"));
             }

@@ -3,9 +3,9 @@
 use crate::history::{Ending, Freshness, List, Transaction, check};
 use crate::world::World;
 use bytes::Bytes;
-use henge::entity::{Db, Reach, ReadMode, Scan, Txn, TxnOptions};
-use henge::storage::{Bounds, Key, Span};
-use henge::types::{Error, Oid, Result, ShardId, SqlState, Timestamp};
+use henge_base::{Error, Oid, Result, ShardId, SqlState, Timestamp};
+use henge_entity::{Db, Reach, ReadMode, Scan, Txn, TxnOptions};
+use henge_storage::{Bounds, Key, Span};
 use parking_lot::Mutex;
 
 const TABLE: Oid = 20_000;

@@ -4,7 +4,7 @@ use crate::history::Ending;
 use crate::lists::Step;
 use crate::run::{CALM, simulate};
 use crate::world::{Climate, World, sleep};
-use henge::shard::ReplicaKind::{Full, ReadOnly};
+use henge_shard::ReplicaKind::{Full, ReadOnly};
 use std::time::Duration;
 
 fn the_majority_settles(fault: impl Fn(&World, usize, usize) + Copy) {

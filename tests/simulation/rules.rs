@@ -6,10 +6,10 @@ use crate::faults::{self, Fault};
 use crate::lists::Step;
 use crate::run::{CALM, Run, simulate};
 use crate::world::{Climate, sleep};
-use henge::entity::ReadMode;
-use henge::shard::Reconfigure;
-use henge::shard::ReplicaKind::{Full, ReadOnly, Witness};
-use henge::types::Rule;
+use henge_base::Rule;
+use henge_entity::ReadMode;
+use henge_shard::Reconfigure;
+use henge_shard::ReplicaKind::{Full, ReadOnly, Witness};
 use std::sync::Arc;
 
 const SEEDS_TRIED_MAX: u64 = 60;

@@ -7,7 +7,7 @@ use crate::invariants::{Agreed, leftovers};
 use crate::lists::{LISTS, Lists, Step};
 use crate::world::{Climate, WRITERS_PER_NODE, World, millis, sleep};
 use futures::FutureExt;
-use henge::shard::ReplicaKind::{self, Full, ReadOnly, Witness};
+use henge_shard::ReplicaKind::{self, Full, ReadOnly, Witness};
 use parking_lot::Mutex;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -165,8 +165,8 @@ impl Run {
     fn members(&self) -> Vec<usize> {
         let dbs: Vec<_> =
             self.world.machines().filter_map(|machine| Some((machine, self.world.db(machine)?))).collect();
-        let edition = dbs.iter().map(|(_, db)| db.known_edition()).max_by_key(|edition| edition.version).unwrap();
-        let is_member = |id| edition.directory.config.groups.values().flatten().any(|member| member.id == id);
+        let catalog = dbs.iter().map(|(_, db)| db.known_catalog()).max_by_key(|catalog| catalog.version).unwrap();
+        let is_member = |id| catalog.directory.config.groups.values().flatten().any(|member| member.id == id);
         dbs.iter().filter(|(_, db)| is_member(db.replica.identity.id)).map(|(machine, _)| *machine).collect()
     }
 

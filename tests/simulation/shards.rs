@@ -8,10 +8,10 @@ use crate::lists::{LISTS, Step, shard_of};
 use crate::run::{CALM, Run, simulate};
 use crate::world::{Climate, address, sleep};
 use futures::future::join_all;
-use henge::shard::ReplicaKind::{Full, Witness};
-use henge::shard::{Config, NewMember, Reconfigure};
-use henge::storage::{Column, Engine, KeyRange};
-use henge::types::{Gid, ShardId};
+use henge_base::{Gid, ShardId};
+use henge_shard::ReplicaKind::{Full, Witness};
+use henge_shard::{Config, NewMember, Reconfigure};
+use henge_storage::{Column, KeyRange, StorageEngine};
 use std::sync::Arc;
 
 const SHORT_LOG: Climate = Climate { log_kept_for: std::time::Duration::from_secs(1), ..CALM };
@@ -134,7 +134,7 @@ fn nodes_whose_gid_has_gone_to_others_only_forward() {
         run.settle().await.unwrap();
         for machine in 0..3 {
             let view = run.world.db(machine).unwrap().replica.view();
-            assert_eq!((view.charter.members.len(), view.charter.served().count()), (3, 1));
+            assert_eq!((view.configuration.members.len(), view.configuration.served().count()), (3, 1));
             assert_eq!(run.writable(machine).await, [true; LISTS]);
             sql(machine, &format!("CREATE TABLE made_at_{machine} (id int)")).await;
         }
@@ -333,7 +333,7 @@ fn a_group_finds_the_successors_of_all_the_nodes_that_it_knew_in_another() {
         tokio::join!(world.on(0, |node| async move { node.reconfigure(1, replace).await }), cut_off_once_decided);
         world.start(0);
         sleep(8000).await;
-        assert_eq!(world.db(4).unwrap().replica.view().charter.everyone().count(), 1);
+        assert_eq!(world.db(4).unwrap().replica.view().configuration.everyone().count(), 1);
         assert!(!world.db(others[0]).unwrap().replica.lock().store.intents.is_empty());
 
         world.crash(0);

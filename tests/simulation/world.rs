@@ -4,12 +4,12 @@ use crate::disk::Disk;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::{BoxFuture, poll_fn};
-use henge::entity::Db;
-use henge::shard::{Node, NodeOptions};
-use henge::sql::{Engine, EngineOptions};
-use henge::storage::MemoryEngine;
-use henge::types::env::Lane;
-use henge::types::{Env, Rule};
+use henge_base::env::Lane;
+use henge_base::{Env, Rule};
+use henge_entity::Db;
+use henge_shard::{Node, NodeOptions};
+use henge_sql::{Engine, EngineOptions};
+use henge_storage::MemoryEngine;
 use parking_lot::{Mutex, MutexGuard};
 use rand::distr::uniform::{SampleRange, SampleUniform};
 use rand::rngs::SmallRng;
@@ -179,7 +179,13 @@ impl World {
         let site = format!("site{}", machine % 3);
         // Some nodes evict all the time, and some never.
         let cache_bytes = [4 << 10, 1 << 20, 32 << 10][machine % 3];
-        let options = NodeOptions { site, retention: self.climate.retention, cache_bytes, move_bytes_per_second: None };
+        let options = NodeOptions {
+            site,
+            retention: self.climate.retention,
+            cache_bytes,
+            move_bytes_per_second: None,
+            decode_metadata: henge_catalog::Catalog::decode_metadata,
+        };
         let node = Node::with_engine(disk, Arc::new(SimulatedEnv(process.clone())), options, self.climate.log_kept_for)
             .unwrap();
         process.life.lock().node = Some(node.clone());

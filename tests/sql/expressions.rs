@@ -3,8 +3,8 @@
 
 use crate::harness::{Connection, engine};
 use async_trait::async_trait;
-use henge::sql::{Client, Reply};
-use henge::types::Result;
+use henge_base::Result;
+use henge_sql::{Client, Reply};
 
 #[derive(Default)]
 struct FirstValue(String);
@@ -31,7 +31,7 @@ impl Client for FirstValue {
 #[tokio::test]
 async fn expressions_give_what_postgresql_gives() {
     let (mut connection, mut failures) = (Connection::open(&engine().await).await, Vec::new());
-    for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/sql/expressions")).unwrap() {
+    for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/expressions")).unwrap() {
         for line in std::fs::read_to_string(file.unwrap().path()).unwrap().lines() {
             let ((expression, expected), mut answer) = (line.split_once("  =>  ").unwrap(), FirstValue::default());
             match connection.0.run_script(&format!("SELECT {expression}"), &mut answer).await {

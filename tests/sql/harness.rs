@@ -2,15 +2,15 @@
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use henge::entity::Db;
-use henge::sql::{Client, Engine, EngineOptions, Reply, Session};
-use henge::types::{Error, Result};
+use henge_base::{Error, Result};
+use henge_entity::Db;
+use henge_sql::{Client, Engine, EngineOptions, Reply, Session};
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType};
 use std::collections::VecDeque;
 use std::time::Duration;
 
 pub async fn engine() -> Engine {
-    Engine::start(Db::in_memory().await, EngineOptions::default())
+    Engine::start(Db::in_memory(henge_catalog::Catalog::decode_metadata).await, EngineOptions::default())
 }
 
 /// The last statement's answer. NULL is `NULL`, and the empty string is `(empty)`.

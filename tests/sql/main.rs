@@ -41,7 +41,7 @@ async fn run_script(path: PathBuf) -> Vec<String> {
 #[test]
 fn scripts() {
     let wanted = std::env::var("SLT").unwrap_or_default();
-    let mut paths = scripts_below(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/sql"));
+    let mut paths = scripts_below(Path::new(env!("CARGO_MANIFEST_DIR")));
     paths.retain(|path| path.to_string_lossy().contains(&wanted));
     paths.sort();
     assert!(!paths.is_empty(), "no script matches {wanted:?}");

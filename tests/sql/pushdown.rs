@@ -1,7 +1,7 @@
 //! Queries whose filters, aggregates and limits run at the replicas, against the same queries on a copy of the rows.
 
 use crate::harness::{Connection, engine};
-use henge::sql::Engine;
+use henge_sql::Engine;
 
 const ROWS: u64 = 3000;
 const TABLE: &str = "
@@ -38,17 +38,17 @@ const NOT_PUSHED: &[&str] = &[
     "SELECT max(took::text), min(current_setting(left('TimeZone', 8 + id))) FROM sale",
 ];
 
-fn rows_sieved(engine: &Engine) -> u64 {
-    engine.db().replica.post.counters.by_name()["rows_sieved"]
+fn rows_pushed_down(engine: &Engine) -> u64 {
+    engine.db().replica.transport.counters.by_name()["rows_pushed_down"]
 }
 
 /// Checks the answer, and returns how many rows the replicas kept back.
 async fn compare(engine: &Engine, connection: &mut Connection, query: &str) -> u64 {
-    let before = rows_sieved(engine);
+    let before = rows_pushed_down(engine);
     let expected = connection.text(&format!("WITH sale AS MATERIALIZED (SELECT * FROM sale) {query}")).await;
-    assert_eq!(rows_sieved(engine), before, "the copy must not be sieved: {query}");
+    assert_eq!(rows_pushed_down(engine), before, "the copy must not be reduced: {query}");
     assert_eq!(connection.text(query).await, expected, "{query}");
-    rows_sieved(engine) - before
+    rows_pushed_down(engine) - before
 }
 
 #[tokio::test]

@@ -1,8 +1,8 @@
 //! What the engine promises besides right rows: bounded memory, bounded depth, types and error positions.
 
 use crate::harness::{self, Connection};
-use henge::entity::Db;
-use henge::sql::{Engine, EngineOptions};
+use henge_entity::Db;
+use henge_sql::{Engine, EngineOptions};
 
 async fn connect() -> Connection {
     Connection::open(&harness::engine().await).await
@@ -11,7 +11,8 @@ async fn connect() -> Connection {
 #[tokio::test]
 async fn operators_that_hold_rows_stop_at_the_budget_and_those_that_stream_do_not() {
     let options = EngineOptions { query_memory_bytes: 512 << 10, ..EngineOptions::default() };
-    let mut connection = Connection::open(&Engine::start(Db::in_memory().await, options)).await;
+    let mut connection =
+        Connection::open(&Engine::start(Db::in_memory(henge_catalog::Catalog::decode_metadata).await, options)).await;
     let many = "generate_series(1, 40000)";
     for holds in [
         format!("SELECT n FROM {many} n ORDER BY n DESC"),

@@ -1,18 +1,18 @@
 //! What scripts cannot show of tables and indexes: where rows are stored, and what happens between sessions.
 
 use crate::harness::Connection;
-use henge::entity::catalog::{BOOTSTRAP_SCHEMA, Relation, Table};
-use henge::entity::queue::{self, Message};
-use henge::entity::rows::{self, Layout};
-use henge::entity::{Db, Txn};
-use henge::sql::{Engine, EngineOptions};
-use henge::types::Value;
+use henge_catalog::queue::{self, Message};
+use henge_catalog::rows::{self, Layout};
+use henge_catalog::{BOOTSTRAP_SCHEMA, Relation, Table, TxnCatalog};
+use henge_entity::{Db, Txn};
+use henge_sql::{Engine, EngineOptions};
+use henge_value::Value;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use std::sync::Arc;
 
 async fn start() -> (Db, Engine, Connection) {
-    let db = Db::in_memory().await;
+    let db = Db::in_memory(henge_catalog::Catalog::decode_metadata).await;
     let engine = Engine::start(db.clone(), EngineOptions::default());
     let connection = Connection::open(&engine).await;
     (db, engine, connection)
@@ -67,7 +67,7 @@ async fn a_sender_writes_only_its_own_group() {
     let sent = log.iter().rfind(|entry| entry.changes.iter().any(|change| change.new.is_some())).unwrap();
     assert!(!sent.spans_groups);
     // The message, and the index's old and new entries.
-    assert_eq!(sent.changes.iter().filter(|change| change.key.table() == rows::OUTBOX).count(), 3);
+    assert_eq!(sent.changes.iter().filter(|change| change.key.table() == henge_storage::reserved::OUTBOX).count(), 3);
 }
 
 #[tokio::test]

@@ -2,8 +2,8 @@
 
 use crate::harness::{Connection, engine};
 use futures::future::join_all;
-use henge::entity::Db;
-use henge::sql::{Engine, EngineOptions, RequestId};
+use henge_entity::Db;
+use henge_sql::{Engine, EngineOptions, RequestId};
 use std::time::Duration;
 
 async fn two_sessions() -> (Engine, Connection, Connection) {
@@ -116,7 +116,7 @@ async fn a_repeated_request_takes_effect_once() {
 #[tokio::test]
 async fn limits_refuse_the_newcomer_and_recover() {
     let options = EngineOptions { sessions_max: 2, transactions_max: 1, ..EngineOptions::default() };
-    let engine = Engine::start(Db::in_memory().await, options);
+    let engine = Engine::start(Db::in_memory(henge_catalog::Catalog::decode_metadata).await, options);
     let (mut first, mut second) = (Connection::open(&engine).await, Connection::open(&engine).await);
     assert_eq!(engine.connect("henge", "henge", &[]).await.err().unwrap().code.as_str(), "53300");
     first.text("BEGIN; SELECT 'secret'").await;

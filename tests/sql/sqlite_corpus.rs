@@ -21,7 +21,7 @@ fn as_recorded(mut rows: Vec<Vec<String>>, sort: &str, is_hashed: bool) -> Strin
 }
 
 async fn check(name: &str) {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/sql/sqlite").join(name);
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/sql/sqlite").join(name);
     let Ok(text) = std::fs::read_to_string(&path) else {
         return eprintln!("skipped: there is no {}", path.display());
     };

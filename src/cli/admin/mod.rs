@@ -2,14 +2,13 @@
 
 mod report;
 
-use super::Connection;
-use crate::client::Client;
-use crate::client::proto::admin_client::AdminClient;
-use crate::client::proto::reconfigure_request::{Change, ChangeMembers, Join, Leave, Move, NewGroup};
-use crate::client::proto::{self, ClusterStatus, Config, NewMember, ReplicaKind};
-use crate::err;
-use crate::types::{Result, ShardId, SqlState};
+use crate::{Connection, err};
 use clap::{Args, Subcommand, value_parser};
+use henge_base::ShardId;
+use henge_client::proto::admin_client::AdminClient;
+use henge_client::proto::reconfigure_request::{Change, ChangeMembers, Join, Leave, Move, NewGroup};
+use henge_client::proto::{self, ClusterStatus, Config, NewMember, ReplicaKind};
+use henge_client::{Client, Result, SqlState};
 use indicatif::{ProgressBar, ProgressStyle};
 use std::io::{Write, stdout};
 use std::time::{Duration, Instant};

@@ -1,8 +1,8 @@
 //! Prints configurations and the cluster's status.
 
-use crate::cli::shell::print_table;
-use crate::client::proto::{ClusterStatus, Config, Member};
-use crate::types::ShardId;
+use crate::shell::print_table;
+use henge_base::ShardId;
+use henge_client::proto::{ClusterStatus, Config, Member};
 use indicatif::HumanBytes;
 use serde_json::{Map, Value, json};
 use std::collections::BTreeMap;

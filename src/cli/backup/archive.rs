@@ -3,10 +3,9 @@
 //! `manifest.json` lists every backup with the checksum of each of its files, and has a checksum of its
 //! own. It is replaced last, in one step, so a backup that is interrupted changes nothing.
 
-use crate::cli::file_error;
-use crate::err;
-use crate::types::{Error, Result};
+use crate::{err, file_error};
 use bytes::Bytes;
+use henge_client::{Error, Result};
 use object_store::local::LocalFileSystem;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, ObjectStoreExt};
@@ -140,7 +139,7 @@ fn open_bucket(url: &Url) -> Result<Box<dyn ObjectStore>> {
     let variables = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
         .filter(|(name, _)| name.starts_with(prefix));
-    Arc::unwrap_or_clone(crate::server::tls::provider()).install_default().ok();
+    Arc::unwrap_or_clone(henge_server::tls::provider()).install_default().ok();
     let (store, path) =
         object_store::parse_url_opts(url, variables).map_err(|error| err!(IO_ERROR, "cannot use {url}: {error}"))?;
     Ok(Box::new(PrefixStore::new(store, path)))

@@ -2,15 +2,14 @@
 
 mod archive;
 
-use super::{Connection, byte_progress, format_time};
-use crate::client::proto::admin_client::AdminClient;
-use crate::client::proto::restore_request::{End, Kind as Request, Plan};
-use crate::client::proto::{BackupHeader, BackupRequest, MESSAGE_BYTES_MAX, RestoreRequest, backup_part};
-use crate::err;
-use crate::types::value::{Utc, datetime};
-use crate::types::{DataType, Result, Value};
+use crate::{Connection, byte_progress, err, format_time};
 use archive::Archive;
 use clap::Args;
+use henge_client::Result;
+use henge_client::proto::admin_client::AdminClient;
+use henge_client::proto::restore_request::{End, Kind as Request, Plan};
+use henge_client::proto::{BackupHeader, BackupRequest, MESSAGE_BYTES_MAX, RestoreRequest, backup_part};
+use henge_value::{DataType, Utc, Value, datetime};
 use indicatif::HumanBytes;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -91,7 +90,8 @@ pub struct Restore {
 }
 
 fn parse_time(text: &str) -> Result<u64> {
-    Ok(datetime::to_unix_micros(Value::parse_text(text, DataType::TIMESTAMPTZ, &Utc)?.as_micros()?))
+    let micros = Value::parse_text(text, DataType::TIMESTAMPTZ, &Utc).and_then(|time| time.as_micros());
+    micros.map(datetime::to_unix_micros).map_err(crate::local_error)
 }
 
 impl Restore {

@@ -2,13 +2,11 @@
 
 mod nodes;
 
-use super::admin::{self, Init, Kinds};
-use super::shell::{Shell, print_table};
-use super::{Succeeded, file_error, parse_duration, stop_signal};
-use crate::client::Client;
-use crate::err;
-use crate::types::{Result, SqlState};
+use crate::admin::{self, Init, Kinds};
+use crate::shell::{Shell, print_table};
+use crate::{Succeeded, err, file_error, parse_duration, stop_signal};
 use clap::{Args, value_parser};
+use henge_client::{Client, Result, SqlState};
 use nodes::{Nodes, SITES};
 use std::io::{self, BufRead, IsTerminal};
 use std::path::PathBuf;
@@ -45,7 +43,7 @@ impl Demo {
                 () = async { while interrupt.recv().await.is_some() && *has_shell.borrow_and_update() {} } => {}
             }
             stopper.stop();
-            crate::server::exit(0);
+            henge_server::exit(0);
         });
 
         let outcome = async {

@@ -1,10 +1,8 @@
 //! The demo's processes, ports and directory.
 
-use crate::cli::file_error;
-use crate::cli::proxy::{Proxy, loopback};
-use crate::client::Client;
-use crate::err;
-use crate::types::{Error, Result};
+use crate::proxy::{Proxy, loopback};
+use crate::{err, file_error};
+use henge_client::{Client, Error, Result};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use std::fs::{self, File};

@@ -3,9 +3,9 @@
 
 use super::bad_file;
 use super::sheet::Column;
-use crate::types::Result;
-use crate::types::value::Base;
 use clap::ValueEnum;
+use henge_client::Result;
+use henge_value::Base;
 use regex::Regex;
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -118,7 +118,7 @@ fn whole(number: Cow<'_, str>) -> Cow<'_, str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::types::DataType;
+    use henge_value::DataType;
 
     const PLAIN: Conventions<'static> = Conventions { dates: None, decimal: None, nulls: &[], delimiter: b',' };
 

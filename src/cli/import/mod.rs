@@ -6,16 +6,15 @@
 mod cells;
 mod sheet;
 
-use super::{Connection, byte_progress, decoded, open_input};
-use crate::client::proto::response::Kind as Response;
-use crate::client::proto::session_request::Kind as Request;
-use crate::client::{Session, statement};
-use crate::entity::catalog::quote_identifier;
-use crate::err;
-use crate::types::{DataType, Error, Result};
+use crate::{Connection, byte_progress, decoded, err, open_input};
 use cells::{Conventions, DateOrder, Decimal};
 use clap::Args;
 use encoding_rs::Encoding;
+use henge_catalog::quote_identifier;
+use henge_client::proto::response::Kind as Response;
+use henge_client::proto::session_request::Kind as Request;
+use henge_client::{Error, Result, Session, statement};
+use henge_value::DataType;
 use sheet::{Column, Sheet};
 use std::io::Read;
 use std::path::PathBuf;
@@ -66,7 +65,7 @@ impl Import {
         for row in session.query(COLUMNS, &[table.as_str().into()]).await?.iter() {
             columns.push(Column {
                 name: row.get(0)?,
-                data_type: DataType::parse(&row.get::<String>(1)?)?,
+                data_type: DataType::parse(&row.get::<String>(1)?).map_err(crate::local_error)?,
                 is_nullable: row.get(2)?,
             });
         }

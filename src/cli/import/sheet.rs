@@ -1,8 +1,9 @@
 //! Finds the table in a CSV file: its delimiter, its header and its rows.
 
 use super::{at_line, bad_file};
-use crate::types::{DataType, Result};
 use csv::{ByteRecord, ReaderBuilder};
+use henge_client::Result;
+use henge_value::DataType;
 use std::cmp::Reverse;
 use std::io::{Chain, Cursor, Read};
 
@@ -243,7 +244,7 @@ mod tests {
     fn read(file: &[u8]) -> Result<Vec<String>> {
         let columns =
             ["id", "full_name"].map(|name| Column { name: name.into(), data_type: DataType::TEXT, is_nullable: true });
-        let mut sheet = Sheet::open(crate::cli::decoded(file, None), &columns, true, &["remarks".into()])?;
+        let mut sheet = Sheet::open(crate::decoded(file, None), &columns, true, &["remarks".into()])?;
         let mut rows = Vec::new();
         while let Some((_, mut row)) = sheet.next_row()? {
             row.sort_by_key(|(column, _)| column.name.len());

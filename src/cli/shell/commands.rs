@@ -4,12 +4,11 @@ use super::copy::CopyFile;
 use super::input::Input;
 use super::output::Format;
 use super::{Flow, Shell};
-use crate::client::{Client, Options, Value};
-use crate::entity::catalog::quote_identifier;
 use crate::err;
-use crate::sql::parse::scan::{Kind, Scanner};
-use crate::types::Result;
 use clap::ValueEnum;
+use henge_catalog::quote_identifier;
+use henge_client::{Client, Options, Result, Value};
+use henge_sql::parse::scan::{Kind, Scanner};
 use std::io::{Write, stdout};
 
 const INCLUDE_DEPTH_MAX: usize = 16;
@@ -183,7 +182,7 @@ const TABLE_INDEXES: &str = "SELECT index_name || ': ' \
 const TABLE_CONSTRAINTS: &str = "SELECT conname || ': ' || pg_get_constraintdef(oid) \
     FROM pg_constraint WHERE conrelid = $1::oid AND contype IN ('c', 'f') ORDER BY 1";
 
-fn usage(name: &str) -> crate::types::Error {
+fn usage(name: &str) -> henge_client::Error {
     match HELP.lines().find(|line| line.split(' ').next() == Some(name)) {
         Some(line) => err!(SYNTAX_ERROR, "usage: {}", line.split("  ").next().unwrap_or(line)),
         None => err!(SYNTAX_ERROR, "there is no command {name}").with_hint("\\? lists the commands."),

@@ -2,11 +2,10 @@
 
 use super::Shell;
 use super::input::{Input, Line};
-use crate::cli::{byte_progress, file_error, open_input};
-use crate::err;
-use crate::sql::parse::scan::{Kind, Lexeme, Scanner};
-use crate::types::Result;
+use crate::{byte_progress, err, file_error, open_input};
 use futures::FutureExt;
+use henge_client::Result;
+use henge_sql::parse::scan::{Kind, Lexeme, Scanner};
 use indicatif::ProgressBar;
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
@@ -76,7 +75,7 @@ impl CopyFile<'_> {
     }
 }
 
-fn cancelled() -> crate::types::Error {
+fn cancelled() -> henge_client::Error {
     err!(QUERY_CANCELED, "cancelled by the user")
 }
 

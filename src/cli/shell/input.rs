@@ -1,9 +1,8 @@
 //! Where the shell's lines come from: a script, or a terminal with editing, history and completion.
 
-use crate::cli::{decoded, open_input};
-use crate::err;
-use crate::sql::parse::scan::Scanner;
-use crate::types::{Error, Result};
+use crate::{decoded, err, open_input};
+use henge_client::{Error, Result};
+use henge_sql::parse::scan::Scanner;
 use rustyline::completion::{Completer, FilenameCompleter};
 use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;

@@ -6,14 +6,13 @@ mod input;
 mod output;
 mod script;
 
-use super::{Connection, Succeeded, one_line};
-use crate::client::proto::response::Kind as Response;
-use crate::client::proto::session_request::Kind as Request;
-use crate::client::proto::{self, Column, TransactionStatus};
-use crate::client::{Client, Session, Value};
-use crate::types::{Error, Result, SqlState};
+use crate::{Connection, Succeeded, one_line};
 use clap::Args;
 use copy::CopyFile;
+use henge_client::proto::response::Kind as Response;
+use henge_client::proto::session_request::Kind as Request;
+use henge_client::proto::{self, Column, TransactionStatus};
+use henge_client::{Client, Error, Result, Session, SqlState, Value};
 use input::{Input, Line};
 use output::{Format, Printer};
 use script::{Item, Splitter};
@@ -205,7 +204,7 @@ impl Shell {
 
     /// Runs SQL and prints its results as they arrive.
     async fn statement(&mut self, sql: &str, parameters: &[Value], mut file: CopyFile<'_>) -> Result<()> {
-        let statement = proto::Statement { text_results: true, ..crate::client::statement(sql, parameters) };
+        let statement = proto::Statement { text_results: true, ..henge_client::statement(sql, parameters) };
         self.session.start(Request::Statement(statement)).await;
         let mut printer = None;
         while let Some(response) = self.next_response().await? {

@@ -1,7 +1,7 @@
 //! Prints results as they arrive, in one of the shell's formats.
 
-use crate::client::proto::{self, Column};
-use crate::types::Error;
+use henge_client::Error;
+use henge_client::proto::{self, Column};
 use std::borrow::Cow;
 use std::io::{self, Write};
 use unicode_width::UnicodeWidthStr;
@@ -254,7 +254,8 @@ mod tests {
 
     #[test]
     fn errors_point_at_the_offending_text() {
-        let error = crate::err!(UNDEFINED_COLUMN, "no such column").with_position(16);
+        let mut error = crate::err!(UNDEFINED_COLUMN, "no such column");
+        error.position = Some(16);
         let expected = "ERROR:  no such column (42703)\nLINE 11: '日', nope\n               ^";
         assert_eq!(describe_error(&error, "SELECT 1,\n'日', nope\nFROM t", 10), expected);
     }

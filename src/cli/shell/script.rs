@@ -1,6 +1,6 @@
 //! Cuts lines of input into statements and backslash commands.
 
-use crate::sql::parse::scan::{Kind, Scanner};
+use henge_sql::parse::scan::{Kind, Scanner};
 
 /// A statement or command, with the line of the input on which it starts.
 #[derive(Debug, PartialEq)]

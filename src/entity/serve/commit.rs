@@ -3,16 +3,15 @@
 
 use super::leader::{Origin, RecordBuilder, visible};
 use super::reads::{PointRead, RangeRead, Reads};
-use super::settle::{OUTCOME_KEPT_FOR, is_too_old};
+use super::second_phase::{OUTCOME_KEPT_FOR, is_too_old};
 use super::{Answer, Halt, Operation, Refusal};
-use crate::entity::Db;
-use crate::err;
-use crate::replica::{Claim, Intents, Proposal, State};
-use crate::storage::payload::{Action, Author, Decision, Intent, Outcome, Write};
-use crate::storage::versions::{self, NEARBY_KEYS_MIN, Scanner, Version};
-use crate::storage::{GroupKey, Key};
-use crate::types::Timestamp;
+use crate::Db;
 use bytes::Bytes;
+use henge_base::{Timestamp, err};
+use henge_replica::{Claim, Intents, Proposal, State};
+use henge_storage::payload::{Action, Author, Decision, Intent, Outcome, Write};
+use henge_storage::versions::{self, NEARBY_KEYS_MIN, Scanner, Version};
+use henge_storage::{GroupKey, Key};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 

@@ -1,11 +1,11 @@
 //! Who leads a group's next position, and whom its entries nominate.
 
 use super::{Answer, Halt, Operation, Refusal};
-use crate::entity::Db;
-use crate::replica::{Fate, Proposal, State};
-use crate::storage::GroupKey;
-use crate::storage::payload::{Action, Author, Decision, Entries, Entry, GroupState, Outcome, Payload};
-use crate::types::{NodeId, Timestamp};
+use crate::Db;
+use henge_base::{NodeId, Timestamp};
+use henge_replica::{Fate, Proposal, State};
+use henge_storage::GroupKey;
+use henge_storage::payload::{Action, Author, Decision, Entries, Entry, GroupState, Outcome, Payload};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -73,7 +73,7 @@ impl<'a> RecordBuilder<'a> {
         let view = state.paxos.view();
         let writer = origin.and_then(|origin| {
             let at_site =
-                view.charter.members.iter().filter(|member| *member.site == *origin.site).map(|member| member.id);
+                view.configuration.members.iter().filter(|member| *member.site == *origin.site).map(|member| member.id);
             std::iter::once(origin.node).chain(at_site).find(|node| view.roster.contains(node))
         });
         state.paxos.observe(Timestamp(author.attempt.0));

@@ -2,11 +2,11 @@
 
 use super::commit::claims_on;
 use super::{Answer, Halt, Operation, Refusal};
-use crate::entity::Db;
-use crate::replica::State;
-use crate::storage::Key;
-use crate::storage::versions::Version;
-use crate::types::{Oid, Timestamp, TxnId};
+use crate::Db;
+use henge_base::{Oid, Timestamp, TxnId};
+use henge_replica::State;
+use henge_storage::Key;
+use henge_storage::versions::Version;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 

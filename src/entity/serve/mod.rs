@@ -6,23 +6,22 @@ mod locking;
 mod reads;
 mod records;
 mod scan;
-mod settle;
+mod second_phase;
 
 pub use commit::{Commit, Phase, Piece, PieceWrite};
 pub use leader::{Leaders, Origin};
 pub use locking::{Fence, Lock, Locked, Release, Status, TxnStatus};
 pub use reads::{Check, Get, GetHorizon, Open, PointRead, RangeRead, ReadAt, Reads};
 pub use records::{Changes, Checksum, GetView, Journal, LoadCatalog, Position};
-pub use scan::{Page, ScanRanges, Sieve, SieveMaker, Sieved};
-pub use settle::{Decide, Forget, Resolve};
+pub use scan::{Page, Pushdown, PushdownFactory, Reduced, ScanRanges};
+pub use second_phase::{Decide, Forget, Resolve};
 
-use super::Db;
-use crate::err;
-use crate::replica::State;
-use crate::storage::Key;
-use crate::storage::codec::encode;
-use crate::types::env::FRAME_BYTES_MAX;
-use crate::types::{Error, NodeId, ShardId, SqlState, TxnId};
+use crate::Db;
+use henge_base::env::FRAME_BYTES_MAX;
+use henge_base::{Error, NodeId, ShardId, SqlState, TxnId, err};
+use henge_replica::State;
+use henge_storage::Key;
+use henge_storage::codec::encode;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -212,7 +211,7 @@ impl Db {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::storage::codec::decode;
+    use henge_storage::codec::decode;
 
     #[test]
     fn a_reply_too_large_to_send_becomes_an_error() {

@@ -1,14 +1,13 @@
 //! Reads: first learn a timestamp from a leased replica, then read versions at it on any replica.
 
 use super::{Answer, Halt, Operation, PATIENCE, Refusal};
-use crate::entity::Db;
-use crate::err;
-use crate::paxos::View;
-use crate::replica::{Claim, Horizon, State};
-use crate::storage::payload::Author;
-use crate::storage::versions::{self, NEARBY_KEYS_MIN, Scanner, Version};
-use crate::storage::{Engine, GroupKey, Key, KeyRange};
-use crate::types::{Rule, ShardId, Timestamp};
+use crate::Db;
+use henge_base::{Rule, ShardId, Timestamp, err};
+use henge_paxos::View;
+use henge_replica::{Claim, Horizon, State};
+use henge_storage::payload::Author;
+use henge_storage::versions::{self, NEARBY_KEYS_MIN, Scanner, Version};
+use henge_storage::{GroupKey, Key, KeyRange, StorageEngine};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -122,7 +121,7 @@ impl Db {
     pub(super) async fn read_rows<Gated, T>(
         &self,
         mut gate: impl FnMut(&mut State) -> Result<Gated, Halt>,
-        read: impl FnOnce(&dyn Engine, Gated) -> Answer<T>,
+        read: impl FnOnce(&dyn StorageEngine, Gated) -> Answer<T>,
     ) -> Answer<T> {
         let (gated, wipes) = self.when_possible(|state| Ok((gate(state)?, self.replica.wipe_count()))).await?;
         let answer = read(&*self.replica.engine, gated);
@@ -175,7 +174,7 @@ impl Operation for Get {
             db.require_time(state, through, self.group.as_ref())?;
             await_intents(state, through, self.keys.iter().filter_map(|key| state.store.intents.on_key(key)))
         };
-        let get = |engine: &dyn Engine, ()| {
+        let get = |engine: &dyn StorageEngine, ()| {
             let found = match self.group.is_some() && self.keys.len() >= NEARBY_KEYS_MIN {
                 true => versions::get_nearby(engine, self.keys.iter(), through)?,
                 false => self
@@ -268,7 +267,7 @@ impl Operation for Check {
                 None => Ok(()),
             }
         };
-        let check = |engine: &dyn Engine, ()| {
+        let check = |engine: &dyn StorageEngine, ()| {
             for read in points {
                 if !read.holds_for(&versions::get(engine, read.key.as_bytes(), self.at)?) {
                     return Err(Refusal::Conflict);

@@ -1,17 +1,17 @@
 //! Reads of what a replica keeps beside its rows: the catalog, its view, the journal, and checksums.
 
 use super::{Answer, Halt, Operation, Refusal};
-use crate::entity::Db;
-use crate::paxos::View;
-use crate::replica::{State, catalog_group};
-use crate::storage::codec::Appended;
-use crate::storage::journal::{self, LogEntry};
-use crate::storage::key::table_of;
-use crate::storage::payload::GroupState;
-use crate::storage::versions::Scanner;
-use crate::storage::{Engine, GroupKey, Key, KeyRange};
-use crate::types::{Oid, Result, ShardId, Timestamp};
+use crate::Db;
 use bytes::Bytes;
+use henge_base::{Oid, Result, ShardId, Timestamp};
+use henge_paxos::View;
+use henge_replica::{State, catalog_group};
+use henge_storage::codec::Appended;
+use henge_storage::journal::{self, LogEntry};
+use henge_storage::key::table_of;
+use henge_storage::payload::GroupState;
+use henge_storage::versions::Scanner;
+use henge_storage::{GroupKey, Key, KeyRange, StorageEngine};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
@@ -50,7 +50,7 @@ impl Operation for LoadCatalog {
 }
 
 impl LoadCatalog {
-    pub fn read(engine: &dyn Engine, range: &KeyRange, at: Timestamp) -> Result<<Self as Operation>::Output> {
+    pub fn read(engine: &dyn StorageEngine, range: &KeyRange, at: Timestamp) -> Result<<Self as Operation>::Output> {
         let (mut version, mut rows) = (Timestamp::ZERO, Vec::new());
         Scanner::new(engine, at).scan(range, false, |key, written_at, value| {
             version = version.max(written_at);
@@ -88,7 +88,7 @@ impl Operation for Position {
             db.require_ranges(state, &[self.group.range()], self.at, Some(&self.group))?;
             Ok(state.store.group(&self.group)?)
         };
-        let position = |engine: &dyn Engine, state: GroupState| match state.timestamp <= self.at {
+        let position = |engine: &dyn StorageEngine, state: GroupState| match state.timestamp <= self.at {
             true => Ok(state.changed_position),
             false => Ok(journal::position_at(engine, &self.group, self.at)?.unwrap_or(state.changed_position)),
         };
@@ -139,7 +139,7 @@ impl Operation for Changes {
             db.require_ranges(state, &ranges, self.through, None)?;
             db.require_time(state, self.after.min(state.safe_time()), None)
         };
-        let changes = |engine: &dyn Engine, ()| {
+        let changes = |engine: &dyn StorageEngine, ()| {
             Ok(journal::of_shards(engine, &self.shards, self.after, self.through, LOG_PAGE_BYTES)?)
         };
         db.read_rows(gate, changes).await
@@ -161,7 +161,7 @@ impl Operation for Checksum {
 
     async fn serve(&self, db: &Db) -> Answer<Self::Output> {
         let gate = |state: &mut State| db.require_ranges(state, std::slice::from_ref(&self.range), self.at, None);
-        let checksum = |engine: &dyn Engine, ()| {
+        let checksum = |engine: &dyn StorageEngine, ()| {
             let (mut hash, mut rows) = (Xxh3::new(), 0);
             let rest = Scanner::new(engine, self.at).scan(&self.range, false, |key, written_at, value| {
                 if let Some(value) = value.filter(|_| !self.dropped.contains(&table_of(key))) {

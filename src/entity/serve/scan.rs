@@ -1,24 +1,24 @@
-//! Reading ranges of rows, a page at a time, through a sieve if the query has one.
+//! Reading ranges of rows, a page at a time, through a pushdown if the query has one.
 
 use super::{Answer, Operation, ReadAt, Refusal};
-use crate::entity::Db;
-use crate::replica::{Counter, State};
-use crate::storage::codec::Appended;
-use crate::storage::versions::Scanner;
-use crate::storage::{Engine, GroupKey, Key, KeyRange};
-use crate::types::Result;
+use crate::Db;
 use bytes::Bytes;
+use henge_base::Result;
+use henge_replica::{Counter, State};
+use henge_storage::codec::Appended;
+use henge_storage::versions::Scanner;
+use henge_storage::{GroupKey, Key, KeyRange, StorageEngine};
 use serde::{Deserialize, Serialize};
 use std::ops::ControlFlow;
 
 const PAGE_BYTES_MAX: usize = 1 << 20;
 
-/// Bounds the time spent on one answer when most keys are tombstones, or are sieved out.
+/// Bounds the time spent on one answer when most keys are tombstones, or are filtered out.
 const PAGE_KEYS_MAX: usize = 20_000;
 
 /// The part of a query that runs beside the rows. It only spares the reader work: whatever it lets through, the
-/// reader treats as if there had been no sieve.
-pub trait Sieve {
+/// reader treats as if there had been no pushdown.
+pub trait Pushdown {
     /// Whether the reader needs the row itself. If not, it is of no use, or has gone into the summary.
     fn lets_through(&mut self, row: &[u8]) -> bool;
 
@@ -28,8 +28,8 @@ pub trait Sieve {
     fn summary(self: Box<Self>) -> Result<Bytes>;
 }
 
-/// Follows a recipe, unless it comes from a release whose recipes differ.
-pub type SieveMaker = fn(&Db, &[u8]) -> Option<Box<dyn Sieve>>;
+/// Follows a spec, unless it comes from a release whose specs differ.
+pub type PushdownFactory = fn(&Db, &[u8]) -> Option<Box<dyn Pushdown>>;
 
 /// Reads as many of the ranges, from the first, as are here and fit in one answer.
 #[derive(Serialize, Deserialize)]
@@ -41,7 +41,7 @@ pub struct ScanRanges {
     pub rows_max: usize,
     /// Whether `rows_max` bounds the rows read from each range, or those sent from all together.
     pub per_range: bool,
-    pub recipe: Appended<Option<Bytes>>,
+    pub spec: Appended<Option<Bytes>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,15 +50,15 @@ pub struct Page {
     pub rest: Option<KeyRange>,
 }
 
-/// What a sieve kept back.
+/// What a pushdown kept back.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Sieved {
+pub struct Reduced {
     pub rows: usize,
     pub summary: Bytes,
 }
 
 impl Operation for ScanRanges {
-    type Output = (Vec<Page>, Appended<Sieved>);
+    type Output = (Vec<Page>, Appended<Reduced>);
     const READS_ROWS: bool = true;
 
     async fn serve(&self, db: &Db) -> Answer<Self::Output> {
@@ -72,11 +72,11 @@ impl Operation for ScanRanges {
 }
 
 impl ScanRanges {
-    fn scan(&self, db: &Db, engine: &dyn Engine, ranges: &[KeyRange]) -> Answer<<Self as Operation>::Output> {
-        let mut sieve = self.recipe.0.as_ref().and_then(|recipe| db.sieve_maker.get()?(db, recipe));
+    fn scan(&self, db: &Db, engine: &dyn StorageEngine, ranges: &[KeyRange]) -> Answer<<Self as Operation>::Output> {
+        let mut pushdown = self.spec.0.as_ref().and_then(|spec| db.pushdown_factory.get()?(db, spec));
         let mut scanner = Scanner::within(engine, self.group.as_ref(), self.time.through());
         let (mut pages, mut keys_seen, mut bytes_sent, mut rows_left) = (Vec::new(), 0, 0, self.rows_max.max(1));
-        let (mut sieved, mut is_full) = (Sieved::default(), false);
+        let (mut reduced, mut is_full) = (Reduced::default(), false);
         for range in ranges {
             // One buffer for the page saves an allocation a row.
             let (mut buffer, mut ends) = (Vec::with_capacity(1024), Vec::with_capacity(rows_left.min(16)));
@@ -85,21 +85,23 @@ impl ScanRanges {
                 keys_seen += 1;
                 is_uncertain |= written_at > self.time.at;
                 rows_read += usize::from(value.is_some());
-                if let Some(value) = value.filter(|row| sieve.as_mut().is_none_or(|sieve| sieve.lets_through(row))) {
+                if let Some(value) =
+                    value.filter(|row| pushdown.as_mut().is_none_or(|pushdown| pushdown.lets_through(row)))
+                {
                     buffer.extend_from_slice(value);
                     bytes_sent += key.len() + value.len();
                     ends.push((Key::from_bytes(key), buffer.len()));
                 }
                 is_full = bytes_sent >= PAGE_BYTES_MAX
                     || keys_seen >= PAGE_KEYS_MAX
-                    || sieve.as_ref().is_some_and(|sieve| sieve.is_full());
+                    || pushdown.as_ref().is_some_and(|pushdown| pushdown.is_full());
                 let counted = if self.per_range { rows_read } else { ends.len() };
                 if is_full || counted >= rows_left { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
             })?;
             if is_uncertain {
                 return Err(Refusal::Conflict);
             }
-            sieved.rows += rows_read - ends.len();
+            reduced.rows += rows_read - ends.len();
             rows_left -= if self.per_range { 0 } else { ends.len() };
             let (buffer, mut start) = (Bytes::from(buffer), 0);
             let row = |(key, end)| (key, buffer.slice(std::mem::replace(&mut start, end)..end));
@@ -109,10 +111,10 @@ impl ScanRanges {
                 break;
             }
         }
-        if let Some(sieve) = sieve {
-            sieved.summary = sieve.summary()?;
-            db.replica.post.counters.add(Counter::RowsSieved, sieved.rows);
+        if let Some(pushdown) = pushdown {
+            reduced.summary = pushdown.summary()?;
+            db.replica.transport.counters.add(Counter::RowsPushedDown, reduced.rows);
         }
-        Ok((pages, Appended(sieved)))
+        Ok((pages, Appended(reduced)))
     }
 }

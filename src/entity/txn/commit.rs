@@ -1,13 +1,12 @@
 //! Committing: choosing the path, and trying again for as long as nothing that was read has changed.
 
-use super::plan::Plan;
+use super::plan::CommitPlan;
 use super::{LockWait, State, Txn, not_restartable};
-use crate::entity::router::Retry;
-use crate::entity::serve::{Answer, Commit, Decide, Operation, Phase, Piece, PointRead, Reads, Refusal};
-use crate::err;
-use crate::replica::Counter;
-use crate::storage::payload::{Author, Outcome};
-use crate::types::{Error, NodeId, Result, Timestamp, TxnId};
+use crate::router::Retry;
+use crate::serve::{Answer, Commit, Decide, Operation, Phase, Piece, PointRead, Reads, Refusal};
+use henge_base::{Error, NodeId, Result, Timestamp, TxnId, err};
+use henge_replica::Counter;
+use henge_storage::payload::{Author, Outcome};
 use std::sync::Arc;
 
 pub(super) fn outcome_unknown() -> Error {
@@ -27,7 +26,7 @@ impl Txn {
         }
         let result = Box::pin(self.commit_writes()).await.map_err(not_restartable);
         if result.as_ref().is_err_and(Error::is_conflict) {
-            self.db().replica.post.counters.add(Counter::Conflicts, 1);
+            self.db().replica.transport.counters.add(Counter::Conflicts, 1);
         }
         self.rollback();
         result
@@ -81,20 +80,20 @@ impl Txn {
         Commit { author, origin: self.db().origin.clone(), phase, catalog_version, pieces, reads }
     }
 
-    async fn plan(&self) -> Result<Plan> {
+    async fn plan(&self) -> Result<CommitPlan> {
         let (mut writes, reads, changed) = {
             let state = &mut *self.state();
             let mut reads = std::mem::take(&mut state.reads);
             reads.points.extend(locked_reads(state));
             self.db().replica.lock().paxos.observe(state.time.at.max(state.time.floor));
-            let changed = state.changes_edition().then(|| state.edition.clone());
+            let changed = state.changes_catalog().then(|| state.catalog.clone());
             (state.work.writes.clone(), reads, changed)
         };
-        if let Some(edition) = &changed {
-            let of_catalog = Box::pin(edition.writes_for(self.db(), &self.catalog(), &self.directory())).await?;
+        if let Some(catalog) = &changed {
+            let of_catalog = Box::pin(catalog.writes_for(self.db(), &*self.metadata(), &self.directory())).await?;
             of_catalog.iter().for_each(|(key, row)| writes.insert(key, row.as_deref()));
         }
-        Plan::new(&writes, reads, &self.state().row_sizes, changed.is_some())
+        CommitPlan::new(&writes, reads, &self.state().row_sizes, changed.is_some())
     }
 
     async fn commit_writes(&self) -> Result<()> {
@@ -115,11 +114,11 @@ impl Txn {
                     retry = Retry::default();
                 }
                 Err(Refusal::StaleCatalog) => {
-                    let edition = db.current_edition().await?;
-                    if edition.version > self.state().edition.version {
+                    let catalog = db.current_catalog().await?;
+                    if catalog.version > self.state().catalog.version {
                         retry = Retry::default();
                     }
-                    self.adopt(edition)?;
+                    self.adopt(catalog)?;
                     retry.after(db, Refusal::NotLeader).await?;
                 }
                 Err(refusal) => retry.after(db, refusal).await?,
@@ -128,10 +127,10 @@ impl Txn {
     }
 
     /// A refusal means that the attempt had no effect.
-    async fn attempt(&self, plan: &Arc<Plan>, author: Author) -> Answer<()> {
+    async fn attempt(&self, plan: &Arc<CommitPlan>, author: Author) -> Answer<()> {
         let (db, me) = (self.db(), self.db().origin.node);
         if plan.fits_one_round() {
-            let catalog_version = Some(self.state().edition.version);
+            let catalog_version = Some(self.state().catalog.version);
             let pieces = (0..plan.pieces.len()).map(|index| plan.piece(index)).collect();
             let request = self.commit_request(author, Phase::OneRound, catalog_version, pieces, plan.reads.clone());
             // Most writes are made where their groups are led, so trying is the quickest way to ask.
@@ -166,7 +165,7 @@ impl Txn {
             Err(Refusal::Unknown) => return Err(outcome_unknown().into()),
             Err(refusal) => return Err(refusal),
         }
-        db.replica.post.counters.add(Counter::CommitsOneRound, 1);
+        db.replica.transport.counters.add(Counter::CommitsOneRound, 1);
         Ok(())
     }
 }

@@ -1,11 +1,11 @@
 //! Reading the logs of entity groups.
 
 use super::{Txn, restartable};
-use crate::entity::serve::{Changes, Journal, Position, RangeRead};
-use crate::storage::GroupKey;
-use crate::storage::codec::Appended;
-use crate::storage::journal::LogEntry;
-use crate::types::{Result, Timestamp};
+use crate::serve::{Changes, Journal, Position, RangeRead};
+use henge_base::{Result, Timestamp};
+use henge_storage::GroupKey;
+use henge_storage::codec::Appended;
+use henge_storage::journal::LogEntry;
 
 impl Txn {
     /// Reading a group's log counts as reading all its rows, so that a position can serve as an ETag.

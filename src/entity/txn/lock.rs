@@ -5,14 +5,13 @@
 //! itself and it is the youngest on it, it gives up.
 
 use super::Txn;
-use crate::entity::router::Retry;
-use crate::entity::serve::{Answer, Fence, Lock, Locked, Operation, Refusal, Release, TxnStatus};
-use crate::err;
-use crate::replica::Counter;
-use crate::storage::Key;
-use crate::types::cluster::ReplicaKind;
-use crate::types::{NodeId, Oid, Result, Timestamp, TxnId};
+use crate::router::Retry;
+use crate::serve::{Answer, Fence, Lock, Locked, Operation, Refusal, Release, TxnStatus};
 use bytes::Bytes;
+use henge_base::cluster::ReplicaKind;
+use henge_base::{NodeId, Oid, Result, Timestamp, TxnId, err};
+use henge_replica::Counter;
+use henge_storage::Key;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -62,7 +61,7 @@ impl Waiting<'_> {
             }
         }
         if chain.len() > 1 && chain.last() == Some(&me) && chain.iter().all(|other| *other <= me) {
-            db.replica.post.counters.add(Counter::Deadlocks, 1);
+            db.replica.transport.counters.add(Counter::Deadlocks, 1);
             self.txn.shared.release_locks(&mut self.txn.state());
             return Err(
                 err!(SERIALIZATION_FAILURE, "deadlock detected").with_hint("The transaction might succeed if retried.")
@@ -179,10 +178,10 @@ impl Txn {
             state.first_group.get_or_insert_with(|| keys[0].group());
             keys.iter().zip(&locked.versions).for_each(|(key, version)| state.row_sizes.note_row(key, &version.value));
             state.locked.extend(keys.into_iter().zip(locked.versions));
-            let catalog_version = locked.catalog_version.max(state.edition.version);
-            let newest = if catalog_version > state.edition.version { newest.max(catalog_version) } else { newest };
+            let catalog_version = locked.catalog_version.max(state.catalog.version);
+            let newest = if catalog_version > state.catalog.version { newest.max(catalog_version) } else { newest };
             state.time.floor = state.time.floor.max(newest);
-            state.time.is_set().then_some(newest > state.time.at || catalog_version > state.edition.version)
+            state.time.is_set().then_some(newest > state.time.at || catalog_version > state.catalog.version)
         };
         match must_advance {
             Some(true) => Box::pin(self.advance(&[shard])).await,
@@ -213,9 +212,9 @@ impl Txn {
         if tables.iter().all(|table| self.state().fenced.contains(table)) {
             return Ok(());
         }
-        let (db, edition, mut waiting) = (self.db(), self.db().known_edition(), self.waiting());
+        let (db, catalog, mut waiting) = (self.db(), self.db().known_catalog(), self.waiting());
         let request = Fence { txn: self.id(), tables: tables.to_vec() };
-        let members = edition.directory.active().flat_map(|gid| edition.directory.members(gid));
+        let members = catalog.directory.active().flat_map(|gid| catalog.directory.members(gid));
         let nodes: Vec<_> = members.filter(|member| member.kind == ReplicaKind::Full).map(|member| member.id).collect();
         for node in nodes.into_iter().filter(|node| !db.routes.lock().suspected.contains(node)) {
             self.note_lock_node(node);

@@ -21,17 +21,15 @@ pub use lock::LockWait;
 pub use scan::{Cursor, Scan};
 pub use size::{READS_MAX, WRITE_BYTES_MAX, WRITES_MAX};
 
-use super::Db;
-use super::catalog::Catalog;
-use super::edition::Edition;
-use super::serve::{Reads, Refusal, Release};
-use crate::err;
-use crate::storage::versions::Version;
-use crate::storage::{GroupKey, Key};
-use crate::types::cluster::Directory;
-use crate::types::memory_pool::Share;
-use crate::types::{Error, NodeId, Oid, Result, Timestamp, TxnId};
+use crate::catalog_versions::CatalogSnapshot;
+use crate::serve::{Reads, Refusal, Release};
+use crate::{Db, Metadata};
 use bytes::Bytes;
+use henge_base::cluster::Directory;
+use henge_base::memory_pool::Share;
+use henge_base::{Error, NodeId, Oid, Result, Timestamp, TxnId, err};
+use henge_storage::versions::Version;
+use henge_storage::{GroupKey, Key};
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -78,7 +76,7 @@ pub enum Reach {
 #[derive(Clone, Default)]
 pub struct Savepoint {
     writes: Writes,
-    catalog: Option<Arc<Catalog>>,
+    metadata: Option<Arc<dyn Metadata>>,
 }
 
 /// Clones share it; dropping the last one rolls it back.
@@ -105,7 +103,7 @@ struct State {
     row_sizes: plan::RowSizes,
     /// Writes, and the private catalog of a transaction that has run DDL.
     work: Savepoint,
-    edition: Arc<Edition>,
+    catalog: Arc<CatalogSnapshot>,
     directory: Option<Directory>,
     dependencies: SmallVec<[Oid; 4]>,
     first_group: Option<GroupKey>,
@@ -146,7 +144,7 @@ impl Txn {
             reads: Reads::default(),
             row_sizes: plan::RowSizes::default(),
             work: Savepoint::default(),
-            edition: db.known_edition(),
+            catalog: db.known_catalog(),
             directory: None,
             dependencies: SmallVec::new(),
             first_group: None,
@@ -178,7 +176,7 @@ impl Txn {
         self.shared.state.lock()
     }
 
-    /// Makes `catalog` current. It sends no message on an up-to-date replica.
+    /// Makes `metadata` current. It sends no message on an up-to-date replica.
     pub async fn begin_statement(&self) -> Result<()> {
         {
             let state = &mut *self.state();
@@ -190,7 +188,7 @@ impl Txn {
             };
             state.to_lock.clear();
         }
-        self.settle_on_time().await.map_err(not_restartable)
+        self.choose_read_time().await.map_err(not_restartable)
     }
 
     /// Forgets the statement's reads and writes, keeps its locks, and moves to a newer timestamp.
@@ -285,11 +283,11 @@ fn not_restartable(mut error: Error) -> Error {
 
 impl State {
     fn has_writes(&self) -> bool {
-        self.work.writes.count > 0 || self.changes_edition()
+        self.work.writes.count > 0 || self.changes_catalog()
     }
 
-    fn changes_edition(&self) -> bool {
-        self.work.catalog.is_some() || self.directory.is_some()
+    fn changes_catalog(&self) -> bool {
+        self.work.metadata.is_some() || self.directory.is_some()
     }
 }
 

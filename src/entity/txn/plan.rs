@@ -2,12 +2,11 @@
 
 use super::WRITE_BYTES_MAX;
 use super::writes::{Writes, row_in};
-use crate::entity::router::BATCH_WEIGHT_MAX;
-use crate::entity::serve::{Piece, PieceWrite, Reads};
-use crate::err;
-use crate::storage::{GroupKey, Key, Run};
-use crate::types::{Oid, Result, Timestamp};
+use crate::router::BATCH_WEIGHT_MAX;
+use crate::serve::{Piece, PieceWrite, Reads};
 use bytes::Bytes;
+use henge_base::{Oid, Result, Timestamp, err};
+use henge_storage::{GroupKey, Key, Run};
 use smallvec::SmallVec;
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,13 +20,13 @@ const ONE_ROUND_WEIGHT_MAX: usize = 2 * BATCH_WEIGHT_MAX;
 const UNREAD: Timestamp = Timestamp::MAX;
 
 /// All that a commit sends, in the order of the keys.
-pub(super) struct Plan {
+pub(super) struct CommitPlan {
     pub pieces: Vec<PlannedPiece>,
     /// For each write, the stamp of the version that was read.
     stamps: Vec<Timestamp>,
     /// Reads that no piece checks.
     pub reads: Arc<Reads>,
-    pub changes_edition: bool,
+    pub changes_catalog: bool,
 }
 
 /// It shares the transaction's buffers, and becomes a [`Piece`] only for as long as a request takes.
@@ -39,8 +38,8 @@ pub(super) struct PlannedPiece {
     rows: SmallVec<[(Run, Range<usize>); 1]>,
 }
 
-impl Plan {
-    pub fn new(writes: &Writes, mut reads: Reads, sizes: &RowSizes, changes_edition: bool) -> Result<Self> {
+impl CommitPlan {
+    pub fn new(writes: &Writes, mut reads: Reads, sizes: &RowSizes, changes_catalog: bool) -> Result<Self> {
         reads.points.sort_unstable();
         reads.points.dedup();
         let mut points = std::mem::take(&mut reads.points).into_iter().peekable();
@@ -86,7 +85,7 @@ impl Plan {
             );
             return Err(error.with_hint("Split the work into several transactions, or use TRUNCATE."));
         }
-        Ok(Self { pieces, stamps, reads: Arc::new(reads), changes_edition })
+        Ok(Self { pieces, stamps, reads: Arc::new(reads), changes_catalog })
     }
 
     pub fn piece(&self, index: usize) -> Piece {
@@ -108,7 +107,7 @@ impl Plan {
         // The leader may have to scan the ranges again, and holds its lock meanwhile.
         let scanned: usize = self.reads.ranges.iter().map(|read| read.rows / SCANNED_ROWS_PER_WEIGHT).sum();
         // A schema change needs the gap between the phases, in which every leader learns of it.
-        !self.changes_edition
+        !self.changes_catalog
             && self.pieces.iter().map(|piece| piece.weight).sum::<usize>() + self.reads.len() + scanned
                 <= ONE_ROUND_WEIGHT_MAX
             && self.reads.ranges.iter().all(|read| read.group.is_some())

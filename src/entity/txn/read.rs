@@ -1,12 +1,12 @@
 //! Reads by key.
 
 use super::{State, Txn, restartable};
-use crate::entity::serve::{Get, PointRead};
-use crate::storage::Key;
-use crate::storage::key::group_of;
-use crate::storage::versions::Version;
-use crate::types::Result;
+use crate::serve::{Get, PointRead};
 use bytes::Bytes;
+use henge_base::Result;
+use henge_storage::Key;
+use henge_storage::key::group_of;
+use henge_storage::versions::Version;
 
 /// Beyond this, reads go in batches so that the replica's lock is not held for long.
 const KEYS_ASKED_AT_ONCE: usize = 256;

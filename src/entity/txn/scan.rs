@@ -1,13 +1,13 @@
 //! Reads by range, a page at a time, with the transaction's own writes laid over them.
 
 use super::{State, Txn, Writes, restartable};
-use crate::entity::Db;
-use crate::entity::serve::{Page, RangeRead, Refusal, ScanRanges, Sieved};
-use crate::storage::codec::Appended;
-use crate::storage::{GroupKey, Key, KeyRange, Span};
-use crate::types::Result;
+use crate::Db;
+use crate::serve::{Page, RangeRead, Reduced, Refusal, ScanRanges};
 use bytes::Bytes;
 use futures::future::BoxFuture;
+use henge_base::Result;
+use henge_storage::codec::Appended;
+use henge_storage::{GroupKey, Key, KeyRange, Span};
 use smallvec::{SmallVec, smallvec};
 use std::collections::BTreeMap;
 use tokio::sync::oneshot;
@@ -21,8 +21,8 @@ const MERGED_PAGE_ROWS_MAX: usize = 256;
 const PARALLEL_REQUESTS_MAX: usize = 4;
 
 type Row = (Key, Bytes);
-type Answered = (ScanRanges, Vec<Page>, Sieved);
-type Sieves = SmallVec<[Sieved; 1]>;
+type Answered = (ScanRanges, Vec<Page>, Reduced);
+type Sieves = SmallVec<[Reduced; 1]>;
 
 #[derive(Clone, Debug)]
 pub struct Scan {
@@ -47,7 +47,7 @@ pub struct Cursor {
     /// In a merged scan: shards whose last page has not all been given out, and where that page ended.
     paused: Vec<(Key, KeyRange)>,
     fetched: Vec<Row>,
-    recipe: Option<Bytes>,
+    spec: Option<Bytes>,
     is_parallel: bool,
 }
 
@@ -74,16 +74,16 @@ impl Txn {
             unread,
             paused: Vec::new(),
             fetched: Vec::new(),
-            recipe: None,
+            spec: None,
             is_parallel: false,
         }
     }
 }
 
 impl Cursor {
-    /// Has the replicas pass the rows through a [`Sieve`](crate::entity::serve::Sieve), where they can.
-    pub fn sieve_by(&mut self, recipe: Option<Bytes>) {
-        self.recipe = recipe;
+    /// Has the replicas pass the rows through a [`Pushdown`](crate::serve::Pushdown), where they can.
+    pub fn push_down(&mut self, spec: Option<Bytes>) {
+        self.spec = spec;
     }
 
     /// For a reader that will take every row, in any order: a long scan then reads several shards at once.
@@ -101,7 +101,7 @@ impl Cursor {
         Ok(None)
     }
 
-    /// The rows, perhaps none, that one more round of requests makes ready, and what their sieves kept back.
+    /// The rows, perhaps none, that one more round of requests makes ready, and what their pushdowns kept back.
     pub async fn next_answer(&mut self) -> Result<Option<(Vec<Row>, Sieves)>> {
         if self.unread.is_empty() {
             return Ok(None);
@@ -110,13 +110,13 @@ impl Cursor {
         if std::mem::replace(&mut self.has_begun, true) {
             tokio::task::yield_now().await;
         }
-        let sieved = self.fetch(requests_max).await?;
+        let reduced = self.fetch(requests_max).await?;
         if self.is_merged && !self.unread.is_empty() {
-            return Ok(Some((Vec::new(), sieved)));
+            return Ok(Some((Vec::new(), reduced)));
         }
         self.page_rows = (self.page_rows * 2).min(PAGE_ROWS_MAX);
         let rows = if self.is_merged { self.merge() } else { std::mem::take(&mut self.fetched) };
-        Ok(Some((rows, sieved)))
+        Ok(Some((rows, reduced)))
     }
 
     async fn fetch(&mut self, requests_max: usize) -> Result<Sieves> {
@@ -129,10 +129,11 @@ impl Cursor {
             time,
             rows_max: if self.is_merged { self.page_rows.min(MERGED_PAGE_ROWS_MAX) } else { self.page_rows },
             per_range: self.is_merged,
-            recipe: Appended(self.recipe.clone()),
+            spec: Appended(self.spec.clone()),
         };
         let (first, others) = self.unread.split_at(share);
-        let others: Vec<_> = others.chunks(share).map(|ranges| ask_aside(txn.db(), request_for(ranges))).collect();
+        let others: Vec<_> =
+            others.chunks(share).map(|ranges| ask_in_background(txn.db(), request_for(ranges))).collect();
         let mut answers: SmallVec<[_; 1]> = smallvec![ask(txn.db(), request_for(first)).await?];
         for answer in others {
             answers.push(answer.await.map_err(|_| restartable(Refusal::NotReady))??);
@@ -140,15 +141,15 @@ impl Cursor {
 
         self.unread.clear();
         let state = &mut *txn.state();
-        let sieves = answers.into_iter().map(|(request, pages, sieved)| {
-            self.take_pages(state, request, pages, sieved.rows);
-            sieved
+        let pushdowns = answers.into_iter().map(|(request, pages, reduced)| {
+            self.take_pages(state, request, pages, reduced.rows);
+            reduced
         });
-        let sieves = sieves.collect();
-        txn.check_size(state).map(|()| sieves)
+        let pushdowns = pushdowns.collect();
+        txn.check_size(state).map(|()| pushdowns)
     }
 
-    fn take_pages(&mut self, state: &mut State, request: ScanRanges, pages: Vec<Page>, rows_sieved: usize) {
+    fn take_pages(&mut self, state: &mut State, request: ScanRanges, pages: Vec<Page>, rows_pushed_down: usize) {
         let mut ranges = request.ranges.into_iter();
         for (Page { rows, rest }, mut range) in pages.into_iter().zip(&mut ranges) {
             if let Some(rest) = &rest {
@@ -159,7 +160,7 @@ impl Cursor {
             if self.txn.tracks_reads(&state.time) {
                 state.row_sizes.note(range.table, bytes, count);
                 let (group, as_of) = (self.group.clone(), request.time.at);
-                state.reads.ranges.push(RangeRead { range, group, as_of, rows: count + rows_sieved });
+                state.reads.ranges.push(RangeRead { range, group, as_of, rows: count + rows_pushed_down });
             }
             match rest {
                 Some(rest) if self.is_merged => {
@@ -196,13 +197,13 @@ impl Cursor {
 
 fn ask(db: &Db, request: ScanRanges) -> BoxFuture<'_, Result<Answered>> {
     Box::pin(async move {
-        let (pages, Appended(sieved)) = db.ask(request.ranges[0].shard(), &request).await.map_err(restartable)?;
-        Ok((request, pages, sieved))
+        let (pages, Appended(reduced)) = db.ask(request.ranges[0].shard(), &request).await.map_err(restartable)?;
+        Ok((request, pages, reduced))
     })
 }
 
 /// On a task of its own, so that ranges on this node are read by another thread.
-fn ask_aside(db: &Db, request: ScanRanges) -> oneshot::Receiver<Result<Answered>> {
+fn ask_in_background(db: &Db, request: ScanRanges) -> oneshot::Receiver<Result<Answered>> {
     let (shared, (reply, answer)) = (db.clone(), oneshot::channel());
     db.env().spawn(Box::pin(async move { drop(reply.send(ask(&shared, request).await)) }));
     answer

@@ -1,8 +1,7 @@
 //! The limits on what one transaction reads, writes and holds in memory.
 
 use super::{State, Txn};
-use crate::err;
-use crate::types::Result;
+use henge_base::{Result, err};
 
 /// Rows and index entries together. Every replica holds a transaction's prepared writes in memory.
 pub const WRITES_MAX: usize = 4_000_000;

@@ -6,14 +6,13 @@
 //! past for as long as it meets no write that may have been acknowledged before it began.
 
 use super::{Reach, ReadMode, Txn, restartable};
-use crate::entity::router::Retry;
-use crate::entity::serve::{Answer, Check, GetHorizon, Open, ReadAt, Reads, Refusal};
-use crate::err;
-use crate::paxos::View;
-use crate::replica::Horizon;
-use crate::storage::GroupKey;
-use crate::types::{Gid, Result, ShardId, Timestamp};
+use crate::router::Retry;
+use crate::serve::{Answer, Check, GetHorizon, Open, ReadAt, Reads, Refusal};
 use futures::future::join_all;
+use henge_base::{Gid, Result, ShardId, Timestamp, err};
+use henge_paxos::View;
+use henge_replica::Horizon;
+use henge_storage::GroupKey;
 use smallvec::SmallVec;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -51,7 +50,7 @@ impl Time {
     }
 
     fn newest_at_first_contact(&self, shard: ShardId) -> Option<Timestamp> {
-        self.first_contacts.iter().find(|(view, _)| view.charter.serves(shard)).map(|(_, newest)| *newest)
+        self.first_contacts.iter().find(|(view, _)| view.configuration.serves(shard)).map(|(_, newest)| *newest)
     }
 
     fn note_contact(&mut self, view: Arc<View>, horizon: Horizon) {
@@ -96,44 +95,44 @@ impl Txn {
         self.options().read_mode == ReadMode::Current && (!self.options().read_only || time.is_for_one_group())
     }
 
-    pub(super) async fn settle_on_time(&self) -> Result<()> {
+    pub(super) async fn choose_read_time(&self) -> Result<()> {
         if self.state().time.is_set() {
             return Ok(());
         }
         match self.options().read_mode {
             ReadMode::Current => {
-                self.adopt(self.db().current_edition().await?)?;
+                self.adopt(self.db().current_catalog().await?)?;
                 if self.has_fixed_time() {
                     Box::pin(self.widen(&[], false)).await?;
                 }
                 Ok(())
             }
-            mode => Box::pin(self.settle_in_the_past(mode)).await,
+            mode => Box::pin(self.choose_past_time(mode)).await,
         }
     }
 
-    async fn settle_in_the_past(&self, mode: ReadMode) -> Result<()> {
+    async fn choose_past_time(&self, mode: ReadMode) -> Result<()> {
         let (db, gid) = (self.db(), self.db().replica.identity.gid);
         let here = {
             let state = db.replica.lock();
-            let is_keeper = db.known_edition().is_kept_by(gid) && !db.is_superseded(&state);
-            let is_usable = is_keeper && db.replica.has_rows_of(&state, ShardId::catalog_of(gid));
+            let holds_catalog = db.known_catalog().is_kept_by(gid) && !db.is_superseded(&state);
+            let is_usable = holds_catalog && db.replica.has_rows_of(&state, ShardId::catalog_of(gid));
             is_usable.then(|| (state.snapshot_time(), state.store.catalog_version))
         };
-        let (at, edition) = match (mode, here) {
-            (ReadMode::Inconsistent, Some((_, version))) => (Timestamp::MAX, db.edition_from(gid, version).await?),
-            (ReadMode::Inconsistent, None) => (Timestamp::MAX, db.current_edition().await?),
+        let (at, catalog) = match (mode, here) {
+            (ReadMode::Inconsistent, Some((_, version))) => (Timestamp::MAX, db.catalog_from(gid, version).await?),
+            (ReadMode::Inconsistent, None) => (Timestamp::MAX, db.current_catalog().await?),
             (ReadMode::At(at), _) if at > db.replica.next_timestamp().plus(FUTURE_TOLERATED) => {
                 return Err(err!(INVALID_PARAMETER_VALUE, "cannot read at a moment in the future"));
             }
-            (ReadMode::At(at), _) | (_, Some((at, _))) => (at, db.edition_at(at).await?),
+            (ReadMode::At(at), _) | (_, Some((at, _))) => (at, db.catalog_at(at).await?),
             (_, None) => {
-                let (_, (horizon, _)) = db.ask_keeper(&GetHorizon).await?;
-                (horizon.newest, db.edition_at(horizon.newest).await?)
+                let (_, (horizon, _)) = db.ask_catalog_holder(&GetHorizon).await?;
+                (horizon.newest, db.catalog_at(horizon.newest).await?)
             }
         };
         let state = &mut *self.state();
-        (state.time.scope, state.time.at, state.edition) = (Scope::Cluster, at, edition);
+        (state.time.scope, state.time.at, state.catalog) = (Scope::Cluster, at, catalog);
         Ok(())
     }
 
@@ -144,7 +143,7 @@ impl Txn {
         shards: impl Iterator<Item = ShardId> + Clone,
     ) -> Result<ReadAt> {
         if self.options().read_mode != ReadMode::Current {
-            self.settle_on_time().await?;
+            self.choose_read_time().await?;
             return Ok(ReadAt::exactly(self.state().time.at));
         }
         loop {
@@ -186,7 +185,7 @@ impl Txn {
         let mut missing = shards.to_vec();
         let mut gids: BTreeSet<Gid> = BTreeSet::new();
         if everywhere {
-            gids.extend(db.known_edition().directory.active().filter(|gid| db.seems_up(*gid)));
+            gids.extend(db.known_catalog().directory.active().filter(|gid| db.seems_up(*gid)));
         }
         loop {
             gids.extend(missing.iter().copied().map(db.owners()));
@@ -197,7 +196,7 @@ impl Txn {
                     Ok((horizon, view)) => {
                         survey.newest = survey.newest.max(horizon.newest);
                         survey.catalog = survey.catalog.max((horizon.catalog_version, gid));
-                        missing.retain(|shard| !view.charter.serves(*shard));
+                        missing.retain(|shard| !view.configuration.serves(*shard));
                         self.state().time.note_contact(view, horizon);
                     }
                     Err(Refusal::Busy) => (refusal, _) = (Refusal::Busy, gids.insert(gid)),
@@ -231,15 +230,15 @@ impl Txn {
             return Ok(());
         }
         let (version, gid) = survey.catalog;
-        let edition = self.db().edition_from(gid, version).await?;
-        let now = survey.newest.max(floor).max(at).max(edition.version);
+        let catalog = self.db().catalog_from(gid, version).await?;
+        let now = survey.newest.max(floor).max(at).max(catalog.version);
         let mut chosen = now;
         if self.reads_hold_at(now, None).await? {
-            self.adopt(edition)?;
+            self.adopt(catalog)?;
         } else if !may_stay || !is_pure_reader || floor > at {
             return Err(restartable(Refusal::Conflict));
         } else {
-            let is_between = at < began_at && began_at < now && self.state().edition.version == edition.version;
+            let is_between = at < began_at && began_at < now && self.state().catalog.version == catalog.version;
             chosen = if is_between && self.reads_hold_at(began_at, None).await? { began_at } else { at };
         }
         let time = &mut self.state().time;
@@ -274,7 +273,7 @@ impl Txn {
             }
             state.time.is_set()
         };
-        if has_read { self.advance(&[]).await } else { self.settle_on_time().await }
+        if has_read { self.advance(&[]).await } else { self.choose_read_time().await }
     }
 
     async fn reads_hold_at(&self, at: Timestamp, group: Option<&GroupKey>) -> Result<bool> {

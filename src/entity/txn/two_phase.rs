@@ -7,18 +7,18 @@
 
 use super::Txn;
 use super::commit::outcome_unknown;
-use super::plan::Plan;
-use crate::entity::serve::{Answer, Check, Decide, Phase, Reads, Refusal, Resolve, TxnStatus};
-use crate::replica::Counter;
-use crate::storage::payload::{Author, Outcome};
-use crate::types::{Rule, Timestamp};
+use super::plan::CommitPlan;
+use crate::serve::{Answer, Check, Decide, Phase, Reads, Refusal, Resolve, TxnStatus};
+use henge_base::{Rule, Timestamp};
+use henge_replica::Counter;
+use henge_storage::payload::{Author, Outcome};
 use std::ops::Range;
 use std::sync::Arc;
 use tokio::sync::oneshot;
 
 impl Txn {
     /// Runs on a task of its own, so that a cancelled statement leaves no intents waiting for recovery.
-    pub(super) async fn commit_in_two_phases(&self, plan: Arc<Plan>, author: Author) -> Answer<()> {
+    pub(super) async fn commit_in_two_phases(&self, plan: Arc<CommitPlan>, author: Author) -> Answer<()> {
         let (txn, (reply, answer)) = (self.clone(), oneshot::channel());
         self.state().is_committing = true;
         self.db().running.lock().insert(author.attempt, TxnStatus::Running);
@@ -33,7 +33,7 @@ impl Txn {
         answer.await.unwrap_or_else(|_| Err(outcome_unknown().into()))
     }
 
-    async fn run_phases(&self, plan: &Plan, author: Author) -> Answer<()> {
+    async fn run_phases(&self, plan: &CommitPlan, author: Author) -> Answer<()> {
         let db = self.db();
         // Catalog shards sort last. Every statement waits while they are prepared, so they go last and
         // are resolved first.
@@ -60,7 +60,7 @@ impl Txn {
                         self.resolve(plan, author, pieces, outcome).await.map_err(|_| outcome_unknown())?;
                     }
                     db.finished.lock().push((primary, author.attempt));
-                    db.replica.post.counters.add(Counter::CommitsTwoPhase, 1);
+                    db.replica.transport.counters.add(Counter::CommitsTwoPhase, 1);
                     return Ok(());
                 }
                 Refusal::NotLeader
@@ -75,10 +75,10 @@ impl Txn {
         Err(refusal)
     }
 
-    async fn prepare(&self, plan: &Plan, author: Author, pieces: Range<usize>) -> Answer<()> {
+    async fn prepare(&self, plan: &CommitPlan, author: Author, pieces: Range<usize>) -> Answer<()> {
         let is_catalog =
             plan.pieces.get(pieces.start).is_some_and(|piece| piece.group.shard().catalog_owner().is_some());
-        let catalog_version = (!is_catalog).then(|| self.state().edition.version);
+        let catalog_version = (!is_catalog).then(|| self.state().catalog.version);
         let (phase, no_reads) = (Phase::Prepare { primary: plan.pieces[0].group.clone() }, Arc::new(Reads::default()));
         let request = |batch: &[usize]| {
             let batch = batch.iter().map(|item| plan.piece(pieces.start + item)).collect();
@@ -89,7 +89,7 @@ impl Txn {
         Ok(())
     }
 
-    async fn check_at_commit(&self, plan: &Plan, author: Author, at: Timestamp) -> Answer<()> {
+    async fn check_at_commit(&self, plan: &CommitPlan, author: Author, at: Timestamp) -> Answer<()> {
         if plan.reads.is_empty() || !self.db().replica.obeys(Rule::CheckReadsAfterPreparing) {
             return Ok(());
         }
@@ -97,7 +97,7 @@ impl Txn {
         self.check_reads(&plan.reads, check).await
     }
 
-    async fn resolve(&self, plan: &Plan, author: Author, pieces: Range<usize>, outcome: Outcome) -> Answer<()> {
+    async fn resolve(&self, plan: &CommitPlan, author: Author, pieces: Range<usize>, outcome: Outcome) -> Answer<()> {
         let request = |batch: &[usize]| {
             let batch = batch.iter().map(|item| &plan.pieces[pieces.start + item]);
             let parts = batch.map(|piece| (piece.group.clone(), piece.part)).collect();

@@ -1,9 +1,9 @@
 //! A transaction's buffered writes: a persistent map of short runs, so that savepoints and open cursors cost nothing
 //! and a write takes little more than its own bytes.
 
-use crate::storage::key::{ANY_TABLE, group_of};
-use crate::storage::{Key, KeyRange, Run, RunBuilder};
 use bytes::Bytes;
+use henge_storage::key::{ANY_TABLE, group_of};
+use henge_storage::{Key, KeyRange, Run, RunBuilder};
 use imbl::OrdMap;
 
 /// A write copies its run. A larger row has one to itself.
@@ -101,8 +101,8 @@ impl Writes {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::storage::{Bounds, GroupKey, Span};
-    use crate::types::ShardId;
+    use henge_base::ShardId;
+    use henge_storage::{Bounds, GroupKey, Span};
     use rand::rngs::SmallRng;
     use rand::{Rng, SeedableRng};
     use std::collections::BTreeMap;

@@ -11,13 +11,12 @@ mod take;
 pub use restore::restore;
 pub use take::take;
 
-use crate::entity::catalog::Catalog;
-use crate::entity::rows::{self, MESSAGE_COUNTERS, OUTBOX};
-use crate::err;
-use crate::storage::key::Bounds;
-use crate::storage::{Key, Span};
-use crate::types::{Oid, Result};
 use bytes::Bytes;
+use henge_base::{Oid, Result, err};
+use henge_catalog::{Catalog, rows};
+use henge_storage::key::Bounds;
+use henge_storage::reserved::{MESSAGE_COUNTERS, OUTBOX};
+use henge_storage::{Key, Span};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -89,12 +88,12 @@ fn spans(catalog: &Catalog) -> Vec<Span> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::types::SqlState;
+    use henge_base::SqlState;
     use rand::prelude::*;
 
     #[test]
     fn a_damaged_part_is_refused_or_read_but_never_panics() {
-        let key = crate::storage::GroupKey::hashed(4, 7, b"group").key(8, b"row");
+        let key = henge_storage::GroupKey::hashed(4, 7, b"group").key(8, b"row");
         let data = encode(&Data::Entries(vec![Entry::new(5, &key, Some("value".into())), Entry::new(6, &key, None)]));
         type Decoder = fn(&[u8]) -> Result<()>;
         let decoders: [(Bytes, Decoder); 2] = [

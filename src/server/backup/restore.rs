@@ -4,18 +4,17 @@
 //! cluster still looks empty, and it can simply be run again.
 
 use super::{Data, Entry, decode, decode_catalog, spans};
-use crate::entity::catalog::{Catalog, Table};
-use crate::entity::{Db, Txn, rows, sequence};
-use crate::err;
-use crate::server::grpc::proto::RestoreRequest;
-use crate::server::grpc::proto::restore_request::{Kind, Plan};
-use crate::server::reading::{execution_context, find_group, reader};
-use crate::sql::write::before_commit;
-use crate::sql::{Engine, Session, functions, history};
-use crate::storage::key::KEY_BYTES_MAX;
-use crate::storage::{Key, Span};
-use crate::types::{Oid, Result};
+use crate::grpc::proto::RestoreRequest;
+use crate::grpc::proto::restore_request::{Kind, Plan};
+use crate::reading::{execution_context, find_group, reader};
 use bytes::Bytes;
+use henge_base::{Oid, Result, err};
+use henge_catalog::{Catalog, Table, TxnCatalog, rows, sequence};
+use henge_entity::{Db, Txn};
+use henge_sql::write::before_commit;
+use henge_sql::{Engine, Session, functions, history};
+use henge_storage::key::KEY_BYTES_MAX;
+use henge_storage::{Key, Span};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use tonic::Streaming;
@@ -47,7 +46,13 @@ impl Source {
     /// The next writes up to `as_of`, oldest first.
     async fn next(&mut self) -> Result<Option<Vec<Entry>>> {
         loop {
-            let data = match self.requests.message().await?.and_then(|request| request.kind) {
+            let data = match self
+                .requests
+                .message()
+                .await
+                .map_err(crate::grpc::errors::lost_request)?
+                .and_then(|request| request.kind)
+            {
                 Some(Kind::Data(data)) => data,
                 Some(Kind::End(_)) => return Ok(None),
                 _ => return Err(err!(PROTOCOL_VIOLATION, "the backup's data ended early")),
@@ -108,7 +113,7 @@ async fn publish(txn: Txn, replacement: Option<&Catalog>, next_id: Oid) -> Resul
     txn.lock_catalog().await?;
     let current = txn.catalog();
     // The rows of a dropped table's id are reclaimed, and the backup may use the same id.
-    if current.objects().count() > Catalog::default().objects().count() || !txn.db().known_edition().dropped.is_empty()
+    if current.objects().count() > Catalog::default().objects().count() || !txn.db().known_catalog().dropped.is_empty()
     {
         return Err(err!(OBJECT_NOT_IN_PREREQUISITE_STATE, "this cluster has been used already")
             .with_hint("restore into a new one, or bring back one entity group with --table and --key"));
@@ -128,7 +133,7 @@ async fn restore_group(
     then: Arc<Catalog>,
     mut source: Source,
 ) -> Result<u64> {
-    let live = functions::Context { catalog: engine.catalog().await, ..session.context() };
+    let live = functions::SessionContext { catalog: engine.catalog().await, ..session.context() };
     let (root, group) = find_group(engine.db(), &plan.table, &plan.group_key, &live)?;
     let storages = matching_storages(&then, &live.catalog, &root)?;
     let (mut wanted, mut bytes) = (BTreeMap::new(), 0);

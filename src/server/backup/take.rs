@@ -1,14 +1,14 @@
 //! Streams a backup.
 
 use super::{Data, Entry, encode, encode_catalog, spans};
-use crate::entity::catalog::FIRST_USER_OID;
-use crate::entity::{Db, Txn, rows, sequence};
-use crate::server::grpc::proto::backup_part::{Kind, Schema};
-use crate::server::grpc::proto::{BackupHeader, BackupPart};
-use crate::server::grpc::{Sender, send};
-use crate::server::reading::{catalog_change_times, reader, reader_at};
-use crate::types::{Result, SqlState, Timestamp};
+use crate::grpc::proto::backup_part::{Kind, Schema};
+use crate::grpc::proto::{BackupHeader, BackupPart};
+use crate::grpc::{Sender, send};
+use crate::reading::{catalog_change_times, reader, reader_at};
 use bytes::Bytes;
+use henge_base::{Result, SqlState, Timestamp};
+use henge_catalog::{FIRST_USER_OID, TxnCatalog, rows, sequence};
+use henge_entity::{Db, Txn};
 
 const PART_BYTES: usize = 2 << 20;
 

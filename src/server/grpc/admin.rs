@@ -1,14 +1,14 @@
 //! The administration service, and its messages' conversions.
 
+use super::errors::reply;
 use super::proto::reconfigure_request::Change;
 use super::proto::restore_request;
 use super::{Service, Stream, credentials, missing, proto, query, request_id_bytes, stream};
-use crate::err;
-use crate::server::backup;
-use crate::server::reading::{execution_context, reader};
-use crate::shard::{ClusterStatus, Config, Member, NewMember, NodeStatus, Reconfigure, ReplicaKind};
-use crate::sql::write::verify_indexes;
-use crate::types::Result;
+use crate::backup;
+use crate::reading::{execution_context, reader};
+use henge_base::{Result, err};
+use henge_shard::{ClusterStatus, Config, Member, NewMember, NodeStatus, Reconfigure, ReplicaKind};
+use henge_sql::write::verify_indexes;
 use tonic::{Request, Response, Streaming};
 
 const DEFAULT_SHARD_COUNT: u16 = 64;
@@ -25,65 +25,88 @@ impl proto::admin_server::Admin for Service {
     type BackupStream = Stream<proto::BackupPart>;
 
     async fn init(&self, call: Request<proto::InitRequest>) -> tonic::Result<Response<proto::Config>> {
-        let request = self.admit(call).await?;
-        let shard_count = if request.shard_count == 0 { DEFAULT_SHARD_COUNT } else { narrow(request.shard_count)? };
-        let (node, members) = (self.0.node.clone(), new_members(request.members)?);
-        // It goes on even if the caller leaves, so that no node is left half adopted.
-        let initializing = tokio::spawn(async move { node.init(members, shard_count).await });
-        initializing.await.map_err(|error| err!(INTERNAL_ERROR, "{error}"))??;
-        let _ = self.0.engine.clone().wait_for(Option::is_some).await;
-        Ok(Response::new(self.0.node.config(None).await?.into()))
+        reply(async {
+            let request = self.admit(call).await?;
+            let shard_count = if request.shard_count == 0 { DEFAULT_SHARD_COUNT } else { narrow(request.shard_count)? };
+            let (node, members) = (self.0.node.clone(), new_members(request.members)?);
+            // It goes on even if the caller leaves, so that no node is left half adopted.
+            let initializing = tokio::spawn(async move { node.init(members, shard_count).await });
+            initializing.await.map_err(|error| err!(INTERNAL_ERROR, "{error}"))??;
+            let _ = self.0.engine.clone().wait_for(Option::is_some).await;
+            Ok(Response::new(config_message(self.0.node.config(None).await?)))
+        })
+        .await
     }
 
     async fn reconfigure(&self, call: Request<proto::ReconfigureRequest>) -> tonic::Result<Response<proto::Config>> {
-        let request = self.admit(call).await?;
-        let id = u128::from_be_bytes(request_id_bytes(&request.request_id)?);
-        let change = reconfiguration(request.change.ok_or_else(|| missing("change"))?)?;
-        Ok(Response::new(self.0.node.reconfigure(id, change).await?.into()))
+        reply(async {
+            let request = self.admit(call).await?;
+            let id = u128::from_be_bytes(request_id_bytes(&request.request_id)?);
+            let change = reconfiguration(request.change.ok_or_else(|| missing("change"))?)?;
+            Ok(Response::new(config_message(self.0.node.reconfigure(id, change).await?)))
+        })
+        .await
     }
 
     async fn get_config(&self, call: Request<proto::GetConfigRequest>) -> tonic::Result<Response<proto::Config>> {
-        let request = self.admit(call).await?;
-        Ok(Response::new(self.0.node.config(request.num).await?.into()))
+        reply(async {
+            let request = self.admit(call).await?;
+            Ok(Response::new(config_message(self.0.node.config(request.num).await?)))
+        })
+        .await
     }
 
     async fn get_status(
         &self,
         call: Request<proto::GetStatusRequest>,
     ) -> tonic::Result<Response<proto::ClusterStatus>> {
-        self.admit(call).await?;
-        Ok(Response::new(self.0.node.cluster_status().await?.into()))
+        reply(async {
+            self.admit(call).await?;
+            Ok(Response::new(cluster_message(self.0.node.cluster_status().await?)))
+        })
+        .await
     }
 
     async fn verify(&self, call: Request<proto::VerifyRequest>) -> tonic::Result<Response<proto::VerifyResponse>> {
-        let credentials = credentials(&call)?;
-        let database = self.admit(call).await?.database;
-        let mut problems = self.0.node.verify_replicas().await?;
-        let engine = self.0.engine()?;
-        let session = query::connect(&self.0, &credentials, &database, &[]).await?;
-        let context = execution_context(&engine, &session, &reader(engine.db()).await?);
-        for problem in verify_indexes(&context).await?.iter().flatten() {
-            problems.push(problem.as_str()?.to_owned());
-        }
-        Ok(proto::VerifyResponse { problems }.into())
+        reply(async {
+            let credentials = credentials(&call)?;
+            let database = self.admit(call).await?.database;
+            let mut problems = self.0.node.verify_replicas().await?;
+            let engine = self.0.engine()?;
+            let session = query::connect(&self.0, &credentials, &database, &[]).await?;
+            let context = execution_context(&engine, &session, &reader(engine.db()).await?);
+            for problem in verify_indexes(&context).await?.iter().flatten() {
+                problems.push(problem.as_str()?.to_owned());
+            }
+            Ok(proto::VerifyResponse { problems }.into())
+        })
+        .await
     }
 
     async fn backup(&self, call: Request<proto::BackupRequest>) -> tonic::Result<Response<Self::BackupStream>> {
-        let (previous, engine) = (self.admit(call).await?.previous, self.0.engine()?);
-        Ok(stream(|sender| async move { Ok(backup::take(engine.db(), previous, sender).await?) }))
+        reply(async {
+            let (previous, engine) = (self.admit(call).await?.previous, self.0.engine()?);
+            Ok(stream(|sender| async move { Ok(backup::take(engine.db(), previous, sender).await?) }))
+        })
+        .await
     }
 
     async fn restore(
         &self,
         call: Request<Streaming<proto::RestoreRequest>>,
     ) -> tonic::Result<Response<proto::RestoreResponse>> {
-        let credentials = credentials(&call)?;
-        let mut requests = self.admit(call).await?;
-        let Some(restore_request::Kind::Plan(plan)) = requests.message().await?.and_then(|request| request.kind) else {
-            return Err(missing("plan").into());
-        };
-        let session = query::connect(&self.0, &credentials, &plan.database, &[]).await?;
-        Ok(proto::RestoreResponse { count: backup::restore(&self.0.engine()?, &session, plan, requests).await? }.into())
+        reply(async {
+            let credentials = credentials(&call)?;
+            let mut requests = self.admit(call).await?;
+            let Some(restore_request::Kind::Plan(plan)) = requests.message().await?.and_then(|request| request.kind)
+            else {
+                return Err(missing("plan").into());
+            };
+            let session = query::connect(&self.0, &credentials, &plan.database, &[]).await?;
+            Ok(proto::RestoreResponse { count: backup::restore(&self.0.engine()?, &session, plan, requests).await? }
+                .into())
+        })
+        .await
     }
 }
 
@@ -118,100 +141,55 @@ fn reconfiguration(change: Change) -> Result<Reconfigure> {
     })
 }
 
-impl From<Member> for proto::Member {
-    fn from(member: Member) -> Self {
-        let kind = match member.kind {
-            ReplicaKind::Full => proto::ReplicaKind::Full,
-            ReplicaKind::Witness => proto::ReplicaKind::Witness,
-            ReplicaKind::ReadOnly => proto::ReplicaKind::ReadOnly,
-        };
-        Self { id: member.id.into(), address: member.address, site: member.site, kind: kind.into() }
+fn member_message(member: Member) -> proto::Member {
+    let kind = match member.kind {
+        ReplicaKind::Full => proto::ReplicaKind::Full,
+        ReplicaKind::Witness => proto::ReplicaKind::Witness,
+        ReplicaKind::ReadOnly => proto::ReplicaKind::ReadOnly,
+    };
+    proto::Member { id: member.id.into(), address: member.address, site: member.site, kind: kind.into() }
+}
+
+fn config_message(config: Config) -> proto::Config {
+    let group = |members: Vec<Member>| proto::Group { members: members.into_iter().map(member_message).collect() };
+    proto::Config {
+        num: config.num,
+        shards: config.shards.into_iter().map(Into::into).collect(),
+        system_shard: config.system_shard.into(),
+        groups: config.groups.into_iter().map(|(gid, members)| (gid.into(), group(members))).collect(),
     }
 }
 
-impl From<Config> for proto::Config {
-    fn from(config: Config) -> Self {
-        let group = |members: Vec<Member>| proto::Group { members: members.into_iter().map(Into::into).collect() };
-        Self {
-            num: config.num,
-            shards: config.shards.into_iter().map(Into::into).collect(),
-            system_shard: config.system_shard.into(),
-            groups: config.groups.into_iter().map(|(gid, members)| (gid.into(), group(members))).collect(),
-        }
+pub fn cluster_message(cluster: ClusterStatus) -> proto::ClusterStatus {
+    let nodes = cluster.nodes.into_iter().map(|(gid, member, status)| proto::NodeStatus {
+        gid: gid.into(),
+        member: Some(member_message(member)),
+        ..status.map(node_message).unwrap_or_default()
+    });
+    proto::ClusterStatus {
+        config: Some(config_message(cluster.config)),
+        nodes: nodes.collect(),
+        shards_moving: cluster.shards_moving.into_iter().map(Into::into).collect(),
+        groups_changing: cluster.groups_changing.into_iter().map(Into::into).collect(),
     }
 }
 
-impl From<ClusterStatus> for proto::ClusterStatus {
-    fn from(cluster: ClusterStatus) -> Self {
-        let nodes = cluster.nodes.into_iter().map(|(gid, member, status)| proto::NodeStatus {
-            gid: gid.into(),
-            member: Some(member.into()),
-            ..status.map(Into::into).unwrap_or_default()
-        });
-        Self {
-            config: Some(cluster.config.into()),
-            nodes: nodes.collect(),
-            shards_moving: cluster.shards_moving.into_iter().map(Into::into).collect(),
-            groups_changing: cluster.groups_changing.into_iter().map(Into::into).collect(),
-        }
-    }
-}
-
-impl From<NodeStatus> for proto::NodeStatus {
-    fn from(status: NodeStatus) -> Self {
-        let moves = status.moves.into_iter().map(|moving| proto::ShardMove {
-            shard: moving.shard.into(),
-            from_gid: moving.from.into(),
-            to_gid: moving.to.into(),
-            bytes_copied: moving.bytes_copied,
-        });
-        Self {
-            reachable: true,
-            view: status.view,
-            roster: status.roster.into_iter().map(Into::into).collect(),
-            holds_lease: status.holds_lease,
-            lag_records: status.lag_records,
-            shard_bytes: status.shard_bytes.into_iter().map(|(shard, bytes)| (shard.into(), bytes)).collect(),
-            moves: moves.collect(),
-            counters: status.counters,
-            ..Self::default()
-        }
-    }
-}
-
-impl proto::Member {
-    pub fn kind_name(&self) -> &'static str {
-        match self.kind() {
-            proto::ReplicaKind::Full => "full",
-            proto::ReplicaKind::Witness => "witness",
-            proto::ReplicaKind::ReadOnly => "read-only",
-        }
-    }
-}
-
-impl proto::NodeStatus {
-    /// One word for operators.
-    pub fn state(&self) -> &'static str {
-        let is_full = self.member.as_ref().is_some_and(|member| member.kind() == proto::ReplicaKind::Full);
-        match (self.reachable, is_full && !self.holds_lease) {
-            (false, _) => "down",
-            (true, true) => "behind",
-            (true, false) => "up",
-        }
-    }
-}
-
-impl proto::ClusterStatus {
-    /// Each shard, the system shard last, with its configured group and its size at its largest replica.
-    pub fn shards(&self) -> impl Iterator<Item = (u32, u32, u64)> {
-        let system = u32::from(crate::types::ShardId::SYSTEM.0);
-        let owners = self
-            .config
-            .iter()
-            .flat_map(move |config| (0..).zip(config.shards.iter().copied()).chain([(system, config.system_shard)]));
-        owners.map(|(shard, gid)| {
-            let sizes = self.nodes.iter().filter_map(|node| node.shard_bytes.get(&shard).copied());
-            (shard, gid, sizes.max().unwrap_or(0))
-        })
+fn node_message(status: NodeStatus) -> proto::NodeStatus {
+    let moves = status.moves.into_iter().map(|moving| proto::ShardMove {
+        shard: moving.shard.into(),
+        from_gid: moving.from.into(),
+        to_gid: moving.to.into(),
+        bytes_copied: moving.bytes_copied,
+    });
+    proto::NodeStatus {
+        reachable: true,
+        view: status.view,
+        roster: status.roster.into_iter().map(Into::into).collect(),
+        holds_lease: status.holds_lease,
+        lag_records: status.lag_records,
+        shard_bytes: status.shard_bytes.into_iter().map(|(shard, bytes)| (shard.into(), bytes)).collect(),
+        moves: moves.collect(),
+        counters: status.counters,
+        ..proto::NodeStatus::default()
     }
 }

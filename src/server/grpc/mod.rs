@@ -1,18 +1,18 @@
 //! The gRPC services: queries, administration, health and reflection.
 
 mod admin;
-pub mod proto;
+pub mod errors;
 mod query;
 mod replies;
 mod values;
 mod watch;
 
-use super::Server;
-use super::access::Credentials;
-use super::listen::Connection;
-use super::tls::Holder;
-use crate::err;
-use crate::types::{Error, Result};
+use crate::Server;
+use crate::access::Credentials;
+use crate::listen::Connection;
+use crate::tls::Holder;
+use errors::Failure;
+use henge_base::{Error, Result, err};
 use proto::MESSAGE_BYTES_MAX;
 use proto::admin_server::AdminServer;
 use proto::query_server::QueryServer;
@@ -23,6 +23,9 @@ use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
+
+pub(crate) use admin::cluster_message;
+pub(crate) use henge_client::proto;
 
 const STREAMS_PER_CONNECTION_MAX: u32 = 1024;
 
@@ -77,7 +80,7 @@ fn credentials<T>(request: &tonic::Request<T>) -> Result<Credentials> {
 fn stream<T, F>(produce: impl FnOnce(Sender<T>) -> F) -> tonic::Response<Stream<T>>
 where
     T: Send + 'static,
-    F: Future<Output = tonic::Result<()>> + Send + 'static,
+    F: Future<Output = Result<(), Failure>> + Send + 'static,
 {
     let (sender, receiver) = mpsc::channel(4);
     let producing = tokio::spawn(produce(sender.clone()));
@@ -87,7 +90,7 @@ where
             outcome = producing => outcome,
             () = sender.closed() => return producer.abort(),
         };
-        if let Err(status) = outcome.unwrap_or_else(|_| Err(err!(INTERNAL_ERROR, "internal error").into())) {
+        if let Err(Failure(status)) = outcome.unwrap_or_else(|_| Err(err!(INTERNAL_ERROR, "internal error").into())) {
             let _ = sender.send(Err(status)).await;
         }
     });

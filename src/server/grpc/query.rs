@@ -1,17 +1,17 @@
 //! The query service, which drives `sql::Session`.
 
+use super::errors::{self, Failure, reply};
 use super::proto::session_request::Kind as Request;
 use super::proto::{self, response};
 use super::replies::Replies;
 use super::{
     Sender, Service, Stream, credentials, database_or_default, missing, request_id_bytes, stream, values, watch,
 };
-use crate::entity::ReadMode;
-use crate::err;
-use crate::server::Server;
-use crate::server::access::Credentials;
-use crate::sql::{Canceller, Client, RequestId, Session, TransactionStatus};
-use crate::types::{Result, SqlState};
+use crate::Server;
+use crate::access::Credentials;
+use henge_base::{Result, SqlState, err};
+use henge_entity::ReadMode;
+use henge_sql::{Canceller, Client, RequestId, Session, TransactionStatus};
 use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -27,50 +27,62 @@ impl proto::query_server::Query for Service {
         &self,
         call: tonic::Request<proto::ExecuteRequest>,
     ) -> tonic::Result<tonic::Response<Self::ExecuteStream>> {
-        let (server, credentials, timeout) = (self.0.clone(), credentials(&call)?, timeout(&call));
-        Ok(stream(|sender| async move {
-            let request = call.into_inner();
-            let mut session = connect(&server, &credentials, &request.database, &[]).await?;
-            let canceller = session.canceller();
-            let executing = execute(&mut session, request, sender);
-            match timeout {
-                Some(timeout) => cancel_after(timeout, canceller, executing).await,
-                None => Ok(executing.await?),
-            }
-        }))
+        reply(async {
+            let (server, credentials, timeout) = (self.0.clone(), credentials(&call)?, timeout(&call));
+            Ok(stream(|sender| async move {
+                let request = call.into_inner();
+                let mut session = connect(&server, &credentials, &request.database, &[]).await?;
+                let canceller = session.canceller();
+                let executing = execute(&mut session, request, sender);
+                match timeout {
+                    Some(timeout) => cancel_after(timeout, canceller, executing).await,
+                    None => Ok(executing.await?),
+                }
+            }))
+        })
+        .await
     }
 
     async fn session(
         &self,
         call: tonic::Request<Streaming<proto::SessionRequest>>,
     ) -> tonic::Result<tonic::Response<Self::SessionStream>> {
-        let (server, credentials) = (self.0.clone(), credentials(&call)?);
-        Ok(stream(|sender| async move {
-            let mut incoming = call.into_inner();
-            let Some(Request::Open(open)) = incoming.message().await?.and_then(|request| request.kind) else {
-                return Err(missing("open").into());
-            };
-            let session = connect(&server, &credentials, &open.database, &Vec::from_iter(open.settings)).await?;
-            Ok(converse(session, incoming, sender).await?)
-        }))
+        reply(async {
+            let (server, credentials) = (self.0.clone(), credentials(&call)?);
+            Ok(stream(|sender| async move {
+                let mut incoming = call.into_inner();
+                let Some(Request::Open(open)) = incoming.message().await?.and_then(|request| request.kind) else {
+                    return Err(missing("open").into());
+                };
+                let session = connect(&server, &credentials, &open.database, &Vec::from_iter(open.settings)).await?;
+                Ok(converse(session, incoming, sender).await?)
+            }))
+        })
+        .await
     }
 
     async fn resolve(
         &self,
         call: tonic::Request<proto::RequestId>,
     ) -> tonic::Result<tonic::Response<proto::Resolution>> {
-        self.0.log_in(&credentials(&call)?).await?;
-        let committed = self.0.engine()?.resolve(request_id(call.get_ref())?).await?;
-        Ok(proto::Resolution { committed }.into())
+        reply(async {
+            self.0.log_in(&credentials(&call)?).await?;
+            let committed = self.0.engine()?.resolve(request_id(call.get_ref())?).await?;
+            Ok(proto::Resolution { committed }.into())
+        })
+        .await
     }
 
     async fn watch(
         &self,
         call: tonic::Request<proto::WatchRequest>,
     ) -> tonic::Result<tonic::Response<Self::WatchStream>> {
-        let server = self.0.clone();
-        let session = connect(&server, &credentials(&call)?, &call.get_ref().database, &[]).await?;
-        Ok(stream(|sender| async move { Ok(watch::follow(&server, session, call.into_inner(), sender).await?) }))
+        reply(async {
+            let server = self.0.clone();
+            let session = connect(&server, &credentials(&call)?, &call.get_ref().database, &[]).await?;
+            Ok(stream(|sender| async move { Ok(watch::follow(&server, session, call.into_inner(), sender).await?) }))
+        })
+        .await
     }
 }
 
@@ -116,7 +128,7 @@ async fn converse(
             TransactionStatus::Open => proto::TransactionStatus::Open,
             TransactionStatus::Failed => proto::TransactionStatus::Failed,
         };
-        let error = outcome.as_ref().err().map(Into::into);
+        let error = outcome.as_ref().err().map(errors::message);
         replies.push(response::Kind::Ready(response::Ready { status: status.into(), error }));
         replies.flush().await?;
         outcome = loop {
@@ -144,7 +156,8 @@ async fn read_requests(
     canceller: Canceller,
 ) {
     while let Some(request) = incoming.message().await.transpose() {
-        let request = request.map_err(Into::into).and_then(|request| request.kind.ok_or_else(|| missing("kind")));
+        let request =
+            request.map_err(errors::lost_request).and_then(|request| request.kind.ok_or_else(|| missing("kind")));
         if matches!(request, Ok(Request::Cancel(_))) {
             canceller.cancel();
         } else if requests.send(request).await.is_err() {
@@ -192,7 +205,7 @@ async fn cancel_after(
     timeout: Duration,
     canceller: Canceller,
     work: impl Future<Output = Result<()>>,
-) -> tonic::Result<()> {
+) -> Result<(), Failure> {
     let mut work = std::pin::pin!(work);
     if let Ok(outcome) = tokio::time::timeout(timeout, &mut work).await {
         return Ok(outcome?);
@@ -200,9 +213,10 @@ async fn cancel_after(
     canceller.cancel();
     match work.await {
         Err(error) if error.code == SqlState::QUERY_CANCELED => {
-            let status = Status::from(err!(QUERY_CANCELED, "canceling statement due to its deadline"));
+            let status = errors::status(err!(QUERY_CANCELED, "canceling statement due to its deadline"));
             let (details, metadata) = (status.details().to_vec().into(), status.metadata().clone());
-            Err(Status::with_details_and_metadata(tonic::Code::DeadlineExceeded, status.message(), details, metadata))
+            Err(Status::with_details_and_metadata(tonic::Code::DeadlineExceeded, status.message(), details, metadata)
+                .into())
         }
         outcome => Ok(outcome?),
     }

@@ -2,11 +2,10 @@
 
 use super::proto::response::{self, Kind};
 use super::proto::session_request::Kind as Request;
-use super::{Sender, proto, send, values};
-use crate::err;
-use crate::sql::{Client, Reply};
-use crate::types::{Error, Result};
+use super::{Sender, errors, proto, send, values};
 use bytes::Bytes;
+use henge_base::{Error, Result, err};
+use henge_sql::{Client, Reply};
 use prost::Message;
 use tokio::sync::mpsc;
 
@@ -56,7 +55,7 @@ impl Client for Replies {
     fn send(&mut self, reply: Reply<'_>) {
         match reply {
             Reply::Columns { columns, .. } => {
-                let describe = |column: &crate::sql::plan::ResultColumn| proto::Column {
+                let describe = |column: &henge_sql::plan::ResultColumn| proto::Column {
                     name: column.name.to_string(),
                     r#type: column.data_type.to_string(),
                 };
@@ -76,7 +75,7 @@ impl Client for Replies {
                     row_count: tag.rows.unwrap_or(0),
                 }));
             }
-            Reply::Notice { notice, .. } => self.push(Kind::Notice(notice.into())),
+            Reply::Notice { notice, .. } => self.push(Kind::Notice(errors::message(notice))),
             Reply::CopyIn { .. } => self.push(Kind::CopyIn(response::CopyIn {})),
             Reply::CopyData(data) => {
                 for chunk in data.chunks(BATCH_BYTES) {

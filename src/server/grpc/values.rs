@@ -1,9 +1,8 @@
 //! Between SQL values and those of the gRPC API.
 
 use super::proto::{self, value::Kind};
-use crate::err;
-use crate::types::value::{Array, Base, Dimension, TextContext};
-use crate::types::{DataType, Result, Value};
+use henge_base::{Result, err};
+use henge_value::{Array, Base, DataType, Dimension, TextContext, Value};
 
 /// SQL timestamps count from 2000, and the API's from 1970.
 const MICROS_FROM_1970_TO_2000: i64 = 946_684_800_000_000;

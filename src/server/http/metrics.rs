@@ -1,7 +1,7 @@
 //! This node's figures, in Prometheus's text format.
 
-use crate::shard::NodeStatus;
-use crate::sql::Totals;
+use henge_shard::NodeStatus;
+use henge_sql::Totals;
 
 pub fn render(status: &NodeStatus, is_ready: bool, totals: Option<Totals>) -> String {
     let gauges = [

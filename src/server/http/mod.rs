@@ -2,16 +2,15 @@
 
 mod metrics;
 
-use super::Server;
-use super::access::Credentials;
-use super::grpc::proto;
-use super::listen::Connection;
-use crate::types::{Error, Result, SqlState};
+use crate::Server;
+use crate::access::Credentials;
+use crate::listen::Connection;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
+use henge_base::{Error, Result, SqlState};
 use serde_json::{Value, json};
 use std::sync::Arc;
 use tokio::sync::mpsc;
@@ -33,7 +32,7 @@ pub(super) async fn serve(server: Arc<Server>, connections: mpsc::Receiver<Conne
     }
 }
 
-async fn ready(State(server): State<Arc<Server>>) -> Result<Response> {
+async fn ready(State(server): State<Arc<Server>>) -> Result<Response, Failure> {
     server.engine()?;
     Ok(match server.is_ready() {
         true => "ready\n".into_response(),
@@ -43,7 +42,7 @@ async fn ready(State(server): State<Arc<Server>>) -> Result<Response> {
     })
 }
 
-async fn metrics(State(server): State<Arc<Server>>, headers: HeaderMap) -> Result<impl IntoResponse> {
+async fn metrics(State(server): State<Arc<Server>>, headers: HeaderMap) -> Result<impl IntoResponse, Failure> {
     let engine = server.engine.borrow().clone();
     match engine {
         Some(_) => drop(server.log_in(&credentials(&headers)?).await?),
@@ -53,16 +52,16 @@ async fn metrics(State(server): State<Arc<Server>>, headers: HeaderMap) -> Resul
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text))
 }
 
-async fn page(State(server): State<Arc<Server>>, headers: HeaderMap) -> Result<impl IntoResponse> {
+async fn page(State(server): State<Arc<Server>>, headers: HeaderMap) -> Result<impl IntoResponse, Failure> {
     server.check_administrator(&credentials(&headers)?).await?;
     Ok(([(header::CONTENT_SECURITY_POLICY, PAGE_POLICY)], Html(include_str!("status.html"))))
 }
 
 /// What the page draws. It is private to the page, and may change.
-async fn status(State(server): State<Arc<Server>>, headers: HeaderMap) -> Result<Json<Value>> {
+async fn status(State(server): State<Arc<Server>>, headers: HeaderMap) -> Result<Json<Value>, Failure> {
     server.check_administrator(&credentials(&headers)?).await?;
     let totals = server.engine()?.totals();
-    let cluster = proto::ClusterStatus::from(server.node.cluster_status().await?);
+    let cluster = crate::grpc::cluster_message(server.node.cluster_status().await?);
     let nodes = cluster.nodes.iter().filter_map(|node| {
         let member = node.member.as_ref()?;
         let moves = node.moves.iter().map(|moving| {
@@ -90,10 +89,18 @@ fn credentials(headers: &HeaderMap) -> Result<Credentials> {
     Credentials::new(headers.get(header::AUTHORIZATION).map(|header| header.as_bytes()), None)
 }
 
-impl IntoResponse for Error {
+struct Failure(Error);
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let text = format!("{self}\n");
-        match self.code {
+        let text = format!("{}\n", self.0);
+        match self.0.code {
             SqlState::INVALID_PASSWORD | SqlState::INVALID_AUTHORIZATION_SPECIFICATION => {
                 (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Basic realm=\"Henge\"")], text).into_response()
             }

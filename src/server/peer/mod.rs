@@ -9,8 +9,8 @@ mod outbound;
 
 pub use outbound::Outbound;
 
-use crate::types::env::FRAME_BYTES_MAX;
 use bytes::{Buf, BytesMut};
+use henge_base::env::FRAME_BYTES_MAX;
 use socket2::{SockRef, TcpKeepalive};
 use std::io;
 use std::time::Duration;
@@ -103,7 +103,7 @@ fn invalid(reason: String) -> io::Error {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::types::env::Lane;
+    use henge_base::env::Lane;
     use tokio::net::TcpListener;
     use tokio::sync::mpsc;
 

@@ -1,9 +1,9 @@
 //! The sending side: a bounded queue and a writer task for each lane to each peer.
 
 use super::{preface, tune_socket};
-use crate::server::tls;
-use crate::types::env::{FRAME_BYTES_MAX, Lane};
+use crate::tls;
 use bytes::Bytes;
+use henge_base::env::{FRAME_BYTES_MAX, Lane};
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use std::convert::Infallible;

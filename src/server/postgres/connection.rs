@@ -1,12 +1,11 @@
 //! A logged-in connection: the simple and extended query protocols.
 
 use super::wire::{BUFFER_BYTES, Frame, Wire, malformed};
-use crate::err;
-use crate::sql::session::SettingValues;
-use crate::sql::{Formats, Session, TransactionStatus};
-use crate::types::value::{TextContext, Utc, checked_utf8};
-use crate::types::{DataType, Error, Result, Value};
 use futures::FutureExt;
+use henge_base::{Error, Result, err};
+use henge_sql::session::SettingValues;
+use henge_sql::{Formats, Session, TransactionStatus};
+use henge_value::{DataType, TextContext, Utc, Value, checked_utf8};
 use pgwire::messages::data::{NoData, ParameterDescription};
 use pgwire::messages::extendedquery::{
     Bind, BindComplete, Close, CloseComplete, Describe, Execute, Parse, ParseComplete,

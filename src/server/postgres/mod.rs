@@ -7,7 +7,7 @@ mod connection;
 mod startup;
 mod wire;
 
-use crate::sql::Engine;
+use henge_sql::Engine;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::net::TcpListener;

@@ -1,11 +1,10 @@
 //! From a new socket to a session: TLS, the start-up message, and the password.
 
 use super::wire::{MESSAGE_BYTES_MAX, Wire, malformed};
-use crate::entity::catalog::{Role, ScramVerifier};
-use crate::err;
-use crate::sql::{Engine, Session};
-use crate::types::{Error, Result};
 use bytes::{Buf, BufMut, BytesMut};
+use henge_base::{Error, Result, err};
+use henge_catalog::{Role, ScramVerifier};
+use henge_sql::{Engine, Session};
 use pgwire::api::auth::sasl::scram::{ScramSecret, ScramServerAuth};
 use pgwire::messages::startup::{Authentication, NegotiateProtocolVersion, SASLInitialResponse, Startup};
 use pgwire::messages::{DecodeContext, Message};
@@ -126,7 +125,7 @@ async fn open_session(
         return Err(err!(INVALID_AUTHORIZATION_SPECIFICATION, "no user name was given"));
     };
     let database = parameters.remove("database").filter(|name| !name.is_empty()).unwrap_or_else(|| user.clone());
-    if parameters.remove("replication").is_some_and(|mode| crate::sql::session::parse_flag(&mode) != Some(false)) {
+    if parameters.remove("replication").is_some_and(|mode| henge_sql::session::parse_flag(&mode) != Some(false)) {
         return Err(Error::unsupported("a replication connection").with_hint("Follow changes with `henge watch`."));
     }
     let mut settings = command_line_settings(&parameters.remove("options").unwrap_or_default())?;

@@ -1,13 +1,12 @@
 //! A connection's socket and buffers: frames in, replies out.
 
-use crate::err;
-use crate::sql::execute::Row;
-use crate::sql::functions::Context;
-use crate::sql::plan::ResultColumn;
-use crate::sql::{Client, Formats, Reply};
-use crate::types::{Error, Result};
 use async_trait::async_trait;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
+use henge_base::{Error, Result, err};
+use henge_sql::execute::Row;
+use henge_sql::functions::SessionContext;
+use henge_sql::plan::ResultColumn;
+use henge_sql::{Client, Formats, Reply};
 use pgwire::messages::copy::{CopyDone, CopyInResponse, CopyOutResponse};
 use pgwire::messages::data::{FieldDescription, RowDescription};
 use pgwire::messages::extendedquery::PortalSuspended;
@@ -169,7 +168,7 @@ impl Wire {
     }
 
     /// Writes values straight into the buffer, where pgwire's `DataRow` would need one for each row.
-    fn put_row(&mut self, columns: &[ResultColumn], row: &Row, formats: &Formats, context: &Context) {
+    fn put_row(&mut self, columns: &[ResultColumn], row: &Row, formats: &Formats, context: &SessionContext) {
         self.output.put_u16(columns.len() as u16);
         for (index, (value, column)) in row.iter().zip(columns).enumerate() {
             if value.is_null() {

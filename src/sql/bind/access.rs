@@ -1,12 +1,12 @@
 //! Arrays and records: building them, and reaching into them by subscript or field name.
 
 use super::scope::Attribute;
-use super::tree::{Expr, Op};
 use super::{Binder, Locate, check_depth, position_of, refuse};
-use crate::err;
-use crate::sql::functions::Coercion;
-use crate::sql::parse::{ALL_FIELDS, name_parts};
-use crate::types::{DataType, Error, Result};
+use crate::functions::Coercion;
+use crate::parse::{ALL_FIELDS, name_parts};
+use crate::tree::{Expr, Op};
+use henge_base::{Error, Result, err};
+use henge_value::DataType;
 use sqlparser::ast::{self, AccessExpr, Expr as Syntax, Subscript};
 
 fn names_all_fields(name: &ast::Ident) -> bool {

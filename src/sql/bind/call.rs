@@ -2,12 +2,12 @@
 
 use super::coerce::types_of;
 use super::scope::{Attribute, Clause, record};
-use super::tree::{AggregateCall, Expr, Op, SetCall, SortKey, SubqueryKind};
 use super::{Binder, Locate, position_of_name, refuse};
-use crate::err;
-use crate::sql::functions;
-use crate::sql::parse::name_parts;
-use crate::types::{DataType, Error, Result};
+use crate::functions;
+use crate::parse::name_parts;
+use crate::tree::{AggregateCall, Expr, Op, SetCall, SortKey, SubqueryKind};
+use henge_base::{Error, Result, err};
+use henge_value::DataType;
 use sqlparser::ast::{self, Expr as Syntax, FunctionArg, FunctionArgExpr, FunctionArguments};
 use std::borrow::Cow;
 use std::cmp::Ordering;

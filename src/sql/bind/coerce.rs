@@ -1,11 +1,11 @@
 //! Casts, written and implied, and the typing of literals and parameters by their use.
 
-use super::tree::{Expr, Op};
 use super::{Binder, Locate};
-use crate::entity::catalog::Column;
-use crate::err;
-use crate::sql::functions::{self, Coercion, Volatility};
-use crate::types::{DataType, Result, SqlState};
+use crate::functions::{self, Coercion, Volatility};
+use crate::tree::{Expr, Op};
+use henge_base::{Result, SqlState, err};
+use henge_catalog::Column;
+use henge_value::DataType;
 
 impl Binder<'_> {
     pub(super) fn coerce(&mut self, mut expr: Expr, to: DataType, coercion: Coercion) -> Result<Expr> {
@@ -48,7 +48,7 @@ impl Binder<'_> {
     }
 
     /// Makes text of a literal or parameter that nothing has given a type.
-    pub(super) fn settle(&mut self, expr: &mut Expr) {
+    pub(super) fn default_type(&mut self, expr: &mut Expr) {
         match expr.op {
             _ if expr.data_type != DataType::UNKNOWN => {}
             Op::Parameter(number) => expr.data_type = *self.parameters[number].get_or_insert(DataType::TEXT),
@@ -97,7 +97,7 @@ impl Binder<'_> {
 
     /// Prepares a key of GROUP BY, DISTINCT or ORDER BY. `operator` says which kind of comparison that needs.
     pub(super) fn require_comparable(&mut self, expr: &mut Expr, operator: &str) -> Result<()> {
-        self.settle(expr);
+        self.default_type(expr);
         if expr.data_type.is_comparable() {
             return Ok(());
         }

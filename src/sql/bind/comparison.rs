@@ -1,11 +1,11 @@
 //! Predicates: comparisons of values and rows, IS, BETWEEN, LIKE, IN, ANY and ALL.
 
 use super::scalar::operator_symbol;
-use super::tree::{Comparison, Expr, Op, Test};
 use super::{Binder, Locate, check_depth};
-use crate::err;
-use crate::sql::functions::{self, Coercion};
-use crate::types::{DataType, Error, Result};
+use crate::functions::{self, Coercion};
+use crate::tree::{Comparison, Expr, Op, Test};
+use henge_base::{Error, Result, err};
+use henge_value::DataType;
 use sqlparser::ast::{self, Expr as Syntax};
 
 /// Each pair of fields in an ordering comparison nests the rest one level deeper.

@@ -3,11 +3,11 @@
 use super::query::{Tail, is_all};
 use super::relation::rename;
 use super::scope::Attribute;
-use super::tree::{ColumnRef, Expr, Node, NodeKind, Step};
 use super::{Binder, Query, refuse};
-use crate::err;
-use crate::sql::functions::Coercion;
-use crate::types::{DataType, Result};
+use crate::functions::Coercion;
+use crate::tree::{ColumnRef, Expr, Node, NodeKind, Step};
+use henge_base::{Result, err};
+use henge_value::DataType;
 use sqlparser::ast::{self, SetExpr, SetOperator};
 
 /// A name that WITH has defined.
@@ -47,7 +47,7 @@ impl Binder<'_> {
             let (own, source) = (self.ctes.len(), Source::Unfinished { is_recursive: with.recursive });
             self.ctes.push(Cte { name, outputs: Vec::new(), source, readers: 0 });
             let mut bound = if with.recursive { self.recursive(query, alias, own)? } else { self.query(query)? };
-            self.settle_outputs(&mut bound);
+            self.default_output_types(&mut bound);
             rename(&mut bound.outputs, alias)?;
             let returning = match &bound.node.kind {
                 NodeKind::Step(Step::Write(write)) => Some(write.returning),
@@ -107,10 +107,10 @@ impl Binder<'_> {
         if initial.outputs.len() != step.outputs.len() {
             return Err(err!(SYNTAX_ERROR, "each UNION query must have the same number of columns"));
         }
-        self.settle_outputs(&mut initial);
+        self.default_output_types(&mut initial);
         for (number, (first, next)) in initial.outputs.iter_mut().zip(&mut step.outputs).enumerate() {
             let wanted = first.expr.data_type.without_typmod();
-            let overall = crate::sql::functions::common_type("UNION", &[wanted, next.expr.data_type])?;
+            let overall = crate::functions::common_type("UNION", &[wanted, next.expr.data_type])?;
             if !overall.same_as(wanted) {
                 let types = format!("type {wanted} in non-recursive term but type {overall} overall");
                 return Err(err!(DATATYPE_MISMATCH, "recursive query column {} has {types}", number + 1)

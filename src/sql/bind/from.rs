@@ -2,11 +2,11 @@
 
 use super::call::{function_name, plain_arguments};
 use super::scope::{Attribute, Clause, Scope};
-use super::tree::{Expr, JoinKind, Node, Step};
 use super::{Binder, Locate, Query, position_of_name, refuse, with_stack};
-use crate::err;
-use crate::sql::functions;
-use crate::types::{DataType, Error, Result};
+use crate::functions;
+use crate::tree::{Expr, JoinKind, Node, Step};
+use henge_base::{Error, Result, err};
+use henge_value::DataType;
 use sqlparser::ast::{self, Expr as Syntax, TableFactor};
 use std::borrow::Cow;
 

@@ -3,10 +3,10 @@
 use super::query::find_output;
 use super::scope::{Attribute, Clause, find_attribute};
 use super::select::{SelectList, expand};
-use super::tree::{Aggregation, ColumnRef, ColumnSet, Definition, Expr, GroupingSets, Node, Op, Step};
 use super::{Binder, Locate};
-use crate::err;
-use crate::types::{DataType, Error, Result};
+use crate::tree::{Aggregation, ColumnRef, ColumnSet, Definition, Expr, GroupingSets, Node, Op, Step};
+use henge_base::{Error, Result, err};
+use henge_value::DataType;
 use sqlparser::ast::{self, Expr as Syntax};
 
 /// PostgreSQL's limit.
@@ -60,7 +60,7 @@ impl Binder<'_> {
             if !matches!(find_attribute(&self.level().scope.attributes, &name.value), Ok(None)));
         let mut key = match if is_input { None } else { find_output(syntax, outputs, "GROUP BY")? } {
             Some(number) => {
-                self.settle(&mut outputs[number].expr);
+                self.default_type(&mut outputs[number].expr);
                 self.copy(&outputs[number].expr)?
             }
             None => self.in_clause(Clause::Output, |binder| binder.expression(syntax))?,

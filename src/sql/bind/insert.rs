@@ -4,12 +4,11 @@ use super::modify::target_column;
 use super::query::{Tail, values_rows};
 use super::row::RowExpression;
 use super::scope::{Clause, Relation, Scope};
-use super::tree::{Action, ColumnRef, Expr, Node, OnConflict, Op, Step};
 use super::{Binder, Locate, Query, position_of, position_of_name, refuse};
-use crate::entity::catalog::{ConstraintKind, Identity, Index, KeySource, Privilege, Table};
-use crate::err;
-use crate::sql::parse::name_parts;
-use crate::types::{Error, Oid, Result};
+use crate::parse::name_parts;
+use crate::tree::{Action, ColumnRef, Expr, Node, OnConflict, Op, Step};
+use henge_base::{Error, Oid, Result, err};
+use henge_catalog::{ConstraintKind, Identity, Index, KeySource, Privilege, Table};
 use sqlparser::ast::{self, ConflictTarget, InsertOverriding, OnConflictAction, SetExpr};
 use std::collections::BTreeSet;
 

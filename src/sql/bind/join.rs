@@ -2,11 +2,10 @@
 
 use super::from::{Source, check_width};
 use super::scope::{Attribute, Clause, Scope, find_attribute};
-use super::tree::{Comparison, Expr, JoinKind, Op};
 use super::{Binder, refuse};
-use crate::err;
-use crate::sql::parse::name_parts;
-use crate::types::{Error, Result};
+use crate::parse::name_parts;
+use crate::tree::{Comparison, Expr, JoinKind, Op};
+use henge_base::{Error, Result, err};
 use sqlparser::ast::{self, JoinConstraint, JoinOperator};
 use std::rc::Rc;
 

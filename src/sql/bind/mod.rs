@@ -23,21 +23,20 @@ mod scalar;
 mod scope;
 mod select;
 mod subquery;
-pub mod tree;
 mod window;
 
 pub use row::RowExpression;
 
-use crate::entity::catalog::NameScope;
-use crate::err;
-use crate::sql::functions::Context;
-use crate::sql::parse;
-use crate::types::{DataType, Error, Oid, Result};
+use crate::functions::SessionContext;
+use crate::parse;
+use crate::tree::{ColumnRef, ColumnSet, Definition, Expr, Fields, Node, Step, Subquery};
+use henge_base::{Error, Oid, Result, err};
+use henge_catalog::NameScope;
+use henge_value::DataType;
 use scope::{Attribute, Level};
 use sqlparser::ast;
 use sqlparser::tokenizer::Span;
 use std::collections::{BTreeMap, BTreeSet};
-use tree::{ColumnRef, ColumnSet, Definition, Expr, Fields, Node, Step, Subquery};
 
 /// Relations, subqueries and branches of set operations in one statement, counting those inside its views.
 const RELATIONS_MAX: usize = 4000;
@@ -71,16 +70,16 @@ pub struct ResultColumn {
 }
 
 /// Binds a query, INSERT, UPDATE or DELETE.
-pub fn bind(statement: &ast::Statement, context: &Context, declared: &[Option<DataType>]) -> Result<Bound> {
+pub fn bind(statement: &ast::Statement, context: &SessionContext, declared: &[Option<DataType>]) -> Result<Bound> {
     let mut binder = Binder::new(context, declared);
     let mut query = binder.statement(statement)?;
-    binder.settle_outputs(&mut query);
+    binder.default_output_types(&mut query);
     let describe = |output: &Attribute| ResultColumn {
         name: output.name.clone(),
         data_type: output.expr.data_type,
         origin: output.origin,
     };
-    let is_silent = matches!(&query.node.kind, tree::NodeKind::Step(Step::Write(write)) if !write.returning);
+    let is_silent = matches!(&query.node.kind, crate::tree::NodeKind::Step(Step::Write(write)) if !write.returning);
     let outputs = (!is_silent).then(|| query.outputs.iter().map(describe).collect());
     Ok(Bound {
         root: binder.project(query),
@@ -101,7 +100,7 @@ struct Query {
 }
 
 struct Binder<'a> {
-    context: &'a Context,
+    context: &'a SessionContext,
     /// Whose privileges count: inside a view, its owner's.
     role: Oid,
     parameters: Vec<Option<DataType>>,
@@ -122,7 +121,7 @@ struct Binder<'a> {
 }
 
 impl<'a> Binder<'a> {
-    fn new(context: &'a Context, declared: &[Option<DataType>]) -> Self {
+    fn new(context: &'a SessionContext, declared: &[Option<DataType>]) -> Self {
         Self {
             context,
             role: context.role,
@@ -181,8 +180,8 @@ impl<'a> Binder<'a> {
     }
 
     /// Outputs that are still of unknown type become text.
-    fn settle_outputs(&mut self, query: &mut Query) {
-        query.outputs.iter_mut().for_each(|output| self.settle(&mut output.expr));
+    fn default_output_types(&mut self, query: &mut Query) {
+        query.outputs.iter_mut().for_each(|output| self.default_type(&mut output.expr));
     }
 
     fn count_relation(&mut self) -> Result<()> {

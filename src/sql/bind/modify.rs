@@ -4,13 +4,12 @@ use super::from::Source;
 use super::query::mark_for_update;
 use super::scalar::is_keyword;
 use super::scope::{Clause, Relation};
-use super::tree::{Action, Assignment, ColumnRef, Expr, Node, Step, Write};
 use super::{Binder, Locate, Query, position_of_name, refuse};
-use crate::entity::catalog::{self, Column, Identity, Privilege, Table};
-use crate::err;
-use crate::sql::parse::{self, name_parts};
-use crate::sql::write::TableRules;
-use crate::types::{Error, Result};
+use crate::parse::{self, name_parts};
+use crate::tree::{Action, Assignment, ColumnRef, Expr, Node, Step, Write};
+use crate::write::TableRules;
+use henge_base::{Error, Result, err};
+use henge_catalog::{Column, Identity, Privilege, Table};
 use sqlparser::ast::{self, AssignmentTarget, Expr as Syntax, TableFactor};
 use std::sync::Arc;
 
@@ -136,7 +135,7 @@ impl Binder<'_> {
         if self.find_virtual(schema, last).is_some() {
             return Err(err!(INSUFFICIENT_PRIVILEGE, "permission denied: \"{last}\" is a system table").at(position));
         }
-        if let Some(catalog::Relation::View(_)) = catalog.find_relation(self.name_scope(), &parts)? {
+        if let Some(henge_catalog::Relation::View(_)) = catalog.find_relation(self.name_scope(), &parts)? {
             return Err(Error::unsupported("writing through a view").at(position));
         }
         let table = catalog.resolve_table(self.name_scope(), &parts).at(position)?;

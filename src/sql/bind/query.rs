@@ -1,13 +1,12 @@
 //! Whole queries: VALUES and set operations, and the ORDER BY, LIMIT and FOR UPDATE around any body.
 
 use super::scope::{Attribute, Clause, Scope};
-use super::tree::{ColumnRef, Definition, Expr, LockMode, Node, NodeKind, RowLock, SortKey, Step};
 use super::{Binder, Locate, NESTING_MAX, Query, position_of, position_of_name, refuse, with_stack};
-use crate::entity::catalog::Privilege;
-use crate::err;
-use crate::sql::parse::name_parts;
-use crate::types::value::KeyOrder;
-use crate::types::{DataType, Error, Result};
+use crate::parse::name_parts;
+use crate::tree::{ColumnRef, Definition, Expr, LockMode, Node, NodeKind, RowLock, SortKey, Step};
+use henge_base::{Error, Result, err};
+use henge_catalog::Privilege;
+use henge_value::{DataType, KeyOrder};
 use sqlparser::ast::{self, Expr as Syntax, SetExpr, SetOperator, SetQuantifier};
 use std::rc::Rc;
 
@@ -111,7 +110,7 @@ impl Binder<'_> {
 
     /// Makes every output a plain column.
     pub(super) fn as_columns(&mut self, mut query: Query) -> Query {
-        self.settle_outputs(&mut query);
+        self.default_output_types(&mut query);
         let mut items = Vec::new();
         query.outputs.iter_mut().for_each(|output| self.materialize(&output.name, &mut output.expr, &mut items));
         Query { node: query.node.compute(items), outputs: query.outputs }
@@ -201,7 +200,7 @@ impl Binder<'_> {
         clause: &str,
     ) -> Result<Expr> {
         let Some(number) = find_output(syntax, outputs, clause)? else { return self.expression(syntax) };
-        self.settle(&mut outputs[number].expr);
+        self.default_type(&mut outputs[number].expr);
         self.copy(&outputs[number].expr)
     }
 

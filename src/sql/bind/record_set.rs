@@ -2,11 +2,11 @@
 
 use super::from::Source;
 use super::scope::Attribute;
-use super::tree::{Expr, Node, Op, Step};
 use super::{Binder, Query, refuse};
-use crate::err;
-use crate::sql::functions::{self, Coercion};
-use crate::types::{DataType, Result};
+use crate::functions::{self, Coercion};
+use crate::tree::{Expr, Node, Op, Step};
+use henge_base::{Result, err};
+use henge_value::DataType;
 use sqlparser::ast;
 
 pub fn is_record_function(name: &str) -> bool {

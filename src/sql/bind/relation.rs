@@ -2,13 +2,13 @@
 
 use super::from::Source;
 use super::scope::{Attribute, Relation, Scope};
-use super::tree::{ColumnRef, Expr, Node, NodeKind, Step, TableRead};
 use super::{Binder, Query, refuse};
-use crate::entity::catalog::{self, Privilege, SYSTEM_SCHEMAS, Table, View};
-use crate::err;
-use crate::sql::parse::{self, name_parts};
-use crate::sql::system::{self, VirtualTable};
-use crate::types::{DataType, Error, Result};
+use crate::parse::{self, name_parts};
+use crate::system::{self, VirtualTable};
+use crate::tree::{ColumnRef, Expr, Node, NodeKind, Step, TableRead};
+use henge_base::{Error, Result, err};
+use henge_catalog::{Privilege, SYSTEM_SCHEMAS, Table, View};
+use henge_value::DataType;
 use sqlparser::ast;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -29,10 +29,14 @@ impl Binder<'_> {
                 catalog.check_privilege(self.role, relation.id(), Privilege::Select)?;
                 self.objects.insert(relation.id());
                 let source = match relation {
-                    catalog::Relation::Table(table) => self.table_source(table, alias)?,
-                    catalog::Relation::View(view) => self.view_source(view, alias)?,
-                    catalog::Relation::Sequence(_) => return Err(Error::unsupported("reading a sequence as a table")),
-                    catalog::Relation::Index(..) => return Err(err!(WRONG_OBJECT_TYPE, "\"{name}\" is an index")),
+                    henge_catalog::Relation::Table(table) => self.table_source(table, alias)?,
+                    henge_catalog::Relation::View(view) => self.view_source(view, alias)?,
+                    henge_catalog::Relation::Sequence(_) => {
+                        return Err(Error::unsupported("reading a sequence as a table"));
+                    }
+                    henge_catalog::Relation::Index(..) => {
+                        return Err(err!(WRONG_OBJECT_TYPE, "\"{name}\" is an index"));
+                    }
                 };
                 (source, catalog.schema_name(relation.schema()))
             }

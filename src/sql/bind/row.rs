@@ -2,12 +2,12 @@
 
 use super::Binder;
 use super::scope::{Clause, Scope};
-use super::tree::{ColumnRef, Expr, Op};
-use crate::entity::catalog::Table;
-use crate::err;
-use crate::sql::functions::{Context, Volatility};
-use crate::sql::parse;
-use crate::types::{DataType, Error, Result};
+use crate::functions::{SessionContext, Volatility};
+use crate::parse;
+use crate::tree::{ColumnRef, Expr, Op};
+use henge_base::{Error, Result, err};
+use henge_catalog::Table;
+use henge_value::DataType;
 use sqlparser::ast;
 use std::sync::Arc;
 
@@ -26,7 +26,7 @@ impl RowExpression {
         syntax: &ast::Expr,
         table: Option<&Table>,
         assign_to: Option<DataType>,
-        context: &Context,
+        context: &SessionContext,
     ) -> Result<Self> {
         let mut binder = Binder::new(context, &[]);
         if let Some(table) = table {
@@ -46,16 +46,21 @@ impl RowExpression {
             let from = expr.data_type;
             expr = binder.assign_or(expr, to, || format!("expression is of type {from}, but type {to} is needed"))?;
         }
-        binder.settle(&mut expr);
+        binder.default_type(&mut expr);
         Ok(Self::new(expr))
     }
 
-    pub fn parse(text: &str, table: Option<&Table>, assign_to: Option<DataType>, context: &Context) -> Result<Self> {
+    pub fn parse(
+        text: &str,
+        table: Option<&Table>,
+        assign_to: Option<DataType>,
+        context: &SessionContext,
+    ) -> Result<Self> {
         Self::bind(&parse::parse_expression(text)?, table, assign_to, context)
     }
 
     /// What a column holds when no value is given.
-    pub fn default_of(table: &Table, position: usize, context: &Context) -> Result<Self> {
+    pub fn default_of(table: &Table, position: usize, context: &SessionContext) -> Result<Self> {
         Ok(Self::new(Binder::new(context, &[]).default_of(&table.columns[position])?))
     }
 

@@ -2,12 +2,12 @@
 
 use super::coerce::types_of;
 use super::scope::Clause;
-use super::tree::{Comparison, Expr, Op, SubqueryKind};
 use super::{Binder, Locate, position_of, position_of_name, refuse, with_stack};
-use crate::err;
-use crate::sql::functions::{self, Coercion};
-use crate::sql::parse::name_parts;
-use crate::types::{DataType, Error, Result, Value};
+use crate::functions::{self, Coercion};
+use crate::parse::name_parts;
+use crate::tree::{Comparison, Expr, Op, SubqueryKind};
+use henge_base::{Error, Result, err};
+use henge_value::{DataType, Value};
 use sqlparser::ast::{self, BinaryOperator, Expr as Syntax, UnaryOperator};
 
 /// The most that the protocol can carry.
@@ -205,7 +205,7 @@ impl Binder<'_> {
 
     fn case(&mut self, operand: Option<&Syntax>, arms: &[ast::CaseWhen], default: Option<&Syntax>) -> Result<Expr> {
         let mut tests = self.expressions(operand)?;
-        tests.iter_mut().for_each(|operand| self.settle(operand));
+        tests.iter_mut().for_each(|operand| self.default_type(operand));
         let mut results = Vec::new();
         for ast::CaseWhen { condition, result } in arms {
             tests.push(if operand.is_some() {

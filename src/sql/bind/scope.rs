@@ -1,10 +1,10 @@
 //! The names that an expression can see, and the lookup of columns among them.
 
-use super::tree::{AggregateCall, ColumnRef, Expr, Fields, Op, SetCall, Window};
 use super::{Binder, Locate, position_of};
-use crate::entity::catalog::Table;
-use crate::err;
-use crate::types::{DataType, Error, Oid, Result};
+use crate::tree::{AggregateCall, ColumnRef, Expr, Fields, Op, SetCall, Window};
+use henge_base::{Error, Oid, Result, err};
+use henge_catalog::Table;
+use henge_value::DataType;
 use sqlparser::ast;
 use std::rc::Rc;
 use std::sync::Arc;

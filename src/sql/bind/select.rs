@@ -3,12 +3,11 @@
 use super::naming::output_name;
 use super::query::Tail;
 use super::scope::{Attribute, Clause};
-use super::tree::{ColumnSet, Expr, Node, Op, SetCall, SortKey, Step, Window};
 use super::{Binder, Locate, Query, position_of, position_of_name, refuse};
-use crate::err;
-use crate::sql::parse::name_parts;
-use crate::types::value::KeyOrder;
-use crate::types::{Error, Result};
+use crate::parse::name_parts;
+use crate::tree::{ColumnSet, Expr, Node, Op, SetCall, SortKey, Step, Window};
+use henge_base::{Error, Result, err};
+use henge_value::KeyOrder;
 use sqlparser::ast::{self, Expr as Syntax, SelectItem, SelectItemQualifiedWildcardKind};
 
 /// PostgreSQL's limit.

@@ -6,17 +6,17 @@
 use super::access::anonymous_row;
 use super::comparison::is_row;
 use super::scope::Attribute;
-use super::tree::{Comparison, Expr, Op, Subquery, SubqueryKind, Test};
 use super::{Binder, Locate, Query};
-use crate::err;
-use crate::sql::functions::Coercion;
-use crate::types::{DataType, Error, Result};
+use crate::functions::Coercion;
+use crate::tree::{Comparison, Expr, Op, Subquery, SubqueryKind, Test};
+use henge_base::{Error, Result, err};
+use henge_value::DataType;
 use sqlparser::ast;
 
 impl Binder<'_> {
     pub(super) fn subquery(&mut self, syntax: &ast::Query, kind: SubqueryKind) -> Result<Expr> {
         let mut query = self.query(syntax)?;
-        self.settle_outputs(&mut query);
+        self.default_output_types(&mut query);
         let data_type = match (kind, &query.outputs[..]) {
             (SubqueryKind::Exists, _) => DataType::BOOL,
             (SubqueryKind::Scalar, [only]) => only.expr.data_type,
@@ -32,7 +32,7 @@ impl Binder<'_> {
     /// A subquery that gives at most one row, as a row constructor of its columns.
     pub(super) fn row_subquery(&mut self, syntax: &ast::Query) -> Result<Expr> {
         let mut query = self.query(syntax)?;
-        self.settle_outputs(&mut query);
+        self.default_output_types(&mut query);
         let types: Vec<DataType> = query.outputs.iter().map(|output| output.expr.data_type).collect();
         let record = self.call_subquery(as_records(query), SubqueryKind::Scalar, DataType::RECORD);
         let field = |(number, data_type)| Expr::new(Op::RecordField(number), vec![record.clone()], data_type);
@@ -48,7 +48,7 @@ impl Binder<'_> {
         all: bool,
     ) -> Result<Expr> {
         let mut query = self.query(syntax)?;
-        self.settle_outputs(&mut query);
+        self.default_output_types(&mut query);
         let (position, rows) = (value.position, is_row(&value));
         let values = if rows { value.arguments } else { vec![value] };
         if values.len() != query.outputs.len() {

@@ -2,11 +2,11 @@
 
 use super::call::Call;
 use super::scope::Clause;
-use super::tree::{Expr, FrameBound, SortKey, Window, WindowCall, WindowFunction};
 use super::{Binder, refuse};
-use crate::err;
-use crate::sql::functions::{self, Coercion};
-use crate::types::{DataType, Result};
+use crate::functions::{self, Coercion};
+use crate::tree::{Expr, FrameBound, SortKey, Window, WindowCall, WindowFunction};
+use henge_base::{Result, err};
+use henge_value::DataType;
 use sqlparser::ast::{self, WindowFrameBound, WindowFrameUnits};
 
 const FUNCTIONS: [(&str, WindowFunction); 11] = [

@@ -2,16 +2,15 @@
 
 use super::options::{Format, Header, Options, chosen};
 use super::records::{Field, Record, Records};
-use crate::entity::catalog::{NameScope, Privilege, Table};
-use crate::err;
-use crate::sql::bind::RowExpression;
-use crate::sql::execute::{Context, Row};
-use crate::sql::parse::{OptionValue, name_parts};
-use crate::sql::write::{self, TableRules, TableWriter};
-use crate::sql::{Client, Reply, functions};
-use crate::types::value::checked_utf8;
-use crate::types::{Error, Result, Value};
+use crate::bind::RowExpression;
+use crate::execute::{Context, Row};
+use crate::parse::{OptionValue, name_parts};
+use crate::write::{self, TableRules, TableWriter};
+use crate::{Client, Reply, functions};
 use bytes::Bytes;
+use henge_base::{Error, Result, err};
+use henge_catalog::{NameScope, Privilege, Table};
+use henge_value::{Value, checked_utf8};
 use sqlparser::ast::{Ident, ObjectName};
 use std::sync::Arc;
 
@@ -58,8 +57,8 @@ impl<'a> Input<'a> {
 
 /// Returns the number of rows loaded.
 pub async fn load(input: &mut Input<'_>, context: &Context, client: &mut dyn Client) -> Result<u64> {
-    let shape = Shape::new(input, &context.functions)?;
-    let writer = TableWriter::new(&TableRules::bind(&shape.table, &context.functions)?, context);
+    let shape = Shape::new(input, &context.session)?;
+    let writer = TableWriter::new(&TableRules::bind(&shape.table, &context.session)?, context);
     if !std::mem::replace(&mut input.has_begun, true) {
         client.send(Reply::CopyIn { binary: input.options.format == Format::Binary, columns: shape.columns.len() });
         client.flush().await?;
@@ -101,7 +100,7 @@ struct Shape {
 }
 
 impl Shape {
-    fn new(input: &Input<'_>, context: &functions::Context) -> Result<Self> {
+    fn new(input: &Input<'_>, context: &functions::SessionContext) -> Result<Self> {
         let scope = NameScope { database: context.database, role: context.role, search_path: &context.search_path };
         let table = context.catalog.resolve_table(scope, &name_parts(input.table))?.clone();
         context.catalog.check_privilege(context.role, table.id, Privilege::Insert)?;
@@ -160,7 +159,7 @@ impl Shape {
         Ok(())
     }
 
-    fn row(&self, record: &Record, options: &Options, context: &functions::Context) -> Result<Row> {
+    fn row(&self, record: &Record, options: &Options, context: &functions::SessionContext) -> Result<Row> {
         self.check_width(record)?;
         let mut row = vec![Value::Null; self.table.columns.len()];
         for (index, (Field { bytes, is_null }, position)) in record.fields().zip(&self.columns).enumerate() {
@@ -194,7 +193,7 @@ struct Batch<'a> {
 
 impl Batch<'_> {
     async fn add(&mut self, record: &Record, line: u64, options: &Options) -> Result<()> {
-        let mut row = self.shape.row(record, options, &self.context.functions)?;
+        let mut row = self.shape.row(record, options, &self.context.session)?;
         for (position, default) in &self.shape.defaults {
             row[*position] = default.evaluate_async(&[], self.context).await?;
         }

@@ -1,9 +1,8 @@
 //! COPY's options, checked against each other.
 
-use crate::err;
-use crate::sql::parse::OptionValue;
-use crate::sql::session::parse_flag;
-use crate::types::{Error, Result};
+use crate::parse::OptionValue;
+use crate::session::parse_flag;
+use henge_base::{Error, Result, err};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {

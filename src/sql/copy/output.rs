@@ -2,13 +2,12 @@
 
 use super::BINARY_SIGNATURE;
 use super::options::{Format, Header, Options, chosen};
-use crate::err;
-use crate::sql::execute::Row;
-use crate::sql::functions::Context;
-use crate::sql::parse::OptionValue;
-use crate::sql::plan::ResultColumn;
-use crate::sql::{Client, Reply};
-use crate::types::Result;
+use crate::execute::Row;
+use crate::functions::SessionContext;
+use crate::parse::OptionValue;
+use crate::plan::ResultColumn;
+use crate::{Client, Reply};
+use henge_base::{Result, err};
 
 pub struct Output {
     options: Options,
@@ -37,7 +36,7 @@ impl Output {
         }
     }
 
-    pub fn rows(&mut self, columns: &[ResultColumn], rows: &[Row], context: &Context, client: &mut dyn Client) {
+    pub fn rows(&mut self, columns: &[ResultColumn], rows: &[Row], context: &SessionContext, client: &mut dyn Client) {
         for row in rows {
             if self.options.format == Format::Binary {
                 self.binary_row(columns, row);

@@ -5,10 +5,9 @@
 
 use super::BINARY_SIGNATURE;
 use super::options::{Format, Options};
-use crate::err;
-use crate::sql::parse::take_escaped_byte;
-use crate::types::{Error, Result};
+use crate::parse::take_escaped_byte;
 use bytes::{Buf, BytesMut};
+use henge_base::{Error, Result, err};
 use std::ops::Range;
 
 const RECORD_BYTES_MAX: usize = 128 << 20;
@@ -214,7 +213,7 @@ fn split_csv(line: &[u8], options: &Options, record: &mut Record) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sql::parse::OptionValue;
+    use crate::parse::OptionValue;
     use rand::prelude::*;
 
     type Read = Vec<(u64, Vec<Option<String>>)>;

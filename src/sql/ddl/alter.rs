@@ -4,8 +4,8 @@ use super::Editor;
 use super::constraint::find_constraint;
 use super::editor::{require_plain, simple_name, wrong_kind};
 use super::options::Parameter;
-use crate::sql::parse::ObjectKind;
-use crate::types::{Error, Oid, Result};
+use crate::parse::ObjectKind;
+use henge_base::{Error, Oid, Result};
 use sqlparser::ast::{AlterTable, AlterTableOperation as Operation, DropBehavior, RenameTableNameKind};
 
 impl Editor {

@@ -4,12 +4,11 @@ use super::Editor;
 use super::editor::find_column;
 use super::options::require_byte_order;
 use super::stored_sql::{identifier, mentions, rename_in_expressions};
-use crate::entity::catalog::{Column, ColumnId, ConstraintKind, Identity, Index, KeySource, Table};
-use crate::err;
-use crate::sql::bind::RowExpression;
-use crate::sql::functions::{Coercion, Volatility, resolve_cast, resolve_type};
-use crate::types::value::{Base, row};
-use crate::types::{DataType, Error, Oid, Result, SqlState};
+use crate::bind::RowExpression;
+use crate::functions::{Coercion, Volatility, resolve_cast, resolve_type};
+use henge_base::{Error, Oid, Result, SqlState, err};
+use henge_catalog::{Column, ColumnId, ConstraintKind, Identity, Index, KeySource, Table};
+use henge_value::{Base, DataType, row};
 use sqlparser::ast::{
     self, AlterColumnOperation, ColumnDef, ColumnOption, Expr, GeneratedAs, GeneratedExpressionMode, Ident,
     TableConstraint,
@@ -149,17 +148,17 @@ impl Editor {
         }
         let position = append_declared(&mut table, definition)?;
         self.describe_column(&mut table, position, definition)?;
-        let functions = self.functions();
+        let session = self.session();
         let column = &mut table.columns[position];
         if column.generated.is_some() {
             self.conversions.entry(id).or_default();
         } else if let Some(text) = &column.default {
-            let default = RowExpression::parse(text, None, Some(column.data_type), &functions)?;
+            let default = RowExpression::parse(text, None, Some(column.data_type), &session)?;
             if default.volatility == Volatility::Volatile {
                 self.conversions.entry(id).or_default().insert(column.id, default);
             } else {
                 // One value will do for all the older rows, so they are left as they are.
-                column.missing = Some(row::encode([(column.id, &default.evaluate(&[], &functions)?)]));
+                column.missing = Some(row::encode([(column.id, &default.evaluate(&[], &session)?)]));
             }
         }
         self.put_table(table);
@@ -208,7 +207,7 @@ impl Editor {
     }
 
     fn retype_column(&mut self, table: &mut Table, position: usize, new: DataType, using: Option<&Expr>) -> Result<()> {
-        let (functions, old) = (self.functions(), table.columns[position].clone());
+        let (session, old) = (self.session(), table.columns[position].clone());
         let name = &old.name;
         require_storable(name, new)?;
         if table.columns.iter().any(|other| other.generated.as_ref().is_some_and(|text| mentions(text, name))) {
@@ -219,8 +218,7 @@ impl Editor {
                 .with_hint(format!("You might need to specify \"USING {}::{new}\".", identifier(name))));
         }
         // A default that is merely too long fails only when it is used.
-        let refusal =
-            old.default.as_ref().and_then(|text| RowExpression::parse(text, None, Some(new), &functions).err());
+        let refusal = old.default.as_ref().and_then(|text| RowExpression::parse(text, None, Some(new), &session).err());
         if refusal.is_some_and(|error| error.code != SqlState::STRING_DATA_RIGHT_TRUNCATION) {
             return Err(err!(
                 DATATYPE_MISMATCH,
@@ -234,7 +232,7 @@ impl Editor {
         });
         if !is_plain || !is_widening(old.data_type, new) || table.indexes.iter().any(|it| computes_from(it, &old)) {
             let stored = self.before.table(table.id).map(|stored| &**stored);
-            let conversion = RowExpression::bind(using.unwrap_or(&itself), stored, Some(new), &functions)?;
+            let conversion = RowExpression::bind(using.unwrap_or(&itself), stored, Some(new), &session)?;
             self.conversions.entry(table.id).or_default().insert(old.id, conversion);
         }
         for mut sequence in self.sequences_of(table.id, Some(old.id)).into_iter().filter(|_| old.identity.is_some()) {

@@ -6,15 +6,14 @@
 //! table are never in use at once.
 
 use super::editor::{Editor, with_catalog};
-use crate::entity::catalog::IndexState;
-use crate::entity::rows::{self, Layout, RowDecoder};
-use crate::entity::{Txn, TxnOptions};
-use crate::err;
-use crate::sql::execute::Context;
-use crate::sql::parse::IndexScope;
-use crate::sql::write::{IndexRules, PendingWork, pause};
-use crate::storage::Key;
-use crate::types::{Error, Oid, Result};
+use crate::execute::Context;
+use crate::parse::IndexScope;
+use crate::write::{IndexRules, PendingWork, pause};
+use henge_base::{Error, Oid, Result, err};
+use henge_catalog::rows::{self, Layout, RowDecoder};
+use henge_catalog::{IndexState, TxnCatalog};
+use henge_entity::{Txn, TxnOptions};
+use henge_storage::Key;
 use sqlparser::ast::CreateIndex;
 
 const ROWS_PER_STEP: usize = 512;
@@ -106,9 +105,9 @@ impl Build<'_> {
     }
 
     async fn fill(&self, txn: Txn, keys: &[Key]) -> Result<()> {
-        let Context { txn, functions, .. } = within(self.context, txn);
+        let Context { txn, session, .. } = within(self.context, txn);
         txn.depend_on(self.table);
-        let catalog = &functions.catalog;
+        let catalog = &session.catalog;
         let (table, index) = catalog.table(self.table).zip(catalog.index(self.index)).ok_or_else(overtaken)?;
         let mut stored = Vec::new();
         if keys.len() <= LOCKING_ROWS_MAX {
@@ -120,7 +119,7 @@ impl Build<'_> {
         }
         let decoder = RowDecoder::whole(table)?;
         let rows: Vec<_> = stored.iter().flatten().map(|row| decoder.decode(row)).collect::<Result<_>>()?;
-        IndexRules::bind(table, index, &functions)?.fill(&txn, &rows, &functions).await
+        IndexRules::bind(table, index, &session)?.fill(&txn, &rows, &session).await
     }
 
     fn make_public(&self, editor: &mut Editor, storage: Oid) -> Result<()> {

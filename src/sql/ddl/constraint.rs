@@ -3,13 +3,12 @@
 use super::Editor;
 use super::grouping::hide_key;
 use super::index::{is_descending, plain_column, require_comparable};
-use crate::entity::catalog::{
+use crate::parse::name_parts;
+use henge_base::{Error, Oid, Result, err};
+use henge_catalog::{
     Action, ColumnId, Constraint, ConstraintKind, ForeignKey, Index, KeyColumn, KeySource, Privilege, Reference, Table,
 };
-use crate::err;
-use crate::sql::parse::name_parts;
-use crate::types::value::Base;
-use crate::types::{DataType, Error, Oid, Result};
+use henge_value::{Base, DataType};
 use sqlparser::ast::{
     self, ConstraintCharacteristics, ConstraintReferenceMatchKind, DeferrableInitial, Ident, NullsDistinctOption,
     ReferentialAction, TableConstraint,

@@ -4,10 +4,9 @@ use super::Editor;
 use super::editor::{kind_of, simple_name, wrong_kind};
 use super::stored_sql::respell_sequences;
 use super::view::unrestricted_scope;
-use crate::entity::catalog::{Catalog, Object, Reference, Relation, TableKind};
-use crate::err;
-use crate::sql::parse::{ObjectKind, name_parts, parse_expression};
-use crate::types::{Oid, Result, SqlState};
+use crate::parse::{ObjectKind, name_parts, parse_expression};
+use henge_base::{Oid, Result, SqlState, err};
+use henge_catalog::{Catalog, Object, Reference, Relation, TableKind};
 use sqlparser::ast::ObjectName;
 use std::collections::BTreeSet;
 

@@ -1,14 +1,13 @@
 //! The private catalog that one statement edits, and the lookups that every statement needs.
 
-use crate::entity::catalog::{
-    Catalog, ColumnId, ConstraintKind, NameScope, Privilege, Relation, SYSTEM_SCHEMAS, Table, TableKind,
+use crate::bind::RowExpression;
+use crate::execute::Context;
+use crate::functions;
+use crate::parse::{ObjectKind, name_parts};
+use henge_base::{Error, Oid, Result, SqlState, err};
+use henge_catalog::{
+    Catalog, ColumnId, ConstraintKind, NameScope, Privilege, Relation, SYSTEM_SCHEMAS, Table, TableKind, TxnCatalog,
 };
-use crate::err;
-use crate::sql::bind::RowExpression;
-use crate::sql::execute::Context;
-use crate::sql::functions;
-use crate::sql::parse::{ObjectKind, name_parts};
-use crate::types::{Error, Oid, Result, SqlState};
 use sqlparser::ast::{Ident, ObjectName};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -29,8 +28,8 @@ pub struct Editor {
 
 /// A copy of a statement's context that sees another catalog.
 pub fn with_catalog(context: &Context, catalog: Arc<Catalog>) -> Context {
-    let functions = Arc::new(functions::Context { catalog, ..(*context.functions).clone() });
-    Context { functions, ..context.clone() }
+    let session = Arc::new(functions::SessionContext { catalog, ..(*context.session).clone() });
+    Context { session, ..context.clone() }
 }
 
 pub fn find_column(table: &Table, name: &Ident) -> Result<usize> {
@@ -67,7 +66,7 @@ impl Editor {
     pub async fn open(context: &Context) -> Result<Self> {
         context.txn.lock_catalog().await?;
         let before = context.txn.catalog();
-        if before.database(context.functions.database).is_none() || before.role(context.functions.role).is_none() {
+        if before.database(context.session.database).is_none() || before.role(context.session.role).is_none() {
             return Err(err!(UNDEFINED_OBJECT, "this session's database or role has been dropped"));
         }
         Ok(Self {
@@ -82,8 +81,8 @@ impl Editor {
     }
 
     /// For binding against the catalog as edited so far.
-    pub fn functions(&self) -> functions::Context {
-        functions::Context { catalog: Arc::new(self.catalog.clone()), ..(*self.context.functions).clone() }
+    pub fn session(&self) -> functions::SessionContext {
+        functions::SessionContext { catalog: Arc::new(self.catalog.clone()), ..(*self.context.session).clone() }
     }
 
     /// Hands the edited catalog to the transaction, and returns a context that sees it.
@@ -93,11 +92,11 @@ impl Editor {
     }
 
     pub fn role(&self) -> Oid {
-        self.context.functions.role
+        self.context.session.role
     }
 
     pub fn scope(&self) -> NameScope<'_> {
-        let session = &self.context.functions;
+        let session = &self.context.session;
         NameScope { database: session.database, role: session.role, search_path: &session.search_path }
     }
 

@@ -2,10 +2,9 @@
 
 use super::Editor;
 use super::editor::{simple_name, wrong_kind};
-use crate::entity::catalog::{Grant, Object, PUBLIC, Privilege, Relation};
-use crate::err;
-use crate::sql::parse::{ObjectKind, name_parts};
-use crate::types::{Error, Oid, Result};
+use crate::parse::{ObjectKind, name_parts};
+use henge_base::{Error, Oid, Result, err};
+use henge_catalog::{Grant, Object, PUBLIC, Privilege, Relation};
 use sqlparser::ast::{self, Action, CascadeOption, GrantObjects, GranteeName, GranteesType, ObjectName, Privileges};
 
 fn privileges_for(declared: &Privileges, object: &Object) -> Result<Vec<Privilege>> {

@@ -9,13 +9,13 @@ use super::constraint::column_ids;
 use super::index::{holds_group_key, leads_with_group_key};
 use super::options::Parameter;
 use super::stored_sql::identifier;
-use crate::entity::catalog::{
+use crate::parse::{Grouping, name_parts, parse_name};
+use henge_base::{Error, Oid, Result, err};
+use henge_catalog::{
     Action, Catalog, Column, ColumnId, ConstraintKind, ForeignKey, HIDDEN_BATCH, HIDDEN_NUMBER, KeyColumn, Table,
     TableKind,
 };
-use crate::err;
-use crate::sql::parse::{Grouping, name_parts, parse_name};
-use crate::types::{DataType, Error, Oid, Result};
+use henge_value::DataType;
 use sqlparser::ast::{self, Ident, ObjectName, ReferentialAction};
 
 /// Keeps the first `kept` columns of the key, and adds hidden ones that make it unique.

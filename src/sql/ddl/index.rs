@@ -4,11 +4,11 @@ use super::Editor;
 use super::constraint::column_ids;
 use super::editor::{require_plain, simple_name};
 use super::options::{Parameter, require_byte_order};
-use crate::entity::catalog::{ConstraintKind, Index, IndexState, KeyPart, KeySource, Table};
-use crate::err;
-use crate::sql::bind::RowExpression;
-use crate::sql::parse::{IndexScope, name_parts};
-use crate::types::{DataType, Error, Oid, Result};
+use crate::bind::RowExpression;
+use crate::parse::{IndexScope, name_parts};
+use henge_base::{Error, Oid, Result, err};
+use henge_catalog::{ConstraintKind, Index, IndexState, KeyPart, KeySource, Table};
+use henge_value::DataType;
 use sqlparser::ast::{CreateIndex, Expr, Ident, IndexColumn, IndexType, OrderBySort};
 
 const KEY_COLUMNS_MAX: usize = 32;
@@ -177,11 +177,11 @@ impl Editor {
 
     /// Brings the types of index keys up to date with the table's columns.
     pub fn retype_keys(&self, table: &mut Table) -> Result<()> {
-        let (columns, functions) = (table.clone(), self.functions());
+        let (columns, session) = (table.clone(), self.session());
         for part in table.indexes.iter_mut().flat_map(|index| &mut index.keys) {
             part.data_type = match &part.source {
                 KeySource::Column(column) => columns.column(*column).data_type,
-                KeySource::Expression(text) => RowExpression::parse(text, Some(&columns), None, &functions)?.data_type,
+                KeySource::Expression(text) => RowExpression::parse(text, Some(&columns), None, &session)?.data_type,
                 KeySource::Elements(column) => columns.column(*column).data_type.element().ok_or_else(|| {
                     err!(DATATYPE_MISMATCH, "a column with a repeated index must stay an array")
                         .with_hint("Drop the index first.")

@@ -25,13 +25,13 @@ mod stored_sql;
 mod table;
 mod view;
 
-use crate::sql::execute::Context;
-use crate::sql::parse::{Ddl, ObjectKind};
-use crate::types::{Error, Result};
+use crate::execute::Context;
+use crate::parse::{Ddl, ObjectKind};
 use editor::Editor;
+use henge_base::{Error, Result};
 use sqlparser::ast::{ObjectType, Statement};
 
-pub struct Outcome {
+pub struct DdlResult {
     pub tag: String,
     pub notices: Vec<Error>,
 }
@@ -41,12 +41,12 @@ pub fn transaction_rule(ddl: &Ddl) -> Option<&'static str> {
     matches!(ddl, Ddl::CreateIndex { index, .. } if index.concurrently).then_some("CREATE INDEX CONCURRENTLY")
 }
 
-pub async fn execute(ddl: &Ddl, context: &Context) -> Result<Outcome> {
+pub async fn execute(ddl: &Ddl, context: &Context) -> Result<DdlResult> {
     if let Ddl::CreateIndex { index, scope } = ddl
         && index.concurrently
     {
         let notices = Box::pin(concurrently::create_index(index, *scope, context)).await?;
-        return Ok(Outcome { tag: "CREATE INDEX".into(), notices });
+        return Ok(DdlResult { tag: "CREATE INDEX".into(), notices });
     }
     let mut editor = Editor::open(context).await?;
     let tag = match ddl {
@@ -55,7 +55,7 @@ pub async fn execute(ddl: &Ddl, context: &Context) -> Result<Outcome> {
         }
         _ => edit(&mut editor, ddl)?,
     };
-    Ok(Outcome { tag, notices: Box::pin(editor.finish()).await? })
+    Ok(DdlResult { tag, notices: Box::pin(editor.finish()).await? })
 }
 
 /// Returns the command tag.

@@ -2,9 +2,8 @@
 
 use super::Editor;
 use super::editor::simple_name;
-use crate::entity::catalog::{Database, Privilege, SYSTEM_SCHEMAS, Schema};
-use crate::err;
-use crate::types::{Error, Result};
+use henge_base::{Error, Result, err};
+use henge_catalog::{Database, Privilege, SYSTEM_SCHEMAS, Schema};
 use sqlparser::ast::{Ident, SchemaName};
 
 impl Editor {

@@ -1,8 +1,8 @@
 //! The names that PostgreSQL would choose for constraints, indexes and sequences.
 
 use super::Editor;
-use crate::entity::catalog::Table;
-use crate::sql::parse::NAME_BYTES_MAX;
+use crate::parse::NAME_BYTES_MAX;
+use henge_catalog::Table;
 
 /// `table_columns_label`, with the longer of the first two parts cut until it all fits.
 fn compose(table: &str, columns: &str, label: &str) -> String {

@@ -3,10 +3,9 @@
 use super::Editor;
 use super::constraint::find_constraint;
 use super::editor::{find_column, simple_name, wrong_kind};
-use crate::entity::catalog::{Object, Privilege, Relation, TableKind};
-use crate::err;
-use crate::sql::parse::{ObjectChange, ObjectKind};
-use crate::types::{Error, Oid, Result};
+use crate::parse::{ObjectChange, ObjectKind};
+use henge_base::{Error, Oid, Result, err};
+use henge_catalog::{Object, Privilege, Relation, TableKind};
 use sqlparser::ast::{CommentObject, Ident, ObjectName, Owner};
 use std::sync::Arc;
 

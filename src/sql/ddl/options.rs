@@ -1,8 +1,7 @@
 //! The `WITH (name = value)` lists of tables and indexes, and other small clauses.
 
-use crate::err;
-use crate::sql::parse::name_parts;
-use crate::types::{Error, Result};
+use crate::parse::name_parts;
+use henge_base::{Error, Result, err};
 use sqlparser::ast::{self, BinaryOperator, Expr, ObjectName, SqlOption};
 
 pub struct Parameter {

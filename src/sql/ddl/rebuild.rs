@@ -2,15 +2,14 @@
 
 use super::Editor;
 use super::constraint::{have_same_keys, require_matching_types};
-use crate::entity::Reach;
-use crate::entity::catalog::{ColumnId, Constraint, ConstraintKind, IndexState, Table};
-use crate::entity::rows::RowDecoder;
-use crate::err;
-use crate::sql::bind::RowExpression;
-use crate::sql::execute::Context;
-use crate::sql::write::{IndexRules, RowPages, TableRules, TableWriter, validate_foreign_key};
-use crate::types::value::row;
-use crate::types::{DataType, Error, Oid, Result, SqlState, Value};
+use crate::bind::RowExpression;
+use crate::execute::Context;
+use crate::write::{IndexRules, RowPages, TableRules, TableWriter, validate_foreign_key};
+use henge_base::{Error, Oid, Result, SqlState, err};
+use henge_catalog::rows::RowDecoder;
+use henge_catalog::{ColumnId, Constraint, ConstraintKind, IndexState, Table, TxnCatalog};
+use henge_entity::Reach;
+use henge_value::{DataType, Value, row};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -30,7 +29,7 @@ impl Editor {
                 require_matching_types(reference.table, &reference.constraint.name, reference.key, &parent)?;
             }
             // Whatever writers will bind must still bind.
-            TableRules::bind(&new, &context.functions)?;
+            TableRules::bind(&new, &context.session)?;
             if let Some(old) = self.before.table(new.id).filter(|_| !self.truncated.contains(&new.id)) {
                 work.push(Work::plan(old, new, self.conversions.get(&old.id), &context)?);
             }
@@ -142,14 +141,14 @@ impl<'a> Work<'a> {
         }
         for constraint in new.constraints.iter().filter(|it| is_newly_valid(old, it) || is_rewrite && it.validated) {
             if let ConstraintKind::Check { expression } = &constraint.kind {
-                let bound = RowExpression::parse(expression, Some(&new), Some(DataType::BOOL), &context.functions)?;
+                let bound = RowExpression::parse(expression, Some(&new), Some(DataType::BOOL), &context.session)?;
                 checks.push((constraint.name.clone(), bound));
             }
         }
         // A rewrite fills every index as it stores the rows.
         for index in new.indexes.iter().filter(|index| !is_rewrite && index.state == IndexState::Public) {
             if old.index(index.id).is_none() {
-                indexes.push(IndexRules::bind(&new, index, &context.functions)?);
+                indexes.push(IndexRules::bind(&new, index, &context.session)?);
             }
         }
         Ok(Self { old, new, conversions, not_null, checks, indexes })
@@ -164,7 +163,7 @@ impl<'a> Work<'a> {
     }
 
     async fn run(&self, context: &Context) -> Result<()> {
-        let rules = Arc::new(TableRules::without_foreign_keys(&self.new, &context.functions)?);
+        let rules = Arc::new(TableRules::without_foreign_keys(&self.new, &context.session)?);
         let mut writer = TableWriter::new(&rules, context);
         let reader = context.txn.frozen();
         let mut pages = RowPages::of_table(&reader, if self.is_rewrite() { self.old } else { &self.new })?;
@@ -173,12 +172,12 @@ impl<'a> Work<'a> {
             for row in &mut rows {
                 if self.is_rewrite() {
                     *row = self.convert(row, defaults.clone(), context).await?;
-                    rules.generate(row, &context.functions)?;
+                    rules.generate(row, &context.session)?;
                 }
                 self.validate(row, context)?;
             }
             for index in &self.indexes {
-                index.fill(&context.txn, &rows, &context.functions).await?;
+                index.fill(&context.txn, &rows, &context.session).await?;
             }
             if self.is_rewrite() {
                 writer.store(&mut rows).await.map_err(as_failed_build)?;
@@ -207,7 +206,7 @@ impl<'a> Work<'a> {
             return Err(error.with_table(table).with_column(column));
         }
         for (name, check) in &self.checks {
-            if check.evaluate(row, &context.functions)? == Value::Bool(false) {
+            if check.evaluate(row, &context.session)? == Value::Bool(false) {
                 let error = err!(
                     CHECK_VIOLATION,
                     "check constraint \"{name}\" of relation \"{table}\" is violated by some row"

@@ -4,11 +4,10 @@ use super::Editor;
 use super::drop::describe;
 use super::editor::simple_name;
 use super::options::constant_text;
-use crate::entity::catalog::{BOOTSTRAP_ROLE, Object, Role, ScramVerifier};
-use crate::err;
-use crate::sql::parse::Membership;
-use crate::types::value::datetime;
-use crate::types::{DataType, Error, Oid, Result, SqlState, Value};
+use crate::parse::Membership;
+use henge_base::{Error, Oid, Result, SqlState, err};
+use henge_catalog::{BOOTSTRAP_ROLE, Object, Role, ScramVerifier};
+use henge_value::{DataType, Value, datetime};
 use sqlparser::ast::{AlterRoleOperation, Ident, ObjectName, Password, RoleOption};
 
 fn denied(action: &str) -> Error {
@@ -20,7 +19,7 @@ impl Editor {
     pub fn find_role(&self, name: &Ident) -> Result<Role> {
         let role = match name.value.as_str() {
             "current_user" | "current_role" if name.quote_style.is_none() => self.catalog.role(self.role()),
-            "session_user" if name.quote_style.is_none() => self.catalog.role(self.context.functions.session_role),
+            "session_user" if name.quote_style.is_none() => self.catalog.role(self.context.session.session_role),
             name => self.catalog.role_named(name),
         };
         role.map(|role| (**role).clone())
@@ -79,8 +78,7 @@ impl Editor {
             RoleOption::Password(Password::NullPassword) => role.password = None,
             RoleOption::Password(Password::Password(text)) => role.password = self.verifier(&constant_text(text))?,
             RoleOption::ValidUntil(moment) => {
-                let moment =
-                    Value::parse_text(&constant_text(moment), DataType::TIMESTAMPTZ, &*self.context.functions)?;
+                let moment = Value::parse_text(&constant_text(moment), DataType::TIMESTAMPTZ, &*self.context.session)?;
                 let micros = Some(moment.as_micros()?).filter(|micros| *micros != i64::MAX);
                 role.valid_until = micros.map(|micros| micros.saturating_sub(datetime::from_unix_micros(0)));
             }
@@ -97,7 +95,7 @@ impl Editor {
         if password.strip_prefix("md5").is_some_and(|hash| hash.len() == 32 && hex::decode(hash).is_ok()) {
             return Err(Error::unsupported("an MD5 password"));
         }
-        let env = &self.context.functions.env;
+        let env = &self.context.session.env;
         let salt = [env.random().to_be_bytes(), env.random().to_be_bytes()].concat();
         Ok((!password.is_empty())
             .then(|| ScramVerifier::parse(password).unwrap_or_else(|| ScramVerifier::new(password, &salt))))
@@ -112,7 +110,7 @@ impl Editor {
             AlterRoleOperation::WithOptions { options } => {
                 options.iter().try_for_each(|option| self.set_option(&mut role, option))?;
             }
-            AlterRoleOperation::RenameRole { .. } if role.id == self.context.functions.session_role => {
+            AlterRoleOperation::RenameRole { .. } if role.id == self.context.session.session_role => {
                 return Err(err!(FEATURE_NOT_SUPPORTED, "session user cannot be renamed"));
             }
             AlterRoleOperation::RenameRole { role_name } => {
@@ -167,7 +165,7 @@ impl Editor {
     }
 
     fn drop_role(&mut self, role: &Role) -> Result<()> {
-        if [self.role(), self.context.functions.session_role].contains(&role.id) {
+        if [self.role(), self.context.session.session_role].contains(&role.id) {
             return Err(err!(OBJECT_IN_USE, "current user cannot be dropped"));
         }
         let tie = |object: &Object| match object.access()? {

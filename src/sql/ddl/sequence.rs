@@ -3,13 +3,12 @@
 use super::Editor;
 use super::editor::{find_column, require_plain, wrong_kind};
 use super::options::constant_text;
-use crate::entity::catalog::{Column, Identity, Sequence, Table};
-use crate::entity::sequence::counter_key;
-use crate::err;
-use crate::sql::functions::resolve_type;
-use crate::sql::parse::{IdentityChange, ObjectKind, name_parts};
-use crate::types::value::Base;
-use crate::types::{DataType, Oid, Result};
+use crate::functions::resolve_type;
+use crate::parse::{IdentityChange, ObjectKind, name_parts};
+use henge_base::{Oid, Result, err};
+use henge_catalog::sequence::counter_key;
+use henge_catalog::{Column, Identity, Sequence, Table};
+use henge_value::{Base, DataType};
 use sqlparser::ast::{Expr, Ident, ObjectName, SequenceOptions};
 
 fn integer(expression: &Expr) -> Result<i64> {

@@ -2,13 +2,13 @@
 //! things that it names are renamed.
 
 use super::Editor;
-use crate::entity::catalog::{Catalog, ConstraintKind, KeySource, NameScope, Table, quote_identifier};
-use crate::err;
-use crate::sql::bind::RowExpression;
-use crate::sql::functions::Volatility;
-use crate::sql::parse::walk::any_expression;
-use crate::sql::parse::{name_parts, parse_expression, parse_name};
-use crate::types::{DataType, Oid, Result};
+use crate::bind::RowExpression;
+use crate::functions::Volatility;
+use crate::parse::walk::any_expression;
+use crate::parse::{name_parts, parse_expression, parse_name};
+use henge_base::{Oid, Result, err};
+use henge_catalog::{Catalog, ConstraintKind, KeySource, NameScope, Table, quote_identifier};
+use henge_value::DataType;
 use sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, VisitMut};
 use std::fmt::Display;
 
@@ -142,8 +142,8 @@ impl Editor {
         table: &Table,
         data_type: Option<DataType>,
     ) -> Result<(String, RowExpression)> {
-        let bound = RowExpression::bind(expression, Some(table), data_type, &self.functions())?;
-        let given = RowExpression::bind(expression, Some(table), None, &self.functions())?.data_type;
+        let bound = RowExpression::bind(expression, Some(table), data_type, &self.session())?;
+        let given = RowExpression::bind(expression, Some(table), None, &self.session())?.data_type;
         if data_type == Some(DataType::BOOL) && !given.same_as(DataType::BOOL) && given.category() != 'S' {
             return Err(err!(DATATYPE_MISMATCH, "argument must be type boolean, not type {given}"));
         }
@@ -170,7 +170,7 @@ impl Editor {
         if matches!(expression, Expr::Value(constant) if constant.value == ast::Value::Null) {
             return Ok(None);
         }
-        RowExpression::bind(expression, None, Some(data_type), &self.functions())?;
+        RowExpression::bind(expression, None, Some(data_type), &self.session())?;
         let mut expression = expression.clone();
         respell_sequences(&mut expression, &self.catalog, self.scope(), &self.catalog)?;
         Ok(Some(print(expression)))

@@ -5,13 +5,13 @@ use super::column::{append_column, append_declared, constraints_of};
 use super::grouping::{Declaration, hide_key};
 use super::options::table_parameters;
 use super::view::plan_query;
-use crate::entity::catalog::{Column, Privilege, Table, TableKind};
-use crate::err;
-use crate::sql::execute;
-use crate::sql::parse::{GroupKeyClause, Grouping, name_parts};
-use crate::sql::plan::ResultColumn;
-use crate::sql::write::{TableRules, TableWriter};
-use crate::types::{DataType, Error, Oid, Result, Value};
+use crate::execute;
+use crate::parse::{GroupKeyClause, Grouping, name_parts};
+use crate::plan::ResultColumn;
+use crate::write::{TableRules, TableWriter};
+use henge_base::{Error, Oid, Result, err};
+use henge_catalog::{Column, Privilege, Table, TableKind};
+use henge_value::{DataType, Value};
 use sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
 use sqlparser::ast::{
     self, CascadeOption, ColumnDef, CreateTable, CreateTableLikeDefaults, CreateTableLikeKind, ObjectName,
@@ -118,14 +118,14 @@ impl Editor {
         let (Some(query), [], None) = (&declared.query, &declared.columns[..], &declared.like) else {
             return Err(err!(SYNTAX_ERROR, "CREATE TABLE AS takes its columns from the query"));
         };
-        let prepared = Arc::new(plan_query(query, &self.functions())?);
+        let prepared = Arc::new(plan_query(query, &self.session())?);
         let created = self.create_table(declared, grouping, prepared.columns.as_deref().unwrap_or_default())?;
         let Some(id) = created.filter(|_| declared.with_data.is_none_or(|with| with.data)) else {
             return Ok("CREATE TABLE AS".into());
         };
         self.assign_storage()?;
         let context = self.publish();
-        let rules = TableRules::bind(&Arc::new(self.table(id)?), &context.functions)?;
+        let rules = TableRules::bind(&Arc::new(self.table(id)?), &context.session)?;
         let mut writer = TableWriter::new(&rules, &context);
         let (mut results, mut count) = (execute::run(prepared, Vec::new(), context), 0);
         while let Some(mut rows) = results.next_batch().await? {

@@ -8,13 +8,13 @@ use super::Editor;
 use super::drop::describe;
 use super::options::table_parameters;
 use super::stored_sql::{identifier, print, respell_sequences};
-use crate::entity::catalog::{BOOTSTRAP_ROLE, Catalog, NameScope, Object, Relation, View, ViewColumn};
-use crate::err;
-use crate::sql::functions;
-use crate::sql::parse::walk::{Part, Step, walk};
-use crate::sql::parse::{ObjectKind, name_parts, parse_expression, parse_query};
-use crate::sql::plan::{self, Prepared};
-use crate::types::{DataType, Error, Oid, Result};
+use crate::functions;
+use crate::parse::walk::{Part, WalkEvent, walk};
+use crate::parse::{ObjectKind, name_parts, parse_expression, parse_query};
+use crate::plan::{self, Prepared};
+use henge_base::{Error, Oid, Result, err};
+use henge_catalog::{BOOTSTRAP_ROLE, Catalog, NameScope, Object, Relation, View, ViewColumn};
+use henge_value::DataType;
 use sqlparser::ast::{self, Expr, Ident, Query, SelectItem, SetExpr, TableAlias, TableFactor};
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
@@ -23,7 +23,7 @@ use std::sync::Arc;
 /// The alias of the relation within such a subquery, by which the subquery is known again.
 const ADAPTED: &str = "henge_adapted";
 
-pub fn plan_query(query: &Query, context: &functions::Context) -> Result<Prepared> {
+pub fn plan_query(query: &Query, context: &functions::SessionContext) -> Result<Prepared> {
     let prepared = plan::prepare(&ast::Statement::Query(Box::new(query.clone())), context, &[])?;
     match prepared.parameter_types[..] {
         [] => Ok(prepared),
@@ -77,14 +77,14 @@ impl<'a> Respeller<'a> {
         outcome.map(|()| respeller.found.into_iter().collect())
     }
 
-    fn visit(&mut self, step: Step) -> Result<()> {
+    fn visit(&mut self, step: WalkEvent) -> Result<()> {
         match step {
-            Step::Enter(Part::Query(query)) => {
+            WalkEvent::Enter(Part::Query(query)) => {
                 let tables = query.with.iter().flat_map(|with| &with.cte_tables);
                 self.shadows.push(tables.map(|table| table.alias.name.value.clone()).collect());
             }
-            Step::Leave(Part::Query(_)) => drop(self.shadows.pop()),
-            Step::Leave(Part::Table(factor)) => self.respell(factor)?,
+            WalkEvent::Leave(Part::Query(_)) => drop(self.shadows.pop()),
+            WalkEvent::Leave(Part::Table(factor)) => self.respell(factor)?,
             _ => {}
         }
         Ok(())
@@ -180,7 +180,7 @@ impl Editor {
     pub fn create_view(&mut self, declared: &ast::CreateView) -> Result<()> {
         refuse_other_clauses(declared)?;
         let (schema, name) = self.place_for(&declared.name)?;
-        let prepared = plan_query(&declared.query, &self.functions())?;
+        let prepared = plan_query(&declared.query, &self.session())?;
         if prepared.writes {
             return Err(err!(FEATURE_NOT_SUPPORTED, "views must not contain data-modifying statements or FOR UPDATE"));
         }
@@ -290,7 +290,7 @@ impl Editor {
 
     /// A view that used a column which was dropped or retyped no longer gives its columns.
     fn require_unbroken(&mut self, view: &View) -> Result<()> {
-        let context = functions::Context { role: BOOTSTRAP_ROLE, ..self.functions() };
+        let context = functions::SessionContext { role: BOOTSTRAP_ROLE, ..self.session() };
         let types = |columns: &[ViewColumn]| columns.iter().map(|column| column.data_type).collect::<Vec<_>>();
         let results = plan_query(&*parse_query(&view.query)?, &context).map(result_columns);
         if self.catalog.view(view.id).is_none() || results.is_ok_and(|found| types(&found) == types(&view.columns)) {

@@ -5,11 +5,12 @@ use super::frame::{Frame, Reservation};
 use super::operators::open_for;
 use super::pushdown::Purpose;
 use super::{Row, sort};
-use crate::sql::bind::tree::{AggregateCall, Aggregation};
-use crate::sql::functions::{Accumulator, Context};
-use crate::sql::plan::Plan;
-use crate::sql::turns::{MANY_ITEMS, aside};
-use crate::types::{Result, Value};
+use crate::functions::{Accumulator, SessionContext};
+use crate::plan::Plan;
+use crate::tree::{AggregateCall, Aggregation};
+use crate::yielding::{MANY_ITEMS, run_blocking};
+use henge_base::Result;
+use henge_value::Value;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
@@ -38,7 +39,7 @@ impl State {
         &mut self,
         call: &AggregateCall,
         values: &Row,
-        context: &Context,
+        context: &SessionContext,
         memory: &mut Reservation<'_>,
     ) -> Result<()> {
         match self {
@@ -55,17 +56,17 @@ impl State {
         }
     }
 
-    fn finish(self, call: &AggregateCall, context: &Context) -> Result<Value> {
+    fn finish(self, call: &AggregateCall, context: &SessionContext) -> Result<Value> {
         let mut rows = match self {
             Self::Running(accumulator) => {
-                return aside(accumulator.memory_bytes() > MANY_ITEMS * size_of::<Value>(), || {
+                return run_blocking(accumulator.memory_bytes() > MANY_ITEMS * size_of::<Value>(), || {
                     accumulator.finish(context)
                 });
             }
             Self::Ordered(rows) => rows,
             Self::Distinct(seen) => seen.into_iter().collect(),
         };
-        aside(rows.len() > MANY_ITEMS, move || {
+        run_blocking(rows.len() > MANY_ITEMS, move || {
             rows.sort_by(|left, right| sort::compare(&call.order, left, right));
             let mut accumulator = call.function.start();
             rows.iter().try_for_each(|row| accumulator.add(&row[call.order.len()..], context))?;
@@ -160,7 +161,7 @@ pub async fn aggregate(aggregation: &Aggregation, input: &Plan, frame: Frame<'_>
                     values.push(frame.evaluate(argument, &row).await?);
                 }
                 for first in &found {
-                    groups.states[first + number].add(call, &values, frame.functions(), &mut groups.memory)?;
+                    groups.states[first + number].add(call, &values, frame.session(), &mut groups.memory)?;
                 }
             }
         }
@@ -170,7 +171,7 @@ pub async fn aggregate(aggregation: &Aggregation, input: &Plan, frame: Frame<'_>
     let mut states = groups.states.into_iter();
     for mut row in rows {
         for ((_, call), state) in calls.iter().zip(&mut states) {
-            row.push(state.finish(call, frame.functions())?);
+            row.push(state.finish(call, frame.session())?);
         }
         frame.run.pace(1).await?;
         output.push(row).await;

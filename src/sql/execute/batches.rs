@@ -1,9 +1,10 @@
 //! The link between operators: a generator of batches, written as an ordinary async function.
 
 use super::Row;
-use crate::sql::bind::with_stack;
-use crate::types::{Result, Value};
+use crate::bind::with_stack;
 use futures::future::BoxFuture;
+use henge_base::Result;
+use henge_value::Value;
 use parking_lot::Mutex;
 use std::future::poll_fn;
 use std::sync::Arc;

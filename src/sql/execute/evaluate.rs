@@ -5,12 +5,11 @@
 //! also keeps the results of volatile functions, so that each attempt takes the same path.
 
 use super::membership;
-use crate::err;
-use crate::sql::bind::tree::{Expr, Op};
-use crate::sql::bind::with_stack;
-use crate::sql::functions::{Context, Function, Volatility};
-use crate::types::value::Array;
-use crate::types::{Error, Result, Value};
+use crate::bind::with_stack;
+use crate::functions::{Function, SessionContext, Volatility};
+use crate::tree::{Expr, Op};
+use henge_base::{Error, Result, err};
+use henge_value::{Array, Value};
 use smallvec::SmallVec;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -27,7 +26,7 @@ impl From<Error> for Interrupt {
     }
 }
 
-type Outcome<T = Value> = Result<T, Interrupt>;
+type Evaluated<T = Value> = Result<T, Interrupt>;
 
 /// What one evaluation has learnt, by the address of each call.
 #[derive(Default)]
@@ -72,7 +71,7 @@ impl Memo {
 }
 
 pub struct Evaluator<'a, 'm> {
-    pub context: &'a Context,
+    pub context: &'a SessionContext,
     pub parameters: &'a [Value],
     pub once: &'a [OnceLock<Value>],
     pub outer: &'a [Value],
@@ -82,13 +81,13 @@ pub struct Evaluator<'a, 'm> {
 
 impl<'a> Evaluator<'a, '_> {
     #[inline]
-    pub fn value(&mut self, expr: &'a Expr) -> Outcome {
+    pub fn value(&mut self, expr: &'a Expr) -> Evaluated {
         self.operand(expr).map(Cow::into_owned)
     }
 
     /// Lends a value that already exists.
     #[inline]
-    fn operand(&mut self, expr: &'a Expr) -> Outcome<Cow<'a, Value>> {
+    fn operand(&mut self, expr: &'a Expr) -> Evaluated<Cow<'a, Value>> {
         let existing = match &expr.op {
             Op::Field(place, _) => self.row.get(*place),
             Op::Constant(value) => Some(value),
@@ -103,11 +102,11 @@ impl<'a> Evaluator<'a, '_> {
         }
     }
 
-    fn values<C: FromIterator<Value>>(&mut self, all: &'a [Expr]) -> Outcome<C> {
+    fn values<C: FromIterator<Value>>(&mut self, all: &'a [Expr]) -> Evaluated<C> {
         all.iter().map(|expr| self.value(expr)).collect()
     }
 
-    fn compute(&mut self, expr: &'a Expr) -> Outcome {
+    fn compute(&mut self, expr: &'a Expr) -> Evaluated {
         let arguments = &expr.arguments[..];
         Ok(match (&expr.op, arguments) {
             (Op::Compare(comparison), [left, right]) => {
@@ -126,7 +125,7 @@ impl<'a> Evaluator<'a, '_> {
         })
     }
 
-    fn compute_rare(&mut self, expr: &'a Expr) -> Outcome {
+    fn compute_rare(&mut self, expr: &'a Expr) -> Evaluated {
         let arguments = &expr.arguments[..];
         Ok(match (&expr.op, arguments) {
             (Op::Once(slot), [inner]) => {
@@ -177,7 +176,7 @@ impl<'a> Evaluator<'a, '_> {
         })
     }
 
-    fn call(&mut self, function: &Function, call: &'a Expr) -> Outcome {
+    fn call(&mut self, function: &Function, call: &'a Expr) -> Evaluated {
         if function.hosted {
             return self.wait_for(call, function.strict);
         }
@@ -197,7 +196,7 @@ impl<'a> Evaluator<'a, '_> {
         Ok(result)
     }
 
-    fn wait_for(&mut self, call: &'a Expr, is_strict: bool) -> Outcome {
+    fn wait_for(&mut self, call: &'a Expr, is_strict: bool) -> Evaluated {
         if let Some(answer) = self.memo.recall(call) {
             return Ok(answer);
         }
@@ -210,7 +209,7 @@ impl<'a> Evaluator<'a, '_> {
     }
 
     /// OR if `decisive` is true, and AND if it is false.
-    fn connect(&mut self, terms: &'a [Expr], decisive: bool) -> Outcome {
+    fn connect(&mut self, terms: &'a [Expr], decisive: bool) -> Evaluated {
         let mut result = Value::Bool(!decisive);
         for term in terms {
             match *self.operand(term)? {
@@ -223,7 +222,7 @@ impl<'a> Evaluator<'a, '_> {
     }
 
     /// The result that follows the first test equal to `wanted`, or else the default that ends `arms`.
-    fn choose(&mut self, wanted: &Value, mut arms: &'a [Expr]) -> Outcome {
+    fn choose(&mut self, wanted: &Value, mut arms: &'a [Expr]) -> Evaluated {
         while let [test, result, rest @ ..] = arms {
             if !wanted.is_null() && *self.operand(test)? == *wanted {
                 return self.value(result);
@@ -233,7 +232,7 @@ impl<'a> Evaluator<'a, '_> {
         arms.first().map_or(Ok(Value::Null), |default| self.value(default))
     }
 
-    fn subscript(&mut self, op: &Op, array: &'a Expr, subscripts: &'a [Expr]) -> Outcome {
+    fn subscript(&mut self, op: &Op, array: &'a Expr, subscripts: &'a [Expr]) -> Evaluated {
         let (array, subscripts) = (self.operand(array)?, self.values::<Vec<_>>(subscripts)?);
         let subscripts: Option<Vec<i64>> =
             subscripts.iter().map(|each| if let Value::Int(at) = each { Some(*at) } else { None }).collect();

@@ -2,9 +2,10 @@
 
 use super::batches::{Batches, Output};
 use super::frame::Frame;
-use crate::sql::bind::tree::SetCall;
-use crate::sql::functions::Rows;
-use crate::types::{Result, Value};
+use crate::functions::Rows;
+use crate::tree::SetCall;
+use henge_base::Result;
+use henge_value::Value;
 
 pub async fn expand(
     calls: &[SetCall],
@@ -42,7 +43,7 @@ pub async fn expand(
 async fn start(SetCall { function, arguments, .. }: &SetCall, row: &[Value], frame: Frame<'_>) -> Result<Rows> {
     let (arguments, context) = (frame.evaluate_all(arguments.iter(), row).await?, frame.run.context);
     if !function.hosted {
-        return function.call(&arguments, frame.functions());
+        return function.call(&arguments, frame.session());
     }
     Ok(Box::new(context.host.rows(function.name, &arguments, context).await?.into_iter().map(Ok)))
 }

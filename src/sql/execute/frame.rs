@@ -4,18 +4,18 @@ use super::batches::row_bytes;
 use super::evaluate::{Evaluator, Interrupt, Memo};
 use super::subquery::Results;
 use super::{Context, Row};
-use crate::entity::Txn;
-use crate::err;
-use crate::sql::bind::RowExpression;
-use crate::sql::bind::tree::{Expr, Op};
-use crate::sql::functions;
-use crate::sql::plan::Plan;
-use crate::sql::plan::explain::{self, Counts, Profile};
-use crate::sql::turns::Turn;
-use crate::sql::write::TableWriter;
-use crate::storage::Key;
-use crate::types::memory_pool::{Share, units};
-use crate::types::{Error, Result, Value};
+use crate::bind::RowExpression;
+use crate::functions;
+use crate::plan::Plan;
+use crate::plan::explain::{self, Counts, Profile};
+use crate::tree::{Expr, Op};
+use crate::write::TableWriter;
+use crate::yielding::Turn;
+use henge_base::memory_pool::{Share, units};
+use henge_base::{Error, Result, err};
+use henge_entity::Txn;
+use henge_storage::Key;
+use henge_value::Value;
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
@@ -161,14 +161,14 @@ pub struct Frame<'a> {
 }
 
 impl Frame<'_> {
-    pub fn functions(&self) -> &functions::Context {
-        &self.run.context.functions
+    pub fn session(&self) -> &functions::SessionContext {
+        &self.run.context.session
     }
 
     #[inline]
     fn attempt(&self, expr: &Expr, row: &[Value], memo: &mut Memo) -> Result<Value, Interrupt> {
         let Run { parameters, once, .. } = self.run;
-        Evaluator { context: self.functions(), parameters, once, outer: self.outer, row, memo }.value(expr)
+        Evaluator { context: self.session(), parameters, once, outer: self.outer, row, memo }.value(expr)
     }
 
     /// It waits, and allocates, only if the expression reaches a subquery or a hosted function.
@@ -242,7 +242,7 @@ impl Frame<'_> {
 
 impl RowExpression {
     /// For expressions that need no host, as all immutable ones do.
-    pub fn evaluate(&self, row: &[Value], context: &functions::Context) -> Result<Value> {
+    pub fn evaluate(&self, row: &[Value], context: &functions::SessionContext) -> Result<Value> {
         let mut evaluator =
             Evaluator { context, parameters: &[], once: &[], outer: &[], row, memo: &mut Memo::default() };
         evaluator.value(&self.expr).map_err(|interrupt| match interrupt {
@@ -254,11 +254,11 @@ impl RowExpression {
     }
 
     /// Gives the same result in every session.
-    pub fn evaluate_for_storage(&self, row: &[Value], context: &functions::Context) -> Result<Value> {
+    pub fn evaluate_for_storage(&self, row: &[Value], context: &functions::SessionContext) -> Result<Value> {
         if self.volatility == functions::Volatility::Immutable {
             return self.evaluate(row, context);
         }
-        self.evaluate(row, &functions::Context { settings: Arc::new(functions::NoSettings), ..context.clone() })
+        self.evaluate(row, &functions::SessionContext { settings: Arc::new(functions::NoSettings), ..context.clone() })
     }
 
     pub async fn evaluate_async(&self, row: &[Value], context: &Context) -> Result<Value> {

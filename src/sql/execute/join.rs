@@ -4,12 +4,12 @@ use super::Row;
 use super::batches::{Batches, Output};
 use super::frame::Frame;
 use super::operators::{Demand, open};
-use super::scan::{Portion, get_rows, point_key};
+use super::scan::{BatchSize, get_rows, point_key};
 use super::subquery::collect;
-use crate::err;
-use crate::sql::bind::tree::{Expr, JoinKind};
-use crate::sql::plan::{Join, JoinMethod, Operator, Plan};
-use crate::types::{Result, Value};
+use crate::plan::{Join, JoinMethod, Operator, Plan};
+use crate::tree::{Expr, JoinKind};
+use henge_base::{Result, err};
+use henge_value::Value;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -132,13 +132,13 @@ impl Joiner<'_> {
         let Operator::Scan(scan) = &self.right.operator else {
             return Err(err!(INTERNAL_ERROR, "a lookup needs a scan"));
         };
-        let (run, mut portion, mut waiting) = (self.frame.run, Portion::FIRST, Vec::new().into_iter());
+        let (run, mut batch_size, mut waiting) = (self.frame.run, BatchSize::FIRST, Vec::new().into_iter());
         loop {
             if waiting.len() == 0 {
                 let Some(rows) = left.next().await? else { return Ok(()) };
                 waiting = rows.into_iter();
             }
-            let batch: Vec<Row> = waiting.by_ref().take(portion.rows()).collect();
+            let batch: Vec<Row> = waiting.by_ref().take(batch_size.rows()).collect();
             // Many left rows often name one right row, which is read once.
             let (mut keys, mut numbers, mut wanted) =
                 (Vec::new(), FxHashMap::default(), Vec::with_capacity(batch.len()));
@@ -151,7 +151,7 @@ impl Joiner<'_> {
                 }));
             }
             let stored = get_rows(scan, run.reader, &keys).await?;
-            portion.note(&stored);
+            batch_size.note(&stored);
             let decode =
                 |stored: &Option<bytes::Bytes>| stored.as_ref().map(|row| scan.decoder.decode(row)).transpose();
             let found: Vec<Option<Row>> = stored.iter().map(decode).collect::<Result<_>>()?;

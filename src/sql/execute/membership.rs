@@ -1,12 +1,13 @@
 //! IN, ANY and ALL, where a NULL on either side may leave the answer unknown.
 
 use super::evaluate::fields;
-use crate::sql::bind::tree::{Comparison, Test};
-use crate::sql::functions::Context;
-use crate::sql::turns::{MANY_ITEMS, aside};
-use crate::types::{Result, Value};
+use crate::functions::SessionContext;
+use crate::tree::{Comparison, Test};
+use crate::yielding::{MANY_ITEMS, run_blocking};
+use henge_base::Result;
+use henge_value::Value;
 
-pub fn quantify(value: &Value, test: &Test, array: &Value, all: bool, context: &Context) -> Result<Value> {
+pub fn quantify(value: &Value, test: &Test, array: &Value, all: bool, context: &SessionContext) -> Result<Value> {
     let Value::Array(array) = array else { return Ok(Value::Null) };
     let mut result = Value::Bool(all);
     for element in &array.elements {
@@ -50,7 +51,7 @@ fn has_null(value: &Value) -> bool {
 /// The form of a set that `contains` searches.
 pub fn sorted(mut elements: Vec<Value>) -> Value {
     let order = |left: &Value, right: &Value| has_null(left).cmp(&has_null(right)).then_with(|| left.cmp(right));
-    aside(elements.len() > MANY_ITEMS, || elements.sort_unstable_by(order));
+    run_blocking(elements.len() > MANY_ITEMS, || elements.sort_unstable_by(order));
     elements.dedup();
     Value::array(elements)
 }

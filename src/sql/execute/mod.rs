@@ -15,27 +15,28 @@ mod join;
 mod membership;
 mod operators;
 mod pushdown;
+mod pushdown_runner;
 mod scan;
 mod set;
-mod sieve;
 mod sort;
 mod statement;
 mod subquery;
 mod window;
 mod write;
 
-use crate::entity::{Reach, Txn};
-use crate::sql::functions;
-use crate::sql::plan::{Command, Prepared};
-use crate::sql::write::PendingWork;
-use crate::types::{Result, Value};
+use crate::functions;
+use crate::plan::{Command, Prepared};
+use crate::write::PendingWork;
 use async_trait::async_trait;
 use batches::Batches;
+use henge_base::Result;
+use henge_entity::{Reach, Txn};
+use henge_value::Value;
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-pub use sieve::make_sieve;
+pub use pushdown_runner::make_pushdown;
 
 pub type Row = Vec<Value>;
 
@@ -43,7 +44,7 @@ pub type Row = Vec<Value>;
 #[derive(Clone)]
 pub struct Context {
     pub txn: Txn,
-    pub functions: Arc<functions::Context>,
+    pub session: Arc<functions::SessionContext>,
     /// Once set, the statement soon fails with 57014.
     pub cancel: Arc<AtomicBool>,
     /// The most that its sorts, hash tables and buffers may hold, past which it fails with 53200.

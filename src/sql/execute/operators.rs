@@ -4,11 +4,11 @@ use super::batches::{Batches, Output};
 use super::frame::Frame;
 use super::pushdown::{Consumer, Purpose};
 use super::{Row, aggregate, expand, join, scan, set, sort, window, write};
-use crate::err;
-use crate::sql::bind::tree::{Definition, Expr, Op, Step};
-use crate::sql::plan::{Operator, Plan};
-use crate::sql::system::VirtualTable;
-use crate::types::{Error, Result, SqlState, Value};
+use crate::plan::{Operator, Plan};
+use crate::system::VirtualTable;
+use crate::tree::{Definition, Expr, Op, Step};
+use henge_base::{Error, Result, SqlState, err};
+use henge_value::Value;
 use rustc_hash::FxHashSet;
 
 /// How many rows the consumer will take.
@@ -142,7 +142,7 @@ async fn values(rows: &[Vec<Expr>], frame: Frame<'_>, output: &mut Output) -> Re
 async fn system_table(table: &VirtualTable, frame: Frame<'_>, output: &mut Output) -> Result<()> {
     let context = frame.run.context;
     let rows = match table.rows {
-        Some(rows) => rows(frame.functions())?,
+        Some(rows) => rows(frame.session())?,
         None => context.host.rows(&format!("{}.{}", table.schema, table.name), &[], context).await?,
     };
     frame.run.pace(rows.len() + 1).await?;

@@ -1,20 +1,21 @@
-//! Writes the recipe for a scan's [sieve](super::sieve): as much of its filter, and of the work of the operator above
+//! Writes the spec for a scan's [pushdown](super::pushdown_runner): as much of its filter, and of the work of the operator above
 //! it, as gives the same result on any node.
 
 use super::Row;
 use super::frame::Frame;
-use super::sieve::{RECIPE_VERSION, Recipe, Reduction};
-use crate::sql::bind::tree::{AggregateCall, Aggregation, ColumnRef, Definition, Expr, Op, SortKey, Test};
-use crate::sql::functions::Volatility;
-use crate::sql::plan::Scan;
-use crate::storage::codec::encode;
-use crate::types::{Base, Result};
+use super::pushdown_runner::{PushdownSpec, Reduction, SPEC_VERSION};
+use crate::functions::Volatility;
+use crate::plan::Scan;
+use crate::tree::{AggregateCall, Aggregation, ColumnRef, Definition, Expr, Op, SortKey, Test};
 use bytes::Bytes;
 use futures::future::BoxFuture;
+use henge_base::Result;
+use henge_storage::codec::encode;
+use henge_value::Base;
 use std::collections::BTreeSet;
 
-/// A recipe goes with every request of a scan.
-const RECIPE_BYTES_MAX: usize = 256 << 10;
+/// A spec goes with every request of a scan.
+const SPEC_BYTES_MAX: usize = 256 << 10;
 const EXPRESSION_DEPTH_MAX: usize = 24;
 const EXPRESSION_PARTS_MAX: usize = 2000;
 const FIRST_ROWS_MAX: usize = 2048;
@@ -51,7 +52,7 @@ impl Consumer<'_> {
 }
 
 /// `None` if the replicas could do nothing for this scan.
-pub async fn recipe(scan: &Scan, consumer: Option<&Consumer<'_>>, frame: Frame<'_>) -> Option<Bytes> {
+pub async fn spec(scan: &Scan, consumer: Option<&Consumer<'_>>, frame: Frame<'_>) -> Option<Bytes> {
     // A volatile condition must see every row that it would have.
     if scan.filter.iter().any(Expr::is_volatile) {
         return None;
@@ -72,20 +73,20 @@ pub async fn recipe(scan: &Scan, consumer: Option<&Consumer<'_>>, frame: Frame<'
     if filter.is_empty() && reduction.is_none() {
         return None;
     }
-    let context = frame.functions();
-    let recipe = Recipe {
+    let context = frame.session();
+    let spec = PushdownSpec {
         decoder: scan.decoder.only(&writer.columns),
         filter,
         reduction,
         zone: context.zone.name().to_owned(),
         transaction_micros: context.transaction_micros,
     };
-    Some(Bytes::from(encode(&(RECIPE_VERSION, recipe)))).filter(|bytes| bytes.len() <= RECIPE_BYTES_MAX)
+    Some(Bytes::from(encode(&(SPEC_VERSION, spec)))).filter(|bytes| bytes.len() <= SPEC_BYTES_MAX)
 }
 
 struct Writer<'a> {
     frame: Frame<'a>,
-    /// The positions of the table's columns that the recipe reads.
+    /// The positions of the table's columns that the spec reads.
     columns: BTreeSet<usize>,
     parts: usize,
 }

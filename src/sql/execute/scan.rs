@@ -5,14 +5,15 @@ use super::batches::{BATCH_ROWS_MAX, Output};
 use super::frame::{Frame, Reservation};
 use super::operators::Demand;
 use super::pushdown::{self, Consumer, Purpose};
-use super::sieve::Summary;
-use crate::entity::{self, Txn};
-use crate::sql::bind::tree::Expr;
-use crate::sql::plan::{KeyMatch, KeyRange, Plan, Scan};
-use crate::storage::codec::decode;
-use crate::storage::{Key, Span};
-use crate::types::{Result, Value};
+use super::pushdown_runner::Summary;
+use crate::plan::{KeyMatch, KeyRange, Plan, Scan};
+use crate::tree::Expr;
 use bytes::Bytes;
+use henge_base::Result;
+use henge_entity::Txn;
+use henge_storage::codec::decode;
+use henge_storage::{Key, Span};
+use henge_value::Value;
 use rustc_hash::FxHashSet;
 use std::ops::Bound;
 
@@ -34,8 +35,8 @@ pub async fn scan(
             frame,
             demand,
             consumer: consumer.as_ref(),
-            recipe: None,
-            portion: Portion::FIRST,
+            spec: None,
+            batch_size: BatchSize::FIRST,
             seen: FxHashSet::default(),
             memory: frame.run.reserve(),
         };
@@ -79,9 +80,9 @@ pub async fn get_rows(scan: &Scan, txn: &Txn, keys: &[Key]) -> Result<Vec<Option
 }
 
 /// How many rows to read by key at once. It follows their size, so that wide rows are not all in memory together.
-pub struct Portion(usize);
+pub struct BatchSize(usize);
 
-impl Portion {
+impl BatchSize {
     pub const FIRST: Self = Self(32);
     const BYTES: usize = 8 << 20;
 
@@ -102,10 +103,10 @@ struct Reader<'a> {
     demand: Demand,
     consumer: Option<&'a Consumer<'a>>,
     /// Written when a span first needs it.
-    recipe: Option<Option<Bytes>>,
+    spec: Option<Option<Bytes>>,
     /// The rows that a repeated index has already led to.
     seen: FxHashSet<Key>,
-    portion: Portion,
+    batch_size: BatchSize,
     memory: Reservation<'a>,
 }
 
@@ -179,7 +180,7 @@ impl Reader<'_> {
         let txn = self.frame.run.reader;
         self.memory.add(keys.iter().map(|key| size_of::<Key>() + key.as_bytes().len()).sum())?;
         let mut unread = &keys[..];
-        while let Some(chunk) = self.next_portion(&mut unread) {
+        while let Some(chunk) = self.next_batch_size(&mut unread) {
             let mut stored = Vec::new();
             if self.scan.for_update && keys.len() <= LOCKED_READS_MAX {
                 for key in chunk {
@@ -188,7 +189,7 @@ impl Reader<'_> {
             } else {
                 stored = get_rows(self.scan, txn, chunk).await?;
             }
-            self.portion.note(&stored);
+            self.batch_size.note(&stored);
             self.note_read(chunk.len()).await?;
             for row in stored.into_iter().flatten() {
                 self.emit(&row, output).await?;
@@ -200,24 +201,25 @@ impl Reader<'_> {
     async fn read_span(&mut self, span: Span, are_entries: bool, output: &mut Output) -> Result<()> {
         let (scan, txn) = (self.scan, self.frame.run.reader);
         let rows_expected = self.demand.rows().map(|rows| rows.clamp(1, BATCH_ROWS_MAX));
-        // Within one group on this node, a sieve would cost more than it saves.
+        // Within one group on this node, a pushdown would cost more than it saves.
         let is_far_or_wide = || !matches!(&span, Span::Group { group, .. } if txn.db().holds(group.shard()));
-        let may_sieve = !are_entries && (self.consumer.is_some() || !scan.filter.is_empty()) && is_far_or_wide();
-        let mut cursor = txn.scan(entity::Scan { span, reverse: scan.reverse, ordered: scan.ordered, rows_expected });
+        let may_push_down = !are_entries && (self.consumer.is_some() || !scan.filter.is_empty()) && is_far_or_wide();
+        let mut cursor =
+            txn.scan(henge_entity::Scan { span, reverse: scan.reverse, ordered: scan.ordered, rows_expected });
         self.frame.run.pace(16).await?;
-        if may_sieve {
-            if self.recipe.is_none() {
-                self.recipe = Some(Box::pin(pushdown::recipe(scan, self.consumer, self.frame)).await);
+        if may_push_down {
+            if self.spec.is_none() {
+                self.spec = Some(Box::pin(pushdown::spec(scan, self.consumer, self.frame)).await);
             }
-            cursor.sieve_by(self.recipe.clone().flatten());
+            cursor.push_down(self.spec.clone().flatten());
             if self.consumer.is_some_and(Consumer::ignores_order) {
                 cursor.allow_parallel_reads();
             }
         }
-        while let Some((page, sieves)) = cursor.next_answer().await? {
-            self.note_read(page.len() + sieves.iter().map(|sieved| sieved.rows).sum::<usize>()).await?;
-            for sieved in sieves.iter().filter(|sieved| !sieved.summary.is_empty()) {
-                Box::pin(self.take_summary(decode(&sieved.summary)?, output)).await?;
+        while let Some((page, pushdowns)) = cursor.next_answer().await? {
+            self.note_read(page.len() + pushdowns.iter().map(|reduced| reduced.rows).sum::<usize>()).await?;
+            for reduced in pushdowns.iter().filter(|reduced| !reduced.summary.is_empty()) {
+                Box::pin(self.take_summary(decode(&reduced.summary)?, output)).await?;
             }
             let Some(fetch) = scan.fetch.as_ref().filter(|_| are_entries) else {
                 for (_, row) in page {
@@ -238,9 +240,9 @@ impl Reader<'_> {
                 keys.push(key);
             }
             let mut unread = &keys[..];
-            while let Some(chunk) = self.next_portion(&mut unread) {
+            while let Some(chunk) = self.next_batch_size(&mut unread) {
                 let stored = txn.get_many(chunk).await?;
-                self.portion.note(&stored);
+                self.batch_size.note(&stored);
                 // The entry of an index that lags may outlive its row.
                 for row in stored.into_iter().flatten() {
                     self.emit(&row, output).await?;
@@ -250,8 +252,8 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn next_portion<'keys>(&self, unread: &mut &'keys [Key]) -> Option<&'keys [Key]> {
-        unread.split_off(..self.portion.rows().min(unread.len())).filter(|chunk| !chunk.is_empty())
+    fn next_batch_size<'keys>(&self, unread: &mut &'keys [Key]) -> Option<&'keys [Key]> {
+        unread.split_off(..self.batch_size.rows().min(unread.len())).filter(|chunk| !chunk.is_empty())
     }
 
     async fn take_summary(&self, summary: Summary, output: &mut Output) -> Result<()> {

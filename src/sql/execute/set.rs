@@ -4,9 +4,10 @@ use super::Row;
 use super::batches::Output;
 use super::frame::Frame;
 use super::operators::{Demand, open};
-use crate::sql::bind::tree::Expr;
-use crate::sql::plan::Plan;
-use crate::types::{Result, Value};
+use crate::plan::Plan;
+use crate::tree::Expr;
+use henge_base::Result;
+use henge_value::Value;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub async fn append(inputs: &[Plan], frame: Frame<'_>, demand: Demand, output: &mut Output) -> Result<()> {

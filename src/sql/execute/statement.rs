@@ -5,10 +5,11 @@ use super::frame::Run;
 use super::operators::{Demand, open};
 use super::subquery::collect;
 use super::{Context, Row};
-use crate::entity::Txn;
-use crate::sql::plan::explain::Explanation;
-use crate::sql::plan::{Prepared, Program};
-use crate::types::{Result, Value};
+use crate::plan::explain::Explanation;
+use crate::plan::{Prepared, Program};
+use henge_base::Result;
+use henge_entity::Txn;
+use henge_value::Value;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -61,7 +62,7 @@ async fn change(program: &Program, run: &Run<'_>) -> Result<Changed> {
 }
 
 async fn explain(prepared: &Prepared, explanation: &Explanation, run: &Run<'_>) -> Result<Changed> {
-    let (program, clock) = (&prepared.program, &run.context.functions.env);
+    let (program, clock) = (&prepared.program, &run.context.session.env);
     let started = clock.monotonic();
     if explanation.analyze && program.changes_data {
         change(program, run).await?;

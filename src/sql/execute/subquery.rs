@@ -3,11 +3,10 @@
 use super::frame::{Frame, Reservation, Run};
 use super::operators::{Demand, open};
 use super::{Row, membership};
-use crate::err;
-use crate::sql::bind::tree::SubqueryKind;
-use crate::sql::plan::Plan;
-use crate::types::value::Array;
-use crate::types::{Result, Value};
+use crate::plan::Plan;
+use crate::tree::SubqueryKind;
+use henge_base::{Result, err};
+use henge_value::{Array, Value};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 

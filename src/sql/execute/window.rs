@@ -3,10 +3,10 @@
 use super::Row;
 use super::batches::{Batches, Output};
 use super::frame::{Frame, Reservation};
-use crate::err;
-use crate::sql::bind::tree::{FrameBound, Window, WindowCall, WindowFunction};
-use crate::sql::functions::{Accumulator, Aggregate};
-use crate::types::{Result, Value};
+use crate::functions::{Accumulator, Aggregate};
+use crate::tree::{FrameBound, Window, WindowCall, WindowFunction};
+use henge_base::{Result, err};
+use henge_value::Value;
 use std::ops::Range;
 
 pub async fn window(window: &Window, mut input: Batches<'_>, frame: Frame<'_>, output: &mut Output) -> Result<()> {
@@ -136,12 +136,12 @@ impl Partition<'_> {
             self.frame.run.pace(1).await?;
             if self.frame.passes(call.filter.as_slice(), row).await? {
                 self.frame.evaluate_into(call.arguments.iter(), row, &mut arguments).await?;
-                running.accumulator.add(&arguments, self.frame.functions())?;
+                running.accumulator.add(&arguments, self.frame.session())?;
                 running.result = None;
             }
         }
         running.rows = extent;
-        let result = running.result.take().map_or_else(|| running.accumulator.finish(self.frame.functions()), Ok)?;
+        let result = running.result.take().map_or_else(|| running.accumulator.finish(self.frame.session()), Ok)?;
         Ok(running.result.insert(result).clone())
     }
 

@@ -2,9 +2,8 @@
 
 use super::call::{Call, Rows, check_length, column_of};
 use super::registry::Registry;
-use crate::err;
-use crate::types::value::{Array, Dimension};
-use crate::types::{Result, Value};
+use henge_base::{Result, err};
+use henge_value::{Array, Dimension, Value};
 use rustc_hash::FxHashSet;
 
 pub(super) fn register(registry: &mut Registry) {

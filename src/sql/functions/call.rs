@@ -1,11 +1,10 @@
 //! Resolved functions, and what their bodies are given.
 
 use super::registry::{AggregateBody, Body};
-use super::{Accumulator, Context, Volatility};
-use crate::err;
-use crate::sql::turns::{LONG_TEXT_BYTES, MANY_ITEMS, aside};
-use crate::types::value::{Array, Interval, Json, Numeric, VALUE_BYTES_MAX};
-use crate::types::{DataType, Error, Result, Value};
+use super::{Accumulator, SessionContext, Volatility};
+use crate::yielding::{LONG_TEXT_BYTES, MANY_ITEMS, run_blocking};
+use henge_base::{Error, Result, err};
+use henge_value::{Array, DataType, Interval, Json, Numeric, VALUE_BYTES_MAX, Value};
 use std::borrow::Cow;
 
 /// A resolved function or operator.
@@ -61,7 +60,7 @@ fn needs_host(name: &str) -> Error {
 }
 
 impl Function {
-    pub fn call(&self, arguments: &[Value], context: &Context) -> Result<Value> {
+    pub fn call(&self, arguments: &[Value], context: &SessionContext) -> Result<Value> {
         if self.strict && arguments.iter().any(Value::is_null) {
             return Ok(Value::Null);
         }
@@ -69,7 +68,7 @@ impl Function {
             (Body::Binary(body), [left, right]) => body(left, right),
             (Body::Scalar(body), _) => {
                 let call = Call { name: self.name, arguments, types: &self.arguments, result: self.result, context };
-                aside(arguments.iter().any(is_large), || body(&call).and_then(bounded))
+                run_blocking(arguments.iter().any(is_large), || body(&call).and_then(bounded))
             }
             _ => Err(needs_host(self.name)),
         }
@@ -77,7 +76,7 @@ impl Function {
 
     /// The same for two arguments, without copying them.
     #[inline]
-    pub fn call2(&self, left: &Value, right: &Value, context: &Context) -> Result<Value> {
+    pub fn call2(&self, left: &Value, right: &Value, context: &SessionContext) -> Result<Value> {
         match self.body {
             Body::Binary(body) if !left.is_null() && !right.is_null() => body(left, right),
             _ => self.call(&[left.clone(), right.clone()], context),
@@ -92,14 +91,14 @@ impl Aggregate {
 }
 
 impl SetFunction {
-    pub fn call(&self, arguments: &[Value], context: &Context) -> Result<Rows> {
+    pub fn call(&self, arguments: &[Value], context: &SessionContext) -> Result<Rows> {
         let Body::Set(body) = self.body else { return Err(needs_host(self.name)) };
         if self.strict && arguments.iter().any(Value::is_null) {
             return Ok(Box::new(std::iter::empty()));
         }
         let result = self.columns.first().map_or(DataType::VOID, |column| column.1);
         let call = Call { name: self.name, arguments, types: &self.arguments, result, context };
-        aside(arguments.iter().any(is_large), || body(&call))
+        run_blocking(arguments.iter().any(is_large), || body(&call))
     }
 }
 
@@ -145,7 +144,7 @@ pub struct Call<'a> {
     pub arguments: &'a [Value],
     pub types: &'a [DataType],
     pub result: DataType,
-    pub context: &'a Context,
+    pub context: &'a SessionContext,
 }
 
 macro_rules! typed_arguments {

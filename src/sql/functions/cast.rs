@@ -1,12 +1,11 @@
 //! Which casts exist, where they apply, and what they do.
 
 use super::call::is_large;
-use super::{Context, Volatility, math};
-use crate::err;
-use crate::sql::turns::aside;
-use crate::types::value::datetime::{self, DAY};
-use crate::types::value::{Array, Interval, Json, Numeric, Zone};
-use crate::types::{Base, DataType, Result, Value};
+use super::{SessionContext, Volatility, math};
+use crate::yielding::run_blocking;
+use henge_base::{Result, err};
+use henge_value::datetime::{self, DAY};
+use henge_value::{Array, Base, DataType, Interval, Json, Numeric, Value, Zone};
 use serde::{Deserialize, Serialize};
 
 /// Where a cast is wanted. Each allows the casts of those before it.
@@ -28,12 +27,12 @@ pub struct Cast {
 
 impl Cast {
     #[inline]
-    pub fn apply(&self, value: Value, context: &Context) -> Result<Value> {
+    pub fn apply(&self, value: Value, context: &SessionContext) -> Result<Value> {
         if self.identity || value.is_null() {
             return Ok(value);
         }
         // A string is cut short, or refused, only once it is known whether the cast is explicit.
-        aside(is_large(&value), || convert(value, self.from, self.to.without_typmod(), context))?
+        run_blocking(is_large(&value), || convert(value, self.from, self.to.without_typmod(), context))?
             .fit(self.to, self.explicit)
     }
 
@@ -133,7 +132,7 @@ pub(super) fn volatility(from: DataType, to: DataType) -> Volatility {
 }
 
 /// Converts a value that is not NULL, between types that have a cast.
-pub(super) fn convert(value: Value, from: DataType, to: DataType, context: &Context) -> Result<Value> {
+pub(super) fn convert(value: Value, from: DataType, to: DataType, context: &SessionContext) -> Result<Value> {
     let zone = &context.zone;
     Ok(match (&value, to.base) {
         _ if from.same_as(to) => value,
@@ -173,7 +172,7 @@ pub(super) fn convert(value: Value, from: DataType, to: DataType, context: &Cont
     })
 }
 
-fn convert_elements(array: &Array, from: DataType, to: DataType, context: &Context) -> Result<Array> {
+fn convert_elements(array: &Array, from: DataType, to: DataType, context: &SessionContext) -> Result<Array> {
     let (from, to) = (from.element().unwrap_or(from), to.element().unwrap_or(to));
     array.try_map(|element| convert(element.clone(), from, to, context))
 }

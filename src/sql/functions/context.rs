@@ -1,9 +1,9 @@
 //! What functions know of the session and the statement that call them.
 
-use crate::entity::catalog::{Catalog, NameScope};
-use crate::sql::system;
-use crate::types::value::{TextContext, Zone, datetime};
-use crate::types::{Base, Env, Oid, Result};
+use crate::system;
+use henge_base::{Env, Oid, Result};
+use henge_catalog::{Catalog, NameScope};
+use henge_value::{Base, TextContext, Zone, datetime};
 use std::sync::Arc;
 
 /// A session's settings, for `current_setting` and `pg_settings`.
@@ -26,7 +26,7 @@ impl Settings for NoSettings {
 }
 
 #[derive(Clone)]
-pub struct Context {
+pub struct SessionContext {
     pub zone: Zone,
     /// Microseconds since 1970, as from `Env::wall_micros`.
     pub transaction_micros: u64,
@@ -43,13 +43,13 @@ pub struct Context {
     pub env: Arc<dyn Env>,
 }
 
-impl Context {
+impl SessionContext {
     pub fn scope(&self) -> NameScope<'_> {
         NameScope { database: self.database, role: self.role, search_path: &self.search_path }
     }
 }
 
-impl TextContext for Context {
+impl TextContext for SessionContext {
     fn zone(&self) -> &Zone {
         &self.zone
     }

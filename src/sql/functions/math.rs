@@ -2,9 +2,8 @@
 
 use super::call::{Call, Rows, column_of};
 use super::registry::Registry;
-use crate::err;
-use crate::types::value::Numeric;
-use crate::types::{Base, Error, Result, Value};
+use henge_base::{Error, Result, err};
+use henge_value::{Base, Numeric, Value};
 
 #[inline]
 pub(super) fn checked_integer(value: Option<i64>, base: Base) -> Result<Value> {

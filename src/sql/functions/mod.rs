@@ -34,7 +34,7 @@ mod type_name;
 pub use aggregate::Accumulator;
 pub use call::{Aggregate, Function, Rows, SetFunction};
 pub use cast::{Cast, Coercion, common_type, resolve_cast};
-pub use context::{Context, NoSettings, Settings};
+pub use context::{NoSettings, SessionContext, Settings};
 pub use json::to_jsonb;
 pub use resolve::{
     is_aggregate, is_set_function, resolve_aggregate, resolve_function, resolve_operator, resolve_set_function,

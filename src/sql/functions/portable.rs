@@ -1,7 +1,7 @@
 //! Resolved functions on the wire. One travels as its signature, and is resolved again on arrival.
 
 use super::{Aggregate, Function, resolve_aggregate, resolve_function, resolve_operator};
-use crate::types::DataType;
+use henge_value::DataType;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 

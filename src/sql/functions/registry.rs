@@ -6,8 +6,9 @@
 
 use super::call::{Call, Rows};
 use super::{Accumulator, Volatility, aggregate, array, datetime, json, math, session, string};
-use crate::sql::system;
-use crate::types::{DataType, Result, Value};
+use crate::system;
+use henge_base::Result;
+use henge_value::{DataType, Value};
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 

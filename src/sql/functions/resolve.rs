@@ -3,8 +3,8 @@
 use super::cast::{self, is_implicit};
 use super::registry::{BinaryBody, Body, Overload, Parameter, overloads};
 use super::{Aggregate, Coercion, Function, SetFunction, Volatility, common_type, resolve_cast};
-use crate::err;
-use crate::types::{Base, DataType, Error, Result};
+use henge_base::{Error, Result, err};
+use henge_value::{Base, DataType};
 
 /// An overload that can take the arguments.
 struct Candidate {

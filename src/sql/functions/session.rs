@@ -2,8 +2,8 @@
 
 use super::call::Call;
 use super::registry::Registry;
-use crate::err;
-use crate::types::{Oid, Result, Value};
+use henge_base::{Oid, Result, err};
+use henge_value::Value;
 
 pub(super) fn register(registry: &mut Registry) {
     register_hosted(registry);

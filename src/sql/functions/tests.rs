@@ -2,10 +2,10 @@
 
 use super::registry::{Body, Parameter, overloads};
 use super::*;
-use crate::entity::catalog::{BOOTSTRAP_DATABASE, BOOTSTRAP_ROLE};
-use crate::types::env::Lane;
-use crate::types::value::Zone;
-use crate::types::{Base, DataType, Env, Result, SqlState, Value};
+use henge_base::env::Lane;
+use henge_base::{Env, Result, SqlState};
+use henge_catalog::{BOOTSTRAP_DATABASE, BOOTSTRAP_ROLE};
+use henge_value::{Base, DataType, Value, Zone};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
@@ -42,8 +42,8 @@ impl Settings for Nowhere {
     }
 }
 
-fn context() -> Context {
-    Context {
+fn context() -> SessionContext {
+    SessionContext {
         zone: Zone::parse("America/New_York").unwrap(),
         transaction_micros: 0,
         statement_micros: 0,
@@ -72,7 +72,7 @@ struct Samples {
 }
 
 impl Samples {
-    fn new(context: &Context) -> Self {
+    fn new(context: &SessionContext) -> Self {
         let scalars = Base::ALL.iter().map(|base| DataType::of(*base)).filter(|scalar| scalar.base != Base::Unknown);
         let values = |data_type| {
             let texts = EXTREMES.split('|').map(str::trim);
@@ -93,7 +93,7 @@ impl Samples {
 }
 
 /// An answer must be a valid value of its declared type, and an error must be the user's.
-fn check(what: &str, outcome: Result<Value>, data_type: DataType, context: &Context) {
+fn check(what: &str, outcome: Result<Value>, data_type: DataType, context: &SessionContext) {
     match outcome {
         Err(error) => assert_ne!(error.code, SqlState::INTERNAL_ERROR, "{what}: {error}"),
         Ok(value) if value.is_null() || data_type.base == Base::Record => {}
@@ -106,7 +106,7 @@ fn check(what: &str, outcome: Result<Value>, data_type: DataType, context: &Cont
     }
 }
 
-fn exercise(name: &str, body: Body, types: &[DataType], samples: &mut Samples, context: &Context) -> Result<()> {
+fn exercise(name: &str, body: Body, types: &[DataType], samples: &mut Samples, context: &SessionContext) -> Result<()> {
     let what = |arguments: &[Value]| format!("{name}{arguments:?}");
     match body {
         Body::Hosted => {}
@@ -170,7 +170,7 @@ fn no_value_makes_a_cast_panic_or_leave_its_type() {
 #[test]
 fn system_tables_hold_values_of_their_columns_types() {
     let (context, mut row_count) = (context(), 0);
-    for table in crate::sql::system::all_tables() {
+    for table in crate::system::all_tables() {
         for row in table.rows.map(|rows| rows(&context).unwrap()).unwrap_or_default() {
             row_count += 1;
             for (value, (name, data_type)) in row.into_iter().zip(&table.columns) {

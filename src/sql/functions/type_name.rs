@@ -1,6 +1,7 @@
 //! Types as the parser reports them.
 
-use crate::types::{DataType, Result};
+use henge_base::Result;
+use henge_value::DataType;
 use sqlparser::ast::{self, ArrayElemTypeDef};
 
 /// `serial` and its kin are not types: DDL looks for them first.

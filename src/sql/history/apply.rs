@@ -1,10 +1,10 @@
 //! Writes the differences that an undo has found.
 
-use crate::entity::catalog::{Privilege, Table};
-use crate::entity::rows::encode_row;
-use crate::sql::execute::{Context, Row};
-use crate::sql::write::{TableRules, TableWriter};
-use crate::types::Result;
+use crate::execute::{Context, Row};
+use crate::write::{TableRules, TableWriter};
+use henge_base::Result;
+use henge_catalog::rows::encode_row;
+use henge_catalog::{Privilege, Table};
 use std::sync::Arc;
 
 /// What must change in one table.
@@ -44,7 +44,7 @@ impl Difference {
     }
 
     fn check_privileges(&self, context: &Context) -> Result<()> {
-        let (session, counts) = (&context.functions, [self.deletes.len(), self.updates.len(), self.inserts.len()]);
+        let (session, counts) = (&context.session, [self.deletes.len(), self.updates.len(), self.inserts.len()]);
         let needed = [Privilege::Delete, Privilege::Update, Privilege::Insert].into_iter().zip(counts);
         needed
             .filter(|(_, count)| *count > 0)
@@ -58,7 +58,7 @@ pub async fn apply(mut differences: Vec<Difference>, context: &Context) -> Resul
     differences.iter().try_for_each(|difference| difference.check_privileges(context))?;
     let mut writers = Vec::new();
     for difference in &mut differences {
-        let mut writer = TableWriter::new(&TableRules::bind(&difference.table, &context.functions)?, context);
+        let mut writer = TableWriter::new(&TableRules::bind(&difference.table, &context.session)?, context);
         // In this order, each step frees the unique values that the next may need.
         writer.delete(&difference.deletes).await?;
         writer.update(&mut difference.updates).await?;

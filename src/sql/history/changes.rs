@@ -1,14 +1,14 @@
 //! Log entries as changes to rows, for `henge.log` and the change feed.
 
 use super::{Budget, PAGE_ENTRIES, group_of_call, past};
-use crate::entity::LogEntry;
-use crate::entity::catalog::{Catalog, FIRST_USER_OID, Privilege, Table};
-use crate::entity::rows::decode_row;
-use crate::sql::execute::{Context, Row};
-use crate::sql::functions::to_jsonb;
-use crate::sql::write::pause;
-use crate::types::value::{Json, TextContext, Utc, row};
-use crate::types::{Oid, Result, Value};
+use crate::execute::{Context, Row};
+use crate::functions::to_jsonb;
+use crate::write::pause;
+use henge_base::{Oid, Result};
+use henge_catalog::rows::decode_row;
+use henge_catalog::{Catalog, FIRST_USER_OID, Privilege, Table, TxnCatalog};
+use henge_entity::LogEntry;
+use henge_value::{Json, TextContext, Utc, Value, row};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -134,7 +134,7 @@ pub async fn log(arguments: &[Value], context: &Context) -> Result<Vec<Row>> {
     if arguments.iter().any(Value::is_null) {
         return Ok(Vec::new());
     }
-    let (group, session) = (group_of_call(arguments, context)?, &*context.functions);
+    let (group, session) = (group_of_call(arguments, context)?, &*context.session);
     let (catalog, current) = (&session.catalog, ChangeDecoder::new(&session.catalog));
     // A dropped table has no grants left, and only a superuser sees its rows.
     let may_read = |table: Oid| match catalog.table(table) {

@@ -14,18 +14,17 @@ pub use changes::{ChangeDecoder, Operation, RowChange, describe_table, log};
 pub use privileges::with_present_privileges;
 pub use restore::replace_group;
 
-use crate::entity::catalog::{Privilege, Table};
-use crate::entity::rows::Layout;
-use crate::entity::{Db, ReadMode, Txn, TxnOptions};
-use crate::err;
-use crate::sql::bind::RowExpression;
-use crate::sql::execute::Context;
-use crate::sql::functions;
-use crate::sql::parse::{RestorePoint, Undo, name_parts};
-use crate::storage::GroupKey;
-use crate::types::memory_pool::Share;
-use crate::types::value::datetime;
-use crate::types::{DataType, Error, Oid, Result, Timestamp, TxnId, Value};
+use crate::bind::RowExpression;
+use crate::execute::Context;
+use crate::functions;
+use crate::parse::{RestorePoint, Undo, name_parts};
+use henge_base::memory_pool::Share;
+use henge_base::{Error, Oid, Result, Timestamp, TxnId, err};
+use henge_catalog::rows::Layout;
+use henge_catalog::{Privilege, Table};
+use henge_entity::{Db, ReadMode, Txn, TxnOptions};
+use henge_storage::GroupKey;
+use henge_value::{DataType, Value, datetime};
 use sqlparser::ast::Expr;
 use std::sync::Arc;
 
@@ -40,7 +39,7 @@ pub struct Undone {
 
 /// Runs RESTORE ENTITY GROUP or REVERT TRANSACTION.
 pub async fn undo(statement: &Undo, context: &Context) -> Result<Undone> {
-    let session = &context.functions;
+    let session = &context.session;
     match statement {
         Undo::Revert { transaction } => {
             let id = evaluate(transaction, DataType::INT8, context).await?.as_int()?;
@@ -69,7 +68,7 @@ pub async fn undo(statement: &Undo, context: &Context) -> Result<Undone> {
 }
 
 async fn evaluate(expression: &Expr, data_type: DataType, context: &Context) -> Result<Value> {
-    let bound = RowExpression::bind(expression, None, Some(data_type), &context.functions)?;
+    let bound = RowExpression::bind(expression, None, Some(data_type), &context.session)?;
     match bound.evaluate_async(&[], context).await? {
         Value::Null => Err(err!(NULL_VALUE_NOT_ALLOWED, "{expression} must not be null")),
         value => Ok(value),
@@ -78,7 +77,7 @@ async fn evaluate(expression: &Expr, data_type: DataType, context: &Context) -> 
 
 /// The types of the values that name one of the root's groups, for a role that may read it. They have no
 /// modifiers, so that a key is never rounded into another.
-fn key_types(root: &Table, given: usize, session: &functions::Context) -> Result<Vec<DataType>> {
+fn key_types(root: &Table, given: usize, session: &functions::SessionContext) -> Result<Vec<DataType>> {
     session.catalog.check_privilege(session.role, root.id, Privilege::Select)?;
     let name = &root.name;
     if root.root.is_some() {
@@ -100,7 +99,7 @@ fn key_types(root: &Table, given: usize, session: &functions::Context) -> Result
 }
 
 /// The group of `root` whose key has these text forms, if the role may read the root.
-pub fn group_named(db: &Db, root: &Table, key: &[&str], session: &functions::Context) -> Result<GroupKey> {
+pub fn group_named(db: &Db, root: &Table, key: &[&str], session: &functions::SessionContext) -> Result<GroupKey> {
     let typed = key.iter().zip(key_types(root, key.len(), session)?);
     let values = typed.map(|(text, data_type)| Value::parse_text(text, data_type, session));
     Ok(Layout::of_table(root).group(db, &values.collect::<Result<Vec<_>>>()?))
@@ -108,7 +107,7 @@ pub fn group_named(db: &Db, root: &Table, key: &[&str], session: &functions::Con
 
 /// The group that the arguments of `henge.position` or `henge.log` name.
 fn group_of_call(arguments: &[Value], context: &Context) -> Result<GroupKey> {
-    let session = &*context.functions;
+    let session = &*context.session;
     let id = arguments.first().unwrap_or(&Value::Null).as_int()? as Oid;
     let root = session.catalog.table(id).filter(|_| session.catalog.database_of(id) == Some(session.database));
     let root = root.ok_or_else(|| err!(WRONG_OBJECT_TYPE, "the first argument must name a table"))?;

@@ -1,6 +1,6 @@
 //! Who may read the past. It is decided by the roles and grants of now, or a REVOKE could be undone by time travel.
 
-use crate::entity::catalog::{BOOTSTRAP_ROLE, Catalog, Object};
+use henge_catalog::{BOOTSTRAP_ROLE, Catalog, Object};
 use std::sync::Arc;
 
 /// What has been dropped since has no grants left, so only a superuser reads it.

@@ -2,16 +2,16 @@
 
 use super::apply::{Difference, apply};
 use super::{Budget, ChangeDecoder, PAGE_ENTRIES, Undone, check_same_storage, past};
-use crate::entity::catalog::{Privilege, Table};
-use crate::entity::rows::{RowDecoder, scan_unordered};
-use crate::entity::{LogEntry, Txn};
-use crate::err;
-use crate::sql::execute::Context;
-use crate::sql::write::pause;
-use crate::storage::key::Bounds;
-use crate::storage::{GroupKey, Key, Span};
-use crate::types::{Error, Result, Timestamp, Value};
+use crate::execute::Context;
+use crate::write::pause;
 use bytes::Bytes;
+use henge_base::{Error, Result, Timestamp, err};
+use henge_catalog::rows::{RowDecoder, scan_unordered};
+use henge_catalog::{Privilege, Table, TxnCatalog};
+use henge_entity::{LogEntry, Txn};
+use henge_storage::key::Bounds;
+use henge_storage::{GroupKey, Key, Span};
+use henge_value::Value;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -39,7 +39,7 @@ pub async fn moment_of(group: &GroupKey, position: i64, context: &Context) -> Re
 
 /// The root and its child tables, all of which the role must be able to read.
 fn tables_of(root: &Arc<Table>, context: &Context) -> Result<Vec<Arc<Table>>> {
-    let session = &context.functions;
+    let session = &context.session;
     let tables = std::iter::once(root).chain(session.catalog.children_of(root)).filter(|table| !table.is_queue());
     let checked = tables.map(|table| {
         context.txn.depend_on(table.id);
@@ -77,7 +77,7 @@ pub async fn restore(
         }
         let old_children = catalog.table(root.id).map(|root| catalog.children_of(root)).unwrap_or_default();
         for child in old_children {
-            match context.functions.catalog.table(child.id) {
+            match context.session.catalog.table(child.id) {
                 Some(now) => check_same_storage(child, now)?,
                 None => notices.push(err!(WARNING, "table \"{}\" has been dropped, and is not restored", child.name)),
             }
@@ -133,7 +133,7 @@ async fn differences(
 
 /// A notice for each transaction after that position whose changes to other groups' rows remain.
 async fn partly_undone(group: &GroupKey, mut after: u64, context: &Context) -> Result<Vec<Error>> {
-    let (decoder, mut notices) = (ChangeDecoder::new(&context.functions.catalog), Vec::new());
+    let (decoder, mut notices) = (ChangeDecoder::new(&context.session.catalog), Vec::new());
     let changes_rows =
         |entry: &LogEntry| entry.changes.iter().any(|change| decoder.table(change.key.table()).is_some());
     loop {

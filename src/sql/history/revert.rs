@@ -3,14 +3,13 @@
 use super::apply::{Difference, apply, is_same_row};
 use super::changes::key_document;
 use super::{ChangeDecoder, check_same_storage, past};
-use crate::entity::catalog::{Privilege, Table};
-use crate::entity::rows::RowDecoder;
-use crate::entity::{Change, LogEntry};
-use crate::err;
-use crate::sql::execute::Context;
-use crate::sql::write::pause;
-use crate::types::{Oid, Result, SqlState, Timestamp, TxnId};
+use crate::execute::Context;
+use crate::write::pause;
 use bytes::Bytes;
+use henge_base::{Oid, Result, SqlState, Timestamp, TxnId, err};
+use henge_catalog::rows::RowDecoder;
+use henge_catalog::{Privilege, Table, TxnCatalog};
+use henge_entity::{Change, LogEntry};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -74,7 +73,7 @@ async fn find(id: TxnId, context: &Context) -> Result<Vec<LogEntry>> {
 }
 
 fn table_now<'a>(old: &Table, context: &'a Context) -> Result<&'a Arc<Table>> {
-    let (session, catalog) = (&context.functions, &context.functions.catalog);
+    let (session, catalog) = (&context.session, &context.session.catalog);
     let dropped = || err!(OBJECT_NOT_IN_PREREQUISITE_STATE, "the transaction changed a table that has been dropped");
     let table = catalog.table(old.id).ok_or_else(dropped)?;
     if catalog.database_of(table.id) != Some(session.database) {
@@ -103,7 +102,7 @@ async fn reversed(
             if is_same_row(table, current.as_ref(), new.as_ref()) {
                 difference.add(current, old);
             } else if let Some(row) = current.or(new) {
-                changed_since.push(format!("{} {}", table.name, key_document(table, &row, &*context.functions)?));
+                changed_since.push(format!("{} {}", table.name, key_document(table, &row, &*context.session)?));
             }
         }
     }

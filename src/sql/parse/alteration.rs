@@ -3,7 +3,7 @@
 use super::dialect::is_word;
 use super::statement::*;
 use super::words::{Parsed, Words};
-use crate::types::Error;
+use henge_base::Error;
 use sqlparser::ast::{self, AlterRoleOperation, Expr, Password, RoleOption, SequenceOptions};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;

@@ -2,8 +2,7 @@
 
 use super::statement::{Command, Discard, TableLock, TransactionModes};
 use super::words::{Parsed, Words};
-use crate::err;
-use crate::types::Error;
+use henge_base::{Error, err};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 

@@ -2,7 +2,7 @@
 
 use super::statement::{Copy, CopyTarget, OptionValue};
 use super::words::{Parsed, Words};
-use crate::types::Error;
+use henge_base::Error;
 use sqlparser::ast::{self, Ident, ObjectName};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;

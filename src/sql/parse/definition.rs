@@ -4,7 +4,7 @@ use super::alteration::{alteration, role_option, sequence_option};
 use super::lacking;
 use super::statement::*;
 use super::words::{Parsed, Words};
-use crate::types::Error;
+use henge_base::Error;
 use sqlparser::ast::{self, ArrayElemTypeDef, ColumnDef, ColumnOption, ColumnOptionDef, DataType, RoleOption};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;

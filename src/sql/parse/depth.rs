@@ -4,9 +4,8 @@
 //! terms, so long chains of associative operators are rebuilt as balanced trees; the rest is bounded.
 
 use super::DEPTH_MAX;
-use super::walk::{Part, Step, walk};
-use crate::err;
-use crate::types::{Error, Result};
+use super::walk::{Part, WalkEvent, walk};
+use henge_base::{Error, Result, err};
 use sqlparser::ast::{BinaryOperator, Expr, SetExpr, SetOperator, Value, Values, VisitMut};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 use std::mem::replace;
@@ -23,7 +22,7 @@ pub fn too_deep() -> Error {
 pub fn limit(tree: &mut impl VisitMut) -> Result<()> {
     let (mut entered, mut depth) = (Vec::new(), 0);
     let is_too_deep = walk(tree, |step| {
-        let Step::Enter(part) = step else {
+        let WalkEvent::Enter(part) = step else {
             depth -= entered.pop().unwrap_or(0);
             return ControlFlow::Continue(());
         };

@@ -1,6 +1,6 @@
 //! Names the PostgreSQL syntax that Henge lacks, so that it is not reported as the user's mistake.
 
-use crate::types::Error;
+use henge_base::Error;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 /// Statements that are lacking as a whole, by their first words.

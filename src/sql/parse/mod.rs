@@ -14,7 +14,7 @@ mod definition;
 mod depth;
 mod dialect;
 mod lacking;
-pub(crate) mod scan;
+pub mod scan;
 mod statement;
 mod template;
 #[cfg(test)]
@@ -30,9 +30,8 @@ pub use statement::*;
 pub use template::{Template, template};
 pub use tokens::take_escaped_byte;
 
-use crate::err;
-use crate::sql::turns::{LONG_TEXT_BYTES, aside};
-use crate::types::{Error, Result};
+use crate::yielding::{LONG_TEXT_BYTES, run_blocking};
+use henge_base::{Error, Result, err};
 use sqlparser::ast::{self, VisitMut};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
@@ -54,7 +53,7 @@ pub fn parse(text: &str) -> Result<Vec<Statement>> {
     if text.len() > TEXT_BYTES_MAX {
         return Err(err!(PROGRAM_LIMIT_EXCEEDED, "query is longer than {} MiB", TEXT_BYTES_MAX >> 20));
     }
-    aside(text.len() > LONG_TEXT_BYTES, || {
+    run_blocking(text.len() > LONG_TEXT_BYTES, || {
         let mut script = tokens::Tokens::new(text);
         let mut statements = Vec::new();
         while let Some(tokens) = script.next_statement()? {

@@ -1,7 +1,7 @@
 //! Lifts the constants out of a short statement, so that statements of one shape can share a plan.
 
 use super::scan::{Kind, Lexeme, Scanner};
-use crate::types::DataType;
+use henge_value::DataType;
 use std::borrow::Cow;
 use std::fmt::Write;
 

@@ -1,5 +1,5 @@
 use super::*;
-use crate::types::SqlState;
+use henge_base::SqlState;
 use rand::prelude::*;
 
 fn one(text: &str) -> Statement {

@@ -2,8 +2,7 @@
 
 use super::scan::{Kind, Lexeme, Scanner};
 use super::{NAME_BYTES_MAX, SELECTS_MAX, STATEMENTS_MAX, TOKENS_MAX};
-use crate::err;
-use crate::types::{Error, Result};
+use henge_base::{Error, Result, err};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Word};
 

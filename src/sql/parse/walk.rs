@@ -13,50 +13,50 @@ pub enum Part<'tree> {
 }
 
 /// Before or after the parts within.
-pub enum Step<'tree> {
+pub enum WalkEvent<'tree> {
     Enter(Part<'tree>),
     Leave(Part<'tree>),
 }
 
 /// Returns whether `visit` broke off the walk.
-pub fn walk(tree: &mut impl VisitMut, mut visit: impl FnMut(Step) -> ControlFlow<()>) -> bool {
+pub fn walk(tree: &mut impl VisitMut, mut visit: impl FnMut(WalkEvent) -> ControlFlow<()>) -> bool {
     tree.visit(&mut Walker(&mut visit)).is_break()
 }
 
 /// Whether `test` holds for any expression, tried from the inside out.
 pub fn any_expression(tree: &mut impl VisitMut, mut test: impl FnMut(&mut Expr) -> bool) -> bool {
     walk(tree, |step| {
-        let holds = if let Step::Leave(Part::Expr(expression)) = step { test(expression) } else { false };
+        let holds = if let WalkEvent::Leave(Part::Expr(expression)) = step { test(expression) } else { false };
         if holds { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     })
 }
 
-struct Walker<'visit>(&'visit mut dyn FnMut(Step) -> ControlFlow<()>);
+struct Walker<'visit>(&'visit mut dyn FnMut(WalkEvent) -> ControlFlow<()>);
 
 impl VisitorMut for Walker<'_> {
     type Break = ();
 
     fn pre_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<()> {
-        self.0(Step::Enter(Part::Expr(expression)))
+        self.0(WalkEvent::Enter(Part::Expr(expression)))
     }
 
     fn post_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<()> {
-        self.0(Step::Leave(Part::Expr(expression)))
+        self.0(WalkEvent::Leave(Part::Expr(expression)))
     }
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
-        self.0(Step::Enter(Part::Query(query)))
+        self.0(WalkEvent::Enter(Part::Query(query)))
     }
 
     fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
-        self.0(Step::Leave(Part::Query(query)))
+        self.0(WalkEvent::Leave(Part::Query(query)))
     }
 
     fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<()> {
-        self.0(Step::Enter(Part::Table(table)))
+        self.0(WalkEvent::Enter(Part::Table(table)))
     }
 
     fn post_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<()> {
-        self.0(Step::Leave(Part::Table(table)))
+        self.0(WalkEvent::Leave(Part::Table(table)))
     }
 }

@@ -1,7 +1,7 @@
 //! Reading words that sqlparser may not know as keywords.
 
 use super::dialect::is_word;
-use crate::types::Error;
+use henge_base::Error;
 use sqlparser::ast::{self, Ident, ObjectName};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;

@@ -3,12 +3,12 @@
 use super::cost::{self, Estimate, Want};
 use super::matching::{Conditions, Use};
 use super::{Fetch, KeyMatch, KeyRange, Operator, Plan, Planner, Scan};
-use crate::entity::catalog::{Column, Index, KeyPart, KeySource, Table};
-use crate::entity::rows::{Layout, RowDecoder, entry_columns};
-use crate::sql::bind::RowExpression;
-use crate::sql::bind::tree::{ColumnSet, Expr, Op, SortKey, TableRead};
-use crate::sql::functions::Volatility;
-use crate::types::Result;
+use crate::bind::RowExpression;
+use crate::functions::Volatility;
+use crate::tree::{ColumnSet, Expr, Op, SortKey, TableRead};
+use henge_base::Result;
+use henge_catalog::rows::{Layout, RowDecoder, entry_columns};
+use henge_catalog::{Column, Index, KeyPart, KeySource, Table};
 use std::ops::Bound;
 
 /// A second list of values extends a key only while their combinations are thought to be this few.

@@ -1,7 +1,7 @@
 //! Estimates. They need only rank plans: a key beats a range, a range beats a scan, and one entity group beats all.
 //! The unit of cost is reading one row in a scan.
 
-use crate::sql::bind::tree::{Comparison, Expr, Op, SortKey};
+use crate::tree::{Comparison, Expr, Op, SortKey};
 
 pub const ROOT_TABLE_ROWS: f64 = 10_000.0;
 pub const CHILD_TABLE_ROWS: f64 = 100_000.0;

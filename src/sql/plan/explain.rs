@@ -2,10 +2,10 @@
 
 use super::render::Renderer;
 use super::{Join, JoinMethod, Operator, Plan, Prepared, Scan};
-use crate::entity::Reach;
-use crate::sql::bind::tree::{Action, JoinKind, LockMode, Step};
-use crate::sql::bind::with_stack;
-use crate::types::{Error, Result};
+use crate::bind::with_stack;
+use crate::tree::{Action, JoinKind, LockMode, Step};
+use henge_base::{Error, Result};
+use henge_entity::Reach;
 use sqlparser::ast;
 use std::collections::BTreeMap;
 

@@ -7,9 +7,9 @@
 use super::cost::{self, Estimate, HOLD_COST, ROW_COST, Want};
 use super::matching::rejects_null;
 use super::{Join, JoinMethod, Operator, Plan, Planner};
-use crate::sql::bind::tree::{ColumnRef, ColumnSet, Comparison, Expr, JoinKind, Node, NodeKind, Step};
-use crate::sql::bind::with_stack;
-use crate::types::Result;
+use crate::bind::with_stack;
+use crate::tree::{ColumnRef, ColumnSet, Comparison, Expr, JoinKind, Node, NodeKind, Step};
+use henge_base::Result;
 use std::collections::BTreeMap;
 
 /// With more members than this, only the cheapest is tried as the first.

@@ -1,8 +1,8 @@
 //! What a scan's conditions say about each part of a key.
 
 use super::{KeyMatch, KeyRange};
-use crate::sql::bind::tree::{ColumnSet, Comparison, Expr, Op};
-use crate::types::{DataType, Value};
+use crate::tree::{ColumnSet, Comparison, Expr, Op};
+use henge_value::{DataType, Value};
 use std::ops::Bound;
 
 /// The conditions on one table.

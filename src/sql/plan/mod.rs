@@ -19,16 +19,17 @@ mod render;
 mod rewrite;
 mod steps;
 
-pub use crate::sql::bind::ResultColumn;
+pub use crate::bind::ResultColumn;
 pub use operator::*;
 
-use crate::entity::Reach;
-use crate::sql::bind::tree::{ColumnSet, Node, Subquery};
-use crate::sql::bind::{self, Bound};
-use crate::sql::functions::Context;
-use crate::types::{DataType, Oid, Result};
+use crate::bind::{self, Bound};
+use crate::functions::SessionContext;
+use crate::tree::{ColumnSet, Node, Subquery};
 use cost::Want;
 use explain::Explanation;
+use henge_base::{Oid, Result};
+use henge_entity::Reach;
+use henge_value::DataType;
 use sqlparser::ast;
 use std::collections::BTreeMap;
 
@@ -53,8 +54,8 @@ pub struct Prepared {
     /// Whether it changes or locks rows.
     pub writes: bool,
     pub command: Command,
-    pub(in crate::sql) program: Program,
-    pub(in crate::sql) explanation: Option<Explanation>,
+    pub(crate) program: Program,
+    pub(crate) explanation: Option<Explanation>,
 }
 
 /// What the executor runs.
@@ -72,7 +73,11 @@ pub struct Program {
 }
 
 /// Binds and plans a query, INSERT, UPDATE or DELETE, or an EXPLAIN of one.
-pub fn prepare(statement: &ast::Statement, context: &Context, declared: &[Option<DataType>]) -> Result<Prepared> {
+pub fn prepare(
+    statement: &ast::Statement,
+    context: &SessionContext,
+    declared: &[Option<DataType>],
+) -> Result<Prepared> {
     let (statement, analyze) = explain::unwrap(statement)?;
     let Bound { root, outputs, subqueries, effects, labels, parameter_types, objects, writes } =
         bind::bind(statement, context, declared)?;
@@ -106,7 +111,7 @@ pub fn prepare(statement: &ast::Statement, context: &Context, declared: &[Option
 }
 
 struct Planner<'a> {
-    context: &'a Context,
+    context: &'a SessionContext,
     subqueries: Vec<Subquery>,
     /// The columns that scans must decode.
     used: ColumnSet,

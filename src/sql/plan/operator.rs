@@ -2,9 +2,9 @@
 
 use super::Command;
 use super::cost::Estimate;
-use crate::entity::catalog::Table;
-use crate::entity::rows::{Layout, RowDecoder};
-use crate::sql::bind::tree::{Action, ColumnRef, Expr, JoinKind, Op, Step};
+use crate::tree::{Action, ColumnRef, Expr, JoinKind, Op, Step};
+use henge_catalog::Table;
+use henge_catalog::rows::{Layout, RowDecoder};
 use std::ops::Bound;
 use std::sync::Arc;
 

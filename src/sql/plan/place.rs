@@ -2,11 +2,11 @@
 //! expressions that need evaluating only once.
 
 use super::{JoinMethod, Operator, Plan, Program};
-use crate::err;
-use crate::sql::bind::tree::{ColumnRef, Expr, Op, Step, Subquery, Test};
-use crate::sql::bind::with_stack;
-use crate::sql::functions::Volatility;
-use crate::types::{DataType, Result};
+use crate::bind::with_stack;
+use crate::functions::Volatility;
+use crate::tree::{ColumnRef, Expr, Op, Step, Subquery, Test};
+use henge_base::{Result, err};
+use henge_value::DataType;
 
 struct Placer {
     outer: Vec<ColumnRef>,

@@ -1,10 +1,10 @@
 //! Whether a statement is certain to stay in one entity group, whatever its parameters.
 
 use super::{KeyMatch, Operator, Plan, Program, Scan};
-use crate::entity::Reach;
-use crate::entity::catalog::{Catalog, ColumnId, Index, KeySource, Reference, Table};
-use crate::sql::bind::tree::{Action, Assignment, ColumnRef, Expr, Step, Write};
-use crate::types::Oid;
+use crate::tree::{Action, Assignment, ColumnRef, Expr, Step, Write};
+use henge_base::Oid;
+use henge_catalog::{Catalog, ColumnId, Index, KeySource, Reference, Table};
+use henge_entity::Reach;
 use std::collections::BTreeMap;
 
 /// An entity group: its root, and the expressions of its key. `None` stands for any number of groups.
@@ -34,12 +34,12 @@ pub fn of(program: &Program, catalog: &Catalog) -> (Reach, Reach) {
 }
 
 fn common(groups: &[Group<'_>], pinned: &BTreeMap<ColumnRef, &Expr>) -> Reach {
-    let settle = |group: &Group<'_>| {
+    let key_of = |group: &Group<'_>| {
         let (root, key) = group.as_ref()?;
         Some((*root, key.iter().map(|value| constant(value, pinned)).collect::<Option<Vec<Expr>>>()?))
     };
-    let first = groups.first().map(settle);
-    match groups.iter().map(settle).all(|group| group.is_some() && Some(&group) == first.as_ref()) {
+    let first = groups.first().map(key_of);
+    match groups.iter().map(key_of).all(|group| group.is_some() && Some(&group) == first.as_ref()) {
         true => Reach::OneGroup,
         false => Reach::ManyGroups,
     }

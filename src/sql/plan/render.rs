@@ -1,8 +1,8 @@
 //! Expressions as text, for EXPLAIN.
 
-use crate::sql::bind::tree::{ColumnRef, Expr, Op, SortKey, SubqueryKind, Test};
-use crate::sql::bind::with_stack;
-use crate::types::value::Utc;
+use crate::bind::with_stack;
+use crate::tree::{ColumnRef, Expr, Op, SortKey, SubqueryKind, Test};
+use henge_value::Utc;
 
 /// The relation and name of each column.
 pub struct Renderer<'a>(pub &'a [(String, String)]);

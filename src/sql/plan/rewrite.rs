@@ -1,9 +1,9 @@
 //! Rewrites of the logical tree that always help, and so need no estimates.
 
 use super::Planner;
-use crate::sql::bind::tree::{ColumnSet, Expr, JoinKind, Node, NodeKind, Op, Step, SubqueryKind};
-use crate::sql::bind::with_stack;
-use crate::types::Value;
+use crate::bind::with_stack;
+use crate::tree::{ColumnSet, Expr, JoinKind, Node, NodeKind, Op, Step, SubqueryKind};
+use henge_value::Value;
 
 /// Below this depth a WITH query stays apart, so that a long chain of them does not make one deep tree.
 const INLINE_DEPTH_MAX: usize = 64;

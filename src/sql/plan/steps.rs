@@ -3,13 +3,10 @@
 
 use super::cost::{self, Estimate, HOLD_COST, LIST_ROWS, ROW_COST, Want};
 use super::{Operator, Plan, Planner};
-use crate::err;
-use crate::sql::bind::tree::{
-    Aggregation, ColumnRef, ColumnSet, Definition, Expr, JoinKind, Node, NodeKind, Op, SortKey, Step,
-};
-use crate::sql::bind::with_stack;
-use crate::types::value::KeyOrder;
-use crate::types::{DataType, Result, Value};
+use crate::bind::with_stack;
+use crate::tree::{Aggregation, ColumnRef, ColumnSet, Definition, Expr, JoinKind, Node, NodeKind, Op, SortKey, Step};
+use henge_base::{Result, err};
+use henge_value::{DataType, KeyOrder, Value};
 
 const DEPTH_MAX: usize = 300;
 /// An expression that would grow past this by substitution stays where it is.

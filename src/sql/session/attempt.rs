@@ -11,15 +11,14 @@ use super::request::{self, Earlier};
 use super::results::Results;
 use super::settings::Values;
 use super::transaction::{Access, Block};
-use crate::entity::Txn;
-use crate::entity::catalog::{Catalog, NameScope, Privilege};
-use crate::err;
-use crate::sql::copy::{self, Input};
-use crate::sql::ddl;
-use crate::sql::parse::{Ddl, TableLock, Undo, name_parts};
-use crate::sql::{execute, functions, history, write};
-use crate::types::{Error, Result, SqlState, Value};
+use crate::copy::{self, Input};
+use crate::parse::{Ddl, TableLock, Undo, name_parts};
+use crate::{ddl, execute, functions, history, write};
 use futures::FutureExt;
+use henge_base::{Error, Result, SqlState, err};
+use henge_catalog::{Catalog, NameScope, Privilege, TxnCatalog};
+use henge_entity::Txn;
+use henge_value::Value;
 use sqlparser::ast::ObjectName;
 use std::sync::Arc;
 use std::time::Duration;
@@ -65,12 +64,12 @@ impl Work<'_> {
     }
 }
 
-enum Step {
+enum Attempt {
     Done(Results),
     /// The plan showed that the statement writes.
     NeedsWriter,
     /// The request's record shows that it must not run. That is final, even if the error is a conflict.
-    Settled(Result<Results>),
+    Decided(Result<Results>),
 }
 
 impl Session {
@@ -86,12 +85,12 @@ impl Session {
             let step = handle.interruptible(self.deadline, self.attempt(&mut work, alone, client)).await;
             let step = if alone { self.conclude(step).await } else { step };
             let error = match step {
-                Ok(Step::Done(results)) => return Ok(results),
-                Ok(Step::Settled(outcome)) => {
+                Ok(Attempt::Done(results)) => return Ok(results),
+                Ok(Attempt::Decided(outcome)) => {
                     self.roll_back_writer();
                     return outcome;
                 }
-                Ok(Step::NeedsWriter) => err!(INTERNAL_ERROR, "a write reached a read-only transaction"),
+                Ok(Attempt::NeedsWriter) => err!(INTERNAL_ERROR, "a write reached a read-only transaction"),
                 Err(error) => error,
             };
             attempts += 1;
@@ -107,10 +106,10 @@ impl Session {
     }
 
     /// Commits a lone statement's writes, or checks that its error rests on committed data.
-    async fn conclude(&mut self, step: Result<Step>) -> Result<Step> {
+    async fn conclude(&mut self, step: Result<Attempt>) -> Result<Attempt> {
         let Some(writer) = &self.transaction.writer else { return step };
         match &step {
-            Ok(Step::Done(_)) => self.commit_writer().await?,
+            Ok(Attempt::Done(_)) => self.commit_writer().await?,
             Err(error) if error.is_conflict() || error.code == SqlState::QUERY_CANCELED => {}
             _ => Box::pin(writer.abandon()).await?,
         }
@@ -138,7 +137,7 @@ impl Session {
         let is_repeat = |request: &request::RequestId| alone && self.transaction.wrote && !request.age.is_zero();
         let Some(request) = self.request.filter(is_repeat) else { return Err(error) };
         self.roll_back_writer();
-        match request::settle(self.handle.engine.db(), request).await {
+        match request::fence(self.handle.engine.db(), request).await {
             Ok(Some(committed)) => committed.replay(Arc::new(self.context())),
             Ok(None) if error.code == SqlState::STATEMENT_COMPLETION_UNKNOWN => Err(aborted()),
             Ok(None) => Err(error),
@@ -146,7 +145,7 @@ impl Session {
         }
     }
 
-    async fn attempt(&mut self, work: &mut Work<'_>, alone: bool, client: &mut dyn Client) -> Result<Step> {
+    async fn attempt(&mut self, work: &mut Work<'_>, alone: bool, client: &mut dyn Client) -> Result<Attempt> {
         let values = self.handle.values();
         if values.read_at.is_some() {
             // Brings the cached catalog, whose privileges apply, up to date.
@@ -162,7 +161,7 @@ impl Session {
         let mut restarts = 0;
         loop {
             match self.run_once(work, access, &txn, &values, client).await {
-                Ok(Step::NeedsWriter) => {
+                Ok(Attempt::NeedsWriter) => {
                     txn.end_statement().await?;
                     access.writing = Some("a query that writes or locks rows");
                     txn = self.txn_for(access, &values)?;
@@ -186,37 +185,37 @@ impl Session {
         txn: &Txn,
         values: &Values,
         client: &mut dyn Client,
-    ) -> Result<Step> {
-        let functions = Arc::new(self.context_with(txn.catalog(), values));
+    ) -> Result<Attempt> {
+        let session = Arc::new(self.context_with(txn.catalog(), values));
         let commits_next = access.alone && access.writing.is_some() || matches!(work, Work::Finish);
         let request = self.request.filter(|_| commits_next);
         if let Some(request) = request {
             match Box::pin(request.earlier(txn)).await? {
-                Earlier::Committed(committed) => return Ok(Step::Settled(committed.replay(functions))),
-                Earlier::Aborted => return Ok(Step::Settled(Err(aborted()))),
+                Earlier::Committed(committed) => return Ok(Attempt::Decided(committed.replay(session))),
+                Earlier::Aborted => return Ok(Attempt::Decided(Err(aborted()))),
                 Earlier::Nothing => {}
             }
         }
         let results = if let Work::Query { parsed, promised, parameters } = work {
-            let plan = parsed.plan_as(&functions, *promised)?;
+            let plan = parsed.plan_as(&session, *promised)?;
             if plan.prepared.writes && access.writing.is_none() {
-                return Ok(Step::NeedsWriter);
+                return Ok(Attempt::NeedsWriter);
             }
-            Results::start(&plan, parameters.to_vec(), self.execution(txn, functions)).await?
+            Results::start(&plan, parameters.to_vec(), self.execution(txn, session)).await?
         } else {
-            let context = self.execution(txn, functions);
+            let context = self.execution(txn, session);
             let tag = Box::pin(self.run_other(work, &context, client)).await?;
-            Results::done(tag, context.functions)
+            Results::done(tag, context.session)
         };
         if commits_next && !self.pending.is_empty() {
-            let functions = Arc::new(self.context_with(txn.catalog(), values));
-            Box::pin(write::before_commit(&self.execution(txn, functions))).await?;
+            let session = Arc::new(self.context_with(txn.catalog(), values));
+            Box::pin(write::before_commit(&self.execution(txn, session))).await?;
         }
         if let Some(request) = request {
             request.record(txn, &results)?;
         }
         txn.end_statement().await?;
-        Ok(Step::Done(results))
+        Ok(Attempt::Done(results))
     }
 
     async fn run_other(&self, work: &mut Work<'_>, context: &execute::Context, client: &mut dyn Client) -> Result<Tag> {
@@ -242,10 +241,10 @@ impl Session {
         })
     }
 
-    fn execution(&self, txn: &Txn, functions: Arc<functions::Context>) -> execute::Context {
+    fn execution(&self, txn: &Txn, session: Arc<functions::SessionContext>) -> execute::Context {
         execute::Context {
             txn: txn.clone(),
-            functions,
+            session,
             cancel: self.handle.cancelled.clone(),
             memory_bytes_max: self.handle.engine.0.options.query_memory_bytes,
             host: self.handle.clone(),
@@ -253,12 +252,12 @@ impl Session {
         }
     }
 
-    fn context_with(&self, catalog: Arc<Catalog>, values: &Values) -> functions::Context {
+    fn context_with(&self, catalog: Arc<Catalog>, values: &Values) -> functions::SessionContext {
         let catalog = match values.read_at {
-            Some(_) => history::with_present_privileges(catalog, &self.handle.engine.db().cached_catalog()),
+            Some(_) => history::with_present_privileges(catalog, &Catalog::cached(self.handle.engine.db())),
             None => catalog,
         };
-        functions::Context {
+        functions::SessionContext {
             zone: values.zone.clone(),
             transaction_micros: self.transaction.started_micros,
             statement_micros: self.statement_micros,
@@ -274,13 +273,13 @@ impl Session {
     }
 
     /// What text forms depend on, without waiting for the current catalog.
-    pub fn context(&self) -> functions::Context {
+    pub fn context(&self) -> functions::SessionContext {
         let catalog = self.transaction.writer.as_ref().map(Txn::catalog);
-        self.context_with(catalog.unwrap_or_else(|| self.handle.engine.db().cached_catalog()), &self.handle.values())
+        self.context_with(catalog.unwrap_or_else(|| Catalog::cached(self.handle.engine.db())), &self.handle.values())
     }
 
     /// The context that a query would be planned in now.
-    pub(super) async fn current_context(&mut self) -> Result<functions::Context> {
+    pub(super) async fn current_context(&mut self) -> Result<functions::SessionContext> {
         let values = self.handle.values();
         let alone = self.transaction.block == Block::None;
         let txn = self.txn_for(Access { writing: None, alone, is_query: true }, &values)?;
@@ -299,7 +298,7 @@ impl Session {
 
 /// Readers are never held up. The weak modes only make the transaction fail if a table's definition changes.
 async fn lock_tables(lock: &TableLock, context: &execute::Context) -> Result<()> {
-    let functions::Context { catalog, database, role, search_path, .. } = &*context.functions;
+    let functions::SessionContext { catalog, database, role, search_path, .. } = &*context.session;
     let scope = NameScope { database: *database, role: *role, search_path };
     let mut storages = Vec::new();
     for name in &lock.tables {

@@ -1,12 +1,12 @@
 //! What a session says to its client, whichever protocol carries it.
 
 use super::transaction::abandoned;
-use crate::sql::execute::Row;
-use crate::sql::functions;
-use crate::sql::plan::ResultColumn;
-use crate::types::{Error, Result};
+use crate::execute::Row;
+use crate::functions;
+use crate::plan::ResultColumn;
 use async_trait::async_trait;
 use bytes::Bytes;
+use henge_base::{Error, Result};
 use smallvec::SmallVec;
 use std::borrow::Cow;
 use std::fmt;
@@ -58,7 +58,7 @@ pub enum Reply<'a> {
         columns: &'a [ResultColumn],
         rows: &'a [Row],
         formats: &'a Formats,
-        context: &'a functions::Context,
+        context: &'a functions::SessionContext,
     },
     Complete(Tag),
     /// There was no statement.

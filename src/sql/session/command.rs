@@ -7,17 +7,17 @@ use super::prepared::{Columns, Parsed};
 use super::results::{Results, text_columns};
 use super::transaction::{inside_block, outside_block};
 use super::{Call, Session, advisory, settings};
-use crate::entity::catalog::NameScope;
-use crate::err;
-use crate::sql::bind::RowExpression;
-use crate::sql::functions::resolve_type;
-use crate::sql::parse::{Command, Discard, Statement, TransactionModes, name_parts};
-use crate::types::{Result, Value};
+use crate::bind::RowExpression;
+use crate::functions::resolve_type;
+use crate::parse::{Command, Discard, Statement, TransactionModes, name_parts};
+use henge_base::{Result, err};
+use henge_catalog::NameScope;
+use henge_value::Value;
 use sqlparser::ast::{self, Expr, ObjectName};
 use std::sync::Arc;
 
 /// What a statement leaves to send.
-pub enum Outcome {
+pub enum CommandResult {
     Tag(Tag),
     Results(Results),
 }
@@ -29,17 +29,17 @@ impl Session {
         parsed: &Parsed,
         call: Call<'_>,
         client: &mut dyn Client,
-    ) -> Result<Outcome> {
+    ) -> Result<CommandResult> {
         let verb = match command {
             Command::Begin { modes, tag } => self.begin(modes).map(|()| *tag),
-            Command::Commit { chain } => return self.end_block(true, *chain, client).await.map(Outcome::Tag),
-            Command::Rollback { chain } => return self.end_block(false, *chain, client).await.map(Outcome::Tag),
+            Command::Commit { chain } => return self.end_block(true, *chain, client).await.map(CommandResult::Tag),
+            Command::Rollback { chain } => return self.end_block(false, *chain, client).await.map(CommandResult::Tag),
             Command::Savepoint(name) => self.savepoint(name).map(|()| "SAVEPOINT"),
             Command::Release(name) => self.release(name).map(|()| "RELEASE"),
             Command::RollbackTo(name) => self.roll_back_to(name).map(|()| "ROLLBACK"),
             _ => return Box::pin(self.rarer_command(command, parsed, call, client)).await,
         };
-        Ok(Outcome::Tag(Tag::plain(verb?)))
+        Ok(CommandResult::Tag(Tag::plain(verb?)))
     }
 
     async fn rarer_command(
@@ -48,7 +48,7 @@ impl Session {
         parsed: &Parsed,
         call: Call<'_>,
         client: &mut dyn Client,
-    ) -> Result<Outcome> {
+    ) -> Result<CommandResult> {
         let alone = self.is_alone(call);
         let verb = match command {
             Command::SetTransaction(modes) => {
@@ -74,7 +74,7 @@ impl Session {
                 let catalog = self.context().catalog;
                 self.handle.settings.lock().reset_all(&catalog).map(|()| "RESET")
             }
-            Command::Show(name) => return self.show(name.as_deref(), parsed).map(Outcome::Results),
+            Command::Show(name) => return self.show(name.as_deref(), parsed).map(CommandResult::Results),
             Command::Prepare { name, types, query } => self.prepare_as(name, types, query, parsed).await,
             Command::Execute { name, arguments } => return self.execute_named(name, arguments, alone, client).await,
             Command::Deallocate(name) => self.deallocate(name.as_deref()),
@@ -82,7 +82,7 @@ impl Session {
                 self.declare((name, *hold, *binary), parsed, call, client).await.map(|()| "DECLARE CURSOR")
             }
             Command::Fetch { cursor, count, skip } => {
-                return self.fetch((cursor, *count, *skip), call, client).await.map(Outcome::Tag);
+                return self.fetch((cursor, *count, *skip), call, client).await.map(CommandResult::Tag);
             }
             Command::Close(Some(name)) => {
                 self.close_portal(name).then_some("CLOSE CURSOR").ok_or_else(|| no_cursor(name))
@@ -99,7 +99,7 @@ impl Session {
             Command::Unlisten => Ok("UNLISTEN"),
             _ => Err(err!(INTERNAL_ERROR, "a transaction command took the wrong path")),
         };
-        Ok(Outcome::Tag(Tag::plain(verb?)))
+        Ok(CommandResult::Tag(Tag::plain(verb?)))
     }
 
     /// The columns of a command that returns rows, as things stand.
@@ -183,7 +183,7 @@ impl Session {
         arguments: &[Expr],
         alone: bool,
         client: &mut dyn Client,
-    ) -> Result<Outcome> {
+    ) -> Result<CommandResult> {
         let statement = self.statement(name)?.clone();
         let Some(parsed) = statement.parsed.as_deref().filter(|parsed| matches!(parsed.statement, Statement::Query(_)))
         else {
@@ -204,7 +204,7 @@ impl Session {
             .map(evaluate)
             .collect::<Result<Vec<_>>>()?;
         let work = Work::Query { parsed, promised: Some(&statement), parameters: &parameters };
-        self.perform(work, alone, client).await.map(Outcome::Results)
+        self.perform(work, alone, client).await.map(CommandResult::Results)
     }
 
     fn deallocate(&mut self, name: Option<&str>) -> Result<&'static str> {

@@ -7,14 +7,13 @@ use super::metrics::{Counters, Totals};
 use super::prepared::StatementCache;
 use super::request::{self, RequestId};
 use super::settings::Values;
-use crate::entity::catalog::{Catalog, Privilege};
-use crate::entity::queue::Deliverer;
-use crate::entity::sequence::Sequences;
-use crate::entity::{Db, TxnOptions};
-use crate::err;
-use crate::sql::execute::{self, Row};
-use crate::types::{MemoryPool, Result};
+use crate::execute::{self, Row};
 use async_trait::async_trait;
+use henge_base::{MemoryPool, Result, err};
+use henge_catalog::queue::Deliverer;
+use henge_catalog::sequence::Sequences;
+use henge_catalog::{Catalog, Privilege, TxnCatalog};
+use henge_entity::{Db, TxnOptions};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -78,7 +77,7 @@ pub(super) struct Shared {
 impl Engine {
     pub fn start(db: Db, mut options: EngineOptions) -> Self {
         options.transactions_max = options.transactions_max.min(Semaphore::MAX_PERMITS);
-        db.sieve_maker.get_or_init(|| execute::make_sieve);
+        db.pushdown_factory.get_or_init(|| execute::make_pushdown);
         db.memory_pool.get_or_init(|| MemoryPool::new(options.total_memory_bytes));
         db.env().spawn(Box::pin(request::expire_records(db.clone())));
         Self(Arc::new(Shared {
@@ -113,7 +112,7 @@ impl Engine {
         let txn = self.db().begin(TxnOptions { read_only: true, autocommit: true, ..TxnOptions::default() });
         match tokio::time::timeout(LOGIN_CATALOG_WAIT, txn.begin_statement()).await {
             Ok(Ok(())) => txn.catalog(),
-            _ => self.db().cached_catalog(),
+            _ => Catalog::cached(self.db()),
         }
     }
 
@@ -188,6 +187,6 @@ impl Engine {
 
     /// Whether the request committed. If it has not, it now never will.
     pub async fn resolve(&self, request: RequestId) -> Result<bool> {
-        Ok(request::settle(self.db(), request).await?.is_some())
+        Ok(request::fence(self.db(), request).await?.is_some())
     }
 }

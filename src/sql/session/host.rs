@@ -3,12 +3,12 @@
 use super::advisory;
 use super::handle::{SessionHandle, SessionInfo};
 use super::transaction::read_only_error;
-use crate::entity::catalog::Privilege;
-use crate::err;
-use crate::sql::execute::{Context, Host, Row};
-use crate::sql::{history, system};
-use crate::types::{Error, Oid, Result, Value};
+use crate::execute::{Context, Host, Row};
+use crate::{history, system};
 use async_trait::async_trait;
+use henge_base::{Error, Oid, Result, err};
+use henge_catalog::Privilege;
+use henge_value::Value;
 use std::time::Duration;
 
 #[async_trait]
@@ -18,7 +18,7 @@ impl Host for SessionHandle {
             ("set_config", [Value::Text(setting), text, local]) => {
                 let text = if text.is_null() { None } else { Some(text.as_str()?) };
                 let mut settings = self.settings.lock();
-                settings.set(setting, text, local.is_true(), &context.functions.catalog)?;
+                settings.set(setting, text, local.is_true(), &context.session.catalog)?;
                 Ok(Value::text(settings.current().text(setting)))
             }
             _ if arguments.iter().any(Value::is_null) => Ok(Value::Null),
@@ -48,7 +48,7 @@ impl Host for SessionHandle {
     async fn rows(&self, name: &str, arguments: &[Value], context: &Context) -> Result<Vec<Row>> {
         match (name.split_once('.'), self.engine.0.hosted_tables.get()) {
             (Some((schema, table @ ("sessions" | "pg_stat_activity"))), _) => Ok(self.sessions(schema, table, context)),
-            (Some(("henge", "verify_indexes")), _) => crate::sql::write::verify_indexes(context).await,
+            (Some(("henge", "verify_indexes")), _) => crate::write::verify_indexes(context).await,
             (Some(("henge", "log")), _) => history::log(arguments, context).await,
             (_, Some(tables)) => tables.rows(name, context).await,
             (_, None) => Err(Error::unsupported(format!("{name} outside a server"))),
@@ -58,7 +58,7 @@ impl Host for SessionHandle {
 
 impl SessionHandle {
     async fn sequence_function(&self, name: &str, id: Oid, arguments: &[Value], context: &Context) -> Result<i64> {
-        let (catalog, role) = (&context.functions.catalog, context.functions.role);
+        let (catalog, role) = (&context.session.catalog, context.session.role);
         let Some(sequence) = catalog.sequence(id) else {
             let relation = catalog.relation(id).map_or(id.to_string(), |relation| relation.name().to_owned());
             return Err(err!(WRONG_OBJECT_TYPE, "\"{relation}\" is not a sequence"));
@@ -99,7 +99,7 @@ impl SessionHandle {
             self.notice("WARNING", err!(WARNING, "PID {id} is not a session on this node"));
             return Ok(false);
         };
-        let (catalog, role) = (&context.functions.catalog, context.functions.role);
+        let (catalog, role) = (&context.session.catalog, context.session.role);
         let outranked = catalog.is_superuser(target.user.id) && !catalog.is_superuser(role);
         if outranked || !catalog.has_privileges_of(role, target.user.id) {
             return Err(err!(INSUFFICIENT_PRIVILEGE, "permission denied to signal another role's session"));
@@ -116,7 +116,7 @@ impl SessionHandle {
     fn sessions(&self, schema: &str, table: &str, context: &Context) -> Vec<Row> {
         let columns = system::find_table(schema, table).map_or(&[][..], |table| &table.columns);
         let mut sessions = self.engine.sessions();
-        sessions.retain(|session| context.functions.catalog.has_privileges_of(context.functions.role, session.user_id));
+        sessions.retain(|session| context.session.catalog.has_privileges_of(context.session.role, session.user_id));
         sessions.iter().map(|session| columns.iter().map(|(name, _)| session_column(session, name)).collect()).collect()
     }
 }

@@ -28,12 +28,12 @@ pub use prepared::PreparedStatement;
 pub use request::{REQUEST_AGE_MAX, RequestId};
 pub use settings::{Values as SettingValues, parse_flag};
 
-use crate::entity::ReadMode;
-use crate::err;
-use crate::sql::parse::template;
-use crate::sql::write::PendingWork;
-use crate::types::{DataType, Error, Result, Value};
+use crate::parse::template;
+use crate::write::PendingWork;
 use handle::SessionHandle;
+use henge_base::{Error, Result, err};
+use henge_entity::ReadMode;
+use henge_value::{DataType, Value};
 use rustc_hash::FxHashMap;
 use statement::Call;
 use std::pin::Pin;

@@ -6,8 +6,8 @@ use super::prepared::{Columns, Parsed, PreparedStatement};
 use super::results::Results;
 use super::transaction::{Block, outside_block};
 use super::{Call, Session};
-use crate::err;
-use crate::types::{DataType, Error, Result, Value};
+use henge_base::{Error, Result, err};
+use henge_value::{DataType, Value};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 

@@ -1,13 +1,12 @@
 //! Parsed statements, their cached plans, and the cache of both by text.
 
-use crate::entity::catalog::Catalog;
-use crate::err;
-use crate::sql::functions::Context;
-use crate::sql::parse::{self, Command, CopyTarget, Statement};
-use crate::sql::plan::{self, Prepared, ResultColumn};
-use crate::sql::turns::{LONG_TEXT_BYTES, aside};
-use crate::types::value::Zone;
-use crate::types::{DataType, Oid, Result};
+use crate::functions::SessionContext;
+use crate::parse::{self, Command, CopyTarget, Statement};
+use crate::plan::{self, Prepared, ResultColumn};
+use crate::yielding::{LONG_TEXT_BYTES, run_blocking};
+use henge_base::{Oid, Result, err};
+use henge_catalog::Catalog;
+use henge_value::{DataType, Zone};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
@@ -30,11 +29,11 @@ pub struct Parsed {
     pub text: Arc<str>,
     pub statement: Statement,
     pub declared: Vec<Option<DataType>>,
-    plan: Mutex<Option<Arc<Plan>>>,
+    plan: Mutex<Option<Arc<CachedPlan>>>,
 }
 
 /// A plan, and all that it depends on.
-pub struct Plan {
+pub struct CachedPlan {
     pub prepared: Arc<Prepared>,
     pub columns: Columns,
     catalog: Weak<Catalog>,
@@ -43,8 +42,8 @@ pub struct Plan {
     zone: Zone,
 }
 
-impl Plan {
-    fn new(query: &ast::Statement, context: &Context, declared: &[Option<DataType>]) -> Result<Arc<Self>> {
+impl CachedPlan {
+    fn new(query: &ast::Statement, context: &SessionContext, declared: &[Option<DataType>]) -> Result<Arc<Self>> {
         let prepared = Arc::new(plan::prepare(query, context, declared)?);
         Ok(Arc::new(Self {
             columns: prepared.columns.as_deref().map(Arc::from),
@@ -56,7 +55,7 @@ impl Plan {
         }))
     }
 
-    fn suits(&self, context: &Context) -> bool {
+    fn suits(&self, context: &SessionContext) -> bool {
         self.catalog.as_ptr() == Arc::as_ptr(&context.catalog)
             && self.role == context.role
             && self.search_path == context.search_path
@@ -92,7 +91,7 @@ impl Parsed {
     }
 
     /// The cached plan if it still suits, or else a new one.
-    pub fn plan(&self, context: &Context) -> Result<Arc<Plan>> {
+    pub fn plan(&self, context: &SessionContext) -> Result<Arc<CachedPlan>> {
         if let Some(plan) = self.plan.lock().as_ref().filter(|plan| plan.suits(context)) {
             return Ok(plan.clone());
         }
@@ -101,13 +100,13 @@ impl Parsed {
         Ok(plan)
     }
 
-    fn plan_with(&self, context: &Context, declared: &[Option<DataType>]) -> Result<Arc<Plan>> {
+    fn plan_with(&self, context: &SessionContext, declared: &[Option<DataType>]) -> Result<Arc<CachedPlan>> {
         let query = self.query().ok_or_else(|| err!(INTERNAL_ERROR, "the statement has no plan"))?;
-        aside(self.text.len() > LONG_TEXT_BYTES, || Plan::new(query, context, declared))
+        run_blocking(self.text.len() > LONG_TEXT_BYTES, || CachedPlan::new(query, context, declared))
     }
 
     /// A plan with the types that the client was promised, if it was promised any.
-    pub fn plan_as(&self, context: &Context, promised: Option<&PreparedStatement>) -> Result<Arc<Plan>> {
+    pub fn plan_as(&self, context: &SessionContext, promised: Option<&PreparedStatement>) -> Result<Arc<CachedPlan>> {
         let mut plan = self.plan(context)?;
         let Some(promised) = promised else {
             return match plan.prepared.parameter_types.len() {

@@ -6,19 +6,19 @@
 
 use super::client::Tag;
 use super::results::Results;
-use crate::entity::{Db, Scan, Txn, TxnOptions};
-use crate::err;
-use crate::sql::execute::Row;
-use crate::sql::functions;
-use crate::sql::plan::ResultColumn;
-use crate::storage::key::Bounds;
-use crate::storage::{Key, Span};
-use crate::types::{DataType, Error, Oid, Result, TxnId, Value};
+use crate::execute::Row;
+use crate::functions;
+use crate::plan::ResultColumn;
+use henge_base::{Error, Oid, Result, TxnId, err};
+use henge_entity::{Db, Scan, Txn, TxnOptions};
+use henge_storage::key::Bounds;
+use henge_storage::reserved::REQUEST_RECORDS;
+use henge_storage::{Key, Span};
+use henge_value::{DataType, Value};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::time::Duration;
 
-const RECORDS: Oid = 2050;
 const RECORD_VERSION: u8 = 1;
 /// An older request that has no record may have lost it.
 pub const REQUEST_AGE_MAX: Duration = Duration::from_secs(10 * 60);
@@ -58,7 +58,7 @@ pub enum Earlier {
 
 impl RequestId {
     fn key(self, db: &Db) -> Key {
-        db.group(RECORDS, &self.id).key(RECORDS, &[])
+        db.group(REQUEST_RECORDS, &self.id).key(REQUEST_RECORDS, &[])
     }
 
     /// Locks the record, and says what became of earlier attempts.
@@ -108,7 +108,7 @@ pub fn unknown(reason: &str) -> Error {
 }
 
 impl Committed {
-    pub fn replay(self, context: Arc<functions::Context>) -> Result<Results> {
+    pub fn replay(self, context: Arc<functions::SessionContext>) -> Result<Results> {
         let lost = || unknown("its rows were not kept").with_detail("The request did commit.");
         let rows = self.rows.filter(|_| self.role == context.session_role).ok_or_else(lost)?;
         let mut results = Results::done(self.tag, context);
@@ -128,7 +128,7 @@ impl Committed {
 }
 
 /// The request's result if it committed. Otherwise makes sure that it never will.
-pub async fn settle(db: &Db, request: RequestId) -> Result<Option<Committed>> {
+pub async fn fence(db: &Db, request: RequestId) -> Result<Option<Committed>> {
     db.transact(|txn| async move {
         match request.earlier(&txn).await? {
             Earlier::Committed(committed) => Ok(Some(committed)),
@@ -156,7 +156,7 @@ pub async fn expire_records(db: Db) {
 async fn delete_before(db: &Db, horizon: TxnId) -> Result<()> {
     let reader = db.begin(TxnOptions { read_only: true, ..TxnOptions::default() });
     reader.begin_statement().await?;
-    let span = Span::Table { root: RECORDS, table: RECORDS, groups: Bounds::default() };
+    let span = Span::Table { root: REQUEST_RECORDS, table: REQUEST_RECORDS, groups: Bounds::default() };
     let mut cursor = reader.scan(Scan { span, reverse: false, ordered: false, rows_expected: None });
     while let Some(mut page) = cursor.next_page().await? {
         page.retain(|(_, record)| decode(record).is_ok_and(|record| record.written_by < horizon));

@@ -1,14 +1,14 @@
 //! A statement's outcome, and the rows of it that the client has yet to get.
 
 use super::client::{Client, Formats, Reply, Tag};
-use super::prepared::{Columns, Plan};
-use crate::entity::{Db, Txn};
-use crate::err;
-use crate::sql::execute::{self, Row, Rows};
-use crate::sql::functions;
-use crate::sql::plan::{Command, ResultColumn};
-use crate::types::memory_pool::Share;
-use crate::types::{DataType, Result, Value};
+use super::prepared::{CachedPlan, Columns};
+use crate::execute::{self, Row, Rows};
+use crate::functions;
+use crate::plan::{Command, ResultColumn};
+use henge_base::memory_pool::Share;
+use henge_base::{Result, err};
+use henge_entity::{Db, Txn};
+use henge_value::{DataType, Value};
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ const HELD_BYTES: usize = 256 << 10;
 pub struct Results {
     pub tag: Tag,
     pub columns: Columns,
-    pub context: Arc<functions::Context>,
+    pub context: Arc<functions::SessionContext>,
     pub ready: VecDeque<Row>,
     /// The query that is still running.
     source: Option<Box<(Rows, Txn)>>,
@@ -33,13 +33,13 @@ pub struct Sent {
 }
 
 impl Results {
-    pub fn done(tag: Tag, context: Arc<functions::Context>) -> Self {
+    pub fn done(tag: Tag, context: Arc<functions::SessionContext>) -> Self {
         Self { tag, columns: None, context, ready: VecDeque::new(), source: None, share: Share::default() }
     }
 
     /// Runs a plan to its end if it writes, and otherwise until there is enough to send.
-    pub async fn start(plan: &Plan, parameters: Vec<Value>, context: execute::Context) -> Result<Self> {
-        let (txn, functions, budget) = (context.txn.clone(), context.functions.clone(), context.memory_bytes_max);
+    pub async fn start(plan: &CachedPlan, parameters: Vec<Value>, context: execute::Context) -> Result<Self> {
+        let (txn, session, budget) = (context.txn.clone(), context.session.clone(), context.memory_bytes_max);
         let bytes = if plan.prepared.writes { budget } else { HELD_BYTES };
         let mut rows = execute::run(plan.prepared.clone(), parameters, context);
         let (mut ready, mut share) = (VecDeque::new(), Share::default());
@@ -55,7 +55,7 @@ impl Results {
             Command::Explain => Tag::plain("EXPLAIN"),
         };
         let source = (!finished).then(|| Box::new((rows, txn)));
-        Ok(Self { tag, columns: plan.columns.clone(), context: functions, ready, source, share })
+        Ok(Self { tag, columns: plan.columns.clone(), context: session, ready, source, share })
     }
 
     /// Reads the remaining rows into memory, so that they outlast the transaction.
@@ -79,7 +79,7 @@ impl Results {
         &mut self,
         limit: Option<u64>,
         client: &mut dyn Client,
-        mut deliver: impl FnMut(&mut dyn Client, &[ResultColumn], &[Row], &functions::Context) + Send,
+        mut deliver: impl FnMut(&mut dyn Client, &[ResultColumn], &[Row], &functions::SessionContext) + Send,
     ) -> Result<Sent> {
         const BATCH_ROWS: u64 = 1024;
         let mut rows = 0;
@@ -145,6 +145,6 @@ async fn read(rows: &mut Rows, ready: &mut VecDeque<Row>, bytes: usize, db: &Db,
     Ok(false)
 }
 
-fn too_large() -> crate::types::Error {
+fn too_large() -> henge_base::Error {
     err!(OUT_OF_MEMORY, "the rows held until commit exceed the memory for one query")
 }

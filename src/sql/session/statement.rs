@@ -3,16 +3,16 @@
 use super::Session;
 use super::attempt::Work;
 use super::client::{Client, Formats, Impatient, Reply, Tag};
-use super::command::Outcome;
+use super::command::CommandResult;
 use super::prepared::{Parsed, PreparedStatement};
 use super::results::Results;
 use super::transaction::{Block, inside_block};
-use crate::entity::Reach;
-use crate::err;
-use crate::sql::copy::{Input, Output};
-use crate::sql::ddl;
-use crate::sql::parse::{Command, Copy, CopyTarget, Statement, Template, redact};
-use crate::types::{DataType, Result, Value};
+use crate::copy::{Input, Output};
+use crate::ddl;
+use crate::parse::{Command, Copy, CopyTarget, Statement, Template, redact};
+use henge_base::{Result, err};
+use henge_entity::Reach;
+use henge_value::{DataType, Value};
 use smallvec::SmallVec;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -177,12 +177,12 @@ impl Session {
     ) -> Result<Option<Results>> {
         self.check_not_failed()?;
         self.start_clock();
-        let outcome = self.reply(Outcome::Results(results), call, client).await;
+        let outcome = self.reply(CommandResult::Results(results), call, client).await;
         self.finished = Instant::now();
         outcome
     }
 
-    async fn dispatch(&mut self, parsed: &Parsed, call: Call<'_>, client: &mut dyn Client) -> Result<Outcome> {
+    async fn dispatch(&mut self, parsed: &Parsed, call: Call<'_>, client: &mut dyn Client) -> Result<CommandResult> {
         let alone = self.is_alone(call);
         let work = match &parsed.statement {
             Statement::Query(_) => Work::Query { parsed, promised: call.promised, parameters: call.parameters },
@@ -199,7 +199,7 @@ impl Session {
                 CopyTarget::OutOf(_) => return Box::pin(self.copy_out(copy, parsed, call, client)).await,
             },
         };
-        self.perform(work, alone, client).await.map(Outcome::Results)
+        self.perform(work, alone, client).await.map(CommandResult::Results)
     }
 
     async fn copy_out(
@@ -208,7 +208,7 @@ impl Session {
         parsed: &Parsed,
         call: Call<'_>,
         client: &mut dyn Client,
-    ) -> Result<Outcome> {
+    ) -> Result<CommandResult> {
         let mut output = Output::new(&copy.options, parsed.plan(&self.current_context().await?)?.columns.as_deref())?;
         let work = Work::Query { parsed, promised: call.promised, parameters: call.parameters };
         let mut results = self.perform(work, self.is_alone(call), client).await?;
@@ -217,15 +217,22 @@ impl Session {
             results.send(None, client, |client, columns, rows, context| output.rows(columns, rows, context, client));
         let sent = self.handle.interruptible(self.deadline, send).await?;
         output.end(client);
-        Ok(Outcome::Tag(Tag::counted("COPY", sent.rows)))
+        Ok(CommandResult::Tag(Tag::counted("COPY", sent.rows)))
     }
 
     /// Sends any rows, ends an implicit transaction, and only then reports success.
-    async fn reply(&mut self, outcome: Outcome, call: Call<'_>, client: &mut dyn Client) -> Result<Option<Results>> {
+    async fn reply(
+        &mut self,
+        outcome: CommandResult,
+        call: Call<'_>,
+        client: &mut dyn Client,
+    ) -> Result<Option<Results>> {
         self.send_notices(client);
         let (reply, results) = match outcome {
-            Outcome::Tag(tag) | Outcome::Results(Results { columns: None, tag, .. }) => (Reply::Complete(tag), None),
-            Outcome::Results(mut results) => {
+            CommandResult::Tag(tag) | CommandResult::Results(Results { columns: None, tag, .. }) => {
+                (Reply::Complete(tag), None)
+            }
+            CommandResult::Results(mut results) => {
                 if call.describes {
                     let columns = results.columns.as_deref().unwrap_or_default();
                     client.send(Reply::Columns { columns, formats: call.formats });

@@ -8,11 +8,10 @@ use super::attempt::Work;
 use super::client::{Client, Tag};
 use super::settings::{Uncommitted, Values};
 use super::{Session, TransactionStatus};
-use crate::entity::{self, ReadMode, Txn, TxnOptions};
-use crate::err;
-use crate::sql::parse::TransactionModes;
-use crate::sql::write::{PendingSavepoint, PendingWork};
-use crate::types::{Error, Result, TxnId};
+use crate::parse::TransactionModes;
+use crate::write::{PendingSavepoint, PendingWork};
+use henge_base::{Error, Result, TxnId, err};
+use henge_entity::{ReadMode, Txn, TxnOptions};
 use tokio::sync::OwnedSemaphorePermit;
 
 const SAVEPOINTS_MAX: usize = 100_000;
@@ -46,7 +45,7 @@ pub struct Transaction {
 struct Savepoint {
     name: String,
     /// Filled in when the writer begins, if that is later.
-    writes: Option<(entity::Savepoint, PendingSavepoint)>,
+    writes: Option<(henge_entity::Savepoint, PendingSavepoint)>,
     settings: Option<Uncommitted>,
     portals_made: u64,
 }

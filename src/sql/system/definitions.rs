@@ -2,13 +2,13 @@
 
 use super::names::{object_id, relation_name};
 use super::relations::IndexView;
-use crate::entity::catalog::{
+use crate::functions::SessionContext;
+use henge_base::Oid;
+use henge_catalog::{
     Action, Column, ColumnId, Constraint, ConstraintKind, ForeignKey, Grant, KeyPart, KeySource, Object, PUBLIC,
     Privilege, Table, quote_identifier,
 };
-use crate::sql::functions::Context;
-use crate::types::value::quote_literal;
-use crate::types::{Base, DataType, Oid, Value};
+use henge_value::{Base, DataType, Value, quote_literal};
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::tokenizer::{Token, Tokenizer};
 use std::collections::BTreeMap;
@@ -33,7 +33,7 @@ pub fn names_in(expression: &str) -> Vec<String> {
 }
 
 /// An identity column's call of `nextval` is not a default to clients.
-pub fn default_text(context: &Context, column: &Column) -> Option<String> {
+pub fn default_text(context: &SessionContext, column: &Column) -> Option<String> {
     let text = column.default.as_ref().filter(|_| column.identity.is_none())?;
     Some(match &tokens(text)[..] {
         [Token::SingleQuotedString(_)] => format!("{text}::{}", column.data_type.without_typmod()),
@@ -111,7 +111,7 @@ pub fn unparenthesized(expression: &str) -> &str {
     if depth == Some(0) { inner } else { expression }
 }
 
-pub fn index_definition(context: &Context, index: &IndexView, pretty: bool) -> String {
+pub fn index_definition(context: &SessionContext, index: &IndexView, pretty: bool) -> String {
     let table = index.table;
     let qualified = || context.catalog.qualified_name(table.schema, &table.name);
     let predicate = index.index.and_then(|index| index.predicate.as_ref());
@@ -150,7 +150,7 @@ pub fn constraint_names(constraint: &Constraint) -> (&'static str, &'static str)
     }
 }
 
-fn foreign_key_body(context: &Context, table: &Table, key: &ForeignKey) -> Option<String> {
+fn foreign_key_body(context: &SessionContext, table: &Table, key: &ForeignKey) -> Option<String> {
     let on = |event: &str, action: Action| match action {
         Action::NoAction => String::new(),
         _ => format!(" ON {event} {}", action_names(action).1),
@@ -166,7 +166,12 @@ fn foreign_key_body(context: &Context, table: &Table, key: &ForeignKey) -> Optio
     ))
 }
 
-pub fn constraint_definition(context: &Context, table: &Arc<Table>, constraint: &Constraint, pretty: bool) -> String {
+pub fn constraint_definition(
+    context: &SessionContext,
+    table: &Arc<Table>,
+    constraint: &Constraint,
+    pretty: bool,
+) -> String {
     let body = match &constraint.kind {
         ConstraintKind::PrimaryKey { index } | ConstraintKind::Unique { index } => {
             let index = IndexView::of(table, *index);
@@ -204,7 +209,7 @@ pub fn all_grants(object: &Object) -> Vec<Grant> {
 }
 
 /// Items such as `ann=rw/henge`, or NULL if nothing was granted.
-pub fn access_list(context: &Context, oid: Oid) -> Value {
+pub fn access_list(context: &SessionContext, oid: Oid) -> Value {
     let object = context.catalog.object(oid).filter(|object| object.access().is_some_and(|it| !it.1.is_empty()));
     let Some(object) = object else { return Value::Null };
     let (grants, mut letters) = (all_grants(object), BTreeMap::<_, String>::new());

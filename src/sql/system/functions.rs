@@ -4,10 +4,10 @@ use super::definitions::{self, PRIVILEGES};
 use super::names::{is_visible, object_id, role_id};
 use super::pg_objects::{UTF8, comments};
 use super::relations::{self, IndexView};
-use crate::entity::catalog::{PUBLIC, Relation};
-use crate::err;
-use crate::sql::functions::{Call, Registry};
-use crate::types::{Base, DataType, Oid, Result, SqlState, Value};
+use crate::functions::{Call, Registry};
+use henge_base::{Oid, Result, SqlState, err};
+use henge_catalog::{PUBLIC, Relation};
+use henge_value::{Base, DataType, Value};
 
 pub fn register(registry: &mut Registry) {
     let mut stable = |signature, body| {
@@ -174,7 +174,7 @@ fn has_privilege(call: &Call) -> Result<Value> {
             catalog.database_named(&name).ok_or_else(missing)?.id
         }
         (_, "has_schema_privilege") => {
-            object_id(call.context, Base::RegNamespace, &crate::entity::catalog::quote_identifier(&name))?
+            object_id(call.context, Base::RegNamespace, &henge_catalog::quote_identifier(&name))?
         }
         _ => object_id(call.context, Base::RegClass, &name)?,
     };

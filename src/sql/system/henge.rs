@@ -4,9 +4,9 @@ use super::definitions::{column_list, index_definition, key_list};
 use super::names::relation_name;
 use super::relations::{self, IndexView, role_name};
 use super::{Row, Tables, row};
-use crate::entity::catalog::{Relation, TableKind};
-use crate::entity::rows::Layout;
-use crate::sql::functions::Context;
+use crate::functions::SessionContext;
+use henge_catalog::rows::Layout;
+use henge_catalog::{Relation, TableKind};
 
 const TABLES: &str = "oid oid, schema_name name, table_name name, kind text, root_table text, group_key text, \
     primary_key text, owner name";
@@ -21,7 +21,7 @@ pub fn declare(tables: &mut Tables) {
     tables.add("indexes", INDEXES, |context| relations::indexes(context).map(|it| index(context, &it)).collect());
 }
 
-fn table(context: &Context, relation: Relation) -> Option<Row> {
+fn table(context: &SessionContext, relation: Relation) -> Option<Row> {
     let (kind, table) = match relation {
         Relation::Table(table) => match table.kind {
             TableKind::Queue { .. } => ("queue", Some(table)),
@@ -47,7 +47,7 @@ fn table(context: &Context, relation: Relation) -> Option<Row> {
     ])
 }
 
-fn columns(context: &Context) -> Vec<Row> {
+fn columns(context: &SessionContext) -> Vec<Row> {
     let mut rows = Vec::new();
     for relation in relations::relations(context).filter(|relation| !matches!(relation, Relation::Index(..))) {
         for (position, attribute) in (1..).zip(relations::attributes(relation)) {
@@ -70,7 +70,7 @@ fn columns(context: &Context) -> Vec<Row> {
     rows
 }
 
-fn index(context: &Context, view: &IndexView) -> Row {
+fn index(context: &SessionContext, view: &IndexView) -> Row {
     row![
         view.table.id,
         context.catalog.schema_name(view.table.schema),

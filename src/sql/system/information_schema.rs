@@ -6,11 +6,10 @@ use super::pg_objects::type_name;
 use super::pg_relations::sequences;
 use super::relations::{self, Attribute, constrained_columns, database_name, referenced_index, role_name};
 use super::{Row, Tables, row};
-use crate::entity::catalog::{
-    BOOTSTRAP_ROLE, Constraint, ConstraintKind, Identity, PUBLIC, Privilege, Relation, Table,
-};
-use crate::sql::functions::Context;
-use crate::types::{Base, DataType, Oid};
+use crate::functions::SessionContext;
+use henge_base::Oid;
+use henge_catalog::{BOOTSTRAP_ROLE, Constraint, ConstraintKind, Identity, PUBLIC, Privilege, Relation, Table};
+use henge_value::{Base, DataType};
 use std::sync::Arc;
 
 /// A list of columns that begins with an object's database, schema and name.
@@ -126,26 +125,26 @@ fn yes_or_no(holds: bool) -> &'static str {
     if holds { "YES" } else { "NO" }
 }
 
-fn is_accessible(context: &Context, id: Oid) -> bool {
+fn is_accessible(context: &SessionContext, id: Oid) -> bool {
     let privileges = context.catalog.object(id).map(Privilege::all_for).unwrap_or_default();
     privileges.iter().any(|privilege| context.catalog.has_privilege(context.role, id, *privilege))
 }
 
-fn tables_and_views(context: &Context) -> impl Iterator<Item = Relation<'_>> {
+fn tables_and_views(context: &SessionContext) -> impl Iterator<Item = Relation<'_>> {
     let relations = relations::relations(context).filter(|it| matches!(it, Relation::Table(_) | Relation::View(_)));
     relations.filter(|relation| is_accessible(context, relation.id()))
 }
 
-fn qualified(context: &Context, schema: Oid, name: &str, rest: Row) -> Row {
+fn qualified(context: &SessionContext, schema: Oid, name: &str, rest: Row) -> Row {
     [row![database_name(context), context.catalog.schema_name(schema), name], rest].concat()
 }
 
-fn about(context: &Context, relation: Relation, rest: Row) -> Row {
+fn about(context: &SessionContext, relation: Relation, rest: Row) -> Row {
     qualified(context, relation.schema(), relation.name(), rest)
 }
 
 /// Puts each constraint's name before the rows that `rows` gives for it.
-fn per_constraint(context: &Context, rows: impl Fn(&Arc<Table>, &Constraint) -> Option<Vec<Row>>) -> Vec<Row> {
+fn per_constraint(context: &SessionContext, rows: impl Fn(&Arc<Table>, &Constraint) -> Option<Vec<Row>>) -> Vec<Row> {
     let constraints = relations::constraints(context).filter(|(table, _)| is_accessible(context, table.id));
     Vec::from_iter(constraints.flat_map(|(table, constraint)| {
         rows(table, constraint)
@@ -155,7 +154,7 @@ fn per_constraint(context: &Context, rows: impl Fn(&Arc<Table>, &Constraint) -> 
     }))
 }
 
-fn key_usage(context: &Context, table: &Arc<Table>, constraint: &Constraint) -> Option<Vec<Row>> {
+fn key_usage(context: &SessionContext, table: &Arc<Table>, constraint: &Constraint) -> Option<Vec<Row>> {
     let referenced: Vec<Option<i64>> = match &constraint.kind {
         ConstraintKind::Check { .. } => return None,
         ConstraintKind::ForeignKey(key) => {
@@ -185,7 +184,7 @@ fn number_format(data_type: DataType) -> [Option<i32>; 3] {
     }
 }
 
-fn column(context: &Context, attribute: &Attribute) -> Row {
+fn column(context: &SessionContext, attribute: &Attribute) -> Row {
     let data_type = attribute.data_type;
     let limit = data_type.character_limit().filter(|_| !data_type.is_array).map(|limit| limit as i64);
     let [precision, radix, scale] = number_format(data_type);
@@ -217,7 +216,7 @@ fn column(context: &Context, attribute: &Attribute) -> Row {
     ]
 }
 
-fn privileges(context: &Context) -> Vec<Row> {
+fn privileges(context: &SessionContext) -> Vec<Row> {
     let (catalog, mut rows) = (&context.catalog, Vec::new());
     for relation in tables_and_views(context) {
         for grant in catalog.object(relation.id()).map(all_grants).unwrap_or_default() {

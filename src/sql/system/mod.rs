@@ -17,9 +17,9 @@ mod relations;
 pub(super) use functions::register as register_functions;
 pub(super) use names::{object_id, object_name};
 
-use crate::sql::functions::Context;
-use crate::types::value::Utc;
-use crate::types::{DataType, Oid, Result, Value};
+use crate::functions::SessionContext;
+use henge_base::{Oid, Result};
+use henge_value::{DataType, Utc, Value};
 use std::fmt;
 use std::sync::LazyLock;
 
@@ -27,11 +27,11 @@ pub type Row = Vec<Value>;
 
 /// A row of values of any types that convert to `Value`.
 macro_rules! row {
-    ($($value:expr),* $(,)?) => { vec![$($crate::types::Value::from($value)),*] };
+    ($($value:expr),* $(,)?) => { vec![$(henge_value::Value::from($value)),*] };
 }
 use row;
 
-pub type RowSource = dyn Fn(&Context) -> Result<Vec<Row>> + Sync;
+pub type RowSource = dyn Fn(&SessionContext) -> Result<Vec<Row>> + Sync;
 
 pub struct VirtualTable {
     pub oid: Oid,
@@ -95,7 +95,7 @@ impl Tables {
         &mut self,
         name: &'static str,
         columns: &'static str,
-        compute: fn(&Context) -> Vec<Row>,
+        compute: fn(&SessionContext) -> Vec<Row>,
     ) -> &mut VirtualTable {
         let (table, constants) = self.declare(name, columns);
         let computed_width = constants.iter().filter(|constant| constant.is_none()).count();
@@ -104,14 +104,20 @@ impl Tables {
             let mut computed = computed.into_iter();
             constants.iter().map(|constant| constant.clone().or_else(|| computed.next()).into()).collect()
         };
-        table.rows = Some(Box::leak(Box::new(move |context: &Context| {
+        table.rows = Some(Box::leak(Box::new(move |context: &SessionContext| {
             Ok(compute(context).into_iter().map(&complete).collect())
         })));
         table
     }
 
     /// A table that clients know by its OID.
-    fn add_fixed(&mut self, oid: Oid, name: &'static str, columns: &'static str, compute: fn(&Context) -> Vec<Row>) {
+    fn add_fixed(
+        &mut self,
+        oid: Oid,
+        name: &'static str,
+        columns: &'static str,
+        compute: fn(&SessionContext) -> Vec<Row>,
+    ) {
         self.add(name, columns, compute).oid = oid;
     }
 }

@@ -2,13 +2,13 @@
 
 use super::relations::{self, schemas};
 use super::{DESCRIBED_SCHEMAS, all_tables, find_table};
-use crate::entity::catalog::quote_identifier;
-use crate::err;
-use crate::sql::functions::{Context, function_names, split_identifiers};
-use crate::types::{Base, DataType, Oid, Result};
+use crate::functions::{SessionContext, function_names, split_identifiers};
+use henge_base::{Oid, Result, err};
+use henge_catalog::quote_identifier;
+use henge_value::{Base, DataType};
 
 /// Whether a relation's bare name finds it. `None` if there is no such relation.
-pub fn is_visible(context: &Context, oid: Oid) -> Option<bool> {
+pub fn is_visible(context: &SessionContext, oid: Oid) -> Option<bool> {
     let Some(relation) = relations::relation(context, oid) else {
         return all_tables().iter().find(|table| table.oid == oid).map(|table| table.schema == "pg_catalog");
     };
@@ -16,7 +16,7 @@ pub fn is_visible(context: &Context, oid: Oid) -> Option<bool> {
 }
 
 /// With its schema only if the search path would not find it.
-pub fn relation_name(context: &Context, oid: Oid) -> Option<String> {
+pub fn relation_name(context: &SessionContext, oid: Oid) -> Option<String> {
     let (schema, name) = match relations::relation(context, oid) {
         Some(relation) => (context.catalog.schema_name(relation.schema()), relation.name()),
         None => all_tables().iter().find(|table| table.oid == oid).map(|table| (table.schema, table.name))?,
@@ -25,7 +25,7 @@ pub fn relation_name(context: &Context, oid: Oid) -> Option<String> {
     Some(if is_visible(context, oid)? { name.into_owned() } else { format!("{}.{name}", quote_identifier(schema)) })
 }
 
-fn relation_id(context: &Context, parts: &[&str]) -> Result<Oid> {
+fn relation_id(context: &SessionContext, parts: &[&str]) -> Result<Oid> {
     let (schema, name) = context.catalog.split_name(context.scope(), parts)?;
     match find_table(schema.unwrap_or("pg_catalog"), name) {
         Some(table) => Ok(table.oid),
@@ -33,7 +33,7 @@ fn relation_id(context: &Context, parts: &[&str]) -> Result<Oid> {
     }
 }
 
-pub fn all_schemas(context: &Context) -> impl Iterator<Item = (Oid, &str)> {
+pub fn all_schemas(context: &SessionContext) -> impl Iterator<Item = (Oid, &str)> {
     schemas(context).map(|schema| (schema.id, schema.name.as_str())).chain(DESCRIBED_SCHEMAS)
 }
 
@@ -42,7 +42,7 @@ pub fn function_id(name: &str) -> Oid {
     xxhash_rust::xxh3::xxh3_64(name.as_bytes()) as Oid | 1 << 31
 }
 
-pub fn object_name(context: &Context, kind: Base, oid: Oid) -> Option<String> {
+pub fn object_name(context: &SessionContext, kind: Base, oid: Oid) -> Option<String> {
     let name = match kind {
         Base::RegClass => return relation_name(context, oid),
         Base::RegType => return DataType::from_oid(oid).map(|data_type| data_type.to_string()),
@@ -53,7 +53,7 @@ pub fn object_name(context: &Context, kind: Base, oid: Oid) -> Option<String> {
     Some(quote_identifier(name).into_owned())
 }
 
-pub fn object_id(context: &Context, kind: Base, text: &str) -> Result<Oid> {
+pub fn object_id(context: &SessionContext, kind: Base, text: &str) -> Result<Oid> {
     if kind == Base::RegType {
         return DataType::parse(text).map(DataType::oid);
     }
@@ -71,7 +71,7 @@ pub fn object_id(context: &Context, kind: Base, text: &str) -> Result<Oid> {
     }
 }
 
-pub fn role_id(context: &Context, name: &str) -> Result<Oid> {
+pub fn role_id(context: &SessionContext, name: &str) -> Result<Oid> {
     let role = context.catalog.role_named(name);
     role.map(|role| role.id).ok_or_else(|| err!(UNDEFINED_OBJECT, "role \"{name}\" does not exist"))
 }

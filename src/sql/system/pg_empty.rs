@@ -1,7 +1,7 @@
 //! The tables of `pg_catalog` for kinds of objects that Henge does not have. Clients join them all the same.
 
 use super::Tables;
-use crate::types::Oid;
+use henge_base::Oid;
 
 #[rustfmt::skip]
 const TABLES: &[(Oid, &str, &str)] = &[

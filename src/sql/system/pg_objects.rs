@@ -4,11 +4,11 @@ use super::definitions::access_list;
 use super::names::{all_schemas, function_id};
 use super::pg_relations::{PG_CLASS, PG_CONSTRAINT};
 use super::{Row, Tables, relations, row};
-use crate::entity::catalog::{BOOTSTRAP_ROLE, ColumnId, Object, Role};
-use crate::sql::functions::{Context, function_names, is_aggregate};
-use crate::types::value::datetime::{SECOND, UNIX_EPOCH, from_unix_micros};
-use crate::types::value::{Interval, Zone};
-use crate::types::{Base, DataType, Oid, Value};
+use crate::functions::{SessionContext, function_names, is_aggregate};
+use henge_base::Oid;
+use henge_catalog::{BOOTSTRAP_ROLE, ColumnId, Object, Role};
+use henge_value::datetime::{SECOND, UNIX_EPOCH, from_unix_micros};
+use henge_value::{Base, DataType, Interval, Value, Zone};
 
 pub const HEAP: Oid = 2;
 pub const BTREE: Oid = 403;
@@ -136,7 +136,7 @@ fn expiry(role: &Role) -> Option<Value> {
         .map(|micros| Value::TimestampTz(if micros == i64::MAX { micros } else { micros.saturating_add(UNIX_EPOCH) }))
 }
 
-fn zones(context: &Context) -> Vec<Row> {
+fn zones(context: &SessionContext) -> Vec<Row> {
     let now = from_unix_micros(context.transaction_micros);
     Vec::from_iter(Zone::names().iter().filter_map(|name| Zone::parse(name).ok()).map(|zone| {
         let (abbreviation, is_summer) = zone.abbreviation(now);
@@ -160,7 +160,7 @@ impl Comment<'_> {
 }
 
 /// Those of the current database, and of what all databases share.
-pub fn comments(context: &Context) -> impl Iterator<Item = Comment<'_>> {
+pub fn comments(context: &SessionContext) -> impl Iterator<Item = Comment<'_>> {
     let whole = context.catalog.objects().filter(|object| object.comment().is_some()).filter_map(|object| {
         let class = match object {
             Object::Database(_) => PG_DATABASE,

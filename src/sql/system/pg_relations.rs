@@ -4,10 +4,10 @@ use super::definitions::{self, access_list, action_names, constraint_names};
 use super::pg_objects::{BTREE, GIN, HEAP, collation_of, operator_class_of};
 use super::relations::{self, Attribute, Class, IndexView, classes, constrained_columns, referenced_index, role_name};
 use super::{PG_CATALOG, Row, Tables, row};
-use crate::entity::catalog::{ColumnId, Constraint, ConstraintKind, Identity, IndexState, KeySource, Relation, Table};
-use crate::sql::functions::Context;
-use crate::types::value::Array;
-use crate::types::{Oid, Value};
+use crate::functions::SessionContext;
+use henge_base::Oid;
+use henge_catalog::{ColumnId, Constraint, ConstraintKind, Identity, IndexState, KeySource, Relation, Table};
+use henge_value::{Array, Value};
 use std::sync::Arc;
 
 pub const PG_CLASS: Oid = 1259;
@@ -101,7 +101,7 @@ fn declare_views(tables: &mut Tables) {
     });
 }
 
-pub fn sequences(context: &Context) -> impl Iterator<Item = &Arc<crate::entity::catalog::Sequence>> {
+pub fn sequences(context: &SessionContext) -> impl Iterator<Item = &Arc<henge_catalog::Sequence>> {
     relations::relations(context).filter_map(|relation| context.catalog.sequence(relation.id()))
 }
 
@@ -114,7 +114,7 @@ fn has_foreign_keys(table: &Arc<Table>) -> bool {
     table.references().next().is_some() || !table.referenced_by.is_empty()
 }
 
-fn class(context: &Context, class: &Class) -> Row {
+fn class(context: &SessionContext, class: &Class) -> Row {
     let (kind, method, table, index) = match class.relation {
         Some(Relation::Table(table)) => ("r", HEAP, Some(table), None),
         Some(Relation::Index(table, id)) => {
@@ -163,7 +163,7 @@ fn attribute(relation: Oid, attribute: &Attribute) -> Row {
     ]
 }
 
-fn defaults(context: &Context) -> Vec<Row> {
+fn defaults(context: &SessionContext) -> Vec<Row> {
     let columns = relations::tables(context).flat_map(|table| table.columns.iter().map(move |column| (table, column)));
     Vec::from_iter(columns.filter_map(|(table, column)| {
         let text = column.generated.as_ref().map(|expression| format!("({expression})"));
@@ -197,7 +197,7 @@ fn index(view: IndexView) -> Row {
     ]
 }
 
-fn constraint(context: &Context, table: &Arc<Table>, constraint: &Constraint) -> Row {
+fn constraint(context: &SessionContext, table: &Arc<Table>, constraint: &Constraint) -> Row {
     let (index, key, check) = match &constraint.kind {
         ConstraintKind::PrimaryKey { index } | ConstraintKind::Unique { index } => (Some(*index), None, None),
         ConstraintKind::Check { expression } => (None, None, Some(format!("({expression})"))),
@@ -228,7 +228,7 @@ fn constraint(context: &Context, table: &Arc<Table>, constraint: &Constraint) ->
 }
 
 /// The only dependencies listed, and the ones that clients ask for.
-fn owned_sequences(context: &Context) -> Vec<Row> {
+fn owned_sequences(context: &SessionContext) -> Vec<Row> {
     Vec::from_iter(sequences(context).filter_map(|sequence| {
         let (table, column) = sequence.owned_by?;
         let is_identity = context.catalog.table(table)?.column(column).identity.is_some();

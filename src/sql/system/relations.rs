@@ -2,44 +2,45 @@
 
 use super::definitions::default_text;
 use super::described_tables;
-use crate::entity::catalog::{
+use crate::functions::SessionContext;
+use henge_base::Oid;
+use henge_catalog::{
     BOOTSTRAP_ROLE, Column, ColumnId, Constraint, ConstraintKind, Index, KeyPart, KeySource, Relation, Schema, Table,
 };
-use crate::sql::functions::Context;
-use crate::types::{DataType, Oid};
+use henge_value::DataType;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-pub fn schemas(context: &Context) -> impl Iterator<Item = &Arc<Schema>> {
+pub fn schemas(context: &SessionContext) -> impl Iterator<Item = &Arc<Schema>> {
     context.catalog.schemas().filter(|schema| schema.database == context.database)
 }
 
-pub fn relations(context: &Context) -> impl Iterator<Item = Relation<'_>> {
+pub fn relations(context: &SessionContext) -> impl Iterator<Item = Relation<'_>> {
     schemas(context).flat_map(|schema| context.catalog.relations_in(schema.id))
 }
 
-pub fn tables(context: &Context) -> impl Iterator<Item = &Arc<Table>> {
+pub fn tables(context: &SessionContext) -> impl Iterator<Item = &Arc<Table>> {
     context.catalog.tables().filter(|table| context.catalog.database_of(table.id) == Some(context.database))
 }
 
 /// An OID that a client supplies finds nothing in another database.
-pub fn relation(context: &Context, oid: Oid) -> Option<Relation<'_>> {
+pub fn relation(context: &SessionContext, oid: Oid) -> Option<Relation<'_>> {
     context.catalog.relation(oid).filter(|_| context.catalog.database_of(oid) == Some(context.database))
 }
 
-pub fn constraints(context: &Context) -> impl Iterator<Item = (&Arc<Table>, &Constraint)> {
+pub fn constraints(context: &SessionContext) -> impl Iterator<Item = (&Arc<Table>, &Constraint)> {
     tables(context).flat_map(|table| table.constraints.iter().map(move |constraint| (table, constraint)))
 }
 
-pub fn indexes(context: &Context) -> impl Iterator<Item = IndexView<'_>> {
+pub fn indexes(context: &SessionContext) -> impl Iterator<Item = IndexView<'_>> {
     tables(context).flat_map(|table| table.index_names().map(|(id, _)| IndexView::of(table, id)))
 }
 
-pub fn role_name(context: &Context, role: Oid) -> &str {
+pub fn role_name(context: &SessionContext, role: Oid) -> &str {
     context.catalog.role(role).map_or("", |role| &role.name)
 }
 
-pub fn database_name(context: &Context) -> &str {
+pub fn database_name(context: &SessionContext) -> &str {
     context.catalog.database(context.database).map_or("", |database| &database.name)
 }
 
@@ -64,7 +65,7 @@ pub struct IndexView<'a> {
 impl<'a> IndexView<'a> {
     pub fn of(table: &'a Arc<Table>, id: Oid) -> Self {
         let index = table.index(id);
-        let primary = || crate::entity::rows::Layout::of_table(table).parts.into();
+        let primary = || henge_catalog::rows::Layout::of_table(table).parts.into();
         let keys = index.map_or_else(primary, |index| index.keys.as_slice().into());
         Self { table, id, name: Relation::Index(table, id).name(), keys, index }
     }
@@ -134,7 +135,7 @@ impl Attribute<'_> {
         self.column.is_some_and(|column| column.not_null)
     }
 
-    pub fn default(&self, context: &Context) -> Option<String> {
+    pub fn default(&self, context: &SessionContext) -> Option<String> {
         default_text(context, self.column?)
     }
 }
@@ -173,7 +174,7 @@ pub struct Class<'a> {
     pub relation: Option<Relation<'a>>,
 }
 
-pub fn classes(context: &Context) -> impl Iterator<Item = Class<'_>> {
+pub fn classes(context: &SessionContext) -> impl Iterator<Item = Class<'_>> {
     let own = relations(context).map(|relation| Class {
         oid: relation.id(),
         name: relation.name(),

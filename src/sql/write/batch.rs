@@ -3,14 +3,12 @@
 use super::errors::Duplicate;
 use super::index::Entry;
 use super::{IndexRules, ROW_BYTES_MAX, TableRules};
-use crate::entity::catalog::IndexState;
-use crate::entity::{queue, rows};
-use crate::err;
-use crate::sql::execute::Context;
-use crate::storage::Key;
-use crate::types::value::row;
-use crate::types::{Error, Result, Value};
+use crate::execute::Context;
 use bytes::Bytes;
+use henge_base::{Error, Result, err};
+use henge_catalog::{IndexState, queue, rows};
+use henge_storage::Key;
+use henge_value::{Value, row};
 use rustc_hash::FxHashSet;
 
 /// Removals go to the transaction at once. Additions wait for `apply`, so that within a batch one row may take the
@@ -118,8 +116,8 @@ impl<'a> Batch<'a> {
     }
 
     fn change_entries(&mut self, index: &'a IndexRules, old: Option<&Keyed<'a>>, new: Option<&Keyed>) -> Result<()> {
-        let Context { txn, functions, .. } = self.context;
-        let entries = |row: Option<&Keyed>| row.map(|(_, row)| index.entries(txn.db(), row, functions)).transpose();
+        let Context { txn, session, .. } = self.context;
+        let entries = |row: Option<&Keyed>| row.map(|(_, row)| index.entries(txn.db(), row, session)).transpose();
         let (before, after) = (entries(old)?.unwrap_or_default(), entries(new)?.unwrap_or_default());
         // Until its backfill has passed, a unique index's entry may be missing, or belong to a duplicate of the row.
         let is_unsure = index.index.unique && index.index.state == IndexState::Building;
@@ -187,11 +185,11 @@ impl<'a> Batch<'a> {
     fn duplicate(&self, claimant: &Claimant) -> Error {
         let TableRules { table, layout, .. } = self.rules;
         match claimant {
-            Claimant::Entry(index, values) => index.duplicate(values).on_write(&self.context.functions),
+            Claimant::Entry(index, values) => index.duplicate(values).on_write(&self.context.session),
             Claimant::Row(row) => {
                 let values: Vec<_> = layout.positions().iter().flatten().map(|place| row[*place].clone()).collect();
                 let name = table.primary_key().map_or("", |constraint| &constraint.name);
-                Duplicate { table, name, parts: &layout.parts, values: &values }.on_write(&self.context.functions)
+                Duplicate { table, name, parts: &layout.parts, values: &values }.on_write(&self.context.session)
             }
         }
     }

@@ -1,23 +1,23 @@
 //! Constraint violations, worded as PostgreSQL words them.
 
 use super::link::Link;
-use crate::entity::catalog::{KeyPart, KeySource, Table, quote_identifier};
-use crate::err;
-use crate::sql::functions::Context;
-use crate::types::{DataType, Error, Value};
+use crate::functions::SessionContext;
+use henge_base::{Error, err};
+use henge_catalog::{KeyPart, KeySource, Table, quote_identifier};
+use henge_value::{DataType, Value};
 
 /// A failing row's values are cut at this many characters.
 const SHOWN_CHARACTERS_MAX: usize = 64;
 
-fn show(value: &Value, data_type: DataType, context: &Context) -> String {
+fn show(value: &Value, data_type: DataType, context: &SessionContext) -> String {
     if value.is_null() { "null".to_owned() } else { value.to_text(data_type, context) }
 }
 
-pub fn about_table(error: Error, table: &Table, context: &Context) -> Error {
+pub fn about_table(error: Error, table: &Table, context: &SessionContext) -> Error {
     error.with_schema(context.catalog.schema_name(table.schema)).with_table(&table.name)
 }
 
-fn about_row(error: Error, table: &Table, row: &[Value], context: &Context) -> Error {
+fn about_row(error: Error, table: &Table, row: &[Value], context: &SessionContext) -> Error {
     let shorten = |text: String| match text.char_indices().nth(SHOWN_CHARACTERS_MAX) {
         Some((end, _)) => format!("{}...", &text[..end]),
         None => text,
@@ -27,7 +27,7 @@ fn about_row(error: Error, table: &Table, row: &[Value], context: &Context) -> E
     about_table(error, table, context).with_detail(format!("Failing row contains ({}).", values.join(", ")))
 }
 
-pub fn null_value(table: &Table, position: usize, row: &[Value], context: &Context) -> Error {
+pub fn null_value(table: &Table, position: usize, row: &[Value], context: &SessionContext) -> Error {
     let (column, relation) = (&table.columns[position].name, &table.name);
     let error = err!(
         NOT_NULL_VIOLATION,
@@ -36,13 +36,13 @@ pub fn null_value(table: &Table, position: usize, row: &[Value], context: &Conte
     about_row(error, table, row, context).with_column(column)
 }
 
-pub fn failed_check(table: &Table, name: &str, row: &[Value], context: &Context) -> Error {
+pub fn failed_check(table: &Table, name: &str, row: &[Value], context: &SessionContext) -> Error {
     let error = err!(CHECK_VIOLATION, "new row for relation \"{}\" violates check constraint \"{name}\"", table.name);
     about_row(error, table, row, context).with_constraint(name)
 }
 
 /// `(a, b)=(1, 2)`
-fn show_key(fields: impl Iterator<Item = (String, DataType)>, values: &[Value], context: &Context) -> String {
+fn show_key(fields: impl Iterator<Item = (String, DataType)>, values: &[Value], context: &SessionContext) -> String {
     let (names, values): (Vec<_>, Vec<_>) =
         fields.zip(values).map(|((name, data_type), value)| (name, show(value, data_type, context))).unzip();
     format!("({})=({})", names.join(", "), values.join(", "))
@@ -57,7 +57,7 @@ pub struct Duplicate<'a> {
 }
 
 impl Duplicate<'_> {
-    fn describe(&self, error: Error, predicate: &str, context: &Context) -> Error {
+    fn describe(&self, error: Error, predicate: &str, context: &SessionContext) -> Error {
         let fields = self.parts.iter().map(|part| match &part.source {
             KeySource::Column(column) | KeySource::Elements(column) => {
                 (quote_identifier(&self.table.column(*column).name).into_owned(), part.data_type)
@@ -68,39 +68,39 @@ impl Duplicate<'_> {
         about_table(error, self.table, context).with_constraint(self.name).with_detail(detail)
     }
 
-    pub fn on_write(&self, context: &Context) -> Error {
+    pub fn on_write(&self, context: &SessionContext) -> Error {
         let error = err!(UNIQUE_VIOLATION, "duplicate key value violates unique constraint \"{}\"", self.name);
         self.describe(error, "already exists", context)
     }
 
-    pub fn on_build(&self, context: &Context) -> Error {
+    pub fn on_build(&self, context: &SessionContext) -> Error {
         let error = err!(UNIQUE_VIOLATION, "could not create unique index \"{}\"", self.name);
         self.describe(error, "is duplicated", context)
     }
 }
 
-fn show_columns(table: &Table, positions: &[usize], values: &[Value], context: &Context) -> String {
+fn show_columns(table: &Table, positions: &[usize], values: &[Value], context: &SessionContext) -> String {
     let columns = positions.iter().map(|position| &table.columns[*position]);
     show_key(columns.map(|column| (column.name.clone(), column.data_type)), values, context)
 }
 
-fn bad_child(link: &Link, context: &Context) -> Error {
+fn bad_child(link: &Link, context: &SessionContext) -> Error {
     let (child, name) = (&link.child.name, &link.constraint.name);
     let error =
         err!(FOREIGN_KEY_VIOLATION, "insert or update on table \"{child}\" violates foreign key constraint \"{name}\"");
     about_table(error, &link.child, context).with_constraint(name)
 }
 
-pub fn missing_parent(link: &Link, values: &[Value], context: &Context) -> Error {
+pub fn missing_parent(link: &Link, values: &[Value], context: &SessionContext) -> Error {
     let key = show_columns(&link.child, &link.child_positions, values, context);
     bad_child(link, context).with_detail(format!("Key {key} is not present in table \"{}\".", link.parent.name))
 }
 
-pub fn partly_null(link: &Link, context: &Context) -> Error {
+pub fn partly_null(link: &Link, context: &SessionContext) -> Error {
     bad_child(link, context).with_detail("MATCH FULL does not allow mixing of null and nonnull key values.")
 }
 
-pub fn still_referenced(link: &Link, values: &[Value], context: &Context) -> Error {
+pub fn still_referenced(link: &Link, values: &[Value], context: &SessionContext) -> Error {
     let (parent, child, name) = (&link.parent.name, &link.child.name, &link.constraint.name);
     let key = show_columns(&link.parent, &link.parent_positions, values, context);
     let error = err!(

@@ -7,10 +7,11 @@
 
 use super::link::{Link, Values, pick};
 use super::{RowPages, TableRules, TableWriter, errors, pause};
-use crate::entity::catalog::{Action, Reference};
-use crate::sql::bind::RowExpression;
-use crate::sql::execute::{Context, Row};
-use crate::types::{Oid, Result, Value};
+use crate::bind::RowExpression;
+use crate::execute::{Context, Row};
+use henge_base::{Oid, Result};
+use henge_catalog::{Action, Reference};
+use henge_value::Value;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -24,7 +25,7 @@ pub enum Cause {
 
 /// By constraint, the foreign keys that a statement may have broken.
 #[derive(Default)]
-pub struct Unsettled {
+pub struct PendingChecks {
     links: BTreeMap<Oid, Changes>,
 }
 
@@ -36,7 +37,7 @@ struct Changes {
     rekeyed: BTreeMap<Values, Values>,
 }
 
-impl Unsettled {
+impl PendingChecks {
     pub fn is_empty(&self) -> bool {
         self.links.is_empty()
     }
@@ -82,7 +83,7 @@ impl Unsettled {
         }
     }
 
-    pub async fn settle(mut self, context: &Context) -> Result<()> {
+    pub async fn run(mut self, context: &Context) -> Result<()> {
         let mut cascade = Cascade { context, rules: BTreeMap::new(), doubts: Vec::new() };
         while let Some((_, Changes { link, missing, deleted, rekeyed })) = self.links.pop_first() {
             pause(context).await?;
@@ -111,31 +112,31 @@ struct Cascade<'a> {
 }
 
 impl Cascade<'_> {
-    /// Deals with the children of parent keys that are `gone`, and returns what that unsettles in turn.
+    /// Deals with the children of parent keys that are `gone`, and returns what that needs checked in turn.
     async fn act(
         &mut self,
         link: &Arc<Link>,
         action: Action,
         gone: BTreeSet<Values>,
         successors: Option<&BTreeMap<Values, Values>>,
-    ) -> Result<Unsettled> {
+    ) -> Result<PendingChecks> {
         let context = self.context;
         if gone.is_empty() {
-            return Ok(Unsettled::default());
+            return Ok(PendingChecks::default());
         }
         if action == Action::NoAction {
             self.doubts.push((link.clone(), Cause::ParentGone, gone));
-            return Ok(Unsettled::default());
+            return Ok(PendingChecks::default());
         }
         let enough = if action == Action::Restrict { 1 } else { usize::MAX };
         let children = link.children(&gone, enough, context).await?;
-        let Some(first) = children.first() else { return Ok(Unsettled::default()) };
+        let Some(first) = children.first() else { return Ok(PendingChecks::default()) };
         if action == Action::Restrict {
-            return Err(errors::still_referenced(link, &pick(first, &link.child_positions), &context.functions));
+            return Err(errors::still_referenced(link, &pick(first, &link.child_positions), &context.session));
         }
         let rules = match self.rules.entry(link.child.id) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(unknown) => unknown.insert(TableRules::bind(&link.child, &context.functions)?),
+            Entry::Vacant(unknown) => unknown.insert(TableRules::bind(&link.child, &context.session)?),
         };
         let mut writer = TableWriter::new(rules, context);
         if action == Action::Cascade && successors.is_none() {
@@ -147,7 +148,7 @@ impl Cascade<'_> {
             // The default may be the very key that went.
             self.doubts.push((link.clone(), Cause::ParentGone, gone));
         }
-        Ok(writer.unsettled)
+        Ok(writer.pending_checks)
     }
 }
 
@@ -159,7 +160,7 @@ async fn repoint(
     successors: Option<&BTreeMap<Values, Values>>,
     context: &Context,
 ) -> Result<Vec<(Row, Row)>> {
-    let default_of = |position: &usize| RowExpression::default_of(&link.child, *position, &context.functions);
+    let default_of = |position: &usize| RowExpression::default_of(&link.child, *position, &context.session);
     let defaults: Vec<_> = link.child_positions.iter().map(default_of).collect::<Result<_>>()?;
     let mut changes = Vec::with_capacity(children.len());
     for old in children {
@@ -187,7 +188,7 @@ fn referenced_keys(link: &Link, children: Vec<&Row>, context: &Context) -> Resul
         if !values.iter().any(Value::is_null) {
             keys.insert(values);
         } else if link.key.match_full && !values.iter().all(Value::is_null) {
-            return Err(errors::partly_null(link, &context.functions));
+            return Err(errors::partly_null(link, &context.session));
         }
     }
     Ok(keys)
@@ -199,24 +200,24 @@ pub async fn check(link: &Link, cause: Cause, keys: BTreeSet<Values>, context: &
     let Some(first) = missing.first() else { return Ok(()) };
     // An immediate check's child was written by this very statement, so there is no need to search for it.
     if cause == Cause::ChildWritten && !link.constraint.deferrable {
-        return Err(errors::missing_parent(link, first, &context.functions));
+        return Err(errors::missing_parent(link, first, &context.session));
     }
     let Some(orphan) = link.children(&missing, 1, context).await?.into_iter().next() else { return Ok(()) };
     let values = pick(&orphan, &link.child_positions);
     Err(match cause {
-        Cause::ChildWritten => errors::missing_parent(link, &values, &context.functions),
-        Cause::ParentGone => errors::still_referenced(link, &values, &context.functions),
+        Cause::ChildWritten => errors::missing_parent(link, &values, &context.session),
+        Cause::ParentGone => errors::still_referenced(link, &values, &context.session),
     })
 }
 
 /// Checks every existing row against a foreign key.
 pub async fn validate_foreign_key(reference: Reference<'_>, context: &Context) -> Result<()> {
-    let link = Link::new(&context.functions.catalog, reference)?;
+    let link = Link::new(&context.session.catalog, reference)?;
     let mut pages = RowPages::of_table(&context.txn, &link.child)?;
     while let Some(rows) = pages.next(context).await? {
         let wanted = referenced_keys(&link, rows.iter().collect(), context)?;
         if let Some(values) = link.without_parent(wanted, context).await?.first() {
-            return Err(errors::missing_parent(&link, values, &context.functions));
+            return Err(errors::missing_parent(&link, values, &context.session));
         }
     }
     Ok(())

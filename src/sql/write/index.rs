@@ -1,16 +1,16 @@
 //! A row's entries in one index, and filling a new index.
 
 use super::errors::Duplicate;
-use crate::entity::catalog::{ColumnId, Index, KeySource, Table};
-use crate::entity::rows::{self, Layout};
-use crate::entity::{Db, Txn};
-use crate::sql::bind::RowExpression;
-use crate::sql::execute::Row;
-use crate::sql::functions::Context;
-use crate::storage::Key;
-use crate::types::value::row;
-use crate::types::{DataType, Result, Value};
+use crate::bind::RowExpression;
+use crate::execute::Row;
+use crate::functions::SessionContext;
 use bytes::Bytes;
+use henge_base::Result;
+use henge_catalog::rows::{self, Layout};
+use henge_catalog::{ColumnId, Index, KeySource, Table};
+use henge_entity::{Db, Txn};
+use henge_storage::Key;
+use henge_value::{DataType, Value, row};
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 use std::collections::BTreeSet;
@@ -43,7 +43,7 @@ pub(super) struct Entry {
 }
 
 impl IndexRules {
-    pub fn bind(table: &Arc<Table>, index: &Index, context: &Context) -> Result<Self> {
+    pub fn bind(table: &Arc<Table>, index: &Index, context: &SessionContext) -> Result<Self> {
         let layout = Layout::of_index(table, index);
         let bind = |text: &str, data_type| RowExpression::parse(text, Some(table), data_type, context);
         let predicate = index.predicate.as_deref().map(|text| bind(text, Some(DataType::BOOL))).transpose()?;
@@ -75,7 +75,7 @@ impl IndexRules {
     }
 
     /// In key order. There is one, unless the index is partial or repeated.
-    pub(super) fn entries(&self, db: &Db, row: &[Value], context: &Context) -> Result<SmallVec<[Entry; 1]>> {
+    pub(super) fn entries(&self, db: &Db, row: &[Value], context: &SessionContext) -> Result<SmallVec<[Entry; 1]>> {
         let mut entries = SmallVec::new();
         if let Some(predicate) = &self.predicate
             && !predicate.evaluate_for_storage(row, context)?.is_true()
@@ -129,7 +129,7 @@ impl IndexRules {
     }
 
     /// Writes the entries of existing rows. Writers may already have added some of them.
-    pub async fn fill(&self, txn: &Txn, rows: &[Row], context: &Context) -> Result<()> {
+    pub async fn fill(&self, txn: &Txn, rows: &[Row], context: &SessionContext) -> Result<()> {
         let mut exclusive = Vec::new();
         for row in rows {
             let value = self.value(row);

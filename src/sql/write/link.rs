@@ -1,12 +1,12 @@
 //! A foreign key, resolved: how to find a child's parent, and a parent's children.
 
 use super::RowPages;
-use crate::entity::catalog::{Catalog, Constraint, ForeignKey, KeySource, Reference, Table};
-use crate::entity::rows::{self, Layout};
-use crate::err;
-use crate::sql::execute::{Context, Row};
-use crate::storage::{Key, Span};
-use crate::types::{Result, Value};
+use crate::execute::{Context, Row};
+use henge_base::{Result, err};
+use henge_catalog::rows::{self, Layout};
+use henge_catalog::{Catalog, Constraint, ForeignKey, KeySource, Reference, Table};
+use henge_storage::{Key, Span};
+use henge_value::Value;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 

@@ -2,7 +2,7 @@
 //!
 //! A statement hands batches of whole rows to a [`TableWriter`]. Each batch is checked (NOT NULL, CHECK), turned
 //! into the keys that it removes and adds, probed for duplicates with one request, and buffered in the transaction.
-//! An update touches only the index entries that it changes. Foreign keys are settled when the statement ends, or
+//! An update touches only the index entries that it changes. Foreign keys are checked when the statement ends, or
 //! at commit if they are deferred.
 //!
 //! Nothing here locks for the sake of a constraint. Every probe is a read of the serializable transaction, so a
@@ -25,12 +25,12 @@ pub use rules::TableRules;
 pub use verify::verify_indexes;
 pub use writer::TableWriter;
 
-use crate::entity::rows::{self, Layout, RowDecoder};
-use crate::entity::{Cursor, Txn, catalog::Table};
-use crate::err;
-use crate::sql::execute::{Context, Row};
-use crate::storage::Span;
-use crate::types::Result;
+use crate::execute::{Context, Row};
+use henge_base::{Result, err};
+use henge_catalog::Table;
+use henge_catalog::rows::{self, Layout, RowDecoder};
+use henge_entity::{Cursor, Txn};
+use henge_storage::Span;
 use std::sync::atomic::Ordering;
 
 /// The size of the largest stored row.

@@ -2,14 +2,13 @@
 
 use super::foreign_keys::{Cause, check};
 use super::link::{Link, Values};
-use crate::entity::catalog::{Constraint, NameScope};
-use crate::entity::queue::{self, Deliverer, Message};
-use crate::err;
-use crate::sql::execute::Context;
-use crate::sql::parse::name_parts;
-use crate::storage::{GroupKey, Key};
-use crate::types::{Oid, Result};
+use crate::execute::Context;
+use crate::parse::name_parts;
 use bytes::Bytes;
+use henge_base::{Oid, Result, err};
+use henge_catalog::queue::{self, Deliverer, Message};
+use henge_catalog::{Constraint, NameScope, TxnCatalog};
+use henge_storage::{GroupKey, Key};
 use imbl::{OrdMap, OrdSet, Vector};
 use parking_lot::Mutex;
 use sqlparser::ast::ObjectName;
@@ -104,7 +103,7 @@ impl PendingWork {
 async fn run_checks(context: &Context, due: impl Fn(&Constraint) -> bool) -> Result<()> {
     let catalog = context.txn.catalog();
     for (name @ (child, constraint, cause), keys) in context.pending.with(|rare| rare.checks.clone()) {
-        let find = |table| crate::entity::catalog::Table::references(table).find(|it| it.constraint.id == constraint);
+        let find = |table| henge_catalog::Table::references(table).find(|it| it.constraint.id == constraint);
         if let Some(reference) = catalog.table(child).and_then(find) {
             if !due(reference.constraint) {
                 continue;
@@ -152,7 +151,7 @@ pub async fn set_constraints(context: &Context, names: &[ObjectName], deferred: 
 
 /// All that have the name in the first schema that has any.
 fn constraints_named(context: &Context, name: &ObjectName) -> Result<Vec<Oid>> {
-    let (catalog, session) = (context.txn.catalog(), &context.functions);
+    let (catalog, session) = (context.txn.catalog(), &context.session);
     let scope = NameScope { database: session.database, role: session.role, search_path: &session.search_path };
     let (schema, name) = catalog.split_name(scope, &name_parts(name))?;
     let qualifier: Vec<String> = schema.map(str::to_owned).into_iter().collect();

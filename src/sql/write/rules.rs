@@ -2,11 +2,12 @@
 
 use super::link::Link;
 use super::{IndexRules, errors};
-use crate::entity::catalog::{ConstraintKind, Table};
-use crate::entity::rows::Layout;
-use crate::sql::bind::RowExpression;
-use crate::sql::functions::Context;
-use crate::types::{DataType, Result, Value};
+use crate::bind::RowExpression;
+use crate::functions::SessionContext;
+use henge_base::Result;
+use henge_catalog::rows::Layout;
+use henge_catalog::{ConstraintKind, Table};
+use henge_value::{DataType, Value};
 use std::sync::Arc;
 
 pub struct TableRules {
@@ -22,7 +23,7 @@ pub struct TableRules {
 }
 
 impl TableRules {
-    pub fn bind(table: &Arc<Table>, context: &Context) -> Result<Arc<Self>> {
+    pub fn bind(table: &Arc<Table>, context: &SessionContext) -> Result<Arc<Self>> {
         let catalog = &context.catalog;
         let mut rules = Self::without_foreign_keys(table, context)?;
         rules.parents = table.references().map(|reference| Link::new(catalog, reference)).collect::<Result<_>>()?;
@@ -32,7 +33,7 @@ impl TableRules {
     }
 
     /// For a rewrite, which validates foreign keys once every table that it affects is filled.
-    pub fn without_foreign_keys(table: &Arc<Table>, context: &Context) -> Result<Self> {
+    pub fn without_foreign_keys(table: &Arc<Table>, context: &SessionContext) -> Result<Self> {
         let bind = |text: &str, data_type| RowExpression::parse(text, Some(table), Some(data_type), context);
         let mut checks = Vec::new();
         for constraint in &table.constraints {
@@ -60,7 +61,7 @@ impl TableRules {
     }
 
     /// Computes a row's generated columns.
-    pub fn generate(&self, row: &mut [Value], context: &Context) -> Result<()> {
+    pub fn generate(&self, row: &mut [Value], context: &SessionContext) -> Result<()> {
         for (position, expression) in &self.generated {
             row[*position] = expression.evaluate_for_storage(row, context)?;
         }
@@ -68,7 +69,7 @@ impl TableRules {
     }
 
     /// Computes a new row's generated columns, and tests NOT NULL and CHECK.
-    pub(super) fn complete(&self, row: &mut [Value], context: &Context) -> Result<()> {
+    pub(super) fn complete(&self, row: &mut [Value], context: &SessionContext) -> Result<()> {
         self.generate(row, context)?;
         let mut columns = self.table.visible_columns().iter().zip(&*row);
         if let Some(position) = columns.position(|(column, value)| column.not_null && value.is_null()) {

@@ -1,10 +1,10 @@
 //! Checks indexes against their tables.
 
 use super::{IndexRules, RowPages, pause};
-use crate::entity::catalog::{Index, Privilege, Table};
-use crate::entity::{Reach, queue, rows};
-use crate::sql::execute::{Context, Row};
-use crate::types::Result;
+use crate::execute::{Context, Row};
+use henge_base::Result;
+use henge_catalog::{Index, Privilege, Table, TxnCatalog, queue, rows};
+use henge_entity::Reach;
 use std::sync::Arc;
 
 /// `henge.verify_indexes()`: a row for each index that differs from its table, among all that the role may read.
@@ -16,7 +16,7 @@ pub async fn verify_indexes(context: &Context) -> Result<Vec<Row>> {
     let is_settled = !catalog.has_senders() || queue::waiting_groups(&context.txn).await?.is_empty();
     let mut faults = Vec::new();
     for table in
-        catalog.tables().filter(|table| catalog.has_privilege(context.functions.role, table.id, Privilege::Select))
+        catalog.tables().filter(|table| catalog.has_privilege(context.session.role, table.id, Privilege::Select))
     {
         for index in table.public_indexes().filter(|index| is_settled || !index.eventual) {
             let Differences { missing, wrong, stray } = compare(table, index, context).await?;
@@ -40,14 +40,14 @@ struct Differences {
 async fn compare(table: &Arc<Table>, index: &Index, context: &Context) -> Result<Differences> {
     let txn = &context.txn;
     txn.depend_on(table.id);
-    let rules = IndexRules::bind(table, index, &context.functions)?;
+    let rules = IndexRules::bind(table, index, &context.session)?;
     let mut differences = Differences::default();
     let mut matched = 0;
     let mut pages = RowPages::of_table(txn, table)?;
     while let Some(page) = pages.next(context).await? {
         let (mut keys, mut expected) = (Vec::new(), Vec::new());
         for row in &page {
-            keys.extend(rules.entries(txn.db(), row, &context.functions)?.into_iter().map(|entry| entry.key));
+            keys.extend(rules.entries(txn.db(), row, &context.session)?.into_iter().map(|entry| entry.key));
             expected.resize(keys.len(), rules.value(row));
         }
         for (stored, expected) in txn.get_many(&keys).await?.into_iter().zip(expected) {

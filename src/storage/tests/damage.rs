@@ -1,9 +1,9 @@
 //! The durable engine against damage to its directory.
 
 use super::{ROOT, SHARD, open, write};
-use crate::storage::versions::Scanner;
-use crate::storage::{Bounds, Engine, GroupKey, Span};
-use crate::types::{SqlState, Timestamp};
+use crate::versions::Scanner;
+use crate::{Bounds, GroupKey, Span, StorageEngine};
+use henge_base::{SqlState, Timestamp};
 use std::fs;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
@@ -27,7 +27,7 @@ async fn written_directory(flushed: bool) -> (tempfile::TempDir, PathBuf) {
     (directory, file)
 }
 
-fn count_rows(directory: &Path) -> crate::types::Result<usize> {
+fn count_rows(directory: &Path) -> henge_base::Result<usize> {
     let (engine, mut rows) = (open(directory)?, 0);
     let range = Span::Table { root: ROOT, table: ROOT, groups: Bounds::default() }.range_in(SHARD);
     Scanner::new(&engine, Timestamp::MAX).scan(&range, false, |_, _, _| {

@@ -1,7 +1,7 @@
 //! The cache, the backlog and the redo log together, against a plain ordered map.
 
-use crate::storage::{Batch, CachedEngine, Column, Cursor, DiskEngine, DiskSizes, Engine, GroupKey, Key, MemoryEngine};
-use crate::types::ShardId;
+use crate::{Batch, CachedEngine, Column, Cursor, DiskEngine, DiskSizes, GroupKey, Key, MemoryEngine, StorageEngine};
+use henge_base::ShardId;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use std::path::Path;
@@ -51,7 +51,7 @@ fn pairs(mut cursor: Box<dyn Cursor + '_>, prefix: &[u8]) -> Vec<(Vec<u8>, Vec<u
     pairs
 }
 
-fn contents(engine: &dyn Engine) -> [Vec<(Vec<u8>, Vec<u8>)>; 4] {
+fn contents(engine: &dyn StorageEngine) -> [Vec<(Vec<u8>, Vec<u8>)>; 4] {
     COLUMNS.map(|column| pairs(engine.cursor(column), &[]))
 }
 
@@ -76,7 +76,7 @@ async fn reads_match_a_map_and_a_restart_keeps_what_was_synced_and_a_prefix_of_t
             3..100 => futures::try_join!(engine.sync(), model.sync()).map(drop).unwrap(),
             100..110 => assert!(contents(&engine) == contents(&model), "step {step}"),
             110..300 => {
-                let rows = |engine: &dyn Engine| pairs(engine.rows_of(group.as_bytes()), group.as_bytes());
+                let rows = |engine: &dyn StorageEngine| pairs(engine.rows_of(group.as_bytes()), group.as_bytes());
                 assert!(rows(&engine) == rows(&model), "step {step}");
             }
             _ => assert_eq!(engine.get(column, key.as_bytes()), model.get(column, key.as_bytes()), "step {step}"),

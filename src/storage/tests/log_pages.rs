@@ -1,11 +1,11 @@
 //! Pages of the journal: bounded in bytes, and together whole.
 
 use super::{ROOT, write};
-use crate::storage::journal::{self, LogEntry};
-use crate::storage::payload::{Author, Write};
-use crate::storage::{Batch, Engine, GroupKey, MemoryEngine};
-use crate::types::{ShardId, Timestamp, TxnId};
+use crate::journal::{self, LogEntry};
+use crate::payload::{Author, Write};
+use crate::{Batch, GroupKey, MemoryEngine, StorageEngine};
 use bytes::Bytes;
+use henge_base::{ShardId, Timestamp, TxnId};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 

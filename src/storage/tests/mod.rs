@@ -4,11 +4,13 @@ mod damage;
 mod equivalence;
 mod log_pages;
 
-use super::expiry::Expiry;
-use super::versions::{self, Scanner};
-use super::{Batch, Bounds, CachedEngine, Column, DiskEngine, DiskSizes, Engine, GroupKey, Key, MemoryEngine, Span};
-use crate::types::{ShardId, Timestamp};
+use crate::expiry::Expiry;
+use crate::versions::{self, Scanner};
+use crate::{
+    Batch, Bounds, CachedEngine, Column, DiskEngine, DiskSizes, GroupKey, Key, MemoryEngine, Span, StorageEngine,
+};
 use bytes::Bytes;
+use henge_base::{ShardId, Timestamp};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use std::collections::BTreeMap;
@@ -19,17 +21,17 @@ use std::sync::Arc;
 const SHARD: ShardId = ShardId(3);
 const ROOT: u32 = 7;
 
-fn open(directory: &Path) -> crate::types::Result<DiskEngine> {
+fn open(directory: &Path) -> henge_base::Result<DiskEngine> {
     DiskEngine::open(directory, DiskSizes::with_cache(1 << 20))
 }
 
-fn write(engine: &dyn Engine, key: &Key, at: u64, value: Option<Bytes>) {
+fn write(engine: &dyn StorageEngine, key: &Key, at: u64, value: Option<Bytes>) {
     let mut batch = Batch::default();
     versions::write(&mut batch, key, Timestamp(at), &value, &versions::newest(engine, key.as_bytes()).unwrap());
     engine.write(batch).unwrap();
 }
 
-fn scan_in_pages(engine: &dyn Engine, span: &Span, at: u64, reverse: bool) -> Vec<(Key, Bytes)> {
+fn scan_in_pages(engine: &dyn StorageEngine, span: &Span, at: u64, reverse: bool) -> Vec<(Key, Bytes)> {
     let (mut rows, mut unread) = (Vec::new(), Some(span.range_in(SHARD)));
     while let Some(range) = unread {
         let visit = |key: &[u8], _, value: Option<&[u8]>| {
@@ -42,7 +44,7 @@ fn scan_in_pages(engine: &dyn Engine, span: &Span, at: u64, reverse: bool) -> Ve
     rows
 }
 
-fn agrees_with_a_model(engine: &dyn Engine) {
+fn agrees_with_a_model(engine: &dyn StorageEngine) {
     let mut random = SmallRng::seed_from_u64(1);
     let group = |byte: u8| GroupKey::in_shard(SHARD, ROOT, &[byte]);
     let some_byte = |random: &mut SmallRng| [0, 1, 2, 0xfe, 0xff][random.random_range(0..5)];

@@ -2,7 +2,7 @@
 
 use super::output::command;
 use super::{CutLinks, Output, eventually, henge};
-use henge::cli::proxy::{Proxy, loopback};
+use henge_cli::proxy::{Proxy, loopback};
 use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 use std::fs::{self, File};
 use std::io::{Read, Write};

@@ -7,9 +7,9 @@
 mod node;
 mod steps;
 
-use henge::paxos::View;
-use henge::types::cluster::{Directory, Member, ReplicaKind};
-use henge::types::{NodeId, Rule};
+use henge_base::cluster::{Directory, Member, ReplicaKind};
+use henge_base::{NodeId, Rule};
+use henge_paxos::View;
 use node::{Deed, Disk, Node};
 use parking_lot::Mutex;
 use stateright::{Checker, HasDiscoveries, Model, Property};

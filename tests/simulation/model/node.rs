@@ -1,10 +1,10 @@
 //! One node of the model: the real Paxos and coordinator cores, wired together as a replica wires them.
 
-use henge::coordinator::UpToDate;
-use henge::coordinator::lease::{Granter, Holder, LEASE_FOR_GRANTER, LeaseRequest};
-use henge::paxos::{Applied, Ballot, Message, Paxos, Record, Saved, Step, View};
-use henge::storage::GroupKey;
-use henge::types::{NodeId, Rule, ShardId, Timestamp};
+use henge_base::{NodeId, Rule, ShardId, Timestamp};
+use henge_coordinator::UpToDate;
+use henge_coordinator::lease::{Granter, Holder, LEASE_FOR_GRANTER, LeaseRequest};
+use henge_paxos::{Applied, Ballot, Message, Paxos, Record, Saved, StateChange, View};
+use henge_storage::GroupKey;
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -113,7 +113,7 @@ impl Node {
             }
             Content::LeaseRequest(..) => {}
             Content::Grant(ballot, asked_at) => {
-                self.coordinator.holder.on_grant(self.id, &view.charter, from, lease(ballot, asked_at))
+                self.coordinator.holder.on_grant(self.id, &view.configuration, from, lease(ballot, asked_at))
             }
         }
         self.carry_out();
@@ -160,15 +160,15 @@ impl Node {
         let (ready, up_to_date) = (self.paxos.take_ready(), &mut self.coordinator.up_to_date);
         for step in ready.steps {
             match step {
-                Step::Promise(ballot) => self.written.promised = ballot,
-                Step::Hold(record) => {
+                StateChange::Promise(ballot) => self.written.promised = ballot,
+                StateChange::Hold(record) => {
                     up_to_date.invalidate(&group(), record.number, (record.proposer, record.number));
                     self.written.log.insert((record.proposer, record.number), record);
                 }
-                Step::Drop { proposer, number } => drop(self.written.log.remove(&(proposer, number))),
-                Step::Install(view) => (self.written.view, *up_to_date) = (view, UpToDate::default()),
-                Step::Apply(record) => up_to_date.validate(&group(), record.number),
-                Step::Start(_) => {}
+                StateChange::Drop { proposer, number } => drop(self.written.log.remove(&(proposer, number))),
+                StateChange::Install(view) => (self.written.view, *up_to_date) = (view, UpToDate::default()),
+                StateChange::Apply(record) => up_to_date.validate(&group(), record.number),
+                StateChange::Start(_) => {}
             }
         }
         self.written.applied = self.paxos.applied().clone();

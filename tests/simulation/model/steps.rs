@@ -4,7 +4,7 @@
 //! numbered and each step is worked out once.
 
 use super::node::{Content, Deed, Node};
-use henge::types::NodeId;
+use henge_base::NodeId;
 use rustc_hash::FxHashMap;
 use std::hash::Hash;
 use std::time::Duration;

@@ -9,16 +9,15 @@ mod tables;
 use super::proto::watch_event::{Change, Kind};
 use super::proto::{WatchEvent, WatchRequest};
 use super::{Sender, send};
-use crate::entity::catalog::{Catalog, Privilege, Table};
-use crate::entity::{Db, LogEntry, Txn};
-use crate::err;
-use crate::server::Server;
-use crate::server::reading::{catalog_change_times, find_group, find_table, reader};
-use crate::sql::history::{ChangeDecoder, RowChange};
-use crate::sql::{Session, functions};
-use crate::storage::GroupKey;
-use crate::types::value::Utc;
-use crate::types::{Oid, Result, Timestamp};
+use crate::Server;
+use crate::reading::{catalog_change_times, find_group, find_table, reader};
+use henge_base::{Oid, Result, Timestamp, err};
+use henge_catalog::{Catalog, Privilege, Table, TxnCatalog};
+use henge_entity::{Db, LogEntry, Txn};
+use henge_sql::history::{ChangeDecoder, RowChange};
+use henge_sql::{Session, functions};
+use henge_storage::GroupKey;
+use henge_value::Utc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -61,7 +60,7 @@ struct Subject {
 }
 
 impl Subject {
-    fn new(db: &Db, request: &WatchRequest, context: &functions::Context) -> Result<Self> {
+    fn new(db: &Db, request: &WatchRequest, context: &functions::SessionContext) -> Result<Self> {
         let (table, group) = match (request.table.as_str(), &request.group_key[..]) {
             ("", []) => (None, None),
             (table, []) => (Some(find_table(table, context)?.id), None),
@@ -102,7 +101,8 @@ pub async fn follow(
 ) -> Result<()> {
     let db = &server.engine()?.db().clone();
     let first = reader(db).await?;
-    let subject = Subject::new(db, &request, &functions::Context { catalog: first.catalog(), ..session.context() })?;
+    let subject =
+        Subject::new(db, &request, &functions::SessionContext { catalog: first.catalog(), ..session.context() })?;
     subject.check(&first.catalog())?;
     let now = Cursor::after(first.read_timestamp().await?);
     let mut cursor = if request.cursor.is_empty() { now } else { Cursor::parse(&request.cursor)? };

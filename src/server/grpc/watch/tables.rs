@@ -1,11 +1,11 @@
 //! What the feed says of schema changes: enough for a consumer to keep its copy of each table in step.
 
-use crate::entity::Txn;
-use crate::entity::catalog::{Catalog, Table};
-use crate::server::grpc::proto::watch_event::TableChange;
-use crate::server::reading::reader_at;
-use crate::sql::history::describe_table;
-use crate::types::{Result, Timestamp};
+use crate::grpc::proto::watch_event::TableChange;
+use crate::reading::reader_at;
+use henge_base::{Result, Timestamp};
+use henge_catalog::{Catalog, Table, TxnCatalog};
+use henge_entity::Txn;
+use henge_sql::history::describe_table;
 use std::sync::Arc;
 
 pub async fn catalog_at(now: &Txn, time: Timestamp) -> Result<Arc<Catalog>> {

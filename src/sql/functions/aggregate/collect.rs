@@ -1,12 +1,11 @@
 //! Aggregates that keep their input: lists, documents, percentiles and the mode.
 
 use super::Accumulator;
-use crate::err;
-use crate::sql::functions::call::{bounded, check_length};
-use crate::sql::functions::registry::Registry;
-use crate::sql::functions::{Context, json};
-use crate::types::value::{Array, Json};
-use crate::types::{DataType, Result, Value};
+use crate::functions::call::{bounded, check_length};
+use crate::functions::registry::Registry;
+use crate::functions::{SessionContext, json};
+use henge_base::{Result, err};
+use henge_value::{Array, DataType, Json, Value};
 
 pub(super) fn register(registry: &mut Registry) {
     registry
@@ -36,7 +35,7 @@ pub(super) fn register(registry: &mut Registry) {
     registry.aggregate("mode(element) element", |types| collect(types, mode));
 }
 
-type Finish = fn(&Collected, &Context) -> Result<Value>;
+type Finish = fn(&Collected, &SessionContext) -> Result<Value>;
 
 struct Collected {
     types: Vec<DataType>,
@@ -51,13 +50,13 @@ fn collect(types: &[DataType], finish: Finish) -> Box<dyn Accumulator> {
 }
 
 impl Accumulator for Collected {
-    fn add(&mut self, arguments: &[Value], _: &Context) -> Result<()> {
+    fn add(&mut self, arguments: &[Value], _: &SessionContext) -> Result<()> {
         self.bytes += arguments.iter().map(Value::memory_bytes).sum::<usize>();
         self.values.extend_from_slice(arguments);
         Ok(())
     }
 
-    fn finish(&self, context: &Context) -> Result<Value> {
+    fn finish(&self, context: &SessionContext) -> Result<Value> {
         if self.values.is_empty() { Ok(Value::Null) } else { (self.finish)(self, context).and_then(bounded) }
     }
 
@@ -66,7 +65,7 @@ impl Accumulator for Collected {
     }
 }
 
-fn join(all: &Collected, _: &Context) -> Result<Value> {
+fn join(all: &Collected, _: &SessionContext) -> Result<Value> {
     let rows = all.values.chunks_exact(2).filter(|row| !row[0].is_null());
     let mut pieces = rows.flat_map(|row| [&row[1], &row[0]]).skip(1).filter(|piece| !piece.is_null()).peekable();
     Ok(match pieces.peek() {
@@ -76,14 +75,14 @@ fn join(all: &Collected, _: &Context) -> Result<Value> {
     })
 }
 
-fn json_array(all: &Collected, context: &Context) -> Result<Value> {
+fn json_array(all: &Collected, context: &SessionContext) -> Result<Value> {
     let is_nested = matches!(all.values[0], Value::Array(_) | Value::Record(_));
     let items: Vec<_> = all.values.iter().map(|value| json::to_json(value, all.types[0], context)).collect();
     check_length(items.iter().map(String::len).sum())?;
     Ok(format!("[{}]", items.join(if is_nested { ", \n " } else { ", " })).into())
 }
 
-fn json_object(all: &Collected, context: &Context) -> Result<Value> {
+fn json_object(all: &Collected, context: &SessionContext) -> Result<Value> {
     Ok(format!("{{ {} }}", json::members_text(all.values.iter().zip(all.types.iter().cycle()), context)?).into())
 }
 
@@ -120,7 +119,7 @@ fn interpolated(sorted: &[&Value], fraction: f64) -> Result<Value> {
 }
 
 /// The first of the most frequent values.
-fn mode(all: &Collected, _: &Context) -> Result<Value> {
+fn mode(all: &Collected, _: &SessionContext) -> Result<Value> {
     let runs = all.values.chunk_by(|left, right| left == right).filter(|run| !run[0].is_null());
     Ok(runs.rev().max_by_key(|run| run.len()).map(|run| run[0].clone()).into())
 }

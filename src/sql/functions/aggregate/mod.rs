@@ -3,19 +3,18 @@
 mod collect;
 mod statistics;
 
-use super::Context;
+use super::SessionContext;
 use super::math::{add_floats, checked_integer};
 use super::registry::Registry;
-use crate::err;
-use crate::types::value::Numeric;
-use crate::types::{Base, Error, Result, Value};
+use henge_base::{Error, Result, err};
+use henge_value::{Base, Numeric, Value};
 
 /// One group's state. DISTINCT, FILTER and ORDER BY are the caller's; skipping NULLs is not.
 pub trait Accumulator: Send + Sync {
-    fn add(&mut self, arguments: &[Value], context: &Context) -> Result<()>;
+    fn add(&mut self, arguments: &[Value], context: &SessionContext) -> Result<()>;
 
     /// The result so far. More rows may follow, as in a window.
-    fn finish(&self, context: &Context) -> Result<Value>;
+    fn finish(&self, context: &SessionContext) -> Result<Value>;
 
     /// Its state, for the `merge` of another of its kind. `None` if it cannot be computed in parts.
     fn partial(&self) -> Option<Vec<Value>> {
@@ -78,12 +77,12 @@ pub(super) fn register(registry: &mut Registry) {
 struct Count(i64);
 
 impl Accumulator for Count {
-    fn add(&mut self, arguments: &[Value], _: &Context) -> Result<()> {
+    fn add(&mut self, arguments: &[Value], _: &SessionContext) -> Result<()> {
         self.0 += i64::from(!arguments.first().is_some_and(Value::is_null));
         Ok(())
     }
 
-    fn finish(&self, _: &Context) -> Result<Value> {
+    fn finish(&self, _: &SessionContext) -> Result<Value> {
         Ok(self.0.into())
     }
 
@@ -109,7 +108,7 @@ fn sum_integers(finish: fn(i128, i64) -> Result<Value>) -> Box<dyn Accumulator> 
 }
 
 impl Accumulator for IntegerSum {
-    fn add(&mut self, arguments: &[Value], _: &Context) -> Result<()> {
+    fn add(&mut self, arguments: &[Value], _: &SessionContext) -> Result<()> {
         if let [Value::Int(value)] = arguments {
             self.sum += i128::from(*value);
             self.count += 1;
@@ -117,7 +116,7 @@ impl Accumulator for IntegerSum {
         Ok(())
     }
 
-    fn finish(&self, _: &Context) -> Result<Value> {
+    fn finish(&self, _: &SessionContext) -> Result<Value> {
         if self.count == 0 { Ok(Value::Null) } else { (self.finish)(self.sum, self.count) }
     }
 
@@ -133,17 +132,17 @@ impl Accumulator for IntegerSum {
     }
 }
 
-type Step = fn(&mut Value, &Value) -> Result<()>;
+type Transition = fn(&mut Value, &Value) -> Result<()>;
 
 /// Starts from the first value that is not NULL, and folds the others into it.
 struct Fold {
     state: Value,
     count: i64,
-    step: Step,
+    step: Transition,
     finish: fn(&Value, i64) -> Result<Value>,
 }
 
-fn fold(step: Step) -> Box<dyn Accumulator> {
+fn fold(step: Transition) -> Box<dyn Accumulator> {
     Box::new(Fold { state: Value::Null, count: 0, step, finish: |state, _| Ok(state.clone()) })
 }
 
@@ -158,7 +157,7 @@ impl Fold {
 }
 
 impl Accumulator for Fold {
-    fn add(&mut self, arguments: &[Value], _: &Context) -> Result<()> {
+    fn add(&mut self, arguments: &[Value], _: &SessionContext) -> Result<()> {
         arguments.first().map_or(Ok(()), |next| self.take_in(next, 1))
     }
 
@@ -171,7 +170,7 @@ impl Accumulator for Fold {
         self.take_in(state, *count)
     }
 
-    fn finish(&self, _: &Context) -> Result<Value> {
+    fn finish(&self, _: &SessionContext) -> Result<Value> {
         if self.count == 0 { Ok(Value::Null) } else { (self.finish)(&self.state, self.count) }
     }
 

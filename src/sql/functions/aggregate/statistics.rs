@@ -1,10 +1,10 @@
 //! Variance, correlation and linear regression.
 
 use super::{Accumulator, malformed_partial};
-use crate::sql::functions::Context;
-use crate::sql::functions::registry::Registry;
-use crate::types::value::Numeric;
-use crate::types::{Result, Value};
+use crate::functions::SessionContext;
+use crate::functions::registry::Registry;
+use henge_base::Result;
+use henge_value::{Numeric, Value};
 
 pub(super) fn register(registry: &mut Registry) {
     macro_rules! spreads {
@@ -82,7 +82,7 @@ fn moments(finish: fn(&Sums) -> Value) -> Box<dyn Accumulator> {
 }
 
 impl Accumulator for Moments {
-    fn add(&mut self, arguments: &[Value], _: &Context) -> Result<()> {
+    fn add(&mut self, arguments: &[Value], _: &SessionContext) -> Result<()> {
         let (Some(Value::Float(y)), Some(Value::Float(x))) = (arguments.first(), arguments.last()) else {
             return Ok(());
         };
@@ -96,7 +96,7 @@ impl Accumulator for Moments {
         Ok(())
     }
 
-    fn finish(&self, _: &Context) -> Result<Value> {
+    fn finish(&self, _: &SessionContext) -> Result<Value> {
         Ok((self.finish)(&self.sums))
     }
 }
@@ -116,7 +116,7 @@ impl ExactSpread {
 }
 
 impl Accumulator for ExactSpread {
-    fn add(&mut self, arguments: &[Value], _: &Context) -> Result<()> {
+    fn add(&mut self, arguments: &[Value], _: &SessionContext) -> Result<()> {
         let number = match arguments {
             [Value::Int(value)] => Numeric::from(*value),
             [Value::Numeric(number)] => number.clone(),
@@ -141,7 +141,7 @@ impl Accumulator for ExactSpread {
         Ok(())
     }
 
-    fn finish(&self, _: &Context) -> Result<Value> {
+    fn finish(&self, _: &SessionContext) -> Result<Value> {
         if self.count <= self.degrees_lost {
             return Ok(Value::Null);
         }

@@ -1,14 +1,13 @@
 //! `extract`, `date_part` and `date_trunc`.
 
 use super::{UTC, local, timestamp, zone_argument};
-use crate::err;
-use crate::sql::functions::call::Call;
-use crate::sql::functions::registry::Registry;
-use crate::types::value::datetime::{
+use crate::functions::call::Call;
+use crate::functions::registry::Registry;
+use henge_base::{Error, Result, err};
+use henge_value::datetime::{
     CalendarDate, DAY, HOUR, JULIAN_DAY_OF_EPOCH, MINUTE, SECOND, UNIX_EPOCH, day_of_week, is_finite, timestamp_at,
 };
-use crate::types::value::{Interval, Numeric, Zone};
-use crate::types::{Error, Result, Value};
+use henge_value::{Interval, Numeric, Value, Zone};
 
 pub(super) fn register(registry: &mut Registry) {
     macro_rules! for_types {

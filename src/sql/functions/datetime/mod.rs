@@ -8,13 +8,12 @@ pub(super) use template::{ordinal_suffix, roman};
 use super::call::{Call, Rows, column_of};
 use super::math::{division_by_zero, zero_step};
 use super::registry::Registry;
-use crate::err;
-use crate::types::value::datetime::{
+use henge_base::{Result, err};
+use henge_value::datetime::{
     CalendarDate, DAY, HOUR, MINUTE, SECOND, UNIX_EPOCH, checked_date, checked_timestamp, date_to_timestamp,
     from_unix_micros, is_finite, is_finite_date, out_of_range, timestamp_at, timestamp_to_date,
 };
-use crate::types::value::{Interval, Zone};
-use crate::types::{Base, Result, Value};
+use henge_value::{Base, Interval, Value, Zone};
 
 pub(super) fn register(registry: &mut Registry) {
     fields::register(registry);
@@ -58,7 +57,7 @@ fn register_clocks(registry: &mut Registry) {
             _ => Value::Time(local_now(call)?.rem_euclid(DAY)),
         };
         let typmod = call.optional_int(0).unwrap_or(-1) as i32;
-        value.fit(crate::types::DataType { typmod, ..call.result }, true)
+        value.fit(henge_value::DataType { typmod, ..call.result }, true)
     }
     registry.scalar("now transaction_timestamp() timestamptz", now).stable();
     registry.scalar("current_timestamp(int4?) timestamptz", now).stable();

@@ -1,15 +1,14 @@
 //! Templates such as `YYYY-MM-DD HH24:MI`, for `to_char`, `to_date` and `to_timestamp`.
 
 use super::local;
-use crate::err;
-use crate::sql::functions::call::Call;
-use crate::sql::functions::registry::Registry;
-use crate::types::value::Zone;
-use crate::types::value::datetime::{
+use crate::functions::call::Call;
+use crate::functions::registry::Registry;
+use henge_base::{Error, Result, err};
+use henge_value::datetime::{
     CalendarDate, DAY, DAY_NAMES, HOUR, JULIAN_DAY_OF_EPOCH, MINUTE, MONTH_NAMES, SECOND, checked_date, day_of_week,
     is_finite, offset_text, timestamp_at,
 };
-use crate::types::{Error, Result, Value};
+use henge_value::{Value, Zone};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.scalars(&["to_char(timestamp, text) text", "to_char(interval, text) text"], to_char);

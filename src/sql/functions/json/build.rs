@@ -1,10 +1,9 @@
 //! SQL values as JSON, spaced as PostgreSQL spaces them.
 
-use crate::err;
-use crate::sql::functions::call::{Call, check_length};
-use crate::sql::functions::registry::Registry;
-use crate::types::value::{Json, TextContext, datetime};
-use crate::types::{Base, DataType, Result, Value};
+use crate::functions::call::{Call, check_length};
+use crate::functions::registry::Registry;
+use henge_base::{Result, err};
+use henge_value::{Base, DataType, Json, TextContext, Value, datetime};
 
 pub(super) fn register(registry: &mut Registry) {
     let conversions = ["to_json(any) json", "row_to_json(record) json", "array_to_json(array) json"];

@@ -1,11 +1,10 @@
 //! Functions that give a changed copy of a document.
 
 use super::{array_offset, is_scalar};
-use crate::err;
-use crate::sql::functions::call::Call;
-use crate::sql::functions::registry::Registry;
-use crate::types::value::Json;
-use crate::types::{Result, Value};
+use crate::functions::call::Call;
+use crate::functions::registry::Registry;
+use henge_base::{Result, err};
+use henge_value::{Json, Value};
 
 pub(super) fn register(registry: &mut Registry) {
     registry
@@ -115,7 +114,7 @@ fn without_nulls(json: &Json) -> Json {
 }
 
 fn text_without_nulls(text: &str) -> Result<String> {
-    use crate::types::value::Outline;
+    use henge_value::Outline;
     fn strip(text: &str) -> Result<String> {
         Ok(match Outline::of(text)? {
             Outline::Scalar(_) => text.trim_ascii().to_owned(),

@@ -8,9 +8,8 @@ pub(super) use build::{members_text, to_json};
 
 use super::call::{Call, Rows, column_of};
 use super::registry::Registry;
-use crate::err;
-use crate::types::value::{Json, Outline};
-use crate::types::{Base, Error, Result, Value};
+use henge_base::{Error, Result, err};
+use henge_value::{Base, Json, Outline, Value};
 use rustc_hash::FxHashSet;
 
 pub(super) fn register(registry: &mut Registry) {

@@ -1,12 +1,11 @@
 //! Binary strings, their encodings as text, and hashes.
 
 use super::{overlay_range, substring_range};
-use crate::err;
-use crate::sql::functions::call::Call;
-use crate::sql::functions::registry::Registry;
-use crate::types::value::{checked_utf8, decode_escapes, decode_hex};
-use crate::types::{Error, Result, Value};
+use crate::functions::call::Call;
+use crate::functions::registry::Registry;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use henge_base::{Error, Result, err};
+use henge_value::{Value, checked_utf8, decode_escapes, decode_hex};
 use sha2::Digest;
 use std::ops::Range;
 

@@ -1,10 +1,10 @@
 //! Building strings from values of any type, and quoting them for SQL.
 
-use crate::entity::catalog::quote_identifier;
-use crate::err;
-use crate::sql::functions::call::{Call, check_length};
-use crate::sql::functions::registry::Registry;
-use crate::types::{Result, Value, value};
+use crate::functions::call::{Call, check_length};
+use crate::functions::registry::Registry;
+use henge_base::{Result, err};
+use henge_catalog::quote_identifier;
+use henge_value::Value;
 
 pub(super) fn register(registry: &mut Registry) {
     registry.scalar("concat(any...) text", |call| join(call, 0, "")).takes_nulls();
@@ -32,7 +32,7 @@ fn join(call: &Call, first: usize, separator: &str) -> Result<Value> {
 }
 
 fn literal(call: &Call, index: usize) -> String {
-    match value::quote_literal(&call.printed(index)) {
+    match henge_value::quote_literal(&call.printed(index)) {
         _ if call.value(index).is_null() => "NULL".to_owned(),
         quoted if quoted.contains('\\') => format!("E{}", quoted.replace('\\', "\\\\")),
         quoted => quoted,

@@ -1,11 +1,11 @@
 //! LIKE, ILIKE, and the translation of SIMILAR TO into regular expressions.
 
 use super::with_case;
-use crate::err;
-use crate::sql::functions::call::Call;
-use crate::sql::functions::registry::Registry;
-use crate::sql::turns::aside;
-use crate::types::{Error, Result, Value};
+use crate::functions::call::Call;
+use crate::functions::registry::Registry;
+use crate::yielding::run_blocking;
+use henge_base::{Error, Result, err};
+use henge_value::Value;
 
 /// At worst, the whole pattern is tried at every place in the text.
 const MANY_STEPS: usize = 1 << 24;
@@ -14,7 +14,7 @@ pub(super) fn register(registry: &mut Registry) {
     // The padding of a char(n) counts here, so it is not cast to text.
     registry.scalars(&["~~ !~~ ~~* !~~*(text, text) bool", "~~ !~~ ~~* !~~*(bpchar, text) bool"], |call| {
         let (text, pattern) = (call.printed(0), call.text(1)?);
-        let matched = aside(text.len() * pattern.len() > MANY_STEPS, || match call.name.ends_with('*') {
+        let matched = run_blocking(text.len() * pattern.len() > MANY_STEPS, || match call.name.ends_with('*') {
             true => is_like(&with_case(&text, false), &with_case(pattern, false)),
             false => is_like(&text, pattern),
         })?;

@@ -11,8 +11,8 @@ pub use format::split_identifiers;
 use super::call::{Call, check_length, column_of};
 use super::cast::convert;
 use super::registry::Registry;
-use crate::err;
-use crate::types::{DataType, Result, Value};
+use henge_base::{Result, err};
+use henge_value::{DataType, Value};
 use std::ops::Range;
 
 pub(super) fn register(registry: &mut Registry) {
@@ -119,7 +119,7 @@ fn split(call: &Call) -> Result<Option<Vec<Value>>> {
 
 /// Collects no more values than an array can hold.
 fn list_of(values: impl Iterator<Item = Value>) -> Result<Vec<Value>> {
-    values.enumerate().map(|(index, value)| crate::types::value::Array::check_size(index).map(|()| value)).collect()
+    values.enumerate().map(|(index, value)| henge_value::Array::check_size(index).map(|()| value)).collect()
 }
 
 /// Maps each character to one other, as PostgreSQL does: `ß` stays as it is.

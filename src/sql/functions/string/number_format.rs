@@ -1,11 +1,10 @@
 //! `to_char` and `to_number` for numbers, in the C locale.
 
-use crate::err;
-use crate::sql::functions::call::Call;
-use crate::sql::functions::datetime::{ordinal_suffix, roman};
-use crate::sql::functions::registry::Registry;
-use crate::types::value::Numeric;
-use crate::types::{Error, Result, Value};
+use crate::functions::call::Call;
+use crate::functions::datetime::{ordinal_suffix, roman};
+use crate::functions::registry::Registry;
+use henge_base::{Error, Result, err};
+use henge_value::{Numeric, Value};
 
 pub(super) fn register(registry: &mut Registry) {
     let signatures = [

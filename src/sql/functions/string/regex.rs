@@ -3,10 +3,10 @@
 
 use super::like::similar_to_regex;
 use super::{character_count, list_of, split_after};
-use crate::err;
-use crate::sql::functions::call::{Call, check_length, column_of};
-use crate::sql::functions::registry::Registry;
-use crate::types::{Error, Result, Value};
+use crate::functions::call::{Call, check_length, column_of};
+use crate::functions::registry::Registry;
+use henge_base::{Error, Result, err};
+use henge_value::Value;
 use regex::{Captures, Match, Regex, RegexBuilder};
 use std::cell::RefCell;
 use std::collections::VecDeque;

@@ -5,8 +5,8 @@ mod table;
 pub use table::AdvisoryLocks;
 
 use super::handle::SessionHandle;
-use crate::err;
-use crate::types::{Result, Value};
+use henge_base::{Result, err};
+use henge_value::Value;
 use std::collections::BTreeMap;
 use std::time::Duration;
 use table::{Claim, Lock};

@@ -5,23 +5,19 @@
 //! deletes it with its holds. The node stops trusting its lease some seconds earlier, and ends the sessions
 //! that relied on it. Both count on their own monotonic clocks, so wall clocks do not matter.
 
-use crate::entity::{Db, Scan, Txn, TxnOptions};
-use crate::err;
-use crate::sql::session::handle::SessionHandle;
-use crate::storage::key::Bounds;
-use crate::storage::{GroupKey, Key, Span};
-use crate::types::{Oid, Result, ShardId};
+use crate::session::handle::SessionHandle;
 use bytes::Bytes;
+use henge_base::{Oid, Result, ShardId, err};
+use henge_entity::{Db, Scan, Txn, TxnOptions};
+use henge_storage::key::Bounds;
+use henge_storage::reserved::{ADVISORY_HOLDS, ADVISORY_LEASES};
+use henge_storage::{GroupKey, Key, Span};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
-
-/// Storage ids. Another layout would take new ones.
-const LEASES: Oid = 2048;
-const HOLDS: Oid = 2049;
 
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 const DISTRUST_AFTER: Duration = Duration::from_secs(6);
@@ -81,7 +77,7 @@ impl Drop for Claim {
 impl AdvisoryLocks {
     pub fn start(db: Db) -> Arc<Self> {
         let env = db.env().clone();
-        let group = GroupKey::in_shard(ShardId::SYSTEM, LEASES, &[]);
+        let group = GroupKey::in_shard(ShardId::SYSTEM, ADVISORY_LEASES, &[]);
         let locks =
             Arc::new(Self { db, group, state: Mutex::default(), leasing: Default::default(), released: Notify::new() });
         env.spawn(Box::pin(locks.clone().keep_lease()));
@@ -94,7 +90,7 @@ impl AdvisoryLocks {
         let name = [&lock.database.to_be_bytes()[..], &[lock.is_pair.into()], &lock.key.to_be_bytes()].concat();
         let lease = self.lease().await?;
         let holder = [lease.rest(), &id.to_be_bytes()].concat();
-        let key = self.group.key(HOLDS, &[&name[..], &holder, &[lock.shared.into()]].concat());
+        let key = self.group.key(ADVISORY_HOLDS, &[&name[..], &holder, &[lock.shared.into()]].concat());
         if self.is_taken(&self.reader().await?, &key).await? {
             return Ok(None);
         }
@@ -118,7 +114,7 @@ impl AdvisoryLocks {
     async fn is_taken(&self, txn: &Txn, hold: &Key) -> Result<bool> {
         let (name, holder) = (&hold.rest()[..NAME_BYTES], &hold.rest()[..hold.rest().len() - 1]);
         let is_exclusive = |hold: &Key| hold.rest().ends_with(&[0]);
-        let holds = self.rows(txn, HOLDS, name).await?;
+        let holds = self.rows(txn, ADVISORY_HOLDS, name).await?;
         let mut others = holds.iter().map(|(other, _)| other).filter(|other| !other.rest().starts_with(holder));
         Ok(others.any(|other| is_exclusive(hold) || is_exclusive(other)))
     }
@@ -150,7 +146,7 @@ impl AdvisoryLocks {
         if let Some((lease, _)) = &self.state.lock().lease {
             return Ok(lease.clone());
         }
-        let lease = self.group.key(LEASES, &self.db.env().random().to_be_bytes());
+        let lease = self.group.key(ADVISORY_LEASES, &self.db.env().random().to_be_bytes());
         let began = self.db.env().monotonic();
         self.db.transact(|txn| std::future::ready(txn.put(lease.clone(), Bytes::new()))).await?;
         self.state.lock().lease = Some((lease.clone(), began));
@@ -246,7 +242,7 @@ impl AdvisoryLocks {
     }
 
     async fn expire_unchanged(&self, first_seen: &mut BTreeMap<(Key, Bytes), Duration>) -> Result<()> {
-        let leases = self.rows(&self.reader().await?, LEASES, &[]).await?;
+        let leases = self.rows(&self.reader().await?, ADVISORY_LEASES, &[]).await?;
         let now = self.db.env().monotonic();
         *first_seen =
             leases.into_iter().map(|lease| (lease.clone(), *first_seen.get(&lease).unwrap_or(&now))).collect();
@@ -255,7 +251,7 @@ impl AdvisoryLocks {
                 if txn.get_for_update(lease).await?.as_ref() != Some(renewal) {
                     return Ok(());
                 }
-                let holds = self.rows(&txn, HOLDS, &[]).await?.into_iter().map(|(key, _)| key);
+                let holds = self.rows(&txn, ADVISORY_HOLDS, &[]).await?.into_iter().map(|(key, _)| key);
                 let mut leased = holds.filter(|key| key.rest()[NAME_BYTES..][..LEASE_BYTES] == *lease.rest());
                 leased.try_for_each(|key| txn.delete(key))?;
                 txn.delete(lease.clone())

@@ -1,8 +1,7 @@
 //! The settings that exist, their defaults, and the values that each accepts.
 
-use crate::err;
-use crate::sql::parse::ISOLATION_LEVELS;
-use crate::types::{Error, Result};
+use crate::parse::ISOLATION_LEVELS;
+use henge_base::{Error, Result, err};
 use std::time::Duration;
 
 pub struct Definition {

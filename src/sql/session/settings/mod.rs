@@ -4,13 +4,12 @@ mod definitions;
 
 pub use definitions::parse_flag;
 
-use crate::entity::ReadMode;
-use crate::entity::catalog::{Catalog, quote_identifier};
-use crate::err;
-use crate::sql::parse::parse_name;
-use crate::types::value::{TextContext, Zone, datetime};
-use crate::types::{DataType, Error, Oid, Result, Timestamp, Value};
+use crate::parse::parse_name;
 use definitions::{DEFINITIONS, Definition, find, parse_timeout};
+use henge_base::{Error, Oid, Result, Timestamp, err};
+use henge_catalog::{Catalog, quote_identifier};
+use henge_entity::ReadMode;
+use henge_value::{DataType, TextContext, Value, Zone, datetime};
 use imbl::OrdMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -178,7 +177,7 @@ impl Values {
     }
 }
 
-pub fn unknown(name: &str) -> crate::types::Error {
+pub fn unknown(name: &str) -> henge_base::Error {
     err!(UNDEFINED_OBJECT, "unrecognized configuration parameter \"{name}\"")
 }
 
@@ -276,7 +275,7 @@ impl Settings {
     }
 }
 
-impl crate::sql::functions::Settings for parking_lot::Mutex<Settings> {
+impl crate::functions::Settings for parking_lot::Mutex<Settings> {
     fn get(&self, name: &str) -> Option<String> {
         self.lock().current().get(name).map(|(_, text)| text.to_owned())
     }

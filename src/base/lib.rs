@@ -1,0 +1,17 @@
+//! Vocabulary shared by every layer: errors, ids, timestamps, the environment and the cluster's configuration.
+
+pub mod cluster;
+pub mod env;
+pub mod error;
+pub mod ids;
+pub mod memory_pool;
+pub mod rule;
+pub mod timestamp;
+
+pub use env::Env;
+pub use error::{Error, Result};
+pub use henge_sqlstate::SqlState;
+pub use ids::{Gid, NodeId, Oid, ShardId, TxnId};
+pub use memory_pool::MemoryPool;
+pub use rule::Rule;
+pub use timestamp::Timestamp;

@@ -1,0 +1,44 @@
+//! Safety rules that the simulator switches off, one at a time, to show that its checks notice.
+//! The switches exist only with the `testing` feature, which the shipped program is built without.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Rule {
+    /// A node accepts only in the view that it has installed and promised.
+    AcceptOnlyInInstalledView,
+    /// A replica reports a record as durable only once it is synced.
+    SyncBeforeAcknowledging,
+    /// A record is visible only once every roster coordinator has heard of it.
+    InvalidateEveryCoordinator,
+    /// A current read waits until the entries that it knows of are visible.
+    ReadWaitsUntilVisible,
+    /// A restarted node neither proposes nor holds a lease in a view that it installed before.
+    RestartedNodeStandsBack,
+    /// A restarted node assumes that it has just granted everyone a lease.
+    RestartAssumesGrants,
+    /// A view starts only once the leases of those who did not promise have run out.
+    OutwaitOldLeases,
+    /// A node installs a view only once it holds everything that the view keeps.
+    InstallHoldsAllKept,
+    /// A node installs a view once, and never below its promise.
+    InstallOnceAndAbovePromise,
+    /// A dropped record is in doubt until a view starts without it.
+    DroppedRecordIsInDoubt,
+    /// An announcement counts only once the proposals made before it are applied.
+    AnnouncementAwaitsProposals,
+    /// A new view starts above every ceiling that was granted to an absent node.
+    StartAboveCeilings,
+    /// A transaction that reads outside the groups it writes has those reads checked after it prepares.
+    CheckReadsAfterPreparing,
+    /// That check fails on another transaction's prepared write.
+    CheckHonoursPreparedWrites,
+    /// A leader that has heard of a schema change commits nothing that was prepared before it.
+    SchemaChangeAbortsPrepared,
+}
+
+impl Rule {
+    /// Whether a node that was told to omit `omitted` keeps this rule. Outside tests, it is the constant `true`.
+    #[inline]
+    pub fn is_kept(self, omitted: Option<Rule>) -> bool {
+        !cfg!(feature = "testing") || omitted != Some(self)
+    }
+}

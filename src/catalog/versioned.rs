@@ -1,0 +1,64 @@
+//! The catalog as the metadata that entity groups store and version.
+
+use crate::Catalog;
+use bytes::Bytes;
+use henge_base::{Oid, Result};
+use henge_entity::{Db, Metadata, Txn};
+use std::any::Any;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+const ONLY_CATALOGS: &str = "a node that runs SQL decodes its metadata with Catalog::decode_metadata";
+
+impl Catalog {
+    /// The [`henge_entity::DecodeMetadata`] of every node that runs SQL.
+    pub fn decode_metadata(objects: &BTreeMap<Oid, Bytes>) -> Result<Arc<dyn Metadata>> {
+        Ok(Arc::new(Self::load(objects.clone())?))
+    }
+
+    /// The newest catalog that this node has seen, without waiting. It may be stale.
+    pub fn cached(db: &Db) -> Arc<Self> {
+        shared(db.cached_metadata())
+    }
+}
+
+fn shared(metadata: Arc<dyn Metadata>) -> Arc<Catalog> {
+    (metadata as Arc<dyn Any + Send + Sync>).downcast().expect(ONLY_CATALOGS)
+}
+
+fn borrowed(metadata: &dyn Metadata) -> &Catalog {
+    (metadata as &dyn Any).downcast_ref().expect(ONLY_CATALOGS)
+}
+
+impl Metadata for Catalog {
+    fn changes_since(&self, base: &dyn Metadata) -> Vec<(Oid, Option<Bytes>)> {
+        Catalog::changes_since(self, borrowed(base))
+    }
+
+    fn same_object(&self, other: &dyn Metadata, object: Oid) -> bool {
+        Catalog::same_object(self, borrowed(other), object)
+    }
+
+    fn storage_ids(&self) -> BTreeSet<Oid> {
+        Catalog::storage_ids(self)
+    }
+}
+
+/// A transaction's metadata, read and written as a catalog.
+pub trait TxnCatalog {
+    /// Includes this transaction's own DDL. `Arc::ptr_eq` tells whether a cached plan is still good.
+    fn catalog(&self) -> Arc<Catalog>;
+
+    /// Replaces the private catalog, which is published at commit. Needs `Txn::lock_catalog`.
+    fn set_catalog(&self, catalog: Catalog);
+}
+
+impl TxnCatalog for Txn {
+    fn catalog(&self) -> Arc<Catalog> {
+        shared(self.metadata())
+    }
+
+    fn set_catalog(&self, catalog: Catalog) {
+        self.set_metadata(Arc::new(catalog));
+    }
+}

@@ -1,0 +1,295 @@
+//! Versions of the catalog and the cluster's directory.
+//!
+//! Each replica group keeps a copy, as one entity group in a shard that never moves. A change rewrites
+//! all the copies in one transaction, so checking a cached catalog version is a local, current read.
+
+use crate::router::Retry;
+use crate::schema_archive::ArchivedSchema;
+use crate::serve::{Answer, GetHorizon, LoadCatalog, Operation, Refusal};
+use crate::{Db, DecodeMetadata, Metadata};
+use bytes::Bytes;
+use henge_base::cluster::Directory;
+use henge_base::{Gid, Oid, Result, SqlState, Timestamp, err};
+use henge_replica::{Identity, Replica, State, catalog_group};
+use henge_storage::codec::{decode, encode};
+use henge_storage::reserved::{CATALOG_HEAD, CATALOG_OBJECTS};
+use henge_storage::versions::{self, Version};
+use henge_storage::{Bounds, Key, Span};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// The latest drops are enough: a replica that is away for longer copies a peer's store.
+const DROPS_REMEMBERED: usize = 10_000;
+
+pub struct CatalogSnapshot {
+    pub version: Timestamp,
+    pub directory: Directory,
+    pub metadata: Arc<dyn Metadata>,
+    /// Storage ids that have left the catalog, and when.
+    pub dropped: Vec<(Oid, Timestamp)>,
+    objects: BTreeMap<Oid, Bytes>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Head {
+    directory: Directory,
+    dropped: Vec<(Oid, Timestamp)>,
+}
+
+pub fn head_key(gid: Gid) -> Key {
+    catalog_group(gid).key(CATALOG_HEAD, &[])
+}
+
+fn object_key(gid: Gid, object: Oid) -> Key {
+    catalog_group(gid).key(CATALOG_OBJECTS, &object.to_be_bytes())
+}
+
+fn visit_versions(
+    replica: &Replica,
+    table: Oid,
+    visit: impl FnMut(Key, Version, Timestamp) -> Result<()>,
+) -> Result<()> {
+    let group = catalog_group(replica.identity.gid);
+    let shard = group.shard();
+    versions::visit_all(&*replica.engine, &Span::Group { group, table, rest: Bounds::default() }.range_in(shard), visit)
+}
+
+/// Every version of every object in this replica's copy, with the time at which it was replaced.
+pub(super) fn object_versions(replica: &Replica) -> Result<Vec<(Oid, Version, Timestamp)>> {
+    let mut found = Vec::new();
+    visit_versions(replica, CATALOG_OBJECTS, |key, version, replaced_at| {
+        found.extend(key.rest().try_into().ok().map(|object| (Oid::from_be_bytes(object), version, replaced_at)));
+        Ok(())
+    })?;
+    Ok(found)
+}
+
+/// From when on this replica's copy has had every change, as far as it remembers.
+pub(super) fn member_since(replica: &Replica) -> Result<Timestamp> {
+    let (mut first, mut rejoined) = (Timestamp::MAX, Timestamp::ZERO);
+    visit_versions(replica, CATALOG_HEAD, |_, version, replaced_at| {
+        let head = version.value.map(|head| decode::<Head>(&head)).transpose()?;
+        if head.is_none_or(|head| head.directory.active().all(|gid| gid != replica.identity.gid)) {
+            rejoined = rejoined.max(replaced_at);
+        }
+        first = first.min(version.written_at);
+        Ok(())
+    })?;
+    Ok(first.max(rejoined))
+}
+
+impl CatalogSnapshot {
+    fn decode(
+        replica: &Replica,
+        decode_metadata: DecodeMetadata,
+        (version, rows): <LoadCatalog as Operation>::Output,
+    ) -> Result<Self> {
+        let mut head = Head { directory: replica.identity.first_directory.clone(), dropped: Vec::new() };
+        let mut objects = BTreeMap::new();
+        for (key, value) in rows {
+            match key.rest().try_into() {
+                Ok(object) => drop(objects.insert(Oid::from_be_bytes(object), value)),
+                Err(_) => head = decode(&value)?,
+            }
+        }
+        let metadata = decode_metadata(&objects)?;
+        Ok(Self { version, directory: head.directory, metadata, dropped: head.dropped, objects })
+    }
+
+    /// What this node's disk holds, which is better than nothing to route by.
+    pub(super) fn on_disk(replica: &Replica, decode_metadata: DecodeMetadata) -> Result<Self> {
+        let version = replica.lock().store.catalog_version;
+        Self::decode(
+            replica,
+            decode_metadata,
+            LoadCatalog::read(&*replica.engine, &catalog_group(replica.identity.gid).range(), version)?,
+        )
+    }
+
+    pub fn is_kept_by(&self, gid: Gid) -> bool {
+        self.directory.active().any(|active| active == gid)
+    }
+
+    /// The writes that turn every copy of this catalog version into one with `metadata` and `directory`.
+    pub(super) async fn writes_for(
+        &self,
+        db: &Db,
+        metadata: &dyn Metadata,
+        directory: &Directory,
+    ) -> Result<Vec<(Key, Option<Bytes>)>> {
+        let (remaining, now) = (metadata.storage_ids(), db.replica.next_timestamp());
+        let mut dropped = self.dropped.clone();
+        dropped.extend(self.metadata.storage_ids().difference(&remaining).map(|table| (*table, now)));
+        dropped.drain(..dropped.len().saturating_sub(DROPS_REMEMBERED));
+        let head = Bytes::from(encode(&Head { directory: directory.clone(), dropped }));
+
+        let mut writes = Vec::new();
+        for gid in directory.active().filter(|gid| !self.is_kept_by(*gid)) {
+            // A group that joins again has an old copy.
+            let (_, stale) = db.ask_group(gid, &LoadCatalog { at: None, version_min: Timestamp::ZERO }).await?;
+            writes.extend(stale.into_iter().map(|(key, _)| (key, None)));
+            writes.extend(self.objects.iter().map(|(object, value)| (object_key(gid, *object), Some(value.clone()))));
+        }
+        let changes = metadata.changes_since(&*self.metadata);
+        for gid in self.directory.active().chain(directory.active()) {
+            writes.extend(changes.iter().map(|(object, value)| (object_key(gid, *object), value.clone())));
+            writes.push((head_key(gid), Some(head.clone())));
+        }
+        Ok(writes)
+    }
+}
+
+impl Db {
+    /// The newest catalog version that this node has seen. It may be stale.
+    pub fn known_catalog(&self) -> Arc<CatalogSnapshot> {
+        self.catalog.read().clone()
+    }
+
+    /// Whether this node's GID has gone to other nodes, after its group left or its join was cut short. It then only
+    /// forwards. A member that is being removed is unlisted too, but its own copy has heard of the change.
+    pub(super) fn is_superseded(&self, state: &State) -> bool {
+        let store = &state.store;
+        self.disowned_at.load(Relaxed) > store.catalog_version.0 && !store.intents.any_in(&store.catalog_group)
+    }
+
+    /// The directory that a commit has prepared in this node's copy, and may already have applied in the others.
+    pub(super) fn prepared_directory(&self) -> Option<Directory> {
+        let store = &self.replica.lock().store;
+        let head = store.intents.on_key(&store.catalog_head)?.intent.new_row(&store.catalog_head)?;
+        decode::<Head>(head).ok().map(|head| head.directory)
+    }
+
+    /// The catalog version in force. On a leased replica that has it already, this sends no message.
+    pub async fn current_catalog(&self) -> Result<Arc<CatalogSnapshot>> {
+        let known = self.known_catalog();
+        let horizon = {
+            let state = self.replica.lock();
+            state.horizon().filter(|_| state.is_leased(self.env().monotonic()))
+        };
+        if horizon.is_some_and(|horizon| horizon.catalog_version == known.version)
+            && known.is_kept_by(self.replica.identity.gid)
+        {
+            return Ok(known);
+        }
+        Box::pin(self.refresh_catalog()).await
+    }
+
+    async fn refresh_catalog(&self) -> Result<Arc<CatalogSnapshot>> {
+        loop {
+            let (gid, (horizon, _)) = self.ask_catalog_holder(&GetHorizon).await?;
+            let catalog = self.catalog_from(gid, horizon.catalog_version).await?;
+            // The last thing that a retired group's copy says is that it has retired.
+            if catalog.is_kept_by(gid) {
+                return Ok(catalog);
+            }
+        }
+    }
+
+    /// Asks any group that keeps the catalog: this node's own if it does.
+    pub(super) async fn ask_catalog_holder<Op: Operation>(&self, operation: &Op) -> Answer<(Gid, Op::Output)> {
+        let (mine, mut retry) = (self.replica.identity.gid, Retry::default());
+        loop {
+            let known = self.known_catalog();
+            let mut holders: Vec<_> = known.directory.active().collect();
+            holders.sort_by_key(|gid| *gid != mine);
+            let mut refusal = Refusal::NotReady;
+            for gid in holders {
+                match self.ask_group(gid, operation).await {
+                    Ok(output) => return Ok((gid, output)),
+                    Err(Refusal::NotReady) => continue,
+                    Err(other) => refusal = other,
+                }
+                break;
+            }
+            // A witness, or a node that slept through its group's join, may know only of groups that are gone.
+            if !known.is_kept_by(mine)
+                && let Ok((horizon, _)) = self.ask_group(mine, &GetHorizon).await
+            {
+                self.catalog_from(mine, horizon.catalog_version).await?;
+            }
+            retry.after(self, refusal).await?;
+        }
+    }
+
+    /// A catalog version at least as new as `version`, which group `gid` has.
+    pub(super) async fn catalog_from(&self, gid: Gid, version: Timestamp) -> Result<Arc<CatalogSnapshot>> {
+        let mut retry = Retry::default();
+        loop {
+            let known = self.known_catalog();
+            if known.version >= version {
+                return Ok(known);
+            }
+            match self.ask_group(gid, &LoadCatalog { at: None, version_min: version }).await {
+                Ok(rows) if rows.0 > self.known_catalog().version => {
+                    let (loaded, mut known) =
+                        (CatalogSnapshot::decode(&self.replica, self.decode_metadata, rows)?, self.catalog.write());
+                    if loaded.version > known.version {
+                        let Identity { gid, id, .. } = *self.replica.identity;
+                        let is_unlisted = loaded.directory.members(gid).iter().all(|member| member.id != id);
+                        let is_disowned = is_unlisted && loaded.is_kept_by(gid);
+                        self.disowned_at.store(if is_disowned { loaded.version.0 } else { 0 }, Relaxed);
+                        *known = Arc::new(loaded);
+                    }
+                }
+                Ok(_) => {}
+                Err(refusal) => retry.after(self, refusal).await?,
+            }
+        }
+    }
+
+    /// The catalog version that was in force at `time`.
+    pub(super) async fn catalog_at(&self, time: Timestamp) -> Result<Arc<CatalogSnapshot>> {
+        let known = self.known_catalog();
+        let is_known = {
+            let state = self.replica.lock();
+            state.store.catalog_version == known.version && known.version <= time && time <= state.snapshot_time()
+        };
+        if is_known && known.is_kept_by(self.replica.identity.gid) {
+            return Ok(known);
+        }
+        let load = LoadCatalog { at: Some(time), version_min: Timestamp::ZERO };
+        // A group's copy says nothing of a time at which it was no member. Only the first begins with an empty one.
+        let if_member = |gid, rows: <LoadCatalog as Operation>::Output, is_founder: bool| -> Result<_> {
+            let catalog = if rows.0 == known.version {
+                known.clone()
+            } else {
+                CatalogSnapshot::decode(&self.replica, self.decode_metadata, rows)?.into()
+            };
+            let was_member = if catalog.version == Timestamp::ZERO { is_founder } else { catalog.is_kept_by(gid) };
+            Ok(was_member.then_some(catalog))
+        };
+        let (holder, rows) = self.ask_catalog_holder(&load).await?;
+        if let Some(catalog) = if_member(holder, rows, holder == 1 && known.directory.all().count() == 1)? {
+            return Ok(catalog);
+        }
+        let mut failure = err!(SNAPSHOT_TOO_OLD, "that moment is too long ago: its schema is no longer kept");
+        let mut consider = |gid, answer, is_founder| match answer {
+            Ok(rows) => if_member(gid, rows, is_founder),
+            Err(Refusal::Failed(error)) if error.code == SqlState::SNAPSHOT_TOO_OLD => Ok(None),
+            Err(_) => {
+                failure = err!(CANNOT_CONNECT_NOW, "no replica group that knows the schema of that time answers");
+                Ok(None)
+            }
+        };
+        for gid in known.directory.active().filter(|gid| *gid != holder) {
+            if let Some(catalog) = consider(gid, self.ask_group(gid, &load).await, false)? {
+                return Ok(catalog);
+            }
+        }
+        let archived = ArchivedSchema::at(self, time).await?;
+        if let Some((version, objects)) = archived.schema {
+            let (metadata, directory) = ((self.decode_metadata)(&objects)?, known.directory.clone());
+            return Ok(Arc::new(CatalogSnapshot { version, directory, metadata, dropped: Vec::new(), objects }));
+        }
+        // What is left is the time before the first change, and groups that retired in a release without archives.
+        for (gid, _) in known.directory.all().filter(|(gid, _)| *gid == 1 || !known.is_kept_by(*gid)) {
+            let is_founder = gid == 1 && !archived.has_first_group_retired;
+            if let Some(catalog) = consider(gid, self.ask_group(gid, &load).await, is_founder)? {
+                return Ok(catalog);
+            }
+        }
+        Err(failure)
+    }
+}

@@ -1,0 +1,25 @@
+//! Entity groups, as a transactional key-value store that knows no SQL.
+//!
+//! [`Db`] begins a [`Txn`], which sends operations (`serve`) through the `router` to whichever replica
+//! or leader can answer them, most often this very node. Megastore is serializable within one group
+//! only; here a transaction is serializable wherever it reaches, and merely faster if it stays in one.
+
+mod catalog_versions;
+mod db;
+mod hot_groups;
+mod housekeeping;
+#[cfg(feature = "testing")]
+mod in_memory;
+mod locks;
+mod metadata;
+mod router;
+mod schema_archive;
+pub mod serve;
+mod txn;
+
+pub use db::Db;
+pub use henge_storage::journal::{Change, LogEntry};
+pub use metadata::{DecodeMetadata, Metadata};
+pub use txn::{
+    Cursor, LockWait, READS_MAX, Reach, ReadMode, Savepoint, Scan, Txn, TxnOptions, WRITE_BYTES_MAX, WRITES_MAX,
+};

@@ -1,0 +1,25 @@
+//! The metadata that transactions plan on, which this layer stores and versions without understanding it.
+//!
+//! To this layer it is a set of objects, each an id and some bytes. The layer above decodes them once for each
+//! version, as a [`Metadata`], and answers the few questions that commits and clean-up have about them.
+
+use bytes::Bytes;
+use henge_base::{Oid, Result};
+use std::any::Any;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+/// Decodes one version of the stored objects. With none, it gives the metadata of a new cluster.
+pub type DecodeMetadata = fn(&BTreeMap<Oid, Bytes>) -> Result<Arc<dyn Metadata>>;
+
+/// One immutable version. The `other` and `base` that its methods get come from the same [`DecodeMetadata`].
+pub trait Metadata: Any + Send + Sync {
+    /// What to store (`Some`) and delete (`None`) so that the objects of `base` decode as this version.
+    fn changes_since(&self, base: &dyn Metadata) -> Vec<(Oid, Option<Bytes>)>;
+
+    /// Whether work planned on that object in one version is still right in the other.
+    fn same_object(&self, other: &dyn Metadata, object: Oid) -> bool;
+
+    /// The `table` ids that keys may carry. Rows of an id that leaves this set are reclaimed.
+    fn storage_ids(&self) -> BTreeSet<Oid>;
+}

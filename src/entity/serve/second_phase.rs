@@ -1,0 +1,125 @@
+//! The second phase of a commit. Any node may drive it, since the first decision in the primary group's
+//! log stands and the rest only follow it.
+
+use super::commit::claims_on;
+use super::leader::{Origin, RecordBuilder, visible};
+use super::{Answer, Halt, Operation, Refusal};
+use crate::Db;
+use henge_base::{Rule, Timestamp, TxnId};
+use henge_replica::State;
+use henge_storage::GroupKey;
+use henge_storage::payload::{Action, Author, Decision, Outcome, Payload};
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// For all decisions but a two-phase commit's, which is kept until its last intent is gone.
+pub(super) const OUTCOME_KEPT_FOR: Duration = Duration::from_secs(3600);
+
+/// An attempt this old may have been declared aborted by a record that has since expired.
+pub(super) fn is_too_old(state: &State, attempt: TxnId) -> bool {
+    Timestamp(attempt.0).plus(OUTCOME_KEPT_FOR / 2) < state.paxos.clock()
+}
+
+/// Whether a schema change has come since the attempt prepared. One that this leader has yet to hear of will take a
+/// later time than the commit, and so see its writes.
+fn is_overtaken(db: &Db, state: &State, attempt: TxnId, prepared_at: Timestamp) -> Result<bool, Halt> {
+    if !state.is_up_to_date(&state.store.catalog_group) {
+        return Err(Halt::Wait(Refusal::Busy));
+    }
+    let is_changing = claims_on(state, &state.store.catalog_head).any(|claim| claim.intent.author.attempt != attempt);
+    let has_changed = state.store.catalog_version > prepared_at;
+    Ok((is_changing || has_changed) && db.replica.obeys(Rule::SchemaChangeAbortsPrepared))
+}
+
+/// Records an outcome unless there is one, and resolves the primary group's first intent with it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Decide {
+    pub author: Author,
+    pub origin: Option<Origin>,
+    pub primary: GroupKey,
+    pub wanted: Outcome,
+}
+
+impl Operation for Decide {
+    type Output = Outcome;
+
+    async fn serve(&self, db: &Db) -> Answer<Outcome> {
+        let attempt = self.author.attempt;
+        let decide = |state: &mut State| {
+            db.require_leader(state, [&self.primary])?;
+            if let Some(outcome) = db.replica.latest_outcome(state, &self.primary, attempt)? {
+                return Ok((outcome, db.replica.after_queue(state)));
+            }
+            let intent = state.store.intents.get(attempt, &self.primary, 0);
+            let prepared_at = intent.map_or(Timestamp::MAX, |intent| intent.prepared_at);
+            let decision = match self.wanted {
+                Outcome::Committed(at)
+                    if prepared_at <= at
+                        && !is_too_old(state, attempt)
+                        && !is_overtaken(db, state, attempt, prepared_at)? =>
+                {
+                    state.paxos.observe(at);
+                    Decision { expires_at: Timestamp::MAX, outcome: self.wanted }
+                }
+                _ => {
+                    let expires_at = state.paxos.clock().max(Timestamp(attempt.0)).plus(OUTCOME_KEPT_FOR);
+                    Decision { expires_at, outcome: Outcome::Aborted }
+                }
+            };
+            let mut record = RecordBuilder::new(db, state, self.author, self.origin.as_ref());
+            record.add(state, &self.primary, Action::Resolve { part: 0, outcome: decision.outcome }, Some(decision))?;
+            Ok((decision.outcome, record.propose(state)))
+        };
+        let (outcome, proposal) = db.when_possible(decide).await?;
+        visible(proposal).await.map(|()| outcome)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Resolve {
+    pub author: Author,
+    pub origin: Option<Origin>,
+    pub outcome: Outcome,
+    pub parts: Vec<(GroupKey, u32)>,
+}
+
+impl Operation for Resolve {
+    type Output = ();
+
+    async fn serve(&self, db: &Db) -> Answer<()> {
+        let resolve = |state: &mut State| {
+            db.require_leader(state, self.parts.iter().map(|(group, _)| group))?;
+            db.require_room(state)?;
+            if let Outcome::Committed(at) = self.outcome {
+                state.paxos.observe(at);
+            }
+            let mut record = RecordBuilder::new(db, state, self.author, self.origin.as_ref());
+            for (group, part) in &self.parts {
+                let both = [&state.store.intents, &state.queue.intents];
+                if both.iter().any(|intents| intents.get(self.author.attempt, group, *part).is_some()) {
+                    record.add(state, group, Action::Resolve { part: *part, outcome: self.outcome }, None)?;
+                }
+            }
+            Ok(record.propose(state))
+        };
+        visible(db.when_possible(resolve).await?).await
+    }
+}
+
+/// Deletes the decisions of commits that have been resolved everywhere.
+#[derive(Serialize, Deserialize)]
+pub struct Forget(pub Vec<(GroupKey, TxnId)>);
+
+impl Operation for Forget {
+    type Output = ();
+
+    async fn serve(&self, db: &Db) -> Answer<()> {
+        let is_here = |state: &mut State| {
+            db.require_lease(state)?;
+            self.0.iter().try_for_each(|(group, _)| db.require_shard(state, group.shard()))
+        };
+        db.when_possible(is_here).await?;
+        let proposal = db.replica.propose_upkeep(Payload::Forget(self.0.clone()), |_| true).await;
+        visible(proposal.ok_or(Refusal::NotReady)?).await
+    }
+}

@@ -1,0 +1,327 @@
+//! Consensus on the logs of all the entity groups of one replica group. No I/O; values are opaque.
+//!
+//! Megastore runs one Paxos instance per log position, and lets the leader of a position skip Prepare.
+//! Here Prepare runs once for all logs, as a *view change*, and each roster member then numbers its own
+//! *records* 1, 2, 3... A record holds positions of the groups that its proposer leads. Acceptors take a
+//! proposer's records in order, so a [`Frontier`] (one count per proposer) describes what a node holds,
+//! and one acknowledgement covers any number of groups. Unlike Megastore, a leader may therefore have
+//! many positions of one group in flight: whoever holds one holds those before it.
+//!
+//! A record is *visible* once a majority has synced it and the whole roster has received it. It is
+//! applied after everything that its proposer had applied, which orders each group's log across changes
+//! of leader.
+//!
+//! The driver calls in with messages and the time, and must then carry out [`Ready`]. Nothing that
+//! depends on durability is sent before the driver reports a sync through `begin_sync` and `end_sync`.
+
+mod acceptor;
+mod election;
+mod message;
+mod proposer;
+mod view;
+
+pub use election::ELECTION_TIMEOUT;
+pub use message::{Install, Message, Obligations, Promise, Record};
+pub use view::{Ballot, ConfigChange, Configuration, Frontier, Holding, View};
+
+use election::Election;
+use henge_base::{NodeId, Rule, Timestamp};
+use proposer::Follower;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+const SLOW_LINK_BYTES_PER_MILLISECOND: usize = 2000;
+
+/// How far a node has applied the log. It is stored atomically with the effects.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Applied {
+    pub frontier: Frontier,
+    /// The latest view, and timestamp, of any applied record.
+    pub view: Ballot,
+    pub newest: Timestamp,
+}
+
+impl Applied {
+    pub fn merge(&mut self, other: &Self) {
+        self.frontier.merge(&other.frontier);
+        self.view = self.view.max(other.view);
+        self.newest = self.newest.max(other.newest);
+    }
+}
+
+/// What a node finds on its disk.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Saved<V> {
+    pub promised: Ballot,
+    pub view: Arc<View>,
+    pub applied: Applied,
+    /// The records held beyond `applied`, each proposer's in order.
+    pub tail: Vec<Record<V>>,
+}
+
+/// A change to the node's stored state.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum StateChange<V> {
+    Promise(Ballot),
+    Hold(Record<V>),
+    /// Forget a held record. It is in doubt until a view starts without it.
+    Drop {
+        proposer: NodeId,
+        number: u64,
+    },
+    Install(Arc<View>),
+    Apply(Record<V>),
+    /// The installed view has started, and all that it kept is applied.
+    Start(Arc<View>),
+}
+
+/// The driver writes `steps` as one atomic batch, and may send `messages` at any time.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Ready<V> {
+    pub steps: Vec<StateChange<V>>,
+    pub messages: Vec<(Vec<NodeId>, Message<V>)>,
+}
+
+impl<V> Default for Ready<V> {
+    fn default() -> Self {
+        Self { steps: Vec::new(), messages: Vec::new() }
+    }
+}
+
+/// An answer that may leave only once everything written before it is durable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum AfterSync {
+    Promise(Ballot),
+    Installed(Ballot),
+}
+
+/// What a sync under way will have made durable.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SyncTicket {
+    view: Ballot,
+    held: Frontier,
+    answers: Vec<AfterSync>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Paxos<V> {
+    id: NodeId,
+    omitted: Option<Rule>,
+    promised: Ballot,
+    view: Arc<View>,
+    started: bool,
+    /// False while the installed view is one that this node found on its disk.
+    installed_since_restart: bool,
+    /// At or above every timestamp that this node has issued or heard of.
+    clock: Timestamp,
+    /// At or above the timestamp of every record held.
+    newest: Timestamp,
+
+    applied: Applied,
+    visible: Frontier,
+    durable: Frontier,
+    tails: BTreeMap<NodeId, VecDeque<Record<V>>>,
+    /// Records that arrived before their predecessors.
+    early: BTreeMap<(NodeId, u64), Record<V>>,
+    early_bytes: usize,
+    /// Proposers that have not been told of their latest records' arrival, and since when.
+    unacknowledged: BTreeMap<NodeId, Duration>,
+
+    /// Proposals that wait for the next batch.
+    unsent: Vec<Record<V>>,
+    in_flight_bytes: usize,
+    followers: BTreeMap<NodeId, Follower>,
+
+    election: Option<Election<V>>,
+    /// A view that this node will install once it has caught up.
+    awaited_install: Option<Install<V>>,
+
+    needs_sync: bool,
+    /// Records that a majority will have without this node. They are synced at the next tick, if not before.
+    holds_spare_copies: bool,
+    after_sync: Vec<AfterSync>,
+    ready: Ready<V>,
+}
+
+impl<V: Clone> Paxos<V> {
+    pub fn new(id: NodeId, saved: Saved<V>, omitted: Option<Rule>) -> Self {
+        let Saved { promised, view, applied, tail } = saved;
+        let newest = tail.iter().map(|record| record.timestamp).fold(applied.newest.max(view.floor), Timestamp::max);
+        let in_flight_bytes = tail.iter().filter(|record| record.proposer == id).map(Record::weight).sum();
+        let mut tails = BTreeMap::<_, VecDeque<_>>::new();
+        tail.into_iter().for_each(|record| tails.entry(record.proposer).or_default().push_back(record));
+        Self {
+            id,
+            omitted,
+            promised: promised.max(view.ballot).max(applied.view),
+            view,
+            started: false,
+            installed_since_restart: !Rule::RestartedNodeStandsBack.is_kept(omitted),
+            clock: newest,
+            newest,
+            visible: applied.frontier.clone(),
+            durable: Frontier::default(),
+            applied,
+            tails,
+            early: BTreeMap::new(),
+            early_bytes: 0,
+            unacknowledged: BTreeMap::new(),
+            unsent: Vec::new(),
+            in_flight_bytes,
+            followers: BTreeMap::new(),
+            election: None,
+            awaited_install: None,
+            // What a restart finds may have reached only the operating system's cache.
+            needs_sync: true,
+            holds_spare_copies: false,
+            after_sync: Vec::new(),
+            ready: Ready::default(),
+        }
+    }
+
+    pub fn view(&self) -> &Arc<View> {
+        &self.view
+    }
+
+    pub fn promised(&self) -> Ballot {
+        self.promised
+    }
+
+    pub fn applied(&self) -> &Applied {
+        &self.applied
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.started
+    }
+
+    /// Whether this node still accepts records and grants leases in its installed view.
+    pub fn is_current(&self) -> bool {
+        self.promised == self.view.ballot
+    }
+
+    /// Whether this node may ask for a lease.
+    pub fn is_on_roster(&self) -> bool {
+        self.is_current() && self.installed_since_restart && self.view.roster.contains(&self.id)
+    }
+
+    /// Whether this node may propose.
+    pub fn is_active(&self) -> bool {
+        self.started && self.is_on_roster()
+    }
+
+    pub fn has_restarted_in_view(&self) -> bool {
+        !self.installed_since_restart
+    }
+
+    pub fn clock(&self) -> Timestamp {
+        self.clock
+    }
+
+    pub fn newest(&self) -> Timestamp {
+        self.newest
+    }
+
+    pub fn observe(&mut self, timestamp: Timestamp) {
+        self.clock = self.clock.max(timestamp);
+    }
+
+    pub fn next_timestamp(&mut self, wall_micros: u64) -> Timestamp {
+        self.clock = self.clock.next(wall_micros, self.id);
+        self.clock
+    }
+
+    pub fn receive(&mut self, now: Duration, from: NodeId, message: Message<V>) {
+        match message {
+            Message::Accept { view, records, visible } => self.on_accept(now, view, records, &visible),
+            Message::Accepted { view, received, durable } => self.on_accepted(now, from, view, received, durable),
+            Message::Prepare(ballot) => self.on_prepare(ballot),
+            Message::Promise(promise) => self.on_promise(now, from, *promise),
+            Message::Install(install) => self.on_install(*install),
+            Message::Installed(ballot) => self.on_installed(now, from, ballot),
+        }
+    }
+
+    pub fn tick(&mut self, now: Duration) {
+        self.needs_sync |= self.holds_spare_copies;
+        self.acknowledge_slow_receipts(now);
+        self.cut_batch(now);
+        self.resend_records(now);
+        self.drive_election(now);
+    }
+
+    pub fn take_ready(&mut self) -> Ready<V> {
+        std::mem::take(&mut self.ready)
+    }
+
+    pub fn wants_disk(&self) -> bool {
+        self.needs_sync || self.holds_spare_copies || self.has_unsent()
+    }
+
+    /// Whether anyone waits for the next sync, other than for new proposals to be sent with it.
+    pub fn needs_sync(&self) -> bool {
+        self.needs_sync
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        !self.unsent.is_empty()
+    }
+
+    /// Call it when the disk is free, carry out `Ready`, sync, and hand the ticket to `end_sync`.
+    /// Proposals made in the meantime share the next batch.
+    pub fn begin_sync(&mut self, now: Duration) -> SyncTicket {
+        self.cut_batch(now);
+        (self.needs_sync, self.holds_spare_copies) = (false, false);
+        SyncTicket { view: self.view.ballot, held: self.held(), answers: std::mem::take(&mut self.after_sync) }
+    }
+
+    pub fn end_sync(&mut self, now: Duration, ticket: SyncTicket, obligations: impl Fn() -> Obligations) {
+        if ticket.view == self.view.ballot {
+            self.on_durable(&ticket.held);
+        }
+        for answer in ticket.answers {
+            match answer {
+                AfterSync::Promise(ballot) if ballot == self.promised => {
+                    let promise = self.promise(ballot, obligations());
+                    self.send(now, ballot.node, Message::Promise(Box::new(promise)));
+                }
+                AfterSync::Promise(_) => {}
+                AfterSync::Installed(ballot) => self.send(now, ballot.node, Message::Installed(ballot)),
+            }
+        }
+    }
+
+    /// How long the records that are not yet applied may take to cross a slow link.
+    fn transfer_time(&self) -> Duration {
+        let bytes: usize = self.tails.values().flatten().map(Record::weight).sum();
+        Duration::from_millis((bytes / SLOW_LINK_BYTES_PER_MILLISECOND) as u64)
+    }
+
+    fn obeys(&self, rule: Rule) -> bool {
+        rule.is_kept(self.omitted)
+    }
+
+    fn answer_after_sync(&mut self, answer: AfterSync) {
+        self.needs_sync = true;
+        if !self.after_sync.contains(&answer) {
+            self.after_sync.push(answer);
+        }
+    }
+
+    fn send(&mut self, now: Duration, to: NodeId, message: Message<V>) {
+        if to == self.id {
+            self.receive(now, to, message);
+        } else {
+            self.ready.messages.push((vec![to], message));
+        }
+    }
+
+    fn send_to_others(&mut self, mut nodes: Vec<NodeId>, message: Message<V>) {
+        nodes.retain(|node| *node != self.id);
+        if !nodes.is_empty() {
+            self.ready.messages.push((nodes, message));
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! One node's copy of its replica group: it drives Paxos and the coordinator against the disk and the
+//! network.
+//!
+//! All of their state sits behind one lock, in [`State`]. Whoever changes it ends with `Replica::process_ready`,
+//! which writes the resulting steps as one unsynced batch and sends the resulting messages. One task
+//! syncs, over and over while there is need, and whatever is proposed during a sync shares the next.
+//! Readers take the lock only to learn at which timestamp they may read.
+
+mod barrier;
+mod catch_up;
+mod counters;
+mod driver;
+mod export;
+mod heartbeat;
+mod intents;
+mod log;
+mod monitor;
+mod pacing;
+mod proposals;
+mod store;
+mod transport;
+mod upkeep;
+mod wire;
+
+pub use barrier::Horizon;
+pub use counters::{Counter, Counters};
+pub use export::{CopyRequest, Followed, RemoteExport};
+pub use intents::{Claim, Intents, Prepared};
+pub use proposals::{Fate, Proposal};
+pub use store::catalog_group;
+pub use transport::{Call, Transport, Unreachable};
+pub use wire::{Identity, Incoming, Service};
+
+use futures::FutureExt;
+use henge_base::cluster::ReplicaKind;
+use henge_base::{Env, Error, Result, Rule, Timestamp};
+use henge_coordinator::lease::{Granter, Holder, LEASE_FOR_GRANTER};
+use henge_coordinator::{SafeTime, UpToDate};
+use henge_paxos::{Paxos, View};
+use henge_storage::StorageEngine;
+use henge_storage::payload::Payload;
+use parking_lot::{Mutex, MutexGuard};
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+use tokio::sync::Notify;
+
+type Value = Arc<Payload>;
+
+#[derive(Clone, Debug)]
+pub struct ReplicaOptions {
+    /// How long old row versions are kept.
+    pub retention: Duration,
+    /// How long a peer may be away and still catch up from the log.
+    pub log_kept_for: Duration,
+}
+
+pub struct Replica {
+    pub env: Arc<dyn Env>,
+    pub engine: Arc<dyn StorageEngine>,
+    pub transport: Arc<Transport>,
+    pub identity: Arc<Identity>,
+    pub options: ReplicaOptions,
+    state: Mutex<State>,
+    /// Signals anything that `wait_until` may be waiting for.
+    changed: Notify,
+    disk_wanted: Notify,
+    fell_behind: Notify,
+    failure: OnceLock<Error>,
+    /// Rises before rows are removed wholesale, so that a read that overlapped can tell.
+    wipes: AtomicU64,
+    exports: export::Exports,
+    reconfiguring: tokio::sync::Mutex<()>,
+}
+
+pub struct State {
+    pub paxos: Paxos<Value>,
+    pub store: store::Store,
+    pub queue: proposals::Queue,
+    holder: Holder,
+    granter: Granter,
+    up_to_date: UpToDate,
+    safe_time: SafeTime,
+    peers: heartbeat::Peers,
+    monitor: monitor::Monitor,
+    pacing: pacing::Pacing,
+    progress: log::Progress,
+    checkpoints: upkeep::Checkpoints,
+    syncing_since: Option<Duration>,
+    /// The time that the roster was last asked to reach, and when.
+    announcement_request: (Timestamp, Duration),
+    has_failed: bool,
+}
+
+impl Replica {
+    /// Gives an empty store its place in a cluster. The caller syncs.
+    pub fn create(engine: &dyn StorageEngine, identity: &Identity, view: &View) -> Result<()> {
+        log::create(engine, identity, view)
+    }
+
+    /// Starts the replica's tasks, or returns `None` if the store belongs to no cluster yet.
+    pub fn open(
+        engine: Arc<dyn StorageEngine>,
+        transport: Arc<Transport>,
+        options: ReplicaOptions,
+    ) -> Result<Option<Arc<Self>>> {
+        let Some(identity) = log::identity(&*engine)?.map(Arc::new) else { return Ok(None) };
+        let env = transport.env.clone();
+        let (saved, progress, ceilings) = log::load(&*engine)?;
+        let mut paxos = Paxos::new(identity.id, saved, env.omitted_rule());
+        paxos.observe(ceilings.get(&identity.id).copied().unwrap_or_default().max(progress.safe_time));
+        let may_have_granted = paxos.promised().round > 0 && Rule::RestartAssumesGrants.is_kept(env.omitted_rule());
+        let forgotten_until = if may_have_granted { env.monotonic() + LEASE_FOR_GRANTER } else { Duration::ZERO };
+        let state = State {
+            paxos,
+            store: store::Store::open(engine.clone(), &identity, progress.is_copying)?,
+            queue: proposals::Queue::default(),
+            holder: Holder::default(),
+            granter: Granter::resume(ceilings, forgotten_until),
+            up_to_date: UpToDate::default(),
+            safe_time: SafeTime::resume(progress.safe_time),
+            peers: heartbeat::Peers::new(env.monotonic()),
+            monitor: monitor::Monitor::default(),
+            pacing: pacing::Pacing::default(),
+            progress,
+            checkpoints: upkeep::Checkpoints::default(),
+            syncing_since: None,
+            announcement_request: Default::default(),
+            has_failed: false,
+        };
+        transport.identify(identity.clone());
+        let replica = Arc::new(Self {
+            env,
+            engine,
+            transport,
+            identity,
+            options,
+            state: Mutex::new(state),
+            changed: Notify::new(),
+            disk_wanted: Notify::new(),
+            fell_behind: Notify::new(),
+            failure: OnceLock::new(),
+            wipes: AtomicU64::new(0),
+            exports: export::Exports::default(),
+            reconfiguring: tokio::sync::Mutex::default(),
+        });
+        replica.env.spawn_blocking(replica.clone().keep_syncing().boxed());
+        replica.env.spawn_urgent(replica.clone().keep_ticking().boxed());
+        replica.env.spawn(replica.clone().keep_catching_up().boxed());
+        Ok(Some(replica))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+
+    pub fn view(&self) -> Arc<View> {
+        self.lock().paxos.view().clone()
+    }
+
+    pub fn next_timestamp(&self) -> Timestamp {
+        self.lock().paxos.next_timestamp(self.env.wall_micros())
+    }
+
+    pub fn obeys(&self, rule: Rule) -> bool {
+        rule.is_kept(self.env.omitted_rule())
+    }
+
+    fn holds_rows(&self) -> bool {
+        self.identity.kind != ReplicaKind::Witness
+    }
+
+    /// Asks `check` now and after every change, until it answers or `patience` runs out.
+    pub async fn wait_until<T>(&self, patience: Duration, mut check: impl FnMut(&mut State) -> Option<T>) -> Option<T> {
+        let mut deadline = None;
+        loop {
+            let changed = {
+                let mut state = self.lock();
+                if let Some(answer) = check(&mut state) {
+                    return Some(answer);
+                }
+                self.changed.notified()
+            };
+            let deadline = *deadline.get_or_insert_with(|| tokio::time::Instant::now() + patience);
+            tokio::time::timeout_at(deadline, changed).await.ok()?;
+        }
+    }
+
+    /// Stops the replica for good: after a disk error, nothing that it says can be trusted.
+    fn fail(&self, state: &mut State, error: Error) {
+        tracing::error!(%error, "this node has stopped voting");
+        state.has_failed = true;
+        state.queue = proposals::Queue::default();
+        self.failure.get_or_init(|| error);
+        self.changed.notify_waiters();
+    }
+
+    /// For errors met while reading the disk outside the lock.
+    pub fn report_damage(&self, error: &Error) {
+        self.fail(&mut self.lock(), error.clone());
+    }
+
+    pub async fn failed(&self) -> Error {
+        loop {
+            if let Some(error) = self.wait_until(Duration::from_secs(3600), |_| self.failure.get().cloned()).await {
+                return error;
+            }
+        }
+    }
+}

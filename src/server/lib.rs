@@ -1,0 +1,125 @@
+//! A running node: its three ports, and the wiring between them and the layers below.
+//!
+//! `--listen` carries gRPC and the peer transport, `--pg-listen` the PostgreSQL protocol, and
+//! `--http-listen` health, metrics and the status page.
+
+mod access;
+mod backup;
+mod env;
+pub mod grpc;
+mod http;
+mod listen;
+pub mod peer;
+pub mod postgres;
+mod reading;
+mod system_tables;
+pub mod tls;
+
+use access::Gate;
+use henge_base::{Result, err};
+use henge_shard::{Node, NodeOptions};
+use henge_sql::{Engine, EngineOptions};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+use tls::NodeTls;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+/// How long a stopping node lets its clients finish.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct ServerOptions {
+    pub data: PathBuf,
+    pub listen: String,
+    pub postgres_listen: String,
+    pub http_listen: String,
+    /// Turns on TLS and authentication.
+    pub certificates: Option<PathBuf>,
+    /// Allows listening beyond loopback without them.
+    pub insecure: bool,
+    pub node: NodeOptions,
+    pub engine: EngineOptions,
+}
+
+/// What the ports share.
+struct Server {
+    node: Node,
+    /// Empty until the node belongs to a cluster.
+    engine: watch::Receiver<Option<Engine>>,
+    gate: Gate,
+    stopping: CancellationToken,
+}
+
+impl Server {
+    fn engine(&self) -> Result<Engine> {
+        if self.stopping.is_cancelled() {
+            return Err(err!(ADMIN_SHUTDOWN, "this node is shutting down").with_hint("connect to another node"));
+        }
+        self.engine.borrow().clone().ok_or_else(|| {
+            err!(CANNOT_CONNECT_NOW, "this node is not part of a cluster yet")
+                .with_hint("run `henge init`, or add the node with `henge admin`")
+        })
+    }
+
+    fn is_ready(&self) -> bool {
+        self.engine().is_ok() && self.node.is_ready()
+    }
+}
+
+/// Serves until `stop` resolves, or until the node fails, which is the error.
+pub async fn run(options: ServerOptions, stop: impl Future<Output = ()>) -> Result<()> {
+    let tls = options.certificates.as_deref().map(NodeTls::load).transpose()?;
+    let loopback_only = tls.is_none() && !options.insecure;
+    let listener = listen::bind(&options.listen, "--listen", loopback_only).await?;
+    let postgres_listener = listen::bind(&options.postgres_listen, "--pg-listen", loopback_only).await?;
+    let http_listener = listen::bind(&options.http_listen, "--http-listen", loopback_only).await?;
+    let (address, postgres_address, http_address) =
+        (listener.local_addr()?, postgres_listener.local_addr()?, http_listener.local_addr()?);
+
+    henge_sql::yielding::start_clock();
+    let (peer_runtime, peer_tls) = (peer::start_runtime()?, tls.as_ref().map(|tls| tls.peers.clone()));
+    let outbound = peer::Outbound::new(&address.to_string(), peer_tls, peer_runtime.clone());
+    let node = Node::open(&options.data, Arc::new(env::SystemEnv::new(outbound, peer_runtime.clone())), options.node)?;
+    let (engine_sender, engine) = watch::channel(None);
+    let stopping = CancellationToken::new();
+    let gate = Gate::new(tls.is_some());
+    let server = Arc::new(Server { node: node.clone(), engine: engine.clone(), gate, stopping: stopping.clone() });
+    tokio::spawn(start_engine(node.clone(), options.engine, engine_sender));
+
+    let shared_tls = tls.as_ref().map(|tls| tls.listen.clone());
+    let grpc_connections = listen::accept_shared(listener, shared_tls, node.clone(), peer_runtime);
+    let grpc = tokio::spawn(grpc::serve(server.clone(), grpc_connections));
+    let postgres_tls = tls.as_ref().map(|tls| tls.postgres.clone());
+    let postgres = tokio::spawn(postgres::serve(postgres_listener, engine, postgres_tls, stopping.clone()));
+    tokio::spawn(http::serve(server, listen::accept_http(http_listener, tls.map(|tls| tls.http))));
+    tracing::info!(listen = %address, postgres = %postgres_address, http = %http_address, "listening");
+    if node.db().is_err() {
+        tracing::info!("this node is empty, and waits for `henge init` or `henge admin`");
+    }
+
+    tokio::select! {
+        reason = node.failed() => return Err(reason),
+        () = stop => tracing::info!("handing over and stopping"),
+    }
+    node.hand_over().await;
+    stopping.cancel();
+    if tokio::time::timeout(DRAIN_TIMEOUT, futures::future::join(grpc, postgres)).await.is_err() {
+        tracing::warn!("stopping although some clients have not finished");
+    }
+    Ok(())
+}
+
+async fn start_engine(node: Node, options: EngineOptions, sender: watch::Sender<Option<Engine>>) {
+    let engine = Engine::start(node.joined().await, options);
+    engine.provide_tables(Arc::new(system_tables::ClusterTables::new(node)));
+    sender.send_replace(Some(engine));
+    sender.closed().await;
+}
+
+/// Ends the process without running destructors: RocksDB's static ones race with its own threads.
+pub fn exit(status: u8) -> ! {
+    let _ = std::io::Write::flush(&mut std::io::stdout());
+    // SAFETY: it takes no pointer, and does not return.
+    unsafe { libc::_exit(status.into()) }
+}

@@ -1,0 +1,38 @@
+//! A node's disk: keys, row versions, and the changes that log records carry.
+//!
+//! [`StorageEngine`] is an ordered map with atomic batches and an explicit sync. All batches go through one
+//! write-ahead log, so a crash keeps a prefix of them: whatever was written before a surviving batch
+//! survives too. The layers above rely on that instead of syncing each step. `docs/storage.md` gives
+//! every layout.
+
+mod backlog;
+mod batch;
+mod cache;
+pub mod codec;
+mod disk;
+mod engine;
+pub mod expiry;
+mod group_rows;
+pub mod journal;
+pub mod key;
+#[cfg(any(test, feature = "testing"))]
+mod memory;
+mod packed;
+pub mod payload;
+mod redo;
+pub mod reserved;
+mod run;
+mod tables;
+#[cfg(test)]
+mod tests;
+pub mod versions;
+mod watermark;
+
+pub use batch::Batch;
+pub use cache::CachedEngine;
+pub use disk::{DiskEngine, DiskSizes};
+pub use engine::{Column, Cursor, Export, Pair, StorageEngine};
+pub use key::{Bounds, GroupKey, Key, KeyRange, Span};
+#[cfg(any(test, feature = "testing"))]
+pub use memory::MemoryEngine;
+pub use run::{Run, RunBuilder};

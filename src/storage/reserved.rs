@@ -1,0 +1,37 @@
+//! The table ids that Henge keeps for itself, all in one place so that no two collide.
+//!
+//! They are part of the stored format: an id is never changed or used again, and another layout takes a new one.
+//! A table whose rows form entity groups of their own is also the root of those groups.
+
+use henge_base::Oid;
+
+/// In each replica group's catalog shard: the row that every change to that copy of the catalog rewrites.
+/// Its timestamp is the catalog's version.
+pub const CATALOG_HEAD: Oid = 1;
+/// Beside it: the catalog's objects, by id.
+pub const CATALOG_OBJECTS: Oid = 2;
+/// In the system shard: the cluster's configurations, by number.
+pub const CONFIGS: Oid = 3;
+/// Beside them: the configuration that each administrative request made.
+pub const CONFIG_REQUESTS: Oid = 4;
+/// In the system shard: the span of time for which each retired replica group left its past schemas.
+pub const SCHEMA_ARCHIVES: Oid = 5;
+/// Beside them: the versions of catalog objects in those archives.
+pub const ARCHIVED_OBJECTS: Oid = 6;
+
+/// In a user's entity group: messages waiting to be sent.
+pub const OUTBOX: Oid = 1024;
+/// Beside them: the last numbers given to the group's outgoing and incoming messages.
+pub const MESSAGE_COUNTERS: Oid = 1025;
+/// In the system shard: sequences' counters.
+pub const SEQUENCES: Oid = 1026;
+
+/// The leases of the nodes whose sessions hold advisory locks.
+pub const ADVISORY_LEASES: Oid = 2048;
+/// Who holds each advisory lock.
+pub const ADVISORY_HOLDS: Oid = 2049;
+/// The outcomes of clients' requests, by request id.
+pub const REQUEST_RECORDS: Oid = 2050;
+
+/// Ids from here on are given to users' objects.
+pub const FIRST_USER_OID: Oid = 16384;

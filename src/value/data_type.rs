@@ -1,0 +1,278 @@
+//! SQL types, with PostgreSQL's names, OIDs and type modifiers.
+
+use henge_base::{Error, Oid, Result, err};
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+/// A type, or an array of it. Compare with `same_as` or match on `base` to ignore the modifier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct DataType {
+    pub base: Base,
+    pub is_array: bool,
+    /// PostgreSQL's `atttypmod`: a length or precision, or -1.
+    pub typmod: i32,
+}
+
+/// What `pg_type` says of a base type.
+pub struct TypeInfo {
+    pub name: &'static str,
+    pub sql_name: &'static str,
+    pub oid: Oid,
+    pub array_oid: Oid,
+    pub length: i16,
+    pub category: char,
+}
+
+macro_rules! base_types {
+    ($($base:ident $constant:ident $name:literal $sql:literal $oid:literal $array:literal $length:literal $category:literal;)*) => {
+        /// Stored catalogs hold these by position, so new ones go at the end.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        pub enum Base { $($base),* }
+
+        impl Base {
+            pub const ALL: &[Base] = &[$(Base::$base),*];
+
+            pub const fn info(self) -> &'static TypeInfo {
+                match self {$(
+                    Base::$base => &TypeInfo {
+                        name: $name, sql_name: $sql, oid: $oid, array_oid: $array, length: $length, category: $category,
+                    },
+                )*}
+            }
+        }
+
+        impl DataType {
+            $(pub const $constant: Self = Self::of(Base::$base);)*
+        }
+    };
+}
+
+base_types! {
+    Unknown UNKNOWN "unknown" "unknown" 705 0 -2 'X';
+    Bool BOOL "bool" "boolean" 16 1000 1 'B';
+    Int2 INT2 "int2" "smallint" 21 1005 2 'N';
+    Int4 INT4 "int4" "integer" 23 1007 4 'N';
+    Int8 INT8 "int8" "bigint" 20 1016 8 'N';
+    Float4 FLOAT4 "float4" "real" 700 1021 4 'N';
+    Float8 FLOAT8 "float8" "double precision" 701 1022 8 'N';
+    Numeric NUMERIC "numeric" "numeric" 1700 1231 -1 'N';
+    Text TEXT "text" "text" 25 1009 -1 'S';
+    Varchar VARCHAR "varchar" "character varying" 1043 1015 -1 'S';
+    Bpchar BPCHAR "bpchar" "character" 1042 1014 -1 'S';
+    Name NAME "name" "name" 19 1003 64 'S';
+    Char CHAR "char" "\"char\"" 18 1002 1 'Z';
+    Bytea BYTEA "bytea" "bytea" 17 1001 -1 'U';
+    Uuid UUID "uuid" "uuid" 2950 2951 16 'U';
+    Date DATE "date" "date" 1082 1182 4 'D';
+    Time TIME "time" "time without time zone" 1083 1183 8 'D';
+    Timestamp TIMESTAMP "timestamp" "timestamp without time zone" 1114 1115 8 'D';
+    TimestampTz TIMESTAMPTZ "timestamptz" "timestamp with time zone" 1184 1185 8 'D';
+    Interval INTERVAL "interval" "interval" 1186 1187 16 'T';
+    Json JSON "json" "json" 114 199 -1 'U';
+    Jsonb JSONB "jsonb" "jsonb" 3802 3807 -1 'U';
+    Record RECORD "record" "record" 2249 2287 -1 'P';
+    Void VOID "void" "void" 2278 0 4 'P';
+    Oid OID "oid" "oid" 26 1028 4 'N';
+    RegClass REGCLASS "regclass" "regclass" 2205 2210 4 'N';
+    RegType REGTYPE "regtype" "regtype" 2206 2211 4 'N';
+    RegNamespace REGNAMESPACE "regnamespace" "regnamespace" 4089 4090 4 'N';
+    RegProc REGPROC "regproc" "regproc" 24 1008 4 'N';
+    RegRole REGROLE "regrole" "regrole" 4096 4097 4 'N';
+    Int2Vector INT2VECTOR "int2vector" "int2vector" 22 1006 -1 'A';
+    OidVector OIDVECTOR "oidvector" "oidvector" 30 1013 -1 'A';
+}
+
+/// PostgreSQL adds the size of its length word to the modifiers of strings and numerics.
+const TYPMOD_OFFSET: i32 = 4;
+const LENGTH_MAX: i64 = 10 << 20;
+const INTERVAL_ALL_FIELDS: i32 = 0x7fff << 16;
+
+impl Base {
+    pub fn is_integer(self) -> bool {
+        matches!(self, Self::Int2 | Self::Int4 | Self::Int8)
+    }
+
+    pub fn is_string(self) -> bool {
+        self.info().category == 'S'
+    }
+
+    /// An OID that is written as its object's name.
+    pub fn is_object_name(self) -> bool {
+        matches!(self, Self::RegClass | Self::RegType | Self::RegNamespace | Self::RegProc | Self::RegRole)
+    }
+
+    pub fn is_oid(self) -> bool {
+        self == Self::Oid || self.is_object_name()
+    }
+
+    /// Finds a type by its `pg_type` name or one of SQL's spellings, in lower case.
+    fn from_name(name: &str) -> Option<Self> {
+        Some(match name {
+            "int" => Self::Int4,
+            "float" => Self::Float8,
+            "decimal" | "dec" => Self::Numeric,
+            "char varying" => Self::Varchar,
+            "char" => Self::Bpchar,
+            "interval day to second" => Self::Interval,
+            _ => *Self::ALL.iter().find(|base| base.info().name == name || base.info().sql_name == name)?,
+        })
+    }
+}
+
+impl DataType {
+    pub const fn of(base: Base) -> Self {
+        Self { base, is_array: false, typmod: -1 }
+    }
+
+    /// A type from its lower-case name and the numbers in parentheses: `("character varying", [20])`.
+    /// `char` is SQL's `character(1)`; the one-byte type is `"char"`, with the quotes.
+    pub fn from_name(name: &str, modifiers: &[i64]) -> Result<Self> {
+        if let Some(base) = name.strip_prefix('_').and_then(Base::from_name) {
+            return Ok(Self::of(base).with_modifiers(modifiers)?.array());
+        }
+        match (Base::from_name(name), name, modifiers) {
+            (_, "char" | "character", []) => Self::BPCHAR.with_modifiers(&[1]),
+            (_, "float", [1..=24]) => Ok(Self::FLOAT4),
+            (_, "float", [25..=53]) => Ok(Self::FLOAT8),
+            (Some(base), ..) => Self::of(base).with_modifiers(modifiers),
+            (None, "timetz" | "time with time zone" | "money" | "inet" | "cidr" | "macaddr" | "xml" | "bit", _)
+            | (None, "varbit" | "bit varying" | "tsvector" | "tsquery" | "point" | "jsonpath" | "int4range", _)
+            | (None, "int8range" | "numrange" | "daterange" | "tsrange" | "tstzrange", _) => {
+                Err(Error::unsupported(format_args!("type {name}")))
+            }
+            (None, ..) if name.starts_with("interval ") => Err(Error::unsupported(format_args!("type {name}"))),
+            (None, ..) => Err(err!(UNDEFINED_OBJECT, "type \"{name}\" does not exist")),
+        }
+    }
+
+    /// Reads a whole type as SQL spells it, such as `timestamp(3) with time zone[]`.
+    pub fn parse(text: &str) -> Result<Self> {
+        let text = text.trim().to_lowercase();
+        let text = text.strip_prefix("pg_catalog.").unwrap_or(&text);
+        let (scalar, is_array) = text.split_once('[').map_or((text, false), |(scalar, _)| (scalar, true));
+        let (before, rest) = scalar.split_once('(').unwrap_or((scalar, ")"));
+        let invalid = || err!(SYNTAX_ERROR, "invalid type name \"{text}\"");
+        let (numbers, after) = rest.split_once(')').ok_or_else(invalid)?;
+        let modifiers: Result<Vec<i64>, _> = numbers.split_terminator(',').map(|each| each.trim().parse()).collect();
+        let name = before.split_whitespace().chain(after.split_whitespace()).collect::<Vec<_>>().join(" ");
+        let name = if name == "\"char\"" { &name } else { name.trim_matches('"') };
+        let parsed = Self::from_name(name, &modifiers.map_err(|_| invalid())?)?;
+        Ok(if is_array { parsed.array() } else { parsed })
+    }
+
+    fn with_modifiers(self, modifiers: &[i64]) -> Result<Self> {
+        let name = self.base.info().name;
+        let typmod = match (self.base, modifiers) {
+            (_, []) => -1,
+            (Base::Varchar | Base::Bpchar, &[length @ 1..=LENGTH_MAX]) => length as i32 + TYPMOD_OFFSET,
+            (Base::Varchar | Base::Bpchar, [_]) => {
+                return Err(err!(INVALID_PARAMETER_VALUE, "length for type {name} must be between 1 and {LENGTH_MAX}"));
+            }
+            (Base::Numeric, &[precision]) => return self.with_modifiers(&[precision, 0]),
+            (Base::Numeric, &[precision @ 1..=1000, scale @ -1000..=1000]) => {
+                ((precision << 16) | (scale & 0x7ff)) as i32 + TYPMOD_OFFSET
+            }
+            (Base::Numeric, [_, _]) => {
+                return Err(err!(
+                    INVALID_PARAMETER_VALUE,
+                    "NUMERIC precision must be between 1 and 1000, and scale between -1000 and 1000"
+                ));
+            }
+            (Base::Time | Base::Timestamp | Base::TimestampTz, &[digits @ 0..=i64::MAX]) => digits.min(6) as i32,
+            (Base::Interval, &[digits @ 0..=i64::MAX]) => INTERVAL_ALL_FIELDS | digits.min(6) as i32,
+            _ => return Err(err!(SYNTAX_ERROR, "type modifier is not allowed for type \"{name}\"")),
+        };
+        Ok(Self { typmod, ..self })
+    }
+
+    pub fn from_oid(oid: Oid) -> Option<Self> {
+        let scalars = Base::ALL.iter().map(|base| Self::of(*base));
+        scalars.clone().chain(scalars.map(Self::array)).find(|candidate| oid != 0 && candidate.oid() == oid)
+    }
+
+    pub fn oid(self) -> Oid {
+        if self.is_array { self.base.info().array_oid } else { self.base.info().oid }
+    }
+
+    /// `pg_type.typlen`: the size in bytes, or a negative number if it varies.
+    pub fn length(self) -> i16 {
+        if self.is_array { -1 } else { self.base.info().length }
+    }
+
+    pub fn category(self) -> char {
+        if self.is_array { 'A' } else { self.base.info().category }
+    }
+
+    /// The array of this type. An array has any number of dimensions, so that of an array is itself.
+    pub const fn array(self) -> Self {
+        Self { is_array: true, ..self }
+    }
+
+    /// What subscripting gives, for arrays and for the catalog's vectors.
+    pub fn element(self) -> Option<Self> {
+        match self.base {
+            _ if self.is_array => Some(Self { is_array: false, ..self }),
+            Base::Int2Vector => Some(Self::INT2),
+            Base::OidVector => Some(Self::OID),
+            _ => None,
+        }
+    }
+
+    /// The base type, unless this is an array.
+    pub fn scalar(self) -> Option<Base> {
+        (!self.is_array).then_some(self.base)
+    }
+
+    pub fn without_typmod(self) -> Self {
+        Self { typmod: -1, ..self }
+    }
+
+    pub fn same_as(self, other: Self) -> bool {
+        self.base == other.base && self.is_array == other.is_array
+    }
+
+    /// The `n` of `varchar(n)` or `char(n)`.
+    pub fn character_limit(self) -> Option<usize> {
+        let limited = matches!(self.base, Base::Varchar | Base::Bpchar) && self.typmod >= TYPMOD_OFFSET;
+        limited.then(|| (self.typmod - TYPMOD_OFFSET) as usize)
+    }
+
+    pub fn precision_and_scale(self) -> Option<(i32, i32)> {
+        let bits = (self.base == Base::Numeric && self.typmod >= TYPMOD_OFFSET).then(|| self.typmod - TYPMOD_OFFSET)?;
+        Some((bits >> 16, ((bits & 0x7ff) ^ 1024) - 1024))
+    }
+
+    /// The declared digits after the seconds of a time, timestamp or interval.
+    pub fn fractional_digits(self) -> Option<u32> {
+        let timed = matches!(self.base, Base::Time | Base::Timestamp | Base::TimestampTz | Base::Interval);
+        (timed && self.typmod >= 0).then_some((self.typmod as u32 & 0xffff).min(6))
+    }
+
+    /// Whether values can be sorted, grouped and indexed.
+    pub fn is_comparable(self) -> bool {
+        !matches!(self.base, Base::Json | Base::Void)
+    }
+
+    /// Whether a table may have a column of this type.
+    pub fn is_storable(self) -> bool {
+        !matches!(self.base, Base::Unknown | Base::Record | Base::Void)
+    }
+}
+
+/// The spelling of PostgreSQL's `format_type`.
+impl fmt::Display for DataType {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.base.info().sql_name;
+        if let Some(limit) = self.character_limit() {
+            write!(formatter, "{name}({limit})")?;
+        } else if let Some((precision, scale)) = self.precision_and_scale() {
+            write!(formatter, "{name}({precision},{scale})")?;
+        } else if let Some(digits) = self.fractional_digits() {
+            let (first, rest) = name.split_at(name.find(' ').unwrap_or(name.len()));
+            write!(formatter, "{first}({digits}){rest}")?;
+        } else {
+            formatter.write_str(name)?;
+        }
+        formatter.write_str(if self.is_array { "[]" } else { "" })
+    }
+}
