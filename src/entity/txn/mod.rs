@@ -8,6 +8,7 @@
 mod commit;
 mod history;
 mod lock;
+mod past;
 mod plan;
 mod read;
 mod scan;

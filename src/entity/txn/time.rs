@@ -9,17 +9,13 @@ use super::{Reach, ReadMode, Txn, restartable};
 use crate::router::Retry;
 use crate::serve::{Answer, Check, GetHorizon, Open, ReadAt, Reads, Refusal};
 use futures::future::join_all;
-use henge_base::{Gid, Result, ShardId, Timestamp, err};
+use henge_base::{Gid, Result, ShardId, Timestamp};
 use henge_paxos::View;
 use henge_replica::Horizon;
 use henge_storage::GroupKey;
 use smallvec::SmallVec;
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
-
-/// Allows for a client's clock, and the server's `now()`, being a little ahead of this node's.
-const FUTURE_TOLERATED: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct Time {
@@ -47,6 +43,12 @@ impl Time {
 
     pub fn is_for_one_group(&self) -> bool {
         matches!(self.scope, Scope::Group(_))
+    }
+
+    /// Fixes one time for the reads of every group.
+    pub fn fix_for_cluster(&mut self, at: Timestamp) {
+        self.scope = Scope::Cluster;
+        self.at = at;
     }
 
     fn newest_at_first_contact(&self, shard: ShardId) -> Option<Timestamp> {
@@ -109,31 +111,6 @@ impl Txn {
             }
             mode => Box::pin(self.choose_past_time(mode)).await,
         }
-    }
-
-    async fn choose_past_time(&self, mode: ReadMode) -> Result<()> {
-        let (db, gid) = (self.db(), self.db().replica.identity.gid);
-        let here = {
-            let state = db.replica.lock();
-            let holds_catalog = db.known_catalog().is_kept_by(gid) && !db.is_superseded(&state);
-            let is_usable = holds_catalog && db.replica.has_rows_of(&state, ShardId::catalog_of(gid));
-            is_usable.then(|| (state.snapshot_time(), state.store.catalog_version))
-        };
-        let (at, catalog) = match (mode, here) {
-            (ReadMode::Inconsistent, Some((_, version))) => (Timestamp::MAX, db.catalog_from(gid, version).await?),
-            (ReadMode::Inconsistent, None) => (Timestamp::MAX, db.current_catalog().await?),
-            (ReadMode::At(at), _) if at > db.replica.next_timestamp().plus(FUTURE_TOLERATED) => {
-                return Err(err!(INVALID_PARAMETER_VALUE, "cannot read at a moment in the future"));
-            }
-            (ReadMode::At(at), _) | (_, Some((at, _))) => (at, db.catalog_at(at).await?),
-            (_, None) => {
-                let (_, (horizon, _)) = db.ask_catalog_holder(&GetHorizon).await?;
-                (horizon.newest, db.catalog_at(horizon.newest).await?)
-            }
-        };
-        let state = &mut *self.state();
-        (state.time.scope, state.time.at, state.catalog) = (Scope::Cluster, at, catalog);
-        Ok(())
     }
 
     /// The time at which to read these shards. `group` is set if the read lies in one group.
