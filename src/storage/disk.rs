@@ -121,13 +121,6 @@ impl DiskEngine {
 /// Leaves RocksDB flushed with all that the log holds, and returns the number of the last batch.
 fn recover(tables: &Tables, redo_directory: &Path, watermark: &Watermark) -> Result<u64> {
     let lost_writes = || damaged("its log has lost writes that were synced");
-    if watermark.format == 1 {
-        // Its log was RocksDB's own, which opening has replayed, and its watermark counted RocksDB's writes.
-        if tables.sequence_number() < watermark.found {
-            return Err(lost_writes());
-        }
-        tables.write(&[], watermark.found)?;
-    }
     let (mut run, flushed) = (Backlog::default(), tables.last_batch()?);
     let apply = |number, batch: &[u8]| {
         run.push(number, batch);

@@ -122,10 +122,6 @@ impl Tables {
         self.db.cf_handle(COLUMN_NAMES[column as usize]).expect("every column is opened with the store")
     }
 
-    pub fn sequence_number(&self) -> u64 {
-        self.db.latest_sequence_number()
-    }
-
     pub fn last_batch(&self) -> Result<u64> {
         self.get(Column::Meta, LAST_BATCH)?.map_or(Ok(0), |number| decode(&number))
     }

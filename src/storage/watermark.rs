@@ -13,13 +13,14 @@ use std::path::Path;
 
 const FILE_NAME: &str = "HENGE";
 const FORMAT_PREFIX: &str = "henge format ";
-pub const FORMAT_VERSION: u32 = 2;
+/// A directory is marked with this once it has been recovered, and before anything new is written to it.
+const FORMAT_VERSION: u32 = 3;
+const OLDEST_FORMAT: u32 = 2;
 
 /// Holds the directory's lock.
 pub struct Watermark {
     file: File,
-    /// As they were when the directory was last used: its format, and the last batch known to be durable.
-    pub format: u32,
+    /// The last batch known to be durable when the directory was last used.
     pub found: u64,
 }
 
@@ -46,7 +47,7 @@ impl Watermark {
 
         let mut text = String::new();
         file.read_to_string(&mut text).map_err(|_| foreign())?;
-        let mut watermark = Self { file, format: FORMAT_VERSION, found: 0 };
+        let mut watermark = Self { file, found: 0 };
         if text.is_empty() {
             watermark.raise_durably(0)?;
             File::open(directory)?.sync_all()?;
@@ -61,7 +62,12 @@ impl Watermark {
                 "{name} is in format {format}, but this henge reads only up to {FORMAT_VERSION}; run a newer release"
             ));
         }
-        watermark.format = format;
+        if format < OLDEST_FORMAT {
+            return Err(err!(
+                FEATURE_NOT_SUPPORTED,
+                "{name} is in format {format}, which no release of henge reads; choose an empty directory with --data"
+            ));
+        }
         watermark.found = lines.next().and_then(|line| line.parse().ok()).ok_or_else(foreign)?;
         Ok(watermark)
     }

@@ -4,11 +4,6 @@ use crate::harness::Cluster;
 use std::process::Command;
 
 #[test]
-fn a_directory_in_format_1_opens_whole_and_takes_writes() {
-    opens_whole_and_takes_writes(1);
-}
-
-#[test]
 fn a_directory_in_format_2_opens_whole_and_takes_writes() {
     opens_whole_and_takes_writes(2);
 }

@@ -59,13 +59,15 @@ async fn a_log_or_table_file_that_is_shortened_damaged_or_gone_is_detected() {
 }
 
 #[test]
-fn a_locked_foreign_or_newer_directory_is_refused() {
+fn a_locked_foreign_older_or_newer_directory_is_refused() {
     let refusal = |directory: &Path| open(directory).err().unwrap().message.clone();
     let directory = tempfile::tempdir().unwrap();
     let engine = open(directory.path()).unwrap();
     assert!(refusal(directory.path()).contains("locked"));
     drop(engine);
-    fs::write(directory.path().join("HENGE"), "henge format 3\n").unwrap();
+    fs::write(directory.path().join("HENGE"), "henge format 1\n0\n").unwrap();
+    assert!(refusal(directory.path()).contains("format 1, which no release"));
+    fs::write(directory.path().join("HENGE"), "henge format 4\n").unwrap();
     assert!(refusal(directory.path()).contains("newer release"));
     fs::remove_file(directory.path().join("HENGE")).unwrap();
     assert!(refusal(directory.path()).contains("not a Henge node's"));
@@ -80,7 +82,23 @@ async fn a_torn_last_write_that_was_never_answered_for_is_not_damage() {
     bytes[last_row + 10..].fill(0);
     fs::write(&file, bytes).unwrap();
     assert_eq!(count_rows(directory.path()).unwrap_err().code, SqlState::DATA_CORRUPTED);
-    assert_eq!(watermark, format!("henge format 2\n{:020}\n", 200).as_bytes());
-    fs::write(directory.path().join("HENGE"), "henge format 2\n199\n").unwrap();
+    assert_eq!(watermark, format!("henge format 3\n{:020}\n", 200).as_bytes());
+    fs::write(directory.path().join("HENGE"), "henge format 3\n199\n").unwrap();
     assert_eq!(count_rows(directory.path()), Ok(199));
+}
+
+#[tokio::test]
+async fn a_directory_in_format_2_is_marked_as_format_3_only_once_it_has_opened_whole() {
+    let (directory, log) = written_directory(false).await;
+    let (path, intact) = (directory.path().join("HENGE"), fs::read(&log).unwrap());
+    let marked = |format: u32| format!("henge format {format}\n{:020}\n", 200);
+    fs::write(&path, marked(2)).unwrap();
+
+    fs::write(&log, &intact[..100]).unwrap();
+    assert_eq!(count_rows(directory.path()).unwrap_err().code, SqlState::DATA_CORRUPTED);
+    assert_eq!(fs::read_to_string(&path).unwrap(), marked(2));
+
+    fs::write(&log, intact).unwrap();
+    assert_eq!(count_rows(directory.path()), Ok(200));
+    assert_eq!(fs::read_to_string(&path).unwrap(), marked(3));
 }
