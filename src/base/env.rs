@@ -2,7 +2,7 @@
 //!
 //! Layers below `server` use this and tokio's timers only, so that a seeded simulator can run them.
 
-use crate::Rule;
+use crate::{Rule, VersionRange};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use std::time::Duration;
@@ -46,6 +46,11 @@ pub trait Env: Send + Sync + 'static {
     /// Frames may be lost, delayed, repeated or reordered, but not altered, and all the copies of one
     /// reach the same process.
     fn send(&self, address: &str, lane: Lane, frame: Bytes);
+
+    /// The simulator gives its nodes different ranges, as if they ran different releases.
+    fn versions(&self) -> VersionRange {
+        VersionRange::OF_THIS_RELEASE
+    }
 
     fn omitted_rule(&self) -> Option<Rule> {
         None

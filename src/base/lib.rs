@@ -7,6 +7,7 @@ pub mod ids;
 pub mod memory_pool;
 pub mod rule;
 pub mod timestamp;
+mod version;
 
 pub use env::Env;
 pub use error::{Error, Result};
@@ -15,3 +16,4 @@ pub use ids::{Gid, NodeId, Oid, ShardId, TxnId};
 pub use memory_pool::MemoryPool;
 pub use rule::Rule;
 pub use timestamp::Timestamp;
+pub use version::{ClusterVersion, VersionRange};

@@ -9,9 +9,9 @@ use crate::serve::{Answer, GetHorizon, LoadCatalog, Operation, Refusal};
 use crate::{Db, DecodeMetadata, Metadata};
 use bytes::Bytes;
 use henge_base::cluster::Directory;
-use henge_base::{Gid, Oid, Result, SqlState, Timestamp, err};
+use henge_base::{ClusterVersion, Gid, Oid, Result, SqlState, Timestamp, err};
 use henge_replica::{Identity, Replica, State, catalog_group};
-use henge_storage::codec::{decode, encode};
+use henge_storage::codec::{decode, encode_tagged, is_tagged};
 use henge_storage::reserved::{CATALOG_HEAD, CATALOG_OBJECTS};
 use henge_storage::versions::{self, Version};
 use henge_storage::{Bounds, Key, Span};
@@ -20,12 +20,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+/// The replica group with which every cluster begins.
+const FOUNDER: Gid = 1;
+
 /// The latest drops are enough: a replica that is away for longer copies a peer's store.
 const DROPS_REMEMBERED: usize = 10_000;
 
 pub struct CatalogSnapshot {
     pub version: Timestamp,
     pub directory: Directory,
+    /// `None` until it is first raised. The cluster then works at the version with which its nodes began.
+    pub cluster_version: Option<ClusterVersion>,
     pub metadata: Arc<dyn Metadata>,
     /// Storage ids that have left the catalog, and when.
     pub dropped: Vec<(Oid, Timestamp)>,
@@ -36,6 +41,18 @@ pub struct CatalogSnapshot {
 struct Head {
     directory: Directory,
     dropped: Vec<(Oid, Timestamp)>,
+    cluster_version: Option<ClusterVersion>,
+}
+
+impl Head {
+    fn decode(stored: &[u8]) -> Result<Self> {
+        if is_tagged(stored) {
+            return decode(stored);
+        }
+        // Format 2 stored the first two fields, compactly.
+        let (directory, dropped) = decode(stored)?;
+        Ok(Self { directory, dropped, cluster_version: None })
+    }
 }
 
 pub fn head_key(gid: Gid) -> Key {
@@ -70,7 +87,7 @@ pub(super) fn object_versions(replica: &Replica) -> Result<Vec<(Oid, Version, Ti
 pub(super) fn member_since(replica: &Replica) -> Result<Timestamp> {
     let (mut first, mut rejoined) = (Timestamp::MAX, Timestamp::ZERO);
     visit_versions(replica, CATALOG_HEAD, |_, version, replaced_at| {
-        let head = version.value.map(|head| decode::<Head>(&head)).transpose()?;
+        let head = version.value.map(|head| Head::decode(&head)).transpose()?;
         if head.is_none_or(|head| head.directory.active().all(|gid| gid != replica.identity.gid)) {
             rejoined = rejoined.max(replaced_at);
         }
@@ -86,26 +103,38 @@ impl CatalogSnapshot {
         decode_metadata: DecodeMetadata,
         (version, rows): <LoadCatalog as Operation>::Output,
     ) -> Result<Self> {
-        let mut head = Head { directory: replica.identity.first_directory.clone(), dropped: Vec::new() };
+        let mut head =
+            Head { directory: replica.identity.first_directory.clone(), dropped: Vec::new(), cluster_version: None };
         let mut objects = BTreeMap::new();
         for (key, value) in rows {
             match key.rest().try_into() {
                 Ok(object) => drop(objects.insert(Oid::from_be_bytes(object), value)),
-                Err(_) => head = decode(&value)?,
+                Err(_) => head = Head::decode(&value)?,
             }
         }
         let metadata = decode_metadata(&objects)?;
-        Ok(Self { version, directory: head.directory, metadata, dropped: head.dropped, objects })
+        let Head { directory, dropped, cluster_version } = head;
+        Ok(Self { version, directory, cluster_version, metadata, dropped, objects })
     }
 
-    /// What this node's disk holds, which is better than nothing to route by.
+    /// What this node's disk holds, which is better than nothing to route by. It fails if this release cannot work
+    /// at the cluster's version.
     pub(super) fn on_disk(replica: &Replica, decode_metadata: DecodeMetadata) -> Result<Self> {
         let version = replica.lock().store.catalog_version;
-        Self::decode(
-            replica,
-            decode_metadata,
-            LoadCatalog::read(&*replica.engine, &catalog_group(replica.identity.gid).range(), version)?,
-        )
+        let rows = LoadCatalog::read(&*replica.engine, &catalog_group(replica.identity.gid).range(), version)?;
+        let head = rows.1.iter().find(|(key, _)| key.table() == CATALOG_HEAD);
+        if let Some(active) = head.map(|(_, head)| Head::decode(head)).transpose()?.and_then(|it| it.cluster_version) {
+            let versions = replica.env.versions();
+            if !versions.contains(active) {
+                return Err(err!(
+                    FEATURE_NOT_SUPPORTED,
+                    "this node cannot start: {}",
+                    versions.explain_mismatch(active)
+                ));
+            }
+            replica.transport.note_version(active);
+        }
+        Self::decode(replica, decode_metadata, rows)
     }
 
     pub fn is_kept_by(&self, gid: Gid) -> bool {
@@ -118,12 +147,13 @@ impl CatalogSnapshot {
         db: &Db,
         metadata: &dyn Metadata,
         directory: &Directory,
+        cluster_version: Option<ClusterVersion>,
     ) -> Result<Vec<(Key, Option<Bytes>)>> {
         let (remaining, now) = (metadata.storage_ids(), db.replica.next_timestamp());
         let mut dropped = self.dropped.clone();
         dropped.extend(self.metadata.storage_ids().difference(&remaining).map(|table| (*table, now)));
         dropped.drain(..dropped.len().saturating_sub(DROPS_REMEMBERED));
-        let head = Bytes::from(encode(&Head { directory: directory.clone(), dropped }));
+        let head = Bytes::from(encode_tagged(&Head { directory: directory.clone(), dropped, cluster_version }));
 
         let mut writes = Vec::new();
         for gid in directory.active().filter(|gid| !self.is_kept_by(*gid)) {
@@ -158,7 +188,7 @@ impl Db {
     pub(super) fn prepared_directory(&self) -> Option<Directory> {
         let store = &self.replica.lock().store;
         let head = store.intents.on_key(&store.catalog_head)?.intent.new_row(&store.catalog_head)?;
-        decode::<Head>(head).ok().map(|head| head.directory)
+        Head::decode(head).ok().map(|head| head.directory)
     }
 
     /// The catalog version in force. On a leased replica that has it already, this sends no message.
@@ -230,6 +260,9 @@ impl Db {
                         let is_unlisted = loaded.directory.members(gid).iter().all(|member| member.id != id);
                         let is_disowned = is_unlisted && loaded.is_kept_by(gid);
                         self.disowned_at.store(if is_disowned { loaded.version.0 } else { 0 }, Relaxed);
+                        if let Some(active) = loaded.cluster_version {
+                            self.replica.transport.note_version(active);
+                        }
                         *known = Arc::new(loaded);
                     }
                 }
@@ -240,7 +273,11 @@ impl Db {
     }
 
     /// The catalog version that was in force at `time`.
+    ///
+    /// A replica group's copy has a history only for the time in which the group was a member. So this looks in turn
+    /// at the newest version known here, the copies of today's groups, and the archives that retired groups left.
     pub(super) async fn catalog_at(&self, time: Timestamp) -> Result<Arc<CatalogSnapshot>> {
+        // The known version is the answer if it was there by `time`, and this replica has seen that none followed.
         let known = self.known_catalog();
         let is_known = {
             let state = self.replica.lock();
@@ -249,8 +286,10 @@ impl Db {
         if is_known && known.is_kept_by(self.replica.identity.gid) {
             return Ok(known);
         }
+
+        // A copy that was empty at `time` belongs to a group that had not joined yet, unless that group founded the
+        // cluster: then nothing had changed the catalog so far.
         let load = LoadCatalog { at: Some(time), version_min: Timestamp::ZERO };
-        // A group's copy says nothing of a time at which it was no member. Only the first begins with an empty one.
         let if_member = |gid, rows: <LoadCatalog as Operation>::Output, is_founder: bool| -> Result<_> {
             let catalog = if rows.0 == known.version {
                 known.clone()
@@ -261,9 +300,12 @@ impl Db {
             Ok(was_member.then_some(catalog))
         };
         let (holder, rows) = self.ask_catalog_holder(&load).await?;
-        if let Some(catalog) = if_member(holder, rows, holder == 1 && known.directory.all().count() == 1)? {
+        let is_only_group_ever = holder == FOUNDER && known.directory.all().count() == 1;
+        if let Some(catalog) = if_member(holder, rows, is_only_group_ever)? {
             return Ok(catalog);
         }
+
+        // A group that does not answer may be the one that knows, so "too long ago" would then be a guess.
         let mut failure = err!(SNAPSHOT_TOO_OLD, "that moment is too long ago: its schema is no longer kept");
         let mut consider = |gid, answer, is_founder| match answer {
             Ok(rows) => if_member(gid, rows, is_founder),
@@ -278,17 +320,25 @@ impl Db {
                 return Ok(catalog);
             }
         }
+
         let archived = ArchivedSchema::at(self, time).await?;
         if let Some((version, objects)) = archived.schema {
-            let (metadata, directory) = ((self.decode_metadata)(&objects)?, known.directory.clone());
-            return Ok(Arc::new(CatalogSnapshot { version, directory, metadata, dropped: Vec::new(), objects }));
+            return Ok(Arc::new(CatalogSnapshot {
+                version,
+                directory: known.directory.clone(),
+                cluster_version: known.cluster_version,
+                metadata: (self.decode_metadata)(&objects)?,
+                dropped: Vec::new(),
+                objects,
+            }));
         }
-        // What is left is the time before the first change, and groups that retired in a release without archives.
-        for (gid, _) in known.directory.all().filter(|(gid, _)| *gid == 1 || !known.is_kept_by(*gid)) {
-            let is_founder = gid == 1 && !archived.has_first_group_retired;
-            if let Some(catalog) = consider(gid, self.ask_group(gid, &load).await, is_founder)? {
-                return Ok(catalog);
-            }
+
+        // What is left is the time before the first change. Only the founder can vouch for it, and once the founder
+        // has retired, its number may belong to other nodes.
+        if !archived.has_first_group_retired
+            && let Some(catalog) = consider(FOUNDER, self.ask_group(FOUNDER, &load).await, true)?
+        {
+            return Ok(catalog);
         }
         Err(failure)
     }

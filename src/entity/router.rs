@@ -8,8 +8,8 @@ use crate::serve::{Answer, GetView, Leaders, Operation, Refusal};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use henge_base::cluster::{Member, ReplicaKind};
-use henge_base::{Gid, NodeId, ShardId};
-use henge_replica::{Counter, Service};
+use henge_base::{Gid, NodeId, ShardId, err};
+use henge_replica::{CallError, Counter, Service, Unsupported};
 use henge_storage::GroupKey;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
@@ -33,7 +33,8 @@ pub struct Routes {
     pub suspected: BTreeSet<NodeId>,
     /// A group that is being added, and is not in the directory yet.
     pub introduced: BTreeMap<Gid, Vec<Member>>,
-    /// The groups' members according to a change that is prepared here. One that has applied it may have no others left.
+    /// The groups' members according to a change that is prepared here. A group that has already applied that change
+    /// may have none of its old members left, so these are the only way to reach it.
     pub(super) successors: BTreeMap<Gid, Vec<Member>>,
 }
 
@@ -144,19 +145,27 @@ impl Db {
             return operation.serve(self).await;
         }
         let address = self.address_of(node).ok_or(Refusal::NotReady)?;
-        let answer = Box::pin(self.replica.transport.call(&address, Service::Entity, &(Op::KIND, operation))).await;
+        let answer = Box::pin(self.replica.transport.call(&address, Service::Entity, &(Op::NUMBER, operation))).await;
         let suspected = &mut self.routes.lock().suspected;
-        if answer.is_ok() {
-            suspected.remove(&node)
-        } else {
-            suspected.insert(node)
+        match answer {
+            Ok(_) | Err(CallError::Unsupported(Unsupported::Request)) => suspected.remove(&node),
+            Err(CallError::Unreachable | CallError::Unsupported(Unsupported::Version(_))) => suspected.insert(node),
         };
-        answer.unwrap_or(Err(Refusal::Unknown))
+        answer.unwrap_or_else(|error| {
+            Err(match error {
+                CallError::Unreachable => Refusal::Unknown,
+                // That node is out of the cluster until it is upgraded, and the others can do without it.
+                CallError::Unsupported(Unsupported::Version(_)) => Refusal::NotReady,
+                CallError::Unsupported(Unsupported::Request) => {
+                    err!(FEATURE_NOT_SUPPORTED, "the node at {address} does not know this request; upgrade it").into()
+                }
+            })
+        })
     }
 
     pub(super) fn tell_node<Op: Operation>(&self, node: NodeId, operation: &Op) {
         if let Some(address) = self.address_of(node) {
-            self.replica.transport.tell(&address, Service::Entity, &(Op::KIND, operation));
+            self.replica.transport.tell(&address, Service::Entity, &(Op::NUMBER, operation));
         }
     }
 

@@ -10,7 +10,7 @@ use crate::{Db, Scan, Txn, TxnOptions};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use henge_base::{Gid, Oid, Result, ShardId, Timestamp};
-use henge_storage::codec::{decode, encode};
+use henge_storage::codec::{decode, encode, encode_tagged};
 use henge_storage::reserved::{ARCHIVED_OBJECTS, SCHEMA_ARCHIVES};
 use henge_storage::versions::Version;
 use henge_storage::{Bounds, GroupKey, Key, Span};
@@ -47,7 +47,7 @@ impl SchemaArchive {
     }
 
     fn store(&self, txn: &Txn) -> Result<()> {
-        txn.write_unlocked(group().key(SCHEMA_ARCHIVES, &self.name()), Some(encode(self).into()))
+        txn.write_unlocked(group().key(SCHEMA_ARCHIVES, &self.name()), Some(encode_tagged(self).into()))
     }
 
     async fn all(txn: &Txn) -> Result<Vec<Self>> {

@@ -31,8 +31,8 @@ impl Replica {
         state.paxos.observe(frame.clock);
         match frame.message {
             GroupMessage::Heartbeat(heartbeat) => self.on_heartbeat(state, now, from, *heartbeat),
-            GroupMessage::Paxos(_) if state.progress.is_copying => {}
-            GroupMessage::Paxos(message) => {
+            GroupMessage::Replication(_) | GroupMessage::Election(_) if state.progress.is_copying => {}
+            GroupMessage::Replication(message) | GroupMessage::Election(message) => {
                 if let Message::Promise(promise) = &message {
                     state.peers.note_members(&promise.installed.configuration);
                 }
@@ -87,7 +87,7 @@ impl Replica {
         }
         let ready = state.paxos.take_ready();
         for (nodes, message) in ready.messages {
-            self.send(state, &nodes, Lane::Log, GroupMessage::Paxos(message));
+            self.send(state, &nodes, Lane::Log, message.into());
         }
         let has_started = ready.steps.iter().any(|step| matches!(step, StateChange::Start(_)));
         let has_installed = ready.steps.iter().any(|step| matches!(step, StateChange::Install(_)));

@@ -4,6 +4,7 @@ use crate::{Replica, Service, Transport, Value, log};
 use futures::StreamExt;
 use henge_base::{ShardId, Timestamp};
 use henge_paxos::{Applied, Frontier, Record, View};
+use henge_storage::codec::tagged;
 use henge_storage::payload::{Entries, Payload};
 use henge_storage::{Export, KeyRange, Pair};
 use parking_lot::Mutex;
@@ -40,7 +41,7 @@ pub enum CopyRequest {
 #[derive(Serialize, Deserialize)]
 pub enum CopyResponse {
     /// With the sender's view, if that has started.
-    Records(Vec<Record<Value>>, Option<Arc<View>>),
+    Records(Vec<Record<Value>>, #[serde(with = "tagged")] Option<Arc<View>>),
     Trimmed(Applied),
     Followed(Followed),
     Opened {
@@ -58,6 +59,7 @@ pub struct Followed {
     pub entries: Vec<Entries>,
     pub reached: Frontier,
     /// A view that has started, if `reached` covers everything applied in it so far.
+    #[serde(with = "tagged")]
     pub complete_in: Option<Arc<View>>,
 }
 

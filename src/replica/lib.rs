@@ -28,8 +28,8 @@ pub use export::{CopyRequest, Followed, RemoteExport};
 pub use intents::{Claim, Intents, Prepared};
 pub use proposals::{Fate, Proposal};
 pub use store::catalog_group;
-pub use transport::{Call, Transport, Unreachable};
-pub use wire::{Identity, Incoming, Service};
+pub use transport::{Call, CallError, Transport};
+pub use wire::{Identity, Incoming, Service, Unsupported};
 
 use futures::FutureExt;
 use henge_base::cluster::ReplicaKind;

@@ -4,7 +4,7 @@ use crate::{Identity, Value};
 use henge_base::{NodeId, Result, Timestamp};
 use henge_coordinator::lease::Ceilings;
 use henge_paxos::{Applied, Ballot, Frontier, Record, Saved, View};
-use henge_storage::codec::decode;
+use henge_storage::codec::{decode, encode, encode_tagged};
 use henge_storage::{Batch, Column, Cursor, StorageEngine};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -28,7 +28,9 @@ pub struct Progress {
 }
 
 pub fn put_meta(batch: &mut Batch, name: &[u8], value: &impl Serialize) {
-    batch.put_encoded(Column::Meta, &[name], value);
+    // What has been applied is written with every batch of records, so it is kept compact.
+    let encoded = if name == APPLIED { encode(value) } else { encode_tagged(value) };
+    batch.put(Column::Meta, &[name], &[&encoded]);
 }
 
 fn meta<T: DeserializeOwned>(engine: &dyn StorageEngine, name: &[u8]) -> Result<Option<T>> {

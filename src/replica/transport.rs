@@ -2,33 +2,41 @@
 //!
 //! A call has no fixed time limit, since it may wait for a lock or carry a large write. Instead the
 //! caller probes, and gives up when the callee stops saying that it is still at work.
+//!
+//! Every frame names the [version](ClusterVersion) at which it was written. A node takes any version in its own range,
+//! and answers a call that it cannot understand with [`Unsupported`], so that the caller neither waits nor suspects it.
 
-use crate::wire::{Body, Envelope, GroupFrame, Identity, Incoming, Recipients, Service, WIRE_VERSION};
+use crate::wire::{Body, Envelope, GroupFrame, Header, Identity, Incoming, Recipients, Service, Unsupported};
 use crate::{Counter, Counters};
 use bytes::Bytes;
 use futures::FutureExt;
 use henge_base::env::Lane;
-use henge_base::{Env, NodeId};
-use henge_storage::codec::{Appended, decode, encode};
+use henge_base::{ClusterVersion, Env, NodeId, Result, VersionRange};
+use henge_storage::codec::{decode, encode, encode_tagged};
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use tokio::sync::oneshot;
 
 const PROBE_EVERY: Duration = Duration::from_millis(200);
 const PROBES_UNANSWERED_MAX: u32 = 5;
+const WARN_AGAIN_AFTER: Duration = Duration::from_secs(10);
 const CALLS_REMEMBERED: usize = 50_000;
 
 /// Larger calls and replies keep out of the log's way.
 const BULK_FROM_BYTES: usize = 64 << 10;
 
-/// No answer came. The call may or may not have taken effect.
-#[derive(Debug)]
-pub struct Unreachable;
+#[derive(Debug, PartialEq)]
+pub enum CallError {
+    /// No answer came. The call may or may not have taken effect.
+    Unreachable,
+    /// It did not take effect.
+    Unsupported(Unsupported),
+}
 
 pub struct Call {
     pub service: Service,
@@ -38,7 +46,7 @@ pub struct Call {
 }
 
 struct Pending {
-    reply: oneshot::Sender<Bytes>,
+    reply: oneshot::Sender<Result<Bytes, Unsupported>>,
     probes_unanswered: u32,
 }
 
@@ -62,6 +70,10 @@ impl Served {
 pub struct Transport {
     pub env: Arc<dyn Env>,
     pub counters: Counters,
+    versions: VersionRange,
+    /// The highest version that the cluster is known to have reached, within `versions`.
+    active_version: AtomicU8,
+    warned_at: Mutex<Option<Duration>>,
     identity: OnceLock<Arc<Identity>>,
     /// Where replies go before this node has an identity.
     provisional_address: Mutex<String>,
@@ -74,6 +86,13 @@ fn lane_for(bytes: &[u8]) -> Lane {
     if bytes.len() < BULK_FROM_BYTES { Lane::Log } else { Lane::Bulk }
 }
 
+fn encode_request(service: Service, request: &impl Serialize) -> Bytes {
+    match service {
+        Service::Entity => encode(request).into(),
+        Service::Membership | Service::Copy | Service::Shard => encode_tagged(request).into(),
+    }
+}
+
 /// How many more probes may pass while this crosses a slow link, among a few others like it.
 fn probes_to_carry(bytes: &[u8]) -> u32 {
     (bytes.len() / BULK_FROM_BYTES) as u32
@@ -84,6 +103,9 @@ impl Transport {
         Self {
             // A random start keeps the calls of different processes apart.
             next_call: AtomicU64::new(env.random()),
+            versions: env.versions(),
+            active_version: AtomicU8::new(env.versions().oldest.0),
+            warned_at: Mutex::default(),
             env,
             counters: Counters::default(),
             identity: OnceLock::new(),
@@ -101,14 +123,26 @@ impl Transport {
         *self.provisional_address.lock() = address.to_owned();
     }
 
+    /// What this node may send and store. It may lag behind the cluster's, which is safe: nodes read older forms.
+    pub fn active_version(&self) -> ClusterVersion {
+        ClusterVersion(self.active_version.load(Relaxed))
+    }
+
+    /// Notes that the cluster has reached `version`.
+    pub fn note_version(&self, version: ClusterVersion) {
+        if version > self.active_version() && self.versions.contains(version) {
+            self.active_version.fetch_max(version.0, Relaxed);
+        }
+    }
+
     fn seal(&self, body: Body) -> Bytes {
         self.seal_for(Recipients::new(), body)
     }
 
     fn seal_for(&self, to: Recipients, body: Body) -> Bytes {
-        let seal = |cluster, gid, from, address: &str| {
-            encode(&(WIRE_VERSION, Envelope { cluster, gid, from, address, body, to: Appended(to) }))
-        };
+        let header = Header { written_at: self.active_version(), sender_versions: self.versions };
+        let seal =
+            |cluster, gid, from, address: &str| encode(&(header, Envelope { cluster, gid, from, address, to, body }));
         match self.identity.get() {
             Some(me) => seal(me.cluster, me.gid, me.id, &me.address).into(),
             None => seal(0, 0, 0, &self.provisional_address.lock()).into(),
@@ -133,44 +167,105 @@ impl Transport {
 
     /// Handles replies and probes, and returns whatever else is meant for this node.
     pub fn receive<'frame>(&self, frame: &'frame [u8]) -> Option<Incoming<'frame>> {
-        let Some(envelope) = frame.strip_prefix(&[WIRE_VERSION]) else {
-            tracing::warn!(
-                version = frame.first(),
-                "ignored a peer that speaks another version; upgrade the older node"
-            );
-            return None;
+        let (header, envelope): (Header, Envelope) = match decode(frame) {
+            Ok(decoded) => decoded,
+            Err(error) => {
+                match decode::<Header>(frame) {
+                    Ok(header) if !self.versions.contains(header.written_at) => self.warn_of_version("a peer", header),
+                    _ => self.warn(format_args!("ignored a peer's frame: {error}")),
+                }
+                return None;
+            }
         };
-        let Envelope { cluster, gid, from, address, body, to: Appended(to) } =
-            decode(envelope).inspect_err(|error| tracing::warn!(%error, "ignored a peer's frame")).ok()?;
+        let Envelope { cluster, gid, from, address, to, body } = envelope;
         let me = self.identity.get().filter(|me| me.cluster == cluster);
+        let is_readable = self.versions.contains(header.written_at);
+        match me {
+            // A member writes at a version only once it is active, so even a witness, which has no catalog, learns it.
+            Some(_) if is_readable => self.note_version(header.written_at),
+            Some(_) => self.warn_of_version(address, header),
+            None => {}
+        }
+
         match body {
-            Body::Group(frame) => {
-                let is_for = |me: &&Arc<Identity>| me.gid == gid && (to.is_empty() || to.contains(&me.id));
-                return me.filter(is_for).map(|_| Incoming::Group { from, address, frame });
+            Body::Group(frame) if is_readable && me.is_some_and(|me| me.gid == gid && to.contains(&me.id)) => {
+                return Some(Incoming::Group { from, address, frame });
             }
-            Body::Call { id, service, request } if me.is_some() || service == Service::Membership => {
-                return Some(Incoming::Call(Call { service, id, request, reply_to: address.to_owned() }));
+            Body::Group(_) => {}
+            Body::Call { id, service, request } => {
+                let call = |service| Incoming::Call(Call { service, id, request, reply_to: address.to_owned() });
+                match Service::numbered(service) {
+                    Some(Service::Membership) => return Some(call(Service::Membership)),
+                    _ if me.is_none() => {}
+                    _ if !is_readable => self.refuse(address, id, Unsupported::Version(self.versions)),
+                    Some(service) => return Some(call(service)),
+                    None => self.refuse(address, id, Unsupported::Request),
+                }
             }
-            Body::Probe(id) if self.served.lock().running.contains(&id) => {
-                self.send(address, Lane::Log, self.seal(Body::Working(id)))
+            Body::Probe(id) => {
+                if self.served.lock().running.contains(&id) {
+                    self.send(address, Lane::Log, self.seal(Body::Working(id)));
+                }
             }
             Body::Working(id) => {
-                self.pending.lock().get_mut(&id).into_iter().for_each(|call| call.probes_unanswered = 0)
+                if let Some(call) = self.pending.lock().get_mut(&id) {
+                    call.probes_unanswered = 0;
+                }
             }
-            Body::Reply { id, response } => drop(self.pending.lock().remove(&id)?.reply.send(response)),
-            Body::Call { .. } | Body::Probe(_) => {}
+            Body::Reply { id, response } => self.finish_call(id, Ok(response)),
+            Body::Unsupported { id, reason } => self.finish_call(id, Err(reason)),
         }
         None
     }
 
+    fn finish_call(&self, id: u64, response: Result<Bytes, Unsupported>) {
+        if let Some(call) = self.pending.lock().remove(&id) {
+            // The caller may have given up.
+            let _ = call.reply.send(response);
+        }
+    }
+
+    fn refuse(&self, address: &str, id: u64, reason: Unsupported) {
+        self.send(address, Lane::Log, self.seal(Body::Unsupported { id, reason }));
+    }
+
+    fn warn_of_version(&self, peer: &str, Header { written_at, sender_versions }: Header) {
+        let behind = if written_at > self.versions.newest { "this node" } else { "that peer" };
+        self.warn(format_args!(
+            "cannot work with {peer}, which writes at version {written_at} and works at {sender_versions}, \
+             since this node works at {}; upgrade {behind}",
+            self.versions
+        ));
+    }
+
+    /// A peer repeats itself many times a second, and the log need not.
+    fn warn(&self, message: std::fmt::Arguments) {
+        let (now, mut warned_at) = (self.env.monotonic(), self.warned_at.lock());
+        if warned_at.is_none_or(|warned_at| now >= warned_at + WARN_AGAIN_AFTER) {
+            *warned_at = Some(now);
+            tracing::warn!("{message}");
+        }
+    }
+
     /// Serves a call, once, on a task of its own. `serve` gives the encoded response.
-    pub fn answer<Request, F>(self: &Arc<Self>, call: Call, serve: impl FnOnce(Request) -> F)
-    where
-        Request: DeserializeOwned,
+    pub fn answer<Request, F>(
+        self: &Arc<Self>,
+        call: Call,
+        decode: impl FnOnce(&[u8]) -> Result<Request>,
+        serve: impl FnOnce(Request) -> F,
+    ) where
         F: Future<Output = Vec<u8>> + Send + 'static,
     {
-        let Call { id, request, reply_to, .. } = call;
-        let Ok(request) = decode(&request) else { return };
+        let Call { id, request, reply_to, service } = call;
+        let request = match decode(&request) {
+            Ok(request) => request,
+            Err(error) => {
+                self.warn(format_args!(
+                    "refused an unknown request to the {service:?} service from {reply_to}: {error}"
+                ));
+                return self.refuse(&reply_to, id, Unsupported::Request);
+            }
+        };
         if !self.served.lock().begin(id) {
             return;
         }
@@ -190,11 +285,11 @@ impl Transport {
 
     /// Sends a call whose answer, and arrival, do not matter.
     pub fn tell(&self, address: &str, service: Service, request: &impl Serialize) {
-        self.send_call(self.next_call.fetch_add(1, Relaxed), address, service, encode(request).into());
+        self.send_call(self.next_call.fetch_add(1, Relaxed), address, service, encode_request(service, request));
     }
 
     fn send_call(&self, id: u64, address: &str, service: Service, request: Bytes) {
-        self.send(address, lane_for(&request), self.seal(Body::Call { id, service, request }));
+        self.send(address, lane_for(&request), self.seal(Body::Call { id, service: service as u8, request }));
     }
 
     pub async fn call<Response: DeserializeOwned>(
@@ -202,23 +297,25 @@ impl Transport {
         address: &str,
         service: Service,
         request: &(impl Serialize + Sync),
-    ) -> Result<Response, Unreachable> {
+    ) -> Result<Response, CallError> {
         let id = self.next_call.fetch_add(1, Relaxed);
         let (reply, mut replied) = oneshot::channel();
         self.pending.lock().insert(id, Pending { reply, probes_unanswered: 0 });
         let _forget = ForgetCall(self, id);
-        let request = Bytes::from(encode(request));
+        let request = encode_request(service, request);
         let probes_max = PROBES_UNANSWERED_MAX + probes_to_carry(&request);
         self.send_call(id, address, service, request);
         loop {
             if let Ok(response) = tokio::time::timeout(PROBE_EVERY, &mut replied).await {
-                return decode(&response.map_err(|_| Unreachable)?).map_err(|_| Unreachable);
+                let response = response.map_err(|_| CallError::Unreachable)?.map_err(CallError::Unsupported)?;
+                // An answer that cannot be read leaves the outcome as open as none.
+                return decode(&response).map_err(|_| CallError::Unreachable);
             }
             // Counting probes rather than time forgives a pause of this process.
             if let Some(call) = self.pending.lock().get_mut(&id) {
                 call.probes_unanswered += 1;
                 if call.probes_unanswered > probes_max {
-                    return Err(Unreachable);
+                    return Err(CallError::Unreachable);
                 }
             }
             self.send(address, Lane::Log, self.seal(Body::Probe(id)));

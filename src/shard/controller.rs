@@ -3,13 +3,14 @@
 use crate::Node;
 use crate::balance::rebalance;
 use crate::membership::{Candidate, NewMember, Place, check_kinds, check_new_group};
+use crate::upgrade::check_can_follow;
 use henge_base::cluster::{Config, Directory, Member};
 use henge_base::ids::{GID_MAX, NODE_ID_MAX};
-use henge_base::{Error, Gid, NodeId, Oid, Result, ShardId, err};
+use henge_base::{Error, Gid, NodeId, Oid, Result, ShardId, VersionRange, err};
 use henge_entity::{Db, Txn};
 use henge_paxos::View;
 use henge_replica::Identity;
-use henge_storage::codec::{decode, encode};
+use henge_storage::codec::{decode, encode_tagged};
 use henge_storage::reserved::{CONFIG_REQUESTS, CONFIGS};
 use henge_storage::{GroupKey, Key};
 use serde::{Deserialize, Serialize};
@@ -37,6 +38,9 @@ pub enum Reconfigure {
 
 /// Nodes that have been adopted for a request, by replica group.
 type Adopted = BTreeMap<Gid, Vec<Member>>;
+
+/// The versions at which each of them can work, by address.
+type Versions = Vec<(String, VersionRange)>;
 
 fn controller_key(table: Oid, rest: &[u8]) -> Key {
     GroupKey::in_shard(ShardId::SYSTEM, CONFIGS, &[]).key(table, rest)
@@ -151,7 +155,7 @@ impl Node {
             return Ok(config);
         }
         change.check(&directory.config)?;
-        let adopted = &self.adopt_for(&db, &change, &directory).await?;
+        let (adopted, versions) = &self.adopt_for(&db, &change, &directory).await?;
         let change = &change;
         let commit = |txn: Txn| async move {
             txn.lock_catalog().await?;
@@ -161,10 +165,13 @@ impl Node {
             let mut directory = txn.directory();
             change.check(&directory.config)?;
             adopted.iter().try_for_each(|(gid, members)| check_same_if_leaving(&directory, *gid, members))?;
+            if let Some(active) = txn.cluster_version() {
+                versions.iter().try_for_each(|(address, versions)| check_can_follow(address, *versions, active))?;
+            }
             // The first configuration is stored only here.
-            txn.put(config_key(directory.config.num), encode(&directory.config).into())?;
+            txn.put(config_key(directory.config.num), encode_tagged(&directory.config).into())?;
             change.apply(&mut directory, adopted);
-            txn.put(request_key.clone(), encode(&directory.config).into())?;
+            txn.put(request_key.clone(), encode_tagged(&directory.config).into())?;
             txn.set_directory(directory.clone());
             Ok(directory.config)
         };
@@ -175,16 +182,21 @@ impl Node {
     }
 
     /// Checks every new node before any is touched.
-    async fn adopt_for(&self, db: &Db, change: &Reconfigure, directory: &Directory) -> Result<Adopted> {
+    async fn adopt_for(&self, db: &Db, change: &Reconfigure, directory: &Directory) -> Result<(Adopted, Versions)> {
         let (wanted, is_join) = match change {
             Reconfigure::Join(groups) => (groups.clone(), true),
             Reconfigure::Members { gid, add, .. } if !add.is_empty() => ([(*gid, add.clone())].into(), false),
-            _ => return Ok(Adopted::new()),
+            _ => return Ok(Default::default()),
         };
         let everyone: Vec<_> = wanted.values().flatten().cloned().collect();
         let mut met = self.meet(&everyone, NEW_NODES_AWAITED_FOR).await?.into_iter();
         let groups: Vec<(Gid, Vec<_>)> =
             wanted.iter().map(|(gid, members)| (*gid, met.by_ref().take(members.len()).collect())).collect();
+        let mut versions = Versions::new();
+        for Candidate { wanted, introduction } in groups.iter().flat_map(|(_, candidates)| candidates) {
+            check_can_follow(&wanted.address, introduction.versions, self.0.transport.active_version())?;
+            versions.push((wanted.address.clone(), introduction.versions));
+        }
         for (gid, candidates) in &groups {
             check_candidates(db.replica.identity.cluster, *gid, candidates, is_join, directory)?;
             let me = &db.replica.identity;
@@ -233,7 +245,7 @@ impl Node {
             }
             adopted.insert(gid, members);
         }
-        Ok(adopted)
+        Ok((adopted, versions))
     }
 }
 

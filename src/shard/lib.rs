@@ -12,6 +12,7 @@ mod migration;
 mod mover;
 mod node;
 mod status;
+mod upgrade;
 
 pub use controller::Reconfigure;
 pub use henge_base::cluster::{Config, Member, ReplicaKind};

@@ -2,12 +2,13 @@
 //! disk has forgotten its promises, and may only return under a new id.
 
 use crate::Node;
+use crate::upgrade::first_version;
 use futures::future::try_join_all;
 use henge_base::cluster::{Directory, Member, ReplicaKind};
-use henge_base::{Gid, NodeId, Result, ShardId, err};
+use henge_base::{Gid, NodeId, Result, ShardId, VersionRange, err};
 use henge_paxos::View;
 use henge_replica::{Identity, Replica, Service};
-use henge_storage::codec::encode;
+use henge_storage::codec::encode_tagged;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -37,6 +38,7 @@ pub(super) enum MembershipRequest {
 pub(super) struct Introduction {
     token: u64,
     pub site: String,
+    pub versions: VersionRange,
     pub place: Option<Place>,
 }
 
@@ -92,9 +94,9 @@ pub(super) fn check_kinds(kinds: impl Iterator<Item = ReplicaKind> + Clone) -> R
 impl Node {
     pub(super) async fn serve_membership(self, request: MembershipRequest) -> Vec<u8> {
         match request {
-            MembershipRequest::Identify => encode(&self.introduction()),
+            MembershipRequest::Identify => encode_tagged(&self.introduction()),
             MembershipRequest::Adopt { token, identity, view } => {
-                encode(&self.be_adopted(token, &identity, &view).await)
+                encode_tagged(&self.be_adopted(token, &identity, &view).await)
             }
         }
     }
@@ -113,7 +115,12 @@ impl Node {
                 is_ready: self.is_ready(),
             }
         });
-        Introduction { token: self.0.token, site: self.0.options.site.clone(), place }
+        Introduction {
+            token: self.0.token,
+            site: self.0.options.site.clone(),
+            versions: self.0.transport.env.versions(),
+            place,
+        }
     }
 
     async fn be_adopted(&self, token: u64, identity: &Identity, view: &View) -> Result<()> {
@@ -131,7 +138,7 @@ impl Node {
         }
     }
 
-    async fn identify(&self, address: &str, patience: Duration) -> Result<Introduction> {
+    pub(crate) async fn identify(&self, address: &str, patience: Duration) -> Result<Introduction> {
         let (transport, began) = (&self.0.transport, self.0.transport.env.monotonic());
         loop {
             // A short try finds a node that is still starting as soon as it is up.
@@ -205,6 +212,8 @@ impl Node {
         }
         self.0.transport.assume_address(&members[0].address);
         let candidates = self.meet(&members, STARTING_NODES_AWAITED_FOR).await?;
+        let version = first_version(&candidates)?;
+        self.0.transport.note_version(version);
         let numbered: Vec<_> = candidates.iter().zip(1..).map(|(candidate, id)| candidate.as_member(id)).collect();
         let directory = Directory::first(numbered.clone(), shard_count);
         let resumed = earlier.filter(|(identity, _)| identity.first_directory == directory);

@@ -13,7 +13,7 @@ use henge_entity::serve::GetView;
 use henge_entity::{Db, Txn};
 use henge_paxos::{Ballot, ConfigChange, Holding, View};
 use henge_replica::Service;
-use henge_storage::codec::encode;
+use henge_storage::codec::encode_tagged;
 use henge_storage::{Column, KeyRange};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -50,11 +50,11 @@ type Views = BTreeMap<Gid, Arc<View>>;
 impl Node {
     pub(super) async fn serve_shard(self, mover: Arc<Mover>, request: ShardRequest) -> Vec<u8> {
         match request {
-            ShardRequest::Status => return encode(&self.status()),
+            ShardRequest::Status => return encode_tagged(&self.status()),
             ShardRequest::Release { shards, to } => mover.release(shards, to).await,
             ShardRequest::Offer(shards) => mover.offered.lock().extend(shards),
         }
-        encode(&())
+        encode_tagged(&())
     }
 }
 

@@ -1,12 +1,11 @@
 //! One process's part in a cluster, from an empty directory onwards.
 
-use crate::membership::MembershipRequest;
-use crate::mover::{Mover, ShardRequest};
+use crate::mover::Mover;
 use futures::FutureExt;
 use henge_base::{Env, Error, Result, err};
 use henge_entity::{Db, DecodeMetadata, serve};
 use henge_replica::{Incoming, Replica, ReplicaOptions, Service, Transport};
-use henge_storage::codec::encode;
+use henge_storage::codec::{decode, encode};
 use henge_storage::{CachedEngine, DiskEngine, DiskSizes, StorageEngine};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -85,6 +84,7 @@ impl Node {
                 Db::start(replica, &options.site, options.decode_metadata)?,
                 options.move_bytes_per_second,
             );
+            transport.env.spawn(self.clone().keep_version_current(mover.db.clone()).boxed());
             self.0.mover.get_or_init(|| mover);
             self.0.has_joined.notify_waiters();
         }
@@ -100,18 +100,22 @@ impl Node {
             }
             (Some(Incoming::Call(call)), mover) => match (call.service, mover) {
                 (Service::Membership, _) => {
-                    transport.answer(call, |request: MembershipRequest| self.clone().serve_membership(request))
+                    transport.answer(call, |bytes| decode(bytes), |request| self.clone().serve_membership(request))
                 }
                 (Service::Entity, Some(mover)) => {
-                    transport.answer(call, |request: serve::Request| request.serve(mover.db.clone()))
+                    transport.answer(call, serve::Request::decode, |request| request.serve(mover.db.clone()))
                 }
-                (Service::Shard, Some(mover)) => {
-                    transport.answer(call, |request: ShardRequest| self.clone().serve_shard(mover.clone(), request))
-                }
+                (Service::Shard, Some(mover)) => transport.answer(
+                    call,
+                    |bytes| decode(bytes),
+                    |request| self.clone().serve_shard(mover.clone(), request),
+                ),
                 (Service::Copy, Some(mover)) => {
-                    transport.answer(call, |request| {
-                        mover.db.replica.clone().serve_copy(request).map(|response| encode(&response))
-                    });
+                    transport.answer(
+                        call,
+                        |bytes| decode(bytes),
+                        |request| mover.db.replica.clone().serve_copy(request).map(|response| encode(&response)),
+                    );
                 }
                 (_, None) => {}
             },

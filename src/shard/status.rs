@@ -19,11 +19,14 @@ const CHECKSUM_TRIES: usize = 20;
 const CHECKSUM_RETRY_AFTER: Duration = Duration::from_millis(25);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct NodeStatus {
     /// `None` until `init`, `join` or a member change adopts the node.
     pub id: Option<NodeId>,
     pub gid: Option<Gid>,
     pub site: String,
+    /// The cluster's version as this node knows it.
+    pub cluster_version: u8,
     pub view: u64,
     pub roster: Vec<NodeId>,
     /// The members of its view, unless they are changing.
@@ -84,6 +87,7 @@ impl Node {
             id: Some(replica.identity.id),
             gid: Some(replica.identity.gid),
             site,
+            cluster_version: self.0.transport.active_version().0,
             view: view.ballot.round,
             roster: view.roster.clone(),
             members: view.configuration.outgoing.is_empty().then(|| view.configuration.members.clone()),

@@ -16,6 +16,7 @@ mod model;
 mod rules;
 mod run;
 mod shards;
+mod upgrades;
 mod world;
 
 use run::{Report, climate_of, simulate, some_kinds};

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::{BoxFuture, poll_fn};
 use henge_base::env::Lane;
-use henge_base::{Env, Rule};
+use henge_base::{Env, Rule, VersionRange};
 use henge_entity::Db;
 use henge_shard::{Node, NodeOptions};
 use henge_sql::{Engine, EngineOptions};
@@ -72,6 +72,8 @@ pub struct Machine {
     pub wall_offset_micros: i64,
     pub is_disk_stalled: bool,
     pub fails_next_sync: bool,
+    /// Those of the release that it runs when it next starts.
+    pub versions: VersionRange,
     clock_rate: f64,
 }
 
@@ -156,6 +158,7 @@ impl World {
             wall_offset_micros,
             is_disk_stalled: false,
             fails_next_sync: false,
+            versions: VersionRange::OF_THIS_RELEASE,
             clock_rate,
         };
         self.state().machines.push(machine);
@@ -165,8 +168,12 @@ impl World {
     }
 
     pub fn start(self: &Arc<Self>, machine: usize) {
+        self.try_start(machine).unwrap();
+    }
+
+    pub fn try_start(self: &Arc<Self>, machine: usize) -> henge_base::Result<()> {
         if self.process(machine).is_some() {
-            return;
+            return Ok(());
         }
         let process = Arc::new(Process {
             world: self.clone(),
@@ -187,7 +194,7 @@ impl World {
             decode_metadata: henge_catalog::Catalog::decode_metadata,
         };
         let node = Node::with_engine(disk, Arc::new(SimulatedEnv(process.clone())), options, self.climate.log_kept_for)
-            .unwrap();
+            .inspect_err(|_| self.crash(machine))?;
         process.life.lock().node = Some(node.clone());
         let world = self.clone();
         let this = process.clone();
@@ -200,6 +207,7 @@ impl World {
             }
             world.crash(machine);
         });
+        Ok(())
     }
 
     /// A power cut: some or all unsynced writes are lost.
@@ -304,6 +312,10 @@ impl Env for SimulatedEnv {
     fn wall_micros(&self) -> u64 {
         let offset = self.0.world.state().machines[self.0.machine].wall_offset_micros;
         (EPOCH_MICROS + offset + self.monotonic().as_micros() as i64) as u64
+    }
+
+    fn versions(&self) -> VersionRange {
+        self.0.world.state().machines[self.0.machine].versions
     }
 
     fn random(&self) -> u64 {

@@ -21,7 +21,7 @@ use henge_base::env::FRAME_BYTES_MAX;
 use henge_base::{Error, NodeId, ShardId, SqlState, TxnId, err};
 use henge_replica::State;
 use henge_storage::Key;
-use henge_storage::codec::encode;
+use henge_storage::codec::{decode, encode, encode_tagged, tagged};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -52,7 +52,7 @@ pub enum Refusal {
     Conflict,
     StaleCatalog,
     Unknown,
-    Failed(Error),
+    Failed(#[serde(with = "tagged")] Error),
 }
 
 pub type Answer<T> = Result<T, Refusal>;
@@ -83,63 +83,74 @@ impl From<Refusal> for Error {
     }
 }
 
-pub trait Operation: Serialize + Tagged + Send + Sync {
+pub trait Operation: Serialize + Numbered + Send + Sync {
     type Output: Serialize + DeserializeOwned + Send;
 
     const READS_ROWS: bool = false;
+    /// Whether its answer is a control message, which travels in the tagged encoding.
+    const IS_CONTROL: bool = false;
 
     fn serve(&self, db: &Db) -> impl Future<Output = Answer<Self::Output>> + Send;
 }
 
-/// An operation travels as `(KIND, operation)`, which decodes as a [`Request`].
-pub trait Tagged {
-    const KIND: Kind;
+/// An operation travels as `(NUMBER, operation)`.
+pub trait Numbered {
+    const NUMBER: u8;
 }
 
 macro_rules! operations {
-    ($($operation:ident),*) => {
-        #[derive(Serialize)]
-        pub enum Kind { $($operation),* }
-
-        #[derive(Deserialize)]
+    ($($number:literal => $operation:ident,)*) => {
         pub enum Request { $($operation($operation)),* }
 
-        $(impl Tagged for $operation { const KIND: Kind = Kind::$operation; })*
+        $(impl Numbered for $operation { const NUMBER: u8 = $number; })*
 
         impl Request {
+            pub fn decode(bytes: &[u8]) -> Result<Self, Error> {
+                match bytes.split_first() {
+                    $(Some(($number, operation)) => decode(operation).map(Self::$operation),)*
+                    _ => Err(err!(FEATURE_NOT_SUPPORTED, "there is no operation {:?}", bytes.first())),
+                }
+            }
+
             pub async fn serve(self, db: Db) -> Vec<u8> {
-                match self { $(Self::$operation(operation) => encode_answer(&operation.serve(&db).await, REPLY_BYTES_MAX)),* }
+                match self {
+                    $(Self::$operation(operation) => {
+                        encode_answer(&operation.serve(&db).await, $operation::IS_CONTROL, REPLY_BYTES_MAX)
+                    })*
+                }
             }
         }
     };
 }
 
-operations!(
-    Open,
-    GetHorizon,
-    Get,
-    ScanRanges,
-    Check,
-    Leaders,
-    Lock,
-    Release,
-    Fence,
-    Status,
-    Commit,
-    Decide,
-    Resolve,
-    Forget,
-    LoadCatalog,
-    GetView,
-    Position,
-    Journal,
-    Changes,
-    Checksum
-);
+// The numbers are part of the format. A new operation takes a new one, and is sent only once the cluster's version
+// says that every node knows it.
+operations! {
+    0 => Open,
+    1 => GetHorizon,
+    2 => Get,
+    3 => ScanRanges,
+    4 => Check,
+    5 => Leaders,
+    6 => Lock,
+    7 => Release,
+    8 => Fence,
+    9 => Status,
+    10 => Commit,
+    11 => Decide,
+    12 => Resolve,
+    13 => Forget,
+    14 => LoadCatalog,
+    15 => GetView,
+    16 => Position,
+    17 => Journal,
+    18 => Changes,
+    19 => Checksum,
+}
 
 /// A reply too large for a frame would be dropped, and asked for again for ever. Only reads grow so large.
-fn encode_answer<T: Serialize>(answer: &Answer<T>, bytes_max: usize) -> Vec<u8> {
-    let reply = encode(answer);
+fn encode_answer<T: Serialize>(answer: &Answer<T>, is_control: bool, bytes_max: usize) -> Vec<u8> {
+    let reply = if is_control { encode_tagged(answer) } else { encode(answer) };
     if reply.len() <= bytes_max {
         return reply;
     }
@@ -211,12 +222,11 @@ impl Db {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use henge_storage::codec::decode;
 
     #[test]
     fn a_reply_too_large_to_send_becomes_an_error() {
         let received = |bytes_max| {
-            let reply = encode_answer(&Ok(vec![7_u8; 100]), bytes_max);
+            let reply = encode_answer(&Ok(vec![7_u8; 100]), false, bytes_max);
             decode::<Answer<Vec<u8>>>(&reply).unwrap().map_err(|refusal| Error::from(refusal).code)
         };
         assert_eq!([received(102), received(101)], [Ok(vec![7; 100]), Err(SqlState::PROGRAM_LIMIT_EXCEEDED)]);

@@ -6,7 +6,6 @@ use bytes::Bytes;
 use henge_base::{Oid, Result, ShardId, Timestamp};
 use henge_paxos::View;
 use henge_replica::{State, catalog_group};
-use henge_storage::codec::Appended;
 use henge_storage::journal::{self, LogEntry};
 use henge_storage::key::table_of;
 use henge_storage::payload::GroupState;
@@ -67,6 +66,7 @@ pub struct GetView;
 
 impl Operation for GetView {
     type Output = Arc<View>;
+    const IS_CONTROL: bool = true;
 
     async fn serve(&self, db: &Db) -> Answer<Arc<View>> {
         db.when_possible(|state| db.require_lease(state).map(|()| state.paxos.view().clone())).await
@@ -102,8 +102,6 @@ pub struct Journal {
     pub at: Timestamp,
     pub after: u64,
     pub limit: usize,
-    /// Whether the page may end at `LOG_PAGE_BYTES`. Earlier releases take a short page for the last.
-    pub may_be_short: Appended<bool>,
 }
 
 impl Operation for Journal {
@@ -115,8 +113,7 @@ impl Operation for Journal {
             Ok(db.replica.oldest_time(state))
         };
         db.read_rows(gate, |engine, oldest| {
-            let bytes_max = if self.may_be_short.0 { LOG_PAGE_BYTES } else { usize::MAX };
-            Ok(journal::of_group(engine, &self.group, self.after, oldest..=self.at, self.limit, bytes_max)?)
+            Ok(journal::of_group(engine, &self.group, self.after, oldest..=self.at, self.limit, LOG_PAGE_BYTES)?)
         })
         .await
     }

@@ -5,7 +5,6 @@ use crate::Db;
 use bytes::Bytes;
 use henge_base::Result;
 use henge_replica::{Counter, State};
-use henge_storage::codec::Appended;
 use henge_storage::versions::Scanner;
 use henge_storage::{GroupKey, Key, KeyRange, StorageEngine};
 use serde::{Deserialize, Serialize};
@@ -41,7 +40,7 @@ pub struct ScanRanges {
     pub rows_max: usize,
     /// Whether `rows_max` bounds the rows read from each range, or those sent from all together.
     pub per_range: bool,
-    pub spec: Appended<Option<Bytes>>,
+    pub spec: Option<Bytes>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -58,7 +57,7 @@ pub struct Reduced {
 }
 
 impl Operation for ScanRanges {
-    type Output = (Vec<Page>, Appended<Reduced>);
+    type Output = (Vec<Page>, Reduced);
     const READS_ROWS: bool = true;
 
     async fn serve(&self, db: &Db) -> Answer<Self::Output> {
@@ -73,7 +72,7 @@ impl Operation for ScanRanges {
 
 impl ScanRanges {
     fn scan(&self, db: &Db, engine: &dyn StorageEngine, ranges: &[KeyRange]) -> Answer<<Self as Operation>::Output> {
-        let mut pushdown = self.spec.0.as_ref().and_then(|spec| db.pushdown_factory.get()?(db, spec));
+        let mut pushdown = self.spec.as_ref().and_then(|spec| db.pushdown_factory.get()?(db, spec));
         let mut scanner = Scanner::within(engine, self.group.as_ref(), self.time.through());
         let (mut pages, mut keys_seen, mut bytes_sent, mut rows_left) = (Vec::new(), 0, 0, self.rows_max.max(1));
         let (mut reduced, mut is_full) = (Reduced::default(), false);
@@ -115,6 +114,6 @@ impl ScanRanges {
             reduced.summary = pushdown.summary()?;
             db.replica.transport.counters.add(Counter::RowsPushedDown, reduced.rows);
         }
-        Ok((pages, Appended(reduced)))
+        Ok((pages, reduced))
     }
 }

@@ -90,7 +90,9 @@ impl Txn {
             (state.work.writes.clone(), reads, changed)
         };
         if let Some(catalog) = &changed {
-            let of_catalog = Box::pin(catalog.writes_for(self.db(), &*self.metadata(), &self.directory())).await?;
+            let of_catalog =
+                Box::pin(catalog.writes_for(self.db(), &*self.metadata(), &self.directory(), self.cluster_version()))
+                    .await?;
             of_catalog.iter().for_each(|(key, row)| writes.insert(key, row.as_deref()));
         }
         CommitPlan::new(&writes, reads, &self.state().row_sizes, changed.is_some())

@@ -4,7 +4,6 @@ use super::{Txn, restartable};
 use crate::serve::{Changes, Journal, Position, RangeRead};
 use henge_base::{Result, Timestamp};
 use henge_storage::GroupKey;
-use henge_storage::codec::Appended;
 use henge_storage::journal::LogEntry;
 
 impl Txn {
@@ -35,13 +34,7 @@ impl Txn {
     /// Up to `limit` of the group's retained entries that changed rows, after position `after`.
     /// Large entries make for fewer, so only an empty page marks the end.
     pub async fn log(&self, group: &GroupKey, after: u64, limit: usize) -> Result<Vec<LogEntry>> {
-        let request = Journal {
-            group: group.clone(),
-            at: self.time_for_log(group).await?,
-            after,
-            limit,
-            may_be_short: Appended(true),
-        };
+        let request = Journal { group: group.clone(), at: self.time_for_log(group).await?, after, limit };
         self.db().ask(group.shard(), &request).await.map_err(restartable)
     }
 

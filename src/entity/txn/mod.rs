@@ -28,7 +28,7 @@ use crate::{Db, Metadata};
 use bytes::Bytes;
 use henge_base::cluster::Directory;
 use henge_base::memory_pool::Share;
-use henge_base::{Error, NodeId, Oid, Result, Timestamp, TxnId, err};
+use henge_base::{ClusterVersion, Error, NodeId, Oid, Result, Timestamp, TxnId, err};
 use henge_storage::versions::Version;
 use henge_storage::{GroupKey, Key};
 use parking_lot::{Mutex, MutexGuard};
@@ -106,6 +106,7 @@ struct State {
     work: Savepoint,
     catalog: Arc<CatalogSnapshot>,
     directory: Option<Directory>,
+    cluster_version: Option<ClusterVersion>,
     dependencies: SmallVec<[Oid; 4]>,
     first_group: Option<GroupKey>,
     statement: StatementStart,
@@ -147,6 +148,7 @@ impl Txn {
             work: Savepoint::default(),
             catalog: db.known_catalog(),
             directory: None,
+            cluster_version: None,
             dependencies: SmallVec::new(),
             first_group: None,
             statement: StatementStart::default(),
@@ -271,6 +273,7 @@ impl Txn {
         state.work = Savepoint::default();
         state.shrink_share();
         state.directory = None;
+        state.cluster_version = None;
         if !state.is_committing {
             self.shared.release_locks(state);
         }
@@ -288,7 +291,7 @@ impl State {
     }
 
     fn changes_catalog(&self) -> bool {
-        self.work.metadata.is_some() || self.directory.is_some()
+        self.work.metadata.is_some() || self.directory.is_some() || self.cluster_version.is_some()
     }
 }
 

@@ -6,7 +6,6 @@ use crate::serve::{Page, RangeRead, Reduced, Refusal, ScanRanges};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use henge_base::Result;
-use henge_storage::codec::Appended;
 use henge_storage::{GroupKey, Key, KeyRange, Span};
 use smallvec::{SmallVec, smallvec};
 use std::collections::BTreeMap;
@@ -129,7 +128,7 @@ impl Cursor {
             time,
             rows_max: if self.is_merged { self.page_rows.min(MERGED_PAGE_ROWS_MAX) } else { self.page_rows },
             per_range: self.is_merged,
-            spec: Appended(self.spec.clone()),
+            spec: self.spec.clone(),
         };
         let (first, others) = self.unread.split_at(share);
         let others: Vec<_> =
@@ -197,7 +196,7 @@ impl Cursor {
 
 fn ask(db: &Db, request: ScanRanges) -> BoxFuture<'_, Result<Answered>> {
     Box::pin(async move {
-        let (pages, Appended(reduced)) = db.ask(request.ranges[0].shard(), &request).await.map_err(restartable)?;
+        let (pages, reduced) = db.ask(request.ranges[0].shard(), &request).await.map_err(restartable)?;
         Ok((request, pages, reduced))
     })
 }

@@ -5,7 +5,7 @@ use crate::Metadata;
 use crate::catalog_versions::{CatalogSnapshot, head_key};
 use crate::serve::Refusal;
 use henge_base::cluster::Directory;
-use henge_base::{Gid, Oid, Result, Timestamp};
+use henge_base::{ClusterVersion, Gid, Oid, Result, Timestamp};
 use std::sync::Arc;
 
 impl Txn {
@@ -54,6 +54,18 @@ impl Txn {
     /// Needs `lock_catalog`.
     pub fn set_directory(&self, directory: Directory) {
         self.state().directory = Some(directory);
+    }
+
+    /// `None` until it is first raised.
+    pub fn cluster_version(&self) -> Option<ClusterVersion> {
+        let state = self.state();
+        state.cluster_version.or(state.catalog.cluster_version)
+    }
+
+    /// Needs `lock_catalog`.
+    pub fn set_cluster_version(&self, version: ClusterVersion) {
+        assert!(self.cluster_version() <= Some(version), "the cluster's version never falls");
+        self.state().cluster_version = Some(version);
     }
 
     /// Follows the catalog to `version`, which a replica of group `source` has reported.

@@ -7,6 +7,7 @@ pub fn render(status: &NodeStatus, is_ready: bool, totals: Option<Totals>) -> St
     let gauges = [
         ("ready", is_ready.into()),
         ("holds_lease", status.holds_lease.into()),
+        ("cluster_version", status.cluster_version.into()),
         ("view", status.view),
         ("roster_nodes", status.roster.len() as u64),
         ("lag_records", status.lag_records),

@@ -19,7 +19,10 @@ use tokio::net::TcpStream;
 use tokio::runtime::{Builder, Handle};
 
 pub const MAGIC: &[u8; 5] = b"HENGE";
-const VERSION: u8 = 1;
+/// Of the connection's framing only. What frames hold follows the cluster's version, which `henge_replica` checks.
+const VERSION: u8 = 2;
+/// Nodes that store format 2 speak this, and have no cluster version.
+const VERSION_OF_FORMAT_2: u8 = 1;
 const LENGTH_BYTES: usize = 4;
 const READ_BUFFER_BYTES: usize = 128 << 10;
 
@@ -62,6 +65,10 @@ pub async fn receive(mut stream: impl AsyncRead + Unpin, mut deliver: impl FnMut
     let [magic @ .., version] = preface;
     if &magic != MAGIC {
         return Err(invalid("it speaks neither gRPC nor Henge's peer protocol".into()));
+    }
+    if version == VERSION_OF_FORMAT_2 {
+        let reason = "it runs a release of stored format 2, whose nodes cannot work with this one's";
+        return Err(invalid(format!("{reason}; stop every node of that release, and start them with this one")));
     }
     if version != VERSION {
         return Err(invalid(format!("it speaks peer protocol {version} and this node {VERSION}; upgrade the older")));
@@ -114,8 +121,9 @@ mod tests {
     #[tokio::test]
     async fn refuses_other_protocols_versions_and_huge_frames() {
         assert!(refusal(b"HEAD / HTTP/1.1").await.contains("neither"));
-        assert!(refusal(b"HENGE\x02").await.contains("upgrade"));
-        assert!(refusal(b"HENGE\x01\0\xff\xff\xff\xff").await.contains("4294967295 bytes"));
+        assert!(refusal(b"HENGE\x01").await.contains("stop every node"));
+        assert!(refusal(b"HENGE\x03").await.contains("upgrade"));
+        assert!(refusal(b"HENGE\x02\0\xff\xff\xff\xff").await.contains("4294967295 bytes"));
     }
 
     #[tokio::test]
@@ -145,7 +153,7 @@ mod tests {
             tokio::select! { accepted = listener.accept() => accepted.unwrap().0, never = keep_sending => never };
         let mut start = [0; 18];
         socket.read_exact(&mut start).await.unwrap();
-        assert_eq!(&start, b"HENGE\x01\x02me\0\0\0\x05again");
+        assert_eq!(&start, b"HENGE\x02\x02me\0\0\0\x05again");
         assert_eq!(super::sender(&start), Some("me"));
     }
 }

@@ -2,6 +2,7 @@
 
 mod damage;
 mod equivalence;
+mod frozen;
 mod log_pages;
 
 use crate::expiry::Expiry;
