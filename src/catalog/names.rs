@@ -69,6 +69,15 @@ impl Catalog {
         self.role(self.named(ROLE_NAMES, name)?)
     }
 
+    /// The role that a client logs in as, once its password has been checked.
+    pub fn login_role(&self, name: &str) -> Result<&Arc<Role>> {
+        match self.role_named(name) {
+            Some(role) if role.login => Ok(role),
+            Some(_) => Err(err!(INVALID_AUTHORIZATION_SPECIFICATION, "role \"{name}\" is not permitted to log in")),
+            None => Err(err!(INVALID_AUTHORIZATION_SPECIFICATION, "role \"{name}\" does not exist")),
+        }
+    }
+
     pub fn schema_named(&self, database: Oid, name: &str) -> Option<&Arc<Schema>> {
         self.schema(self.named(database, name)?)
     }

@@ -10,6 +10,8 @@ use std::num::NonZeroU32;
 const ITERATIONS: NonZeroU32 = NonZeroU32::new(4096).unwrap();
 /// Bounds the work that checking a password against an imported verifier can cost.
 const ITERATIONS_MAX: u32 = 1_000_000;
+/// That of the salts that `CREATE ROLE` and psql choose.
+const SALT_BYTES: usize = 16;
 const PREFIX: &str = "SCRAM-SHA-256$";
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +25,17 @@ pub struct ScramVerifier {
 impl ScramVerifier {
     pub fn new(password: &str, salt: &[u8]) -> Self {
         Self::derive(password, salt, ITERATIONS)
+    }
+
+    /// Looks like the verifier of a role of that name, to anyone who lacks the secret. The caller chooses its keys.
+    pub fn decoy(secret: &[u8], name: &str) -> Self {
+        let salt = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret), name.as_bytes());
+        Self {
+            iterations: ITERATIONS,
+            salt: salt.as_ref()[..SALT_BYTES].to_vec(),
+            stored_key: [0; 32],
+            server_key: [0; 32],
+        }
     }
 
     fn derive(password: &str, salt: &[u8], iterations: NonZeroU32) -> Self {

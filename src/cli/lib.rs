@@ -115,6 +115,10 @@ fn run() -> Result<Succeeded> {
         cli = Cli::from_arg_matches(&start::with_defaults_from(file, Cli::command())?.get_matches())
             .unwrap_or_else(|error| error.exit());
     }
+    // Backups and exports hold rows too. `cert` sets its own modes, since certificates are for handing out.
+    if !matches!(cli.command, Command::Cert(_)) {
+        henge_server::create_files_privately();
+    }
     let runtime =
         tokio::runtime::Builder::new_multi_thread().thread_stack_size(WORKER_STACK_BYTES).enable_all().build()?;
     let outcome = runtime.block_on(async {

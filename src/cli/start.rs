@@ -32,6 +32,9 @@ pub struct Start {
     /// For health, metrics and the status page
     #[arg(long, env = "HENGE_HTTP_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:8400")]
     http_listen: String,
+    /// More host names that the HTTP port answers to without --certs
+    #[arg(long, env = "HENGE_HTTP_HOSTS", value_name = "NAME,...", value_delimiter = ',')]
+    http_hosts: Vec<String>,
     /// Require TLS and passwords, with ca.crt, node.crt and node.key in this directory
     #[arg(long, env = "HENGE_CERTS", value_name = "DIR")]
     certs: Option<PathBuf>,
@@ -105,6 +108,7 @@ impl Start {
             listen: self.listen,
             postgres_listen: self.pg_listen,
             http_listen: self.http_listen,
+            http_hosts: self.http_hosts,
             certificates: self.certs,
             insecure: self.insecure,
             node: NodeOptions {

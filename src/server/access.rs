@@ -1,11 +1,10 @@
 //! Who is calling, over gRPC and HTTP.
 //!
-//! The rule is that of the PostgreSQL port: a role that has a password must give it, and one that has
-//! none may log in only on a node without TLS. Beyond that, an administrator's certificate stands for
-//! any role's password, which is how a new cluster gets its first.
+//! The rule is in [`login`]. Beyond it, an administrator's certificate stands for any role's password, which is how a
+//! new cluster gets its first.
 
-use crate::Server;
 use crate::tls::Holder;
+use crate::{Server, login};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use henge_base::{Error, Result, err};
 use henge_catalog::{Catalog, Role, ScramVerifier};
@@ -35,7 +34,7 @@ impl Credentials {
     }
 
     fn refusal(&self) -> Error {
-        let error = err!(INVALID_PASSWORD, "password authentication failed for user \"{}\"", self.user);
+        let error = login::refusal(&self.user);
         if self.password.is_some() { error } else { error.with_hint("give the role's password, as in HENGE_PASSWORD") }
     }
 }
@@ -81,25 +80,17 @@ impl Server {
     pub(super) async fn log_in(&self, credentials: &Credentials) -> Result<Login> {
         let engine = self.engine()?;
         let catalog = engine.catalog().await;
-        let needs_password = self.gate.has_tls && !credentials.is_administrator;
-        let Some(role) = catalog.role_named(&credentials.user) else {
-            // A stranger learns nothing of which roles exist.
-            let unknown = err!(INVALID_AUTHORIZATION_SPECIFICATION, "role \"{}\" does not exist", credentials.user);
-            return Err(if needs_password { credentials.refusal() } else { unknown });
-        };
-        let has_expired = role.valid_until.is_some_and(|until| until < engine.db().env().wall_micros() as i64);
-        let is_proven = match (&role.password, &credentials.password) {
-            (Some(verifier), Some(password)) => !has_expired && self.gate.accepts(&role.name, verifier, password).await,
-            (Some(_), None) => credentials.is_administrator,
-            (None, _) => !needs_password,
+        let Credentials { user, password, is_administrator } = credentials;
+        let challenge = login::challenge(engine.db(), &catalog, user, self.gate.has_tls && !is_administrator);
+        let is_proven = match (challenge, password) {
+            (None, _) => true,
+            (Some(verifier), Some(password)) => self.gate.accepts(user, &verifier, password).await,
+            (Some(_), None) => *is_administrator,
         };
         if !is_proven {
             return Err(credentials.refusal());
         }
-        if !role.login {
-            return Err(err!(INVALID_AUTHORIZATION_SPECIFICATION, "role \"{}\" is not permitted to log in", role.name));
-        }
-        Ok(Login { role: role.clone(), catalog })
+        Ok(Login { role: catalog.login_role(user)?.clone(), catalog })
     }
 
     /// An empty node has no roles yet, so only a certificate can show who may administer it.

@@ -9,11 +9,16 @@ mod env;
 pub mod grpc;
 mod http;
 mod listen;
+mod login;
 pub mod peer;
 pub mod postgres;
+mod private;
 mod reading;
 mod system_tables;
 pub mod tls;
+mod web_pages;
+
+pub use private::create_files_privately;
 
 use access::Gate;
 use henge_base::{Result, err};
@@ -25,6 +30,7 @@ use std::time::Duration;
 use tls::NodeTls;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+use web_pages::OwnNames;
 
 /// How long a stopping node lets its clients finish.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -34,6 +40,8 @@ pub struct ServerOptions {
     pub listen: String,
     pub postgres_listen: String,
     pub http_listen: String,
+    /// More names that the HTTP port answers to without TLS.
+    pub http_hosts: Vec<String>,
     /// Turns on TLS and authentication.
     pub certificates: Option<PathBuf>,
     /// Allows listening beyond loopback without them.
@@ -48,6 +56,8 @@ struct Server {
     /// Empty until the node belongs to a cluster.
     engine: watch::Receiver<Option<Engine>>,
     gate: Gate,
+    /// `None` with TLS, where the certificate limits the names and every caller has to log in.
+    own_names: Option<OwnNames>,
     stopping: CancellationToken,
 }
 
@@ -80,11 +90,16 @@ pub async fn run(options: ServerOptions, stop: impl Future<Output = ()>) -> Resu
     henge_sql::yielding::start_clock();
     let (peer_runtime, peer_tls) = (peer::start_runtime()?, tls.as_ref().map(|tls| tls.peers.clone()));
     let outbound = peer::Outbound::new(&address.to_string(), peer_tls, peer_runtime.clone());
+    create_files_privately();
     let node = Node::open(&options.data, Arc::new(env::SystemEnv::new(outbound, peer_runtime.clone())), options.node)?;
+    private::close_data_directory(&options.data)?;
     let (engine_sender, engine) = watch::channel(None);
     let stopping = CancellationToken::new();
     let gate = Gate::new(tls.is_some());
-    let server = Arc::new(Server { node: node.clone(), engine: engine.clone(), gate, stopping: stopping.clone() });
+    let addresses = options.http_hosts.iter().chain([&options.listen, &options.postgres_listen, &options.http_listen]);
+    let own_names = tls.is_none().then(|| OwnNames::new(addresses, http_address.ip().is_loopback()));
+    let server =
+        Arc::new(Server { node: node.clone(), engine: engine.clone(), gate, own_names, stopping: stopping.clone() });
     tokio::spawn(start_engine(node.clone(), options.engine, engine_sender));
 
     let shared_tls = tls.as_ref().map(|tls| tls.listen.clone());

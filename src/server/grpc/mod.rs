@@ -42,7 +42,14 @@ pub(super) async fn serve(server: Arc<Server>, connections: mpsc::Receiver<Conne
             .register_encoded_file_descriptor_set(proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
+    // A browser cannot reach this port itself, but a proxy may carry its calls, and their `origin` with them.
+    let lacks_tls = server.own_names.is_some();
+    let refuse_web_pages = move |call: tonic::Request<()>| match lacks_tls && call.metadata().contains_key("origin") {
+        true => Err(errors::status(crate::web_pages::refusal())),
+        false => Ok(call),
+    };
     let served = tonic::transport::Server::builder()
+        .layer(tonic::service::InterceptorLayer::new(refuse_web_pages))
         .max_concurrent_streams(STREAMS_PER_CONNECTION_MAX)
         .add_service(QueryServer::new(Service(server.clone())).max_decoding_message_size(MESSAGE_BYTES_MAX))
         .add_service(AdminServer::new(Service(server.clone())).max_decoding_message_size(MESSAGE_BYTES_MAX))

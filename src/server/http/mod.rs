@@ -5,8 +5,9 @@ mod metrics;
 use crate::Server;
 use crate::access::Credentials;
 use crate::listen::Connection;
-use axum::extract::State;
+use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
+use axum::middleware::{self, Next};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
@@ -26,10 +27,22 @@ pub(super) async fn serve(server: Arc<Server>, connections: mpsc::Receiver<Conne
         .route("/metrics", get(metrics))
         .route("/", get(page))
         .route("/status.js", get(script))
-        .route("/status.json", get(status));
+        .route("/status.json", get(status))
+        .layer(middleware::from_fn_with_state(server.clone(), refuse_web_pages));
     if let Err(error) = axum::serve(Accepted(connections), routes.with_state(server)).await {
         tracing::error!(%error, "the HTTP service stopped");
     }
+}
+
+async fn refuse_web_pages(
+    State(server): State<Arc<Server>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Failure> {
+    if let Some(own_names) = &server.own_names {
+        own_names.check(request.headers(), &server.node)?;
+    }
+    Ok(next.run(request).await)
 }
 
 async fn ready(State(server): State<Arc<Server>>) -> Result<Response, Failure> {

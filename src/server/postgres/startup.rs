@@ -1,15 +1,14 @@
 //! From a new socket to a session: TLS, the start-up message, and the password.
 
 use super::wire::{MESSAGE_BYTES_MAX, Wire, malformed};
+use crate::login;
 use bytes::{Buf, BufMut, BytesMut};
 use henge_base::{Error, Result, err};
-use henge_catalog::{Role, ScramVerifier};
+use henge_catalog::ScramVerifier;
 use henge_sql::{Engine, Session};
 use pgwire::api::auth::sasl::scram::{ScramSecret, ScramServerAuth};
 use pgwire::messages::startup::{Authentication, NegotiateProtocolVersion, SASLInitialResponse, Startup};
 use pgwire::messages::{DecodeContext, Message};
-use sha2::{Digest, Sha256};
-use std::sync::LazyLock;
 use std::time::Duration;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
@@ -132,11 +131,8 @@ async fn open_session(
     settings.extend(parameters);
 
     let catalog = engine.catalog().await;
-    let role = catalog.role_named(&user).map(|role| &**role);
-    if needs_password || role.is_some_and(|role| role.password.is_some()) {
-        let now = engine.db().env().wall_micros() as i64;
-        let is_valid = |role: &&Role| role.valid_until.is_none_or(|end| now < end);
-        check_password(wire, &user, role.filter(is_valid).and_then(|role| role.password.as_ref())).await?;
+    if let Some(verifier) = login::challenge(engine.db(), &catalog, &user, needs_password) {
+        check_password(wire, &user, verifier).await?;
     }
     wire.put(Authentication::Ok);
     engine.connect_with(&catalog, &user, &database, &settings)
@@ -155,17 +151,12 @@ fn command_line_settings(options: &str) -> Result<Vec<(String, String)>> {
     words.map(setting).collect()
 }
 
-/// Without a verifier the exchange runs its course and fails, so that it does not tell which roles exist.
-async fn check_password(wire: &mut Wire, user: &str, verifier: Option<&ScramVerifier>) -> Result<()> {
-    static DECOY_SEED: LazyLock<[u8; 32]> = LazyLock::new(rand::random);
+async fn check_password(wire: &mut Wire, user: &str, verifier: ScramVerifier) -> Result<()> {
     let secret = ScramSecret::Verifier {
-        salt: verifier.map_or_else(
-            || Sha256::new_with_prefix(*DECOY_SEED).chain_update(user).finalize()[..16].to_vec(),
-            |verifier| verifier.salt.clone(),
-        ),
-        iterations: verifier.map_or(4096, |verifier| verifier.iterations.get() as usize),
-        stored_key: verifier.map_or_else(rand::random, |verifier| verifier.stored_key).to_vec(),
-        server_key: verifier.map_or_else(rand::random, |verifier| verifier.server_key).to_vec(),
+        salt: verifier.salt,
+        iterations: verifier.iterations.get() as usize,
+        stored_key: verifier.stored_key.to_vec(),
+        server_key: verifier.server_key.to_vec(),
     };
     let ask = async |wire: &mut Wire, question| {
         wire.put(question);
@@ -174,7 +165,7 @@ async fn check_password(wire: &mut Wire, user: &str, verifier: Option<&ScramVeri
     };
     let refused = |_| {
         tracing::warn!(user, "password authentication failed");
-        err!(INVALID_PASSWORD, "password authentication failed for user \"{user}\"")
+        login::refusal(user)
     };
     let first: SASLInitialResponse = ask(wire, Authentication::SASL(vec![SCRAM.to_owned()])).await?.decode()?;
     let data = first.data.filter(|_| first.auth_method == SCRAM).ok_or_else(malformed)?;

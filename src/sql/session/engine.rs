@@ -129,12 +129,7 @@ impl Engine {
         database: &str,
         settings: &[(String, String)],
     ) -> Result<Session> {
-        let Some(role) = catalog.role_named(user) else {
-            return Err(err!(INVALID_AUTHORIZATION_SPECIFICATION, "role \"{user}\" does not exist"));
-        };
-        if !role.login {
-            return Err(err!(INVALID_AUTHORIZATION_SPECIFICATION, "role \"{user}\" is not permitted to log in"));
-        }
+        let role = catalog.login_role(user)?;
         let Some(database) = catalog.database_named(database) else {
             return Err(err!(INVALID_CATALOG_NAME, "database \"{database}\" does not exist"));
         };
