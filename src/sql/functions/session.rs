@@ -3,6 +3,7 @@
 use super::call::Call;
 use super::registry::Registry;
 use henge_base::{Oid, Result, err};
+use henge_catalog::{NameScope, SYSTEM_SCHEMAS};
 use henge_value::Value;
 
 pub(super) fn register(registry: &mut Registry) {
@@ -10,7 +11,7 @@ pub(super) fn register(registry: &mut Registry) {
     registry.scalar("current_user current_role user() name", |call| role_name(call, call.context.role)).stable();
     registry.scalar("session_user() name", |call| role_name(call, call.context.session_role)).stable();
     registry.scalar("current_database current_catalog() name", current_database).stable();
-    registry.scalar("current_schema() name", |call| Ok(schemas(call).next().into())).stable();
+    registry.scalar("current_schema() name", |call| Ok(schemas(call).first().copied().into())).stable();
     registry.scalar("current_schemas(bool) name[]", current_schemas).stable();
     registry.scalar("current_setting(text, bool?) text", current_setting).stable();
     registry.scalar("version() text", version).stable();
@@ -55,12 +56,27 @@ fn current_database(call: &Call) -> Result<Value> {
     Ok(call.context.catalog.database(call.context.database).map(|database| &database.name).into())
 }
 
-fn schemas<'a>(call: &Call<'a>) -> impl Iterator<Item = Value> + 'a {
-    call.context.catalog.search_schemas(call.context.scope()).map(|schema| Value::from(&schema.name))
+/// Those of the search path that exist and that the role may use, the system's among them.
+fn schemas<'a>(call: &Call<'a>) -> Vec<&'a str> {
+    let (context, mut found) = (call.context, Vec::new());
+    for entry in context.search_path.iter() {
+        let scope = NameScope { search_path: std::slice::from_ref(entry), ..context.scope() };
+        let name = match SYSTEM_SCHEMAS.contains(&entry.as_str()) {
+            true => Some(entry.as_str()),
+            false => context.catalog.search_schemas(scope).next().map(|schema| schema.name.as_str()),
+        };
+        let new_name = name.filter(|name| !found.contains(name));
+        found.extend(new_name);
+    }
+    found
 }
 
 fn current_schemas(call: &Call) -> Result<Value> {
-    Ok(Value::array(call.bool(0)?.then(|| "pg_catalog".into()).into_iter().chain(schemas(call))))
+    let mut names = schemas(call);
+    if call.bool(0)? && !names.contains(&"pg_catalog") {
+        names.insert(0, "pg_catalog");
+    }
+    Ok(Value::array(names.into_iter().map(Value::from)))
 }
 
 fn current_setting(call: &Call) -> Result<Value> {

@@ -11,6 +11,7 @@ use henge_catalog::{Catalog, quote_identifier};
 use henge_entity::ReadMode;
 use henge_value::{DataType, TextContext, Value, Zone, datetime};
 use imbl::OrdMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,6 +22,9 @@ const SETTING_BYTES_MAX: usize = 64 << 10;
 #[derive(Clone)]
 pub struct Values {
     texts: OrdMap<String, String>,
+    /// The names of the application's own settings. All of a session's values share them, since such a setting stays,
+    /// as an empty string, when its value is rolled back or reset.
+    custom_names: Arc<parking_lot::Mutex<BTreeSet<String>>>,
     /// The role that logged in, which bounds what the session may become.
     login_role: Oid,
     pub session_role: Oid,
@@ -47,6 +51,7 @@ impl Values {
     pub fn new(role: Oid, sessions_max: usize, catalog: &Catalog) -> Self {
         let mut values = Self {
             texts: OrdMap::unit("max_connections".to_owned(), sessions_max.to_string()),
+            custom_names: Arc::default(),
             login_role: role,
             session_role: role,
             role,
@@ -66,9 +71,11 @@ impl Values {
     }
 
     /// The setting's own spelling of its name, and its value.
-    pub fn get<'a>(&'a self, name: &str) -> Option<(&'a str, &'a str)> {
+    pub fn get<'a: 'n, 'n>(&'a self, name: &'n str) -> Option<(&'n str, &'a str)> {
         let Some(definition) = find(name) else {
-            return self.texts.get_key_value(&name.to_lowercase()).map(|(name, text)| (name.as_str(), text.as_str()));
+            let key = name.to_lowercase();
+            let given = self.texts.get_key_value(&key).map(|(name, text)| (name.as_str(), text.as_str()));
+            return given.or_else(|| self.custom_names.lock().contains(&key).then_some((name, "")));
         };
         let inherited = || self.texts.get(&format!("default_{}", definition.name));
         let text = self.texts.get(definition.name).or_else(|| name.starts_with("transaction_").then(inherited)?);
@@ -87,14 +94,19 @@ impl Values {
     }
 
     pub fn set(&mut self, name: &str, text: &str, catalog: &Catalog) -> Result<()> {
-        if text.len() > SETTING_BYTES_MAX || name.len() > SETTING_BYTES_MAX || self.texts.len() > SETTINGS_MAX {
-            return Err(err!(PROGRAM_LIMIT_EXCEEDED, "too many settings, or too long a value"));
+        if text.len() > SETTING_BYTES_MAX || name.len() > SETTING_BYTES_MAX {
+            return Err(err!(PROGRAM_LIMIT_EXCEEDED, "a setting's name or value may take {SETTING_BYTES_MAX} bytes"));
         }
         let Some(definition) = find(name) else {
             let name = name.to_lowercase();
             if !name.contains('.') || name.starts_with("henge.") {
                 return Err(unknown(&name));
             }
+            let mut custom_names = self.custom_names.lock();
+            if custom_names.len() >= SETTINGS_MAX && !custom_names.contains(&name) {
+                return Err(err!(PROGRAM_LIMIT_EXCEEDED, "a session may name {SETTINGS_MAX} settings of its own"));
+            }
+            custom_names.insert(name.clone());
             self.texts.insert(name, text.to_owned());
             return Ok(());
         };
