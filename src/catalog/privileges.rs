@@ -1,12 +1,17 @@
 //! Who may do what: ownership, grants and role membership.
+//!
+//! Every answer fails closed. What is not in the catalog, such as a dropped table or column, is for superusers alone,
+//! and a role that is not in it may do nothing.
 
-use crate::{Catalog, Object};
-use henge_base::{Oid, Result, err};
+use crate::{Catalog, Column, Object, Relation};
+use henge_base::{Error, Oid, Result, err};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
 /// The grantee that stands for every role.
 pub const PUBLIC: Oid = 0;
+/// No role has this id. A grant to it records that the object's owner, whoever that is, has given the privilege up.
+const RENOUNCED: Oid = Oid::MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Privilege {
@@ -51,6 +56,15 @@ impl Grant {
     pub fn plain(grantee: Oid, privilege: Privilege) -> Self {
         Self { grantee, privilege, grantable: false, grantor: None }
     }
+
+    /// The entry that takes a privilege from the owner, who otherwise has them all.
+    pub fn renunciation(privilege: Privilege) -> Self {
+        Self::plain(RENOUNCED, privilege)
+    }
+
+    pub fn is_renunciation(&self) -> bool {
+        self.grantee == RENOUNCED
+    }
 }
 
 impl Catalog {
@@ -88,32 +102,75 @@ impl Catalog {
         self.object(object).and_then(Object::access).is_some_and(|(owner, _)| self.has_privileges_of(role, owner))
     }
 
-    /// An owner has every privilege. So has everyone on what is not in the catalog, such as a system table.
     pub fn has_privilege(&self, role: Oid, object: Oid, privilege: Privilege) -> bool {
-        let Some((owner, grants)) = self.object(object).and_then(Object::access) else { return true };
-        if role == owner || self.is_superuser(role) {
+        match self.role(role) {
+            Some(found) if found.superuser => return true,
+            None if role != PUBLIC => return false,
+            _ => {}
+        }
+        let Some((owner, grants)) = self.holder_of_grants(object).and_then(Object::access) else { return false };
+
+        let owner_has_it = !grants.contains(&Grant::renunciation(privilege));
+        if role == owner && owner_has_it {
             return true;
         }
         let roles = self.memberships(role, true);
         let applies = |grantee| grantee == PUBLIC || roles.contains(&grantee);
-        roles.contains(&owner) || grants.iter().any(|grant| grant.privilege == privilege && applies(grant.grantee))
+        (owner_has_it && roles.contains(&owner))
+            || grants.iter().any(|grant| grant.privilege == privilege && applies(grant.grantee))
     }
 
-    pub fn check_privilege(&self, role: Oid, object: Oid, privilege: Privilege) -> Result<()> {
-        match self.object(object) {
-            Some(found) if !self.has_privilege(role, object, privilege) => {
-                Err(err!(INSUFFICIENT_PRIVILEGE, "permission denied for {} {}", found.noun(), found.name()))
-            }
-            _ => Ok(()),
+    /// The object itself, or for an index its table.
+    fn holder_of_grants(&self, id: Oid) -> Option<&Object> {
+        match self.relation(id) {
+            Some(Relation::Index(table, _)) => self.object(table.id),
+            _ => self.object(id),
         }
     }
 
+    pub fn check_privilege(&self, role: Oid, object: Oid, privilege: Privilege) -> Result<()> {
+        if self.has_privilege(role, object, privilege) { Ok(()) } else { Err(self.denial(object)) }
+    }
+
     pub fn check_owner(&self, role: Oid, object: Oid) -> Result<()> {
-        match self.object(object) {
-            Some(found) if !self.owns(role, object) => {
-                Err(err!(INSUFFICIENT_PRIVILEGE, "must be owner of {} {}", found.noun(), found.name()))
-            }
-            _ => Ok(()),
+        match self.owns(role, object) || self.is_superuser(role) {
+            true => Ok(()),
+            false => Err(err!(INSUFFICIENT_PRIVILEGE, "must be owner of {}", self.title(object))),
+        }
+    }
+
+    /// Whether a query of the role's could read the relation, which takes its schema's USAGE too. Every path that
+    /// reaches rows other than by their table's name must ask this.
+    pub fn may_read(&self, role: Oid, relation: Oid) -> bool {
+        self.lacks_for_reading(role, relation).is_none()
+    }
+
+    pub fn check_reading(&self, role: Oid, relation: Oid) -> Result<()> {
+        self.lacks_for_reading(role, relation).map_or(Ok(()), |object| Err(self.denial(object)))
+    }
+
+    /// The object whose privileges keep the role from reading the relation.
+    fn lacks_for_reading(&self, role: Oid, relation: Oid) -> Option<Oid> {
+        let schema = self.relation(relation).map(Relation::schema);
+        let closed_schema = schema.filter(|schema| !self.has_privilege(role, *schema, Privilege::Usage));
+        closed_schema.or_else(|| (!self.has_privilege(role, relation, Privilege::Select)).then_some(relation))
+    }
+
+    /// Tells which columns of an earlier version of a table the role may see, if it may read the table at all.
+    pub fn shown_columns(&self, role: Oid, table: Oid) -> impl Fn(&Column) -> bool {
+        let is_superuser = self.is_superuser(role);
+        let kept = self.table(table).map_or(&[][..], |table| &table.columns);
+        move |column| is_superuser || column.is_hidden() || kept.binary_search_by_key(&column.id, |it| it.id).is_ok()
+    }
+
+    fn denial(&self, object: Oid) -> Error {
+        err!(INSUFFICIENT_PRIVILEGE, "permission denied for {}", self.title(object))
+    }
+
+    fn title(&self, object: Oid) -> String {
+        match self.holder_of_grants(object) {
+            Some(found) => format!("{} {}", found.noun(), found.name()),
+            None => "an object that no longer exists".to_owned(),
         }
     }
 }

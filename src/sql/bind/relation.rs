@@ -76,6 +76,9 @@ impl Binder<'_> {
         let query = self.in_isolation(|binder| binder.query(&syntax));
         self.role = reader;
         let mut query = query?;
+        if !view.depends_on.iter().all(|id| self.context.catalog.may_read(self.context.role, *id)) {
+            query.node = query.node.behind_barrier();
+        }
         // A `*` in the view also expands to columns that were added since.
         query.outputs.truncate(view.columns.len());
         for (number, (output, column)) in query.outputs.iter_mut().zip(&view.columns).enumerate() {

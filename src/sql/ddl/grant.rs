@@ -53,9 +53,13 @@ impl Editor {
         if as_grantor.is_some() || granted_by.is_some() || current_grants.is_some() {
             return Err(Error::unsupported("naming the grantor"));
         }
-        self.change_grants(privileges, objects, grantees, |grants, grant| {
+        self.change_grants(privileges, objects, grantees, |owner, grants, grant| {
             if *with_grant_option && grant.grantee == PUBLIC {
                 return Err(err!(INVALID_GRANT_OPERATION, "grant options can only be granted to roles"));
+            }
+            if grant == Grant::plain(owner, grant.privilege) {
+                grants.retain(|held| *held != Grant::renunciation(grant.privilege));
+                return Ok(());
             }
             match grants.iter_mut().find(|held| Grant { grantable: false, ..**held } == grant) {
                 Some(held) => held.grantable |= with_grant_option,
@@ -70,7 +74,11 @@ impl Editor {
         else {
             return Err(Error::unsupported("naming the grantor"));
         };
-        self.change_grants(privileges, objects, grantees, |grants, grant| {
+        self.change_grants(privileges, objects, grantees, |owner, grants, grant| {
+            let renunciation = Grant::renunciation(grant.privilege);
+            if grant == Grant::plain(owner, grant.privilege) && !*grant_option_for && !grants.contains(&renunciation) {
+                grants.push(renunciation);
+            }
             grants
                 .iter_mut()
                 .filter(|held| Grant { grantable: false, ..**held } == grant)
@@ -84,22 +92,22 @@ impl Editor {
         })
     }
 
-    /// Calls `change` with each object's grants, for each privilege and grantee.
+    /// Calls `change` with each object's owner and grants, for each privilege and grantee.
     fn change_grants(
         &mut self,
         privileges: &Privileges,
         objects: &Option<GrantObjects>,
         grantees: &[ast::Grantee],
-        change: impl Fn(&mut Vec<Grant>, Grant) -> Result<()>,
+        change: impl Fn(Oid, &mut Vec<Grant>, Grant) -> Result<()>,
     ) -> Result<()> {
         let grantees: Vec<Oid> = grantees.iter().map(|grantee| self.grantee(grantee)).collect::<Result<_>>()?;
         for id in self.granted_objects(objects)? {
             let Some(mut object) = self.catalog.object(id).cloned() else { continue };
             for privilege in privileges_for(privileges, &object)? {
                 let grantor = self.grantor(&object, privilege)?;
-                let Some((_, grants)) = object.access_mut() else { continue };
+                let Some((owner, grants)) = object.access_mut() else { continue };
                 for grantee in &grantees {
-                    change(grants, Grant { grantor, ..Grant::plain(*grantee, privilege) })?;
+                    change(*owner, grants, Grant { grantor, ..Grant::plain(*grantee, privilege) })?;
                 }
             }
             self.catalog.put(object);

@@ -35,7 +35,10 @@ pub async fn execute(
     run.once = (0..program.once_slots).map(|_| OnceLock::new()).collect();
     run.changed = (!program.effects.is_empty()).then(Default::default);
     if let Some(explanation) = &prepared.explanation {
-        run.profile = explanation.analyze.then(Default::default);
+        // The counts of a plan's steps would tell of the rows that a view hides.
+        let session = &context.session;
+        let reads_all = prepared.objects.iter().all(|object| session.catalog.may_read(session.role, *object));
+        run.profile = (explanation.analyze && reads_all).then(Default::default);
         return Box::pin(explain(prepared, explanation, &run)).await;
     }
     if program.changes_data {

@@ -6,7 +6,7 @@ use crate::functions::to_jsonb;
 use crate::write::pause;
 use henge_base::{Oid, Result};
 use henge_catalog::rows::decode_row;
-use henge_catalog::{Catalog, FIRST_USER_OID, Privilege, Table, TxnCatalog};
+use henge_catalog::{Catalog, Column, FIRST_USER_OID, Table, TxnCatalog};
 use henge_entity::LogEntry;
 use henge_value::{Json, TextContext, Utc, Value, row};
 use rustc_hash::FxHashMap;
@@ -29,7 +29,7 @@ impl Operation {
     }
 }
 
-/// The documents are objects with a member for each column.
+/// The documents are objects with a member for each column that the reader may see.
 #[derive(Clone, Debug)]
 pub struct RowChange {
     pub table: Arc<Table>,
@@ -39,7 +39,7 @@ pub struct RowChange {
     pub new: Option<Json>,
 }
 
-/// Decodes entries by one version of the catalog. Checking privileges is the caller's part.
+/// Decodes entries by one version of the catalog. The caller checks that the reader may read each change's table.
 pub struct ChangeDecoder {
     /// By storage id. An index's has no table.
     tables: FxHashMap<Oid, Option<Arc<Table>>>,
@@ -63,8 +63,14 @@ impl ChangeDecoder {
         self.tables.get(&storage)?.as_ref()
     }
 
-    /// Leaves out index entries and Henge's own records.
-    pub fn decode(&self, entry: &LogEntry, context: &dyn TextContext) -> Result<Vec<RowChange>> {
+    /// Leaves out index entries, Henge's own records, and the columns that the catalog of `now` keeps from the role.
+    pub fn decode(
+        &self,
+        entry: &LogEntry,
+        now: &Catalog,
+        role: Oid,
+        context: &dyn TextContext,
+    ) -> Result<Vec<RowChange>> {
         let mut decoded = Vec::new();
         for change in &entry.changes {
             let Some(table) = self.table(change.key.table()) else { continue };
@@ -76,11 +82,12 @@ impl ChangeDecoder {
                 (Some(row), None) => (Operation::Delete, row),
                 (None, None) => continue,
             };
-            let whole = |row: &Row| document(table, row, 0..table.visible_columns().len(), context);
+            let is_shown = now.shown_columns(role, table.id);
+            let whole = |row: &Row| document(table, row, 0..table.visible_columns().len(), &is_shown, context);
             decoded.push(RowChange {
                 table: table.clone(),
                 operation,
-                key: key_document(table, row, context)?,
+                key: key_document(table, row, &is_shown, context)?,
                 old: old.as_ref().map(whole).transpose()?,
                 new: new.as_ref().map(whole).transpose()?,
             });
@@ -93,22 +100,30 @@ fn document(
     table: &Table,
     row: &Row,
     positions: impl Iterator<Item = usize>,
+    is_shown: &dyn Fn(&Column) -> bool,
     context: &dyn TextContext,
 ) -> Result<Json> {
     let member = |position: usize| {
         let column = &table.columns[position];
         Ok((column.name.as_str().into(), to_jsonb(&row[position], column.data_type, context)?))
     };
-    Ok(Json::object(positions.map(member).collect::<Result<_>>()?))
+    let shown = positions.filter(|position| is_shown(&table.columns[*position]));
+    Ok(Json::object(shown.map(member).collect::<Result<_>>()?))
 }
 
 /// A hidden key is shown too, since nothing else tells its rows apart.
-pub(super) fn key_document(table: &Table, row: &Row, context: &dyn TextContext) -> Result<Json> {
-    document(table, row, table.key.iter().map(|part| table.position(part.column)), context)
+pub(super) fn key_document(
+    table: &Table,
+    row: &Row,
+    is_shown: &dyn Fn(&Column) -> bool,
+    context: &dyn TextContext,
+) -> Result<Json> {
+    document(table, row, table.key.iter().map(|part| table.position(part.column)), is_shown, context)
 }
 
-/// All that gives the documents of its rows their shape.
-pub fn describe_table(table: &Table, catalog: &Catalog) -> Result<Json> {
+/// All that gives the documents of its rows their shape. A column's initial value is one that rows hold, so it is
+/// null unless the column `is_shown`.
+pub fn describe_table(table: &Table, catalog: &Catalog, is_shown: &dyn Fn(&Column) -> bool) -> Result<Json> {
     let object = |members: [(&str, Json); 4]| Json::object(members.map(|(key, value)| (key.into(), value)).into());
     let (text, number) = (|text: &str| Json::String(text.into()), |id: i64| Json::Number(id.into()));
     let oldest_row = decode_row(table, &row::encode([]))?;
@@ -118,7 +133,7 @@ pub fn describe_table(table: &Table, catalog: &Catalog) -> Result<Json> {
             ("id", number(column.id.into())),
             ("name", text(&column.name)),
             ("type", text(&column.data_type.to_string())),
-            ("initial", to_jsonb(initial, column.data_type, &Utc)?),
+            ("initial", if is_shown(column) { to_jsonb(initial, column.data_type, &Utc)? } else { Json::Null }),
         ]));
     }
     Ok(object([
@@ -136,11 +151,6 @@ pub async fn log(arguments: &[Value], context: &Context) -> Result<Vec<Row>> {
     }
     let (group, session) = (group_of_call(arguments, context)?, &*context.session);
     let (catalog, current) = (&session.catalog, ChangeDecoder::new(&session.catalog));
-    // A dropped table has no grants left, and only a superuser sees its rows.
-    let may_read = |table: Oid| match catalog.table(table) {
-        Some(_) => catalog.has_privilege(session.role, table, Privilege::Select),
-        None => catalog.is_superuser(session.role),
-    };
     let (mut rows, mut after, mut budget) = (Vec::new(), 0, Budget::of(context));
     let mut earlier = None;
     loop {
@@ -152,7 +162,8 @@ pub async fn log(arguments: &[Value], context: &Context) -> Result<Vec<Row>> {
                 Some(known) if ChangeDecoder::knows(known, entry) => known,
                 _ => earlier.insert(ChangeDecoder::new(&past(context, entry.committed_at).await?.catalog())),
             };
-            for change in decoder.decode(entry, session)?.into_iter().filter(|change| may_read(change.table.id)) {
+            let changes = decoder.decode(entry, catalog, session.role, session)?;
+            for change in changes.into_iter().filter(|change| catalog.may_read(session.role, change.table.id)) {
                 let row = log_row(entry, change, catalog);
                 budget.spend(&row)?;
                 rows.push(row);

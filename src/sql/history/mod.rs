@@ -20,8 +20,8 @@ use crate::functions;
 use crate::parse::{RestorePoint, Undo, name_parts};
 use henge_base::memory_pool::Share;
 use henge_base::{Error, Oid, Result, Timestamp, TxnId, err};
+use henge_catalog::Table;
 use henge_catalog::rows::Layout;
-use henge_catalog::{Privilege, Table};
 use henge_entity::{Db, ReadMode, Txn, TxnOptions};
 use henge_storage::GroupKey;
 use henge_value::{DataType, Value, datetime};
@@ -78,7 +78,7 @@ async fn evaluate(expression: &Expr, data_type: DataType, context: &Context) -> 
 /// The types of the values that name one of the root's groups, for a role that may read it. They have no
 /// modifiers, so that a key is never rounded into another.
 fn key_types(root: &Table, given: usize, session: &functions::SessionContext) -> Result<Vec<DataType>> {
-    session.catalog.check_privilege(session.role, root.id, Privilege::Select)?;
+    session.catalog.check_reading(session.role, root.id)?;
     let name = &root.name;
     if root.root.is_some() {
         let hint = format!("Its rows are in the entity groups of \"{}\".", session.catalog.root_of(root).name);

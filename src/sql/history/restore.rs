@@ -7,7 +7,7 @@ use crate::write::pause;
 use bytes::Bytes;
 use henge_base::{Error, Result, Timestamp, err};
 use henge_catalog::rows::{RowDecoder, scan_unordered};
-use henge_catalog::{Privilege, Table, TxnCatalog};
+use henge_catalog::{Table, TxnCatalog};
 use henge_entity::{LogEntry, Txn};
 use henge_storage::key::Bounds;
 use henge_storage::{GroupKey, Key, Span};
@@ -43,7 +43,7 @@ fn tables_of(root: &Arc<Table>, context: &Context) -> Result<Vec<Arc<Table>>> {
     let tables = std::iter::once(root).chain(session.catalog.children_of(root)).filter(|table| !table.is_queue());
     let checked = tables.map(|table| {
         context.txn.depend_on(table.id);
-        session.catalog.check_privilege(session.role, table.id, Privilege::Select).map(|()| table.clone())
+        session.catalog.check_reading(session.role, table.id).map(|()| table.clone())
     });
     checked.collect()
 }

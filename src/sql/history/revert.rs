@@ -8,7 +8,7 @@ use crate::write::pause;
 use bytes::Bytes;
 use henge_base::{Oid, Result, SqlState, Timestamp, TxnId, err};
 use henge_catalog::rows::RowDecoder;
-use henge_catalog::{Privilege, Table, TxnCatalog};
+use henge_catalog::{Table, TxnCatalog};
 use henge_entity::{Change, LogEntry};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -79,8 +79,7 @@ fn table_now<'a>(old: &Table, context: &'a Context) -> Result<&'a Arc<Table>> {
     if catalog.database_of(table.id) != Some(session.database) {
         return Err(err!(OBJECT_NOT_IN_PREREQUISITE_STATE, "the transaction ran in another database"));
     }
-    catalog.check_privilege(session.role, table.schema, Privilege::Usage)?;
-    catalog.check_privilege(session.role, table.id, Privilege::Select)?;
+    catalog.check_reading(session.role, table.id)?;
     context.txn.depend_on(table.id);
     check_same_storage(old, table).map(|()| table)
 }
@@ -102,7 +101,11 @@ async fn reversed(
             if is_same_row(table, current.as_ref(), new.as_ref()) {
                 difference.add(current, old);
             } else if let Some(row) = current.or(new) {
-                changed_since.push(format!("{} {}", table.name, key_document(table, &row, &*context.session)?));
+                changed_since.push(format!(
+                    "{} {}",
+                    table.name,
+                    key_document(table, &row, &|_| true, &*context.session)?
+                ));
             }
         }
     }

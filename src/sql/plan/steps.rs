@@ -4,7 +4,9 @@
 use super::cost::{self, Estimate, HOLD_COST, LIST_ROWS, ROW_COST, Want};
 use super::{Operator, Plan, Planner};
 use crate::bind::with_stack;
-use crate::tree::{Aggregation, ColumnRef, ColumnSet, Definition, Expr, JoinKind, Node, NodeKind, Op, SortKey, Step};
+use crate::tree::{
+    Aggregation, ColumnRef, ColumnSet, Definition, Expr, JoinKind, Node, NodeKind, Op, SortKey, Step, barrier,
+};
 use henge_base::{Result, err};
 use henge_value::{DataType, KeyOrder, Value};
 
@@ -24,6 +26,10 @@ impl Planner<'_> {
             NodeKind::Join { kind: JoinKind::Full, on } => Ok(self.full_join(node, on)?.filter(conditions)),
             NodeKind::Join { .. } => self.joins(node, conditions, want),
             NodeKind::Step(Step::Filter(own)) => self.plan(&node.inputs[0], [own.clone(), conditions].concat(), want),
+            NodeKind::Barrier => {
+                let (below, above) = barrier::divide(conditions, &node.inputs[0]);
+                Ok(self.plan(&node.inputs[0], below, want)?.filter(above))
+            }
             NodeKind::Step(step) => self.step(step, &node.inputs, conditions, want),
         });
         self.depth -= 1;

@@ -203,8 +203,10 @@ pub const PRIVILEGES: [(Privilege, char, &str); 11] = [
 /// The owner's own privileges and then the grants, each with its grantor filled in.
 pub fn all_grants(object: &Object) -> Vec<Grant> {
     let Some((owner, grants)) = object.access() else { return Vec::new() };
-    let own = Privilege::all_for(object).iter().map(|privilege| Grant::plain(owner, *privilege));
-    let granted = grants.iter().copied().filter(|grant| grant.grantee != owner);
+    let kept =
+        Privilege::all_for(object).iter().filter(|privilege| !grants.contains(&Grant::renunciation(**privilege)));
+    let own = kept.map(|privilege| Grant::plain(owner, *privilege));
+    let granted = grants.iter().copied().filter(|grant| grant.grantee != owner && !grant.is_renunciation());
     own.chain(granted).map(|grant| Grant { grantor: grant.grantor.or(Some(owner)), ..grant }).collect()
 }
 

@@ -1,12 +1,12 @@
 //! Functions that look things up in the catalog.
 
 use super::definitions::{self, PRIVILEGES};
-use super::names::{is_visible, object_id, role_id};
+use super::names::{all_schemas, is_visible, object_id, role_id};
 use super::pg_objects::{UTF8, comments};
 use super::relations::{self, IndexView};
 use crate::functions::{Call, Registry};
 use henge_base::{Oid, Result, SqlState, err};
-use henge_catalog::{PUBLIC, Relation};
+use henge_catalog::{PUBLIC, Privilege, Relation};
 use henge_value::{Base, DataType, Value};
 
 pub fn register(registry: &mut Registry) {
@@ -163,7 +163,7 @@ fn has_role(call: &Call) -> Result<Value> {
     }
 }
 
-/// Whether any of the listed privileges is held.
+/// Whether any of the listed privileges is held, or NULL for an OID that names no such object.
 fn has_privilege(call: &Call) -> Result<Value> {
     let ((role, index), catalog) = (subject(call)?, &call.context.catalog);
     let name = call.printed(index);
@@ -178,6 +178,14 @@ fn has_privilege(call: &Call) -> Result<Value> {
         }
         _ => object_id(call.context, Base::RegClass, &name)?,
     };
+    let (exists, open_to_all) = match call.name {
+        "has_database_privilege" => (catalog.database(object).is_some(), None),
+        "has_schema_privilege" => (all_schemas(call.context).any(|(id, _)| id == object), Some(Privilege::Usage)),
+        _ => (is_visible(call.context, object).is_some(), Some(Privilege::Select)),
+    };
+    // The system's own schemas and tables are not in the catalog. Everyone may read them, and no more.
+    let open_to_all = open_to_all.filter(|_| catalog.database_of(object).is_none());
+
     let mut is_held = false;
     for word in call.text(index + 1)?.to_uppercase().split(',').map(str::trim) {
         let (keyword, needs_option) = word.strip_suffix(" WITH GRANT OPTION").map_or((word, false), |it| (it, true));
@@ -188,7 +196,8 @@ fn has_privilege(call: &Call) -> Result<Value> {
         let may_grant = catalog.owns(role, object)
             || grants
                 .any(|it| it.privilege == privilege && it.grantable && catalog.has_privileges_of(role, it.grantee));
-        is_held |= if needs_option { may_grant } else { catalog.has_privilege(role, object, privilege) };
+        let may_use = open_to_all == Some(privilege) || catalog.has_privilege(role, object, privilege);
+        is_held |= if needs_option { may_grant } else { may_use };
     }
-    Ok(is_held.into())
+    Ok(exists.then_some(is_held).into())
 }

@@ -29,8 +29,9 @@ const COLUMNS: &str = named!("table"; "column_name name, ordinal_position int4, 
 pub fn declare(tables: &mut Tables) {
     tables.add("schemata", "catalog_name name, schema_name name, schema_owner name", |context| {
         let owner = |id| role_name(context, context.catalog.schema(id).map_or(BOOTSTRAP_ROLE, |schema| schema.owner));
-        let usable =
-            all_schemas(context).filter(|(id, _)| context.catalog.has_privilege(context.role, *id, Privilege::Usage));
+        let is_system = |id| context.catalog.schema(id).is_none();
+        let usable = all_schemas(context)
+            .filter(|(id, _)| is_system(*id) || context.catalog.has_privilege(context.role, *id, Privilege::Usage));
         usable.map(|(id, name)| row![database_name(context), name, owner(id)]).collect()
     });
     tables.add(
@@ -127,7 +128,8 @@ fn yes_or_no(holds: bool) -> &'static str {
 
 fn is_accessible(context: &SessionContext, id: Oid) -> bool {
     let privileges = context.catalog.object(id).map(Privilege::all_for).unwrap_or_default();
-    privileges.iter().any(|privilege| context.catalog.has_privilege(context.role, id, *privilege))
+    context.catalog.owns(context.role, id)
+        || privileges.iter().any(|privilege| context.catalog.has_privilege(context.role, id, *privilege))
 }
 
 fn tables_and_views(context: &SessionContext) -> impl Iterator<Item = Relation<'_>> {

@@ -1,5 +1,6 @@
 //! What binding produces: a tree of relational steps over typed expressions, with every name resolved.
 
+pub mod barrier;
 mod expr;
 mod node;
 mod step;

@@ -19,6 +19,8 @@ pub enum NodeKind {
         on: Vec<Expr>,
     },
     Step(Step),
+    /// Its input is a view that may hide rows from the reader, whose conditions must not be seen to meet those rows.
+    Barrier,
 }
 
 #[derive(Clone)]
@@ -85,9 +87,20 @@ impl Node {
         Self { kind: NodeKind::Join { kind, on }, inputs: vec![self, right] }
     }
 
+    /// A view that only picks and computes columns hides no row, and needs none.
+    pub fn behind_barrier(self) -> Self {
+        let keeps_rows = |node: &Node| {
+            matches!(
+                node.kind,
+                NodeKind::Table(_) | NodeKind::Barrier | NodeKind::Step(Step::Compute(_) | Step::Project(_))
+            )
+        };
+        if self.descendants().all(keeps_rows) { self } else { Self { kind: NodeKind::Barrier, inputs: vec![self] } }
+    }
+
     pub fn expressions(&self) -> Vec<&Expr> {
         match &self.kind {
-            NodeKind::Table(_) => Vec::new(),
+            NodeKind::Table(_) | NodeKind::Barrier => Vec::new(),
             NodeKind::Join { on, .. } => on.iter().collect(),
             NodeKind::Step(step) => step.expressions(),
         }
@@ -105,7 +118,7 @@ impl Node {
         for node in self.descendants() {
             match &node.kind {
                 NodeKind::Table(read) => columns.extend(&read.columns),
-                NodeKind::Join { .. } => {}
+                NodeKind::Join { .. } | NodeKind::Barrier => {}
                 NodeKind::Step(step) => columns.extend(step.own_columns()),
             }
             if let NodeKind::Step(Step::Recursive { working, .. }) = node.kind {

@@ -1,4 +1,7 @@
 //! Constraint violations, worded as PostgreSQL words them.
+//!
+//! A role may write rows that it cannot read, directly or by a cascade. So an error quotes a table's values only to a
+//! role that may read the table.
 
 use super::link::Link;
 use crate::functions::SessionContext;
@@ -13,11 +16,29 @@ fn show(value: &Value, data_type: DataType, context: &SessionContext) -> String 
     if value.is_null() { "null".to_owned() } else { value.to_text(data_type, context) }
 }
 
+fn may_quote(table: &Table, context: &SessionContext) -> bool {
+    let (catalog, role) = (&context.catalog, context.role);
+    catalog.may_read(role, table.id) && table.columns.iter().all(catalog.shown_columns(role, table.id))
+}
+
+/// For an error from one of the table's own expressions, such as a cast in a CHECK, which may quote any of the row.
+pub fn from_expression(error: Error, table: &Table, context: &SessionContext) -> Error {
+    if may_quote(table, context) {
+        return error;
+    }
+    let message = format!("a check, index or generated column of \"{}\" cannot be computed for a row", table.name);
+    about_table(Error::new(error.code, message), table, context)
+        .with_hint("A role that may read the table is told the cause.")
+}
+
 pub fn about_table(error: Error, table: &Table, context: &SessionContext) -> Error {
     error.with_schema(context.catalog.schema_name(table.schema)).with_table(&table.name)
 }
 
 fn about_row(error: Error, table: &Table, row: &[Value], context: &SessionContext) -> Error {
+    if !may_quote(table, context) {
+        return about_table(error, table, context);
+    }
     let shorten = |text: String| match text.char_indices().nth(SHOWN_CHARACTERS_MAX) {
         Some((end, _)) => format!("{}...", &text[..end]),
         None => text,
@@ -58,14 +79,17 @@ pub struct Duplicate<'a> {
 
 impl Duplicate<'_> {
     fn describe(&self, error: Error, predicate: &str, context: &SessionContext) -> Error {
+        let error = about_table(error, self.table, context).with_constraint(self.name);
+        if !may_quote(self.table, context) {
+            return error;
+        }
         let fields = self.parts.iter().map(|part| match &part.source {
             KeySource::Column(column) | KeySource::Elements(column) => {
                 (quote_identifier(&self.table.column(*column).name).into_owned(), part.data_type)
             }
             KeySource::Expression(text) => (text.clone(), part.data_type),
         });
-        let detail = format!("Key {} {predicate}.", show_key(fields, self.values, context));
-        about_table(error, self.table, context).with_constraint(self.name).with_detail(detail)
+        error.with_detail(format!("Key {} {predicate}.", show_key(fields, self.values, context)))
     }
 
     pub fn on_write(&self, context: &SessionContext) -> Error {
@@ -79,9 +103,13 @@ impl Duplicate<'_> {
     }
 }
 
-fn show_columns(table: &Table, positions: &[usize], values: &[Value], context: &SessionContext) -> String {
+/// `Key (a, b)=(1, 2)`, or the first word alone.
+fn name_key(table: &Table, positions: &[usize], values: &[Value], context: &SessionContext) -> String {
+    if !may_quote(table, context) {
+        return "Key".to_owned();
+    }
     let columns = positions.iter().map(|position| &table.columns[*position]);
-    show_key(columns.map(|column| (column.name.clone(), column.data_type)), values, context)
+    format!("Key {}", show_key(columns.map(|column| (column.name.clone(), column.data_type)), values, context))
 }
 
 fn bad_child(link: &Link, context: &SessionContext) -> Error {
@@ -92,8 +120,8 @@ fn bad_child(link: &Link, context: &SessionContext) -> Error {
 }
 
 pub fn missing_parent(link: &Link, values: &[Value], context: &SessionContext) -> Error {
-    let key = show_columns(&link.child, &link.child_positions, values, context);
-    bad_child(link, context).with_detail(format!("Key {key} is not present in table \"{}\".", link.parent.name))
+    let key = name_key(&link.child, &link.child_positions, values, context);
+    bad_child(link, context).with_detail(format!("{key} is not present in table \"{}\".", link.parent.name))
 }
 
 pub fn partly_null(link: &Link, context: &SessionContext) -> Error {
@@ -102,12 +130,12 @@ pub fn partly_null(link: &Link, context: &SessionContext) -> Error {
 
 pub fn still_referenced(link: &Link, values: &[Value], context: &SessionContext) -> Error {
     let (parent, child, name) = (&link.parent.name, &link.child.name, &link.constraint.name);
-    let key = show_columns(&link.parent, &link.parent_positions, values, context);
+    let key = name_key(&link.parent, &link.parent_positions, values, context);
     let error = err!(
         FOREIGN_KEY_VIOLATION,
         "update or delete on table \"{parent}\" violates foreign key constraint \"{name}\" on table \"{child}\""
     );
     about_table(error, &link.child, context)
         .with_constraint(name)
-        .with_detail(format!("Key {key} is still referenced from table \"{child}\"."))
+        .with_detail(format!("{key} is still referenced from table \"{child}\"."))
 }

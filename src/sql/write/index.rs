@@ -76,9 +76,13 @@ impl IndexRules {
 
     /// In key order. There is one, unless the index is partial or repeated.
     pub(super) fn entries(&self, db: &Db, row: &[Value], context: &SessionContext) -> Result<SmallVec<[Entry; 1]>> {
+        let evaluate = |expression: &RowExpression| {
+            let value = expression.evaluate_for_storage(row, context);
+            value.map_err(|error| super::errors::from_expression(error, &self.table, context))
+        };
         let mut entries = SmallVec::new();
         if let Some(predicate) = &self.predicate
-            && !predicate.evaluate_for_storage(row, context)?.is_true()
+            && !evaluate(predicate)?.is_true()
         {
             return Ok(entries);
         }
@@ -87,7 +91,7 @@ impl IndexRules {
         for source in &self.sources {
             values.push(match source {
                 Source::Column(position) => row[*position].clone(),
-                Source::Expression(expression) => expression.evaluate_for_storage(row, context)?,
+                Source::Expression(expression) => evaluate(expression)?,
                 Source::Elements(position) => {
                     repeated = Some((values.len(), &row[*position]));
                     Value::Null

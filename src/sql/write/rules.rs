@@ -63,7 +63,8 @@ impl TableRules {
     /// Computes a row's generated columns.
     pub fn generate(&self, row: &mut [Value], context: &SessionContext) -> Result<()> {
         for (position, expression) in &self.generated {
-            row[*position] = expression.evaluate_for_storage(row, context)?;
+            let value = expression.evaluate_for_storage(row, context);
+            row[*position] = value.map_err(|error| errors::from_expression(error, &self.table, context))?;
         }
         Ok(())
     }
@@ -76,7 +77,8 @@ impl TableRules {
             return Err(errors::null_value(&self.table, position, row, context));
         }
         for (name, check) in &self.checks {
-            if check.evaluate(row, context)? == Value::Bool(false) {
+            let verdict = check.evaluate(row, context);
+            if verdict.map_err(|error| errors::from_expression(error, &self.table, context))? == Value::Bool(false) {
                 return Err(errors::failed_check(&self.table, name, row, context));
             }
         }

@@ -3,7 +3,7 @@
 use super::{IndexRules, RowPages, pause};
 use crate::execute::{Context, Row};
 use henge_base::Result;
-use henge_catalog::{Index, Privilege, Table, TxnCatalog, queue, rows};
+use henge_catalog::{Index, Table, TxnCatalog, queue, rows};
 use henge_entity::Reach;
 use std::sync::Arc;
 
@@ -15,9 +15,12 @@ pub async fn verify_indexes(context: &Context) -> Result<Vec<Row>> {
     let catalog = context.txn.catalog();
     let is_settled = !catalog.has_senders() || queue::waiting_groups(&context.txn).await?.is_empty();
     let mut faults = Vec::new();
-    for table in
-        catalog.tables().filter(|table| catalog.has_privilege(context.session.role, table.id, Privilege::Select))
-    {
+    let session = &context.session;
+    let may_read = |table: &&Arc<Table>| {
+        let is_here = catalog.database_of(table.id) == Some(session.database);
+        session.catalog.is_superuser(session.role) || (is_here && session.catalog.may_read(session.role, table.id))
+    };
+    for table in catalog.tables().filter(may_read) {
         for index in table.public_indexes().filter(|index| is_settled || !index.eventual) {
             let Differences { missing, wrong, stray } = compare(table, index, context).await?;
             if missing + wrong + stray > 0 {

@@ -2,7 +2,8 @@
 //!
 //! It polls the entity groups' logs in timestamp order, as any reader might, so it holds nothing that a
 //! writer waits for, and its cursor is good at every node and across shard moves. Schema changes take their
-//! place in that order, and each row is described by the schema of its own moment.
+//! place in that order, and each row is described by the schema of its own moment. What the role may see of them is
+//! decided by the catalog of the moment at which they are read from the logs.
 
 mod tables;
 
@@ -69,27 +70,30 @@ impl Subject {
         Ok(Self { role: context.role, database: context.database, table, group })
     }
 
-    /// `then` is the catalog that `table` comes from. Privileges are those of `now`, whenever the change was made.
-    fn includes(&self, table: &Table, then: &Catalog, now: &Catalog) -> bool {
-        let is_named = match (self.table, &self.group) {
+    /// `then` is the catalog that `table` comes from.
+    fn includes(&self, table: &Table, then: &Catalog) -> bool {
+        match (self.table, &self.group) {
             (None, _) => then.database_of(table.schema) == Some(self.database),
             (Some(id), None) => table.id == id,
             (Some(root), Some(_)) => table.root.unwrap_or(table.id) == root,
-        };
-        is_named && (now.is_superuser(self.role) || now.has_privilege(self.role, table.id, Privilege::Select))
+        }
     }
 
     fn includes_group(&self, group: &GroupKey) -> bool {
         self.group.as_ref().is_none_or(|own| own.values() == group.values())
     }
 
-    fn check(&self, catalog: &Catalog) -> Result<()> {
-        catalog.check_privilege(self.role, self.database, Privilege::Connect)?;
+    /// A dropped table passes, since its feed must go on until it has told of the drop.
+    fn check_privileges(&self, now: &Catalog) -> Result<()> {
+        now.check_privilege(self.role, self.database, Privilege::Connect)?;
         match self.table {
-            Some(table) if catalog.table(table).is_none() => Err(err!(UNDEFINED_TABLE, "the table has been dropped")),
-            Some(table) => catalog.check_privilege(self.role, table, Privilege::Select),
-            None => Ok(()),
+            Some(table) if !self.is_dropped(now) => now.check_reading(self.role, table),
+            _ => Ok(()),
         }
+    }
+
+    fn is_dropped(&self, now: &Catalog) -> bool {
+        self.table.is_some_and(|table| now.table(table).is_none())
     }
 }
 
@@ -103,7 +107,7 @@ pub async fn follow(
     let first = reader(db).await?;
     let subject =
         Subject::new(db, &request, &functions::SessionContext { catalog: first.catalog(), ..session.context() })?;
-    subject.check(&first.catalog())?;
+    subject.check_privileges(&first.catalog())?;
     let now = Cursor::after(first.read_timestamp().await?);
     let mut cursor = if request.cursor.is_empty() { now } else { Cursor::parse(&request.cursor)? };
     drop(first);
@@ -113,12 +117,12 @@ pub async fn follow(
         server.engine()?;
         session.termination().map_or(Ok(()), Err)?;
         let txn = reader(db).await?;
+        subject.check_privileges(&txn.catalog())?;
         let (entries, through) = txn.changes(cursor.time.just_before()).await?;
         let page = Page::send(&txn, &subject, &sender, cursor, &entries, through);
         let (has_sent, is_caught_up) = (page.await?, through >= txn.read_timestamp().await?);
-        // The feed of a dropped table goes on until it has told of the drop.
-        if is_caught_up || subject.table.is_none_or(|table| txn.catalog().table(table).is_some()) {
-            subject.check(&txn.catalog())?;
+        if is_caught_up && subject.is_dropped(&txn.catalog()) {
+            return Err(err!(UNDEFINED_TABLE, "the table has been dropped"));
         }
         cursor = cursor.max(Cursor::after(through));
         if has_sent || last_mark.is_none_or(|sent| sent.elapsed() >= QUIET_MARK_INTERVAL) {
@@ -169,11 +173,15 @@ impl<'a> Page<'a> {
 
     async fn send_tables(&mut self, after: Arc<Catalog>, time: Timestamp) -> Result<()> {
         let before = std::mem::replace(&mut self.then, after.clone());
-        for tables::Difference { table, catalog, change } in tables::differences(&before, &after, time)? {
-            // A dropped table has no grants left, and whoever could read it must hear that it is gone.
-            let grants = if self.now.table(table.id).is_none() { catalog } else { &self.now };
-            let is_included = self.subject.includes(table, catalog, grants);
+        let (now, role) = (self.now.clone(), self.subject.role);
+        for difference in tables::differences(&before, &after)? {
+            // A dropped table has no grants left, yet whoever could read it must hear that it is gone. That gives
+            // away only its definition, which `pg_catalog` showed to every role.
+            let (table, catalog) = difference.latest();
+            let was_readable = now.table(table.id).is_none() && catalog.may_read(role, table.id);
+            let is_included = self.subject.includes(table, catalog) && (was_readable || now.may_read(role, table.id));
             if self.advance(time) && is_included {
+                let change = difference.describe(time, &now.shown_columns(role, table.id))?;
                 // It rides on a mark, which consumers that know no such changes already understand.
                 let mark = self.cursor.event(Kind::Resolved(time.unix_micros() as i64 - 1));
                 self.send_event(WatchEvent { table_change: Some(change), ..mark }).await?;
@@ -185,10 +193,11 @@ impl<'a> Page<'a> {
     async fn send_rows(&mut self, entries: &[LogEntry]) -> Result<()> {
         let decoder = ChangeDecoder::new(&self.then);
         for entry in entries {
-            for change in decoder.decode(entry, &Utc)? {
+            for change in decoder.decode(entry, &self.now, self.subject.role, &Utc)? {
                 if self.advance(entry.committed_at)
                     && self.subject.includes_group(&entry.group)
-                    && self.subject.includes(&change.table, &self.then, &self.now)
+                    && self.subject.includes(&change.table, &self.then)
+                    && self.now.may_read(self.subject.role, change.table.id)
                 {
                     self.send_event(self.cursor.event(Kind::Change(describe(change, entry, &self.then)))).await?;
                 }

@@ -3,7 +3,7 @@
 use crate::grpc::proto::watch_event::TableChange;
 use crate::reading::reader_at;
 use henge_base::{Result, Timestamp};
-use henge_catalog::{Catalog, Table, TxnCatalog};
+use henge_catalog::{Catalog, Column, Table, TxnCatalog};
 use henge_entity::Txn;
 use henge_sql::history::describe_table;
 use std::sync::Arc;
@@ -12,37 +12,55 @@ pub async fn catalog_at(now: &Txn, time: Timestamp) -> Result<Arc<Catalog>> {
     Ok(if now.catalog_version() <= time { now.catalog() } else { reader_at(now.db(), time).await?.catalog() })
 }
 
+/// A table, and the catalog that has it.
+type Version<'a> = (&'a Table, &'a Catalog);
+
 pub struct Difference<'a> {
-    /// The table, and the catalog that has it: the later one, unless it was dropped.
-    pub table: &'a Table,
-    pub catalog: &'a Catalog,
-    pub change: TableChange,
+    operation: &'static str,
+    old: Option<Version<'a>>,
+    new: Option<Version<'a>>,
+}
+
+impl<'a> Difference<'a> {
+    /// The table as the change left it, or else as it was when it was dropped.
+    pub fn latest(&self) -> Version<'a> {
+        self.new.or(self.old).expect("a table exists before its change or after it")
+    }
+
+    pub fn describe(&self, time: Timestamp, is_shown: &dyn Fn(&Column) -> bool) -> Result<TableChange> {
+        let definition = |(table, catalog): Version| describe_table(table, catalog, is_shown).map(|it| it.to_string());
+        let (table, catalog) = self.latest();
+        Ok(TableChange {
+            table: catalog.qualified_name(table.schema, &table.name),
+            operation: self.operation.into(),
+            old: self.old.map(definition).transpose()?,
+            new: self.new.map(definition).transpose()?,
+            committed_at: time.unix_micros() as i64,
+        })
+    }
 }
 
 /// Drops come first, since they free names. A rewritten table is truncated, and the commit's rows then fill it.
-pub fn differences<'a>(before: &'a Catalog, after: &'a Catalog, time: Timestamp) -> Result<Vec<Difference<'a>>> {
+/// The list is the same whoever asks, because cursors count its entries.
+pub fn differences<'a>(before: &'a Catalog, after: &'a Catalog) -> Result<Vec<Difference<'a>>> {
     let mut differences = Vec::new();
-    let mut add = |operation: &str, table: &'a Table, catalog: &'a Catalog, old, new| {
-        let (name, committed_at) = (catalog.qualified_name(table.schema, &table.name), time.unix_micros() as i64);
-        let change = TableChange { table: name, operation: operation.into(), old, new, committed_at };
-        differences.push(Difference { table, catalog, change });
-    };
-    let describe = |table: &Table, catalog| describe_table(table, catalog).map(|document| Some(document.to_string()));
     for table in before.tables().filter(|table| after.table(table.id).is_none()) {
-        add("DROP", table, before, describe(table, before)?, None);
+        differences.push(Difference { operation: "DROP", old: Some((&**table, before)), new: None });
     }
+
+    let definition =
+        |table: &Table, catalog: &Catalog| describe_table(table, catalog, &|_| true).map(|it| it.to_string());
     for table in after.tables() {
-        let new = describe(table, after)?;
+        let new = Some((&**table, after));
         let Some(earlier) = before.table(table.id) else {
-            add("CREATE", table, after, None, new);
+            differences.push(Difference { operation: "CREATE", old: None, new });
             continue;
         };
-        let old = describe(earlier, before)?;
-        if old != new {
-            add("ALTER", table, after, old, new.clone());
+        if definition(earlier, before)? != definition(table, after)? {
+            differences.push(Difference { operation: "ALTER", old: Some((&**earlier, before)), new });
         }
         if earlier.storage != table.storage {
-            add("TRUNCATE", table, after, new.clone(), new);
+            differences.push(Difference { operation: "TRUNCATE", old: new, new });
         }
     }
     Ok(differences)
