@@ -13,7 +13,7 @@ use henge_base::Result;
 use henge_entity::Txn;
 use henge_storage::codec::decode;
 use henge_storage::{Key, Span};
-use henge_value::Value;
+use henge_value::{Base, DataType, Value};
 use rustc_hash::FxHashSet;
 use std::ops::Bound;
 
@@ -135,7 +135,10 @@ impl Reader<'_> {
         }
         for prefix in prefixes {
             let span = match &pattern {
-                Some(pattern) => scan.layout.text_prefix_span(db, &prefix, literal_prefix(pattern.as_str()?)),
+                Some(pattern) => {
+                    let start = literal_prefix(pattern.as_str()?, scan.layout.parts[prefix.len()].data_type);
+                    scan.layout.text_prefix_span(db, &prefix, start)
+                }
                 None => scan.layout.span(db, &prefix, lower.as_ref(), upper.as_ref()),
             };
             self.read_span(span, scan.fetch.is_some(), output).await?;
@@ -295,7 +298,9 @@ fn combinations(lists: &[Vec<Value>]) -> impl Iterator<Item = Row> + Send {
     })
 }
 
-/// What every string that matches a LIKE pattern begins with.
-fn literal_prefix(pattern: &str) -> &str {
-    pattern.split(['%', '_', '\\']).next().unwrap_or_default()
+/// What the key of every string that matches a LIKE pattern begins with.
+fn literal_prefix(pattern: &str, key_type: DataType) -> &str {
+    let literal = pattern.split(['%', '_', '\\']).next().unwrap_or_default();
+    // Blanks in the pattern may match the padding of a char(n), which its key does not hold.
+    if key_type.base == Base::Bpchar { literal.trim_end_matches(' ') } else { literal }
 }

@@ -39,7 +39,7 @@ enum Claimant<'a> {
 type Keyed<'a> = (Key, &'a [Value]);
 
 /// Whether two values are stored alike. Equal ones need not be: 1.0 and 1.00, or 0 and -0.
-fn is_identical(old: &Value, new: &Value) -> bool {
+pub fn is_identical(old: &Value, new: &Value) -> bool {
     match old {
         Value::Float(_) | Value::Numeric(_) | Value::Interval(_) | Value::Jsonb(_) | Value::Array(_) => {
             row::encode([(1, old)]) == row::encode([(1, new)])

@@ -9,6 +9,7 @@ use super::link::{Link, Values, pick};
 use super::{RowPages, TableRules, TableWriter, errors, pause};
 use crate::bind::RowExpression;
 use crate::execute::{Context, Row};
+use crate::functions::{Coercion, resolve_cast};
 use henge_base::{Oid, Result};
 use henge_catalog::{Action, Reference};
 use henge_value::Value;
@@ -132,7 +133,7 @@ impl Cascade<'_> {
         let children = link.children(&gone, enough, context).await?;
         let Some(first) = children.first() else { return Ok(PendingChecks::default()) };
         if action == Action::Restrict {
-            return Err(errors::still_referenced(link, &pick(first, &link.child_positions), &context.session));
+            return Err(errors::still_referenced(link, &link.referenced_key(first), &context.session));
         }
         let rules = match self.rules.entry(link.child.id) {
             Entry::Occupied(known) => known.into_mut(),
@@ -144,8 +145,8 @@ impl Cascade<'_> {
         } else {
             writer.update(&mut repoint(link, action, children, successors, context).await?).await?;
         }
-        if action == Action::SetDefault {
-            // The default may be the very key that went.
+        if action == Action::SetDefault || action == Action::Cascade && successors.is_some() && link.converts_keys() {
+            // The default may be the very key that went. So may a new key, once it is rounded to the child's type.
             self.doubts.push((link.clone(), Cause::ParentGone, gone));
         }
         Ok(writer.pending_checks)
@@ -162,15 +163,16 @@ async fn repoint(
 ) -> Result<Vec<(Row, Row)>> {
     let default_of = |position: &usize| RowExpression::default_of(&link.child, *position, &context.session);
     let defaults: Vec<_> = link.child_positions.iter().map(default_of).collect::<Result<_>>()?;
+    let casts = link.column_types().map(|(child, parent)| resolve_cast(parent, child, Coercion::Assignment));
+    let casts: Vec<_> = casts.collect::<Result<_>>()?;
+
     let mut changes = Vec::with_capacity(children.len());
     for old in children {
         let mut new = old.clone();
-        let successor = successors.and_then(|successors| successors.get(&pick(&old, &link.child_positions)));
+        let successor = successors.and_then(|successors| successors.get(&link.referenced_key(&old)));
         for (place, position) in link.child_positions.iter().copied().enumerate() {
             new[position] = match (action, successor) {
-                (Action::Cascade, Some(key)) => {
-                    key[place].clone().fit(link.child.columns[position].data_type, false)?
-                }
+                (Action::Cascade, Some(key)) => casts[place].apply(key[place].clone(), &context.session)?,
                 (Action::SetDefault, _) => defaults[place].evaluate_async(&[], context).await?,
                 _ => Value::Null,
             };
@@ -184,7 +186,7 @@ async fn repoint(
 fn referenced_keys(link: &Link, children: Vec<&Row>, context: &Context) -> Result<BTreeSet<Values>> {
     let mut keys = BTreeSet::new();
     for row in children {
-        let values = pick(row, &link.child_positions);
+        let values = link.referenced_key(row);
         if !values.iter().any(Value::is_null) {
             keys.insert(values);
         } else if link.key.match_full && !values.iter().all(Value::is_null) {

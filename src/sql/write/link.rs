@@ -6,8 +6,9 @@ use henge_base::{Result, err};
 use henge_catalog::rows::{self, Layout};
 use henge_catalog::{Catalog, Constraint, ForeignKey, KeySource, Reference, Table};
 use henge_storage::{Key, Span};
-use henge_value::Value;
+use henge_value::{Base, DataType, Value};
 use std::collections::BTreeSet;
+use std::ops::Bound;
 use std::sync::Arc;
 
 /// Past this many parents, one scan of the child table beats a look into every shard for each.
@@ -25,6 +26,9 @@ pub struct Link {
     pub parent_positions: Vec<usize>,
     to_parent: Path,
     to_children: Path,
+    /// For each column, whether the parent is a char(n) and the child is not. Blanks that end the child's value then
+    /// do not count.
+    ignores_blanks: Vec<bool>,
 }
 
 /// A table or index whose leading key parts are among a foreign key's columns.
@@ -61,17 +65,55 @@ impl Link {
         let width = key.columns.len();
         let to_parent = Path::all(parent, &key.parent_columns)
             .find(|path| path.layout.unique && path.layout.parts.len() == width && path.prefix.len() == width);
-        let to_children = Path::all(child, &key.columns).min_by_key(|path| std::cmp::Reverse(path.prefix.len()));
+
+        // An entity group is found by the very bytes of its key, so a child must spell that as its root does.
+        let group_key = if child.root == Some(parent.id) { &child.key[..child.group_key_len] } else { &[] };
+        let ignores_blanks = |(own, its): (&u16, &u16)| {
+            parent.column(*its).data_type.scalar() == Some(Base::Bpchar)
+                && child.column(*own).data_type.base != Base::Bpchar
+                && group_key.iter().all(|part| part.column != *own)
+        };
+        let ignores_blanks: Vec<bool> = key.columns.iter().zip(&key.parent_columns).map(ignores_blanks).collect();
+
+        // Such a column is searched over a range, so it is the last part of a key that helps.
+        let to_children = Path::all(child, &key.columns).map(|mut path| {
+            let ranged = path.prefix.iter().position(|place| ignores_blanks[*place]);
+            path.prefix.truncate(ranged.map_or(usize::MAX, |part| part + 1));
+            path
+        });
+        let to_children = to_children.min_by_key(|path| std::cmp::Reverse(path.prefix.len()));
+
         Ok(Arc::new(Self {
             child_positions: key.columns.iter().map(|column| child.position(*column)).collect(),
             parent_positions: key.parent_columns.iter().map(|column| parent.position(*column)).collect(),
             to_parent: to_parent.ok_or_else(broken)?,
             to_children: to_children.ok_or_else(broken)?,
+            ignores_blanks,
             child: child.clone(),
             parent: parent.clone(),
             constraint: constraint.clone(),
             key: key.clone(),
         }))
+    }
+
+    /// The types of each child column and of the parent column that it refers to.
+    pub fn column_types(&self) -> impl Iterator<Item = (DataType, DataType)> {
+        let positions = self.child_positions.iter().zip(&self.parent_positions);
+        positions.map(|(own, its)| (self.child.columns[*own].data_type, self.parent.columns[*its].data_type))
+    }
+
+    /// Whether a parent's key must be cast to be stored in a child.
+    pub fn converts_keys(&self) -> bool {
+        self.column_types().any(|(child, parent)| child != parent)
+    }
+
+    /// The key of the parent that a child row refers to.
+    pub fn referenced_key(&self, child: &[Value]) -> Values {
+        let value = |(position, ignores_blanks): (&usize, &bool)| match &child[*position] {
+            Value::Text(text) if *ignores_blanks => Value::text(text.trim_end_matches(' ')),
+            other => other.clone(),
+        };
+        self.child_positions.iter().zip(&self.ignores_blanks).map(value).collect()
     }
 
     /// Those of `wanted` that no parent row has.
@@ -97,12 +139,18 @@ impl Link {
     pub async fn children(&self, parents: &BTreeSet<Values>, enough: usize, context: &Context) -> Result<Vec<Row>> {
         context.txn.depend_on(self.child.id);
         let mut children = Vec::new();
-        for span in self.child_spans(parents, context) {
+        for (span, prefix) in self.child_spans(parents, context)? {
+            // Ranges may overlap, and a row counts only in the one that was meant for it.
+            let is_wanted = |row: &Row| {
+                let key = self.referenced_key(row);
+                parents.contains(&key)
+                    && prefix.iter().zip(&self.to_children.prefix).all(|(value, place)| *value == key[*place])
+            };
             let is_index = span.table() != self.child.storage;
             let mut pages = RowPages::of_span(&context.txn, &self.child, span)?;
             while let Some(page) = pages.next(context).await? {
                 let rows = if is_index { self.rows_behind(&page, context).await? } else { page };
-                children.extend(rows.into_iter().filter(|row| parents.contains(&pick(row, &self.child_positions))));
+                children.extend(rows.into_iter().filter(is_wanted));
                 if children.len() >= enough {
                     return Ok(children);
                 }
@@ -111,13 +159,29 @@ impl Link {
         Ok(children)
     }
 
-    fn child_spans(&self, parents: &BTreeSet<Values>, context: &Context) -> Vec<Span> {
-        let path = &self.to_children;
+    /// Where to look for children, and the leading key values that each span is searched for.
+    fn child_spans(&self, parents: &BTreeSet<Values>, context: &Context) -> Result<Vec<(Span, Values)>> {
+        let (path, db) = (&self.to_children, context.txn.db());
         let prefixes: BTreeSet<Values> = parents.iter().map(|values| path.values(values)).collect();
-        if path.prefix.len() < path.layout.group_len && prefixes.len() > SCATTERED_LOOKUPS_MAX {
-            return vec![Layout::of_table(&self.child).everything()];
+        let is_ranged = path.prefix.last().is_some_and(|place| self.ignores_blanks[*place]);
+        let exact_parts = path.prefix.len() - usize::from(is_ranged);
+        if exact_parts < path.layout.group_len && prefixes.len() > SCATTERED_LOOKUPS_MAX {
+            return Ok(vec![(Layout::of_table(&self.child).everything(), Vec::new())]);
         }
-        prefixes.iter().map(|prefix| path.layout.prefix_span(context.txn.db(), prefix)).collect()
+
+        let mut spans = Vec::with_capacity(prefixes.len());
+        for prefix in prefixes {
+            let span = match prefix.split_at(exact_parts) {
+                (exact, [text]) => {
+                    // `!` is the character after the blank.
+                    let end = Value::from(format!("{}!", text.as_str()?));
+                    path.layout.span(db, exact, Bound::Included(text), Bound::Excluded(&end))
+                }
+                _ => path.layout.prefix_span(db, &prefix),
+            };
+            spans.push((span, prefix));
+        }
+        Ok(spans)
     }
 
     async fn rows_behind(&self, entries: &[Row], context: &Context) -> Result<Vec<Row>> {

@@ -1,7 +1,7 @@
 //! One statement's writes to one table.
 
 use super::TableRules;
-use super::batch::{Batch, encode_within_limit};
+use super::batch::{Batch, encode_within_limit, is_identical};
 use super::foreign_keys::PendingChecks;
 use crate::execute::{Context, Row};
 use henge_base::{Oid, Result, err};
@@ -74,8 +74,11 @@ impl TableWriter {
             pending_checks.require_parents(link, moved.collect(), context).await?;
         }
         for link in &rules.children {
-            for (old, new) in changed_in(&link.parent_positions) {
-                pending_checks.parent_gone(link, old, Some(new));
+            // A key that changes only its form, as from 1.5 to 1.50, still sets off the foreign key's action.
+            for (old, new) in changes.iter() {
+                if link.parent_positions.iter().any(|place| !is_identical(&old[*place], &new[*place])) {
+                    pending_checks.parent_gone(link, old, Some(new));
+                }
             }
         }
         Ok(())
