@@ -1,6 +1,6 @@
 //! The catalog's objects, apart from tables.
 
-use crate::{DATABASE_NAMES, Grant, PUBLIC, Privilege, ROLE_NAMES, Table};
+use crate::{Catalog, DATABASE_NAMES, Grant, PUBLIC, Privilege, ROLE_NAMES, Table};
 use henge_base::Oid;
 use henge_value::DataType;
 use serde::{Deserialize, Serialize};
@@ -84,6 +84,14 @@ pub struct Sequence {
     pub owned_by: Option<(Oid, super::ColumnId)>,
     pub grants: Vec<Grant>,
     pub comment: Option<String>,
+}
+
+impl Catalog {
+    /// Whether the sequence is part of an identity column.
+    pub fn is_identity_sequence(&self, sequence: &Sequence) -> bool {
+        let column = sequence.owned_by.and_then(|(table, id)| self.table(table)?.columns.iter().find(|it| it.id == id));
+        column.is_some_and(|column| column.identity.is_some())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

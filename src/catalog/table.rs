@@ -47,6 +47,12 @@ pub struct Table {
     pub referenced_by: BTreeSet<Oid>,
     pub grants: Vec<Grant>,
     pub comment: Option<String>,
+    /// The comment on the primary key's index.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key_comment: Option<String>,
+    /// Whether DDL called it UNLOGGED. It is kept as safely as any other table.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unlogged: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

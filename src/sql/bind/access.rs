@@ -1,7 +1,7 @@
 //! Arrays and records: building them, and reaching into them by subscript or field name.
 
 use super::scope::Attribute;
-use super::{Binder, Locate, check_depth, position_of, refuse};
+use super::{Binder, Locate, check_depth, position_of, position_of_name, refuse};
 use crate::functions::Coercion;
 use crate::parse::{ALL_FIELDS, name_parts};
 use crate::tree::{Expr, Op};
@@ -45,8 +45,10 @@ impl Binder<'_> {
         for item in items {
             match item {
                 Syntax::QualifiedWildcard(name, _) => {
-                    let row = self.whole_row(&name_parts(name))?;
-                    values.extend(self.expand_record(row)?.into_iter().map(|field| field.expr));
+                    let relation = self.find_relation(&name_parts(name))?.clone();
+                    values.extend(
+                        self.all_columns(&relation, position_of_name(name)).into_iter().map(|field| field.expr),
+                    );
                 }
                 other => values.push(self.expression(other)?),
             }
@@ -59,6 +61,9 @@ impl Binder<'_> {
         let Syntax::CompoundFieldAccess { root, access_chain } = syntax else { return Ok(None) };
         match &access_chain[..] {
             [chain @ .., AccessExpr::Dot(Syntax::Identifier(last))] if names_all_fields(last) => {
+                if let Some(relation) = self.relation_of_row(root).filter(|_| chain.is_empty()) {
+                    return Ok(Some(self.all_columns(&relation, position_of(last.span))));
+                }
                 let record = self.access(root, chain)?;
                 self.expand_record(record).map(Some)
             }
@@ -95,7 +100,13 @@ impl Binder<'_> {
                 }
                 self.attribute(&parts)?.expr
             }
-            other => self.expression(other)?,
+            other => match (self.relation_of_row(other), chain) {
+                (Some(relation), [AccessExpr::Dot(Syntax::Identifier(name)), rest @ ..]) if !names_all_fields(name) => {
+                    chain = rest;
+                    self.attribute(&[ast::Ident::with_span(name.span, relation.name), name.clone()])?.expr
+                }
+                _ => self.expression(other)?,
+            },
         };
         for run in chain.chunk_by(|left, right| as_subscript(left).and(as_subscript(right)).is_some()) {
             value = match run {
@@ -117,13 +128,7 @@ impl Binder<'_> {
     fn subscripts(&mut self, container: Expr, subscripts: &[&Subscript]) -> Result<Expr> {
         let data_type = container.data_type;
         if data_type == DataType::JSONB {
-            return subscripts.iter().try_fold(container, |document, subscript| {
-                let Subscript::Index { index } = subscript else {
-                    return Err(err!(DATATYPE_MISMATCH, "jsonb subscript does not support slices"));
-                };
-                let key = self.expression(index)?;
-                check_depth(self.operator("->", vec![document, key])?)
-            });
+            return self.jsonb_subscripts(container, subscripts);
         }
         let element = data_type.element().ok_or_else(|| {
             err!(DATATYPE_MISMATCH, "cannot subscript type {data_type} because it does not support subscripting")
@@ -152,6 +157,26 @@ impl Binder<'_> {
             true => Expr::new(Op::Slice(present), arguments, element.array()),
             false => Expr::new(Op::Subscript, arguments, element),
         })
+    }
+
+    /// The subscripts form a path, so each step is a key or an index according to what it meets there.
+    fn jsonb_subscripts(&mut self, document: Expr, subscripts: &[&Subscript]) -> Result<Expr> {
+        let mut path = Vec::new();
+        for subscript in subscripts {
+            let Subscript::Index { index } = subscript else {
+                return Err(err!(DATATYPE_MISMATCH, "jsonb subscript does not support slices"));
+            };
+            let step = self.expression(index)?;
+            let is_integer = [DataType::INT2, DataType::INT4].contains(&step.data_type);
+            if !is_integer && step.data_type != DataType::UNKNOWN && step.data_type.category() != 'S' {
+                let error = err!(DATATYPE_MISMATCH, "subscript type {} is not supported", step.data_type);
+                return Err(error
+                    .with_hint("jsonb subscript must be coercible to either integer or text.")
+                    .at(step.position));
+            }
+            path.push(self.coerce(step, DataType::TEXT, Coercion::Explicit)?);
+        }
+        self.operator("#>", vec![document, Expr::new(Op::Array, path, DataType::TEXT.array())])
     }
 
     fn subscript(&mut self, syntax: &Syntax) -> Result<Expr> {

@@ -163,7 +163,7 @@ impl Binder<'_> {
     /// Calls a function that gives one value for one row.
     pub(super) fn function(&mut self, name: &str, mut arguments: Vec<Expr>) -> Result<Expr> {
         let op = match (name, arguments.len()) {
-            ("coalesce", 1..) => Op::Coalesce,
+            ("coalesce", 1..) => self.refuse_sets(&arguments, "COALESCE").map(|()| Op::Coalesce)?,
             ("greatest", 1..) => Op::Extreme(Ordering::Greater),
             ("least", 1..) => Op::Extreme(Ordering::Less),
             ("nullif", 2) => {
@@ -242,6 +242,21 @@ impl Binder<'_> {
         };
         let attributes = function.columns.iter().zip(&columns).map(attribute).collect();
         Ok((SetCall { function, arguments, columns }, attributes))
+    }
+
+    /// Whether `expr` uses a set-returning function of this level's select list.
+    pub(super) fn returns_set(&mut self, expr: &Expr) -> bool {
+        let calls = &self.level().set_calls;
+        !calls.is_empty() && expr.uses_any(&calls.iter().flat_map(|call| call.columns.iter().copied()).collect())
+    }
+
+    /// Such a function runs for every row, so it cannot be in a construct that promises to skip some of its parts.
+    pub(super) fn refuse_sets(&mut self, parts: &[Expr], construct: &str) -> Result<()> {
+        let Some(set) = parts.iter().find(|part| self.returns_set(part)) else { return Ok(()) };
+        let error = err!(FEATURE_NOT_SUPPORTED, "set-returning functions are not allowed in {construct}");
+        Err(error
+            .with_hint("You might be able to move the set-returning function into a LATERAL FROM item.")
+            .at(set.position))
     }
 
     fn set_call_in_list(&mut self, name: &str, arguments: Vec<Expr>) -> Result<Expr> {

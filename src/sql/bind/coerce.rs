@@ -5,7 +5,7 @@ use crate::functions::{self, Coercion, Volatility};
 use crate::tree::{Expr, Op};
 use henge_base::{Result, SqlState, err};
 use henge_catalog::Column;
-use henge_value::DataType;
+use henge_value::{Base, DataType, Value};
 
 impl Binder<'_> {
     pub(super) fn coerce(&mut self, mut expr: Expr, to: DataType, coercion: Coercion) -> Result<Expr> {
@@ -30,15 +30,28 @@ impl Binder<'_> {
         }
         if let Some(value) = expr.as_constant() {
             match cast.apply(value.clone(), self.context) {
-                Ok(result) if cast.volatility_for(value) == Volatility::Immutable => {
-                    return Ok(Expr::constant(result, to).at(position));
+                Ok(result) => {
+                    if is_literal {
+                        self.note_literal(position, &result, to);
+                    }
+                    if cast.volatility_for(value) == Volatility::Immutable
+                        || is_literal && self.needs_only_zone(value, to)
+                    {
+                        return Ok(Expr::constant(result, to).at(position));
+                    }
                 }
                 Err(error) if is_literal => return Err(error.at(position)),
-                // It depends on the session, or fails only if it is ever evaluated.
-                _ => {}
+                // It fails only if it is ever evaluated.
+                Err(_) => {}
             }
         }
         Ok(Expr::new(Op::Cast(cast), vec![expr], to))
+    }
+
+    /// Whether a literal is a time that the session's zone settles, as `'now'` is not. A plan serves only one zone.
+    fn needs_only_zone(&self, literal: &Value, to: DataType) -> bool {
+        to.base == Base::TimestampTz
+            && literal.as_str().is_ok_and(|text| Value::parse_text(text, to, &self.context.zone).is_ok())
     }
 
     pub(super) fn coerce_in_place(&mut self, expr: &mut Expr, to: DataType, coercion: Coercion) -> Result<()> {
@@ -76,6 +89,9 @@ impl Binder<'_> {
 
     /// Casts the argument of a clause that takes only one type, such as WHERE or LIMIT.
     pub(super) fn require(&mut self, expr: Expr, to: DataType, clause: &str) -> Result<Expr> {
+        if self.returns_set(&expr) {
+            return Err(err!(DATATYPE_MISMATCH, "argument of {clause} must not return a set").at(expr.position));
+        }
         let from = expr.data_type;
         self.assign_or(expr, to, || format!("argument of {clause} must be type {to}, not type {from}"))
     }

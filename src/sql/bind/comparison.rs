@@ -107,20 +107,46 @@ impl Binder<'_> {
         check_depth(rest)
     }
 
-    /// Gives a value and its candidates one type, in which `Value`'s equality is SQL's.
-    pub(super) fn unify_for_equality(&mut self, all: &mut [Expr]) -> Result<DataType> {
-        let Some((value, candidates)) = all.split_first() else { return Ok(DataType::TEXT) };
-        let mut common = value.data_type;
-        for candidate in candidates.iter().filter(|candidate| candidate.data_type != DataType::UNKNOWN) {
-            if !candidate.data_type.same_as(common) {
-                let pair = [common, candidate.data_type];
-                let operator = functions::resolve_operator("=", &pair).at(value.position)?;
-                common = functions::common_type("IN", &operator.arguments)?;
-            }
+    /// `CASE value WHEN candidate THEN result ...`, in which each candidate is compared with the value on its own terms.
+    pub(super) fn switch(
+        &mut self,
+        value: Expr,
+        candidates: Vec<Expr>,
+        results: Vec<Expr>,
+        default: Expr,
+    ) -> Result<Expr> {
+        let mut operand_types = Vec::new();
+        for candidate in &candidates {
+            let pair = [value.data_type, candidate.data_type];
+            operand_types.push(functions::resolve_operator("=", &pair).at(candidate.position)?.arguments);
         }
-        let common = functions::resolve_operator("=", &[common, common]).at(value.position)?.arguments[0];
-        all.iter_mut().try_for_each(|each| self.coerce_in_place(each, common, Coercion::Implicit))?;
-        Ok(common)
+        let is_uniform = operand_types.windows(2).all(|pair| pair[0][0] == pair[1][0]);
+        let data_type = default.data_type;
+
+        // The value needs several casts, and may be evaluated for each of them.
+        if !is_uniform && !value.is_volatile() {
+            let mut arguments = Vec::new();
+            for (candidate, result) in candidates.into_iter().zip(results) {
+                let value = self.copy(&value)?;
+                arguments.extend([self.operator("=", vec![value, candidate])?, result]);
+            }
+            arguments.push(default);
+            return Ok(Expr::new(Op::Case, arguments, data_type));
+        }
+
+        // The value is evaluated once. If it would need several casts, the widest of them serves for all.
+        let value_types: Vec<DataType> = operand_types.iter().map(|types| types[0]).collect();
+        let common = functions::common_type("CASE", &value_types)?;
+        let mut arguments = vec![self.coerce(value, common, Coercion::Implicit)?];
+        for ((candidate, types), result) in candidates.into_iter().zip(operand_types).zip(results) {
+            let mut candidate = self.coerce(candidate, types[1], Coercion::Implicit)?;
+            if types[0] != common {
+                self.coerce_in_place(&mut candidate, common, Coercion::Implicit)?;
+            }
+            arguments.extend([candidate, result]);
+        }
+        arguments.push(default);
+        Ok(Expr::new(Op::Switch, arguments, data_type))
     }
 
     fn membership(&mut self, value: &Syntax, target: &ast::InTarget) -> Result<Expr> {
@@ -133,20 +159,38 @@ impl Binder<'_> {
             ast::InTarget::Subquery(query) => return self.quantified_subquery(value, "=", query, false),
             _ => return Err(Error::unsupported("IN without parentheses")),
         };
-        // A list that varies by row is better seen as comparisons, each of which may use an index.
-        if is_row(&value) || list.len() == 1 || list.iter().any(|item| !item.columns().is_empty()) {
-            let mut terms = Vec::new();
-            for item in list {
-                let value = self.copy(&value)?;
-                terms.push(self.compare(Comparison::Equal, value, item)?);
-            }
-            return Ok(Expr::connect(Op::Or, terms));
+
+        // As in PostgreSQL, two or more items that are the same for every row become an array of the type that they
+        // have in common with the value. So `4.7` in a list beside a `real` is a `real`, which on its own it is not.
+        let first_column = self.level().first_column;
+        let varies = |item: &Expr| item.any(&|part| part.as_column().is_some_and(|column| column >= first_column));
+        let fixed_types = list.iter().filter(|item| !varies(item)).map(|item| item.data_type);
+        let types: Vec<DataType> = std::iter::once(value.data_type).chain(fixed_types).collect();
+        let common = functions::common_type("IN", &types).ok();
+        let common = common.filter(|common| types.len() > 2 && !common.is_array && *common != DataType::RECORD);
+
+        let (fixed, others): (Vec<_>, Vec<_>) = list.into_iter().partition(|item| common.is_some() && !varies(item));
+        let mut terms = Vec::new();
+        if let Some(common) = common {
+            let value = self.copy(&value)?;
+            terms.push(self.among(value, fixed, common.without_typmod())?);
         }
-        let mut all: Vec<Expr> = std::iter::once(value).chain(list).collect();
-        let data_type = self.unify_for_equality(&mut all)?;
-        let list = Expr::new(Op::Array, all.split_off(1), data_type.array());
-        all.push(list);
-        Ok(Expr::predicate(Op::Quantified { test: Test::Values(Comparison::Equal), all: false }, all))
+        for item in others {
+            let value = self.copy(&value)?;
+            terms.push(self.compare(Comparison::Equal, value, item)?);
+        }
+        Ok(Expr::connect(Op::Or, terms))
+    }
+
+    /// `value = ANY (ARRAY[items]::element[])`.
+    fn among(&mut self, value: Expr, mut items: Vec<Expr>, element: DataType) -> Result<Expr> {
+        let (value, test, compared_as) = self.element_test(value, "=", element)?;
+        for item in &mut items {
+            self.coerce_in_place(item, element, Coercion::Implicit)?;
+            self.coerce_in_place(item, compared_as, Coercion::Implicit)?;
+        }
+        let array = Expr::new(Op::Array, items, compared_as.array());
+        Ok(Expr::predicate(Op::Quantified { test, all: false }, vec![value, array]))
     }
 
     fn like(

@@ -5,7 +5,7 @@ use super::relation::rename;
 use super::scope::Attribute;
 use super::{Binder, Query, refuse};
 use crate::functions::Coercion;
-use crate::tree::{ColumnRef, Expr, Node, NodeKind, Step};
+use crate::tree::{ColumnRef, Expr, JoinKind, Node, NodeKind, Step};
 use henge_base::{Result, err};
 use henge_value::DataType;
 use sqlparser::ast::{self, SetExpr, SetOperator};
@@ -93,7 +93,14 @@ impl Binder<'_> {
             let step = binder.body(right, Tail::default())?;
             match binder.ctes[own].readers {
                 0 => binder.set_operation(initial, SetOperator::Union, all, step),
-                1 => binder.iterate(initial, step, working, all),
+                1 => match misplaced_recursion(&step, working) {
+                    None => binder.iterate(initial, step, working, all),
+                    Some(place) => Err(err!(
+                        INVALID_RECURSION,
+                        "recursive reference to query \"{}\" must not appear within {place}",
+                        alias.name.value
+                    )),
+                },
                 _ => Err(err!(
                     INVALID_RECURSION,
                     "recursive reference to query \"{}\" must not appear more than once",
@@ -147,6 +154,30 @@ impl Binder<'_> {
                 Step::Shared { id: *id, name: name.to_owned(), arguments, columns, volatile }
             }
         };
+        self.level().is_recursive_term |= matches!(step, Step::Working { .. });
         Ok(Some(Query { node: Node::leaf(step), outputs }))
     }
+}
+
+/// Each round of a recursive query sees only the newest rows. That gives the right result only where each of those
+/// rows adds to the result on its own. If the recursive term reads them elsewhere, this names the place.
+fn misplaced_recursion(term: &Query, working: ColumnRef) -> Option<&'static str> {
+    let is_used_by = |expr: &Expr| expr.any(&|part| part.as_column() == Some(working));
+    if term.outputs.iter().any(|output| is_used_by(&output.expr)) {
+        return Some("a subquery");
+    }
+
+    term.node.descendants().find_map(|node| {
+        let (inputs, place) = match &node.kind {
+            NodeKind::Step(Step::Working { .. } | Step::Shared { .. }) => return None,
+            _ if node.expressions().into_iter().any(is_used_by) => return Some("a subquery"),
+            NodeKind::Join { kind: JoinKind::Left, .. } => (&node.inputs[1..], "an outer join"),
+            NodeKind::Join { kind: JoinKind::Full, .. } => (&node.inputs[..], "an outer join"),
+            NodeKind::Step(Step::Match { keep_matches: true, all: true, .. }) => (&node.inputs[..], "INTERSECT"),
+            NodeKind::Step(Step::Match { keep_matches: false, all: true, .. }) => (&node.inputs[..], "EXCEPT"),
+            NodeKind::Step(Step::Match { keep_matches: false, all: false, .. }) => (&node.inputs[1..], "EXCEPT"),
+            _ => return None,
+        };
+        inputs.iter().any(|input| input.free_columns().contains(&working)).then_some(place)
+    })
 }

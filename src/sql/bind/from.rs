@@ -1,6 +1,7 @@
 //! FROM: its list of items, and those that are subqueries or functions.
 
 use super::call::{function_name, plain_arguments};
+use super::findings::UNNAMED_SUBQUERY;
 use super::scope::{Attribute, Clause, Scope};
 use super::{Binder, Locate, Query, position_of_name, refuse, with_stack};
 use crate::functions;
@@ -81,7 +82,7 @@ impl Binder<'_> {
             TableFactor::Derived { lateral, subquery, alias, sample: None } => {
                 let visible = if *lateral { earlier.clone() } else { Scope::default() };
                 let query = self.in_scope(visible, |binder| binder.query(subquery))?;
-                self.derived(query, "unnamed_subquery", alias.as_ref())
+                self.derived(query, UNNAMED_SUBQUERY, alias.as_ref())
             }
             TableFactor::NestedJoin { table_with_joins, alias } => {
                 let joined = with_stack(|| self.joined(table_with_joins, earlier))?;

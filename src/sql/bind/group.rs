@@ -15,6 +15,8 @@ const SETS_MAX: usize = 4096;
 #[derive(Default)]
 pub struct Grouping {
     keys: Vec<Expr>,
+    /// For each key, the output that it is, if any.
+    outputs: Vec<Option<usize>>,
     /// The numbers of each set's keys. A plain GROUP BY has one set.
     sets: Vec<Vec<usize>>,
 }
@@ -22,6 +24,14 @@ pub struct Grouping {
 impl Grouping {
     pub fn is_empty(&self) -> bool {
         self.sets.is_empty()
+    }
+
+    /// Two outputs are two keys, even if they compute the same value: a grouping set may hold one and not the other.
+    /// Keys are known by their expressions, so the later output is wrapped in a COALESCE, which changes nothing else.
+    fn set_apart(&self, output: usize, expr: &mut Expr) {
+        while self.keys.iter().zip(&self.outputs).any(|(key, owner)| key == expr && *owner != Some(output)) {
+            *expr = Expr::new(Op::Coalesce, vec![expr.clone()], expr.data_type);
+        }
     }
 }
 
@@ -31,10 +41,10 @@ impl Binder<'_> {
             ast::GroupByExpr::Expressions(items, modifiers) if modifiers.is_empty() => items,
             other => return Err(Error::unsupported(other)),
         };
-        let mut grouping = Grouping { keys: Vec::new(), sets: vec![Vec::new(); usize::from(!items.is_empty())] };
+        let mut grouping = Grouping { sets: vec![Vec::new(); usize::from(!items.is_empty())], ..Grouping::default() };
         for item in items {
             let mut numbers = |lists: &[Vec<Syntax>]| -> Result<Vec<Vec<usize>>> {
-                let mut number = |syntax| self.group_key(syntax, outputs, &mut grouping.keys);
+                let mut number = |syntax| self.group_key(syntax, outputs, &mut grouping);
                 lists.iter().map(|list| list.iter().map(&mut number).collect()).collect()
             };
             let choices = match item {
@@ -55,12 +65,14 @@ impl Binder<'_> {
     }
 
     /// Adds a key, unless it is there, and returns its number. Here a name means an input column first.
-    fn group_key(&mut self, syntax: &Syntax, outputs: &mut [Attribute], keys: &mut Vec<Expr>) -> Result<usize> {
+    fn group_key(&mut self, syntax: &Syntax, outputs: &mut [Attribute], grouping: &mut Grouping) -> Result<usize> {
         let is_input = matches!(syntax, Syntax::Identifier(name)
             if !matches!(find_attribute(&self.level().scope.attributes, &name.value), Ok(None)));
-        let mut key = match if is_input { None } else { find_output(syntax, outputs, "GROUP BY")? } {
+        let output = if is_input { None } else { find_output(syntax, outputs, "GROUP BY")? };
+        let mut key = match output {
             Some(number) => {
                 self.default_type(&mut outputs[number].expr);
+                grouping.set_apart(number, &mut outputs[number].expr);
                 self.copy(&outputs[number].expr)?
             }
             None => self.in_clause(Clause::Output, |binder| binder.expression(syntax))?,
@@ -75,10 +87,12 @@ impl Binder<'_> {
             );
         }
         self.require_comparable(&mut key, "equality")?;
-        Ok(keys.iter().position(|earlier| *earlier == key).unwrap_or_else(|| {
-            keys.push(key);
-            keys.len() - 1
-        }))
+        if let Some(number) = grouping.keys.iter().position(|earlier| *earlier == key) {
+            return Ok(number);
+        }
+        grouping.outputs.push(output.or_else(|| outputs.iter().position(|output| output.expr == key)));
+        grouping.keys.push(key);
+        Ok(grouping.keys.len() - 1)
     }
 
     /// Groups `node`, whose columns are `inputs`, and rewrites all that comes later in terms of the groups.
@@ -89,7 +103,7 @@ impl Binder<'_> {
         mut inputs: ColumnSet,
         list: &mut SelectList,
     ) -> Result<Node> {
-        let Some(Grouping { keys, mut sets }) = grouping else {
+        let Some(Grouping { keys, mut sets, .. }) = grouping else {
             return match self.level().groupings.is_empty() {
                 true => Ok(node),
                 false => Err(err!(GROUPING_ERROR, "GROUPING needs a GROUP BY clause")),
@@ -116,6 +130,7 @@ impl Binder<'_> {
         for expr in list.expressions_mut().chain(later.iter_mut().flat_map(Step::expressions_mut)) {
             self.regroup(expr, &inputs, &dependent, &mut keys)?;
         }
+        self.note_grouping_by_key(&keys[declared..]);
         for step in later {
             match step {
                 Step::Window(window) => self.level().windows.push(window),
@@ -148,6 +163,15 @@ impl Binder<'_> {
             }
         }
         dependent
+    }
+
+    /// `dependent` are the keys that stand in a GROUP BY only on the strength of a primary key.
+    fn note_grouping_by_key(&mut self, dependent: &[Definition]) {
+        let is_dependent = |column: &ColumnRef| dependent.iter().any(|(_, key)| key.as_column() == Some(*column));
+        let tables = self.level().scope.relations.iter().filter_map(|relation| relation.table.as_ref());
+        let ids: Vec<_> =
+            tables.filter(|(_, columns)| columns.iter().any(is_dependent)).map(|(table, _)| table.id).collect();
+        self.note(|findings| findings.grouped_by_key.extend(ids));
     }
 
     /// Replaces keys by their columns. A `dependent` column is the same throughout a group, so it becomes a key.

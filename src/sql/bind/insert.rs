@@ -6,7 +6,7 @@ use super::row::RowExpression;
 use super::scope::{Clause, Relation, Scope};
 use super::{Binder, Locate, Query, position_of, position_of_name, refuse};
 use crate::parse::name_parts;
-use crate::tree::{Action, ColumnRef, Expr, Node, OnConflict, Op, Step};
+use crate::tree::{Action, ColumnRef, Expr, Node, OnConflict, Step, implies};
 use henge_base::{Error, Oid, Result, err};
 use henge_catalog::{ConstraintKind, Identity, Index, KeySource, Privilege, Table};
 use sqlparser::ast::{self, ConflictTarget, InsertOverriding, OnConflictAction, SetExpr};
@@ -110,7 +110,7 @@ impl Binder<'_> {
         self.level().scope = Scope::of(relation);
         let conflict = match &insert.on {
             None => None,
-            Some(ast::OnInsert::OnConflict(clause)) => Some(self.on_conflict(&table, clause, excluded)?),
+            Some(ast::OnInsert::OnConflict(clause)) => Some(self.on_conflict(&table, &columns, clause, excluded)?),
             Some(_) => return Err(Error::unsupported("ON DUPLICATE KEY UPDATE")),
         };
         self.write(node, &table, Action::Insert(conflict), columns, insert.returning.as_deref())
@@ -142,9 +142,16 @@ impl Binder<'_> {
         })
     }
 
-    fn on_conflict(&mut self, table: &Table, clause: &ast::OnConflict, excluded: Relation) -> Result<OnConflict> {
+    fn on_conflict(
+        &mut self,
+        table: &Table,
+        columns: &[ColumnRef],
+        clause: &ast::OnConflict,
+        excluded: Relation,
+    ) -> Result<OnConflict> {
         let ast::OnConflict { conflict_target, action } = clause;
-        let arbiters = conflict_target.as_ref().map_or(Ok(Vec::new()), |target| self.arbiters(table, target))?;
+        let arbiters =
+            conflict_target.as_ref().map_or(Ok(Vec::new()), |target| self.arbiters(table, columns, target))?;
         let OnConflictAction::DoUpdate(ast::DoUpdate { assignments, selection }) = action else {
             return Ok(OnConflict { arbiters, assignments: Vec::new(), filter: None });
         };
@@ -164,8 +171,8 @@ impl Binder<'_> {
         })
     }
 
-    /// The unique indexes that an ON CONFLICT target describes.
-    fn arbiters(&self, table: &Table, target: &ConflictTarget) -> Result<Vec<Oid>> {
+    /// The unique indexes that an ON CONFLICT target describes. `row` has the table's columns.
+    fn arbiters(&mut self, table: &Table, row: &[ColumnRef], target: &ConflictTarget) -> Result<Vec<Oid>> {
         let (columns, predicate) = match target {
             ConflictTarget::Columns { columns, predicate } => (columns, predicate),
             ConflictTarget::OnConstraint(name) => {
@@ -185,9 +192,9 @@ impl Binder<'_> {
                 || err!(UNDEFINED_COLUMN, "column \"{}\" does not exist", column.value).at(position_of(column.span));
             named.insert(table.columns[table.position_of(&column.value).ok_or_else(missing)?].id);
         }
-        let terms = |bound: RowExpression| bound.expr.split(&Op::And);
-        let promised = predicate.as_ref().map(|syntax| RowExpression::bind(syntax, Some(table), None, self.context));
-        let promised = promised.transpose()?.map(terms).unwrap_or_default();
+        let promised = self.conditions(predicate.as_ref(), Clause::Plain("index predicates"))?;
+        refuse(&[(promised.iter().any(Expr::has_subquery), "a subquery in an index predicate")])?;
+
         let mut arbiters = Vec::new();
         if let Some(ConstraintKind::PrimaryKey { index }) = table.primary_key().map(|constraint| &constraint.kind)
             && named == table.key_columns().into_iter().collect()
@@ -198,7 +205,7 @@ impl Binder<'_> {
         {
             let needed =
                 index.predicate.as_ref().map(|text| RowExpression::parse(text, Some(table), None, self.context));
-            if needed.transpose()?.map(terms).unwrap_or_default().iter().all(|term| promised.contains(term)) {
+            if needed.transpose()?.is_none_or(|needed| implies(&promised, &needed.over(row))) {
                 arbiters.push(index.id);
             }
         }

@@ -2,7 +2,7 @@
 
 use super::from::{Source, check_width};
 use super::scope::{Attribute, Clause, Scope, find_attribute};
-use super::{Binder, refuse};
+use super::{Binder, join_place, refuse};
 use crate::parse::name_parts;
 use crate::tree::{Comparison, Expr, JoinKind, Op};
 use henge_base::{Error, Result, err};
@@ -19,7 +19,7 @@ struct Kept {
 impl Binder<'_> {
     pub(super) fn joined(&mut self, item: &ast::TableWithJoins, earlier: &Scope) -> Result<Source> {
         let mut left = self.source(&item.relation, earlier)?;
-        for ast::Join { relation, global, join_operator } in &item.joins {
+        for join @ ast::Join { relation, global, join_operator } in &item.joins {
             refuse(&[(*global, "GLOBAL JOIN")])?;
             let (kept, constraint) = read_operator(join_operator)?;
             let mut visible = earlier.clone();
@@ -27,6 +27,11 @@ impl Binder<'_> {
                 visible.extend(left.scope.clone())?;
             }
             let right = self.source(relation, &visible)?;
+            if *constraint == JoinConstraint::Natural {
+                self.note(|findings| {
+                    drop(findings.natural_joins.insert(join_place(join), shared_names(&left, &right)))
+                });
+            }
             left = self.join(left, right, kept, constraint)?;
         }
         Ok(left)
@@ -36,17 +41,14 @@ impl Binder<'_> {
         let shared: Vec<String> = match constraint {
             JoinConstraint::On(_) | JoinConstraint::None => Vec::new(),
             JoinConstraint::Using(names) => names.iter().map(|name| name_parts(name).join(".")).collect(),
-            JoinConstraint::Natural => {
-                let is_shared = |name: &&String| right.scope.attributes.iter().any(|other| other.name == **name);
-                left.scope.attributes.iter().map(|attribute| &attribute.name).filter(is_shared).cloned().collect()
-            }
+            JoinConstraint::Natural => shared_names(&left, &right),
             JoinConstraint::UsingAlias(..) => return Err(Error::unsupported("an alias after USING")),
         };
         let (mut on, mut scope) = (Vec::new(), Scope::default());
         for name in &shared {
             let pair =
                 [take_attribute(&mut left.scope, name, "left")?, take_attribute(&mut right.scope, name, "right")?];
-            self.named_columns.extend(pair.iter().flat_map(|side| side.expr.columns()));
+            pair.iter().for_each(|side| self.note_read(side));
             on.push(self.compare(Comparison::Equal, pair[0].expr.clone(), pair[1].expr.clone())?);
             scope.attributes.push(Rc::new(self.merge(pair, kept)?));
         }
@@ -76,6 +78,11 @@ impl Binder<'_> {
             (_, false) => left,
         })
     }
+}
+
+fn shared_names(left: &Source, right: &Source) -> Vec<String> {
+    let is_shared = |name: &&String| right.scope.attributes.iter().any(|other| other.name == **name);
+    left.scope.attributes.iter().map(|attribute| &attribute.name).filter(is_shared).cloned().collect()
 }
 
 fn read_operator(operator: &JoinOperator) -> Result<(Kept, &JoinConstraint)> {

@@ -9,6 +9,7 @@ mod call;
 mod coerce;
 mod comparison;
 mod cte;
+mod findings;
 mod from;
 mod group;
 mod insert;
@@ -25,6 +26,7 @@ mod select;
 mod subquery;
 mod window;
 
+pub use findings::{Findings, StarItem, join_place};
 pub use row::RowExpression;
 
 use crate::functions::SessionContext;
@@ -118,6 +120,10 @@ struct Binder<'a> {
     nesting: usize,
     relations: usize,
     copies: usize,
+    /// Taken only of text that is to be stored, and not of the stored text that it leads to.
+    findings: Option<Findings>,
+    /// Whether the result is only studied, and never run.
+    is_for_ddl: bool,
 }
 
 impl<'a> Binder<'a> {
@@ -138,6 +144,8 @@ impl<'a> Binder<'a> {
             nesting: 0,
             relations: 0,
             copies: 0,
+            findings: None,
+            is_for_ddl: false,
         }
     }
 
@@ -164,13 +172,18 @@ impl<'a> Binder<'a> {
     /// Makes `expr` a reference to a column. Unless it was one, that column's definition joins `items`.
     fn materialize(&mut self, name: &str, expr: &mut Expr, items: &mut Vec<Definition>) {
         if expr.as_column().is_none() {
-            let column = self.new_column("", name);
-            if let Some(fields) = self.fields_of(expr) {
-                self.record_fields.insert(column, fields);
-            }
-            let reference = Expr::column(column, expr.data_type).at(expr.position);
-            items.push((column, std::mem::replace(expr, reference)));
+            self.define_column("", name, expr, items);
         }
+    }
+
+    /// Adds to `items` a new column that holds `expr`, and makes `expr` a reference to it.
+    fn define_column(&mut self, relation: &str, name: &str, expr: &mut Expr, items: &mut Vec<Definition>) {
+        let column = self.new_column(relation, name);
+        if let Some(fields) = self.fields_of(expr) {
+            self.record_fields.insert(column, fields);
+        }
+        let reference = Expr::column(column, expr.data_type).at(expr.position);
+        items.push((column, std::mem::replace(expr, reference)));
     }
 
     /// Rows of exactly the query's outputs.

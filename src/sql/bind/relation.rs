@@ -2,12 +2,12 @@
 
 use super::from::Source;
 use super::scope::{Attribute, Relation, Scope};
-use super::{Binder, Query, refuse};
+use super::{Binder, Query, position_of_name, refuse};
 use crate::parse::{self, name_parts};
 use crate::system::{self, VirtualTable};
 use crate::tree::{ColumnRef, Expr, Node, NodeKind, Step, TableRead};
 use henge_base::{Error, Result, err};
-use henge_catalog::{Privilege, SYSTEM_SCHEMAS, Table, View};
+use henge_catalog::{BOOTSTRAP_ROLE, Privilege, SYSTEM_SCHEMAS, Table, View};
 use henge_value::DataType;
 use sqlparser::ast;
 use std::rc::Rc;
@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 impl Binder<'_> {
     pub(super) fn named_source(&mut self, name: &ast::ObjectName, alias: Option<&ast::TableAlias>) -> Result<Source> {
-        let (parts, catalog) = (name_parts(name), &self.context.catalog);
+        let (parts, position, catalog) = (name_parts(name), position_of_name(name), &self.context.catalog);
         let (schema, name) = catalog.split_name(self.name_scope(), &parts)?;
         if schema.is_none()
             && let Some(query) = self.read_cte(name)?
@@ -28,6 +28,7 @@ impl Binder<'_> {
                 let relation = catalog.resolve_relation(self.name_scope(), &parts)?;
                 catalog.check_privilege(self.role, relation.id(), Privilege::Select)?;
                 self.objects.insert(relation.id());
+                self.note(|findings| findings.relations.extend([(position, relation.id())]));
                 let source = match relation {
                     henge_catalog::Relation::Table(table) => self.table_source(table, alias)?,
                     henge_catalog::Relation::View(view) => self.view_source(view, alias)?,
@@ -67,12 +68,12 @@ impl Binder<'_> {
             (column, Attribute::new(name, Expr::column(column, *data_type)))
         };
         let (columns, outputs) = table.columns.iter().map(attribute).unzip();
-        self.derived(Query { node: Node::leaf(Step::Virtual { table, columns }), outputs }, table.name, alias)
+        self.named_rows(Query { node: Node::leaf(Step::Virtual { table, columns }), outputs }, table.name, alias)
     }
 
     fn view_source(&mut self, view: &View, alias: Option<&ast::TableAlias>) -> Result<Source> {
         let syntax = parse::parse_query(&view.query)?;
-        let reader = std::mem::replace(&mut self.role, view.owner);
+        let reader = std::mem::replace(&mut self.role, if self.is_for_ddl { BOOTSTRAP_ROLE } else { view.owner });
         let query = self.in_isolation(|binder| binder.query(&syntax));
         self.role = reader;
         let mut query = query?;
@@ -84,7 +85,15 @@ impl Binder<'_> {
         for (number, (output, column)) in query.outputs.iter_mut().zip(&view.columns).enumerate() {
             (output.name, output.origin) = (column.name.clone(), Some((view.id, number as i16 + 1)));
         }
-        self.derived(query, &view.name, alias)
+        self.named_rows(query, &view.name, alias)
+    }
+
+    /// Like `derived`, for rows that have column names of their own, whatever the alias calls them.
+    fn named_rows(&mut self, query: Query, name: &str, alias: Option<&ast::TableAlias>) -> Result<Source> {
+        let own_names = own_names(&query.outputs, alias);
+        let mut source = self.derived(query, name, alias)?;
+        source.scope.relations[0].own_names = own_names;
+        Ok(source)
     }
 
     pub(super) fn table_source(&mut self, table: &Arc<Table>, alias: Option<&ast::TableAlias>) -> Result<Source> {
@@ -93,6 +102,7 @@ impl Binder<'_> {
         if let Some(alias) = alias {
             let mut attributes: Vec<Attribute> =
                 relation.attributes.iter().map(|each| Attribute::clone(each)).collect();
+            relation.own_names = own_names(&attributes, Some(alias));
             rename(&mut attributes, alias)?;
             (relation.schema, relation.attributes) = (None, attributes.into_iter().map(Rc::new).collect());
         }
@@ -111,6 +121,7 @@ impl Binder<'_> {
             name: name.to_owned(),
             schema: Some(self.context.catalog.schema_name(table.schema).to_owned()),
             attributes: attributes.collect(),
+            own_names: None,
             table: Some((table.clone(), columns.as_slice().into())),
             witness: columns[table.position(table.key[0].column)],
             is_nullable: false,
@@ -125,14 +136,32 @@ impl Binder<'_> {
         if let Some(alias) = alias {
             rename(&mut query.outputs, alias)?;
         }
-        let Query { node, outputs } = self.as_columns(query);
+        let Query { node, mut outputs } = self.as_columns(query);
+
+        // Each output needs a column of its own that is made in here. An outer join gives NULL only for such columns,
+        // and GROUP BY tells them apart. So an output that passes an outer column on, or repeats one, gets a copy.
+        let (mut unclaimed, mut items) = (node.defined_columns(), Vec::new());
+        for output in &mut outputs {
+            if !output.expr.as_column().is_some_and(|column| unclaimed.remove(&column)) {
+                self.define_column(name, &output.name, &mut output.expr, &mut items);
+            }
+        }
         let witness = self.new_column(name, "*");
-        let node = node.compute(vec![(witness, Expr::constant(true, DataType::BOOL))]);
+        items.push((witness, Expr::constant(true, DataType::BOOL)));
+        let node = node.compute(items);
+
         let attributes = outputs.into_iter().map(Rc::new).collect();
         let (name, is_nullable, is_scalar) = (name.to_owned(), false, false);
-        let relation = Relation { name, schema: None, attributes, table: None, witness, is_nullable, is_scalar };
+        let relation =
+            Relation { name, schema: None, attributes, own_names: None, table: None, witness, is_nullable, is_scalar };
         Ok(Source { node, scope: Scope::of(relation) })
     }
+}
+
+/// The names that the alias is about to replace, if it names columns.
+fn own_names(attributes: &[Attribute], alias: Option<&ast::TableAlias>) -> Option<Rc<[String]>> {
+    let renames = alias.is_some_and(|alias| !alias.columns.is_empty());
+    renames.then(|| attributes.iter().map(|attribute| attribute.name.clone()).collect())
 }
 
 /// Applies the column names of an alias.

@@ -28,26 +28,7 @@ impl RowExpression {
         assign_to: Option<DataType>,
         context: &SessionContext,
     ) -> Result<Self> {
-        let mut binder = Binder::new(context, &[]);
-        if let Some(table) = table {
-            // These are the first columns to be made, so their numbers are their positions.
-            let (_, relation) = binder.table_relation(&Arc::new(table.clone()), &table.name);
-            binder.level().scope = Scope::of(relation);
-        }
-        binder.level().clause = Clause::Plain("this expression");
-        let mut expr = binder.expression(syntax)?;
-        if !binder.subqueries.is_empty() {
-            return Err(Error::unsupported("a subquery in this expression"));
-        }
-        if !binder.parameters.is_empty() {
-            return Err(err!(UNDEFINED_PARAMETER, "there is no parameter ${}", binder.parameters.len()));
-        }
-        if let Some(to) = assign_to {
-            let from = expr.data_type;
-            expr = binder.assign_or(expr, to, || format!("expression is of type {from}, but type {to} is needed"))?;
-        }
-        binder.default_type(&mut expr);
-        Ok(Self::new(expr))
+        Binder::new(context, &[]).row_expression(syntax, table, assign_to).map(Self::new)
     }
 
     pub fn parse(
@@ -79,5 +60,36 @@ impl RowExpression {
             _ => None,
         });
         self.expr
+    }
+}
+
+impl Binder<'_> {
+    pub(super) fn row_expression(
+        &mut self,
+        syntax: &ast::Expr,
+        table: Option<&Table>,
+        assign_to: Option<DataType>,
+    ) -> Result<Expr> {
+        if let Some(table) = table {
+            // These are the first columns to be made, so their numbers are their positions.
+            let (_, relation) = self.table_relation(&Arc::new(table.clone()), &table.name);
+            self.level().scope = Scope::of(relation);
+        }
+        self.level().clause = Clause::Plain("this expression");
+
+        let mut expr = self.expression(syntax)?;
+        if !self.subqueries.is_empty() {
+            return Err(Error::unsupported("a subquery in this expression"));
+        }
+        if !self.parameters.is_empty() {
+            return Err(err!(UNDEFINED_PARAMETER, "there is no parameter ${}", self.parameters.len()));
+        }
+
+        if let Some(to) = assign_to {
+            let from = expr.data_type;
+            expr = self.assign_or(expr, to, || format!("expression is of type {from}, but type {to} is needed"))?;
+        }
+        self.default_type(&mut expr);
+        Ok(expr)
     }
 }

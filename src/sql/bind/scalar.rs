@@ -217,14 +217,16 @@ impl Binder<'_> {
         }
         let mut default = default.map_or(Ok(Expr::null(DataType::UNKNOWN)), |default| self.expression(default))?;
         let data_type = self.unify("CASE", std::iter::once(&mut default).chain(&mut results))?;
-        let mut arguments = Vec::new();
-        if operand.is_some() {
-            self.unify_for_equality(&mut tests)?;
-            arguments.push(tests.remove(0));
+        for parts in [&tests[..], &results, std::slice::from_ref(&default)] {
+            self.refuse_sets(parts, "CASE")?;
         }
-        arguments.extend(tests.into_iter().zip(results).flat_map(<[Expr; 2]>::from));
-        arguments.push(default);
-        Ok(Expr::new(if operand.is_some() { Op::Switch } else { Op::Case }, arguments, data_type))
+        default.data_type = data_type;
+        if operand.is_some() {
+            return self.switch(tests.remove(0), tests, results, default);
+        }
+
+        let arms = tests.into_iter().zip(results).flat_map(<[Expr; 2]>::from);
+        Ok(Expr::new(Op::Case, arms.chain([default]).collect(), data_type))
     }
 
     /// The functions that SQL spells with keywords between their arguments.

@@ -1,6 +1,7 @@
 //! The names that an expression can see, and the lookup of columns among them.
 
 use super::{Binder, Locate, position_of};
+use crate::parse::name_parts;
 use crate::tree::{AggregateCall, ColumnRef, Expr, Fields, Op, SetCall, Window};
 use henge_base::{Error, Oid, Result, err};
 use henge_catalog::Table;
@@ -30,6 +31,8 @@ pub struct Relation {
     /// Unless an alias hides it.
     pub schema: Option<String>,
     pub attributes: Vec<Rc<Attribute>>,
+    /// The columns' own names, if it is a table or view and an alias has given them others. Its whole row keeps these.
+    pub own_names: Option<Rc<[String]>>,
     /// The stored table, and all its columns.
     pub table: Option<(Arc<Table>, Rc<[ColumnRef]>)>,
     /// A column that is NULL only where an outer join found no row.
@@ -99,6 +102,8 @@ pub struct Level {
     pub named_windows: Vec<(String, ast::WindowSpec)>,
     pub windows: Vec<Window>,
     pub set_calls: Vec<SetCall>,
+    /// Whether its FROM names the recursive query that it is part of.
+    pub is_recursive_term: bool,
 }
 
 impl Level {
@@ -112,6 +117,7 @@ impl Level {
             named_windows: Vec::new(),
             windows: Vec::new(),
             set_calls: Vec::new(),
+            is_recursive_term: false,
         }
     }
 }
@@ -153,9 +159,9 @@ impl Binder<'_> {
     /// For text stored in the catalog, which sees nothing of the statement around it.
     pub(super) fn in_isolation<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let levels = std::mem::replace(&mut self.levels, vec![Level::new(ColumnRef(self.labels.len()))]);
-        let ctes = std::mem::take(&mut self.ctes);
+        let (ctes, findings) = (std::mem::take(&mut self.ctes), self.findings.take());
         let result = work(self);
-        (self.levels, self.ctes) = (levels, ctes);
+        (self.levels, self.ctes, self.findings) = (levels, ctes, findings);
         result
     }
 
@@ -182,7 +188,8 @@ impl Binder<'_> {
         let position = parts.first().map_or(0, |first| position_of(first.span));
         let mut attribute = self.lookup(&names).at(position)?;
         attribute.expr.position = position;
-        self.named_columns.extend(attribute.expr.columns());
+        self.note_read(&attribute);
+        self.note_qualifier(position, &names[..names.len() - 1]);
         Ok(attribute)
     }
 
@@ -203,6 +210,28 @@ impl Binder<'_> {
         Ok(Attribute::new(name, whole_row(relation)))
     }
 
+    /// The relation whose whole row `syntax` is. The fields of such a row are selected by the relation's column names.
+    pub(super) fn relation_of_row(&self, mut syntax: &ast::Expr) -> Option<Relation> {
+        while let ast::Expr::Nested(inner) = syntax {
+            syntax = inner;
+        }
+        let is_column =
+            |name: &str| self.levels.iter().flat_map(|level| &level.scope.attributes).any(|each| each.name == name);
+        let relation = match syntax {
+            ast::Expr::Identifier(name) if !is_column(&name.value) => self.find_relation(&[&name.value]),
+            ast::Expr::QualifiedWildcard(name, _) => self.find_relation(&name_parts(name)),
+            _ => return None,
+        };
+        relation.ok().filter(|relation| !relation.is_scalar).cloned()
+    }
+
+    /// The columns of `relation.*`, written at `position`.
+    pub(super) fn all_columns(&mut self, relation: &Relation, position: u32) -> Vec<Attribute> {
+        let attributes = placed_at(&relation.attributes, position);
+        self.note_star(position, Some(relation), &attributes);
+        attributes
+    }
+
     pub(super) fn whole_row(&mut self, qualifier: &[&str]) -> Result<Expr> {
         let row = whole_row(self.find_relation(qualifier)?);
         self.named_columns.extend(row.columns());
@@ -219,6 +248,12 @@ impl Binder<'_> {
     }
 }
 
+pub fn placed_at(attributes: &[Rc<Attribute>], position: u32) -> Vec<Attribute> {
+    let mut placed: Vec<Attribute> = attributes.iter().map(|attribute| Attribute::clone(attribute)).collect();
+    placed.iter_mut().for_each(|attribute| attribute.expr.position = position);
+    placed
+}
+
 pub fn record<'a>(attributes: impl Iterator<Item = &'a Attribute> + Clone) -> Expr {
     let fields = attributes.clone().map(|attribute| (attribute.name.clone(), attribute.expr.data_type)).collect();
     Expr::new(Op::Row(fields), attributes.map(|attribute| attribute.expr.clone()).collect(), DataType::RECORD)
@@ -228,7 +263,11 @@ fn whole_row(relation: &Relation) -> Expr {
     if let (true, [only]) = (relation.is_scalar, &relation.attributes[..]) {
         return only.expr.clone();
     }
-    let row = record(relation.attributes.iter().map(Rc::as_ref));
+    let mut fields = placed_at(&relation.attributes, 0);
+    for (field, name) in fields.iter_mut().zip(relation.own_names.as_deref().unwrap_or_default()) {
+        field.name.clone_from(name);
+    }
+    let row = record(fields.iter());
     if !relation.is_nullable {
         return row;
     }

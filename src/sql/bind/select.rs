@@ -2,7 +2,7 @@
 
 use super::naming::output_name;
 use super::query::Tail;
-use super::scope::{Attribute, Clause};
+use super::scope::{Attribute, Clause, placed_at};
 use super::{Binder, Locate, Query, position_of, position_of_name, refuse};
 use crate::parse::name_parts;
 use crate::tree::{ColumnSet, Expr, Node, Op, SetCall, SortKey, Step, Window};
@@ -70,20 +70,32 @@ impl Binder<'_> {
         let is_grouped = !grouping.is_empty() || select.having.is_some() || !self.level().aggregates.is_empty();
         let is_plain = !is_grouped && list.distinct_on.is_empty() && self.level().windows.is_empty();
         refuse(&[(!is_plain && !tail.locks.is_empty(), "FOR UPDATE with grouping, DISTINCT or window functions")])?;
+        if self.level().is_recursive_term && !self.level().aggregates.is_empty() {
+            return Err(err!(
+                INVALID_RECURSION,
+                "aggregate functions are not allowed in a recursive query's recursive term"
+            ));
+        }
         let node = self.group(node, is_grouped.then_some(grouping), inputs, &mut list)?;
         let node = node.filter(std::mem::take(&mut list.having));
         let node = std::mem::take(&mut self.level().windows).into_iter().fold(node, apply_window);
-        let mut node = expand(node, std::mem::take(&mut self.level().set_calls));
+
+        // With an ORDER BY that needs none of them, set-returning functions expand the rows that DISTINCT ON has picked.
+        let picks_first = matches!(select.distinct, Some(ast::Distinct::On(_)));
+        let expands_last =
+            picks_first && !tail.order.is_empty() && !list.order.iter().any(|key| self.returns_set(&key.expr));
+        let calls = std::mem::take(&mut self.level().set_calls);
+        let (early_calls, late_calls) = if expands_last { (Vec::new(), calls) } else { (calls, Vec::new()) };
+        let mut node = expand(node, early_calls);
         node = self.share_keys(node, &mut list);
 
         let SelectList { outputs, mut order, distinct_on, .. } = list;
-        let picks_first = matches!(select.distinct, Some(ast::Distinct::On(_)));
         if !distinct_on.is_empty() && !picks_first {
             node = node.then(Step::Distinct(distinct_on.clone()));
         }
         node = self.sort(node, &mut order);
         if picks_first {
-            node = node.then(Step::Distinct(distinct_on));
+            node = expand(node.then(Step::Distinct(distinct_on)), late_calls);
         }
         let node = self.lock(node, tail.locks)?;
         Ok(Query { node: self.limit(node, tail, &order)?, outputs })
@@ -125,25 +137,24 @@ impl Binder<'_> {
     ) -> Result<Vec<Attribute>> {
         refuse(&[(*options != ast::WildcardAdditionalOptions::default(), "a clause after *")])?;
         let position = position_of(options.wildcard_token.0.span);
-        let attributes = match of {
+        match of {
             None if self.level().scope.relations.is_empty() => {
-                return Err(err!(SYNTAX_ERROR, "SELECT * with no tables specified is not valid").at(position));
+                Err(err!(SYNTAX_ERROR, "SELECT * with no tables specified is not valid").at(position))
             }
-            None => &self.level().scope.attributes,
+            None => {
+                let attributes = placed_at(&self.level().scope.attributes, position);
+                self.note_star(position, None, &attributes);
+                Ok(attributes)
+            }
             Some(SelectItemQualifiedWildcardKind::ObjectName(name)) => {
-                &self.find_relation(&name_parts(name)).at(position_of_name(name))?.attributes
+                let relation = self.find_relation(&name_parts(name)).at(position_of_name(name))?.clone();
+                Ok(self.all_columns(&relation, position))
             }
             Some(SelectItemQualifiedWildcardKind::Expr(record)) => {
                 let record = self.expression(record)?;
-                return self.expand_record(record);
+                self.expand_record(record)
             }
-        };
-        let mut attributes: Vec<Attribute> = attributes.iter().map(|attribute| Attribute::clone(attribute)).collect();
-        for attribute in &mut attributes {
-            attribute.expr.position = position;
-            self.named_columns.extend(attribute.expr.columns());
         }
-        Ok(attributes)
     }
 
     fn distinct_keys(&mut self, distinct: Option<&ast::Distinct>, list: &mut SelectList) -> Result<()> {

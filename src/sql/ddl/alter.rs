@@ -6,6 +6,7 @@ use super::editor::{require_plain, simple_name, wrong_kind};
 use super::options::Parameter;
 use crate::parse::ObjectKind;
 use henge_base::{Error, Oid, Result};
+use henge_catalog::Table;
 use sqlparser::ast::{AlterTable, AlterTableOperation as Operation, DropBehavior, RenameTableNameKind};
 
 impl Editor {
@@ -64,8 +65,12 @@ impl Editor {
             Operation::SetOptionsParens { options } => {
                 options.iter().try_for_each(|option| Parameter::of_table(option)?.require_tuning())
             }
+            Operation::SetLogged | Operation::SetUnlogged => {
+                self.put_table(Table { unlogged: *operation == Operation::SetUnlogged, ..self.table(id)? });
+                Ok(())
+            }
             // Every table is in these states already.
-            Operation::SetLogged | Operation::DisableRowLevelSecurity | Operation::NoForceRowLevelSecurity => Ok(()),
+            Operation::DisableRowLevelSecurity | Operation::NoForceRowLevelSecurity => Ok(()),
             other => Err(Error::unsupported(format_args!("ALTER TABLE ... {}", super::leading_keywords(other)))),
         }
     }

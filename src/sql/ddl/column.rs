@@ -240,6 +240,7 @@ impl Editor {
             self.catalog.put(sequence);
         }
         table.columns[position].data_type = new;
+        self.redefine_expressions(table, name)?;
         self.retype_keys(table)
     }
 

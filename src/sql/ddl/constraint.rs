@@ -39,6 +39,17 @@ pub fn require_matching_types(child: &Table, name: &str, key: &ForeignKey, paren
     }
 }
 
+/// An action that sets the foreign key's columns cannot set a generated one.
+fn require_writable_columns(table: &Table, key: &ForeignKey) -> Result<()> {
+    let event = match (key.on_update, key.on_delete) {
+        _ if key.columns.iter().all(|column| table.column(*column).generated.is_none()) => return Ok(()),
+        (Action::Cascade | Action::SetNull | Action::SetDefault, _) => "UPDATE",
+        (_, Action::SetNull | Action::SetDefault) => "DELETE",
+        _ => return Ok(()),
+    };
+    Err(err!(SYNTAX_ERROR, "invalid ON {event} action for foreign key constraint containing generated column"))
+}
+
 /// The columns of an index that is unique over whole columns and all rows.
 fn unique_columns(index: &Index) -> Option<Vec<ColumnId>> {
     let column = |source: &KeySource| if let KeySource::Column(id) = source { Some(*id) } else { None };
@@ -116,7 +127,7 @@ pub fn find_constraint<'a>(table: &'a mut Table, name: &Ident) -> Result<&'a mut
     table.constraints.iter_mut().find(|constraint| constraint.name == name.value).ok_or(missing)
 }
 
-fn require_new_name(table: &Table, name: &str) -> Result<()> {
+pub fn require_new_name(table: &Table, name: &str) -> Result<()> {
     match table.constraint_named(name) {
         Some(_) => Err(err!(DUPLICATE_OBJECT, "constraint \"{name}\" for relation \"{}\" already exists", table.name)),
         None => Ok(()),
@@ -224,7 +235,7 @@ impl Editor {
         Ok((name.clone(), ConstraintKind::Unique { index: id }))
     }
 
-    fn set_primary_key(&mut self, table: &mut Table, key: Vec<KeyColumn>) -> Result<ConstraintKind> {
+    pub fn set_primary_key(&mut self, table: &mut Table, key: Vec<KeyColumn>) -> Result<ConstraintKind> {
         if table.primary_key().is_some() {
             return Err(err!(
                 INVALID_TABLE_DEFINITION,
@@ -283,6 +294,7 @@ impl Editor {
             ));
         }
         require_matching_types(table, name, &key, parent)?;
+        require_writable_columns(table, &key)?;
         Ok(key)
     }
 
@@ -301,7 +313,10 @@ impl Editor {
     pub fn drop_constraint(&mut self, id: Oid, name: &Ident, if_exists: bool, cascade: bool) -> Result<()> {
         let table = self.table(id)?;
         match table.constraint_named(&name.value) {
-            Some(constraint) => self.remove_constraint(id, constraint.id, cascade),
+            Some(constraint) => {
+                self.drops_broken_views |= cascade;
+                self.remove_constraint(id, constraint.id, cascade)
+            }
             None => self.excuse(if_exists, missing_constraint(&table, name)),
         }
     }
@@ -316,6 +331,7 @@ impl Editor {
             ConstraintKind::PrimaryKey { .. } => {
                 let kept = if table.grouping_declared && table.root.is_some() { table.group_key_len } else { 0 };
                 hide_key(&mut table, kept);
+                table.key_comment = None;
             }
             ConstraintKind::ForeignKey(_) if table.is_queue() => return self.remove_object(id),
             ConstraintKind::ForeignKey(_) | ConstraintKind::Check { .. } => {}

@@ -2,11 +2,10 @@
 
 use super::Editor;
 use super::editor::{kind_of, simple_name, wrong_kind};
-use super::stored_sql::respell_sequences;
-use super::view::unrestricted_scope;
-use crate::parse::{ObjectKind, name_parts, parse_expression};
+use super::literals::relations_named_in;
+use crate::parse::{ObjectKind, name_parts};
 use henge_base::{Oid, Result, SqlState, err};
-use henge_catalog::{Catalog, Object, Reference, Relation, TableKind};
+use henge_catalog::{Catalog, ConstraintKind, Object, Reference, Relation, TableKind};
 use sqlparser::ast::ObjectName;
 use std::collections::BTreeSet;
 
@@ -141,7 +140,11 @@ impl Editor {
 
     fn drop_index(&mut self, index: Oid, cascade: bool) -> Result<()> {
         match self.catalog.relation(index) {
-            Some(Relation::Index(table, _)) => self.remove_index(table.id, index, cascade),
+            Some(Relation::Index(table, _)) => {
+                let (table, earlier) = (table.id, self.catalog.clone());
+                self.remove_index(table, index, cascade)?;
+                self.remove_stranded_expressions(&earlier, cascade)
+            }
             _ => Ok(()),
         }
     }
@@ -183,28 +186,38 @@ impl Editor {
             }
         }
         doomed.iter().for_each(|id| self.catalog.remove(*id));
-        if doomed.iter().any(|id| catalog.sequence(*id).is_some()) {
-            self.remove_stranded_defaults(&catalog, cascade)?;
-        }
-        Ok(())
+        self.remove_stranded_expressions(&catalog, cascade)
     }
 
-    /// Drops the defaults that draw on a sequence which was in `earlier`, and is gone.
-    fn remove_stranded_defaults(&mut self, earlier: &Catalog, cascade: bool) -> Result<()> {
-        for table in self.catalog.clone().tables() {
-            for (position, column) in table.columns.iter().enumerate() {
-                let Some(default) = &column.default else { continue };
-                let scope = unrestricted_scope(earlier, table.id);
-                let used = respell_sequences(&mut parse_expression(default)?, earlier, scope, earlier)?;
+    /// Drops the defaults and checks whose literals name a relation which was in `earlier`, and is gone.
+    fn remove_stranded_expressions(&mut self, earlier: &Catalog, cascade: bool) -> Result<()> {
+        let now = self.catalog.clone();
+        for table in now.tables() {
+            let missing_from = |text: &str| -> Result<Option<String>> {
                 let gone =
-                    used.iter().find(|id| self.catalog.object(**id).is_none()).and_then(|id| earlier.object(*id));
-                if let Some(sequence) = gone {
-                    let dependent = format!("default value for column {} of table {}", column.name, table.name);
-                    self.require_cascade(cascade, &describe(sequence), &dependent)?;
-                    let mut table = self.table(table.id)?;
-                    table.columns[position].default = None;
-                    self.put_table(table);
-                }
+                    relations_named_in(text, table.id, earlier)?.into_iter().find(|id| now.relation(*id).is_none());
+                let gone = gone.and_then(|id| earlier.relation(id));
+                Ok(gone.map(|relation| format!("{} {}", kind_of(relation).noun(), relation.name())))
+            };
+
+            for (position, column) in table.columns.iter().enumerate() {
+                let Some(subject) = column.default.as_deref().map_or(Ok(None), missing_from)? else { continue };
+                let dependent = format!("default value for column {} of table {}", column.name, table.name);
+                self.require_cascade(cascade, &subject, &dependent)?;
+                let mut table = self.table(table.id)?;
+                table.columns[position].default = None;
+                self.put_table(table);
+            }
+
+            for constraint in &table.constraints {
+                let ConstraintKind::Check { expression } = &constraint.kind else { continue };
+                let Some(subject) = missing_from(expression)? else { continue };
+                self.require_cascade(
+                    cascade,
+                    &subject,
+                    &format!("constraint {} on table {}", constraint.name, table.name),
+                )?;
+                self.remove_constraint(table.id, constraint.id, true)?;
             }
         }
         Ok(())

@@ -24,6 +24,8 @@ pub struct Editor {
     pub truncated: BTreeSet<Oid>,
     /// Whether a view that the statement breaks is dropped too.
     pub drops_broken_views: bool,
+    /// Whether a relation or schema has a new name, or a relation a new schema.
+    pub has_renamed: bool,
 }
 
 /// A copy of a statement's context that sees another catalog.
@@ -77,6 +79,7 @@ impl Editor {
             conversions: BTreeMap::new(),
             truncated: BTreeSet::new(),
             drops_broken_views: false,
+            has_renamed: false,
         })
     }
 

@@ -53,7 +53,7 @@ pub fn holds_group_key(table: &Table, index: &Index) -> bool {
 }
 
 /// What a key contributes to a name that is chosen for its index.
-fn key_name(expression: &Expr) -> &str {
+pub fn key_name(expression: &Expr) -> &str {
     match expression {
         Expr::Identifier(name) => &name.value,
         Expr::Function(call) => name_parts(&call.name).pop().unwrap_or("expr"),
@@ -196,6 +196,7 @@ impl Editor {
     pub fn rename_index(&mut self, table: Oid, index: Oid, name: &str) -> Result<()> {
         let mut table = self.table(table)?;
         self.require_free(table.schema, name)?;
+        self.has_renamed = true;
         table.indexes.iter_mut().filter(|found| found.id == index).for_each(|found| found.name = name.to_owned());
         for constraint in table.constraints.iter_mut().filter(|constraint| constraint.index() == Some(index)) {
             constraint.name = name.to_owned();

@@ -14,6 +14,8 @@ mod editor;
 mod grant;
 mod grouping;
 mod index;
+mod like;
+mod literals;
 mod namespace;
 mod naming;
 mod object;
@@ -24,6 +26,7 @@ mod sequence;
 mod stored_sql;
 mod table;
 mod view;
+mod view_text;
 
 use crate::execute::Context;
 use crate::parse::{Ddl, ObjectKind};
@@ -50,8 +53,8 @@ pub async fn execute(ddl: &Ddl, context: &Context) -> Result<DdlResult> {
     }
     let mut editor = Editor::open(context).await?;
     let tag = match ddl {
-        Ddl::CreateTable { table, grouping } if table.query.is_some() => {
-            Box::pin(editor.create_table_as(table, grouping)).await?
+        Ddl::CreateTable { table, grouping, borrowed } if table.query.is_some() => {
+            Box::pin(editor.create_table_as(table, grouping, &borrowed.names)).await?
         }
         _ => edit(&mut editor, ddl)?,
     };
@@ -61,7 +64,9 @@ pub async fn execute(ddl: &Ddl, context: &Context) -> Result<DdlResult> {
 /// Returns the command tag.
 fn edit(editor: &mut Editor, ddl: &Ddl) -> Result<String> {
     let (outcome, tag) = match ddl {
-        Ddl::CreateTable { table, grouping } => (editor.create_table(table, grouping, &[]).map(drop), "CREATE TABLE"),
+        Ddl::CreateTable { table, grouping, borrowed } => {
+            (editor.create_table(table, grouping, &borrowed.likes, &[]).map(drop), "CREATE TABLE")
+        }
         Ddl::CreateIndex { index, scope } => (editor.create_index(index, *scope).map(drop), "CREATE INDEX"),
         Ddl::CreateQueue { name, if_not_exists, columns, key } => {
             (editor.create_queue(name, *if_not_exists, columns, key), "CREATE QUEUE")

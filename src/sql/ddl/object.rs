@@ -50,6 +50,7 @@ impl Editor {
     }
 
     pub fn rename(&mut self, id: Oid, name: &str) -> Result<()> {
+        self.has_renamed = true;
         match self.catalog.relation(id) {
             Some(Relation::Index(table, _)) => return self.rename_index(table.id, id, name),
             Some(relation) => self.require_free(relation.schema(), name)?,
@@ -91,6 +92,7 @@ impl Editor {
     fn move_to_schema(&mut self, id: Oid, schema: &Ident) -> Result<()> {
         let schema = self.schema_id(&schema.value)?;
         self.catalog.check_privilege(self.role(), schema, Privilege::Create)?;
+        self.has_renamed = true;
         let is_movable = !matches!(self.catalog.relation(id), None | Some(Relation::Index(..)))
             && self.catalog.sequence(id).is_none_or(|sequence| sequence.owned_by.is_none());
         if !is_movable {
@@ -135,8 +137,7 @@ impl Editor {
         if let Some(Relation::Index(table, _)) = self.catalog.relation(id) {
             let mut table = (**table).clone();
             let index = table.indexes.iter_mut().find(|index| index.id == id).map(|index| &mut index.comment);
-            let primary = table.constraints.iter_mut().find(|it| it.index() == Some(id)).map(|it| &mut it.comment);
-            index.or(primary).into_iter().for_each(|comment| comment.clone_from(&text));
+            *index.unwrap_or(&mut table.key_comment) = text;
             self.put_table(table);
         } else {
             self.edit(id, |object| *object.comment_mut() = text);

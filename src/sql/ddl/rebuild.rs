@@ -4,10 +4,10 @@ use super::Editor;
 use super::constraint::{have_same_keys, require_matching_types};
 use crate::bind::RowExpression;
 use crate::execute::Context;
-use crate::write::{IndexRules, RowPages, TableRules, TableWriter, validate_foreign_key};
+use crate::write::{DeferredCheck, IndexRules, RowPages, TableRules, TableWriter, validate_foreign_key};
 use henge_base::{Error, Oid, Result, SqlState, err};
 use henge_catalog::rows::RowDecoder;
-use henge_catalog::{ColumnId, Constraint, ConstraintKind, IndexState, Table, TxnCatalog};
+use henge_catalog::{Catalog, ColumnId, Constraint, ConstraintKind, IndexState, Table, TxnCatalog};
 use henge_entity::Reach;
 use henge_value::{DataType, Value, row};
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,7 +19,9 @@ impl Editor {
     /// Ends the statement, and returns its notices.
     pub async fn finish(mut self) -> Result<Vec<Error>> {
         self.assign_storage()?;
-        self.follow_renames()?;
+        self.require_no_pending_checks()?;
+        self.follow_renamed_relations()?;
+        self.update_views()?;
         let context = self.publish();
         let catalog = context.txn.catalog();
         let mut work = Vec::new();
@@ -52,6 +54,30 @@ impl Editor {
             }
         }
         Ok(self.notices)
+    }
+
+    /// A deferred check must find its constraint, and the rows that it is about, as the transaction wrote them.
+    fn require_no_pending_checks(&self) -> Result<()> {
+        for DeferredCheck { child, constraint, is_of_child } in self.context.pending.deferred_checks() {
+            let parent_in = |catalog: &Catalog| {
+                let found = catalog.table(child)?.references().find(|it| it.constraint.id == constraint);
+                found.map(|reference| reference.key.parent)
+            };
+            let Some(parent) = parent_in(&self.before) else { continue };
+            let Some(written) = self.before.table(if is_of_child { child } else { parent }) else { continue };
+
+            let keeps_rows = self.catalog.table(written.id).is_some_and(|now| now.storage == written.storage);
+            let keeps_tables = self.catalog.table(child).and(self.catalog.table(parent)).is_some();
+            if !keeps_rows || keeps_tables && parent_in(&self.catalog).is_none() {
+                let error = err!(
+                    OBJECT_IN_USE,
+                    "cannot change table \"{}\" because it has pending trigger events",
+                    written.name
+                );
+                return Err(error.with_hint("Run the deferred checks first, with SET CONSTRAINTS ALL IMMEDIATE."));
+            }
+        }
+        Ok(())
     }
 
     pub fn changed_tables(&self) -> Vec<Arc<Table>> {

@@ -100,6 +100,9 @@ impl Editor {
                 SequenceOptions::StartWith(number, _) => start = Some(integer(number)?),
                 SequenceOptions::Cache(number) => sequence.cache = integer(number)?,
                 SequenceOptions::Cycle(no_cycle) => sequence.cycle = !no_cycle,
+                SequenceOptions::OwnedBy(_) if self.catalog.is_identity_sequence(sequence) => {
+                    return Err(err!(FEATURE_NOT_SUPPORTED, "cannot change ownership of identity sequence"));
+                }
                 SequenceOptions::OwnedBy(None) => sequence.owned_by = None,
                 SequenceOptions::OwnedBy(Some(column)) => self.link_to_column(sequence, column)?,
             }

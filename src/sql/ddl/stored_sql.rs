@@ -4,12 +4,12 @@
 use super::Editor;
 use crate::bind::RowExpression;
 use crate::functions::Volatility;
+use crate::parse::parse_expression;
 use crate::parse::walk::any_expression;
-use crate::parse::{name_parts, parse_expression, parse_name};
-use henge_base::{Oid, Result, err};
-use henge_catalog::{Catalog, ConstraintKind, KeySource, NameScope, Table, quote_identifier};
+use henge_base::{Result, err};
+use henge_catalog::{ConstraintKind, Index, KeySource, Table, quote_identifier};
 use henge_value::DataType;
-use sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, VisitMut};
+use sqlparser::ast::{self, Expr, Ident, UnaryOperator, VisitMut};
 use std::fmt::Display;
 
 pub fn identifier(name: &str) -> Ident {
@@ -18,7 +18,7 @@ pub fn identifier(name: &str) -> Ident {
     if is_plain { Ident::new(name) } else { Ident::with_quote('"', name) }
 }
 
-fn each_expression(tree: &mut impl VisitMut, mut change: impl FnMut(&mut Expr)) {
+pub fn each_expression(tree: &mut impl VisitMut, mut change: impl FnMut(&mut Expr)) {
     any_expression(tree, |expression| {
         change(expression);
         false
@@ -35,8 +35,7 @@ pub fn print(mut tree: impl VisitMut + Display) -> String {
             }
             _ => {}
         },
-        // Two minus signs would begin a comment.
-        Expr::UnaryOp { expr: operand, .. } if matches!(**operand, Expr::UnaryOp { .. }) => {
+        Expr::UnaryOp { op, expr: operand } if needs_parentheses(*op, operand) => {
             **operand = Expr::Nested(operand.clone());
         }
         _ => {}
@@ -44,42 +43,14 @@ pub fn print(mut tree: impl VisitMut + Display) -> String {
     tree.to_string()
 }
 
-/// The constant that names the sequence in a call such as `nextval('name'::regclass)`.
-fn sequence_argument(expression: &mut Expr) -> Option<&mut String> {
-    let Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. }) = expression else {
-        return None;
-    };
-    let (Some(&("nextval" | "currval" | "setval")), Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)))) =
-        (name_parts(name).last(), list.args.first_mut())
-    else {
-        return None;
-    };
-    let constant = if let Expr::Cast { expr, .. } = argument { &mut **expr } else { argument };
-    match constant {
-        Expr::Value(ast::ValueWithSpan { value: ast::Value::SingleQuotedString(name), .. }) => Some(name),
-        _ => None,
+fn needs_parentheses(op: UnaryOperator, operand: &Expr) -> bool {
+    match operand {
+        // Two minus signs would begin a comment.
+        Expr::UnaryOp { .. } => true,
+        // In stored text, a prefix operator takes only the term that follows it.
+        Expr::BinaryOp { .. } => op != UnaryOperator::Not,
+        _ => false,
     }
-}
-
-/// Finds the sequences that a tree names in `known`, and gives each the full name that it has in `wanted`.
-pub fn respell_sequences(
-    tree: &mut impl VisitMut,
-    known: &Catalog,
-    scope: NameScope,
-    wanted: &Catalog,
-) -> Result<Vec<Oid>> {
-    let mut found = Vec::new();
-    each_expression(tree, |expression| {
-        let Some(name) = sequence_argument(expression) else { return };
-        found.push(parse_name(name).and_then(|parts| {
-            let id = known.resolve_sequence(scope, &parts.iter().map(String::as_str).collect::<Vec<_>>())?.id;
-            if let Some(sequence) = wanted.sequence(id) {
-                *name = wanted.qualified_name(sequence.schema, &sequence.name);
-            }
-            Ok(id)
-        }));
-    });
-    found.into_iter().collect()
 }
 
 /// Drops the table's name from column references, so that the text outlives it.
@@ -105,14 +76,17 @@ fn row_expressions(table: &mut Table) -> impl Iterator<Item = &mut String> {
         ConstraintKind::Check { expression } => Some(expression),
         _ => None,
     });
-    let indexed = table.indexes.iter_mut().flat_map(|index| {
+    generated.chain(checks).chain(index_expressions(&mut table.indexes))
+}
+
+fn index_expressions(indexes: &mut [Index]) -> impl Iterator<Item = &mut String> {
+    indexes.iter_mut().flat_map(|index| {
         let keys = index.keys.iter_mut().filter_map(|part| match &mut part.source {
             KeySource::Expression(text) => Some(text),
             _ => None,
         });
         keys.chain(index.predicate.as_mut())
-    });
-    generated.chain(checks).chain(indexed)
+    })
 }
 
 pub fn rename_in_expressions(table: &mut Table, old: &str, new: &str) -> Result<()> {
@@ -142,12 +116,15 @@ impl Editor {
         table: &Table,
         data_type: Option<DataType>,
     ) -> Result<(String, RowExpression)> {
-        let bound = RowExpression::bind(expression, Some(table), data_type, &self.session())?;
+        RowExpression::bind(expression, Some(table), data_type, &self.session())?;
         let given = RowExpression::bind(expression, Some(table), None, &self.session())?.data_type;
         if data_type == Some(DataType::BOOL) && !given.same_as(DataType::BOOL) && given.category() != 'S' {
             return Err(err!(DATATYPE_MISMATCH, "argument must be type boolean, not type {given}"));
         }
-        Ok((print(unqualified(expression)), bound))
+
+        let text = self.pinned(&print(unqualified(expression)), Some(table), data_type)?;
+        let bound = RowExpression::parse(&text, Some(table), data_type, &self.session())?;
+        Ok((text, bound))
     }
 
     /// The same for an expression whose results are stored, and so must never change. `place` names it in errors.
@@ -171,8 +148,18 @@ impl Editor {
             return Ok(None);
         }
         RowExpression::bind(expression, None, Some(data_type), &self.session())?;
-        let mut expression = expression.clone();
-        respell_sequences(&mut expression, &self.catalog, self.scope(), &self.catalog)?;
-        Ok(Some(print(expression)))
+        self.pinned(&print(expression.clone()), None, Some(data_type)).map(Some)
+    }
+
+    /// Checks again the expressions that read a column whose type has changed, as if they were defined now.
+    pub fn redefine_expressions(&self, table: &mut Table, column: &str) -> Result<()> {
+        let retyped = table.clone();
+        for text in row_expressions(table).filter(|text| mentions(text, column)) {
+            *text = self.pinned(text, Some(&retyped), None)?;
+        }
+        for text in index_expressions(&mut table.indexes).filter(|text| mentions(text, column)) {
+            self.immutable_expression(&parse_expression(text)?, &retyped, None, "index expression")?;
+        }
+        Ok(())
     }
 }

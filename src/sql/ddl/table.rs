@@ -3,19 +3,19 @@
 use super::Editor;
 use super::column::{append_column, append_declared, constraints_of};
 use super::grouping::{Declaration, hide_key};
+use super::like::copy_columns;
 use super::options::table_parameters;
 use super::view::plan_query;
 use crate::execute;
-use crate::parse::{GroupKeyClause, Grouping, name_parts};
+use crate::parse::{GroupKeyClause, Grouping, TableLike, name_parts};
 use crate::plan::ResultColumn;
 use crate::write::{TableRules, TableWriter};
 use henge_base::{Error, Oid, Result, err};
-use henge_catalog::{Column, Privilege, Table, TableKind};
+use henge_catalog::{Privilege, Table, TableKind};
 use henge_value::{DataType, Value};
 use sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
 use sqlparser::ast::{
-    self, CascadeOption, ColumnDef, CreateTable, CreateTableLikeDefaults, CreateTableLikeKind, ObjectName,
-    TableConstraint, TruncateIdentityOption,
+    self, CascadeOption, ColumnDef, CreateTable, Ident, ObjectName, TableConstraint, TruncateIdentityOption,
 };
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -30,7 +30,7 @@ fn refuse_other_clauses(declared: &CreateTable) -> Result<()> {
         constraints: declared.constraints.clone(),
         table_options: declared.table_options.clone(),
         query: declared.query.clone(),
-        like: declared.like.clone(),
+
         with_data: declared.with_data,
         ..CreateTableBuilder::new(declared.name.clone()).build()
     };
@@ -66,14 +66,28 @@ impl Editor {
             referenced_by: BTreeSet::new(),
             grants: Vec::new(),
             comment: None,
+            key_comment: None,
+            unlogged: false,
         };
         hide_key(&mut table, 0);
         table
     }
 
-    fn define(&mut self, mut table: Table, columns: &[ColumnDef], constraints: &[TableConstraint]) -> Result<()> {
-        let positions: Vec<_> =
-            columns.iter().map(|column| append_declared(&mut table, column)).collect::<Result<_>>()?;
+    fn define(
+        &mut self,
+        mut table: Table,
+        columns: &[ColumnDef],
+        likes: &[TableLike],
+        constraints: &[TableConstraint],
+    ) -> Result<()> {
+        let (mut positions, mut copies) = (Vec::new(), Vec::new());
+        for place in 0..=columns.len() {
+            for like in likes.iter().filter(|like| like.place == place) {
+                copies.extend(self.copy_columns_of(like, &mut table)?);
+            }
+            positions.extend(columns.get(place).map(|column| append_declared(&mut table, column)).transpose()?);
+        }
+
         // Its name is taken from here on, whatever names its sequences are given.
         self.put_table(table.clone());
         for (position, column) in positions.into_iter().zip(columns) {
@@ -81,6 +95,8 @@ impl Editor {
         }
         let id = table.id;
         self.put_table(table);
+
+        copies.iter().try_for_each(|copy| self.finish_copy(id, copy))?;
         self.add_constraints(id, columns.iter().flat_map(constraints_of).chain(constraints.iter().cloned()).collect())
     }
 
@@ -89,6 +105,7 @@ impl Editor {
         &mut self,
         declared: &CreateTable,
         grouping: &Grouping,
+        likes: &[TableLike],
         results: &[ResultColumn],
     ) -> Result<Option<Oid>> {
         refuse_other_clauses(declared)?;
@@ -97,29 +114,36 @@ impl Editor {
         if !self.is_wanted(schema, name, declared.if_not_exists)? {
             return Ok(None);
         }
-        let mut table = self.new_table(schema, name, TableKind::Plain);
+        let mut table = Table { unlogged: declared.unlogged, ..self.new_table(schema, name, TableKind::Plain) };
         for column in results {
             let data_type = if column.data_type == DataType::UNKNOWN { DataType::TEXT } else { column.data_type };
             append_column(&mut table, &column.name, data_type)?;
         }
-        if let Some(CreateTableLikeKind::Parenthesized(like) | CreateTableLikeKind::Plain(like)) = &declared.like {
-            let model = self.catalog.resolve_table(self.scope(), &name_parts(&like.name))?;
-            self.catalog.check_privilege(self.role(), model.id, Privilege::Select)?;
-            copy_columns(model, &mut table, like.defaults == Some(CreateTableLikeDefaults::Including))?;
-        }
+
         let id = table.id;
-        self.define(table, &declared.columns, &declared.constraints)?;
+        self.define(table, &declared.columns, likes, &declared.constraints)?;
         self.declare_grouping(id, &grouping)?;
         Ok(Some(id))
     }
 
     /// Returns the command tag.
-    pub async fn create_table_as(&mut self, declared: &CreateTable, grouping: &Grouping) -> Result<String> {
-        let (Some(query), [], None) = (&declared.query, &declared.columns[..], &declared.like) else {
+    pub async fn create_table_as(
+        &mut self,
+        declared: &CreateTable,
+        grouping: &Grouping,
+        names: &[Ident],
+    ) -> Result<String> {
+        let (Some(query), []) = (&declared.query, &declared.columns[..]) else {
             return Err(err!(SYNTAX_ERROR, "CREATE TABLE AS takes its columns from the query"));
         };
         let prepared = Arc::new(plan_query(query, &self.session())?);
-        let created = self.create_table(declared, grouping, prepared.columns.as_deref().unwrap_or_default())?;
+        let mut results = prepared.columns.clone().unwrap_or_default();
+        if names.len() > results.len() {
+            return Err(err!(SYNTAX_ERROR, "too many column names were specified"));
+        }
+        results.iter_mut().zip(names).for_each(|(result, name)| result.name.clone_from(&name.value));
+
+        let created = self.create_table(declared, grouping, &[], &results)?;
         let Some(id) = created.filter(|_| declared.with_data.is_none_or(|with| with.data)) else {
             return Ok("CREATE TABLE AS".into());
         };
@@ -154,13 +178,13 @@ impl Editor {
         let mut undeliverable = self.new_table(schema, name, TableKind::Plain);
         let queue = self.new_table(schema, name, TableKind::Queue { undeliverable: undeliverable.id });
         let id = queue.id;
-        self.define(queue, columns, &[])?;
+        self.define(queue, columns, &[], &[])?;
         let grouping = Grouping { key: Some(key.clone()), ..Grouping::default() };
         self.declare_grouping(id, &Declaration::new(&grouping, &[])?)?;
         let queue = self.table(id)?;
         undeliverable.name = self.choose_name(&queue, &[], "undeliverable");
         undeliverable.kind = TableKind::Undeliverable { queue: id };
-        copy_columns(&queue, &mut undeliverable, false)?;
+        copy_columns(&queue, &mut undeliverable, &[])?;
         self.put_table(undeliverable);
         Ok(())
     }
@@ -205,13 +229,4 @@ impl Editor {
         }
         Ok(())
     }
-}
-
-fn copy_columns(model: &Table, table: &mut Table, with_defaults: bool) -> Result<()> {
-    for Column { name, data_type, not_null, default, identity, .. } in model.visible_columns() {
-        let position = append_column(table, name, *data_type)?;
-        table.columns[position].not_null = *not_null;
-        table.columns[position].default = default.clone().filter(|_| with_defaults && identity.is_none());
-    }
-    Ok(())
 }

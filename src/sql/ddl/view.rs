@@ -1,29 +1,27 @@
-//! Views, and keeping stored SQL true as the relations that it names change.
+//! Defining views, and what a change to the relations that they read does to them.
 //!
-//! A view is stored as text, yet must go on meaning what it meant. When a relation that it reads is renamed, the text
-//! gets the new name, with the old one as an alias. When the relation's columns change in a way that the text could
-//! notice, the relation is replaced by a subquery that shows the old columns under their old names.
+//! A view is stored as text, which [`super::view_text`] keeps true. What a view depends on is found by binding that
+//! text, so the catalog need not list columns. A column that a view reads cannot be dropped or retyped, and a primary
+//! key that its GROUP BY relies on cannot be dropped.
 
 use super::Editor;
 use super::drop::describe;
+use super::literals::{pin_literals, respell_relations};
 use super::options::table_parameters;
-use super::stored_sql::{identifier, print, respell_sequences};
-use crate::functions;
-use crate::parse::walk::{Part, WalkEvent, walk};
-use crate::parse::{ObjectKind, name_parts, parse_expression, parse_query};
+use super::stored_sql::print;
+use super::view_text::{columns_of, respell, spell_out};
+use crate::bind::Findings;
+use crate::functions::SessionContext;
+use crate::parse::{ObjectKind, locate_query};
 use crate::plan::{self, Prepared};
 use henge_base::{Error, Oid, Result, err};
 use henge_catalog::{BOOTSTRAP_ROLE, Catalog, NameScope, Object, Relation, View, ViewColumn};
 use henge_value::DataType;
-use sqlparser::ast::{self, Expr, Ident, Query, SelectItem, SetExpr, TableAlias, TableFactor};
+use sqlparser::ast::{self, Ident, Query};
 use std::collections::BTreeSet;
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
-/// The alias of the relation within such a subquery, by which the subquery is known again.
-const ADAPTED: &str = "henge_adapted";
-
-pub fn plan_query(query: &Query, context: &functions::SessionContext) -> Result<Prepared> {
+pub fn plan_query(query: &Query, context: &SessionContext) -> Result<Prepared> {
     let prepared = plan::prepare(&ast::Statement::Query(Box::new(query.clone())), context, &[])?;
     match prepared.parameter_types[..] {
         [] => Ok(prepared),
@@ -36,126 +34,11 @@ pub fn unrestricted_scope(catalog: &Catalog, object: Oid) -> NameScope<'static> 
     NameScope { database: catalog.database_of(object).unwrap_or_default(), role: BOOTSTRAP_ROLE, search_path: &[] }
 }
 
-/// A relation's columns, each with something that identifies it across a rename.
-fn columns_of(relation: Relation<'_>) -> Vec<(usize, &str)> {
-    match relation {
-        Relation::Table(table) => table.visible_columns().iter().map(|it| (it.id.into(), it.name.as_str())).collect(),
-        Relation::View(view) => view.columns.iter().map(|column| column.name.as_str()).enumerate().collect(),
-        Relation::Sequence(_) | Relation::Index(..) => Vec::new(),
-    }
-}
-
-fn alias(name: &str) -> TableAlias {
-    TableAlias { explicit: true, name: identifier(name), columns: Vec::new(), at: None }
-}
-
-/// Finds the relations that a query names in `known`, and makes it name them as they are in `wanted`.
-struct Respeller<'a> {
-    known: &'a Catalog,
-    scope: NameScope<'a>,
-    wanted: &'a Catalog,
-    /// The query as it was.
-    text: String,
-    /// The names of the common table expressions of each enclosing query.
-    shadows: Vec<Vec<String>>,
-    found: BTreeSet<Oid>,
-    /// The relation that was visited last.
-    latest: Option<(Relation<'a>, Relation<'a>)>,
-}
-
-impl<'a> Respeller<'a> {
-    /// Returns the ids of the relations, sequences included.
-    fn run(query: &mut Query, known: &'a Catalog, scope: NameScope<'a>, wanted: &'a Catalog) -> Result<Vec<Oid>> {
-        let found = respell_sequences(query, known, scope, wanted)?.into_iter().collect();
-        let mut respeller =
-            Self { known, scope, wanted, text: query.to_string(), shadows: Vec::new(), found, latest: None };
-        let mut outcome = Ok(());
-        walk(query, |step| {
-            outcome = respeller.visit(step);
-            if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        });
-        outcome.map(|()| respeller.found.into_iter().collect())
-    }
-
-    fn visit(&mut self, step: WalkEvent) -> Result<()> {
-        match step {
-            WalkEvent::Enter(Part::Query(query)) => {
-                let tables = query.with.iter().flat_map(|with| &with.cte_tables);
-                self.shadows.push(tables.map(|table| table.alias.name.value.clone()).collect());
-            }
-            WalkEvent::Leave(Part::Query(_)) => drop(self.shadows.pop()),
-            WalkEvent::Leave(Part::Table(factor)) => self.respell(factor)?,
-            _ => {}
-        }
-        Ok(())
-    }
-
-    fn respell(&mut self, factor: &mut TableFactor) -> Result<()> {
-        let TableFactor::Table { name, alias: own_alias, args: None, .. } = factor else {
-            return self.readapt(factor);
-        };
-        let parts = name_parts(name);
-        if matches!(parts[..], [name] if self.shadows.iter().flatten().any(|shadow| shadow == name)) {
-            return Ok(());
-        }
-        let Some(old) = self.known.find_relation(self.scope, &parts)? else { return Ok(()) };
-        let Some(new) = self.wanted.relation(old.id()) else { return Ok(()) };
-        self.found.insert(old.id());
-        self.latest = Some((old, new));
-        *name = vec![identifier(self.wanted.schema_name(new.schema())), identifier(new.name())].into();
-        if old.name() != new.name() {
-            own_alias.get_or_insert_with(|| alias(old.name()));
-        }
-        if own_alias.as_ref().is_none_or(|own| own.name.value != ADAPTED) && self.could_notice(old, new) {
-            let alias = Some(own_alias.take().unwrap_or_else(|| alias(old.name())));
-            let shown = columns_of(old).into_iter().map(|(_, name)| (name.to_owned(), name.to_owned()));
-            *factor =
-                TableFactor::Derived { lateral: false, subquery: self.adapter(shown.collect())?, alias, sample: None };
-        }
-        Ok(())
-    }
-
-    /// Errs towards yes: an adapter is never wrong, only ugly.
-    fn could_notice(&self, old: Relation, new: Relation) -> bool {
-        let (old, new): (BTreeSet<_>, BTreeSet<_>) =
-            (columns_of(old).into_iter().collect(), columns_of(new).into_iter().collect());
-        let text = self.text.replace("(*)", "");
-        let is_open = text.contains('*') || text.contains("NATURAL");
-        old.symmetric_difference(&new).any(|(_, name)| is_open || text.contains(&identifier(name).to_string()))
-    }
-
-    /// Brings an adapter from an earlier change up to date.
-    fn readapt(&mut self, factor: &mut TableFactor) -> Result<()> {
-        let TableFactor::Derived { subquery, .. } = factor else { return Ok(()) };
-        let SetExpr::Select(select) = &*subquery.body else { return Ok(()) };
-        if !matches!(&select.from[..], [ast::TableWithJoins { relation: TableFactor::Table { alias: Some(alias), .. }, .. }]
-            if alias.name.value == ADAPTED)
-        {
-            return Ok(());
-        }
-        let shown = select.projection.iter().filter_map(|item| match item {
-            SelectItem::ExprWithAlias { expr: Expr::Identifier(column), alias } => {
-                Some((column.value.clone(), alias.value.clone()))
-            }
-            _ => None,
-        });
-        *subquery = self.adapter(shown.collect())?;
-        Ok(())
-    }
-
-    /// Selects from the latest relation. Each pair is a column's old name, and the name to show it under.
-    fn adapter(&self, shown: Vec<(String, String)>) -> Result<Box<Query>> {
-        let (old, new) = self.latest.ok_or_else(|| err!(INTERNAL_ERROR, "a view's subquery reads no relation"))?;
-        let (old_columns, new_columns) = (columns_of(old), columns_of(new));
-        let item = |(column, shown): &(String, String)| {
-            let (id, _) = old_columns.iter().find(|(_, name)| name == column)?;
-            let (_, name) = new_columns.iter().find(|(other, _)| other == id)?;
-            Some(format!("{} AS {}", Ident::with_quote('"', *name), identifier(shown)))
-        };
-        let items: Vec<String> = shown.iter().filter_map(item).collect();
-        let source = self.wanted.qualified_name(new.schema(), new.name());
-        parse_query(&format!("SELECT {} FROM {source} AS {ADAPTED}", items.join(", ")))
-    }
+/// Parses a view's text, and binds it to learn what it means.
+fn study(text: &str, context: &SessionContext) -> Result<(Box<Query>, Findings)> {
+    let query = locate_query(text)?;
+    let findings = Findings::of_query(&query, context)?;
+    Ok((query, findings))
 }
 
 fn result_columns(prepared: Prepared) -> Vec<ViewColumn> {
@@ -166,6 +49,10 @@ fn result_columns(prepared: Prepared) -> Vec<ViewColumn> {
         .flatten()
         .map(|it| ViewColumn { name: it.name, data_type: settled(it.data_type) })
         .collect()
+}
+
+fn primary_key_id(catalog: &Catalog, table: Oid) -> Option<Oid> {
+    Some(catalog.table(table)?.primary_key()?.id)
 }
 
 fn require_distinct(columns: &[ViewColumn]) -> Result<()> {
@@ -190,9 +77,14 @@ impl Editor {
         }
         columns.iter_mut().zip(&declared.columns).for_each(|(column, given)| column.name.clone_from(&given.name.value));
         require_distinct(&columns)?;
-        let mut query = declared.query.clone();
-        let depends_on = Respeller::run(&mut query, &self.catalog, self.scope(), &self.catalog)?;
-        let query = print(query);
+
+        let (mut query, findings) = study(&print(declared.query.clone()), &self.session())?;
+        pin_literals(&mut query, &findings);
+        spell_out(&mut query, &findings, &self.catalog);
+        let mut depends_on: BTreeSet<Oid> = findings.relations.into_values().collect();
+        depends_on.extend(respell_relations(&mut query, &self.catalog, self.scope(), &self.catalog));
+        let (query, depends_on) = (print(query), Vec::from_iter(depends_on));
+
         let view = match self.catalog.relation_named(schema, name).filter(|_| declared.or_replace) {
             Some(Relation::View(old)) => {
                 self.check_replacement(old, &columns, &depends_on)?;
@@ -254,60 +146,83 @@ impl Editor {
                 catalog.qualified_name(relation.schema(), relation.name()),
                 format!("{:?}", columns_of(relation)),
                 types,
+                primary_key_id(catalog, id),
             ))
         };
         outline(&self.before).zip(outline(&self.catalog)).is_some_and(|(before, now)| before != now)
     }
 
-    /// Brings the text of views and defaults up to date with what the statement changed.
-    pub fn follow_renames(&mut self) -> Result<()> {
-        let (before, now) = (self.before.clone(), self.catalog.clone());
-        let is_renamed = |id: Oid| now.schema(id).is_some_and(|it| it.name != before.schema_name(id));
-        let sequences = before.sequences().filter(|it| is_renamed(it.schema) || !before.same_object(&now, it.id));
-        if sequences.into_iter().any(|sequence| self.looks_different(sequence.id)) {
-            for mut table in now.tables().map(|table| (**table).clone()) {
-                for default in table.columns.iter_mut().filter_map(|column| column.default.as_mut()) {
-                    let mut expression = parse_expression(default)?;
-                    respell_sequences(&mut expression, &before, unrestricted_scope(&now, table.id), &now)?;
-                    *default = print(expression);
-                }
-                self.catalog.put(table);
-            }
-        }
+    /// Brings the text of views up to date with what the statement changed, and refuses what would break one.
+    pub fn update_views(&mut self) -> Result<()> {
         let is_stale = |view: &&Arc<View>| {
-            before.view(view.id).is_some_and(|old| old.query == view.query)
+            self.before.view(view.id).is_some_and(|old| old.query == view.query)
                 && view.depends_on.iter().any(|id| self.looks_different(*id))
         };
-        let mut stale: Vec<View> = now.views().filter(is_stale).map(|view| (**view).clone()).collect();
-        for view in &mut stale {
-            let mut query = parse_query(&view.query)?;
-            Respeller::run(&mut query, &before, unrestricted_scope(&now, view.id), &now)?;
+        let stale: Vec<View> = self.catalog.views().filter(is_stale).map(|view| (**view).clone()).collect();
+        let earlier =
+            SessionContext { role: BOOTSTRAP_ROLE, catalog: self.before.clone(), ..(*self.context.session).clone() };
+
+        let mut updated = Vec::new();
+        for mut view in stale {
+            // A view that is broken already has no meaning to keep.
+            let Ok((mut query, findings)) = study(&view.query, &earlier) else { continue };
+            // That changes nothing, unless the view comes from a catalog of format 2.
+            spell_out(&mut query, &findings, &self.before);
+            let (mut query, findings) = study(&print(query), &earlier)?;
+
+            respell(&mut query, &findings, &self.before, unrestricted_scope(&self.before, view.id), &self.catalog);
             view.query = print(query);
             self.catalog.put(view.clone());
+            updated.push((view, findings));
         }
-        stale.iter().try_for_each(|view| self.require_unbroken(view))
+
+        for (view, findings) in &updated {
+            self.require_dependencies(view, findings)?;
+        }
+        let context = SessionContext { role: BOOTSTRAP_ROLE, ..self.session() };
+        let mut kept = updated.iter().filter(|(view, _)| self.catalog.view(view.id).is_some());
+        kept.try_for_each(|(view, findings)| require_same_meaning(view, findings, &context))
     }
 
-    /// A view that used a column which was dropped or retyped no longer gives its columns.
-    fn require_unbroken(&mut self, view: &View) -> Result<()> {
-        let context = functions::SessionContext { role: BOOTSTRAP_ROLE, ..self.session() };
-        let types = |columns: &[ViewColumn]| columns.iter().map(|column| column.data_type).collect::<Vec<_>>();
-        let results = plan_query(&*parse_query(&view.query)?, &context).map(result_columns);
-        if self.catalog.view(view.id).is_none() || results.is_ok_and(|found| types(&found) == types(&view.columns)) {
+    /// Refuses the statement if it took away something that the view needs, or drops the view under CASCADE.
+    fn require_dependencies(&mut self, view: &View, findings: &Findings) -> Result<()> {
+        if self.catalog.view(view.id).is_none() {
             return Ok(());
         }
         let dependent = describe(&Object::from(view.clone()));
-        let dropped = view.depends_on.iter().find_map(|id| {
-            let (old, new) = self.before.table(*id).zip(self.catalog.table(*id))?;
-            let column = old.visible_columns().iter().find(|it| new.columns.iter().all(|kept| kept.id != it.id))?;
-            Some(format!("column {} of table {}", column.name, old.name))
-        });
-        let Some(subject) = dropped else {
-            return Err(err!(FEATURE_NOT_SUPPORTED, "cannot alter type of a column used by a view or rule")
-                .with_detail(format!("{dependent} depends on it")));
-        };
+
+        let mut lost = None;
+        for (id, number) in &findings.columns {
+            let Some((old, new)) = self.before.table(*id).zip(self.catalog.table(*id)) else { continue };
+            let column = old.column(*number as u16);
+            match new.columns.iter().find(|kept| kept.id == column.id) {
+                None => lost = Some(format!("column {} of table {}", column.name, old.name)),
+                Some(kept) if kept.data_type != column.data_type => {
+                    return Err(err!(FEATURE_NOT_SUPPORTED, "cannot alter type of a column used by a view or rule")
+                        .with_detail(format!("{dependent} depends on column \"{}\"", column.name)));
+                }
+                Some(_) => {}
+            }
+        }
+        for table in findings.grouped_by_key.iter().filter_map(|id| self.before.table(*id)) {
+            if let Some(key) = table.primary_key().filter(|key| Some(key.id) != primary_key_id(&self.catalog, table.id))
+            {
+                lost.get_or_insert(format!("constraint {} on table {}", key.name, table.name));
+            }
+        }
+
+        let Some(subject) = lost else { return Ok(()) };
         self.require_cascade(self.drops_broken_views, &subject, &dependent)?;
         self.remove_object(view.id)
+    }
+}
+
+/// A `*` over columns that cannot all be named stays in the text, and there a new column would be noticed.
+fn require_same_meaning(view: &View, earlier: &Findings, context: &SessionContext) -> Result<()> {
+    match study(&view.query, context) {
+        Ok((_, now)) if now.columns == earlier.columns && now.types == earlier.types => Ok(()),
+        _ => Err(err!(DEPENDENT_OBJECTS_STILL_EXIST, "this would change the meaning of view {}", view.name)
+            .with_hint("Drop the view, and define it again afterwards.")),
     }
 }
 

@@ -132,6 +132,14 @@ async fn count(plan: &Plan, mut input: Batches<'_>, frame: Frame<'_>, output: &m
 }
 
 async fn values(rows: &[Vec<Expr>], frame: Frame<'_>, output: &mut Output) -> Result<()> {
+    // A value that is wrong whatever else happens is found before any row draws on a sequence.
+    if rows.first().is_some_and(|row| row.iter().any(Expr::is_volatile)) {
+        let may_fail = |expr: &&Expr| !expr.arguments.is_empty() && !expr.is_volatile() && !expr.has_subquery();
+        for expr in rows.iter().flatten().filter(may_fail) {
+            frame.evaluate(expr, &[]).await?;
+        }
+    }
+
     for row in rows {
         frame.run.pace(1).await?;
         output.push(frame.evaluate_all(row.iter(), &[]).await?).await;

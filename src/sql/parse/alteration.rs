@@ -169,9 +169,7 @@ fn alter_table(parser: &mut Parser) -> Parsed<Option<Ddl>> {
             return Ok(Some(Ddl::AlterIdentity { table, if_exists, column, change }));
         }
     }
-    while parser.index() > start {
-        parser.prev_token();
-    }
+    parser.rewind_to(start);
     Ok(None)
 }
 

@@ -3,6 +3,7 @@
 use super::alteration::{alteration, role_option, sequence_option};
 use super::lacking;
 use super::statement::*;
+use super::table_elements::borrowing_table;
 use super::words::{Parsed, Words};
 use henge_base::Error;
 use sqlparser::ast::{self, ArrayElemTypeDef, ColumnDef, ColumnOption, ColumnOptionDef, DataType, RoleOption};
@@ -19,8 +20,11 @@ pub fn definition(parser: &mut Parser) -> Parsed<Ddl> {
     if let Some(statement) = lacking::STATEMENTS.iter().find(|statement| parser.at(statement)) {
         return Err(Error::unsupported(statement.to_uppercase()).into());
     }
+    if let Some((table, borrowed)) = borrowing_table(parser)? {
+        return table_clauses(parser, table, borrowed);
+    }
     Ok(match parser.parse_statement()? {
-        ast::Statement::CreateTable(table) => table_clauses(parser, table)?,
+        ast::Statement::CreateTable(table) => table_clauses(parser, table, BorrowedColumns::default())?,
         statement => Ddl::Standard(Box::new(statement)),
     })
 }
@@ -121,7 +125,7 @@ fn queue(parser: &mut Parser) -> Parsed<Ddl> {
     Ok(Ddl::CreateQueue { name, if_not_exists, columns, key: group_key(parser)? })
 }
 
-fn table_clauses(parser: &mut Parser, mut table: ast::CreateTable) -> Parsed<Ddl> {
+fn table_clauses(parser: &mut Parser, mut table: ast::CreateTable, borrowed: BorrowedColumns) -> Parsed<Ddl> {
     if table.columns.is_empty() && parser.consume_token(&Token::LBrace) {
         while !parser.consume_token(&Token::RBrace) {
             table.columns.push(property(parser)?);
@@ -144,7 +148,7 @@ fn table_clauses(parser: &mut Parser, mut table: ast::CreateTable) -> Parsed<Ddl
             return parser.unexpected("ENTITY GROUP ROOT, IN TABLE or ENTITY GROUP KEY");
         }
     }
-    Ok(Ddl::CreateTable { table: Box::new(table), grouping })
+    Ok(Ddl::CreateTable { table: Box::new(table), grouping, borrowed })
 }
 
 fn group_key(parser: &mut Parser) -> Parsed<GroupKeyClause> {

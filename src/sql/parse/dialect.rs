@@ -2,11 +2,12 @@
 
 use super::tokens::word;
 use super::walk::any_expression;
+use henge_catalog::quote_identifier;
 use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator};
 use sqlparser::dialect::{Dialect, PostgreSqlDialect, Precedence};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Token, TokenWithSpan};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Word};
 use std::any::TypeId;
 
 /// `(record).*` arrives as a field of this name, which no unquoted identifier can have.
@@ -15,7 +16,11 @@ pub const ALL_FIELDS: &str = "*";
 const STOCK: PostgreSqlDialect = PostgreSqlDialect {};
 
 #[derive(Debug)]
-pub struct HengeDialect;
+pub struct HengeDialect {
+    /// In the catalog's text, `~` and the other prefix operators take only the term that follows them, and anything
+    /// more stands in parentheses. Stored indexes were built on that reading, so it cannot change.
+    pub reads_stored_text: bool,
+}
 
 macro_rules! as_stock {
     ($($flag:ident)*) => {$(
@@ -54,7 +59,7 @@ impl Dialect for HengeDialect {
         is_identifier_start(character: char) -> bool;
         is_identifier_part(character: char) -> bool;
         is_reserved_for_identifier(keyword: Keyword) -> bool;
-        is_table_alias(keyword: &Keyword, parser: &mut Parser) -> bool;
+
         supports_string_literal_column_alias(explicit: bool) -> bool;
         supports_string_literal_table_alias(explicit: bool) -> bool;
         prec_value(precedence: Precedence) -> u8;
@@ -65,9 +70,14 @@ impl Dialect for HengeDialect {
     fn is_column_alias(&self, keyword: &Keyword, parser: &mut Parser) -> bool {
         match keyword {
             Keyword::FOR => false,
-            Keyword::VIEW | Keyword::CLUSTER | Keyword::EXPLAIN | Keyword::EXCLUDE => true,
+            Keyword::VIEW | Keyword::CLUSTER | Keyword::EXPLAIN | Keyword::EXCLUDE | Keyword::VALUES => true,
             _ => STOCK.is_column_alias(keyword, parser),
         }
+    }
+
+    fn is_table_alias(&self, keyword: &Keyword, parser: &mut Parser) -> bool {
+        matches!(keyword, Keyword::CONNECT | Keyword::FORMAT | Keyword::GLOBAL | Keyword::PARTITION)
+            || STOCK.is_table_alias(keyword, parser)
     }
 
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
@@ -80,19 +90,35 @@ impl Dialect for HengeDialect {
             | Token::DoubleTildeAsterisk
             | Token::ExclamationMarkDoubleTilde
             | Token::ExclamationMarkDoubleTildeAsterisk => Some(Ok(self.prec_value(Precedence::PgOther))),
+            Token::Word(Word { keyword: Keyword::OPERATOR, .. })
+                if parser.peek_nth_token_ref(1).token == Token::LParen =>
+            {
+                Some(Ok(self.prec_value(Precedence::PgOther)))
+            }
+            Token::Word(Word { keyword: Keyword::OPERATOR | Keyword::MATCH, .. }) => Some(Ok(self.prec_unknown())),
             _ => STOCK.get_next_precedence(parser),
         }
     }
 
-    /// A sign binds tighter than `^` and AT TIME ZONE.
+    /// A sign binds tighter than `^` and AT TIME ZONE. The other prefix operators bind looser than arithmetic.
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
-        let op = match parser.peek_token_ref().token {
-            Token::Minus => UnaryOperator::Minus,
-            Token::Plus => UnaryOperator::Plus,
+        let loose = if self.reads_stored_text { Precedence::PlusMinus } else { Precedence::PgOther };
+        let (op, precedence) = match parser.peek_token_ref().token {
+            Token::Minus => (UnaryOperator::Minus, Precedence::AtTz),
+            Token::Plus => (UnaryOperator::Plus, Precedence::AtTz),
+            Token::Tilde => (UnaryOperator::BitwiseNot, loose),
+            Token::AtSign => (UnaryOperator::PGAbs, loose),
+            Token::PGSquareRoot => (UnaryOperator::PGSquareRoot, loose),
+            Token::PGCubeRoot => (UnaryOperator::PGCubeRoot, loose),
+            Token::Word(Word { keyword: Keyword::INTERVAL, .. })
+                if !continues_interval(&parser.peek_nth_token_ref(1).token) =>
+            {
+                return Some(parser.parse_identifier().map(Expr::Identifier));
+            }
             _ => return None,
         };
         parser.advance_token();
-        let operand = parser.parse_subexpr(self.prec_value(Precedence::AtTz));
+        let operand = parser.parse_subexpr(self.prec_value(precedence));
         Some(operand.map(|operand| Expr::UnaryOp { op, expr: Box::new(operand) }))
     }
 
@@ -101,6 +127,11 @@ impl Dialect for HengeDialect {
         (negated || parser.parse_keywords(&[Keyword::BETWEEN, Keyword::SYMMETRIC]))
             .then(|| between_symmetric(parser, left, negated))
     }
+}
+
+/// Whether the word `interval` before this token begins a constant. Otherwise it is a column's name.
+fn continues_interval(next: &Token) -> bool {
+    matches!(next, Token::SingleQuotedString(_) | Token::Number(..) | Token::Placeholder(_) | Token::LParen)
 }
 
 /// Spells it as two BETWEENs. That copies the operands, so nesting, which would double each time, is refused.
@@ -161,24 +192,71 @@ fn respelling(tokens: &[TokenWithSpan], index: usize) -> Option<(usize, Vec<Toke
     let previous = index.checked_sub(1).map(|before| &tokens[before].token);
     match first.value.as_str() {
         _ if first.quote_style.is_some() => None,
-        "operator" if *at(1) == Token::LParen && *at(3) == Token::RParen && !matches!(at(2), Token::Word(_)) => {
-            Some((4, vec![at(2).clone()]))
+        "operator" if *at(1) == Token::LParen => {
+            let length = if is_word(at(2), "pg_catalog") { 6 } else { 4 };
+            let symbol = at(length - 2);
+            // Between two operands, OPERATOR(*) binds looser than `*`, so it must keep its form.
+            let keeps_form = is_arithmetic(symbol) && previous.is_some_and(ends_operand);
+            let is_plain = *at(length - 1) == Token::RParen && !matches!(symbol, Token::Word(_)) && !keeps_form;
+            is_plain.then(|| (length, vec![symbol.clone()]))
         }
-        "operator" if *at(1) == Token::LParen && is_word(at(2), "pg_catalog") && *at(5) == Token::RParen => {
-            Some((6, vec![at(4).clone()]))
+        _ if first.keyword != Keyword::NoKeyword && is_plain_name(tokens, index, &first.value) => {
+            Some((1, vec![Token::Word(Word { keyword: Keyword::NoKeyword, ..first.clone() })]))
         }
         "isnull" if previous.is_some_and(|token| *token != Token::Period && !is_word(token, "as")) => {
             Some((1, words("is null")))
         }
         "between" if is_word(at(1), "asymmetric") => Some((2, words("between"))),
-        "table" if previous.is_none_or(begins_query) => Some((1, vec![word("select"), Token::Mul, word("from")])),
+        "table" if previous.is_none_or(begins_query) && is_table_name(at(1)) => {
+            Some((1, vec![word("select"), Token::Mul, word("from")]))
+        }
         "for" => locking_clause(&at),
         _ => None,
     }
 }
 
+/// `table` may also be an output's alias, which no name follows.
+fn is_table_name(token: &Token) -> bool {
+    matches!(token, Token::Word(_)) && (ends_operand(token) || is_word(token, "only") || is_word(token, "user"))
+}
+
+fn is_arithmetic(token: &Token) -> bool {
+    matches!(token, Token::Plus | Token::Minus | Token::Mul | Token::Div | Token::Mod | Token::Caret)
+}
+
+fn ends_operand(token: &Token) -> bool {
+    match token {
+        Token::Word(word) => word.quote_style.is_some() || quote_identifier(&word.value) == word.value,
+        Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_) | Token::RParen | Token::RBracket => {
+            true
+        }
+        _ => false,
+    }
+}
+
+/// Whether the word at `index` is a name to PostgreSQL, in a place where sqlparser would take it for a keyword.
+fn is_plain_name(tokens: &[TokenWithSpan], index: usize, word: &str) -> bool {
+    let is_after = |phrase: &[&str]| {
+        let start = index.checked_sub(phrase.len());
+        start.is_some_and(|start| {
+            tokens[start..index].iter().zip(phrase).all(|(found, word)| is_word(&found.token, word))
+        })
+    };
+    let next = tokens.get(index + 1).map_or(&Token::EOF, |next| &next.token);
+    match word {
+        "exists" => *next != Token::LParen && !is_after(&["if"]) && !is_after(&["if", "not"]),
+        "trim" | "cube" | "rollup" | "unnest" => *next != Token::LParen,
+        "recursive" => *next == Token::LParen || is_word(next, "as"),
+        "local" => is_after(&["into"]),
+        "replace" => is_after(&["update"]),
+        "index" | "partition" => is_word(&tokens[0].token, "alter") && (is_after(&["add"]) || is_after(&["drop"])),
+        _ => false,
+    }
+}
+
 fn begins_query(previous: &Token) -> bool {
-    *previous == Token::LParen || ["union", "intersect", "except", "explain"].iter().any(|word| is_word(previous, word))
+    *previous == Token::LParen
+        || ["union", "intersect", "except", "explain", "as"].iter().any(|word| is_word(previous, word))
 }
 
 /// The weaker row locks become the stronger ones, and `OF a, b` becomes a clause for each table.

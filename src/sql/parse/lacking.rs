@@ -56,7 +56,6 @@ const CLAUSES: &[(&str, &str, &str)] = &[
     ("update|insert", "set|,|( _ [", "assigning to part of an array or document"),
     ("create", "with check option", "WITH CHECK OPTION"),
     ("create", "with local|cascaded check option", "WITH CHECK OPTION"),
-    ("create table", "including|excluding _", "an option of LIKE"),
     ("create table _ of", "of _", "a typed table"),
     ("create table", ") using _", "a table access method"),
     ("create|alter", "compression _", "COMPRESSION"),

@@ -16,6 +16,7 @@ mod dialect;
 mod lacking;
 pub mod scan;
 mod statement;
+mod table_elements;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -31,6 +32,7 @@ pub use template::{Template, template};
 pub use tokens::take_escaped_byte;
 
 use crate::yielding::{LONG_TEXT_BYTES, run_blocking};
+use dialect::HengeDialect;
 use henge_base::{Error, Result, err};
 use sqlparser::ast::{self, VisitMut};
 use sqlparser::parser::{Parser, ParserError};
@@ -48,6 +50,9 @@ pub const SELECTS_MAX: usize = 50_000;
 /// Longer names are cut, as in PostgreSQL.
 pub const NAME_BYTES_MAX: usize = 63;
 
+const CLIENT_TEXT: HengeDialect = HengeDialect { reads_stored_text: false };
+const STORED_TEXT: HengeDialect = HengeDialect { reads_stored_text: true };
+
 /// Parses statements separated by semicolons.
 pub fn parse(text: &str) -> Result<Vec<Statement>> {
     if text.len() > TEXT_BYTES_MAX {
@@ -57,7 +62,7 @@ pub fn parse(text: &str) -> Result<Vec<Statement>> {
         let mut script = tokens::Tokens::new(text);
         let mut statements = Vec::new();
         while let Some(tokens) = script.next_statement()? {
-            statements.push(parse_tokens(text, tokens, statement, limit_statement)?);
+            statements.push(parse_tokens(text, tokens, &CLIENT_TEXT, statement, limit_statement)?);
         }
         Ok(statements)
     })
@@ -71,6 +76,16 @@ pub fn parse_expression(text: &str) -> Result<ast::Expr> {
 /// Parses a stored view body.
 pub fn parse_query(text: &str) -> Result<Box<ast::Query>> {
     parse_fragment(text, |parser| Ok(parser.parse_query()?))
+}
+
+/// As [`parse_expression`], with positions in `text`. DDL uses them to edit it.
+pub fn locate_expression(text: &str) -> Result<ast::Expr> {
+    parse_tokens(text, fragment_tokens(text)?, &STORED_TEXT, |parser| Ok(parser.parse_expr()?), depth::limit)
+}
+
+/// As [`parse_query`], with positions in `text`.
+pub fn locate_query(text: &str) -> Result<Box<ast::Query>> {
+    parse_tokens(text, fragment_tokens(text)?, &STORED_TEXT, |parser| Ok(parser.parse_query()?), depth::limit)
 }
 
 pub fn parse_data_type(text: &str) -> Result<ast::DataType> {
@@ -96,18 +111,24 @@ pub fn name_parts(name: &ast::ObjectName) -> Vec<&str> {
 
 /// The tree has no positions, as they would point into text that the client never sent.
 fn parse_fragment<T: VisitMut>(text: &str, grammar: fn(&mut Parser) -> Parsed<T>) -> Result<T> {
-    let mut script = tokens::Tokens::new(text);
-    let mut tokens = script.next_statement()?.unwrap_or_default();
-    if script.next_statement()?.is_some() {
-        return Err(tokens::near("syntax error", ";"));
-    }
+    let mut tokens = fragment_tokens(text)?;
     tokens.iter_mut().for_each(|token| token.span = Span::empty());
-    parse_tokens(text, tokens, grammar, depth::limit)
+    parse_tokens(text, tokens, &STORED_TEXT, grammar, depth::limit)
+}
+
+fn fragment_tokens(text: &str) -> Result<Vec<TokenWithSpan>> {
+    let mut script = tokens::Tokens::new(text);
+    let tokens = script.next_statement()?.unwrap_or_default();
+    match script.next_statement()? {
+        Some(_) => Err(tokens::near("syntax error", ";")),
+        None => Ok(tokens),
+    }
 }
 
 fn parse_tokens<T>(
     text: &str,
     tokens: Vec<TokenWithSpan>,
+    dialect: &HengeDialect,
     grammar: fn(&mut Parser) -> Parsed<T>,
     limit_depth: fn(&mut T) -> Result<()>,
 ) -> Result<T> {
@@ -115,7 +136,7 @@ fn parse_tokens<T>(
     let count = tokens.len();
     let run = || {
         depth::limit_dimensions(&tokens)?;
-        let parser = Parser::new(&dialect::HengeDialect).with_recursion_limit(DEPTH_MAX);
+        let parser = Parser::new(dialect).with_recursion_limit(DEPTH_MAX);
         let mut parser = parser.with_tokens_with_locations(dialect::respell(tokens));
         match grammar(&mut parser)
             .and_then(|tree| if parser.at_end() { Ok(tree) } else { parser.unexpected("the end") })

@@ -19,6 +19,7 @@ pub enum Ddl {
     CreateTable {
         table: Box<ast::CreateTable>,
         grouping: Grouping,
+        borrowed: BorrowedColumns,
     },
     /// STORING arrives in `index.include`.
     CreateIndex {
@@ -76,6 +77,33 @@ pub enum Ddl {
     },
     /// Anything else that sqlparser reads, whether or not Henge implements it.
     Standard(Box<ast::Statement>),
+}
+
+/// What CREATE TABLE says of the columns that it does not define itself.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct BorrowedColumns {
+    pub likes: Vec<TableLike>,
+    /// The names that the leading columns of AS SELECT are to have.
+    pub names: Vec<Ident>,
+}
+
+/// `LIKE model [INCLUDING ...]`
+#[derive(Clone, Debug, PartialEq)]
+pub struct TableLike {
+    pub model: ObjectName,
+    /// How many column definitions come before it.
+    pub place: usize,
+    pub included: Vec<LikeOption>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LikeOption {
+    Comments,
+    Constraints,
+    Defaults,
+    Generated,
+    Identity,
+    Indexes,
 }
 
 /// The entity-group clauses of CREATE TABLE.

@@ -71,6 +71,11 @@ fn operators_group_as_in_postgres() {
 }
 
 #[test]
+fn a_stored_prefix_operator_takes_only_the_next_term() {
+    assert!(matches!(parse_expression("~a + 1").unwrap(), ast::Expr::BinaryOp { .. }));
+}
+
+#[test]
 fn errors_point_at_the_offending_character() {
     for (text, message, position) in [
         ("select 'é';\nselec 1", "syntax error at or near \"selec\"", 13),
@@ -93,7 +98,6 @@ fn lacking_syntax_is_refused_by_name_and_mistakes_stay_mistakes() {
     for (text, name) in [
         ("create procedure p() language sql as $$ select 1 $$", "CREATE PROCEDURE"),
         ("create view v as select 1 with check option", "WITH CHECK OPTION"),
-        ("create table t (like u including all)", "an option of LIKE"),
         ("create table t of pair", "a typed table"),
         ("create table t (a int) using heap", "a table access method"),
         ("create index on t (a) tablespace fast", "TABLESPACE"),

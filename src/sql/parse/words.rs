@@ -34,6 +34,8 @@ pub trait Words {
     fn eat_any(&mut self, phrases: &[&'static str]) -> Option<&'static str>;
     fn require(&mut self, phrase: &str) -> Parsed<()>;
     fn unexpected<T>(&self, expected: &str) -> Parsed<T>;
+    /// Goes back to an earlier `index()`.
+    fn rewind_to(&mut self, index: usize);
     fn name(&mut self) -> Parsed<String>;
     fn object_names(&mut self) -> Parsed<Vec<ObjectName>>;
     fn column_list(&mut self) -> Parsed<Vec<Ident>>;
@@ -68,6 +70,12 @@ impl Words for Parser<'_> {
 
     fn unexpected<T>(&self, expected: &str) -> Parsed<T> {
         Ok(self.expected_ref(expected, self.peek_token_ref())?)
+    }
+
+    fn rewind_to(&mut self, index: usize) {
+        while self.index() > index {
+            self.prev_token();
+        }
     }
 
     fn name(&mut self) -> Parsed<String> {

@@ -1,7 +1,7 @@
 //! What a scan's conditions say about each part of a key.
 
 use super::{KeyMatch, KeyRange};
-use crate::tree::{ColumnSet, Comparison, Expr, Op};
+use crate::tree::{ColumnSet, Comparison, Expr, Op, implies};
 use henge_value::{DataType, Value};
 use std::ops::Bound;
 
@@ -118,13 +118,7 @@ impl Conditions {
 
     /// Whether every row that meets the conditions also meets `needed`.
     pub fn imply(&self, needed: &Expr) -> bool {
-        match (&needed.op, &needed.arguments[..]) {
-            _ if self.all.contains(needed) => true,
-            (Op::And, terms) => terms.iter().all(|term| self.imply(term)),
-            (Op::Or, terms) => terms.iter().any(|term| self.imply(term)),
-            (Op::IsNotNull, [value]) => self.all.iter().any(|condition| rejects_null(condition, &|side| side == value)),
-            _ => self.all.iter().flat_map(Expr::comparisons).any(|given| comparison_implies(given, needed)),
-        }
+        implies(&self.all, needed)
     }
 }
 
@@ -135,29 +129,4 @@ pub fn rejects_null(condition: &Expr, is_null: &impl Fn(&Expr) -> bool) -> bool 
         Op::Function(function) => function.strict && condition.arguments.iter().any(is_null),
         _ => is_null(condition) || condition.as_membership().is_some_and(|(value, _)| is_null(value)),
     }
-}
-
-/// For comparisons of one expression with constants, as `x > 5` implies `x > 0`.
-fn comparison_implies((side, given, value): (&Expr, Comparison, &Expr), needed: &Expr) -> bool {
-    use Comparison::*;
-    let Some(value) = value.as_constant().filter(|value| !value.is_null()) else { return false };
-    if let (Some((member, list)), Equal) = (needed.as_membership(), given) {
-        return member == side
-            && list.op == Op::Array
-            && list.arguments.iter().any(|item| item.as_constant() == Some(value));
-    }
-    needed.comparisons().into_iter().any(|(other_side, wanted, limit)| {
-        let Some(limit) = limit.as_constant().filter(|limit| !limit.is_null() && other_side == side) else {
-            return false;
-        };
-        let ordering = value.cmp(limit);
-        match (given, wanted) {
-            (Equal, _) | (GreaterOrEqual, Greater | GreaterOrEqual) | (LessOrEqual, Less | LessOrEqual) => {
-                wanted.holds(ordering)
-            }
-            (Greater, Greater | GreaterOrEqual) => ordering.is_ge(),
-            (Less, Less | LessOrEqual) => ordering.is_le(),
-            _ => false,
-        }
-    })
 }

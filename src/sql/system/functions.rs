@@ -127,7 +127,10 @@ fn serial_sequence(call: &Call) -> Result<Value> {
 
 fn comment(call: &Call, column: i64) -> Result<Value> {
     let id = oid(call)?;
+    // An id is unique across the system tables, but one that is asked for under the wrong table is not found.
+    let class = call.optional_text(1).map(|name| super::find_table("pg_catalog", name).map(|table| table.oid));
     Ok(comments(call.context)
+        .filter(|found| class.flatten().is_none_or(|class| class == found.class))
         .find(|found| found.object == id && i64::from(found.column) == column)
         .map(|it| it.text)
         .into())

@@ -61,7 +61,8 @@ pub fn declare(tables: &mut Tables) {
     let columns = named!("sequence"; "data_type varchar, start_value varchar, minimum_value varchar, \
         maximum_value varchar, increment varchar, cycle_option varchar");
     tables.add("sequences", columns, |context| {
-        Vec::from_iter(sequences(context).filter(|sequence| is_accessible(context, sequence.id)).map(|it| {
+        let listed = sequences(context).filter(|sequence| !context.catalog.is_identity_sequence(sequence));
+        Vec::from_iter(listed.filter(|sequence| is_accessible(context, sequence.id)).map(|it| {
             let [start, min, max, step] = [it.start, it.min, it.max, it.increment].map(|number| number.to_string());
             about(
                 context,

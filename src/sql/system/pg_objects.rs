@@ -147,7 +147,7 @@ fn zones(context: &SessionContext) -> Vec<Row> {
 pub struct Comment<'a> {
     pub object: Oid,
     /// The system table that lists the object.
-    class: Oid,
+    pub class: Oid,
     /// 0 for the whole object.
     pub column: ColumnId,
     pub text: &'a str,
@@ -174,7 +174,9 @@ pub fn comments(context: &SessionContext) -> impl Iterator<Item = Comment<'_>> {
     let parts = relations::tables(context).flat_map(|table| {
         let columns = table.columns.iter().map(|it| (table.id, PG_CLASS, it.id, it.comment.as_deref()));
         let indexes = table.indexes.iter().map(|it| (it.id, PG_CLASS, 0, it.comment.as_deref()));
+        let key = table.primary_key().and_then(|key| Some((key.index()?, PG_CLASS, 0, table.key_comment.as_deref())));
         columns
+            .chain(key)
             .chain(indexes)
             .chain(table.constraints.iter().map(|it| (it.id, PG_CONSTRAINT, 0, it.comment.as_deref())))
     });

@@ -15,7 +15,7 @@ pub const PG_CONSTRAINT: Oid = 2606;
 
 const CLASS: &str = "oid oid, relname name, relnamespace oid, reltype oid=0, reloftype oid=0, relowner oid, relam oid, \
     relfilenode oid=0, reltablespace oid=0, relpages int4=0, reltuples float4=-1, relallvisible int4=0, \
-    reltoastrelid oid=0, relhasindex bool, relisshared bool=f, relpersistence char=p, relkind char, relnatts int2, \
+    reltoastrelid oid=0, relhasindex bool, relisshared bool=f, relpersistence char, relkind char, relnatts int2, \
     relchecks int2, relhasrules bool=f, relhastriggers bool, relhassubclass bool=f, relrowsecurity bool=f, \
     relforcerowsecurity bool=f, relispopulated bool=t, relreplident char=d, relispartition bool=f, relacl text[], \
     reloptions text[], relpartbound text=";
@@ -114,6 +114,16 @@ fn has_foreign_keys(table: &Arc<Table>) -> bool {
     table.references().next().is_some() || !table.referenced_by.is_empty()
 }
 
+/// A table's indexes and sequences are described as it is.
+fn is_unlogged(context: &SessionContext, class: &Class) -> bool {
+    let table = match class.relation {
+        Some(Relation::Table(table) | Relation::Index(table, _)) => Some(table),
+        Some(Relation::Sequence(sequence)) => sequence.owned_by.and_then(|(table, _)| context.catalog.table(table)),
+        Some(Relation::View(_)) | None => None,
+    };
+    table.is_some_and(|table| table.unlogged)
+}
+
 fn class(context: &SessionContext, class: &Class) -> Row {
     let (kind, method, table, index) = match class.relation {
         Some(Relation::Table(table)) => ("r", HEAP, Some(table), None),
@@ -132,6 +142,7 @@ fn class(context: &SessionContext, class: &Class) -> Row {
         class.owner,
         method,
         table.is_some_and(|table| has_index(table)),
+        if is_unlogged(context, class) { "u" } else { "p" },
         kind,
         class.attributes.len() as i64,
         constraints.filter(|constraint| matches!(constraint.kind, ConstraintKind::Check { .. })).count() as i64,
@@ -231,7 +242,7 @@ fn constraint(context: &SessionContext, table: &Arc<Table>, constraint: &Constra
 fn owned_sequences(context: &SessionContext) -> Vec<Row> {
     Vec::from_iter(sequences(context).filter_map(|sequence| {
         let (table, column) = sequence.owned_by?;
-        let is_identity = context.catalog.table(table)?.column(column).identity.is_some();
+        let is_identity = context.catalog.is_identity_sequence(sequence);
         Some(row![sequence.id, table, i64::from(column), if is_identity { "i" } else { "a" }])
     }))
 }

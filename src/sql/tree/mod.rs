@@ -2,9 +2,11 @@
 
 pub mod barrier;
 mod expr;
+mod implication;
 mod node;
 mod step;
 
 pub use expr::*;
+pub use implication::implies;
 pub use node::*;
 pub use step::*;

@@ -20,7 +20,7 @@ mod writer;
 
 pub use foreign_keys::validate_foreign_key;
 pub use index::IndexRules;
-pub use pending::{PendingSavepoint, PendingWork, before_commit, set_constraints};
+pub use pending::{DeferredCheck, PendingSavepoint, PendingWork, before_commit, set_constraints};
 pub use rules::TableRules;
 pub use verify::verify_indexes;
 pub use writer::TableWriter;

@@ -44,10 +44,27 @@ struct Deferred {
     deferred: OrdMap<Oid, bool>,
 }
 
+pub struct DeferredCheck {
+    pub child: Oid,
+    pub constraint: Oid,
+    /// Whether a change to the child calls for it, and not one to the parent.
+    pub is_of_child: bool,
+}
+
 impl PendingWork {
     /// Whether `before_commit` has nothing to do.
     pub fn is_empty(&self) -> bool {
         self.0.lock().rare.as_ref().is_none_or(|rare| rare.messages.is_empty() && rare.checks.is_empty())
+    }
+
+    /// The foreign keys with checks still to run.
+    pub fn deferred_checks(&self) -> Vec<DeferredCheck> {
+        let check = |&(child, constraint, cause): &_| DeferredCheck {
+            child,
+            constraint,
+            is_of_child: cause == Cause::ChildWritten,
+        };
+        self.0.lock().rare.iter().flat_map(|rare| rare.checks.keys()).map(check).collect()
     }
 
     pub fn savepoint(&self) -> PendingSavepoint {

@@ -1,0 +1,156 @@
+//! What binding learns about SQL that is to be stored.
+//!
+//! The catalog keeps views, defaults, checks and index expressions as text, and the text is bound again at each use.
+//! Some of what it means depends on when and where it is bound: the columns of a `*`, the table that a name finds, the
+//! moment that `'2025-01-01'` or `'now'` stands for. DDL therefore binds the text once with the binder taking notes,
+//! and writes those decisions into the text. Each note is filed under the position of the words that it is about.
+
+use super::Binder;
+use super::scope::{Attribute, Relation, find_attribute};
+use crate::functions::SessionContext;
+use henge_base::{Oid, Result};
+use henge_catalog::Table;
+use henge_value::{DataType, Value};
+use sqlparser::ast::{self, Spanned};
+use sqlparser::tokenizer::Span;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// The name of a subquery in FROM that has no alias.
+pub const UNNAMED_SUBQUERY: &str = "unnamed_subquery";
+
+#[derive(Default)]
+pub struct Findings {
+    /// The literals that give a date, a time or a relation, each in a form that every session reads alike.
+    pub literals: BTreeMap<u32, (String, DataType)>,
+    /// The tables and views that FROM names.
+    pub relations: BTreeMap<u32, Oid>,
+    /// What each `*` stands for, unless one of its columns cannot be named.
+    pub stars: BTreeMap<u32, Vec<StarItem>>,
+    /// The columns of each NATURAL join, under [`join_place`].
+    pub natural_joins: BTreeMap<Span, Vec<String>>,
+    /// The columns written as `schema.table.column` that `table.column` finds too.
+    pub needless_schemas: BTreeSet<u32>,
+    /// The columns of tables and views that the text reads, by relation and number. A whole row does not count.
+    pub columns: BTreeSet<(Oid, i16)>,
+    /// The tables whose primary key lets a GROUP BY leave their other columns out.
+    pub grouped_by_key: BTreeSet<Oid>,
+    /// The types of a query's results.
+    pub types: Vec<DataType>,
+}
+
+pub enum StarItem {
+    /// The parts of a column's name.
+    Column(Vec<String>),
+    /// `relation.*`, for a subquery that repeats a name.
+    AllOf(String),
+}
+
+/// Tells one join of a query from the others.
+pub fn join_place(join: &ast::Join) -> Span {
+    join.relation.span()
+}
+
+impl Findings {
+    pub fn of_query(query: &ast::Query, context: &SessionContext) -> Result<Self> {
+        let mut binder = Binder::taking_notes(context);
+        let mut bound = binder.query(query)?;
+        binder.default_output_types(&mut bound);
+
+        let types = bound.outputs.iter().map(|output| output.expr.data_type).collect();
+        Ok(Self { types, ..binder.findings.unwrap_or_default() })
+    }
+
+    pub fn of_expression(
+        syntax: &ast::Expr,
+        table: Option<&Table>,
+        assign_to: Option<DataType>,
+        context: &SessionContext,
+    ) -> Result<Self> {
+        let mut binder = Binder::taking_notes(context);
+        binder.row_expression(syntax, table, assign_to)?;
+        Ok(binder.findings.unwrap_or_default())
+    }
+}
+
+impl<'a> Binder<'a> {
+    fn taking_notes(context: &'a SessionContext) -> Self {
+        Self { findings: Some(Findings::default()), is_for_ddl: true, ..Self::new(context, &[]) }
+    }
+
+    pub(super) fn note(&mut self, add: impl FnOnce(&mut Findings)) {
+        if let Some(findings) = &mut self.findings {
+            add(findings);
+        }
+    }
+
+    /// The text has named this column, or asked for it with `*`.
+    pub(super) fn note_read(&mut self, attribute: &Attribute) {
+        self.named_columns.extend(attribute.expr.columns());
+        self.note(|findings| findings.columns.extend(attribute.origin));
+    }
+
+    /// The string at `position` has been read as `value`.
+    pub(super) fn note_literal(&mut self, position: u32, value: &Value, data_type: DataType) {
+        let (Some(findings), catalog) = (&mut self.findings, &self.context.catalog) else { return };
+        let text = match value {
+            Value::Int(id) if data_type == DataType::REGCLASS => {
+                let Some(relation) = catalog.relation(*id as Oid) else { return };
+                catalog.qualified_name(relation.schema(), relation.name())
+            }
+            _ if data_type.base.info().category == 'D' => value.to_text(data_type, self.context),
+            _ => return,
+        };
+        findings.literals.entry(position).or_insert((text, data_type.without_typmod()));
+    }
+
+    /// The `*` at `position` stands for `attributes`, which are all those of one relation or of the level's scope.
+    pub(super) fn note_star(&mut self, position: u32, of: Option<&Relation>, attributes: &[Attribute]) {
+        attributes.iter().for_each(|attribute| self.note_read(attribute));
+        if self.findings.is_none() {
+            return;
+        }
+
+        let scope = self.level().scope.clone();
+        let relations = of.map_or(&scope.relations[..], std::slice::from_ref);
+        let (mut items, mut rest) = (Vec::new(), attributes);
+        while let [first, ..] = rest {
+            let is_first = |other: &Attribute| other.name == first.name && other.expr == first.expr;
+            let is_found_in = |list| matches!(find_attribute(list, &first.name), Ok(Some(found)) if is_first(found));
+            let owner = relations.iter().find(|relation| relation.attributes.iter().any(|each| is_first(each)));
+            let owner = owner.filter(|owner| self.find_relation(&[&owner.name]).is_ok());
+            let is_bare = owner.is_none_or(|owner| owner.name == UNNAMED_SUBQUERY) && is_found_in(&scope.attributes);
+
+            let (item, count) = match owner {
+                _ if is_bare => (StarItem::Column(vec![first.name.clone()]), 1),
+                Some(owner) if !repeats_a_name(owner) => {
+                    (StarItem::Column(vec![owner.name.clone(), first.name.clone()]), 1)
+                }
+                Some(owner) if begins_with_all_of(rest, owner) => {
+                    (StarItem::AllOf(owner.name.clone()), owner.attributes.len())
+                }
+                _ => return,
+            };
+            items.push(item);
+            rest = &rest[count..];
+        }
+        self.note(|findings| drop(findings.stars.insert(position, items)));
+    }
+
+    pub(super) fn note_qualifier(&mut self, position: u32, qualifier: &[&str]) {
+        let (Some(_), [_, .., table]) = (&self.findings, qualifier) else { return };
+        let witness_of = |name: &[&str]| self.find_relation(name).ok().map(|relation| relation.witness);
+        if witness_of(&[table]) == witness_of(qualifier) {
+            self.note(|findings| findings.needless_schemas.extend([position]));
+        }
+    }
+}
+
+fn repeats_a_name(relation: &Relation) -> bool {
+    let mut seen = BTreeSet::new();
+    !relation.attributes.iter().all(|attribute| seen.insert(&attribute.name))
+}
+
+fn begins_with_all_of(attributes: &[Attribute], relation: &Relation) -> bool {
+    let leading = attributes.iter().take(relation.attributes.len()).map(|attribute| &attribute.expr);
+    leading.eq(relation.attributes.iter().map(|attribute| &attribute.expr))
+}
