@@ -33,6 +33,12 @@ pub enum Rule {
     CheckHonoursPreparedWrites,
     /// A leader that has heard of a schema change commits nothing that was prepared before it.
     SchemaChangeAbortsPrepared,
+    /// A transaction's plain reads are made, or confirmed, at a time that covers the versions that it has locked.
+    ReadsAgreeWithLocks,
+    /// An object that a statement first uses after the catalog has moved is compared with the version it was planned on.
+    LateDependenciesAreCompared,
+    /// A table counts as changed when the foreign keys that point at it have.
+    ReferencesAreCompared,
 }
 
 impl Rule {

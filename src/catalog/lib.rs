@@ -2,7 +2,8 @@
 //!
 //! A clone shares all its structure, so DDL edits a private copy and publishes it at commit. Each object is
 //! stored on its own, as versioned JSON. A table holds its indexes and constraints and knows the tables that
-//! refer to it, so work planned on a table stays right for as long as that one object is unchanged.
+//! refer to it, so work planned on a table stays right for as long as that object, and their foreign keys to it, are
+//! unchanged.
 //!
 //! Beside it are the layouts that turn its objects into keys and values: [`rows`], [`queue`] and [`sequence`].
 
@@ -133,10 +134,19 @@ impl Catalog {
         referrers.flat_map(|referrer| referrer.references()).filter(|reference| reference.key.parent == table.id)
     }
 
-    /// Whether work planned on that object in one catalog is still right in the other.
+    /// Whether the object, or for an index its table, is the same in the other catalog.
     pub fn same_object(&self, other: &Self, object: Oid) -> bool {
         let holder = |catalog: &Self| *catalog.index_tables.get(&object).unwrap_or(&object);
         self.object(holder(self)) == other.object(holder(other))
+    }
+
+    /// Whether the same foreign keys point at the object in the other catalog. They are stored with their own tables.
+    pub fn same_references_to(&self, other: &Self, object: Oid) -> bool {
+        fn keys_to(catalog: &Catalog, object: Oid) -> impl Iterator<Item = &Constraint> {
+            let references = catalog.table(object).into_iter().flat_map(|table| catalog.references_to(table));
+            references.map(|reference| reference.constraint)
+        }
+        keys_to(self, object).eq(keys_to(other, object))
     }
 
     /// The `table` ids that keys may carry. Rows of an id that leaves this set are reclaimed.

@@ -39,6 +39,10 @@ impl Metadata for Catalog {
         Catalog::same_object(self, borrowed(other), object)
     }
 
+    fn same_references_to(&self, other: &dyn Metadata, object: Oid) -> bool {
+        Catalog::same_references_to(self, borrowed(other), object)
+    }
+
     fn storage_ids(&self) -> BTreeSet<Oid> {
         Catalog::storage_ids(self)
     }

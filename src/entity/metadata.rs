@@ -17,8 +17,12 @@ pub trait Metadata: Any + Send + Sync {
     /// What to store (`Some`) and delete (`None`) so that the objects of `base` decode as this version.
     fn changes_since(&self, base: &dyn Metadata) -> Vec<(Oid, Option<Bytes>)>;
 
-    /// Whether work planned on that object in one version is still right in the other.
+    /// Whether the object itself is the same in the other version.
     fn same_object(&self, other: &dyn Metadata, object: Oid) -> bool;
+
+    /// Whether the same holds of the rules that other objects lay on its writers. If both do, work planned on the
+    /// object in one version is still right in the other.
+    fn same_references_to(&self, other: &dyn Metadata, object: Oid) -> bool;
 
     /// The `table` ids that keys may carry. Rows of an id that leaves this set are reclaimed.
     fn storage_ids(&self) -> BTreeSet<Oid>;

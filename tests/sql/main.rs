@@ -8,6 +8,7 @@ mod differential;
 mod expressions;
 mod harness;
 mod history;
+mod isolation;
 mod pushdown;
 mod query_limits;
 mod schema;

@@ -70,7 +70,9 @@ async fn writes_read_current_in_every_mode_and_never_in_the_past() {
     let before = db.text("SELECT clock_timestamp() FROM pg_sleep(0.01)").await;
     db.text("SET henge.read_mode = snapshot; BEGIN; SELECT * FROM t").await;
     other.text("SELECT pg_sleep(0.01); UPDATE t SET n = 5").await;
-    assert_eq!(db.text("UPDATE t SET n = n + 1; SELECT sum(n) FROM t; COMMIT").await, "12");
+    assert_eq!(db.code("UPDATE t SET n = n + 1").await, "40001");
+    db.text("ROLLBACK; SET henge.read_mode = snapshot").await;
+    assert_eq!(db.text("BEGIN; UPDATE t SET n = n + 1; SELECT sum(n) FROM t; COMMIT").await, "12");
     db.text(&format!("SET henge.read_at = '{before}'")).await;
     assert_eq!(db.text("SELECT sum(n) FROM t").await, "0");
     assert_eq!(db.code("DELETE FROM t").await, "25006");

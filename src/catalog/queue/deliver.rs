@@ -75,7 +75,9 @@ async fn receive(txn: &Txn, catalog: &Catalog, queue: &Table, mut row: Vec<Value
     let layout = Layout::of_table(queue);
     let group = layout.row_key(txn.db(), &row)?.group();
     row.truncate(queue.visible_columns().len());
-    if txn.exist(&[group.key(catalog.root_of(queue).storage, &[])]).await? == [true] {
+    let root = catalog.root_of(queue);
+    txn.depend_on(root.id);
+    if txn.exist(&[group.key(root.storage, &[])]).await? == [true] {
         row.push(take_numbers(txn, &group, Direction::Incoming, 1).await?.into());
         return txn.write_unlocked(layout.row_key(txn.db(), &row)?, Some(rows::encode_row(queue, &row)));
     }

@@ -25,6 +25,8 @@ pub struct Lock {
 pub struct Locked {
     pub versions: Vec<Version>,
     pub catalog_version: Timestamp,
+    /// The leader's. Nothing more can commit at or below it.
+    pub safe_time: Timestamp,
 }
 
 impl Operation for Lock {
@@ -72,7 +74,8 @@ impl Lock {
             }
             Ok(db.replica.latest_version(state, key)?)
         };
-        Ok(Locked { versions: self.keys.iter().map(read).collect::<Result<_, _>>()?, catalog_version })
+        let versions = self.keys.iter().map(read).collect::<Result<_, _>>()?;
+        Ok(Locked { versions, catalog_version, safe_time: state.safe_time() })
     }
 }
 

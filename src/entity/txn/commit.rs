@@ -1,9 +1,9 @@
 //! Committing: choosing the path, and trying again for as long as nothing that was read has changed.
 
 use super::plan::CommitPlan;
-use super::{LockWait, State, Txn, not_restartable};
+use super::{LockWait, Txn, not_restartable};
 use crate::router::Retry;
-use crate::serve::{Answer, Commit, Decide, Operation, Phase, Piece, PointRead, Reads, Refusal};
+use crate::serve::{Answer, Commit, Decide, Operation, Phase, Piece, Reads, Refusal};
 use henge_base::{Error, NodeId, Result, Timestamp, TxnId, err};
 use henge_replica::Counter;
 use henge_storage::payload::{Author, Outcome};
@@ -32,32 +32,6 @@ impl Txn {
         result
     }
 
-    /// Ends a transaction without its writes, as when an autocommit statement has failed. If this fails
-    /// too, the statement's result rested on a write that never happened, and must be replaced by it.
-    pub async fn abandon(&self) -> Result<()> {
-        // Plain reads were all at one time. Locked reads are as one only if no lock was lost on the way.
-        let locked: Vec<_> = {
-            let state = self.state();
-            let is_certain = state.locked.len() <= 1 && state.reads.is_empty() && !self.options().autocommit;
-            if is_certain { Vec::new() } else { locked_reads(&state).collect() }
-        };
-        let result = if locked.is_empty() { Ok(()) } else { Box::pin(self.confirm(locked)).await };
-        self.rollback();
-        result
-    }
-
-    async fn confirm(&self, locked: Vec<PointRead>) -> Result<()> {
-        let author = self.author(false);
-        let items: Vec<_> = locked.iter().map(|read| (read.key.group(), 1)).collect();
-        let check = |batch: &[usize]| {
-            let reads = Reads { points: batch.iter().map(|&item| locked[item].clone()).collect(), ranges: Vec::new() };
-            // Under the attempt's id, so that no lock is released before all are confirmed.
-            let author = Author { txn: author.attempt, ..author };
-            self.commit_request(author, Phase::OneRound, None, Vec::new(), Arc::new(reads))
-        };
-        Ok(self.db().scatter(&items, check).await.map(drop)?)
-    }
-
     pub(super) fn author(&self, spans_groups: bool) -> Author {
         let (txn, attempt) = (self.id(), TxnId(self.db().unique_timestamp()));
         Author {
@@ -81,10 +55,11 @@ impl Txn {
     }
 
     async fn plan(&self) -> Result<CommitPlan> {
+        self.check_plan()?;
         let (mut writes, reads, changed) = {
             let state = &mut *self.state();
             let mut reads = std::mem::take(&mut state.reads);
-            reads.points.extend(locked_reads(state));
+            reads.points.extend(state.locked_reads());
             self.db().replica.lock().paxos.observe(state.time.at.max(state.time.floor));
             let changed = state.changes_catalog().then(|| state.catalog.clone());
             (state.work.writes.clone(), reads, changed)
@@ -170,8 +145,4 @@ impl Txn {
         db.replica.transport.counters.add(Counter::CommitsOneRound, 1);
         Ok(())
     }
-}
-
-fn locked_reads(state: &State) -> impl Iterator<Item = PointRead> + '_ {
-    state.locked.iter().map(|(key, version)| PointRead { key: key.clone(), stamp: Some(version.stamp()) })
 }

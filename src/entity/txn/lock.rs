@@ -1,8 +1,13 @@
 //! Locking rows and tables, and waiting for those who hold them.
 //!
-//! A waiter does its own detective work. It follows the chain of who waits for whom by asking each
-//! transaction's node. It frees the locks of a holder that is gone, and if the chain leads back to
-//! itself and it is the youngest on it, it gives up.
+//! A row's lock lives in the memory of its group's leader. Taking it returns the row's newest version, which raises the
+//! transaction's floor (`time`) and stands for that row from then on. A *fence* is a lock on all of a table's writers,
+//! taken at every node. Locks only make rivals queue: any may be lost, so the locked versions are checked like other
+//! reads, by the commit or by `confirm`.
+//!
+//! No node knows the whole graph of who waits for whom. A waiter follows its own chain, by asking each transaction's
+//! node. It frees the locks of a holder that is gone, and if the chain leads back to itself and it is the youngest
+//! on it, it gives up.
 
 use super::Txn;
 use crate::router::Retry;
@@ -49,6 +54,7 @@ impl Waiting<'_> {
         self.txn.note_lock_node(db.origin.node);
         db.running.lock().insert(me, TxnStatus::WaitingFor(holder));
 
+        // The chain ends at a transaction that is running, at this one, or in a cycle that others must break.
         let mut chain = vec![holder];
         while let Some(&last) = chain.last().filter(|last| **last != me) {
             match db.status_of(last).await {
@@ -60,16 +66,21 @@ impl Waiting<'_> {
                 _ => break,
             }
         }
-        if chain.len() > 1 && chain.last() == Some(&me) && chain.iter().all(|other| *other <= me) {
+
+        // Every member of a cycle finds the same cycle, so exactly one of them gives up.
+        let is_deadlock = chain.len() > 1 && chain.last() == Some(&me);
+        if is_deadlock && chain.iter().all(|other| *other <= me) {
             db.replica.transport.counters.add(Counter::Deadlocks, 1);
             self.txn.shared.release_locks(&mut self.txn.state());
             return Err(
                 err!(SERIALIZATION_FAILURE, "deadlock detected").with_hint("The transaction might succeed if retried.")
             );
         }
+
         if self.txn.state().lock_timeout.is_some_and(|timeout| waited + Lock::WAIT_SLICE >= timeout) {
             return Err(err!(LOCK_NOT_AVAILABLE, "canceling statement due to lock timeout"));
         }
+        // A node holds a request for a row's lock for a while, but refuses one at a fence at once.
         if is_fence {
             tokio::time::sleep(FENCE_POLL_EVERY).await;
         }
@@ -103,8 +114,8 @@ impl Txn {
         }
     }
 
-    /// For a leader that has released the locks itself. This node stays listed, so that the transaction
-    /// is still struck from the running.
+    /// For a leader that has released the locks itself. This node takes its place in the list, since only a transaction
+    /// with a list is removed from `Db::running` when it ends.
     pub(super) fn forget_lock_node(&self, leader: NodeId) {
         let me = self.db().origin.node;
         self.state().lock_nodes.iter_mut().filter(|node| **node == leader).for_each(|node| *node = me);
@@ -130,7 +141,9 @@ impl Txn {
     }
 
     fn lock_request(&self, keys: Vec<Key>, wait: LockWait) -> Lock {
-        let (speculative, read_at) = (self.options().autocommit, self.state().time.at);
+        // Only a lone statement can hold back its result until a queued version that it saw is replicated.
+        let speculative = self.options().autocommit;
+        let read_at = self.state().time.at;
         Lock { txn: self.id(), keys, may_wait: wait == LockWait::Wait, speculative, read_at }
     }
 
@@ -143,6 +156,7 @@ impl Txn {
         // A common order avoids most deadlocks.
         keys.sort_unstable();
         keys.dedup();
+
         let (mut waiting, mut retry) = (self.waiting(), Retry::default());
         while !keys.is_empty() {
             let leaders = self.db().leaders(keys.iter().map(Key::group).collect()).await?;
@@ -170,35 +184,45 @@ impl Txn {
         Ok(())
     }
 
+    /// Records the versions that a leader has locked, and brings the rest of what the transaction sees up to them.
     async fn note_locked(&self, keys: Vec<Key>, locked: Locked) -> Result<()> {
+        assert_eq!(keys.len(), locked.versions.len(), "a leader answers for every key");
         let newest = locked.versions.iter().map(|version| version.written_at).max().unwrap_or_default();
         let shard = keys[0].shard();
-        let must_advance = {
+        let (has_read, is_ahead_of_reads) = {
             let state = &mut *self.state();
             state.first_group.get_or_insert_with(|| keys[0].group());
             keys.iter().zip(&locked.versions).for_each(|(key, version)| state.row_sizes.note_row(key, &version.value));
             state.locked.extend(keys.into_iter().zip(locked.versions));
-            let catalog_version = locked.catalog_version.max(state.catalog.version);
-            let newest = if catalog_version > state.catalog.version { newest.max(catalog_version) } else { newest };
-            state.time.floor = state.time.floor.max(newest);
-            state.time.is_set().then_some(newest > state.time.at || catalog_version > state.catalog.version)
+
+            // The rows' next writer will come after both the leader's safe time and their own versions.
+            state.locks_hold_through = state.locks_hold_through.min(newest.max(locked.safe_time));
+            // The rows are in the form that the leader's catalog describes, so its version raises the floor too.
+            state.time.raise_floor(newest.max(locked.catalog_version));
+            let is_ahead_of_reads = newest > state.time.at || locked.catalog_version > state.catalog.version;
+            (state.time.is_set(), is_ahead_of_reads)
         };
-        match must_advance {
-            Some(true) => Box::pin(self.advance(&[shard])).await,
-            Some(false) => Ok(()),
-            None => self.catch_up_with_catalog(locked.catalog_version, || self.db().owners()(shard)).await,
+
+        if !has_read {
+            self.catch_up_with_catalog(locked.catalog_version, || self.db().owners()(shard)).await?;
+            self.rise_to_floor().await
+        } else if is_ahead_of_reads {
+            Box::pin(self.advance(&[shard])).await
+        } else {
+            Ok(())
         }
     }
 
     /// Locks the keys given to `put` and `delete`, waiting for their holders.
     pub async fn end_statement(&self) -> Result<()> {
+        self.check_plan()?;
         let keys = std::mem::take(&mut self.state().to_lock);
         if keys.is_empty() {
             Ok(())
         } else if keys.len() <= LOCKS_PER_STATEMENT_MAX {
             Box::pin(self.lock(&keys, LockWait::Wait)).await
         } else if self.options().autocommit {
-            // It has lost once already, and would go on losing to small writers.
+            // A retried bulk statement holds off the tables' writers, or they would abort it every time.
             let tables: BTreeSet<_> = keys.iter().map(Key::table).collect();
             Box::pin(self.hold_off_writers(&Vec::from_iter(tables))).await
         } else {
@@ -212,7 +236,10 @@ impl Txn {
         if tables.iter().all(|table| self.state().fenced.contains(table)) {
             return Ok(());
         }
-        let (db, catalog, mut waiting) = (self.db(), self.db().known_catalog(), self.waiting());
+
+        // Any full replica may come to lead a group. One that is missed costs at worst a conflict at commit.
+        let (db, mut waiting) = (self.db(), self.waiting());
+        let catalog = db.known_catalog();
         let request = Fence { txn: self.id(), tables: tables.to_vec() };
         let members = catalog.directory.active().flat_map(|gid| catalog.directory.members(gid));
         let nodes: Vec<_> = members.filter(|member| member.kind == ReplicaKind::Full).map(|member| member.id).collect();
@@ -224,9 +251,10 @@ impl Txn {
                     answer => break answer,
                 }
             };
-            let time = &mut self.state().time;
-            time.floor = time.floor.max(answer.unwrap_or_default());
+            self.state().time.raise_floor(answer.unwrap_or_default());
         }
+
+        // The tables must be read at a time that covers every write that got in before the fences.
         let has_read = {
             let state = &mut *self.state();
             state.fenced.extend(tables);

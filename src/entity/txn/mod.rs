@@ -4,8 +4,10 @@
 //! what it read, and buffers its writes. At commit the reads are checked: by the leader, in one round, if
 //! one node leads every group involved (`commit`), and otherwise between the two phases (`two_phase`).
 //! Rows that it means to write are locked and read at their leaders (`lock`), so that rivals queue.
+//! What a client sees without a commit is checked too (`confirm`), and so is the catalog that it was planned on (`schema`).
 
 mod commit;
+mod confirm;
 mod history;
 mod lock;
 mod past;
@@ -50,7 +52,7 @@ pub enum ReadMode {
 
 #[derive(Clone, Debug, Default)]
 pub struct TxnOptions {
-    /// A transaction that writes must use `Current`.
+    /// A transaction that writes must use `Current`. It can `inherit_reads` from one in another mode.
     pub read_mode: ReadMode,
     /// Fixes the timestamp at the first statement, keeps no read set, and never conflicts.
     pub read_only: bool,
@@ -78,6 +80,8 @@ pub enum Reach {
 pub struct Savepoint {
     writes: Writes,
     metadata: Option<Arc<dyn Metadata>>,
+    /// Whether some of this work was planned on an object that had already changed.
+    is_misplanned: bool,
 }
 
 /// Clones share it; dropping the last one rolls it back.
@@ -108,12 +112,17 @@ struct State {
     directory: Option<Directory>,
     cluster_version: Option<ClusterVersion>,
     dependencies: SmallVec<[Oid; 4]>,
+    depends_on_whole_catalog: bool,
+    /// The catalog that the running statement was planned on, if `catalog` has moved on since.
+    planned_on: Option<Arc<CatalogSnapshot>>,
     first_group: Option<GroupKey>,
     statement: StatementStart,
     share: Share,
 
     /// The newest versions of the rows that it has locked.
     locked: FxHashMap<Key, Version>,
+    /// None of those was replaced at or before this time, even if its lock has been lost.
+    locks_hold_through: Timestamp,
     /// Written by this statement, and to be locked at its end.
     to_lock: Vec<Key>,
     fenced: Vec<Oid>,
@@ -150,10 +159,13 @@ impl Txn {
             directory: None,
             cluster_version: None,
             dependencies: SmallVec::new(),
+            depends_on_whole_catalog: false,
+            planned_on: None,
             first_group: None,
             statement: StatementStart::default(),
             share: Share::default(),
             locked: FxHashMap::default(),
+            locks_hold_through: Timestamp::MAX,
             to_lock: Vec::new(),
             fenced: Vec::new(),
             lock_nodes: SmallVec::new(),
@@ -191,7 +203,10 @@ impl Txn {
             };
             state.to_lock.clear();
         }
-        self.choose_read_time().await.map_err(not_restartable)
+        self.choose_read_time().await.map_err(not_restartable)?;
+        self.rise_to_floor().await.map_err(not_restartable)?;
+        self.plan_afresh();
+        Ok(())
     }
 
     /// Forgets the statement's reads and writes, keeps its locks, and moves to a newer timestamp.
@@ -205,7 +220,9 @@ impl Txn {
             state.dependencies.truncate(state.statement.dependencies);
             state.to_lock.clear();
         }
-        Box::pin(self.start_over_in_time()).await.map_err(not_restartable)
+        Box::pin(self.start_over_in_time()).await.map_err(not_restartable)?;
+        self.plan_afresh();
+        Ok(())
     }
 
     /// A handle on the same transaction whose reads ignore the writes made from now on. A statement's

@@ -1,4 +1,8 @@
 //! Reads by key.
+//!
+//! A key's value is the first of these that exists: the transaction's own write, the version that it has locked, and
+//! the version at its read time. Only the last joins the read set, as the stamp that the key must still have when the
+//! read time moves or the transaction commits.
 
 use super::{State, Txn, restartable};
 use crate::serve::{Get, PointRead};
@@ -32,6 +36,7 @@ impl Txn {
         written.or_else(|| state.locked.get(key).map(|version| version.value.clone()))
     }
 
+    /// With `only_existence`, a row that is found joins the read set without its stamp, so that any version satisfies it.
     async fn read_keys(&self, keys: &[Key], only_existence: bool) -> Result<Vec<Option<Bytes>>> {
         let (mut known, mut unknown) = (Vec::new(), Vec::with_capacity(keys.len()));
         {
@@ -54,6 +59,8 @@ impl Txn {
             );
             self.check_size(state)?;
         }
+
+        // Both lists are in the order of `keys`.
         let (mut known, mut versions) = (known.into_iter().peekable(), versions.into_iter());
         let value_at = |place| match known.next_if(|(known_at, _)| *known_at == place) {
             Some((_, value)) => value,
@@ -62,17 +69,20 @@ impl Txn {
         Ok((0..keys.len()).map(value_at).collect())
     }
 
-    /// Gives the keys back with their versions.
+    /// Reads the keys at the read time, and gives them back with their versions.
     async fn fetch(&self, keys: Vec<Key>) -> Result<(Vec<Key>, Vec<Version>)> {
         let Some(first) = keys.first().map(Key::group) else { return Ok(Default::default()) };
         let shard = first.shard();
         let group = Some(first).filter(|first| keys.iter().all(|key| group_of(key.as_bytes()) == first.as_bytes()));
         let time = self.time_for(group.as_ref(), keys.iter().map(Key::shard)).await?;
+
         if group.is_some() && keys.len() <= KEYS_ASKED_AT_ONCE {
             let get = Get { keys, group, time };
             let versions = self.db().ask(shard, &get).await.map_err(restartable)?;
+            assert_eq!(versions.len(), get.keys.len(), "a replica answers for every key");
             return Ok((get.keys, versions));
         }
+
         let get = |batch: &[usize]| Get {
             keys: batch.iter().map(|&item| keys[item].clone()).collect(),
             group: group.clone(),

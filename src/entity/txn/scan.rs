@@ -1,11 +1,19 @@
 //! Reads by range, a page at a time, with the transaction's own writes laid over them.
+//!
+//! A span is one range in each shard that it touches. A cursor asks for a page of some of its unread ranges, and keeps
+//! the rest of each for later. Only what a page covered joins the read set, so a scan that stops early does not conflict
+//! with writes beyond that point. The read time may move between pages. That is safe because every move checks the read
+//! set, and so the earlier pages.
+//!
+//! Shards are hashed, so an ordered scan of a table is a *merge*: it holds a page from every shard, gives out the rows
+//! up to the first key that some shard has yet to reach, and then reads on in the shards that are furthest behind.
 
 use super::{State, Txn, Writes, restartable};
 use crate::Db;
 use crate::serve::{Page, RangeRead, Reduced, Refusal, ScanRanges};
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use henge_base::Result;
+use henge_base::{Result, Timestamp};
 use henge_storage::{GroupKey, Key, KeyRange, Span};
 use smallvec::{SmallVec, smallvec};
 use std::collections::BTreeMap;
@@ -21,7 +29,8 @@ const PARALLEL_REQUESTS_MAX: usize = 4;
 
 type Row = (Key, Bytes);
 type Answered = (ScanRanges, Vec<Page>, Reduced);
-type Sieves = SmallVec<[Reduced; 1]>;
+/// What the pushdown of each request in a round kept back.
+type Reductions = SmallVec<[Reduced; 1]>;
 
 #[derive(Clone, Debug)]
 pub struct Scan {
@@ -101,15 +110,19 @@ impl Cursor {
     }
 
     /// The rows, perhaps none, that one more round of requests makes ready, and what their pushdowns kept back.
-    pub async fn next_answer(&mut self) -> Result<Option<(Vec<Row>, Sieves)>> {
+    pub async fn next_answer(&mut self) -> Result<Option<(Vec<Row>, Reductions)>> {
         if self.unread.is_empty() {
             return Ok(None);
         }
         let requests_max = if self.is_parallel && self.has_begun { PARALLEL_REQUESTS_MAX } else { 1 };
-        if std::mem::replace(&mut self.has_begun, true) {
+        // Local pages never wait, and a long scan must let other tasks run.
+        if self.has_begun {
             tokio::task::yield_now().await;
         }
+        self.has_begun = true;
         let reduced = self.fetch(requests_max).await?;
+
+        // A merge can give out nothing until it has heard from every shard.
         if self.is_merged && !self.unread.is_empty() {
             return Ok(Some((Vec::new(), reduced)));
         }
@@ -118,9 +131,13 @@ impl Cursor {
         Ok(Some((rows, reduced)))
     }
 
-    async fn fetch(&mut self, requests_max: usize) -> Result<Sieves> {
-        let (txn, share) = (self.txn.clone(), self.unread.len().div_ceil(requests_max));
+    /// Shares the unread ranges among some requests, and takes in their answers.
+    async fn fetch(&mut self, requests_max: usize) -> Result<Reductions> {
+        let txn = self.txn.clone();
         let time = txn.time_for(self.group.as_ref(), self.unread.iter().map(KeyRange::shard)).await?;
+        let as_of = if time.at == Timestamp::MAX { self.applied_through() } else { time.at };
+
+        let share = self.unread.len().div_ceil(requests_max);
         let request_for = |ranges: &[KeyRange]| ScanRanges {
             ranges: ranges.to_vec(),
             group: self.group.clone(),
@@ -140,15 +157,33 @@ impl Cursor {
 
         self.unread.clear();
         let state = &mut *txn.state();
-        let pushdowns = answers.into_iter().map(|(request, pages, reduced)| {
-            self.take_pages(state, request, pages, reduced.rows);
-            reduced
-        });
-        let pushdowns = pushdowns.collect();
-        txn.check_size(state).map(|()| pushdowns)
+        let mut reductions = Reductions::new();
+        for (request, pages, reduced) in answers {
+            self.take_pages(state, request, pages, reduced.rows, as_of);
+            reductions.push(reduced);
+        }
+        txn.check_size(state)?;
+        Ok(reductions)
     }
 
-    fn take_pages(&mut self, state: &mut State, request: ScanRanges, pages: Vec<Page>, rows_pushed_down: usize) {
+    /// An inconsistent scan has no time of its own. It misses no write up to the one returned, so it holds for as long
+    /// as no later write is in its range. Of another replica group that is not known, which `MAX` stands for.
+    fn applied_through(&self) -> Timestamp {
+        let db = self.txn.db();
+        let is_local = self.unread.iter().all(|range| db.holds(range.shard()));
+        if is_local { db.replica.lock().snapshot_time() } else { Timestamp::MAX }
+    }
+
+    /// Adds the pages to the read set and to `fetched`, and puts back what the request left unread.
+    fn take_pages(
+        &mut self,
+        state: &mut State,
+        request: ScanRanges,
+        pages: Vec<Page>,
+        rows_pushed_down: usize,
+        as_of: Timestamp,
+    ) {
+        assert!(pages.len() <= request.ranges.len(), "a replica sends at most one page of each range");
         let mut ranges = request.ranges.into_iter();
         for (Page { rows, rest }, mut range) in pages.into_iter().zip(&mut ranges) {
             if let Some(rest) = &rest {
@@ -158,9 +193,10 @@ impl Cursor {
             let rows = overlay(rows, &self.writes, &range, self.reverse);
             if self.txn.tracks_reads(&state.time) {
                 state.row_sizes.note(range.table, bytes, count);
-                let (group, as_of) = (self.group.clone(), request.time.at);
+                let group = self.group.clone();
                 state.reads.ranges.push(RangeRead { range, group, as_of, rows: count + rows_pushed_down });
             }
+
             match rest {
                 Some(rest) if self.is_merged => {
                     self.paused.push((Key::from_bytes(if self.reverse { &rest.end } else { &rest.start }), rest));
@@ -183,6 +219,7 @@ impl Cursor {
         self.paused.sort_by(|(left, _), (right, _)| order(left, right));
         let Some((bound, _)) = self.paused.first() else { return std::mem::take(&mut self.fetched) };
         let certain = self.fetched.partition_point(|(key, _)| order(key, bound).is_le());
+
         // Resuming the half that is furthest behind keeps both the requests and the buffer small.
         let resumed = if self.fetched.len() > 2 * MERGED_PAGE_ROWS_MAX * self.paused.len() {
             1
@@ -208,6 +245,7 @@ fn ask_in_background(db: &Db, request: ScanRanges) -> oneshot::Receiver<Result<A
     answer
 }
 
+/// The rows of `range` as the transaction's own writes leave them.
 fn overlay(rows: Vec<Row>, writes: &Writes, range: &KeyRange, reverse: bool) -> Vec<Row> {
     if writes.count == 0 {
         return rows;

@@ -1,11 +1,18 @@
 //! The catalog that a transaction plans on, and its private changes to it.
+//!
+//! A leader commits only what was planned on the catalog version in force. A transaction that meets a newer version
+//! *adopts* it, provided that none of the objects it has used (its *dependencies*) differs there.
+//!
+//! That may happen in the middle of a statement, which goes on with the plan that it has, and may reach further objects
+//! afterwards, as a cascade reaches a child table. Each of those is compared with the version that the statement was
+//! planned on. If it differs, the statement's work is marked, and can neither end the statement nor commit.
 
-use super::{LockWait, Txn, restartable};
+use super::{LockWait, State, Txn, restartable};
 use crate::Metadata;
 use crate::catalog_versions::{CatalogSnapshot, head_key};
 use crate::serve::Refusal;
 use henge_base::cluster::Directory;
-use henge_base::{ClusterVersion, Gid, Oid, Result, Timestamp};
+use henge_base::{ClusterVersion, Gid, Oid, Result, Rule, Timestamp};
 use std::sync::Arc;
 
 impl Txn {
@@ -22,13 +29,35 @@ impl Txn {
 
     /// Every statement names the catalog objects it uses; the transaction fails if one changes under it.
     pub fn depend_on(&self, object: Oid) {
-        let dependencies = &mut self.state().dependencies;
-        if !dependencies.contains(&object) {
-            dependencies.push(object);
+        let state = &mut *self.state();
+        if state.dependencies.contains(&object) {
+            return;
+        }
+        state.dependencies.push(object);
+        if let Some(planned_on) = &state.planned_on
+            && self.db().replica.obeys(Rule::LateDependenciesAreCompared)
+        {
+            state.work.is_misplanned |= !self.is_unchanged(object, planned_on, &state.catalog);
         }
     }
 
-    /// Before DDL: waits for other DDL transactions, and makes `metadata` the newest.
+    /// For a result that rests on no object in particular, such as the news that a name is unknown.
+    pub fn depend_on_whole_catalog(&self) {
+        self.state().depends_on_whole_catalog = true;
+    }
+
+    /// Fails, to have the statement restarted, if it has used an object as it no longer is. Whatever else the
+    /// statement gave, even an error, is then void.
+    pub fn check_plan(&self) -> Result<()> {
+        if self.state().work.is_misplanned { Err(restartable(Refusal::StaleCatalog)) } else { Ok(()) }
+    }
+
+    /// Notes that the work from here on is planned on what `metadata` gives now.
+    pub(super) fn plan_afresh(&self) {
+        self.state().planned_on = None;
+    }
+
+    /// Before DDL: waits for other DDL transactions, and makes `metadata` the newest. The caller must read it anew.
     pub async fn lock_catalog(&self) -> Result<()> {
         loop {
             // Every change rewrites every head, so any one would do, as long as all choose the same.
@@ -36,6 +65,7 @@ impl Txn {
             let head = first_head();
             self.lock(head.as_slice(), LockWait::Wait).await?;
             if head == first_head() {
+                self.plan_afresh();
                 return Ok(());
             }
         }
@@ -82,11 +112,42 @@ impl Txn {
         if catalog.version <= state.catalog.version {
             return Ok(());
         }
-        let is_unchanged = |object: &Oid| state.catalog.metadata.same_object(&*catalog.metadata, *object);
-        if state.changes_catalog() || !state.dependencies.iter().all(is_unchanged) {
+        if state.changes_catalog() || !self.uses_nothing_changed(state, &catalog) {
             return Err(restartable(Refusal::StaleCatalog));
         }
-        state.catalog = catalog;
+        let replaced = std::mem::replace(&mut state.catalog, catalog);
+        state.planned_on.get_or_insert(replaced);
         Ok(())
+    }
+
+    /// Takes on the dependencies of another transaction, if this one's catalog agrees with that one's about them.
+    pub(super) fn inherit_dependencies(&self, other: &Txn) -> Result<()> {
+        let catalog = self.state().catalog.clone();
+        let (dependencies, depends_on_whole_catalog) = {
+            let other = other.state();
+            if other.catalog.version != catalog.version && !self.uses_nothing_changed(&other, &catalog) {
+                return Err(Refusal::StaleCatalog.into());
+            }
+            (other.dependencies.clone(), other.depends_on_whole_catalog)
+        };
+
+        self.plan_afresh();
+        dependencies.into_iter().for_each(|object| self.depend_on(object));
+        self.state().depends_on_whole_catalog |= depends_on_whole_catalog;
+        Ok(())
+    }
+
+    /// Whether all that a transaction in `state` has used of its catalog is the same in `other`.
+    fn uses_nothing_changed(&self, state: &State, other: &CatalogSnapshot) -> bool {
+        if state.depends_on_whole_catalog {
+            return other.metadata.changes_since(&*state.catalog.metadata).is_empty();
+        }
+        state.dependencies.iter().all(|object| self.is_unchanged(*object, &state.catalog, other))
+    }
+
+    fn is_unchanged(&self, object: Oid, old: &CatalogSnapshot, new: &CatalogSnapshot) -> bool {
+        let (old, new) = (&*old.metadata, &*new.metadata);
+        let compares_references = self.db().replica.obeys(Rule::ReferencesAreCompared);
+        old.same_object(new, object) && (!compares_references || old.same_references_to(new, object))
     }
 }

@@ -1,15 +1,25 @@
 //! The timestamp at which a transaction reads.
 //!
-//! While it stays in one group, that group's own log gives the time, and no one else is asked. When it
-//! reaches further, it takes a time at or above the newest write of each replica group involved, and
-//! checks that its earlier reads still hold then. If they do not, and it has only read, it stays in the
-//! past for as long as it meets no write that may have been acknowledged before it began.
+//! All that a transaction sees must be the state at one time: its plain reads, the rows that it has locked, and its
+//! catalog. The locks and the catalog give a *floor*, which is the newest version among them. The read time is chosen
+//! at the first plain read, at or above the floor, and has one of two scopes:
+//!
+//! - **One group.** That group's own log gives the time, and no one else is asked.
+//! - **The cluster.** The time is at or above the newest write of each replica group involved.
+//!
+//! The time moves forward when a read leaves its scope, or a lock raises the floor above it. Each move first checks
+//! that what was seen so far still holds at the new time (`confirm`). If it does not, the statement is restarted, with
+//! one exception: a transaction that has only read stays in the past, for as long as it meets no write that may have
+//! been acknowledged before it began.
+//!
+//! A lone statement's first try may read below its floor, so that the writers of a busy group need not wait for each
+//! other's replication. Its result is held back until its commit, or `abandon`, has checked all that it read.
 
-use super::{Reach, ReadMode, Txn, restartable};
+use super::{Reach, ReadMode, State, Txn, restartable};
 use crate::router::Retry;
-use crate::serve::{Answer, Check, GetHorizon, Open, ReadAt, Reads, Refusal};
+use crate::serve::{GetHorizon, Open, ReadAt, Refusal};
 use futures::future::join_all;
-use henge_base::{Gid, Result, ShardId, Timestamp};
+use henge_base::{Gid, Result, Rule, ShardId, Timestamp};
 use henge_paxos::View;
 use henge_replica::Horizon;
 use henge_storage::GroupKey;
@@ -21,18 +31,20 @@ use std::sync::Arc;
 pub(super) struct Time {
     scope: Scope,
     pub at: Timestamp,
-    /// No earlier time is consistent with what it has locked.
+    /// No earlier time is consistent with what the transaction has locked.
     pub floor: Timestamp,
     /// For each replica group, its newest write at the transaction's first contact.
     first_contacts: SmallVec<[(Arc<View>, Timestamp); 1]>,
     expects_many_groups: bool,
 }
 
+/// Where `Time::at` is known to cover every write that was acknowledged before the transaction began.
 #[derive(Clone, Default, PartialEq)]
 enum Scope {
     #[default]
     Unset,
     Group(GroupKey),
+    /// In each replica group of `first_contacts`. A transaction that has stayed in the past finds out as it reads.
     Cluster,
 }
 
@@ -51,6 +63,10 @@ impl Time {
         self.at = at;
     }
 
+    pub fn raise_floor(&mut self, floor: Timestamp) {
+        self.floor = self.floor.max(floor);
+    }
+
     fn newest_at_first_contact(&self, shard: ShardId) -> Option<Timestamp> {
         self.first_contacts.iter().find(|(view, _)| view.configuration.serves(shard)).map(|(_, newest)| *newest)
     }
@@ -61,6 +77,7 @@ impl Time {
         }
     }
 
+    /// `None` if the read lies outside the scope.
     fn read_at(&self, group: Option<&GroupKey>, mut shards: impl Iterator<Item = ShardId>) -> Option<ReadAt> {
         match &self.scope {
             Scope::Group(only) if Some(only) == group => Some(ReadAt::exactly(self.at)),
@@ -74,10 +91,18 @@ impl Time {
     }
 }
 
+impl State {
+    /// The earliest time at which both the locked rows and the catalog had been written.
+    pub(super) fn floor(&self) -> Timestamp {
+        self.time.floor.max(self.catalog.version)
+    }
+}
+
 /// What asking some replica groups for their horizons has shown.
 #[derive(Default)]
 struct Survey {
     newest: Timestamp,
+    /// The newest catalog version, and a group that has it.
     catalog: (Timestamp, Gid),
 }
 
@@ -94,9 +119,15 @@ impl Txn {
 
     /// Whether reads must be remembered, to be checked at a later time.
     pub(super) fn tracks_reads(&self, time: &Time) -> bool {
-        self.options().read_mode == ReadMode::Current && (!self.options().read_only || time.is_for_one_group())
+        match self.options().read_mode {
+            // Even a reader's time moves once, if it leaves its first group.
+            ReadMode::Current => !self.options().read_only || time.is_for_one_group(),
+            ReadMode::Snapshot | ReadMode::Inconsistent => !self.options().read_only,
+            ReadMode::At(_) => false,
+        }
     }
 
+    /// Before a statement is planned. A current read's time is left for the first read to choose, if it can be.
     pub(super) async fn choose_read_time(&self) -> Result<()> {
         if self.state().time.is_set() {
             return Ok(());
@@ -132,18 +163,37 @@ impl Txn {
                 state.first_group = state.first_group.take().or_else(|| group.cloned());
                 !state.time.is_set() && !state.time.expects_many_groups
             };
-            let opened = match group.filter(|_| may_open) {
-                Some(group) => self.open(group).await?,
-                None => None,
-            };
-            if let Some((group, at)) = group.zip(opened) {
-                let time = &mut self.state().time;
-                (time.scope, time.at) = (Scope::Group(group.clone()), at);
+
+            if let Some(group) = group.filter(|_| may_open)
+                && let Some(current) = self.open(group).await?
+            {
+                self.move_to(Scope::Group(group.clone()), self.first_time_in_group(current)).await?;
             } else {
                 let shards: Vec<_> = shards.clone().collect::<BTreeSet<_>>().into_iter().collect();
                 Box::pin(self.widen(&shards, true)).await?;
             }
         }
+    }
+
+    /// The time for a first read in a group whose state is `current`. A later time is as safe, since a replica holds
+    /// a read until nothing more can commit at or below its time.
+    fn first_time_in_group(&self, current: Timestamp) -> Timestamp {
+        let state = self.state();
+        let is_checked_at_its_end = !self.locks_its_writes();
+        if is_checked_at_its_end || !self.db().replica.obeys(Rule::ReadsAgreeWithLocks) {
+            current.max(state.catalog.version)
+        } else {
+            current.max(state.floor())
+        }
+    }
+
+    /// The caller has found that the plain reads hold at `at`.
+    async fn move_to(&self, scope: Scope, at: Timestamp) -> Result<()> {
+        self.require_locks_at(at).await?;
+        let time = &mut self.state().time;
+        time.scope = scope;
+        time.at = at;
+        Ok(())
     }
 
     /// The time of the group's current state, unless it takes a cluster-wide one to say.
@@ -158,17 +208,18 @@ impl Txn {
 
     /// Asks the groups that serve `shards` for their horizons, and with `everywhere`, any others that are up.
     async fn survey(&self, shards: &[ShardId], everywhere: bool) -> Result<Survey> {
-        let (db, mut survey, mut retry) = (self.db(), Survey::default(), Retry::default());
+        let db = self.db();
+        let (mut survey, mut retry) = (Survey::default(), Retry::default());
         let mut missing = shards.to_vec();
-        let mut gids: BTreeSet<Gid> = BTreeSet::new();
+        let mut to_ask: BTreeSet<Gid> = BTreeSet::new();
         if everywhere {
-            gids.extend(db.known_catalog().directory.active().filter(|gid| db.seems_up(*gid)));
+            to_ask.extend(db.known_catalog().directory.active().filter(|gid| db.seems_up(*gid)));
         }
         loop {
-            gids.extend(missing.iter().copied().map(db.owners()));
+            to_ask.extend(missing.iter().copied().map(db.owners()));
             let ask = |gid| async move { (gid, db.ask_group(gid, &GetHorizon).await) };
             let mut refusal = Refusal::NotOwner;
-            for (gid, answer) in join_all(std::mem::take(&mut gids).into_iter().map(ask)).await {
+            for (gid, answer) in join_all(std::mem::take(&mut to_ask).into_iter().map(ask)).await {
                 match answer {
                     Ok((horizon, view)) => {
                         survey.newest = survey.newest.max(horizon.newest);
@@ -176,107 +227,130 @@ impl Txn {
                         missing.retain(|shard| !view.configuration.serves(*shard));
                         self.state().time.note_contact(view, horizon);
                     }
-                    Err(Refusal::Busy) => (refusal, _) = (Refusal::Busy, gids.insert(gid)),
+                    // The group is up, and in the middle of a schema change.
+                    Err(Refusal::Busy) => {
+                        refusal = Refusal::Busy;
+                        to_ask.insert(gid);
+                    }
                     Err(other) => refusal = other,
                 }
             }
-            if missing.is_empty() && gids.is_empty() && survey.newest > Timestamp::ZERO {
-                return Ok(survey);
-            }
-            if missing.is_empty() && gids.is_empty() {
+
+            if missing.is_empty() && to_ask.is_empty() {
+                if survey.newest > Timestamp::ZERO {
+                    return Ok(survey);
+                }
+                // No group was needed and none has answered. A time must come from one, and any will do.
                 missing.push(ShardId(0));
             }
             db.reroute(&mut retry, missing.first().copied().unwrap_or(ShardId(0)), refusal).await?;
         }
     }
 
-    /// Moves to a cluster-wide time that covers `shards`.
-    async fn widen(&self, shards: &[ShardId], may_stay: bool) -> Result<()> {
-        let (scope, everywhere) = {
+    /// Moves to a cluster-wide time that covers `shards`, or with none, every replica group that is up.
+    /// With `may_stay`, a transaction that has only read keeps an earlier time rather than fail.
+    pub(super) async fn widen(&self, shards: &[ShardId], may_stay: bool) -> Result<()> {
+        // Asking every group at once spares a statement that will need them all a move for each.
+        let (was_cluster_wide, expects_many_groups) = {
             let time = &self.state().time;
-            (time.scope.clone(), (time.expects_many_groups && time.scope != Scope::Cluster) || shards.is_empty())
+            (time.scope == Scope::Cluster, time.expects_many_groups)
         };
-        let survey = self.survey(shards, everywhere).await?;
-        let (at, floor, began_at, is_tracked, is_pure_reader) = {
+        let survey = self.survey(shards, shards.is_empty() || (expects_many_groups && !was_cluster_wide)).await?;
+
+        // The time need not move if it covers all that the survey found. It cannot move if the reads were not
+        // remembered. That is safe too: the survey has noted its contacts, so a read that meets a write between the
+        // time and its group's horizon is refused.
+        let (at, floor, is_tracked) = {
             let state = self.state();
-            let began_at = state.time.first_contacts.first().map_or(Timestamp::ZERO, |(_, newest)| *newest);
-            let is_pure_reader = !state.has_writes() && !self.options().autocommit;
-            (state.time.at, state.time.floor, began_at, self.tracks_reads(&state.time), is_pure_reader)
+            (state.time.at, state.floor(), self.tracks_reads(&state.time))
         };
-        if scope == Scope::Cluster && (!is_tracked || survey.newest.max(floor) <= at) {
+        if was_cluster_wide && (!is_tracked || survey.newest.max(floor) <= at) {
             return Ok(());
         }
+
+        // A schema change that no surveyed group had heard of will commit above all their horizons. The newest catalog
+        // that they know is therefore the one in force at `now`.
         let (version, gid) = survey.catalog;
         let catalog = self.db().catalog_from(gid, version).await?;
         let now = survey.newest.max(floor).max(at).max(catalog.version);
-        let mut chosen = now;
-        if self.reads_hold_at(now, None).await? {
+        if self.reads_hold_at(now).await? {
             self.adopt(catalog)?;
-        } else if !may_stay || !is_pure_reader || floor > at {
-            return Err(restartable(Refusal::Conflict));
-        } else {
-            let is_between = at < began_at && began_at < now && self.state().catalog.version == catalog.version;
-            chosen = if is_between && self.reads_hold_at(began_at, None).await? { began_at } else { at };
+            return self.move_to(Scope::Cluster, now).await;
         }
-        let time = &mut self.state().time;
-        (time.scope, time.at) = (Scope::Cluster, chosen);
-        Ok(())
+
+        // Something that was read has changed. A writer could never commit, a lone statement loses nothing by starting
+        // again, and a locked row that is newer than the reads cannot be seen with them.
+        let is_pure_reader = !self.has_writes() && !self.options().autocommit;
+        if !may_stay || !is_pure_reader || floor > at {
+            return Err(restartable(Refusal::Conflict));
+        }
+        let past = self.latest_past_time(now, catalog.version).await?;
+        assert!(floor <= past && past < now, "a reader that stays behind keeps between its floor and the present");
+        self.move_to(Scope::Cluster, past).await
     }
 
-    /// Moves to the present, which a lock has shown to differ from what was read.
+    /// Where a reader stays whose reads do not hold `now`. One group's time may be well before the transaction began,
+    /// and each write in between would be refused as uncertain, so it prefers the horizon of its first contact.
+    async fn latest_past_time(&self, now: Timestamp, catalog_version_now: Timestamp) -> Result<Timestamp> {
+        let (at, began_at, is_same_catalog) = {
+            let state = self.state();
+            let began_at = state.time.first_contacts.first().map_or(Timestamp::ZERO, |(_, newest)| *newest);
+            (state.time.at, began_at, state.catalog.version == catalog_version_now)
+        };
+        let is_candidate = at < began_at && began_at < now && is_same_catalog;
+        Ok(if is_candidate && self.reads_hold_at(began_at).await? { began_at } else { at })
+    }
+
+    /// Moves to the present, and at least to the floor. It stays within its group if it can.
     pub(super) async fn advance(&self, shards: &[ShardId]) -> Result<()> {
         let scope = self.state().time.scope.clone();
         if let Scope::Group(group) = &scope
-            && let Some(at) = self.open(group).await?.filter(|at| *at >= self.state().time.floor)
+            && let Some(at) = self.open(group).await?.filter(|at| *at >= self.state().floor())
         {
-            if !self.reads_hold_at(at, Some(group)).await? {
+            if !self.reads_hold_at(at).await? {
                 return Err(restartable(Refusal::Conflict));
             }
-            self.state().time.at = at;
-            return Ok(());
+            return self.move_to(scope, at).await;
         }
         self.widen(shards, false).await
     }
 
+    /// Finishes a move that an earlier statement began and did not survive. Its locks and its catalog outlive a
+    /// rollback to a savepoint, and must not be seen beside reads from before them.
+    pub(super) async fn rise_to_floor(&self) -> Result<()> {
+        if self.options().read_mode != ReadMode::Current || self.options().autocommit {
+            return Ok(());
+        }
+        let (at, floor) = {
+            let state = self.state();
+            (state.time.is_set().then_some(state.time.at), state.floor())
+        };
+        match at {
+            Some(at) if at < floor => Box::pin(self.advance(&[])).await,
+            Some(_) => Ok(()),
+            None => self.require_locks_at(floor).await,
+        }
+    }
+
+    /// Finds a time for a statement that is run again, whose own reads have been forgotten.
     pub(super) async fn start_over_in_time(&self) -> Result<()> {
         if self.options().read_mode != ReadMode::Current || self.has_fixed_time() {
             return Err(Refusal::Conflict.into());
         }
         let has_read = {
             let state = &mut *self.state();
+            // A lone query that takes a cluster-wide time at once cannot be restarted a second time for leaving a group.
             state.time.expects_many_groups |= self.options().read_only;
             if state.reads.is_empty() {
                 state.time.scope = Scope::Unset;
             }
             state.time.is_set()
         };
-        if has_read { self.advance(&[]).await } else { self.choose_read_time().await }
-    }
-
-    async fn reads_hold_at(&self, at: Timestamp, group: Option<&GroupKey>) -> Result<bool> {
-        let reads = self.state().reads.clone();
-        let check = |reads| Check { reads, at, group: group.cloned(), prepared: None };
-        match self.check_reads(&reads, check).await {
-            Ok(()) => Ok(true),
-            Err(Refusal::Conflict) => Ok(false),
-            Err(refusal) => Err(refusal.into()),
+        if has_read {
+            return self.advance(&[]).await;
         }
-    }
-
-    pub(super) async fn check_reads(&self, reads: &Reads, check: impl Fn(Reads) -> Check) -> Answer<()> {
-        let Reads { points, ranges } = reads;
-        let of_points = |batch: &[usize]| {
-            check(Reads { points: batch.iter().map(|&item| points[item].clone()).collect(), ranges: Vec::new() })
-        };
-        self.db().gather(points.len(), |item| points[item].key.shard(), of_points).await?;
-        // A range may be a page of thousands of rows.
-        for ranges in ranges.chunks(64) {
-            let of_ranges = |batch: &[usize]| {
-                check(Reads { points: Vec::new(), ranges: batch.iter().map(|&item| ranges[item].clone()).collect() })
-            };
-            self.db().gather(ranges.len(), |item| ranges[item].range.shard(), of_ranges).await?;
-        }
-        Ok(())
+        self.choose_read_time().await?;
+        self.rise_to_floor().await
     }
 
     /// Fixes one cluster-wide timestamp for this transaction's reads, and returns it.

@@ -1,8 +1,12 @@
 //! The choice of how to read one table: by its primary key or by which index, over which keys, in which direction.
+//!
+//! An eventual index may lack entries, and hold some for rows that have since changed or gone. It serves only as a hint
+//! of where to look: each row is fetched from the table, given once, and tested against every condition. Rows can still
+//! be missed, so it is used only where no write can follow from the result.
 
 use super::cost::{self, Estimate, Want};
 use super::matching::{Conditions, Use};
-use super::{Fetch, KeyMatch, KeyRange, Operator, Plan, Planner, Scan};
+use super::{EventualIndexes, Fetch, KeyMatch, KeyRange, Operator, Plan, Planner, Scan};
 use crate::bind::RowExpression;
 use crate::functions::Volatility;
 use crate::tree::{ColumnSet, Expr, Op, SortKey, TableRead};
@@ -36,6 +40,10 @@ impl Planner<'_> {
         let mut best: Option<(Path<'_>, Estimate)> = None;
         for index in std::iter::once(None).chain(read.table.public_indexes().map(Some)) {
             let Some(path) = self.path(read, index, &conditions, want)? else { continue };
+            if path.is_eventual() && self.eventual_indexes == EventualIndexes::Avoid {
+                self.has_avoided_index = true;
+                continue;
+            }
             let estimate = path.estimate(&read.table);
             if best.as_ref().is_none_or(|(_, best)| estimate.score(want) < best.score(want)) {
                 best = Some((path, estimate));
@@ -86,7 +94,7 @@ impl Planner<'_> {
         let (is_repeated, is_eventual) =
             (layout.parts.iter().any(is_elements), index.is_some_and(|index| index.eventual));
         // A repeated index has no entry for an empty array, and one that lags serves only reads by its key.
-        if layout.parts[prefix.len()..].iter().any(is_elements) || is_eventual && (read.for_update || uses.is_empty()) {
+        if layout.parts[prefix.len()..].iter().any(is_elements) || is_eventual && uses.is_empty() {
             return Ok(None);
         }
         let reverse = direction(read, &layout, &parts, conditions, want.order).filter(|_| !is_repeated && !is_eventual);
@@ -194,10 +202,14 @@ impl Path<'_> {
         self.index.is_some_and(Index::is_repeated)
     }
 
+    fn is_eventual(&self) -> bool {
+        self.index.is_some_and(|index| index.eventual)
+    }
+
     fn needs_fetch(&self, table: &Table) -> bool {
         self.index.is_some_and(|index| {
             let held = entry_columns(table, index);
-            index.is_repeated() || !self.positions.iter().all(|position| held.contains(position))
+            index.is_repeated() || index.eventual || !self.positions.iter().all(|position| held.contains(position))
         })
     }
 
@@ -243,7 +255,7 @@ impl Path<'_> {
             index: self.index.map(|index| index.name.clone()),
             fetch,
             is_point: self.is_point(),
-            is_repeated: self.is_repeated(),
+            is_repeated: self.is_repeated() || self.is_eventual(),
             for_update: read.for_update && self.index.is_none(),
             ordered: self.reverse.is_some(),
             reverse: self.reverse == Some(true),

@@ -24,7 +24,7 @@ pub use operator::*;
 
 use crate::bind::{self, Bound};
 use crate::functions::SessionContext;
-use crate::tree::{ColumnSet, Node, Subquery};
+use crate::tree::{ColumnSet, Expr, Node, Op, Subquery};
 use cost::Want;
 use explain::Explanation;
 use henge_base::{Oid, Result};
@@ -42,6 +42,14 @@ pub enum Command {
     Explain,
 }
 
+/// Whether a query may read indexes that lag behind their tables. A statement that writes never does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EventualIndexes {
+    Avoid,
+    /// For a transaction that cannot go on to write.
+    Use,
+}
+
 /// A statement that is ready to run, any number of times.
 pub struct Prepared {
     pub parameter_types: Vec<DataType>,
@@ -53,6 +61,8 @@ pub struct Prepared {
     pub reach: Reach,
     /// Whether it changes or locks rows.
     pub writes: bool,
+    /// Whether [`EventualIndexes::Use`] might give a better plan.
+    pub has_avoided_index: bool,
     pub command: Command,
     pub(crate) program: Program,
     pub(crate) explanation: Option<Explanation>,
@@ -78,10 +88,22 @@ pub fn prepare(
     context: &SessionContext,
     declared: &[Option<DataType>],
 ) -> Result<Prepared> {
+    prepare_with(statement, context, declared, EventualIndexes::Avoid)
+}
+
+pub fn prepare_with(
+    statement: &ast::Statement,
+    context: &SessionContext,
+    declared: &[Option<DataType>],
+    eventual_indexes: EventualIndexes,
+) -> Result<Prepared> {
     let (statement, analyze) = explain::unwrap(statement)?;
     let Bound { root, outputs, subqueries, effects, labels, parameter_types, objects, writes } =
         bind::bind(statement, context, declared)?;
-    let mut planner = Planner { context, subqueries, used: ColumnSet::new(), depth: 0 };
+    let only_reads = !writes && !sets_sequence(&root) && !subqueries.iter().any(|query| sets_sequence(&query.root));
+    let eventual_indexes = if only_reads { eventual_indexes } else { EventualIndexes::Avoid };
+    let mut planner =
+        Planner { context, subqueries, used: ColumnSet::new(), depth: 0, eventual_indexes, has_avoided_index: false };
     let root = planner.plan_query(root, false)?;
     let subplans = planner.plan_subqueries(&root, &effects)?;
     let command = root.command();
@@ -97,6 +119,7 @@ pub fn prepare(
         objects,
         reach: whole,
         writes,
+        has_avoided_index: only_reads && planner.has_avoided_index,
         command,
         program,
         explanation: None,
@@ -110,12 +133,20 @@ pub fn prepare(
     Ok(prepared)
 }
 
+/// `setval` is the one way for a query to store a value that it has read.
+fn sets_sequence(root: &Node) -> bool {
+    let is_setval = |part: &Expr| matches!(&part.op, Op::Function(function) if function.name == "setval");
+    root.descendants().flat_map(Node::expressions).any(|expr| expr.any(&is_setval))
+}
+
 struct Planner<'a> {
     context: &'a SessionContext,
     subqueries: Vec<Subquery>,
     /// The columns that scans must decode.
     used: ColumnSet,
     depth: usize,
+    eventual_indexes: EventualIndexes,
+    has_avoided_index: bool,
 }
 
 impl Planner<'_> {

@@ -45,7 +45,7 @@ pub struct Scan {
     pub reverse: bool,
     /// Whether to lock the rows as they are read.
     pub for_update: bool,
-    /// Whether a row may have several entries.
+    /// Whether a row may have several entries: one for each element of an array, or old ones in an eventual index.
     pub is_repeated: bool,
     /// The conditions behind `prefix` and `range`, for EXPLAIN.
     pub key_conditions: Vec<Expr>,

@@ -156,16 +156,17 @@ impl Session {
             (Work::Finish | Work::SetConstraints { .. }, Some(writer)) => writer.clone(),
             _ => self.txn_for(access, &values)?,
         };
-        txn.begin_statement().await?;
+        self.begin_statement(&txn, access).await?;
         let mut pending = self.transaction.writer.is_some().then(|| self.pending.savepoint());
         let mut restarts = 0;
         loop {
-            match self.run_once(work, access, &txn, &values, client).await {
+            let step = self.run_once(work, access, &txn, &values, client).await;
+            match step.map_err(|error| account_for(error, &txn)) {
                 Ok(Attempt::NeedsWriter) => {
                     txn.end_statement().await?;
                     access.writing = Some("a query that writes or locks rows");
                     txn = self.txn_for(access, &values)?;
-                    txn.begin_statement().await?;
+                    self.begin_statement(&txn, access).await?;
                     pending = Some(self.pending.savepoint());
                 }
                 Err(error) if error.restarts_statement && restarts < RESTARTS_MAX && work.can_repeat() => {
@@ -176,6 +177,16 @@ impl Session {
                 step => return step,
             }
         }
+    }
+
+    /// Whatever a block has read in a stale mode may have decided this write, so the writer must answer for it.
+    async fn begin_statement(&self, txn: &Txn, access: Access) -> Result<()> {
+        if access.writing.is_some() {
+            for reader in &self.transaction.stale_readers {
+                Box::pin(txn.inherit_reads(reader)).await?;
+            }
+        }
+        txn.begin_statement().await
     }
 
     async fn run_once(
@@ -201,7 +212,12 @@ impl Session {
             if plan.prepared.writes && access.writing.is_none() {
                 return Ok(Attempt::NeedsWriter);
             }
-            Results::start(&plan, parameters.to_vec(), self.execution(txn, session)).await?
+            let prepared = if self.cannot_write(access, values) {
+                parsed.for_reader(&plan, &session)?
+            } else {
+                plan.prepared.clone()
+            };
+            Results::start(prepared, plan.columns.clone(), parameters.to_vec(), self.execution(txn, session)).await?
         } else {
             let context = self.execution(txn, session);
             let tag = Box::pin(self.run_other(work, &context, client)).await?;
@@ -294,6 +310,19 @@ impl Session {
         }
         Ok(self.context_with(txn.catalog(), &values))
     }
+}
+
+/// A statement's error is a result like any other, and its block may go on from a savepoint. Returns the error that
+/// stands, and has the transaction depend on what it revealed.
+fn account_for(error: Error, txn: &Txn) -> Error {
+    if let Err(misplanned) = txn.check_plan() {
+        return misplanned;
+    }
+    // These classes are for names and privileges, which are looked up before any object is depended on.
+    if ["42", "3F"].iter().any(|class| error.code.as_str().starts_with(class)) {
+        txn.depend_on_whole_catalog();
+    }
+    error
 }
 
 /// Readers are never held up. The weak modes only make the transaction fail if a table's definition changes.

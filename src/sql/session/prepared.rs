@@ -2,7 +2,7 @@
 
 use crate::functions::SessionContext;
 use crate::parse::{self, Command, CopyTarget, Statement};
-use crate::plan::{self, Prepared, ResultColumn};
+use crate::plan::{self, EventualIndexes, Prepared, ResultColumn};
 use crate::yielding::{LONG_TEXT_BYTES, run_blocking};
 use henge_base::{Oid, Result, err};
 use henge_catalog::Catalog;
@@ -36,6 +36,9 @@ pub struct Parsed {
 pub struct CachedPlan {
     pub prepared: Arc<Prepared>,
     pub columns: Columns,
+    /// The plan for transactions that cannot write, if an eventual index may make it another. Made when first needed.
+    with_eventual_indexes: Mutex<Option<Arc<Prepared>>>,
+    declared: Vec<Option<DataType>>,
     catalog: Weak<Catalog>,
     role: Oid,
     search_path: Arc<[String]>,
@@ -48,6 +51,8 @@ impl CachedPlan {
         Ok(Arc::new(Self {
             columns: prepared.columns.as_deref().map(Arc::from),
             prepared,
+            with_eventual_indexes: Mutex::new(None),
+            declared: declared.to_vec(),
             catalog: Arc::downgrade(&context.catalog),
             role: context.role,
             search_path: context.search_path.clone(),
@@ -103,6 +108,20 @@ impl Parsed {
     fn plan_with(&self, context: &SessionContext, declared: &[Option<DataType>]) -> Result<Arc<CachedPlan>> {
         let query = self.query().ok_or_else(|| err!(INTERNAL_ERROR, "the statement has no plan"))?;
         run_blocking(self.text.len() > LONG_TEXT_BYTES, || CachedPlan::new(query, context, declared))
+    }
+
+    /// What to run for `plan` in a transaction that cannot write.
+    pub fn for_reader(&self, plan: &CachedPlan, context: &SessionContext) -> Result<Arc<Prepared>> {
+        let Some(query) = self.query().filter(|_| plan.prepared.has_avoided_index) else {
+            return Ok(plan.prepared.clone());
+        };
+        if let Some(prepared) = &*plan.with_eventual_indexes.lock() {
+            return Ok(prepared.clone());
+        }
+        let prepare = || plan::prepare_with(query, context, &plan.declared, EventualIndexes::Use);
+        let prepared = Arc::new(run_blocking(self.text.len() > LONG_TEXT_BYTES, prepare)?);
+        *plan.with_eventual_indexes.lock() = Some(prepared.clone());
+        Ok(prepared)
     }
 
     /// A plan with the types that the client was promised, if it was promised any.

@@ -1,10 +1,10 @@
 //! A statement's outcome, and the rows of it that the client has yet to get.
 
 use super::client::{Client, Formats, Reply, Tag};
-use super::prepared::{CachedPlan, Columns};
+use super::prepared::Columns;
 use crate::execute::{self, Row, Rows};
 use crate::functions;
-use crate::plan::{Command, ResultColumn};
+use crate::plan::{Command, Prepared, ResultColumn};
 use henge_base::memory_pool::Share;
 use henge_base::{Result, err};
 use henge_entity::{Db, Txn};
@@ -38,16 +38,22 @@ impl Results {
     }
 
     /// Runs a plan to its end if it writes, and otherwise until there is enough to send.
-    pub async fn start(plan: &CachedPlan, parameters: Vec<Value>, context: execute::Context) -> Result<Self> {
+    pub async fn start(
+        prepared: Arc<Prepared>,
+        columns: Columns,
+        parameters: Vec<Value>,
+        context: execute::Context,
+    ) -> Result<Self> {
         let (txn, session, budget) = (context.txn.clone(), context.session.clone(), context.memory_bytes_max);
-        let bytes = if plan.prepared.writes { budget } else { HELD_BYTES };
-        let mut rows = execute::run(plan.prepared.clone(), parameters, context);
+        let (writes, command) = (prepared.writes, prepared.command);
+        let bytes = if writes { budget } else { HELD_BYTES };
+        let mut rows = execute::run(prepared, parameters, context);
         let (mut ready, mut share) = (VecDeque::new(), Share::default());
         let finished = read(&mut rows, &mut ready, bytes, txn.db(), &mut share).await?;
-        if plan.prepared.writes && !finished {
+        if writes && !finished {
             return Err(too_large());
         }
-        let tag = match plan.prepared.command {
+        let tag = match command {
             Command::Select => Tag::counted("SELECT", rows.count()),
             Command::Insert => Tag::counted("INSERT 0", rows.count()),
             Command::Update => Tag::counted("UPDATE", rows.count()),
@@ -55,7 +61,7 @@ impl Results {
             Command::Explain => Tag::plain("EXPLAIN"),
         };
         let source = (!finished).then(|| Box::new((rows, txn)));
-        Ok(Self { tag, columns: plan.columns.clone(), context: session, ready, source, share })
+        Ok(Self { tag, columns, context: session, ready, source, share })
     }
 
     /// Reads the remaining rows into memory, so that they outlast the transaction.

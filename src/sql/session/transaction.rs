@@ -1,7 +1,12 @@
 //! A session's transaction: its block, savepoints and end, and the `Txn`s that stand behind it.
 //!
-//! Those begin only when a statement needs one. Reads that can never conflict (a lone query, READ ONLY, or
-//! a stale read mode) use a *reader*. Everything else, and every read after a write, uses the *writer*.
+//! Those begin only when a statement needs one, and are of three kinds:
+//!
+//! - The *reader* remembers nothing, and never conflicts. It serves a transaction that cannot write (a lone query, or a
+//!   READ ONLY block), and any query of a named moment in the past.
+//! - A *stale reader* serves the snapshot or the inconsistent mode in a block that may yet write. It remembers its reads,
+//!   and the writer takes them on before each write.
+//! - The *writer* serves everything else, and every read after a write.
 
 use super::advisory;
 use super::attempt::Work;
@@ -32,7 +37,11 @@ pub struct Transaction {
     pub block: Block,
     pub started_micros: u64,
     pub reader: Option<(ReadMode, Txn)>,
+    /// At most one for each mode.
+    pub stale_readers: Vec<Txn>,
     pub writer: Option<Txn>,
+    /// Whether it has read on the promise that it would not write, which no change of a setting can then take back.
+    has_unchecked_reads: bool,
     /// Whether a statement has written or locked rows.
     pub wrote: bool,
     pub first_attempt: Option<TxnId>,
@@ -47,6 +56,7 @@ struct Savepoint {
     /// Filled in when the writer begins, if that is later.
     writes: Option<(henge_entity::Savepoint, PendingSavepoint)>,
     settings: Option<Uncommitted>,
+    was_read_only: bool,
     portals_made: u64,
 }
 
@@ -75,38 +85,63 @@ impl Transaction {
     }
 
     pub fn has_begun(&self) -> bool {
-        self.reader.is_some() || self.writer.is_some()
+        self.reader.is_some() || !self.stale_readers.is_empty() || self.writer.is_some()
     }
 }
 
 impl Session {
+    /// Whether no write can follow from what this statement reads.
+    pub(super) fn cannot_write(&self, access: Access, values: &Values) -> bool {
+        let transaction = &self.transaction;
+        // A rollback to a savepoint undoes a later SET TRANSACTION READ ONLY.
+        let stays_read_only =
+            values.read_only && transaction.savepoints.first().is_none_or(|first| first.was_read_only);
+        !transaction.wrote
+            && transaction.writer.is_none()
+            && transaction.stale_readers.is_empty()
+            && (access.alone || stays_read_only)
+    }
+
     pub(super) fn txn_for(&mut self, access: Access, values: &Values) -> Result<Txn> {
         if let Some(statement) = access.writing {
             if values.read_at.is_some() {
                 return Err(read_only_error(statement).with_hint("RESET henge.read_at to return to the present."));
-            } else if values.read_only {
+            } else if values.read_only || self.transaction.has_unchecked_reads {
                 return Err(read_only_error(statement));
             }
         }
+        self.transaction.wrote |= access.writing.is_some();
+
+        let cannot_write = self.cannot_write(access, values);
         let (db, transaction) = (self.handle.engine.db(), &mut self.transaction);
-        transaction.wrote |= access.writing.is_some();
         let read_mode = match values.read_at {
             Some(moment) => ReadMode::At(moment),
             None if transaction.wrote => ReadMode::Current,
             None => self.read_mode.unwrap_or(values.read_mode),
         };
-        let never_writes = !transaction.wrote && transaction.writer.is_none() && (access.alone || values.read_only);
-        if read_mode != ReadMode::Current || never_writes {
+        if cannot_write || values.read_at.is_some() {
+            transaction.has_unchecked_reads |= cannot_write && !access.alone;
             transaction.reader.take_if(|(mode, _)| *mode != read_mode);
             let options = TxnOptions { read_mode, read_only: true, autocommit: access.alone, ..TxnOptions::default() };
             return Ok(transaction.reader.get_or_insert_with(|| (read_mode, db.begin(options))).1.clone());
         }
+
+        let memory_bytes_max = Some(self.handle.engine.options().transaction_memory_bytes);
+        if read_mode != ReadMode::Current {
+            if let Some(reader) = transaction.stale_readers.iter().find(|it| it.options().read_mode == read_mode) {
+                return Ok(reader.clone());
+            }
+            let reader = db.begin(TxnOptions { read_mode, memory_bytes_max, ..TxnOptions::default() });
+            transaction.stale_readers.push(reader.clone());
+            return Ok(reader);
+        }
+
         let writer = transaction.writer.get_or_insert_with(|| {
             let writer = db.begin(TxnOptions {
                 autocommit: access.alone && access.is_query,
                 first_attempt: transaction.first_attempt,
                 role: values.role,
-                memory_bytes_max: Some(self.handle.engine.options().transaction_memory_bytes),
+                memory_bytes_max,
                 ..TxnOptions::default()
             });
             for savepoint in &mut transaction.savepoints {
@@ -129,7 +164,8 @@ impl Session {
             err!(INSUFFICIENT_RESOURCES, "this node already has its limit of {limit} open transactions")
         })?;
         self.set_modes("transaction", modes)?;
-        (self.transaction.block, self.transaction.slot) = (Block::Explicit, Some(slot));
+        self.transaction.block = Block::Explicit;
+        self.transaction.slot = Some(slot);
         Ok(())
     }
 
@@ -240,10 +276,12 @@ impl Session {
         } else if self.transaction.savepoints.len() >= SAVEPOINTS_MAX {
             return Err(err!(PROGRAM_LIMIT_EXCEEDED, "a transaction may have {SAVEPOINTS_MAX} savepoints at once"));
         }
+        let was_read_only = self.handle.values().read_only;
         self.transaction.savepoints.push(Savepoint {
             name: name.to_owned(),
             writes: self.transaction.writer.as_ref().map(|writer| (writer.savepoint(), self.pending.savepoint())),
             settings: self.handle.settings.lock().uncommitted.clone(),
+            was_read_only,
             portals_made: self.portals.made,
         });
         Ok(())
