@@ -7,6 +7,7 @@
 //!
 //! Beside it are the layouts that turn its objects into keys and values: [`rows`], [`queue`] and [`sequence`].
 
+mod governed;
 mod names;
 mod objects;
 mod password;
@@ -48,6 +49,8 @@ pub struct Catalog {
     names: OrdMap<Oid, OrdMap<String, Oid>>,
     index_tables: OrdMap<Oid, Oid>,
     header: stored::Header,
+    /// Set on the copy of an earlier catalog that a statement plans with.
+    governor: Option<governed::Governor>,
 }
 
 /// The catalog of a new cluster.
@@ -83,7 +86,13 @@ macro_rules! accessors {
 
 impl Catalog {
     fn empty() -> Self {
-        Self { objects: OrdMap::new(), names: OrdMap::new(), index_tables: OrdMap::new(), header: Default::default() }
+        Self {
+            objects: OrdMap::new(),
+            names: OrdMap::new(),
+            index_tables: OrdMap::new(),
+            header: Default::default(),
+            governor: None,
+        }
     }
 
     accessors! {
@@ -92,7 +101,6 @@ impl Catalog {
         table, tables: Table;
         view, views: View;
         sequence, sequences: Sequence;
-        role, roles: Role;
     }
 
     pub fn object(&self, id: Oid) -> Option<&Object> {

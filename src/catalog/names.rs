@@ -66,7 +66,7 @@ impl Catalog {
     }
 
     pub fn role_named(&self, name: &str) -> Option<&Arc<Role>> {
-        self.role(self.named(ROLE_NAMES, name)?)
+        self.role(self.present().named(ROLE_NAMES, name)?)
     }
 
     /// The role that a client logs in as, once its password has been checked.

@@ -99,10 +99,17 @@ impl Catalog {
     }
 
     pub fn owns(&self, role: Oid, object: Oid) -> bool {
-        self.object(object).and_then(Object::access).is_some_and(|(owner, _)| self.has_privileges_of(role, owner))
+        self.present()
+            .object(object)
+            .and_then(Object::access)
+            .is_some_and(|(owner, _)| self.has_privileges_of(role, owner))
     }
 
     pub fn has_privilege(&self, role: Oid, object: Oid, privilege: Privilege) -> bool {
+        self.present().is_granted(role, object, privilege) && self.lets_through(role, object)
+    }
+
+    fn is_granted(&self, role: Oid, object: Oid, privilege: Privilege) -> bool {
         match self.role(role) {
             Some(found) if found.superuser => return true,
             None if role != PUBLIC => return false,
@@ -129,6 +136,7 @@ impl Catalog {
     }
 
     pub fn check_privilege(&self, role: Oid, object: Oid, privilege: Privilege) -> Result<()> {
+        self.outdated(object, privilege).map_or(Ok(()), Err)?;
         if self.has_privilege(role, object, privilege) { Ok(()) } else { Err(self.denial(object)) }
     }
 
@@ -146,6 +154,7 @@ impl Catalog {
     }
 
     pub fn check_reading(&self, role: Oid, relation: Oid) -> Result<()> {
+        self.outdated(relation, Privilege::Select).map_or(Ok(()), Err)?;
         self.lacks_for_reading(role, relation).map_or(Ok(()), |object| Err(self.denial(object)))
     }
 
@@ -159,7 +168,7 @@ impl Catalog {
     /// Tells which columns of an earlier version of a table the role may see, if it may read the table at all.
     pub fn shown_columns(&self, role: Oid, table: Oid) -> impl Fn(&Column) -> bool {
         let is_superuser = self.is_superuser(role);
-        let kept = self.table(table).map_or(&[][..], |table| &table.columns);
+        let kept = self.present().table(table).map_or(&[][..], |table| &table.columns);
         move |column| is_superuser || column.is_hidden() || kept.binary_search_by_key(&column.id, |it| it.id).is_ok()
     }
 
@@ -167,7 +176,7 @@ impl Catalog {
         err!(INSUFFICIENT_PRIVILEGE, "permission denied for {}", self.title(object))
     }
 
-    fn title(&self, object: Oid) -> String {
+    pub(super) fn title(&self, object: Oid) -> String {
         match self.holder_of_grants(object) {
             Some(found) => format!("{} {}", found.noun(), found.name()),
             None => "an object that no longer exists".to_owned(),

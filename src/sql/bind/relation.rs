@@ -73,7 +73,10 @@ impl Binder<'_> {
 
     fn view_source(&mut self, view: &View, alias: Option<&ast::TableAlias>) -> Result<Source> {
         let syntax = parse::parse_query(&view.query)?;
-        let reader = std::mem::replace(&mut self.role, if self.is_for_ddl { BOOTSTRAP_ROLE } else { view.owner });
+        let reader = std::mem::replace(
+            &mut self.role,
+            if self.is_for_ddl { BOOTSTRAP_ROLE } else { self.context.catalog.definer(view) },
+        );
         let query = self.in_isolation(|binder| binder.query(&syntax));
         self.role = reader;
         let mut query = query?;
@@ -99,6 +102,10 @@ impl Binder<'_> {
     pub(super) fn table_source(&mut self, table: &Arc<Table>, alias: Option<&ast::TableAlias>) -> Result<Source> {
         let name = alias.map_or(&table.name, |alias| &alias.name.value);
         let (columns, mut relation) = self.table_relation(table, name);
+        // A query of the past does not see the columns that have been dropped since.
+        let mut shown =
+            table.visible_columns().iter().map(self.context.catalog.shown_columns(self.context.role, table.id));
+        relation.attributes.retain(|_| shown.next() == Some(true));
         if let Some(alias) = alias {
             let mut attributes: Vec<Attribute> =
                 relation.attributes.iter().map(|each| Attribute::clone(each)).collect();

@@ -3,6 +3,7 @@
 use super::statement::{Command, Discard, TableLock, TransactionModes};
 use super::words::{Parsed, Words};
 use henge_base::{Error, err};
+use henge_catalog::Privilege;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
@@ -63,18 +64,23 @@ fn lock(parser: &mut Parser) -> Parsed<TableLock> {
     parser.eat("table");
     parser.eat("only");
     let tables = parser.object_names()?;
-    let mut excludes_writers = true;
+    let weak = ["access share", "row share", "row exclusive", "share update exclusive"];
+    let strong = ["share row exclusive", "share", "exclusive", "access exclusive"];
+    let mut mode = "access exclusive";
     if parser.eat("in") {
-        let weak = ["access share", "row share", "row exclusive", "share update exclusive"];
-        excludes_writers = parser.eat_any(&weak).is_none();
-        if excludes_writers
-            && parser.eat_any(&["share row exclusive", "share", "exclusive", "access exclusive"]).is_none()
-        {
+        let Some(given) = parser.eat_any(&weak).or_else(|| parser.eat_any(&strong)) else {
             return parser.unexpected("a lock mode");
-        }
+        };
+        mode = given;
         parser.require("mode")?;
     }
-    Ok(TableLock { tables, excludes_writers, nowait: parser.eat("nowait") })
+
+    let privileges: &[Privilege] = match mode {
+        "access share" => &[Privilege::Select],
+        "row exclusive" => &[Privilege::Insert, Privilege::Update, Privilege::Delete, Privilege::Truncate],
+        _ => &[Privilege::Update, Privilege::Delete, Privilege::Truncate],
+    };
+    Ok(TableLock { tables, excludes_writers: strong.contains(&mode), privileges, nowait: parser.eat("nowait") })
 }
 
 fn optional_list<'a, T>(

@@ -272,6 +272,8 @@ pub struct TableLock {
     pub tables: Vec<ObjectName>,
     /// The mode is SHARE or stronger.
     pub excludes_writers: bool,
+    /// A role needs one of these on each table.
+    pub privileges: &'static [henge_catalog::Privilege],
     pub nowait: bool,
 }
 

@@ -12,11 +12,12 @@ use super::results::Results;
 use super::settings::Values;
 use super::transaction::{Access, Block};
 use crate::copy::{self, Input};
+use crate::history::with_present_privileges;
 use crate::parse::{Ddl, TableLock, Undo, name_parts};
 use crate::{ddl, execute, functions, history, write};
 use futures::FutureExt;
 use henge_base::{Error, Result, SqlState, err};
-use henge_catalog::{Catalog, NameScope, Privilege, TxnCatalog};
+use henge_catalog::{Catalog, NameScope};
 use henge_entity::Txn;
 use henge_value::Value;
 use sqlparser::ast::ObjectName;
@@ -147,9 +148,8 @@ impl Session {
 
     async fn attempt(&mut self, work: &mut Work<'_>, alone: bool, client: &mut dyn Client) -> Result<Attempt> {
         let values = self.handle.values();
-        if values.read_at.is_some() {
-            // Brings the cached catalog, whose privileges apply, up to date.
-            Box::pin(self.handle.engine.catalog()).await;
+        if !matches!(work, Work::Finish) {
+            self.refresh_privileges(&values).await?;
         }
         let mut access = Access { writing: work.writing(), alone, is_query: matches!(work, Work::Query { .. }) };
         let mut txn = match (&work, &self.transaction.writer) {
@@ -197,7 +197,10 @@ impl Session {
         values: &Values,
         client: &mut dyn Client,
     ) -> Result<Attempt> {
-        let session = Arc::new(self.context_with(txn.catalog(), values));
+        let session = Arc::new(self.context_with(with_present_privileges(txn, values.role), values));
+        if !matches!(work, Work::Finish) {
+            self.check_roles(&session, &session.catalog)?;
+        }
         let commits_next = access.alone && access.writing.is_some() || matches!(work, Work::Finish);
         let request = self.request.filter(|_| commits_next);
         if let Some(request) = request {
@@ -224,7 +227,7 @@ impl Session {
             Results::done(tag, context.session)
         };
         if commits_next && !self.pending.is_empty() {
-            let session = Arc::new(self.context_with(txn.catalog(), values));
+            let session = Arc::new(self.context_with(with_present_privileges(txn, values.role), values));
             Box::pin(write::before_commit(&self.execution(txn, session))).await?;
         }
         if let Some(request) = request {
@@ -269,10 +272,6 @@ impl Session {
     }
 
     fn context_with(&self, catalog: Arc<Catalog>, values: &Values) -> functions::SessionContext {
-        let catalog = match values.read_at {
-            Some(_) => history::with_present_privileges(catalog, &Catalog::cached(self.handle.engine.db())),
-            None => catalog,
-        };
         functions::SessionContext {
             zone: values.zone.clone(),
             transaction_micros: self.transaction.started_micros,
@@ -290,14 +289,16 @@ impl Session {
 
     /// What text forms depend on, without waiting for the current catalog.
     pub fn context(&self) -> functions::SessionContext {
-        let catalog = self.transaction.writer.as_ref().map(Txn::catalog);
-        self.context_with(catalog.unwrap_or_else(|| Catalog::cached(self.handle.engine.db())), &self.handle.values())
+        let values = self.handle.values();
+        let catalog = self.transaction.writer.as_ref().map(|writer| with_present_privileges(writer, values.role));
+        self.context_with(catalog.unwrap_or_else(|| Catalog::cached(self.handle.engine.db())), &values)
     }
 
     /// The context that a query would be planned in now.
     pub(super) async fn current_context(&mut self) -> Result<functions::SessionContext> {
         let values = self.handle.values();
         let alone = self.transaction.block == Block::None;
+        self.handle.interruptible(self.deadline, self.refresh_privileges(&values)).await?;
         let txn = self.txn_for(Access { writing: None, alone, is_query: true }, &values)?;
         let refresh = async {
             txn.begin_statement().await?;
@@ -308,7 +309,7 @@ impl Session {
             // The statement that follows must not read as of now.
             self.transaction.reader = None;
         }
-        Ok(self.context_with(txn.catalog(), &values))
+        Ok(self.context_with(with_present_privileges(&txn, values.role), &values))
     }
 }
 
@@ -332,11 +333,9 @@ async fn lock_tables(lock: &TableLock, context: &execute::Context) -> Result<()>
     let mut storages = Vec::new();
     for name in &lock.tables {
         let table = catalog.resolve_table(scope, &name_parts(name))?;
-        catalog.check_privilege(
-            *role,
-            table.id,
-            if lock.excludes_writers { Privilege::Update } else { Privilege::Select },
-        )?;
+        if !lock.privileges.iter().any(|privilege| catalog.has_privilege(*role, table.id, *privilege)) {
+            catalog.check_privilege(*role, table.id, lock.privileges[0])?;
+        }
         context.txn.depend_on(table.id);
         storages.extend(lock.excludes_writers.then_some(table.storage));
     }

@@ -14,9 +14,11 @@ mod host;
 mod metrics;
 mod portal;
 mod prepared;
+mod privileges;
 mod request;
 mod results;
 mod settings;
+mod sources;
 mod statement;
 mod transaction;
 

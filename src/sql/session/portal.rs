@@ -218,6 +218,7 @@ impl Session {
         let State::Started(results) = &mut portal.state else {
             return Err(err!(OBJECT_NOT_IN_PREREQUISITE_STATE, "portal \"{name}\" cannot be run"));
         };
+        self.check_still_readable(results).await?;
         let formats = if call.describes { &portal.formats } else { call.formats };
         let sent = if skip {
             self.handle.interruptible(self.deadline, results.send(count, client, |_, _, _, _| {})).await?

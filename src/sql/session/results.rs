@@ -19,6 +19,8 @@ pub struct Results {
     pub tag: Tag,
     pub columns: Columns,
     pub context: Arc<functions::SessionContext>,
+    /// What made the rows, unless the session did so itself.
+    pub plan: Option<Arc<Prepared>>,
     pub ready: VecDeque<Row>,
     /// The query that is still running.
     source: Option<Box<(Rows, Txn)>>,
@@ -34,7 +36,7 @@ pub struct Sent {
 
 impl Results {
     pub fn done(tag: Tag, context: Arc<functions::SessionContext>) -> Self {
-        Self { tag, columns: None, context, ready: VecDeque::new(), source: None, share: Share::default() }
+        Self { tag, columns: None, context, plan: None, ready: VecDeque::new(), source: None, share: Share::default() }
     }
 
     /// Runs a plan to its end if it writes, and otherwise until there is enough to send.
@@ -47,7 +49,7 @@ impl Results {
         let (txn, session, budget) = (context.txn.clone(), context.session.clone(), context.memory_bytes_max);
         let (writes, command) = (prepared.writes, prepared.command);
         let bytes = if writes { budget } else { HELD_BYTES };
-        let mut rows = execute::run(prepared, parameters, context);
+        let mut rows = execute::run(prepared.clone(), parameters, context);
         let (mut ready, mut share) = (VecDeque::new(), Share::default());
         let finished = read(&mut rows, &mut ready, bytes, txn.db(), &mut share).await?;
         if writes && !finished {
@@ -61,7 +63,7 @@ impl Results {
             Command::Explain => Tag::plain("EXPLAIN"),
         };
         let source = (!finished).then(|| Box::new((rows, txn)));
-        Ok(Self { tag, columns, context: session, ready, source, share })
+        Ok(Self { tag, columns, context: session, plan: Some(prepared), ready, source, share })
     }
 
     /// Reads the remaining rows into memory, so that they outlast the transaction.

@@ -177,6 +177,7 @@ impl Session {
     ) -> Result<Option<Results>> {
         self.check_not_failed()?;
         self.start_clock();
+        self.check_still_readable(&results).await?;
         let outcome = self.reply(CommandResult::Results(results), call, client).await;
         self.finished = Instant::now();
         outcome

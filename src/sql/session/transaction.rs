@@ -297,6 +297,11 @@ impl Session {
 
     pub(super) fn release(&mut self, name: &str) -> Result<()> {
         let index = self.find_savepoint("RELEASE SAVEPOINT", name)?;
+        // As in PostgreSQL, READ ONLY ends with the savepoint that it was set within.
+        if self.handle.values().read_only && !self.transaction.savepoints[index].was_read_only {
+            let catalog = self.context().catalog;
+            self.handle.settings.lock().set("transaction_read_only", Some("off"), true, &catalog)?;
+        }
         self.transaction.savepoints.truncate(index);
         Ok(())
     }

@@ -1,0 +1,76 @@
+//! What a statement's rows were drawn from, for rows that are handed over later: a cursor's, or a repeated request's.
+
+use crate::functions::SessionContext;
+use crate::plan::{Operator, Plan, Prepared};
+use crate::tree::Step;
+use henge_base::Oid;
+use henge_catalog::{Catalog, ColumnId, View};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+
+/// It may name more than the rows needed, and never less. Request records store it.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Sources {
+    role: Oid,
+    was_superuser: bool,
+    /// Pairs of a role and a relation that it could read. The roles are the statement's, and its views' owners.
+    rights: Vec<(Oid, Oid)>,
+    /// Each table, with its columns.
+    tables: Vec<(Oid, Vec<ColumnId>)>,
+    /// Each view, with its owner and a digest of its query.
+    views: Vec<(Oid, (Oid, u128))>,
+}
+
+impl Sources {
+    pub fn of(plan: &Prepared, context: &SessionContext) -> Self {
+        let (then, role) = (&*context.catalog, context.role);
+        let mut relations = BTreeSet::from_iter(plan.objects.iter().copied());
+        if reads_logs(plan) {
+            // Which logs is known only as it runs.
+            relations.extend(then.tables().map(|table| table.id).filter(|table| then.may_read(role, *table)));
+        }
+
+        // What was dropped or redefined before the statement ran has been judged already.
+        let standing = then.present();
+        let views = Vec::from_iter(relations.iter().filter_map(|id| standing.view(*id)));
+        let tables = relations.iter().filter_map(|id| standing.table(*id));
+        let roles = BTreeSet::from_iter(views.iter().map(|view| view.owner).chain([role]));
+        let pairs = roles.iter().flat_map(|role| relations.iter().map(move |relation| (*role, *relation)));
+        Self {
+            role,
+            was_superuser: then.is_superuser(role),
+            rights: pairs.filter(|(role, relation)| then.may_read(*role, *relation)).collect(),
+            tables: tables.map(|table| (table.id, table.visible_columns().iter().map(|it| it.id).collect())).collect(),
+            views: views.iter().map(|view| (view.id, outline(view))).collect(),
+        }
+    }
+
+    pub fn are_readable(&self, now: &Catalog) -> bool {
+        if self.was_superuser || now.is_superuser(self.role) {
+            return now.is_superuser(self.role);
+        }
+        let keeps_columns = |(table, columns): &(Oid, Vec<ColumnId>)| {
+            now.table(*table).is_some_and(|table| columns.iter().all(|id| table.columns.iter().any(|it| it.id == *id)))
+        };
+        self.rights.iter().all(|(role, relation)| now.may_read(*role, *relation))
+            && self.tables.iter().all(keeps_columns)
+            && self.views.iter().all(|(id, then)| now.view(*id).is_some_and(|view| outline(view) == *then))
+    }
+}
+
+fn outline(view: &View) -> (Oid, u128) {
+    (view.owner, xxhash_rust::xxh3::xxh3_128(view.query.as_bytes()))
+}
+
+fn reads_logs(plan: &Prepared) -> bool {
+    let mut unvisited: Vec<&Plan> = plan.program.subplans.values().chain([&plan.program.root]).collect();
+    while let Some(plan) = unvisited.pop() {
+        if let Operator::Step(Step::Expand { calls, .. }) = &plan.operator
+            && calls.iter().any(|call| call.function.name == "henge.log")
+        {
+            return true;
+        }
+        unvisited.extend(&plan.inputs);
+    }
+    false
+}
