@@ -1,5 +1,7 @@
 //! Limits under a memory cap, and clients that ask for too much.
 
+mod descriptors;
+
 use crate::harness::workload;
 use crate::harness::{Cluster, Node, PATIENCE, eventually, henge};
 use crate::postgres::{connect, rows, try_rows};

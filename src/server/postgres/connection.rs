@@ -96,7 +96,13 @@ impl Connection {
                 b'H' => self.wire.write_out().await?,
                 // The rest of a COPY that has failed.
                 b'd' | b'c' | b'f' => {}
-                b'F' => return Err(Error::unsupported("the fast-path function call")),
+                b'F' => {
+                    let refusal = Error::unsupported("the fast-path function call")
+                        .with_hint("Call functions with SELECT, and keep large objects in bytea columns.");
+                    let outcome = self.fail(refusal).await;
+                    self.report(outcome)?;
+                    self.ready().await?;
+                }
                 kind => return Err(err!(PROTOCOL_VIOLATION, "invalid frontend message type {kind}")),
             }
         }

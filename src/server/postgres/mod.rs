@@ -7,17 +7,17 @@ mod connection;
 mod startup;
 mod wire;
 
+use crate::listen::admission::{Kind, Lobby, Places};
+use henge_base::{Error, err};
 use henge_sql::Engine;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-/// Connections that have yet to log in. More wait in the listener's backlog.
-const HANDSHAKES_MAX: usize = 1024;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Serves until `shutdown`, and then until every open transaction has ended.
@@ -29,27 +29,21 @@ pub async fn serve(
     tls: Option<Arc<rustls::ServerConfig>>,
     shutdown: CancellationToken,
 ) {
-    let handshakes = Arc::new(Semaphore::new(HANDSHAKES_MAX));
+    let (lobby, places) = (Arc::new(Lobby::new(HANDSHAKE_TIMEOUT)), Arc::new(Places::new(Kind::Postgres)));
     let mut connections = JoinSet::new();
-    let accept = async || (handshakes.clone().acquire_owned().await, listener.accept().await);
-    while let Some((handshake, accepted)) = shutdown.run_until_cancelled(accept()).await {
+    while let Some((socket, _, lobby_place)) = shutdown.run_until_cancelled(lobby.accept(&listener)).await {
         while connections.try_join_next().is_some() {}
-        let socket = match accepted {
-            Ok((socket, _)) => socket,
-            Err(error) => {
-                tracing::warn!(%error, "could not accept a PostgreSQL connection");
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                continue;
-            }
-        };
         let (engine, tls, shutdown) = (engine.borrow().clone(), tls.clone().map(TlsAcceptor::from), shutdown.clone());
+        let (lobby, places) = (lobby.clone(), places.clone());
         connections.spawn(async move {
-            let login = tokio::time::timeout(HANDSHAKE_TIMEOUT, Box::pin(startup::log_in(socket, engine, tls)));
-            let login = shutdown.run_until_cancelled(login).await;
-            drop(handshake);
-            if let Some(Ok(Ok(Some((wire, session))))) = login {
-                connection::run(wire, session).await;
-            }
+            let login = Box::pin(lobby.greet(socket, |socket| startup::log_in(socket, engine, tls)));
+            let Some(Ok(Ok(Some((mut wire, session))))) = shutdown.run_until_cancelled(login).await else { return };
+            let Some(_place) = places.take() else {
+                drop(session);
+                return wire.close(&too_many_clients(&places)).await;
+            };
+            drop(lobby_place);
+            connection::run(wire, session).await;
         });
     }
     drop(listener);
@@ -57,4 +51,10 @@ pub async fn serve(
         engine.drain();
     }
     while connections.join_next().await.is_some() {}
+}
+
+fn too_many_clients(places: &Places) -> Error {
+    err!(TOO_MANY_CONNECTIONS, "sorry, too many clients already")
+        .with_detail(format!("The node's limit on open files leaves room for {} on this port.", places.count()))
+        .with_hint("Raise it with `ulimit -n`, or with LimitNOFILE in the systemd unit.")
 }

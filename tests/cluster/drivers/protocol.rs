@@ -27,6 +27,11 @@ fn query(sql: &str) -> Vec<u8> {
     message(b'Q', format!("{sql}\0").as_bytes())
 }
 
+/// Of `pg_backend_pid`, by its OID, with no arguments.
+fn fast_path_call() -> Vec<u8> {
+    message(b'F', &[&2026_u32.to_be_bytes()[..], &[0; 6]].concat())
+}
+
 fn sync() -> Vec<u8> {
     message(b'S', &[])
 }
@@ -81,6 +86,10 @@ fn replies_come_in_postgres_order() {
         (vec![message(b'Q', b"SELECT '\xff'\0")], "22021 Z:E"),
         (vec![three(), sync()], "25P02 Z:E"),
         (vec![query("COMMIT")], "C Z:I"),
+        (vec![fast_path_call()], "0A000 Z:I"),
+        (vec![query("BEGIN")], "C Z:T"),
+        (vec![fast_path_call()], "0A000 Z:E"),
+        (vec![query("ROLLBACK")], "C Z:I"),
         (vec![query("COPY t FROM STDIN"), message(b'd', b"1\n"), message(b'f', b"no\0")], "G 57014 Z:I"),
         (
             vec![

@@ -1,9 +1,12 @@
 //! Binds ports and accepts connections, with TLS if it is on.
 //!
-//! Peers and gRPC clients share a port. The first byte tells them apart: HTTP/2 opens with `PRI`.
+//! Peers and gRPC clients share a port. The first bytes tell them apart: a peer opens with `HENGE`.
+
+pub mod admission;
 
 use crate::peer;
-use crate::tls::{self, Holder};
+use crate::tls::{self, Closing, Holder};
+use admission::{Kind, Lobby, Place, Places};
 use henge_base::{Result, err};
 use henge_shard::Node;
 use std::io;
@@ -15,24 +18,21 @@ use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, ReadBuf};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::runtime::Handle;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio::time::timeout;
+use tokio::sync::mpsc;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 
 /// A caller that has not said who it is by then is dropped.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 const BACKLOG: u32 = 4096;
-/// Per port. Peers do not count, so that clients cannot crowd them out.
-const CONNECTIONS_MAX: usize = 4096;
 const TLS_HANDSHAKE_BYTE: u8 = 0x16;
 
-type Stream = BufReader<Either<TcpStream, Box<tokio_rustls::server::TlsStream<TcpStream>>>>;
+type Stream = BufReader<Either<TcpStream, Box<Closing<tokio_rustls::server::TlsStream<TcpStream>>>>>;
 
 pub struct Connection {
     stream: Stream,
     holder: Option<Holder>,
-    _place: OwnedSemaphorePermit,
+    _place: Place,
 }
 
 pub async fn bind(address: &str, flag: &str, loopback_only: bool) -> Result<TcpListener> {
@@ -68,25 +68,26 @@ pub fn accept_shared(
     node: Node,
     peer_runtime: Handle,
 ) -> mpsc::Receiver<Connection> {
-    accept(listener, tls, Some((node, peer_runtime)))
+    let peers = Peers { node, runtime: peer_runtime, places: Places::new(Kind::Peer) };
+    accept(listener, tls, Kind::Grpc, Some(peers))
 }
 
 pub fn accept_http(listener: TcpListener, tls: Option<TlsAcceptor>) -> mpsc::Receiver<Connection> {
-    accept(listener, tls, None)
+    accept(listener, tls, Kind::Http, None)
 }
 
-fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, node: Option<(Node, Handle)>) -> mpsc::Receiver<Connection> {
+fn accept(
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    kind: Kind,
+    peers: Option<Peers>,
+) -> mpsc::Receiver<Connection> {
     let (clients, receiver) = mpsc::channel(64);
-    let port = Arc::new(Port { tls, node, clients, places: Arc::new(Semaphore::new(CONNECTIONS_MAX)) });
+    let port = Arc::new(Port { tls, lobby: Lobby::new(GREETING_TIMEOUT), peers, clients, places: Places::new(kind) });
     tokio::spawn(async move {
         loop {
-            match listener.accept().await {
-                Ok((socket, caller)) => drop(tokio::spawn(port.clone().serve(socket, caller))),
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection");
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                }
-            }
+            let (socket, caller, lobby_place) = port.lobby.accept(&listener).await;
+            tokio::spawn(port.clone().serve(socket, caller, lobby_place));
         }
     });
     receiver
@@ -94,14 +95,21 @@ fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, node: Option<(Node, H
 
 struct Port {
     tls: Option<TlsAcceptor>,
-    node: Option<(Node, Handle)>,
+    lobby: Lobby,
+    peers: Option<Peers>,
     clients: mpsc::Sender<Connection>,
-    places: Arc<Semaphore>,
+    places: Places,
+}
+
+struct Peers {
+    node: Node,
+    runtime: Handle,
+    places: Places,
 }
 
 impl Port {
-    async fn serve(self: Arc<Self>, socket: TcpStream, caller: SocketAddr) {
-        match self.route(socket).await {
+    async fn serve(self: Arc<Self>, socket: TcpStream, caller: SocketAddr, lobby_place: Place) {
+        match self.route(socket, lobby_place).await {
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 tracing::warn!(%caller, "refused a connection: {error}");
             }
@@ -110,50 +118,63 @@ impl Port {
         }
     }
 
-    async fn route(&self, socket: TcpStream) -> io::Result<()> {
-        let refuse = |reason| Err(io::Error::new(io::ErrorKind::InvalidData, reason));
-        let (stream, holder, first_byte) = timeout(GREETING_TIMEOUT, self.greet(socket)).await??;
-        match &self.node {
-            _ if first_byte == TLS_HANDSHAKE_BYTE => refuse("it uses TLS, and this node was started without --certs"),
-            Some((node, runtime)) if first_byte == peer::MAGIC[0] => {
-                match self.tls.is_none() || holder == Some(Holder::Node) {
-                    true => serve_peer(stream, node.clone(), runtime).await,
-                    false => refuse("it claims to be a peer, and has no node certificate"),
-                }
-            }
-            _ => {
-                let Ok(place) = self.places.clone().try_acquire_owned() else { return refuse("there are too many") };
+    async fn route(&self, socket: TcpStream, lobby_place: Place) -> io::Result<()> {
+        let (stream, holder) = self.lobby.greet(socket, |socket| self.handshake(socket)).await??;
+        if stream.buffer().starts_with(&[TLS_HANDSHAKE_BYTE]) {
+            return Err(refusal("it uses TLS, and this node was started without --certs"));
+        }
+        let peers = self.peers.as_ref().filter(|_| stream.buffer() == peer::MAGIC);
+        if peers.is_some() && self.tls.is_some() && holder != Some(Holder::Node) {
+            return Err(refusal("it claims to be a peer, and has no node certificate"));
+        }
+
+        let places = peers.map_or(&self.places, |peers| &peers.places);
+        let place = places.take().ok_or_else(|| {
+            refusal(&format!("{} of its kind are open, and the limit on open files allows no more", places.count()))
+        })?;
+        drop(lobby_place);
+        match peers {
+            Some(peers) => serve_peer(stream, peers.node.clone(), &peers.runtime).await,
+            None => {
                 let sent = self.clients.send(Connection { stream, holder, _place: place }).await;
                 sent.map_err(|_| io::Error::other("the node is stopping"))
             }
         }
     }
 
-    async fn greet(&self, socket: TcpStream) -> io::Result<(Stream, Option<Holder>, u8)> {
+    /// Leaves the caller's first bytes in the stream's buffer.
+    async fn handshake(&self, socket: TcpStream) -> io::Result<(Stream, Option<Holder>)> {
         peer::tune_socket(&socket)?;
         let (stream, holder) = match &self.tls {
             None => (Either::Left(socket), None),
             Some(acceptor) => {
                 let mut first_byte = [0];
                 if socket.peek(&mut first_byte).await? == 1 && first_byte != [TLS_HANDSHAKE_BYTE] {
-                    return Err(io::Error::new(io::ErrorKind::InvalidData, "it does not use TLS; give it --certs"));
+                    return Err(refusal("it does not use TLS; give it --certs"));
                 }
                 let stream = acceptor.accept(socket).await?;
                 let holder = tls::holder(stream.get_ref().1);
-                (Either::Right(Box::new(stream)), holder)
+                (Either::Right(Box::new(Closing(stream))), holder)
             }
         };
-        // Later reads are larger than this buffer, and so bypass it.
-        let mut stream = BufReader::with_capacity(1, stream);
-        let first_byte = *stream.fill_buf().await?.first().ok_or(io::ErrorKind::UnexpectedEof)?;
-        Ok((stream, holder, first_byte))
+
+        // A peer sends its preface in one write. Later reads are larger than this buffer, and so bypass it.
+        let mut stream = BufReader::with_capacity(peer::MAGIC.len(), stream);
+        if stream.fill_buf().await?.is_empty() {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        Ok((stream, holder))
     }
+}
+
+fn refusal(reason: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, reason)
 }
 
 async fn serve_peer(mut stream: Stream, node: Node, runtime: &Handle) -> io::Result<()> {
     let socket = match stream.get_mut() {
         Either::Left(socket) => socket,
-        Either::Right(encrypted) => encrypted.get_mut().0,
+        Either::Right(encrypted) => encrypted.0.get_mut().0,
     };
     peer::hand_socket_to(runtime, socket)?;
     runtime.spawn(peer::receive(stream, move |frame| node.receive(frame))).await?

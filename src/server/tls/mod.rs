@@ -4,6 +4,8 @@
 //! and one valid for [`ADMIN_NAME`] an administrator's. Peers check those names rather than host
 //! names, so a node may sit behind a proxy or change its address.
 
+mod closing;
+
 use henge_base::{Error, Result, err};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
@@ -14,6 +16,7 @@ use std::path::Path;
 use std::sync::Arc;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
+pub(crate) use closing::Closing;
 pub use henge_client::NODE_NAME;
 
 pub const ADMIN_NAME: &str = "admin.henge.invalid";
