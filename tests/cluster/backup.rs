@@ -1,8 +1,13 @@
 //! Backup and restore.
 
 use crate::harness::workload::Workload;
-use crate::harness::{Cluster, eventually, henge};
+use crate::harness::{Cluster, PATIENCE, command, eventually, henge};
+use rustix::process::{Pid, Signal, kill_process};
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Instant;
 
 fn empty_cluster() -> Cluster {
     let cluster = Cluster::unformed(1, &[]);
@@ -110,4 +115,72 @@ fn a_damaged_or_partial_backup_is_refused_before_anything_changes() {
     assert_eq!(target.nodes[0].sql("SELECT count(*) FROM henge.tables"), "0");
     restore().ok();
     assert_eq!(target.nodes[0].sql("SELECT count(*) FROM purchase"), "3");
+}
+
+/// A directory and all that is below it, in order.
+fn tree(path: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(path).into_iter().flatten().flat_map(|entry| tree(&entry.unwrap().path()));
+    let mut paths = Vec::from_iter(entries.chain([path.to_owned()]));
+    paths.sort();
+    paths
+}
+
+#[test]
+fn a_directory_takes_one_backup_at_a_time_and_keeps_nothing_of_an_unfinished_one() {
+    let cluster = Cluster::start(1);
+    let (node, directory) = (&cluster.nodes[0], cluster.path("backup"));
+    let arguments = ["backup", directory.to_str().unwrap()];
+    node.sql("CREATE TABLE note (id int PRIMARY KEY, body text)");
+    node.henge(&arguments).ok();
+    let finished = tree(&directory);
+
+    // Each backup is paused as soon as it has a folder, long before it can have written all this.
+    node.sql("INSERT INTO note SELECT n, repeat('x', 1000000) FROM generate_series(1, 30) n");
+    let stalled_backup = || {
+        let backup = command(&arguments).args(["--host", &node.address]).stderr(Stdio::null()).spawn().unwrap();
+        let folders = || fs::read_dir(&directory).unwrap().filter(|entry| entry.as_ref().unwrap().path().is_dir());
+        let deadline = Instant::now() + PATIENCE;
+        while folders().count() < 2 {
+            assert!(Instant::now() < deadline, "the backup never began");
+            std::thread::yield_now();
+        }
+        kill_process(Pid::from_child(&backup), Signal::STOP).unwrap();
+        backup
+    };
+
+    let mut interrupted = stalled_backup();
+    node.henge(&arguments).fails_in_one_line(&["another backup is being written"]);
+    [Signal::INT, Signal::CONT].into_iter().for_each(|it| kill_process(Pid::from_child(&interrupted), it).unwrap());
+    assert!(!interrupted.wait().unwrap().success());
+    assert_eq!(tree(&directory), finished);
+
+    let mut killed = stalled_backup();
+    killed.kill().and_then(|()| killed.wait()).unwrap();
+    let left = Vec::from_iter(tree(&directory).into_iter().filter(|path| !finished.contains(path)));
+    assert!(!left.is_empty());
+    assert!(node.henge(&arguments).ok().contains("an incremental backup"));
+    assert!(left.iter().all(|path| !path.exists()) && finished.iter().all(|path| path.exists()));
+}
+
+#[test]
+fn only_its_owner_can_read_a_backup() {
+    let cluster = Cluster::start(1);
+    let directory = cluster.path("backup");
+    let back_up = || cluster.nodes[0].henge(&["backup", directory.to_str().unwrap()]).ok();
+    let open_paths = || {
+        let is_open = |path: &PathBuf| fs::metadata(path).unwrap().permissions().mode() & 0o077 != 0;
+        Vec::from_iter(tree(&directory).into_iter().filter(is_open))
+    };
+    let open_up = |path: &PathBuf| fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
+    back_up();
+    assert!(open_paths().is_empty());
+    tree(&directory).iter().for_each(open_up);
+    back_up();
+    assert!(open_paths().is_empty());
+
+    // A directory that holds other things may be shared on purpose.
+    let shared = [directory.clone(), cluster.write("backup/notes.txt", "mine").into()];
+    shared.iter().for_each(open_up);
+    back_up();
+    assert_eq!(open_paths(), shared);
 }

@@ -1,22 +1,28 @@
 //! A directory or bucket of backups.
 //!
-//! `manifest.json` lists every backup with the checksum of each of its files, and has a checksum of its
-//! own. It is replaced last, in one step, so a backup that is interrupted changes nothing.
+//! `manifest.json` lists every backup with the checksum of each of its files, and has a checksum of its own. A backup
+//! writes its files into a new folder and replaces the manifest last, in one step, so until then it changes nothing.
+//!
+//! Two backups must not both replace the manifest that they read, or the second would drop the first. In a directory,
+//! a lock lets only one run. In a bucket both run, and the manifest is replaced on the condition that it is unchanged.
+//!
+//! A backup that fails removes its folder. One that is killed cannot, and a later backup does it. That must not take
+//! the folder of a backup that can still succeed. So it lists the folders before it replaces the manifest, and removes
+//! them afterwards: whoever wrote one had read an older manifest, and has lost for good.
 
-use crate::{err, file_error};
+use super::bucket::Bucket;
+use super::directory::Directory;
+use super::layout::MANIFEST;
+use crate::{err, file_error, one_line};
 use bytes::Bytes;
-use henge_client::{Error, Result};
-use object_store::local::LocalFileSystem;
-use object_store::prefix::PrefixStore;
-use object_store::{ObjectStore, ObjectStoreExt};
+use henge_client::{Error, Result, SqlState};
+use object_store::UpdateVersion;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use std::os::unix::fs::DirBuilderExt;
+use std::collections::HashSet;
 use std::path::Path;
-use std::sync::Arc;
 use url::Url;
 
-const MANIFEST: &str = "manifest.json";
 const MANIFEST_VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -51,65 +57,182 @@ pub struct File {
     checksum: String,
 }
 
+/// The manifest, as it was read.
+#[derive(Default)]
+pub struct Contents {
+    /// Oldest first.
+    pub backups: Vec<Backup>,
+    checksum: Option<String>,
+    /// The bucket's name for this state of the manifest.
+    version: Option<UpdateVersion>,
+}
+
+impl Contents {
+    fn folders(&self) -> impl Iterator<Item = &str> {
+        self.backups.iter().flat_map(Backup::files).filter_map(|file| file.name.split('/').next())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+enum Store {
+    Directory(Directory),
+    Bucket(Bucket),
+}
+
 pub struct Archive {
     location: String,
-    store: Box<dyn ObjectStore>,
+    store: Store,
 }
 
 impl Archive {
-    /// `location` is a directory, or a URL whose store takes its credentials from the environment.
-    pub fn open(location: &str, create: bool) -> Result<Self> {
+    /// `location` is a directory or a URL.
+    pub fn open(location: &str, access: Access) -> Result<Self> {
         let store = match Url::parse(location).ok().filter(|_| location.contains("://")) {
             Some(url) => match url.to_file_path() {
-                Ok(path) if url.scheme() == "file" => open_directory(&path, create)?,
-                _ => open_bucket(&url)?,
+                Ok(path) if url.scheme() == "file" => open_directory(&path, access)?,
+                _ => Store::Bucket(Bucket::open(url)?),
             },
-            None => open_directory(location.as_ref(), create)?,
+            None => open_directory(location.as_ref(), access)?,
         };
         Ok(Self { location: location.into(), store })
     }
 
-    /// Oldest first.
-    pub async fn backups(&self) -> Result<Vec<Backup>> {
-        let Some(bytes) = self.get(MANIFEST).await? else { return Ok(Vec::new()) };
+    pub async fn contents(&self) -> Result<Contents> {
+        let Some((bytes, version)) = self.get(MANIFEST).await? else { return Ok(Contents::default()) };
         let manifest: Manifest = serde_json::from_slice(&bytes).map_err(|_| self.damaged(MANIFEST, "is damaged"))?;
         if manifest.version > MANIFEST_VERSION {
             return Err(err!(FEATURE_NOT_SUPPORTED, "{} was written by a newer version of Henge", self.location));
         }
         let is_intact = manifest.checksum == checksum(manifest.backups.get().as_bytes());
         let backups = serde_json::from_str(manifest.backups.get()).ok().filter(|_| is_intact);
-        backups.ok_or_else(|| self.damaged(MANIFEST, "does not match its checksum"))
+        let backups = backups.ok_or_else(|| self.damaged(MANIFEST, "does not match its checksum"))?;
+        Ok(Contents { backups, checksum: Some(manifest.checksum), version })
     }
 
-    pub async fn publish(&self, backups: &[Backup]) -> Result<()> {
-        let backups = serde_json::value::to_raw_value(backups).expect("plain data");
+    /// Under a directory's lock no other backup is running, so the room that killed ones took can be freed at once.
+    pub async fn make_room(&self, contents: &Contents) {
+        if matches!(self.store, Store::Directory(_)) {
+            self.remove_unlisted(self.folders().await, contents).await;
+        }
+    }
+
+    /// Adds the backup whose files are in `folder` to `contents`, which was read before they were written.
+    pub async fn publish(&self, mut contents: Contents, backup: Backup, folder: &str) -> Result<()> {
+        let folders = self.folders().await;
+        contents.backups.push(backup);
+        let replaced = self.replace_manifest(&contents).await;
+
+        // The manifest has the last word: a write may take effect although its answer is lost.
+        let current = match self.contents().await {
+            Ok(current) => current,
+            Err(error) => return replaced.and(Err(error)),
+        };
+        if current.folders().any(|listed| listed == folder) {
+            self.remove_unlisted(folders, &current).await;
+            // In a directory, the new manifest can be seen before it is safely on disk.
+            return if matches!(self.store, Store::Directory(_)) { replaced } else { Ok(()) };
+        }
+        match replaced {
+            // A cache has answered with the old manifest.
+            Ok(()) if current.checksum == contents.checksum => Ok(()),
+            // A server that ignores conditions has let a later write win. The next backup removes the files.
+            Ok(()) => Err(self.overtaken()),
+            Err(error) if current.checksum == contents.checksum => {
+                // Unless the bucket refused it, the write may yet arrive, and would need the files.
+                if matches!(self.store, Store::Directory(_)) || error.code == SqlState::INSUFFICIENT_PRIVILEGE {
+                    self.discard(folder).await;
+                }
+                Err(error)
+            }
+            Err(_) => {
+                self.discard(folder).await;
+                Err(self.overtaken())
+            }
+        }
+    }
+
+    async fn replace_manifest(&self, contents: &Contents) -> Result<()> {
+        let backups = serde_json::value::to_raw_value(&contents.backups).expect("plain data");
         let manifest = Manifest { version: MANIFEST_VERSION, checksum: checksum(backups.get().as_bytes()), backups };
-        self.write(MANIFEST.into(), serde_json::to_vec(&manifest).expect("plain data").into()).await.map(drop)
+        let bytes = serde_json::to_vec(&manifest).expect("plain data");
+
+        // Some servers ignore a write's condition, and some shared disks a lock. There, this is the only guard.
+        if self.contents().await?.checksum != contents.checksum {
+            return Err(self.overtaken());
+        }
+        match &self.store {
+            Store::Directory(directory) => directory.replace_manifest(&bytes).map_err(self.failure("write to")),
+            Store::Bucket(bucket) => bucket.replace_manifest(bytes.into(), contents.version.clone()).await,
+        }
+    }
+
+    async fn folders(&self) -> Result<Vec<String>> {
+        match &self.store {
+            Store::Directory(directory) => directory.folders().map_err(self.failure("list")),
+            Store::Bucket(bucket) => bucket.folders().await,
+        }
+    }
+
+    async fn remove_unlisted(&self, folders: Result<Vec<String>>, contents: &Contents) {
+        let folders = folders.unwrap_or_else(|error| {
+            warn_of_leftovers(&error);
+            Vec::new()
+        });
+        let listed: HashSet<_> = contents.folders().collect();
+        for folder in folders.iter().filter(|folder| !listed.contains(folder.as_str())) {
+            self.discard(folder).await;
+        }
+    }
+
+    /// Removes the folder of a backup that will never be in the manifest. If it stays, it only takes room.
+    pub async fn discard(&self, folder: &str) {
+        let removed = match &self.store {
+            Store::Directory(directory) => directory.remove_folder(folder).map_err(self.failure("delete from")),
+            Store::Bucket(bucket) => bucket.remove_folder(folder).await,
+        };
+        removed.unwrap_or_else(|error| warn_of_leftovers(&error));
     }
 
     pub async fn write(&self, name: String, contents: Bytes) -> Result<File> {
         let file = File { bytes: contents.len() as u64, checksum: checksum(&contents), name };
-        let written = self.store.put(&file.name.as_str().into(), contents.into()).await;
-        written.map_err(|error| err!(IO_ERROR, "cannot write to {}: {error}", self.location))?;
+        match &self.store {
+            Store::Directory(directory) => directory.put(&file.name, &contents).map_err(self.failure("write to"))?,
+            Store::Bucket(bucket) => bucket.put(&file.name, contents).await?,
+        }
         Ok(file)
     }
 
     pub async fn read(&self, file: &File) -> Result<Bytes> {
         match self.get(&file.name).await? {
             None => Err(self.damaged(&file.name, "is missing")),
-            Some(contents) if checksum(&contents) != file.checksum => {
+            Some((contents, _)) if checksum(&contents) != file.checksum => {
                 Err(self.damaged(&file.name, "does not match its checksum"))
             }
-            Some(contents) => Ok(contents),
+            Some((contents, _)) => Ok(contents),
         }
     }
 
-    async fn get(&self, name: &str) -> Result<Option<Bytes>> {
-        match async { self.store.get(&name.into()).await?.bytes().await }.await {
-            Ok(contents) => Ok(Some(contents)),
-            Err(object_store::Error::NotFound { .. }) => Ok(None),
-            Err(error) => Err(err!(IO_ERROR, "cannot read from {}: {error}", self.location)),
-        }
+    async fn get(&self, name: &str) -> Result<Option<(Bytes, Option<UpdateVersion>)>> {
+        Ok(match &self.store {
+            Store::Directory(directory) => {
+                directory.get(name).map_err(self.failure("read from"))?.map(|contents| (contents, None))
+            }
+            Store::Bucket(bucket) => bucket.get(name).await?.map(|(contents, version)| (contents, Some(version))),
+        })
+    }
+
+    fn failure(&self, action: &'static str) -> impl FnOnce(std::io::Error) -> Error {
+        move |error| err!(IO_ERROR, "cannot {action} {}: {error}", self.location)
+    }
+
+    fn overtaken(&self) -> Error {
+        err!(OBJECT_IN_USE, "another backup was added to {} meanwhile, so this one was not", self.location)
+            .with_hint("run it again")
     }
 
     fn damaged(&self, name: &str, problem: &str) -> Error {
@@ -117,32 +240,19 @@ impl Archive {
     }
 }
 
-fn open_directory(path: &Path, create: bool) -> Result<Box<dyn ObjectStore>> {
-    // A backup holds every row and every password's verifier.
-    let opened = match create {
-        true => std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path),
-        false => std::fs::read_dir(path).map(drop),
+fn open_directory(path: &Path, access: Access) -> Result<Store> {
+    let opened = match access {
+        Access::Read => Directory::for_reading(path).map(Some),
+        Access::Write => Directory::for_writing(path),
     };
-    opened.map_err(|error| file_error("open", path, error))?;
-    let store = LocalFileSystem::new_with_prefix(path);
-    Ok(Box::new(store.map_err(|error| err!(IO_ERROR, "cannot use {}: {error}", path.display()))?.with_fsync(true)))
+    opened.map_err(|error| file_error("open", path, error))?.map(Store::Directory).ok_or_else(|| {
+        err!(OBJECT_IN_USE, "another backup is being written to {}", path.display())
+            .with_hint("run this one when that has ended")
+    })
 }
 
-fn open_bucket(url: &Url) -> Result<Box<dyn ObjectStore>> {
-    // The library knows other schemes, such as one that keeps the backup in this process's memory.
-    let prefix = match url.scheme() {
-        "s3" => "AWS_",
-        "gs" => "GOOGLE_",
-        _ => return Err(err!(INVALID_PARAMETER_VALUE, "cannot use {url}: give a directory, or an s3:// or gs:// URL")),
-    };
-    // It would also take a bare TOKEN, BUCKET or ENDPOINT, which may be meant for something else.
-    let variables = std::env::vars_os()
-        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
-        .filter(|(name, _)| name.starts_with(prefix));
-    Arc::unwrap_or_clone(henge_server::tls::provider()).install_default().ok();
-    let (store, path) =
-        object_store::parse_url_opts(url, variables).map_err(|error| err!(IO_ERROR, "cannot use {url}: {error}"))?;
-    Ok(Box::new(PrefixStore::new(store, path)))
+fn warn_of_leftovers(cause: &Error) {
+    eprintln!("henge: warning: the files of an unfinished backup may remain: {}", one_line(cause));
 }
 
 fn checksum(bytes: &[u8]) -> String {

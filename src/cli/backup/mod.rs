@@ -1,14 +1,17 @@
 //! `henge backup` and `henge restore`.
 
 mod archive;
+mod bucket;
+mod directory;
+mod layout;
 
-use crate::{Connection, byte_progress, err, format_time};
-use archive::Archive;
+use crate::{Connection, byte_progress, err, format_time, stop_signal};
+use archive::{Access, Archive};
 use clap::Args;
 use henge_client::Result;
 use henge_client::proto::admin_client::AdminClient;
 use henge_client::proto::restore_request::{End, Kind as Request, Plan};
-use henge_client::proto::{BackupHeader, BackupRequest, MESSAGE_BYTES_MAX, RestoreRequest, backup_part};
+use henge_client::proto::{BackupHeader, BackupPart, BackupRequest, MESSAGE_BYTES_MAX, RestoreRequest, backup_part};
 use henge_value::{DataType, Utc, Value, datetime};
 use indicatif::HumanBytes;
 use tokio::sync::mpsc;
@@ -26,9 +29,9 @@ pub struct Backup {
 impl Backup {
     pub async fn run(self) -> Result<()> {
         let client = self.connection.connect().await?;
-        let archive = Archive::open(&self.location, true)?;
-        let mut backups = archive.backups().await?;
-        let previous = backups.last().map(|last| BackupHeader {
+        let archive = Archive::open(&self.location, Access::Write)?;
+        let contents = archive.contents().await?;
+        let previous = contents.backups.last().map(|last| BackupHeader {
             cluster_id: last.cluster_id,
             taken_at: last.taken_at,
             incremental: last.incremental,
@@ -46,29 +49,65 @@ impl Backup {
                 .with_hint("choose another directory"));
         }
 
-        let mut backup = archive::Backup { cluster_id, taken_at, incremental, schemas: Vec::new(), data: Vec::new() };
-        let bar = byte_progress(None);
-        while let Some(part) = parts.message().await? {
-            let name = format!("{taken_at}/{:06}", backup.files().count());
-            match part.kind {
-                Some(backup_part::Kind::Schema(schema)) => {
-                    backup.schemas.push((schema.since, archive.write(name, schema.data).await?))
-                }
-                Some(backup_part::Kind::Data(data)) => backup.data.push(archive.write(name, data).await?),
-                _ => {
-                    return Err(err!(PROTOCOL_VIOLATION, "the node sent a part that this henge does not know")
-                        .with_hint("upgrade it"));
-                }
+        let stop = stop_signal()?;
+        archive.make_room(&contents).await;
+        let folder = layout::new_folder_name(taken_at);
+        let written = tokio::select! {
+            biased;
+            () = stop => Err(err!(QUERY_CANCELED, "interrupted, so nothing was added to {}", self.location)),
+            written = write_parts(header, parts, &archive, &folder) => written,
+        };
+        let backup = match written {
+            Ok(backup) => backup,
+            Err(error) => {
+                unless_stopped(archive.discard(&folder)).await?;
+                return Err(error);
             }
-            bar.set_position(backup.files().map(|file| file.bytes).sum());
-        }
-        backups.push(backup);
-        archive.publish(&backups).await?;
-        bar.finish_and_clear();
+        };
+
+        let size = HumanBytes(backup.files().map(|file| file.bytes).sum());
+        unless_stopped(archive.publish(contents, backup, &folder)).await??;
         let kind = if incremental { "an incremental" } else { "a whole" };
-        println!("Wrote {kind} backup of {}, as of {}.", HumanBytes(bar.position()), format_time(taken_at as i64));
+        println!("Wrote {kind} backup of {size}, as of {}.", format_time(taken_at as i64));
         Ok(())
     }
+}
+
+/// A bucket that does not answer must not make the command deaf to signals.
+async fn unless_stopped<T>(work: impl Future<Output = T>) -> Result<T> {
+    let stop = stop_signal()?;
+    tokio::select! {
+        biased;
+        outcome = work => Ok(outcome),
+        () = stop => Err(err!(QUERY_CANCELED, "the backup was interrupted as it ended")
+            .with_hint("the next backup removes whatever this one left unfinished")),
+    }
+}
+
+async fn write_parts(
+    BackupHeader { cluster_id, taken_at, incremental }: BackupHeader,
+    mut parts: tonic::Streaming<BackupPart>,
+    archive: &Archive,
+    folder: &str,
+) -> Result<archive::Backup> {
+    let mut backup = archive::Backup { cluster_id, taken_at, incremental, schemas: Vec::new(), data: Vec::new() };
+    let bar = byte_progress(None);
+    while let Some(part) = parts.message().await? {
+        let name = layout::part_path(folder, backup.files().count());
+        match part.kind {
+            Some(backup_part::Kind::Schema(schema)) => {
+                backup.schemas.push((schema.since, archive.write(name, schema.data).await?))
+            }
+            Some(backup_part::Kind::Data(data)) => backup.data.push(archive.write(name, data).await?),
+            _ => {
+                return Err(err!(PROTOCOL_VIOLATION, "the node sent a part that this henge does not know")
+                    .with_hint("upgrade it"));
+            }
+        }
+        bar.set_position(backup.files().map(|file| file.bytes).sum());
+    }
+    bar.finish_and_clear();
+    Ok(backup)
 }
 
 #[derive(Args)]
@@ -96,8 +135,8 @@ fn parse_time(text: &str) -> Result<u64> {
 
 impl Restore {
     pub async fn run(self) -> Result<()> {
-        let archive = Archive::open(&self.location, false)?;
-        let backups = archive.backups().await?;
+        let archive = Archive::open(&self.location, Access::Read)?;
+        let backups = archive.contents().await?.backups;
         let last = backups
             .last()
             .ok_or_else(|| err!(INVALID_PARAMETER_VALUE, "{} holds no complete backup", self.location))?;
