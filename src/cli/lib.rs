@@ -5,12 +5,15 @@ mod backup;
 mod cert;
 mod demo;
 mod import;
+mod lines;
+mod memory;
 pub mod proxy;
 mod shell;
 mod start;
 mod watch;
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 use henge_client::{Client, Error, Options, Result};
 use indicatif::{ProgressBar, ProgressStyle};
 use std::io::{self, Read};
@@ -193,8 +196,13 @@ fn open_input(path: &Path) -> Result<(Box<dyn Read>, Option<u64>)> {
 }
 
 /// Drops a byte-order mark, and turns the encoding that it or the user names into UTF-8.
-fn decoded(input: impl Read, encoding: Option<&'static encoding_rs::Encoding>) -> impl Read {
-    encoding_rs_io::DecodeReaderBytesBuilder::new().encoding(encoding).utf8_passthru(true).strip_bom(true).build(input)
+fn decoded<R: Read>(input: R, encoding: Option<&'static encoding_rs::Encoding>) -> DecodeReaderBytes<R, Vec<u8>> {
+    DecodeReaderBytesBuilder::new()
+        .encoding(encoding)
+        .bom_override(true)
+        .utf8_passthru(encoding.is_none())
+        .strip_bom(true)
+        .build(input)
 }
 
 fn file_error(verb: &str, path: &Path, error: io::Error) -> Error {

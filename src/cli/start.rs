@@ -1,5 +1,6 @@
 //! `henge start`. A setting comes from its flag, else its variable, else the configuration file.
 
+use crate::memory::{self, Budgets, MEBIBYTE};
 use crate::{err, file_error, parse_duration, stop_signal};
 use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, ValueEnum, value_parser};
@@ -12,8 +13,6 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use tracing_subscriber::EnvFilter;
-
-const MEBIBYTE: usize = 1 << 20;
 
 #[derive(Args)]
 pub struct Start {
@@ -47,18 +46,16 @@ pub struct Start {
     /// How long history and old row versions are kept
     #[arg(long, env = "HENGE_RETENTION", value_name = "TIME", default_value = "24h", value_parser = parse_duration)]
     retention: Duration,
-    /// Memory for caching stored data
-    #[arg(long, env = "HENGE_CACHE_MB", value_name = "MIB", default_value_t = 448, value_parser = value_parser!(u32).range(1..))]
-    cache_mb: u32,
-    /// Memory that one query may use
+    /// Memory for caching stored data [default: 448, or less where memory is short]
+    #[arg(long, env = "HENGE_CACHE_MB", value_name = "MIB", value_parser = value_parser!(u32).range(1..))]
+    cache_mb: Option<u32>,
+    /// Memory that one query may use [default: 256, or less where memory is short]
     #[arg(long, env = "HENGE_QUERY_MEMORY_MB", value_name = "MIB", value_parser = value_parser!(u32).range(1..))]
-    #[arg(default_value_t = (EngineOptions::default().query_memory_bytes / MEBIBYTE) as u32)]
-    query_memory_mb: u32,
-    /// Memory that one transaction's writes may take until it commits
+    query_memory_mb: Option<u32>,
+    /// Memory that one transaction's writes may take until it commits [default: 3072, or less where memory is short]
     #[arg(long, env = "HENGE_TRANSACTION_MEMORY_MB", value_name = "MIB", value_parser = value_parser!(u32).range(1..))]
-    #[arg(default_value_t = (EngineOptions::default().transaction_memory_bytes / MEBIBYTE) as u32)]
-    transaction_memory_mb: u32,
-    /// Memory that all queries and transactions may take together [default: three quarters of the machine's]
+    transaction_memory_mb: Option<u32>,
+    /// Memory that all queries and transactions may take together [default: three quarters of what the caches leave]
     #[arg(long, env = "HENGE_TOTAL_MEMORY_MB", value_name = "MIB", value_parser = value_parser!(u32).range(1..))]
     total_memory_mb: Option<u32>,
     /// The most sessions at once
@@ -102,7 +99,8 @@ impl Start {
         let files = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
-        let bytes = |mebibytes: u32| mebibytes as usize * MEBIBYTE;
+        let available = memory::available_bytes();
+        let budgets = self.budgets(available);
         let options = ServerOptions {
             data: self.data,
             listen: self.listen,
@@ -115,27 +113,48 @@ impl Start {
                 decode_metadata: henge_catalog::Catalog::decode_metadata,
                 site: self.site,
                 retention: self.retention,
-                cache_bytes: bytes(self.cache_mb),
+                cache_bytes: budgets.cache,
                 move_bytes_per_second: self.move_mb_per_second.map(|rate| bytes(rate) as u64),
             },
             engine: EngineOptions {
                 sessions_max: self.max_connections,
                 transactions_max: self.max_transactions,
-                query_memory_bytes: bytes(self.query_memory_mb),
-                transaction_memory_bytes: bytes(self.transaction_memory_mb),
-                total_memory_bytes: self.total_memory_mb.map_or_else(|| machine_memory_bytes() / 4 * 3, bytes),
+                query_memory_bytes: budgets.query,
+                transaction_memory_bytes: budgets.transaction,
+                total_memory_bytes: budgets.total,
                 slow_query: self.slow_query,
             },
         };
-        henge_server::run(options, stop_signal()?).await.map_err(crate::local_error)
+
+        // The node first polls this once it is running, so a start that fails still says only why.
+        let stop = stop_signal()?;
+        let report_and_wait = async {
+            tracing::info!(
+                available = available / MEBIBYTE,
+                cache = budgets.cache / MEBIBYTE,
+                total = budgets.total / MEBIBYTE,
+                query = budgets.query / MEBIBYTE,
+                transaction = budgets.transaction / MEBIBYTE,
+                "memory in MiB"
+            );
+            stop.await
+        };
+        henge_server::run(options, report_and_wait).await.map_err(crate::local_error)
+    }
+
+    fn budgets(&self, available: usize) -> Budgets {
+        let defaults = Budgets::within(available, self.cache_mb.map(bytes));
+        Budgets {
+            cache: defaults.cache,
+            total: self.total_memory_mb.map_or(defaults.total, bytes),
+            query: self.query_memory_mb.map_or(defaults.query, bytes),
+            transaction: self.transaction_memory_mb.map_or(defaults.transaction, bytes),
+        }
     }
 }
 
-/// In a container, the container's.
-fn machine_memory_bytes() -> usize {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory) as usize
+fn bytes(mebibytes: u32) -> usize {
+    mebibytes as usize * MEBIBYTE
 }
 
 /// Makes the file's settings the defaults of `start`, so that one parser checks all three sources.

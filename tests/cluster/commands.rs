@@ -1,5 +1,8 @@
 //! The command line: its errors, its settings, the shell and the importer.
 
+mod certificates;
+mod import;
+
 use crate::harness::{Background, Cluster, command, eventually, free_port, henge, run};
 use std::path::Path;
 
@@ -100,21 +103,19 @@ fn the_shell_runs_scripts_and_describes_tables() {
 }
 
 #[test]
-fn import_loads_a_spreadsheet_whole_or_names_the_line() {
+fn a_script_runs_alike_whatever_its_line_endings_and_a_stray_character_is_named() {
     let cluster = Cluster::start(1);
-    let node = &cluster.nodes[0];
-    node.sql(SCHEMA);
-    let import = |text: &str, flags: &[&str]| {
-        node.henge(&[&["import", "shop", &cluster.write("shops.csv", text)], flags].concat())
-    };
-    import("id,name\n1,a\n\n\"2\",\"two\nlines\"\nx,c\n", &[])
-        .fails_in_one_line(&["shops.csv: line 6, column id", "\"x\""]);
-    import("id,name\n1,a\n1,b\n", &[]).fails_in_one_line(&["duplicate key", "(id)=(1)"]);
-    let sheet = "\u{feff}Our shops;;\r\n\r\nName;ID;Opened\r\n\"Küste; 1\";1;01.02.2024\r\n;;\r\nb\\;2;\r\n";
-    import(sheet, &[]).fails_in_one_line(&["line 4, column opened", "--dates"]);
-    assert_eq!(node.sql("SELECT count(*) FROM shop"), "0");
-    assert_eq!(import(sheet, &["--dates", "dmy"]).ok(), "Imported 2 rows into shop.\n");
-    assert_eq!(node.sql("SELECT * FROM shop ORDER BY id"), "1,Küste; 1,2024-02-01\n2,b\\,");
+    let run_script = |script: &str| cluster.nodes[0].henge(&["sql", "--csv", "-f", &cluster.write("s.sql", script)]);
+    let script = "-- A title\nBEGIN;\nCREATE TABLE t (id int PRIMARY KEY, name text);\n\\echo loading\n\
+        COPY t FROM stdin;\n1\ta\n2\tb\n\\.\nSELECT *\nFROM t ORDER BY id;\nSELECT id,\n  nmae FROM t;\n";
+    for ending in ["\n", "\r\n", "\r"] {
+        let output = run_script(&script.replace('\n', ending));
+        assert_eq!(output.stdout, "loading\nid,name\n1,a\n2,b\n", "{ending:?}: {}", output.stderr);
+        output.fails_with(&["s.sql:11: ERROR:", "LINE 12:   nmae FROM t\n"]);
+    }
+    run_script("SELECT\u{a0}1;").fails_with(&["no-break", "U+00A0"]);
+    run_script("SELECT ‘a’;").fails_with(&["curly quote"]);
+    run_script("\nSELECT 1; -- a\0\n").fails_with(&["s.sql:2", "NUL"]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Where the shell's lines come from: a script, or a terminal with editing, history and completion.
 
+use crate::lines::read_line;
 use crate::{decoded, err, open_input};
 use henge_client::{Error, Result};
 use henge_sql::parse::scan::Scanner;
@@ -8,7 +9,7 @@ use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
 use rustyline::{CompletionType, Config, Context, Editor};
 use std::collections::VecDeque;
-use std::io::{self, BufRead, BufReader, Cursor};
+use std::io::{BufRead, BufReader, Cursor};
 use std::path::{Path, PathBuf};
 
 const HISTORY_ENTRIES_MAX: usize = 2000;
@@ -108,17 +109,17 @@ impl Input {
                 Err(error) => Err(terminal_error(error)),
             },
             Source::Script(reader) => {
-                let mut line = String::new();
+                let mut line = Vec::new();
                 let (name, number) = (self.name.as_deref().unwrap_or_default(), self.line_number);
-                match reader.read_line(&mut line) {
-                    Ok(0) => Ok(Line::End),
-                    Ok(_) => Ok(Line::Text(line)),
-                    Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                        Err(err!(CHARACTER_NOT_IN_REPERTOIRE, "{name}:{number}: this line is not UTF-8")
-                            .with_hint("save the file as UTF-8"))
-                    }
-                    Err(error) => Err(err!(IO_ERROR, "cannot read {name}: {error}")),
+                if read_line(reader, &mut line).map_err(|error| err!(IO_ERROR, "cannot read {name}: {error}"))? == 0 {
+                    return Ok(Line::End);
                 }
+                let refuse = |problem: &str| err!(CHARACTER_NOT_IN_REPERTOIRE, "{name}:{number}: this line {problem}");
+                if line.contains(&0) {
+                    return Err(refuse("holds a NUL character").with_hint("remove it, or save the file as UTF-8"));
+                }
+                let line = String::from_utf8(line);
+                line.map(Line::Text).map_err(|_| refuse("is not UTF-8").with_hint("save the file as UTF-8"))
             }
         }
     }

@@ -175,6 +175,9 @@ impl Shell {
 
     async fn report(&mut self, mut error: Error, item: &Item, input: &Input) -> Result<Flow> {
         error.position = error.position.filter(|_| !item.text.starts_with('\\'));
+        if error.hint.is_none() && error.code.to_string().starts_with("42") {
+            error.hint = script::lookalike_hint(&item.text);
+        }
         let (place, first_line) =
             input.name().map_or((String::new(), 1), |name| (format!("{name}:{}: ", item.line), item.line));
         eprintln!("{place}{}", output::describe_error(&error, &item.text, first_line));

@@ -1,5 +1,6 @@
 //! Prints results as they arrive, in one of the shell's formats.
 
+use crate::lines::count_endings;
 use henge_client::Error;
 use henge_client::proto::{self, Column};
 use std::borrow::Cow;
@@ -202,12 +203,13 @@ pub fn describe_error(error: &Error, sql: &str, first_line: usize) -> String {
     if let Some(position) = error.position {
         let offset = sql.char_indices().nth((position as usize).saturating_sub(1)).map_or(sql.len(), |(at, _)| at);
         let (before, after) = sql.split_at(offset);
-        let label = format!("LINE {}: ", first_line + before.matches('\n').count());
-        let before: Vec<char> = before.rsplit('\n').next().unwrap_or_default().chars().collect();
+        let label = format!("LINE {}: ", first_line + count_endings(before));
+        let before: Vec<char> = before.rsplit(['\n', '\r']).next().unwrap_or_default().chars().collect();
         let skipped = before.len().saturating_sub(ERROR_CONTEXT_CHARS);
         let lead = format!("{label}{}{}", if skipped > 0 { "..." } else { "" }, String::from_iter(&before[skipped..]));
         let lead = printable(&lead.replace('\t', " ")).into_owned();
-        let after: String = after.lines().next().unwrap_or_default().chars().take(ERROR_CONTEXT_CHARS).collect();
+        let after: String =
+            after.split(['\n', '\r']).next().unwrap_or_default().chars().take(ERROR_CONTEXT_CHARS).collect();
         text += &format!("\n{lead}{}\n{}^", printable(&after), " ".repeat(lead.width()));
     }
     for (label, field) in [("DETAIL", &error.detail), ("HINT", &error.hint), ("CONTEXT", &error.context)] {

@@ -1,5 +1,6 @@
 //! Cuts lines of input into statements and backslash commands.
 
+use crate::lines::count_endings;
 use henge_sql::parse::scan::{Kind, Scanner};
 
 /// A statement or command, with the line of the input on which it starts.
@@ -33,8 +34,8 @@ impl Splitter {
             let (mut start, length) = (self.scanned + lexeme.offset, lexeme.text.len());
             if self.scanned == 0 {
                 self.pending.drain(..std::mem::take(&mut start));
-                self.pending_line =
-                    number - self.pending.strip_suffix('\n').unwrap_or(&self.pending).matches('\n').count();
+                let has_own_ending = self.pending.ends_with(['\n', '\r']);
+                self.pending_line = number + usize::from(has_own_ending) - count_endings(&self.pending);
             }
             match (kind, mark) {
                 (Kind::Unterminated, _) => return items,
@@ -66,6 +67,22 @@ impl Splitter {
         let Self { pending, pending_line, .. } = std::mem::take(self);
         (!pending.is_empty()).then_some(Item { text: pending, line: pending_line })
     }
+}
+
+/// Names a character that looks like a space, a quote or nothing, and that SQL takes for part of a name. Text that
+/// was copied from a web page or a word processor has them.
+pub fn lookalike_hint(statement: &str) -> Option<String> {
+    let words = Scanner::new(statement).filter(|lexeme| matches!(lexeme.kind, Kind::Word | Kind::Number));
+    words.flat_map(|word| word.text.chars()).find_map(|character| {
+        let (what, remedy) = match character {
+            '‘' | '’' | '“' | '”' => ("a curly quote", "Write a straight one"),
+            '\u{2013}' | '\u{2014}' | '\u{2212}' => ("a typographic dash", "Write a hyphen"),
+            '\u{feff}' | '\u{200b}' => ("an invisible character", "Remove it"),
+            _ if character.is_whitespace() => ("a no-break or other special space", "Write a plain space"),
+            _ => return None,
+        };
+        Some(format!("The statement has {what} (U+{:04X}) outside quotes. {remedy}.", u32::from(character)))
+    })
 }
 
 #[cfg(test)]
