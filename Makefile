@@ -5,13 +5,17 @@ export PATH := $(PATH):$(HOME)/.cargo/bin
 HENGE := target/release/henge
 SOAK_SECONDS ?= 1200
 
-.PHONY: build demo test lint bench soak setup
+.PHONY: build demo package test lint bench soak setup
 
 build: setup
 	cargo build --release --locked
 
 demo: build
 	$(HENGE) demo
+
+package: build
+	@scripts/setup package
+	scripts/package $(HENGE) target/dist
 
 test:
 	@scripts/setup test
