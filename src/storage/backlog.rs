@@ -8,6 +8,7 @@ use crate::batch::{Kind, Operation, operations};
 use crate::key::group_of;
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -24,8 +25,8 @@ pub enum Found {
 pub struct Backlog {
     /// Shared only once no more is added.
     pub bytes: Arc<Vec<u8>>,
-    /// The number of the last batch.
-    pub through: u64,
+    /// The numbers of its batches, if it has any.
+    pub numbers: Option<RangeInclusive<u64>>,
     /// The rest is filled in when a read asks, so a replica that serves none pays nothing for it.
     indexed_bytes: usize,
     is_written: [bool; Column::ALL.len()],
@@ -44,8 +45,15 @@ fn group_hash(group: &[u8]) -> u64 {
 
 impl Backlog {
     pub fn push(&mut self, number: u64, batch: &[u8]) {
+        let first = match &self.numbers {
+            Some(numbers) => {
+                assert_eq!(number, numbers.end() + 1, "a backlog's batch numbers rise by one");
+                *numbers.start()
+            }
+            None => number,
+        };
+        self.numbers = Some(first..=number);
         Arc::make_mut(&mut self.bytes).extend_from_slice(batch);
-        self.through = number;
     }
 
     /// Keeps up to `capacity` bytes of room for next time.
@@ -66,7 +74,9 @@ impl Backlog {
                 self.has_range[column as usize] = true;
             } else if column.is_read_by_key() {
                 self.last.insert(key_hash(column, key), self.indexed_bytes);
-                self.last.extend((column == Column::Rows).then(|| (group_hash(group_of(key)), self.indexed_bytes)));
+                if column == Column::Rows {
+                    self.last.insert(group_hash(group_of(key)), self.indexed_bytes);
+                }
             }
             self.indexed_bytes += operation.size();
         }
@@ -85,11 +95,14 @@ impl Backlog {
     pub fn find(&mut self, column: Column, key: &[u8]) -> Found {
         if !self.touches(column) {
             return Found::Nothing;
-        } else if self.has_range[column as usize] || !column.is_read_by_key() {
+        }
+        if self.has_range[column as usize] || !column.is_read_by_key() {
             return Found::Unknown;
         }
+
         match self.last.get(&key_hash(column, key)).and_then(|start| operations(&self.bytes[*start..]).next()) {
             None => Found::Nothing,
+            // Another key has the same hash, and may have hidden this one.
             Some(last) if last.column != column || last.key != key => Found::Unknown,
             Some(last) => Found::Value((last.kind == Kind::Put).then(|| Bytes::copy_from_slice(last.value))),
         }
@@ -98,25 +111,36 @@ impl Backlog {
 
 /// Visits operations that have the same effect as those of `bytes`, in the order of their keys as far as that can be.
 pub fn visit_in_key_order<'a>(bytes: &'a [u8], mut visit: impl FnMut(Operation<'a>)) {
-    // Most comparisons are settled by the first bytes, without following a pointer.
-    let leading = |key: &[u8]| {
-        let (mut leading, length) = ([0; 16], key.len().min(16));
-        leading[..length].copy_from_slice(&key[..length]);
-        u128::from_be_bytes(leading)
-    };
-    let mut columns = Column::ALL.map(|_| Vec::<(u128, Operation)>::new());
-    let mut drain = |run: &mut Vec<(u128, Operation<'a>)>, then: Option<Operation<'a>>| {
-        run.sort_by(|left, right| left.0.cmp(&right.0).then_with(|| left.1.key.cmp(right.1.key)));
-        let by_key = run.chunk_by(|left, right| left.0 == right.0 && left.1.key == right.1.key);
-        by_key.filter_map(<[_]>::last).map(|(_, operation)| *operation).chain(then).for_each(&mut visit);
-        run.clear();
-    };
+    let mut columns = Column::ALL.map(|_| Vec::new());
     for operation in operations(bytes) {
-        let run = &mut columns[operation.column as usize];
+        let pending = &mut columns[operation.column as usize];
         match operation.kind {
-            Kind::DeleteRange => drain(run, Some(operation)),
-            Kind::Put | Kind::Delete => run.push((leading(operation.key), operation)),
+            Kind::Put | Kind::Delete => pending.push((leading_bytes(operation.key), operation)),
+            // Operations on single keys may pass each other, but none may pass the deletion of a range.
+            Kind::DeleteRange => {
+                drain_sorted(pending, &mut visit);
+                visit(operation);
+            }
         }
     }
-    columns.iter_mut().for_each(|run| drain(run, None));
+    for pending in &mut columns {
+        drain_sorted(pending, &mut visit);
+    }
+}
+
+/// Most comparisons of keys are decided by these, without following a pointer.
+fn leading_bytes(key: &[u8]) -> u128 {
+    let (mut leading, length) = ([0; 16], key.len().min(16));
+    leading[..length].copy_from_slice(&key[..length]);
+    u128::from_be_bytes(leading)
+}
+
+/// Visits the last operation on each key. The sort is stable, so that one stays last.
+fn drain_sorted<'a>(pending: &mut Vec<(u128, Operation<'a>)>, visit: &mut impl FnMut(Operation<'a>)) {
+    pending.sort_by(|left, right| left.0.cmp(&right.0).then_with(|| left.1.key.cmp(right.1.key)));
+    for same_key in pending.chunk_by(|left, right| left.0 == right.0 && left.1.key == right.1.key) {
+        let (_, last) = same_key[same_key.len() - 1];
+        visit(last);
+    }
+    pending.clear();
 }

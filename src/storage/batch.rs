@@ -61,6 +61,8 @@ impl Batch {
         key.iter().for_each(|part| bytes.extend_from_slice(part));
         let key_end = bytes.len();
         append_value(bytes);
+
+        // The lengths are known only now.
         let lengths = [key_end - start - HEADER_BYTES, bytes.len() - key_end].map(|length| length as u32);
         bytes[start + 2..start + HEADER_BYTES].copy_from_slice(lengths.map(u32::to_be_bytes).as_flattened());
     }
@@ -77,9 +79,11 @@ impl Batch {
 /// The operations in the bytes of any number of batches.
 pub(super) fn operations(mut bytes: &[u8]) -> impl Iterator<Item = Operation<'_>> {
     std::iter::from_fn(move || {
-        let (&[kind, column, a, b, c, d, e, f, g, h], rest) = bytes.split_first_chunk()?;
-        let (key, rest) = rest.split_at(u32::from_be_bytes([a, b, c, d]) as usize);
-        let (value, rest) = rest.split_at(u32::from_be_bytes([e, f, g, h]) as usize);
+        let (&[kind, column], rest) = bytes.split_first_chunk()?;
+        let (key_length, rest) = rest.split_first_chunk()?;
+        let (value_length, rest) = rest.split_first_chunk()?;
+        let (key, rest) = rest.split_at(u32::from_be_bytes(*key_length) as usize);
+        let (value, rest) = rest.split_at(u32::from_be_bytes(*value_length) as usize);
         bytes = rest;
         let kind = [Kind::Put, Kind::Delete, Kind::DeleteRange][usize::from(kind)];
         Some(Operation { kind, column: Column::ALL[usize::from(column)], key, value })

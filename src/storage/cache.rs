@@ -67,6 +67,7 @@ impl CachedEngine {
                 Some(Entry::Missed(misses)) => misses + 1,
                 None => 1,
             };
+
             let has_room = entries.weight() < entries.capacity() / 10 * 9;
             if misses < MISSES_PER_LOAD && !has_room {
                 entries.insert(GroupKey::from_bytes(group), Entry::Missed(misses));
@@ -76,6 +77,9 @@ impl CachedEngine {
             entries.insert(GroupKey::from_bytes(group), Entry::Loading(*loads_begun));
             *loads_begun
         };
+
+        // The lock is free during the load. What it finds is good for this reader, whose read began before any write
+        // that it misses. It is kept for others only if no write has replaced the mark.
         let rows = group_rows::load(&mut *self.below.rows_of(group), group)?;
         let answer = rows.as_ref().map(read);
         let entries = &mut self.groups.lock().entries;
@@ -87,13 +91,17 @@ impl CachedEngine {
 }
 
 impl Groups {
+    /// Brings the groups that are held up to date with a batch.
     fn note(&mut self, batch: &Batch) {
         let mut on_rows = batch.operations().filter(|operation| operation.column == Column::Rows).peekable();
         let mut changes = Vec::new();
         while let Some(first) = on_rows.next() {
             if first.kind == Kind::DeleteRange {
-                return self.entries.clear();
+                self.entries.clear();
+                return;
             }
+
+            // Changes to one group in rising order of keys are made together, with one copy of its rows.
             let group = group_of(first.key);
             changes.clear();
             let mut next = Some(first);
@@ -102,10 +110,13 @@ impl Groups {
                 next = on_rows
                     .next_if(|next| next.kind != Kind::DeleteRange && next.key > key && group_of(next.key) == group);
             }
+
             let Some(mut entry) = self.entries.peek_mut(group) else { continue };
             let changed = match &mut *entry {
                 Entry::Held(rows) => {
-                    if matches!(changes[..], [(suffix, Some(value))] if rows.overwrite(suffix, value)) {
+                    if let [(suffix, Some(value))] = changes[..]
+                        && rows.overwrite(suffix, value)
+                    {
                         continue;
                     }
                     group_rows::changed(rows, &changes).map_or(Entry::TooLarge, Entry::Held)

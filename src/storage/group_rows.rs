@@ -27,11 +27,14 @@ pub fn changed(rows: &Run, changes: &[(&[u8], Option<&[u8]>)]) -> Option<Run> {
     if added > GROUP_BYTES_MAX {
         return None;
     }
+
     let (mut builder, mut copied) = (RunBuilder::with_capacity(rows.size() + added), 0);
     for (suffix, value) in changes {
         let (place, next) = rows.find(suffix).map_or_else(|place| (place, place), |place| (place, place + 1));
         builder.copy(rows, copied..place);
-        value.inspect(|value| builder.push(suffix, &[value]));
+        if let Some(value) = value {
+            builder.push(suffix, &[value]);
+        }
         copied = next;
     }
     builder.copy(rows, copied..rows.count());

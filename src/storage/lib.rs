@@ -11,7 +11,9 @@ mod cache;
 pub mod codec;
 mod disk;
 mod engine;
+mod errors;
 pub mod expiry;
+mod files;
 mod group_rows;
 pub mod journal;
 pub mod key;
@@ -21,18 +23,20 @@ mod packed;
 pub mod payload;
 mod redo;
 pub mod reserved;
+mod rocks;
 mod run;
-mod tables;
 #[cfg(test)]
 mod tests;
 pub mod versions;
 mod watermark;
+mod write_path;
 
 pub use batch::Batch;
 pub use cache::CachedEngine;
-pub use disk::{DiskEngine, DiskSizes};
+pub use disk::DiskEngine;
 pub use engine::{Column, Cursor, Export, Pair, StorageEngine};
 pub use key::{Bounds, GroupKey, Key, KeyRange, Span};
 #[cfg(any(test, feature = "testing"))]
 pub use memory::MemoryEngine;
 pub use run::{Run, RunBuilder};
+pub use write_path::DiskSizes;

@@ -1,60 +1,93 @@
 //! The node's write-ahead log: numbered batches in a series of files.
 //!
-//! RocksDB's own would tie every sync to the inserts into its memtables, and would grow its file each time.
+//! 1. Batches are numbered from 1 with no gap. Each is one record, with a checksum.
+//! 2. Records are appended to the newest file, which is synced after each append. A crash can therefore tear only the
+//!    last append, though it may keep any of that append's sectors.
+//! 3. A file is named for the number of its first batch. It is created only once all earlier batches are durable, so
+//!    its name proves that they once were.
+//! 4. Replay reads each file up to its first torn record. Whole records beyond that one were never acknowledged, and
+//!    their numbers will be used again. So that they are never read, a restart begins a new file and appends to no
+//!    old one.
+//!
+//! RocksDB's own log would tie every sync to the inserts into its memtables, and would grow its file each time.
 //! Here a file is padded with zeros ahead of the writes, so that most syncs change no metadata.
 
+use crate::errors::failed;
+use crate::files::{File, FileSystem};
 use henge_base::Result;
-use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-/// A checksum of all that follows it, the batch's length, and its number.
-const HEADER_BYTES: usize = 4 + 4 + 8;
+const CHECKSUM_BYTES: usize = 4;
+/// A checksum of all that follows it in the record, the batch's length, and its number.
+const HEADER_BYTES: usize = CHECKSUM_BYTES + 4 + 8;
 const PADDING_BYTES_MAX: u64 = 256 << 10;
 /// Larger writes make the kernel cache larger pages, which are slower to rewrite in part.
 const ZEROS: [u8; 16 << 10] = [0; _];
 
-/// Appends one record to `records`. `append` fills in its checksum.
+struct Header {
+    checksum: u32,
+    /// With the header.
+    record_bytes: usize,
+    number: u64,
+}
+
+impl Header {
+    fn read(records: &[u8]) -> Option<Self> {
+        let (checksum, rest) = records.split_first_chunk()?;
+        let (batch_bytes, rest) = rest.split_first_chunk()?;
+        Some(Self {
+            checksum: u32::from_be_bytes(*checksum),
+            record_bytes: HEADER_BYTES + u32::from_be_bytes(*batch_bytes) as usize,
+            number: u64::from_be_bytes(*rest.first_chunk()?),
+        })
+    }
+}
+
+/// Appends one record to `records`. The writer holds locks, so the checksum is left for [`RedoFile::append`].
 pub fn frame(records: &mut Vec<u8>, number: u64, batch: &[u8]) {
     let length = u32::try_from(batch.len()).expect("flow control keeps a batch far smaller");
-    [&[0; 4][..], &length.to_be_bytes(), &number.to_be_bytes(), batch]
-        .iter()
-        .for_each(|part| records.extend_from_slice(part));
+    records.extend_from_slice(&[0; CHECKSUM_BYTES]);
+    records.extend_from_slice(&length.to_be_bytes());
+    records.extend_from_slice(&number.to_be_bytes());
+    records.extend_from_slice(batch);
 }
 
-fn record_length(records: &[u8]) -> Option<usize> {
-    Some(HEADER_BYTES + u32::from_be_bytes(*records.get(4..)?.first_chunk()?) as usize)
-}
-
-/// The first record's number and batch, and what follows it, if it is whole.
+/// The first record's number and batch, and what follows it, if it is whole. Padding fails the checksum.
 fn unframe(records: &[u8]) -> Option<(u64, &[u8], &[u8])> {
-    let (record, rest) = records.split_at_checked(record_length(records)?)?;
-    let (checksum, checked) = record.split_first_chunk()?;
-    let (number, batch) = checked[4..].split_first_chunk()?;
-    (crc32fast::hash(checked).to_be_bytes() == *checksum).then_some((u64::from_be_bytes(*number), batch, rest))
+    let header = Header::read(records)?;
+    let (record, rest) = records.split_at_checked(header.record_bytes)?;
+    let is_whole = crc32fast::hash(&record[CHECKSUM_BYTES..]) == header.checksum;
+    is_whole.then(|| (header.number, &record[HEADER_BYTES..], rest))
 }
 
-/// Each file is named for the number of its first batch.
-fn files(directory: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
-    let mut files = Vec::new();
-    for entry in fs::read_dir(directory)? {
-        let path = entry?.path();
-        let first = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".log")?.parse().ok());
-        files.extend(first.map(|first| (first, path)));
+/// The log's files in order, each with the number of its first batch.
+fn list(files: &impl FileSystem, directory: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
+    let mut found = Vec::new();
+    for name in files.list(directory)? {
+        if let Some(first) = name.to_str().and_then(|name| name.strip_suffix(".log")?.parse().ok()) {
+            found.push((first, directory.join(name)));
+        }
     }
-    files.sort();
-    Ok(files)
+    found.sort();
+    Ok(found)
 }
 
 /// Gives `apply` each batch after number `last`, up to the first that is torn, and returns the last one's
 /// number. `None` if a later file shows that the log did not end there.
-pub fn replay(directory: &Path, mut last: u64, mut apply: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<Option<u64>> {
-    for (first, path) in files(directory)? {
+pub fn replay(
+    files: &impl FileSystem,
+    directory: &Path,
+    mut last: u64,
+    mut apply: impl FnMut(u64, &[u8]) -> Result<()>,
+) -> Result<Option<u64>> {
+    for (first, path) in list(files, directory).map_err(failed)? {
         if first > last + 1 {
             return Ok(None);
         }
-        let bytes = fs::read(path)?;
+
+        // Batches that the caller has already are passed over. A file that a crash brought back holds no others.
+        let bytes = files.read(&path).map_err(failed)?;
         let mut records = &bytes[..];
         while let Some((number, batch, rest)) = unframe(records) {
             if number == last + 1 {
@@ -67,49 +100,75 @@ pub fn replay(directory: &Path, mut last: u64, mut apply: impl FnMut(u64, &[u8])
     Ok(Some(last))
 }
 
-/// Deletes the files that begin before batch `number`.
-pub fn remove_before(directory: &Path, number: u64) -> io::Result<()> {
-    let files = files(directory)?;
-    files.iter().filter(|(first, _)| *first < number).try_for_each(|(_, path)| fs::remove_file(path))
+/// Deletes the files that begin before batch `number`, which must itself begin a file.
+/// The directory is not synced, since replay does not mind if any of them come back.
+pub fn remove_before(files: &impl FileSystem, directory: &Path, number: u64) -> io::Result<()> {
+    for (first, path) in list(files, directory)? {
+        if first < number {
+            files.remove(&path)?;
+        }
+    }
+    Ok(())
 }
 
 /// The file that is being written.
-pub struct RedoFile {
-    file: File,
-    pub written: u64,
+pub struct RedoFile<F: FileSystem> {
+    file: F::File,
+    next_number: u64,
+    written_bytes: u64,
     padded_to: u64,
 }
 
-impl RedoFile {
-    /// Replaces any file of that name, whose end may hold pieces of batches that a crash lost.
-    pub fn create(directory: &Path, first: u64) -> io::Result<Self> {
-        let file = File::create(directory.join(format!("{first:020}.log")))?;
-        file.sync_all()?;
-        File::open(directory)?.sync_all()?;
-        Ok(Self { file, written: 0, padded_to: 0 })
+impl<F: FileSystem> RedoFile<F> {
+    /// Every batch before `first` must be durable.
+    pub fn create(files: &F, directory: &Path, first: u64) -> io::Result<Self> {
+        // A file of this name is left if a crash tore its first record. The records after that one must be gone
+        // for good before a new first record could make them readable.
+        let file = files.open(&directory.join(format!("{first:020}.log")))?;
+        file.truncate()?;
+        file.sync()?;
+
+        files.sync_directory(directory)?;
+        Ok(Self { file, next_number: first, written_bytes: 0, padded_to: 0 })
     }
 
-    /// Makes records from `frame` durable.
+    pub fn written_bytes(&self) -> u64 {
+        self.written_bytes
+    }
+
+    /// Makes records from [`frame`] durable. After an error, the file must not be used again.
     pub fn append(&mut self, records: &mut [u8]) -> io::Result<()> {
         let mut start = 0;
-        while let Some(length) = record_length(&records[start..]) {
-            let (checksum, checked) = records[start..start + length].split_at_mut(4);
+        while let Some(header) = Header::read(&records[start..]) {
+            assert_eq!(header.number, self.next_number, "the log's batch numbers rise by one");
+            self.next_number += 1;
+
+            let (checksum, checked) = records[start..start + header.record_bytes].split_at_mut(CHECKSUM_BYTES);
             checksum.copy_from_slice(&crc32fast::hash(checked).to_be_bytes());
-            start += length;
+            start += header.record_bytes;
         }
-        self.file.write_all_at(records, self.written)?;
-        self.written += records.len() as u64;
-        if self.written > self.padded_to {
-            self.padded_to = self.written;
-            // Padding would only double the cost of large writes.
-            let is_small = (records.len() as u64) < PADDING_BYTES_MAX / 4;
-            let wanted = self.written + if is_small { PADDING_BYTES_MAX.min(self.written / 4) } else { 0 };
-            while self.padded_to < wanted {
-                let zeros = &ZEROS[..ZEROS.len().min((wanted - self.padded_to) as usize)];
-                self.file.write_all_at(zeros, self.padded_to)?;
-                self.padded_to += zeros.len() as u64;
-            }
+        assert_eq!(start, records.len(), "only whole records are appended");
+
+        self.file.write_at(records, self.written_bytes)?;
+        self.written_bytes += records.len() as u64;
+
+        // Padding would only double the cost of large writes.
+        let is_small = (records.len() as u64) < PADDING_BYTES_MAX / 4;
+        if is_small && self.written_bytes > self.padded_to {
+            self.pad()?;
         }
-        self.file.sync_data()
+        self.file.sync()
+    }
+
+    /// Lengthens the file by a quarter, so that a log that stays short takes little room.
+    fn pad(&mut self) -> io::Result<()> {
+        self.padded_to = self.written_bytes;
+        let end = self.written_bytes + PADDING_BYTES_MAX.min(self.written_bytes / 4);
+        while self.padded_to < end {
+            let zeros = &ZEROS[..ZEROS.len().min((end - self.padded_to) as usize)];
+            self.file.write_at(zeros, self.padded_to)?;
+            self.padded_to += zeros.len() as u64;
+        }
+        Ok(())
     }
 }

@@ -21,6 +21,12 @@ pub struct RunBuilder {
     starts: SmallVec<[u32; 64]>,
 }
 
+/// The suffix of the row that `bytes` begin with, and all that follows it.
+fn split_row(bytes: &[u8]) -> (&[u8], &[u8]) {
+    let (length, rest) = bytes.split_first_chunk().expect("a row is there");
+    rest.split_at(u16::from_ne_bytes(*length).into())
+}
+
 impl RunBuilder {
     /// With room for rows whose sizes add up to `size`.
     pub fn with_capacity(size: usize) -> Self {
@@ -28,16 +34,36 @@ impl RunBuilder {
     }
 
     pub fn push(&mut self, suffix: &[u8], value: &[&[u8]]) {
+        self.assert_follows(suffix);
+        let length = u16::try_from(suffix.len()).expect("the limit on keys is far lower");
+
         self.starts.push(self.bytes.len() as u32);
-        let key = [&(suffix.len() as u16).to_ne_bytes(), suffix];
-        key.iter().chain(value).for_each(|part| self.bytes.extend_from_slice(part));
+        self.bytes.extend_from_slice(&length.to_ne_bytes());
+        self.bytes.extend_from_slice(suffix);
+        for part in value {
+            self.bytes.extend_from_slice(part);
+        }
     }
 
     pub fn copy(&mut self, from: &Run, rows: Range<usize>) {
+        if rows.is_empty() {
+            return;
+        }
+        // They were checked against each other when `from` was built.
         let (start, end, here) = (from.start(rows.start), from.start(rows.end), self.bytes.len());
+        self.assert_follows(split_row(&from.0[start..]).0);
+
         let moved = |offset: &[u8; OFFSET_BYTES]| (u32::from_ne_bytes(*offset) as usize - start + here) as u32;
         self.starts.extend(from.offsets()[rows].iter().map(moved));
         self.bytes.extend_from_slice(&from.0[start..end]);
+    }
+
+    /// A run is searched by bisection, which would miss rows that are out of order.
+    fn assert_follows(&self, suffix: &[u8]) {
+        if let Some(start) = self.starts.last() {
+            let (last, _) = split_row(&self.bytes[*start as usize..]);
+            assert!(last < suffix, "the keys in a run rise");
+        }
     }
 
     pub fn size(&self) -> usize {
@@ -84,18 +110,10 @@ impl Run {
         u32::from_ne_bytes(self.offsets()[row]) as usize
     }
 
-    /// The suffix of the row that begins at `offset`, and all that follows it.
-    fn split_at(&self, offset: &[u8; OFFSET_BYTES]) -> (&[u8], &[u8]) {
-        let (length, rest) =
-            self.0[u32::from_ne_bytes(*offset) as usize..].split_first_chunk().expect("a row is there");
-        rest.split_at(u16::from_ne_bytes(*length).into())
-    }
-
     /// Its suffix and its value.
     pub fn row(&self, place: usize) -> Option<(&[u8], &[u8])> {
         let [start, end] = self.offsets().get(place..)?.first_chunk()?;
-        let (suffix, rest) = self.split_at(start);
-        Some((suffix, &rest[..rest.len() - (self.0.len() - u32::from_ne_bytes(*end) as usize)]))
+        Some(split_row(&self.0[u32::from_ne_bytes(*start) as usize..u32::from_ne_bytes(*end) as usize]))
     }
 
     pub fn rows(&self, places: Range<usize>) -> impl Iterator<Item = (&[u8], &[u8])> {
@@ -104,7 +122,8 @@ impl Run {
 
     /// Where the row is, or else where it would be.
     pub fn find(&self, suffix: &[u8]) -> Result<usize, usize> {
-        self.offsets()[..self.count()].binary_search_by(|offset| self.split_at(offset).0.cmp(suffix))
+        let suffix_at = |offset: &[u8; OFFSET_BYTES]| split_row(&self.0[u32::from_ne_bytes(*offset) as usize..]).0;
+        self.offsets()[..self.count()].binary_search_by(|offset| suffix_at(offset).cmp(suffix))
     }
 
     pub fn get(&self, suffix: &[u8]) -> Option<&[u8]> {
@@ -147,15 +166,32 @@ impl Run {
         let Some(end) = self.find(suffix).ok().filter(is_as_long).map(|place| self.start(place + 1)) else {
             return false;
         };
-        let unique = std::mem::take(&mut self.0).try_into_mut();
-        let is_unique = unique.is_ok();
-        self.0 = unique.map_or_else(
-            |shared| shared,
-            |mut bytes| {
+
+        match std::mem::take(&mut self.0).try_into_mut() {
+            Ok(mut bytes) => {
                 bytes[end - value.len()..end].copy_from_slice(value);
-                bytes.freeze()
-            },
-        );
-        is_unique
+                self.0 = bytes.freeze();
+                true
+            }
+            Err(shared) => {
+                self.0 = shared;
+                false
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::RunBuilder;
+
+    #[test]
+    #[should_panic(expected = "the keys in a run rise")]
+    fn rows_cannot_be_copied_behind_a_later_key() {
+        let mut earlier = RunBuilder::default();
+        earlier.push(b"a", &[]);
+        let mut later = RunBuilder::default();
+        later.push(b"b", &[]);
+        later.copy(&earlier.finish(), 0..1);
     }
 }

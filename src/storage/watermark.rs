@@ -3,12 +3,13 @@
 //! A log that lost its end looks like one whose last write was torn.
 //! An acceptor must never forget, so after each sync we note how far the log was durable. The note is
 //! not synced itself: it may lag, which only weakens the check, but it is never ahead.
+//!
+//! The text has a fixed length and lies in one sector, so a crash leaves either the old text or the new.
 
-use henge_base::{Result, err};
-use rustix::fs::{FlockOperation, flock};
-use std::fs::{self, File};
-use std::io::Read;
-use std::os::unix::fs::FileExt;
+use crate::errors::{damaged, failed};
+use crate::files::{File, FileSystem};
+use henge_base::{Error, Result, err};
+use std::io::{self, ErrorKind};
 use std::path::Path;
 
 const FILE_NAME: &str = "HENGE";
@@ -18,66 +19,118 @@ const FORMAT_VERSION: u32 = 3;
 const OLDEST_FORMAT: u32 = 2;
 
 /// Holds the directory's lock.
-pub struct Watermark {
-    file: File,
-    /// The last batch known to be durable when the directory was last used.
-    pub found: u64,
+pub struct Watermark<F: FileSystem> {
+    file: F::File,
+    synced: u64,
 }
 
-impl Watermark {
-    pub fn open(directory: &Path) -> Result<Self> {
-        let name = directory.display();
+impl<F: FileSystem> Watermark<F> {
+    /// Locks a data directory, and makes one if the path is missing or empty.
+    pub fn open(files: &F, directory: &Path) -> Result<Self> {
+        let (name, path) = (directory.display(), directory.join(FILE_NAME));
         let unusable = |error| err!(IO_ERROR, "cannot use data directory {name}: {error}; choose another with --data");
-        let foreign =
-            || err!(IO_ERROR, "{name} holds files that are not a Henge node's; choose an empty directory with --data");
-        fs::create_dir_all(directory).map_err(unusable)?;
-        let path = directory.join(FILE_NAME);
-        let mut entries = fs::read_dir(directory).map_err(unusable)?.flatten();
-        if !path.exists() && entries.any(|entry| entry.file_name() != "lost+found") {
-            return Err(foreign());
+
+        files.create_directories(directory).map_err(unusable)?;
+        let entries = files.list(directory).map_err(unusable)?;
+        let has_other_files = entries.iter().any(|entry| entry != FILE_NAME && entry != "lost+found");
+        if has_other_files && entries.iter().all(|entry| entry != FILE_NAME) {
+            return Err(foreign(directory));
         }
-        let mut file =
-            File::options().read(true).write(true).create(true).truncate(false).open(path).map_err(unusable)?;
-        flock(&file, FlockOperation::NonBlockingLockExclusive).map_err(|_| {
+
+        let file = files.open(&path).map_err(unusable)?;
+        file.lock_exclusively().map_err(|_| {
             err!(
                 OBJECT_IN_USE,
                 "data directory {name} is locked by another node; stop it, or choose another with --data"
             )
         })?;
 
-        let mut text = String::new();
-        file.read_to_string(&mut text).map_err(|_| foreign())?;
-        let mut watermark = Self { file, found: 0 };
-        if text.is_empty() {
-            watermark.raise_durably(0)?;
-            File::open(directory)?.sync_all()?;
-            return Ok(watermark);
+        // A crash during the first start can leave the file empty, or full of zeros. Nothing else is there by then.
+        let text = files.read(&path).map_err(unusable)?;
+        let is_blank = text.iter().all(|byte| *byte == 0);
+        if is_blank && has_other_files {
+            return Err(damaged(format_args!("its file {FILE_NAME} is blank")));
         }
-        let mut lines = text.lines();
-        let format = lines.next().and_then(|line| line.strip_prefix(FORMAT_PREFIX)?.parse::<u32>().ok());
-        let format = format.ok_or_else(foreign)?;
-        if format > FORMAT_VERSION {
-            return Err(err!(
-                FEATURE_NOT_SUPPORTED,
-                "{name} is in format {format}, but this henge reads only up to {FORMAT_VERSION}; run a newer release"
-            ));
+        let (format, synced) = if is_blank { (FORMAT_VERSION, 0) } else { parse(&text, directory)? };
+
+        // Until a batch has been synced, what is here may be the work of a start that died before it made it durable.
+        let watermark = Self { file, synced };
+        if synced == 0 {
+            watermark.establish(files, directory, format).map_err(failed)?;
         }
-        if format < OLDEST_FORMAT {
-            return Err(err!(
-                FEATURE_NOT_SUPPORTED,
-                "{name} is in format {format}, which no release of henge reads; choose an empty directory with --data"
-            ));
-        }
-        watermark.found = lines.next().and_then(|line| line.parse().ok()).ok_or_else(foreign)?;
         Ok(watermark)
     }
 
-    pub fn raise_durably(&self, sequence: u64) -> Result<()> {
-        self.raise(sequence)?;
-        Ok(self.file.sync_all()?)
+    /// Makes the file durable, with every name on the path to it. Otherwise a power cut could take the whole directory.
+    fn establish(&self, files: &F, directory: &Path, format: u32) -> io::Result<()> {
+        self.write(format)?;
+        self.file.sync()?;
+        files.sync_directory(directory)?;
+
+        for ancestor in std::path::absolute(directory)?.ancestors().skip(1) {
+            match files.sync_directory(ancestor) {
+                Err(error) if is_beyond_our_reach(&error) => {}
+                result => result?,
+            }
+        }
+        Ok(())
     }
 
-    pub fn raise(&self, sequence: u64) -> Result<()> {
-        Ok(self.file.write_all_at(format!("{FORMAT_PREFIX}{FORMAT_VERSION}\n{sequence:020}\n").as_bytes(), 0)?)
+    /// The last batch that is known to have been durable.
+    pub fn synced(&self) -> u64 {
+        self.synced
     }
+
+    /// Every batch through `synced` must be durable already.
+    pub fn raise(&mut self, synced: u64) -> io::Result<()> {
+        assert!(synced >= self.synced, "the watermark never falls");
+        self.synced = synced;
+        self.write(FORMAT_VERSION)
+    }
+
+    /// From here on, the directory is in this release's format.
+    pub fn raise_durably(&mut self, synced: u64) -> io::Result<()> {
+        self.raise(synced)?;
+        self.file.sync()
+    }
+
+    fn write(&self, format: u32) -> io::Result<()> {
+        self.file.write_at(format!("{FORMAT_PREFIX}{format}\n{:020}\n", self.synced).as_bytes(), 0)
+    }
+}
+
+/// A directory that we may not read, or whose file system takes no writes, is not one that a node has just made.
+fn is_beyond_our_reach(error: &io::Error) -> bool {
+    use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
+    matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem | InvalidInput | Unsupported)
+}
+
+fn foreign(directory: &Path) -> Error {
+    let name = directory.display();
+    err!(IO_ERROR, "{name} holds files that are not a Henge node's; choose an empty directory with --data")
+}
+
+/// The format and the last synced batch. Only the first line is sure to mean the same in other formats.
+fn parse(text: &[u8], directory: &Path) -> Result<(u32, u64)> {
+    let (name, text) = (directory.display(), String::from_utf8_lossy(text));
+    let mut lines = text.lines();
+
+    let format = lines.next().and_then(|line| line.strip_prefix(FORMAT_PREFIX)?.parse().ok());
+    let format: u32 = format.ok_or_else(|| foreign(directory))?;
+    if format > FORMAT_VERSION {
+        return Err(err!(
+            FEATURE_NOT_SUPPORTED,
+            "{name} is in format {format}, but this henge reads only up to {FORMAT_VERSION}; run a newer release"
+        ));
+    }
+    if format < OLDEST_FORMAT {
+        return Err(err!(
+            FEATURE_NOT_SUPPORTED,
+            "{name} is in format {format}, which no release of henge reads; choose an empty directory with --data"
+        ));
+    }
+
+    let synced = lines.next().and_then(|line| line.parse().ok());
+    let synced = synced.ok_or_else(|| damaged(format_args!("its file {FILE_NAME} has no batch number")))?;
+    Ok((format, synced))
 }

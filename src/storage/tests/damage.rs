@@ -69,6 +69,8 @@ fn a_locked_foreign_older_or_newer_directory_is_refused() {
     assert!(refusal(directory.path()).contains("format 1, which no release"));
     fs::write(directory.path().join("HENGE"), "henge format 4\n").unwrap();
     assert!(refusal(directory.path()).contains("newer release"));
+    fs::write(directory.path().join("HENGE"), "").unwrap();
+    assert!(refusal(directory.path()).contains("is damaged"));
     fs::remove_file(directory.path().join("HENGE")).unwrap();
     assert!(refusal(directory.path()).contains("not a Henge node's"));
 }

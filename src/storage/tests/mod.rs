@@ -4,6 +4,8 @@ mod damage;
 mod equivalence;
 mod frozen;
 mod log_pages;
+mod power_cuts;
+mod simulated_disk;
 
 use crate::expiry::Expiry;
 use crate::versions::{self, Scanner};
@@ -130,7 +132,7 @@ fn expiry_bounds_the_versions_of_a_row_and_reclaims_dropped_tables() {
 }
 
 #[test]
-fn a_crash_keeps_what_was_synced_and_a_prefix_of_the_rest() {
+fn a_crash_of_the_engine_in_memory_keeps_what_was_synced_and_a_prefix_of_the_rest() {
     let engine = MemoryEngine::default();
     let keys = [1, 2, 3].map(|byte| GroupKey::in_shard(SHARD, ROOT, &[byte]).key(ROOT, &[]));
     keys.iter().for_each(|key| write(&engine, key, 1, Some(Bytes::new())));

@@ -6,11 +6,13 @@
 use crate::backlog::visit_in_key_order;
 use crate::batch::{Kind, Operation};
 use crate::codec::{decode, encode};
+use crate::errors::{damaged, failed};
 use crate::expiry::Expiry;
+use crate::write_path::Store;
 use crate::{Column, Cursor, Export, Pair};
 use bytes::Bytes;
 use futures::StreamExt;
-use henge_base::{Error, Result, err};
+use henge_base::{Error, Result};
 use parking_lot::{Mutex, RwLock};
 use rocksdb::compaction_filter::Decision;
 use rocksdb::{
@@ -35,7 +37,7 @@ const COLUMN_NAMES: [&str; Column::ALL.len()] =
     ["default", "log", "rows", "history", "groups", "journal", "timeline", "intents", "outcomes"];
 const LAST_BATCH: &[u8] = b"batch";
 
-pub struct Tables {
+pub struct RocksStore {
     db: DB,
     expiry: Arc<RwLock<Expiry>>,
     compaction: Mutex<Compaction>,
@@ -52,20 +54,13 @@ struct Compaction {
 fn disk_error(error: rocksdb::Error) -> Error {
     match error.kind() {
         rocksdb::ErrorKind::Corruption => damaged(error),
-        _ => err!(IO_ERROR, "the disk failed: {error}"),
+        _ => failed(error),
     }
 }
 
 /// A full disk or a lack of permission says nothing against the files that are there.
 fn is_hindrance(error: &rocksdb::Error) -> bool {
     error.kind() == rocksdb::ErrorKind::IOError && !error.as_ref().contains("No such file")
-}
-
-pub fn damaged(cause: impl std::fmt::Display) -> Error {
-    err!(
-        DATA_CORRUPTED,
-        "the data directory is damaged ({cause}); start the node on an empty one and use `henge admin replace`"
-    )
 }
 
 fn column_options(column: Column, cache: &Cache, expiry: Arc<RwLock<Expiry>>) -> Options {
@@ -80,6 +75,7 @@ fn column_options(column: Column, cache: &Cache, expiry: Arc<RwLock<Expiry>>) ->
         blocks.set_block_size(16 << 10);
     }
     options.set_block_based_table_factory(&blocks);
+
     options.set_write_buffer_size(MEMTABLE_BYTES);
     options.set_max_write_buffer_number(4);
     options.set_compression_type(DBCompressionType::Lz4);
@@ -87,6 +83,7 @@ fn column_options(column: Column, cache: &Cache, expiry: Arc<RwLock<Expiry>>) ->
         // These are seldom read, so more files cost less than merging them often.
         options.set_level_zero_file_num_compaction_trigger(10);
     }
+
     if Column::sharded().contains(&column) {
         options.set_periodic_compaction_seconds(REWRITE_FILES_AFTER_SECONDS);
         options.set_compaction_filter("expiry", move |_level, key: &[u8], value: &[u8]| {
@@ -96,7 +93,7 @@ fn column_options(column: Column, cache: &Cache, expiry: Arc<RwLock<Expiry>>) ->
     options
 }
 
-impl Tables {
+impl RocksStore {
     pub fn open(directory: &Path, must_exist: bool, cache_bytes: usize) -> Result<Self> {
         let expiry = Arc::new(RwLock::new(Expiry::default()));
         let cache = Cache::new_lru_cache(cache_bytes);
@@ -107,12 +104,14 @@ impl Tables {
         let mut options = Options::default();
         options.create_if_missing(!must_exist);
         options.create_missing_column_families(true);
+        // With no log, this is what keeps the columns at one and the same batch through a crash.
         options.set_atomic_flush(true);
         options.set_db_write_buffer_size(ALL_MEMTABLES_BYTES);
         options.set_allow_concurrent_memtable_write(false);
         options.set_max_background_jobs(3);
         options.set_max_open_files(512);
         options.set_keep_log_file_num(3);
+
         let db = DB::open_cf_descriptors(&options, directory, columns)
             .map_err(|error| if must_exist && !is_hindrance(&error) { damaged(error) } else { disk_error(error) })?;
         Ok(Self { db, expiry, compaction: Mutex::default(), unflushed_rows: Mutex::default() })
@@ -122,10 +121,6 @@ impl Tables {
         self.db.cf_handle(COLUMN_NAMES[column as usize]).expect("every column is opened with the store")
     }
 
-    pub fn last_batch(&self) -> Result<u64> {
-        self.get(Column::Meta, LAST_BATCH)?.map_or(Ok(0), |number| decode(&number))
-    }
-
     pub fn get(&self, column: Column, key: &[u8]) -> Result<Option<Bytes>> {
         let value = self.db.get_pinned_cf(self.family(column), key).map_err(disk_error)?;
         Ok(value.map(|value| Bytes::copy_from_slice(&value)))
@@ -133,13 +128,113 @@ impl Tables {
 
     /// With a `failure`, it gives nothing else.
     pub fn cursor(&self, column: Column, failure: Option<Error>) -> Box<dyn Cursor + '_> {
-        Box::new(RocksCursor(self.db.raw_iterator_cf(self.family(column)), failure))
+        Box::new(RocksCursor { iterator: self.db.raw_iterator_cf(self.family(column)), failure })
     }
 
-    /// Writes the bytes of some batches, as one.
-    pub fn write(&self, batches: &[u8], last_batch: u64) -> Result<()> {
+    /// Rewrites the rows and their history now, leaving out whatever has expired.
+    pub fn compact(&self) {
+        for column in [Column::Rows, Column::History] {
+            self.db.compact_range_cf(self.family(column), None::<&[u8]>, None::<&[u8]>);
+            self.unflushed_rows.lock().clear();
+        }
+    }
+
+    pub fn export(self: &Arc<Self>, ranges: Vec<(Vec<u8>, Vec<u8>)>) -> Export {
+        let (out, chunks) = mpsc::channel(2);
+        let (taken, snapshot_taken) = std::sync::mpsc::channel();
+        let store = self.clone();
+        // A snapshot borrows the database, so it lives on a thread's stack.
+        std::thread::spawn(move || {
+            if let Err(error) = store.send_snapshot(&ranges, taken, &out) {
+                out.blocking_send(Err(error)).ok();
+            }
+        });
+        snapshot_taken.recv().ok();
+        ReceiverStream::new(chunks).boxed()
+    }
+
+    fn send_snapshot(
+        &self,
+        ranges: &[(Vec<u8>, Vec<u8>)],
+        taken: std::sync::mpsc::Sender<()>,
+        out: &mpsc::Sender<Result<Vec<Pair>>>,
+    ) -> Result<()> {
+        let snapshot = self.db.snapshot();
+        // Closing the channel lets `export` return.
+        drop(taken);
+
+        let (mut chunk, mut chunk_bytes) = (Vec::new(), 0);
+        for &column in Column::sharded() {
+            let mut options = ReadOptions::default();
+            options.fill_cache(false);
+            let iterator = snapshot.raw_iterator_cf_opt(self.family(column), options);
+            let mut cursor = RocksCursor { iterator, failure: None };
+            for (start, end) in ranges {
+                cursor.seek(start);
+                while let Some((key, value)) = cursor.pair()?.filter(|(key, _)| *key < end.as_slice()) {
+                    chunk_bytes += key.len() + value.len();
+                    chunk.push(Pair { column, key: Bytes::copy_from_slice(key), value: Bytes::copy_from_slice(value) });
+                    if chunk_bytes >= EXPORT_CHUNK_BYTES {
+                        chunk_bytes = 0;
+                        if out.blocking_send(Ok(std::mem::take(&mut chunk))).is_err() {
+                            return Ok(());
+                        }
+                    }
+                    cursor.next();
+                }
+            }
+        }
+
+        // A closed channel means that the copy was given up.
+        out.blocking_send(Ok(chunk)).ok();
+        Ok(())
+    }
+
+    pub fn has_more_dropped(&self, expiry: &Expiry) -> bool {
+        let earlier = self.expiry.read();
+        let first_since_opening = earlier.now == Default::default();
+        !first_since_opening && !expiry.dropped.is_subset(&earlier.dropped)
+    }
+
+    pub fn expire(self: &Arc<Self>, expiry: Expiry) {
+        // Nothing else would soon make RocksDB rewrite the files of a table that no one writes.
+        let mut compaction = self.compaction.lock();
+        compaction.is_wanted |= self.has_more_dropped(&expiry);
+        *self.expiry.write() = expiry;
+
+        if compaction.is_wanted && compaction.running.as_ref().is_none_or(JoinHandle::is_finished) {
+            let store = self.clone();
+            let compact_and_rest = move || {
+                let began = Instant::now();
+                store.compact();
+                drop(store);
+                std::thread::sleep(began.elapsed() * REST_PER_COMPACTION);
+            };
+            *compaction = Compaction { is_wanted: false, running: Some(std::thread::spawn(compact_and_rest)) };
+        }
+    }
+
+    pub fn size(&self, column: Column, start: &[u8], end: &[u8]) -> u64 {
+        let in_files = self.db.get_approximate_sizes_cf(self.family(column), &[rocksdb::Range::new(start, end)]);
+        let mut bytes: u64 = in_files.iter().sum();
+        if column == Column::Rows {
+            let unflushed_rows = self.unflushed_rows.lock();
+            let within = unflushed_rows.iter().filter(|(shard, _)| is_within(shard, start, end));
+            bytes += within.map(|(_, bytes)| bytes).sum::<u64>();
+        }
+        bytes
+    }
+}
+
+impl Store for RocksStore {
+    fn last_batch(&self) -> Result<u64> {
+        self.get(Column::Meta, LAST_BATCH)?.map_or(Ok(0), |number| decode(&number))
+    }
+
+    fn write(&self, batches: &[u8], last_batch: u64) -> Result<()> {
         let families = Column::ALL.map(|column| self.family(column));
         let mut writes = WriteBatch::with_capacity_bytes(batches.len() + 64);
+
         let mut unflushed_rows = self.unflushed_rows.lock();
         visit_in_key_order(batches, |Operation { kind, column, key, value }| {
             let family = families[column as usize];
@@ -157,100 +252,16 @@ impl Tables {
             }
         });
         drop(unflushed_rows);
+
+        // The number is in the same atomic write as the batches, so replay neither repeats nor skips one.
         writes.put(LAST_BATCH, encode(&last_batch));
         self.db.write_without_wal(writes).map_err(disk_error)
     }
 
-    /// Makes all that was written durable.
-    pub fn flush(&self) -> Result<()> {
+    fn flush(&self) -> Result<()> {
         self.unflushed_rows.lock().clear();
         let families = Column::ALL.map(|column| self.family(column));
         self.db.flush_cfs_opt(&families, &FlushOptions::default()).map_err(disk_error)
-    }
-
-    /// Rewrites the rows and their history now, leaving out whatever has expired.
-    pub fn compact(&self) {
-        for column in [Column::Rows, Column::History] {
-            self.db.compact_range_cf(self.family(column), None::<&[u8]>, None::<&[u8]>);
-            self.unflushed_rows.lock().clear();
-        }
-    }
-
-    pub fn export(self: &Arc<Self>, ranges: Vec<(Vec<u8>, Vec<u8>)>) -> Export {
-        let (out, chunks) = mpsc::channel(2);
-        let (taken, snapshot_taken) = std::sync::mpsc::channel();
-        let tables = self.clone();
-        // A snapshot borrows the database, so it lives on a thread's stack.
-        std::thread::spawn(move || {
-            if let Err(error) = tables.send_snapshot(&ranges, taken, &out) {
-                out.blocking_send(Err(error)).ok();
-            }
-        });
-        snapshot_taken.recv().ok();
-        ReceiverStream::new(chunks).boxed()
-    }
-
-    fn send_snapshot(
-        &self,
-        ranges: &[(Vec<u8>, Vec<u8>)],
-        taken: std::sync::mpsc::Sender<()>,
-        out: &mpsc::Sender<Result<Vec<Pair>>>,
-    ) -> Result<()> {
-        let snapshot = self.db.snapshot();
-        drop(taken);
-        let (mut chunk, mut chunk_bytes) = (Vec::new(), 0);
-        for &column in Column::sharded() {
-            let mut options = ReadOptions::default();
-            options.fill_cache(false);
-            let mut cursor = RocksCursor(snapshot.raw_iterator_cf_opt(self.family(column), options), None);
-            for (start, end) in ranges {
-                cursor.seek(start);
-                while let Some((key, value)) = cursor.pair()?.filter(|(key, _)| *key < end.as_slice()) {
-                    chunk_bytes += key.len() + value.len();
-                    chunk.push(Pair { column, key: Bytes::copy_from_slice(key), value: Bytes::copy_from_slice(value) });
-                    if chunk_bytes >= EXPORT_CHUNK_BYTES {
-                        chunk_bytes = 0;
-                        if out.blocking_send(Ok(std::mem::take(&mut chunk))).is_err() {
-                            return Ok(());
-                        }
-                    }
-                    cursor.next();
-                }
-            }
-        }
-        // A closed channel means that the copy was given up.
-        out.blocking_send(Ok(chunk)).ok();
-        Ok(())
-    }
-
-    pub fn has_more_dropped(&self, expiry: &Expiry) -> bool {
-        let earlier = self.expiry.read();
-        let first_since_opening = earlier.now == Default::default();
-        !first_since_opening && !expiry.dropped.is_subset(&earlier.dropped)
-    }
-
-    pub fn expire(self: &Arc<Self>, expiry: Expiry) {
-        // Nothing else would soon make RocksDB rewrite the files of a table that no one writes.
-        let mut compaction = self.compaction.lock();
-        compaction.is_wanted |= self.has_more_dropped(&expiry);
-        *self.expiry.write() = expiry;
-        if compaction.is_wanted && compaction.running.as_ref().is_none_or(JoinHandle::is_finished) {
-            let tables = self.clone();
-            let compact_and_rest = move || {
-                let began = Instant::now();
-                tables.compact();
-                drop(tables);
-                std::thread::sleep(began.elapsed() * REST_PER_COMPACTION);
-            };
-            *compaction = Compaction { is_wanted: false, running: Some(std::thread::spawn(compact_and_rest)) };
-        }
-    }
-
-    pub fn size(&self, column: Column, start: &[u8], end: &[u8]) -> u64 {
-        let in_files = self.db.get_approximate_sizes_cf(self.family(column), &[rocksdb::Range::new(start, end)]);
-        let unflushed_rows = (column == Column::Rows).then(|| self.unflushed_rows.lock());
-        let unflushed = unflushed_rows.iter().flat_map(|by_shard| by_shard.iter());
-        unflushed.filter(|(shard, _)| is_within(shard, start, end)).map(|(_, bytes)| bytes).chain(&in_files).sum()
     }
 }
 
@@ -258,32 +269,38 @@ fn is_within(shard: &[u8; 2], start: &[u8], end: &[u8]) -> bool {
     (start..end).contains(&&shard[..])
 }
 
-struct RocksCursor<'db>(DBRawIterator<'db>, Option<Error>);
+struct RocksCursor<'db> {
+    iterator: DBRawIterator<'db>,
+    /// Why the store may lack writes that the reader must see.
+    failure: Option<Error>,
+}
 
 impl Cursor for RocksCursor<'_> {
     fn seek(&mut self, key: &[u8]) {
-        self.0.seek(key);
+        self.iterator.seek(key);
     }
 
     fn seek_before(&mut self, key: &[u8]) {
-        self.0.seek_for_prev(key);
-        if self.0.key() == Some(key) {
-            self.0.prev();
+        self.iterator.seek_for_prev(key);
+        if self.iterator.key() == Some(key) {
+            self.iterator.prev();
         }
     }
 
     fn next(&mut self) {
-        self.0.next();
+        self.iterator.next();
     }
 
     fn previous(&mut self) {
-        self.0.prev();
+        self.iterator.prev();
     }
 
     fn pair(&self) -> Result<Option<(&[u8], &[u8])>> {
-        self.1.clone().map_or(Ok(()), Err)?;
-        match self.0.item() {
-            None => self.0.status().map(|()| None).map_err(disk_error),
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        match self.iterator.item() {
+            None => self.iterator.status().map(|()| None).map_err(disk_error),
             pair => Ok(pair),
         }
     }
