@@ -1,7 +1,25 @@
 //! Holding records, acknowledging them, and applying those that are visible.
+//!
+//! Each proposer's records pass through a node in the order of their numbers:
+//!
+//! ```text
+//! 1 ........ applied | applied + 1 ... held | early ones, beyond a gap
+//!    in the rows     |      the tail        |    in memory only
+//! ```
+//!
+//! 1. A node *holds* a record only in the view that it has installed, only while it has promised no higher one, and
+//!    only if it holds the one before. Within a view a proposer uses each number once, so a repeat changes nothing.
+//! 2. It answers with two counts. *Received* says that its coordinator knows of the record, so no local read will miss
+//!    it. *Durable* says that it is synced, and counts towards a majority. Both are cumulative, so a later answer
+//!    makes up for a lost one.
+//! 3. It *applies* a record once it hears that the record is visible, and has applied all that the proposer had.
+//!
+//! A node that has missed records gets them from a peer that has applied them (`learn`), or copies that peer's whole
+//! store (`adopt`). Those are chosen already, so they need no view and no answer.
 
 use crate::{Applied, Ballot, Frontier, Message, Paxos, Record, StateChange};
 use henge_base::{NodeId, Rule};
+use std::cmp::Ordering;
 use std::time::Duration;
 
 const EARLY_BYTES_MAX: usize = 32 << 20;
@@ -21,15 +39,20 @@ impl<V: Clone> Paxos<V> {
     }
 
     pub(super) fn on_accept(&mut self, now: Duration, view: Ballot, records: Vec<Record<V>>, visible: &Frontier) {
-        let accepting = view == self.view.ballot && self.is_current();
-        if accepting || !self.obeys(Rule::AcceptOnlyInInstalledView) {
-            let (needed_sync, proposer) = (self.needs_sync, records.first().map(|record| record.proposer));
+        let is_acceptable = view == self.view.ballot && self.is_current();
+        if (is_acceptable || self.omits(Rule::AcceptOnlyInInstalledView))
+            && let Some(proposer) = records.first().map(|record| record.proposer)
+        {
+            let needed_sync = self.needs_sync;
+            self.unacknowledged.entry(proposer).or_insert(now);
             for record in records {
-                self.unacknowledged.entry(record.proposer).or_insert(now);
                 self.accept(record);
             }
-            if let Some(proposer) = proposer.filter(|proposer| self.is_spare_for(*proposer)) {
-                self.holds_spare_copies |= std::mem::replace(&mut self.needs_sync, needed_sync);
+
+            // Otherwise the answer waits for the sync, and one message carries both counts.
+            if self.is_spare_for(proposer) {
+                self.holds_spare_copies |= self.needs_sync;
+                self.needs_sync = needed_sync;
                 self.acknowledge(proposer);
             }
         }
@@ -47,17 +70,33 @@ impl<V: Clone> Paxos<V> {
 
     fn accept(&mut self, record: Record<V>) {
         let proposer = record.proposer;
-        let next = self.held_of(proposer) + 1;
-        if record.number == next {
-            self.hold(record);
-            self.hold_early(proposer);
-        } else if record.number > next && self.early_bytes < EARLY_BYTES_MAX {
-            self.early_bytes += record.weight();
-            let repeated = self.early.insert((proposer, record.number), record);
-            self.early_bytes -= repeated.map_or(0, |record| record.weight());
+        match record.number.cmp(&(self.held_of(proposer) + 1)) {
+            Ordering::Less => {
+                if let Some(held) = self.in_tail(proposer, record.number) {
+                    held.assert_same_as(&record);
+                }
+            }
+            Ordering::Equal => {
+                self.hold(record);
+                self.hold_early(proposer);
+            }
+            // If there is no room, the proposer will send it again.
+            Ordering::Greater if self.early_bytes >= EARLY_BYTES_MAX => {}
+            Ordering::Greater => {
+                self.early_bytes += record.weight();
+                if let Some(repeated) = self.early.insert((proposer, record.number), record) {
+                    self.early_bytes -= repeated.weight();
+                }
+            }
         }
     }
 
+    fn in_tail(&self, proposer: NodeId, number: u64) -> Option<&Record<V>> {
+        let place = number.checked_sub(self.applied.frontier.of(proposer) + 1)?;
+        self.tails.get(&proposer)?.get(place as usize)
+    }
+
+    /// Holds the early records that no gap keeps waiting any more, and forgets those that have been overtaken.
     fn hold_early(&mut self, proposer: NodeId) {
         while let Some((&key, _)) = self.early.range((proposer, 0)..=(proposer, self.held_of(proposer) + 1)).next() {
             let record = self.early.remove(&key).expect("the key was just found");
@@ -69,6 +108,11 @@ impl<V: Clone> Paxos<V> {
     }
 
     pub(super) fn hold(&mut self, record: Record<V>) {
+        assert_eq!(record.number, self.held_of(record.proposer) + 1, "a proposer's records are held with no gap");
+        if let Some(previous) = self.tails.get(&record.proposer).and_then(|tail| tail.back()) {
+            assert!(record.timestamp > previous.timestamp, "a proposer's timestamps rise");
+        }
+
         self.observe(record.timestamp);
         self.newest = self.newest.max(record.timestamp);
         self.needs_sync = true;
@@ -93,12 +137,19 @@ impl<V: Clone> Paxos<V> {
         if view != self.view.ballot {
             return;
         }
+
         if !self.started {
+            // A majority has installed what the view keeps, so every later view will keep it too.
             self.started = true;
             self.visible.merge(&self.view.kept);
             self.apply_visible();
+            assert!(self.applied.frontier.covers(&self.view.kept), "a node holds all that its view keeps");
+            if self.applied.view < view {
+                assert!(self.view.kept.covers(&self.applied.frontier), "a view that starts keeps all that was applied");
+            }
             self.ready.steps.push(StateChange::Start(self.view.clone()));
         }
+
         // After a higher promise, later numbers may belong to records of a later view.
         if self.is_current() {
             self.visible.merge(visible);
@@ -107,21 +158,24 @@ impl<V: Clone> Paxos<V> {
     }
 
     pub(super) fn apply_visible(&mut self) {
-        loop {
-            let is_due = |record: &&Record<V>| {
-                record.number <= self.visible.of(record.proposer) && self.applied.frontier.covers(&record.after)
-            };
-            let Some(proposer) =
-                self.tails.values().filter_map(|tail| tail.front()).find(is_due).map(|due| due.proposer)
-            else {
-                return;
-            };
+        while let Some(proposer) = self.next_to_apply() {
             self.apply_first(proposer);
         }
     }
 
+    /// Two records that are both due write different groups: a new leader applies the old one's records before it proposes.
+    fn next_to_apply(&self) -> Option<NodeId> {
+        let is_due = |record: &&Record<V>| {
+            record.number <= self.visible.of(record.proposer) && self.applied.frontier.covers(&record.after)
+        };
+        self.tails.values().filter_map(|tail| tail.front()).find(is_due).map(|record| record.proposer)
+    }
+
     fn apply_first(&mut self, proposer: NodeId) {
-        let record = self.tails.get_mut(&proposer).and_then(|tail| tail.pop_front()).expect("the caller saw a record");
+        let first = self.tails.get_mut(&proposer).and_then(|tail| tail.pop_front());
+        let record = first.expect("what is applied never passes what is held");
+        assert_eq!(record.number, self.applied.frontier.of(proposer) + 1, "a proposer's records apply in order");
+
         if proposer == self.id {
             self.in_flight_bytes -= record.weight();
         }
@@ -139,12 +193,17 @@ impl<V: Clone> Paxos<V> {
             if !is_next || !self.applied.frontier.covers(&record.after) {
                 continue;
             }
+
             // The record proves that its view started, so nothing more may be accepted in earlier ones.
             self.raise_promise(record.view);
-            let held = self.tails.get(&proposer).and_then(|tail| tail.front());
-            if held.is_none_or(|held| held.view != record.view) {
-                self.drop_tail(proposer);
-                self.hold(record);
+
+            // A record of another view with this number was not chosen, and so neither were those held behind it.
+            match self.in_tail(proposer, record.number) {
+                Some(held) if held.view == record.view => held.assert_same_as(&record),
+                _ => {
+                    self.drop_tail(proposer);
+                    self.hold(record);
+                }
             }
             self.apply_first(proposer);
         }
@@ -163,13 +222,17 @@ impl<V: Clone> Paxos<V> {
     pub fn adopt(&mut self, applied: Applied) {
         assert!(applied.frontier.covers(&self.applied.frontier), "a copy must not move a replica backwards");
         self.raise_promise(applied.view);
+
         for (proposer, count) in applied.frontier.iter() {
             let Some(tail) = self.tails.get_mut(&proposer) else { continue };
             // Later records stay held: this node may have acknowledged them.
             while let Some(record) = tail.pop_front_if(|record| record.number <= count) {
-                self.in_flight_bytes -= if proposer == self.id { record.weight() } else { 0 };
+                if proposer == self.id {
+                    self.in_flight_bytes -= record.weight();
+                }
             }
         }
+
         self.observe(applied.newest);
         self.newest = self.newest.max(applied.newest);
         self.applied = applied;
@@ -178,7 +241,9 @@ impl<V: Clone> Paxos<V> {
     }
 
     fn after_catching_up(&mut self) {
-        self.view.roster.clone().into_iter().for_each(|proposer| self.hold_early(proposer));
+        for proposer in self.view.roster.clone() {
+            self.hold_early(proposer);
+        }
         self.apply_visible();
         self.retry_install();
     }
@@ -206,10 +271,12 @@ impl<V: Clone> Paxos<V> {
 
     fn acknowledge(&mut self, proposer: NodeId) {
         self.unacknowledged.remove(&proposer);
-        let accepting = self.is_current() || !self.obeys(Rule::AcceptOnlyInInstalledView);
-        if accepting && self.view.roster.contains(&proposer) {
+
+        // After a higher promise, the tail may change under the same numbers, so counts would mislead the proposer.
+        let may_answer = self.is_current() || self.omits(Rule::AcceptOnlyInInstalledView);
+        if may_answer && self.view.roster.contains(&proposer) {
             let received = self.held_of(proposer);
-            let durable = if self.obeys(Rule::SyncBeforeAcknowledging) { self.durable.of(proposer) } else { received };
+            let durable = if self.omits(Rule::SyncBeforeAcknowledging) { received } else { self.durable.of(proposer) };
             self.send_to_others(vec![proposer], Message::Accepted { view: self.view.ballot, received, durable });
         }
     }

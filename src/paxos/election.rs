@@ -6,12 +6,18 @@
 //!    every record that a majority has synced. A node installs it only once it holds all of those.
 //! 3. The view starts when a majority and all its roster have installed it, and the leases of the nodes
 //!    that have not answered have run out. Only then are the kept records visible, and the others gone.
+//!
+//! Why no visible record is lost: a majority synced it before any of them promised a higher ballot, and that majority
+//! shares a node with the promisers. If that node is still in the record's view, and no promiser is in a later one,
+//! it reports the record. Otherwise the highest installed view is a later one, which kept the record by this same
+//! argument, and which nobody installed without holding it.
 
 use crate::{
-    AfterSync, Ballot, ConfigChange, Frontier, Install, Message, Obligations, Paxos, Promise, StateChange, View,
+    AfterSync, Ballot, ConfigChange, Configuration, Frontier, Install, Message, Obligations, Paxos, Promise, Record,
+    StateChange, View,
 };
 use henge_base::cluster::ReplicaKind;
-use henge_base::{NodeId, Rule};
+use henge_base::{NodeId, Rule, Timestamp};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,63 +44,118 @@ pub(super) struct Election<V> {
 }
 
 impl<V: Clone> Election<V> {
+    /// The highest view that any promiser has installed.
     fn base(&self) -> Option<&Arc<View>> {
         self.promises.values().map(|(promise, _)| &promise.installed).max_by_key(|view| view.ballot)
     }
 
+    fn has_promised(&self, node: NodeId) -> bool {
+        self.promises.contains_key(&node)
+    }
+
+    /// The new view, once enough nodes have promised.
     fn propose_view(&self, now: Duration, respect_ceilings: bool) -> Option<Install<V>> {
+        // The majority is counted among the base's members, since the candidate's own idea of them may be stale. If a
+        // later view had started, a majority of those members would have installed it, and it would be the base.
         let base = self.base()?;
-        let promised = |node: NodeId| self.promises.contains_key(&node);
-        let roster_answered = self.wanted_roster.iter().copied().all(promised);
-        if !base.configuration.agreed(promised) || (!roster_answered && now < self.began_at + STRAGGLER_WAIT) {
+        if !base.configuration.agreed(|node| self.has_promised(node)) {
             return None;
         }
 
-        let mut view = View::clone(base);
-        self.config_change.iter().for_each(|config_change| config_change.reconfigure(&mut view));
-        view.ballot = self.ballot;
-        view.roster.clone_from(&self.wanted_roster);
-        view.roster.retain(|&node| promised(node) && view.configuration.is_full_member(node));
-        if view.roster.is_empty() {
-            // The configuration change has replaced all of them.
-            view.roster.extend(self.promises.keys().find(|node| view.configuration.is_full_member(**node)));
+        // Safety needs no more. But a straggler would be left off the roster, and its lease would have to be outwaited.
+        let has_roster_answered = self.wanted_roster.iter().all(|node| self.has_promised(*node));
+        if !has_roster_answered && now < self.began_at + STRAGGLER_WAIT {
+            return None;
         }
+
+        // The change goes first, since its condition is about the base.
+        let mut view = View::clone(base);
+        if let Some(config_change) = &self.config_change {
+            config_change.reconfigure(&mut view);
+        }
+        view.ballot = self.ballot;
+        view.roster = self.roster_within(&view.configuration);
         if Some(view.home()?) != base.home() {
             view.home_since = self.ballot;
         }
+        view.floor = view.floor.max(self.highest_timestamp(respect_ceilings));
 
-        let mut committed = Frontier::default();
-        let mut tail = BTreeMap::new();
+        let (committed, tail) = self.kept_records(base.ballot);
+        view.kept = committed.clone();
+        for record in &tail {
+            assert_eq!(record.number, view.kept.of(record.proposer) + 1, "a view keeps records with no gap");
+            view.kept.raise(record.proposer, record.number);
+        }
+        Some(Install { view: Arc::new(view), base: base.ballot, committed, tail })
+    }
+
+    /// Every write will wait for the whole roster, so only nodes that have just answered are put on it.
+    fn roster_within(&self, configuration: &Configuration) -> Vec<NodeId> {
+        let is_eligible = |node: &NodeId| self.has_promised(*node) && configuration.is_full_member(*node);
+        let mut roster: Vec<_> = self.wanted_roster.iter().copied().filter(is_eligible).collect();
+        if roster.is_empty() {
+            // The configuration change has replaced all of them.
+            roster.extend(self.promises.keys().copied().find(is_eligible));
+        }
+        roster
+    }
+
+    /// Nothing was written at a later time than this, or read as final, in any earlier view.
+    ///
+    /// A promiser's clock covers all that it holds and has announced. An absent node may still announce times up to its
+    /// ceiling. A majority granted that ceiling, so some promiser reports it.
+    fn highest_timestamp(&self, respect_ceilings: bool) -> Timestamp {
+        let mut highest = Timestamp::ZERO;
         for (promise, _) in self.promises.values() {
-            committed.merge(&promise.applied);
-            let ceilings = promise.obligations.ceilings.iter().filter(|(node, _)| respect_ceilings && !promised(*node));
-            view.floor = ceilings.map(|(_, ceiling)| *ceiling).fold(view.floor.max(promise.clock), Ord::max);
-            if promise.installed.ballot == base.ballot {
-                tail.extend(promise.tail.iter().map(|record| ((record.proposer, record.number), record)));
+            highest = highest.max(promise.clock);
+            for &(node, ceiling) in &promise.obligations.ceilings {
+                if respect_ceilings && !self.has_promised(node) {
+                    highest = highest.max(ceiling);
+                }
             }
         }
-        tail.retain(|&(proposer, number), _| number > committed.of(proposer));
-        view.kept = committed.clone();
-        tail.keys().for_each(|&(proposer, number)| view.kept.raise(proposer, number));
-        Some(Install {
-            view: Arc::new(view),
-            base: base.ballot,
-            committed,
-            tail: tail.into_values().cloned().collect(),
-        })
+        highest
+    }
+
+    /// What some promiser has applied, and the further records that may be visible, each proposer's in order.
+    fn kept_records(&self, base: Ballot) -> (Frontier, Vec<Record<V>>) {
+        // What is applied anywhere was chosen, whichever view that node is in.
+        let mut committed = Frontier::default();
+        for (promise, _) in self.promises.values() {
+            committed.merge(&promise.applied);
+        }
+
+        // One copy is enough to keep a record, since the rest of its majority may be among the absent. The tails of
+        // earlier views are ignored: the base has kept what it had to of them, and may have used their numbers again.
+        let mut tail = BTreeMap::new();
+        for (promise, _) in self.promises.values().filter(|(promise, _)| promise.installed.ballot == base) {
+            for record in promise.tail.iter().filter(|record| record.number > committed.of(record.proposer)) {
+                if let Some(other_copy) = tail.insert((record.proposer, record.number), record) {
+                    other_copy.assert_same_as(record);
+                }
+            }
+        }
+        (committed, tail.into_values().cloned().collect())
     }
 
     /// A node that has promised or installed has stopped using its lease. The others' must run out.
     fn old_leases_end(&self) -> Duration {
-        let is_absent = |node: NodeId| !self.promises.contains_key(&node) && !self.installed.contains(&node);
-        let mut could_hold_one = self.base().into_iter().flat_map(|base| base.configuration.everyone());
-        let anyone_absent = could_hold_one.any(|member| member.kind == ReplicaKind::Full && is_absent(member.id));
-        let ends = self.promises.values().map(|(promise, arrived_at)| {
+        let is_absent = |node: NodeId| !self.has_promised(node) && !self.installed.contains(&node);
+        let mut members = self.base().into_iter().flat_map(|base| base.configuration.everyone());
+        let is_a_holder_absent = members.any(|member| member.kind == ReplicaKind::Full && is_absent(member.id));
+
+        // A lease needs a majority, so one of its granters has promised, and renews it no more. Counting from the
+        // promise's arrival errs on the late side, and needs no agreement between clocks.
+        let mut end = Duration::ZERO;
+        for (promise, arrived_at) in self.promises.values() {
             let Obligations { leases, forgotten_leases, .. } = &promise.obligations;
-            let known = leases.iter().filter(|(node, _)| is_absent(*node)).map(|(_, remaining)| *remaining);
-            *arrived_at + known.chain(anyone_absent.then_some(*forgotten_leases)).max().unwrap_or_default()
-        });
-        ends.max().unwrap_or_default()
+            let mut longest = if is_a_holder_absent { *forgotten_leases } else { Duration::ZERO };
+            for (_, remaining) in leases.iter().filter(|(holder, _)| is_absent(*holder)) {
+                longest = longest.max(*remaining);
+            }
+            end = end.max(*arrived_at + longest);
+        }
+        end
     }
 }
 
@@ -131,10 +192,13 @@ impl<V: Clone> Paxos<V> {
         self.awaited_install.as_ref().map(|install| &install.committed)
     }
 
+    /// The only place where the promise changes.
     pub(super) fn raise_promise(&mut self, ballot: Ballot) {
         if ballot <= self.promised {
             return;
         }
+
+        // Proposals that were never sent join the tail, so the next view decides their fate like any other's.
         self.hold_unsent();
         self.promised = ballot;
         self.election = None;
@@ -164,46 +228,57 @@ impl<V: Clone> Paxos<V> {
     }
 
     pub(super) fn on_promise(&mut self, now: Duration, from: NodeId, promise: Promise<V>) {
-        let is_awaited = |election: &&mut Election<V>| election.ballot == promise.ballot && election.install.is_none();
-        if let Some(election) = self.election.as_mut().filter(is_awaited) {
+        // A ballot has one view. Once that is proposed, a late promise must not change it.
+        if let Some(election) = &mut self.election
+            && election.ballot == promise.ballot
+            && election.install.is_none()
+        {
             election.promises.entry(from).or_insert((promise, now));
             self.drive_election(now);
         }
     }
 
     pub(super) fn on_installed(&mut self, now: Duration, from: NodeId, ballot: Ballot) {
-        if let Some(election) = self.election.as_mut().filter(|election| election.ballot == ballot) {
+        if let Some(election) = &mut self.election
+            && election.ballot == ballot
+        {
             election.installed.insert(from);
             self.drive_election(now);
         }
     }
 
+    /// Takes the campaign as far as the answers and the time allow. It ends when the view starts, or time runs out.
     pub(super) fn drive_election(&mut self, now: Duration) {
+        let Some(mut election) = self.election.take() else { return };
+
         // The tail travels twice: in the promises, and in the new view.
-        let transfer = self.election.as_ref().map_or(Duration::ZERO, |_| self.transfer_time());
-        let Some(mut election) =
-            self.election.take().filter(|election| now < election.began_at + ELECTION_TIMEOUT + 2 * transfer)
-        else {
+        let transfer = self.transfer_time();
+        if now >= election.began_at + ELECTION_TIMEOUT + 2 * transfer {
             return;
-        };
+        }
         let mut should_send = now >= election.sent_at + RESEND_AFTER + transfer;
+
         // Until its own promise is durable, a candidate could restart and use the ballot a second time.
-        if election.install.is_none() && election.promises.contains_key(&self.id) {
+        if election.install.is_none() && election.has_promised(self.id) {
             election.install = election.propose_view(now, self.obeys(Rule::StartAboveCeilings));
             if let Some(install) = &election.install {
                 should_send = true;
                 self.on_install(install.clone());
             }
         }
+
+        // The majority makes what the view keeps final. The roster must hold it too, since its members read alone.
         if let Some(Install { view, .. }) = &election.install {
             let installed = |node: NodeId| election.installed.contains(&node);
             let is_installed = view.configuration.agreed(installed) && view.roster.iter().copied().all(installed);
-            if is_installed && (now >= election.old_leases_end() || !self.obeys(Rule::OutwaitOldLeases)) {
+            if is_installed && (now >= election.old_leases_end() || self.omits(Rule::OutwaitOldLeases)) {
                 let start = Message::Accept { view: view.ballot, records: Vec::new(), visible: view.kept.clone() };
                 self.send_to_others(view.configuration.everyone_ids(), start);
-                return self.note_started(view.ballot, &view.kept);
+                self.note_started(view.ballot, &view.kept);
+                return;
             }
         }
+
         if should_send {
             election.sent_at = now;
             self.send_to_stragglers(&election);
@@ -218,20 +293,20 @@ impl<V: Clone> Paxos<V> {
             self.send_to_others(nodes, Message::Install(Box::new(install.clone())));
         } else {
             let mut nodes = election.base().unwrap_or(&self.view).configuration.everyone_ids();
-            nodes.retain(|node| !election.promises.contains_key(node));
+            nodes.retain(|node| !election.has_promised(*node));
             self.send_to_others(nodes, Message::Prepare(election.ballot));
         }
     }
 
-    pub(super) fn slow_installers(&self, now: Duration) -> impl Iterator<Item = NodeId> + '_ {
-        let late = self
-            .election
-            .iter()
-            .filter(move |election| now >= election.began_at + INSTALL_OVERDUE + 2 * self.transfer_time());
-        late.flat_map(|election| {
-            let roster = election.install.iter().flat_map(|install| &install.view.roster);
-            roster.copied().filter(|node| !election.installed.contains(node))
-        })
+    /// Members of the proposed roster that keep the view from starting.
+    pub(super) fn slow_installers(&self, now: Duration) -> Vec<NodeId> {
+        let Some(Election { install: Some(install), installed, began_at, .. }) = &self.election else {
+            return Vec::new();
+        };
+        if now < *began_at + INSTALL_OVERDUE + 2 * self.transfer_time() {
+            return Vec::new();
+        }
+        install.view.roster.iter().copied().filter(|node| !installed.contains(node)).collect()
     }
 
     /// Joins a view that a peer knows to have started, once everything that it kept is applied here.
@@ -246,14 +321,19 @@ impl<V: Clone> Paxos<V> {
     pub(super) fn on_install(&mut self, install: Install<V>) {
         let ballot = install.view.ballot;
         if self.obeys(Rule::InstallOnceAndAbovePromise) {
+            // To install it again would drop the records that were acknowledged in it since.
             if ballot == self.view.ballot {
-                return self.answer_after_sync(AfterSync::Installed(ballot));
+                self.answer_after_sync(AfterSync::Installed(ballot));
+                return;
             }
+            // The higher candidate has been told what this node holds, and relies on that.
             if ballot < self.promised {
                 return;
             }
+            assert!(ballot > self.view.ballot, "a node's views rise");
         }
         self.raise_promise(ballot);
+
         if install.base == self.view.ballot {
             // The records held here are the very ones that the promisers applied.
             self.visible.merge(&install.committed);
@@ -263,27 +343,36 @@ impl<V: Clone> Paxos<V> {
         self.retry_install();
     }
 
+    /// Installs the awaited view, if this node can then hold all that it keeps. A later candidate will take the word
+    /// of any one node in this view for that.
     pub(super) fn retry_install(&mut self) {
-        let may_lack = !self.obeys(Rule::InstallHoldsAllKept);
-        let applied = &self.applied.frontier;
-        let Some(install) = self.awaited_install.take_if(|install| applied.covers(&install.committed) || may_lack)
-        else {
-            return;
-        };
+        let installs_without_records = self.omits(Rule::InstallHoldsAllKept);
+        let is_ready =
+            |install: &mut Install<V>| self.applied.frontier.covers(&install.committed) || installs_without_records;
+        let Some(install) = self.awaited_install.take_if(is_ready) else { return };
+
+        // The old tails give way to the view's. All these steps are one atomic batch, so no crash falls between them.
         self.hold_unsent();
-        self.tails.keys().copied().collect::<Vec<_>>().into_iter().for_each(|proposer| self.drop_tail(proposer));
+        for proposer in Vec::from_iter(self.tails.keys().copied()) {
+            self.drop_tail(proposer);
+        }
+
+        // Counts from the old view may refer to records that have just been dropped.
         self.view = install.view;
         self.started = false;
         self.installed_since_restart = true;
-        self.observe(self.view.floor);
-        self.newest = self.newest.max(self.view.floor);
         self.visible = self.applied.frontier.clone();
         self.durable = Frontier::default();
         self.followers.clear();
         self.unacknowledged.clear();
+        self.observe(self.view.floor);
+        self.newest = self.newest.max(self.view.floor);
         self.ready.steps.push(StateChange::Install(self.view.clone()));
-        for record in install.tail {
-            if record.number == self.held_of(record.proposer) + 1 && !may_lack {
+
+        // This node may have applied some of them already.
+        let tail = if installs_without_records { Vec::new() } else { install.tail };
+        for record in tail {
+            if record.number > self.held_of(record.proposer) {
                 self.hold(record);
             }
         }

@@ -13,11 +13,16 @@
 //!
 //! The driver calls in with messages and the time, and must then carry out [`Ready`]. Nothing that
 //! depends on durability is sent before the driver reports a sync through `begin_sync` and `end_sync`.
+//!
+//! Messages may be lost, late, repeated or out of order, and none of that fails an assertion here. One that fails has
+//! found a bug or a damaged store, and the node must stop. `tests/scripts` shows the protocol message by message.
 
 mod acceptor;
 mod election;
 mod message;
 mod proposer;
+#[cfg(test)]
+mod tests;
 mod view;
 
 pub use election::ELECTION_TIMEOUT;
@@ -120,8 +125,11 @@ pub struct Paxos<V> {
     newest: Timestamp,
 
     applied: Applied,
+    /// What this node has heard to be visible. It may not hold all of that.
     visible: Frontier,
+    /// What it has synced since it installed its view.
     durable: Frontier,
+    /// The records that are held and not yet applied, by proposer.
     tails: BTreeMap<NodeId, VecDeque<Record<V>>>,
     /// Records that arrived before their predecessors.
     early: BTreeMap<(NodeId, u64), Record<V>>,
@@ -150,15 +158,24 @@ impl<V: Clone> Paxos<V> {
         let Saved { promised, view, applied, tail } = saved;
         let newest = tail.iter().map(|record| record.timestamp).fold(applied.newest.max(view.floor), Timestamp::max);
         let in_flight_bytes = tail.iter().filter(|record| record.proposer == id).map(Record::weight).sum();
+
         let mut tails = BTreeMap::<_, VecDeque<_>>::new();
-        tail.into_iter().for_each(|record| tails.entry(record.proposer).or_default().push_back(record));
+        for record in tail {
+            let tail = tails.entry(record.proposer).or_default();
+            let held = applied.frontier.of(record.proposer) + tail.len() as u64;
+            assert_eq!(record.number, held + 1, "a proposer's records are stored with no gap");
+            tail.push_back(record);
+        }
+
+        // A node that has restarted stands back until the next view.
+        let stands_back = Rule::RestartedNodeStandsBack.is_kept(omitted);
         Self {
             id,
             omitted,
             promised: promised.max(view.ballot).max(applied.view),
             view,
             started: false,
-            installed_since_restart: !Rule::RestartedNodeStandsBack.is_kept(omitted),
+            installed_since_restart: !stands_back,
             clock: newest,
             newest,
             visible: applied.frontier.clone(),
@@ -253,6 +270,7 @@ impl<V: Clone> Paxos<V> {
     }
 
     pub fn take_ready(&mut self) -> Ready<V> {
+        assert!(self.promised >= self.view.ballot, "a node has promised the view that it has installed");
         std::mem::take(&mut self.ready)
     }
 
@@ -273,21 +291,27 @@ impl<V: Clone> Paxos<V> {
     /// Proposals made in the meantime share the next batch.
     pub fn begin_sync(&mut self, now: Duration) -> SyncTicket {
         self.cut_batch(now);
-        (self.needs_sync, self.holds_spare_copies) = (false, false);
+        self.needs_sync = false;
+        self.holds_spare_copies = false;
         SyncTicket { view: self.view.ballot, held: self.held(), answers: std::mem::take(&mut self.after_sync) }
     }
 
     pub fn end_sync(&mut self, now: Duration, ticket: SyncTicket, obligations: impl Fn() -> Obligations) {
+        // If a view was installed meanwhile, the ticket's counts are of a tail that has been replaced.
         if ticket.view == self.view.ballot {
             self.on_durable(&ticket.held);
         }
+
         for answer in ticket.answers {
             match answer {
-                AfterSync::Promise(ballot) if ballot == self.promised => {
-                    let promise = self.promise(ballot, obligations());
-                    self.send(now, ballot.node, Message::Promise(Box::new(promise)));
+                AfterSync::Promise(ballot) => {
+                    assert!(ballot <= self.promised, "a promise never falls");
+                    // A candidate that has been outbid meanwhile gets no answer.
+                    if ballot == self.promised {
+                        let promise = self.promise(ballot, obligations());
+                        self.send(now, ballot.node, Message::Promise(Box::new(promise)));
+                    }
                 }
-                AfterSync::Promise(_) => {}
                 AfterSync::Installed(ballot) => self.send(now, ballot.node, Message::Installed(ballot)),
             }
         }
@@ -301,6 +325,11 @@ impl<V: Clone> Paxos<V> {
 
     fn obeys(&self, rule: Rule) -> bool {
         rule.is_kept(self.omitted)
+    }
+
+    /// True only in a test that shows why the rule is needed.
+    fn omits(&self, rule: Rule) -> bool {
+        !self.obeys(rule)
     }
 
     fn answer_after_sync(&mut self, answer: AfterSync) {

@@ -24,6 +24,17 @@ impl<V> Record<V> {
     pub fn weight(&self) -> usize {
         self.value_bytes + 128
     }
+
+    /// For two copies of one proposer's record of one number. No two proposals share a timestamp.
+    pub(super) fn assert_same_as(&self, other: &Self) {
+        let (this, that) = ((self.view, self.timestamp), (other.view, other.timestamp));
+        assert!(
+            this == that,
+            "a position has one value: record {} of node {} is {this:?} and {that:?}",
+            self.number,
+            self.proposer
+        );
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

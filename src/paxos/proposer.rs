@@ -1,4 +1,16 @@
 //! Proposing records in batches, and finding out when they are visible.
+//!
+//! 1. A roster member of a started view gives each proposal its next number. It needs no Prepare: the view change did
+//!    that, and no other node uses its numbers. After a restart it may have forgotten numbers that it used, so it
+//!    proposes nothing more in that view.
+//! 2. Proposals wait until the disk is free, and then go to every member as one batch, while the proposer syncs its own
+//!    copy. That copy counts towards the majority like any other, once it is durable.
+//! 3. A record is visible when a majority has it durably, so that every later view keeps it, and when the whole roster
+//!    has received it, so that no leaseholder reads without it.
+//! 4. The proposer applies it and tells the others, with the next batch if there is one.
+//!
+//! A roster member that does not answer therefore holds up every write. [`Paxos::overdue`] names it, and the cure is
+//! a view that leaves it out.
 
 use crate::{Ballot, Message, Paxos, Record};
 use henge_base::{NodeId, Rule, Timestamp};
@@ -34,6 +46,9 @@ impl<V: Clone> Paxos<V> {
     /// `timestamp` comes from `next_timestamp`, with no announcement in between.
     pub fn propose(&mut self, timestamp: Timestamp, value: V, value_bytes: usize) -> u64 {
         assert!(self.is_active(), "only an active roster member proposes");
+        let previous = self.unsent.last().map_or(self.newest, |record| record.timestamp);
+        assert!(timestamp > previous, "a proposal is later than every record that its proposer knows of");
+
         let number = self.proposed() + 1;
         let (view, after) = (self.view.ballot, self.applied.frontier.clone());
         let record = Record { proposer: self.id, number, view, timestamp, after, value_bytes, value };
@@ -46,14 +61,17 @@ impl<V: Clone> Paxos<V> {
         if self.unsent.is_empty() {
             return;
         }
+
+        // A member that owed no answer begins to owe one now. Nobody answers for what the view kept.
         let members = self.view.configuration.everyone_ids();
-        let answered = self.held_of(self.id).max(self.view.kept.of(self.id));
+        let (sent, kept) = (self.held_of(self.id), self.view.kept.of(self.id));
         for &member in &members {
             let follower = self.followers.entry(member).or_default();
-            if follower.received >= answered || answered == self.view.kept.of(self.id) {
+            if follower.received.max(kept) >= sent {
                 follower.progressed_at = now;
             }
         }
+
         let records = self.hold_unsent();
         self.send_to_others(members, self.accept_message(records));
     }
@@ -72,9 +90,12 @@ impl<V: Clone> Paxos<V> {
     }
 
     pub(super) fn on_accepted(&mut self, now: Duration, from: NodeId, view: Ballot, received: u64, durable: u64) {
+        // In another view, the same numbers may have meant other records.
         if view != self.view.ballot {
             return;
         }
+
+        // The counts only rise, so an answer that was overtaken does no harm.
         let follower = self.followers.entry(from).or_default();
         if received > follower.received || durable > follower.durable {
             follower.progressed_at = now;
@@ -89,6 +110,7 @@ impl<V: Clone> Paxos<V> {
         if !self.is_active() {
             return;
         }
+
         let follower = |node| self.followers.get(&node).cloned().unwrap_or_default();
         let durable = |node| if node == self.id { self.durable.of(node) } else { follower(node).durable };
         let mut visible = self.view.configuration.agreed(durable);
@@ -96,6 +118,8 @@ impl<V: Clone> Paxos<V> {
             let others = self.view.roster.iter().filter(|node| **node != self.id);
             visible = others.map(|node| follower(*node).received).fold(visible, u64::min);
         }
+        assert!(visible <= self.held_of(self.id), "a proposer holds every record of its own that is visible");
+
         if visible > self.visible.of(self.id) {
             self.visible.raise(self.id, visible);
             self.apply_visible();
@@ -108,12 +132,17 @@ impl<V: Clone> Paxos<V> {
 
     /// Only records that are not yet visible are sent again. A follower fetches the others itself.
     pub(super) fn resend_records(&mut self, now: Duration) {
-        let Some(tail) = self.tails.get(&self.id).filter(|_| self.is_active()) else { return };
+        if !self.is_active() {
+            return;
+        }
+        let Some(tail) = self.tails.get(&self.id) else { return };
+
         let (mut resends, wait) = (Vec::new(), RESEND_AFTER + self.transfer_time());
         for (&node, follower) in &mut self.followers {
-            let missing = tail.iter().filter(|record| record.number > follower.durable);
-            if now >= follower.progressed_at.max(follower.resent_at) + wait && missing.clone().next().is_some() {
+            let is_behind = tail.back().is_some_and(|last| last.number > follower.durable);
+            if is_behind && now >= follower.progressed_at.max(follower.resent_at) + wait {
                 follower.resent_at = now;
+                let missing = tail.iter().filter(|record| record.number > follower.durable);
                 resends.push((node, missing.cloned().collect()));
             }
         }
@@ -126,8 +155,8 @@ impl<V: Clone> Paxos<V> {
     pub fn overdue(&self, now: Duration) -> Vec<NodeId> {
         let (sent, wait) = (self.held_of(self.id), ANSWER_OVERDUE + self.transfer_time());
         let is_overdue = |node: &NodeId| {
-            let follower = self.followers.get(node).filter(|_| *node != self.id && self.is_active());
-            follower.is_some_and(|follower| follower.received < sent && now >= follower.progressed_at + wait)
+            let is_silent = |follower: &Follower| follower.received < sent && now >= follower.progressed_at + wait;
+            self.is_active() && *node != self.id && self.followers.get(node).is_some_and(is_silent)
         };
         self.view.roster.iter().copied().filter(is_overdue).chain(self.slow_installers(now)).collect()
     }

@@ -172,12 +172,15 @@ impl ConfigChange {
                 configuration.outgoing.clone_from(outgoing);
             }
             Self::Release { shards, to } => {
-                configuration
-                    .holdings_at(shards)
-                    .for_each(|holding| holding.released_to = holding.released_to.or(Some(*to)));
+                // A shard that is promised to one group is never promised to another.
+                for holding in configuration.holdings_at(shards) {
+                    holding.released_to.get_or_insert(*to);
+                }
             }
             Self::HandedOver { shards } => {
-                configuration.holdings_at(shards).for_each(|holding| holding.is_handed_over = true)
+                for holding in configuration.holdings_at(shards) {
+                    holding.is_handed_over = true;
+                }
             }
             Self::Acquire { shards, home_since, floor } if *home_since == view.home_since => {
                 for &(shard, epoch) in shards {
