@@ -7,8 +7,9 @@ const TOTALS: &str = "SELECT (SELECT count(*) FROM customer), (SELECT count(*) F
 const EXPECTED: &str = "59,412,2240,2328.60";
 
 #[test]
+#[cfg_attr(not(has_store_sample), ignore = "needs ../shared/data/store-by-customer.sql")]
 fn every_site_answers_in_every_mode_while_any_one_is_dead() {
-    let Some(script) = shared_file("data/store-by-customer.sql") else { return };
+    let script = shared_file("data/store-by-customer.sql");
     let mut cluster = Cluster::start(3);
     cluster.nodes[0].henge(&["sql", "-f", &script]).ok();
     let check = |cluster: &Cluster, dead: Option<usize>| {

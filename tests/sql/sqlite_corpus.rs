@@ -22,9 +22,7 @@ fn as_recorded(mut rows: Vec<Vec<String>>, sort: &str, is_hashed: bool) -> Strin
 
 async fn check(name: &str) {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/sql/sqlite").join(name);
-    let Ok(text) = std::fs::read_to_string(&path) else {
-        return eprintln!("skipped: there is no {}", path.display());
-    };
+    let text = std::fs::read_to_string(path).unwrap();
     let mut connection = Connection::open(&harness::engine().await).await;
     let mut queries = 0;
     for (header, body) in text.split("\n\n").filter_map(|record| record.trim().split_once('\n')) {
@@ -39,11 +37,13 @@ async fn check(name: &str) {
 }
 
 #[tokio::test]
+#[cfg_attr(not(has_sqlite_select1), ignore = "needs ../shared/sql/sqlite/select1.test")]
 async fn select1() {
     check("select1.test").await;
 }
 
 #[tokio::test]
+#[cfg_attr(not(has_sqlite_select2), ignore = "needs ../shared/sql/sqlite/select2.test")]
 async fn select2() {
     check("select2.test").await;
 }

@@ -60,8 +60,9 @@ fn psql_loads_a_dump_and_describes_it() {
 }
 
 #[test]
+#[cfg_attr(not(has_chinook), ignore = "needs ../shared/data/Chinook_PostgreSql.sql")]
 fn chinook_loads_unmodified() {
-    let Some(script) = shared_file("data/Chinook_PostgreSql.sql") else { return };
+    let script = shared_file("data/Chinook_PostgreSql.sql");
     let cluster = Cluster::start(3);
     psql_at(&cluster.nodes[0].postgres_url(), &["-f", &script]).ok();
     let totals = "SELECT (SELECT count(*) FROM playlist_track), sum(unit_price * quantity) FROM invoice_line";

@@ -127,11 +127,7 @@ pub fn eventually(what: &str, mut is_so: impl FnMut() -> bool) {
     }
 }
 
-/// A file of outside data, which is kept beside the repository and may be absent.
-pub fn shared_file(name: &str) -> Option<String> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared").join(name);
-    if !path.exists() {
-        eprintln!("skipped: {} is missing", path.display());
-    }
-    path.exists().then(|| path.display().to_string())
+/// A file of outside data, which is kept beside the repository. `build.rs` tells a test whether it is there.
+pub fn shared_file(name: &str) -> String {
+    format!("{}/../shared/{name}", env!("CARGO_MANIFEST_DIR"))
 }
