@@ -1,6 +1,6 @@
 //! Shows that each safety rule is needed, and that the simulator would notice its absence.
 //!
-//! Every script must pass as it is, and must fail with its rule switched off.
+//! With its rule switched off, a script must come to the violation that it names. With the rule on, it must pass.
 
 use crate::faults::{self, Fault};
 use crate::lists::Step;
@@ -14,16 +14,36 @@ use std::sync::Arc;
 
 const SEEDS_TRIED_MAX: u64 = 60;
 
-fn is_needed<F: Future<Output = ()>>(rule: Rule, climate: Climate, script: impl Fn(Arc<Run>) -> F) {
-    let omitting = Climate { omitted: Some(rule), ..climate };
-    let caught = (0..SEEDS_TRIED_MAX).find_map(|seed| Some((seed, simulate(seed, omitting, &script).err()?)));
-    let (seed, failure) = caught.unwrap_or_else(|| panic!("nothing went wrong without {rule:?}"));
-    println!("without {rule:?}: {failure:.160}");
-    simulate(seed, climate, &script).unwrap();
+// What the checks say when they fail.
+const STALE_READ: &str = "a stale read";
+const LOST_WRITE: &str = "appends were lost";
+const FAILED_BUT_VISIBLE: &str = "a failed transaction took effect";
+const CYCLE: &str = "a dependency cycle";
+const PAST_CHANGED: &str = "now gives other rows";
+const ROWS_MISSING_FROM_INDEX: &str = "the index differs from its table";
+
+// What the Paxos core's assertions say.
+const TWO_VALUES: &str = "a position has one value";
+const UNPROPOSED_RECORD_VISIBLE: &str = "a proposer holds every record of its own that is visible";
+const KEPT_RECORD_MISSING: &str = "a node holds all that its view keeps";
+
+/// A seed that fails in some other way proves nothing, and the search goes on.
+fn is_needed<F: Future<Output = ()>>(rule: Rule, violation: &str, climate: Climate, script: impl Fn(Arc<Run>) -> F) {
+    for seed in 0..SEEDS_TRIED_MAX {
+        let Err(failure) = simulate(seed, Climate { omitted: Some(rule), ..climate }, &script) else { continue };
+        println!("without {rule:?}: {failure:.200}");
+
+        // Whatever went wrong, it must be for want of the rule.
+        simulate(seed, climate, &script).unwrap();
+        if failure.contains(violation) {
+            return;
+        }
+    }
+    panic!("without {rule:?}, no run failed with {violation:?}");
 }
 
-fn is_needed_under(rule: Rule, climate: Climate, faults: &'static [Fault]) {
-    is_needed(rule, climate, |run| async move {
+fn is_needed_under(rule: Rule, violation: &str, climate: Climate, faults: &'static [Fault]) {
+    is_needed(rule, violation, climate, |run| async move {
         run.init(&[Full; 3], 4).await;
         run.start_load(4, 3);
         sleep(1000).await;
@@ -36,71 +56,98 @@ fn is_needed_under(rule: Rule, climate: Climate, faults: &'static [Fault]) {
 const SLOW_DISKS: Climate = Climate { sync_ms_max: 80, ..CALM };
 const FAR_APART: Climate = Climate { latency_ms: 25, ..CALM };
 
+/// A record that a view has dropped reaches the others late, before its proposer uses the number again.
 #[test]
 fn accept_only_in_the_installed_view() {
-    is_needed_under(Rule::AcceptOnlyInInstalledView, FAR_APART, &[Fault::Flaky, Fault::Pause, Fault::CutOneWay]);
+    is_needed(Rule::AcceptOnlyInInstalledView, UNPROPOSED_RECORD_VISIBLE, CALM, |run| async move {
+        let world = &run.world;
+        run.init(&[Full; 3], 1).await;
+        run.settle().await.unwrap();
+        let proposer = usize::from(world.db(0).unwrap().replica.view().roster[0]) - 1;
+
+        world.partition(&[proposer]);
+        world.state().network.tap = Some(Vec::new());
+        let crash_soon = async {
+            sleep(50).await;
+            world.crash(proposer);
+        };
+        tokio::join!(run.transact(proposer, &[Step::LockAndAppend(0)]), crash_soon);
+        let late_frames = world.state().network.tap.take().unwrap();
+        sleep(4000).await;
+        faults::mend(world);
+        run.settle().await.unwrap();
+
+        for other in world.machines().filter(|machine| *machine != proposer) {
+            let late_frames = late_frames.clone();
+            world.on(other, |node| async move { late_frames.iter().for_each(|frame| node.receive(frame)) }).await;
+        }
+        // It comes to lead another group, and so proposes again.
+        for _ in 0..5 {
+            run.transact(proposer, &[Step::LockAndAppend(2)]).await;
+        }
+    });
 }
 
 #[test]
 fn sync_before_acknowledging() {
-    is_needed_under(Rule::SyncBeforeAcknowledging, SLOW_DISKS, &[Fault::BounceAll]);
+    is_needed_under(Rule::SyncBeforeAcknowledging, LOST_WRITE, SLOW_DISKS, &[Fault::BounceAll]);
 }
 
 #[test]
 fn invalidate_every_coordinator() {
-    is_needed_under(Rule::InvalidateEveryCoordinator, CALM, &[Fault::Clog]);
+    is_needed_under(Rule::InvalidateEveryCoordinator, STALE_READ, CALM, &[Fault::Clog]);
 }
 
 #[test]
 fn a_read_waits_until_what_it_knows_of_is_visible() {
-    is_needed_under(Rule::ReadWaitsUntilVisible, FAR_APART, &[]);
+    is_needed_under(Rule::ReadWaitsUntilVisible, STALE_READ, FAR_APART, &[]);
 }
 
 #[test]
 fn a_restarted_node_stands_back() {
-    is_needed_under(Rule::RestartedNodeStandsBack, SLOW_DISKS, &[Fault::Bounce]);
+    is_needed_under(Rule::RestartedNodeStandsBack, TWO_VALUES, SLOW_DISKS, &[Fault::Bounce]);
 }
 
 #[test]
 fn a_restarted_node_assumes_that_it_has_granted_leases() {
-    is_needed_under(Rule::RestartAssumesGrants, CALM, &[Fault::IsolateAndBounceOthers]);
+    is_needed_under(Rule::RestartAssumesGrants, STALE_READ, CALM, &[Fault::IsolateAndBounceOthers]);
 }
 
 #[test]
 fn a_view_outwaits_old_leases() {
-    is_needed_under(Rule::OutwaitOldLeases, CALM, &[Fault::Isolate]);
+    is_needed_under(Rule::OutwaitOldLeases, STALE_READ, CALM, &[Fault::Isolate]);
 }
 
 #[test]
 fn a_node_installs_only_when_it_holds_all_that_is_kept() {
-    is_needed_under(Rule::InstallHoldsAllKept, SLOW_DISKS, &[Fault::BounceAll]);
+    is_needed_under(Rule::InstallHoldsAllKept, KEPT_RECORD_MISSING, SLOW_DISKS, &[Fault::BounceAll]);
 }
 
 #[test]
 fn a_node_installs_once_and_never_below_its_promise() {
-    is_needed_under(Rule::InstallOnceAndAbovePromise, FAR_APART, &[Fault::Flaky, Fault::Bounce]);
+    is_needed_under(Rule::InstallOnceAndAbovePromise, TWO_VALUES, FAR_APART, &[Fault::Flaky, Fault::Bounce]);
 }
 
 #[test]
 fn an_announcement_awaits_its_proposals() {
-    is_needed_under(Rule::AnnouncementAwaitsProposals, FAR_APART, &[]);
+    is_needed_under(Rule::AnnouncementAwaitsProposals, STALE_READ, FAR_APART, &[]);
 }
 
 #[test]
 fn reads_are_checked_after_preparing() {
-    is_needed_under(Rule::CheckReadsAfterPreparing, FAR_APART, &[Fault::StepClock]);
+    is_needed_under(Rule::CheckReadsAfterPreparing, CYCLE, FAR_APART, &[Fault::StepClock]);
 }
 
 #[test]
 fn that_check_honours_prepared_writes() {
-    is_needed_under(Rule::CheckHonoursPreparedWrites, FAR_APART, &[Fault::StepClock]);
+    is_needed_under(Rule::CheckHonoursPreparedWrites, CYCLE, FAR_APART, &[Fault::StepClock]);
 }
 
 /// The proposer installs a view that drops its record. That view never starts, and the next one takes
 /// the record back from the only other node that holds it.
 #[test]
 fn a_dropped_record_is_in_doubt() {
-    is_needed(Rule::DroppedRecordIsInDoubt, CALM, |run| async move {
+    is_needed(Rule::DroppedRecordIsInDoubt, FAILED_BUT_VISIBLE, CALM, |run| async move {
         let world = &run.world;
         run.init(&[Full; 5], 1).await;
         let view_at = |machine| world.db(machine).unwrap().replica.view();
@@ -127,7 +174,7 @@ fn a_dropped_record_is_in_doubt() {
 /// A lone roster member, cut off, serves reads ahead of the clocks of those who then go on without it.
 #[test]
 fn a_view_starts_above_the_ceilings() {
-    is_needed(Rule::StartAboveCeilings, CALM, |run| async move {
+    is_needed(Rule::StartAboveCeilings, PAST_CHANGED, CALM, |run| async move {
         let world = &run.world;
         run.init(&[Full, Full, Witness], 1).await;
         world.state().machines[0].wall_offset_micros = 60_000_000;
@@ -146,7 +193,7 @@ fn a_view_starts_above_the_ceilings() {
 /// Restarts lose the fence of an index that is being built. A writer then prepares, and sleeps through the index's commit.
 #[test]
 fn a_schema_change_aborts_what_was_prepared_before_it() {
-    is_needed(Rule::SchemaChangeAbortsPrepared, CALM, |run| async move {
+    is_needed(Rule::SchemaChangeAbortsPrepared, ROWS_MISSING_FROM_INDEX, CALM, |run| async move {
         let (world, builder, writer) = (&run.world, 1, 2);
         run.init(&[Full, ReadOnly, ReadOnly], 4).await;
         run.reconfigure(Reconfigure::Join([(2, run.new_members(&[Full]))].into())).await;
@@ -174,6 +221,6 @@ fn a_schema_change_aborts_what_was_prepared_before_it() {
         };
         let (built, written) = tokio::join!(build, write);
         assert!(built.is_ok() || written.is_ok(), "{built:?}, {written:?}");
-        assert_eq!(sql(0, "SELECT * FROM henge.verify_indexes()").await.unwrap(), [""; 0]);
+        assert_eq!(sql(0, "SELECT * FROM henge.verify_indexes()").await.unwrap(), [""; 0], "{ROWS_MISSING_FROM_INDEX}");
     });
 }

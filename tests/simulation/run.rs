@@ -9,6 +9,7 @@ use crate::world::{Climate, WRITERS_PER_NODE, World, millis, sleep};
 use futures::FutureExt;
 use henge_shard::ReplicaKind::{self, Full, ReadOnly, Witness};
 use parking_lot::Mutex;
+use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -78,12 +79,16 @@ pub fn simulate<F: Future<Output = ()>>(
         let result = tokio::select! {
             biased;
             failure = watch(&world) => Err(failure),
-            result = whole => result.unwrap_or_else(|_| Err("the script's assertion failed".into())),
+            result = whole => result.unwrap_or_else(|panic| Err(format!("the script panicked: {}", message_of(&*panic)))),
         };
         let failure = world.state().failure.clone();
         world.machines().for_each(|machine| world.crash(machine));
         failure.map_or(result, Err).map_err(|reason| format!("seed {seed}: {reason}"))
     })
+}
+
+pub fn message_of(panic: &(dyn Any + Send)) -> &str {
+    panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied()).unwrap_or_default()
 }
 
 async fn watch(world: &World) -> String {

@@ -25,6 +25,9 @@ const CANDIDATE: NodeId = 3;
 const DURABLE: &str = "what is visible is synced on a majority";
 const LEFT_OUT: &str = "what a started view left out is never visible";
 const FRESH: &str = "a local read misses nothing that is visible";
+const ASSERTED: &str = "no assertion of the cores fails";
+/// One of those assertions, in its own words.
+const HOLDS_KEPT: &str = "a node holds all that its view keeps";
 const WITNESSED: &str = "the scenario can run to its end";
 
 const WRITE: (NodeId, Deed) = (PROPOSER, Deed::Propose);
@@ -161,44 +164,57 @@ impl Model for Group {
                 !state.is_visible
                     || group.reader(state, |reader, now| reader.has_applied_a_record() || !reader.reads_alone(now))
             }),
+            Property::always(ASSERTED, |group: &Self, state: &State| {
+                group.count(state, |node| node.failed_assertion.is_some()) == 0
+            }),
+            Property::always(HOLDS_KEPT, |group: &Self, state: &State| {
+                group.count(state, |node| node.failed_assertion.as_deref() == Some(HOLDS_KEPT)) == 0
+            }),
             Property::sometimes(WITNESSED, self.scenario.end),
         ]
     }
 }
 
 /// The names of the properties that were found to fail, or to be witnessed.
-fn explore(scenario: Scenario, omitted: Option<Rule>) -> Vec<&'static str> {
+fn explore(scenario: Scenario, omitted: Option<Rule>, until: HasDiscoveries) -> Vec<&'static str> {
     let group = Group { steps: Mutex::default(), scenario, omitted };
-    let checker = group.checker().finish_when(HasDiscoveries::AnyFailures).spawn_bfs().join();
+    let checker = group.checker().finish_when(until).spawn_bfs().join();
     println!("{} states without {omitted:?}", checker.unique_state_count());
     checker.discoveries().into_keys().collect()
 }
 
-/// Also shows that the checker would notice the loss of each of these rules.
-fn is_safe(scenario: Scenario, needed: &[Rule]) {
-    for rule in needed {
-        assert!(explore(scenario, Some(*rule)).iter().any(|name| *name != WITNESSED), "{rule:?}");
+/// Also shows that the loss of each of these rules breaks the property beside it.
+fn is_safe(scenario: Scenario, needed: &[(Rule, &'static str)]) {
+    for &(rule, property) in needed {
+        let found = explore(scenario, Some(rule), HasDiscoveries::AnyOf([property].into()));
+        assert!(found.contains(&property), "without {rule:?}, {property:?} still holds; found {found:?}");
     }
-    assert_eq!(explore(scenario, None), [WITNESSED]);
+    assert_eq!(explore(scenario, None, HasDiscoveries::AnyFailures), [WITNESSED]);
 }
 
 #[test]
 fn a_write_and_a_view_change() {
-    is_safe(WRITE_AND_VIEW_CHANGE, &[Rule::InstallHoldsAllKept, Rule::AcceptOnlyInInstalledView]);
+    let needed = [(Rule::InstallHoldsAllKept, HOLDS_KEPT), (Rule::AcceptOnlyInInstalledView, LEFT_OUT)];
+    is_safe(WRITE_AND_VIEW_CHANGE, &needed);
 }
 
 #[test]
 fn a_write_and_a_view_change_while_both_their_nodes_restart() {
-    is_safe(THE_SAME_WITH_RESTARTS, &[Rule::OutwaitOldLeases]);
+    is_safe(THE_SAME_WITH_RESTARTS, &[(Rule::OutwaitOldLeases, FRESH)]);
 }
 
 #[test]
 fn a_write_beside_a_lease_while_any_nodes_restart() {
-    let needed = [Rule::InvalidateEveryCoordinator, Rule::ReadWaitsUntilVisible, Rule::RestartedNodeStandsBack];
+    let needed = [
+        (Rule::SyncBeforeAcknowledging, DURABLE),
+        (Rule::InvalidateEveryCoordinator, FRESH),
+        (Rule::ReadWaitsUntilVisible, FRESH),
+        (Rule::RestartedNodeStandsBack, FRESH),
+    ];
     is_safe(WRITE_BESIDE_A_LEASE, &needed);
 }
 
 #[test]
 fn a_view_change_past_a_lease_while_its_granter_restarts() {
-    is_safe(VIEW_CHANGE_PAST_A_LEASE, &[Rule::OutwaitOldLeases, Rule::RestartAssumesGrants]);
+    is_safe(VIEW_CHANGE_PAST_A_LEASE, &[(Rule::OutwaitOldLeases, FRESH), (Rule::RestartAssumesGrants, FRESH)]);
 }

@@ -71,6 +71,7 @@ pub struct Node {
     pub synced: Disk,
     /// What it has sent since this was last emptied, and to whom.
     pub outbox: Vec<(NodeId, Content)>,
+    pub failed_assertion: Option<String>,
 }
 
 /// The one entity group that every record writes.
@@ -89,7 +90,16 @@ impl Node {
         let paxos = Paxos::new(id, Saved { promised, view, applied, tail }, omitted);
         let granter = Granter::resume(BTreeMap::new(), forgotten_until);
         let coordinator = Coordinator { holder: Holder::default(), granter, up_to_date: UpToDate::default() };
-        Self { id, omitted, paxos, coordinator, written: disk.clone(), synced: disk, outbox: Vec::new() }
+        Self {
+            id,
+            omitted,
+            paxos,
+            coordinator,
+            written: disk.clone(),
+            synced: disk,
+            outbox: Vec::new(),
+            failed_assertion: None,
+        }
     }
 
     pub fn has_applied_a_record(&self) -> bool {

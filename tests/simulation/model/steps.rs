@@ -4,9 +4,11 @@
 //! numbered and each step is worked out once.
 
 use super::node::{Content, Deed, Node};
+use crate::run::message_of;
 use henge_base::NodeId;
 use rustc_hash::FxHashMap;
 use std::hash::Hash;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,9 +61,15 @@ pub struct Steps {
 impl Steps {
     fn work_out(&mut self, id: NodeId, before: usize, input: Input, now: Duration) -> Effect {
         let mut node = self.nodes.0[before].clone();
-        match input {
+        let step = catch_unwind(AssertUnwindSafe(|| match input {
             Input::Receive(letter) => node.receive(now, self.letters.0[letter].0, self.letters.0[letter].2.clone()),
             Input::Perform(deed) => node.perform(now, deed),
+        }));
+
+        // A node stops at an assertion, before the step has had any effect.
+        if let Err(panic) = step {
+            node = self.nodes.0[before].clone();
+            node.failed_assertion = Some(message_of(&*panic).to_owned());
         }
         let sent = node.outbox.drain(..).map(|(to, content)| (self.letters.number((id, to, content)), to)).collect();
         (self.nodes.number(node), sent)
@@ -70,6 +78,9 @@ impl Steps {
     /// `now` is on the node's own clock. `None` if nothing changes.
     pub fn take(&mut self, state: &State, id: NodeId, input: Input, now: Duration) -> Option<State> {
         let before = state.nodes[usize::from(id) - 1];
+        if self.nodes.0[before].failed_assertion.is_some() {
+            return None;
+        }
         if !self.known.contains_key(&(before, input, now)) {
             let effect = self.work_out(id, before, input, now);
             self.known.insert((before, input, now), effect);
