@@ -4,6 +4,7 @@ use crate::history::Ending;
 use crate::lists::Step;
 use crate::run::{CALM, simulate};
 use crate::world::{Climate, World, sleep};
+use henge_base::ShardId;
 use henge_shard::ReplicaKind::{Full, ReadOnly};
 use std::time::Duration;
 
@@ -106,6 +107,62 @@ fn snapshots_at_a_read_only_replica_move_on_after_it_has_copied_a_store() {
         let before = safe_time();
         sleep(1000).await;
         assert!(safe_time() > before);
+    });
+    outcome.unwrap();
+}
+
+/// Both await the same view, and ask every peer for what it keeps. Neither can tell the other that the log is trimmed.
+#[test]
+fn two_replicas_that_are_equally_far_behind_both_copy_a_store() {
+    let climate = Climate { log_kept_for: Duration::from_secs(1), ..CALM };
+    let outcome = simulate(1, climate, |run| async move {
+        let world = &run.world;
+        run.init(&[Full; 5], 4).await;
+        sleep(500).await;
+        world.crash(3);
+        world.crash(4);
+        assert_eq!(run.transact(0, &[Step::LockAndAppend(0)]).await, Ending::Committed);
+        sleep(5000).await;
+
+        // They come back able to hear the others but not to fetch from them, and a restart brings a view change.
+        world.state().network.cut.extend((0..3).flat_map(|other| [(3, other), (4, other)]));
+        world.start(3);
+        world.start(4);
+        sleep(500).await;
+        world.crash(1);
+        world.start(1);
+        sleep(4000).await;
+        let awaits_view = |machine| world.db(machine).unwrap().replica.lock().paxos.needed_for_install().is_some();
+        assert!(awaits_view(3) && awaits_view(4));
+
+        world.state().network.cut.clear();
+        sleep(10_000).await;
+        assert_eq!(run.counter("stores_copied"), 2);
+        assert_eq!(run.transact(3, &[Step::LockAndAppend(0)]).await, Ending::Committed);
+    });
+    outcome.unwrap();
+}
+
+/// A replica that knows that it lags refuses at once, and if it asks itself, no round trip slows its tries.
+#[test]
+fn verification_waits_for_a_replica_that_is_catching_up() {
+    let climate = Climate { log_kept_for: Duration::from_secs(1), ..CALM };
+    let outcome = simulate(1, climate, |run| async move {
+        let world = &run.world;
+        run.init(&[Full, Full, Full, ReadOnly], 4).await;
+        run.settle().await.unwrap();
+        world.partition(&[3]);
+        let fill = "CREATE TABLE note (id int PRIMARY KEY); INSERT INTO note SELECT generate_series(1, 200)";
+        run.sql(0, fill.into(), None).await.unwrap().unwrap();
+        sleep(5000).await;
+
+        // It has no rows to serve while it copies a peer's store.
+        world.state().network.cut.clear();
+        while world.db(3).unwrap().replica.lock().serves(ShardId(0)) {
+            sleep(1).await;
+        }
+        let problems = world.on(3, |node| async move { node.verify_replicas().await }).await;
+        assert_eq!(problems, Some(Ok(Vec::new())));
     });
     outcome.unwrap();
 }

@@ -1,6 +1,8 @@
 //! The controller and shard moves, in the situations that break sharded stores. Every run ends with the
 //! usual checks: a serializable history, one owner per shard, and no copy left with a former owner.
 
+mod former_groups;
+
 use crate::admin::machines_of;
 use crate::faults::{self, Fault};
 use crate::history::Ending;
