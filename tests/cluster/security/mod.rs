@@ -1,5 +1,8 @@
 //! TLS, passwords and privileges, alike on every port.
 
+mod exposure;
+mod privileges;
+
 use crate::harness::{Cluster, Output, command, eventually, henge, run};
 use std::io::Write;
 use std::process::Command;
