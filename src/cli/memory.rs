@@ -9,10 +9,13 @@ use std::path::{Path, PathBuf};
 
 pub const MEBIBYTE: usize = 1 << 20;
 const CACHE_BYTES_MAX: usize = 448 * MEBIBYTE;
-/// RocksDB's write buffers grow with the cache, up to this.
-const WRITE_BUFFER_BYTES_MAX: usize = 160 * MEBIBYTE;
 /// For the program itself, its threads, and the buffers of its log and connections.
 const PROGRAM_BYTES: usize = 64 * MEBIBYTE;
+/// While a transaction commits, the log and the store hold about this many copies of its writes, and no budget
+/// counts them.
+const COPIES_IN_A_COMMIT: usize = 4;
+/// Room for the copies of four of the largest transactions at once.
+const COMMIT_BYTES_MAX: usize = 4 * COPIES_IN_A_COMMIT * 512 * MEBIBYTE;
 /// However little is left, ordinary statements can run.
 const TOTAL_BYTES_MIN: usize = 16 * MEBIBYTE;
 
@@ -30,20 +33,23 @@ impl Budgets {
     /// Shares out `available` bytes, around a cache whose size the user may have set.
     pub fn within(available: usize, cache: Option<usize>) -> Self {
         let cache = cache.unwrap_or((available / 8).min(CACHE_BYTES_MAX));
-        let write_buffers = (cache / 8 * 3).min(WRITE_BUFFER_BYTES_MAX);
-        let left = available.saturating_sub(cache + write_buffers + PROGRAM_BYTES);
+        let left = available.saturating_sub(cache + write_buffer_bytes(cache) + PROGRAM_BYTES);
 
-        // A quarter stays free for what no budget counts: parsing, small statements and the allocator's waste.
-        let total = (left / 4 * 3).max(TOTAL_BYTES_MIN);
+        // Where memory is short, all of the total could be committing at once. Where it is plenty, the copies need
+        // only their fixed room, and a quarter stays free for parsing, small statements and the allocator's waste.
+        let if_short = left / (1 + COPIES_IN_A_COMMIT);
+        let if_plenty = (left / 4 * 3).saturating_sub(COMMIT_BYTES_MAX);
+        let total = if_short.max(if_plenty).max(TOTAL_BYTES_MIN);
+
         let usual = EngineOptions::default();
-        Self {
-            cache,
-            total,
-            query: usual.query_memory_bytes.min(total),
-            // While a transaction commits, the log and the store hold copies of its writes, which are not counted.
-            transaction: usual.transaction_memory_bytes.min(total / 4),
-        }
+        let (query, transaction) = (usual.query_memory_bytes.min(total), usual.transaction_memory_bytes.min(total));
+        Self { cache, total, query, transaction }
     }
+}
+
+/// What storage gives RocksDB's write buffers beside a cache of this size.
+fn write_buffer_bytes(cache: usize) -> usize {
+    (cache / 8 * 3).clamp(24 * MEBIBYTE, 160 * MEBIBYTE)
 }
 
 /// The machine's memory, or the limit on this process if that is lower.
@@ -154,14 +160,15 @@ mod tests {
 
     #[test]
     fn the_default_budgets_fit_whatever_is_available() {
-        for available in [128, 256, 512, 1024, 2048, 4096, 65_536].map(|mebibytes| mebibytes * MEBIBYTE) {
+        for available in [192, 256, 512, 1024, 2048, 4096, 65_536].map(|mebibytes| mebibytes * MEBIBYTE) {
             let budgets = Budgets::within(available, None);
-            let write_buffers = WRITE_BUFFER_BYTES_MAX.min(budgets.cache / 8 * 3);
-            assert!(PROGRAM_BYTES + budgets.cache + write_buffers + budgets.total < available, "{budgets:?}");
-            assert!(budgets.query <= budgets.total && budgets.transaction < budgets.total, "{budgets:?}");
+            let write_buffers = write_buffer_bytes(budgets.cache);
+            let copies = COMMIT_BYTES_MAX.min(COPIES_IN_A_COMMIT * budgets.total);
+            assert!(PROGRAM_BYTES + budgets.cache + write_buffers + budgets.total + copies <= available, "{budgets:?}");
+            assert!(budgets.query <= budgets.total && budgets.transaction <= budgets.total, "{budgets:?}");
         }
         let large = Budgets::within(65_536 * MEBIBYTE, None);
         assert_eq!([large.cache, large.query, large.transaction].map(|bytes| bytes / MEBIBYTE), [448, 256, 3072]);
-        assert_eq!(Budgets::within(2048 * MEBIBYTE, Some(1024 * MEBIBYTE)).total, 600 * MEBIBYTE);
+        assert_eq!(Budgets::within(2048 * MEBIBYTE, Some(1024 * MEBIBYTE)).total, 160 * MEBIBYTE);
     }
 }

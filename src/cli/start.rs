@@ -55,7 +55,7 @@ pub struct Start {
     /// Memory that one transaction's writes may take until it commits [default: 3072, or less where memory is short]
     #[arg(long, env = "HENGE_TRANSACTION_MEMORY_MB", value_name = "MIB", value_parser = value_parser!(u32).range(1..))]
     transaction_memory_mb: Option<u32>,
-    /// Memory that all queries and transactions may take together [default: three quarters of what the caches leave]
+    /// Memory that all queries and transactions may take together [default: by the memory available]
     #[arg(long, env = "HENGE_TOTAL_MEMORY_MB", value_name = "MIB", value_parser = value_parser!(u32).range(1..))]
     total_memory_mb: Option<u32>,
     /// The most sessions at once
