@@ -3,7 +3,7 @@
 use super::coerce::types_of;
 use super::scope::{Attribute, Clause, record};
 use super::{Binder, Locate, position_of_name, refuse};
-use crate::functions;
+use crate::functions::{self, Coercion};
 use crate::parse::name_parts;
 use crate::tree::{AggregateCall, Expr, Op, SetCall, SortKey, SubqueryKind};
 use henge_base::{Error, Result, err};
@@ -183,6 +183,14 @@ impl Binder<'_> {
 
     fn resolved_function(&mut self, name: &str, arguments: Vec<Expr>) -> Result<Expr> {
         let function = functions::resolve_function(name, &types_of(&arguments))?;
+        // A type's name before a literal, as in `date('2025-01-01')`, is that literal cast to the type.
+        if let [literal] = &arguments[..]
+            && literal.data_type == DataType::UNKNOWN
+            && function.result.base.info().name == name
+        {
+            return self.coerce(literal.clone(), function.result, Coercion::Explicit);
+        }
+
         let (arguments, result) = (self.coerce_arguments(arguments, &function.arguments)?, function.result);
         Ok(Expr::new(Op::Function(function), arguments, result))
     }

@@ -71,10 +71,13 @@ impl Binder<'_> {
 
     /// The one column that stands for a pair named in USING.
     fn merge(&mut self, [mut left, mut right]: [Attribute; 2], kept: Kept) -> Result<Attribute> {
+        let (left_type, right_type) = (left.expr.data_type, right.expr.data_type);
         let data_type = self.unify("JOIN/USING", [&mut left.expr, &mut right.expr])?;
         Ok(match (kept.left, kept.right) {
             (true, true) => Attribute::new(&left.name, Expr::new(Op::Coalesce, vec![left.expr, right.expr], data_type)),
             (false, true) => right,
+            // An inner join may take either side, and prefers one that needs no cast.
+            (false, false) if left_type != data_type && right_type == data_type => right,
             (_, false) => left,
         })
     }
