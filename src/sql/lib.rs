@@ -9,6 +9,7 @@ pub mod history;
 pub mod parse;
 pub mod plan;
 pub mod session;
+mod stack;
 pub mod system;
 pub mod tree;
 pub mod write;

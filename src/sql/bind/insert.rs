@@ -2,11 +2,10 @@
 
 use super::modify::target_column;
 use super::query::{Tail, values_rows};
-use super::row::RowExpression;
 use super::scope::{Clause, Relation, Scope};
 use super::{Binder, Locate, Query, position_of, position_of_name, refuse};
 use crate::parse::name_parts;
-use crate::tree::{Action, ColumnRef, Expr, Node, OnConflict, Step, implies};
+use crate::tree::{Action, ColumnRef, Expr, Node, OnConflict, RowExpression, Step, implies};
 use henge_base::{Error, Oid, Result, err};
 use henge_catalog::{ConstraintKind, Identity, Index, KeySource, Privilege, Table};
 use sqlparser::ast::{self, ConflictTarget, InsertOverriding, OnConflictAction, SetExpr};

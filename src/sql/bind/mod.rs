@@ -26,11 +26,12 @@ mod select;
 mod subquery;
 mod window;
 
+pub use crate::tree::RowExpression;
 pub use findings::{Findings, StarItem, join_place};
-pub use row::RowExpression;
 
 use crate::functions::SessionContext;
 use crate::parse;
+use crate::stack::with_stack;
 use crate::tree::{ColumnRef, ColumnSet, Definition, Expr, Fields, Node, Step, Subquery};
 use henge_base::{Error, Oid, Result, err};
 use henge_catalog::NameScope;
@@ -215,11 +216,6 @@ impl<'a> Binder<'a> {
         }
         Ok(expr.clone())
     }
-}
-
-/// Runs one level of a recursion whose depth is bounded, on a new stack if this one is nearly used up.
-pub fn with_stack<T>(work: impl FnOnce() -> T) -> T {
-    stacker::maybe_grow(512 << 10, 4 << 20, work)
 }
 
 /// For constructs that are flat in the text and nested once bound, which the parser's limit on depth cannot see.

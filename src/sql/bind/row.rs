@@ -1,25 +1,15 @@
-//! One expression over a table's row, outside any query: a default, a CHECK, or an index's key or predicate.
+//! Binding an expression over a table's row, outside any query.
 
 use super::Binder;
 use super::scope::{Clause, Scope};
-use crate::functions::{SessionContext, Volatility};
+use crate::functions::SessionContext;
 use crate::parse;
-use crate::tree::{ColumnRef, Expr, Op};
+use crate::tree::{Expr, RowExpression};
 use henge_base::{Error, Result, err};
 use henge_catalog::Table;
 use henge_value::DataType;
 use sqlparser::ast;
 use std::sync::Arc;
-
-#[derive(Clone, Debug)]
-pub struct RowExpression {
-    pub data_type: DataType,
-    pub volatility: Volatility,
-    /// The row positions that it reads, ascending.
-    pub columns: Vec<usize>,
-    /// Its columns are `Op::Field`s of the table's row.
-    pub expr: Expr,
-}
 
 impl RowExpression {
     pub fn bind(
@@ -43,23 +33,6 @@ impl RowExpression {
     /// What a column holds when no value is given.
     pub fn default_of(table: &Table, position: usize, context: &SessionContext) -> Result<Self> {
         Ok(Self::new(Binder::new(context, &[]).default_of(&table.columns[position])?))
-    }
-
-    fn new(mut expr: Expr) -> Self {
-        let columns = expr.columns().into_iter().map(|column| column.0).collect();
-        expr.replace(&mut |part| {
-            part.as_column().map(|column| Expr { op: Op::Field(column.0, column), ..part.clone() })
-        });
-        Self { data_type: expr.data_type, volatility: expr.volatility(), columns, expr }
-    }
-
-    /// The same expression over a query's `columns` for the table.
-    pub fn over(mut self, columns: &[ColumnRef]) -> Expr {
-        self.expr.replace(&mut |part| match part.op {
-            Op::Field(position, _) => Some(Expr::column(columns[position], part.data_type)),
-            _ => None,
-        });
-        self.expr
     }
 }
 

@@ -1,7 +1,7 @@
 //! The link between operators: a generator of batches, written as an ordinary async function.
 
 use super::Row;
-use crate::bind::with_stack;
+use crate::stack::with_stack;
 use futures::future::BoxFuture;
 use henge_base::Result;
 use henge_value::Value;

@@ -5,8 +5,8 @@
 //! also keeps the results of volatile functions, so that each attempt takes the same path.
 
 use super::membership;
-use crate::bind::with_stack;
 use crate::functions::{Function, SessionContext, Volatility};
+use crate::stack::with_stack;
 use crate::tree::{Expr, Op};
 use henge_base::{Error, Result, err};
 use henge_value::{Array, Value};

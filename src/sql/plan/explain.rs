@@ -2,7 +2,7 @@
 
 use super::render::Renderer;
 use super::{Join, JoinMethod, Operator, Plan, Prepared, Scan};
-use crate::bind::with_stack;
+use crate::stack::with_stack;
 use crate::tree::{Action, JoinKind, LockMode, Step};
 use henge_base::{Error, Result};
 use henge_entity::Reach;

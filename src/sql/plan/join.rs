@@ -7,7 +7,7 @@
 use super::cost::{self, Estimate, HOLD_COST, ROW_COST, Want};
 use super::matching::rejects_null;
 use super::{Join, JoinMethod, Operator, Plan, Planner};
-use crate::bind::with_stack;
+use crate::stack::with_stack;
 use crate::tree::{ColumnRef, ColumnSet, Comparison, Expr, JoinKind, Node, NodeKind, Step};
 use henge_base::Result;
 use std::collections::BTreeMap;

@@ -2,8 +2,8 @@
 //! expressions that need evaluating only once.
 
 use super::{JoinMethod, Operator, Plan, Program};
-use crate::bind::with_stack;
 use crate::functions::Volatility;
+use crate::stack::with_stack;
 use crate::tree::{ColumnRef, Expr, Op, Step, Subquery, Test};
 use henge_base::{Result, err};
 use henge_value::DataType;

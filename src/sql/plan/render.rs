@@ -1,6 +1,6 @@
 //! Expressions as text, for EXPLAIN.
 
-use crate::bind::with_stack;
+use crate::stack::with_stack;
 use crate::tree::{ColumnRef, Expr, Op, SortKey, SubqueryKind, Test};
 use henge_value::Utc;
 

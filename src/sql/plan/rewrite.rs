@@ -1,7 +1,7 @@
 //! Rewrites of the logical tree that always help, and so need no estimates.
 
 use super::Planner;
-use crate::bind::with_stack;
+use crate::stack::with_stack;
 use crate::tree::{ColumnSet, Expr, JoinKind, Node, NodeKind, Op, Step, SubqueryKind};
 use henge_value::Value;
 

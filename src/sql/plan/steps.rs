@@ -3,7 +3,7 @@
 
 use super::cost::{self, Estimate, HOLD_COST, LIST_ROWS, ROW_COST, Want};
 use super::{Operator, Plan, Planner};
-use crate::bind::with_stack;
+use crate::stack::with_stack;
 use crate::tree::{
     Aggregation, ColumnRef, ColumnSet, Definition, Expr, JoinKind, Node, NodeKind, Op, SortKey, Step, barrier,
 };

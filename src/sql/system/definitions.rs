@@ -3,57 +3,62 @@
 use super::names::{object_id, relation_name};
 use super::relations::IndexView;
 use crate::functions::SessionContext;
+use crate::parse::scan::{Kind, Lexeme, Scanner};
 use henge_base::Oid;
 use henge_catalog::{
     Action, Column, ColumnId, Constraint, ConstraintKind, ForeignKey, Grant, KeyPart, KeySource, Object, PUBLIC,
     Privilege, Table, quote_identifier,
 };
 use henge_value::{Base, DataType, Value, quote_literal};
-use sqlparser::dialect::PostgreSqlDialect;
-use sqlparser::tokenizer::{Token, Tokenizer};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-fn tokens(expression: &str) -> Vec<Token> {
-    let mut tokens = Tokenizer::new(&PostgreSqlDialect {}, expression).tokenize().unwrap_or_default();
-    tokens.retain(|token| !matches!(token, Token::Whitespace(_)));
-    tokens
+fn lexemes(expression: &str) -> Vec<Lexeme<'_>> {
+    Scanner::new(expression).collect()
 }
 
 /// The words of an expression, apart from the names of functions.
 pub fn names_in(expression: &str) -> Vec<String> {
-    let tokens = tokens(expression);
-    let name = |(token, next): (&Token, &Token)| match token {
-        Token::Word(_) if *next == Token::LParen => None,
-        Token::Word(word) if word.quote_style.is_some() => Some(word.value.clone()),
-        Token::Word(word) => Some(word.value.to_lowercase()),
+    let lexemes = lexemes(expression);
+    let name = |(index, lexeme): (usize, &Lexeme)| match lexeme.kind {
+        _ if lexemes.get(index + 1).is_some_and(|next| next.text == "(") => None,
+        Kind::QuotedWord => Some(unquoted(lexeme.text)),
+        Kind::Word => Some(lexeme.text.to_lowercase()),
         _ => None,
     };
-    tokens.iter().zip(tokens.iter().skip(1).chain([&Token::EOF])).filter_map(name).collect()
+    lexemes.iter().enumerate().filter_map(name).collect()
+}
+
+/// The content of a plain string or of a quoted name.
+fn unquoted(text: &str) -> String {
+    let quote = &text[..1];
+    text[1..text.len() - 1].replace(&quote.repeat(2), quote)
 }
 
 /// An identity column's call of `nextval` is not a default to clients.
 pub fn default_text(context: &SessionContext, column: &Column) -> Option<String> {
     let text = column.default.as_ref().filter(|_| column.identity.is_none())?;
-    Some(match &tokens(text)[..] {
-        [Token::SingleQuotedString(_)] => format!("{text}::{}", column.data_type.without_typmod()),
+    Some(match &lexemes(text)[..] {
+        [Lexeme { kind: Kind::String, .. }] => format!("{text}::{}", column.data_type.without_typmod()),
         // The parser prints types in upper case and these keywords in lower; PostgreSQL does the opposite.
-        [Token::SingleQuotedString(value), Token::DoubleColon, Token::Word(name), ..] if name.quote_style.is_none() => {
-            match text.rsplit_once("'::").map(|(_, type_name)| DataType::parse(type_name)) {
-                Some(Ok(data_type)) if text.matches("'::").count() == 1 => {
-                    format!("{}::{data_type}", quote_literal(value))
-                }
-                _ => text.clone(),
-            }
-        }
-        [Token::Word(word)] if word.value.starts_with("current_") || word.value.starts_with("local") => {
+        [
+            value @ Lexeme { kind: Kind::String, .. },
+            Lexeme { text: "::", .. },
+            name @ Lexeme { kind: Kind::Word, .. },
+            ..,
+        ] => match DataType::parse(&text[name.offset..]) {
+            Ok(data_type) if text.matches("'::").count() == 1 => format!("{}::{data_type}", value.text),
+            _ => text.clone(),
+        },
+        [Lexeme { kind: Kind::Word, .. }] if text.starts_with("current_") || text.starts_with("local") => {
             text.to_uppercase()
         }
-        [Token::Word(function), Token::LParen, Token::SingleQuotedString(name), ..]
-            if function.value == "nextval" && text.find(')') == Some(text.len() - 1) =>
+        [Lexeme { text: "nextval", .. }, Lexeme { text: "(", .. }, name @ Lexeme { kind: Kind::String, .. }, ..]
+            if text.find(')') == Some(text.len() - 1) =>
         {
-            let sequence = object_id(context, Base::RegClass, name).ok().and_then(|oid| relation_name(context, oid));
-            format!("nextval({}::regclass)", quote_literal(sequence.as_ref().unwrap_or(name)))
+            let name = unquoted(name.text);
+            let sequence = object_id(context, Base::RegClass, &name).ok().and_then(|oid| relation_name(context, oid));
+            format!("nextval({}::regclass)", quote_literal(&sequence.unwrap_or(name)))
         }
         _ => text.clone(),
     })
@@ -66,8 +71,13 @@ pub fn column_list(table: &Table, columns: &[ColumnId]) -> String {
 pub fn key_source(table: &Table, part: &KeyPart) -> String {
     match &part.source {
         KeySource::Column(column) | KeySource::Elements(column) => column_list(table, &[*column]),
-        KeySource::Expression(text) => match tokens(text)[..] {
-            [Token::Word(_), Token::LParen, .., Token::RParen] if text.matches('(').count() == 1 => text.clone(),
+        KeySource::Expression(text) => match lexemes(text)[..] {
+            [
+                Lexeme { kind: Kind::Word | Kind::QuotedWord, .. },
+                Lexeme { text: "(", .. },
+                ..,
+                Lexeme { text: ")", .. },
+            ] if text.matches('(').count() == 1 => text.clone(),
             _ => format!("({text})"),
         },
     }
@@ -103,9 +113,9 @@ fn parenthesized(expression: &str, pretty: bool) -> String {
 /// The expression without the parentheses that enclose all of it, if there are such.
 pub fn unparenthesized(expression: &str) -> &str {
     let Some(inner) = expression.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')) else { return expression };
-    let depth = tokens(inner).iter().try_fold(0_usize, |depth, token| match token {
-        Token::LParen => Some(depth + 1),
-        Token::RParen => depth.checked_sub(1),
+    let depth = Scanner::new(inner).try_fold(0_usize, |depth, lexeme| match lexeme.text {
+        "(" => Some(depth + 1),
+        ")" => depth.checked_sub(1),
         _ => Some(depth),
     });
     if depth == Some(0) { inner } else { expression }

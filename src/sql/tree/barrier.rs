@@ -5,7 +5,7 @@
 //! the comparisons that keys and indexes serve, so a lookup through a view stays a lookup.
 
 use super::{ColumnSet, Expr, Node, NodeKind, Op, Step, Test};
-use crate::bind::with_stack;
+use crate::stack::with_stack;
 
 /// Functions that take any value as their first argument.
 const TOTAL_FUNCTIONS: [&str; 6] = ["~~", "@>", "&&", "starts_with", "lower", "upper"];

@@ -1,9 +1,9 @@
 //! The relational steps that keep their form from binding through to execution.
 
-use super::{ColumnRef, Expr};
+use super::{ColumnRef, Expr, TableRules};
 use crate::functions::{Aggregate, SetFunction};
 use crate::system::VirtualTable;
-use crate::write::TableRules;
+
 use henge_base::Oid;
 use henge_catalog::Table;
 use henge_value::KeyOrder;

@@ -3,8 +3,8 @@
 //! A role may write rows that it cannot read, directly or by a cascade. So an error quotes a table's values only to a
 //! role that may read the table.
 
-use super::link::Link;
 use crate::functions::SessionContext;
+use crate::tree::Link;
 use henge_base::{Error, err};
 use henge_catalog::{KeyPart, KeySource, Table, quote_identifier};
 use henge_value::{DataType, Value};

@@ -5,11 +5,12 @@
 //! up are collected, and their children are dealt with when the statement ends. Cascades run from a work list, so
 //! their depth costs no stack.
 
-use super::link::{Link, Values, pick};
+use super::link::{Values, pick};
 use super::{RowPages, TableRules, TableWriter, errors, pause};
 use crate::bind::RowExpression;
 use crate::execute::{Context, Row};
 use crate::functions::{Coercion, resolve_cast};
+use crate::tree::Link;
 use henge_base::{Oid, Result};
 use henge_catalog::{Action, Reference};
 use henge_value::Value;

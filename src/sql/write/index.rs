@@ -1,13 +1,13 @@
 //! A row's entries in one index, and filling a new index.
 
 use super::errors::Duplicate;
-use crate::bind::RowExpression;
 use crate::execute::Row;
 use crate::functions::SessionContext;
+use crate::tree::{IndexRules, PartSource, RowExpression};
 use bytes::Bytes;
 use henge_base::Result;
 use henge_catalog::rows::{self, Layout};
-use henge_catalog::{ColumnId, Index, KeySource, Table};
+use henge_catalog::{Index, KeySource, Table};
 use henge_entity::{Db, Txn};
 use henge_storage::Key;
 use henge_value::{DataType, Value, row};
@@ -15,24 +15,6 @@ use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 use std::collections::BTreeSet;
 use std::sync::Arc;
-
-pub struct IndexRules {
-    table: Arc<Table>,
-    pub(super) index: Index,
-    pub(super) layout: Layout,
-    /// Where each part of the layout gets its value.
-    sources: Vec<Source>,
-    predicate: Option<RowExpression>,
-    stored: Vec<(ColumnId, usize)>,
-    /// The row positions that an entry's key, value or existence depends on.
-    pub(super) inputs: Vec<usize>,
-}
-
-enum Source {
-    Column(usize),
-    Elements(usize),
-    Expression(RowExpression),
-}
 
 pub(super) struct Entry {
     pub key: Key,
@@ -54,12 +36,12 @@ impl IndexRules {
         let mut sources = Vec::new();
         for part in &layout.parts {
             sources.push(match &part.source {
-                KeySource::Column(column) => Source::Column(table.position(*column)),
-                KeySource::Elements(column) => Source::Elements(table.position(*column)),
+                KeySource::Column(column) => PartSource::Column(table.position(*column)),
+                KeySource::Elements(column) => PartSource::Elements(table.position(*column)),
                 KeySource::Expression(text) => {
                     let expression = bind(text, None)?;
                     inputs.extend(&expression.columns);
-                    Source::Expression(expression)
+                    PartSource::Expression(expression)
                 }
             });
         }
@@ -90,9 +72,9 @@ impl IndexRules {
         let mut values = Vec::with_capacity(self.sources.len());
         for source in &self.sources {
             values.push(match source {
-                Source::Column(position) => row[*position].clone(),
-                Source::Expression(expression) => evaluate(expression)?,
-                Source::Elements(position) => {
+                PartSource::Column(position) => row[*position].clone(),
+                PartSource::Expression(expression) => evaluate(expression)?,
+                PartSource::Elements(position) => {
                     repeated = Some((values.len(), &row[*position]));
                     Value::Null
                 }

@@ -2,9 +2,10 @@
 
 use super::RowPages;
 use crate::execute::{Context, Row};
+use crate::tree::{KeyPath, Link};
 use henge_base::{Result, err};
 use henge_catalog::rows::{self, Layout};
-use henge_catalog::{Catalog, Constraint, ForeignKey, KeySource, Reference, Table};
+use henge_catalog::{Catalog, KeySource, Reference, Table};
 use henge_storage::{Key, Span};
 use henge_value::{Base, DataType, Value};
 use std::collections::BTreeSet;
@@ -17,35 +18,14 @@ const SCATTERED_LOOKUPS_MAX: usize = 16;
 /// The values of a foreign key's columns, in the order that it declares them.
 pub type Values = Vec<Value>;
 
-pub struct Link {
-    pub child: Arc<Table>,
-    pub parent: Arc<Table>,
-    pub constraint: Constraint,
-    pub key: ForeignKey,
-    pub child_positions: Vec<usize>,
-    pub parent_positions: Vec<usize>,
-    to_parent: Path,
-    to_children: Path,
-    /// For each column, whether the parent is a char(n) and the child is not. Blanks that end the child's value then
-    /// do not count.
-    ignores_blanks: Vec<bool>,
-}
-
-/// A table or index whose leading key parts are among a foreign key's columns.
-struct Path {
-    layout: Layout,
-    /// For each of those parts, its place in the foreign key.
-    prefix: Vec<usize>,
-}
-
-impl Path {
+impl KeyPath {
     /// The table's own, then those of its indexes that are complete and up to date.
-    fn all(table: &Table, columns: &[u16]) -> impl Iterator<Item = Path> {
+    fn all(table: &Table, columns: &[u16]) -> impl Iterator<Item = KeyPath> {
         let usable = table.public_indexes().filter(|index| !(index.eventual || index.is_repeated()));
         let indexes = usable.filter(|index| index.predicate.is_none()).map(|index| Layout::of_index(table, index));
         std::iter::once(Layout::of_table(table)).chain(indexes).map(|layout| {
             let place = |source: &KeySource| columns.iter().position(|column| *source == KeySource::Column(*column));
-            Path { prefix: layout.parts.iter().map_while(|part| place(&part.source)).collect(), layout }
+            KeyPath { prefix: layout.parts.iter().map_while(|part| place(&part.source)).collect(), layout }
         })
     }
 
@@ -63,7 +43,7 @@ impl Link {
         let broken = || err!(INTERNAL_ERROR, "foreign key \"{}\" refers to no unique key", constraint.name);
         let parent = catalog.table(key.parent).ok_or_else(broken)?;
         let width = key.columns.len();
-        let to_parent = Path::all(parent, &key.parent_columns)
+        let to_parent = KeyPath::all(parent, &key.parent_columns)
             .find(|path| path.layout.unique && path.layout.parts.len() == width && path.prefix.len() == width);
 
         // An entity group is found by the very bytes of its key, so a child must spell that as its root does.
@@ -76,7 +56,7 @@ impl Link {
         let ignores_blanks: Vec<bool> = key.columns.iter().zip(&key.parent_columns).map(ignores_blanks).collect();
 
         // Such a column is searched over a range, so it is the last part of a key that helps.
-        let to_children = Path::all(child, &key.columns).map(|mut path| {
+        let to_children = KeyPath::all(child, &key.columns).map(|mut path| {
             let ranged = path.prefix.iter().position(|place| ignores_blanks[*place]);
             path.prefix.truncate(ranged.map_or(usize::MAX, |part| part + 1));
             path

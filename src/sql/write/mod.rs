@@ -18,10 +18,10 @@ mod rules;
 mod verify;
 mod writer;
 
+pub use crate::tree::{IndexRules, TableRules};
 pub use foreign_keys::validate_foreign_key;
-pub use index::IndexRules;
 pub use pending::{DeferredCheck, PendingSavepoint, PendingWork, before_commit, set_constraints};
-pub use rules::TableRules;
+
 pub use verify::verify_indexes;
 pub use writer::TableWriter;
 

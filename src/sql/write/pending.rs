@@ -1,9 +1,10 @@
 //! Work that a transaction puts off until it commits: deferred checks, and sending its messages.
 
 use super::foreign_keys::{Cause, check};
-use super::link::{Link, Values};
+use super::link::Values;
 use crate::execute::Context;
 use crate::parse::name_parts;
+use crate::tree::Link;
 use bytes::Bytes;
 use henge_base::{Oid, Result, err};
 use henge_catalog::queue::{self, Deliverer, Message};

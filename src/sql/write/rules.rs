@@ -1,26 +1,13 @@
-//! What writing a table involves, worked out once and kept with a plan.
+//! Building a table's rules from the catalog, and holding a row to them.
 
-use super::link::Link;
-use super::{IndexRules, errors};
-use crate::bind::RowExpression;
+use super::errors;
 use crate::functions::SessionContext;
+use crate::tree::{IndexRules, Link, RowExpression, TableRules};
 use henge_base::Result;
 use henge_catalog::rows::Layout;
 use henge_catalog::{ConstraintKind, Table};
 use henge_value::{DataType, Value};
 use std::sync::Arc;
-
-pub struct TableRules {
-    pub table: Arc<Table>,
-    pub(super) layout: Layout,
-    /// By name, which is the order that PostgreSQL tests them in.
-    checks: Vec<(String, RowExpression)>,
-    generated: Vec<(usize, RowExpression)>,
-    pub(super) indexes: Vec<IndexRules>,
-    /// Its own foreign keys, and those that point at it.
-    pub(super) parents: Vec<Arc<Link>>,
-    pub(super) children: Vec<Arc<Link>>,
-}
 
 impl TableRules {
     pub fn bind(table: &Arc<Table>, context: &SessionContext) -> Result<Arc<Self>> {
