@@ -56,7 +56,7 @@ impl<V: Clone> Paxos<V> {
                 self.acknowledge(proposer);
             }
         }
-        self.note_started(view, visible);
+        self.on_started(view, visible);
     }
 
     /// Whether the proposer and those after it on the roster make a majority before this node's turn comes. It must
@@ -134,6 +134,10 @@ impl<V: Clone> Paxos<V> {
 
     /// Learns that `view` has started, and that the records of `visible` are visible in it.
     pub fn note_started(&mut self, view: Ballot, visible: &Frontier) {
+        self.guarded(|paxos| paxos.on_started(view, visible));
+    }
+
+    fn on_started(&mut self, view: Ballot, visible: &Frontier) {
         if view != self.view.ballot {
             return;
         }
@@ -163,7 +167,7 @@ impl<V: Clone> Paxos<V> {
         }
     }
 
-    /// Two records that are both due write different groups: a new leader applies the old one's records before it proposes.
+    /// Records that are due together write different groups, since a leader first applies its predecessor's.
     fn next_to_apply(&self) -> Option<NodeId> {
         let is_due = |record: &&Record<V>| {
             record.number <= self.visible.of(record.proposer) && self.applied.frontier.covers(&record.after)

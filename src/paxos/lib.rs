@@ -151,6 +151,8 @@ pub struct Paxos<V> {
     holds_spare_copies: bool,
     after_sync: Vec<AfterSync>,
     ready: Ready<V>,
+    /// It stays true for good if a call ends in a panic.
+    is_mid_call: bool,
 }
 
 impl<V: Clone> Paxos<V> {
@@ -195,6 +197,7 @@ impl<V: Clone> Paxos<V> {
             holds_spare_copies: false,
             after_sync: Vec::new(),
             ready: Ready::default(),
+            is_mid_call: false,
         }
     }
 
@@ -251,14 +254,14 @@ impl<V: Clone> Paxos<V> {
     }
 
     pub fn receive(&mut self, now: Duration, from: NodeId, message: Message<V>) {
-        match message {
-            Message::Accept { view, records, visible } => self.on_accept(now, view, records, &visible),
-            Message::Accepted { view, received, durable } => self.on_accepted(now, from, view, received, durable),
-            Message::Prepare(ballot) => self.on_prepare(ballot),
-            Message::Promise(promise) => self.on_promise(now, from, *promise),
-            Message::Install(install) => self.on_install(*install),
-            Message::Installed(ballot) => self.on_installed(now, from, ballot),
-        }
+        self.guarded(|paxos| match message {
+            Message::Accept { view, records, visible } => paxos.on_accept(now, view, records, &visible),
+            Message::Accepted { view, received, durable } => paxos.on_accepted(now, from, view, received, durable),
+            Message::Prepare(ballot) => paxos.on_prepare(ballot),
+            Message::Promise(promise) => paxos.on_promise(now, from, *promise),
+            Message::Install(install) => paxos.on_install(*install),
+            Message::Installed(ballot) => paxos.on_installed(now, from, ballot),
+        });
     }
 
     pub fn tick(&mut self, now: Duration) {
@@ -270,6 +273,7 @@ impl<V: Clone> Paxos<V> {
     }
 
     pub fn take_ready(&mut self) -> Ready<V> {
+        assert!(!self.is_mid_call, "an earlier call failed an assertion, and this node must stop");
         assert!(self.promised >= self.view.ballot, "a node has promised the view that it has installed");
         std::mem::take(&mut self.ready)
     }
@@ -321,6 +325,15 @@ impl<V: Clone> Paxos<V> {
     fn transfer_time(&self) -> Duration {
         let bytes: usize = self.tails.values().flatten().map(Record::weight).sum();
         Duration::from_millis((bytes / SLOW_LINK_BYTES_PER_MILLISECOND) as u64)
+    }
+
+    /// For calls that come from a connection's task, whose panic would end only that connection. It makes every later
+    /// `take_ready` panic too, so nothing more is stored or sent, and the driver's next tick stops the node.
+    fn guarded<T>(&mut self, call: impl FnOnce(&mut Self) -> T) -> T {
+        let was_mid_call = std::mem::replace(&mut self.is_mid_call, true);
+        let result = call(self);
+        self.is_mid_call = was_mid_call;
+        result
     }
 
     fn obeys(&self, rule: Rule) -> bool {

@@ -45,6 +45,10 @@ impl<V: Clone> Paxos<V> {
 
     /// `timestamp` comes from `next_timestamp`, with no announcement in between.
     pub fn propose(&mut self, timestamp: Timestamp, value: V, value_bytes: usize) -> u64 {
+        self.guarded(|paxos| paxos.add_proposal(timestamp, value, value_bytes))
+    }
+
+    fn add_proposal(&mut self, timestamp: Timestamp, value: V, value_bytes: usize) -> u64 {
         assert!(self.is_active(), "only an active roster member proposes");
         let previous = self.unsent.last().map_or(self.newest, |record| record.timestamp);
         assert!(timestamp > previous, "a proposal is later than every record that its proposer knows of");

@@ -176,7 +176,7 @@ impl<F: FileSystem, S: Store> WritePath<F, S> {
     }
 
     fn sync_log(&self) -> Result<()> {
-        // Another sync may have taken the caller's records. It holds this lock until they are durable or `failure` is set.
+        // Another sync may have taken the caller's records. It holds this lock until it has synced them or failed.
         let Log { file, watermark, records } = &mut *self.log.lock();
         self.unless_failed(|| {
             let last_batch = {

@@ -170,7 +170,7 @@ impl Group {
         }
     }
 
-    /// These nodes sync and hear each other until nothing is left to do. Messages to and from the others stay in flight.
+    /// These nodes sync and hear each other until nothing is left to do. Other messages stay in flight.
     pub fn settle(&mut self, nodes: &[NodeId]) {
         loop {
             let is_inside = |envelope: &Envelope| nodes.contains(&envelope.from) && nodes.contains(&envelope.to);

@@ -1,7 +1,7 @@
 //! A disk that does the worst that `files.rs` allows, and a stand-in for RocksDB on it.
 //!
 //! Each file and directory has what the kernel's cache shows, what is durable, and the changes between the two. A power
-//! cut keeps any of those changes. Every operation is counted, so that a test can name the one at which things go wrong.
+//! cut keeps any of those changes. Every operation is counted, so that a test can name the one that goes wrong.
 
 use crate::errors::{damaged, failed};
 use crate::files::{File, FileSystem};
