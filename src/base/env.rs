@@ -22,7 +22,8 @@ pub trait Env: Send + Sync + 'static {
     /// Time since some fixed moment. It never steps, and it counts while the machine is suspended.
     fn monotonic(&self) -> Duration;
 
-    /// Microseconds since 1970. It may step either way, and differ between nodes.
+    /// Microseconds since 1970. It may step either way, and differ between nodes. The `Env` that a replica hands to
+    /// the layers above it gives the cluster's time here, whatever the machine's clock shows.
     fn wall_micros(&self) -> u64;
 
     fn random(&self) -> u64;

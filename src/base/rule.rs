@@ -39,6 +39,26 @@ pub enum Rule {
     LateDependenciesAreCompared,
     /// A table counts as changed when the foreign keys that point at it have.
     ReferencesAreCompared,
+    /// Timestamps follow the time that a majority of clocks bear out, and not the node's own wall clock.
+    TimeNeedsMajority,
+    /// A moment for which the timestamps did not keep true time is refused.
+    DoubtfulMomentsAreRefused,
+    /// A read of a time that no node has reached waits for it, and moves no clock.
+    ReadsWaitForTheClock,
+    /// A leader that finds an attempt too old gives the sender its clock.
+    LeaderTellsItsClock,
+    /// Nothing is read below the mark of discarded history, whatever the retention.
+    ReadsStayAboveTheMark,
+    /// That mark is durable before anything is discarded.
+    MarkIsSyncedFirst,
+    /// A replica that copies a peer's store takes on the peer's mark.
+    MarkComesWithCopies,
+    /// A shard's new owner takes on the old owner's mark for it.
+    MarkMovesWithShards,
+    /// A forwarded commit whose decision may have expired has an unknown outcome.
+    ForgottenOutcomeIsUnknown,
+    /// A request whose record has expired cannot write another.
+    RequestIsRecordedOnce,
 }
 
 impl Rule {

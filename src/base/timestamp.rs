@@ -15,6 +15,9 @@ impl Timestamp {
     pub const ZERO: Self = Self(0);
     pub const MAX: Self = Self(u64::MAX);
 
+    /// The start of 2100. Timestamps run out in 2112, and follow no clock that shows a later time than this.
+    pub const WALL_MICROS_MAX: u64 = 4_102_444_800_000_000;
+
     /// The last timestamp of that microsecond.
     pub fn from_unix_micros(micros: u64) -> Self {
         Self(micros.min(u64::MAX >> NODE_BITS) << NODE_BITS | NODE_MASK)
@@ -26,7 +29,9 @@ impl Timestamp {
 
     /// The first timestamp of `node` that is after this one and not before the wall clock.
     pub fn next(self, wall_micros: u64, node: NodeId) -> Self {
-        Self(wall_micros.max(self.unix_micros() + 1) << NODE_BITS | u64::from(node))
+        let micros = wall_micros.min(Self::WALL_MICROS_MAX).max(self.unix_micros() + 1);
+        assert!(micros < Self::MAX.unix_micros(), "the timestamps have run out");
+        Self(micros << NODE_BITS | u64::from(node))
     }
 
     pub fn just_before(self) -> Self {
@@ -34,10 +39,14 @@ impl Timestamp {
     }
 
     pub fn plus(self, span: Duration) -> Self {
-        Self::from_unix_micros(self.unix_micros().saturating_add(span.as_micros() as u64))
+        Self::from_unix_micros(self.unix_micros().saturating_add(whole_micros(span)))
     }
 
     pub fn minus(self, span: Duration) -> Self {
-        Self::from_unix_micros(self.unix_micros().saturating_sub(span.as_micros() as u64))
+        Self::from_unix_micros(self.unix_micros().saturating_sub(whole_micros(span)))
     }
+}
+
+fn whole_micros(span: Duration) -> u64 {
+    span.as_micros().try_into().unwrap_or(u64::MAX)
 }

@@ -1,10 +1,21 @@
 //! Leases, and the timestamp ceilings that travel with them.
 //!
-//! A holder counts its lease from when it asked. A granter counts from when it answered, and for longer,
-//! to allow for clocks that run at different rates. Neither reads a wall clock.
+//! A lease lets a roster member answer current reads alone. It promises that no later view will start, and so that no
+//! write will become visible without this member's knowledge, before the lease has run out.
 //!
-//! A holder announces no time above the ceiling that a majority has stored for it. A view that starts
-//! without the holder starts above that ceiling, so what was read at an announced time stays true.
+//! 1. Each heartbeat of a roster member asks for a lease in its view.
+//! 2. A peer grants it if that view is the one that it has installed, and it has promised no higher one.
+//! 3. The holder has the lease until the latest time that the grants of a majority reach.
+//! 4. A peer's promise to a candidate says how long its grants have left to run. The candidate's majority overlaps
+//!    the holder's, so it learns of the lease, and waits for it to end unless the holder has promised too.
+//!
+//! A holder counts its lease from when it asked. A granter counts from when it answered, and for longer, to allow for
+//! clocks that run at different rates. Both use their monotonic clocks. Grants are not stored: a granter that restarts
+//! assumes that it had just granted everyone a lease.
+//!
+//! A *ceiling* does for timestamps what the lease does for real time. A holder announces no time above the ceiling
+//! that a majority has stored for it. A view that starts without the holder starts above that ceiling, so what was read
+//! at an announced time stays true. The time of day only suggests which ceiling to ask for, and any would be safe.
 
 use henge_base::{NodeId, Timestamp};
 use henge_paxos::{Ballot, Configuration, Obligations};
@@ -45,6 +56,8 @@ pub struct Holder {
 }
 
 impl Holder {
+    /// `wall` is the group's time, and `clock` the node's newest timestamp. A ceiling costs every peer a sync, so the
+    /// same one is asked for until one of those comes near it.
     pub fn request(&mut self, view: Ballot, now: Duration, wall: Timestamp, clock: Timestamp) -> LeaseRequest {
         if view != self.view {
             *self = Self { view, wanted_ceiling: self.wanted_ceiling, ..Self::default() };
@@ -64,9 +77,12 @@ impl Holder {
         if grant.view != self.view {
             return;
         }
+
+        // Grants may arrive late or twice. Each counts from when it was asked for, so none can stretch the lease.
         let (expires_at, ceiling) = self.grants.entry(from).or_default();
         *expires_at = (*expires_at).max(grant.asked_at + LEASE);
         *ceiling = (*ceiling).max(grant.ceiling);
+
         let granted = |node| self.grants.get(&node).copied().unwrap_or_default();
         self.expires_at = configuration.agreed(|node| granted(node).0);
         // The holder's own copy is where its clock resumes after a restart.
@@ -109,6 +125,8 @@ impl Granter {
     /// The caller has checked that the request's view is the one installed and promised here.
     pub fn grant(&mut self, now: Duration, holder: NodeId, request: LeaseRequest) -> Grant {
         self.granted_until.insert(holder, now + LEASE_FOR_GRANTER);
+
+        // The lease must not wait for the disk, so it leaves now with the old ceiling, and again after the sync.
         let durable = self.durable_ceilings.get(&holder).copied().unwrap_or_default();
         if request.ceiling > durable {
             let ceiling = self.ceilings.entry(holder).or_default();
@@ -135,6 +153,7 @@ impl Granter {
         }
     }
 
+    /// What a candidate must respect before its view starts.
     pub fn obligations(&self, now: Duration) -> Obligations {
         Obligations {
             leases: self.granted_until.iter().map(|(node, until)| (*node, until.saturating_sub(now))).collect(),

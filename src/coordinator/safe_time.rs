@@ -1,4 +1,15 @@
-//! The time through which a replica has applied everything that will ever commit.
+//! Safe time: the time through which a replica has applied everything that will ever commit.
+//!
+//! A read at or below it needs no lease and no message, and gives the same rows on every replica, once the prepared
+//! writes in its way are resolved.
+//!
+//! Only roster members propose, each with rising timestamps. Every message carries each member's latest
+//! [`Announcement`], a promise to propose nothing more at or below some time. The promise says nothing of the records
+//! that the member has proposed already, so it counts only once those are applied here. Safe time is the least of the
+//! promises that count, and one silent member holds it back until a view starts without that member.
+//!
+//! Promises bind later views too. A view's records are all above its floor, which is above the clock of each member
+//! that helped to start it and the [ceiling](crate::lease) of each that did not. So safe time never has to fall.
 
 use henge_base::{NodeId, Timestamp};
 use henge_paxos::{Ballot, Frontier, View};
@@ -60,10 +71,12 @@ impl SafeTime {
         };
     }
 
+    /// Dropping an announcement is always safe, since it only holds time back.
     pub fn note(&mut self, view: Ballot, announcement: Announcement) {
         let mut roster = self.roster.iter_mut().filter(|_| view == self.view);
         let Some(proposer) = roster.find(|known| known.latest.proposer == announcement.proposer) else { return };
         if announcement.through > proposer.latest.through {
+            // The newest makes way, and not the oldest, which is the next to count.
             if announcement.proposed == proposer.latest.proposed || proposer.waiting.len() == WAITING_MAX {
                 proposer.waiting.pop_back();
             }
@@ -77,9 +90,11 @@ impl SafeTime {
         for proposer in &mut self.roster {
             let count = applied.of(proposer.latest.proposer);
             while let Some(met) = proposer.waiting.pop_front_if(|announcement| announcement.proposed <= count) {
+                assert!(met.through > proposer.applied_through, "a member's announcements are kept in rising order");
                 proposer.applied_through = met.through;
             }
         }
+
         let least = self.roster.iter().map(|proposer| proposer.applied_through).min().unwrap_or_default();
         let moved = least > self.time;
         self.time = self.time.max(least);

@@ -16,7 +16,7 @@ use henge_storage::reserved::{CATALOG_HEAD, CATALOG_OBJECTS};
 use henge_storage::versions::{self, Version};
 use henge_storage::{Bounds, Key, Span};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -95,6 +95,14 @@ pub(super) fn member_since(replica: &Replica) -> Result<Timestamp> {
         Ok(())
     })?;
     Ok(first.max(rejoined))
+}
+
+/// The storage that had left this replica's copy by `time`. The times in the list will not do: they are of the planning
+/// of each drop, and it may have committed much later.
+pub(super) fn tables_dropped_by(replica: &Replica, time: Timestamp) -> Result<BTreeSet<Oid>> {
+    let head = versions::get(&*replica.engine, head_key(replica.identity.gid).as_bytes(), time)?.value;
+    let head = head.map(|head| decode::<Head>(&head)).transpose()?;
+    Ok(head.into_iter().flat_map(|head| head.dropped).map(|(storage, _)| storage).collect())
 }
 
 impl CatalogSnapshot {
@@ -281,7 +289,10 @@ impl Db {
         let known = self.known_catalog();
         let is_known = {
             let state = self.replica.lock();
-            state.store.catalog_version == known.version && known.version <= time && time <= state.snapshot_time()
+            // A witness, and a node that is copying a store, have a safe time and no catalog to go with it.
+            let has_copy = self.replica.has_rows_of(&state, state.store.catalog_group.shard());
+            let is_latest = has_copy && state.store.catalog_version == known.version;
+            is_latest && known.version <= time && time <= state.snapshot_time()
         };
         if is_known && known.is_kept_by(self.replica.identity.gid) {
             return Ok(known);

@@ -1,6 +1,7 @@
 //! Background work: finishing what dead nodes left, and letting go of what no one needs.
 
 use crate::Db;
+use crate::catalog_versions::tables_dropped_by;
 use crate::router::BATCH_WEIGHT_MAX;
 use crate::serve::{Answer, Decide, Forget, Resolve, Status, TxnStatus};
 use futures::future::join_all;
@@ -100,8 +101,14 @@ impl Db {
             // An idle node must still learn of new groups before the ones that it knows are gone.
             self.current_catalog().await.ok();
             self.forget_decisions().await;
+            if u64::from(round) % self.replica.options.retention.as_secs().max(1) == 0 {
+                self.replica.expire(|horizon| tables_dropped_by(&self.replica, horizon)).await;
+            }
             if round == 0 {
-                self.replica.expire(&self.known_catalog().dropped);
+                // One node speaks for its group. A node that has left its group has no other way to learn the time.
+                if self.is_housekeeper() || !self.replica.knows_the_time() {
+                    self.share_time().await;
+                }
                 self.hot_groups.lock().decay();
                 self.release_orphaned_locks().await;
             }

@@ -12,6 +12,7 @@ mod housekeeping;
 mod in_memory;
 mod locks;
 mod metadata;
+mod moments;
 mod router;
 mod schema_archive;
 pub mod serve;

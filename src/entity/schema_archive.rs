@@ -69,9 +69,12 @@ impl Txn {
     /// Hands on what this node's group knows of past schemas. Needs `lock_catalog`.
     pub async fn archive_schemas(&self) -> Result<()> {
         let (replica, until) = (&self.db().replica, self.catalog_version());
-        let (gid, oldest) = (replica.identity.gid, replica.oldest_time(&replica.lock()));
+        let gid = replica.identity.gid;
         // Waits until this replica has applied every change.
         LoadCatalog { at: None, version_min: until }.serve(self.db()).await?;
+        // The oldest time is taken last, so that it covers whatever was discarded while these were being read.
+        let (mut versions, joined_at) = (object_versions(replica)?, member_since(replica)?);
+        let oldest = replica.oldest_time(&replica.lock(), ShardId::catalog_of(gid));
 
         let earlier = SchemaArchive::all(self).await?;
         let is_founder = gid == 1 && earlier.iter().all(|archive| archive.gid != gid);
@@ -82,9 +85,8 @@ impl Txn {
             SchemaArchive { since: expired.until, ..expired }.store(self)?;
         }
 
-        let since = if is_founder { oldest } else { oldest.max(member_since(replica)?) };
-        let (mut archive, mut versions, mut bytes) =
-            (SchemaArchive { gid, since, until }, object_versions(replica)?, 0);
+        let since = if is_founder { oldest } else { oldest.max(joined_at) };
+        let (mut archive, mut bytes) = (SchemaArchive { gid, since, until }, 0);
         versions.sort_by_key(|(_, _, replaced_at)| Reverse(*replaced_at));
         for (object, version, replaced_at) in versions {
             let value = encode(&(object, &version));

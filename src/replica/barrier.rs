@@ -1,4 +1,17 @@
 //! When this replica may answer a read, and at what timestamp.
+//!
+//! A *current* read must see every write that anyone has seen. No write is visible until the whole roster has received
+//! it, and the roster cannot change while a member's lease runs. A leased replica has therefore heard of every visible
+//! write, though it may not have applied it, or know that it is visible.
+//!
+//! - For one group, the replica notes the last record that it has heard of for that group, and waits until that is
+//!   applied ([`Replica::when_current`]). The lease is needed only at the moment of noting, since whatever becomes
+//!   visible later was not visible when the read began.
+//! - For many groups, it gives the newest timestamp that it has heard of ([`Horizon`]), and the read waits until safe
+//!   time has reached that ([`Replica::has_reached`]).
+//!
+//! A read at a given timestamp needs no lease. Any replica may answer it whose safe time has reached that timestamp,
+//! and whose mark of discarded history has not passed it.
 
 use crate::wire::GroupMessage;
 use crate::{Replica, State};
@@ -25,6 +38,7 @@ impl State {
         self.paxos.is_active() && self.holder.is_valid(self.paxos.view().ballot, now) && !self.has_failed
     }
 
+    /// A replica that catches up may apply the emptying of a shard before it learns of the view that gave it away.
     fn has_trustworthy_rows(&self) -> bool {
         !self.progress.is_copying && !self.has_failed && self.progress.wiped_in <= self.paxos.view().ballot
     }
@@ -46,7 +60,8 @@ impl State {
         self.safe_time.get()
     }
 
-    /// The latest time that can be read here without waiting for anything.
+    /// The latest time that can be read here without waiting for anything. A prepared write commits no earlier than
+    /// it was prepared.
     pub fn snapshot_time(&self) -> Timestamp {
         self.store.intents.earliest().map_or(Timestamp::MAX, Timestamp::just_before).min(self.safe_time.get())
     }
@@ -61,6 +76,8 @@ impl State {
         let is_prepared =
             [&store.intents, &self.queue.intents].iter().any(|intents| intents.on_key(&store.catalog_head).is_some());
         let is_settled = !is_prepared && self.is_up_to_date(&store.catalog_group);
+
+        // A snapshot read may have been answered at safe time, and no later read may go back behind it.
         let newest = self.paxos.newest().max(self.safe_time.get());
         is_settled.then_some(Horizon { newest, catalog_version: store.catalog_version })
     }
@@ -90,6 +107,8 @@ impl Replica {
                 barrier =
                     Some((view, state.up_to_date.awaited(group).filter(|_| self.obeys(Rule::ReadWaitsUntilVisible))));
             }
+
+            // After a higher promise, the applied record of that number may be a later view's.
             let applied = &state.paxos.applied().frontier;
             let is_applied = barrier?.1.is_none_or(|(proposer, number)| applied.of(proposer) >= number);
             if is_applied && state.paxos.is_current() { read(state) } else { None }
@@ -97,13 +116,16 @@ impl Replica {
         self.wait_until(patience, check).await
     }
 
-    /// Whether safe time has reached `time`. If not, asks the roster to announce it.
+    /// Whether safe time has reached `time`. If not, asks the roster to announce it. That moves their clocks, so
+    /// `time` must be one that some node's clock has reached, and not merely one that a client has named.
     pub fn has_reached(&self, state: &mut State, time: Timestamp) -> bool {
         if state.safe_time.get() >= time {
             return true;
         }
         state.paxos.observe(time);
         self.process_ready(state);
+
+        // The request carries this node's clock, so each member's answer is at or above `time`, its ceiling allowing.
         let (now, (asked_for, asked_at)) = (self.env.monotonic(), state.announcement_request);
         let silent = state.safe_time.announcements().1.filter(|latest| latest.through < time);
         let silent: Vec<_> = silent.map(|latest| latest.proposer).collect();
@@ -112,11 +134,6 @@ impl Replica {
             self.send(state, &silent, Lane::Log, GroupMessage::RequestAnnouncement);
         }
         state.safe_time.get() >= time
-    }
-
-    /// The earliest time that can still be read.
-    pub fn oldest_time(&self, state: &State) -> Timestamp {
-        state.safe_time.get().minus(self.options.retention)
     }
 
     /// Take it under the lock before a read. If it differs afterwards, rows may have vanished meanwhile.

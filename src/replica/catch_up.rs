@@ -4,7 +4,7 @@
 use crate::export::{CopyRequest, CopyResponse, everything};
 use crate::store::Store;
 use crate::{Counter, RemoteExport, Replica, Service, State, log};
-use henge_base::NodeId;
+use henge_base::{NodeId, Rule};
 use henge_coordinator::UpToDate;
 use henge_paxos::Applied;
 use henge_storage::{Batch, Column};
@@ -63,7 +63,9 @@ impl Replica {
             last_useful = (fetched == Fetched::Something).then_some(source);
             match fetched {
                 Fetched::Something => trimmed_at.clear(),
-                Fetched::Trimmed => _ = trimmed_at.insert(source),
+                Fetched::Trimmed => {
+                    trimmed_at.insert(source);
+                }
                 Fetched::Nothing => {
                     trimmed_at.remove(&source);
                     tokio::time::sleep(RETRY_AFTER).await;
@@ -99,7 +101,7 @@ impl Replica {
 
     /// Until it ends, this node takes no part in Paxos. It keeps its log, which others may need.
     async fn copy_store(&self, source: &str) -> Option<()> {
-        let mut export = RemoteExport::open(&self.transport, source, Vec::new()).await?;
+        let mut export = RemoteExport::open(self, source, Vec::new()).await?;
         {
             let state = &mut *self.lock();
             if !export.applied.frontier.covers(&state.paxos.applied().frontier) {
@@ -132,6 +134,11 @@ impl Replica {
         state.progress.safe_time = state.safe_time.get();
         state.progress.wiped_in = export.applied.view;
         let mut batch = Batch::default();
+        if self.obeys(Rule::MarkComesWithCopies) {
+            state.retention.discarded.merge(&export.discarded);
+        }
+        // The mark is stored in the same batch that declares the copy complete.
+        log::put_meta(&mut batch, log::DISCARDED, &state.retention.discarded);
         log::trim(&mut batch, &mut state.progress, &export.applied);
         self.jump_to(state, batch, export.applied);
         self.transport.counters.add(Counter::StoresCopied, 1);

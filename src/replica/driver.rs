@@ -1,4 +1,18 @@
 //! Carrying out what the cores decide: writing their steps, syncing, and sending their messages.
+//!
+//! Paxos and the coordinator do no I/O. Three things drive them, each under the replica's lock: a frame from a peer
+//! (`receive`), a tick (`keep_ticking`) and the end of a sync (`keep_syncing`). All three end in `process_ready_with`,
+//! which keeps to this order:
+//!
+//! 1. Messages leave. That is safe before anything is written, since the cores hold back every answer that promises
+//!    durability until `end_sync`.
+//! 2. The steps are written as one batch, with the record of how far the log is applied. A crash keeps a prefix of the
+//!    batches, so it never parts a record's effects from that count.
+//! 3. Proposers hear that their records are visible, now that readers can find the rows.
+//! 4. Safe time moves, last, since a read at the new time must find all of the above in the store.
+//!
+//! The sync itself runs outside the lock. `begin_sync` notes what has been written so far, and only that counts as
+//! durable when it ends. After any error of the disk the replica stops for good.
 
 use crate::wire::{GroupFrame, GroupMessage};
 use crate::{Counter, Replica, State, Value, log};
@@ -11,12 +25,14 @@ use henge_storage::{Batch, Column};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
+use tokio::sync::oneshot;
 
 const TICK: Duration = Duration::from_millis(20);
 
 impl State {
     pub(super) fn wants_disk(&self) -> bool {
-        self.paxos.needs_sync() || (self.paxos.has_unsent() && !self.pacing.holds_back()) || self.granter.wants_disk()
+        let has_batch = self.paxos.has_unsent() && !self.pacing.holds_back();
+        self.paxos.needs_sync() || has_batch || self.granter.wants_disk() || !self.sync_waiters.is_empty()
     }
 }
 
@@ -28,6 +44,8 @@ impl Replica {
         }
         let now = self.env.monotonic();
         state.peers.note_address(from, address);
+
+        // A peer's timestamps follow the group's time and not its own wall clock, so they can be taken on trust.
         state.paxos.observe(frame.clock);
         match frame.message {
             GroupMessage::Heartbeat(heartbeat) => self.on_heartbeat(state, now, from, *heartbeat),
@@ -42,6 +60,8 @@ impl Replica {
             GroupMessage::RequestAnnouncement => self.send(state, &[from], Lane::Log, GroupMessage::Announce),
             GroupMessage::Announce => {}
         }
+
+        // The message may have started the view in which its announcements were made.
         self.process_ready_with(state, Batch::default(), |state| {
             for announcement in &frame.announcements {
                 self.note_announcement(state, frame.announced_in, *announcement);
@@ -89,6 +109,7 @@ impl Replica {
         for (nodes, message) in ready.messages {
             self.send(state, &nodes, Lane::Log, message.into());
         }
+
         let has_started = ready.steps.iter().any(|step| matches!(step, StateChange::Start(_)));
         let has_installed = ready.steps.iter().any(|step| matches!(step, StateChange::Install(_)));
         let mut has_changed = ready.steps.iter().any(|step| !matches!(step, StateChange::Hold(_)));
@@ -96,9 +117,12 @@ impl Replica {
         if let Err(error) = written.and_then(|()| if batch.is_empty() { Ok(()) } else { self.engine.write(batch) }) {
             return self.fail(state, error);
         }
+
+        self.cluster_env.note_newest(state.paxos.clock());
         state.queue.answer_visible(state.paxos.applied().frontier.of(self.identity.id));
         then(state);
 
+        // A new view needs new leases, and a clock near its ceiling a new ceiling, before the next beat is due.
         if has_started
             || has_installed
             || (state.paxos.is_on_roster() && state.holder.is_running_out(state.paxos.clock()))
@@ -110,6 +134,7 @@ impl Replica {
         if has_changed {
             self.changed.notify_waiters();
         }
+
         let me = self.identity.id;
         state.pacing.note(state.paxos.held_of(me), state.paxos.applied().frontier.of(me), || self.env.monotonic());
         if state.wants_disk() {
@@ -127,6 +152,7 @@ impl Replica {
                 StateChange::Promise(ballot) => log::put_meta(batch, log::PROMISE, &ballot),
                 StateChange::Hold(record) => {
                     batch.put_encoded(Column::Log, &[&log::record_key(record.proposer, record.number)], &record);
+                    state.logged.insert(record.proposer, record.number);
                     for entry in record.value.entries() {
                         state.up_to_date.invalidate(
                             &entry.group,
@@ -136,10 +162,12 @@ impl Replica {
                     }
                 }
                 StateChange::Drop { proposer, number } => {
-                    batch.delete(Column::Log, &[&log::record_key(proposer, number)])
+                    batch.delete(Column::Log, &[&log::record_key(proposer, number)]);
+                    state.logged.entry(proposer).and_modify(|logged| *logged = (number - 1).min(*logged));
                 }
                 StateChange::Install(view) => {
                     log::put_meta(batch, log::VIEW, &view);
+                    // The records that the view keeps are held again by the steps that follow.
                     state.up_to_date = UpToDate::default();
                     if !self.obeys(Rule::DroppedRecordIsInDoubt) {
                         state.queue.drop_beyond(view.kept.of(self.identity.id));
@@ -152,6 +180,7 @@ impl Replica {
                 StateChange::Start(view) => {
                     tracing::info!(view = view.ballot.round, roster = ?view.roster, "a view has started");
                     self.transport.counters.add(Counter::ViewsStarted, 1);
+                    // Only now is a dropped record gone for good: a view that never starts decides nothing.
                     state.queue.drop_beyond(view.kept.of(self.identity.id));
                     state.safe_time.start(&view);
                 }
@@ -165,25 +194,49 @@ impl Replica {
     }
 
     fn apply(&self, state: &mut State, batch: &mut Batch, record: &Record<Value>) -> Result<()> {
+        let logged = state.logged.get(&record.proposer).copied().unwrap_or(0);
+        assert!(record.number <= logged, "a record is in the log before it is applied");
+
         for entry in record.value.entries() {
             state.up_to_date.validate(&entry.group, entry.state.position);
         }
         if record.proposer == self.identity.id {
             state.queue.remove_applied(&record.value);
         }
-        if let Payload::Wipe(_) = *record.value {
-            self.wipes.fetch_add(1, SeqCst);
-            state.progress.wiped_in = record.view;
-            log::put_meta(batch, log::PROGRESS, &state.progress);
+        match &*record.value {
+            Payload::Wipe(_) => {
+                self.wipes.fetch_add(1, SeqCst);
+                state.progress.wiped_in = record.view;
+                log::put_meta(batch, log::PROGRESS, &state.progress);
+            }
+            Payload::Discarded(marks) if self.obeys(Rule::MarkMovesWithShards) => {
+                marks.iter().for_each(|(shard, mark)| state.retention.discarded.raise_in(*shard, *mark));
+                log::put_meta(batch, log::DISCARDED, &state.retention.discarded);
+            }
+            _ => {}
         }
         if self.holds_rows() { state.store.apply(batch, &record.value) } else { Ok(()) }
+    }
+
+    /// Waits until all that has been written is durable. False if the replica has failed instead.
+    pub(super) async fn await_sync(&self) -> bool {
+        let (waiter, synced) = oneshot::channel();
+        {
+            let state = &mut *self.lock();
+            if state.has_failed {
+                return false;
+            }
+            state.sync_waiters.push(waiter);
+        }
+        self.disk_wanted.notify_one();
+        synced.await.is_ok()
     }
 
     pub(super) async fn keep_syncing(self: Arc<Self>) {
         loop {
             self.env.flush();
             self.disk_wanted.notified().await;
-            let (ticket, grants) = {
+            let (ticket, grants, waiters) = {
                 let state = &mut *self.lock();
                 if !state.wants_disk() {
                     continue;
@@ -197,7 +250,7 @@ impl Replica {
                 let ticket = state.paxos.begin_sync(now);
                 state.syncing_since = Some(now);
                 self.process_ready_with(state, batch, |_| {});
-                (ticket, grants)
+                (ticket, grants, std::mem::take(&mut state.sync_waiters))
             };
             self.env.flush();
             let synced = self.engine.sync().await;
@@ -212,6 +265,9 @@ impl Replica {
             }
             let now = self.env.monotonic();
             state.syncing_since = None;
+            for waiter in waiters {
+                waiter.send(()).ok();
+            }
             state.granter.end_sync(&grants);
             grants.into_iter().for_each(|(holder, grant)| self.send_grant(state, holder, grant));
             state.paxos.end_sync(now, ticket, || state.granter.obligations(now));
@@ -226,11 +282,14 @@ impl Replica {
                 if state.has_failed {
                     return;
                 }
+                let mut batch = Batch::default();
+                self.keep_time(state, &mut batch);
+
                 let now = self.env.monotonic();
                 state.paxos.tick(now);
                 state.queue.give_up_on_old(now);
                 self.watch_roster(state, now);
-                let batch = self.upkeep(state, now);
+                self.upkeep(state, now, &mut batch);
                 self.process_ready_with(state, batch, |state| self.beat(state, now));
             }
             tokio::time::sleep(TICK).await;

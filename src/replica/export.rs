@@ -1,8 +1,10 @@
 //! Serving the log and the rows to those who copy them: a peer that is behind, or a shard's next owner.
 
+use crate::retention::Discarded;
 use crate::{Replica, Service, Transport, Value, log};
 use futures::StreamExt;
 use henge_base::{ShardId, Timestamp};
+use henge_coordinator::Doubts;
 use henge_paxos::{Applied, Frontier, Record, View};
 use henge_storage::codec::tagged;
 use henge_storage::payload::{Entries, Payload};
@@ -48,6 +50,8 @@ pub enum CopyResponse {
         export: u64,
         applied: Applied,
         safe_time: Timestamp,
+        discarded: Discarded,
+        doubts: Doubts,
     },
     /// `None` at the end.
     Chunk(Option<Vec<Pair>>),
@@ -86,6 +90,12 @@ impl Exports {
         let mut exports = self.0.lock();
         exports.retain(|_, (used_at, _)| now < *used_at + EXPORT_IDLE_MAX);
         !exports.is_empty()
+    }
+
+    /// Whether any has rows yet to send.
+    pub(super) fn any_unfinished(&self, now: Duration) -> bool {
+        let has_ended = |export: &SharedExport| export.try_lock().is_ok_and(|export| export.has_ended());
+        self.any_open(now) && !self.0.lock().values().all(|(_, export)| has_ended(export))
     }
 
     /// Someone is still far behind in the log, and may be a copier.
@@ -158,7 +168,13 @@ impl Replica {
         ranges.extend(shards.is_empty().then(everything));
         let (export, opened) = (self.env.random(), OpenExport { chunks: self.engine.export(ranges), last: None });
         self.exports.0.lock().insert(export, (self.env.monotonic(), Arc::new(opened.into())));
-        Some(CopyResponse::Opened { export, applied: state.paxos.applied().clone(), safe_time: state.safe_time() })
+        Some(CopyResponse::Opened {
+            export,
+            applied: state.paxos.applied().clone(),
+            safe_time: state.safe_time(),
+            discarded: state.retention.discarded.clone(),
+            doubts: state.time.doubts.clone(),
+        })
     }
 
     async fn serve_chunk(&self, export: u64, index: u64) -> Option<CopyResponse> {
@@ -189,13 +205,20 @@ pub struct RemoteExport<'a> {
     /// The export holds the effects of exactly these records.
     pub applied: Applied,
     pub safe_time: Timestamp,
+    /// How much of their history the rows may lack.
+    pub discarded: Discarded,
 }
 
 impl<'a> RemoteExport<'a> {
-    pub async fn open(transport: &'a Transport, address: &'a str, shards: Vec<(ShardId, u64)>) -> Option<Self> {
+    pub async fn open(copier: &'a Replica, address: &'a str, shards: Vec<(ShardId, u64)>) -> Option<Self> {
+        let transport = &*copier.transport;
         match transport.call(address, Service::Copy, &CopyRequest::OpenExport { shards }).await.ok()? {
-            CopyResponse::Opened { export, applied, safe_time } => {
-                Some(Self { transport, address, export, next_index: 0, applied, safe_time })
+            CopyResponse::Opened { export, applied, safe_time, discarded, doubts } => {
+                // The source has let decisions expire by its safe time. A leader tells whether one may be missing by
+                // its own clock, which must therefore be no earlier.
+                copier.observe(safe_time);
+                copier.lock().time.doubt(doubts.periods());
+                Some(Self { transport, address, export, next_index: 0, applied, safe_time, discarded })
             }
             _ => None,
         }

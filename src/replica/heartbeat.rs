@@ -1,9 +1,11 @@
-//! Heartbeats: they renew leases, and tell each node how its peers are and whom they can hear.
+//! Heartbeats: they renew leases, compare clocks, and tell each node how its peers are and whom they can hear.
 
 use crate::wire::GroupMessage;
 use crate::{Replica, State};
 use henge_base::env::Lane;
 use henge_base::{NodeId, Timestamp};
+use henge_coordinator::Doubts;
+use henge_coordinator::clock::ClockReport;
 use henge_coordinator::lease::{Grant, LeaseRequest};
 use henge_paxos::{Ballot, Configuration, Frontier};
 use serde::{Deserialize, Serialize};
@@ -29,6 +31,8 @@ pub struct Heartbeat {
     /// Nodes that have lately held up the sender's work.
     pub excludes: Vec<NodeId>,
     pub lease: Option<LeaseRequest>,
+    pub clock: ClockReport,
+    pub doubts: Doubts,
 }
 
 #[derive(Debug, Default)]
@@ -88,6 +92,7 @@ impl Replica {
         }
     }
 
+    /// How this node is, without what only its peers need.
     pub(super) fn own_heartbeat(&self, state: &State, now: Duration) -> Heartbeat {
         Heartbeat {
             promised: state.paxos.promised(),
@@ -99,20 +104,25 @@ impl Replica {
             applied: state.paxos.applied().frontier.clone(),
             hears: state.peers.heard(now).map(|(node, _)| node).collect(),
             excludes: state.monitor.excluded(now).collect(),
-            lease: None,
+            ..Heartbeat::default()
         }
     }
 
     pub(super) fn send_heartbeats(&self, state: &mut State, now: Duration) {
         state.peers.sent_at = Some(now);
         let mut heartbeat = self.own_heartbeat(state, now);
-        let wall = Timestamp::from_unix_micros(self.env.wall_micros());
+        heartbeat.clock = state.time.clock.report(self.cluster_env.local_time());
+        heartbeat.doubts = state.time.doubts.clone();
+
+        // This is what moves safe time in a group that no one writes.
+        let wall = Timestamp::from_unix_micros(self.confirmed_micros(state));
         state.paxos.observe(wall);
         if state.paxos.is_on_roster() {
             let request = state.holder.request(heartbeat.installed, now, wall, state.paxos.clock());
             heartbeat.lease = Some(request);
             self.on_lease_request(state, now, self.identity.id, request);
         }
+
         // A node that has been removed, or not yet told of its group, speaks only when spoken to.
         let mut nodes = state.paxos.view().configuration.everyone_ids();
         if !nodes.contains(&self.identity.id) {
@@ -125,6 +135,8 @@ impl Replica {
     }
 
     pub(super) fn on_heartbeat(&self, state: &mut State, now: Duration, from: NodeId, heartbeat: Heartbeat) {
+        state.time.clock.on_report(self.identity.id, now, from, &heartbeat.clock);
+        state.time.doubt(heartbeat.doubts.periods());
         if let Some(request) = heartbeat.lease {
             self.on_lease_request(state, now, from, request);
         }

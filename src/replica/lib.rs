@@ -17,7 +17,9 @@ mod log;
 mod monitor;
 mod pacing;
 mod proposals;
+mod retention;
 mod store;
+mod timekeeping;
 mod transport;
 mod upkeep;
 mod wire;
@@ -25,25 +27,28 @@ mod wire;
 pub use barrier::Horizon;
 pub use counters::{Counter, Counters};
 pub use export::{CopyRequest, Followed, RemoteExport};
+pub use henge_coordinator::{Doubts, Period};
 pub use intents::{Claim, Intents, Prepared};
 pub use proposals::{Fate, Proposal};
 pub use store::catalog_group;
+pub use timekeeping::{ClockStatus, TimeReport};
 pub use transport::{Call, CallError, Transport};
 pub use wire::{Identity, Incoming, Service, Unsupported};
 
 use futures::FutureExt;
 use henge_base::cluster::ReplicaKind;
-use henge_base::{Env, Error, Result, Rule, Timestamp};
+use henge_base::{Env, Error, NodeId, Result, Rule, Timestamp};
 use henge_coordinator::lease::{Granter, Holder, LEASE_FOR_GRANTER};
 use henge_coordinator::{SafeTime, UpToDate};
 use henge_paxos::{Paxos, View};
 use henge_storage::StorageEngine;
 use henge_storage::payload::Payload;
 use parking_lot::{Mutex, MutexGuard};
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 
 type Value = Arc<Payload>;
 
@@ -56,7 +61,9 @@ pub struct ReplicaOptions {
 }
 
 pub struct Replica {
+    /// Its wall clock shows the cluster's time.
     pub env: Arc<dyn Env>,
+    cluster_env: Arc<timekeeping::ClusterEnv>,
     pub engine: Arc<dyn StorageEngine>,
     pub transport: Arc<Transport>,
     pub identity: Arc<Identity>,
@@ -69,6 +76,8 @@ pub struct Replica {
     failure: OnceLock<Error>,
     /// Rises before rows are removed wholesale, so that a read that overlapped can tell.
     wipes: AtomicU64,
+    /// Rises with the mark of discarded history, for the same reason.
+    expiries: AtomicU64,
     exports: export::Exports,
     reconfiguring: tokio::sync::Mutex<()>,
 }
@@ -86,7 +95,13 @@ pub struct State {
     pacing: pacing::Pacing,
     progress: log::Progress,
     checkpoints: upkeep::Checkpoints,
+    time: timekeeping::Timekeeping,
+    retention: retention::Retention,
+    /// How many of each proposer's records the driver has written to the log.
+    logged: BTreeMap<NodeId, u64>,
     syncing_since: Option<Duration>,
+    /// Those who wait for the next sync, other than the cores.
+    sync_waiters: Vec<oneshot::Sender<()>>,
     /// The time that the roster was last asked to reach, and when.
     announcement_request: (Timestamp, Duration),
     has_failed: bool,
@@ -105,13 +120,23 @@ impl Replica {
         options: ReplicaOptions,
     ) -> Result<Option<Arc<Self>>> {
         let Some(identity) = log::identity(&*engine)?.map(Arc::new) else { return Ok(None) };
-        let env = transport.env.clone();
+        let cluster_env = Arc::new(timekeeping::ClusterEnv::new(transport.env.clone()));
+        let env: Arc<dyn Env> = cluster_env.clone();
         let (saved, progress, ceilings) = log::load(&*engine)?;
+        let retention = retention::Retention {
+            discarded: log::load_discarded(&*engine, &saved, &progress)?,
+            uptime: log::meta(&*engine, log::UPTIME)?.unwrap_or_default(),
+            counted_to: env.monotonic(),
+        };
+
+        // The clock resumes above whatever this node may have announced, or let expire.
         let mut paxos = Paxos::new(identity.id, saved, env.omitted_rule());
         paxos.observe(ceilings.get(&identity.id).copied().unwrap_or_default().max(progress.safe_time));
         let may_have_granted = paxos.promised().round > 0 && Rule::RestartAssumesGrants.is_kept(env.omitted_rule());
         let forgotten_until = if may_have_granted { env.monotonic() + LEASE_FOR_GRANTER } else { Duration::ZERO };
+
         let state = State {
+            logged: paxos.held().iter().collect(),
             paxos,
             store: store::Store::open(engine.clone(), &identity, progress.is_copying)?,
             queue: proposals::Queue::default(),
@@ -124,13 +149,17 @@ impl Replica {
             pacing: pacing::Pacing::default(),
             progress,
             checkpoints: upkeep::Checkpoints::default(),
+            time: timekeeping::Timekeeping::resume(log::meta(&*engine, log::DOUBTS)?.unwrap_or_default()),
+            retention,
             syncing_since: None,
+            sync_waiters: Vec::new(),
             announcement_request: Default::default(),
             has_failed: false,
         };
         transport.identify(identity.clone());
         let replica = Arc::new(Self {
             env,
+            cluster_env,
             engine,
             transport,
             identity,
@@ -141,6 +170,7 @@ impl Replica {
             fell_behind: Notify::new(),
             failure: OnceLock::new(),
             wipes: AtomicU64::new(0),
+            expiries: AtomicU64::new(0),
             exports: export::Exports::default(),
             reconfiguring: tokio::sync::Mutex::default(),
         });
@@ -156,10 +186,6 @@ impl Replica {
 
     pub fn view(&self) -> Arc<View> {
         self.lock().paxos.view().clone()
-    }
-
-    pub fn next_timestamp(&self) -> Timestamp {
-        self.lock().paxos.next_timestamp(self.env.wall_micros())
     }
 
     pub fn obeys(&self, rule: Rule) -> bool {
@@ -191,6 +217,7 @@ impl Replica {
         tracing::error!(%error, "this node has stopped voting");
         state.has_failed = true;
         state.queue = proposals::Queue::default();
+        state.sync_waiters.clear();
         self.failure.get_or_init(|| error);
         self.changed.notify_waiters();
     }

@@ -1,5 +1,6 @@
 //! The replica's own records on disk: who it is, what it has promised, and its log.
 
+use crate::retention::Discarded;
 use crate::{Identity, Value};
 use henge_base::{NodeId, Result, Timestamp};
 use henge_coordinator::lease::Ceilings;
@@ -15,6 +16,9 @@ pub const VIEW: &[u8] = b"view";
 pub const APPLIED: &[u8] = b"applied";
 pub const PROGRESS: &[u8] = b"progress";
 pub const CEILINGS: &[u8] = b"ceilings";
+pub const DISCARDED: &[u8] = b"discarded";
+pub const UPTIME: &[u8] = b"uptime";
+pub const DOUBTS: &[u8] = b"doubts";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Progress {
@@ -33,7 +37,7 @@ pub fn put_meta(batch: &mut Batch, name: &[u8], value: &impl Serialize) {
     batch.put(Column::Meta, &[name], &[&encoded]);
 }
 
-fn meta<T: DeserializeOwned>(engine: &dyn StorageEngine, name: &[u8]) -> Result<Option<T>> {
+pub fn meta<T: DeserializeOwned>(engine: &dyn StorageEngine, name: &[u8]) -> Result<Option<T>> {
     engine.get(Column::Meta, name)?.map(|bytes| decode(&bytes)).transpose()
 }
 
@@ -41,6 +45,7 @@ pub fn create(engine: &dyn StorageEngine, identity: &Identity, view: &View) -> R
     let mut batch = Batch::default();
     put_meta(&mut batch, IDENTITY, identity);
     put_meta(&mut batch, VIEW, view);
+    put_meta(&mut batch, DISCARDED, &Discarded::default());
     engine.write(batch)
 }
 
@@ -66,6 +71,19 @@ pub fn load(engine: &dyn StorageEngine) -> Result<(Saved<Value>, Progress, Ceili
     let promised = meta(engine, PROMISE)?.unwrap_or_default();
     let saved = Saved { promised, view: meta(engine, VIEW)?.unwrap_or_default(), applied, tail };
     Ok((saved, meta(engine, PROGRESS)?.unwrap_or_default(), meta(engine, CEILINGS)?.unwrap_or_default()))
+}
+
+/// A store from format 2 has no mark, and may have run with any retention. Whatever it lost was no later than the
+/// newest timestamp that it knows of, so the mark begins there, and only current rows can be read.
+pub fn load_discarded(engine: &dyn StorageEngine, saved: &Saved<Value>, progress: &Progress) -> Result<Discarded> {
+    if let Some(discarded) = meta(engine, DISCARDED)? {
+        return Ok(discarded);
+    }
+    let (mut discarded, mut batch) = (Discarded::default(), Batch::default());
+    discarded.raise_everywhere(progress.safe_time.max(saved.applied.newest).max(saved.view.floor));
+    put_meta(&mut batch, DISCARDED, &discarded);
+    engine.write(batch)?;
+    Ok(discarded)
 }
 
 pub fn record_key(proposer: NodeId, number: u64) -> [u8; 10] {

@@ -113,7 +113,10 @@ impl Replica {
             state.peers.heard_majority_at = now;
         }
 
-        let Some(wait) = wait else { return state.monitor.campaign_at = None };
+        let Some(wait) = wait else {
+            state.monitor.campaign_at = None;
+            return;
+        };
         if now >= *state.monitor.campaign_at.get_or_insert(now + wait) {
             state.monitor.campaign_at = None;
             tracing::debug!(?roster, "standing for a new view");

@@ -168,7 +168,7 @@ impl Replica {
             if !state.is_leased(self.env.monotonic()) || !state.paxos.has_room() {
                 return None;
             }
-            let timestamp = state.paxos.next_timestamp(self.env.wall_micros());
+            let timestamp = self.issue_timestamp(state);
             Some(payload.take().filter(|_| is_allowed(state)).map(|payload| self.propose(state, timestamp, payload)))
         };
         self.wait_until(UNKNOWN_AFTER, propose).await.flatten()

@@ -71,8 +71,19 @@ impl Store {
     /// The caller writes `batch` before it lets go of the replica's lock.
     pub(super) fn apply(&mut self, batch: &mut Batch, payload: &Payload) -> Result<()> {
         match payload {
-            Payload::Entries(entries) => self.apply_entries(batch, entries),
-            Payload::Replay(all) => all.iter().for_each(|entries| self.apply_entries(batch, entries)),
+            Payload::Entries(entries) => {
+                for entry in &entries.entries {
+                    self.assert_follows(entry);
+                    self.apply_entry(batch, &entries.author, entry);
+                }
+            }
+            // A move that lost one of these records goes on for a little before it starts over, so gaps are no fault.
+            Payload::Replay(all) => {
+                for Entries { author, entries } in all {
+                    entries.iter().for_each(|entry| self.apply_entry(batch, author, entry));
+                }
+            }
+            Payload::Discarded(_) => {}
             Payload::Forget(decisions) => {
                 for (group, attempt) in decisions {
                     batch.delete(Column::Outcomes, &[&outcome_key(group, *attempt)]);
@@ -97,36 +108,47 @@ impl Store {
         Ok(())
     }
 
-    fn apply_entries(&mut self, batch: &mut Batch, Entries { author, entries }: &Entries) {
-        for entry in entries {
-            let Entry { group, state, action, decision } = entry;
-            batch.put_encoded(Column::Groups, &[group.as_bytes()], state);
-            self.cache(group.clone(), *state);
-            if let Some(decision) = decision {
-                batch.put_encoded(Column::Outcomes, &[&outcome_key(group, author.attempt)], decision);
+    /// Checks an entry against its group's last, if that is in memory. Applying never waits for the disk.
+    fn assert_follows(&self, Entry { group, state, .. }: &Entry) {
+        assert!(state.changed_position <= state.position, "a group's last change is within its log");
+        if let Some(last) = self.recent_groups.get(group).or_else(|| self.older_groups.get(group)) {
+            assert_eq!(state.position, last.position + 1, "a group's positions rise by one");
+            // The entries of one record share its timestamp.
+            assert!(state.timestamp >= last.timestamp, "a group's timestamps never fall");
+        }
+    }
+
+    fn apply_entry(&mut self, batch: &mut Batch, author: &Author, entry: &Entry) {
+        let Entry { group, state, action, decision } = entry;
+        batch.put_encoded(Column::Groups, &[group.as_bytes()], state);
+        self.cache(group.clone(), *state);
+        if let Some(decision) = decision {
+            batch.put_encoded(Column::Outcomes, &[&outcome_key(group, author.attempt)], decision);
+        }
+        match action {
+            Action::Commit(writes) => self.commit(batch, entry, author, state.timestamp, writes),
+            Action::Prepare(intent) => {
+                batch.put_encoded(Column::Intents, &[&intent.storage_key()], intent);
+                self.intents.insert(intent);
             }
-            match action {
-                Action::Commit(writes) => self.commit(batch, entry, author, state.timestamp, writes),
-                Action::Prepare(intent) => {
-                    batch.put_encoded(Column::Intents, &[&intent.storage_key()], intent);
-                    self.intents.insert(intent);
-                }
-                Action::Resolve { part, outcome } => {
-                    let Some(intent) = self.intents.remove(author.attempt, group, *part) else { continue };
-                    batch.delete(Column::Intents, &[&intent.storage_key()]);
-                    // An intent later than its commit came from a repeated message, after the real one.
-                    if let Outcome::Committed(at) = *outcome
-                        && intent.prepared_at <= at
-                    {
-                        self.commit(batch, entry, &intent.author, at, &intent.unpack_writes());
-                    }
+            Action::Resolve { part, outcome } => {
+                let Some(intent) = self.intents.remove(author.attempt, group, *part) else { return };
+                batch.delete(Column::Intents, &[&intent.storage_key()]);
+                // An intent later than its commit came from a repeated message, after the real one.
+                if let Outcome::Committed(at) = *outcome
+                    && intent.prepared_at <= at
+                {
+                    self.commit(batch, entry, &intent.author, at, &intent.unpack_writes());
                 }
             }
         }
     }
 
     fn commit(&mut self, batch: &mut Batch, entry: &Entry, author: &Author, at: Timestamp, writes: &[Write]) {
-        writes.iter().for_each(|write| versions::write(batch, &write.key, at, &write.new, &write.old));
+        for write in writes {
+            assert!(write.old.written_at < at, "a row's versions have rising timestamps");
+            versions::write(batch, &write.key, at, &write.new, &write.old);
+        }
         if entry.group == self.catalog_group {
             self.catalog_version = self.catalog_version.max(at);
         } else {

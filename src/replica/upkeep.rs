@@ -2,9 +2,7 @@
 
 use crate::{Replica, State, log};
 use henge_base::cluster::{Member, ReplicaKind};
-use henge_base::{Oid, Timestamp};
 use henge_paxos::Applied;
-use henge_storage::expiry::Expiry;
 use henge_storage::{Batch, Column};
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -14,29 +12,25 @@ const CHECKPOINTS_PER_LOG: u32 = 20;
 /// Past this size the log is trimmed early, and a peer that needs it copies the store instead.
 const LOG_BYTES_MAX: u64 = 1 << 30;
 
-/// A read that began just above the horizon has this long to finish its page.
-const EXPIRY_MARGIN: Duration = Duration::from_secs(1);
-
 /// Points to which the log may be trimmed later, oldest first.
 #[derive(Default)]
 pub struct Checkpoints(VecDeque<(Duration, Applied)>);
 
 impl Replica {
-    pub(super) fn upkeep(&self, state: &mut State, now: Duration) -> Batch {
-        let mut batch = Batch::default();
+    pub(super) fn upkeep(&self, state: &mut State, now: Duration, batch: &mut Batch) {
         let safe_time = state.safe_time.get();
         if state.progress.safe_time < safe_time.min(state.paxos.applied().newest) {
             state.progress.safe_time = safe_time;
-            log::put_meta(&mut batch, log::PROGRESS, &state.progress);
+            log::put_meta(batch, log::PROGRESS, &state.progress);
         }
+
         let interval = self.options.log_kept_for / CHECKPOINTS_PER_LOG;
         if state.checkpoints.0.back().is_none_or(|(taken_at, _)| now >= *taken_at + interval) {
             state.checkpoints.0.push_back((now, state.paxos.applied().clone()));
             if !self.exports.any_open(now) && !state.progress.is_copying {
-                self.trim_log(state, now, &mut batch);
+                self.trim_log(state, now, batch);
             }
         }
-        batch
     }
 
     fn trim_log(&self, state: &mut State, now: Duration, batch: &mut Batch) {
@@ -66,21 +60,5 @@ impl Replica {
         let full = || configuration.members.iter().filter(|member| member.kind == ReplicaKind::Full);
         let majority = configuration.members.iter().filter(|member| member.votes()).count() / 2 + 1;
         full().filter(|member| has_applied(member)).count() >= majority.min(full().count()).max(1)
-    }
-
-    /// Lets the engine discard what no read can ask for. `dropped` gives the time of each drop.
-    pub fn expire(&self, dropped: &[(Oid, Timestamp)]) {
-        let now = {
-            let state = &mut *self.lock();
-            // Stored first, so that a restart never reads below what has been discarded.
-            state.progress.safe_time = state.safe_time.get();
-            let mut batch = Batch::default();
-            log::put_meta(&mut batch, log::PROGRESS, &state.progress);
-            self.process_ready_with(state, batch, |_| {});
-            state.progress.safe_time
-        };
-        let horizon = now.minus(self.options.retention + EXPIRY_MARGIN);
-        let dropped = dropped.iter().filter(|(_, dropped_at)| *dropped_at < horizon).map(|(table, _)| *table).collect();
-        self.engine.expire(Expiry { now, horizon, dropped });
     }
 }

@@ -107,7 +107,10 @@ impl<'mover> Migration<'mover> {
     }
 
     async fn copy_snapshot(&mut self, source: &str) -> Option<Frontier> {
-        let mut export = RemoteExport::open(&self.replica().transport, source, self.shards.clone()).await?;
+        let mut export = RemoteExport::open(self.replica(), source, self.shards.clone()).await?;
+        let marks = self.shards.iter().map(|(shard, _)| (*shard, export.discarded.mark_of(*shard))).collect();
+        self.send(Payload::Discarded(marks)).await?;
+
         let is_frozen = self.shards.iter().any(|(shard, _)| !self.donor_view.configuration.serves(*shard));
         while let Some(pairs) = export.next_chunk().await? {
             for status in self.mover.moves.lock().iter_mut() {

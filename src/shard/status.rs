@@ -7,7 +7,7 @@ use henge_base::cluster::{Config, Member, ReplicaKind};
 use henge_base::{Gid, NodeId, Result, ShardId, Timestamp};
 use henge_entity::serve::{Checksum, GetView, Refusal};
 use henge_entity::{Db, TxnOptions};
-use henge_replica::Service;
+use henge_replica::{ClockStatus, Service};
 use henge_storage::{Column, KeyRange};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -34,6 +34,7 @@ pub struct NodeStatus {
     pub holds_lease: bool,
     /// Log records known to exist and not yet applied here.
     pub lag_records: u64,
+    pub clock: ClockStatus,
     /// Shards served, by number (`ShardId::SYSTEM.0` for the system shard), with approximate bytes.
     pub shard_bytes: BTreeMap<u16, u64>,
     pub moves: Vec<MoveStatus>,
@@ -93,6 +94,7 @@ impl Node {
             members: view.configuration.outgoing.is_empty().then(|| view.configuration.members.clone()),
             holds_lease,
             lag_records,
+            clock: replica.clock_status(),
             shard_bytes: view
                 .configuration
                 .served()

@@ -9,10 +9,11 @@ use std::collections::BTreeSet;
 
 #[derive(Clone, Debug, Default)]
 pub struct Expiry {
+    /// Decisions that expire before this time go.
     pub now: Timestamp,
-    /// No read happens before this time.
+    /// The replica has durably noted that it must read nothing before this time.
     pub horizon: Timestamp,
-    /// Tables and indexes that were dropped before the horizon.
+    /// Tables and indexes that were dropped by then.
     pub dropped: BTreeSet<Oid>,
 }
 

@@ -102,12 +102,22 @@ pub fn of_group(
     Ok(entries)
 }
 
-/// The last position that had changed rows by `at`, for a group that has changed since.
-pub fn position_at(engine: &dyn StorageEngine, group: &GroupKey, at: Timestamp) -> Result<Option<u64>> {
+/// The last position that had changed rows by `at`, for a group that has changed since. If that entry is not later
+/// than `discarded_through`, it gives the position before the next change, at which the rows were the same.
+pub fn position_at(
+    engine: &dyn StorageEngine,
+    group: &GroupKey,
+    at: Timestamp,
+    discarded_through: Timestamp,
+) -> Result<Option<u64>> {
     let mut cursor = engine.cursor(Column::Journal);
     cursor.seek_before(&group.range().end);
     let mut before_the_oldest = None;
     while let Some((key, value)) = cursor.pair()?.filter(|(key, _)| key.starts_with(group.as_bytes())) {
+        // Entries are discarded in no particular order, so one that is left may have had successors.
+        if leading_timestamp(value) <= discarded_through {
+            break;
+        }
         if leading_timestamp(value) <= at {
             return Ok(Some(split(key).1));
         }

@@ -109,12 +109,15 @@ impl StorageEngine for MemoryEngine {
     }
 
     fn expire(&self, expiry: Expiry) {
-        let mut disk = self.0.lock();
-        for &column in Column::sharded() {
-            let map = &mut disk.current[column as usize];
-            for (key, value) in &map.clone() {
-                if expiry.is_obsolete(column, key, value) {
-                    map.remove(key);
+        // As with a compaction, what is discarded stays so after a crash, whatever has been synced.
+        let Disk { current, durable, .. } = &mut *self.0.lock();
+        for contents in [current, durable] {
+            for &column in Column::sharded() {
+                let map = &mut contents[column as usize];
+                for (key, value) in &map.clone() {
+                    if expiry.is_obsolete(column, key, value) {
+                        map.remove(key);
+                    }
                 }
             }
         }

@@ -17,6 +17,8 @@ pub enum Payload {
     Ingest(Vec<Pair>),
     /// What an arriving shard's old owner logged while it was being copied.
     Replay(Vec<Entries>),
+    /// The times through which arriving shards' old owner may have discarded their history.
+    Discarded(Vec<(ShardId, Timestamp)>),
 }
 
 /// One transaction's entries in the logs of groups that share a leader. They are kept or dropped whole.
@@ -136,7 +138,7 @@ impl Payload {
         match self {
             Self::Entries(entries) => entries.size(),
             Self::Forget(decisions) => 32 * decisions.len(),
-            Self::Wipe(_) => 0,
+            Self::Wipe(_) | Self::Discarded(_) => 0,
             Self::Ingest(pairs) => pairs.iter().map(|pair| pair.key.len() + pair.value.len()).sum(),
             Self::Replay(all) => all.iter().map(Entries::size).sum(),
         }

@@ -17,6 +17,7 @@ mod interfaces;
 mod limits;
 mod packaging;
 mod reshaping;
+mod retention;
 mod security;
 mod soak;
 mod store;

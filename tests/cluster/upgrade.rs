@@ -27,9 +27,12 @@ fn opens_whole_and_takes_writes(format: u32) {
     assert_eq!(sql("SELECT notes -> 'k' ->> 0, seen FROM item WHERE id = 1"), "1,2026-01-02 03:04:05+00");
     assert_eq!(sql("SELECT count(*) FROM owner WHERE tags @> '{b}'"), "2");
     assert_eq!(sql("SELECT body FROM memo"), "hello");
-    assert_eq!(sql("SELECT count(*) FROM henge.log('owner', 1)"), "3");
+    // No one knows how much of its history the directory has lost, so none is used.
+    assert_eq!(sql("SELECT count(*) FROM henge.log('owner', 1)"), "0");
+    cluster.nodes[0].try_sql("RESTORE ENTITY GROUP owner (1) TO POSITION 1").fails_with(&["72000"]);
     cluster.nodes[0].try_sql("INSERT INTO owner VALUES (3, 'Ravi')").fails_with(&["duplicate key"]);
     sql("INSERT INTO item (id, price) VALUES (1, 1)");
     assert_eq!(sql("SELECT count(DISTINCT number) FROM item"), "3");
+    assert_eq!(sql("SELECT count(*) FROM henge.log('owner', 1)"), "1");
     cluster.admin(&["verify"]).ok();
 }

@@ -177,11 +177,14 @@ fn a_view_starts_above_the_ceilings() {
     is_needed(Rule::StartAboveCeilings, PAST_CHANGED, CALM, |run| async move {
         let world = &run.world;
         run.init(&[Full, Full, Witness], 1).await;
-        world.state().machines[0].wall_offset_micros = 60_000_000;
         world.state().machines[1].is_disk_stalled = true;
         sleep(4000).await;
         world.partition(&[0]);
-        world.state().machines[1].is_disk_stalled = false;
+        for machine in [1, 2] {
+            world.crash(machine);
+            world.state().machines[machine].wall_offset_micros = -60_000_000;
+            world.start(machine);
+        }
         sleep(400).await;
         let reader = run.clone();
         world.on(0, |node| async move { reader.lists.read_everything(&node.db().unwrap(), ReadMode::Snapshot, false).await }).await;

@@ -7,9 +7,10 @@ use super::second_phase::{OUTCOME_KEPT_FOR, is_too_old};
 use super::{Answer, Halt, Operation, Refusal};
 use crate::Db;
 use bytes::Bytes;
-use henge_base::{Timestamp, err};
+use henge_base::{Rule, Timestamp, err};
 use henge_replica::{Claim, Intents, Proposal, State};
 use henge_storage::payload::{Action, Author, Decision, Intent, Outcome, Write};
+use henge_storage::reserved::REQUEST_RECORDS;
 use henge_storage::versions::{self, NEARBY_KEYS_MIN, Scanner, Version};
 use henge_storage::{GroupKey, Key};
 use serde::{Deserialize, Serialize};
@@ -57,16 +58,17 @@ pub struct Commit {
 }
 
 impl Operation for Commit {
-    /// The leader's clock once the record is visible. That is above the clock of every roster member at
-    /// the moment it heard of the record, so whatever they proposed in ignorance of it is earlier.
+    /// For one round, the commit's timestamp. For a prepare, the leader's clock once the record is visible. That is above
+    /// the clock of every roster member at the moment it heard of the record, so whatever they proposed in ignorance of
+    /// it is earlier.
     type Output = Timestamp;
 
     async fn serve(&self, db: &Db) -> Answer<Timestamp> {
-        let proposal = db.when_possible(|state| self.propose(db, state)).await?;
+        let (timestamp, proposal) = db.when_possible(|state| self.propose(db, state)).await?;
         if let Phase::OneRound = self.phase {
             // The next holder reads on top of the queue, or waits for it.
             db.locks.lock().release(self.author.txn);
-            return visible(proposal).await.map(|()| Timestamp::ZERO);
+            return visible(proposal).await.map(|()| timestamp);
         }
         visible(proposal).await?;
         Ok(db.replica.lock().paxos.clock())
@@ -78,7 +80,8 @@ impl Commit {
         self.origin.node != db.replica.identity.id
     }
 
-    fn propose(&self, db: &Db, state: &mut State) -> Result<Proposal, Halt> {
+    /// The checks and the proposal share one hold of the replica's lock, so nothing can come between them.
+    fn propose(&self, db: &Db, state: &mut State) -> Result<(Timestamp, Proposal), Halt> {
         let read_groups: Vec<_> = self.reads.points.iter().map(|read| read.key.group()).collect();
         let range_groups = self.reads.ranges.iter().filter_map(|read| read.group.as_ref());
         db.require_leader(state, self.pieces.iter().map(|piece| &piece.group).chain(&read_groups).chain(range_groups))?;
@@ -91,9 +94,11 @@ impl Commit {
 
         let (mut checked, mut replaced_bytes) = (Vec::with_capacity(self.pieces.len()), 0);
         for piece in &self.pieces {
+            // A prepare may be sent again, and must not meet its own intent as a rival's.
             let is_prepared = |intents: &Intents| intents.get(self.author.attempt, &piece.group, piece.part).is_some();
             if !is_prepared(&state.store.intents) && !is_prepared(&state.queue.intents) {
                 let writes = self.check_piece(db, state, piece)?;
+                check_first_record(db, state, &piece.group, &writes)?;
                 replaced_bytes += writes.iter().flat_map(|write| &write.old.value).map(Bytes::len).sum::<usize>();
                 checked.push((piece, writes));
             }
@@ -118,7 +123,7 @@ impl Commit {
                 }
             }
         }
-        Ok(record.propose(state))
+        Ok((prepared_at, record.propose(state)))
     }
 
     fn check_catalog(&self, state: &State) -> Result<(), Halt> {
@@ -136,8 +141,15 @@ impl Commit {
     fn check_not_aborted(&self, db: &Db, state: &State) -> Result<(), Halt> {
         let first = self.pieces.first().filter(|_| matches!(self.phase, Phase::OneRound) && self.is_forwarded(db));
         let Some(first) = first else { return Ok(()) };
-        let is_decided = db.replica.latest_outcome(state, &first.group, self.author.attempt)?.is_some();
-        if is_decided || is_too_old(state, self.author.attempt) { Err(Refusal::Yield.into()) } else { Ok(()) }
+        if db.replica.latest_outcome(state, &first.group, self.author.attempt)?.is_some() {
+            return Err(Refusal::Yield.into());
+        }
+        // Its sender may be in a replica group whose timestamps are far behind, and would never catch up unless told.
+        if is_too_old(state, self.author.attempt) {
+            let is_told = db.replica.obeys(Rule::LeaderTellsItsClock);
+            return Err(if is_told { Refusal::Outdated(state.paxos.clock()) } else { Refusal::Yield }.into());
+        }
+        Ok(())
     }
 
     fn check_locks(&self, db: &Db) -> Result<(), Halt> {
@@ -192,7 +204,7 @@ impl Commit {
             return Ok(());
         }
         // A deletion since then may have left no trace.
-        let is_too_old = read.as_of < db.replica.oldest_time(state);
+        let is_too_old = read.as_of < db.replica.discarded_through(state, group.shard());
         let engine = &*db.replica.engine;
         if is_too_old
             || state.queue.writes_in(group, &read.range)
@@ -210,6 +222,19 @@ impl Commit {
             matches!(self.phase, Phase::Prepare { .. }) && rival.intent.author.priority < self.author.priority;
         Err(if must_yield { Refusal::Yield.into() } else { Halt::Wait(Refusal::Busy) })
     }
+}
+
+/// A request's record is alone in its group, whose position outlives it. So a request that finds no record, because it
+/// was held up for longer than records are kept, still cannot take effect a second time.
+fn check_first_record(db: &Db, state: &mut State, group: &GroupKey, writes: &[Write]) -> Result<(), Halt> {
+    let is_new_record =
+        group.root() == REQUEST_RECORDS && writes.iter().any(|write| write.old.value.is_none() && write.new.is_some());
+    if is_new_record && state.latest_group(group)?.changed_position > 0 && db.replica.obeys(Rule::RequestIsRecordedOnce)
+    {
+        let error = err!(STATEMENT_COMPLETION_UNKNOWN, "the outcome of the request is unknown: its record has expired");
+        return Err(error.into());
+    }
+    Ok(())
 }
 
 fn too_wide() -> Halt {

@@ -1,4 +1,18 @@
 //! Who leads a group's next position, and whom its entries nominate.
+//!
+//! Each entry names the leader of the group's next position. If that node is not on the roster, or there is no entry
+//! yet, the home leads. So within a view every position has exactly one node that may propose it, which is why a leader
+//! needs no Prepare round:
+//!
+//! - A node leads only what the last entry that it knows of gives it. Once it has queued an entry that nominates
+//!   another, it no longer leads, and the other leads only when it has applied that entry.
+//! - A node that has not applied the latest entries finds an earlier leader. That is never itself, since it would have
+//!   had to propose the next of them.
+//! - A view that changes the roster starts only when the old view's records are settled, and a node proposes in it only
+//!   when it has applied those that were kept.
+//!
+//! Whom to nominate is a matter of speed alone. A write costs one round trip from the leader's site and two from any
+//! other, so a group follows the site that keeps writing it.
 
 use super::{Answer, Halt, Operation, Refusal};
 use crate::Db;
@@ -36,6 +50,7 @@ impl Operation for Leaders {
 }
 
 impl Db {
+    /// What this finds holds for as long as the caller keeps the replica's lock.
     pub(super) fn require_leader<'a>(
         &self,
         state: &mut State,
@@ -76,8 +91,10 @@ impl<'a> RecordBuilder<'a> {
                 view.configuration.members.iter().filter(|member| *member.site == *origin.site).map(|member| member.id);
             std::iter::once(origin.node).chain(at_site).find(|node| view.roster.contains(node))
         });
+
+        // The attempt's id is above everything that the transaction read, and its writes must come later still.
         state.paxos.observe(Timestamp(author.attempt.0));
-        let timestamp = state.paxos.next_timestamp(db.env().wall_micros());
+        let timestamp = db.replica.issue_timestamp(state);
         Self { db, author, writer, timestamp, entries: Vec::new() }
     }
 
@@ -93,8 +110,10 @@ impl<'a> RecordBuilder<'a> {
             Some(last) => last.state,
             None => GroupState { nominee: self.db.replica.identity.id, ..state.latest_group(group)? },
         };
+        assert!(next.timestamp <= self.timestamp, "a leader's clock is above every entry of the groups that it leads");
         next.position += 1;
         next.timestamp = self.timestamp;
+
         if matches!(action, Action::Commit(_) | Action::Resolve { outcome: Outcome::Committed(_), .. }) {
             self.nominate(group, &mut next);
             next.changed_position = next.position;
@@ -107,14 +126,17 @@ impl<'a> RecordBuilder<'a> {
     /// A new group goes to its first writer's site at once, and any other to a site that keeps writing it.
     fn nominate(&self, group: &GroupKey, next: &mut GroupState) {
         let Some(writer) = self.writer.filter(|writer| *writer != next.nominee) else {
-            return (next.contender, next.streak) = (0, 0);
+            end_streak(next);
+            return;
         };
         next.streak = if next.contender == writer { next.streak.saturating_add(1) } else { 1 };
         next.contender = writer;
+
         let has_earned_it = next.streak >= WRITES_TO_TAKE_OVER || next.changed_position == 0;
         // Locks live in the leader's memory, and would be lost.
         if has_earned_it && !self.db.locks.lock().others_hold_any(&group.range(), self.author.txn) {
-            (next.nominee, next.contender, next.streak) = (writer, 0, 0);
+            next.nominee = writer;
+            end_streak(next);
         }
     }
 
@@ -131,6 +153,12 @@ impl<'a> RecordBuilder<'a> {
     }
 }
 
+fn end_streak(group: &mut GroupState) {
+    group.contender = 0;
+    group.streak = 0;
+}
+
+/// A dropped record had no effect, so its sender may try again wherever the groups are now led.
 pub(super) async fn visible(proposal: Proposal) -> Answer<()> {
     match proposal.fate().await {
         Fate::Visible => Ok(()),

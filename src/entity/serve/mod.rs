@@ -1,6 +1,7 @@
 //! What a transaction can ask of a node, its own or another, and how that node answers.
 
 mod commit;
+mod forwarded;
 mod leader;
 mod locking;
 mod reads;
@@ -9,16 +10,17 @@ mod scan;
 mod second_phase;
 
 pub use commit::{Commit, Phase, Piece, PieceWrite};
+pub use forwarded::Inquire;
 pub use leader::{Leaders, Origin};
 pub use locking::{Fence, Lock, Locked, Release, Status, TxnStatus};
 pub use reads::{Check, Get, GetHorizon, Open, PointRead, RangeRead, ReadAt, Reads};
-pub use records::{Changes, Checksum, GetView, Journal, LoadCatalog, Position};
+pub use records::{Changes, Checksum, GetView, Journal, LoadCatalog, Position, ShareTime};
 pub use scan::{Page, Pushdown, PushdownFactory, Reduced, ScanRanges};
 pub use second_phase::{Decide, Forget, Resolve};
 
 use crate::Db;
 use henge_base::env::FRAME_BYTES_MAX;
-use henge_base::{Error, NodeId, ShardId, SqlState, TxnId, err};
+use henge_base::{Error, NodeId, ShardId, SqlState, Timestamp, TxnId, err};
 use henge_replica::State;
 use henge_storage::Key;
 use henge_storage::codec::{decode, encode, encode_tagged, tagged};
@@ -48,6 +50,8 @@ pub enum Refusal {
     },
     /// An older transaction has prepared a write in the way. Withdraw all intents, then try again.
     Yield,
+    /// The attempt's timestamp is too far behind the leader's clock, which this is. Make another that is above it.
+    Outdated(Timestamp),
     /// Something that was read has changed.
     Conflict,
     StaleCatalog,
@@ -75,7 +79,7 @@ impl From<Refusal> for Error {
             Refusal::StaleCatalog => {
                 err!(SERIALIZATION_FAILURE, "could not serialize access due to a concurrent schema change")
             }
-            Refusal::Blocked { .. } | Refusal::Yield | Refusal::Conflict => {
+            Refusal::Blocked { .. } | Refusal::Yield | Refusal::Outdated(_) | Refusal::Conflict => {
                 err!(SERIALIZATION_FAILURE, "could not serialize access due to concurrent update")
                     .with_hint("The transaction might succeed if retried.")
             }
@@ -146,6 +150,8 @@ operations! {
     17 => Journal,
     18 => Changes,
     19 => Checksum,
+    20 => Inquire,
+    21 => ShareTime,
 }
 
 /// A reply too large for a frame would be dropped, and asked for again for ever. Only reads grow so large.

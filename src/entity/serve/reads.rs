@@ -84,20 +84,29 @@ impl ReadAt {
 }
 
 impl Db {
+    /// Refuses a read that would need versions which are past the retention, or may have been discarded.
+    pub(super) fn require_history(&self, state: &State, shard: ShardId, time: Timestamp) -> Result<(), Halt> {
+        // A current read passes without a look at the clock.
+        let is_current = time >= state.safe_time().max(self.replica.discarded_through(state, shard));
+        if is_current || time >= self.replica.oldest_time(state, shard) {
+            return Ok(());
+        }
+        let retention = self.replica.options.retention.as_secs();
+        let error =
+            err!(SNAPSHOT_TOO_OLD, "that moment is too long ago: old versions are kept for {retention} seconds");
+        let hint = "Raise --retention to keep more history from now on. What has been discarded does not come back.";
+        Err(error.with_hint(hint).into())
+    }
+
+    /// The shard's rows must be here, with their history back to `time`.
+    fn require_shard_at(&self, state: &State, shard: ShardId, time: Timestamp) -> Result<(), Halt> {
+        self.require_shard(state, shard)?;
+        self.require_history(state, shard, time)
+    }
+
     /// Holds a read until nothing more can commit at or below `time`. If it is all in one group, that
     /// group's log says so, and safe time need not.
-    pub(super) fn require_time(
-        &self,
-        state: &mut State,
-        time: Timestamp,
-        group: Option<&GroupKey>,
-    ) -> Result<(), Halt> {
-        if time < self.replica.oldest_time(state) {
-            let retention = self.replica.options.retention.as_secs();
-            let error =
-                err!(SNAPSHOT_TOO_OLD, "that moment is too long ago: old versions are kept for {retention} seconds");
-            return Err(error.with_hint("Raise --retention to keep more history from now on.").into());
-        }
+    fn require_time(&self, state: &mut State, time: Timestamp, group: Option<&GroupKey>) -> Result<(), Halt> {
         if time <= state.safe_time() || time == Timestamp::MAX {
             return Ok(());
         }
@@ -123,10 +132,16 @@ impl Db {
         mut gate: impl FnMut(&mut State) -> Result<Gated, Halt>,
         read: impl FnOnce(&dyn StorageEngine, Gated) -> Answer<T>,
     ) -> Answer<T> {
-        let (gated, wipes) = self.when_possible(|state| Ok((gate(state)?, self.replica.wipe_count()))).await?;
+        let counts = || (self.replica.wipe_count(), self.replica.expiry_count());
+        let (gated, (wipes, expiries)) = self.when_possible(|state| Ok((gate(state)?, counts()))).await?;
         let answer = read(&*self.replica.engine, gated);
         if let Err(Refusal::Failed(error)) = &answer {
             self.note_if_damaged(error);
+        }
+
+        // Rows may have gone while they were being read. If the gate still passes, they were not ones that it needed.
+        if self.replica.expiry_count() != expiries {
+            self.when_possible(|state| gate(state).map(drop)).await?;
         }
         if self.replica.wipe_count() == wipes { answer } else { Err(Refusal::Busy) }
     }
@@ -139,7 +154,7 @@ impl Db {
         time: Timestamp,
         group: Option<&GroupKey>,
     ) -> Result<(), Halt> {
-        ranges.iter().try_for_each(|range| self.require_shard(state, range.shard()))?;
+        ranges.iter().try_for_each(|range| self.require_shard_at(state, range.shard(), time))?;
         self.require_time(state, time, group)?;
         await_intents(state, time, ranges.iter().flat_map(|range| state.store.intents.in_range(range)))
     }
@@ -170,7 +185,7 @@ impl Operation for Get {
         let through = self.time.through();
         let gate = |state: &mut State| {
             let mut runs = self.keys.chunk_by(|left, right| left.shard() == right.shard());
-            runs.try_for_each(|run| db.require_shard(state, run[0].shard()))?;
+            runs.try_for_each(|run| db.require_shard_at(state, run[0].shard(), through))?;
             db.require_time(state, through, self.group.as_ref())?;
             await_intents(state, through, self.keys.iter().filter_map(|key| state.store.intents.on_key(key)))
         };
@@ -250,9 +265,11 @@ impl Operation for Check {
         let gate = |state: &mut State| {
             let mut shards =
                 points.iter().map(|read| read.key.shard()).chain(ranges.iter().map(|read| read.range.shard()));
-            shards.try_for_each(|shard: ShardId| db.require_shard(state, shard))?;
+            shards.try_for_each(|shard: ShardId| db.require_shard_at(state, shard, self.at))?;
             db.require_time(state, self.at, self.group.as_ref())?;
-            ranges.iter().try_for_each(|read| db.require_time(state, read.as_of.min(state.safe_time()), None))?;
+            // A deletion since a range was read shows only for as long as its tombstone is kept.
+            ranges.iter().try_for_each(|read| db.require_history(state, read.range.shard(), read.as_of))?;
+
             let intents = &state.store.intents;
             let on_points =
                 points.iter().filter_map(|read| intents.on_key(&read.key).filter(|claim| read.is_threatened_by(claim)));

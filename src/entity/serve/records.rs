@@ -1,11 +1,11 @@
-//! Reads of what a replica keeps beside its rows: the catalog, its view, the journal, and checksums.
+//! Reads of what a replica keeps beside its rows: the catalog, its view, the time, the journal, and checksums.
 
 use super::{Answer, Halt, Operation, Refusal};
 use crate::Db;
 use bytes::Bytes;
 use henge_base::{Oid, Result, ShardId, Timestamp};
 use henge_paxos::View;
-use henge_replica::{State, catalog_group};
+use henge_replica::{State, TimeReport, catalog_group};
 use henge_storage::journal::{self, LogEntry};
 use henge_storage::key::table_of;
 use henge_storage::payload::GroupState;
@@ -73,6 +73,23 @@ impl Operation for GetView {
     }
 }
 
+/// Tells a replica group of the sender's timestamps and doubts, and learns of its own.
+#[derive(Serialize, Deserialize)]
+pub struct ShareTime(pub TimeReport);
+
+impl Operation for ShareTime {
+    type Output = TimeReport;
+
+    async fn serve(&self, db: &Db) -> Answer<TimeReport> {
+        // One that is cut off may have missed its peers' doubts.
+        if !db.replica.knows_the_time() || db.is_superseded(&db.replica.lock()) {
+            return Err(Refusal::NotReady);
+        }
+        db.replica.note_time_report(&self.0);
+        Ok(db.replica.time_report())
+    }
+}
+
 /// The last position that had changed a group's rows at a time.
 #[derive(Serialize, Deserialize)]
 pub struct Position {
@@ -88,9 +105,12 @@ impl Operation for Position {
             db.require_ranges(state, &[self.group.range()], self.at, Some(&self.group))?;
             Ok(state.store.group(&self.group)?)
         };
-        let position = |engine: &dyn StorageEngine, state: GroupState| match state.timestamp <= self.at {
-            true => Ok(state.changed_position),
-            false => Ok(journal::position_at(engine, &self.group, self.at)?.unwrap_or(state.changed_position)),
+        let position = |engine: &dyn StorageEngine, state: GroupState| {
+            if state.timestamp <= self.at {
+                return Ok(state.changed_position);
+            }
+            let mark = db.replica.discarded_through(&db.replica.lock(), self.group.shard());
+            Ok(journal::position_at(engine, &self.group, self.at, mark)?.unwrap_or(state.changed_position))
         };
         db.read_rows(gate, position).await
     }
@@ -110,12 +130,18 @@ impl Operation for Journal {
     async fn serve(&self, db: &Db) -> Answer<Vec<LogEntry>> {
         let gate = |state: &mut State| {
             db.require_ranges(state, &[self.group.range()], self.at, Some(&self.group))?;
-            Ok(db.replica.oldest_time(state))
+            Ok(db.replica.oldest_time(state, self.group.shard()))
         };
-        db.read_rows(gate, |engine, oldest| {
-            Ok(journal::of_group(engine, &self.group, self.after, oldest..=self.at, self.limit, LOG_PAGE_BYTES)?)
-        })
-        .await
+        let read = |engine: &dyn StorageEngine, oldest: Timestamp| {
+            // An entry needs the versions that it replaced, so one at the mark itself is of no use.
+            let times = Timestamp(oldest.0 + 1)..=self.at;
+            let entries = journal::of_group(engine, &self.group, self.after, times, self.limit, LOG_PAGE_BYTES)?;
+
+            // The gate vouches only for `at`, and the mark may have passed the oldest of these meanwhile.
+            let mark = db.replica.discarded_through(&db.replica.lock(), self.group.shard());
+            if entries.iter().any(|entry| entry.committed_at <= mark) { Err(Refusal::Busy) } else { Ok(entries) }
+        };
+        db.read_rows(gate, read).await
     }
 }
 
@@ -134,7 +160,7 @@ impl Operation for Changes {
         let ranges: Vec<_> = self.shards.iter().map(|shard| KeyRange::whole_shard(*shard)).collect();
         let gate = |state: &mut State| {
             db.require_ranges(state, &ranges, self.through, None)?;
-            db.require_time(state, self.after.min(state.safe_time()), None)
+            self.shards.iter().try_for_each(|shard| db.require_history(state, *shard, self.after))
         };
         let changes = |engine: &dyn StorageEngine, ()| {
             Ok(journal::of_shards(engine, &self.shards, self.after, self.through, LOG_PAGE_BYTES)?)

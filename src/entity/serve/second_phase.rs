@@ -1,5 +1,16 @@
-//! The second phase of a commit. Any node may drive it, since the first decision in the primary group's
-//! log stands and the rest only follow it.
+//! The second phase of a commit that spans leaders.
+//!
+//! The first phase has left an *intent* in the log of each group that the transaction writes. Each names the same
+//! *primary* group.
+//!
+//! 1. [`Decide`] records "committed" or "aborted" in the primary's log. The first decision stands, and any later
+//!    request is told it. The transaction's own node asks to commit. A node that finds its intents abandoned asks to
+//!    abort. So any node may drive this phase, several may at once, and every request may be repeated.
+//! 2. [`Resolve`] applies or discards the other intents, as decided.
+//! 3. [`Forget`] deletes a decision to commit, once its node has seen every intent resolved.
+//!
+//! A decision to commit never expires, so an intent without one was not committed, however late someone asks. A
+//! decision to abort expires after an hour. By then the attempt is too old to be committed, so the answer stays the same.
 
 use super::commit::claims_on;
 use super::leader::{Origin, RecordBuilder, visible};
@@ -15,9 +26,15 @@ use std::time::Duration;
 /// For all decisions but a two-phase commit's, which is kept until its last intent is gone.
 pub(super) const OUTCOME_KEPT_FOR: Duration = Duration::from_secs(3600);
 
-/// An attempt this old may have been declared aborted by a record that has since expired.
+/// Whether a decision on the attempt may have expired. Decisions expire by some replica's safe time, and a leader's clock
+/// is never below that of a replica whose rows it holds. Only timestamps are compared, so no wall clock comes into it.
 pub(super) fn is_too_old(state: &State, attempt: TxnId) -> bool {
     Timestamp(attempt.0).plus(OUTCOME_KEPT_FOR / 2) < state.paxos.clock()
+}
+
+pub(super) fn abort_decision(state: &State, attempt: TxnId) -> Decision {
+    let expires_at = state.paxos.clock().max(Timestamp(attempt.0)).plus(OUTCOME_KEPT_FOR);
+    Decision { expires_at, outcome: Outcome::Aborted }
 }
 
 /// Whether a schema change has come since the attempt prepared. One that this leader has yet to hear of will take a
@@ -48,8 +65,11 @@ impl Operation for Decide {
         let decide = |state: &mut State| {
             db.require_leader(state, [&self.primary])?;
             if let Some(outcome) = db.replica.latest_outcome(state, &self.primary, attempt)? {
+                // It may still be queued, and so may yet be dropped.
                 return Ok((outcome, db.replica.after_queue(state)));
             }
+
+            // An intent that is missing, or later than the commit, is not the one that the sender prepared.
             let intent = state.store.intents.get(attempt, &self.primary, 0);
             let prepared_at = intent.map_or(Timestamp::MAX, |intent| intent.prepared_at);
             let decision = match self.wanted {
@@ -61,11 +81,9 @@ impl Operation for Decide {
                     state.paxos.observe(at);
                     Decision { expires_at: Timestamp::MAX, outcome: self.wanted }
                 }
-                _ => {
-                    let expires_at = state.paxos.clock().max(Timestamp(attempt.0)).plus(OUTCOME_KEPT_FOR);
-                    Decision { expires_at, outcome: Outcome::Aborted }
-                }
+                _ => abort_decision(state, attempt),
             };
+
             let mut record = RecordBuilder::new(db, state, self.author, self.origin.as_ref());
             record.add(state, &self.primary, Action::Resolve { part: 0, outcome: decision.outcome }, Some(decision))?;
             Ok((decision.outcome, record.propose(state)))
@@ -90,6 +108,8 @@ impl Operation for Resolve {
         let resolve = |state: &mut State| {
             db.require_leader(state, self.parts.iter().map(|(group, _)| group))?;
             db.require_room(state)?;
+
+            // The next writer of these rows must take a later timestamp than the commit's.
             if let Outcome::Committed(at) = self.outcome {
                 state.paxos.observe(at);
             }

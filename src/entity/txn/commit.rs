@@ -3,7 +3,7 @@
 use super::plan::CommitPlan;
 use super::{LockWait, Txn, not_restartable};
 use crate::router::Retry;
-use crate::serve::{Answer, Commit, Decide, Operation, Phase, Piece, Reads, Refusal};
+use crate::serve::{Answer, Commit, Inquire, Operation, Phase, Piece, Reads, Refusal};
 use henge_base::{Error, NodeId, Result, Timestamp, TxnId, err};
 use henge_replica::Counter;
 use henge_storage::payload::{Author, Outcome};
@@ -127,13 +127,21 @@ impl Txn {
     async fn conclude(&self, leader: NodeId, request: &Commit, answer: Answer<Timestamp>) -> Answer<()> {
         let db = self.db();
         match answer {
-            Ok(_) if leader != db.origin.node => self.forget_lock_node(leader),
+            Ok(committed_at) if leader != db.origin.node => {
+                // So that `now()` here is no earlier than the commit.
+                db.replica.observe(committed_at);
+                self.forget_lock_node(leader);
+            }
             Ok(_) => {}
+            Err(Refusal::Outdated(clock)) => {
+                db.replica.observe(clock);
+                return Err(Refusal::Yield);
+            }
             Err(Refusal::Unknown) if leader != db.origin.node => {
                 // "Failed" needs a record, or the request could still arrive and commit.
-                let primary = request.pieces[0].group.clone();
-                let decide = Decide { author: request.author, origin: None, primary, wanted: Outcome::Aborted };
-                match Box::pin(db.decide(decide)).await {
+                let inquire = Inquire { author: request.author, first_group: request.pieces[0].group.clone() };
+                let answers = Box::pin(db.scatter(&[(inquire.first_group.clone(), 1)], |_| inquire.clone())).await;
+                match answers.map(|answers| answers[0].1) {
                     Ok(Outcome::Committed(_)) => {}
                     Ok(Outcome::Aborted) => return Err(Refusal::NotLeader),
                     Err(_) => return Err(outcome_unknown().into()),

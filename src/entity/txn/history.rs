@@ -1,10 +1,10 @@
 //! Reading the logs of entity groups.
 
 use super::{Txn, restartable};
-use crate::serve::{Changes, Journal, Position, RangeRead};
+use crate::serve::{Changes, Get, Journal, Position, RangeRead, ReadAt};
 use henge_base::{Result, Timestamp};
-use henge_storage::GroupKey;
 use henge_storage::journal::LogEntry;
+use henge_storage::{GroupKey, Key};
 
 impl Txn {
     /// Reading a group's log counts as reading all its rows, so that a position can serve as an ETag.
@@ -36,6 +36,16 @@ impl Txn {
     pub async fn log(&self, group: &GroupKey, after: u64, limit: usize) -> Result<Vec<LogEntry>> {
         let request = Journal { group: group.clone(), at: self.time_for_log(group).await?, after, limit };
         self.db().ask(group.shard(), &request).await.map_err(restartable)
+    }
+
+    /// Those of `keys` whose rows, as of the read timestamp, were last written at or before `time`.
+    pub async fn unchanged_since(&self, keys: &[Key], time: Timestamp) -> Result<Vec<Key>> {
+        let read_at = ReadAt::exactly(self.read_timestamp().await?);
+        let keys_of = |batch: &[usize]| Vec::from_iter(batch.iter().map(|&item| keys[item].clone()));
+        let request = |batch: &[usize]| Get { keys: keys_of(batch), group: None, time: read_at };
+        let answers = self.db().gather(keys.len(), |item| keys[item].shard(), request).await?;
+        let found = answers.into_iter().flat_map(|(batch, versions)| keys_of(&batch).into_iter().zip(versions));
+        Ok(found.filter(|(_, version)| version.written_at <= time).map(|(key, _)| key).collect())
     }
 
     /// The entries committed after `after`, up to the read timestamp, in timestamp order, in pages.

@@ -46,7 +46,8 @@ pub enum ReadMode {
     Current,
     Snapshot,
     Inconsistent,
-    /// The state at a past moment (72000 if it is no longer kept).
+    /// The state at a past timestamp (72000 if it is no longer kept). One that a user names as a time of day must
+    /// first pass `Db::check_moment`.
     At(Timestamp),
 }
 

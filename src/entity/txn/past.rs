@@ -2,11 +2,7 @@
 
 use super::{ReadMode, Txn};
 use crate::serve::GetHorizon;
-use henge_base::{Result, ShardId, Timestamp, err};
-use std::time::Duration;
-
-/// Allows for a client's clock, and the server's `now()`, being a little ahead of this node's.
-const FUTURE_TOLERATED: Duration = Duration::from_millis(500);
+use henge_base::{Result, ShardId, Timestamp};
 
 impl Txn {
     pub(super) async fn choose_past_time(&self, mode: ReadMode) -> Result<()> {
@@ -20,10 +16,11 @@ impl Txn {
         let (at, catalog) = match (mode, here) {
             (ReadMode::Inconsistent, Some((_, version))) => (Timestamp::MAX, db.catalog_from(gid, version).await?),
             (ReadMode::Inconsistent, None) => (Timestamp::MAX, db.current_catalog().await?),
-            (ReadMode::At(at), _) if at > db.replica.next_timestamp().plus(FUTURE_TOLERATED) => {
-                return Err(err!(INVALID_PARAMETER_VALUE, "cannot read at a moment in the future"));
+            (ReadMode::At(at), _) => {
+                db.await_time(at).await?;
+                (at, db.catalog_at(at).await?)
             }
-            (ReadMode::At(at), _) | (_, Some((at, _))) => (at, db.catalog_at(at).await?),
+            (_, Some((at, _))) => (at, db.catalog_at(at).await?),
             (_, None) => {
                 let (_, (horizon, _)) = db.ask_catalog_holder(&GetHorizon).await?;
                 (horizon.newest, db.catalog_at(horizon.newest).await?)

@@ -31,6 +31,8 @@ enum Data {
         at: u64,
         counters: Vec<(Oid, Bytes)>,
     },
+    /// The first and last moments of periods in which the cluster's clocks were wrong. No restore may stop in one.
+    Doubts(Vec<(u64, u64)>),
 }
 
 /// A write of a row, an index entry or a message.

@@ -70,7 +70,11 @@ impl Source {
                     self.counters.extend(counters);
                     self.has_final_counters = at >= self.as_of;
                 }
-                Data::Sequences { .. } => {}
+                Data::Doubts(periods) if periods.iter().any(|(first, last)| (first..=last).contains(&&self.as_of)) => {
+                    let error = err!(SNAPSHOT_TOO_OLD, "that moment cannot be found: the cluster's clocks were wrong");
+                    return Err(error.with_hint("restore as of another moment, or the very time of a backup"));
+                }
+                Data::Sequences { .. } | Data::Doubts(_) => {}
             }
         }
     }

@@ -60,6 +60,7 @@ impl Backup<'_> {
     }
 
     async fn send_changes(&mut self, since: u64) -> Result<()> {
+        self.send_doubts(since).await?;
         self.send_schemas(since).await?;
         let mut through = Timestamp::from_unix_micros(since);
         while through < Timestamp::from_unix_micros(self.taken_at) {
@@ -73,6 +74,15 @@ impl Backup<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The backup's own time is never in doubt: it names a timestamp, and not a time of day.
+    async fn send_doubts(&self, since: u64) -> Result<()> {
+        let periods = self.db.share_time().await.into_iter();
+        let within =
+            periods.map(|period| (period.first.unix_micros(), period.last.unix_micros().min(self.taken_at - 1)));
+        let periods: Vec<_> = within.filter(|(first, last)| first <= last && since < *last).collect();
+        if periods.is_empty() { Ok(()) } else { self.send(Kind::Data(encode(&Data::Doubts(periods)))).await }
     }
 
     /// Each change follows the sequences as they were just before it, in case it dropped some.

@@ -14,8 +14,11 @@ pub fn render(status: &NodeStatus, is_ready: bool, totals: Option<Totals>) -> St
         ("shards", status.shard_bytes.len() as u64),
         ("shard_bytes", status.shard_bytes.values().sum()),
         ("shard_moves", status.moves.len() as u64),
+        ("clock_wrong", status.clock.complaint().is_some().into()),
     ];
     let mut text: String = gauges.iter().map(|(name, value)| gauge(name, *value)).collect();
+    text += &gauge("clock_offset_seconds", status.clock.offset_micros as f64 / 1e6);
+    text += &gauge("timestamps_ahead_seconds", status.clock.lead_micros as f64 / 1e6);
     text.extend(status.counters.iter().map(|(name, value)| counter(name, *value)));
     if let Some(totals) = totals {
         text += &gauge("sessions", totals.sessions as u64);
@@ -28,7 +31,7 @@ pub fn render(status: &NodeStatus, is_ready: bool, totals: Option<Totals>) -> St
     text
 }
 
-fn gauge(name: &str, value: u64) -> String {
+fn gauge(name: &str, value: impl std::fmt::Display) -> String {
     format!("# TYPE henge_{name} gauge\nhenge_{name} {value}\n")
 }
 

@@ -13,6 +13,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use henge_base::{Error, Result, SqlState};
 use serde_json::{Value, json};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use tokio::sync::mpsc;
 
@@ -74,7 +75,11 @@ async fn page(State(server): State<Arc<Server>>, headers: HeaderMap) -> Result<i
 async fn status(State(server): State<Arc<Server>>, headers: HeaderMap) -> Result<Json<Value>, Failure> {
     server.check_administrator(&credentials(&headers)?).await?;
     let totals = server.engine()?.totals();
-    let cluster = crate::grpc::cluster_message(server.node.cluster_status().await?);
+    let cluster = server.node.cluster_status().await?;
+    let complaints = cluster.nodes.iter().map(|(_, member, status)| (member.id, status.as_ref().map(|it| it.clock)));
+    let complaints: BTreeMap<u32, String> =
+        complaints.filter_map(|(id, clock)| Some((id.into(), clock?.complaint()?))).collect();
+    let cluster = crate::grpc::cluster_message(cluster);
     let nodes = cluster.nodes.iter().filter_map(|node| {
         let member = node.member.as_ref()?;
         let moves = node.moves.iter().map(|moving| {
@@ -83,7 +88,7 @@ async fn status(State(server): State<Arc<Server>>, headers: HeaderMap) -> Result
         Some(json!({
             "id": member.id, "gid": node.gid, "address": member.address, "site": member.site,
             "kind": member.kind_name(), "state": node.state(), "lag": node.lag_records,
-            "counters": node.counters, "moves": Vec::from_iter(moves),
+            "counters": node.counters, "moves": Vec::from_iter(moves), "clockComplaint": complaints.get(&member.id),
         }))
     });
     let shards = cluster.shards().map(|(shard, gid, bytes)| {

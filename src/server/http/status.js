@@ -81,6 +81,7 @@ function nodeCard(status, node) {
     notes.length ? ` (${notes.join(", ")})` : "",
     element("small", {}, node.address),
     element("small", {}, node.state === "down" ? "not answering" : activity),
+    node.clockComplaint ? element("small", { className: "down" }, `Clock: ${node.clockComplaint}.`) : "",
   );
 }
 

@@ -59,7 +59,9 @@ pub async fn undo(statement: &Undo, context: &Context) -> Result<Undone> {
                 }
                 RestorePoint::Timestamp(moment) => {
                     let micros = evaluate(moment, DataType::TIMESTAMPTZ, context).await?.as_micros()?;
-                    Some(Timestamp::from_unix_micros(datetime::to_unix_micros(micros)))
+                    let moment = Timestamp::from_unix_micros(datetime::to_unix_micros(micros));
+                    context.txn.db().check_moment(moment).await?;
+                    Some(moment)
                 }
             };
             restore::restore(root, &group, moment, context).await

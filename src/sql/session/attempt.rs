@@ -18,7 +18,7 @@ use crate::{ddl, execute, functions, history, write};
 use futures::FutureExt;
 use henge_base::{Error, Result, SqlState, err};
 use henge_catalog::{Catalog, NameScope};
-use henge_entity::Txn;
+use henge_entity::{ReadMode, Txn};
 use henge_value::Value;
 use sqlparser::ast::ObjectName;
 use std::sync::Arc;
@@ -156,6 +156,9 @@ impl Session {
             (Work::Finish | Work::SetConstraints { .. }, Some(writer)) => writer.clone(),
             _ => self.txn_for(access, &values)?,
         };
+        if let ReadMode::At(moment) = txn.options().read_mode {
+            Box::pin(txn.db().check_moment(moment)).await?;
+        }
         self.begin_statement(&txn, access).await?;
         let mut pending = self.transaction.writer.is_some().then(|| self.pending.savepoint());
         let mut restarts = 0;

@@ -3,13 +3,16 @@
 //! A transaction that carries a request id also reads and writes the id's *record*, a row in an entity group
 //! of its own. A repeat finds the record and returns its result. Settling a request that has no record writes
 //! one that says "aborted", which a straggling attempt then finds. A record is a version byte and a postcard.
+//!
+//! A record is kept for at least fifteen minutes from its commit, as measured by a monotonic clock. A request that is
+//! held up for longer still takes effect at most once: a leader lets no id have a second record, and says 40003.
 
 use super::client::Tag;
 use super::results::Results;
 use crate::execute::Row;
 use crate::functions;
 use crate::plan::ResultColumn;
-use henge_base::{Error, Oid, Result, TxnId, err};
+use henge_base::{Error, Oid, Result, Timestamp, TxnId, err};
 use henge_entity::{Db, Scan, Txn, TxnOptions};
 use henge_storage::key::Bounds;
 use henge_storage::reserved::REQUEST_RECORDS;
@@ -24,6 +27,8 @@ const RECORD_VERSION: u8 = 1;
 pub const REQUEST_AGE_MAX: Duration = Duration::from_secs(10 * 60);
 /// A record outlives one whole interval between sweeps.
 const SWEEP_EVERY: Duration = Duration::from_secs(15 * 60);
+const FIRST_SWEEP_AFTER: Duration = Duration::from_secs(5 * 60);
+const SWEEP_DUE_CHECKED_EVERY: Duration = Duration::from_secs(10);
 const RECORDED_ROW_BYTES_MAX: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug)]
@@ -139,28 +144,40 @@ pub async fn fence(db: &Db, request: RequestId) -> Result<Option<Committed>> {
     .await
 }
 
-/// Deletes the records written before the previous sweep. That goes by elapsed time, so a wall clock that
-/// steps forward expires nothing early.
+/// Deletes the records that the previous sweep saw.
+///
+/// That sweep read every record with a timestamp up to its own, and no other can get one later. So those records had
+/// all committed by the time that it ended, whenever their transactions began and whatever any wall clock says.
 pub async fn expire_records(db: Db) {
+    let (mut seen_through, mut due_at) = (Timestamp::ZERO, db.env().monotonic() + FIRST_SWEEP_AFTER);
     loop {
-        let horizon = TxnId(db.unique_timestamp());
-        tokio::time::sleep(SWEEP_EVERY).await;
-        if db.is_housekeeper()
-            && let Err(error) = delete_before(&db, horizon).await
-        {
-            tracing::warn!(%error, "could not expire request records");
+        tokio::time::sleep(SWEEP_DUE_CHECKED_EVERY).await;
+        if db.env().monotonic() < due_at || !db.is_housekeeper() {
+            continue;
+        }
+        match sweep(&db, seen_through).await {
+            Ok(read_at) => {
+                seen_through = read_at;
+                due_at = db.env().monotonic() + SWEEP_EVERY;
+            }
+            Err(error) => tracing::debug!(%error, "cannot expire request records yet"),
         }
     }
 }
 
-async fn delete_before(db: &Db, horizon: TxnId) -> Result<()> {
+/// Deletes the records that committed by `expired_through`, and returns the timestamp at which it read the rest.
+async fn sweep(db: &Db, expired_through: Timestamp) -> Result<Timestamp> {
     let reader = db.begin(TxnOptions { read_only: true, ..TxnOptions::default() });
     reader.begin_statement().await?;
+    let read_at = reader.read_timestamp().await?;
     let span = Span::Table { root: REQUEST_RECORDS, table: REQUEST_RECORDS, groups: Bounds::default() };
     let mut cursor = reader.scan(Scan { span, reverse: false, ordered: false, rows_expected: None });
-    while let Some(mut page) = cursor.next_page().await? {
-        page.retain(|(_, record)| decode(record).is_ok_and(|record| record.written_by < horizon));
-        db.transact(|txn| std::future::ready(page.iter().try_for_each(|(key, _)| txn.delete(key.clone())))).await?;
+    while let Some(page) = cursor.next_page().await? {
+        let keys = Vec::from_iter(page.into_iter().map(|(key, _)| key));
+        let expired = reader.unchanged_since(&keys, expired_through).await?;
+        if !expired.is_empty() {
+            db.transact(|txn| std::future::ready(expired.iter().try_for_each(|key| txn.delete(key.clone())))).await?;
+        }
     }
-    Ok(())
+    Ok(read_at)
 }

@@ -1,0 +1,51 @@
+//! Finding out what became of a one-round commit that was sent to another node and never answered.
+//!
+//! Such a commit carries a decision in the log of its first group. The sender asks that group's leader, which gives the
+//! decision, or else records "aborted", so that the commit is refused if it is still on its way.
+//!
+//! Decisions expire, no sooner than an hour after the attempt's timestamp. So their absence means something only for a
+//! young attempt. Of an old one a leader says that the outcome is unknown, and it commits no old one.
+
+use super::leader::{RecordBuilder, visible};
+use super::second_phase::{abort_decision, is_too_old};
+use super::{Answer, Operation, Refusal};
+use crate::Db;
+use henge_base::{Rule, err};
+use henge_replica::State;
+use henge_storage::GroupKey;
+use henge_storage::payload::{Action, Author, Outcome};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Inquire {
+    pub author: Author,
+    pub first_group: GroupKey,
+}
+
+impl Operation for Inquire {
+    type Output = Outcome;
+
+    async fn serve(&self, db: &Db) -> Answer<Outcome> {
+        let attempt = self.author.attempt;
+        let inquire = |state: &mut State| {
+            db.require_leader(state, [&self.first_group])?;
+            if let Some(outcome) = db.replica.latest_outcome(state, &self.first_group, attempt)? {
+                return Ok((outcome, db.replica.after_queue(state)));
+            }
+
+            // Nothing is recorded, or a repeat of this question would take "aborted" for the truth.
+            if is_too_old(state, attempt) && db.replica.obeys(Rule::ForgottenOutcomeIsUnknown) {
+                let error = err!(STATEMENT_COMPLETION_UNKNOWN, "the commit's outcome is no longer on record");
+                return Err(Refusal::Failed(error).into());
+            }
+
+            let (action, decision) =
+                (Action::Resolve { part: 0, outcome: Outcome::Aborted }, abort_decision(state, attempt));
+            let mut record = RecordBuilder::new(db, state, self.author, None);
+            record.add(state, &self.first_group, action, Some(decision))?;
+            Ok((Outcome::Aborted, record.propose(state)))
+        };
+        let (outcome, proposal) = db.when_possible(inquire).await?;
+        visible(proposal).await.map(|()| outcome)
+    }
+}
