@@ -16,6 +16,7 @@ mod model;
 mod rules;
 mod run;
 mod shards;
+mod time;
 mod upgrades;
 mod world;
 

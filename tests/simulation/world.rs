@@ -26,7 +26,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 /// More would only pile up on a node that is cut off.
 pub const WRITERS_PER_NODE: u32 = 3;
 
-const EPOCH_MICROS: i64 = 1_800_000_000_000_000;
+const EPOCH_MICROS: u64 = 1_800_000_000_000_000;
 
 pub fn millis(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -49,6 +49,7 @@ pub fn machine_at(address: &str) -> usize {
 pub struct Climate {
     pub latency_ms: u64,
     pub sync_ms_max: u64,
+    /// What each machine begins with.
     pub retention: Duration,
     pub log_kept_for: Duration,
     pub omitted: Option<Rule>,
@@ -70,6 +71,8 @@ pub struct Machine {
     pub disk: MemoryEngine,
     pub process: Option<Arc<Process>>,
     pub wall_offset_micros: i64,
+    /// From its next start on.
+    pub retention: Duration,
     pub is_disk_stalled: bool,
     pub fails_next_sync: bool,
     /// Those of the release that it runs when it next starts.
@@ -84,6 +87,7 @@ pub struct State {
     /// A hash of every frame and when it was sent.
     pub trace: u64,
     pub failure: Option<String>,
+    skipped: Duration,
 }
 
 pub struct World {
@@ -111,7 +115,14 @@ struct Life {
 impl World {
     pub fn new(seed: u64, climate: Climate) -> Arc<Self> {
         let random = SmallRng::seed_from_u64(seed);
-        let state = State { random, network: Network::default(), machines: Vec::new(), trace: 0, failure: None };
+        let state = State {
+            random,
+            network: Network::default(),
+            machines: Vec::new(),
+            trace: 0,
+            failure: None,
+            skipped: Duration::ZERO,
+        };
         Arc::new(Self { climate, began: Instant::now(), state: Mutex::new(state) })
     }
 
@@ -122,6 +133,16 @@ impl World {
     /// True time, which no node can see.
     pub fn now(&self) -> Duration {
         self.began.elapsed()
+    }
+
+    /// What a wall clock that is right shows.
+    pub fn true_micros(&self) -> u64 {
+        EPOCH_MICROS + (self.now() + self.state().skipped).as_micros() as u64
+    }
+
+    /// Lets time pass in an instant, as if every machine had been suspended: clocks count it, and timers do not.
+    pub fn skip(&self, span: Duration) {
+        self.state().skipped += span;
     }
 
     pub fn pick<T: SampleUniform>(&self, range: impl SampleRange<T>) -> T {
@@ -156,6 +177,7 @@ impl World {
             disk,
             process: None,
             wall_offset_micros,
+            retention: self.climate.retention,
             is_disk_stalled: false,
             fails_next_sync: false,
             versions: VersionRange::OF_THIS_RELEASE,
@@ -188,7 +210,7 @@ impl World {
         let cache_bytes = [4 << 10, 1 << 20, 32 << 10][machine % 3];
         let options = NodeOptions {
             site,
-            retention: self.climate.retention,
+            retention: self.state().machines[machine].retention,
             cache_bytes,
             move_bytes_per_second: None,
             decode_metadata: henge_catalog::Catalog::decode_metadata,
@@ -305,13 +327,13 @@ struct SimulatedEnv(Arc<Process>);
 
 impl Env for SimulatedEnv {
     fn monotonic(&self) -> Duration {
-        let world = &self.0.world;
-        world.now().mul_f64(world.state().machines[self.0.machine].clock_rate)
+        let (now, state) = (self.0.world.now(), self.0.world.state());
+        now.mul_f64(state.machines[self.0.machine].clock_rate) + state.skipped
     }
 
     fn wall_micros(&self) -> u64 {
         let offset = self.0.world.state().machines[self.0.machine].wall_offset_micros;
-        (EPOCH_MICROS + offset + self.monotonic().as_micros() as i64) as u64
+        self.0.world.true_micros().saturating_add_signed(offset)
     }
 
     fn versions(&self) -> VersionRange {

@@ -1,0 +1,90 @@
+//! Requests and commits that are held up for longer than their records are kept.
+
+use super::{SHARDS, rests_on};
+use crate::faults;
+use crate::run::Run;
+use crate::world::sleep;
+use henge_base::{Result, Rule, SqlState};
+use henge_shard::ReplicaKind::Full;
+use henge_sql::RequestId;
+use std::time::Duration;
+
+const INCREMENT: &str = "UPDATE counter SET n = n + 1 WHERE id = 1";
+
+/// A node looks this often for records that have expired.
+const ONE_SWEEP_MS: u64 = 11_000;
+
+impl Run {
+    async fn create_counter(&self) {
+        let text = "CREATE TABLE counter (id int PRIMARY KEY, n int); INSERT INTO counter VALUES (1, 0)";
+        self.sql(0, text.into(), None).await.unwrap().unwrap();
+    }
+
+    async fn assert_counted_once(&self) {
+        assert_eq!(self.sql(0, "SELECT n FROM counter".into(), None).await.unwrap().unwrap(), ["1"]);
+    }
+
+    async fn let_pass(&self, seconds: u64) {
+        self.world.skip(Duration::from_secs(seconds));
+        sleep(ONE_SWEEP_MS).await;
+    }
+
+    async fn has_committed(&self, request: RequestId) -> Result<bool> {
+        let engine = self.world.process(0).unwrap().engine().unwrap();
+        self.world.on(0, |_| async move { engine.resolve(request).await }).await.unwrap()
+    }
+}
+
+#[test]
+fn a_request_is_on_record_from_its_commit_and_never_runs_twice() {
+    rests_on(Rule::RequestIsRecordedOnce, |run| async move {
+        run.init(&[Full], SHARDS).await;
+        run.create_counter().await;
+        let request = RequestId { id: [7; 16], age: Duration::ZERO };
+
+        // It begins before one sweep, and commits just before the next.
+        let transaction = run.sql(0, format!("BEGIN; {INCREMENT}; SELECT pg_sleep(25); COMMIT"), Some(request));
+        let wait = async {
+            sleep(100).await;
+            run.let_pass(6 * 60).await;
+            run.let_pass(14 * 60).await;
+        };
+        tokio::join!(transaction, wait).0.unwrap().unwrap();
+        run.let_pass(60).await;
+        assert_eq!(run.has_committed(request).await, Ok(true));
+
+        // A repeat that a paused node has sat on looks as young as when it was sent.
+        run.let_pass(16 * 60).await;
+        let repeat = run.sql(0, INCREMENT.into(), Some(request)).await.unwrap();
+        run.assert_counted_once().await;
+        assert_eq!(repeat.unwrap_err().code, SqlState::STATEMENT_COMPLETION_UNKNOWN);
+        assert_eq!(run.has_committed(request).await.unwrap_err().code, SqlState::STATEMENT_COMPLETION_UNKNOWN);
+    });
+}
+
+#[test]
+fn a_node_that_sleeps_past_the_outcome_of_a_commit_that_it_forwarded_calls_it_unknown() {
+    rests_on(Rule::ForgottenOutcomeIsUnknown, |run| async move {
+        let world = &run.world;
+        run.init(&[Full; 3], SHARDS).await;
+        run.create_counter().await;
+        run.settle().await.unwrap();
+        let proposed = || world.db(0).unwrap().replica.lock().paxos.proposed();
+        let fall_asleep = async {
+            let before = proposed();
+            while proposed() == before {
+                tokio::time::sleep(Duration::from_micros(200)).await;
+            }
+            world.set_paused(1, true);
+            world.partition(&[1]);
+            sleep(3000).await;
+            run.let_pass(2 * 3600).await;
+            world.set_paused(1, false);
+            sleep(200).await;
+            faults::mend(world);
+        };
+        let (update, ()) = tokio::join!(run.sql(1, INCREMENT.into(), None), fall_asleep);
+        run.assert_counted_once().await;
+        assert_eq!(update.unwrap().unwrap_err().code, SqlState::STATEMENT_COMPLETION_UNKNOWN);
+    });
+}
