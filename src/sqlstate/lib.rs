@@ -23,6 +23,7 @@ impl SqlState {
     pub const NULL_VALUE_NOT_ALLOWED: Self = Self(*b"22004");
     pub const INVALID_DATETIME_FORMAT: Self = Self(*b"22007");
     pub const DATETIME_FIELD_OVERFLOW: Self = Self(*b"22008");
+    pub const INVALID_USE_OF_ESCAPE_CHARACTER: Self = Self(*b"2200C");
     pub const SEQUENCE_GENERATOR_LIMIT_EXCEEDED: Self = Self(*b"2200H");
     pub const SUBSTRING_ERROR: Self = Self(*b"22011");
     pub const INVALID_ARGUMENT_FOR_WIDTH_BUCKET: Self = Self(*b"2201G");

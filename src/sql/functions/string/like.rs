@@ -78,28 +78,46 @@ fn like_escape(call: &Call) -> Result<Value> {
     Ok(pattern.into())
 }
 
-/// The part between two escaped double quotes becomes the only capturing group.
+/// Two escaped double quotes cut the pattern in three. The middle becomes the only capturing group, and takes as
+/// much as it can, while what precedes it takes as little.
 pub(super) fn similar_to_regex(pattern: &str, escape: &str) -> Result<String> {
     let (mut characters, escape) = (pattern.chars(), escape_character(escape)?);
-    let (mut regex, mut in_brackets) = ("^(?:".to_owned(), false);
-    let mut markers = [")(", ")(?:"].into_iter();
+    let mut regex = "^(?:".to_owned();
+    let mut markers = ["){1,1}?(", "){1,1}(?:"].into_iter();
+    // Brackets nest in `[[:alpha:]]`. `members_at` is where the first member of the outer ones is written.
+    let (mut depth, mut members_at) = (0, 0);
     while let Some(character) = characters.next() {
         match character {
             _ if Some(character) == escape => match characters.next() {
-                Some('"') if !in_brackets => regex += markers.next().unwrap_or("\""),
+                Some('"') if depth == 0 => regex += markers.next().ok_or_else(too_many_markers)?,
                 escaped => regex.extend(escaped.into_iter().flat_map(|escaped| ['\\', escaped])),
             },
-            '[' | ']' => {
-                in_brackets = character == '[';
+            '\\' => regex += "\\\\",
+            '[' => {
                 regex.push(character);
+                if depth == 0 {
+                    members_at = regex.len();
+                }
+                depth += 1;
             }
-            _ if in_brackets => regex.push(character),
-            '%' => regex += if markers.len() == 2 && pattern.contains('"') { ".*?" } else { ".*" },
+            ']' if depth > 0 && !matches!(&regex[members_at..], "" | "^") => {
+                regex.push(character);
+                depth -= 1;
+            }
+            _ if depth > 0 => regex.push(character),
+            '%' => regex += ".*",
             '_' => regex.push('.'),
             '(' => regex += "(?:",
-            '\\' | '.' | '^' | '$' => regex.extend(['\\', character]),
+            '.' | '^' | '$' => regex.extend(['\\', character]),
             _ => regex.push(character),
         }
     }
     Ok(regex + ")$")
+}
+
+fn too_many_markers() -> Error {
+    err!(
+        INVALID_USE_OF_ESCAPE_CHARACTER,
+        "SQL regular expression may not contain more than two escape-double-quote separators"
+    )
 }
