@@ -83,6 +83,17 @@ impl Array {
         Self::new(&dimensions, arrays.iter().flat_map(|array| array.elements.iter().cloned()).collect())
     }
 
+    /// The same for arrays that come one to a row, of which none may be NULL or empty.
+    pub fn accumulate(arrays: &[Value]) -> Result<Self> {
+        if matches!(arrays.first(), Some(Value::Array(first)) if first.elements.is_empty()) {
+            return Err(err!(ARRAY_SUBSCRIPT_ERROR, "cannot accumulate empty arrays"));
+        }
+        if arrays.iter().any(Value::is_null) {
+            return Err(err!(NULL_VALUE_NOT_ALLOWED, "cannot accumulate null arrays"));
+        }
+        Self::stack(arrays)
+    }
+
     /// Applies `convert` to every element that is not NULL.
     pub fn try_map(&self, mut convert: impl FnMut(&Value) -> Result<Value>) -> Result<Self> {
         let elements = self.elements.iter().map(|each| if each.is_null() { Ok(Value::Null) } else { convert(each) });

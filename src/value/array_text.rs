@@ -114,6 +114,9 @@ impl Parser<'_> {
             }
             length += 1;
         }
+        if length == 0 && depth > 1 {
+            return None;
+        }
         Some([vec![Dimension { length, lower: 1 }], inner.unwrap_or_default()].concat())
     }
 

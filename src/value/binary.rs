@@ -1,6 +1,7 @@
 //! PostgreSQL's binary forms.
 
 use crate::array::DIMENSIONS_MAX;
+use crate::text::{char_byte, char_value};
 use crate::{Array, Base, DataType, Digits, Dimension, Interval, Numeric, Utc, Value, checked_utf8, datetime};
 use bytes::{Buf, BufMut, TryGetError};
 use henge_base::{Error, Result, err};
@@ -34,7 +35,7 @@ impl Value {
             Self::Float(value) if data_type.base == Base::Float4 => out.put_f32(*value as f32),
             Self::Float(value) => out.put_f64(*value),
             Self::Numeric(number) => write_numeric(number, out),
-            Self::Text(text) if text.is_empty() && data_type.base == Base::Char => out.push(0),
+            Self::Text(text) if data_type.base == Base::Char => out.push(char_byte(text)),
             Self::Text(text) => {
                 out.put_slice(text.as_bytes());
                 out.put_bytes(b' ', data_type.padding_for(text));
@@ -99,7 +100,7 @@ fn read(input: &mut &[u8], data_type: DataType) -> Result<Value> {
             months: input.try_get_i32().map_err(cut_short)?,
         }
         .into(),
-        Base::Char if *input == [0] => input.try_get_u8().map(|_| "").map_err(cut_short)?.into(),
+        Base::Char => char_value(input.try_get_u8().map_err(cut_short)?),
         Base::Jsonb if input.try_get_u8().map_err(cut_short)? != JSONB_VERSION => return Err(malformed()),
         _ => Value::parse_text(checked_utf8(std::mem::take(input))?, data_type, &Utc)?,
     })

@@ -1,5 +1,6 @@
 //! SQL types, with PostgreSQL's names, OIDs and type modifiers.
 
+use crate::datetime::IntervalFields;
 use henge_base::{Error, Oid, Result, err};
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -25,7 +26,7 @@ pub struct TypeInfo {
 
 macro_rules! base_types {
     ($($base:ident $constant:ident $name:literal $sql:literal $oid:literal $array:literal $length:literal $category:literal;)*) => {
-        /// Stored catalogs hold these by position, so new ones go at the end.
+        /// Stored catalogs hold these by name, so none may be renamed.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
         pub enum Base { $($base),* }
 
@@ -85,7 +86,8 @@ base_types! {
 /// PostgreSQL adds the size of its length word to the modifiers of strings and numerics.
 const TYPMOD_OFFSET: i32 = 4;
 const LENGTH_MAX: i64 = 10 << 20;
-const INTERVAL_ALL_FIELDS: i32 = 0x7fff << 16;
+/// The lower half of an interval's modifier, when only its fields are declared.
+const INTERVAL_ANY_PRECISION: i32 = 0xffff;
 
 impl Base {
     pub fn is_integer(self) -> bool {
@@ -113,7 +115,6 @@ impl Base {
             "decimal" | "dec" => Self::Numeric,
             "char varying" => Self::Varchar,
             "char" => Self::Bpchar,
-            "interval day to second" => Self::Interval,
             _ => *Self::ALL.iter().find(|base| base.info().name == name || base.info().sql_name == name)?,
         })
     }
@@ -130,6 +131,12 @@ impl DataType {
         if let Some(base) = name.strip_prefix('_').and_then(Base::from_name) {
             return Ok(Self::of(base).with_modifiers(modifiers)?.array());
         }
+        if let Some(fields) = name.strip_prefix("interval ") {
+            let fields = IntervalFields::from_name(fields).filter(|it| it.has_seconds() || modifiers.is_empty());
+            let fields = fields.ok_or_else(|| err!(SYNTAX_ERROR, "invalid type name \"{name}\""))?;
+            let precision = Self::INTERVAL.with_modifiers(modifiers)?.typmod & INTERVAL_ANY_PRECISION;
+            return Ok(Self { typmod: fields.0 << 16 | precision, ..Self::INTERVAL });
+        }
         match (Base::from_name(name), name, modifiers) {
             (_, "char" | "character", []) => Self::BPCHAR.with_modifiers(&[1]),
             (_, "float", [1..=24]) => Ok(Self::FLOAT4),
@@ -140,7 +147,6 @@ impl DataType {
             | (None, "int8range" | "numrange" | "daterange" | "tsrange" | "tstzrange", _) => {
                 Err(Error::unsupported(format_args!("type {name}")))
             }
-            (None, ..) if name.starts_with("interval ") => Err(Error::unsupported(format_args!("type {name}"))),
             (None, ..) => Err(err!(UNDEFINED_OBJECT, "type \"{name}\" does not exist")),
         }
     }
@@ -179,7 +185,7 @@ impl DataType {
                 ));
             }
             (Base::Time | Base::Timestamp | Base::TimestampTz, &[digits @ 0..=i64::MAX]) => digits.min(6) as i32,
-            (Base::Interval, &[digits @ 0..=i64::MAX]) => INTERVAL_ALL_FIELDS | digits.min(6) as i32,
+            (Base::Interval, &[digits @ 0..=i64::MAX]) => IntervalFields::ALL.0 << 16 | digits.min(6) as i32,
             _ => return Err(err!(SYNTAX_ERROR, "type modifier is not allowed for type \"{name}\"")),
         };
         Ok(Self { typmod, ..self })
@@ -245,7 +251,14 @@ impl DataType {
     /// The declared digits after the seconds of a time, timestamp or interval.
     pub fn fractional_digits(self) -> Option<u32> {
         let timed = matches!(self.base, Base::Time | Base::Timestamp | Base::TimestampTz | Base::Interval);
-        (timed && self.typmod >= 0).then_some((self.typmod as u32 & 0xffff).min(6))
+        let digits = self.typmod & INTERVAL_ANY_PRECISION;
+        (timed && digits != INTERVAL_ANY_PRECISION).then_some(digits.min(6) as u32)
+    }
+
+    /// The declared fields of an interval, such as `hour to minute`.
+    pub fn interval_fields(self) -> IntervalFields {
+        let is_declared = self.base == Base::Interval && self.typmod >= 0;
+        if is_declared { IntervalFields(self.typmod >> 16) } else { IntervalFields::ALL }
     }
 
     /// Whether values can be sorted, grouped and indexed.
@@ -267,6 +280,9 @@ impl fmt::Display for DataType {
             write!(formatter, "{name}({limit})")?;
         } else if let Some((precision, scale)) = self.precision_and_scale() {
             write!(formatter, "{name}({precision},{scale})")?;
+        } else if let Some(fields) = self.interval_fields().name() {
+            write!(formatter, "{name} {fields}")?;
+            self.fractional_digits().map_or(Ok(()), |digits| write!(formatter, "({digits})"))?;
         } else if let Some(digits) = self.fractional_digits() {
             let (first, rest) = name.split_at(name.find(' ').unwrap_or(name.len()));
             write!(formatter, "{first}({digits}){rest}")?;

@@ -126,7 +126,7 @@ fn write_numeric(number: &Numeric, out: &mut Vec<u8>) {
         Numeric::Infinity => out.push(INFINITY),
         Numeric::NaN => out.push(NOT_A_NUMBER),
         _ if number.is_zero() => out.push(ZERO),
-        _ => {
+        Numeric::Small { .. } | Numeric::Big { .. } => {
             let Digits { negative, digits, exponent } = number.digits();
             out.push(if negative { NEGATIVE } else { POSITIVE });
             inverted_if(negative, out, |out| {
@@ -249,7 +249,10 @@ impl Decoder<'_> {
         }
         Ok(match data_type.base {
             Base::Bool => Value::Bool(self.integer::<u8>()? != 0),
-            base if base.is_integer() || base.is_oid() => Value::Int(self.integer()?),
+            Base::Int2 | Base::Int4 | Base::Int8 | Base::Oid => Value::Int(self.integer()?),
+            Base::RegClass | Base::RegType | Base::RegNamespace | Base::RegProc | Base::RegRole => {
+                Value::Int(self.integer()?)
+            }
             Base::Date => Value::Date(self.integer()?),
             Base::Time => Value::Time(self.integer()?),
             Base::Timestamp => Value::Timestamp(self.integer()?),
@@ -263,7 +266,15 @@ impl Decoder<'_> {
             Base::Numeric => self.numeric()?.into(),
             Base::Bytea => self.bytes()?.into(),
             Base::Jsonb | Base::Record => return Err(Error::unsupported(format_args!("showing a {data_type} key"))),
-            _ => String::from_utf8(self.bytes()?).map_err(|_| corrupt())?.into(),
+            Base::Text
+            | Base::Varchar
+            | Base::Bpchar
+            | Base::Name
+            | Base::Char
+            | Base::Json
+            | Base::Unknown
+            | Base::Void => String::from_utf8(self.bytes()?).map_err(|_| corrupt())?.into(),
+            Base::Int2Vector | Base::OidVector => unreachable!("a vector has elements, and is read as an array"),
         })
     }
 }

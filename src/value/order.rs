@@ -36,6 +36,7 @@ impl Value {
     fn compare_slowly(&self, other: &Self) -> Ordering {
         match (self, other) {
             (Self::Bool(left), Self::Bool(right)) => left.cmp(right),
+            (Self::Int(left), Self::Int(right)) => left.cmp(right),
             (Self::Float(left), Self::Float(right)) => float_rank(*left).cmp(&float_rank(*right)),
             (Self::Numeric(left), Self::Numeric(right)) => left.cmp(right),
             (Self::Text(left), Self::Text(right)) => left.as_str().cmp(right.as_str()),
@@ -49,7 +50,26 @@ impl Value {
             (Self::Jsonb(left), Self::Jsonb(right)) => left.cmp(right),
             (Self::Array(left), Self::Array(right)) => left.cmp(right),
             (Self::Record(left), Self::Record(right)) => left.values.cmp(&right.values),
-            _ => self.kind_rank().cmp(&other.kind_rank()),
+            // Every kind is named, so that a new one cannot be left without an order of its own.
+            (
+                Self::Null
+                | Self::Bool(_)
+                | Self::Int(_)
+                | Self::Float(_)
+                | Self::Numeric(_)
+                | Self::Text(_)
+                | Self::Bytes(_)
+                | Self::Uuid(_)
+                | Self::Date(_)
+                | Self::Time(_)
+                | Self::Timestamp(_)
+                | Self::TimestampTz(_)
+                | Self::Interval(_)
+                | Self::Jsonb(_)
+                | Self::Array(_)
+                | Self::Record(_),
+                _,
+            ) => self.kind_rank().cmp(&other.kind_rank()),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! PostgreSQL's text forms.
 
-use crate::{Base, DataType, Json, Outline, Record, Value, Zone, array_text, datetime};
+use crate::{Base, DataType, Interval, Json, Outline, Record, Value, Zone, array_text, datetime};
 use henge_base::{Error, Oid, Result, err};
 use std::fmt::{self, Write};
 use std::num::IntErrorKind;
@@ -99,7 +99,38 @@ fn parse_bool(text: &str) -> Result<bool> {
 
 fn parse_uuid(text: &str) -> Result<uuid::Uuid> {
     let bare = text.strip_prefix('{').and_then(|inner| inner.strip_suffix('}')).unwrap_or(text);
-    uuid::Uuid::try_parse(bare).or_else(|_| bare.replace('-', "").parse()).map_err(|_| invalid(text, Base::Uuid))
+    let (mut bits, mut digits) = (0_u128, 0);
+    for group in bare.split('-') {
+        // A hyphen may follow any group of four digits but the last.
+        if group.is_empty() || !group.len().is_multiple_of(4) || digits + group.len() > 32 {
+            return Err(invalid(text, Base::Uuid));
+        }
+        for digit in group.chars() {
+            bits = bits << 4 | u128::from(digit.to_digit(16).ok_or_else(|| invalid(text, Base::Uuid))?);
+        }
+        digits += group.len();
+    }
+    if digits == 32 { Ok(uuid::Uuid::from_u128(bits)) } else { Err(invalid(text, Base::Uuid)) }
+}
+
+/// The byte of a `"char"`: that of an octal escape such as `\303`, or else the text's first.
+pub(super) fn char_byte(text: &str) -> u8 {
+    match *text.as_bytes() {
+        [b'\\', high @ b'0'..=b'7', middle @ b'0'..=b'7', low @ b'0'..=b'7'] => {
+            (high - b'0') << 6 | (middle - b'0') << 3 | (low - b'0')
+        }
+        [first, ..] => first,
+        [] => 0,
+    }
+}
+
+/// A `"char"` is held as it is written, with an octal escape for a byte beyond ASCII.
+pub(super) fn char_value(byte: u8) -> Value {
+    match byte {
+        0 => Value::text(""),
+        1..0x80 => Value::text(char::from(byte).encode_utf8(&mut [0])),
+        _ => format!("\\{byte:o}").into(),
+    }
 }
 
 pub fn decode_hex(text: &str) -> Result<Vec<u8>> {
@@ -191,7 +222,7 @@ impl Value {
             Base::Date | Base::Time | Base::Timestamp | Base::TimestampTz => {
                 datetime::parse_moment(text, base, context)?
             }
-            Base::Interval => Self::Interval(text.parse()?),
+            Base::Interval => Interval::parse(text, data_type.interval_fields())?.into(),
             Base::Json => Outline::validate(text).map(|_| text)?.into(),
             Base::Jsonb => Json::parse(text)?.into(),
             Base::Record => return Err(Error::unsupported("input of anonymous composite types")),
@@ -261,6 +292,7 @@ impl Value {
         }
         let round = |micros| datetime::round_micros(micros, data_type.fractional_digits().unwrap_or(6));
         Ok(match (&self, data_type.precision_and_scale()) {
+            (Self::Text(text), _) if data_type.base == Base::Char => char_value(char_byte(text)),
             (Self::Text(text), _) => match fit_text(text, data_type, explicit)? {
                 fitted if fitted.len() == text.len() => self,
                 fitted => fitted.into(),
@@ -269,7 +301,10 @@ impl Value {
             (Self::Time(micros), _) => Self::Time(round(*micros)),
             (Self::Timestamp(micros), _) => Self::Timestamp(round(*micros)),
             (Self::TimestampTz(micros), _) => Self::TimestampTz(round(*micros)),
-            (Self::Interval(interval), _) => super::Interval { micros: round(interval.micros), ..*interval }.into(),
+            (Self::Interval(interval), _) => {
+                let kept = data_type.interval_fields().truncate(*interval);
+                Interval { micros: round(kept.micros), ..kept }.into()
+            }
             (Self::Array(array), _) => array.try_map(|element| element.clone().fit(data_type, explicit))?.into(),
             _ => self,
         })
@@ -292,12 +327,11 @@ impl DataType {
 }
 
 fn fit_text(text: &str, data_type: DataType, explicit: bool) -> Result<&str> {
-    let limit = if data_type.base == Base::Char { Some(1) } else { data_type.character_limit() };
+    let limit = data_type.character_limit();
     let end = limit.filter(|limit| *limit < text.len()).and_then(|limit| text.char_indices().nth(limit));
     let (kept, excess) = text.split_at(end.map_or(text.len(), |(end, _)| end));
     match data_type.base {
         Base::Name => Ok((0..=NAME_BYTES_MAX).rev().find_map(|end| text.get(..end)).unwrap_or_default()),
-        Base::Char => Ok(kept),
         _ if !explicit && excess.bytes().any(|byte| byte != b' ') => Err(err!(
             STRING_DATA_RIGHT_TRUNCATION,
             "value too long for type {}",

@@ -2,7 +2,7 @@
 
 use super::coerce::types_of;
 use super::scope::Clause;
-use super::{Binder, Locate, position_of, position_of_name, refuse, with_stack};
+use super::{Binder, Locate, position_of, position_of_name, with_stack};
 use crate::functions::{self, Coercion};
 use crate::parse::name_parts;
 use crate::tree::{Comparison, Expr, Op, SubqueryKind};
@@ -128,25 +128,18 @@ impl Binder<'_> {
     fn interval(&mut self, interval: &ast::Interval) -> Result<Expr> {
         let ast::Interval { value, leading_field, leading_precision, last_field, fractional_seconds_precision } =
             interval;
-        refuse(&[(
-            leading_precision.or(*fractional_seconds_precision).is_some(),
-            "a precision after INTERVAL's fields",
-        )])?;
-        let mut operand = self.expression(value)?;
-        let Some(field) = last_field.as_ref().or(leading_field.as_ref()) else {
-            return self.coerce(operand, DataType::INTERVAL, Coercion::Explicit);
+        if leading_precision.is_some() && (last_field.is_some() || fractional_seconds_precision.is_some()) {
+            return Err(err!(SYNTAX_ERROR, "only the last of INTERVAL's fields may have a precision"));
+        }
+        let name = match (leading_field, last_field) {
+            (Some(first), Some(last)) => format!("interval {first} to {last}"),
+            (Some(only), None) => format!("interval {only}"),
+            (None, _) => "interval".to_owned(),
         };
-        let field = field.to_string().to_lowercase();
-        if let Op::Constant(Value::Text(text)) = &mut operand.op
-            && text.trim().parse::<f64>().is_ok()
-        {
-            *text = format!("{text} {field}").into();
-        }
-        let interval = self.coerce(operand, DataType::INTERVAL, Coercion::Explicit)?;
-        match field.as_str() {
-            "second" => Ok(interval),
-            _ => self.function("date_trunc", vec![Expr::constant(field, DataType::TEXT), interval]),
-        }
+        let precision = leading_precision.or(*fractional_seconds_precision).map(|digits| digits.min(6) as i64);
+        let to = DataType::from_name(&name.to_lowercase(), precision.as_slice())?;
+        let operand = self.expression(value)?;
+        self.coerce(operand, to, Coercion::Explicit)
     }
 
     fn collate(&mut self, operand: &Syntax, collation: &ast::ObjectName) -> Result<Expr> {

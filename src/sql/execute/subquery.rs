@@ -76,7 +76,9 @@ impl Run<'_> {
                 ));
             }
             SubqueryKind::Scalar => values.pop().unwrap_or_default(),
-            SubqueryKind::Array if matches!(values.first(), Some(Value::Array(_))) => Array::stack(&values)?.into(),
+            SubqueryKind::Array if values.iter().any(|value| matches!(value, Value::Array(_))) => {
+                Array::accumulate(&values)?.into()
+            }
             SubqueryKind::Array => Array::check_size(values.len()).map(|()| Value::array(values))?,
             SubqueryKind::Set => membership::sorted(values),
         };

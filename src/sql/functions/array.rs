@@ -2,7 +2,7 @@
 
 use super::call::{Call, Rows, check_length, column_of};
 use super::registry::Registry;
-use henge_base::{Result, err};
+use henge_base::{Error, Result, err};
 use henge_value::{Array, Dimension, Value};
 use rustc_hash::FxHashSet;
 
@@ -34,9 +34,7 @@ pub(super) fn register(registry: &mut Registry) {
     registry.scalar("array_fill(element, int4[], int4[]?) array", fill).takes_nulls();
     registry.scalar("array_to_string(array, text, text?) text", join).takes_nulls();
     registry.scalar("trim_array(array, int4) array", trim);
-    registry.scalar("width_bucket(element, array) int4", |call| {
-        Ok((call.array(1)?.elements.partition_point(|threshold| threshold <= call.value(0)) as i64).into())
-    });
+    registry.scalar("width_bucket(element, array) int4", width_bucket);
     registry.set("unnest(array) element", unnest).takes_nulls();
     registry.set("generate_subscripts(array, int4, bool?) int4", |call| {
         let subscripts = dimension(call)?.into_iter().flat_map(|found| i64::from(found.lower)..=found.upper());
@@ -61,6 +59,25 @@ fn list(value: &Value) -> Result<(i32, &[Value])> {
         [only] => Ok((only.lower, &array.elements)),
         _ => Err(err!(DATA_EXCEPTION, "argument must be empty or one-dimensional array")),
     }
+}
+
+fn searched_list<'a>(call: &Call<'a>) -> Result<(i32, &'a [Value])> {
+    list(call.value(0)).map_err(|_| Error::unsupported(format_args!("{} of a multidimensional array", call.name)))
+}
+
+/// The elements of an argument that must have one dimension at most, and no NULL.
+fn full_list<'a>(value: &'a Value, what: &str) -> Result<&'a [Value]> {
+    let (_, elements) =
+        list(value).map_err(|_| err!(ARRAY_SUBSCRIPT_ERROR, "{what} must be a one-dimensional array"))?;
+    if value.is_null() || elements.iter().any(Value::is_null) {
+        return Err(err!(NULL_VALUE_NOT_ALLOWED, "{what} must not be null or contain nulls"));
+    }
+    Ok(elements)
+}
+
+fn width_bucket(call: &Call) -> Result<Value> {
+    let thresholds = full_list(call.value(1), "thresholds")?;
+    Ok((thresholds.partition_point(|threshold| threshold <= call.value(0)) as i64).into())
 }
 
 fn insert(array: &Value, element: &Value, at_front: bool) -> Result<Value> {
@@ -98,11 +115,14 @@ fn found_in<'a>(array: &'a Array, wanted: &'a Array) -> impl Iterator<Item = boo
 }
 
 fn positions<'a>(call: &Call<'a>) -> Result<impl Iterator<Item = i64> + 'a> {
-    let ((lower, elements), wanted) = (list(call.value(0))?, call.value(1));
+    let ((lower, elements), wanted) = (searched_list(call)?, call.value(1));
     Ok((i64::from(lower)..).zip(elements).filter(move |(_, element)| *element == wanted).map(|(at, _)| at))
 }
 
 fn position(call: &Call) -> Result<Value> {
+    if !list(call.value(0)).is_ok_and(|(_, all)| all.is_empty()) && call.arguments.get(2).is_some_and(Value::is_null) {
+        return Err(err!(NULL_VALUE_NOT_ALLOWED, "initial position must not be null"));
+    }
     Ok(positions(call)?.find(|at| Some(*at) >= call.optional_int(2)).into())
 }
 
@@ -111,7 +131,7 @@ fn all_positions(call: &Call) -> Result<Value> {
 }
 
 fn remove(call: &Call) -> Result<Value> {
-    let (lower, elements) = list(call.value(0))?;
+    let (lower, elements) = searched_list(call)?;
     let kept = elements.iter().filter(|element| *element != call.value(1)).cloned().collect();
     Ok((!call.value(0).is_null()).then(|| Array::counted_from(lower, kept)).into())
 }
@@ -123,11 +143,16 @@ fn replace(call: &Call) -> Result<Value> {
 }
 
 fn fill(call: &Call) -> Result<Value> {
-    let (lengths, lowers) = (list(call.value(1))?.1, list(call.value(2))?.1);
+    let lengths = full_list(call.value(1), "dimensions")?;
+    let lowers = call.arguments.get(2).map(|lowers| full_list(lowers, "lower bounds")).transpose()?;
+    if lowers.is_some_and(|lowers| lowers.len() != lengths.len()) {
+        return Err(err!(ARRAY_SUBSCRIPT_ERROR, "there must be as many lower bounds as dimensions"));
+    }
+    let lowers = lowers.unwrap_or_default();
     let bounds = lengths.iter().zip(lowers.iter().chain(std::iter::repeat(&Value::Int(1))));
     let dimensions = bounds.map(|bounds| match bounds {
         (&Value::Int(length @ 0..), &Value::Int(lower)) => Ok(Dimension { length: length as u32, lower: lower as i32 }),
-        _ => Err(err!(ARRAY_SUBSCRIPT_ERROR, "array dimensions cannot be null or negative")),
+        _ => Err(err!(PROGRAM_LIMIT_EXCEEDED, "array dimensions cannot be negative")),
     });
     let dimensions = dimensions.collect::<Result<Vec<_>>>()?;
     Array::check_size(Array::element_count(&dimensions))?;

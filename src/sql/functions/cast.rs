@@ -32,8 +32,10 @@ impl Cast {
             return Ok(value);
         }
         // A string is cut short, or refused, only once it is known whether the cast is explicit.
-        run_blocking(is_large(&value), || convert(value, self.from, self.to.without_typmod(), context))?
-            .fit(self.to, self.explicit)
+        // An interval's fields, though, decide how its literal is read.
+        let is_interval_literal = self.from == DataType::UNKNOWN && self.to.scalar() == Some(Base::Interval);
+        let to = if is_interval_literal { self.to } else { self.to.without_typmod() };
+        run_blocking(is_large(&value), || convert(value, self.from, to, context))?.fit(self.to, self.explicit)
     }
 
     /// `volatility` for one constant. A date that is spelled out in full, zone included, depends on no session.
@@ -189,7 +191,7 @@ fn convert_float(value: f64, from: Base, to: Base) -> Result<Value> {
     }
 }
 
-fn convert_numeric(number: &Numeric, to: Base) -> Result<Value> {
+pub(super) fn convert_numeric(number: &Numeric, to: Base) -> Result<Value> {
     match to {
         Base::Numeric => Ok(number.clone().into()),
         Base::Float4 | Base::Float8 => {

@@ -200,6 +200,10 @@ fn respelling(tokens: &[TokenWithSpan], index: usize) -> Option<(usize, Vec<Toke
             let is_plain = *at(length - 1) == Token::RParen && !matches!(symbol, Token::Word(_)) && !keeps_form;
             is_plain.then(|| (length, vec![symbol.clone()]))
         }
+        // sqlparser drops the precision of `interval(2) '1.5'`, but keeps that of `interval '1.5' second(2)`.
+        "interval" if matches!((at(1), at(3), at(4)), (Token::LParen, Token::RParen, Token::SingleQuotedString(_))) => {
+            Some((5, [at(0), at(4), &word("second"), at(1), at(2), at(3)].map(Token::clone).into()))
+        }
         _ if first.keyword != Keyword::NoKeyword && is_plain_name(tokens, index, &first.value) => {
             Some((1, vec![Token::Word(Word { keyword: Keyword::NoKeyword, ..first.clone() })]))
         }

@@ -3,11 +3,17 @@
 //! Days and microseconds count from 2000-01-01 in the proleptic Gregorian calendar, as on PostgreSQL's wire.
 //! Its range is far wider than jiff's, so jiff is asked only for zones' offsets.
 
+mod abbreviations;
+mod date_parts;
 mod interval;
+mod interval_fields;
+mod interval_text;
 mod parse;
+mod tokens;
 mod zone;
 
 pub use interval::Interval;
+pub use interval_fields::IntervalFields;
 pub(super) use parse::parse_moment;
 pub use zone::Zone;
 
@@ -123,6 +129,11 @@ impl CalendarDate {
 
     pub fn first_of(year: i64, month: i64) -> Self {
         Self { year, month, day: 1 }
+    }
+
+    /// Day 1 is the first of January.
+    pub fn from_day_of_year(year: i64, day: i64) -> Option<Self> {
+        Some(Self::from_days(Self::new(year, 1, 1)?.days() + day - 1)).filter(|date| date.year == year)
     }
 
     pub fn from_days(days: i64) -> Self {

@@ -1,214 +1,225 @@
-//! Reads dates, times and timestamps: ISO 8601, month names, and month/day/year order.
+//! Reads dates, times and timestamps as PostgreSQL does.
+//!
+//! Each token fills some of the fields, and a text in which two tokens fill the same field is refused. So is one
+//! with a token that means nothing: no part of a text is passed over to make a value of the rest.
 
-use super::zone::parse_offset;
-use super::{
-    CalendarDate, DAY, DAY_NAMES, HOUR, MINUTE, MONTH_NAMES, SECOND, UNIX_EPOCH, Zone, checked_date, timestamp_at,
-    timestamp_to_date,
-};
+use super::date_parts::DateParts;
+use super::tokens::{Clock, Fault, Keyword, Reading, Token, integer, keyword, split_fraction, tokenize, utc_offset};
+use super::zone::unknown_zone;
+use super::{DAY, HOUR, JULIAN_DAY_OF_EPOCH, UNIX_EPOCH, Zone, checked_date, out_of_range};
+use super::{timestamp_at, timestamp_to_date};
 use crate::{Base, TextContext, Value};
 use henge_base::{Error, Result, err};
-use smallvec::SmallVec;
-
-#[derive(Default)]
-struct Fields<'a> {
-    numbers: SmallVec<[&'a str; 3]>,
-    named_month: Option<i64>,
-    /// A date given by a word, such as `today`.
-    named_day: Option<i64>,
-    time: Option<i64>,
-    zone: Option<Zone>,
-    before_christ: bool,
-}
-
-struct Parser<'a> {
-    input: &'a str,
-    rest: &'a str,
-    base: Base,
-    context: &'a dyn TextContext,
-    fields: Fields<'a>,
-}
 
 /// A value of one of the four types that `base` may be here.
 pub fn parse_moment(input: &str, base: Base, context: &dyn TextContext) -> Result<Value> {
-    let mut parser = Parser { input, rest: input.trim_ascii(), base, context, fields: Fields::default() };
-    let is = |word: &str| parser.rest.eq_ignore_ascii_case(word);
-    let (days, time) = if base != Base::Time && (is("infinity") || is("+infinity") || is("-infinity")) {
-        let timestamp = if is("-infinity") { i64::MIN } else { i64::MAX };
-        return Ok(match base {
-            Base::Date => Value::Date(timestamp_to_date(timestamp)),
-            Base::Timestamp => Value::Timestamp(timestamp),
-            _ => Value::TimestampTz(timestamp),
-        });
-    } else if is("now") {
-        let now = parser.local_now()?;
-        parser.fields.zone = context.now().map(|instant| Zone::fixed(context.zone().offset_seconds(instant)));
-        (now.div_euclid(DAY), now.rem_euclid(DAY))
-    } else {
-        while !parser.rest.is_empty() {
-            parser.field()?;
-        }
-        if base == Base::Time {
-            return parser.fields.time.map(Value::Time).ok_or_else(|| parser.invalid());
-        }
-        (parser.days()?, parser.fields.time.unwrap_or(0))
-    };
+    let is = |word: &str| input.trim_ascii().eq_ignore_ascii_case(word);
+    let named = [("infinity", i64::MAX), ("+infinity", i64::MAX), ("-infinity", i64::MIN), ("epoch", UNIX_EPOCH)];
+    match (named.into_iter().find(|(word, _)| is(word)), base) {
+        (Some((_, moment)), Base::Date) => return Ok(Value::Date(timestamp_to_date(moment))),
+        (Some((_, moment)), Base::Timestamp) => return Ok(Value::Timestamp(moment)),
+        (Some((_, moment)), Base::TimestampTz) => return Ok(Value::TimestampTz(moment)),
+        _ => {}
+    }
+
+    let Moment { days, time, zone } = read(input, base, context).map_err(|fault| error_for(fault, input, base))?;
     Ok(match base {
         Base::Time => Value::Time(time),
         Base::Date => Value::Date(checked_date(days)?),
         Base::Timestamp => Value::Timestamp(timestamp_at(days, time)?),
         _ => {
-            let zone = parser.fields.zone.as_ref().unwrap_or(context.zone());
-            Value::TimestampTz(zone.to_instant(timestamp_at(days, time)?)?)
+            // Near the ends of the range, an instant may be within it although the local time is not.
+            let local = days.checked_mul(DAY).and_then(|midnight| midnight.checked_add(time));
+            let local = local.filter(|local| *local < i64::MAX).ok_or_else(|| out_of_range("timestamp"))?;
+            Value::TimestampTz(zone.as_ref().unwrap_or(context.zone()).to_instant(local)?)
         }
     })
 }
 
-/// The position of the name that `word` is, or abbreviates to three letters or more.
-fn find_name(names: &[&str], word: &str) -> Option<usize> {
-    let begins = |name: &&str| name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
-    names.iter().position(|name| word.len() >= 3 && begins(name))
+fn error_for(fault: Fault, input: &str, base: Base) -> Error {
+    let name = if base == Base::TimestampTz { base.info().sql_name } else { base.info().name };
+    match fault {
+        Fault::Syntax => err!(INVALID_DATETIME_FORMAT, "invalid input syntax for type {name}: \"{input}\""),
+        Fault::FieldOutOfRange => err!(DATETIME_FIELD_OVERFLOW, "date/time field value out of range: \"{input}\""),
+        Fault::OffsetOutOfRange => {
+            err!(INVALID_TIME_ZONE_DISPLACEMENT_VALUE, "time zone displacement out of range: \"{input}\"")
+        }
+        Fault::UnknownZone(zone) => unknown_zone(zone),
+    }
 }
 
-impl<'a> Parser<'a> {
-    fn invalid(&self) -> Error {
-        let name = if self.base == Base::TimestampTz { self.base.info().sql_name } else { self.base.info().name };
-        err!(INVALID_DATETIME_FORMAT, "invalid input syntax for type {name}: \"{}\"", self.input)
+struct Moment {
+    days: i64,
+    time: i64,
+    zone: Option<Zone>,
+}
+
+/// What the tokens so far have said.
+#[derive(Default)]
+struct Fields {
+    /// The text is that of a `time`, in which a bare number is never part of a date.
+    is_time_only: bool,
+    date: DateParts,
+    time: Option<i64>,
+    zone: Option<Zone>,
+    /// The zone was given by its full name, so its offset may depend on the date.
+    zone_is_named: bool,
+    is_afternoon: Option<bool>,
+    is_before_christ: Option<bool>,
+    weekday: Option<()>,
+    summer_time: Option<()>,
+}
+
+fn read<'a>(input: &'a str, base: Base, context: &dyn TextContext) -> Reading<'a, Moment> {
+    let tokens = tokenize(input)?;
+    let mut fields = Fields { is_time_only: base == Base::Time, ..Fields::default() };
+    let mut rest = &tokens[..];
+
+    // A time may come after a date, which then serves only to give its zone a meaning.
+    if fields.is_time_only
+        && let [Token::Compound(date), Token::Clock(_), ..] | [Token::Compound(date), .., Token::Compound(_)] = rest
+    {
+        fields.date.add_compound(date)?;
+        rest = &rest[1..];
     }
 
-    fn overflow(&self) -> Error {
-        err!(DATETIME_FIELD_OVERFLOW, "date/time field value out of range: \"{}\"", self.input)
-    }
-
-    fn take_while(&mut self, wanted: impl Fn(char) -> bool) -> &'a str {
-        let (taken, rest) = self.rest.split_at(self.rest.find(|each| !wanted(each)).unwrap_or(self.rest.len()));
-        self.rest = rest;
-        taken
-    }
-
-    fn skip(&mut self, character: char) -> bool {
-        self.rest.strip_prefix(character).map(|rest| self.rest = rest).is_some()
-    }
-
-    fn digits(&mut self) -> &'a str {
-        self.take_while(|each| each.is_ascii_digit())
-    }
-
-    fn number(&self, digits: &str) -> Result<i64> {
-        let number =
-            digits.parse::<i32>().map_err(|_| if digits.is_empty() { self.invalid() } else { self.overflow() });
-        number.map(i64::from)
-    }
-
-    fn local_now(&self) -> Result<i64> {
-        self.context.zone().to_local(self.context.now().ok_or_else(|| self.invalid())?)
-    }
-
-    fn has_date(&self) -> bool {
-        self.fields.numbers.len() + usize::from(self.fields.named_month.is_some()) >= 3
-    }
-
-    fn field(&mut self) -> Result<()> {
-        match self.rest.as_bytes().first() {
-            Some(b'0'..=b'9') => return self.numeric_field(),
-            Some(b'+' | b'-') if self.fields.time.is_some() || self.has_date() => {
-                let (sign, rest) = self.rest.split_at(1);
-                self.rest = rest;
-                let offset = parse_offset(self.take_while(|each| each.is_ascii_digit() || each == ':'));
-                let seconds = offset.filter(|seconds| *seconds < 16 * 3600).ok_or_else(|| {
-                    err!(
-                        INVALID_TIME_ZONE_DISPLACEMENT_VALUE,
-                        "time zone displacement out of range: \"{}\"",
-                        self.input
-                    )
-                })?;
-                self.fields.zone = Some(Zone::fixed(if sign == "-" { -seconds } else { seconds }));
-            }
-            Some(b'-' | b'/' | b'.' | b',' | b' ' | b'\t' | b'\n') => self.rest = &self.rest[1..],
-            Some(letter) if letter.is_ascii_alphabetic() => return self.word(),
-            _ => return Err(self.invalid()),
+    while let Some(token) = rest.split_off_first() {
+        match *token {
+            Token::Number(number) => fields.add_number(number)?,
+            Token::Clock(clock) => fields.set_time(Clock::parse(clock, false)?)?,
+            Token::Compound(text) => fields.add_compound(text)?,
+            Token::Signed { is_negative, rest } => fields.set_offset(utc_offset(is_negative, rest)?)?,
+            Token::Word(word) => match keyword(word) {
+                Some(keyword) => fields.add_keyword(keyword, &mut rest, context)?,
+                None => fields.add_zone_word(word)?,
+            },
         }
-        Ok(())
+    }
+    fields.finish()
+}
+
+fn set_once<'a, T>(field: &mut Option<T>, value: T) -> Reading<'a, ()> {
+    field.replace(value).map_or(Ok(()), |_| Err(Fault::Syntax))
+}
+
+impl Fields {
+    fn set_time<'a>(&mut self, clock: Clock) -> Reading<'a, ()> {
+        let micros = i64::try_from(clock.micros()).ok().filter(|micros| *micros <= DAY);
+        set_once(&mut self.time, micros.ok_or(Fault::FieldOutOfRange)?)
     }
 
-    fn numeric_field(&mut self) -> Result<()> {
-        let digits = self.digits();
-        let expects_time = self.has_date() || (self.base == Base::Time && !self.rest.starts_with(['-', '/']));
-        if self.skip(':') {
-            let minutes = self.digits();
-            let seconds = if self.skip(':') { self.digits() } else { "0" };
-            self.clock(digits, minutes, seconds)
-        } else if expects_time && matches!(digits.len(), 4 | 6) {
-            self.clock(&digits[..2], &digits[2..4], if digits.len() == 6 { &digits[4..] } else { "0" })
-        } else if self.has_date() {
-            Err(self.invalid())
+    fn set_offset<'a>(&mut self, seconds_east: i64) -> Reading<'a, ()> {
+        set_once(&mut self.zone, Zone::unnamed(seconds_east))
+    }
+
+    fn add_number<'a>(&mut self, number: &str) -> Reading<'a, ()> {
+        if self.is_time_only || self.date.is_whole() {
+            self.set_time(Clock::parse_packed(number)?)
+        } else if number.contains('.') && self.date.is_empty() {
+            // A year and a day of it: `1999.008`.
+            self.add_date(number)
+        } else if number.contains('.') {
+            self.set_time(Clock::parse_packed(number)?)
+        } else if number.len() >= 6 && (self.date.is_empty() || self.time.is_none()) {
+            self.date.set_packed(number)
         } else {
-            if self.fields.numbers.is_empty() && matches!(digits.len(), 6 | 8) && !self.rest.starts_with('-') {
-                let (year, rest) = digits.split_at(digits.len() - 4);
-                self.fields.named_month = Some(self.number(&rest[..2])?);
-                self.fields.numbers.extend([&rest[2..], year]);
-            } else {
-                self.fields.numbers.push(digits);
-            }
-            Ok(())
+            self.date.add_number(number)
         }
     }
 
-    fn clock(&mut self, hours: &str, minutes: &str, seconds: &str) -> Result<()> {
-        let (hours, minutes, seconds) = (self.number(hours)?, self.number(minutes)?, self.number(seconds)?);
-        let start = self.rest;
-        let fraction = if self.skip('.') { start[..=self.digits().len()].parse().unwrap_or(0.0) } else { 0.0_f64 };
-        let micros =
-            hours.min(25) * HOUR + minutes * MINUTE + seconds * SECOND + (fraction * 1e6).round_ties_even() as i64;
-        if minutes > 59 || seconds > 60 || micros > DAY {
-            return Err(self.overflow());
-        }
-        self.fields.time.replace(micros).map_or(Ok(()), |_| Err(self.invalid()))
+    /// A date in one token may follow nothing but a zone.
+    fn add_date<'a>(&mut self, text: &str) -> Reading<'a, ()> {
+        self.date.add_compound(text)?;
+        let has_words = self.weekday.is_some() || self.is_afternoon.is_some() || self.is_before_christ.is_some();
+        if self.time.is_some() || self.summer_time.is_some() || has_words { Err(Fault::Syntax) } else { Ok(()) }
     }
 
-    fn word(&mut self) -> Result<()> {
-        let start = self.rest;
-        let word = self.take_while(|each| each.is_ascii_alphabetic());
-        if let Some(index) = find_name(&MONTH_NAMES, word) {
-            return self.fields.named_month.replace(index as i64 + 1).map_or(Ok(()), |_| Err(self.invalid()));
+    fn add_compound<'a>(&mut self, text: &'a str) -> Reading<'a, ()> {
+        if !self.is_time_only && !self.date.has_month_and_day() {
+            return self.add_date(text);
         }
-        match word.to_ascii_lowercase().as_str() {
-            "t" | "ad" | "at" | "on" => {}
-            "bc" => self.fields.before_christ = true,
-            half @ ("am" | "pm") => {
-                let time = self.fields.time.filter(|time| *time < 13 * HOUR).ok_or_else(|| self.overflow())?;
-                self.fields.time = Some(time % (12 * HOUR) + if half == "pm" { 12 * HOUR } else { 0 });
-            }
-            "epoch" => (self.fields.named_day, self.fields.zone) = (Some(UNIX_EPOCH / DAY), Some(Zone::UTC)),
-            "allballs" => self.fields.time = Some(0),
-            "yesterday" => self.fields.named_day = Some(self.local_now()?.div_euclid(DAY) - 1),
-            "today" => self.fields.named_day = Some(self.local_now()?.div_euclid(DAY)),
-            "tomorrow" => self.fields.named_day = Some(self.local_now()?.div_euclid(DAY) + 1),
-            _ if find_name(&DAY_NAMES, word).is_some() => {}
-            _ => {
-                self.rest = start;
-                let name = self.take_while(|each| !each.is_ascii_whitespace());
-                let zone = Zone::find(name).map_err(|error| if name.contains('/') { error } else { self.invalid() })?;
-                self.fields.zone = Some(zone);
-            }
+        if text.starts_with(|first: char| first.is_ascii_digit()) {
+            return self.add_packed_time_and_offset(text);
         }
-        Ok(())
+        self.zone_is_named = true;
+        set_once(&mut self.zone, Zone::by_name(text).ok_or(Fault::UnknownZone(text))?)
     }
 
-    fn days(&self) -> Result<i64> {
-        let (year, month, day) = match (&self.fields.numbers[..], self.fields.named_month, self.fields.named_day) {
-            ([], None, Some(days)) => return Ok(days),
-            (&[year, month, day], None, None) if year.len() > 2 => (year, self.number(month)?, day),
-            (&[month, day, year], None, None) => (year, self.number(month)?, day),
-            (&[year, day], Some(month), None) if year.len() > 2 => (year, month, day),
-            (&[day, year], Some(month), None) => (year, month, day),
-            _ => return Err(self.invalid()),
+    /// `040506-08`.
+    fn add_packed_time_and_offset<'a>(&mut self, text: &str) -> Reading<'a, ()> {
+        let (time, offset) = text.split_once('-').filter(|_| self.time.is_none()).ok_or(Fault::Syntax)?;
+        self.set_offset(utc_offset(true, offset)?)?;
+        self.set_time(Clock::parse_packed(time)?)
+    }
+
+    fn add_zone_word<'a>(&mut self, word: &str) -> Reading<'a, ()> {
+        let abbreviated = Zone::by_abbreviation(word);
+        self.zone_is_named = abbreviated.is_none();
+        set_once(&mut self.zone, abbreviated.or_else(|| Zone::by_name(word)).ok_or(Fault::Syntax)?)
+    }
+
+    /// Some keywords say what the next token is, and take it from `rest`.
+    fn add_keyword<'a>(&mut self, keyword: Keyword, rest: &mut &[Token], context: &dyn TextContext) -> Reading<'a, ()> {
+        let now = || context.now().ok_or(Fault::Syntax);
+        let local_now = || context.zone().to_local(now()?).map_err(|_| Fault::FieldOutOfRange);
+        match keyword {
+            Keyword::Month(_) | Keyword::Weekday | Keyword::DaysFromToday(_) if self.is_time_only => Err(Fault::Syntax),
+            Keyword::Month(month) => self.date.add_named_month(month),
+            Keyword::Weekday => set_once(&mut self.weekday, ()),
+            Keyword::HalfDay { is_afternoon } => set_once(&mut self.is_afternoon, is_afternoon),
+            Keyword::Era { is_before_christ } => set_once(&mut self.is_before_christ, is_before_christ),
+            Keyword::SummerTime => set_once(&mut self.summer_time, ()),
+            Keyword::Filler => Ok(()),
+            Keyword::DaysFromToday(days) => self.date.set_days(local_now()?.div_euclid(DAY) + days),
+            Keyword::Now => {
+                self.date.set_days(local_now()?.div_euclid(DAY))?;
+                self.set_offset(context.zone().offset_seconds(now()?))?;
+                set_once(&mut self.time, local_now()?.rem_euclid(DAY))
+            }
+            Keyword::Midnight => {
+                self.set_offset(0)?;
+                set_once(&mut self.time, 0)
+            }
+            Keyword::TimeFollows if !self.is_time_only && !self.date.is_whole() => Err(Fault::Syntax),
+            Keyword::TimeFollows => match rest.split_off_first() {
+                Some(Token::Clock(clock)) => self.set_time(Clock::parse(clock, false)?),
+                Some(Token::Number(number)) => self.set_time(Clock::parse_packed(number)?),
+                Some(Token::Compound(text)) => self.add_packed_time_and_offset(text),
+                _ => Err(Fault::Syntax),
+            },
+            Keyword::JulianDayFollows => match rest.split_off_first() {
+                Some(Token::Number(number)) => self.add_julian_day(number),
+                _ => Err(Fault::Syntax),
+            },
+        }
+    }
+
+    fn add_julian_day<'a>(&mut self, number: &str) -> Reading<'a, ()> {
+        let (day, fraction) = split_fraction(number)?;
+        self.date.set_days(integer(day)? - JULIAN_DAY_OF_EPOCH)?;
+        fraction.map_or(Ok(()), |fraction| set_once(&mut self.time, (fraction * DAY as f64) as i64))
+    }
+
+    fn finish<'a>(self) -> Reading<'a, Moment> {
+        let days = self.date.days(self.is_before_christ == Some(true))?;
+        let time = match (self.time.unwrap_or(0), self.is_afternoon) {
+            (time, None) => time,
+            (time, Some(_)) if time >= 13 * HOUR => return Err(Fault::FieldOutOfRange),
+            (time, Some(is_afternoon)) => time % (12 * HOUR) + i64::from(is_afternoon) * 12 * HOUR,
         };
-        let year = match self.number(year)? {
-            short if year.len() <= 2 && !self.fields.before_christ => short + if short < 70 { 2000 } else { 1900 },
-            0 => return Err(self.overflow()),
-            year if self.fields.before_christ => 1 - year,
-            year => year,
+
+        let zone = match (self.zone, self.summer_time) {
+            (zone, None) => zone,
+            (Some(zone), Some(())) if !self.zone_is_named && zone.is_fixed() => {
+                Some(Zone::unnamed(zone.offset_seconds(0) + 3600))
+            }
+            _ => return Err(Fault::Syntax),
         };
-        Ok(CalendarDate::new(year, month, self.number(day)?).ok_or_else(|| self.overflow())?.days())
+
+        let needs_date = !self.is_time_only || (self.zone_is_named && !zone.as_ref().is_some_and(Zone::is_fixed));
+        if (needs_date && days.is_none()) || (self.is_time_only && self.time.is_none()) {
+            return Err(Fault::Syntax);
+        }
+        Ok(Moment { days: days.unwrap_or(0), time, zone })
     }
 }

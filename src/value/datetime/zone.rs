@@ -1,25 +1,20 @@
 //! Time zones. The rules are those built into the program, so that all nodes agree.
 
+use super::abbreviations::{self, Meaning};
+use super::tokens::{Fault, integer, utc_offset};
 use super::{DAY, DAYS_IN_400_YEARS, SECOND, UNIX_EPOCH, checked_timestamp, is_finite};
 use crate::Text;
-use henge_base::{Result, err};
+use henge_base::{Error, Result, err};
 use jiff::tz::{AmbiguousOffset, TimeZone, TimeZoneDatabase};
 use std::sync::LazyLock;
 
 static DATABASE: LazyLock<TimeZoneDatabase> = LazyLock::new(TimeZoneDatabase::bundled);
 
 const OFFSET_SECONDS_MAX: i64 = 24 * 3600;
-
-/// Minutes east of Greenwich.
-#[rustfmt::skip]
-const ABBREVIATIONS: &[(&str, i64)] = &[
-    ("UTC", 0), ("Z", 0), ("GMT", 0), ("UT", 0), ("ZULU", 0), ("WET", 0), ("BST", 60), ("CET", 60), ("WAT", 60),
-    ("CEST", 120), ("EET", 120), ("IST", 120), ("SAST", 120), ("EEST", 180), ("EAT", 180), ("MSK", 180),
-    ("HKT", 480), ("SGT", 480), ("AWST", 480), ("JST", 540), ("KST", 540), ("ACST", 570), ("AEST", 600),
-    ("AEDT", 660), ("NZST", 720), ("NZDT", 780), ("BRT", -180), ("ADT", -180), ("NST", -210), ("AST", -240),
-    ("EDT", -240), ("EST", -300), ("CDT", -300), ("CST", -360), ("MDT", -360), ("MST", -420), ("PDT", -420),
-    ("PST", -480), ("AKDT", -480), ("AKST", -540), ("HST", -600),
-];
+/// When summer time begins and ends in a POSIX zone that does not say.
+const DEFAULT_SUMMER_RULE: &str = ",M3.2.0,M11.1.0";
+/// Bounds the search for an abbreviation among a zone's changes, which summer time makes endless.
+const CHANGES_SEARCHED_MAX: usize = 100;
 
 /// A time zone. Cheap to clone; the default is UTC.
 #[derive(Clone, Debug)]
@@ -30,8 +25,12 @@ pub struct Zone {
 
 #[derive(Clone, Debug)]
 enum Rules {
-    Fixed { seconds_east: i64 },
+    Fixed {
+        seconds_east: i64,
+    },
     Changing(TimeZone),
+    /// The name is an abbreviation, such as `MSK`, and means what it meant in this zone at the time.
+    Abbreviated(TimeZone),
 }
 
 impl Default for Zone {
@@ -40,19 +39,24 @@ impl Default for Zone {
     }
 }
 
-/// Reads `+5`, `-05:30` or `+0530` as signed seconds.
-pub(super) fn parse_offset(text: &str) -> Option<i64> {
-    let digits = text.strip_prefix(['+', '-']).unwrap_or(text);
-    let number = |part: &str| part.parse::<u16>().ok().map(i64::from);
-    let mut parts = digits.split(':');
-    let (hours, minutes) = match (number(parts.next()?)?, parts.next()) {
-        (packed, None) if digits.len() > 2 => (packed / 100, packed % 100),
-        (hours, minutes) => (hours, minutes.map_or(Some(0), number)?),
-    };
-    let seconds = parts.next().map_or(Some(0), number)?;
+pub(super) fn unknown_zone(name: &str) -> Error {
+    err!(INVALID_PARAMETER_VALUE, "time zone \"{name}\" not recognized")
+}
+
+/// Cuts a POSIX zone without summer time, such as `UTC+3` or `<-07:30>+07:30`, into its abbreviation and offset.
+fn split_posix(name: &str) -> (&str, &str) {
+    let quoted = name.strip_prefix('<').and_then(|rest| rest.split_once('>'));
+    quoted.unwrap_or(name.split_at(name.find(|each: char| !each.is_ascii_alphabetic()).unwrap_or(name.len())))
+}
+
+/// Seconds west of Greenwich, from `3` or `-05:30`. POSIX has no `hhmm`: `+0200` would be two hundred hours.
+fn posix_offset(text: &str) -> Option<i64> {
+    let mut parts = text.strip_prefix(['+', '-']).unwrap_or(text).split(':').map(|part| integer(part).ok());
+    let (hours, minutes, seconds) =
+        (parts.next()??, parts.next().unwrap_or(Some(0))?, parts.next().unwrap_or(Some(0))?);
     let total = hours * 3600 + minutes * 60 + seconds;
-    let valid = minutes < 60 && seconds < 60 && total <= OFFSET_SECONDS_MAX && parts.next().is_none();
-    valid.then_some(if text.starts_with('-') { -total } else { total })
+    let is_valid = minutes < 60 && seconds < 60 && total <= OFFSET_SECONDS_MAX && parts.next().is_none();
+    is_valid.then_some(if text.starts_with('-') { -total } else { total })
 }
 
 /// Moves a time into jiff's range by whole cycles of the calendar, over which zones' rules repeat.
@@ -79,27 +83,78 @@ impl Zone {
             .ok_or_else(|| err!(INVALID_PARAMETER_VALUE, "invalid value for parameter \"TimeZone\": \"{name}\""))
     }
 
-    /// A zone named in a literal or by AT TIME ZONE, where abbreviations come first.
-    pub fn find(name: &str) -> Result<Self> {
-        let known = ABBREVIATIONS.iter().find(|(abbreviation, _)| abbreviation.eq_ignore_ascii_case(name));
-        known
-            .map(|(name, minutes)| Self { name: Text::new(name), rules: Rules::Fixed { seconds_east: minutes * 60 } })
-            .or_else(|| Self::by_name(name))
-            .ok_or_else(|| err!(INVALID_PARAMETER_VALUE, "time zone \"{name}\" not recognized"))
+    /// For reading one text, which needs no name for its offset.
+    pub(super) fn unnamed(seconds_east: i64) -> Self {
+        Self { name: Text::default(), rules: Rules::Fixed { seconds_east } }
     }
 
-    fn by_name(name: &str) -> Option<Self> {
+    /// A zone named by AT TIME ZONE, where abbreviations come first and a plain number counts westward.
+    pub fn find(name: &str) -> Result<Self> {
+        Self::by_abbreviation(name).or_else(|| Self::by_name(name)).ok_or_else(|| unknown_zone(name))
+    }
+
+    /// A zone as it would be written after a time, where `+05:30` is east of Greenwich.
+    pub fn find_or_offset(name: &str) -> Result<Self> {
+        if name.starts_with(|first: char| first.is_ascii_digit()) {
+            return Err(unknown_zone(name).with_hint("A numeric time zone must begin with \"-\" or \"+\"."));
+        }
+        match name.strip_prefix(['+', '-']).map(|rest| utc_offset(name.starts_with('-'), rest)) {
+            Some(Ok(seconds_east)) => Ok(Self::fixed(seconds_east)),
+            Some(Err(Fault::OffsetOutOfRange)) => {
+                Err(err!(INVALID_PARAMETER_VALUE, "numeric time zone \"{name}\" out of range"))
+            }
+            Some(Err(_)) => Err(unknown_zone(name)),
+            None => Self::find(name),
+        }
+    }
+
+    pub(super) fn by_abbreviation(name: &str) -> Option<Self> {
+        let (name, meaning) = abbreviations::find(name)?;
+        let rules = match meaning {
+            Meaning::MinutesEast(minutes) => Rules::Fixed { seconds_east: minutes * 60 },
+            Meaning::AsInZone(zone) => Rules::Abbreviated(DATABASE.get(zone).ok()?),
+        };
+        Some(Self { name: Text::new_static(name), rules })
+    }
+
+    pub(super) fn by_name(name: &str) -> Option<Self> {
         if name.eq_ignore_ascii_case("utc") {
             return Some(Self::UTC);
         }
-        if let Ok(rules) = DATABASE.get(name).or_else(|_| TimeZone::posix(name)) {
-            return Some(Self { name: rules.iana_name().unwrap_or(name).into(), rules: Rules::Changing(rules) });
+        let posix = || TimeZone::posix(name).or_else(|_| TimeZone::posix(&format!("{name}{DEFAULT_SUMMER_RULE}")));
+        if let Ok(rules) = DATABASE.get(name).or_else(|_| posix()) {
+            // The database answers to `Etc/Unknown` with a stand-in for UTC.
+            let name = rules.iana_name().unwrap_or(name).into();
+            return (!rules.is_unknown()).then_some(Self { name, rules: Rules::Changing(rules) });
         }
-        // POSIX offsets, such as UTC+3 and <-07:30>+07:30, count westward.
-        let quoted = name.strip_prefix('<').and_then(|rest| rest.split_once('>')).map(|(_, offset)| offset);
-        let seconds_west =
-            parse_offset(quoted.unwrap_or(name.trim_start_matches(|it: char| it.is_ascii_alphabetic())))?;
+        let seconds_west = posix_offset(split_posix(name).1)?;
         Some(Self { name: name.into(), rules: Rules::Fixed { seconds_east: -seconds_west } })
+    }
+
+    /// Whether its offset has always been the same.
+    pub(super) fn is_fixed(&self) -> bool {
+        match &self.rules {
+            Rules::Fixed { .. } => true,
+            Rules::Changing(rules) => {
+                rules.following(jiff::Timestamp::UNIX_EPOCH).next().is_none()
+                    && rules.preceding(jiff::Timestamp::UNIX_EPOCH).next().is_none()
+            }
+            Rules::Abbreviated(_) => false,
+        }
+    }
+
+    /// What this abbreviation last meant in its zone, or else what it first meant. Most of them no longer occur in
+    /// the zones' rules, and stand for the zone's time.
+    fn abbreviated_offset(&self, rules: &TimeZone, instant: i64) -> i64 {
+        let at = comparable_instant(instant);
+        let current = rules.to_offset_info(at);
+        if current.abbreviation() == self.name {
+            return current.offset().seconds().into();
+        }
+        let earlier = rules.preceding(at).take(CHANGES_SEARCHED_MAX);
+        let mut changes = earlier.chain(rules.following(at).take(CHANGES_SEARCHED_MAX));
+        let nearest = changes.find(|change| change.abbreviation() == self.name);
+        nearest.map_or(current.offset(), |change| change.offset()).seconds().into()
     }
 
     /// The names of all known zones.
@@ -116,14 +171,14 @@ impl Zone {
         match &self.rules {
             Rules::Fixed { seconds_east } => *seconds_east,
             Rules::Changing(rules) => rules.to_offset(comparable_instant(instant)).seconds().into(),
+            Rules::Abbreviated(rules) => self.abbreviated_offset(rules, instant),
         }
     }
 
     /// What the zone is called at that instant, and whether it is on summer time.
     pub fn abbreviation(&self, instant: i64) -> (String, bool) {
         match &self.rules {
-            Rules::Fixed { seconds_east: 0 } => (self.name.to_string(), false),
-            Rules::Fixed { seconds_east } => (super::offset_text(*seconds_east, false), false),
+            Rules::Fixed { .. } | Rules::Abbreviated(_) => (split_posix(&self.name).0.to_owned(), false),
             Rules::Changing(rules) => {
                 let info = rules.to_offset_info(comparable_instant(instant));
                 (info.abbreviation().to_owned(), info.dst().is_dst())
@@ -140,16 +195,21 @@ impl Zone {
     pub fn to_instant(&self, local: i64) -> Result<i64> {
         let offset = match &self.rules {
             Rules::Fixed { seconds_east } => *seconds_east,
-            Rules::Changing(rules) => {
-                let shown = TimeZone::UTC.to_datetime(comparable_instant(local));
-                let (AmbiguousOffset::Unambiguous { offset }
-                | AmbiguousOffset::Gap { before: offset, .. }
-                | AmbiguousOffset::Fold { after: offset, .. }) = rules.to_ambiguous_timestamp(shown).offset();
-                offset.seconds().into()
+            Rules::Changing(rules) => local_offset(rules, local),
+            Rules::Abbreviated(rules) => {
+                self.abbreviated_offset(rules, local.saturating_sub(local_offset(rules, local) * SECOND))
             }
         };
         shifted(local, -offset)
     }
+}
+
+fn local_offset(rules: &TimeZone, local: i64) -> i64 {
+    let shown = TimeZone::UTC.to_datetime(comparable_instant(local));
+    let (AmbiguousOffset::Unambiguous { offset }
+    | AmbiguousOffset::Gap { before: offset, .. }
+    | AmbiguousOffset::Fold { after: offset, .. }) = rules.to_ambiguous_timestamp(shown).offset();
+    offset.seconds().into()
 }
 
 fn shifted(timestamp: i64, seconds: i64) -> Result<i64> {

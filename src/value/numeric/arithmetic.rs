@@ -1,6 +1,6 @@
 //! The four operations and rounding.
 
-use super::{Numeric, SCALE_MAX, power_of_ten};
+use super::{Numeric, SCALE_MAX, WHOLE_DIGITS_MAX, power_of_ten};
 use bigdecimal::num_bigint::BigInt;
 use henge_base::{Result, err};
 
@@ -140,7 +140,7 @@ impl Numeric {
     }
 
     fn rescale(&self, scale: i64, rounds: bool) -> Result<Self> {
-        let scale = scale.clamp(-SCALE_MAX, SCALE_MAX);
+        let scale = scale.clamp(-WHOLE_DIGITS_MAX - 1, SCALE_MAX);
         let dropped = self.scale() - scale;
         if dropped == 0 || !self.is_finite() {
             return Ok(self.clone());

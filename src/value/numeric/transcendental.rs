@@ -13,6 +13,11 @@ const EXPONENT_MAX: f64 = 6000.0;
 /// Bounds the time that one call can take.
 const WORKING_DIGITS_MAX: i64 = 6000;
 
+/// The place of the first digit of `e^exponent`.
+fn weight_of_exp(exponent: f64) -> i64 {
+    (exponent.clamp(-EXPONENT_MAX, EXPONENT_MAX) * LOG10_E) as i64
+}
+
 /// Arithmetic on integers that stand for multiples of `1 / one`.
 struct FixedPoint {
     one: BigInt,
@@ -87,25 +92,24 @@ impl Numeric {
         if let Some(special) = self.special_case(self, |value, _| value.exp()) {
             return Ok(special);
         }
-        Self::exponential(self.to_f64(), self.scale(), 0, |fixed| fixed.times(&fixed.one, self))
+        let scale = inexact_scale(weight_of_exp(self.to_f64()), self.scale());
+        Self::exponential(self.to_f64(), scale, 0, |fixed| fixed.times(&fixed.one, self))
     }
 
     /// `e^exponent`, given an estimate of the exponent and the digits that computing it loses.
     fn exponential(
         estimate: f64,
-        operand_scale: i64,
+        scale: i64,
         digits_lost: i64,
         exponent: impl Fn(&FixedPoint) -> BigInt,
     ) -> Result<Self> {
         if estimate >= EXPONENT_MAX {
             return Err(overflow());
         }
-        let weight = (estimate.max(-EXPONENT_MAX) * LOG10_E) as i64;
-        let scale = inexact_scale(weight, operand_scale);
         if estimate <= -EXPONENT_MAX {
             return Self::ZERO.round(scale);
         }
-        let fixed = FixedPoint::new(scale + weight.max(0) + digits_lost)?;
+        let fixed = FixedPoint::new(scale + weight_of_exp(estimate).max(0) + digits_lost)?;
         fixed.finish(&fixed.exp(&exponent(&fixed)), scale)
     }
 
@@ -176,12 +180,16 @@ impl Numeric {
             let (above, below) = if count < 0 { (below, above) } else { (above, below) };
             return Self::from_big(divide_rounding(&(above * power_of_ten(whole_scale)), &below), whole_scale);
         }
-        let scale = if count.is_some() { whole_scale } else { self.scale().max(exponent.scale()) };
+        let scale = self.scale().max(exponent.scale());
         let lost = exponent.digits().exponent.max(0);
         if lost > i64::from(f64::MAX_10_EXP) {
             return Err(overflow());
         }
         let estimate = self.estimate_ln()? * exponent.to_f64();
+
+        // PostgreSQL chooses the scale by the size of the result only if the exponent is not a 32-bit integer.
+        let is_small_count = count.is_some_and(|count| i32::try_from(count).is_ok());
+        let scale = if is_small_count { whole_scale } else { inexact_scale(weight_of_exp(estimate), scale) };
         let magnitude = Self::exponential(estimate, scale, lost, |fixed| fixed.times(&fixed.ln(self), exponent))?;
         let is_negative = self.is_negative() && !exponent.remainder(&2.into())?.is_zero();
         Ok(if is_negative { magnitude.negate() } else { magnitude })

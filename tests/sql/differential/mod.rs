@@ -2,6 +2,7 @@
 //!
 //! `SEEDS=100..200 cargo test --test sql differential` runs other seeds.
 
+mod functions;
 mod generator;
 mod postgres;
 mod schema;
@@ -10,8 +11,16 @@ use crate::harness::{self, Connection};
 use generator::{Generator, Statement};
 use postgres::Postgres;
 use schema::{INDEXES, TABLES, normalized};
+use std::ops::Range;
 
 const STATEMENTS_PER_SEED: usize = 250;
+
+/// Those that `SEEDS` names, or else the usual ones.
+fn seeds(usual: Range<u64>) -> Range<u64> {
+    let Ok(seeds) = std::env::var("SEEDS") else { return usual };
+    let (first, end) = seeds.split_once("..").expect("SEEDS is a range such as 0..3");
+    first.parse().unwrap()..end.parse().unwrap()
+}
 
 /// Returns the first disagreement. Otherwise, how many statements gave rows.
 async fn compare(postgres: &Postgres, setup: &str, statements: &[Statement]) -> Result<usize, String> {
@@ -41,10 +50,8 @@ async fn compare(postgres: &Postgres, setup: &str, statements: &[Statement]) -> 
 #[tokio::test]
 async fn henge_agrees_with_postgresql() {
     let postgres = Postgres::start().await;
-    let seeds = std::env::var("SEEDS").unwrap_or("0..3".into());
-    let (first, end) = seeds.split_once("..").expect("SEEDS is a range such as 0..3");
     let mut failures = Vec::new();
-    for seed in first.parse::<u64>().unwrap()..end.parse().unwrap() {
+    for seed in seeds(0..3) {
         match compare(&postgres, "", &Generator::new(seed).script(STATEMENTS_PER_SEED)).await {
             Ok(answered) => assert!(answered > STATEMENTS_PER_SEED / 2, "seed {seed} tests too little: {answered}"),
             Err(difference) => failures.push(format!("seed {seed}: {difference}")),

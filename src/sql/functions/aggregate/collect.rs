@@ -10,8 +10,9 @@ use henge_value::{Array, DataType, Json, Value};
 pub(super) fn register(registry: &mut Registry) {
     registry
         .aggregate("array_agg(element) array", |types| collect(types, |all, _| Ok(Value::array(all.values.clone()))));
-    registry
-        .aggregate("array_agg(array) array", |types| collect(types, |all, _| Ok(Array::stack(&all.values)?.into())));
+    registry.aggregate("array_agg(array) array", |types| {
+        collect(types, |all, _| Ok(Array::accumulate(&all.values)?.into()))
+    });
     registry.aggregate("string_agg(text, text) text", |types| collect(types, join));
     registry.aggregate("string_agg(bytea, bytea) bytea", |types| collect(types, join));
     registry.aggregate("json_agg(any) json", |types| collect(types, json_array));

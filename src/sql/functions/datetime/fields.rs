@@ -1,6 +1,6 @@
 //! `extract`, `date_part` and `date_trunc`.
 
-use super::{UTC, local, timestamp, zone_argument};
+use super::{UTC, local, timestamp};
 use crate::functions::call::Call;
 use crate::functions::registry::Registry;
 use henge_base::{Error, Result, err};
@@ -21,7 +21,8 @@ pub(super) fn register(registry: &mut Registry) {
     registry.scalar("date_part(text, timestamptz) float8", date_part).stable();
     registry.scalar("date_trunc(text, timestamp) timestamp", |call| truncate(call, &UTC));
     registry.scalar("date_trunc(text, timestamptz) timestamptz", |call| truncate(call, &call.context.zone)).stable();
-    registry.scalar("date_trunc(text, timestamptz, text) timestamptz", |call| truncate(call, &zone_argument(call, 2)?));
+    registry
+        .scalar("date_trunc(text, timestamptz, text) timestamptz", |call| truncate(call, &Zone::find(call.text(2)?)?));
     registry.scalar("date_trunc(text, interval) interval", truncate_interval);
 }
 

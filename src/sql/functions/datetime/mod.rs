@@ -3,7 +3,7 @@
 mod fields;
 mod template;
 
-pub(super) use template::{ordinal_suffix, roman};
+pub(super) use template::{ordinal_suffix, roman, take_literal, take_word};
 
 use super::call::{Call, Rows, column_of};
 use super::math::{division_by_zero, zero_step};
@@ -164,11 +164,6 @@ fn seconds_to_micros(seconds: f64, type_name: &str) -> Result<i128> {
     if seconds.abs() < 1e18 { Ok((seconds * 1e6).round_ties_even() as i128) } else { Err(out_of_range(type_name)) }
 }
 
-/// The zone that an optional argument names, or else the session's.
-fn zone_argument(call: &Call, index: usize) -> Result<Zone> {
-    call.optional_text(index).map_or_else(|| Ok(call.context.zone.clone()), Zone::find)
-}
-
 fn register_constructors(registry: &mut Registry) {
     fn make_timestamp(call: &Call) -> Result<i64> {
         timestamp_at(make_days(call)?, make_time(call, 3)?)
@@ -180,7 +175,9 @@ fn register_constructors(registry: &mut Registry) {
     });
     registry
         .scalar("make_timestamptz(int4, int4, int4, int4, int4, float8, text?) timestamptz", |call| {
-            zone_argument(call, 6)?.to_instant(make_timestamp(call)?).map(Value::TimestampTz)
+            let local = make_timestamp(call)?;
+            let named = call.optional_text(6).map(Zone::find_or_offset).transpose()?;
+            named.as_ref().unwrap_or(&call.context.zone).to_instant(local).map(Value::TimestampTz)
         })
         .stable();
     registry.scalar("make_interval(int4?, int4?, int4?, int4?, int4?, int4?, float8?) interval", |call| {
@@ -231,6 +228,9 @@ fn register_functions(registry: &mut Registry) {
 
 fn zone_of(value: &Value) -> Result<Zone> {
     match value {
+        Value::Interval(offset) if offset.months != 0 || offset.days != 0 => {
+            Err(err!(INVALID_PARAMETER_VALUE, "interval time zone \"{offset}\" must not include months or days"))
+        }
         Value::Interval(offset) if offset.span().abs() <= DAY.into() => Ok(Zone::fixed(offset.span() as i64 / SECOND)),
         Value::Interval(offset) => {
             Err(err!(INVALID_PARAMETER_VALUE, "interval time zone \"{offset}\" is out of range"))

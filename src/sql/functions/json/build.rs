@@ -3,7 +3,7 @@
 use crate::functions::call::{Call, check_length};
 use crate::functions::registry::Registry;
 use henge_base::{Result, err};
-use henge_value::{Base, DataType, Json, TextContext, Value, datetime};
+use henge_value::{Base, DataType, Dimension, Json, TextContext, Value, datetime};
 
 pub(super) fn register(registry: &mut Registry) {
     let conversions = ["to_json(any) json", "row_to_json(record) json", "array_to_json(array) json"];
@@ -61,7 +61,7 @@ pub fn members_text<'a>(
         let (value, value_type) = values.next().ok_or_else(odd)?;
         let key = match key {
             Value::Null => return Err(err!(INVALID_PARAMETER_VALUE, "an object's key must not be null")),
-            Value::Array(_) | Value::Record(_) | Value::Jsonb(_) => {
+            _ if key_type.element().is_some() || matches!(key_type.base, Base::Record | Base::Json | Base::Jsonb) => {
                 return Err(err!(INVALID_PARAMETER_VALUE, "key value must be scalar, not array, composite, or json"));
             }
             _ => to_json(key, *key_type, context),
@@ -92,14 +92,22 @@ fn build_object(call: &Call) -> Result<Value> {
 }
 
 fn object_from_arrays(call: &Call) -> Result<Value> {
-    let first = &call.array(0)?.elements;
-    let values: Vec<&Value> = match call.value(1) {
-        Value::Array(second) if second.elements.len() == first.len() => {
-            first.iter().zip(&second.elements).flat_map(<[_; 2]>::from).collect()
+    let first = call.array(0)?;
+    let values: Vec<&Value> = match (&first.dimensions[..], call.value(1)) {
+        ([] | [_], Value::Array(second))
+            if second.dimensions.len() <= 1 && second.elements.len() == first.elements.len() =>
+        {
+            first.elements.iter().zip(&second.elements).flat_map(<[_; 2]>::from).collect()
         }
-        Value::Array(_) => return Err(err!(ARRAY_SUBSCRIPT_ERROR, "mismatched array dimensions")),
-        _ => first.iter().collect(),
+        (_, Value::Array(_)) => return Err(err!(ARRAY_SUBSCRIPT_ERROR, "mismatched array dimensions")),
+        ([] | [_] | [_, Dimension { length: 2, .. }], _) if first.elements.len().is_multiple_of(2) => {
+            first.elements.iter().collect()
+        }
+        _ => return Err(err!(ARRAY_SUBSCRIPT_ERROR, "array must have two columns, or an even number of elements")),
     };
+    if values.iter().step_by(2).any(|key| key.is_null()) {
+        return Err(err!(NULL_VALUE_NOT_ALLOWED, "null value not allowed for object key"));
+    }
     let typed = values.into_iter().map(|value| (value, &DataType::TEXT));
     document(call, format!("{{{}}}", members_text(typed, call.context)?))
 }
