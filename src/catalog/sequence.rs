@@ -17,6 +17,8 @@ use std::time::Duration;
 
 const FORMAT_VERSION: u8 = 1;
 const BLOCK_VALUES_MAX: i64 = 8192;
+/// Dropping the block of an older counter can only leave a gap.
+const COUNTERS_KEPT: usize = 8;
 /// A block used up within this time is followed by a larger one.
 const BUSY: Duration = Duration::from_millis(100);
 /// How long a node may go on using its block after `setval` on another node.
@@ -34,21 +36,35 @@ pub struct Counter {
 
 #[derive(Default)]
 struct Block {
-    /// The counter and settings that it was reserved under.
-    origin: Option<(u64, [i64; 3])>,
+    /// The increment and limits that it was reserved under.
+    settings: Option<[i64; 3]>,
     generation: u64,
-    next: i64,
+    /// The last value that it gave, and the last that it holds.
+    given: i64,
+    end: i64,
     remaining: i64,
     size: i64,
     reserved_at: Duration,
     checked_at: Duration,
 }
 
+impl Block {
+    /// The counter without this block's unused values, if no block has been reserved after this one. Every value
+    /// that any node has given is still at or before it, since this block's first was given at once.
+    fn without_unused(&self, counter: Counter) -> Counter {
+        let is_latest = counter == Counter { last_value: self.end, is_called: true, generation: self.generation };
+        if self.remaining > 0 && is_latest { Counter { last_value: self.given, ..counter } } else { counter }
+    }
+}
+
+type SharedBlock = Arc<tokio::sync::Mutex<Block>>;
+
 /// One node's blocks. Cheap to clone.
 #[derive(Clone)]
 pub struct Sequences {
     db: Db,
-    blocks: Arc<parking_lot::Mutex<BTreeMap<Oid, Arc<tokio::sync::Mutex<Block>>>>>,
+    /// For each sequence, by counter. RESTART makes a new counter, and a rollback brings the old one back.
+    blocks: Arc<parking_lot::Mutex<BTreeMap<Oid, BTreeMap<u64, SharedBlock>>>>,
 }
 
 impl Sequences {
@@ -56,36 +72,61 @@ impl Sequences {
         Self { db, blocks: Arc::default() }
     }
 
-    fn block(&self, sequence: &Sequence) -> Arc<tokio::sync::Mutex<Block>> {
-        self.blocks.lock().entry(sequence.id).or_default().clone()
+    fn block(&self, sequence: &Sequence) -> SharedBlock {
+        let mut blocks = self.blocks.lock();
+        let by_counter = blocks.entry(sequence.id).or_default();
+        if by_counter.len() >= COUNTERS_KEPT && !by_counter.contains_key(&sequence.counter) {
+            by_counter.pop_first();
+        }
+        by_counter.entry(sequence.counter).or_default().clone()
     }
 
     /// `nextval`. The caller checks privileges, here and below.
     pub async fn next(&self, sequence: &Sequence) -> Result<i64> {
         let block = self.block(sequence);
         let mut block = block.lock().await;
-        let origin = Some((sequence.counter, [sequence.increment, sequence.min, sequence.max]));
+        let settings = Some([sequence.increment, sequence.min, sequence.max]);
         let now = self.db.env().monotonic();
-        if block.origin != origin {
-            *block = Block { origin, ..Block::default() };
-        }
         if block.remaining > 0 && now > block.checked_at + TRUSTED {
             if self.state(sequence).await?.generation != block.generation {
                 block.remaining = 0;
             }
             block.checked_at = now;
         }
-        if block.remaining == 0 {
-            let is_busy = now < block.reserved_at + BUSY;
-            let size = if is_busy { block.size * 2 } else { block.size / 2 }.max(sequence.cache).min(BLOCK_VALUES_MAX);
-            let (next, remaining, generation) = self.db.transact(|txn| reserve(txn, sequence, size)).await?;
-            let now = self.db.env().monotonic();
-            *block = Block { origin, generation, next, remaining, size, reserved_at: now, checked_at: now };
+        if block.remaining > 0 && block.settings == settings {
+            block.given = block.given.wrapping_add(sequence.increment);
+            block.remaining -= 1;
+            return Ok(block.given);
         }
-        let value = block.next;
-        block.next = value.wrapping_add(sequence.increment);
-        block.remaining -= 1;
-        Ok(value)
+
+        // The old block may hand back its unused values. It is emptied first, so that it cannot give them too if
+        // the commit's outcome is unknown.
+        let old = std::mem::take(&mut *block);
+        let is_busy = now < old.reserved_at + BUSY && old.settings == settings;
+        let size = if is_busy { old.size * 2 } else { old.size / 2 }.max(sequence.cache).min(BLOCK_VALUES_MAX);
+        let (given, count, counter) = self.db.transact(|txn| reserve(txn, sequence, &old, size)).await?;
+        let (now, Counter { last_value: end, generation, .. }) = (self.db.env().monotonic(), counter);
+        *block =
+            Block { settings, generation, given, end, remaining: count - 1, size, reserved_at: now, checked_at: now };
+        Ok(given)
+    }
+
+    /// For each sequence that has been used, a value at or beyond all that it has given. It is the last one given
+    /// if this node reserved the latest block.
+    pub async fn last_values(&self, sequences: &[Arc<Sequence>]) -> Result<Vec<Option<i64>>> {
+        let read = |txn: Txn| async move {
+            let mut counters = Vec::new();
+            for sequence in sequences {
+                counters.push(read_counter(&txn, sequence).await?);
+            }
+            Ok(counters)
+        };
+        let mut last_values = Vec::new();
+        for (sequence, counter) in sequences.iter().zip(self.db.transact(read).await?) {
+            let counter = self.block(sequence).lock().await.without_unused(counter);
+            last_values.push(counter.is_called.then_some(counter.last_value));
+        }
+        Ok(last_values)
     }
 
     /// `setval`.
@@ -123,14 +164,15 @@ pub async fn read_counter(txn: &Txn, sequence: &Sequence) -> Result<Counter> {
     decode(sequence, txn.get(&counter_key(sequence)).await?.as_deref())
 }
 
-/// Takes up to `size` values. Returns the first, their number and the counter's generation.
-async fn reserve(txn: Txn, sequence: &Sequence, size: i64) -> Result<(i64, i64, u64)> {
+/// Takes up to `size` values. Returns the first, their number and the counter after them.
+async fn reserve(txn: Txn, sequence: &Sequence, old: &Block, size: i64) -> Result<(i64, i64, Counter)> {
     let key = counter_key(sequence);
-    let counter = decode(sequence, txn.get_for_update(&key).await?.as_deref())?;
+    let counter = old.without_unused(decode(sequence, txn.get_for_update(&key).await?.as_deref())?);
     let (first, count) = next_block(sequence, counter, size)?;
     let last_value = first.wrapping_add((count - 1).wrapping_mul(sequence.increment));
-    txn.put(key, encode(Counter { last_value, is_called: true, ..counter }))?;
-    Ok((first, count, counter.generation))
+    let counter = Counter { last_value, is_called: true, ..counter };
+    txn.put(key, encode(counter))?;
+    Ok((first, count, counter))
 }
 
 fn next_block(sequence: &Sequence, counter: Counter, size: i64) -> Result<(i64, i64)> {

@@ -25,12 +25,7 @@ impl Host for SessionHandle {
             ("nextval" | "setval" | "currval", [Value::Int(sequence), rest @ ..]) => {
                 self.sequence_function(name, *sequence as Oid, rest, context).await.map(Value::Int)
             }
-            ("lastval", []) => {
-                let values = self.sequence_values.lock();
-                let last = values.last_advanced.and_then(|sequence| values.current.get(&sequence));
-                let undefined = || err!(OBJECT_NOT_IN_PREREQUISITE_STATE, "lastval is not yet defined in this session");
-                last.map(|last| Value::Int(*last)).ok_or_else(undefined)
-            }
+            ("lastval", []) => self.last_sequence_value(context).await.map(Value::Int),
             ("pg_sleep", [Value::Float(seconds)]) => {
                 tokio::time::sleep(Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX)).await;
                 Ok(Value::text(""))
@@ -48,6 +43,9 @@ impl Host for SessionHandle {
     async fn rows(&self, name: &str, arguments: &[Value], context: &Context) -> Result<Vec<Row>> {
         match (name.split_once('.'), self.engine.0.hosted_tables.get()) {
             (Some((schema, table @ ("sessions" | "pg_stat_activity"))), _) => Ok(self.sessions(schema, table, context)),
+            (Some(("pg_catalog", "pg_sequences")), _) => {
+                system::sequence_rows(&context.session, &self.engine.0.sequences).await
+            }
             (Some(("henge", "verify_indexes")), _) => crate::write::verify_indexes(context).await,
             (Some(("henge", "log")), _) => history::log(arguments, context).await,
             (_, Some(tables)) => tables.rows(name, context).await,
@@ -92,6 +90,14 @@ impl SessionHandle {
             self.sequence_values.lock().current.insert(id, value);
         }
         Ok(value)
+    }
+
+    /// `lastval` is `currval` of the sequence that the session last advanced, as long as that exists.
+    async fn last_sequence_value(&self, context: &Context) -> Result<i64> {
+        let last = self.sequence_values.lock().last_advanced;
+        let id = last.filter(|id| context.session.catalog.sequence(*id).is_some());
+        let undefined = || err!(OBJECT_NOT_IN_PREREQUISITE_STATE, "lastval is not yet defined in this session");
+        self.sequence_function("currval", id.ok_or_else(undefined)?, &[], context).await
     }
 
     fn signal(&self, id: i32, terminate: bool, context: &Context) -> Result<bool> {

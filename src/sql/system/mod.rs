@@ -12,10 +12,12 @@ mod names;
 mod pg_empty;
 mod pg_objects;
 mod pg_relations;
+mod pg_sequences;
 mod relations;
 
 pub(super) use functions::register as register_functions;
 pub(super) use names::{object_id, object_name};
+pub(super) use pg_sequences::sequence_rows;
 
 use crate::functions::SessionContext;
 use henge_base::{Oid, Result};

@@ -80,25 +80,7 @@ fn declare_views(tables: &mut Tables) {
             row![context.catalog.schema_name(index.table.schema), &index.table.name, index.name, definition]
         }))
     });
-    let columns = "schemaname name, sequencename name, sequenceowner name, data_type regtype, start_value int8, \
-        min_value int8, max_value int8, increment_by int8, cycle bool, cache_size int8";
-    tables.add("pg_sequences", columns, |context| {
-        Vec::from_iter(sequences(context).map(|it| {
-            let (schema, owner) = (context.catalog.schema_name(it.schema), role_name(context, it.owner));
-            row![
-                schema,
-                &it.name,
-                owner,
-                it.data_type.oid(),
-                it.start,
-                it.min,
-                it.max,
-                it.increment,
-                it.cycle,
-                it.cache
-            ]
-        }))
-    });
+    tables.declare("pg_sequences", super::pg_sequences::COLUMNS);
 }
 
 pub fn sequences(context: &SessionContext) -> impl Iterator<Item = &Arc<henge_catalog::Sequence>> {
