@@ -29,6 +29,31 @@ async fn every_format_reads_back_what_it_wrote() {
 }
 
 #[tokio::test]
+async fn a_table_reads_back_generated_columns_and_awkward_values() {
+    let mut db = Connection::open(&engine().await).await;
+    db.text(
+        r#"CREATE TABLE t (note text, twice int GENERATED ALWAYS AS (id * 2) STORED, gone int,
+             id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, code char(3), flag "char", took interval minute to second,
+             at timestamptz);
+           ALTER TABLE t DROP COLUMN gone;
+           SET TIME ZONE 'America/New_York';
+           INSERT INTO t (note, code, flag, took, at) VALUES (chr(65279) || 'a', 'a', 'é', '3:45', '4714-11-24 00:00Z BC'),
+             ('nil', 'nil', '\', '-9223372036854775808 us', '294276-12-31 23:59Z'), ('\.', NULL, '', '-1 mon +1 s', 'infinity')"#,
+    )
+    .await;
+    let rows = db.text("SELECT * FROM t ORDER BY id").await;
+    for options in ["", "(NULL 'nil')", "(FORMAT binary)", "CSV", "(FORMAT csv, NULL 'nil', HEADER)"] {
+        let file = db.query(&format!("COPY t TO STDOUT {options}")).await.unwrap().copied_out;
+        db.text("DELETE FROM t").await;
+        db.copy_in(&format!("COPY t FROM STDIN {options}"), &file).await.unwrap();
+        assert_eq!(db.text("SELECT * FROM t ORDER BY id").await, rows, "{options}");
+    }
+    assert_eq!(db.code("COPY t (id, id) TO STDOUT").await, "42701");
+    db.text("CREATE VIEW v AS SELECT twice FROM t ORDER BY id").await;
+    assert_eq!(db.query("COPY v TO STDOUT").await.unwrap().copied_out, b"2\n4\n6\n");
+}
+
+#[tokio::test]
 async fn omitted_columns_get_their_defaults() {
     let mut db = table().await;
     db.copy_in("COPY t (note) FROM STDIN (FORMAT csv, HEADER match, FORCE_NOT_NULL (note))", b"note\r\na\r\n\r\n")

@@ -1,5 +1,6 @@
 //! COPY FROM: records to rows, written in batches.
 
+use super::columns::copied_columns;
 use super::options::{Format, Header, Options, chosen};
 use super::records::{Field, Record, Records};
 use crate::bind::RowExpression;
@@ -104,25 +105,14 @@ impl Shape {
         let scope = NameScope { database: context.database, role: context.role, search_path: &context.search_path };
         let table = context.catalog.resolve_table(scope, &name_parts(input.table))?.clone();
         context.catalog.check_privilege(context.role, table.id, Privilege::Insert)?;
-        let stored =
-            || (0..table.visible_columns().len()).filter(|position| table.columns[*position].generated.is_none());
-        let mut columns = if input.columns.is_empty() { stored().collect() } else { Vec::new() };
-        for Ident { value: name, .. } in input.columns {
-            let missing = || err!(UNDEFINED_COLUMN, "column \"{name}\" of relation \"{}\" does not exist", table.name);
-            let position = table.position_of(name).ok_or_else(missing)?;
-            if columns.contains(&position) {
-                return Err(err!(DUPLICATE_COLUMN, "column \"{name}\" specified more than once"));
-            } else if table.columns[position].generated.is_some() {
-                return Err(err!(INVALID_COLUMN_REFERENCE, "column \"{name}\" is a generated column"));
-            }
-            columns.push(position);
-        }
+        let columns = copied_columns(&table, input.columns)?;
+        let omitted = copied_columns(&table, &[])?.into_iter().filter(|position| !columns.contains(position));
         let names: Vec<_> = columns.iter().map(|position| table.columns[*position].name.as_str()).collect();
         let default = |position| Ok((position, RowExpression::default_of(&table, position, context)?));
         Ok(Self {
             force_null: chosen(&input.options.force_null, &names)?,
             force_not_null: chosen(&input.options.force_not_null, &names)?,
-            defaults: stored().filter(|position| !columns.contains(position)).map(default).collect::<Result<_>>()?,
+            defaults: omitted.map(default).collect::<Result<_>>()?,
             columns,
             table,
         })

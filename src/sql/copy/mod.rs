@@ -1,10 +1,12 @@
 //! COPY FROM STDIN and COPY TO STDOUT, in PostgreSQL's text, CSV and binary formats.
 
+mod columns;
 mod load;
 mod options;
 mod output;
 mod records;
 
+pub use columns::relation_query;
 pub use load::{Input, load};
 pub use output::Output;
 

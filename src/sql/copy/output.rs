@@ -14,6 +14,7 @@ pub struct Output {
     always_quoted: Vec<bool>,
     /// What has yet to be sent.
     line: Vec<u8>,
+    is_at_start: bool,
 }
 
 impl Output {
@@ -21,7 +22,7 @@ impl Output {
         let columns = columns.ok_or_else(|| err!(FEATURE_NOT_SUPPORTED, "COPY query must have a RETURNING clause"))?;
         let options = Options::new(options, false)?;
         let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
-        Ok(Self { always_quoted: chosen(&options.force_quote, &names)?, options, line: Vec::new() })
+        Ok(Self { always_quoted: chosen(&options.force_quote, &names)?, options, line: Vec::new(), is_at_start: true })
     }
 
     pub fn begin(&mut self, columns: &[ResultColumn], client: &mut dyn Client) {
@@ -64,6 +65,7 @@ impl Output {
         }
         client.send(Reply::CopyData(&self.line));
         self.line.clear();
+        self.is_at_start = false;
     }
 
     fn binary_row(&mut self, columns: &[ResultColumn], row: &Row) {
@@ -85,19 +87,24 @@ impl Output {
             self.line.push(delimiter);
         }
         let Some(text) = text else { return self.line.extend(null.bytes()) };
+        // COPY FROM passes over a byte order mark at the start of its input, unless that is escaped or quoted.
+        let looks_like_a_mark = self.is_at_start && index == 0 && text.starts_with('\u{feff}');
         if format == Format::Text {
-            for byte in text.bytes() {
-                match b"\x08\x0c\n\r\t\x0b".iter().position(|control| *control == byte) {
-                    Some(control) => self.line.extend([b'\\', b"bfnrtv"[control]]),
-                    None if byte == b'\\' || byte == delimiter => self.line.extend([b'\\', byte]),
-                    None => self.line.push(byte),
-                }
+            let start = self.line.len();
+            escape_text(text.as_bytes(), delimiter, &mut self.line);
+            if let [first, rest @ ..] = text.as_bytes()
+                && (looks_like_a_mark || self.line[start..] == *null.as_bytes())
+            {
+                self.line.truncate(start);
+                self.line.extend(format!("\\{first:03o}").bytes());
+                escape_text(rest, delimiter, &mut self.line);
             }
             return;
         }
+
         let is_special = |byte| [delimiter, quote, b'\n', b'\r'].contains(&byte);
         let looks_like_the_end = text == "\\." && self.always_quoted.len() == 1;
-        if !(always_quoted || text == null || looks_like_the_end || text.bytes().any(is_special)) {
+        if !(always_quoted || text == null || looks_like_the_end || looks_like_a_mark || text.bytes().any(is_special)) {
             return self.line.extend(text.bytes());
         }
         self.line.push(quote);
@@ -108,5 +115,15 @@ impl Output {
             self.line.push(byte);
         }
         self.line.push(quote);
+    }
+}
+
+fn escape_text(text: &[u8], delimiter: u8, out: &mut Vec<u8>) {
+    for &byte in text {
+        match b"\x08\x0c\n\r\t\x0b".iter().position(|control| *control == byte) {
+            Some(control) => out.extend([b'\\', b"bfnrtv"[control]]),
+            None if byte == b'\\' || byte == delimiter => out.extend([b'\\', byte]),
+            None => out.push(byte),
+        }
     }
 }

@@ -3,7 +3,6 @@
 use super::statement::{Copy, CopyTarget, OptionValue};
 use super::words::{Parsed, Words};
 use henge_base::Error;
-use sqlparser::ast::{self, Ident, ObjectName};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
@@ -19,7 +18,7 @@ pub fn copy(parser: &mut Parser) -> Parsed<Copy> {
         let columns = if parser.peek_token_ref().token == Token::LParen { parser.column_list()? } else { Vec::new() };
         match parser.eat_any(&["from", "to"]) {
             Some("from") => CopyTarget::Into { table, columns },
-            Some(_) => CopyTarget::OutOf(select_columns(&table, &columns)?),
+            Some(_) => CopyTarget::OutOfRelation { relation: table, columns },
             None => return parser.unexpected("FROM or TO"),
         }
     };
@@ -36,14 +35,6 @@ pub fn copy(parser: &mut Parser) -> Parsed<Copy> {
         return Err(Error::unsupported("COPY ... WHERE").into());
     }
     Ok(Copy { target, options })
-}
-
-fn select_columns(table: &ObjectName, columns: &[Ident]) -> Parsed<Box<ast::Statement>> {
-    let quote = |name: &str| Ident::with_quote('"', name).to_string();
-    let table: Vec<_> = super::name_parts(table).into_iter().map(quote).collect();
-    let columns: Vec<_> = columns.iter().map(|column| quote(&column.value)).collect();
-    let list = if columns.is_empty() { "*".to_owned() } else { columns.join(", ") };
-    Ok(Box::new(ast::Statement::Query(super::parse_query(&format!("SELECT {list} FROM {}", table.join(".")))?)))
 }
 
 fn options(parser: &mut Parser) -> Parsed<Vec<(String, OptionValue)>> {

@@ -178,7 +178,7 @@ fn limit_statement(statement: &mut Statement) -> Result<()> {
         Statement::Command(_) => Ok(()),
         Statement::Copy(copy) => match &mut copy.target {
             CopyTarget::OutOf(query) => depth::limit(query),
-            CopyTarget::Into { .. } => Ok(()),
+            CopyTarget::Into { .. } | CopyTarget::OutOfRelation { .. } => Ok(()),
         },
         Statement::Undo(undo) => match &mut **undo {
             Undo::Restore { key, to: RestorePoint::Position(point) | RestorePoint::Timestamp(point), .. } => {

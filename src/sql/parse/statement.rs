@@ -190,8 +190,10 @@ pub struct Copy {
 pub enum CopyTarget {
     /// FROM STDIN.
     Into { table: ObjectName, columns: Vec<Ident> },
-    /// TO STDOUT. A table arrives as a query of its columns.
+    /// A query TO STDOUT.
     OutOf(Box<ast::Statement>),
+    /// A table or view TO STDOUT. Which columns that means depends on the catalog.
+    OutOfRelation { relation: ObjectName, columns: Vec<Ident> },
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -20,6 +20,7 @@ mod results;
 mod settings;
 mod sources;
 mod statement;
+mod statement_cache;
 mod transaction;
 
 pub use client::{Client, Formats, Reply, Tag};

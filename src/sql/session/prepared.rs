@@ -1,15 +1,14 @@
-//! Parsed statements, their cached plans, and the cache of both by text.
+//! Parsed statements and their cached plans.
 
+use crate::copy;
 use crate::functions::SessionContext;
-use crate::parse::{self, Command, CopyTarget, Statement};
+use crate::parse::{Command, CopyTarget, Statement};
 use crate::plan::{self, EventualIndexes, Prepared, ResultColumn};
 use crate::yielding::{LONG_TEXT_BYTES, run_blocking};
 use henge_base::{Oid, Result, err};
 use henge_catalog::Catalog;
 use henge_value::{DataType, Zone};
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
-use smallvec::{SmallVec, smallvec};
 use sqlparser::ast;
 use std::sync::{Arc, Weak};
 
@@ -79,7 +78,7 @@ impl Parsed {
             Statement::Query(query) | Statement::Command(Command::Declare { query, .. }) => Some(query),
             Statement::Copy(copy) => match &copy.target {
                 CopyTarget::OutOf(query) => Some(query),
-                CopyTarget::Into { .. } => None,
+                CopyTarget::Into { .. } | CopyTarget::OutOfRelation { .. } => None,
             },
             _ => None,
         }
@@ -106,6 +105,11 @@ impl Parsed {
     }
 
     fn plan_with(&self, context: &SessionContext, declared: &[Option<DataType>]) -> Result<Arc<CachedPlan>> {
+        if let Statement::Copy(statement) = &self.statement
+            && let CopyTarget::OutOfRelation { relation, columns } = &statement.target
+        {
+            return CachedPlan::new(&copy::relation_query(relation, columns, context)?, context, declared);
+        }
         let query = self.query().ok_or_else(|| err!(INTERNAL_ERROR, "the statement has no plan"))?;
         run_blocking(self.text.len() > LONG_TEXT_BYTES, || CachedPlan::new(query, context, declared))
     }
@@ -146,73 +150,4 @@ impl Parsed {
         }
         Ok(plan)
     }
-}
-
-const CACHED_STATEMENTS_MAX: usize = 1024;
-const CACHED_TEXT_BYTES_MAX: usize = 16 << 10;
-const CACHED_BYTES_MAX: usize = 1 << 20;
-const SIGHTINGS: usize = 4096;
-
-/// Spares a node the parsing and planning of texts that come again and again.
-#[derive(Default)]
-pub struct StatementCache(Mutex<Entries>);
-
-#[derive(Default)]
-struct Entries {
-    by_hash: FxHashMap<u64, (Oid, Arc<Parsed>)>,
-    text_bytes: usize,
-    /// Hashes seen once. Texts with constants in them seldom come back, and would push out those that do.
-    sightings: FxHashMap<usize, u64>,
-}
-
-impl StatementCache {
-    pub fn parse(
-        &self,
-        text: &str,
-        declared: &[Option<DataType>],
-        database: Oid,
-        user: Oid,
-    ) -> Result<SmallVec<[Arc<Parsed>; 1]>> {
-        let seed = declared.iter().fold(u64::from(database) << 32 | u64::from(user), |seed, data_type| {
-            seed.wrapping_mul(31).wrapping_add(data_type.map_or(0, DataType::oid).into())
-        });
-        let hash = xxhash_rust::xxh3::xxh3_64_with_seed(text.as_bytes(), seed);
-        let seen_before = {
-            let mut entries = self.0.lock();
-            match entries.by_hash.get(&hash) {
-                Some((owner, parsed)) if *owner == database && *parsed.text == *text && parsed.declared == declared => {
-                    return Ok(smallvec![parsed.clone()]);
-                }
-                _ => entries.sightings.insert(hash as usize % SIGHTINGS, hash) == Some(hash),
-            }
-        };
-        let statements = parse::parse(text)?;
-        let text = Arc::<str>::from(text);
-        let script: SmallVec<[_; 1]> =
-            statements.into_iter().map(|it| Parsed::new(text.clone(), it, declared)).collect();
-        if let [parsed] = &script[..]
-            && seen_before
-            && is_cacheable(parsed)
-        {
-            let mut entries = self.0.lock();
-            if entries.by_hash.len() >= CACHED_STATEMENTS_MAX || entries.text_bytes >= CACHED_BYTES_MAX {
-                *entries = Entries::default();
-            }
-            entries.text_bytes += text.len();
-            entries.by_hash.insert(hash, (database, Arc::clone(parsed)));
-        }
-        Ok(script)
-    }
-}
-
-/// Constants such as `'now'` are read when a statement is planned, so their plans must not be shared.
-fn is_cacheable(parsed: &Parsed) -> bool {
-    let names_a_moment = || {
-        let text = parsed.text.to_ascii_lowercase();
-        let mut constants = text.split(['\'', '$']).skip(1).map(str::trim_start);
-        constants.any(|it| ["now", "today", "tomorrow", "yesterday"].iter().any(|word| it.starts_with(word)))
-    };
-    matches!(parsed.statement, Statement::Query(_) | Statement::Command(_))
-        && parsed.text.len() <= CACHED_TEXT_BYTES_MAX
-        && !names_a_moment()
 }

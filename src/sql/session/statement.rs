@@ -197,7 +197,9 @@ impl Session {
                 CopyTarget::Into { table, columns } => {
                     Work::CopyIn(Box::new(Input::new(table, columns, &copy.options)?))
                 }
-                CopyTarget::OutOf(_) => return Box::pin(self.copy_out(copy, parsed, call, client)).await,
+                CopyTarget::OutOf(_) | CopyTarget::OutOfRelation { .. } => {
+                    return Box::pin(self.copy_out(copy, parsed, call, client)).await;
+                }
             },
         };
         self.perform(work, alone, client).await.map(CommandResult::Results)

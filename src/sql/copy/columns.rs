@@ -1,0 +1,42 @@
+//! The columns that COPY moves. They are the same in both directions, so a table reads back what it wrote.
+
+use crate::functions::SessionContext;
+use crate::parse::{name_parts, parse_query};
+use henge_base::{Result, err};
+use henge_catalog::Table;
+use sqlparser::ast::{self, Ident, ObjectName};
+
+/// Row positions of the named columns, or else of all that are not generated.
+pub fn copied_columns(table: &Table, names: &[Ident]) -> Result<Vec<usize>> {
+    if names.is_empty() {
+        let positions = 0..table.visible_columns().len();
+        return Ok(positions.filter(|position| table.columns[*position].generated.is_none()).collect());
+    }
+    let mut positions = Vec::new();
+    for Ident { value: name, .. } in names {
+        let missing = || err!(UNDEFINED_COLUMN, "column \"{name}\" of relation \"{}\" does not exist", table.name);
+        let position = table.position_of(name).ok_or_else(missing)?;
+        if positions.contains(&position) {
+            return Err(err!(DUPLICATE_COLUMN, "column \"{name}\" specified more than once"));
+        } else if table.columns[position].generated.is_some() {
+            return Err(err!(INVALID_COLUMN_REFERENCE, "column \"{name}\" is a generated column")
+                .with_detail("Generated columns cannot be used in COPY."));
+        }
+        positions.push(position);
+    }
+    Ok(positions)
+}
+
+/// The query that `COPY relation (columns) TO` stands for.
+pub fn relation_query(relation: &ObjectName, columns: &[Ident], context: &SessionContext) -> Result<ast::Statement> {
+    let quote = |name: &str| Ident::with_quote('"', name).to_string();
+    let parts = name_parts(relation);
+    let list = match context.catalog.resolve_table(context.scope(), &parts) {
+        Ok(table) => copied_columns(table, columns)?.into_iter().map(|it| quote(&table.columns[it].name)).collect(),
+        // It is a view or a system table, or else the binder will say what is wrong.
+        Err(_) if columns.is_empty() => vec!["*".to_owned()],
+        Err(_) => columns.iter().map(|column| quote(&column.value)).collect(),
+    };
+    let relation = Vec::from_iter(parts.into_iter().map(quote)).join(".");
+    parse_query(&format!("SELECT {} FROM {relation}", list.join(", "))).map(ast::Statement::Query)
+}
