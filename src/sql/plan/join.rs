@@ -298,7 +298,7 @@ fn hash_join(left: &Plan, kind: JoinKind, right: Plan, mut on: Vec<Expr>, rows: 
 }
 
 impl Plan {
-    fn join(left: Plan, join: Join, right: Plan, estimate: Estimate) -> Self {
+    pub(super) fn join(left: Plan, join: Join, right: Plan, estimate: Estimate) -> Self {
         let added = if join.kind.keeps_right_columns() { &right.columns[..] } else { &[] };
         let columns = [&left.columns, added].concat();
         Self { operator: Operator::Join(join), inputs: vec![left, right], columns, estimate }

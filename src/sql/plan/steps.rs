@@ -2,7 +2,7 @@
 //! the order and the number of rows wanted, and drops each sort that the plan below makes needless.
 
 use super::cost::{self, Estimate, HOLD_COST, LIST_ROWS, ROW_COST, Want};
-use super::{Operator, Plan, Planner};
+use super::{Join, JoinMethod, Operator, Plan, Planner};
 use crate::stack::with_stack;
 use crate::tree::{
     Aggregation, ColumnRef, ColumnSet, Definition, Expr, JoinKind, Node, NodeKind, Op, SortKey, Step, barrier,
@@ -26,14 +26,22 @@ impl Planner<'_> {
             NodeKind::Join { kind: JoinKind::Full, on } => Ok(self.full_join(node, on)?.filter(conditions)),
             NodeKind::Join { .. } => self.joins(node, conditions, want),
             NodeKind::Step(Step::Filter(own)) => self.plan(&node.inputs[0], [own.clone(), conditions].concat(), want),
-            NodeKind::Barrier => {
-                let (below, above) = barrier::divide(conditions, &node.inputs[0]);
-                Ok(self.plan(&node.inputs[0], below, want)?.filter(above))
-            }
+            NodeKind::Barrier => self.barrier(&node.inputs[0], conditions, want),
             NodeKind::Step(step) => self.step(step, &node.inputs, conditions, want),
         });
         self.depth -= 1;
         plan
+    }
+
+    fn barrier(&mut self, view: &Node, conditions: Vec<Expr>, want: Want<'_>) -> Result<Plan> {
+        let barrier::Division { ahead, inside, after } = barrier::divide(conditions, view);
+        let mut plan = self.plan(view, inside, want)?;
+        if !ahead.is_empty() {
+            let (gate, estimate) = (self.plan(&Node::unit(), ahead, Want::ANY)?, plan.estimate);
+            let join = Join { kind: JoinKind::Inner, method: JoinMethod::Loop, on: Vec::new() };
+            plan = Plan::join(gate, join, plan, estimate);
+        }
+        Ok(plan.filter(after))
     }
 
     fn step(&mut self, step: &Step, inputs: &[Node], conditions: Vec<Expr>, want: Want<'_>) -> Result<Plan> {
