@@ -101,7 +101,7 @@ pub(super) fn member_since(replica: &Replica) -> Result<Timestamp> {
 /// of each drop, and it may have committed much later.
 pub(super) fn tables_dropped_by(replica: &Replica, time: Timestamp) -> Result<BTreeSet<Oid>> {
     let head = versions::get(&*replica.engine, head_key(replica.identity.gid).as_bytes(), time)?.value;
-    let head = head.map(|head| decode::<Head>(&head)).transpose()?;
+    let head = head.map(|head| Head::decode(&head)).transpose()?;
     Ok(head.into_iter().flat_map(|head| head.dropped).map(|(storage, _)| storage).collect())
 }
 

@@ -106,7 +106,8 @@ impl Db {
             }
             if round == 0 {
                 // One node speaks for its group. A node that has left its group has no other way to learn the time.
-                if self.is_housekeeper() || !self.replica.knows_the_time() {
+                let is_in_cluster = self.known_catalog().is_kept_by(self.replica.identity.gid);
+                if (self.is_housekeeper() && is_in_cluster) || !self.replica.knows_the_time() {
                     self.share_time().await;
                 }
                 self.hot_groups.lock().decay();
