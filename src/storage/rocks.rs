@@ -19,6 +19,7 @@ use rocksdb::{
     BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBCompressionType, DBRawIterator, FlushOptions,
     Options, ReadOptions, WriteBatch,
 };
+use rustix::process::{Resource, getrlimit};
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
@@ -28,7 +29,10 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 
 const MEMTABLE_BYTES: usize = 64 << 20;
-const ALL_MEMTABLES_BYTES: usize = 160 << 20;
+/// Together the memtables take half as much again as the block cache, within these bounds.
+const ALL_MEMTABLES_BYTES_MIN: usize = 24 << 20;
+const ALL_MEMTABLES_BYTES_MAX: usize = 160 << 20;
+const OPEN_FILES_MAX: u64 = 512;
 const EXPORT_CHUNK_BYTES: usize = 256 << 10;
 const REWRITE_FILES_AFTER_SECONDS: u64 = 24 * 3600;
 /// However often tables are dropped, reclaiming them takes a twentieth of the time at most.
@@ -106,10 +110,12 @@ impl RocksStore {
         options.create_missing_column_families(true);
         // With no log, this is what keeps the columns at one and the same batch through a crash.
         options.set_atomic_flush(true);
-        options.set_db_write_buffer_size(ALL_MEMTABLES_BYTES);
+        options.set_db_write_buffer_size((cache_bytes / 2 * 3).clamp(ALL_MEMTABLES_BYTES_MIN, ALL_MEMTABLES_BYTES_MAX));
         options.set_allow_concurrent_memtable_write(false);
         options.set_max_background_jobs(3);
-        options.set_max_open_files(512);
+        // The server keeps a quarter of the process's descriptors from its connections for this.
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        options.set_max_open_files(OPEN_FILES_MAX.min(descriptors / 4) as i32);
         options.set_keep_log_file_num(3);
 
         let db = DB::open_cf_descriptors(&options, directory, columns)

@@ -138,19 +138,19 @@ impl Dates {
         let (year, month, day) = match self.order {
             _ if has_year_first => (first, second, third),
             _ if is_name(first) => (third, first, second),
-            Some(DateOrder::Ymd) => (first, second, third),
+            Some(DateOrder::Ymd) if has_short_year => (first, second, third),
             _ if is_name(second) => (third, second, first),
             Some(DateOrder::Dmy) => (third, second, first),
             Some(DateOrder::Mdy) => (third, first, second),
-            None if has_short_year => {
+            _ if has_short_year => {
                 return Err(bad_file(format_args!("\"{text}\" could have the day, the month or the year first"))
                     .with_hint("give --dates dmy, --dates mdy or --dates ymd"));
             }
-            None if !may_be_month(first) => (third, second, first),
-            None if !may_be_month(second) || first.trim_start_matches('0') == second.trim_start_matches('0') => {
+            _ if !may_be_month(first) => (third, second, first),
+            _ if !may_be_month(second) || first.trim_start_matches('0') == second.trim_start_matches('0') => {
                 (third, first, second)
             }
-            None => {
+            _ => {
                 return Err(bad_file(format_args!("\"{text}\" could have the day or the month first"))
                     .with_hint("give --dates dmy or --dates mdy"));
             }

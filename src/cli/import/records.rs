@@ -11,10 +11,11 @@ use std::io::BufRead;
 /// The size of the largest value, so that a quote which is never closed cannot take all the memory.
 const CELL_BYTES_MAX: usize = henge_value::VALUE_BYTES_MAX;
 
-#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Cell {
     pub text: String,
     pub is_quoted: bool,
+    /// Whether a space comes first, before any quote.
+    pub is_indented: bool,
 }
 
 impl Cell {
@@ -90,7 +91,7 @@ impl<R: BufRead> Records<R> {
     fn cell(&mut self) -> Result<Cell> {
         let (start, line) = (self.position, self.line_number);
         self.skip_spaces();
-        let is_quoted = self.peek() == Some(b'"');
+        let (is_quoted, is_indented) = (self.peek() == Some(b'"'), self.position > start);
         let bytes = if is_quoted {
             self.quoted_text()
         } else {
@@ -100,7 +101,7 @@ impl<R: BufRead> Records<R> {
             Ok(self.line[start..self.position].to_vec())
         };
         let text = bytes.and_then(checked_text).map_err(|error| at_line(error, line, None))?;
-        Ok(Cell { text, is_quoted })
+        Ok(Cell { text, is_quoted, is_indented })
     }
 
     /// Reads from an opening quote. Line endings within the quotes are part of the text, and are kept as they are.

@@ -77,8 +77,8 @@ impl<'a, R: Read> Sheet<'a, R> {
         }
         self.places = header::match_header(&names, columns).map_err(|error| at_line(error, header.line, None))?;
 
-        let bare = Vec::from_iter(header.cells[1..].iter().filter(|cell| !cell.is_quoted && !cell.text.is_empty()));
-        self.is_spaced = !bare.is_empty() && bare.iter().all(|cell| cell.text.starts_with(' '));
+        let later_names = Vec::from_iter(header.cells[1..].iter().filter(|cell| !cell.is_blank()));
+        self.is_spaced = !later_names.is_empty() && later_names.iter().all(|cell| cell.is_indented);
         self.header = Some(header);
         Ok(())
     }
@@ -141,7 +141,7 @@ impl<'a, R: Read> Sheet<'a, R> {
         let mut loaded = Vec::with_capacity(width);
         for (index, mut cell) in cells.into_iter().enumerate() {
             if self.places.get(index).is_some_and(Option::is_some) {
-                if self.is_spaced && index > 0 && !cell.is_quoted && cell.text.starts_with(' ') {
+                if self.is_spaced && index > 0 && cell.is_indented && !cell.is_quoted {
                     cell.text.remove(0);
                 }
                 loaded.push(cell);

@@ -56,6 +56,7 @@ fn files_as_people_save_them_give_the_clean_rows() {
     }
     check(STAFF, b"id,full_name\n1,caf\xe9\n", "--encoding windows-1252", "1|café");
     check(STAFF, "\u{feff}id,full_name\n1,café\n", "--encoding windows-1252", "1|café");
+    check(STAFF, "\"id\", \"full_name\"\n1, a\n", "", "1|a");
     check("word text", "word;\na;\n", "", "a");
 }
 
@@ -237,7 +238,11 @@ fn a_century_is_never_guessed() {
         check_cells("date", "--dates dmy --earliest-year 1966", &[(cell, "2065-03-04")]);
     }
     check_cells("date", "--earliest-year 2000", &[("24-03-04", "!the day, the month or the year first")]);
-    check_cells("date", "--earliest-year 2000 --dates ymd", &[("24-03-04", "2024-03-04")]);
+    check_cells(
+        "date",
+        "--earliest-year 2000 --dates ymd",
+        &[("24-03-04", "2024-03-04"), ("4 Mar 2024", "2024-03-04")],
+    );
 }
 
 #[test]
