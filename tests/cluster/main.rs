@@ -8,6 +8,7 @@ mod backup;
 #[cfg(feature = "buckets")]
 mod bucket;
 mod commands;
+mod concurrent_sql;
 mod data_model;
 mod differential;
 mod disks;

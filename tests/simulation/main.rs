@@ -5,6 +5,7 @@
 
 mod admin;
 mod bank;
+mod concurrent_sql;
 mod disk;
 mod faults;
 mod hazards;
