@@ -79,11 +79,12 @@ fn number_format(random: &mut StdRng) -> String {
     format!("{prefix}{whole}{fraction}{suffix}")
 }
 
+/// The integers are small enough for `V` to shift, since PostgreSQL lets an `int4` wrap around there.
 pub fn write_number(random: &mut StdRng) -> String {
     let number = match random.random_range(0..4) {
         0 => format!(
             "({})::{}",
-            pick(random, "0|1|-1|12|-25|103|1234|-1234567|2147483647"),
+            pick(random, "0|1|-1|12|-25|103|1234|-1234567|21474836"),
             pick(random, "int2 + 0|int4|int8")
         ),
         _ => {
