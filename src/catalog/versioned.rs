@@ -18,12 +18,12 @@ impl Catalog {
 
     /// The newest catalog that this node has seen, without waiting. It may be stale.
     pub fn cached(db: &Db) -> Arc<Self> {
-        shared(db.cached_metadata())
+        Catalog::of(db.cached_metadata())
     }
-}
 
-fn shared(metadata: Arc<dyn Metadata>) -> Arc<Catalog> {
-    (metadata as Arc<dyn Any + Send + Sync>).downcast().expect(ONLY_CATALOGS)
+    pub fn of(metadata: Arc<dyn Metadata>) -> Arc<Self> {
+        (metadata as Arc<dyn Any + Send + Sync>).downcast().expect(ONLY_CATALOGS)
+    }
 }
 
 fn borrowed(metadata: &dyn Metadata) -> &Catalog {
@@ -59,7 +59,7 @@ pub trait TxnCatalog {
 
 impl TxnCatalog for Txn {
     fn catalog(&self) -> Arc<Catalog> {
-        shared(self.metadata())
+        Catalog::of(self.metadata())
     }
 
     fn set_catalog(&self, catalog: Catalog) {

@@ -10,7 +10,7 @@ use crate::{Db, DecodeMetadata, Metadata};
 use bytes::Bytes;
 use henge_base::cluster::Directory;
 use henge_base::{ClusterVersion, Gid, Oid, Result, SqlState, Timestamp, err};
-use henge_replica::{Identity, Replica, State, catalog_group};
+use henge_replica::{Identity, Replica, catalog_group};
 use henge_storage::codec::{decode, encode_tagged, is_tagged};
 use henge_storage::reserved::{CATALOG_HEAD, CATALOG_OBJECTS};
 use henge_storage::versions::{self, Version};
@@ -128,7 +128,7 @@ impl CatalogSnapshot {
     /// What this node's disk holds, which is better than nothing to route by. It fails if this release cannot work
     /// at the cluster's version.
     pub(super) fn on_disk(replica: &Replica, decode_metadata: DecodeMetadata) -> Result<Self> {
-        let version = replica.lock().store.catalog_version;
+        let version = replica.inspect(|state| state.catalog_version());
         let rows = LoadCatalog::read(&*replica.engine, &catalog_group(replica.identity.gid).range(), version)?;
         let head = rows.1.iter().find(|(key, _)| key.table() == CATALOG_HEAD);
         if let Some(active) = head.map(|(_, head)| Head::decode(head)).transpose()?.and_then(|it| it.cluster_version) {
@@ -157,7 +157,7 @@ impl CatalogSnapshot {
         directory: &Directory,
         cluster_version: Option<ClusterVersion>,
     ) -> Result<Vec<(Key, Option<Bytes>)>> {
-        let (remaining, now) = (metadata.storage_ids(), db.replica.next_timestamp());
+        let (remaining, now) = (metadata.storage_ids(), db.replica().next_timestamp());
         let mut dropped = self.dropped.clone();
         dropped.extend(self.metadata.storage_ids().difference(&remaining).map(|table| (*table, now)));
         dropped.drain(..dropped.len().saturating_sub(DROPS_REMEMBERED));
@@ -182,32 +182,24 @@ impl CatalogSnapshot {
 impl Db {
     /// The newest catalog version that this node has seen. It may be stale.
     pub fn known_catalog(&self) -> Arc<CatalogSnapshot> {
-        self.catalog.read().clone()
-    }
-
-    /// Whether this node's GID has gone to other nodes, after its group left or its join was cut short. It then only
-    /// forwards. A member that is being removed is unlisted too, but its own copy has heard of the change.
-    pub(super) fn is_superseded(&self, state: &State) -> bool {
-        let store = &state.store;
-        self.disowned_at.load(Relaxed) > store.catalog_version.0 && !store.intents.any_in(&store.catalog_group)
+        self.server().catalog.read().clone()
     }
 
     /// The directory that a commit has prepared in this node's copy, and may already have applied in the others.
     pub(super) fn prepared_directory(&self) -> Option<Directory> {
-        let store = &self.replica.lock().store;
-        let head = store.intents.on_key(&store.catalog_head)?.intent.new_row(&store.catalog_head)?;
-        Head::decode(head).ok().map(|head| head.directory)
+        self.replica().inspect(|state| {
+            let head = state.intents().on_key(state.catalog_head())?.intent.new_row(state.catalog_head())?;
+            Head::decode(head).ok().map(|head| head.directory)
+        })
     }
 
     /// The catalog version in force. On a leased replica that has it already, this sends no message.
     pub async fn current_catalog(&self) -> Result<Arc<CatalogSnapshot>> {
         let known = self.known_catalog();
-        let horizon = {
-            let state = self.replica.lock();
-            state.horizon().filter(|_| state.is_leased(self.env().monotonic()))
-        };
+        let horizon =
+            self.replica().inspect(|state| state.horizon().filter(|_| state.is_leased(self.env().monotonic())));
         if horizon.is_some_and(|horizon| horizon.catalog_version == known.version)
-            && known.is_kept_by(self.replica.identity.gid)
+            && known.is_kept_by(self.replica().identity.gid)
         {
             return Ok(known);
         }
@@ -227,7 +219,7 @@ impl Db {
 
     /// Asks any group that keeps the catalog: this node's own if it does.
     pub(super) async fn ask_catalog_holder<Op: Operation>(&self, operation: &Op) -> Answer<(Gid, Op::Output)> {
-        let (mine, mut retry) = (self.replica.identity.gid, Retry::default());
+        let (mine, mut retry) = (self.replica().identity.gid, Retry::default());
         loop {
             let known = self.known_catalog();
             let mut holders: Vec<_> = known.directory.active().collect();
@@ -261,15 +253,17 @@ impl Db {
             }
             match self.ask_group(gid, &LoadCatalog { at: None, version_min: version }).await {
                 Ok(rows) if rows.0 > self.known_catalog().version => {
-                    let (loaded, mut known) =
-                        (CatalogSnapshot::decode(&self.replica, self.decode_metadata, rows)?, self.catalog.write());
+                    let (loaded, mut known) = (
+                        CatalogSnapshot::decode(self.replica(), self.0.decode_metadata, rows)?,
+                        self.server().catalog.write(),
+                    );
                     if loaded.version > known.version {
-                        let Identity { gid, id, .. } = *self.replica.identity;
+                        let Identity { gid, id, .. } = *self.replica().identity;
                         let is_unlisted = loaded.directory.members(gid).iter().all(|member| member.id != id);
                         let is_disowned = is_unlisted && loaded.is_kept_by(gid);
-                        self.disowned_at.store(if is_disowned { loaded.version.0 } else { 0 }, Relaxed);
+                        self.server().disowned_at.store(if is_disowned { loaded.version.0 } else { 0 }, Relaxed);
                         if let Some(active) = loaded.cluster_version {
-                            self.replica.transport.note_version(active);
+                            self.replica().transport.note_version(active);
                         }
                         *known = Arc::new(loaded);
                     }
@@ -287,14 +281,13 @@ impl Db {
     pub(super) async fn catalog_at(&self, time: Timestamp) -> Result<Arc<CatalogSnapshot>> {
         // The known version is the answer if it was there by `time`, and this replica has seen that none followed.
         let known = self.known_catalog();
-        let is_known = {
-            let state = self.replica.lock();
+        let is_known = self.replica().inspect(|state| {
             // A witness, and a node that is copying a store, have a safe time and no catalog to go with it.
-            let has_copy = self.replica.has_rows_of(&state, state.store.catalog_group.shard());
-            let is_latest = has_copy && state.store.catalog_version == known.version;
+            let has_copy = self.replica().has_rows_of(state, state.catalog_group().shard());
+            let is_latest = has_copy && state.catalog_version() == known.version;
             is_latest && known.version <= time && time <= state.snapshot_time()
-        };
-        if is_known && known.is_kept_by(self.replica.identity.gid) {
+        });
+        if is_known && known.is_kept_by(self.replica().identity.gid) {
             return Ok(known);
         }
 
@@ -305,7 +298,7 @@ impl Db {
             let catalog = if rows.0 == known.version {
                 known.clone()
             } else {
-                CatalogSnapshot::decode(&self.replica, self.decode_metadata, rows)?.into()
+                CatalogSnapshot::decode(self.replica(), self.0.decode_metadata, rows)?.into()
             };
             let was_member = if catalog.version == Timestamp::ZERO { is_founder } else { catalog.is_kept_by(gid) };
             Ok(was_member.then_some(catalog))
@@ -338,7 +331,7 @@ impl Db {
                 version,
                 directory: known.directory.clone(),
                 cluster_version: known.cluster_version,
-                metadata: (self.decode_metadata)(&objects)?,
+                metadata: (self.0.decode_metadata)(&objects)?,
                 dropped: Vec::new(),
                 objects,
             }));

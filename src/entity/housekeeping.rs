@@ -34,7 +34,7 @@ impl Db {
             // Here, since this loop never waits for a node that it may have wrongly given up on.
             self.check_on_suspects();
             let seen = if self.is_housekeeper() {
-                self.replica.lock().store.intents.attempts().collect()
+                self.replica().inspect(|state| state.intents().attempts().collect())
             } else {
                 BTreeSet::new()
             };
@@ -56,28 +56,21 @@ impl Db {
         let mut groups = self.prepared_directory().map(|directory| directory.config.groups).unwrap_or_default();
         // A join may yet be aborted, and its GID go to other nodes.
         groups.retain(|gid, _| self.known_catalog().is_kept_by(*gid));
-        self.routes.lock().successors = groups;
+        self.routes().successors = groups;
     }
 
     async fn recover(&self, attempt: TxnId) -> Answer<()> {
         if self.status_of(attempt).await != TxnStatus::Gone {
             return Ok(());
         }
-        let intents: Vec<Arc<Prepared>> = {
-            let state = self.replica.lock();
-            state
-                .store
-                .intents
-                .of_attempt(attempt)
-                .filter(|intent| state.serves(intent.group.shard()))
-                .cloned()
-                .collect()
-        };
+        let intents: Vec<Arc<Prepared>> = self.replica().inspect(|state| {
+            state.intents().of_attempt(attempt).filter(|intent| state.serves(intent.group.shard())).cloned().collect()
+        });
         let Some(first) = intents.first() else { return Ok(()) };
         let (author, primary) = (&first.author, &first.primary);
         // The primary may be in a group that only the last change names, and a prepared one stops the usual refresh.
-        let version = self.replica.lock().store.catalog_version;
-        tokio::time::timeout(RECOVER_EVERY, self.catalog_from(self.replica.identity.gid, version)).await.ok();
+        let version = self.replica().inspect(|state| state.catalog_version());
+        tokio::time::timeout(RECOVER_EVERY, self.catalog_from(self.replica().identity.gid, version)).await.ok();
         let decide = Decide { author: *author, origin: None, primary: primary.clone(), wanted: Outcome::Aborted };
         let outcome = self.decide(decide).await?;
         let items: Vec<_> = intents.iter().map(|intent| (intent.group.clone(), intent.writes.count())).collect();
@@ -86,7 +79,7 @@ impl Db {
             Resolve { author: *author, origin: None, outcome, parts }
         };
         self.scatter(&items, resolve).await?;
-        self.replica.transport.counters.add(Counter::TransactionsRecovered, 1);
+        self.replica().transport.counters.add(Counter::TransactionsRecovered, 1);
         Ok(())
     }
 
@@ -101,23 +94,23 @@ impl Db {
             // An idle node must still learn of new groups before the ones that it knows are gone.
             self.current_catalog().await.ok();
             self.forget_decisions().await;
-            if u64::from(round) % self.replica.options.retention.as_secs().max(1) == 0 {
-                self.replica.expire(|horizon| tables_dropped_by(&self.replica, horizon)).await;
+            if u64::from(round) % self.replica().options.retention.as_secs().max(1) == 0 {
+                self.replica().expire(|horizon| tables_dropped_by(self.replica(), horizon)).await;
             }
             if round == 0 {
                 // One node speaks for its group. A node that has left its group has no other way to learn the time.
-                let is_in_cluster = self.known_catalog().is_kept_by(self.replica.identity.gid);
-                if (self.is_housekeeper() && is_in_cluster) || !self.replica.knows_the_time() {
+                let is_in_cluster = self.known_catalog().is_kept_by(self.replica().identity.gid);
+                if (self.is_housekeeper() && is_in_cluster) || !self.replica().knows_the_time() {
                     self.share_time().await;
                 }
-                self.hot_groups.lock().decay();
+                self.server().hot_groups.lock().decay();
                 self.release_orphaned_locks().await;
             }
         }
     }
 
     fn check_on_suspects(&self) {
-        let suspects = self.routes.lock().suspected.clone();
+        let suspects = self.routes().suspected.clone();
         for node in suspects {
             let db = self.clone();
             self.env().spawn(Box::pin(async move { drop(db.ask_node(node, &Status(TxnId::default())).await) }));
@@ -125,18 +118,18 @@ impl Db {
     }
 
     async fn forget_decisions(&self) {
-        let finished = std::mem::take(&mut *self.finished.lock());
+        let finished = std::mem::take(&mut *self.0.finished.lock());
         let forget = |batch: &[usize]| Forget(batch.iter().map(|&item| finished[item].clone()).collect());
         if self.gather(finished.len(), |item| finished[item].0.shard(), forget).await.is_err() {
-            self.finished.lock().extend(finished.into_iter().take(BATCH_WEIGHT_MAX));
+            self.0.finished.lock().extend(finished.into_iter().take(BATCH_WEIGHT_MAX));
         }
     }
 
     async fn release_orphaned_locks(&self) {
-        let old = self.locks.lock().older_than(self.env().monotonic().saturating_sub(LOCK_SUSPICIOUS_AFTER));
+        let old = self.server().locks.lock().older_than(self.env().monotonic().saturating_sub(LOCK_SUSPICIOUS_AFTER));
         let release_if_gone = |txn| async move {
             if self.status_of(txn).await == TxnStatus::Gone {
-                self.locks.lock().release(txn);
+                self.server().locks.lock().release(txn);
             }
         };
         join_all(old.into_iter().map(release_if_gone)).await;

@@ -1,7 +1,9 @@
 //! Entity groups, as a transactional key-value store that knows no SQL.
 //!
-//! [`Db`] begins a [`Txn`], which sends operations (`serve`) through the `router` to whichever replica
-//! or leader can answer them, most often this very node. Megastore is serializable within one group
+//! [`Db`] begins a [`Txn`], which sends operations through the `router` to the [`serve::ShardServer`] of whichever
+//! replica or leader can answer them, most often this very node.
+//!
+//! Megastore is serializable within one group
 //! only; here a transaction is serializable wherever it reaches, and merely faster if it stays in one.
 
 mod catalog_versions;

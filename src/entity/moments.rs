@@ -19,25 +19,26 @@ const WAITS_MAX: usize = 6;
 impl Db {
     /// Exchanges timestamps and doubts with every replica group that answers. Returns the periods in doubt.
     pub async fn share_time(&self) -> Vec<Period> {
-        let (catalog, request) = (self.known_catalog(), ShareTime(self.replica.time_report()));
-        let gids = catalog.directory.active().filter(|gid| *gid == self.replica.identity.gid || self.seems_up(*gid));
+        let (catalog, request) = (self.known_catalog(), ShareTime(self.replica().time_report()));
+        let gids = catalog.directory.active().filter(|gid| *gid == self.replica().identity.gid || self.seems_up(*gid));
         let answers = join_all(gids.map(|gid| self.ask_group(gid, &request))).await;
 
         let mut periods = Vec::new();
         for report in answers.into_iter().flatten() {
-            self.replica.note_time_report(&report);
+            self.replica().note_time_report(&report);
             periods.extend(report.disputed);
         }
         // Another group's timestamps may just have put moments in doubt here.
-        periods.extend(self.replica.time_report().doubts.periods());
+        periods.extend(self.replica().time_report().doubts.periods());
         periods
     }
 
     /// Returns once the cluster's timestamps have reached `time` of their own accord.
     pub(crate) async fn await_time(&self, time: Timestamp) -> Result<()> {
         let ahead_by =
-            || Duration::from_micros(time.unix_micros().saturating_sub(self.replica.next_timestamp().unix_micros()));
-        if ahead_by().is_zero() || (!self.replica.obeys(Rule::ReadsWaitForTheClock) && ahead_by() <= FUTURE_AWAITED_MAX)
+            || Duration::from_micros(time.unix_micros().saturating_sub(self.replica().next_timestamp().unix_micros()));
+        if ahead_by().is_zero()
+            || (!self.replica().obeys(Rule::ReadsWaitForTheClock) && ahead_by() <= FUTURE_AWAITED_MAX)
         {
             return Ok(());
         }
@@ -58,7 +59,7 @@ impl Db {
     pub async fn check_moment(&self, moment: Timestamp) -> Result<()> {
         self.await_time(moment).await?;
         let is_in_doubt = self.share_time().await.iter().any(|period| period.contains(moment));
-        if is_in_doubt && self.replica.obeys(Rule::DoubtfulMomentsAreRefused) {
+        if is_in_doubt && self.replica().obeys(Rule::DoubtfulMomentsAreRefused) {
             let error =
                 err!(SNAPSHOT_TOO_OLD, "that moment cannot be found: the cluster's clocks were wrong around then");
             return Err(error.with_hint("Name another moment, or undo by position or by transaction."));

@@ -77,63 +77,79 @@ impl Retry {
 
 impl Db {
     fn is_cut_off(&self, now: Duration) -> bool {
-        let (state, me) = (self.replica.lock(), self.replica.identity.id);
-        let view = state.paxos.view();
+        let me = self.replica().identity.id;
+        let (view, cut_off_for) = self.replica().inspect(|state| (state.view().clone(), state.cut_off_for(now)));
         let has_worked = view.ballot.round > 0 && view.configuration.everyone().any(|member| member.id == me);
-        has_worked && state.cut_off_for(now) > CUT_OFF_AFTER
+        has_worked && cut_off_for > CUT_OFF_AFTER
+    }
+
+    /// Routes to a replica group that is being added, and is not in the directory yet.
+    pub fn introduce(&self, gid: Gid, members: Vec<Member>) {
+        self.routes().introduced.insert(gid, members);
+    }
+
+    pub fn forget_introduction(&self, gid: Gid) {
+        self.routes().introduced.remove(&gid);
+    }
+
+    /// Whether the node failed to answer, and has not answered since.
+    pub fn suspects(&self, node: NodeId) -> bool {
+        self.routes().suspected.contains(&node)
     }
 
     /// Whether this node's replica group serves the shard, as far as it knows.
     pub fn holds(&self, shard: ShardId) -> bool {
-        self.replica.lock().paxos.view().configuration.serves(shard)
+        self.replica().inspect(|state| state.view().configuration.serves(shard))
     }
 
     /// False if even the group's likeliest member has not been answering.
     pub fn seems_up(&self, gid: Gid) -> bool {
-        self.members(gid).first().is_some_and(|best| !self.routes.lock().suspected.contains(&best.id))
+        self.members(gid).first().is_some_and(|best| !self.routes().suspected.contains(&best.id))
     }
 
     /// Guesses which replica group serves each shard.
     pub(super) fn owners(&self) -> impl Fn(ShardId) -> Gid + '_ {
-        let (view, catalog) = (self.replica.view(), self.known_catalog());
+        let (view, catalog) = (self.replica().view(), self.known_catalog());
         move |shard| match view.configuration.serves(shard) {
-            true => self.replica.identity.gid,
-            false => {
-                self.routes.lock().owners.get(&shard).copied().unwrap_or_else(|| catalog.directory.config.owner(shard))
-            }
+            true => self.replica().identity.gid,
+            false => self.routes().owners.get(&shard).copied().unwrap_or_else(|| catalog.directory.config.owner(shard)),
         }
     }
 
     /// A group's members, those most likely to answer soon first.
     pub fn members(&self, gid: Gid) -> Vec<Member> {
-        let (is_own, view, catalog) = (self.is_own_group(gid), self.replica.view(), self.known_catalog());
-        let introduced = self.routes.lock().introduced.get(&gid).filter(|_| !catalog.is_kept_by(gid)).cloned();
+        let (is_own, view, catalog) = (self.is_own_group(gid), self.replica().view(), self.known_catalog());
+        let introduced = self.routes().introduced.get(&gid).filter(|_| !catalog.is_kept_by(gid)).cloned();
         let mut members = introduced.unwrap_or_else(|| catalog.directory.members(gid).to_vec());
-        let successors = self.routes.lock().successors.get(&gid).cloned();
+        let successors = self.routes().successors.get(&gid).cloned();
         for member in view.configuration.everyone().filter(|_| is_own).chain(successors.iter().flatten()) {
             if members.iter().all(|listed| listed.id != member.id) {
                 members.push(member.clone());
             }
         }
         members.sort_by_cached_key(|member| {
-            (self.is_silent(gid, member.id), member.kind != ReplicaKind::Full, *member.site != *self.origin.site)
+            (
+                self.is_silent(gid, member.id),
+                member.kind != ReplicaKind::Full,
+                *member.site != *self.server().origin.site,
+            )
         });
         members
     }
 
     fn is_own_group(&self, gid: Gid) -> bool {
-        gid == self.replica.identity.gid && !self.is_superseded(&self.replica.lock())
+        gid == self.replica().identity.gid && !self.replica().inspect(|state| self.server().is_superseded(state))
     }
 
     /// Within this node's own group, heartbeats tell sooner than calls do.
     fn is_silent(&self, gid: Gid, node: NodeId) -> bool {
-        let is_peer = self.is_own_group(gid) && node != self.replica.identity.id;
-        let is_unheard = is_peer && !self.replica.lock().hears(self.env().monotonic(), node);
-        is_unheard || self.routes.lock().suspected.contains(&node)
+        let is_peer = self.is_own_group(gid) && node != self.replica().identity.id;
+        let is_unheard = is_peer && !self.replica().inspect(|state| state.hears(self.env().monotonic(), node));
+        is_unheard || self.routes().suspected.contains(&node)
     }
 
     pub fn address_of(&self, node: NodeId) -> Option<String> {
-        let (view, catalog, routes) = (self.replica.view(), self.known_catalog(), self.routes.lock());
+        let (view, catalog, routes) = (self.replica().view(), self.known_catalog(), self.routes());
         let unlisted = routes.introduced.values().chain(routes.successors.values()).flatten();
         let mut nearby = view.configuration.everyone().chain(unlisted);
         nearby.find(|member| member.id == node).or(catalog.directory.member(node)).map(|member| member.address.clone())
@@ -141,12 +157,12 @@ impl Db {
 
     /// One try at one node. `Unknown` if it does not answer.
     pub async fn ask_node<Op: Operation>(&self, node: NodeId, operation: &Op) -> Answer<Op::Output> {
-        if node == self.replica.identity.id {
-            return operation.serve(self).await;
+        if node == self.replica().identity.id {
+            return operation.serve(self.server()).await;
         }
         let address = self.address_of(node).ok_or(Refusal::NotReady)?;
-        let answer = Box::pin(self.replica.transport.call(&address, Service::Entity, &(Op::NUMBER, operation))).await;
-        let suspected = &mut self.routes.lock().suspected;
+        let answer = Box::pin(self.replica().transport.call(&address, Service::Entity, &(Op::NUMBER, operation))).await;
+        let suspected = &mut self.routes().suspected;
         match answer {
             Ok(_) | Err(CallError::Unsupported(Unsupported::Request)) => suspected.remove(&node),
             Err(CallError::Unreachable | CallError::Unsupported(Unsupported::Version(_))) => suspected.insert(node),
@@ -165,21 +181,21 @@ impl Db {
 
     pub(super) fn tell_node<Op: Operation>(&self, node: NodeId, operation: &Op) {
         if let Some(address) = self.address_of(node) {
-            self.replica.transport.tell(&address, Service::Entity, &(Op::NUMBER, operation));
+            self.replica().transport.tell(&address, Service::Entity, &(Op::NUMBER, operation));
         }
     }
 
     fn count<Op: Operation>(&self, counter: Counter, answer: Answer<Op::Output>) -> Answer<Op::Output> {
         if Op::READS_ROWS && answer.is_ok() {
-            self.replica.transport.counters.add(counter, 1);
+            self.replica().transport.counters.add(counter, 1);
         }
         answer
     }
 
     /// One try at each of a group's replicas, this node first. The operation must be safe to repeat.
     pub async fn ask_group<Op: Operation>(&self, gid: Gid, operation: &Op) -> Answer<Op::Output> {
-        if gid == self.replica.identity.gid {
-            match operation.serve(self).await {
+        if gid == self.replica().identity.gid {
+            match operation.serve(self.server()).await {
                 Err(Refusal::NotReady) => {}
                 answer => return self.count::<Op>(Counter::ReadsLocal, answer),
             }
@@ -188,7 +204,7 @@ impl Db {
     }
 
     async fn ask_peers<Op: Operation>(&self, gid: Gid, operation: &Op) -> Answer<Op::Output> {
-        let me = self.replica.identity.id;
+        let me = self.replica().identity.id;
         let mut has_tried = false;
         for member in self.members(gid).iter().filter(|member| member.id != me && member.kind != ReplicaKind::Witness) {
             // Waiting for a node that is known to be silent would only delay the next try at the others.
@@ -207,7 +223,7 @@ impl Db {
     /// Asks a replica of `shard` until one answers.
     pub async fn ask<Op: Operation>(&self, shard: ShardId, operation: &Op) -> Answer<Op::Output> {
         // Trying here first costs no more than finding out whether to.
-        match operation.serve(self).await {
+        match operation.serve(self.server()).await {
             Err(Refusal::NotReady | Refusal::NotOwner | Refusal::Busy) => {
                 Box::pin(self.ask_patiently(shard, operation)).await
             }
@@ -240,7 +256,7 @@ impl Db {
                 tokio::time::Instant::now() + Duration::from_millis(if retry.tries < 20 { 100 } else { 1500 });
             while let Ok(Some((gid, answer))) = tokio::time::timeout_at(deadline, answers.next()).await {
                 let Ok(view) = answer else { continue };
-                let owners = &mut self.routes.lock().owners;
+                let owners = &mut self.routes().owners;
                 owners.retain(|_, owner| *owner != gid);
                 owners.extend(view.configuration.served().map(|shard| (shard, gid)));
                 if view.configuration.serves(shard) {

@@ -68,13 +68,13 @@ async fn rows_under(txn: &Txn, table: Oid, prefix: &[u8]) -> Result<Vec<(Key, By
 impl Txn {
     /// Hands on what this node's group knows of past schemas. Needs `lock_catalog`.
     pub async fn archive_schemas(&self) -> Result<()> {
-        let (replica, until) = (&self.db().replica, self.catalog_version());
+        let (replica, until) = (self.db().replica(), self.catalog_version());
         let gid = replica.identity.gid;
         // Waits until this replica has applied every change.
-        LoadCatalog { at: None, version_min: until }.serve(self.db()).await?;
+        LoadCatalog { at: None, version_min: until }.serve(self.db().server()).await?;
         // The oldest time is taken last, so that it covers whatever was discarded while these were being read.
         let (mut versions, joined_at) = (object_versions(replica)?, member_since(replica)?);
-        let oldest = replica.oldest_time(&replica.lock(), ShardId::catalog_of(gid));
+        let oldest = replica.inspect(|state| replica.oldest_time(state, ShardId::catalog_of(gid)));
 
         let earlier = SchemaArchive::all(self).await?;
         let is_founder = gid == 1 && earlier.iter().all(|archive| archive.gid != gid);

@@ -12,6 +12,7 @@ mod counters;
 mod driver;
 mod export;
 mod heartbeat;
+mod inspect;
 mod intents;
 mod log;
 mod monitor;
@@ -82,10 +83,11 @@ pub struct Replica {
     reconfiguring: tokio::sync::Mutex<()>,
 }
 
+/// Its public methods are in `inspect`, `barrier` and `proposals`.
 pub struct State {
-    pub paxos: Paxos<Value>,
-    pub store: store::Store,
-    pub queue: proposals::Queue,
+    paxos: Paxos<Value>,
+    store: store::Store,
+    queue: proposals::Queue,
     holder: Holder,
     granter: Granter,
     up_to_date: UpToDate,
@@ -180,7 +182,7 @@ impl Replica {
         Ok(Some(replica))
     }
 
-    pub fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock()
     }
 

@@ -6,11 +6,12 @@ use henge_storage::codec::decode;
 use henge_storage::payload::{Action, Author, Entries, Entry, GroupState, Outcome, Payload, Write, outcome_key};
 use henge_storage::reserved::CATALOG_HEAD;
 use henge_storage::{Batch, Column, GroupKey, Key, KeyRange, Pair, StorageEngine, journal, versions};
-use rustc_hash::FxHashMap;
+use quick_cache::UnitWeighter;
+use quick_cache::unsync::{Cache, DefaultLifecycle};
+use rustc_hash::FxBuildHasher;
 use std::sync::Arc;
 
-/// Twice this many groups are cached at most.
-const GROUPS_PER_GENERATION: usize = 112_000;
+const GROUPS_CACHED_MAX: usize = 200_000;
 
 pub fn catalog_group(gid: Gid) -> GroupKey {
     GroupKey::in_shard(ShardId::catalog_of(gid), CATALOG_HEAD, &[])
@@ -18,8 +19,8 @@ pub fn catalog_group(gid: Gid) -> GroupKey {
 
 pub struct Store {
     engine: Arc<dyn StorageEngine>,
-    recent_groups: FxHashMap<GroupKey, GroupState>,
-    older_groups: FxHashMap<GroupKey, GroupState>,
+    /// Its hasher has no random seed, so that a simulated run evicts alike each time.
+    groups: Cache<GroupKey, GroupState, UnitWeighter, FxBuildHasher>,
     pub intents: Intents,
     pub catalog_group: GroupKey,
     pub catalog_head: Key,
@@ -41,31 +42,19 @@ impl Store {
                 cursor.next();
             }
         }
-        let (recent_groups, older_groups) = Default::default();
-        Ok(Self { engine, recent_groups, older_groups, intents, catalog_group, catalog_head, catalog_version })
+        let lifecycle = DefaultLifecycle::default();
+        let groups = Cache::with(GROUPS_CACHED_MAX, GROUPS_CACHED_MAX as u64, UnitWeighter, FxBuildHasher, lifecycle);
+        Ok(Self { engine, groups, intents, catalog_group, catalog_head, catalog_version })
     }
 
     pub fn group(&mut self, group: &GroupKey) -> Result<GroupState> {
-        if let Some(state) = self.recent_groups.get(group) {
+        if let Some(state) = self.groups.get(group) {
             return Ok(*state);
         }
-        let state = match self.older_groups.get(group) {
-            Some(state) => *state,
-            None => self
-                .engine
-                .get(Column::Groups, group.as_bytes())?
-                .map_or(Ok(Default::default()), |state| decode(&state))?,
-        };
-        self.cache(group.clone(), state);
+        let stored = self.engine.get(Column::Groups, group.as_bytes())?;
+        let state = stored.map_or(Ok(GroupState::default()), |state| decode(&state))?;
+        self.groups.insert(group.clone(), state);
         Ok(state)
-    }
-
-    fn cache(&mut self, group: GroupKey, state: GroupState) {
-        if self.recent_groups.len() >= GROUPS_PER_GENERATION {
-            std::mem::swap(&mut self.recent_groups, &mut self.older_groups);
-            self.recent_groups.clear();
-        }
-        self.recent_groups.insert(group, state);
     }
 
     /// The caller writes `batch` before it lets go of the replica's lock.
@@ -93,8 +82,7 @@ impl Store {
                 let KeyRange { start, end, .. } = KeyRange::whole_shard(*shard);
                 Column::sharded().iter().for_each(|column| batch.delete_range(*column, &start, &end));
                 self.intents.remove_shard(*shard);
-                self.recent_groups.retain(|group, _| group.shard() != *shard);
-                self.older_groups.retain(|group, _| group.shard() != *shard);
+                self.groups.retain(|group, _| group.shard() != *shard);
             }
             Payload::Ingest(pairs) => {
                 for Pair { column, key, value } in pairs {
@@ -111,7 +99,7 @@ impl Store {
     /// Checks an entry against its group's last, if that is in memory. Applying never waits for the disk.
     fn assert_follows(&self, Entry { group, state, .. }: &Entry) {
         assert!(state.changed_position <= state.position, "a group's last change is within its log");
-        if let Some(last) = self.recent_groups.get(group).or_else(|| self.older_groups.get(group)) {
+        if let Some(last) = self.groups.peek(group) {
             assert_eq!(state.position, last.position + 1, "a group's positions rise by one");
             // The entries of one record share its timestamp.
             assert!(state.timestamp >= last.timestamp, "a group's timestamps never fall");
@@ -121,7 +109,7 @@ impl Store {
     fn apply_entry(&mut self, batch: &mut Batch, author: &Author, entry: &Entry) {
         let Entry { group, state, action, decision } = entry;
         batch.put_encoded(Column::Groups, &[group.as_bytes()], state);
-        self.cache(group.clone(), *state);
+        self.groups.insert(group.clone(), *state);
         if let Some(decision) = decision {
             batch.put_encoded(Column::Outcomes, &[&outcome_key(group, author.attempt)], decision);
         }

@@ -28,7 +28,7 @@ pub fn challenge(db: &Db, catalog: &Catalog, user: &str, all_need_passwords: boo
 /// bits, so it is stretched as a password is, to put a search out of reach. A process serves one cluster for life.
 fn decoy_secret(db: &Db) -> &'static [u8; 32] {
     static SECRET: OnceLock<[u8; 32]> = OnceLock::new();
-    SECRET.get_or_init(|| ScramVerifier::new(&db.replica.identity.cluster.to_string(), b"decoy salts").server_key)
+    SECRET.get_or_init(|| ScramVerifier::new(&db.replica().identity.cluster.to_string(), b"decoy salts").server_key)
 }
 
 fn unmatchable(verifier: ScramVerifier) -> ScramVerifier {

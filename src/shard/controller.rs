@@ -177,7 +177,7 @@ impl Node {
         };
         let result = db.transact(commit).await;
         db.current_catalog().await.ok();
-        db.routes.lock().introduced.retain(|gid, _| !adopted.contains_key(gid));
+        adopted.keys().for_each(|gid| db.forget_introduction(*gid));
         result
     }
 
@@ -198,8 +198,8 @@ impl Node {
             versions.push((wanted.address.clone(), introduction.versions));
         }
         for (gid, candidates) in &groups {
-            check_candidates(db.replica.identity.cluster, *gid, candidates, is_join, directory)?;
-            let me = &db.replica.identity;
+            check_candidates(db.replica().identity.cluster, *gid, candidates, is_join, directory)?;
+            let me = &db.replica().identity;
             let is_me = |other: &Candidate| other.introduction.place.as_ref().is_some_and(|place| place.id == me.id);
             // It would take what is meant for the newcomers as meant for itself.
             if is_join && *gid == me.gid && !candidates.iter().any(is_me) {
@@ -234,14 +234,14 @@ impl Node {
             {
                 self.adopt(
                     candidate,
-                    Identity::new(db.replica.identity.cluster, gid, member, first_directory.clone()),
+                    Identity::new(db.replica().identity.cluster, gid, member, first_directory.clone()),
                     &view,
                 )
                 .await?;
             }
             if is_join {
                 self.await_readiness(&members).await?;
-                db.routes.lock().introduced.insert(gid, members.clone());
+                db.introduce(gid, members.clone());
             }
             adopted.insert(gid, members);
         }

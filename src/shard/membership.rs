@@ -103,15 +103,15 @@ impl Node {
 
     fn introduction(&self) -> Introduction {
         let place = self.db().ok().map(|db| {
-            let Identity { cluster, gid, id, kind, .. } = *db.replica.identity;
-            let has_voted = db.replica.lock().paxos.promised().round > 0;
+            let Identity { cluster, gid, id, kind, .. } = *db.replica().identity;
+            let has_voted = db.replica().inspect(|state| state.has_voted());
             Place {
                 cluster,
                 gid,
                 id,
                 kind,
                 has_voted,
-                members: db.replica.view().configuration.members.clone(),
+                members: db.replica().view().configuration.members.clone(),
                 is_ready: self.is_ready(),
             }
         });
@@ -127,7 +127,7 @@ impl Node {
         let _one_at_a_time = self.0.adopting.lock().await;
         let address = &identity.address;
         match self.db() {
-            Ok(db) if *db.replica.identity == *identity => Ok(()),
+            Ok(db) if *db.replica().identity == *identity => Ok(()),
             Ok(_) => Err(err!(OBJECT_IN_USE, "{address} has just been taken into a cluster by another request")),
             Err(_) if token != self.0.token => Err(err!(CONNECTION_FAILURE, "{address} has just restarted; try again")),
             Err(_) => {
@@ -206,8 +206,9 @@ impl Node {
             )
         };
         // An `init` that was cut short, before the nodes elected anyone, may be run again.
-        let earlier = self.db().ok().map(|db| (db.replica.identity.clone(), db.replica.lock().paxos.promised().round));
-        if earlier.as_ref().is_some_and(|(_, round)| *round > 0) {
+        let earlier =
+            self.db().ok().map(|db| (db.replica().identity.clone(), db.replica().inspect(|state| state.has_voted())));
+        if earlier.as_ref().is_some_and(|(_, has_voted)| *has_voted) {
             return Err(taken(&members[0].address));
         }
         self.0.transport.assume_address(&members[0].address);

@@ -43,7 +43,7 @@ async fn propose(replica: &Replica, home_since: Ballot, payload: Payload) -> Opt
 }
 
 fn is_still_home(replica: &Replica, state: &State, home_since: Ballot) -> bool {
-    state.paxos.view().home_since == home_since && state.paxos.view().home() == Some(replica.identity.id)
+    state.view().home_since == home_since && state.view().home() == Some(replica.identity.id)
 }
 
 async fn visible(proposal: Proposal) -> Option<()> {
@@ -63,14 +63,13 @@ impl<'mover> Migration<'mover> {
 
     pub async fn wipe(replica: &Replica, home_since: Ballot, shard: ShardId) -> Option<()> {
         // A configuration change that timed out may have taken the shard after all.
-        let is_unserved = |state: &State| {
-            is_still_home(replica, state, home_since) && !state.paxos.view().configuration.serves(shard)
-        };
+        let is_unserved =
+            |state: &State| is_still_home(replica, state, home_since) && !state.view().configuration.serves(shard);
         visible(replica.propose_upkeep(Payload::Wipe(shard), is_unserved).await?).await
     }
 
     fn replica(&self) -> &'mover Replica {
-        &self.mover.db.replica
+        self.mover.db.replica()
     }
 
     pub async fn run(mut self) {

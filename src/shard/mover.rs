@@ -66,15 +66,15 @@ impl Mover {
     }
 
     fn gid(&self) -> Gid {
-        self.db.replica.identity.gid
+        self.db.replica().identity.gid
     }
 
     async fn release(&self, mut shards: Vec<(ShardId, u64)>, to: Gid) {
         let Ok(catalog) = self.db.current_catalog().await else { return };
-        let view = self.db.replica.view();
+        let view = self.db.replica().view();
         shards.retain(|(shard, _)| catalog.directory.config.owner(*shard) == to && view.configuration.serves(*shard));
         if !shards.is_empty() {
-            self.db.replica.reconfigure(ConfigChange::Release { shards, to }).await;
+            self.db.replica().reconfigure(ConfigChange::Release { shards, to }).await;
         }
     }
 
@@ -91,12 +91,12 @@ impl Mover {
     }
 
     async fn round(&self, swept_in: &mut Option<Ballot>) -> Result<()> {
-        let (gid, view) = (self.gid(), self.db.replica.view());
+        let (gid, view) = (self.gid(), self.db.replica().view());
         // A retired group's catalog is not kept, and asking another for it ten times a second would be rude.
         let known = self.db.known_catalog();
         let catalog = if known.is_kept_by(gid) { self.db.current_catalog().await? } else { known };
         // Only its own copy speaks for this group. In any other, its GID may mean nodes that joined in its stead.
-        if catalog.is_kept_by(gid) && catalog.version > self.db.replica.lock().store.catalog_version {
+        if catalog.is_kept_by(gid) && catalog.version > self.db.replica().inspect(|state| state.catalog_version()) {
             return Ok(());
         }
         let directory = &catalog.directory;
@@ -118,7 +118,7 @@ impl Mover {
                 self.retire(directory, &views).await?;
             }
         }
-        let view = self.db.replica.view();
+        let view = self.db.replica().view();
         if *swept_in != Some(view.ballot) && self.sweep(&view, directory).await? {
             *swept_in = Some(view.ballot);
         }
@@ -135,11 +135,11 @@ impl Mover {
     /// Takes one step towards the configured members, and returns whether it did. Newcomers catch up
     /// without a vote; then a joint view starts; then the old set is dropped.
     async fn change_members(&self, view: &View, configured: &[Member]) -> bool {
-        let (replica, current) = (&self.db.replica, &view.configuration.members);
+        let (replica, current) = (self.db.replica(), &view.configuration.members);
         let newcomers = configured.iter().filter(|new| current.iter().all(|member| member.id != new.id));
         let learners: Vec<_> = newcomers.map(|new| Member { kind: ReplicaKind::ReadOnly, ..new.clone() }).collect();
         let is_ready = |member: &Member| {
-            current.contains(member) || replica.lock().has_caught_up(replica.env.monotonic(), member.id)
+            current.contains(member) || replica.inspect(|state| state.has_caught_up(replica.env.monotonic(), member.id))
         };
         let (members, outgoing) = if !view.configuration.outgoing.is_empty() {
             (current.clone(), Vec::new())
@@ -165,11 +165,11 @@ impl Mover {
         }
         for (to, shards) in waiting {
             if let Some(address) = views.get(&to).and_then(|view| self.db.address_of(view.home()?)) {
-                self.db.replica.transport.tell(&address, Service::Shard, &ShardRequest::Offer(shards));
+                self.db.replica().transport.tell(&address, Service::Shard, &ShardRequest::Offer(shards));
             }
         }
         if !taken.is_empty() {
-            self.db.replica.reconfigure(ConfigChange::HandedOver { shards: taken }).await;
+            self.db.replica().reconfigure(ConfigChange::HandedOver { shards: taken }).await;
         }
     }
 
@@ -201,7 +201,7 @@ impl Mover {
             let is_unneeded = view.configuration.shards.get(&shard).is_none_or(|holding| holding.is_handed_over);
             if is_unneeded
                 && self.has_anything_of(shard)?
-                && Migration::wipe(&self.db.replica, view.home_since, shard).await.is_none()
+                && Migration::wipe(self.db.replica(), view.home_since, shard).await.is_none()
             {
                 return Ok(false);
             }
@@ -212,7 +212,7 @@ impl Mover {
     fn has_anything_of(&self, shard: ShardId) -> Result<bool> {
         let range = KeyRange::whole_shard(shard);
         for column in [Column::Rows, Column::Groups] {
-            let mut cursor = self.db.replica.engine.cursor(column);
+            let mut cursor = self.db.replica().engine.cursor(column);
             cursor.seek(&range.start);
             if cursor.pair()?.is_some_and(|(key, _)| range.spans(key)) {
                 return Ok(true);

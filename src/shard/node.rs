@@ -96,14 +96,14 @@ impl Node {
         let transport = &self.0.transport;
         match (transport.receive(frame), self.0.mover.get()) {
             (Some(Incoming::Group { from, address, frame }), Some(mover)) => {
-                mover.db.replica.receive(from, address, frame)
+                mover.db.replica().receive(from, address, frame)
             }
             (Some(Incoming::Call(call)), mover) => match (call.service, mover) {
                 (Service::Membership, _) => {
                     transport.answer(call, |bytes| decode(bytes), |request| self.clone().serve_membership(request))
                 }
                 (Service::Entity, Some(mover)) => {
-                    transport.answer(call, serve::Request::decode, |request| request.serve(mover.db.clone()))
+                    transport.answer(call, serve::Request::decode, |request| request.serve(mover.db.server().clone()))
                 }
                 (Service::Shard, Some(mover)) => transport.answer(
                     call,
@@ -114,7 +114,7 @@ impl Node {
                     transport.answer(
                         call,
                         |bytes| decode(bytes),
-                        |request| mover.db.replica.clone().serve_copy(request).map(|response| encode(&response)),
+                        |request| mover.db.replica().clone().serve_copy(request).map(|response| encode(&response)),
                     );
                 }
                 (_, None) => {}
@@ -144,18 +144,18 @@ impl Node {
     /// Whether current reads and writes work here now: on the node's own lease or, if it is of a kind
     /// that holds none and has caught up, through its peers.
     pub fn is_ready(&self) -> bool {
-        self.db().is_ok_and(|db| db.replica.is_ready())
+        self.db().is_ok_and(|db| db.replica().is_ready())
     }
 
     /// Resolves with the reason if the node stops itself, as after a failed fsync. The process should exit.
     pub async fn failed(&self) -> Error {
-        self.joined().await.replica.failed().await
+        self.joined().await.replica().failed().await
     }
 
     /// Gives up leadership and leases, so that the others need not wait for them to lapse. Bounded.
     pub async fn hand_over(&self) {
         if let Ok(db) = self.db() {
-            db.replica.hand_over().await;
+            db.replica().hand_over().await;
         }
     }
 }

@@ -74,16 +74,14 @@ impl Node {
     pub fn status(&self) -> NodeStatus {
         let (site, counters) = (self.0.options.site.clone(), self.0.transport.counters.by_name());
         let Some(mover) = self.0.mover.get() else { return NodeStatus { site, counters, ..NodeStatus::default() } };
-        let (replica, now) = (&mover.db.replica, mover.db.env().monotonic());
-        let (view, holds_lease, lag_records) = {
-            let state = replica.lock();
-            (state.paxos.view().clone(), state.is_leased(now), state.lag(now))
-        };
+        let (replica, now) = (mover.db.replica(), mover.db.env().monotonic());
+        let (view, holds_lease, lag_records) =
+            replica.inspect(|state| (state.view().clone(), state.is_leased(now), state.lag(now)));
         let size = |shard: ShardId| {
             let range = KeyRange::whole_shard(shard);
             (shard.0, replica.engine.size(Column::Rows, &range.start, &range.end))
         };
-        let hottest = mover.db.hot_groups.lock().hottest(HOTTEST_GROUPS_SHOWN);
+        let hottest = mover.db.server().hottest_groups(HOTTEST_GROUPS_SHOWN);
         NodeStatus {
             id: Some(replica.identity.id),
             gid: Some(replica.identity.gid),
@@ -118,7 +116,7 @@ impl Node {
         let members =
             directory.active().flat_map(|gid| directory.members(gid).iter().map(move |member| (gid, member.clone())));
         let ask = |(gid, member): (Gid, Member)| async move {
-            let status = match member.id == db.replica.identity.id {
+            let status = match member.id == db.replica().identity.id {
                 true => Some(self.status()),
                 false => self.0.transport.call(&member.address, Service::Shard, &ShardRequest::Status).await.ok(),
             };
@@ -178,7 +176,7 @@ impl Node {
                     );
                 }
                 // One complaint about a silent node is enough.
-                members.retain(|member| !db.routes.lock().suspected.contains(&member.id));
+                members.retain(|member| !db.suspects(member.id));
             }
         }
         Ok(problems)

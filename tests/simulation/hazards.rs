@@ -24,7 +24,7 @@ fn on_three_nodes<F: Future<Output = ()>>(seed: u64, climate: Climate, script: i
 
 impl Run {
     fn home(&self) -> usize {
-        let views = self.world.machines().filter_map(|machine| Some(self.world.db(machine)?.replica.view()));
+        let views = self.world.machines().filter_map(|machine| Some(self.world.db(machine)?.replica().view()));
         usize::from(views.max_by_key(|view| view.ballot).unwrap().roster[0]) - 1
     }
 
@@ -59,8 +59,8 @@ fn a_crash_at_any_point_of_copying_a_store_leaves_no_gap() {
             sleep(4000).await;
             run.world.start(2);
             let has_rows = || {
-                let replica = &run.world.db(2).unwrap().replica;
-                replica.lock().serves(henge_base::ShardId(0))
+                let replica = run.world.db(2).unwrap().replica().clone();
+                replica.inspect(|state| state.serves(henge_base::ShardId(0)))
             };
             while has_rows() {
                 sleep(1).await;

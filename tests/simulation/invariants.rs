@@ -38,8 +38,9 @@ impl Agreed {
     pub fn check_owners(&mut self, world: &World) -> Result<(), String> {
         let mut serving = BTreeMap::new();
         for db in world.machines().filter_map(|machine| world.db(machine)) {
-            let (state, gid) = (db.replica.lock(), db.replica.identity.gid);
-            let (configuration, is_leased) = (&state.paxos.view().configuration, state.is_leased(db.env().monotonic()));
+            let now = db.env().monotonic();
+            let (view, is_leased) = db.replica().inspect(|state| (state.view().clone(), state.is_leased(now)));
+            let (configuration, gid) = (&view.configuration, db.replica().identity.gid);
             for shard in configuration.served().filter(|_| is_leased) {
                 let epoch = configuration.shards[&shard].epoch;
                 if *serving.entry(shard).or_insert(gid) != gid
@@ -56,17 +57,18 @@ impl Agreed {
 /// What a member still holds that a quiet cluster should have cleared away.
 pub fn leftovers(world: &World) -> Option<String> {
     for (machine, db) in world.machines().filter_map(|machine| Some((machine, world.db(machine)?))) {
-        let (view, directory) = (db.replica.view(), &db.known_catalog().directory);
-        if directory.member(db.replica.identity.id).is_none() {
+        let (view, directory) = (db.replica().view(), &db.known_catalog().directory);
+        if directory.member(db.replica().identity.id).is_none() {
             continue;
         }
-        if !db.replica.lock().store.intents.is_empty() {
+        if !db.replica().inspect(|state| state.intents().is_empty()) {
             return Some(format!("m{machine} still has prepared writes"));
         }
         for (shard, _) in directory.config.assignments() {
-            let (mut cursor, range) = (db.replica.engine.cursor(Column::Rows), KeyRange::whole_shard(shard));
+            let (mut cursor, range) = (db.replica().engine.cursor(Column::Rows), KeyRange::whole_shard(shard));
             cursor.seek(&range.start);
-            let should_have_rows = view.configuration.serves(shard) && db.replica.identity.kind != ReplicaKind::Witness;
+            let should_have_rows =
+                view.configuration.serves(shard) && db.replica().identity.kind != ReplicaKind::Witness;
             if !should_have_rows && cursor.pair().unwrap().is_some_and(|(key, _)| range.spans(key)) {
                 return Some(format!("m{machine} keeps rows of {shard:?}"));
             }

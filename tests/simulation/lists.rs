@@ -104,7 +104,7 @@ impl Lists {
 
     pub async fn write_something(&self, world: &World, db: &Db) {
         // Each site favours some groups, so that leadership spreads out and moves.
-        let favourite = usize::from(db.replica.identity.id) % 3 * 4;
+        let favourite = usize::from(db.replica().identity.id) % 3 * 4;
         let list = || if world.chance(0.6) { favourite + world.pick(0..4) } else { world.pick(0..LISTS) };
         let step = |_| world.one_of(&[Step::Read, Step::ScanGroup, Step::Append, Step::LockAndAppend])(list());
         let steps: Vec<_> = if world.chance(0.5) {

@@ -103,7 +103,7 @@ fn snapshots_at_a_read_only_replica_move_on_after_it_has_copied_a_store() {
         run.world.state().network.cut.clear();
         sleep(2000).await;
         assert_eq!(run.world.node(3).unwrap().status().counters["stores_copied"], 1);
-        let safe_time = || run.world.db(3).unwrap().replica.lock().safe_time();
+        let safe_time = || run.world.db(3).unwrap().replica().inspect(|state| state.safe_time());
         let before = safe_time();
         sleep(1000).await;
         assert!(safe_time() > before);
@@ -132,7 +132,7 @@ fn two_replicas_that_are_equally_far_behind_both_copy_a_store() {
         world.crash(1);
         world.start(1);
         sleep(4000).await;
-        let awaits_view = |machine| world.db(machine).unwrap().replica.lock().paxos.needed_for_install().is_some();
+        let awaits_view = |machine| world.db(machine).unwrap().replica().inspect(|state| state.awaits_install());
         assert!(awaits_view(3) && awaits_view(4));
 
         world.state().network.cut.clear();
@@ -158,7 +158,7 @@ fn verification_waits_for_a_replica_that_is_catching_up() {
 
         // It has no rows to serve while it copies a peer's store.
         world.state().network.cut.clear();
-        while world.db(3).unwrap().replica.lock().serves(ShardId(0)) {
+        while world.db(3).unwrap().replica().inspect(|state| state.serves(ShardId(0))) {
             sleep(1).await;
         }
         let problems = world.on(3, |node| async move { node.verify_replicas().await }).await;

@@ -63,7 +63,7 @@ fn accept_only_in_the_installed_view() {
         let world = &run.world;
         run.init(&[Full; 3], 1).await;
         run.settle().await.unwrap();
-        let proposer = usize::from(world.db(0).unwrap().replica.view().roster[0]) - 1;
+        let proposer = usize::from(world.db(0).unwrap().replica().view().roster[0]) - 1;
 
         world.partition(&[proposer]);
         world.state().network.tap = Some(Vec::new());
@@ -150,7 +150,7 @@ fn a_dropped_record_is_in_doubt() {
     is_needed(Rule::DroppedRecordIsInDoubt, FAILED_BUT_VISIBLE, CALM, |run| async move {
         let world = &run.world;
         run.init(&[Full; 5], 1).await;
-        let view_at = |machine| world.db(machine).unwrap().replica.view();
+        let view_at = |machine| world.db(machine).unwrap().replica().view();
         let proposer = usize::from(view_at(0).roster[0]) - 1;
         let (holder, old) = ((proposer + 1) % 5, view_at(0).ballot);
         world.partition(&[proposer, holder]);
@@ -212,7 +212,8 @@ fn a_schema_change_aborts_what_was_prepared_before_it() {
             }
             sleep(4200).await;
             let fall_asleep = async {
-                let has_prepared = |machine| !world.db(machine).unwrap().replica.lock().store.intents.is_empty();
+                let has_prepared =
+                    |machine| !world.db(machine).unwrap().replica().inspect(|state| state.intents().is_empty());
                 while !has_prepared(0) && !has_prepared(3) {
                     tokio::time::sleep(std::time::Duration::from_micros(200)).await;
                 }

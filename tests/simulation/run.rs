@@ -172,7 +172,7 @@ impl Run {
             self.world.machines().filter_map(|machine| Some((machine, self.world.db(machine)?))).collect();
         let catalog = dbs.iter().map(|(_, db)| db.known_catalog()).max_by_key(|catalog| catalog.version).unwrap();
         let is_member = |id| catalog.directory.config.groups.values().flatten().any(|member| member.id == id);
-        dbs.iter().filter(|(_, db)| is_member(db.replica.identity.id)).map(|(machine, _)| *machine).collect()
+        dbs.iter().filter(|(_, db)| is_member(db.replica().identity.id)).map(|(machine, _)| *machine).collect()
     }
 
     async fn unsettled(&self) -> Option<String> {

@@ -135,7 +135,7 @@ fn nodes_whose_gid_has_gone_to_others_only_forward() {
         let config = join_at(3, join).await.unwrap().unwrap();
         run.settle().await.unwrap();
         for machine in 0..3 {
-            let view = run.world.db(machine).unwrap().replica.view();
+            let view = run.world.db(machine).unwrap().replica().view();
             assert_eq!((view.configuration.members.len(), view.configuration.served().count()), (3, 1));
             assert_eq!(run.writable(machine).await, [true; LISTS]);
             sql(machine, &format!("CREATE TABLE made_at_{machine} (id int)")).await;
@@ -322,7 +322,7 @@ fn a_group_finds_the_successors_of_all_the_nodes_that_it_knew_in_another() {
         let replace = Reconfigure::Members { gid: 1, add: run.new_members(&[Full]), remove: vec![address(0)] };
         let cut_off_once_decided = async {
             let (db, system_shard) = (world.db(0).unwrap(), KeyRange::whole_shard(ShardId::SYSTEM));
-            let is_prepared = || db.replica.lock().store.intents.in_range(&system_shard).next().is_some();
+            let is_prepared = || db.replica().inspect(|state| state.intents().in_range(&system_shard).next().is_some());
             for awaited in [true, false] {
                 while is_prepared() != awaited {
                     sleep(1).await;
@@ -335,8 +335,8 @@ fn a_group_finds_the_successors_of_all_the_nodes_that_it_knew_in_another() {
         tokio::join!(world.on(0, |node| async move { node.reconfigure(1, replace).await }), cut_off_once_decided);
         world.start(0);
         sleep(8000).await;
-        assert_eq!(world.db(4).unwrap().replica.view().configuration.everyone().count(), 1);
-        assert!(!world.db(others[0]).unwrap().replica.lock().store.intents.is_empty());
+        assert_eq!(world.db(4).unwrap().replica().view().configuration.everyone().count(), 1);
+        assert!(!world.db(others[0]).unwrap().replica().inspect(|state| state.intents().is_empty()));
 
         world.crash(0);
         world.partition(&[]);

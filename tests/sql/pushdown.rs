@@ -39,7 +39,7 @@ const NOT_PUSHED: &[&str] = &[
 ];
 
 fn rows_pushed_down(engine: &Engine) -> u64 {
-    engine.db().replica.transport.counters.by_name()["rows_pushed_down"]
+    engine.db().replica().transport.counters.by_name()["rows_pushed_down"]
 }
 
 /// Checks the answer, and returns how many rows the replicas kept back.

@@ -4,8 +4,7 @@
 use super::leader::{Origin, RecordBuilder, visible};
 use super::reads::{PointRead, RangeRead, Reads};
 use super::second_phase::{OUTCOME_KEPT_FOR, is_too_old};
-use super::{Answer, Halt, Operation, Refusal};
-use crate::Db;
+use super::{Answer, Halt, Operation, Refusal, ShardServer};
 use bytes::Bytes;
 use henge_base::{Rule, Timestamp, err};
 use henge_replica::{Claim, Intents, Proposal, State};
@@ -63,42 +62,45 @@ impl Operation for Commit {
     /// it is earlier.
     type Output = Timestamp;
 
-    async fn serve(&self, db: &Db) -> Answer<Timestamp> {
-        let (timestamp, proposal) = db.when_possible(|state| self.propose(db, state)).await?;
+    async fn serve(&self, server: &ShardServer) -> Answer<Timestamp> {
+        let (timestamp, proposal) = server.when_possible(|state| self.propose(server, state)).await?;
         if let Phase::OneRound = self.phase {
             // The next holder reads on top of the queue, or waits for it.
-            db.locks.lock().release(self.author.txn);
+            server.locks.lock().release(self.author.txn);
             return visible(proposal).await.map(|()| timestamp);
         }
         visible(proposal).await?;
-        Ok(db.replica.lock().paxos.clock())
+        Ok(server.replica.inspect(|state| state.clock()))
     }
 }
 
 impl Commit {
-    fn is_forwarded(&self, db: &Db) -> bool {
-        self.origin.node != db.replica.identity.id
+    fn is_forwarded(&self, server: &ShardServer) -> bool {
+        self.origin.node != server.replica.identity.id
     }
 
     /// The checks and the proposal share one hold of the replica's lock, so nothing can come between them.
-    fn propose(&self, db: &Db, state: &mut State) -> Result<(Timestamp, Proposal), Halt> {
+    fn propose(&self, server: &ShardServer, state: &mut State) -> Result<(Timestamp, Proposal), Halt> {
         let read_groups: Vec<_> = self.reads.points.iter().map(|read| read.key.group()).collect();
         let range_groups = self.reads.ranges.iter().filter_map(|read| read.group.as_ref());
-        db.require_leader(state, self.pieces.iter().map(|piece| &piece.group).chain(&read_groups).chain(range_groups))?;
-        db.require_room(state)?;
+        server.require_leader(
+            state,
+            self.pieces.iter().map(|piece| &piece.group).chain(&read_groups).chain(range_groups),
+        )?;
+        server.require_room(state)?;
         self.check_catalog(state)?;
-        self.check_not_aborted(db, state)?;
-        self.check_locks(db)?;
-        self.reads.points.iter().try_for_each(|read| self.check_point(db, state, read))?;
-        self.reads.ranges.iter().try_for_each(|read| self.check_range(db, state, read))?;
+        self.check_not_aborted(server, state)?;
+        self.check_locks(server)?;
+        self.reads.points.iter().try_for_each(|read| self.check_point(server, state, read))?;
+        self.reads.ranges.iter().try_for_each(|read| self.check_range(server, state, read))?;
 
         let (mut checked, mut replaced_bytes) = (Vec::with_capacity(self.pieces.len()), 0);
         for piece in &self.pieces {
             // A prepare may be sent again, and must not meet its own intent as a rival's.
             let is_prepared = |intents: &Intents| intents.get(self.author.attempt, &piece.group, piece.part).is_some();
-            if !is_prepared(&state.store.intents) && !is_prepared(&state.queue.intents) {
-                let writes = self.check_piece(db, state, piece)?;
-                check_first_record(db, state, &piece.group, &writes)?;
+            if !is_prepared(state.intents()) && !is_prepared(state.queued_intents()) {
+                let writes = self.check_piece(server, state, piece)?;
+                check_first_record(server, state, &piece.group, &writes)?;
                 replaced_bytes += writes.iter().flat_map(|write| &write.old.value).map(Bytes::len).sum::<usize>();
                 checked.push((piece, writes));
             }
@@ -107,12 +109,12 @@ impl Commit {
             }
         }
 
-        let mut record = RecordBuilder::new(db, state, self.author, Some(&self.origin));
+        let mut record = RecordBuilder::new(server, state, self.author, Some(&self.origin));
         let (author, prepared_at) = (self.author, record.timestamp);
         // A node knows the fate of its own proposals. Another must be able to look it up.
         let expires_at = prepared_at.plus(OUTCOME_KEPT_FOR);
         let mut decision =
-            self.is_forwarded(db).then_some(Decision { expires_at, outcome: Outcome::Committed(prepared_at) });
+            self.is_forwarded(server).then_some(Decision { expires_at, outcome: Outcome::Committed(prepared_at) });
         for (piece, writes) in checked {
             let (group, part) = (piece.group.clone(), piece.part);
             match self.phase.clone() {
@@ -138,33 +140,33 @@ impl Commit {
     }
 
     /// A sender that heard nothing may have had the attempt declared aborted before this arrived.
-    fn check_not_aborted(&self, db: &Db, state: &State) -> Result<(), Halt> {
-        let first = self.pieces.first().filter(|_| matches!(self.phase, Phase::OneRound) && self.is_forwarded(db));
+    fn check_not_aborted(&self, server: &ShardServer, state: &State) -> Result<(), Halt> {
+        let first = self.pieces.first().filter(|_| matches!(self.phase, Phase::OneRound) && self.is_forwarded(server));
         let Some(first) = first else { return Ok(()) };
-        if db.replica.latest_outcome(state, &first.group, self.author.attempt)?.is_some() {
+        if server.replica.latest_outcome(state, &first.group, self.author.attempt)?.is_some() {
             return Err(Refusal::Yield.into());
         }
         // Its sender may be in a replica group whose timestamps are far behind, and would never catch up unless told.
         if is_too_old(state, self.author.attempt) {
-            let is_told = db.replica.obeys(Rule::LeaderTellsItsClock);
-            return Err(if is_told { Refusal::Outdated(state.paxos.clock()) } else { Refusal::Yield }.into());
+            let is_told = server.replica.obeys(Rule::LeaderTellsItsClock);
+            return Err(if is_told { Refusal::Outdated(state.clock()) } else { Refusal::Yield }.into());
         }
         Ok(())
     }
 
-    fn check_locks(&self, db: &Db) -> Result<(), Halt> {
-        let locks = db.locks.lock();
+    fn check_locks(&self, server: &ShardServer) -> Result<(), Halt> {
+        let locks = server.locks.lock();
         let mut keys = self.pieces.iter().flat_map(|piece| &piece.writes).map(|write| &write.key);
         keys.try_for_each(|key| locks.admit(self.author.txn, key)).map_err(Halt::from)
     }
 
-    fn check_piece(&self, db: &Db, state: &State, piece: &Piece) -> Result<Vec<Write>, Halt> {
+    fn check_piece(&self, server: &ShardServer, state: &State, piece: &Piece) -> Result<Vec<Write>, Halt> {
         let (mut writes, mut replaced_bytes) = (Vec::with_capacity(piece.writes.len()), 0);
-        let has_intents = state.store.intents.any_in(&piece.group) || state.queue.intents.any_in(&piece.group);
+        let has_intents = state.intents().any_in(&piece.group) || state.queued_intents().any_in(&piece.group);
         for run in piece.writes.chunks(KEYS_PER_CURSOR) {
             let keys = run.iter().map(|write| &write.key);
             let stored = (run.len() >= NEARBY_KEYS_MIN)
-                .then(|| versions::get_nearby(&*db.replica.engine, keys, Timestamp::MAX))
+                .then(|| versions::get_nearby(&*server.replica.engine, keys, Timestamp::MAX))
                 .transpose()?;
             let mut stored = stored.into_iter().flatten();
             for write in run {
@@ -172,11 +174,11 @@ impl Commit {
                     self.give_way(claims_on(state, &write.key))?;
                 }
                 let old = match stored.next() {
-                    Some(stored) => state.queue.version(&write.key).unwrap_or_else(|| {
+                    Some(stored) => state.queued_version(&write.key).unwrap_or_else(|| {
                         // The log must not keep alive the whole cached group that the value is a slice of.
                         Version { value: stored.value.as_deref().map(Bytes::copy_from_slice), ..stored }
                     }),
-                    None => db.replica.latest_version(state, &write.key)?,
+                    None => server.replica.latest_version(state, &write.key)?,
                 };
                 if write.expected.is_some_and(|stamp| stamp != old.stamp()) {
                     return Err(Refusal::Conflict.into());
@@ -191,23 +193,23 @@ impl Commit {
         Ok(writes)
     }
 
-    fn check_point(&self, db: &Db, state: &State, read: &PointRead) -> Result<(), Halt> {
+    fn check_point(&self, server: &ShardServer, state: &State, read: &PointRead) -> Result<(), Halt> {
         self.give_way(claims_on(state, &read.key).filter(|claim| read.is_threatened_by(claim)))?;
-        let version = db.replica.latest_version(state, &read.key)?;
+        let version = server.replica.latest_version(state, &read.key)?;
         if read.holds_for(&version) { Ok(()) } else { Err(Refusal::Conflict.into()) }
     }
 
-    fn check_range(&self, db: &Db, state: &mut State, read: &RangeRead) -> Result<(), Halt> {
+    fn check_range(&self, server: &ShardServer, state: &mut State, read: &RangeRead) -> Result<(), Halt> {
         let group = read.group.as_ref().ok_or(Refusal::NotLeader)?;
-        self.give_way(state.store.intents.in_range(&read.range).chain(state.queue.intents.in_range(&read.range)))?;
+        self.give_way(state.intents().in_range(&read.range).chain(state.queued_intents().in_range(&read.range)))?;
         if state.latest_group(group)?.timestamp <= read.as_of {
             return Ok(());
         }
         // A deletion since then may have left no trace.
-        let is_too_old = read.as_of < db.replica.discarded_through(state, group.shard());
-        let engine = &*db.replica.engine;
+        let is_too_old = read.as_of < server.replica.discarded_through(state, group.shard());
+        let engine = &*server.replica.engine;
         if is_too_old
-            || state.queue.writes_in(group, &read.range)
+            || state.has_queued_writes_in(group, &read.range)
             || Scanner::within(engine, Some(group), Timestamp::MAX).changed(&read.range, read.as_of)?
         {
             return Err(Refusal::Conflict.into());
@@ -226,10 +228,12 @@ impl Commit {
 
 /// A request's record is alone in its group, whose position outlives it. So a request that finds no record, because it
 /// was held up for longer than records are kept, still cannot take effect a second time.
-fn check_first_record(db: &Db, state: &mut State, group: &GroupKey, writes: &[Write]) -> Result<(), Halt> {
+fn check_first_record(server: &ShardServer, state: &mut State, group: &GroupKey, writes: &[Write]) -> Result<(), Halt> {
     let is_new_record =
         group.root() == REQUEST_RECORDS && writes.iter().any(|write| write.old.value.is_none() && write.new.is_some());
-    if is_new_record && state.latest_group(group)?.changed_position > 0 && db.replica.obeys(Rule::RequestIsRecordedOnce)
+    if is_new_record
+        && state.latest_group(group)?.changed_position > 0
+        && server.replica.obeys(Rule::RequestIsRecordedOnce)
     {
         let error = err!(STATEMENT_COMPLETION_UNKNOWN, "the outcome of the request is unknown: its record has expired");
         return Err(error.into());
@@ -243,5 +247,5 @@ fn too_wide() -> Halt {
 }
 
 pub(super) fn claims_on<'a>(state: &'a State, key: &Key) -> impl Iterator<Item = Claim<'a>> + use<'a> {
-    state.store.intents.on_key(key).into_iter().chain(state.queue.intents.on_key(key))
+    state.intents().on_key(key).into_iter().chain(state.queued_intents().on_key(key))
 }

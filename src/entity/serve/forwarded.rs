@@ -8,8 +8,7 @@
 
 use super::leader::{RecordBuilder, visible};
 use super::second_phase::{abort_decision, is_too_old};
-use super::{Answer, Operation, Refusal};
-use crate::Db;
+use super::{Answer, Operation, Refusal, ShardServer};
 use henge_base::{Rule, err};
 use henge_replica::State;
 use henge_storage::GroupKey;
@@ -25,27 +24,27 @@ pub struct Inquire {
 impl Operation for Inquire {
     type Output = Outcome;
 
-    async fn serve(&self, db: &Db) -> Answer<Outcome> {
+    async fn serve(&self, server: &ShardServer) -> Answer<Outcome> {
         let attempt = self.author.attempt;
         let inquire = |state: &mut State| {
-            db.require_leader(state, [&self.first_group])?;
-            if let Some(outcome) = db.replica.latest_outcome(state, &self.first_group, attempt)? {
-                return Ok((outcome, db.replica.after_queue(state)));
+            server.require_leader(state, [&self.first_group])?;
+            if let Some(outcome) = server.replica.latest_outcome(state, &self.first_group, attempt)? {
+                return Ok((outcome, server.replica.after_queue(state)));
             }
 
             // Nothing is recorded, or a repeat of this question would take "aborted" for the truth.
-            if is_too_old(state, attempt) && db.replica.obeys(Rule::ForgottenOutcomeIsUnknown) {
+            if is_too_old(state, attempt) && server.replica.obeys(Rule::ForgottenOutcomeIsUnknown) {
                 let error = err!(STATEMENT_COMPLETION_UNKNOWN, "the commit's outcome is no longer on record");
                 return Err(Refusal::Failed(error).into());
             }
 
             let (action, decision) =
                 (Action::Resolve { part: 0, outcome: Outcome::Aborted }, abort_decision(state, attempt));
-            let mut record = RecordBuilder::new(db, state, self.author, None);
+            let mut record = RecordBuilder::new(server, state, self.author, None);
             record.add(state, &self.first_group, action, Some(decision))?;
             Ok((Outcome::Aborted, record.propose(state)))
         };
-        let (outcome, proposal) = db.when_possible(inquire).await?;
+        let (outcome, proposal) = server.when_possible(inquire).await?;
         visible(proposal).await.map(|()| outcome)
     }
 }

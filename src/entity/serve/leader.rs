@@ -14,8 +14,7 @@
 //! Whom to nominate is a matter of speed alone. A write costs one round trip from the leader's site and two from any
 //! other, so a group follows the site that keeps writing it.
 
-use super::{Answer, Halt, Operation, Refusal};
-use crate::Db;
+use super::{Answer, Halt, Operation, Refusal, ShardServer};
 use henge_base::{NodeId, Timestamp};
 use henge_replica::{Fate, Proposal, State};
 use henge_storage::GroupKey;
@@ -39,17 +38,17 @@ pub struct Leaders(pub Vec<GroupKey>);
 impl Operation for Leaders {
     type Output = Vec<NodeId>;
 
-    async fn serve(&self, db: &Db) -> Answer<Vec<NodeId>> {
+    async fn serve(&self, server: &ShardServer) -> Answer<Vec<NodeId>> {
         let leaders = |state: &mut State| {
-            self.0.iter().try_for_each(|group| db.require_shard(state, group.shard()))?;
-            db.require_lease(state)?;
+            self.0.iter().try_for_each(|group| server.require_shard(state, group.shard()))?;
+            server.require_lease(state)?;
             self.0.iter().map(|group| state.leader_of(group)?.ok_or(Refusal::NotReady.into())).collect()
         };
-        db.when_possible(leaders).await
+        server.when_possible(leaders).await
     }
 }
 
-impl Db {
+impl ShardServer {
     /// What this finds holds for as long as the caller keeps the replica's lock.
     pub(super) fn require_leader<'a>(
         &self,
@@ -69,13 +68,13 @@ impl Db {
     }
 
     pub(super) fn require_room(&self, state: &State) -> Result<(), Halt> {
-        if state.paxos.has_room() { Ok(()) } else { Err(Halt::Wait(Refusal::Busy)) }
+        if state.has_room() { Ok(()) } else { Err(Halt::Wait(Refusal::Busy)) }
     }
 }
 
 /// Builds one record from entries in the logs of groups that this node leads.
 pub(super) struct RecordBuilder<'a> {
-    db: &'a Db,
+    server: &'a ShardServer,
     author: Author,
     /// The roster member at the writer's site, if there is one.
     writer: Option<NodeId>,
@@ -84,8 +83,8 @@ pub(super) struct RecordBuilder<'a> {
 }
 
 impl<'a> RecordBuilder<'a> {
-    pub fn new(db: &'a Db, state: &mut State, author: Author, origin: Option<&Origin>) -> Self {
-        let view = state.paxos.view();
+    pub fn new(server: &'a ShardServer, state: &mut State, author: Author, origin: Option<&Origin>) -> Self {
+        let view = state.view();
         let writer = origin.and_then(|origin| {
             let at_site =
                 view.configuration.members.iter().filter(|member| *member.site == *origin.site).map(|member| member.id);
@@ -93,9 +92,9 @@ impl<'a> RecordBuilder<'a> {
         });
 
         // The attempt's id is above everything that the transaction read, and its writes must come later still.
-        state.paxos.observe(Timestamp(author.attempt.0));
-        let timestamp = db.replica.issue_timestamp(state);
-        Self { db, author, writer, timestamp, entries: Vec::new() }
+        state.observe(Timestamp(author.attempt.0));
+        let timestamp = server.replica.issue_timestamp(state);
+        Self { server, author, writer, timestamp, entries: Vec::new() }
     }
 
     /// Entries of one group must be added one after another.
@@ -108,7 +107,7 @@ impl<'a> RecordBuilder<'a> {
     ) -> Result<(), Halt> {
         let mut next = match self.entries.last().filter(|last| last.group == *group) {
             Some(last) => last.state,
-            None => GroupState { nominee: self.db.replica.identity.id, ..state.latest_group(group)? },
+            None => GroupState { nominee: self.server.replica.identity.id, ..state.latest_group(group)? },
         };
         assert!(next.timestamp <= self.timestamp, "a leader's clock is above every entry of the groups that it leads");
         next.position += 1;
@@ -117,7 +116,7 @@ impl<'a> RecordBuilder<'a> {
         if matches!(action, Action::Commit(_) | Action::Resolve { outcome: Outcome::Committed(_), .. }) {
             self.nominate(group, &mut next);
             next.changed_position = next.position;
-            self.db.hot_groups.lock().note_write(group);
+            self.server.hot_groups.lock().note_write(group);
         }
         self.entries.push(Entry { group: group.clone(), state: next, action, decision });
         Ok(())
@@ -134,7 +133,7 @@ impl<'a> RecordBuilder<'a> {
 
         let has_earned_it = next.streak >= WRITES_TO_TAKE_OVER || next.changed_position == 0;
         // Locks live in the leader's memory, and would be lost.
-        if has_earned_it && !self.db.locks.lock().others_hold_any(&group.range(), self.author.txn) {
+        if has_earned_it && !self.server.locks.lock().others_hold_any(&group.range(), self.author.txn) {
             next.nominee = writer;
             end_streak(next);
         }
@@ -143,9 +142,9 @@ impl<'a> RecordBuilder<'a> {
     /// With no entries, it waits for whatever the caller's checks may have seen in the queue.
     pub fn propose(self, state: &mut State) -> Proposal {
         if self.entries.is_empty() {
-            return self.db.replica.after_queue(state);
+            return self.server.replica.after_queue(state);
         }
-        self.db.replica.propose(
+        self.server.replica.propose(
             state,
             self.timestamp,
             Payload::Entries(Entries { author: self.author, entries: self.entries }),

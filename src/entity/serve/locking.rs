@@ -1,8 +1,7 @@
 //! Taking and releasing locks at a leader, and asking a lock holder's node about it.
 
 use super::commit::claims_on;
-use super::{Answer, Halt, Operation, Refusal};
-use crate::Db;
+use super::{Answer, Halt, Operation, Refusal, ShardServer};
 use henge_base::{Oid, Timestamp, TxnId};
 use henge_replica::State;
 use henge_storage::Key;
@@ -32,13 +31,13 @@ pub struct Locked {
 impl Operation for Lock {
     type Output = Locked;
 
-    async fn serve(&self, db: &Db) -> Answer<Locked> {
+    async fn serve(&self, server: &ShardServer) -> Answer<Locked> {
         let groups: Vec<_> = self.keys.iter().map(Key::group).collect();
         let mut taken = 0;
         loop {
             let step = |state: &mut State| {
-                db.require_leader(state, &groups)?;
-                let (mut locks, now) = (db.locks.lock(), db.env().monotonic());
+                server.require_leader(state, &groups)?;
+                let (mut locks, now) = (server.locks.lock(), server.env().monotonic());
                 for key in &self.keys[taken..] {
                     if let Err(blocked) = locks.acquire(self.txn, key, self.may_wait, now) {
                         return Ok(Err(blocked));
@@ -46,16 +45,16 @@ impl Operation for Lock {
                     taken += 1;
                 }
                 drop(locks);
-                self.read(db, state).map(Ok)
+                self.read(server, state).map(Ok)
             };
-            let (holder, turn) = match db.when_possible(step).await? {
+            let (holder, turn) = match server.when_possible(step).await? {
                 Ok(locked) => return Ok(locked),
                 Err(blocked) => blocked,
             };
             if !matches!(tokio::time::timeout(Self::WAIT_SLICE, turn).await, Ok(Ok(()))) {
                 let key = &self.keys[taken];
-                let holder = db.locks.lock().holder(key).unwrap_or(holder);
-                return Err(Refusal::Blocked { node: db.origin.node, holder, key: Some(key.clone()) });
+                let holder = server.locks.lock().holder(key).unwrap_or(holder);
+                return Err(Refusal::Blocked { node: server.origin.node, holder, key: Some(key.clone()) });
             }
         }
     }
@@ -65,14 +64,14 @@ impl Lock {
     /// After this long, the waiter looks for a deadlock or a dead holder. It keeps its place in the queue.
     pub const WAIT_SLICE: Duration = Duration::from_millis(100);
 
-    fn read(&self, db: &Db, state: &mut State) -> Result<Locked, Halt> {
+    fn read(&self, server: &ShardServer, state: &mut State) -> Result<Locked, Halt> {
         let catalog_version = state.horizon().ok_or(Halt::Wait(Refusal::Busy))?.catalog_version;
-        state.paxos.observe(self.read_at);
+        state.observe(self.read_at);
         let read = |key| {
-            if claims_on(state, key).next().is_some() || (!self.speculative && state.queue.version(key).is_some()) {
+            if claims_on(state, key).next().is_some() || (!self.speculative && state.queued_version(key).is_some()) {
                 return Err(Halt::Wait(Refusal::Busy));
             }
-            Ok(db.replica.latest_version(state, key)?)
+            Ok(server.replica.latest_version(state, key)?)
         };
         let versions = self.keys.iter().map(read).collect::<Result<_, _>>()?;
         Ok(Locked { versions, catalog_version, safe_time: state.safe_time() })
@@ -85,8 +84,8 @@ pub struct Release(pub TxnId);
 impl Operation for Release {
     type Output = ();
 
-    async fn serve(&self, db: &Db) -> Answer<()> {
-        db.locks.lock().release(self.0);
+    async fn serve(&self, server: &ShardServer) -> Answer<()> {
+        server.locks.lock().release(self.0);
         Ok(())
     }
 }
@@ -102,10 +101,11 @@ impl Operation for Fence {
     /// A time at or after every write that got through.
     type Output = Timestamp;
 
-    async fn serve(&self, db: &Db) -> Answer<Timestamp> {
-        let state = db.replica.lock();
-        db.locks.lock().fence(self.txn, &self.tables, db.env().monotonic())?;
-        Ok(state.paxos.clock())
+    async fn serve(&self, server: &ShardServer) -> Answer<Timestamp> {
+        server.replica.inspect(|state| {
+            server.locks.lock().fence(self.txn, &self.tables, server.env().monotonic())?;
+            Ok(state.clock())
+        })
     }
 }
 
@@ -123,7 +123,7 @@ pub enum TxnStatus {
 impl Operation for Status {
     type Output = TxnStatus;
 
-    async fn serve(&self, db: &Db) -> Answer<TxnStatus> {
-        Ok(db.running.lock().get(&self.0).copied().unwrap_or(TxnStatus::Gone))
+    async fn serve(&self, server: &ShardServer) -> Answer<TxnStatus> {
+        Ok(server.running.lock().get(&self.0).copied().unwrap_or(TxnStatus::Gone))
     }
 }

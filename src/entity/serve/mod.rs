@@ -8,6 +8,7 @@ mod reads;
 mod records;
 mod scan;
 mod second_phase;
+mod server;
 
 pub use commit::{Commit, Phase, Piece, PieceWrite};
 pub use forwarded::Inquire;
@@ -17,8 +18,8 @@ pub use reads::{Check, Get, GetHorizon, Open, PointRead, RangeRead, ReadAt, Read
 pub use records::{Changes, Checksum, GetView, Journal, LoadCatalog, Position, ShareTime};
 pub use scan::{Page, Pushdown, PushdownFactory, Reduced, ScanRanges};
 pub use second_phase::{Decide, Forget, Resolve};
+pub use server::ShardServer;
 
-use crate::Db;
 use henge_base::env::FRAME_BYTES_MAX;
 use henge_base::{Error, NodeId, ShardId, SqlState, Timestamp, TxnId, err};
 use henge_replica::State;
@@ -26,6 +27,7 @@ use henge_storage::Key;
 use henge_storage::codec::{decode, encode, encode_tagged, tagged};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 use std::time::Duration;
 
 /// How long a node holds a request for something to change before it hands the choice back.
@@ -94,7 +96,7 @@ pub trait Operation: Serialize + Numbered + Send + Sync {
     /// Whether its answer is a control message, which travels in the tagged encoding.
     const IS_CONTROL: bool = false;
 
-    fn serve(&self, db: &Db) -> impl Future<Output = Answer<Self::Output>> + Send;
+    fn serve(&self, server: &ShardServer) -> impl Future<Output = Answer<Self::Output>> + Send;
 }
 
 /// An operation travels as `(NUMBER, operation)`.
@@ -116,10 +118,10 @@ macro_rules! operations {
                 }
             }
 
-            pub async fn serve(self, db: Db) -> Vec<u8> {
+            pub async fn serve(self, server: Arc<ShardServer>) -> Vec<u8> {
                 match self {
                     $(Self::$operation(operation) => {
-                        encode_answer(&operation.serve(&db).await, $operation::IS_CONTROL, REPLY_BYTES_MAX)
+                        encode_answer(&operation.serve(&server).await, $operation::IS_CONTROL, REPLY_BYTES_MAX)
                     })*
                 }
             }
@@ -177,7 +179,7 @@ impl<T: Into<Refusal>> From<T> for Halt {
     }
 }
 
-impl Db {
+impl ShardServer {
     /// Runs `check` under the replica's lock, again after each change for as long as it wants to wait.
     async fn when_possible<T>(&self, mut check: impl FnMut(&mut State) -> Result<T, Halt>) -> Answer<T> {
         let mut reason = Refusal::NotReady;
@@ -210,7 +212,7 @@ impl Db {
         if state.is_leased(self.env().monotonic()) {
             return Ok(());
         }
-        let is_expected = state.paxos.view().roster.contains(&self.replica.identity.id);
+        let is_expected = state.view().roster.contains(&self.replica.identity.id);
         Err(if is_expected { Halt::Wait(Refusal::NotReady) } else { Halt::Refuse(Refusal::NotReady) })
     }
 

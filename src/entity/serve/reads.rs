@@ -1,7 +1,6 @@
 //! Reads: first learn a timestamp from a leased replica, then read versions at it on any replica.
 
-use super::{Answer, Halt, Operation, PATIENCE, Refusal};
-use crate::Db;
+use super::{Answer, Halt, Operation, PATIENCE, Refusal, ShardServer};
 use henge_base::{Rule, ShardId, Timestamp, err};
 use henge_paxos::View;
 use henge_replica::{Claim, Horizon, State};
@@ -26,24 +25,24 @@ pub struct Opened {
 impl Operation for Open {
     type Output = Opened;
 
-    async fn serve(&self, db: &Db) -> Answer<Opened> {
+    async fn serve(&self, server: &ShardServer) -> Answer<Opened> {
         let group = &self.0;
         let open = |state: &mut State| -> Result<Opened, Halt> {
-            db.require_shard(state, group.shard())?;
+            server.require_shard(state, group.shard())?;
             let horizon = state.horizon().ok_or(Halt::Wait(Refusal::Busy))?;
-            let is_clean = !state.store.intents.any_in(group);
-            let at = state.store.group(group)?.timestamp.max(state.safe_time());
-            Ok(Opened { at: is_clean.then_some(at), horizon, view: state.paxos.view().clone() })
+            let is_clean = !state.intents().any_in(group);
+            let at = state.applied_group(group)?.timestamp.max(state.safe_time());
+            Ok(Opened { at: is_clean.then_some(at), horizon, view: state.view().clone() })
         };
         let open_now = |state: &mut State| {
-            db.require_shard(state, group.shard())?;
-            db.require_lease(state)?;
+            server.require_shard(state, group.shard())?;
+            server.require_lease(state)?;
             state.is_up_to_date(group).then(|| open(state)).transpose()
         };
-        if let Some(opened) = db.when_possible(open_now).await? {
+        if let Some(opened) = server.when_possible(open_now).await? {
             return Ok(opened);
         }
-        let opened = db.replica.when_current(group, PATIENCE, |state| open(state).ok()).await;
+        let opened = server.replica.when_current(group, PATIENCE, |state| open(state).ok()).await;
         opened.ok_or(Refusal::Busy)
     }
 }
@@ -55,12 +54,12 @@ pub struct GetHorizon;
 impl Operation for GetHorizon {
     type Output = (Horizon, Arc<View>);
 
-    async fn serve(&self, db: &Db) -> Answer<Self::Output> {
+    async fn serve(&self, server: &ShardServer) -> Answer<Self::Output> {
         let horizon = |state: &mut State| {
-            db.require_lease(state)?;
-            Ok((state.horizon().ok_or(Halt::Wait(Refusal::Busy))?, state.paxos.view().clone()))
+            server.require_lease(state)?;
+            Ok((state.horizon().ok_or(Halt::Wait(Refusal::Busy))?, state.view().clone()))
         };
-        db.when_possible(horizon).await
+        server.when_possible(horizon).await
     }
 }
 
@@ -83,7 +82,7 @@ impl ReadAt {
     }
 }
 
-impl Db {
+impl ShardServer {
     /// Refuses a read that would need versions which are past the retention, or may have been discarded.
     pub(super) fn require_history(&self, state: &State, shard: ShardId, time: Timestamp) -> Result<(), Halt> {
         // A current read passes without a look at the clock.
@@ -111,7 +110,7 @@ impl Db {
             return Ok(());
         }
         if let Some(group) = group
-            && state.store.group(group)?.timestamp >= time
+            && state.applied_group(group)?.timestamp >= time
         {
             return Ok(());
         }
@@ -156,12 +155,12 @@ impl Db {
     ) -> Result<(), Halt> {
         ranges.iter().try_for_each(|range| self.require_shard_at(state, range.shard(), time))?;
         self.require_time(state, time, group)?;
-        await_intents(state, time, ranges.iter().flat_map(|range| state.store.intents.in_range(range)))
+        await_intents(state, time, ranges.iter().flat_map(|range| state.intents().in_range(range)))
     }
 }
 
 fn await_intents<'a>(state: &State, time: Timestamp, mut claims: impl Iterator<Item = Claim<'a>>) -> Result<(), Halt> {
-    let may_overlap = time != Timestamp::MAX && state.store.intents.earliest().is_some_and(|earliest| earliest <= time);
+    let may_overlap = time != Timestamp::MAX && state.intents().earliest().is_some_and(|earliest| earliest <= time);
     if may_overlap && claims.any(|claim| claim.intent.prepared_at <= time) {
         Err(Halt::Wait(Refusal::Busy))
     } else {
@@ -181,13 +180,13 @@ impl Operation for Get {
     type Output = Vec<Version>;
     const READS_ROWS: bool = true;
 
-    async fn serve(&self, db: &Db) -> Answer<Vec<Version>> {
+    async fn serve(&self, server: &ShardServer) -> Answer<Vec<Version>> {
         let through = self.time.through();
         let gate = |state: &mut State| {
             let mut runs = self.keys.chunk_by(|left, right| left.shard() == right.shard());
-            runs.try_for_each(|run| db.require_shard_at(state, run[0].shard(), through))?;
-            db.require_time(state, through, self.group.as_ref())?;
-            await_intents(state, through, self.keys.iter().filter_map(|key| state.store.intents.on_key(key)))
+            runs.try_for_each(|run| server.require_shard_at(state, run[0].shard(), through))?;
+            server.require_time(state, through, self.group.as_ref())?;
+            await_intents(state, through, self.keys.iter().filter_map(|key| state.intents().on_key(key)))
         };
         let get = |engine: &dyn StorageEngine, ()| {
             let found = match self.group.is_some() && self.keys.len() >= NEARBY_KEYS_MIN {
@@ -201,7 +200,7 @@ impl Operation for Get {
             let is_uncertain = found.iter().any(|version| version.written_at > self.time.at);
             if is_uncertain { Err(Refusal::Conflict) } else { Ok(found) }
         };
-        db.read_rows(gate, get).await
+        server.read_rows(gate, get).await
     }
 }
 
@@ -260,24 +259,24 @@ pub struct Check {
 impl Operation for Check {
     type Output = ();
 
-    async fn serve(&self, db: &Db) -> Answer<()> {
+    async fn serve(&self, server: &ShardServer) -> Answer<()> {
         let Reads { points, ranges } = &self.reads;
         let gate = |state: &mut State| {
             let mut shards =
                 points.iter().map(|read| read.key.shard()).chain(ranges.iter().map(|read| read.range.shard()));
-            shards.try_for_each(|shard: ShardId| db.require_shard_at(state, shard, self.at))?;
-            db.require_time(state, self.at, self.group.as_ref())?;
+            shards.try_for_each(|shard: ShardId| server.require_shard_at(state, shard, self.at))?;
+            server.require_time(state, self.at, self.group.as_ref())?;
             // A deletion since a range was read shows only for as long as its tombstone is kept.
-            ranges.iter().try_for_each(|read| db.require_history(state, read.range.shard(), read.as_of))?;
+            ranges.iter().try_for_each(|read| server.require_history(state, read.range.shard(), read.as_of))?;
 
-            let intents = &state.store.intents;
+            let intents = state.intents();
             let on_points =
                 points.iter().filter_map(|read| intents.on_key(&read.key).filter(|claim| read.is_threatened_by(claim)));
             let claims = on_points.chain(ranges.iter().flat_map(|read| intents.in_range(&read.range)));
             let Some(author) = self.prepared else { return await_intents(state, self.at, claims) };
             let mut rivals = claims.map(|claim| claim.intent).filter(|rival| rival.author.attempt != author.attempt);
             match rivals
-                .find(|rival| rival.prepared_at <= self.at && db.replica.obeys(Rule::CheckHonoursPreparedWrites))
+                .find(|rival| rival.prepared_at <= self.at && server.replica.obeys(Rule::CheckHonoursPreparedWrites))
             {
                 Some(rival) if rival.author.priority < author.priority => Err(Refusal::Yield.into()),
                 Some(_) => Err(Halt::Wait(Refusal::Busy)),
@@ -297,6 +296,6 @@ impl Operation for Check {
             }
             Ok(())
         };
-        db.read_rows(gate, check).await
+        server.read_rows(gate, check).await
     }
 }

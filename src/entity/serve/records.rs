@@ -1,7 +1,6 @@
 //! Reads of what a replica keeps beside its rows: the catalog, its view, the time, the journal, and checksums.
 
-use super::{Answer, Halt, Operation, Refusal};
-use crate::Db;
+use super::{Answer, Halt, Operation, Refusal, ShardServer};
 use bytes::Bytes;
 use henge_base::{Oid, Result, ShardId, Timestamp};
 use henge_paxos::View;
@@ -33,18 +32,18 @@ impl Operation for LoadCatalog {
     /// The version, and the rows.
     type Output = (Timestamp, Vec<(Key, Bytes)>);
 
-    async fn serve(&self, db: &Db) -> Answer<Self::Output> {
-        let range = catalog_group(db.replica.identity.gid).range();
+    async fn serve(&self, server: &ShardServer) -> Answer<Self::Output> {
+        let range = catalog_group(server.replica.identity.gid).range();
         let gate = |state: &mut State| {
-            db.require_shard(state, range.shard())?;
+            server.require_shard(state, range.shard())?;
             if let Some(at) = self.at {
-                return db.require_ranges(state, std::slice::from_ref(&range), at, None).map(|()| at);
+                return server.require_ranges(state, std::slice::from_ref(&range), at, None).map(|()| at);
             }
-            let version = state.store.catalog_version;
-            let is_whole = state.store.intents.in_range(&range).all(|claim| claim.intent.prepared_at > version);
+            let version = state.catalog_version();
+            let is_whole = state.intents().in_range(&range).all(|claim| claim.intent.prepared_at > version);
             if is_whole && version >= self.version_min { Ok(version) } else { Err(Halt::Wait(Refusal::NotReady)) }
         };
-        db.read_rows(gate, |engine, at| Ok(Self::read(engine, &range, at)?)).await
+        server.read_rows(gate, |engine, at| Ok(Self::read(engine, &range, at)?)).await
     }
 }
 
@@ -68,8 +67,8 @@ impl Operation for GetView {
     type Output = Arc<View>;
     const IS_CONTROL: bool = true;
 
-    async fn serve(&self, db: &Db) -> Answer<Arc<View>> {
-        db.when_possible(|state| db.require_lease(state).map(|()| state.paxos.view().clone())).await
+    async fn serve(&self, server: &ShardServer) -> Answer<Arc<View>> {
+        server.when_possible(|state| server.require_lease(state).map(|()| state.view().clone())).await
     }
 }
 
@@ -80,13 +79,13 @@ pub struct ShareTime(pub TimeReport);
 impl Operation for ShareTime {
     type Output = TimeReport;
 
-    async fn serve(&self, db: &Db) -> Answer<TimeReport> {
+    async fn serve(&self, server: &ShardServer) -> Answer<TimeReport> {
         // One that is cut off may have missed its peers' doubts.
-        if !db.replica.knows_the_time() || db.is_superseded(&db.replica.lock()) {
+        if !server.replica.knows_the_time() || server.replica.inspect(|state| server.is_superseded(state)) {
             return Err(Refusal::NotReady);
         }
-        db.replica.note_time_report(&self.0);
-        Ok(db.replica.time_report())
+        server.replica.note_time_report(&self.0);
+        Ok(server.replica.time_report())
     }
 }
 
@@ -100,19 +99,19 @@ pub struct Position {
 impl Operation for Position {
     type Output = u64;
 
-    async fn serve(&self, db: &Db) -> Answer<u64> {
+    async fn serve(&self, server: &ShardServer) -> Answer<u64> {
         let gate = |state: &mut State| {
-            db.require_ranges(state, &[self.group.range()], self.at, Some(&self.group))?;
-            Ok(state.store.group(&self.group)?)
+            server.require_ranges(state, &[self.group.range()], self.at, Some(&self.group))?;
+            Ok(state.applied_group(&self.group)?)
         };
         let position = |engine: &dyn StorageEngine, state: GroupState| {
             if state.timestamp <= self.at {
                 return Ok(state.changed_position);
             }
-            let mark = db.replica.discarded_through(&db.replica.lock(), self.group.shard());
+            let mark = server.replica.inspect(|state| server.replica.discarded_through(state, self.group.shard()));
             Ok(journal::position_at(engine, &self.group, self.at, mark)?.unwrap_or(state.changed_position))
         };
-        db.read_rows(gate, position).await
+        server.read_rows(gate, position).await
     }
 }
 
@@ -127,10 +126,10 @@ pub struct Journal {
 impl Operation for Journal {
     type Output = Vec<LogEntry>;
 
-    async fn serve(&self, db: &Db) -> Answer<Vec<LogEntry>> {
+    async fn serve(&self, server: &ShardServer) -> Answer<Vec<LogEntry>> {
         let gate = |state: &mut State| {
-            db.require_ranges(state, &[self.group.range()], self.at, Some(&self.group))?;
-            Ok(db.replica.oldest_time(state, self.group.shard()))
+            server.require_ranges(state, &[self.group.range()], self.at, Some(&self.group))?;
+            Ok(server.replica.oldest_time(state, self.group.shard()))
         };
         let read = |engine: &dyn StorageEngine, oldest: Timestamp| {
             // An entry needs the versions that it replaced, so one at the mark itself is of no use.
@@ -138,10 +137,10 @@ impl Operation for Journal {
             let entries = journal::of_group(engine, &self.group, self.after, times, self.limit, LOG_PAGE_BYTES)?;
 
             // The gate vouches only for `at`, and the mark may have passed the oldest of these meanwhile.
-            let mark = db.replica.discarded_through(&db.replica.lock(), self.group.shard());
+            let mark = server.replica.inspect(|state| server.replica.discarded_through(state, self.group.shard()));
             if entries.iter().any(|entry| entry.committed_at <= mark) { Err(Refusal::Busy) } else { Ok(entries) }
         };
-        db.read_rows(gate, read).await
+        server.read_rows(gate, read).await
     }
 }
 
@@ -156,16 +155,16 @@ impl Operation for Changes {
     /// With the time through which they are complete.
     type Output = (Vec<LogEntry>, Timestamp);
 
-    async fn serve(&self, db: &Db) -> Answer<Self::Output> {
+    async fn serve(&self, server: &ShardServer) -> Answer<Self::Output> {
         let ranges: Vec<_> = self.shards.iter().map(|shard| KeyRange::whole_shard(*shard)).collect();
         let gate = |state: &mut State| {
-            db.require_ranges(state, &ranges, self.through, None)?;
-            self.shards.iter().try_for_each(|shard| db.require_history(state, *shard, self.after))
+            server.require_ranges(state, &ranges, self.through, None)?;
+            self.shards.iter().try_for_each(|shard| server.require_history(state, *shard, self.after))
         };
         let changes = |engine: &dyn StorageEngine, ()| {
             Ok(journal::of_shards(engine, &self.shards, self.after, self.through, LOG_PAGE_BYTES)?)
         };
-        db.read_rows(gate, changes).await
+        server.read_rows(gate, changes).await
     }
 }
 
@@ -182,8 +181,8 @@ impl Operation for Checksum {
     /// With the part of the range that is left.
     type Output = (u64, Option<KeyRange>);
 
-    async fn serve(&self, db: &Db) -> Answer<Self::Output> {
-        let gate = |state: &mut State| db.require_ranges(state, std::slice::from_ref(&self.range), self.at, None);
+    async fn serve(&self, server: &ShardServer) -> Answer<Self::Output> {
+        let gate = |state: &mut State| server.require_ranges(state, std::slice::from_ref(&self.range), self.at, None);
         let checksum = |engine: &dyn StorageEngine, ()| {
             let (mut hash, mut rows) = (Xxh3::new(), 0);
             let rest = Scanner::new(engine, self.at).scan(&self.range, false, |key, written_at, value| {
@@ -195,6 +194,6 @@ impl Operation for Checksum {
             })?;
             Ok((hash.digest(), rest))
         };
-        db.read_rows(gate, checksum).await
+        server.read_rows(gate, checksum).await
     }
 }

@@ -1,7 +1,6 @@
 //! Reading ranges of rows, a page at a time, through a pushdown if the query has one.
 
-use super::{Answer, Operation, ReadAt, Refusal};
-use crate::Db;
+use super::{Answer, Operation, ReadAt, Refusal, ShardServer};
 use bytes::Bytes;
 use henge_base::Result;
 use henge_replica::{Counter, State};
@@ -28,7 +27,7 @@ pub trait Pushdown {
 }
 
 /// Follows a spec, unless it comes from a release whose specs differ.
-pub type PushdownFactory = fn(&Db, &[u8]) -> Option<Box<dyn Pushdown>>;
+pub type PushdownFactory = fn(&ShardServer, &[u8]) -> Option<Box<dyn Pushdown>>;
 
 /// Reads as many of the ranges, from the first, as are here and fit in one answer.
 #[derive(Serialize, Deserialize)]
@@ -60,19 +59,24 @@ impl Operation for ScanRanges {
     type Output = (Vec<Page>, Reduced);
     const READS_ROWS: bool = true;
 
-    async fn serve(&self, db: &Db) -> Answer<Self::Output> {
+    async fn serve(&self, server: &ShardServer) -> Answer<Self::Output> {
         let gate = |state: &mut State| {
             let here = self.ranges.iter().take_while(|range| state.serves(range.shard())).count().max(1);
             let ranges = self.ranges.get(..here).unwrap_or_default();
-            db.require_ranges(state, ranges, self.time.through(), self.group.as_ref()).map(|()| ranges)
+            server.require_ranges(state, ranges, self.time.through(), self.group.as_ref()).map(|()| ranges)
         };
-        db.read_rows(gate, |engine, ranges| self.scan(db, engine, ranges)).await
+        server.read_rows(gate, |engine, ranges| self.scan(server, engine, ranges)).await
     }
 }
 
 impl ScanRanges {
-    fn scan(&self, db: &Db, engine: &dyn StorageEngine, ranges: &[KeyRange]) -> Answer<<Self as Operation>::Output> {
-        let mut pushdown = self.spec.as_ref().and_then(|spec| db.pushdown_factory.get()?(db, spec));
+    fn scan(
+        &self,
+        server: &ShardServer,
+        engine: &dyn StorageEngine,
+        ranges: &[KeyRange],
+    ) -> Answer<<Self as Operation>::Output> {
+        let mut pushdown = self.spec.as_ref().and_then(|spec| server.pushdown_factory.get()?(server, spec));
         let mut scanner = Scanner::within(engine, self.group.as_ref(), self.time.through());
         let (mut pages, mut keys_seen, mut bytes_sent, mut rows_left) = (Vec::new(), 0, 0, self.rows_max.max(1));
         let (mut reduced, mut is_full) = (Reduced::default(), false);
@@ -112,7 +116,7 @@ impl ScanRanges {
         }
         if let Some(pushdown) = pushdown {
             reduced.summary = pushdown.summary()?;
-            db.replica.transport.counters.add(Counter::RowsPushedDown, reduced.rows);
+            server.replica.transport.counters.add(Counter::RowsPushedDown, reduced.rows);
         }
         Ok((pages, reduced))
     }

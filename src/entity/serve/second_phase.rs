@@ -14,8 +14,7 @@
 
 use super::commit::claims_on;
 use super::leader::{Origin, RecordBuilder, visible};
-use super::{Answer, Halt, Operation, Refusal};
-use crate::Db;
+use super::{Answer, Halt, Operation, Refusal, ShardServer};
 use henge_base::{Rule, Timestamp, TxnId};
 use henge_replica::State;
 use henge_storage::GroupKey;
@@ -29,23 +28,23 @@ pub(super) const OUTCOME_KEPT_FOR: Duration = Duration::from_secs(3600);
 /// Whether a decision on the attempt may have expired. Decisions expire by some replica's safe time, and a leader's clock
 /// is never below that of a replica whose rows it holds. Only timestamps are compared, so no wall clock comes into it.
 pub(super) fn is_too_old(state: &State, attempt: TxnId) -> bool {
-    Timestamp(attempt.0).plus(OUTCOME_KEPT_FOR / 2) < state.paxos.clock()
+    Timestamp(attempt.0).plus(OUTCOME_KEPT_FOR / 2) < state.clock()
 }
 
 pub(super) fn abort_decision(state: &State, attempt: TxnId) -> Decision {
-    let expires_at = state.paxos.clock().max(Timestamp(attempt.0)).plus(OUTCOME_KEPT_FOR);
+    let expires_at = state.clock().max(Timestamp(attempt.0)).plus(OUTCOME_KEPT_FOR);
     Decision { expires_at, outcome: Outcome::Aborted }
 }
 
 /// Whether a schema change has come since the attempt prepared. One that this leader has yet to hear of will take a
 /// later time than the commit, and so see its writes.
-fn is_overtaken(db: &Db, state: &State, attempt: TxnId, prepared_at: Timestamp) -> Result<bool, Halt> {
-    if !state.is_up_to_date(&state.store.catalog_group) {
+fn is_overtaken(server: &ShardServer, state: &State, attempt: TxnId, prepared_at: Timestamp) -> Result<bool, Halt> {
+    if !state.is_up_to_date(state.catalog_group()) {
         return Err(Halt::Wait(Refusal::Busy));
     }
-    let is_changing = claims_on(state, &state.store.catalog_head).any(|claim| claim.intent.author.attempt != attempt);
-    let has_changed = state.store.catalog_version > prepared_at;
-    Ok((is_changing || has_changed) && db.replica.obeys(Rule::SchemaChangeAbortsPrepared))
+    let is_changing = claims_on(state, state.catalog_head()).any(|claim| claim.intent.author.attempt != attempt);
+    let has_changed = state.catalog_version() > prepared_at;
+    Ok((is_changing || has_changed) && server.replica.obeys(Rule::SchemaChangeAbortsPrepared))
 }
 
 /// Records an outcome unless there is one, and resolves the primary group's first intent with it.
@@ -60,35 +59,35 @@ pub struct Decide {
 impl Operation for Decide {
     type Output = Outcome;
 
-    async fn serve(&self, db: &Db) -> Answer<Outcome> {
+    async fn serve(&self, server: &ShardServer) -> Answer<Outcome> {
         let attempt = self.author.attempt;
         let decide = |state: &mut State| {
-            db.require_leader(state, [&self.primary])?;
-            if let Some(outcome) = db.replica.latest_outcome(state, &self.primary, attempt)? {
+            server.require_leader(state, [&self.primary])?;
+            if let Some(outcome) = server.replica.latest_outcome(state, &self.primary, attempt)? {
                 // It may still be queued, and so may yet be dropped.
-                return Ok((outcome, db.replica.after_queue(state)));
+                return Ok((outcome, server.replica.after_queue(state)));
             }
 
             // An intent that is missing, or later than the commit, is not the one that the sender prepared.
-            let intent = state.store.intents.get(attempt, &self.primary, 0);
+            let intent = state.intents().get(attempt, &self.primary, 0);
             let prepared_at = intent.map_or(Timestamp::MAX, |intent| intent.prepared_at);
             let decision = match self.wanted {
                 Outcome::Committed(at)
                     if prepared_at <= at
                         && !is_too_old(state, attempt)
-                        && !is_overtaken(db, state, attempt, prepared_at)? =>
+                        && !is_overtaken(server, state, attempt, prepared_at)? =>
                 {
-                    state.paxos.observe(at);
+                    state.observe(at);
                     Decision { expires_at: Timestamp::MAX, outcome: self.wanted }
                 }
                 _ => abort_decision(state, attempt),
             };
 
-            let mut record = RecordBuilder::new(db, state, self.author, self.origin.as_ref());
+            let mut record = RecordBuilder::new(server, state, self.author, self.origin.as_ref());
             record.add(state, &self.primary, Action::Resolve { part: 0, outcome: decision.outcome }, Some(decision))?;
             Ok((decision.outcome, record.propose(state)))
         };
-        let (outcome, proposal) = db.when_possible(decide).await?;
+        let (outcome, proposal) = server.when_possible(decide).await?;
         visible(proposal).await.map(|()| outcome)
     }
 }
@@ -104,25 +103,25 @@ pub struct Resolve {
 impl Operation for Resolve {
     type Output = ();
 
-    async fn serve(&self, db: &Db) -> Answer<()> {
+    async fn serve(&self, server: &ShardServer) -> Answer<()> {
         let resolve = |state: &mut State| {
-            db.require_leader(state, self.parts.iter().map(|(group, _)| group))?;
-            db.require_room(state)?;
+            server.require_leader(state, self.parts.iter().map(|(group, _)| group))?;
+            server.require_room(state)?;
 
             // The next writer of these rows must take a later timestamp than the commit's.
             if let Outcome::Committed(at) = self.outcome {
-                state.paxos.observe(at);
+                state.observe(at);
             }
-            let mut record = RecordBuilder::new(db, state, self.author, self.origin.as_ref());
+            let mut record = RecordBuilder::new(server, state, self.author, self.origin.as_ref());
             for (group, part) in &self.parts {
-                let both = [&state.store.intents, &state.queue.intents];
+                let both = [state.intents(), state.queued_intents()];
                 if both.iter().any(|intents| intents.get(self.author.attempt, group, *part).is_some()) {
                     record.add(state, group, Action::Resolve { part: *part, outcome: self.outcome }, None)?;
                 }
             }
             Ok(record.propose(state))
         };
-        visible(db.when_possible(resolve).await?).await
+        visible(server.when_possible(resolve).await?).await
     }
 }
 
@@ -133,13 +132,13 @@ pub struct Forget(pub Vec<(GroupKey, TxnId)>);
 impl Operation for Forget {
     type Output = ();
 
-    async fn serve(&self, db: &Db) -> Answer<()> {
+    async fn serve(&self, server: &ShardServer) -> Answer<()> {
         let is_here = |state: &mut State| {
-            db.require_lease(state)?;
-            self.0.iter().try_for_each(|(group, _)| db.require_shard(state, group.shard()))
+            server.require_lease(state)?;
+            self.0.iter().try_for_each(|(group, _)| server.require_shard(state, group.shard()))
         };
-        db.when_possible(is_here).await?;
-        let proposal = db.replica.propose_upkeep(Payload::Forget(self.0.clone()), |_| true).await;
+        server.when_possible(is_here).await?;
+        let proposal = server.replica.propose_upkeep(Payload::Forget(self.0.clone()), |_| true).await;
         visible(proposal.ok_or(Refusal::NotReady)?).await
     }
 }

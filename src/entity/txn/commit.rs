@@ -26,7 +26,7 @@ impl Txn {
         }
         let result = Box::pin(self.commit_writes()).await.map_err(not_restartable);
         if result.as_ref().is_err_and(Error::is_conflict) {
-            self.db().replica.transport.counters.add(Counter::Conflicts, 1);
+            self.db().replica().transport.counters.add(Counter::Conflicts, 1);
         }
         self.rollback();
         result
@@ -51,7 +51,7 @@ impl Txn {
         pieces: Vec<Piece>,
         reads: Arc<Reads>,
     ) -> Commit {
-        Commit { author, origin: self.db().origin.clone(), phase, catalog_version, pieces, reads }
+        Commit { author, origin: self.db().server().origin.clone(), phase, catalog_version, pieces, reads }
     }
 
     async fn plan(&self) -> Result<CommitPlan> {
@@ -60,7 +60,7 @@ impl Txn {
             let state = &mut *self.state();
             let mut reads = std::mem::take(&mut state.reads);
             reads.points.extend(state.locked_reads());
-            self.db().replica.lock().paxos.observe(state.time.at.max(state.time.floor));
+            self.db().replica().observe(state.time.at.max(state.time.floor));
             let changed = state.changes_catalog().then(|| state.catalog.clone());
             (state.work.writes.clone(), reads, changed)
         };
@@ -105,13 +105,13 @@ impl Txn {
 
     /// A refusal means that the attempt had no effect.
     async fn attempt(&self, plan: &Arc<CommitPlan>, author: Author) -> Answer<()> {
-        let (db, me) = (self.db(), self.db().origin.node);
+        let (db, me) = (self.db(), self.db().server().origin.node);
         if plan.fits_one_round() {
             let catalog_version = Some(self.state().catalog.version);
             let pieces = (0..plan.pieces.len()).map(|index| plan.piece(index)).collect();
             let request = self.commit_request(author, Phase::OneRound, catalog_version, pieces, plan.reads.clone());
             // Most writes are made where their groups are led, so trying is the quickest way to ask.
-            match request.serve(db).await {
+            match request.serve(db.server()).await {
                 Err(Refusal::NotLeader | Refusal::NotOwner | Refusal::NotReady) => {}
                 answer => return self.conclude(me, &request, answer).await,
             }
@@ -127,17 +127,17 @@ impl Txn {
     async fn conclude(&self, leader: NodeId, request: &Commit, answer: Answer<Timestamp>) -> Answer<()> {
         let db = self.db();
         match answer {
-            Ok(committed_at) if leader != db.origin.node => {
+            Ok(committed_at) if leader != db.server().origin.node => {
                 // So that `now()` here is no earlier than the commit.
-                db.replica.observe(committed_at);
+                db.replica().observe(committed_at);
                 self.forget_lock_node(leader);
             }
             Ok(_) => {}
             Err(Refusal::Outdated(clock)) => {
-                db.replica.observe(clock);
+                db.replica().observe(clock);
                 return Err(Refusal::Yield);
             }
-            Err(Refusal::Unknown) if leader != db.origin.node => {
+            Err(Refusal::Unknown) if leader != db.server().origin.node => {
                 // "Failed" needs a record, or the request could still arrive and commit.
                 let inquire = Inquire { author: request.author, first_group: request.pieces[0].group.clone() };
                 let answers = Box::pin(db.scatter(&[(inquire.first_group.clone(), 1)], |_| inquire.clone())).await;
@@ -150,7 +150,7 @@ impl Txn {
             Err(Refusal::Unknown) => return Err(outcome_unknown().into()),
             Err(refusal) => return Err(refusal),
         }
-        db.replica.transport.counters.add(Counter::CommitsOneRound, 1);
+        db.replica().transport.counters.add(Counter::CommitsOneRound, 1);
         Ok(())
     }
 }

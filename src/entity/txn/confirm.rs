@@ -44,7 +44,7 @@ impl Txn {
         // Plain reads alone were all at one time, and so was one locked row that was known to be committed.
         if locks == 0 || (locks == 1 && !has_read && !is_lone) {
             Ok(())
-        } else if is_lone && has_read && self.db().replica.obeys(Rule::ReadsAgreeWithLocks) {
+        } else if is_lone && has_read && self.db().replica().obeys(Rule::ReadsAgreeWithLocks) {
             Box::pin(self.confirm_reads_with_locks()).await
         } else {
             Box::pin(self.confirm_locks_at_leaders()).await

@@ -40,7 +40,13 @@ pub(super) struct Waiting<'txn> {
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
         if self.since.is_some() {
-            self.txn.db().running.lock().entry(self.txn.id()).and_modify(|status| *status = TxnStatus::Running);
+            self.txn
+                .db()
+                .server()
+                .running
+                .lock()
+                .entry(self.txn.id())
+                .and_modify(|status| *status = TxnStatus::Running);
         }
     }
 }
@@ -51,8 +57,8 @@ impl Waiting<'_> {
         let (db, me) = (self.txn.db(), self.txn.id());
         let now = db.env().monotonic();
         let waited = now - *self.since.get_or_insert(now);
-        self.txn.note_lock_node(db.origin.node);
-        db.running.lock().insert(me, TxnStatus::WaitingFor(holder));
+        self.txn.note_lock_node(db.server().origin.node);
+        db.server().running.lock().insert(me, TxnStatus::WaitingFor(holder));
 
         // The chain ends at a transaction that is running, at this one, or in a cycle that others must break.
         let mut chain = vec![holder];
@@ -70,7 +76,7 @@ impl Waiting<'_> {
         // Every member of a cycle finds the same cycle, so exactly one of them gives up.
         let is_deadlock = chain.len() > 1 && chain.last() == Some(&me);
         if is_deadlock && chain.iter().all(|other| *other <= me) {
-            db.replica.transport.counters.add(Counter::Deadlocks, 1);
+            db.replica().transport.counters.add(Counter::Deadlocks, 1);
             self.txn.shared.release_locks(&mut self.txn.state());
             return Err(
                 err!(SERIALIZATION_FAILURE, "deadlock detected").with_hint("The transaction might succeed if retried.")
@@ -107,7 +113,7 @@ impl Txn {
     fn note_lock_node(&self, node: NodeId) {
         let nodes = &mut self.state().lock_nodes;
         if nodes.is_empty() {
-            self.db().running.lock().insert(self.id(), TxnStatus::Running);
+            self.db().server().running.lock().insert(self.id(), TxnStatus::Running);
         }
         if !nodes.contains(&node) {
             nodes.push(node);
@@ -117,7 +123,7 @@ impl Txn {
     /// For a leader that has released the locks itself. This node takes its place in the list, since only a transaction
     /// with a list is removed from `Db::running` when it ends.
     pub(super) fn forget_lock_node(&self, leader: NodeId) {
-        let me = self.db().origin.node;
+        let me = self.db().server().origin.node;
         self.state().lock_nodes.iter_mut().filter(|node| **node == leader).for_each(|node| *node = me);
     }
 
@@ -128,8 +134,8 @@ impl Txn {
             return Ok(value);
         }
         let request = self.lock_request(vec![key.clone()], LockWait::Wait);
-        self.note_lock_node(self.db().origin.node);
-        match request.serve(self.db()).await {
+        self.note_lock_node(self.db().server().origin.node);
+        match request.serve(self.db().server()).await {
             Ok(locked) => self.note_locked(request.keys, locked).await?,
             // A lock at another site would cost a round trip, which is not worth it until there is a conflict.
             Err(Refusal::NotLeader | Refusal::NotOwner) if !self.locks_its_writes() => {
@@ -243,7 +249,7 @@ impl Txn {
         let request = Fence { txn: self.id(), tables: tables.to_vec() };
         let members = catalog.directory.active().flat_map(|gid| catalog.directory.members(gid));
         let nodes: Vec<_> = members.filter(|member| member.kind == ReplicaKind::Full).map(|member| member.id).collect();
-        for node in nodes.into_iter().filter(|node| !db.routes.lock().suspected.contains(node)) {
+        for node in nodes.into_iter().filter(|node| !db.routes().suspected.contains(node)) {
             self.note_lock_node(node);
             let answer: Answer<Timestamp> = loop {
                 match db.ask_node(node, &request).await {

@@ -318,10 +318,10 @@ impl Shared {
         if state.lock_nodes.is_empty() {
             return;
         }
-        self.db.running.lock().remove(&self.id);
+        self.db.server().running.lock().remove(&self.id);
         for node in state.lock_nodes.drain(..) {
-            if node == self.db.origin.node {
-                self.db.locks.lock().release(self.id);
+            if node == self.db.server().origin.node {
+                self.db.server().locks.lock().release(self.id);
             } else {
                 self.db.tell_node(node, &Release(self.id));
             }

@@ -6,13 +6,12 @@ use henge_base::{Result, ShardId, Timestamp};
 
 impl Txn {
     pub(super) async fn choose_past_time(&self, mode: ReadMode) -> Result<()> {
-        let (db, gid) = (self.db(), self.db().replica.identity.gid);
-        let here = {
-            let state = db.replica.lock();
-            let holds_catalog = db.known_catalog().is_kept_by(gid) && !db.is_superseded(&state);
-            let is_usable = holds_catalog && db.replica.has_rows_of(&state, ShardId::catalog_of(gid));
-            is_usable.then(|| (state.snapshot_time(), state.store.catalog_version))
-        };
+        let (db, gid) = (self.db(), self.db().replica().identity.gid);
+        let here = db.replica().inspect(|state| {
+            let holds_catalog = db.known_catalog().is_kept_by(gid) && !db.server().is_superseded(state);
+            let is_usable = holds_catalog && db.replica().has_rows_of(state, ShardId::catalog_of(gid));
+            is_usable.then(|| (state.snapshot_time(), state.catalog_version()))
+        });
         let (at, catalog) = match (mode, here) {
             (ReadMode::Inconsistent, Some((_, version))) => (Timestamp::MAX, db.catalog_from(gid, version).await?),
             (ReadMode::Inconsistent, None) => (Timestamp::MAX, db.current_catalog().await?),

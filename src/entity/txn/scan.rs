@@ -171,7 +171,7 @@ impl Cursor {
     fn applied_through(&self) -> Timestamp {
         let db = self.txn.db();
         let is_local = self.unread.iter().all(|range| db.holds(range.shard()));
-        if is_local { db.replica.lock().snapshot_time() } else { Timestamp::MAX }
+        if is_local { db.replica().inspect(|state| state.snapshot_time()) } else { Timestamp::MAX }
     }
 
     /// Adds the pages to the read set and to `fetched`, and puts back what the request left unread.

@@ -35,7 +35,7 @@ impl Txn {
         }
         state.dependencies.push(object);
         if let Some(planned_on) = &state.planned_on
-            && self.db().replica.obeys(Rule::LateDependenciesAreCompared)
+            && self.db().replica().obeys(Rule::LateDependenciesAreCompared)
         {
             state.work.is_misplanned |= !self.is_unchanged(object, planned_on, &state.catalog);
         }
@@ -147,7 +147,7 @@ impl Txn {
 
     fn is_unchanged(&self, object: Oid, old: &CatalogSnapshot, new: &CatalogSnapshot) -> bool {
         let (old, new) = (&*old.metadata, &*new.metadata);
-        let compares_references = self.db().replica.obeys(Rule::ReferencesAreCompared);
+        let compares_references = self.db().replica().obeys(Rule::ReferencesAreCompared);
         old.same_object(new, object) && (!compares_references || old.same_references_to(new, object))
     }
 }

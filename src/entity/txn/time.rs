@@ -180,7 +180,7 @@ impl Txn {
     fn first_time_in_group(&self, current: Timestamp) -> Timestamp {
         let state = self.state();
         let is_checked_at_its_end = !self.locks_its_writes();
-        if is_checked_at_its_end || !self.db().replica.obeys(Rule::ReadsAgreeWithLocks) {
+        if is_checked_at_its_end || !self.db().replica().obeys(Rule::ReadsAgreeWithLocks) {
             current.max(state.catalog.version)
         } else {
             current.max(state.floor())

@@ -21,10 +21,10 @@ impl Txn {
     pub(super) async fn commit_in_two_phases(&self, plan: Arc<CommitPlan>, author: Author) -> Answer<()> {
         let (txn, (reply, answer)) = (self.clone(), oneshot::channel());
         self.state().is_committing = true;
-        self.db().running.lock().insert(author.attempt, TxnStatus::Running);
+        self.db().server().running.lock().insert(author.attempt, TxnStatus::Running);
         self.db().env().spawn(Box::pin(async move {
             let result = txn.run_phases(&plan, author).await;
-            txn.db().running.lock().remove(&author.attempt);
+            txn.db().server().running.lock().remove(&author.attempt);
             txn.state().is_committing = false;
             if reply.send(result).is_err() {
                 txn.rollback();
@@ -47,10 +47,10 @@ impl Txn {
         let prepared = async {
             self.prepare(plan, author, rows.clone()).await?;
             self.prepare(plan, author, catalog.clone()).await?;
-            let commit_at = db.replica.next_timestamp();
+            let commit_at = db.replica().next_timestamp();
             self.check_at_commit(plan, author, commit_at).await.map(|()| commit_at)
         };
-        let (primary, origin) = (plan.pieces[0].group.clone(), Some(db.origin.clone()));
+        let (primary, origin) = (plan.pieces[0].group.clone(), Some(db.server().origin.clone()));
         let refusal = match prepared.await {
             Ok(commit_at) => {
                 let decide = Decide { author, origin, primary: primary.clone(), wanted: Outcome::Committed(commit_at) };
@@ -59,8 +59,8 @@ impl Txn {
                     for pieces in [catalog.start.max(1)..catalog.end, 1..rows.end.max(1)] {
                         self.resolve(plan, author, pieces, outcome).await.map_err(|_| outcome_unknown())?;
                     }
-                    db.finished.lock().push((primary, author.attempt));
-                    db.replica.transport.counters.add(Counter::CommitsTwoPhase, 1);
+                    db.0.finished.lock().push((primary, author.attempt));
+                    db.replica().transport.counters.add(Counter::CommitsTwoPhase, 1);
                     return Ok(());
                 }
                 Refusal::NotLeader
@@ -85,12 +85,12 @@ impl Txn {
             self.commit_request(author, phase.clone(), catalog_version, batch, no_reads.clone())
         };
         let clocks = self.db().scatter(&plan.items(pieces.clone()), request).await?;
-        self.db().replica.lock().paxos.observe(clocks.iter().map(|(_, clock)| *clock).max().unwrap_or_default());
+        self.db().replica().observe(clocks.iter().map(|(_, clock)| *clock).max().unwrap_or_default());
         Ok(())
     }
 
     async fn check_at_commit(&self, plan: &CommitPlan, author: Author, at: Timestamp) -> Answer<()> {
-        if plan.reads.is_empty() || !self.db().replica.obeys(Rule::CheckReadsAfterPreparing) {
+        if plan.reads.is_empty() || !self.db().replica().obeys(Rule::CheckReadsAfterPreparing) {
             return Ok(());
         }
         let check = |reads| Check { reads, at, group: None, prepared: Some(author) };
@@ -101,7 +101,7 @@ impl Txn {
         let request = |batch: &[usize]| {
             let batch = batch.iter().map(|item| &plan.pieces[pieces.start + item]);
             let parts = batch.map(|piece| (piece.group.clone(), piece.part)).collect();
-            Resolve { author, origin: Some(self.db().origin.clone()), outcome, parts }
+            Resolve { author, origin: Some(self.db().server().origin.clone()), outcome, parts }
         };
         self.db().scatter(&plan.items(pieces.clone()), request).await.map(drop)
     }

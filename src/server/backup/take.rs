@@ -17,7 +17,7 @@ pub async fn take(db: &Db, previous: Option<BackupHeader>, sender: Sender<Backup
     let taken_at = reader(db).await?.read_timestamp().await?.unix_micros();
     tokio::time::sleep(std::time::Duration::from_millis(1)).await;
     let snapshot = reader_at(db, Timestamp::from_unix_micros(taken_at)).await?;
-    let cluster_id = db.replica.identity.cluster;
+    let cluster_id = db.replica().identity.cluster;
     let since = match previous.filter(|previous| previous.cluster_id == cluster_id && previous.taken_at <= taken_at) {
         Some(previous) => match snapshot.changes(Timestamp::from_unix_micros(previous.taken_at)).await {
             Err(error) if error.code == SqlState::SNAPSHOT_TOO_OLD => None,

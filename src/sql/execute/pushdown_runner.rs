@@ -14,8 +14,7 @@ use bytes::Bytes;
 use henge_base::{Error, Result, err};
 use henge_catalog::Catalog;
 use henge_catalog::rows::RowDecoder;
-use henge_entity::Db;
-use henge_entity::serve::Pushdown;
+use henge_entity::serve::{Pushdown, ShardServer};
 use henge_storage::codec::{decode, encode};
 use henge_value::{Value, Zone};
 use rustc_hash::FxHashMap;
@@ -79,7 +78,7 @@ struct PushdownRunner {
     failure: Option<Error>,
 }
 
-pub fn make_pushdown(db: &Db, spec: &[u8]) -> Option<Box<dyn Pushdown>> {
+pub fn make_pushdown(server: &ShardServer, spec: &[u8]) -> Option<Box<dyn Pushdown>> {
     let spec: PushdownSpec = decode(spec.strip_prefix(&[SPEC_VERSION])?).ok()?;
     let context = SessionContext {
         zone: Zone::parse(&spec.zone).ok()?,
@@ -91,8 +90,8 @@ pub fn make_pushdown(db: &Db, spec: &[u8]) -> Option<Box<dyn Pushdown>> {
         search_path: Arc::default(),
         backend_pid: 0,
         settings: Arc::new(NoSettings),
-        catalog: Catalog::cached(db),
-        env: db.env().clone(),
+        catalog: Catalog::of(server.cached_metadata()),
+        env: server.env().clone(),
     };
     Some(Box::new(PushdownRunner {
         row: vec![Value::Null; spec.decoder.width()],

@@ -9,7 +9,7 @@ use super::settings::Values;
 use super::statement_cache::StatementCache;
 use crate::execute::{self, Row};
 use async_trait::async_trait;
-use henge_base::{MemoryPool, Result, err};
+use henge_base::{Result, err};
 use henge_catalog::queue::Deliverer;
 use henge_catalog::sequence::Sequences;
 use henge_catalog::{Catalog, Privilege, TxnCatalog};
@@ -77,8 +77,8 @@ pub(super) struct Shared {
 impl Engine {
     pub fn start(db: Db, mut options: EngineOptions) -> Self {
         options.transactions_max = options.transactions_max.min(Semaphore::MAX_PERMITS);
-        db.pushdown_factory.get_or_init(|| execute::make_pushdown);
-        db.memory_pool.get_or_init(|| MemoryPool::new(options.total_memory_bytes));
+        db.server().run_pushdowns_with(execute::make_pushdown);
+        db.limit_memory(options.total_memory_bytes);
         db.env().spawn(Box::pin(request::expire_records(db.clone())));
         Self(Arc::new(Shared {
             sequences: Sequences::new(db.clone()),

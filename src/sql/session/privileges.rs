@@ -40,7 +40,7 @@ impl Session {
         // Any other read must work on a node that is cut off, and a stale mode asks no other node. Falling back is
         // safe, because such a node has no row that is newer than its catalog.
         let refresh = async {
-            if self.reads_stale(values) && !db.replica.lock().is_leased(db.env().monotonic()) {
+            if self.reads_stale(values) && !db.replica().inspect(|state| state.is_leased(db.env().monotonic())) {
                 let options =
                     TxnOptions { read_mode: ReadMode::Inconsistent, read_only: true, ..TxnOptions::default() };
                 Box::pin(db.begin(options).begin_statement()).await

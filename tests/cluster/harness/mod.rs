@@ -14,7 +14,7 @@ pub use output::{Background, Output, command, henge, run};
 use henge::client::Client;
 use parking_lot::Mutex;
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tempfile::TempDir;

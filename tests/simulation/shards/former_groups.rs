@@ -35,7 +35,7 @@ fn nodes_whose_join_was_cut_short_take_nothing_that_is_meant_for_their_successor
         for machine in 3..6 {
             assert_eq!(run.writable(machine).await, [true; LISTS]);
             run.sql(machine, format!("CREATE TABLE made_at_{machine} (id int)"), None).await.unwrap().unwrap();
-            let view = world.db(machine).unwrap().replica.view();
+            let view = world.db(machine).unwrap().replica().view();
             assert_eq!((view.configuration.members.len(), view.configuration.served().count()), (3, 1));
         }
         let count = "SELECT count(*) FROM pg_tables WHERE tablename LIKE 'made%'";

@@ -100,7 +100,7 @@ fn a_replica_group_that_is_an_hour_ahead_holds_up_no_commit_and_misleads_no_undo
         let commit = tokio::time::timeout(millis(2500), run.sql(0, text.into(), None));
         let leap = async {
             sleep(1900).await;
-            let replica = &run.world.db(second.start).unwrap().replica;
+            let replica = run.world.db(second.start).unwrap().replica().clone();
             replica.observe(replica.next_timestamp().plus(Duration::from_secs(3600)));
         };
         tokio::join!(commit, leap).0.expect("the commit hangs").unwrap().unwrap();

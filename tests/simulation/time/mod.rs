@@ -61,7 +61,7 @@ impl Run {
     /// How far the highest timestamp on any node is ahead of the true time.
     fn lead_micros(&self) -> u64 {
         let dbs = self.world.machines().filter_map(|machine| self.world.db(machine));
-        let newest = dbs.map(|db| db.replica.lock().paxos.clock()).max().unwrap_or_default();
+        let newest = dbs.map(|db| db.replica().inspect(|state| state.clock())).max().unwrap_or_default();
         newest.unix_micros().saturating_sub(self.world.true_micros())
     }
 

@@ -69,7 +69,7 @@ fn a_node_that_sleeps_past_the_outcome_of_a_commit_that_it_forwarded_calls_it_un
         run.init(&[Full; 3], SHARDS).await;
         run.create_counter().await;
         run.settle().await.unwrap();
-        let proposed = || world.db(0).unwrap().replica.lock().paxos.proposed();
+        let proposed = || world.db(0).unwrap().replica().inspect(|state| state.proposed());
         let fall_asleep = async {
             let before = proposed();
             while proposed() == before {
