@@ -9,6 +9,7 @@
 
 use super::client::Tag;
 use super::results::Results;
+use super::sources::Sources;
 use crate::execute::Row;
 use crate::functions;
 use crate::plan::ResultColumn;
@@ -53,6 +54,9 @@ pub struct Committed {
     columns: Option<Vec<(String, Oid)>>,
     /// In PostgreSQL's binary form, which no release changes. `None` if they were too large to keep.
     rows: Option<Vec<Vec<Option<Vec<u8>>>>>,
+    /// Stored as a second postcard after the record, which those of older releases lack.
+    #[serde(skip)]
+    sources: Option<Sources>,
 }
 
 pub enum Earlier {
@@ -87,12 +91,14 @@ impl RequestId {
             tag: results.tag.clone(),
             columns: columns.map(|all| all.iter().map(|it| (it.name.clone(), it.data_type.oid())).collect()),
             rows: (bytes <= RECORDED_ROW_BYTES_MAX).then(|| results.ready.iter().map(encode_row).collect()),
+            sources: columns.and(results.plan.as_ref()).map(|plan| Sources::of(plan, &results.context)),
         };
         self.write(txn, Some(committed))
     }
 
-    fn write(self, txn: &Txn, committed: Option<Committed>) -> Result<()> {
-        let record = postcard::to_extend(&Record { written_by: txn.id(), committed }, vec![RECORD_VERSION]);
+    fn write(self, txn: &Txn, mut committed: Option<Committed>) -> Result<()> {
+        let sources = committed.as_mut().and_then(|committed| committed.sources.take());
+        let record = postcard::to_extend(&(Record { written_by: txn.id(), committed }, sources), vec![RECORD_VERSION]);
         txn.put(self.key(txn.db()), record.map_err(|error| err!(INTERNAL_ERROR, "{error}"))?.into())
     }
 }
@@ -104,7 +110,14 @@ fn to_binary(value: &Value, data_type: DataType) -> Vec<u8> {
 }
 
 fn decode(bytes: &[u8]) -> Result<Record> {
-    let record = bytes.strip_prefix(&[RECORD_VERSION]).and_then(|body| postcard::from_bytes(body).ok());
+    let read = |body: &[u8]| {
+        let (mut record, rest) = postcard::take_from_bytes::<Record>(body).ok()?;
+        if let Some(committed) = record.committed.as_mut().filter(|_| !rest.is_empty()) {
+            committed.sources = postcard::from_bytes(rest).ok()?;
+        }
+        Some(record)
+    };
+    let record = bytes.strip_prefix(&[RECORD_VERSION]).and_then(read);
     record.ok_or_else(|| unknown("its record is damaged, or from a newer release"))
 }
 
@@ -115,6 +128,9 @@ pub fn unknown(reason: &str) -> Error {
 impl Committed {
     pub fn replay(self, context: Arc<functions::SessionContext>) -> Result<Results> {
         let lost = || unknown("its rows were not kept").with_detail("The request did commit.");
+        if self.sources.is_some_and(|sources| !sources.are_readable(context.catalog.present())) {
+            return Err(unknown("the role may no longer read its rows").with_detail("The request did commit."));
+        }
         let rows = self.rows.filter(|_| self.role == context.session_role).ok_or_else(lost)?;
         let mut results = Results::done(self.tag, context);
         let Some(columns) = self.columns else { return Ok(results) };

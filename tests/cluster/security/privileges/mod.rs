@@ -12,7 +12,7 @@ use crate::postgres;
 use cases::{CASES, Case, FIXTURE};
 use futures::TryStreamExt;
 use henge::client::proto::watch_event::Kind;
-use henge::client::proto::{WatchEvent, WatchRequest};
+use henge::client::proto::{ExecuteRequest, RequestId, Statement, WatchEvent, WatchRequest};
 use henge::client::{Options, query_client};
 use paths::{Means, PATHS, Path};
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
@@ -37,6 +37,7 @@ const END: &str = "the end";
 /// One case's database.
 struct Scene<'a> {
     node: &'a Node,
+    number: u8,
     /// Values for the placeholders in SQL.
     names: Vec<(&'static str, String)>,
     /// The feed's cursor from before the secrets were written.
@@ -99,6 +100,19 @@ impl Scene<'_> {
         client.call_once(request, async |channel, request| query_client(channel).watch(request).await).await.ok()
     }
 
+    /// Sends the same request id every time.
+    async fn request(&self, sql: &str) -> String {
+        let request = ExecuteRequest {
+            database: self.fill("$database"),
+            statement: Some(Statement { sql: sql.into(), ..Statement::default() }),
+            request_id: Some(RequestId { id: vec![self.number; 16].into(), age_ms: 0 }),
+        };
+        let client = self.grpc("$reader").await;
+        let responses =
+            client.call_once(request, async |channel, request| query_client(channel).execute(request).await);
+        format!("{:?}", responses.await.unwrap().try_collect::<Vec<_>>().await)
+    }
+
     async fn begin(&self, path: &Path) -> Held {
         match path.means {
             Means::Sql(_) | Means::Feed(_) => Held::Nothing,
@@ -114,6 +128,10 @@ impl Scene<'_> {
                 feed.message().await.unwrap();
                 Held::Feed(Box::new(feed))
             }
+            Means::RepeatedRequest(sql) => {
+                self.request(sql).await;
+                Held::Nothing
+            }
         }
     }
 
@@ -122,6 +140,7 @@ impl Scene<'_> {
         let (client, sql) = match (&path.means, held) {
             (Means::Session(_, sql), Held::Session(client)) => (Some(client), sql),
             (Means::Sql(sql), _) => (self.connect("$reader").await, sql),
+            (Means::RepeatedRequest(sql), _) => return self.request(sql).await,
             (Means::Feed(subject), _) => {
                 let Some(feed) = self.watch("$reader", subject, &self.first_cursor).await else { return String::new() };
                 // The history is short, so one page holds it all, and a bare mark ends that page.
@@ -155,7 +174,7 @@ async fn read_feed(mut feed: Streaming<WatchEvent>, is_last: impl Fn(&WatchEvent
 /// Returns a line for each path that went wrong.
 async fn try_every_path(node: &Node, number: u8, case: &Case) -> Vec<String> {
     let names = ["$database", "$reader", "$team", "$keeper"].map(|name| (name, format!("{}_{number}", &name[1..])));
-    let mut scene = Scene { node, names: names.into(), first_cursor: String::new() };
+    let mut scene = Scene { node, number, names: names.into(), first_cursor: String::new() };
     let founder = postgres::connect(node).await;
     postgres::rows(&founder, &scene.fill("CREATE DATABASE $database")).await;
     let first_mark = scene.watch("henge", &[], "").await.unwrap().message().await.unwrap();

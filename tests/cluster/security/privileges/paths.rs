@@ -11,6 +11,8 @@ pub enum Means {
     /// A new feed of this table and key, from before the secrets were written.
     Feed(&'static [&'static str]),
     RunningFeed,
+    /// Sent before the change and after it, with one request id.
+    RepeatedRequest(&'static str),
 }
 
 pub struct Path {
@@ -132,6 +134,11 @@ pub const PATHS: &[Path] = &[
         "cursor on the log",
         &[Table],
         Session(&["DECLARE c CURSOR WITH HOLD FOR SELECT * FROM henge.log('vault.account', 1)"], "FETCH ALL FROM c"),
+    ),
+    path(
+        "repeated request",
+        &[Table],
+        RepeatedRequest("UPDATE vault.account SET visits = 0 WHERE id = 2 RETURNING pin"),
     ),
     // It begins last, so that it hears of nothing that came before the change.
     path("running feed", &[Table], RunningFeed),
