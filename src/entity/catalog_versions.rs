@@ -8,6 +8,7 @@ use crate::schema_archive::ArchivedSchema;
 use crate::serve::{Answer, GetHorizon, LoadCatalog, Operation, Refusal};
 use crate::{Db, DecodeMetadata, Metadata};
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use henge_base::cluster::Directory;
 use henge_base::{ClusterVersion, Gid, Oid, Result, SqlState, Timestamp, err};
 use henge_replica::{Identity, Replica, catalog_group};
@@ -194,16 +195,18 @@ impl Db {
     }
 
     /// The catalog version in force. On a leased replica that has it already, this sends no message.
-    pub async fn current_catalog(&self) -> Result<Arc<CatalogSnapshot>> {
-        let known = self.known_catalog();
-        let horizon =
-            self.replica().inspect(|state| state.horizon().filter(|_| state.is_leased(self.env().monotonic())));
-        if horizon.is_some_and(|horizon| horizon.catalog_version == known.version)
-            && known.is_kept_by(self.replica().identity.gid)
-        {
-            return Ok(known);
-        }
-        Box::pin(self.refresh_catalog()).await
+    pub fn current_catalog(&self) -> BoxFuture<'_, Result<Arc<CatalogSnapshot>>> {
+        Box::pin(async move {
+            let known = self.known_catalog();
+            let horizon =
+                self.replica().inspect(|state| state.horizon().filter(|_| state.is_leased(self.env().monotonic())));
+            if horizon.is_some_and(|horizon| horizon.catalog_version == known.version)
+                && known.is_kept_by(self.replica().identity.gid)
+            {
+                return Ok(known);
+            }
+            Box::pin(self.refresh_catalog()).await
+        })
     }
 
     async fn refresh_catalog(&self) -> Result<Arc<CatalogSnapshot>> {

@@ -3,8 +3,11 @@
 //! [`Db`] begins a [`Txn`], which sends operations through the `router` to the [`serve::ShardServer`] of whichever
 //! replica or leader can answer them, most often this very node.
 //!
-//! Megastore is serializable within one group
-//! only; here a transaction is serializable wherever it reaches, and merely faster if it stays in one.
+//! Megastore is serializable within one group only. Here a transaction is serializable wherever it reaches, and merely
+//! faster if it stays in one.
+//!
+//! The methods that other crates await return boxed futures. An `async fn` would be compiled again, with all the routing
+//! and serving beneath it, in each crate that calls it.
 
 mod catalog_versions;
 mod db;

@@ -6,7 +6,7 @@
 
 use crate::Db;
 use crate::serve::ShareTime;
-use futures::future::join_all;
+use futures::future::{BoxFuture, join_all};
 use henge_base::{Result, Rule, Timestamp, err};
 use henge_replica::Period;
 use std::time::Duration;
@@ -18,19 +18,22 @@ const WAITS_MAX: usize = 6;
 
 impl Db {
     /// Exchanges timestamps and doubts with every replica group that answers. Returns the periods in doubt.
-    pub async fn share_time(&self) -> Vec<Period> {
-        let (catalog, request) = (self.known_catalog(), ShareTime(self.replica().time_report()));
-        let gids = catalog.directory.active().filter(|gid| *gid == self.replica().identity.gid || self.seems_up(*gid));
-        let answers = join_all(gids.map(|gid| self.ask_group(gid, &request))).await;
+    pub fn share_time(&self) -> BoxFuture<'_, Vec<Period>> {
+        Box::pin(async move {
+            let (catalog, request) = (self.known_catalog(), ShareTime(self.replica().time_report()));
+            let gids =
+                catalog.directory.active().filter(|gid| *gid == self.replica().identity.gid || self.seems_up(*gid));
+            let answers = join_all(gids.map(|gid| self.ask_group(gid, &request))).await;
 
-        let mut periods = Vec::new();
-        for report in answers.into_iter().flatten() {
-            self.replica().note_time_report(&report);
-            periods.extend(report.disputed);
-        }
-        // Another group's timestamps may just have put moments in doubt here.
-        periods.extend(self.replica().time_report().doubts.periods());
-        periods
+            let mut periods = Vec::new();
+            for report in answers.into_iter().flatten() {
+                self.replica().note_time_report(&report);
+                periods.extend(report.disputed);
+            }
+            // Another group's timestamps may just have put moments in doubt here.
+            periods.extend(self.replica().time_report().doubts.periods());
+            periods
+        })
     }
 
     /// Returns once the cluster's timestamps have reached `time` of their own accord.
@@ -56,14 +59,16 @@ impl Db {
 
     /// Fails unless reading at `moment` would give the writes that had been made by that time of day. It is for
     /// moments that users name. A timestamp that came from the log stands for itself, and needs no check.
-    pub async fn check_moment(&self, moment: Timestamp) -> Result<()> {
-        self.await_time(moment).await?;
-        let is_in_doubt = self.share_time().await.iter().any(|period| period.contains(moment));
-        if is_in_doubt && self.replica().obeys(Rule::DoubtfulMomentsAreRefused) {
-            let error =
-                err!(SNAPSHOT_TOO_OLD, "that moment cannot be found: the cluster's clocks were wrong around then");
-            return Err(error.with_hint("Name another moment, or undo by position or by transaction."));
-        }
-        Ok(())
+    pub fn check_moment(&self, moment: Timestamp) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            self.await_time(moment).await?;
+            let is_in_doubt = self.share_time().await.iter().any(|period| period.contains(moment));
+            if is_in_doubt && self.replica().obeys(Rule::DoubtfulMomentsAreRefused) {
+                let error =
+                    err!(SNAPSHOT_TOO_OLD, "that moment cannot be found: the cluster's clocks were wrong around then");
+                return Err(error.with_hint("Name another moment, or undo by position or by transaction."));
+            }
+            Ok(())
+        })
     }
 }

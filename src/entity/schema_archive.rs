@@ -67,38 +67,40 @@ async fn rows_under(txn: &Txn, table: Oid, prefix: &[u8]) -> Result<Vec<(Key, By
 
 impl Txn {
     /// Hands on what this node's group knows of past schemas. Needs `lock_catalog`.
-    pub async fn archive_schemas(&self) -> Result<()> {
-        let (replica, until) = (self.db().replica(), self.catalog_version());
-        let gid = replica.identity.gid;
-        // Waits until this replica has applied every change.
-        LoadCatalog { at: None, version_min: until }.serve(self.db().server()).await?;
-        // The oldest time is taken last, so that it covers whatever was discarded while these were being read.
-        let (mut versions, joined_at) = (object_versions(replica)?, member_since(replica)?);
-        let oldest = replica.inspect(|state| replica.oldest_time(state, ShardId::catalog_of(gid)));
+    pub fn archive_schemas(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            let (replica, until) = (self.db().replica(), self.catalog_version());
+            let gid = replica.identity.gid;
+            // Waits until this replica has applied every change.
+            LoadCatalog { at: None, version_min: until }.serve(self.db().server()).await?;
+            // The oldest time is taken last, so that it covers whatever was discarded while these were being read.
+            let (mut versions, joined_at) = (object_versions(replica)?, member_since(replica)?);
+            let oldest = replica.inspect(|state| replica.oldest_time(state, ShardId::catalog_of(gid)));
 
-        let earlier = SchemaArchive::all(self).await?;
-        let is_founder = gid == 1 && earlier.iter().all(|archive| archive.gid != gid);
-        for expired in earlier.into_iter().filter(|archive| archive.until < oldest) {
-            for (key, _) in rows_under(self, ARCHIVED_OBJECTS, &expired.name()).await? {
-                self.write_unlocked(key, None)?;
+            let earlier = SchemaArchive::all(self).await?;
+            let is_founder = gid == 1 && earlier.iter().all(|archive| archive.gid != gid);
+            for expired in earlier.into_iter().filter(|archive| archive.until < oldest) {
+                for (key, _) in rows_under(self, ARCHIVED_OBJECTS, &expired.name()).await? {
+                    self.write_unlocked(key, None)?;
+                }
+                SchemaArchive { since: expired.until, ..expired }.store(self)?;
             }
-            SchemaArchive { since: expired.until, ..expired }.store(self)?;
-        }
 
-        let since = if is_founder { oldest } else { oldest.max(joined_at) };
-        let (mut archive, mut bytes) = (SchemaArchive { gid, since, until }, 0);
-        versions.sort_by_key(|(_, _, replaced_at)| Reverse(*replaced_at));
-        for (object, version, replaced_at) in versions {
-            let value = encode(&(object, &version));
-            bytes += value.len();
-            if replaced_at <= since || bytes > ARCHIVE_BYTES_MAX {
-                archive.since = since.max(replaced_at);
-                break;
+            let since = if is_founder { oldest } else { oldest.max(joined_at) };
+            let (mut archive, mut bytes) = (SchemaArchive { gid, since, until }, 0);
+            versions.sort_by_key(|(_, _, replaced_at)| Reverse(*replaced_at));
+            for (object, version, replaced_at) in versions {
+                let value = encode(&(object, &version));
+                bytes += value.len();
+                if replaced_at <= since || bytes > ARCHIVE_BYTES_MAX {
+                    archive.since = since.max(replaced_at);
+                    break;
+                }
+                let rest = [&archive.name()[..], &version.written_at.0.to_be_bytes(), &object.to_be_bytes()].concat();
+                self.write_unlocked(group().key(ARCHIVED_OBJECTS, &rest), Some(value.into()))?;
             }
-            let rest = [&archive.name()[..], &version.written_at.0.to_be_bytes(), &object.to_be_bytes()].concat();
-            self.write_unlocked(group().key(ARCHIVED_OBJECTS, &rest), Some(value.into()))?;
-        }
-        archive.store(self)
+            archive.store(self)
+        })
     }
 }
 

@@ -4,6 +4,7 @@ use super::plan::CommitPlan;
 use super::{LockWait, Txn, not_restartable};
 use crate::router::Retry;
 use crate::serve::{Answer, Commit, Inquire, Operation, Phase, Piece, Reads, Refusal};
+use futures::future::BoxFuture;
 use henge_base::{Error, NodeId, Result, Timestamp, TxnId, err};
 use henge_replica::Counter;
 use henge_storage::payload::{Author, Outcome};
@@ -20,16 +21,18 @@ pub(super) fn outcome_unknown() -> Error {
 impl Txn {
     /// 40001 means that it never happened, 40003 that the outcome is unknown. Dropping this future
     /// leaves the outcome unknown, but atomic.
-    pub async fn commit(&self) -> Result<()> {
-        if !self.has_writes() {
-            return self.abandon().await;
-        }
-        let result = Box::pin(self.commit_writes()).await.map_err(not_restartable);
-        if result.as_ref().is_err_and(Error::is_conflict) {
-            self.db().replica().transport.counters.add(Counter::Conflicts, 1);
-        }
-        self.rollback();
-        result
+    pub fn commit(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            if !self.has_writes() {
+                return self.abandon().await;
+            }
+            let result = Box::pin(self.commit_writes()).await.map_err(not_restartable);
+            if result.as_ref().is_err_and(Error::is_conflict) {
+                self.db().replica().transport.counters.add(Counter::Conflicts, 1);
+            }
+            self.rollback();
+            result
+        })
     }
 
     pub(super) fn author(&self, spans_groups: bool) -> Author {

@@ -9,6 +9,7 @@
 
 use super::{ReadMode, State, Txn, not_restartable};
 use crate::serve::{Answer, Check, Phase, PointRead, Reads, Refusal};
+use futures::future::BoxFuture;
 use henge_base::{Result, Rule, Timestamp, err};
 use henge_storage::GroupKey;
 use henge_storage::payload::Author;
@@ -27,10 +28,12 @@ impl State {
 impl Txn {
     /// Ends a transaction without its writes, as when an autocommit statement has failed. If this fails
     /// too, the statement's result rested on a state that never was, and must be replaced by this error.
-    pub async fn abandon(&self) -> Result<()> {
-        let result = self.confirm_result().await.map_err(not_restartable);
-        self.rollback();
-        result
+    pub fn abandon(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            let result = self.confirm_result().await.map_err(not_restartable);
+            self.rollback();
+            result
+        })
     }
 
     async fn confirm_result(&self) -> Result<()> {
@@ -96,40 +99,42 @@ impl Txn {
 
     /// Takes on the reads that `stale` has made in the snapshot or inconsistent mode, as if this transaction had made
     /// them, so that they can decide its writes. Fails with 40001 if they no longer hold. Call it between statements.
-    pub async fn inherit_reads(&self, stale: &Txn) -> Result<()> {
-        assert!(matches!(stale.options().read_mode, ReadMode::Snapshot | ReadMode::Inconsistent));
-        assert!(!stale.options().read_only, "a read-only transaction does not remember its reads");
-        self.choose_read_time().await.map_err(not_restartable)?;
-        self.inherit_dependencies(stale)?;
+    pub fn inherit_reads<'a>(&'a self, stale: &'a Txn) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            assert!(matches!(stale.options().read_mode, ReadMode::Snapshot | ReadMode::Inconsistent));
+            assert!(!stale.options().read_only, "a read-only transaction does not remember its reads");
+            self.choose_read_time().await.map_err(not_restartable)?;
+            self.inherit_dependencies(stale)?;
 
-        let reads = stale.state().reads.clone();
-        if reads.is_empty() {
-            return Ok(());
-        }
-        if reads.ranges.iter().any(|read| read.as_of == Timestamp::MAX) {
-            let message = "cannot write after an inconsistent read of a log, or a scan of another replica group";
-            return Err(err!(READ_ONLY_SQL_TRANSACTION, "{message}").with_hint("Use the snapshot or current mode."));
-        }
+            let reads = stale.state().reads.clone();
+            if reads.is_empty() {
+                return Ok(());
+            }
+            if reads.ranges.iter().any(|read| read.as_of == Timestamp::MAX) {
+                let message = "cannot write after an inconsistent read of a log, or a scan of another replica group";
+                return Err(err!(READ_ONLY_SQL_TRANSACTION, "{message}").with_hint("Use the snapshot or current mode."));
+            }
 
-        // The present covers whatever any replica had applied, so it is no earlier than these reads.
-        let of_points = reads.points.iter().map(|read| read.key.shard());
-        let shards: BTreeSet<_> = of_points.chain(reads.ranges.iter().map(|read| read.range.shard())).collect();
-        self.widen(&Vec::from_iter(shards), false).await.map_err(not_restartable)?;
-        let at = self.state().time.at;
-        if !self.hold_at(&reads, at).await? {
-            return Err(Refusal::Conflict.into());
-        }
+            // The present covers whatever any replica had applied, so it is no earlier than these reads.
+            let of_points = reads.points.iter().map(|read| read.key.shard());
+            let shards: BTreeSet<_> = of_points.chain(reads.ranges.iter().map(|read| read.range.shard())).collect();
+            self.widen(&Vec::from_iter(shards), false).await.map_err(not_restartable)?;
+            let at = self.state().time.at;
+            if !self.hold_at(&reads, at).await? {
+                return Err(Refusal::Conflict.into());
+            }
 
-        // Only now does `stale` forget them, so that a failure comes again after a rollback to a savepoint.
-        {
-            let stale = &mut *stale.state();
-            stale.reads = Reads::default();
-            stale.shrink_share();
-        }
-        let state = &mut *self.state();
-        state.reads.points.extend(reads.points);
-        state.reads.ranges.extend(reads.ranges);
-        self.check_size(state)
+            // Only now does `stale` forget them, so that a failure comes again after a rollback to a savepoint.
+            {
+                let stale = &mut *stale.state();
+                stale.reads = Reads::default();
+                stale.shrink_share();
+            }
+            let state = &mut *self.state();
+            state.reads.points.extend(reads.points);
+            state.reads.ranges.extend(reads.ranges);
+            self.check_size(state)
+        })
     }
 
     /// Whether the plain reads so far would give the same answers at `at`.

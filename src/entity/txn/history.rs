@@ -2,6 +2,7 @@
 
 use super::{Txn, restartable};
 use crate::serve::{Changes, Get, Journal, Position, RangeRead, ReadAt};
+use futures::future::BoxFuture;
 use henge_base::{Result, Timestamp};
 use henge_storage::journal::LogEntry;
 use henge_storage::{GroupKey, Key};
@@ -26,45 +27,53 @@ impl Txn {
     }
 
     /// The last position that changed the group's rows, or 0.
-    pub async fn position(&self, group: &GroupKey) -> Result<u64> {
-        let request = Position { group: group.clone(), at: self.time_for_log(group).await? };
-        self.db().ask(group.shard(), &request).await.map_err(restartable)
+    pub fn position<'a>(&'a self, group: &'a GroupKey) -> BoxFuture<'a, Result<u64>> {
+        Box::pin(async move {
+            let request = Position { group: group.clone(), at: self.time_for_log(group).await? };
+            self.db().ask(group.shard(), &request).await.map_err(restartable)
+        })
     }
 
     /// Up to `limit` of the group's retained entries that changed rows, after position `after`.
     /// Large entries make for fewer, so only an empty page marks the end.
-    pub async fn log(&self, group: &GroupKey, after: u64, limit: usize) -> Result<Vec<LogEntry>> {
-        let request = Journal { group: group.clone(), at: self.time_for_log(group).await?, after, limit };
-        self.db().ask(group.shard(), &request).await.map_err(restartable)
+    pub fn log<'a>(&'a self, group: &'a GroupKey, after: u64, limit: usize) -> BoxFuture<'a, Result<Vec<LogEntry>>> {
+        Box::pin(async move {
+            let request = Journal { group: group.clone(), at: self.time_for_log(group).await?, after, limit };
+            self.db().ask(group.shard(), &request).await.map_err(restartable)
+        })
     }
 
     /// Those of `keys` whose rows, as of the read timestamp, were last written at or before `time`.
-    pub async fn unchanged_since(&self, keys: &[Key], time: Timestamp) -> Result<Vec<Key>> {
-        let read_at = ReadAt::exactly(self.read_timestamp().await?);
-        let keys_of = |batch: &[usize]| Vec::from_iter(batch.iter().map(|&item| keys[item].clone()));
-        let request = |batch: &[usize]| Get { keys: keys_of(batch), group: None, time: read_at };
-        let answers = self.db().gather(keys.len(), |item| keys[item].shard(), request).await?;
-        let found = answers.into_iter().flat_map(|(batch, versions)| keys_of(&batch).into_iter().zip(versions));
-        Ok(found.filter(|(_, version)| version.written_at <= time).map(|(key, _)| key).collect())
+    pub fn unchanged_since<'a>(&'a self, keys: &'a [Key], time: Timestamp) -> BoxFuture<'a, Result<Vec<Key>>> {
+        Box::pin(async move {
+            let read_at = ReadAt::exactly(self.read_timestamp().await?);
+            let keys_of = |batch: &[usize]| Vec::from_iter(batch.iter().map(|&item| keys[item].clone()));
+            let request = |batch: &[usize]| Get { keys: keys_of(batch), group: None, time: read_at };
+            let answers = self.db().gather(keys.len(), |item| keys[item].shard(), request).await?;
+            let found = answers.into_iter().flat_map(|(batch, versions)| keys_of(&batch).into_iter().zip(versions));
+            Ok(found.filter(|(_, version)| version.written_at <= time).map(|(key, _)| key).collect())
+        })
     }
 
     /// The entries committed after `after`, up to the read timestamp, in timestamp order, in pages.
     /// Returns them and the timestamp through which they are complete. Fails with 72000 if some may
     /// have expired.
-    pub async fn changes(&self, after: Timestamp) -> Result<(Vec<LogEntry>, Timestamp)> {
-        let (read_at, shards) = (self.read_timestamp().await?, Vec::from_iter(self.db().data_shards()));
-        let request = |batch: &[usize]| Changes {
-            shards: batch.iter().map(|&item| shards[item]).collect(),
-            after,
-            through: read_at,
-        };
-        let answers = self.db().gather(shards.len(), |item| shards[item], request).await?;
-        let through = answers.iter().map(|(_, (_, through))| *through).fold(read_at, Timestamp::min);
-        let mut entries: Vec<_> = answers.into_iter().flat_map(|(_, (entries, _))| entries).collect();
-        entries.retain(|entry| entry.committed_at <= through);
-        entries.sort_by(|left, right| {
-            (left.committed_at, &left.group, left.position).cmp(&(right.committed_at, &right.group, right.position))
-        });
-        Ok((entries, through.max(after)))
+    pub fn changes(&self, after: Timestamp) -> BoxFuture<'_, Result<(Vec<LogEntry>, Timestamp)>> {
+        Box::pin(async move {
+            let (read_at, shards) = (self.read_timestamp().await?, Vec::from_iter(self.db().data_shards()));
+            let request = |batch: &[usize]| Changes {
+                shards: batch.iter().map(|&item| shards[item]).collect(),
+                after,
+                through: read_at,
+            };
+            let answers = self.db().gather(shards.len(), |item| shards[item], request).await?;
+            let through = answers.iter().map(|(_, (_, through))| *through).fold(read_at, Timestamp::min);
+            let mut entries: Vec<_> = answers.into_iter().flat_map(|(_, (entries, _))| entries).collect();
+            entries.retain(|entry| entry.committed_at <= through);
+            entries.sort_by(|left, right| {
+                (left.committed_at, &left.group, left.position).cmp(&(right.committed_at, &right.group, right.position))
+            });
+            Ok((entries, through.max(after)))
+        })
     }
 }

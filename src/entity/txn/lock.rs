@@ -13,6 +13,7 @@ use super::Txn;
 use crate::router::Retry;
 use crate::serve::{Answer, Fence, Lock, Locked, Operation, Refusal, Release, TxnStatus};
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use henge_base::cluster::ReplicaKind;
 use henge_base::{NodeId, Oid, Result, Timestamp, TxnId, err};
 use henge_replica::Counter;
@@ -129,21 +130,23 @@ impl Txn {
 
     /// Locks the row and returns its newest value. UPDATE and DELETE by whole key must use this and not
     /// `get`: writers of one row then queue instead of restarting, and need no cluster-wide timestamp.
-    pub async fn get_for_update(&self, key: &Key) -> Result<Option<Bytes>> {
-        if let Some(value) = self.own_value(&self.state(), key) {
-            return Ok(value);
-        }
-        let request = self.lock_request(vec![key.clone()], LockWait::Wait);
-        self.note_lock_node(self.db().server().origin.node);
-        match request.serve(self.db().server()).await {
-            Ok(locked) => self.note_locked(request.keys, locked).await?,
-            // A lock at another site would cost a round trip, which is not worth it until there is a conflict.
-            Err(Refusal::NotLeader | Refusal::NotOwner) if !self.locks_its_writes() => {
-                return Box::pin(self.get(key)).await;
+    pub fn get_for_update<'a>(&'a self, key: &'a Key) -> BoxFuture<'a, Result<Option<Bytes>>> {
+        Box::pin(async move {
+            if let Some(value) = self.own_value(&self.state(), key) {
+                return Ok(value);
             }
-            Err(_) => Box::pin(self.lock(std::slice::from_ref(key), LockWait::Wait)).await?,
-        }
-        Ok(self.own_value(&self.state(), key).flatten())
+            let request = self.lock_request(vec![key.clone()], LockWait::Wait);
+            self.note_lock_node(self.db().server().origin.node);
+            match request.serve(self.db().server()).await {
+                Ok(locked) => self.note_locked(request.keys, locked).await?,
+                // A lock at another site would cost a round trip, which is not worth it until there is a conflict.
+                Err(Refusal::NotLeader | Refusal::NotOwner) if !self.locks_its_writes() => {
+                    return Box::pin(self.get(key)).await;
+                }
+                Err(_) => Box::pin(self.lock(std::slice::from_ref(key), LockWait::Wait)).await?,
+            }
+            Ok(self.own_value(&self.state(), key).flatten())
+        })
     }
 
     fn lock_request(&self, keys: Vec<Key>, wait: LockWait) -> Lock {
@@ -154,40 +157,42 @@ impl Txn {
     }
 
     /// Locks rows that were already read (FOR UPDATE). Restarts the statement if one has changed.
-    pub async fn lock(&self, keys: &[Key], wait: LockWait) -> Result<()> {
-        let mut keys: Vec<_> = {
-            let state = self.state();
-            keys.iter().filter(|key| !state.locked.contains_key(*key)).cloned().collect()
-        };
-        // A common order avoids most deadlocks.
-        keys.sort_unstable();
-        keys.dedup();
+    pub fn lock<'a>(&'a self, keys: &'a [Key], wait: LockWait) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let mut keys: Vec<_> = {
+                let state = self.state();
+                keys.iter().filter(|key| !state.locked.contains_key(*key)).cloned().collect()
+            };
+            // A common order avoids most deadlocks.
+            keys.sort_unstable();
+            keys.dedup();
 
-        let (mut waiting, mut retry) = (self.waiting(), Retry::default());
-        while !keys.is_empty() {
-            let leaders = self.db().leaders(keys.iter().map(Key::group).collect()).await?;
-            let leader = leaders[0];
-            let led = keys.iter().zip(&leaders).filter(|(_, other)| **other == leader).map(|(key, _)| key.clone());
-            let request = self.lock_request(led.collect(), wait);
-            self.note_lock_node(leader);
-            match self.db().ask_node(leader, &request).await {
-                Ok(locked) => {
-                    keys.retain(|key| request.keys.binary_search(key).is_err());
-                    self.note_locked(request.keys, locked).await?;
+            let (mut waiting, mut retry) = (self.waiting(), Retry::default());
+            while !keys.is_empty() {
+                let leaders = self.db().leaders(keys.iter().map(Key::group).collect()).await?;
+                let leader = leaders[0];
+                let led = keys.iter().zip(&leaders).filter(|(_, other)| **other == leader).map(|(key, _)| key.clone());
+                let request = self.lock_request(led.collect(), wait);
+                self.note_lock_node(leader);
+                match self.db().ask_node(leader, &request).await {
+                    Ok(locked) => {
+                        keys.retain(|key| request.keys.binary_search(key).is_err());
+                        self.note_locked(request.keys, locked).await?;
+                    }
+                    Err(Refusal::Blocked { holder, .. })
+                        if wait == LockWait::NoWait && self.db().status_of(holder).await != TxnStatus::Gone =>
+                    {
+                        return Err(err!(LOCK_NOT_AVAILABLE, "could not obtain lock on row"));
+                    }
+                    Err(Refusal::Blocked { holder, .. }) => {
+                        waiting.on_blocked(leader, holder, false).await?;
+                        retry = Retry::default();
+                    }
+                    Err(refusal) => retry.after(self.db(), refusal).await?,
                 }
-                Err(Refusal::Blocked { holder, .. })
-                    if wait == LockWait::NoWait && self.db().status_of(holder).await != TxnStatus::Gone =>
-                {
-                    return Err(err!(LOCK_NOT_AVAILABLE, "could not obtain lock on row"));
-                }
-                Err(Refusal::Blocked { holder, .. }) => {
-                    waiting.on_blocked(leader, holder, false).await?;
-                    retry = Retry::default();
-                }
-                Err(refusal) => retry.after(self.db(), refusal).await?,
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     /// Records the versions that a leader has locked, and brings the rest of what the transaction sees up to them.
@@ -220,52 +225,57 @@ impl Txn {
     }
 
     /// Locks the keys given to `put` and `delete`, waiting for their holders.
-    pub async fn end_statement(&self) -> Result<()> {
-        self.check_plan()?;
-        let keys = std::mem::take(&mut self.state().to_lock);
-        if keys.is_empty() {
-            Ok(())
-        } else if keys.len() <= LOCKS_PER_STATEMENT_MAX {
-            Box::pin(self.lock(&keys, LockWait::Wait)).await
-        } else if self.options().autocommit {
-            // A retried bulk statement holds off the tables' writers, or they would abort it every time.
-            let tables: BTreeSet<_> = keys.iter().map(Key::table).collect();
-            Box::pin(self.hold_off_writers(&Vec::from_iter(tables))).await
-        } else {
-            Ok(())
-        }
+    pub fn end_statement(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            self.check_plan()?;
+            let keys = std::mem::take(&mut self.state().to_lock);
+            if keys.is_empty() {
+                Ok(())
+            } else if keys.len() <= LOCKS_PER_STATEMENT_MAX {
+                Box::pin(self.lock(&keys, LockWait::Wait)).await
+            } else if self.options().autocommit {
+                // A retried bulk statement holds off the tables' writers, or they would abort it every time.
+                let tables: BTreeSet<_> = keys.iter().map(Key::table).collect();
+                Box::pin(self.hold_off_writers(&Vec::from_iter(tables))).await
+            } else {
+                Ok(())
+            }
+        })
     }
 
     /// Makes other transactions' commits to keys with these `table` ids wait until this one ends, so
     /// that a backfill is not aborted by writers. Call it before reading the table.
-    pub async fn hold_off_writers(&self, tables: &[Oid]) -> Result<()> {
-        if tables.iter().all(|table| self.state().fenced.contains(table)) {
-            return Ok(());
-        }
+    pub fn hold_off_writers<'a>(&'a self, tables: &'a [Oid]) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            if tables.iter().all(|table| self.state().fenced.contains(table)) {
+                return Ok(());
+            }
 
-        // Any full replica may come to lead a group. One that is missed costs at worst a conflict at commit.
-        let (db, mut waiting) = (self.db(), self.waiting());
-        let catalog = db.known_catalog();
-        let request = Fence { txn: self.id(), tables: tables.to_vec() };
-        let members = catalog.directory.active().flat_map(|gid| catalog.directory.members(gid));
-        let nodes: Vec<_> = members.filter(|member| member.kind == ReplicaKind::Full).map(|member| member.id).collect();
-        for node in nodes.into_iter().filter(|node| !db.routes().suspected.contains(node)) {
-            self.note_lock_node(node);
-            let answer: Answer<Timestamp> = loop {
-                match db.ask_node(node, &request).await {
-                    Err(Refusal::Blocked { holder, .. }) => waiting.on_blocked(node, holder, true).await?,
-                    answer => break answer,
-                }
+            // Any full replica may come to lead a group. One that is missed costs at worst a conflict at commit.
+            let (db, mut waiting) = (self.db(), self.waiting());
+            let catalog = db.known_catalog();
+            let request = Fence { txn: self.id(), tables: tables.to_vec() };
+            let members = catalog.directory.active().flat_map(|gid| catalog.directory.members(gid));
+            let nodes: Vec<_> =
+                members.filter(|member| member.kind == ReplicaKind::Full).map(|member| member.id).collect();
+            for node in nodes.into_iter().filter(|node| !db.routes().suspected.contains(node)) {
+                self.note_lock_node(node);
+                let answer: Answer<Timestamp> = loop {
+                    match db.ask_node(node, &request).await {
+                        Err(Refusal::Blocked { holder, .. }) => waiting.on_blocked(node, holder, true).await?,
+                        answer => break answer,
+                    }
+                };
+                self.state().time.raise_floor(answer.unwrap_or_default());
+            }
+
+            // The tables must be read at a time that covers every write that got in before the fences.
+            let has_read = {
+                let state = &mut *self.state();
+                state.fenced.extend(tables);
+                state.time.is_set()
             };
-            self.state().time.raise_floor(answer.unwrap_or_default());
-        }
-
-        // The tables must be read at a time that covers every write that got in before the fences.
-        let has_read = {
-            let state = &mut *self.state();
-            state.fenced.extend(tables);
-            state.time.is_set()
-        };
-        if has_read { self.advance(&[]).await } else { Ok(()) }
+            if has_read { self.advance(&[]).await } else { Ok(()) }
+        })
     }
 }

@@ -28,6 +28,7 @@ use crate::catalog_versions::CatalogSnapshot;
 use crate::serve::{Reads, Refusal, Release};
 use crate::{Db, Metadata};
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use henge_base::cluster::Directory;
 use henge_base::memory_pool::Share;
 use henge_base::{ClusterVersion, Error, NodeId, Oid, Result, Timestamp, TxnId, err};
@@ -193,37 +194,41 @@ impl Txn {
     }
 
     /// Makes `metadata` current. It sends no message on an up-to-date replica.
-    pub async fn begin_statement(&self) -> Result<()> {
-        {
-            let state = &mut *self.state();
-            state.statement = StatementStart {
-                work: state.work.clone(),
-                points: state.reads.points.len(),
-                ranges: state.reads.ranges.len(),
-                dependencies: state.dependencies.len(),
-            };
-            state.to_lock.clear();
-        }
-        self.choose_read_time().await.map_err(not_restartable)?;
-        self.rise_to_floor().await.map_err(not_restartable)?;
-        self.plan_afresh();
-        Ok(())
+    pub fn begin_statement(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            {
+                let state = &mut *self.state();
+                state.statement = StatementStart {
+                    work: state.work.clone(),
+                    points: state.reads.points.len(),
+                    ranges: state.reads.ranges.len(),
+                    dependencies: state.dependencies.len(),
+                };
+                state.to_lock.clear();
+            }
+            self.choose_read_time().await.map_err(not_restartable)?;
+            self.rise_to_floor().await.map_err(not_restartable)?;
+            self.plan_afresh();
+            Ok(())
+        })
     }
 
     /// Forgets the statement's reads and writes, keeps its locks, and moves to a newer timestamp.
     /// It stands in for `begin_statement`. Fails with 40001 if earlier reads no longer hold.
-    pub async fn restart_statement(&self) -> Result<()> {
-        {
-            let state = &mut *self.state();
-            state.work = state.statement.work.clone();
-            state.reads.points.truncate(state.statement.points);
-            state.reads.ranges.truncate(state.statement.ranges);
-            state.dependencies.truncate(state.statement.dependencies);
-            state.to_lock.clear();
-        }
-        Box::pin(self.start_over_in_time()).await.map_err(not_restartable)?;
-        self.plan_afresh();
-        Ok(())
+    pub fn restart_statement(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            {
+                let state = &mut *self.state();
+                state.work = state.statement.work.clone();
+                state.reads.points.truncate(state.statement.points);
+                state.reads.ranges.truncate(state.statement.ranges);
+                state.dependencies.truncate(state.statement.dependencies);
+                state.to_lock.clear();
+            }
+            Box::pin(self.start_over_in_time()).await.map_err(not_restartable)?;
+            self.plan_afresh();
+            Ok(())
+        })
     }
 
     /// A handle on the same transaction whose reads ignore the writes made from now on. A statement's

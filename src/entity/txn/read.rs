@@ -7,6 +7,7 @@
 use super::{State, Txn, restartable};
 use crate::serve::{Get, PointRead};
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use henge_base::Result;
 use henge_storage::Key;
 use henge_storage::key::group_of;
@@ -16,18 +17,18 @@ use henge_storage::versions::Version;
 const KEYS_ASKED_AT_ONCE: usize = 256;
 
 impl Txn {
-    pub async fn get(&self, key: &Key) -> Result<Option<Bytes>> {
-        Ok(self.read_keys(std::slice::from_ref(key), false).await?.pop().flatten())
+    pub fn get<'a>(&'a self, key: &'a Key) -> BoxFuture<'a, Result<Option<Bytes>>> {
+        Box::pin(async move { Ok(self.read_keys(std::slice::from_ref(key), false).await?.pop().flatten()) })
     }
 
     /// One request per replica group, so prefer it to a loop of `get`.
-    pub async fn get_many(&self, keys: &[Key]) -> Result<Vec<Option<Bytes>>> {
-        self.read_keys(keys, false).await
+    pub fn get_many<'a>(&'a self, keys: &'a [Key]) -> BoxFuture<'a, Result<Vec<Option<Bytes>>>> {
+        Box::pin(async move { self.read_keys(keys, false).await })
     }
 
     /// Like `get_many`, but a row that is found may be updated by others without a conflict.
-    pub async fn exist(&self, keys: &[Key]) -> Result<Vec<bool>> {
-        Ok(self.read_keys(keys, true).await?.iter().map(Option::is_some).collect())
+    pub fn exist<'a>(&'a self, keys: &'a [Key]) -> BoxFuture<'a, Result<Vec<bool>>> {
+        Box::pin(async move { Ok(self.read_keys(keys, true).await?.iter().map(Option::is_some).collect()) })
     }
 
     /// The value that this transaction has written, or has locked, if any.

@@ -100,35 +100,39 @@ impl Cursor {
     }
 
     /// The next rows, or `None` at the end. A page is never empty.
-    pub async fn next_page(&mut self) -> Result<Option<Vec<Row>>> {
-        while let Some((rows, _)) = self.next_answer().await? {
-            if !rows.is_empty() {
-                return Ok(Some(rows));
+    pub fn next_page(&mut self) -> BoxFuture<'_, Result<Option<Vec<Row>>>> {
+        Box::pin(async move {
+            while let Some((rows, _)) = self.next_answer().await? {
+                if !rows.is_empty() {
+                    return Ok(Some(rows));
+                }
             }
-        }
-        Ok(None)
+            Ok(None)
+        })
     }
 
     /// The rows, perhaps none, that one more round of requests makes ready, and what their pushdowns kept back.
-    pub async fn next_answer(&mut self) -> Result<Option<(Vec<Row>, Reductions)>> {
-        if self.unread.is_empty() {
-            return Ok(None);
-        }
-        let requests_max = if self.is_parallel && self.has_begun { PARALLEL_REQUESTS_MAX } else { 1 };
-        // Local pages never wait, and a long scan must let other tasks run.
-        if self.has_begun {
-            tokio::task::yield_now().await;
-        }
-        self.has_begun = true;
-        let reduced = self.fetch(requests_max).await?;
+    pub fn next_answer(&mut self) -> BoxFuture<'_, Result<Option<(Vec<Row>, Reductions)>>> {
+        Box::pin(async move {
+            if self.unread.is_empty() {
+                return Ok(None);
+            }
+            let requests_max = if self.is_parallel && self.has_begun { PARALLEL_REQUESTS_MAX } else { 1 };
+            // Local pages never wait, and a long scan must let other tasks run.
+            if self.has_begun {
+                tokio::task::yield_now().await;
+            }
+            self.has_begun = true;
+            let reduced = self.fetch(requests_max).await?;
 
-        // A merge can give out nothing until it has heard from every shard.
-        if self.is_merged && !self.unread.is_empty() {
-            return Ok(Some((Vec::new(), reduced)));
-        }
-        self.page_rows = (self.page_rows * 2).min(PAGE_ROWS_MAX);
-        let rows = if self.is_merged { self.merge() } else { std::mem::take(&mut self.fetched) };
-        Ok(Some((rows, reduced)))
+            // A merge can give out nothing until it has heard from every shard.
+            if self.is_merged && !self.unread.is_empty() {
+                return Ok(Some((Vec::new(), reduced)));
+            }
+            self.page_rows = (self.page_rows * 2).min(PAGE_ROWS_MAX);
+            let rows = if self.is_merged { self.merge() } else { std::mem::take(&mut self.fetched) };
+            Ok(Some((rows, reduced)))
+        })
     }
 
     /// Shares the unread ranges among some requests, and takes in their answers.

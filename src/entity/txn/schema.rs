@@ -11,6 +11,7 @@ use super::{LockWait, State, Txn, restartable};
 use crate::Metadata;
 use crate::catalog_versions::{CatalogSnapshot, head_key};
 use crate::serve::Refusal;
+use futures::future::BoxFuture;
 use henge_base::cluster::Directory;
 use henge_base::{ClusterVersion, Gid, Oid, Result, Rule, Timestamp};
 use std::sync::Arc;
@@ -58,17 +59,19 @@ impl Txn {
     }
 
     /// Before DDL: waits for other DDL transactions, and makes `metadata` the newest. The caller must read it anew.
-    pub async fn lock_catalog(&self) -> Result<()> {
-        loop {
-            // Every change rewrites every head, so any one would do, as long as all choose the same.
-            let first_head = || self.state().catalog.directory.active().min().map(head_key);
-            let head = first_head();
-            self.lock(head.as_slice(), LockWait::Wait).await?;
-            if head == first_head() {
-                self.plan_afresh();
-                return Ok(());
+    pub fn lock_catalog(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            loop {
+                // Every change rewrites every head, so any one would do, as long as all choose the same.
+                let first_head = || self.state().catalog.directory.active().min().map(head_key);
+                let head = first_head();
+                self.lock(head.as_slice(), LockWait::Wait).await?;
+                if head == first_head() {
+                    self.plan_afresh();
+                    return Ok(());
+                }
             }
-        }
+        })
     }
 
     /// Replaces the private metadata, which is published at commit. Needs `lock_catalog`.

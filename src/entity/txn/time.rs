@@ -18,7 +18,7 @@
 use super::{Reach, ReadMode, State, Txn, restartable};
 use crate::router::Retry;
 use crate::serve::{GetHorizon, Open, ReadAt, Refusal};
-use futures::future::join_all;
+use futures::future::{BoxFuture, join_all};
 use henge_base::{Gid, Result, Rule, ShardId, Timestamp};
 use henge_paxos::View;
 use henge_replica::Horizon;
@@ -354,8 +354,10 @@ impl Txn {
     }
 
     /// Fixes one cluster-wide timestamp for this transaction's reads, and returns it.
-    pub async fn read_timestamp(&self) -> Result<Timestamp> {
-        self.will_read(Reach::ManyGroups);
-        Ok(self.time_for(None, self.db().data_shards()).await?.at)
+    pub fn read_timestamp(&self) -> BoxFuture<'_, Result<Timestamp>> {
+        Box::pin(async move {
+            self.will_read(Reach::ManyGroups);
+            Ok(self.time_for(None, self.db().data_shards()).await?.at)
+        })
     }
 }
