@@ -1,6 +1,8 @@
 //! SQL: statements are parsed, bound to the catalog, planned and executed, within a session.
 
 pub mod bind;
+mod client;
+mod context;
 pub mod copy;
 pub mod ddl;
 pub mod execute;
@@ -15,7 +17,8 @@ pub mod tree;
 pub mod write;
 pub mod yielding;
 
+pub use client::{Client, Formats, Reply, Tag};
 pub use session::{
-    Canceller, Client, Engine, EngineOptions, Formats, HostedTables, PreparedStatement, Reply, RequestId, Session,
-    SessionInfo, Tag, Totals, TransactionStatus,
+    Canceller, Engine, EngineOptions, HostedTables, PreparedStatement, RequestId, Session, SessionInfo, Totals,
+    TransactionStatus,
 };

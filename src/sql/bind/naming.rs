@@ -1,6 +1,6 @@
 //! The names that PostgreSQL gives to output columns that have no alias.
 
-use crate::functions::resolve_type;
+use crate::parse::resolve_type;
 use sqlparser::ast::{self, AccessExpr, Expr as Syntax};
 
 pub const ANONYMOUS: &str = "?column?";

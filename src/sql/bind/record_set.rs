@@ -3,7 +3,8 @@
 use super::from::Source;
 use super::scope::Attribute;
 use super::{Binder, Query, refuse};
-use crate::functions::{self, Coercion};
+use crate::functions::Coercion;
+use crate::parse::resolve_type;
 use crate::tree::{Expr, Node, Op, Step};
 use henge_base::{Result, err};
 use henge_value::DataType;
@@ -40,7 +41,7 @@ impl Binder<'_> {
         };
         let mut outputs = Vec::new();
         for column in &alias.columns {
-            let to = functions::resolve_type(column.data_type.as_ref().ok_or_else(undeclared)?)?;
+            let to = resolve_type(column.data_type.as_ref().ok_or_else(undeclared)?)?;
             outputs.push(Attribute::new(&column.name.value, self.json_field(&object, &column.name.value, to)?));
         }
         self.derived(Query { node, outputs }, &alias.name.value, None)

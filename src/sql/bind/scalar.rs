@@ -4,7 +4,7 @@ use super::coerce::types_of;
 use super::scope::Clause;
 use super::{Binder, Locate, position_of, position_of_name, with_stack};
 use crate::functions::{self, Coercion};
-use crate::parse::name_parts;
+use crate::parse::{name_parts, resolve_type};
 use crate::tree::{Comparison, Expr, Op, SubqueryKind};
 use henge_base::{Error, Result, err};
 use henge_value::{DataType, Value};
@@ -116,7 +116,7 @@ impl Binder<'_> {
     }
 
     fn cast(&mut self, operand: &Syntax, to: &ast::DataType) -> Result<Expr> {
-        let to = functions::resolve_type(to)?;
+        let to = resolve_type(to)?;
         let operand = match operand {
             Syntax::Array(array) if to.is_array => self.array(&array.elem, to.element())?,
             other => self.expression(other)?,

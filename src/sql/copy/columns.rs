@@ -1,19 +1,18 @@
 //! The columns that COPY moves. They are the same in both directions, so a table reads back what it wrote.
 
 use crate::functions::SessionContext;
-use crate::parse::{name_parts, parse_query};
+use crate::parse::{Identifier, QualifiedName, Query, name_parts, parse_query};
 use henge_base::{Result, err};
 use henge_catalog::Table;
-use sqlparser::ast::{self, Ident, ObjectName};
 
 /// Row positions of the named columns, or else of all that are not generated.
-pub fn copied_columns(table: &Table, names: &[Ident]) -> Result<Vec<usize>> {
+pub fn copied_columns(table: &Table, names: &[Identifier]) -> Result<Vec<usize>> {
     if names.is_empty() {
         let positions = 0..table.visible_columns().len();
         return Ok(positions.filter(|position| table.columns[*position].generated.is_none()).collect());
     }
     let mut positions = Vec::new();
-    for Ident { value: name, .. } in names {
+    for Identifier { value: name, .. } in names {
         let missing = || err!(UNDEFINED_COLUMN, "column \"{name}\" of relation \"{}\" does not exist", table.name);
         let position = table.position_of(name).ok_or_else(missing)?;
         if positions.contains(&position) {
@@ -28,8 +27,8 @@ pub fn copied_columns(table: &Table, names: &[Ident]) -> Result<Vec<usize>> {
 }
 
 /// The query that `COPY relation (columns) TO` stands for.
-pub fn relation_query(relation: &ObjectName, columns: &[Ident], context: &SessionContext) -> Result<ast::Statement> {
-    let quote = |name: &str| Ident::with_quote('"', name).to_string();
+pub fn relation_query(relation: &QualifiedName, columns: &[Identifier], context: &SessionContext) -> Result<Query> {
+    let quote = |name: &str| Identifier::with_quote('"', name).to_string();
     let parts = name_parts(relation);
     let list = match context.catalog.resolve_table(context.scope(), &parts) {
         Ok(table) => copied_columns(table, columns)?.into_iter().map(|it| quote(&table.columns[it].name)).collect(),
@@ -38,5 +37,5 @@ pub fn relation_query(relation: &ObjectName, columns: &[Ident], context: &Sessio
         Err(_) => columns.iter().map(|column| quote(&column.value)).collect(),
     };
     let relation = Vec::from_iter(parts.into_iter().map(quote)).join(".");
-    parse_query(&format!("SELECT {} FROM {relation}", list.join(", "))).map(ast::Statement::Query)
+    parse_query(&format!("SELECT {} FROM {relation}", list.join(", "))).map(Query::Query)
 }

@@ -5,14 +5,13 @@ use super::options::{Format, Header, Options, chosen};
 use super::records::{Field, Record, Records};
 use crate::bind::RowExpression;
 use crate::execute::{Context, Row};
-use crate::parse::{OptionValue, name_parts};
+use crate::parse::{Identifier, OptionValue, QualifiedName, name_parts};
 use crate::write::{self, TableRules, TableWriter};
 use crate::{Client, Reply, functions};
 use bytes::Bytes;
 use henge_base::{Error, Result, err};
 use henge_catalog::{NameScope, Privilege, Table};
 use henge_value::{Value, checked_utf8};
-use sqlparser::ast::{Ident, ObjectName};
 use std::sync::Arc;
 
 const BATCH_ROWS: usize = 2048;
@@ -22,8 +21,8 @@ const KEPT_BYTES_MAX: usize = 64 << 20;
 
 /// A COPY FROM statement, and what its client has sent so far.
 pub struct Input<'a> {
-    table: &'a ObjectName,
-    columns: &'a [Ident],
+    table: &'a QualifiedName,
+    columns: &'a [Identifier],
     options: Options,
     kept: Vec<Bytes>,
     received_bytes: usize,
@@ -32,7 +31,7 @@ pub struct Input<'a> {
 }
 
 impl<'a> Input<'a> {
-    pub fn new(table: &'a ObjectName, columns: &'a [Ident], options: &[(String, OptionValue)]) -> Result<Self> {
+    pub fn new(table: &'a QualifiedName, columns: &'a [Identifier], options: &[(String, OptionValue)]) -> Result<Self> {
         let options = Options::new(options, true)?;
         Ok(Self { table, columns, options, kept: Vec::new(), received_bytes: 0, has_begun: false, has_ended: false })
     }

@@ -1,7 +1,6 @@
 //! COPY's options, checked against each other.
 
-use crate::parse::OptionValue;
-use crate::session::parse_flag;
+use crate::parse::{OptionValue, parse_flag};
 use henge_base::{Error, Result, err};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -51,7 +51,7 @@ pub fn pin_literals(tree: &mut impl VisitMut, findings: &Findings) {
 }
 
 fn is_regclass(data_type: &ast::DataType) -> bool {
-    crate::functions::resolve_type(data_type) == Ok(DataType::REGCLASS)
+    crate::parse::resolve_type(data_type) == Ok(DataType::REGCLASS)
 }
 
 /// The string that names a relation in `'name'::regclass`, or in a call such as `nextval('name')`.

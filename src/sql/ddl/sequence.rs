@@ -3,8 +3,7 @@
 use super::Editor;
 use super::editor::{find_column, require_plain, wrong_kind};
 use super::options::constant_text;
-use crate::functions::resolve_type;
-use crate::parse::{IdentityChange, ObjectKind, name_parts};
+use crate::parse::{IdentityChange, ObjectKind, name_parts, resolve_type};
 use henge_base::{Oid, Result, err};
 use henge_catalog::sequence::counter_key;
 use henge_catalog::{Column, Identity, Sequence, Table};

@@ -18,10 +18,11 @@ mod aggregate;
 mod array;
 mod call;
 mod cast;
-mod context;
+mod catalog;
 mod datetime;
 mod json;
 mod math;
+mod object_names;
 mod portable;
 mod registry;
 mod resolve;
@@ -29,21 +30,18 @@ mod session;
 mod string;
 #[cfg(test)]
 mod tests;
-mod type_name;
 
+pub use crate::context::{NoSettings, SessionContext, Settings};
 pub use aggregate::Accumulator;
 pub use call::{Aggregate, Function, Rows, SetFunction};
 pub use cast::{Cast, Coercion, common_type, resolve_cast};
-pub use context::{NoSettings, SessionContext, Settings};
 pub use json::to_jsonb;
+pub use object_names::describe_functions;
 pub use resolve::{
     is_aggregate, is_set_function, resolve_aggregate, resolve_function, resolve_operator, resolve_set_function,
 };
-pub use type_name::resolve_type;
 
-pub(super) use call::Call;
-pub(super) use registry::{Registry, function_names};
-pub(super) use string::split_identifiers;
+use registry::function_names;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum Volatility {

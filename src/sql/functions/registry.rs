@@ -5,8 +5,7 @@
 //! `array`, which agree with each other within a call. A set function may have columns: `(key text, value json)`.
 
 use super::call::{Call, Rows};
-use super::{Accumulator, Volatility, aggregate, array, datetime, json, math, session, string};
-use crate::system;
+use super::{Accumulator, Volatility, aggregate, array, catalog, datetime, json, math, session, string};
 use henge_base::Result;
 use henge_value::{DataType, Value};
 use rustc_hash::FxHashMap;
@@ -73,7 +72,7 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     json::register(&mut registry);
     aggregate::register(&mut registry);
     session::register(&mut registry);
-    system::register_functions(&mut registry);
+    catalog::register(&mut registry);
     registry
 });
 

@@ -17,7 +17,7 @@ pub use restore::replace_group;
 use crate::bind::RowExpression;
 use crate::execute::Context;
 use crate::functions;
-use crate::parse::{RestorePoint, Undo, name_parts};
+use crate::parse::{Expression, RestorePoint, Undo, name_parts};
 use henge_base::memory_pool::Share;
 use henge_base::{Error, Oid, Result, Timestamp, TxnId, err};
 use henge_catalog::Table;
@@ -25,7 +25,6 @@ use henge_catalog::rows::Layout;
 use henge_entity::{Db, ReadMode, Txn, TxnOptions};
 use henge_storage::GroupKey;
 use henge_value::{DataType, Value, datetime};
-use sqlparser::ast::Expr;
 use std::sync::Arc;
 
 /// Log entries fetched at a time.
@@ -69,7 +68,7 @@ pub async fn undo(statement: &Undo, context: &Context) -> Result<Undone> {
     }
 }
 
-async fn evaluate(expression: &Expr, data_type: DataType, context: &Context) -> Result<Value> {
+async fn evaluate(expression: &Expression, data_type: DataType, context: &Context) -> Result<Value> {
     let bound = RowExpression::bind(expression, None, Some(data_type), &context.session)?;
     match bound.evaluate_async(&[], context).await? {
         Value::Null => Err(err!(NULL_VALUE_NOT_ALLOWED, "{expression} must not be null")),

@@ -8,6 +8,7 @@
 //! characters from the start of the whole text: see [`position`].
 
 mod alteration;
+mod arguments;
 mod command;
 mod copy;
 mod definition;
@@ -16,6 +17,7 @@ mod dialect;
 mod lacking;
 pub mod scan;
 mod statement;
+mod syntax;
 mod table_elements;
 mod template;
 #[cfg(test)]
@@ -24,10 +26,12 @@ mod tokens;
 pub mod walk;
 mod words;
 
+pub use arguments::{parse_flag, split_identifiers};
 pub use command::ISOLATION_LEVELS;
 pub use dialect::ALL_FIELDS;
 pub use scan::redact;
 pub use statement::*;
+pub use syntax::*;
 pub use template::{Template, template};
 pub use tokens::take_escaped_byte;
 

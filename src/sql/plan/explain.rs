@@ -4,9 +4,7 @@ use super::render::Renderer;
 use super::{Join, JoinMethod, Operator, Plan, Prepared, Scan};
 use crate::stack::with_stack;
 use crate::tree::{Action, JoinKind, LockMode, Step};
-use henge_base::{Error, Result};
 use henge_entity::Reach;
-use sqlparser::ast;
 use std::collections::BTreeMap;
 
 pub struct Explanation {
@@ -29,37 +27,6 @@ pub type Profile = BTreeMap<usize, Counts>;
 
 pub fn address(plan: &Plan) -> usize {
     std::ptr::from_ref(plan).addr()
-}
-
-/// The statement inside an EXPLAIN, and whether to ANALYZE it. Any other statement comes back with `None`.
-pub(super) fn unwrap(statement: &ast::Statement) -> Result<(&ast::Statement, Option<bool>)> {
-    let ast::Statement::Explain {
-        describe_alias: _,
-        analyze,
-        verbose: _,
-        query_plan,
-        estimate,
-        statement,
-        format,
-        options,
-    } = statement
-    else {
-        return Ok((statement, None));
-    };
-    if *query_plan || *estimate || format.is_some() {
-        return Err(Error::unsupported("this form of EXPLAIN"));
-    }
-    let mut analyze = *analyze;
-    for option in options.iter().flatten() {
-        let argument = option.arg.as_ref().map(|argument| argument.to_string().trim_matches('\'').to_lowercase());
-        match (option.name.value.to_lowercase().as_str(), argument.as_deref()) {
-            ("analyze" | "analyse", given) => analyze = !matches!(given, Some("false" | "off" | "0")),
-            // These choose among details of PostgreSQL's that Henge's plans do not have.
-            ("verbose" | "costs" | "timing" | "summary" | "buffers", _) | ("format", Some("text")) => {}
-            _ => return Err(Error::unsupported(format_args!("the EXPLAIN option {option}"))),
-        }
-    }
-    Ok((statement, Some(analyze)))
 }
 
 impl Explanation {

@@ -24,13 +24,13 @@ pub use operator::*;
 
 use crate::bind::{self, Bound};
 use crate::functions::SessionContext;
+use crate::parse::{self, Query};
 use crate::tree::{ColumnSet, Expr, Node, Op, Subquery};
 use cost::Want;
 use explain::Explanation;
 use henge_base::{Oid, Result};
 use henge_entity::Reach;
 use henge_value::DataType;
-use sqlparser::ast;
 use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,21 +83,17 @@ pub struct Program {
 }
 
 /// Binds and plans a query, INSERT, UPDATE or DELETE, or an EXPLAIN of one.
-pub fn prepare(
-    statement: &ast::Statement,
-    context: &SessionContext,
-    declared: &[Option<DataType>],
-) -> Result<Prepared> {
+pub fn prepare(statement: &Query, context: &SessionContext, declared: &[Option<DataType>]) -> Result<Prepared> {
     prepare_with(statement, context, declared, EventualIndexes::Avoid)
 }
 
 pub fn prepare_with(
-    statement: &ast::Statement,
+    statement: &Query,
     context: &SessionContext,
     declared: &[Option<DataType>],
     eventual_indexes: EventualIndexes,
 ) -> Result<Prepared> {
-    let (statement, analyze) = explain::unwrap(statement)?;
+    let (statement, analyze) = parse::unwrap_explain(statement)?;
     let Bound { root, outputs, subqueries, effects, labels, parameter_types, objects, writes } =
         bind::bind(statement, context, declared)?;
     let only_reads = !writes && !sets_sequence(&root) && !subqueries.iter().any(|query| sets_sequence(&query.root));

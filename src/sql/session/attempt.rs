@@ -5,22 +5,21 @@
 //! client sees neither, since nothing is sent to it before this returns.
 
 use super::Session;
-use super::client::{Client, Tag};
 use super::prepared::{Parsed, PreparedStatement};
 use super::request::{self, Earlier};
 use super::results::Results;
 use super::settings::Values;
 use super::transaction::{Access, Block};
+use crate::client::{Client, Tag};
 use crate::copy::{self, Input};
 use crate::history::with_present_privileges;
-use crate::parse::{Ddl, TableLock, Undo, name_parts};
+use crate::parse::{Ddl, QualifiedName, TableLock, Undo, name_parts};
 use crate::{ddl, execute, functions, history, write};
 use futures::FutureExt;
 use henge_base::{Error, Result, SqlState, err};
 use henge_catalog::{Catalog, NameScope};
 use henge_entity::{ReadMode, Txn};
 use henge_value::Value;
-use sqlparser::ast::ObjectName;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,7 +39,7 @@ pub enum Work<'a> {
     Undo(&'a Undo),
     CopyIn(Box<Input<'a>>),
     SetConstraints {
-        names: &'a [ObjectName],
+        names: &'a [QualifiedName],
         deferred: bool,
     },
     Lock(&'a TableLock),

@@ -1,19 +1,19 @@
 //! The statements that act on the session itself.
 
 use super::attempt::Work;
-use super::client::{Client, Tag};
 use super::portal::no_cursor;
 use super::prepared::{Columns, Parsed};
 use super::results::{Results, text_columns};
 use super::transaction::{inside_block, outside_block};
 use super::{Call, Session, advisory, settings};
 use crate::bind::RowExpression;
-use crate::functions::resolve_type;
-use crate::parse::{Command, Discard, Statement, TransactionModes, name_parts};
+use crate::client::{Client, Tag};
+use crate::parse::{
+    Command, Discard, Expression, QualifiedName, Query, Statement, TransactionModes, TypeName, name_parts, resolve_type,
+};
 use henge_base::{Result, err};
 use henge_catalog::NameScope;
 use henge_value::Value;
-use sqlparser::ast::{self, Expr, ObjectName};
 use std::sync::Arc;
 
 /// What a statement leaves to send.
@@ -167,8 +167,8 @@ impl Session {
     async fn prepare_as(
         &mut self,
         name: &str,
-        types: &[ast::DataType],
-        query: &ast::Statement,
+        types: &[TypeName],
+        query: &Query,
         parsed: &Parsed,
     ) -> Result<&'static str> {
         let declared = types.iter().map(|data_type| resolve_type(data_type).map(Some)).collect::<Result<Vec<_>>>()?;
@@ -180,7 +180,7 @@ impl Session {
     async fn execute_named(
         &mut self,
         name: &str,
-        arguments: &[Expr],
+        arguments: &[Expression],
         alone: bool,
         client: &mut dyn Client,
     ) -> Result<CommandResult> {
@@ -233,7 +233,7 @@ impl Session {
         self.deallocate(None).map(|_| "DISCARD ALL")
     }
 
-    async fn check_tables(&mut self, tables: &[ObjectName]) -> Result<()> {
+    async fn check_tables(&mut self, tables: &[QualifiedName]) -> Result<()> {
         let context = self.current_context().await?;
         let scope = NameScope { database: context.database, role: context.role, search_path: &context.search_path };
         tables.iter().try_for_each(|table| context.catalog.resolve_relation(scope, &name_parts(table)).map(drop))

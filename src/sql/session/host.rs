@@ -46,6 +46,7 @@ impl Host for SessionHandle {
             (Some(("pg_catalog", "pg_sequences")), _) => {
                 system::sequence_rows(&context.session, &self.engine.0.sequences).await
             }
+            (Some(("pg_catalog", "pg_proc")), _) => Ok(crate::functions::describe_functions()),
             (Some(("henge", "verify_indexes")), _) => crate::write::verify_indexes(context).await,
             (Some(("henge", "log")), _) => history::log(arguments, context).await,
             (_, Some(tables)) => tables.rows(name, context).await,

@@ -6,11 +6,11 @@
 
 mod advisory;
 mod attempt;
-mod client;
 mod command;
 mod engine;
 mod handle;
 mod host;
+mod impatient;
 mod metrics;
 mod portal;
 mod prepared;
@@ -23,13 +23,14 @@ mod statement;
 mod statement_cache;
 mod transaction;
 
-pub use client::{Client, Formats, Reply, Tag};
+pub use crate::client::{Client, Formats, Reply, Tag};
+pub use crate::parse::parse_flag;
 pub use engine::{Engine, EngineOptions, HostedTables};
 pub use handle::{Canceller, SessionInfo};
 pub use metrics::{LATENCY_BUCKETS, Totals};
 pub use prepared::PreparedStatement;
 pub use request::{REQUEST_AGE_MAX, RequestId};
-pub use settings::{Values as SettingValues, parse_flag};
+pub use settings::Values as SettingValues;
 
 use crate::parse::template;
 use crate::write::PendingWork;

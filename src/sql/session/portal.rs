@@ -1,11 +1,11 @@
 //! Named statements and portals, as the extended protocol and SQL's PREPARE and DECLARE share them.
 
 use super::attempt::Work;
-use super::client::{Client, Formats, Reply, Tag};
 use super::prepared::{Columns, Parsed, PreparedStatement};
 use super::results::Results;
 use super::transaction::{Block, outside_block};
 use super::{Call, Session};
+use crate::client::{Client, Formats, Reply, Tag};
 use henge_base::{Error, Result, err};
 use henge_value::{DataType, Value};
 use std::collections::BTreeMap;
@@ -191,7 +191,7 @@ impl Session {
         let alone = self.is_alone(call);
         if alone && !hold {
             return Err(outside_block("DECLARE CURSOR"));
-        } else if !matches!(parsed.query(), Some(sqlparser::ast::Statement::Query(_))) {
+        } else if !parsed.query().is_some_and(crate::parse::is_select) {
             return Err(err!(SYNTAX_ERROR, "a cursor needs a SELECT or VALUES"));
         }
         let work = Work::Query { parsed, promised: call.promised, parameters: call.parameters };

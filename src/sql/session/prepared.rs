@@ -2,14 +2,13 @@
 
 use crate::copy;
 use crate::functions::SessionContext;
-use crate::parse::{Command, CopyTarget, Statement};
+use crate::parse::{self, Command, CopyTarget, Query, Statement};
 use crate::plan::{self, EventualIndexes, Prepared, ResultColumn};
 use crate::yielding::{LONG_TEXT_BYTES, run_blocking};
 use henge_base::{Oid, Result, err};
 use henge_catalog::Catalog;
 use henge_value::{DataType, Zone};
 use parking_lot::Mutex;
-use sqlparser::ast;
 use std::sync::{Arc, Weak};
 
 pub type Columns = Option<Arc<[ResultColumn]>>;
@@ -45,7 +44,7 @@ pub struct CachedPlan {
 }
 
 impl CachedPlan {
-    fn new(query: &ast::Statement, context: &SessionContext, declared: &[Option<DataType>]) -> Result<Arc<Self>> {
+    fn new(query: &Query, context: &SessionContext, declared: &[Option<DataType>]) -> Result<Arc<Self>> {
         let prepared = Arc::new(plan::prepare(query, context, declared)?);
         Ok(Arc::new(Self {
             columns: prepared.columns.as_deref().map(Arc::from),
@@ -73,7 +72,7 @@ impl Parsed {
     }
 
     /// The part that the planner takes.
-    pub fn query(&self) -> Option<&ast::Statement> {
+    pub fn query(&self) -> Option<&Query> {
         match &self.statement {
             Statement::Query(query) | Statement::Command(Command::Declare { query, .. }) => Some(query),
             Statement::Copy(copy) => match &copy.target {
@@ -86,12 +85,7 @@ impl Parsed {
 
     /// The name of the query's verb, if that shows that it writes. Only its plan knows for certain.
     pub fn writing_verb(&self) -> Option<&'static str> {
-        match self.query()? {
-            ast::Statement::Insert(_) => Some("INSERT"),
-            ast::Statement::Update(_) => Some("UPDATE"),
-            ast::Statement::Delete(_) => Some("DELETE"),
-            _ => None,
-        }
+        parse::writing_verb(self.query()?)
     }
 
     /// The cached plan if it still suits, or else a new one.

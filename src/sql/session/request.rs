@@ -7,9 +7,9 @@
 //! A record is kept for at least fifteen minutes from its commit, as measured by a monotonic clock. A request that is
 //! held up for longer still takes effect at most once: a leader lets no id have a second record, and says 40003.
 
-use super::client::Tag;
 use super::results::Results;
 use super::sources::Sources;
+use crate::client::Tag;
 use crate::execute::Row;
 use crate::functions;
 use crate::plan::ResultColumn;

@@ -1,7 +1,7 @@
 //! A statement's outcome, and the rows of it that the client has yet to get.
 
-use super::client::{Client, Formats, Reply, Tag};
 use super::prepared::Columns;
+use crate::client::{Client, Formats, Reply, Tag};
 use crate::execute::{self, Row, Rows};
 use crate::functions;
 use crate::plan::{Command, Prepared, ResultColumn};

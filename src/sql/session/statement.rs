@@ -2,11 +2,12 @@
 
 use super::Session;
 use super::attempt::Work;
-use super::client::{Client, Formats, Impatient, Reply, Tag};
 use super::command::CommandResult;
+use super::impatient::Impatient;
 use super::prepared::{Parsed, PreparedStatement};
 use super::results::Results;
 use super::transaction::{Block, inside_block};
+use crate::client::{Client, Formats, Reply, Tag};
 use crate::copy::{Input, Output};
 use crate::ddl;
 use crate::parse::{Command, Copy, CopyTarget, Statement, Template, redact};

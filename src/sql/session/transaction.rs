@@ -10,9 +10,9 @@
 
 use super::advisory;
 use super::attempt::Work;
-use super::client::{Client, Tag};
 use super::settings::{Uncommitted, Values};
 use super::{Session, TransactionStatus};
+use crate::client::{Client, Tag};
 use crate::parse::TransactionModes;
 use crate::write::{PendingSavepoint, PendingWork};
 use henge_base::{Error, Result, TxnId, err};

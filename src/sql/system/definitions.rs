@@ -2,7 +2,7 @@
 
 use super::names::{object_id, relation_name};
 use super::relations::IndexView;
-use crate::functions::SessionContext;
+use crate::context::SessionContext;
 use crate::parse::scan::{Kind, Lexeme, Scanner};
 use henge_base::Oid;
 use henge_catalog::{

@@ -4,7 +4,7 @@ use super::definitions::{column_list, index_definition, key_list};
 use super::names::relation_name;
 use super::relations::{self, IndexView, role_name};
 use super::{Row, Tables, row};
-use crate::functions::SessionContext;
+use crate::context::SessionContext;
 use henge_catalog::rows::Layout;
 use henge_catalog::{Relation, TableKind};
 

@@ -6,7 +6,7 @@ use super::pg_objects::type_name;
 use super::pg_relations::sequences;
 use super::relations::{self, Attribute, constrained_columns, database_name, referenced_index, role_name};
 use super::{Row, Tables, row};
-use crate::functions::SessionContext;
+use crate::context::SessionContext;
 use henge_base::Oid;
 use henge_catalog::{BOOTSTRAP_ROLE, Constraint, ConstraintKind, Identity, PUBLIC, Privilege, Relation, Table};
 use henge_value::{Base, DataType};

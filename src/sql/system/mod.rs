@@ -4,22 +4,21 @@
 //! `=` are constant (NULL if nothing follows it), and the table's function supplies the others, in order.
 
 mod cluster;
-mod definitions;
-mod functions;
+pub(crate) mod definitions;
 mod henge;
 mod information_schema;
-mod names;
+pub(crate) mod names;
 mod pg_empty;
-mod pg_objects;
+pub(crate) mod pg_objects;
 mod pg_relations;
 mod pg_sequences;
-mod relations;
+pub(crate) mod relations;
 
-pub(super) use functions::register as register_functions;
 pub(super) use names::{object_id, object_name};
+pub(super) use pg_objects::procedure_row;
 pub(super) use pg_sequences::sequence_rows;
 
-use crate::functions::SessionContext;
+use crate::context::SessionContext;
 use henge_base::{Oid, Result};
 use henge_value::{DataType, Utc, Value};
 use std::fmt;

@@ -2,7 +2,8 @@
 
 use super::relations::{self, schemas};
 use super::{DESCRIBED_SCHEMAS, all_tables, find_table};
-use crate::functions::{SessionContext, function_names, split_identifiers};
+use crate::context::SessionContext;
+use crate::parse::split_identifiers;
 use henge_base::{Oid, Result, err};
 use henge_catalog::quote_identifier;
 use henge_value::{Base, DataType};
@@ -37,18 +38,13 @@ pub fn all_schemas(context: &SessionContext) -> impl Iterator<Item = (Oid, &str)
     schemas(context).map(|schema| (schema.id, schema.name.as_str())).chain(DESCRIBED_SCHEMAS)
 }
 
-/// Built-in functions have no stored ids. One made from the name is the same in every release.
-pub fn function_id(name: &str) -> Oid {
-    xxhash_rust::xxh3::xxh3_64(name.as_bytes()) as Oid | 1 << 31
-}
-
 pub fn object_name(context: &SessionContext, kind: Base, oid: Oid) -> Option<String> {
     let name = match kind {
         Base::RegClass => return relation_name(context, oid),
         Base::RegType => return DataType::from_oid(oid).map(|data_type| data_type.to_string()),
         Base::RegNamespace => all_schemas(context).find(|(id, _)| *id == oid)?.1,
         Base::RegRole => &context.catalog.role(oid)?.name,
-        _ => function_names().into_iter().find(|name| function_id(name) == oid)?,
+        _ => return None,
     };
     Some(quote_identifier(name).into_owned())
 }
@@ -65,8 +61,7 @@ pub fn object_id(context: &SessionContext, kind: Base, text: &str) -> Result<Oid
             found.map(|(id, _)| id).ok_or_else(|| err!(INVALID_SCHEMA_NAME, "schema \"{name}\" does not exist"))
         }
         (Base::RegRole, [name]) => role_id(context, name),
-        (Base::RegProc, [name] | ["pg_catalog", name]) if function_names().contains(name) => Ok(function_id(name)),
-        (Base::RegProc, _) => Err(err!(UNDEFINED_FUNCTION, "function \"{text}\" does not exist")),
+
         _ => Err(err!(INVALID_NAME, "invalid name syntax")),
     }
 }

@@ -1,10 +1,10 @@
 //! The tables of `pg_catalog` that describe types, schemas, databases, roles, comments and settings.
 
 use super::definitions::access_list;
-use super::names::{all_schemas, function_id};
+use super::names::all_schemas;
 use super::pg_relations::{PG_CLASS, PG_CONSTRAINT};
 use super::{Row, Tables, relations, row};
-use crate::functions::{SessionContext, function_names, is_aggregate};
+use crate::context::SessionContext;
 use henge_base::Oid;
 use henge_catalog::{BOOTSTRAP_ROLE, ColumnId, Object, Role};
 use henge_value::datetime::{SECOND, UNIX_EPOCH, from_unix_micros};
@@ -36,7 +36,7 @@ const ROLE: &str = "rolname name, rolsuper bool, rolinherit bool, rolcreaterole 
 const USER: &str = "usename name, usesysid oid, usecreatedb bool, usesuper bool, userepl bool=f, usebypassrls bool=f, \
     passwd text=********, valuntil timestamptz, useconfig text[]=";
 
-pub fn declare(tables: &mut Tables) {
+pub(super) fn declare(tables: &mut Tables) {
     declare_built_in(tables);
     tables.add_fixed(PG_NAMESPACE, "pg_namespace", "oid oid, nspname name, nspowner oid, nspacl text[]", |context| {
         let owner = |id| context.catalog.schema(id).map_or(BOOTSTRAP_ROLE, |schema| schema.owner);
@@ -91,11 +91,12 @@ fn declare_built_in(tables: &mut Tables) {
     });
     let columns = "oid oid=1663, spcname name=pg_default, spcowner oid=10, spcacl text[]=, spcoptions text[]=";
     tables.add_fixed(1213, "pg_tablespace", columns, |_| vec![Vec::new()]);
-    let columns = "oid oid, proname name, pronamespace oid=11, proowner oid=10, prokind char";
-    tables.add_fixed(1255, "pg_proc", columns, |_| {
-        let names = function_names().into_iter().filter(|name| name.starts_with(char::is_alphabetic));
-        names.map(|name| row![function_id(name), name, if is_aggregate(name) { "a" } else { "f" }]).collect()
-    });
+    // The session fills it, from the registry of functions.
+    tables.declare("pg_proc", "oid oid, proname name, pronamespace oid, proowner oid, prokind char").0.oid = 1255;
+}
+
+pub fn procedure_row(id: Oid, name: &str, is_aggregate: bool) -> Row {
+    row![id, name, super::PG_CATALOG, BOOTSTRAP_ROLE, if is_aggregate { "a" } else { "f" }]
 }
 
 pub fn collation_of(data_type: DataType) -> Oid {

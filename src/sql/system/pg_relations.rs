@@ -4,7 +4,7 @@ use super::definitions::{self, access_list, action_names, constraint_names};
 use super::pg_objects::{BTREE, GIN, HEAP, collation_of, operator_class_of};
 use super::relations::{self, Attribute, Class, IndexView, classes, constrained_columns, referenced_index, role_name};
 use super::{PG_CATALOG, Row, Tables, row};
-use crate::functions::SessionContext;
+use crate::context::SessionContext;
 use henge_base::Oid;
 use henge_catalog::{ColumnId, Constraint, ConstraintKind, Identity, IndexState, KeySource, Relation, Table};
 use henge_value::{Array, Value};

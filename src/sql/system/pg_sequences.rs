@@ -3,7 +3,7 @@
 use super::pg_relations::sequences;
 use super::relations::role_name;
 use super::{Row, row};
-use crate::functions::SessionContext;
+use crate::context::SessionContext;
 use henge_base::Result;
 use henge_catalog::Privilege;
 use henge_catalog::sequence::Sequences;

@@ -2,7 +2,7 @@
 
 use super::definitions::default_text;
 use super::described_tables;
-use crate::functions::SessionContext;
+use crate::context::SessionContext;
 use henge_base::Oid;
 use henge_catalog::{
     BOOTSTRAP_ROLE, Column, ColumnId, Constraint, ConstraintKind, Index, KeyPart, KeySource, Relation, Schema, Table,

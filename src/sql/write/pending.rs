@@ -3,7 +3,7 @@
 use super::foreign_keys::{Cause, check};
 use super::link::Values;
 use crate::execute::Context;
-use crate::parse::name_parts;
+use crate::parse::{QualifiedName, name_parts};
 use crate::tree::Link;
 use bytes::Bytes;
 use henge_base::{Oid, Result, err};
@@ -12,7 +12,6 @@ use henge_catalog::{Constraint, NameScope, TxnCatalog};
 use henge_storage::{GroupKey, Key};
 use imbl::{OrdMap, OrdSet, Vector};
 use parking_lot::Mutex;
-use sqlparser::ast::ObjectName;
 use std::sync::Arc;
 
 /// Bounds the messages that one transaction holds before its own size limit sees them.
@@ -152,7 +151,7 @@ pub async fn before_commit(context: &Context) -> Result<()> {
 }
 
 /// `SET CONSTRAINTS`. No names means all.
-pub async fn set_constraints(context: &Context, names: &[ObjectName], deferred: bool) -> Result<()> {
+pub async fn set_constraints(context: &Context, names: &[QualifiedName], deferred: bool) -> Result<()> {
     let mut named = Vec::new();
     for name in names {
         named.extend(constraints_named(context, name)?);
@@ -168,7 +167,7 @@ pub async fn set_constraints(context: &Context, names: &[ObjectName], deferred: 
 }
 
 /// All that have the name in the first schema that has any.
-fn constraints_named(context: &Context, name: &ObjectName) -> Result<Vec<Oid>> {
+fn constraints_named(context: &Context, name: &QualifiedName) -> Result<Vec<Oid>> {
     let (catalog, session) = (context.txn.catalog(), &context.session);
     let scope = NameScope { database: session.database, role: session.role, search_path: &session.search_path };
     let (schema, name) = catalog.split_name(scope, &name_parts(name))?;

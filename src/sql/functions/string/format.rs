@@ -2,6 +2,7 @@
 
 use crate::functions::call::{Call, check_length};
 use crate::functions::registry::Registry;
+use crate::parse::split_identifiers;
 use henge_base::{Result, err};
 use henge_catalog::quote_identifier;
 use henge_value::Value;
@@ -37,26 +38,6 @@ fn literal(call: &Call, index: usize) -> String {
         quoted if quoted.contains('\\') => format!("E{}", quoted.replace('\\', "\\\\")),
         quoted => quoted,
     }
-}
-
-/// Reads a dotted name as SQL would: `Public."My table"` is `public` and `My table`.
-pub fn split_identifiers(text: &str) -> Result<Vec<String>> {
-    let (mut parts, mut part) = (Vec::new(), String::new());
-    let (mut characters, mut is_quoted) = (text.trim().chars().peekable(), false);
-    while let Some(character) = characters.next() {
-        match character {
-            '"' if is_quoted && characters.next_if_eq(&'"').is_some() => part.push('"'),
-            '"' => is_quoted = !is_quoted,
-            _ if is_quoted => part.push(character),
-            '.' => parts.push(std::mem::take(&mut part)),
-            _ => part.push(character.to_ascii_lowercase()),
-        }
-    }
-    parts.push(part);
-    if is_quoted || parts.iter().any(String::is_empty) {
-        return Err(err!(INVALID_NAME, "invalid name syntax"));
-    }
-    Ok(parts)
 }
 
 fn take_number(rest: &mut &str) -> Option<usize> {

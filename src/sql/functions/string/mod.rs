@@ -6,8 +6,6 @@ mod like;
 mod number_format;
 mod regex;
 
-pub use format::split_identifiers;
-
 use super::call::{Call, check_length, column_of};
 use super::cast::convert;
 use super::registry::Registry;

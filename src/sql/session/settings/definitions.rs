@@ -1,6 +1,6 @@
 //! The settings that exist, their defaults, and the values that each accepts.
 
-use crate::parse::ISOLATION_LEVELS;
+use crate::parse::{ISOLATION_LEVELS, parse_flag};
 use henge_base::{Error, Result, err};
 use std::time::Duration;
 
@@ -128,14 +128,6 @@ impl Definition {
 
     pub fn invalid(&self, text: &str) -> Error {
         err!(INVALID_PARAMETER_VALUE, "invalid value for parameter \"{}\": \"{text}\"", self.name)
-    }
-}
-
-pub fn parse_flag(text: &str) -> Option<bool> {
-    match text.trim().to_ascii_lowercase().as_str() {
-        "on" | "true" | "t" | "yes" | "y" | "1" => Some(true),
-        "off" | "false" | "f" | "no" | "n" | "0" => Some(false),
-        _ => None,
     }
 }
 

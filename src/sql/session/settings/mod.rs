@@ -2,8 +2,6 @@
 
 mod definitions;
 
-pub use definitions::parse_flag;
-
 use crate::parse::parse_name;
 use definitions::{DEFINITIONS, Definition, find, parse_timeout};
 use henge_base::{Error, Oid, Result, Timestamp, err};

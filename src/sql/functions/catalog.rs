@@ -1,15 +1,16 @@
 //! Functions that look things up in the catalog.
 
-use super::definitions::{self, PRIVILEGES};
-use super::names::{all_schemas, is_visible, object_id, role_id};
-use super::pg_objects::{UTF8, comments};
-use super::relations::{self, IndexView};
-use crate::functions::{Call, Registry};
+use super::call::Call;
+use super::registry::Registry;
+use crate::system::definitions::{self, PRIVILEGES};
+use crate::system::names::{all_schemas, is_visible, object_id, role_id};
+use crate::system::pg_objects::{UTF8, comments};
+use crate::system::relations::{self, IndexView};
 use henge_base::{Oid, Result, SqlState, err};
 use henge_catalog::{PUBLIC, Privilege, Relation};
 use henge_value::{Base, DataType, Value};
 
-pub fn register(registry: &mut Registry) {
+pub(super) fn register(registry: &mut Registry) {
     let mut stable = |signature, body| {
         registry.scalar(signature, body).stable();
     };
@@ -128,7 +129,7 @@ fn serial_sequence(call: &Call) -> Result<Value> {
 fn comment(call: &Call, column: i64) -> Result<Value> {
     let id = oid(call)?;
     // An id is unique across the system tables, but one that is asked for under the wrong table is not found.
-    let class = call.optional_text(1).map(|name| super::find_table("pg_catalog", name).map(|table| table.oid));
+    let class = call.optional_text(1).map(|name| crate::system::find_table("pg_catalog", name).map(|table| table.oid));
     Ok(comments(call.context)
         .filter(|found| class.flatten().is_none_or(|class| class == found.class))
         .find(|found| found.object == id && i64::from(found.column) == column)

@@ -1,9 +1,8 @@
-//! What functions know of the session and the statement that call them.
+//! What functions and system tables know of the session and the statement that use them.
 
-use crate::system;
-use henge_base::{Env, Oid, Result};
+use henge_base::{Env, Oid};
 use henge_catalog::{Catalog, NameScope};
-use henge_value::{Base, TextContext, Zone, datetime};
+use henge_value::Zone;
 use std::sync::Arc;
 
 /// A session's settings, for `current_setting` and `pg_settings`.
@@ -46,27 +45,5 @@ pub struct SessionContext {
 impl SessionContext {
     pub fn scope(&self) -> NameScope<'_> {
         NameScope { database: self.database, role: self.role, search_path: &self.search_path }
-    }
-}
-
-impl TextContext for SessionContext {
-    fn zone(&self) -> &Zone {
-        &self.zone
-    }
-
-    fn has_iso_intervals(&self) -> bool {
-        self.settings.get("IntervalStyle").is_some_and(|style| style == "iso_8601")
-    }
-
-    fn now(&self) -> Option<i64> {
-        Some(datetime::from_unix_micros(self.transaction_micros))
-    }
-
-    fn object_name(&self, kind: Base, oid: Oid) -> Option<String> {
-        system::object_name(self, kind, oid)
-    }
-
-    fn object_id(&self, kind: Base, name: &str) -> Result<Oid> {
-        system::object_id(self, kind, name)
     }
 }

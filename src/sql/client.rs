@@ -1,6 +1,5 @@
 //! What a session says to its client, whichever protocol carries it.
 
-use super::transaction::abandoned;
 use crate::execute::Row;
 use crate::functions;
 use crate::plan::ResultColumn;
@@ -10,8 +9,6 @@ use henge_base::{Error, Result};
 use smallvec::SmallVec;
 use std::borrow::Cow;
 use std::fmt;
-use std::time::Duration;
-use tokio::time::timeout;
 
 #[async_trait]
 pub trait Client: Send {
@@ -24,27 +21,6 @@ pub trait Client: Send {
 
     /// The next piece of COPY input, cut anywhere, or `None` at its end.
     async fn copy_data(&mut self) -> Result<Option<Bytes>>;
-}
-
-/// A client whose transaction holds locks, and which may therefore stall for only so long.
-pub struct Impatient<'a> {
-    pub client: &'a mut dyn Client,
-    pub patience: Duration,
-}
-
-#[async_trait]
-impl Client for Impatient<'_> {
-    fn send(&mut self, reply: Reply<'_>) {
-        self.client.send(reply);
-    }
-
-    async fn flush(&mut self) -> Result<()> {
-        timeout(self.patience, self.client.flush()).await.unwrap_or_else(|_| Err(abandoned()))
-    }
-
-    async fn copy_data(&mut self) -> Result<Option<Bytes>> {
-        timeout(self.patience, self.client.copy_data()).await.unwrap_or_else(|_| Err(abandoned()))
-    }
 }
 
 pub enum Reply<'a> {

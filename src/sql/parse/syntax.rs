@@ -1,0 +1,71 @@
+//! The parts of sqlparser's tree that later stages carry around without looking inside, and the few things that they
+//! need to know about them. Through these, nothing after binding names sqlparser.
+
+use henge_base::{Error, Result};
+use henge_value::DataType;
+use sqlparser::ast::{self, ArrayElemTypeDef};
+
+/// SELECT, VALUES, INSERT, UPDATE, DELETE, MERGE or EXPLAIN.
+pub type Query = ast::Statement;
+pub type Expression = ast::Expr;
+pub type Identifier = ast::Ident;
+/// A name that may have a schema. [`super::name_parts`] takes it apart.
+pub type QualifiedName = ast::ObjectName;
+pub type TypeName = ast::DataType;
+
+/// Whether it is a SELECT or VALUES, perhaps after a WITH clause.
+pub fn is_select(query: &Query) -> bool {
+    matches!(query, ast::Statement::Query(_))
+}
+
+/// The statement's verb, if that shows that it writes.
+pub fn writing_verb(query: &Query) -> Option<&'static str> {
+    match query {
+        ast::Statement::Insert(_) => Some("INSERT"),
+        ast::Statement::Update(_) => Some("UPDATE"),
+        ast::Statement::Delete(_) => Some("DELETE"),
+        _ => None,
+    }
+}
+
+/// The statement inside an EXPLAIN, and whether to ANALYZE it. Any other statement comes back with `None`.
+pub fn unwrap_explain(statement: &Query) -> Result<(&Query, Option<bool>)> {
+    let ast::Statement::Explain {
+        describe_alias: _,
+        analyze,
+        verbose: _,
+        query_plan,
+        estimate,
+        statement,
+        format,
+        options,
+    } = statement
+    else {
+        return Ok((statement, None));
+    };
+    if *query_plan || *estimate || format.is_some() {
+        return Err(Error::unsupported("this form of EXPLAIN"));
+    }
+    let mut analyze = *analyze;
+    for option in options.iter().flatten() {
+        let argument = option.arg.as_ref().map(|argument| argument.to_string().trim_matches('\'').to_lowercase());
+        match (option.name.value.to_lowercase().as_str(), argument.as_deref()) {
+            ("analyze" | "analyse", given) => analyze = !matches!(given, Some("false" | "off" | "0")),
+            // These choose among details of PostgreSQL's that Henge's plans do not have.
+            ("verbose" | "costs" | "timing" | "summary" | "buffers", _) | ("format", Some("text")) => {}
+            _ => return Err(Error::unsupported(format_args!("the EXPLAIN option {option}"))),
+        }
+    }
+    Ok((statement, Some(analyze)))
+}
+
+/// `serial` and its kin are not types: DDL looks for them first.
+pub fn resolve_type(parsed: &TypeName) -> Result<DataType> {
+    match parsed {
+        ast::DataType::Array(ArrayElemTypeDef::SquareBracket(element, _) | ArrayElemTypeDef::Qualified(element, _)) => {
+            Ok(resolve_type(element)?.array())
+        }
+        // The parser has a variant for each vendor's spelling, and prints each as it was written.
+        other => DataType::parse(&other.to_string()),
+    }
+}
