@@ -11,6 +11,7 @@ mod catch_up;
 mod counters;
 mod driver;
 mod export;
+mod guard;
 mod heartbeat;
 mod inspect;
 mod intents;
@@ -44,7 +45,7 @@ use henge_coordinator::{SafeTime, UpToDate};
 use henge_paxos::{Paxos, View};
 use henge_storage::StorageEngine;
 use henge_storage::payload::Payload;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
@@ -182,10 +183,6 @@ impl Replica {
         Ok(Some(replica))
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock()
-    }
-
     pub fn view(&self) -> Arc<View> {
         self.lock().paxos.view().clone()
     }
@@ -214,7 +211,7 @@ impl Replica {
         }
     }
 
-    /// Stops the replica for good: after a disk error, nothing that it says can be trusted.
+    /// Stops the replica for good: after a disk error or a failed assertion, nothing that it says can be trusted.
     fn fail(&self, state: &mut State, error: Error) {
         tracing::error!(%error, "this node has stopped voting");
         state.has_failed = true;

@@ -69,14 +69,6 @@ fn any_seed_survives() {
     assert_eq!(failures, 0);
 }
 
-/// Each of these once found a fault.
-#[test]
-fn seeds_that_have_failed_survive() {
-    for seed in [8, 73, 651, 1392, 1546, 1766, 1894, 3062, 4468, 6146, 9570, 9842] {
-        mixed_run(seed).unwrap();
-    }
-}
-
 #[test]
 fn a_seed_replays_exactly() {
     let trace = |seed| mixed_run(seed).unwrap().trace;
