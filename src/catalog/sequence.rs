@@ -4,8 +4,12 @@
 //! takes a value back. A node reserves a block of values at a time and hands them out from memory. Blocks start at
 //! one value and double while they are used up quickly: a quiet sequence counts 1, 2, 3 across the whole cluster,
 //! and a busy one costs a commit per few thousand values. Values from one node always come in order.
+//!
+//! RESTART gives a sequence a new counter, and deletes the old one's row. A statement that was planned earlier may
+//! still come for that row. It must not take it for unused and count from the start again, so it is sent on to the
+//! sequence's *successor*: its definition in the current catalog.
 
-use crate::Sequence;
+use crate::{Sequence, TxnCatalog};
 use henge_base::{Oid, Result, ShardId, err};
 use henge_entity::{Db, Txn};
 use henge_storage::reserved::SEQUENCES;
@@ -46,6 +50,14 @@ struct Block {
     size: i64,
     reserved_at: Duration,
     checked_at: Duration,
+    /// Set once the counter is found to be gone.
+    successor: Option<Arc<Sequence>>,
+}
+
+/// What came of a transaction on a counter.
+enum Outcome<T> {
+    Done(T),
+    Restarted(Arc<Sequence>),
 }
 
 impl Block {
@@ -81,10 +93,24 @@ impl Sequences {
         by_counter.entry(sequence.counter).or_default().clone()
     }
 
-    /// `nextval`. The caller checks privileges, here and below.
-    pub async fn next(&self, sequence: &Sequence) -> Result<i64> {
+    /// `nextval`, for a statement of the transaction `caller`, which checks privileges here and below.
+    pub async fn next(&self, sequence: &Sequence, caller: &Txn) -> Result<i64> {
+        let mut successor = None;
+        loop {
+            match self.next_of_counter(successor.as_deref().unwrap_or(sequence), caller).await? {
+                Outcome::Done(value) => return Ok(value),
+                Outcome::Restarted(newer) => successor = Some(newer),
+            }
+        }
+    }
+
+    async fn next_of_counter(&self, sequence: &Sequence, caller: &Txn) -> Result<Outcome<i64>> {
         let block = self.block(sequence);
         let mut block = block.lock().await;
+        if let Some(successor) = &block.successor {
+            return Ok(Outcome::Restarted(successor.clone()));
+        }
+
         let settings = Some([sequence.increment, sequence.min, sequence.max]);
         let now = self.db.env().monotonic();
         if block.remaining > 0 && now > block.checked_at + TRUSTED {
@@ -96,7 +122,7 @@ impl Sequences {
         if block.remaining > 0 && block.settings == settings {
             block.given = block.given.wrapping_add(sequence.increment);
             block.remaining -= 1;
-            return Ok(block.given);
+            return Ok(Outcome::Done(block.given));
         }
 
         // The old block may hand back its unused values. It is emptied first, so that it cannot give them too if
@@ -104,11 +130,26 @@ impl Sequences {
         let old = std::mem::take(&mut *block);
         let is_busy = now < old.reserved_at + BUSY && old.settings == settings;
         let size = if is_busy { old.size * 2 } else { old.size / 2 }.max(sequence.cache).min(BLOCK_VALUES_MAX);
-        let (given, count, counter) = self.db.transact(|txn| reserve(txn, sequence, &old, size)).await?;
+        let (given, count, counter) = match self.db.transact(|txn| reserve(txn, sequence, caller, &old, size)).await? {
+            Outcome::Done(reserved) => reserved,
+            Outcome::Restarted(successor) => {
+                block.successor = Some(successor.clone());
+                return Ok(Outcome::Restarted(successor));
+            }
+        };
         let (now, Counter { last_value: end, generation, .. }) = (self.db.env().monotonic(), counter);
-        *block =
-            Block { settings, generation, given, end, remaining: count - 1, size, reserved_at: now, checked_at: now };
-        Ok(given)
+        *block = Block {
+            settings,
+            generation,
+            given,
+            end,
+            remaining: count - 1,
+            size,
+            reserved_at: now,
+            checked_at: now,
+            successor: None,
+        };
+        Ok(Outcome::Done(given))
     }
 
     /// For each sequence that has been used, a value at or beyond all that it has given. It is the last one given
@@ -130,7 +171,23 @@ impl Sequences {
     }
 
     /// `setval`.
-    pub async fn set(&self, sequence: &Sequence, last_value: i64, is_called: bool) -> Result<()> {
+    pub async fn set(&self, sequence: &Sequence, last_value: i64, is_called: bool, caller: &Txn) -> Result<()> {
+        let mut successor = None;
+        loop {
+            match self.set_counter(successor.as_deref().unwrap_or(sequence), last_value, is_called, caller).await? {
+                Outcome::Done(()) => return Ok(()),
+                Outcome::Restarted(newer) => successor = Some(newer),
+            }
+        }
+    }
+
+    async fn set_counter(
+        &self,
+        sequence: &Sequence,
+        last_value: i64,
+        is_called: bool,
+        caller: &Txn,
+    ) -> Result<Outcome<()>> {
         let Sequence { name, min, max, .. } = sequence;
         if !(min..=max).contains(&&last_value) {
             return Err(err!(
@@ -142,9 +199,11 @@ impl Sequences {
         let mut block = block.lock().await;
         *block = Block::default();
         let write = |txn: Txn| async move {
-            let key = counter_key(sequence);
-            let generation = decode(sequence, txn.get_for_update(&key).await?.as_deref())?.generation + 1;
-            txn.put(key, encode(Counter { last_value, is_called, generation }))
+            let generation = match lock_counter(&txn, sequence, caller).await? {
+                Outcome::Done(counter) => counter.generation + 1,
+                Outcome::Restarted(successor) => return Ok(Outcome::Restarted(successor)),
+            };
+            txn.put(counter_key(sequence), encode(Counter { last_value, is_called, generation })).map(Outcome::Done)
         };
         self.db.transact(write).await
     }
@@ -164,15 +223,37 @@ pub async fn read_counter(txn: &Txn, sequence: &Sequence) -> Result<Counter> {
     decode(sequence, txn.get(&counter_key(sequence)).await?.as_deref())
 }
 
+async fn lock_counter(txn: &Txn, sequence: &Sequence, caller: &Txn) -> Result<Outcome<Counter>> {
+    let stored = txn.get_for_update(&counter_key(sequence)).await?;
+
+    // A caller that has run DDL may have counters that no one else knows. It also keeps out the DDL of others.
+    if stored.is_none() && !caller.has_private_metadata() {
+        match txn.catalog().sequence(sequence.id) {
+            Some(current) if current.counter == sequence.counter => {}
+            Some(current) => return Ok(Outcome::Restarted(current.clone())),
+            None => return Err(err!(UNDEFINED_TABLE, "sequence \"{}\" has been dropped", sequence.name)),
+        }
+    }
+    decode(sequence, stored.as_deref()).map(Outcome::Done)
+}
+
 /// Takes up to `size` values. Returns the first, their number and the counter after them.
-async fn reserve(txn: Txn, sequence: &Sequence, old: &Block, size: i64) -> Result<(i64, i64, Counter)> {
-    let key = counter_key(sequence);
-    let counter = old.without_unused(decode(sequence, txn.get_for_update(&key).await?.as_deref())?);
+async fn reserve(
+    txn: Txn,
+    sequence: &Sequence,
+    caller: &Txn,
+    old: &Block,
+    size: i64,
+) -> Result<Outcome<(i64, i64, Counter)>> {
+    let counter = match lock_counter(&txn, sequence, caller).await? {
+        Outcome::Done(counter) => old.without_unused(counter),
+        Outcome::Restarted(successor) => return Ok(Outcome::Restarted(successor)),
+    };
     let (first, count) = next_block(sequence, counter, size)?;
     let last_value = first.wrapping_add((count - 1).wrapping_mul(sequence.increment));
     let counter = Counter { last_value, is_called: true, ..counter };
-    txn.put(key, encode(counter))?;
-    Ok((first, count, counter))
+    txn.put(counter_key(sequence), encode(counter))?;
+    Ok(Outcome::Done((first, count, counter)))
 }
 
 fn next_block(sequence: &Sequence, counter: Counter, size: i64) -> Result<(i64, i64)> {

@@ -165,6 +165,32 @@ async fn reads_are_checked_wherever_read_only_can_be_taken_back() {
     assert_eq!(open.code("UPDATE other SET n = 1 WHERE id = 1").await, "25006");
 }
 
+#[tokio::test]
+async fn a_restarted_sequence_gives_none_of_its_old_values_again() {
+    let (_, mut open, mut other) = two_sessions().await;
+    other.text("CREATE SEQUENCE cached CACHE 10; CREATE SEQUENCE plain; CREATE SEQUENCE dropped").await;
+    other.text("SELECT nextval('cached'), nextval('plain'), nextval('dropped')").await;
+    open.text("BEGIN; SELECT * FROM other WHERE id = 1").await;
+    open.text(&late_cursor("draws", "SELECT nextval('plain') FROM generate_series(1, 2)")).await;
+    open.text(&late_cursor("sets", "SELECT setval('plain', 300)")).await;
+    open.text(&late_cursor("too_late", "SELECT nextval('dropped')")).await;
+    other.text("ALTER SEQUENCE cached RESTART 100; ALTER SEQUENCE plain RESTART 200; DROP SEQUENCE dropped").await;
+
+    assert_eq!(open.text("SELECT nextval('cached')").await, "100");
+    assert_eq!(open.text(&format!("MOVE {PADDING} IN draws; FETCH 2 FROM draws")).await, "200\n201");
+    assert_eq!(open.text(&format!("MOVE {PADDING} IN sets; FETCH sets")).await, "300");
+    assert_eq!(other.text("SELECT nextval('plain')").await, "301");
+    assert_eq!(open.code("MOVE ALL IN too_late").await, "42P01");
+}
+
+/// More rows than a cursor reads ahead.
+const PADDING: usize = 20_000;
+
+/// Declares a cursor that plans `query` now, and runs it only after it has given `PADDING` other rows.
+fn late_cursor(name: &str, query: &str) -> String {
+    format!("DECLARE {name} CURSOR FOR SELECT generate_series(1, {PADDING})::bigint UNION ALL {query}")
+}
+
 /// The entries of the index on `person`, once every message has arrived.
 async fn delivered_entries(db: &Db) -> Vec<(Key, Bytes)> {
     while !db.transact(|txn| async move { queue::waiting_groups(&txn).await }).await.unwrap().is_empty() {

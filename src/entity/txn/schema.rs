@@ -79,6 +79,11 @@ impl Txn {
         self.state().work.metadata = Some(metadata);
     }
 
+    /// Whether `metadata` holds changes that only this transaction sees.
+    pub fn has_private_metadata(&self) -> bool {
+        self.state().work.metadata.is_some()
+    }
+
     pub fn directory(&self) -> Directory {
         let state = self.state();
         state.directory.as_ref().unwrap_or(&state.catalog.directory).clone()

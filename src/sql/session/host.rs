@@ -58,7 +58,8 @@ impl Host for SessionHandle {
 impl SessionHandle {
     async fn sequence_function(&self, name: &str, id: Oid, arguments: &[Value], context: &Context) -> Result<i64> {
         let (catalog, role) = (&context.session.catalog, context.session.role);
-        let Some(sequence) = catalog.sequence(id) else {
+        // A sequence stands outside transactions, so one that has an older catalog still uses it as it is now.
+        let Some(sequence) = catalog.present().sequence(id).or_else(|| catalog.sequence(id)) else {
             let relation = catalog.relation(id).map_or(id.to_string(), |relation| relation.name().to_owned());
             return Err(err!(WRONG_OBJECT_TYPE, "\"{relation}\" is not a sequence"));
         };
@@ -79,14 +80,14 @@ impl SessionHandle {
         }
         let sequences = &self.engine.0.sequences;
         let Some(value) = arguments.first() else {
-            let value = sequences.next(sequence).await?;
+            let value = sequences.next(sequence, &context.txn).await?;
             let mut values = self.sequence_values.lock();
             values.current.insert(id, value);
             values.last_advanced = Some(id);
             return Ok(value);
         };
         let (value, is_called) = (value.as_int()?, arguments.get(1).is_none_or(Value::is_true));
-        sequences.set(sequence, value, is_called).await?;
+        sequences.set(sequence, value, is_called, &context.txn).await?;
         if is_called {
             self.sequence_values.lock().current.insert(id, value);
         }
