@@ -191,6 +191,20 @@ fn late_cursor(name: &str, query: &str) -> String {
     format!("DECLARE {name} CURSOR FOR SELECT generate_series(1, {PADDING})::bigint UNION ALL {query}")
 }
 
+#[tokio::test]
+async fn a_statement_shows_the_catalog_that_goes_with_its_rows() {
+    for is_there in [
+        "to_regclass('late') IS NOT NULL",
+        "EXISTS (SELECT FROM pg_tables WHERE tablename = 'late')",
+        "(repeat('late', n)::regclass)::text = 'late'",
+    ] {
+        let (_, mut open, mut other) = two_sessions().await;
+        open.text("BEGIN; SELECT * FROM other WHERE id = 1").await;
+        other.text("CREATE TABLE late (n int); UPDATE parent SET n = 1 WHERE id = 1").await;
+        assert_eq!(open.text(&format!("SELECT n, {is_there} FROM parent WHERE id = 1")).await, "1 t", "{is_there}");
+    }
+}
+
 /// The entries of the index on `person`, once every message has arrived.
 async fn delivered_entries(db: &Db) -> Vec<(Key, Bytes)> {
     while !db.transact(|txn| async move { queue::waiting_groups(&txn).await }).await.unwrap().is_empty() {

@@ -12,7 +12,7 @@ use henge_value::{Base, DataType, Value};
 
 pub(super) fn register(registry: &mut Registry) {
     let mut stable = |signature, body| {
-        registry.scalar(signature, body).stable();
+        registry.scalar(signature, body).stable().reads_catalog();
     };
     stable("pg_table_is_visible(oid) bool", |call| Ok(is_visible(call.context, oid(call)?).into()));
     stable("pg_get_indexdef(oid, int4?, bool?) text", index_definition);

@@ -37,6 +37,7 @@ pub use call::{Aggregate, Function, Rows, SetFunction};
 pub use cast::{Cast, Coercion, common_type, resolve_cast};
 pub use json::to_jsonb;
 pub use object_names::describe_functions;
+pub use registry::reads_catalog;
 pub use resolve::{
     is_aggregate, is_set_function, resolve_aggregate, resolve_function, resolve_operator, resolve_set_function,
 };

@@ -46,6 +46,7 @@ pub struct Overload {
     pub returns_set: bool,
     pub volatility: Volatility,
     pub strict: bool,
+    pub reads_catalog: bool,
     pub body: Body,
 }
 
@@ -78,6 +79,11 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
 
 pub fn overloads(name: &str) -> &'static [Overload] {
     REGISTRY.overloads.get(name).map_or(&[], Vec::as_slice)
+}
+
+/// Whether a function of this name answers from the catalog.
+pub fn reads_catalog(name: &str) -> bool {
+    overloads(name).iter().any(|overload| overload.reads_catalog)
 }
 
 /// The names of all functions and operators, sorted.
@@ -121,6 +127,10 @@ impl Declared<'_> {
         self.change(|overload| overload.volatility = Volatility::Volatile)
     }
 
+    pub fn reads_catalog(self) -> Self {
+        self.change(|overload| overload.reads_catalog = true)
+    }
+
     pub fn takes_nulls(self) -> Self {
         self.change(|overload| overload.strict = false)
     }
@@ -142,6 +152,7 @@ impl Registry {
                 returns_set,
                 volatility: Volatility::Immutable,
                 strict: true,
+                reads_catalog: false,
                 body,
             });
         }

@@ -23,9 +23,9 @@ pub use crate::bind::ResultColumn;
 pub use operator::*;
 
 use crate::bind::{self, Bound};
-use crate::functions::SessionContext;
+use crate::functions::{self, SessionContext};
 use crate::parse::{self, Query};
-use crate::tree::{ColumnSet, Expr, Node, Op, Subquery};
+use crate::tree::{ColumnSet, Expr, Node, NodeKind, Op, Step, Subquery};
 use cost::Want;
 use explain::Explanation;
 use henge_base::{Oid, Result};
@@ -61,6 +61,8 @@ pub struct Prepared {
     pub reach: Reach,
     /// Whether it changes or locks rows.
     pub writes: bool,
+    /// Whether it reads the catalog as data, which `objects` says nothing of.
+    pub reads_catalog: bool,
     /// Whether [`EventualIndexes::Use`] might give a better plan.
     pub has_avoided_index: bool,
     pub command: Command,
@@ -96,7 +98,8 @@ pub fn prepare_with(
     let (statement, analyze) = parse::unwrap_explain(statement)?;
     let Bound { root, outputs, subqueries, effects, labels, parameter_types, objects, writes } =
         bind::bind(statement, context, declared)?;
-    let only_reads = !writes && !sets_sequence(&root) && !subqueries.iter().any(|query| sets_sequence(&query.root));
+    let roots = || std::iter::once(&root).chain(subqueries.iter().map(|query| &query.root));
+    let (only_reads, reads_catalog) = (!writes && !roots().any(sets_sequence), roots().any(reads_catalog));
     let eventual_indexes = if only_reads { eventual_indexes } else { EventualIndexes::Avoid };
     let mut planner =
         Planner { context, subqueries, used: ColumnSet::new(), depth: 0, eventual_indexes, has_avoided_index: false };
@@ -115,6 +118,7 @@ pub fn prepare_with(
         objects,
         reach: whole,
         writes,
+        reads_catalog,
         has_avoided_index: only_reads && planner.has_avoided_index,
         command,
         program,
@@ -133,6 +137,16 @@ pub fn prepare_with(
 fn sets_sequence(root: &Node) -> bool {
     let is_setval = |part: &Expr| matches!(&part.op, Op::Function(function) if function.name == "setval");
     root.descendants().flat_map(Node::expressions).any(|expr| expr.any(&is_setval))
+}
+
+fn reads_catalog(root: &Node) -> bool {
+    let looks_up = |part: &Expr| match &part.op {
+        Op::Function(function) => functions::reads_catalog(function.name),
+        Op::Cast(cast) => cast.from.base.is_object_name() || cast.to.base.is_object_name(),
+        _ => false,
+    };
+    root.descendants().any(|node| matches!(node.kind, NodeKind::Step(Step::Virtual { .. })))
+        || root.descendants().flat_map(Node::expressions).any(|expr| expr.any(&looks_up))
 }
 
 struct Planner<'a> {

@@ -222,7 +222,13 @@ impl Session {
             } else {
                 plan.prepared.clone()
             };
-            Results::start(prepared, plan.columns.clone(), parameters.to_vec(), self.execution(txn, session)).await?
+            let planned_on = prepared.reads_catalog.then(|| txn.catalog_version());
+            let context = self.execution(txn, session);
+            let results = Results::start(prepared, plan.columns.clone(), parameters.to_vec(), context).await;
+            if planned_on.is_some_and(|version| version != txn.catalog_version()) {
+                return Err(catalog_outrun());
+            }
+            results?
         } else {
             let context = self.execution(txn, session);
             let tag = Box::pin(self.run_other(work, &context, client)).await?;
@@ -345,6 +351,13 @@ async fn lock_tables(lock: &TableLock, context: &execute::Context) -> Result<()>
         context.txn.set_lock_timeout(Some(Duration::ZERO));
     }
     context.txn.hold_off_writers(&storages).await
+}
+
+/// For a statement that would show the catalog that it was planned on beside rows that are newer.
+fn catalog_outrun() -> Error {
+    let mut conflict = err!(SERIALIZATION_FAILURE, "could not serialize access due to a concurrent schema change");
+    conflict.restarts_statement = true;
+    conflict
 }
 
 fn aborted() -> Error {
