@@ -86,10 +86,12 @@ async fn a_transaction_outlives_a_change_to_what_it_never_uses() {
 
 #[tokio::test]
 async fn a_name_that_was_unknown_stays_unknown() {
-    let (_, mut open, mut other) = two_sessions().await;
-    assert_eq!(open.code("BEGIN; SAVEPOINT probe; SELECT * FROM late").await, "42P01");
-    other.text("CREATE TABLE late (n int)").await;
-    assert_eq!(open.code("ROLLBACK TO probe; SELECT * FROM late").await, "40001");
+    for probe in ["SELECT * FROM late", "PREPARE probe AS SELECT * FROM late", "COPY late TO STDOUT"] {
+        let (_, mut open, mut other) = two_sessions().await;
+        assert_eq!(open.code(&format!("BEGIN; SAVEPOINT probe; {probe}")).await, "42P01");
+        other.text("CREATE TABLE late (n int)").await;
+        assert_eq!(open.code("ROLLBACK TO probe; SELECT * FROM late").await, "40001", "{probe}");
+    }
 }
 
 #[tokio::test]

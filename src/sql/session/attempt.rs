@@ -5,7 +5,7 @@
 //! client sees neither, since nothing is sent to it before this returns.
 
 use super::Session;
-use super::prepared::{Parsed, PreparedStatement};
+use super::prepared::{CachedPlan, Parsed, PreparedStatement};
 use super::request::{self, Earlier};
 use super::results::Results;
 use super::settings::Values;
@@ -304,6 +304,16 @@ impl Session {
 
     /// The context that a query would be planned in now.
     pub(super) async fn current_context(&mut self) -> Result<functions::SessionContext> {
+        self.current_txn_and_context().await.map(|(_, context)| context)
+    }
+
+    /// Plans a statement without running it. An error counts as it would if the statement had been run.
+    pub(super) async fn plan_ahead(&mut self, parsed: &Parsed) -> Result<Arc<CachedPlan>> {
+        let (txn, context) = self.current_txn_and_context().await?;
+        parsed.plan(&context).map_err(|error| account_for(error, &txn))
+    }
+
+    async fn current_txn_and_context(&mut self) -> Result<(Txn, functions::SessionContext)> {
         let values = self.handle.values();
         let alone = self.transaction.block == Block::None;
         self.handle.interruptible(self.deadline, self.refresh_privileges(&values)).await?;
@@ -317,7 +327,8 @@ impl Session {
             // The statement that follows must not read as of now.
             self.transaction.reader = None;
         }
-        Ok(self.context_with(with_present_privileges(&txn, values.role), &values))
+        let context = self.context_with(with_present_privileges(&txn, values.role), &values);
+        Ok((txn, context))
     }
 }
 

@@ -55,7 +55,7 @@ impl Session {
         if let Some(parsed) = &parsed {
             self.check_runnable(parsed)?;
             if parsed.query().is_some() {
-                let plan = parsed.plan(&self.current_context().await?)?;
+                let plan = self.plan_ahead(parsed).await?;
                 prepared.parameter_types.clone_from(&plan.prepared.parameter_types);
                 prepared.columns = plan.columns.clone().filter(|_| matches!(parsed.statement, Statement::Query(_)));
             } else {
@@ -213,7 +213,7 @@ impl Session {
         call: Call<'_>,
         client: &mut dyn Client,
     ) -> Result<CommandResult> {
-        let mut output = Output::new(&copy.options, parsed.plan(&self.current_context().await?)?.columns.as_deref())?;
+        let mut output = Output::new(&copy.options, self.plan_ahead(parsed).await?.columns.as_deref())?;
         let work = Work::Query { parsed, promised: call.promised, parameters: call.parameters };
         let mut results = self.perform(work, self.is_alone(call), client).await?;
         output.begin(results.columns.as_deref().unwrap_or_default(), client);
