@@ -207,6 +207,16 @@ async fn a_statement_shows_the_catalog_that_goes_with_its_rows() {
     }
 }
 
+#[tokio::test]
+async fn a_read_only_block_keeps_its_state_across_reads_in_other_modes() {
+    let (_, mut open, mut other) = two_sessions().await;
+    let read = "SELECT n FROM other WHERE id = 1";
+    assert_eq!(open.text(&format!("BEGIN READ ONLY; {read}")).await, "0");
+    other.text("UPDATE other SET n = 1").await;
+    assert_eq!(open.text(&format!("SET LOCAL henge.read_mode = inconsistent; {read}")).await, "1");
+    assert_eq!(open.text(&format!("SET LOCAL henge.read_mode = current; {read}")).await, "0");
+}
+
 /// The entries of the index on `person`, once every message has arrived.
 async fn delivered_entries(db: &Db) -> Vec<(Key, Bytes)> {
     while !db.transact(|txn| async move { queue::waiting_groups(&txn).await }).await.unwrap().is_empty() {

@@ -122,7 +122,7 @@ impl Session {
         self.transaction.first_attempt =
             self.transaction.first_attempt.or(self.transaction.writer.as_ref().map(Txn::id));
         self.roll_back_writer();
-        self.transaction.reader = None;
+        self.transaction.readers.clear();
         self.handle.notices.lock().clear();
         if attempts == 1 {
             return Ok(());
@@ -325,7 +325,7 @@ impl Session {
         self.handle.interruptible(self.deadline, refresh).await?;
         if alone {
             // The statement that follows must not read as of now.
-            self.transaction.reader = None;
+            self.transaction.readers.clear();
         }
         let context = self.context_with(with_present_privileges(&txn, values.role), &values);
         Ok((txn, context))

@@ -2,7 +2,7 @@
 //!
 //! Those begin only when a statement needs one, and are of three kinds:
 //!
-//! - The *reader* remembers nothing, and never conflicts. It serves a transaction that cannot write (a lone query, or a
+//! - A *reader* remembers nothing, and never conflicts. It serves a transaction that cannot write (a lone query, or a
 //!   READ ONLY block), and any query of a named moment in the past.
 //! - A *stale reader* serves the snapshot or the inconsistent mode in a block that may yet write. It remembers its reads,
 //!   and the writer takes them on before each write.
@@ -17,6 +17,7 @@ use crate::parse::TransactionModes;
 use crate::write::{PendingSavepoint, PendingWork};
 use henge_base::{Error, Result, TxnId, err};
 use henge_entity::{ReadMode, Txn, TxnOptions};
+use smallvec::SmallVec;
 use tokio::sync::OwnedSemaphorePermit;
 
 const SAVEPOINTS_MAX: usize = 100_000;
@@ -36,7 +37,8 @@ pub enum Block {
 pub struct Transaction {
     pub block: Block,
     pub started_micros: u64,
-    pub reader: Option<(ReadMode, Txn)>,
+    /// At most one for each mode, so that a block that comes back to a mode finds the state that it left.
+    pub readers: SmallVec<[Txn; 1]>,
     /// At most one for each mode.
     pub stale_readers: Vec<Txn>,
     pub writer: Option<Txn>,
@@ -85,7 +87,7 @@ impl Transaction {
     }
 
     pub fn has_begun(&self) -> bool {
-        self.reader.is_some() || !self.stale_readers.is_empty() || self.writer.is_some()
+        !self.readers.is_empty() || !self.stale_readers.is_empty() || self.writer.is_some()
     }
 }
 
@@ -121,9 +123,15 @@ impl Session {
         };
         if cannot_write || values.read_at.is_some() {
             transaction.has_unchecked_reads |= cannot_write && !access.alone;
-            transaction.reader.take_if(|(mode, _)| *mode != read_mode);
+            if let Some(reader) = transaction.readers.iter().find(|it| it.options().read_mode == read_mode) {
+                return Ok(reader.clone());
+            }
+            // A named moment is the same whenever it is read, so its reader need not be kept.
+            transaction.readers.retain(|it| !matches!(it.options().read_mode, ReadMode::At(_)));
             let options = TxnOptions { read_mode, read_only: true, autocommit: access.alone, ..TxnOptions::default() };
-            return Ok(transaction.reader.get_or_insert_with(|| (read_mode, db.begin(options))).1.clone());
+            let reader = db.begin(options);
+            transaction.readers.push(reader.clone());
+            return Ok(reader);
         }
 
         let memory_bytes_max = Some(self.handle.engine.options().transaction_memory_bytes);
