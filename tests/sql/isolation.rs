@@ -217,6 +217,19 @@ async fn a_read_only_block_keeps_its_state_across_reads_in_other_modes() {
     assert_eq!(open.text(&format!("SET LOCAL henge.read_mode = current; {read}")).await, "0");
 }
 
+#[tokio::test]
+async fn stale_rows_that_a_cursor_gives_after_the_last_write_are_checked() {
+    for (rival, outcome) in [(1, Err("40001".to_owned())), (2, Ok(()))] {
+        let (_, mut open, mut other) = two_sessions().await;
+        let cursor = late_cursor("late", "SELECT n FROM other WHERE id = 1");
+        open.text(&format!("BEGIN; SET LOCAL henge.read_mode = snapshot; {cursor}")).await;
+        other.text(&format!("UPDATE other SET n = (SELECT n + 1 FROM parent WHERE id = 1) WHERE id = {rival}")).await;
+        open.text("UPDATE parent SET n = 9 WHERE id = 1").await;
+        assert_eq!(open.text(&format!("MOVE {PADDING} IN late; FETCH late")).await, "0");
+        assert_eq!(open.query("COMMIT").await.map(drop).map_err(|error| error.code.to_string()), outcome);
+    }
+}
+
 /// The entries of the index on `person`, once every message has arrived.
 async fn delivered_entries(db: &Db) -> Vec<(Key, Bytes)> {
     while !db.transact(|txn| async move { queue::waiting_groups(&txn).await }).await.unwrap().is_empty() {

@@ -181,12 +181,9 @@ impl Session {
         }
     }
 
-    /// Whatever a block has read in a stale mode may have decided this write, so the writer must answer for it.
     async fn begin_statement(&self, txn: &Txn, access: Access) -> Result<()> {
         if access.writing.is_some() {
-            for reader in &self.transaction.stale_readers {
-                Box::pin(txn.inherit_reads(reader)).await?;
-            }
+            self.inherit_stale_reads().await?;
         }
         txn.begin_statement().await
     }

@@ -5,7 +5,7 @@
 //! - A *reader* remembers nothing, and never conflicts. It serves a transaction that cannot write (a lone query, or a
 //!   READ ONLY block), and any query of a named moment in the past.
 //! - A *stale reader* serves the snapshot or the inconsistent mode in a block that may yet write. It remembers its reads,
-//!   and the writer takes them on before each write.
+//!   and the writer takes them on before each write and before it commits.
 //! - The *writer* serves everything else, and every read after a write.
 
 use super::advisory;
@@ -214,11 +214,24 @@ impl Session {
     }
 
     async fn commit_block(&mut self, client: &mut dyn Client) -> Result<()> {
+        // A cursor may have read on in a stale mode since the last write.
+        if self.transaction.wrote && !self.transaction.stale_readers.is_empty() {
+            self.handle.interruptible(self.deadline, self.inherit_stale_reads()).await?;
+        }
         self.hold_cursors().await?;
         if !self.pending.is_empty() || self.request.is_some() {
             self.perform(Work::Finish, false, client).await?;
         }
         self.commit_writer().await
+    }
+
+    /// Whatever a block has read in a stale mode may have decided its writes, so the writer must answer for it.
+    pub(super) async fn inherit_stale_reads(&self) -> Result<()> {
+        let Some(writer) = &self.transaction.writer else { return Ok(()) };
+        for reader in &self.transaction.stale_readers {
+            Box::pin(writer.inherit_reads(reader)).await?;
+        }
+        Ok(())
     }
 
     /// This is not cancelled, which would only make the outcome unknown.
