@@ -230,6 +230,31 @@ async fn stale_rows_that_a_cursor_gives_after_the_last_write_are_checked() {
     }
 }
 
+#[tokio::test]
+async fn a_statement_that_is_run_again_counts_its_advisory_locks_once() {
+    let (_, mut open, mut other) = two_sessions().await;
+    open.text("SELECT pg_advisory_lock(2), pg_advisory_lock(3), pg_advisory_lock(3)").await;
+    open.text("BEGIN; SELECT * FROM other WHERE id = 1").await;
+    other.text("CREATE INDEX ON parent (n)").await;
+
+    // It meets the new index only after its calls.
+    let calls = "pg_try_advisory_lock(1), pg_advisory_unlock(2), pg_advisory_unlock(3)";
+    assert_eq!(open.text(&format!("SELECT {calls}, (SELECT n FROM parent WHERE id = 1); COMMIT")).await, "t t t 0");
+    let unlock_twice = "SELECT pg_advisory_unlock(key), pg_advisory_unlock(key) FROM generate_series(1, 3) key";
+    assert_eq!(open.text(unlock_twice).await, "t f\nf f\nt f");
+}
+
+#[tokio::test]
+async fn an_advisory_lock_that_only_an_earlier_try_took_is_given_up() {
+    let (_, mut open, mut other) = two_sessions().await;
+    other.text("CREATE SEQUENCE tries").await;
+    open.text("BEGIN; SELECT * FROM other WHERE id = 1").await;
+    other.text("CREATE INDEX ON parent (n)").await;
+
+    open.text("SELECT pg_advisory_lock(nextval('tries')), (SELECT n FROM parent WHERE id = 1)").await;
+    assert_eq!(other.text("SELECT pg_try_advisory_lock(1), pg_try_advisory_lock(2)").await, "t f");
+}
+
 /// The entries of the index on `person`, once every message has arrived.
 async fn delivered_entries(db: &Db) -> Vec<(Key, Bytes)> {
     while !db.transact(|txn| async move { queue::waiting_groups(&txn).await }).await.unwrap().is_empty() {

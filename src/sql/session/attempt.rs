@@ -4,12 +4,12 @@
 //! that is a transaction of its own is committed here, and *retried* from scratch after a conflict. The
 //! client sees neither, since nothing is sent to it before this returns.
 
-use super::Session;
 use super::prepared::{CachedPlan, Parsed, PreparedStatement};
 use super::request::{self, Earlier};
 use super::results::Results;
 use super::settings::Values;
 use super::transaction::{Access, Block};
+use super::{Session, advisory};
 use crate::client::{Client, Tag};
 use crate::copy::{self, Input};
 use crate::history::with_present_privileges;
@@ -79,10 +79,22 @@ impl Session {
         alone: bool,
         client: &mut dyn Client,
     ) -> Result<Results> {
+        self.handle.advisory_locks.lock().begin_statement();
+        let outcome = self.attempt_until_settled(&mut work, alone, client).await;
+        advisory::end_statement(&self.handle).await;
+        outcome
+    }
+
+    async fn attempt_until_settled(
+        &mut self,
+        work: &mut Work<'_>,
+        alone: bool,
+        client: &mut dyn Client,
+    ) -> Result<Results> {
         let handle = self.handle.clone();
         let mut attempts = 0;
         let failure = loop {
-            let step = handle.interruptible(self.deadline, self.attempt(&mut work, alone, client)).await;
+            let step = handle.interruptible(self.deadline, self.attempt(work, alone, client)).await;
             let step = if alone { self.conclude(step).await } else { step };
             let error = match step {
                 Ok(Attempt::Done(results)) => return Ok(results),
@@ -124,6 +136,7 @@ impl Session {
         self.roll_back_writer();
         self.transaction.readers.clear();
         self.handle.notices.lock().clear();
+        self.handle.advisory_locks.lock().forget_try();
         if attempts == 1 {
             return Ok(());
         }
@@ -174,6 +187,7 @@ impl Session {
                 Err(error) if error.restarts_statement && restarts < RESTARTS_MAX && work.can_repeat() => {
                     restarts += 1;
                     pending.iter().for_each(|savepoint| self.pending.rollback_to(savepoint));
+                    self.handle.advisory_locks.lock().forget_try();
                     Box::pin(txn.restart_statement()).await?;
                 }
                 step => return step,

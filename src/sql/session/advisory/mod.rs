@@ -1,4 +1,9 @@
 //! Advisory locks, which hold across the cluster: the SQL functions, and each session's account of its locks.
+//!
+//! Locks for the session are counted, and no rollback undoes them. A statement that the server runs again must still
+//! count once, so the locks that its earlier try took are uncounted, and the unlocks that it made are not repeated.
+//! An uncounted lock is kept until the statement ends. The statement may hold rows by then, and to wait for the lock a
+//! second time could be a deadlock that no one detects.
 
 mod table;
 
@@ -17,7 +22,14 @@ const POLL_MIN: Duration = Duration::from_millis(2);
 const POLL_MAX: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
-pub struct HeldLocks(BTreeMap<Lock, Hold>);
+pub struct HeldLocks {
+    holds: BTreeMap<Lock, Hold>,
+    /// What the running try of a statement has added to each `session_count`.
+    changes: BTreeMap<Lock, i64>,
+    /// The unlocks that its earlier tries made, and that this one has yet to reach.
+    unlocks_made: BTreeMap<Lock, u64>,
+    has_uncounted: bool,
+}
 
 struct Hold {
     claim: Claim,
@@ -28,7 +40,45 @@ struct Hold {
 
 impl HeldLocks {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.holds.is_empty()
+    }
+
+    pub fn begin_statement(&mut self) {
+        self.changes.clear();
+        self.unlocks_made.clear();
+    }
+
+    fn count_lock(&mut self, lock: Lock, for_transaction: bool) {
+        let Some(hold) = self.holds.get_mut(&lock) else { return };
+        if for_transaction {
+            hold.for_transaction = true;
+        } else {
+            hold.session_count += 1;
+            *self.changes.entry(lock).or_default() += 1;
+        }
+    }
+
+    /// Whether there was a lock to undo.
+    fn count_unlock(&mut self, lock: Lock) -> bool {
+        let made_already = self.unlocks_made.get_mut(&lock).filter(|made| **made > 0);
+        let held = self.holds.get_mut(&lock).map(|hold| &mut hold.session_count).filter(|count| **count > 0);
+        let Some(count) = made_already.or(held) else { return false };
+        *count -= 1;
+        *self.changes.entry(lock).or_default() -= 1;
+        true
+    }
+
+    /// Before a statement is run again.
+    pub fn forget_try(&mut self) {
+        for (lock, change) in std::mem::take(&mut self.changes) {
+            if change < 0 {
+                *self.unlocks_made.entry(lock).or_default() += change.unsigned_abs();
+            } else if let Some(hold) = self.holds.get_mut(&lock) {
+                // The statement may have unlocked all since.
+                hold.session_count = hold.session_count.saturating_sub(change.unsigned_abs());
+                self.has_uncounted = true;
+            }
+        }
     }
 }
 
@@ -63,29 +113,22 @@ pub async fn call(session: &SessionHandle, name: &str, arguments: &[Value]) -> R
 }
 
 async fn try_lock(session: &SessionHandle, lock: Lock, for_transaction: bool) -> Result<bool> {
-    if !session.advisory_locks.lock().0.contains_key(&lock) {
-        if session.advisory_locks.lock().0.len() >= LOCKS_PER_SESSION_MAX {
+    if !session.advisory_locks.lock().holds.contains_key(&lock) {
+        if session.advisory_locks.lock().holds.len() >= LOCKS_PER_SESSION_MAX {
             return Err(err!(PROGRAM_LIMIT_EXCEEDED, "a session may hold {LOCKS_PER_SESSION_MAX} advisory locks"));
         }
         let holder = session.engine.session(session.id).as_ref().map(std::sync::Arc::downgrade).unwrap_or_default();
         let Some(claim) = session.engine.0.advisory_locks.acquire(lock, session.id, holder).await? else {
             return Ok(false);
         };
-        session.advisory_locks.lock().0.insert(lock, Hold { claim, session_count: 0, for_transaction });
+        session.advisory_locks.lock().holds.insert(lock, Hold { claim, session_count: 0, for_transaction });
     }
-    if let Some(hold) = session.advisory_locks.lock().0.get_mut(&lock) {
-        hold.for_transaction |= for_transaction;
-        hold.session_count += u64::from(!for_transaction);
-    }
+    session.advisory_locks.lock().count_lock(lock, for_transaction);
     Ok(true)
 }
 
 async fn unlock(session: &SessionHandle, lock: Lock) -> bool {
-    let held = session.advisory_locks.lock().0.get_mut(&lock).is_some_and(|hold| {
-        let held = hold.session_count > 0;
-        hold.session_count -= u64::from(held);
-        held
-    });
+    let held = session.advisory_locks.lock().count_unlock(lock);
     if held {
         release(session, |_| {}).await;
     } else {
@@ -99,6 +142,14 @@ pub async fn unlock_all(session: &SessionHandle) {
     release(session, |hold| hold.session_count = 0).await;
 }
 
+/// Gives up the locks that an earlier try of the statement took, and its last did not.
+pub async fn end_statement(session: &SessionHandle) {
+    let has_uncounted = std::mem::take(&mut session.advisory_locks.lock().has_uncounted);
+    if has_uncounted {
+        Box::pin(release(session, |_| {})).await;
+    }
+}
+
 pub async fn end_transaction(session: &SessionHandle) {
     release(session, |hold| hold.for_transaction = false).await;
 }
@@ -109,7 +160,8 @@ async fn release(session: &SessionHandle, loosen: impl Fn(&mut Hold)) {
         loosen(hold);
         hold.session_count == 0 && !hold.for_transaction
     };
-    let freed: Vec<_> = session.advisory_locks.lock().0.extract_if(.., is_free).map(|(_, hold)| hold.claim).collect();
+    let freed: Vec<_> =
+        session.advisory_locks.lock().holds.extract_if(.., is_free).map(|(_, hold)| hold.claim).collect();
     if !freed.is_empty() {
         session.engine.0.advisory_locks.release(freed).await;
     }
