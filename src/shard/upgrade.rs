@@ -38,7 +38,7 @@ pub(crate) fn first_version(candidates: &[Candidate]) -> Result<ClusterVersion> 
 impl Node {
     pub(crate) async fn keep_version_current(self, db: Db) {
         let newest = db.env().versions().newest;
-        while db.known_catalog().cluster_version.is_none_or(|active| active < newest) {
+        while db.known_catalog().cluster_version.unwrap_or(ClusterVersion::FIRST) < newest {
             tokio::time::sleep(LOOK_EVERY).await;
             if db.is_housekeeper()
                 && let Err(error) = self.raise_version(&db).await

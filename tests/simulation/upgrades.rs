@@ -118,3 +118,17 @@ async fn call(run: &Run, machine: usize, service: Service, request: u8) -> Resul
     });
     call.await.unwrap()
 }
+
+#[test]
+fn a_cluster_that_cannot_rise_further_does_not_ask_its_members() {
+    let script = simulate(0, CALM, |run| async move {
+        run.init(&[Full; 3], 1).await;
+        run.settle().await.unwrap();
+        run.world.state().network.tap = Some(Vec::new());
+        sleep(5000).await;
+        let frames = run.world.state().network.tap.take().unwrap();
+        let asks = |frame: &bytes::Bytes| frame.windows(8).any(|window| window == b"Identify");
+        assert!(!frames.is_empty() && !frames.iter().any(asks));
+    });
+    script.unwrap();
+}
