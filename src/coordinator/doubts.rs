@@ -7,7 +7,7 @@
 use henge_base::Timestamp;
 use serde::{Deserialize, Serialize};
 
-/// Beyond this, the two oldest become one, which refuses more and never less.
+/// Beyond this, two neighbours become one, which refuses more and never less.
 const PERIODS_MAX: usize = 16;
 
 /// A period's end is rounded up to this, so that one that is still growing changes only now and then.
@@ -64,10 +64,21 @@ impl Doubts {
         self.0.sort_unstable();
 
         if self.0.len() > PERIODS_MAX {
-            let oldest = self.0.remove(0);
-            self.0[0].first = oldest.first;
+            self.close_a_gap();
         }
         true
+    }
+
+    /// Gives up the gap that is shortest for its age. Taking the oldest would let a burst of brief doubts swallow
+    /// all the time since the doubt before them.
+    fn close_a_gap(&mut self) {
+        let latest = self.0[self.0.len() - 1].last;
+        let worth = |place: &usize| {
+            let (start, end) = (self.0[*place].last, self.0[*place + 1].first);
+            (u128::from(end.0 - start.0) << 64) / u128::from(latest.0 - end.0).max(1)
+        };
+        let place = (0..self.0.len() - 1).min_by_key(worth).expect("the list is over its limit");
+        self.0[place].last = self.0.remove(place + 1).last;
     }
 }
 
@@ -87,5 +98,14 @@ mod tests {
         assert_eq!(doubts.periods().len(), PERIODS_MAX);
         assert!([10, 100, 9901].iter().all(|moment| doubts.around(Timestamp(*moment)).is_some()));
         assert_eq!([9, 9850].map(|moment| doubts.around(Timestamp(moment))), [None; 2]);
+    }
+
+    #[test]
+    fn a_burst_of_doubts_spares_the_time_before_it() {
+        let brief = |first| Period { first: Timestamp(first), last: Timestamp(first + 1) };
+        let mut doubts = Doubts::default();
+        doubts.add(brief(0));
+        (0..100).for_each(|number| assert!(doubts.add(brief(1_000_000 + number * 10))));
+        assert_eq!(doubts.around(Timestamp(999_000)), None);
     }
 }
