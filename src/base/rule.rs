@@ -45,6 +45,8 @@ pub enum Rule {
     DoubtfulMomentsAreRefused,
     /// A read of a time that no node has reached waits for it, and moves no clock.
     ReadsWaitForTheClock,
+    /// A leader dates no write until it has heard a majority of the clocks.
+    WritesWaitForTheTime,
     /// A leader that finds an attempt too old gives the sender its clock.
     LeaderTellsItsClock,
     /// Nothing is read below the mark of discarded history, whatever the retention.

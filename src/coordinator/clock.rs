@@ -165,9 +165,14 @@ impl GroupClock {
         self.reckoning
     }
 
-    /// The time that timestamps should keep up with, if a majority of the clocks bounds it.
+    /// Whether a majority of the clocks bounds the reckoning.
+    pub fn is_confirmed(&self) -> bool {
+        self.standing != Standing::Unconfirmed
+    }
+
+    /// The time that timestamps should keep up with, if it is confirmed.
     pub fn confirmed_micros(&self, local: LocalTime) -> Option<u64> {
-        let reckoning = self.reckoning.filter(|_| self.standing != Standing::Unconfirmed)?;
+        let reckoning = self.reckoning.filter(|_| self.is_confirmed())?;
         Some(reckoning.read(local))
     }
 
@@ -196,12 +201,17 @@ impl GroupClock {
             return None;
         };
         let is_shown = |time: u64| clocks.values().any(|clock| clock.agrees_with(time));
+        let is_agreed =
+            |time: u64| configuration.agreed(|node| clocks.get(&node).is_some_and(|clock| clock.agrees_with(time)));
 
-        // After a break, a reckoning that no clock bears out may have drifted. The newest timestamp is the one
-        // time that is sure to have come.
-        let is_resuming = self.standing == Standing::Unconfirmed;
+        // After a break, a reckoning that no clock bears out may have drifted. The node starts again from its own
+        // clock if a majority agrees with that, since the first reports may have been held up. Otherwise the newest
+        // timestamp is the one time that is sure to have come.
+        let is_resuming = !self.is_confirmed();
+        let own = local.plausible_wall_micros();
+        let start_afresh = || if is_agreed(own) { own } else { newest };
         let reckoned = self.reckoning.map(|reckoning| reckoning.at(now));
-        let reckoned = reckoned.filter(|time| !is_resuming || is_shown(*time)).unwrap_or(newest);
+        let reckoned = reckoned.filter(|time| !is_resuming || is_shown(*time)).unwrap_or_else(start_afresh);
 
         // With a voter down and another wrong, the bounds are far apart. The clocks that agree with the reckoning
         // then keep it from drifting, and the slowest of them counts, since only a fast one does lasting harm.
@@ -212,10 +222,9 @@ impl GroupClock {
         let time = if self.waits_out_step(now, reckoned, wanted, newest) { reckoned } else { wanted };
         self.reckoning = Some(Reckoning::showing(time, now));
         let is_behind_timestamps = newest > time + TOLERANCE_MICROS;
-        let is_agreed = configuration.agreed(|node| clocks.get(&node).is_some_and(|clock| clock.agrees_with(time)));
         self.standing = match self.standing {
             _ if is_behind_timestamps => Standing::Bounded,
-            _ if is_agreed => Standing::Agreed,
+            _ if is_agreed(time) => Standing::Agreed,
             Standing::Unconfirmed => Standing::Bounded,
             Standing::Disputed { .. } if time == wanted => Standing::Bounded,
             standing => standing,
@@ -281,6 +290,11 @@ mod tests {
     const START_MICROS: i64 = 1_800_000_000_000_000;
     const HOUR: i64 = 3600;
 
+    fn voters(count: NodeId) -> Configuration {
+        let member = |id| Member { id, address: String::new(), site: String::new(), kind: ReplicaKind::Full };
+        Configuration { members: (1..=count).map(member).collect(), ..Configuration::default() }
+    }
+
     /// Node 1's clock, among voters whose wall clocks are wrong by some seconds, or who are down.
     #[derive(Default)]
     struct Group {
@@ -293,9 +307,7 @@ mod tests {
     impl Group {
         /// Returns the error of the confirmed time at the end, in whole seconds.
         fn run(&mut self, seconds: u64, errors: &[Option<i64>]) -> Option<i64> {
-            let member = |id| Member { id, address: String::new(), site: String::new(), kind: ReplicaKind::Full };
-            let members = (1..=errors.len() as NodeId).map(member).collect();
-            let configuration = Configuration { members, ..Configuration::default() };
+            let configuration = voters(errors.len() as NodeId);
             let mut error = None;
             for _ in 0..seconds * 10 {
                 self.now += Duration::from_millis(100);
@@ -334,6 +346,21 @@ mod tests {
         assert_eq!(group.run(1, &[Some(HOUR), None, None]), None);
         assert_eq!(group.run(1, &[Some(HOUR), Some(0), None]), Some(0));
         assert_eq!(group.run(3, &[Some(HOUR), None, None]), None);
+    }
+
+    #[test]
+    fn a_first_report_that_was_held_up_puts_nothing_in_doubt() {
+        let mut group = Group { now: Duration::from_millis(1900), ..Group::default() };
+        let report = ClockReport {
+            wall_micros: START_MICROS as u64,
+            sent_at: Duration::ZERO,
+            echoes: vec![(1, Duration::ZERO)],
+        };
+        group.clock.on_report(1, group.now, 2, &report);
+        let local = LocalTime { monotonic: group.now, wall_micros: START_MICROS as u64 + micros(group.now) };
+        assert_eq!(group.clock.update(1, &voters(3), local, Timestamp::ZERO), None);
+        assert_eq!(group.clock.confirmed_micros(local), Some(local.wall_micros));
+        assert_eq!((group.run(1, &[Some(0); 3]), group.has_doubted), (Some(0), false));
     }
 
     #[test]

@@ -5,7 +5,8 @@
 //! user names must also be one for which the timestamps kept true time, in every replica group.
 
 use crate::Db;
-use crate::serve::ShareTime;
+use crate::router::Retry;
+use crate::serve::{Refusal, ShareTime};
 use futures::future::{BoxFuture, join_all};
 use henge_base::{Result, Rule, Timestamp, err};
 use henge_replica::Period;
@@ -45,9 +46,17 @@ impl Db {
         {
             return Ok(());
         }
+        let mut retry = Retry::default();
         for _ in 0..WAITS_MAX {
             // Another replica group may be there already.
             self.share_time().await;
+
+            // The timestamps of a node that is cut off stand still. What has passed since then is not the future.
+            let has_passed = time.unix_micros() <= self.env().wall_micros();
+            while has_passed && !self.replica().knows_the_time() && !ahead_by().is_zero() {
+                retry.after(self, Refusal::NotReady).await?;
+                self.share_time().await;
+            }
             match ahead_by() {
                 Duration::ZERO => return Ok(()),
                 wait if wait <= FUTURE_AWAITED_MAX => tokio::time::sleep(wait).await,

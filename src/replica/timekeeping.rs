@@ -156,6 +156,13 @@ impl ClockStatus {
     }
 }
 
+impl State {
+    /// Whether this node hears enough of its group to speak for the group's time. Until then its timestamps stand still.
+    pub fn knows_the_time(&self) -> bool {
+        self.time.clock.is_confirmed()
+    }
+}
+
 impl Replica {
     /// The time that timestamps must keep up with, or 0 while too few clocks are heard to say.
     pub(super) fn confirmed_micros(&self, state: &State) -> u64 {
@@ -214,8 +221,12 @@ impl Replica {
 
     pub(super) fn update_clock(&self, state: &mut State) -> LocalTime {
         let (local, configuration) = (self.cluster_env.local_time(), &state.paxos.view().configuration);
+        let knew_the_time = state.knows_the_time();
         let doubted = state.time.clock.update(self.identity.id, configuration, local, state.paxos.clock());
         state.time.doubt(doubted.as_slice());
+        if !knew_the_time && state.knows_the_time() {
+            self.changed.notify_waiters();
+        }
 
         // Timestamps that were in doubt when they stopped may have fallen behind, and the writes that they date were
         // made in the moments that they are about to skip.
@@ -251,9 +262,8 @@ impl Replica {
         }
     }
 
-    /// Whether this node hears enough of its group to speak for the group's time.
     pub fn knows_the_time(&self) -> bool {
-        self.confirmed_micros(&self.lock()) > 0
+        self.lock().knows_the_time()
     }
 
     pub fn time_report(&self) -> TimeReport {

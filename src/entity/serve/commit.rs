@@ -88,6 +88,11 @@ impl Commit {
             self.pieces.iter().map(|piece| &piece.group).chain(&read_groups).chain(range_groups),
         )?;
         server.require_room(state)?;
+        // After an outage the lease can be back a heartbeat before the time is. A write made in between would be dated
+        // to the outage's start.
+        if !state.knows_the_time() && server.replica.obeys(Rule::WritesWaitForTheTime) {
+            return Err(Halt::Wait(Refusal::NotReady));
+        }
         self.check_catalog(state)?;
         self.check_not_aborted(server, state)?;
         self.check_locks(server)?;

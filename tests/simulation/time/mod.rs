@@ -6,6 +6,7 @@
 mod clocks;
 mod history;
 mod ledger;
+mod outages;
 mod requests;
 
 use crate::admin::machines_of;
