@@ -14,7 +14,8 @@
 //!
 //! A majority can be wrong too, and in a group of one it is the only clock. So when the clocks of a group that was in
 //! agreement all step, the node goes on by its reckoning until the step has lasted for as long as it is large, or for
-//! five minutes. A node that has just started has no reckoning, and takes what the majority says.
+//! five minutes. A node that has just started has no reckoning, and takes what the majority says. If the clocks that
+//! it hears disagree, it can only guess, and vouches for no moment from then on until a majority bears the guess out.
 //!
 //! Nothing here bears on the order of transactions. It decides only which moment a timestamp stands for, and it
 //! reports the moments for which that is in [doubt](crate::Doubts).
@@ -132,6 +133,8 @@ pub struct GroupClock {
     last_heard: BTreeMap<NodeId, (Duration, Duration)>,
     reckoning: Option<Reckoning>,
     standing: Standing,
+    /// Where the reckoning began, if that was a guess with which no majority has agreed since.
+    guessed_from: Option<u64>,
 }
 
 impl GroupClock {
@@ -176,10 +179,13 @@ impl GroupClock {
         Some(reckoning.read(local))
     }
 
-    /// The moments that would be in doubt if a step backwards, which is still being waited out, proved right.
+    /// The moments that would be in doubt if a guess proved wrong, or a step backwards that is being waited out right.
     pub fn disputed(&self, now: Duration) -> Option<Period> {
-        let Standing::Disputed { step_micros: step @ ..0, .. } = self.standing else { return None };
         let reckoned = self.reckoning?.at(now);
+        if let Some(first) = self.guessed_from {
+            return Some(Period::of_micros(first.min(reckoned), reckoned + TOLERANCE_MICROS));
+        }
+        let Standing::Disputed { step_micros: step @ ..0, .. } = self.standing else { return None };
         Some(Period::of_lead(reckoned.saturating_add_signed(step), reckoned))
     }
 
@@ -209,9 +215,9 @@ impl GroupClock {
         // timestamp is the one time that is sure to have come.
         let is_resuming = !self.is_confirmed();
         let own = local.plausible_wall_micros();
-        let start_afresh = || if is_agreed(own) { own } else { newest };
-        let reckoned = self.reckoning.map(|reckoning| reckoning.at(now));
-        let reckoned = reckoned.filter(|time| !is_resuming || is_shown(*time)).unwrap_or_else(start_afresh);
+        let former = self.reckoning.map(|reckoning| reckoning.at(now));
+        let trusted = former.filter(|time| !is_resuming || is_shown(*time)).or_else(|| is_agreed(own).then_some(own));
+        let reckoned = trusted.unwrap_or(newest);
 
         // With a voter down and another wrong, the bounds are far apart. The clocks that agree with the reckoning
         // then keep it from drifting, and the slowest of them counts, since only a fast one does lasting harm.
@@ -230,9 +236,16 @@ impl GroupClock {
             standing => standing,
         };
 
-        if is_behind_timestamps {
+        let guessed_from = self.guessed_from;
+        self.guessed_from = guessed_from.or(trusted.is_none().then_some(time)).filter(|_| !is_agreed(time));
+
+        let skips = former.is_some_and(|former| time > former + TOLERANCE_MICROS);
+        if let Some(first) = guessed_from.filter(|_| skips) {
+            // The guess followed a slow clock, so every write since then is dated too early.
+            Some(Period::of_micros(first.min(time), time))
+        } else if is_behind_timestamps {
             Some(Period::of_lead(time, newest))
-        } else if !is_resuming && time > reckoned + TOLERANCE_MICROS {
+        } else if !is_resuming && skips {
             // The node was at work throughout, so the moments that it skips were not idle ones.
             Some(Period::of_micros(reckoned, time))
         } else if !is_shown(time) || matches!(self.standing, Standing::Disputed { .. }) {

@@ -33,6 +33,31 @@ fn one_wrong_clock_moves_nothing_and_is_reported() {
     });
 }
 
+/// Two nodes that start alone, and disagree, cannot tell which of them is wrong.
+#[test]
+fn a_start_with_one_clock_wrong_and_one_node_down_misleads_no_undo() {
+    for error in [-10, 10] {
+        let script = simulate(0, FORGETFUL, |run| async move {
+            run.init(&[Full; 3], SHARDS).await;
+            let ledger = Ledger::open(&run).await;
+            (0..3).for_each(|machine| run.world.crash(machine));
+            sleep(15_000).await;
+            run.set_clocks(1..2, error);
+            run.restart(0..2);
+            ledger.steps_for(18).await;
+            assert_eq!(ledger.check_all(0, &[Way::Undo]).await.0, 0, "a guess was vouched for");
+
+            // The third clock settles it. The guess was the slower of the two.
+            run.world.start(2);
+            run.settle().await.unwrap();
+            sleep(1000).await;
+            let (answered, refused) = ledger.check_all(0, &[Way::Undo]).await;
+            assert_eq!((answered > 0, refused > 0), (error > 0, error < 0));
+        });
+        script.unwrap();
+    }
+}
+
 #[test]
 fn a_lone_node_ignores_a_brief_step_of_its_clock_and_a_date_that_timestamps_cannot_hold() {
     let script = simulate(0, FORGETFUL, |run| async move {
