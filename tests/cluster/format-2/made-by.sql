@@ -1,5 +1,6 @@
 -- These statements were run on the one node whose data directory lies beside this file.
 -- It was killed and restarted before the last two, which are therefore only in its log, and killed after them.
+-- The backup is of another such node: a whole one before the last two statements, and an increment after them.
 CREATE TABLE owner (id int PRIMARY KEY, name text UNIQUE, tags text[]) ENTITY GROUP ROOT;
 CREATE TABLE item (id int, number serial, price numeric(8, 2) CHECK (price > 0), seen timestamptz, notes jsonb,
   PRIMARY KEY (id, number)) IN TABLE owner, ENTITY GROUP KEY (id) REFERENCES owner;
