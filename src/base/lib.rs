@@ -2,11 +2,11 @@
 
 pub mod cluster;
 pub mod env;
-pub mod error;
+mod error;
 pub mod ids;
 pub mod memory_pool;
-pub mod rule;
-pub mod timestamp;
+mod rule;
+mod timestamp;
 mod version;
 
 pub use env::Env;

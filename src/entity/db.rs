@@ -67,7 +67,7 @@ impl Db {
         GroupKey::hashed(self.0.shard_count, root, values)
     }
 
-    pub fn data_shards(&self) -> impl Iterator<Item = ShardId> + Clone + use<> {
+    pub(crate) fn data_shards(&self) -> impl Iterator<Item = ShardId> + Clone + use<> {
         (0..self.0.shard_count).map(ShardId)
     }
 

@@ -121,7 +121,7 @@ impl Intents {
         Some(intent)
     }
 
-    pub fn remove_shard(&mut self, shard: ShardId) {
+    pub(crate) fn remove_shard(&mut self, shard: ShardId) {
         let intents = self.by_group.iter().filter(|(group, _)| group.shard() == shard).flat_map(|(_, intents)| intents);
         for intent in intents.cloned().collect::<Vec<_>>() {
             self.remove(intent.author.attempt, &intent.group, intent.part);

@@ -11,7 +11,7 @@ mod http;
 mod listen;
 mod login;
 pub mod peer;
-pub mod postgres;
+mod postgres;
 mod private;
 mod reading;
 mod system_tables;

@@ -5,7 +5,7 @@
 //! configuration on its own (`mover`), however many it has missed. Who really serves a shard is recorded
 //! in the groups' views, and passes from one to the next in `migration`.
 
-pub mod balance;
+mod balance;
 mod controller;
 mod membership;
 mod migration;

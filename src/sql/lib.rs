@@ -1,10 +1,10 @@
 //! SQL: statements are parsed, bound to the catalog, planned and executed, within a session.
 
-pub mod bind;
+mod bind;
 mod client;
 mod context;
-pub mod copy;
-pub mod ddl;
+mod copy;
+mod ddl;
 pub mod execute;
 pub mod functions;
 pub mod history;
@@ -12,8 +12,8 @@ pub mod parse;
 pub mod plan;
 pub mod session;
 mod stack;
-pub mod system;
-pub mod tree;
+mod system;
+mod tree;
 pub mod write;
 pub mod yielding;
 

@@ -19,7 +19,7 @@ pub struct Expiry {
 
 impl Expiry {
     /// Every value that can expire begins with the timestamp that decides it.
-    pub fn is_obsolete(&self, column: Column, key: &[u8], value: &[u8]) -> bool {
+    pub(crate) fn is_obsolete(&self, column: Column, key: &[u8], value: &[u8]) -> bool {
         let is_dropped = |key| !self.dropped.is_empty() && self.dropped.contains(&table_of(key));
         match column {
             Column::Meta | Column::Log | Column::Groups | Column::Intents => false,

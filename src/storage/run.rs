@@ -131,7 +131,7 @@ impl Run {
     }
 
     /// The place of the first row at or after `bound`, which may lie outside the run's `group`.
-    pub fn first_from(&self, group: &[u8], bound: &[u8]) -> usize {
+    pub(crate) fn first_from(&self, group: &[u8], bound: &[u8]) -> usize {
         match bound.strip_prefix(group) {
             Some(suffix) => self.find(suffix).unwrap_or_else(|place| place),
             None if bound < group => 0,

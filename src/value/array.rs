@@ -28,7 +28,7 @@ pub struct Array {
 }
 
 impl Array {
-    pub fn from_elements(elements: Vec<Value>) -> Self {
+    pub(crate) fn from_elements(elements: Vec<Value>) -> Self {
         Self::counted_from(1, elements)
     }
 
@@ -133,26 +133,5 @@ impl Array {
         }
         let elements = offsets.iter().filter_map(|offset| self.elements.get(*offset as usize).cloned()).collect();
         Self { elements, dimensions }
-    }
-
-    /// `SET array[i] = value`. An array of one dimension grows to reach the subscript.
-    pub fn with_element(&self, subscripts: &[i64], value: Value) -> Result<Self> {
-        let mut changed = self.clone();
-        if let Some(element) = self.offset(subscripts).and_then(|offset| changed.elements.get_mut(offset)) {
-            *element = value;
-            return Ok(changed);
-        }
-        let out_of_range = || err!(ARRAY_SUBSCRIPT_ERROR, "array subscript out of range");
-        let (&[at], 0..=1) = (subscripts, self.dimensions.len()) else { return Err(out_of_range()) };
-        let at = i32::try_from(at).map_err(|_| out_of_range())?;
-        let old = self.dimensions.first().copied().unwrap_or(Dimension { length: 0, lower: at });
-        let lower = old.lower.min(at);
-        let length = (old.upper().max(at.into()) - i64::from(lower) + 1) as usize;
-        Self::check_size(length)?;
-        let mut elements = vec![Value::Null; (old.lower - lower) as usize];
-        elements.append(&mut changed.elements);
-        elements.resize(length, Value::Null);
-        elements[(at - lower) as usize] = value;
-        Self::new(&[Dimension { length: length as u32, lower }], elements)
     }
 }

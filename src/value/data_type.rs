@@ -256,7 +256,7 @@ impl DataType {
     }
 
     /// The declared fields of an interval, such as `hour to minute`.
-    pub fn interval_fields(self) -> IntervalFields {
+    pub(crate) fn interval_fields(self) -> IntervalFields {
         let is_declared = self.base == Base::Interval && self.typmod >= 0;
         if is_declared { IntervalFields(self.typmod >> 16) } else { IntervalFields::ALL }
     }

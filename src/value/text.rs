@@ -313,7 +313,7 @@ impl Value {
 
 impl DataType {
     /// Whether `Value::fit` can change or refuse a value.
-    pub fn restricts_values(self) -> bool {
+    pub(crate) fn restricts_values(self) -> bool {
         self.typmod >= 0 || matches!(self.base, Base::Bpchar | Base::Name | Base::Char)
     }
 

@@ -31,6 +31,8 @@ type Row = (Key, Bytes);
 type Answered = (ScanRanges, Vec<Page>, Reduced);
 /// What the pushdown of each request in a round kept back.
 type Reductions = SmallVec<[Reduced; 1]>;
+/// What one round of requests gives.
+type Round = (Vec<Row>, Reductions);
 
 #[derive(Clone, Debug)]
 pub struct Scan {
@@ -112,7 +114,7 @@ impl Cursor {
     }
 
     /// The rows, perhaps none, that one more round of requests makes ready, and what their pushdowns kept back.
-    pub fn next_answer(&mut self) -> BoxFuture<'_, Result<Option<(Vec<Row>, Reductions)>>> {
+    pub fn next_answer(&mut self) -> BoxFuture<'_, Result<Option<Round>>> {
         Box::pin(async move {
             if self.unread.is_empty() {
                 return Ok(None);

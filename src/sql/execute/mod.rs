@@ -89,11 +89,13 @@ pub fn run(prepared: Arc<Prepared>, parameters: Vec<Value>, context: Context) ->
     if prepared.program.scan_reach == Reach::ManyGroups {
         context.txn.will_read(Reach::ManyGroups);
     }
-    let written = (!matches!(prepared.command, Command::Select | Command::Explain)).then(Arc::default);
+    let written = (!matches!(prepared.command, Command::Select | Command::Explain)).then(Arc::<AtomicU64>::default);
     let (reader, count) = (context.txn.frozen(), written.clone());
     let batches = Batches::new(None, |mut output| async move {
         let changed = statement::execute(&prepared, &parameters, &context, &reader, &mut output).await?;
-        count.inspect(|count: &Arc<AtomicU64>| count.store(changed.count, Ordering::Relaxed));
+        if let Some(count) = count {
+            count.store(changed.count, Ordering::Relaxed);
+        }
         output.push_all(changed.rows).await;
         Ok(output)
     });

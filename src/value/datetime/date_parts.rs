@@ -23,7 +23,7 @@ impl DateParts {
         self.year.is_none() && self.month.is_none() && self.day.is_none()
     }
 
-    pub fn has_month_and_day(&self) -> bool {
+    pub(crate) fn has_month_and_day(&self) -> bool {
         (self.month.is_some() && self.day.is_some()) || self.day_of_year.is_some()
     }
 
@@ -31,7 +31,7 @@ impl DateParts {
         self.year.is_some() && self.has_month_and_day()
     }
 
-    pub fn set_days<'a>(&mut self, days: i64) -> Reading<'a, ()> {
+    pub(crate) fn set_days<'a>(&mut self, days: i64) -> Reading<'a, ()> {
         if !self.is_empty() {
             return Err(Fault::Syntax);
         }
@@ -41,7 +41,7 @@ impl DateParts {
     }
 
     /// `yymmdd` or `yyyymmdd`.
-    pub fn set_packed<'a>(&mut self, digits: &str) -> Reading<'a, ()> {
+    pub(crate) fn set_packed<'a>(&mut self, digits: &str) -> Reading<'a, ()> {
         if !self.is_empty() {
             return Err(Fault::Syntax);
         }
@@ -56,7 +56,7 @@ impl DateParts {
         Ok(())
     }
 
-    pub fn add_number<'a>(&mut self, digits: &str) -> Reading<'a, ()> {
+    pub(crate) fn add_number<'a>(&mut self, digits: &str) -> Reading<'a, ()> {
         let (number, is_long) = (integer(digits)?, digits.len() > 2);
         match (self.year, self.month, self.day) {
             _ if self.is_whole() => return Err(Fault::Syntax),
@@ -72,7 +72,7 @@ impl DateParts {
         Ok(())
     }
 
-    pub fn add_named_month<'a>(&mut self, month: i64) -> Reading<'a, ()> {
+    pub(crate) fn add_named_month<'a>(&mut self, month: i64) -> Reading<'a, ()> {
         match self.month {
             None if self.day_of_year.is_none() => {}
             // In `8 January`, the number that was taken for the month was the day.
@@ -84,7 +84,7 @@ impl DateParts {
     }
 
     /// A token such as `2024-07-01` or `08-Jan-1999`, which must complete the date.
-    pub fn add_compound<'a>(&mut self, text: &str) -> Reading<'a, ()> {
+    pub(crate) fn add_compound<'a>(&mut self, text: &str) -> Reading<'a, ()> {
         let parts = || text.split(|each: char| !each.is_ascii_alphanumeric()).filter(|part| !part.is_empty());
         let is_word = |part: &&str| part.starts_with(|first: char| first.is_ascii_alphabetic());
 

@@ -77,7 +77,7 @@ impl Interval {
     }
 
     /// ISO 8601's form, such as `P1Y2M3DT4H5M6.5S`. Each part has its own sign.
-    pub fn write_iso(self, out: &mut impl fmt::Write) -> fmt::Result {
+    pub(crate) fn write_iso(self, out: &mut impl fmt::Write) -> fmt::Result {
         if self.parts() == (0, 0, 0) {
             return out.write_str("PT0S");
         }

@@ -178,7 +178,7 @@ impl CalendarDate {
     }
 
     /// The year as it is written, before any "BC".
-    pub fn year_of_era(self) -> i64 {
+    pub(crate) fn year_of_era(self) -> i64 {
         if self.year > 0 { self.year } else { 1 - self.year }
     }
 

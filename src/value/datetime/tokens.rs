@@ -236,7 +236,7 @@ impl Clock {
     }
 
     /// `hhmm` or `hhmmss`, with any fraction of a second.
-    pub fn parse_packed<'a>(text: &str) -> Reading<'a, Self> {
+    pub(crate) fn parse_packed<'a>(text: &str) -> Reading<'a, Self> {
         let (digits, fraction) = split_fraction(text)?;
         let seconds = match digits.len() {
             4 => 0,

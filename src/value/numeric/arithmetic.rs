@@ -101,7 +101,7 @@ impl Numeric {
         if divisor.is_zero() && !self.is_nan() { Err(err!(DIVISION_BY_ZERO, "division by zero")) } else { Ok(()) }
     }
 
-    pub fn divide_to_scale(&self, divisor: &Self, scale: i64) -> Result<Self> {
+    pub(crate) fn divide_to_scale(&self, divisor: &Self, scale: i64) -> Result<Self> {
         self.check_divisor(divisor)?;
         if let Some(special) = self.special_case(divisor, |left, right| left / right) {
             return Ok(special);

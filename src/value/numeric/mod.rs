@@ -178,7 +178,7 @@ impl Numeric {
         }
     }
 
-    pub fn heap_bytes(&self) -> usize {
+    pub(crate) fn heap_bytes(&self) -> usize {
         if let Self::Big { coefficient, .. } = self { coefficient.bits() as usize / 8 } else { 0 }
     }
 
