@@ -128,7 +128,7 @@ impl Start {
 
         // The node first polls this once it is running, so a start that fails still says only why.
         let stop = stop_signal()?;
-        let report_and_wait = async {
+        let report_and_wait = async move {
             tracing::info!(
                 available = available / MEBIBYTE,
                 cache = budgets.cache / MEBIBYTE,
@@ -139,7 +139,7 @@ impl Start {
             );
             stop.await
         };
-        henge_server::run(options, report_and_wait).await.map_err(crate::local_error)
+        henge_server::run(options, Box::pin(report_and_wait)).await.map_err(crate::local_error)
     }
 
     fn budgets(&self, available: usize) -> Budgets {

@@ -21,6 +21,7 @@ mod web_pages;
 pub use private::create_files_privately;
 
 use access::Gate;
+use futures::future::LocalBoxFuture;
 use henge_base::{Result, err};
 use henge_shard::{Node, NodeOptions};
 use henge_sql::{Engine, EngineOptions};
@@ -78,7 +79,13 @@ impl Server {
 }
 
 /// Serves until `stop` resolves, or until the node fails, which is the error.
-pub async fn run(options: ServerOptions, stop: impl Future<Output = ()>) -> Result<()> {
+///
+/// The future is boxed so that the node is compiled here, and not again in the crate that awaits it.
+pub fn run(options: ServerOptions, stop: LocalBoxFuture<'static, ()>) -> LocalBoxFuture<'static, Result<()>> {
+    Box::pin(serve_until(options, stop))
+}
+
+async fn serve_until(options: ServerOptions, stop: impl Future<Output = ()>) -> Result<()> {
     let tls = options.certificates.as_deref().map(NodeTls::load).transpose()?;
     let loopback_only = tls.is_none() && !options.insecure;
     let listener = listen::bind(&options.listen, "--listen", loopback_only).await?;
