@@ -9,6 +9,7 @@ use super::settings::Values;
 use super::statement_cache::StatementCache;
 use crate::execute::{self, Row};
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 use henge_base::{Result, err};
 use henge_catalog::queue::Deliverer;
 use henge_catalog::sequence::Sequences;
@@ -108,12 +109,14 @@ impl Engine {
     }
 
     /// The catalog to check a login against. A node that is cut off still lets clients in, for stale reads.
-    pub async fn catalog(&self) -> Arc<Catalog> {
-        let txn = self.db().begin(TxnOptions { read_only: true, autocommit: true, ..TxnOptions::default() });
-        match tokio::time::timeout(LOGIN_CATALOG_WAIT, txn.begin_statement()).await {
-            Ok(Ok(())) => txn.catalog(),
-            _ => Catalog::cached(self.db()),
-        }
+    pub fn catalog(&self) -> BoxFuture<'_, Arc<Catalog>> {
+        Box::pin(async move {
+            let txn = self.db().begin(TxnOptions { read_only: true, autocommit: true, ..TxnOptions::default() });
+            match tokio::time::timeout(LOGIN_CATALOG_WAIT, txn.begin_statement()).await {
+                Ok(Ok(())) => txn.catalog(),
+                _ => Catalog::cached(self.db()),
+            }
+        })
     }
 
     /// Opens a session for a user whose password, if any, the caller has checked.
@@ -181,7 +184,7 @@ impl Engine {
     }
 
     /// Whether the request committed. If it has not, it now never will.
-    pub async fn resolve(&self, request: RequestId) -> Result<bool> {
-        Ok(request::fence(self.db(), request).await?.is_some())
+    pub fn resolve(&self, request: RequestId) -> BoxFuture<'_, Result<bool>> {
+        Box::pin(async move { Ok(request::fence(self.db(), request).await?.is_some()) })
     }
 }

@@ -34,6 +34,7 @@ pub use settings::Values as SettingValues;
 
 use crate::parse::template;
 use crate::write::PendingWork;
+use futures::future::BoxFuture;
 use handle::SessionHandle;
 use henge_base::{Error, Result, err};
 use henge_entity::ReadMode;
@@ -100,52 +101,62 @@ impl Session {
     }
 
     /// Runs statements separated by semicolons, as one transaction unless they say otherwise.
-    pub async fn run_script(&mut self, text: &str, client: &mut dyn Client) -> Result<()> {
-        let outcome = async {
-            if let Some(template) = template(text)
-                && let Some((statement, parameters)) = self.fill(template).await?
-            {
-                return self.run_whole(&statement, &parameters, client).await;
+    pub fn run_script<'a>(&'a mut self, text: &'a str, client: &'a mut dyn Client) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let outcome = async {
+                if let Some(template) = template(text)
+                    && let Some((statement, parameters)) = self.fill(template).await?
+                {
+                    return self.run_whole(&statement, &parameters, client).await;
+                }
+                let script = self.parse(text, &[])?;
+                if script.is_empty() {
+                    client.send(Reply::Empty);
+                }
+                for (index, parsed) in script.iter().enumerate() {
+                    let formats = &Formats::default();
+                    let last = index + 1 == script.len();
+                    let call = Call { promised: None, parameters: &[], formats, limit: None, last, describes: true };
+                    self.run_parsed(Some(parsed), call, client).await?;
+                }
+                Ok(())
             }
-            let script = self.parse(text, &[])?;
-            if script.is_empty() {
-                client.send(Reply::Empty);
-            }
-            for (index, parsed) in script.iter().enumerate() {
-                let formats = &Formats::default();
-                let last = index + 1 == script.len();
-                let call = Call { promised: None, parameters: &[], formats, limit: None, last, describes: true };
-                self.run_parsed(Some(parsed), call, client).await?;
-            }
-            Ok(())
-        }
-        .await;
-        self.end_call(outcome).await
+            .await;
+            self.end_call(outcome).await
+        })
     }
 
     /// Parses and plans one statement. The types of undeclared parameters are inferred.
-    pub async fn prepare(&mut self, text: &str, declared: &[Option<DataType>]) -> Result<Arc<PreparedStatement>> {
-        let outcome = self.prepare_text(text, declared).await;
-        if outcome.is_err() {
-            self.fail().await;
-        }
-        outcome
+    pub fn prepare<'a>(
+        &'a mut self,
+        text: &'a str,
+        declared: &'a [Option<DataType>],
+    ) -> BoxFuture<'a, Result<Arc<PreparedStatement>>> {
+        Box::pin(async move {
+            let outcome = self.prepare_text(text, declared).await;
+            if outcome.is_err() {
+                self.fail().await;
+            }
+            outcome
+        })
     }
 
     /// Runs a prepared statement to its end, and commits it unless a block is open.
-    pub async fn run(
-        &mut self,
-        statement: &PreparedStatement,
+    pub fn run<'a>(
+        &'a mut self,
+        statement: &'a PreparedStatement,
         parameters: Vec<Value>,
-        client: &mut dyn Client,
-    ) -> Result<()> {
-        let (given, required) = (parameters.len(), statement.parameter_types.len());
-        let outcome = if given == required {
-            self.run_whole(statement, &parameters, client).await
-        } else {
-            Err(err!(PROTOCOL_VIOLATION, "{given} parameters were given, but the statement requires {required}"))
-        };
-        self.end_call(outcome).await
+        client: &'a mut dyn Client,
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let (given, required) = (parameters.len(), statement.parameter_types.len());
+            let outcome = if given == required {
+                self.run_whole(statement, &parameters, client).await
+            } else {
+                Err(err!(PROTOCOL_VIOLATION, "{given} parameters were given, but the statement requires {required}"))
+            };
+            self.end_call(outcome).await
+        })
     }
 
     async fn end_call(&mut self, outcome: Result<()>) -> Result<()> {
@@ -157,18 +168,20 @@ impl Session {
     }
 
     /// Commits the transaction that the portals run since the last call share, unless a block is open.
-    pub async fn sync(&mut self, client: &mut dyn Client) -> Result<()> {
-        match self.transaction.block {
-            Block::Implicit => {
-                self.start_clock();
-                Box::pin(self.commit(client)).await
+    pub fn sync<'a>(&'a mut self, client: &'a mut dyn Client) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            match self.transaction.block {
+                Block::Implicit => {
+                    self.start_clock();
+                    self.commit(client).await
+                }
+                Block::None => {
+                    self.portals.end_transaction(true);
+                    Ok(())
+                }
+                Block::Explicit | Block::Failed => Ok(()),
             }
-            Block::None => {
-                self.portals.end_transaction(true);
-                Ok(())
-            }
-            Block::Explicit | Block::Failed => Ok(()),
-        }
+        })
     }
 
     /// Waits, while the client says nothing, for a reason to end the session. It may be dropped at any time.

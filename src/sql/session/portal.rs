@@ -6,6 +6,7 @@ use super::results::Results;
 use super::transaction::{Block, outside_block};
 use super::{Call, Session};
 use crate::client::{Client, Formats, Reply, Tag};
+use futures::future::BoxFuture;
 use henge_base::{Error, Result, err};
 use henge_value::{DataType, Value};
 use std::collections::BTreeMap;
@@ -99,9 +100,16 @@ pub fn no_cursor(name: &str) -> Error {
 /// After an error from any of these, the caller must call [`Session::fail`].
 impl Session {
     /// The empty name may be used again and again.
-    pub async fn prepare_named(&mut self, name: &str, text: &str, declared: &[Option<DataType>]) -> Result<()> {
-        let statement = self.prepare_text(text, declared).await.inspect_err(|_| self.close_statement(""))?;
-        self.name_statement(name, statement)
+    pub fn prepare_named<'a>(
+        &'a mut self,
+        name: &'a str,
+        text: &'a str,
+        declared: &'a [Option<DataType>],
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let statement = self.prepare_text(text, declared).await.inspect_err(|_| self.close_statement(""))?;
+            self.name_statement(name, statement)
+        })
     }
 
     pub(super) fn name_statement(&mut self, name: &str, statement: Arc<PreparedStatement>) -> Result<()> {
@@ -163,22 +171,31 @@ impl Session {
     }
 
     /// Runs a portal for up to `limit` rows. `last` says that [`Self::sync`] comes next.
-    pub async fn execute(&mut self, name: &str, limit: Option<u64>, last: bool, client: &mut dyn Client) -> Result<()> {
-        let mut portal = self.portals.take(name).ok_or_else(|| no_cursor(name))?;
-        let call = Call { promised: None, parameters: &[], formats: &portal.formats, limit, last, describes: false };
-        let remaining = match portal.state {
-            State::Bound(statement, parameters) => {
-                let call = Call { promised: Some(&statement), parameters: &parameters, ..call };
-                self.run_parsed(statement.parsed.as_deref(), call, client).await?
+    pub fn execute<'a>(
+        &'a mut self,
+        name: &'a str,
+        limit: Option<u64>,
+        last: bool,
+        client: &'a mut dyn Client,
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let mut portal = self.portals.take(name).ok_or_else(|| no_cursor(name))?;
+            let call =
+                Call { promised: None, parameters: &[], formats: &portal.formats, limit, last, describes: false };
+            let remaining = match portal.state {
+                State::Bound(statement, parameters) => {
+                    let call = Call { promised: Some(&statement), parameters: &parameters, ..call };
+                    self.run_parsed(statement.parsed.as_deref(), call, client).await?
+                }
+                State::Started(results) => Box::pin(self.resume(results, call, client)).await?,
+                State::Spent => return Err(err!(OBJECT_NOT_IN_PREREQUISITE_STATE, "portal \"{name}\" cannot be run")),
+            };
+            if self.transaction.block != Block::None || portal.lifetime == Lifetime::Session {
+                portal.state = remaining.map_or(State::Spent, State::Started);
+                self.portals.put(name, portal);
             }
-            State::Started(results) => Box::pin(self.resume(results, call, client)).await?,
-            State::Spent => return Err(err!(OBJECT_NOT_IN_PREREQUISITE_STATE, "portal \"{name}\" cannot be run")),
-        };
-        if self.transaction.block != Block::None || portal.lifetime == Lifetime::Session {
-            portal.state = remaining.map_or(State::Spent, State::Started);
-            self.portals.put(name, portal);
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     pub(super) async fn declare(
