@@ -11,6 +11,7 @@ mod governed;
 mod names;
 mod objects;
 mod password;
+mod placement;
 mod privileges;
 pub mod queue;
 pub mod rows;
@@ -22,6 +23,7 @@ mod versioned;
 pub use names::{NameScope, Relation, SYSTEM_SCHEMAS, quote_identifier};
 pub use objects::{Database, Object, Role, Schema, Sequence, View, ViewColumn};
 pub use password::ScramVerifier;
+pub use placement::{HIDDEN_GROUP, Placement, TrackedKey, is_group_column};
 pub use privileges::{Grant, PUBLIC, Privilege};
 pub use table::*;
 pub use versioned::TxnCatalog;
@@ -51,6 +53,8 @@ pub struct Catalog {
     header: stored::Header,
     /// Set on the copy of an earlier catalog that a statement plans with.
     governor: Option<governed::Governor>,
+    /// A cache, which the copies of a catalog share.
+    hints: Arc<rows::locate::GroupHints>,
 }
 
 /// The catalog of a new cluster.
@@ -92,6 +96,7 @@ impl Catalog {
             index_tables: OrdMap::new(),
             header: Default::default(),
             governor: None,
+            hints: Arc::default(),
         }
     }
 
@@ -128,12 +133,6 @@ impl Catalog {
     /// The root of the entity groups that hold the table's rows: the table itself, unless it is a child.
     pub fn root_of<'a>(&'a self, table: &'a Table) -> &'a Table {
         table.root.and_then(|root| self.table(root)).map_or(table, |root| root)
-    }
-
-    /// The child tables and queues in a root's entity groups.
-    pub fn children_of(&self, root: &Table) -> Vec<&Arc<Table>> {
-        let referrers = root.referenced_by.iter().filter_map(|id| self.table(*id));
-        referrers.filter(|table| table.root == Some(root.id)).collect()
     }
 
     /// Every foreign key that points at the table, with the table that has it.

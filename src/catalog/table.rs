@@ -3,7 +3,7 @@
 //! A row is a `Vec<Value>` with one value for each of `Table::columns`, in that order. Everything stored names a
 //! column by its id instead, which outlives renames and the dropping of its neighbours. Expressions are SQL text.
 
-use crate::Grant;
+use crate::{Grant, HIDDEN_GROUP, Placement};
 use henge_base::Oid;
 use henge_value::DataType;
 use serde::{Deserialize, Serialize};
@@ -28,7 +28,7 @@ pub struct Table {
     /// In id order, so hidden columns come last. Dropped ones are gone.
     pub columns: Vec<Column>,
     pub next_column: ColumnId,
-    /// The primary key, or the hidden one. Never empty.
+    /// The stored key: the primary key or the hidden one, after the group key if the table is adopted. Never empty.
     pub key: Vec<KeyColumn>,
     /// How many leading columns of `key` name the entity group.
     pub group_key_len: usize,
@@ -36,11 +36,13 @@ pub struct Table {
     pub root: Option<Oid>,
     /// Whether DDL named its entity groups. If not, they follow from its keys, and change when those do.
     pub grouping_declared: bool,
+    #[serde(default, skip_serializing_if = "Placement::is_default")]
+    pub placement: Placement,
     /// The `root` part of its keys, shared by a root and its children.
     pub group_root: Oid,
     /// The `table` part of its rows' keys. TRUNCATE and rewrites take a new one.
     pub storage: Oid,
-    /// All but the primary key's, which is the table itself.
+    /// All but the primary key's, which is the table itself. An adopted table has that one too, in first place.
     pub indexes: Vec<Index>,
     pub constraints: Vec<Constraint>,
     /// The tables with a foreign key to this one.
@@ -101,7 +103,7 @@ impl Column {
 
     /// SQL can neither name nor see it. Pass NULL for it when inserting, and keep it when updating.
     pub fn is_hidden(&self) -> bool {
-        self.id >= HIDDEN_BATCH
+        self.id >= HIDDEN_GROUP
     }
 }
 
@@ -271,12 +273,23 @@ impl Table {
         self.constraints.iter().find(|constraint| constraint.name == name)
     }
 
-    pub fn index(&self, id: Oid) -> Option<&Index> {
-        self.indexes.iter().find(|index| index.id == id)
+    /// The indexes that DDL has named, which a locator is not.
+    pub fn declared_indexes(&self) -> &[Index] {
+        &self.indexes[usize::from(self.locator().is_some())..]
     }
 
-    /// The indexes that queries may use.
+    /// Any index but the primary key's.
+    pub fn index(&self, id: Oid) -> Option<&Index> {
+        self.declared_indexes().iter().find(|index| index.id == id)
+    }
+
+    /// The indexes that may be searched by any range of their keys.
     pub fn public_indexes(&self) -> impl Iterator<Item = &Index> {
+        self.complete_indexes().filter(|index| self.route(index).is_none())
+    }
+
+    /// The indexes that have been filled, routed ones too.
+    pub fn complete_indexes(&self) -> impl Iterator<Item = &Index> {
         self.indexes.iter().filter(|index| index.state == IndexState::Public)
     }
 
@@ -286,7 +299,7 @@ impl Table {
             ConstraintKind::PrimaryKey { index } => Some((index, constraint.name.as_str())),
             _ => None,
         });
-        primary.chain(self.indexes.iter().map(|index| (index.id, index.name.as_str())))
+        primary.chain(self.declared_indexes().iter().map(|index| (index.id, index.name.as_str())))
     }
 
     /// Its foreign keys. A child's link to its root is one of them.

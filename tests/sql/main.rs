@@ -3,6 +3,7 @@
 //! Every `.slt` file below this directory runs on a new database. To run only those whose path holds a word:
 //! `SLT=wallet cargo test --test sql scripts`.
 
+mod adoption;
 mod copy;
 mod differential;
 mod expressions;

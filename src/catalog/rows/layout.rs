@@ -1,6 +1,7 @@
 //! From column values to keys and spans.
 
-use crate::{Index, KeyColumn, KeyPart, KeySource, Table};
+use super::routed::{Route, run_length};
+use crate::{HIDDEN_GROUP, Index, KeyColumn, KeyPart, KeySource, Table};
 use henge_base::{Oid, Result, err};
 use henge_entity::Db;
 use henge_storage::key::{Bounds, prefix_end};
@@ -16,7 +17,7 @@ impl KeyPart {
         KeyOrder { descending: self.descending, nulls_first: self.nulls_first }
     }
 
-    fn of_key_column(table: &Table, part: &KeyColumn) -> Self {
+    pub fn of_key_column(table: &Table, part: &KeyColumn) -> Self {
         Self {
             source: KeySource::Column(part.column),
             data_type: table.column(part.column).data_type,
@@ -42,6 +43,8 @@ pub struct Layout {
     positions: Vec<Option<usize>>,
     /// The primary key's positions, which tell apart a unique index's entries that hold a NULL.
     tiebreak: Vec<usize>,
+    pub(super) route: Option<Box<Route>>,
+    pub(super) has_runs: bool,
 }
 
 impl Layout {
@@ -52,17 +55,29 @@ impl Layout {
 
     pub fn of_index(table: &Table, index: &Index) -> Self {
         let primary: Vec<KeyPart> = table.key.iter().map(|part| KeyPart::of_key_column(table, part)).collect();
-        let group_key = if index.local { &primary[..table.group_key_len] } else { &[] };
-        let suffix = if index.unique { &[] } else { &primary[..] };
+        let route = table.route(index);
+        let is_local = index.local && route.is_none();
+        let group_key = if is_local { &primary[..table.group_key_len] } else { &[] };
+        // An adopted table's group key goes last, so that equal values are in the order of the primary key.
+        let (last, first) = primary.split_at(if table.is_adopted() { table.group_key_len } else { 0 });
+        let suffix = first.iter().chain(last).filter(|_| !index.unique);
         let mut parts: Vec<KeyPart> = Vec::new();
         for part in group_key.iter().chain(&index.keys).chain(suffix) {
             if parts.iter().all(|earlier| earlier.source != part.source) {
                 parts.push(part.clone());
             }
         }
-        let (root, group_len) = if index.local { (table.group_root, table.group_key_len) } else { (index.storage, 1) };
+        let root = if index.local { table.group_root } else { index.storage };
+        let group_len = if is_local { table.group_key_len } else { 1 };
         let mut layout = Self::new(table, root, index.storage, parts, group_len);
         layout.unique = index.unique;
+        layout.route = route.map(|route| {
+            Box::new(Route { group_position: table.position(route.group_column), own: Self::of_table(table) })
+        });
+        let is_integer =
+            |part: &KeyPart| part.data_type.scalar().is_some_and(|base| base.is_integer() || base.is_oid());
+        layout.has_runs = table.locator().is_some_and(|locator| locator.id == index.id)
+            && matches!(&index.keys[..], [only] if is_integer(only));
         if index.unique && !index.nulls_not_distinct {
             layout.tiebreak = table.key.iter().map(|part| table.position(part.column)).collect();
         }
@@ -75,7 +90,17 @@ impl Layout {
             KeySource::Expression(_) => None,
         };
         let positions = parts.iter().map(position).collect();
-        Self { root, storage, parts, group_len, unique: true, positions, tiebreak: Vec::new() }
+        Self {
+            root,
+            storage,
+            parts,
+            group_len,
+            unique: true,
+            positions,
+            tiebreak: Vec::new(),
+            route: None,
+            has_runs: false,
+        }
     }
 
     /// The row position behind each of `parts`. An expression has none.
@@ -88,9 +113,15 @@ impl Layout {
         let mut bytes = Vec::with_capacity(48);
         let mut group_end = 0;
         for (number, (part, value)) in self.parts.iter().zip(values).enumerate() {
-            key::encode(value, part.order(), &mut bytes);
+            match value {
+                // The hidden column holds a group's key already encoded.
+                Value::Bytes(group) if number == 0 && part.source == KeySource::Column(HIDDEN_GROUP) => {
+                    bytes.extend_from_slice(group);
+                }
+                _ => key::encode(value, part.order(), &mut bytes),
+            }
             if number < self.group_len {
-                group_end = bytes.len();
+                group_end = if self.has_runs { run_length(&bytes) } else { bytes.len() };
             }
         }
         (bytes, group_end)
@@ -120,6 +151,14 @@ impl Layout {
     /// have the same one.
     pub fn entry_key(&self, db: &Db, values: &[Value], row: &[Value]) -> Result<(Key, bool)> {
         let (mut bytes, group_end) = self.encode(values);
+        if let Some(route) = &self.route {
+            let group = match (&values[0], &row[route.group_position]) {
+                (Value::Null, _) | (_, Value::Null) => route.own.group_of(db, row),
+                (_, group) => db.group(self.root, group.as_bytes()?),
+            };
+            let key = self.assemble(db, &[group.values(), &bytes].concat(), group.values().len())?;
+            return Ok((key, false));
+        }
         let is_tied = !self.tiebreak.is_empty() && values.iter().any(Value::is_null);
         if is_tied {
             self.tiebreak.iter().for_each(|position| key::encode(&row[*position], KeyOrder::ASCENDING, &mut bytes));
@@ -131,6 +170,11 @@ impl Layout {
     pub fn group<'a>(&self, db: &Db, values: impl IntoIterator<Item = &'a Value>) -> GroupKey {
         let (bytes, group_end) = self.encode(values);
         db.group(self.root, &bytes[..group_end])
+    }
+
+    /// In a table's layout, the entity group of a row.
+    pub fn group_of(&self, db: &Db, row: &[Value]) -> GroupKey {
+        self.group(db, self.positions[..self.group_len].iter().flatten().map(|position| &row[*position]))
     }
 
     pub fn everything(&self) -> Span {

@@ -9,9 +9,12 @@
 
 mod decode;
 mod layout;
+pub mod locate;
+mod routed;
 
 pub use decode::{RowDecoder, decode_row, encode_row, entry_columns};
 pub use layout::{KEY_BYTES_MAX, Layout};
+pub use routed::WAITING_GROUP;
 
 use crate::Table;
 use henge_entity::{Cursor, Db, Scan, Txn};

@@ -158,7 +158,7 @@ impl Binder<'_> {
     fn dependent_columns(&mut self, grouped: ColumnSet) -> ColumnSet {
         let mut dependent = ColumnSet::new();
         for (table, columns) in self.level().scope.relations.iter().filter_map(|relation| relation.table.as_ref()) {
-            if table.key.iter().all(|part| grouped.contains(&columns[table.position(part.column)])) {
+            if table.declared_key().iter().all(|part| grouped.contains(&columns[table.position(part.column)])) {
                 dependent.extend(columns.iter());
             }
         }

@@ -196,7 +196,7 @@ impl Binder<'_> {
 
         let mut arbiters = Vec::new();
         if let Some(ConstraintKind::PrimaryKey { index }) = table.primary_key().map(|constraint| &constraint.kind)
-            && named == table.key_columns().into_iter().collect()
+            && named == table.declared_key_columns().into_iter().collect()
         {
             arbiters.push(*index);
         }

@@ -31,6 +31,8 @@ impl Editor {
                     let table =
                         self.catalog.table(id).ok_or_else(|| wrong_kind(&name.to_string(), ObjectKind::Table))?;
                     require_plain(table)?;
+                    // The operations work on the table as it was declared. It is placed again afterwards.
+                    self.catalog.put(Table::clone(table).without_placement());
                     self.apply(id, operation)?;
                 }
             }
@@ -63,7 +65,7 @@ impl Editor {
                 Ok(())
             }
             Operation::SetOptionsParens { options } => {
-                options.iter().try_for_each(|option| Parameter::of_table(option)?.require_tuning())
+                options.iter().try_for_each(|option| self.set_table_option(id, &Parameter::of_table(option)?))
             }
             Operation::SetLogged | Operation::SetUnlogged => {
                 self.put_table(Table { unlogged: *operation == Operation::SetUnlogged, ..self.table(id)? });

@@ -60,8 +60,10 @@ fn unique_columns(index: &Index) -> Option<Vec<ColumnId>> {
 /// Whether a foreign key may refer to these columns.
 fn is_unique_key(table: &Table, columns: &[ColumnId]) -> bool {
     let wanted: BTreeSet<&ColumnId> = columns.iter().collect();
-    let mut keys =
-        table.public_indexes().filter_map(unique_columns).chain(table.primary_key().map(|_| table.key_columns()));
+    let mut keys = table
+        .public_indexes()
+        .filter_map(unique_columns)
+        .chain(table.primary_key().map(|_| table.declared_key_columns()));
     wanted.len() == columns.len() && keys.any(|key| key.iter().collect::<BTreeSet<_>>() == wanted)
 }
 
@@ -259,7 +261,7 @@ impl Editor {
         let parent = self.catalog.resolve_table(self.scope(), &name_parts(&declared.foreign_table))?;
         self.catalog.check_privilege(self.role(), parent.id, Privilege::References)?;
         let parent_columns = match &declared.referred_columns[..] {
-            [] if parent.primary_key().is_some() => parent.key_columns(),
+            [] if parent.primary_key().is_some() => parent.declared_key_columns(),
             [] => {
                 return Err(err!(
                     INVALID_FOREIGN_KEY,
@@ -348,6 +350,7 @@ impl Editor {
         let is_stranded = |reference: &Reference| {
             !is_unique_key(&parent, &reference.key.parent_columns)
                 || reference.table.root == Some(parent.id)
+                    && !reference.table.is_adopted()
                     && parent.primary_key().is_none()
                     && reference.key.columns.iter().all(|column| reference.table.key_columns().contains(column))
         };

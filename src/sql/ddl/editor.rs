@@ -22,6 +22,10 @@ pub struct Editor {
     pub conversions: BTreeMap<Oid, BTreeMap<ColumnId, RowExpression>>,
     /// Tables whose rows are given up.
     pub truncated: BTreeSet<Oid>,
+    /// Tables of whose entity groups the statement speaks in so many words.
+    pub regrouped: BTreeSet<Oid>,
+    /// New foreign keys that no row uses, and their tables if those have no rows at all.
+    pub unused: BTreeSet<Oid>,
     /// Whether a view that the statement breaks is dropped too.
     pub drops_broken_views: bool,
     /// Whether a relation or schema has a new name, or a relation a new schema.
@@ -78,6 +82,8 @@ impl Editor {
             notices: Vec::new(),
             conversions: BTreeMap::new(),
             truncated: BTreeSet::new(),
+            regrouped: BTreeSet::new(),
+            unused: BTreeSet::new(),
             drops_broken_views: false,
             has_renamed: false,
         })

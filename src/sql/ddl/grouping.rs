@@ -2,7 +2,7 @@
 //!
 //! A table is a child of a root when its key begins with a foreign key to that root's whole primary key. DDL may
 //! declare that, or leave it to follow from the keys. Either way the foreign key is the link: dropping it makes the
-//! table a root again.
+//! table a root again. Any other link makes an adopted table, which `adoption` and `placement` see to.
 
 use super::Editor;
 use super::constraint::column_ids;
@@ -34,10 +34,10 @@ pub fn hide_key(table: &mut Table, kept: usize) {
 }
 
 /// The columns by which a foreign key refers to the parent's primary key, in that key's order.
-fn linked_columns(key: &ForeignKey, parent: &Table) -> Option<Vec<ColumnId>> {
+pub fn linked_columns(key: &ForeignKey, parent: &Table) -> Option<Vec<ColumnId>> {
     let own =
         |part: &KeyColumn| key.parent_columns.iter().position(|its| *its == part.column).map(|at| key.columns[at]);
-    let columns: Option<Vec<_>> = parent.key.iter().map(own).collect();
+    let columns: Option<Vec<_>> = parent.declared_key().iter().map(own).collect();
     columns.filter(|columns| key.parent == parent.id && columns.len() == key.columns.len())
 }
 
@@ -51,7 +51,8 @@ fn foreign_keys(table: &Table) -> impl Iterator<Item = &ForeignKey> {
 /// The roots that the table could be a child of.
 fn possible_roots<'a>(catalog: &'a Catalog, table: &'a Table) -> impl Iterator<Item = &'a Table> {
     foreign_keys(table).filter_map(|key| {
-        let parent = catalog.table(key.parent).filter(|parent| parent.root.is_none() && parent.id != table.id)?;
+        let parent = catalog.table(key.parent).filter(|parent| parent.root.is_none() && parent.id != table.id);
+        let parent = parent.filter(|parent| parent.placement.link.is_none())?;
         table.key_columns().starts_with(&linked_columns(key, parent)?).then_some(&**parent)
     })
 }
@@ -64,10 +65,42 @@ fn object_name(text: &str) -> Result<ObjectName> {
     Ok(parse_name(text)?.iter().map(|part| identifier(part)).collect::<Vec<_>>().into())
 }
 
+pub fn column_list(text: &str) -> Result<Vec<Ident>> {
+    text.split(',').map(|name| parse_name(name).map(|parts| Ident::new(parts.join(".")))).collect()
+}
+
+/// Settles the scope of each index by the table's group key.
+pub fn place_indexes(table: &mut Table) {
+    let placed = table.clone();
+    for index in &mut table.indexes {
+        index.scope_declared &= !(index.local && index.unique) || holds_group_key(&placed, index);
+        if !index.scope_declared {
+            index.local = leads_with_group_key(&placed, index);
+        }
+    }
+}
+
+/// The foreign key that an `ENTITY GROUP KEY` clause stands for.
+fn link_constraint(table: &Table, columns: &[ColumnId], parent: [&str; 2], cascade: bool) -> ast::TableConstraint {
+    let link = ast::ForeignKeyConstraint {
+        name: None,
+        index_name: None,
+        columns: columns.iter().map(|column| Ident::new(&table.column(*column).name)).collect(),
+        foreign_table: Vec::from(parent.map(Ident::new)).into(),
+        referred_columns: Vec::new(),
+        on_delete: cascade.then_some(ReferentialAction::Cascade),
+        on_update: None,
+        match_kind: None,
+        characteristics: None,
+    };
+    link.into()
+}
+
 /// What a statement says of a table's entity groups, in clauses or in its WITH list.
 #[derive(Default)]
 pub struct Declaration {
     is_root: bool,
+    adopts: bool,
     in_table: Option<ObjectName>,
     root: Option<ObjectName>,
     columns: Option<Vec<Ident>>,
@@ -79,6 +112,7 @@ impl Declaration {
         let key = grouping.key.clone();
         let mut declared = Self {
             is_root: grouping.root,
+            adopts: false,
             in_table: grouping.in_table.clone(),
             cascade: grouping.cascade || key.as_ref().is_some_and(|key| key.cascade),
             root: key.as_ref().map(|key| key.root.clone()),
@@ -88,10 +122,8 @@ impl Declaration {
             match parameter.name.as_str() {
                 "entity_group_root" => declared.is_root |= parameter.as_bool()?,
                 "in_table" => declared.in_table = Some(object_name(&parameter.value)?),
-                "entity_group_key" => {
-                    let column = |text: &str| parse_name(text).map(|parts| Ident::new(parts.join(".")));
-                    declared.columns = Some(parameter.value.split(',').map(column).collect::<Result<_>>()?);
-                }
+                "entity_group_adopt" => declared.adopts = parameter.as_bool()?,
+                "entity_group_key" => declared.columns = Some(column_list(&parameter.value)?),
                 "on_delete" => declared.cascade = parameter.choose(&["cascade", "restrict", "no action"])? == 0,
                 _ => parameter.require_tuning()?,
             }
@@ -104,6 +136,11 @@ impl Editor {
     /// Places a new table as its statement declares, once it has its other constraints.
     pub fn declare_grouping(&mut self, id: Oid, declared: &Declaration) -> Result<()> {
         let mut table = self.table(id)?;
+        table.placement.adopts = declared.adopts;
+        self.put_table(table.clone());
+        if self.declare_adopted(&table, declared)? {
+            return Ok(());
+        }
         let Some(root) = self.declared_root(&table, declared)? else {
             table.grouping_declared = declared.is_root;
             self.put_table(table);
@@ -129,19 +166,54 @@ impl Editor {
                 key.on_delete = if declared.cascade { Action::Cascade } else { key.on_delete };
             }
         }
-        let link = ast::ForeignKeyConstraint {
-            name: None,
-            index_name: None,
-            columns: columns.iter().map(|column| Ident::new(&table.column(*column).name)).collect(),
-            foreign_table: vec![Ident::new(self.catalog.schema_name(root.schema)), Ident::new(&root.name)].into(),
-            referred_columns: Vec::new(),
-            on_delete: declared.cascade.then_some(ReferentialAction::Cascade),
-            on_update: None,
-            match_kind: None,
-            characteristics: None,
-        };
+        let name = [self.catalog.schema_name(root.schema), &root.name];
+        let link = link_constraint(&table, &columns, name, declared.cascade);
         self.put_table(table);
-        if has_link { Ok(()) } else { self.add_constraint(id, &link.into(), true) }
+        if has_link { Ok(()) } else { self.add_constraint(id, &link, true) }
+    }
+
+    /// Sees to a group key that does not begin the primary key, or refers to a child. Returns whether it is one.
+    fn declare_adopted(&mut self, table: &Table, declared: &Declaration) -> Result<bool> {
+        let Some(names) = declared.columns.as_ref().filter(|_| !table.is_queue() && !declared.is_root) else {
+            return Ok(false);
+        };
+        let columns = column_ids(table, names, "named in key")?;
+        let find = |name: &ObjectName| self.catalog.resolve_table(self.scope(), &name_parts(name)).cloned();
+        let named = declared.root.as_ref().map(find).transpose()?;
+        let host = declared.in_table.as_ref().map(find).transpose()?;
+        let leads = table.primary_key().is_none() || table.key_columns().starts_with(&columns);
+        let is_keyed_child = match (&named, &host) {
+            (Some(parent), _) => leads && parent.root.is_none(),
+            (None, Some(host)) => leads && !host.is_adopted(),
+            (None, None) => false,
+        };
+        if is_keyed_child {
+            return Ok(false);
+        }
+        if let (Some(parent), Some(host)) = (&named, &host)
+            && self.catalog.root_of(parent).id != self.catalog.root_of(host).id
+        {
+            let root = &self.catalog.root_of(parent).name;
+            return Err(invalid(format!("IN TABLE must name a table of the entity groups of \"{root}\"")));
+        }
+
+        let (parent, mut table) = (named.or(host), table.clone());
+        let mut has_link = false;
+        for constraint in &mut table.constraints {
+            if let ConstraintKind::ForeignKey(key) = &mut constraint.kind
+                && key.columns == columns
+                && parent.as_ref().is_none_or(|parent| parent.id == key.parent)
+            {
+                has_link = true;
+                key.on_delete = if declared.cascade { Action::Cascade } else { key.on_delete };
+            }
+        }
+        self.put_table(table.clone());
+        if let Some(parent) = parent.as_ref().filter(|_| !has_link) {
+            let name = [self.catalog.schema_name(parent.schema), &parent.name];
+            self.add_constraint(table.id, &link_constraint(&table, &columns, name, declared.cascade), true)?;
+        }
+        self.declare_link(table.id, &columns, parent.map(|parent| parent.id)).map(|()| true)
     }
 
     fn declared_root(&self, table: &Table, declared: &Declaration) -> Result<Option<Table>> {
@@ -176,7 +248,7 @@ impl Editor {
             table.grouping_declared = false;
         }
         let is_free = !table.grouping_declared && table.kind == TableKind::Plain && table.primary_key().is_some();
-        if root.is_none() && is_free && catalog.children_of(table).is_empty() {
+        if root.is_none() && is_free && !table.placement.adopts && catalog.children_of(table).is_empty() {
             root = possible_roots(catalog, table).next().cloned();
         }
         table.root = root.as_ref().map(|root| root.id);
@@ -189,13 +261,7 @@ impl Editor {
             None if table.primary_key().is_some() => table.group_key_len = table.key.len(),
             None => hide_key(table, 0),
         }
-        let placed = table.clone();
-        for index in &mut table.indexes {
-            index.scope_declared &= !(index.local && index.unique) || holds_group_key(&placed, index);
-            if !index.scope_declared {
-                index.local = leads_with_group_key(&placed, index);
-            }
-        }
+        place_indexes(table);
         Ok(())
     }
 }

@@ -44,7 +44,8 @@ fn group_key(table: &Table) -> Option<Vec<KeySource>> {
 
 /// The rule that places an index whose definition does not.
 pub fn leads_with_group_key(table: &Table, index: &Index) -> bool {
-    group_key(table).is_some_and(|key| index.keys.iter().take(key.len()).map(|part| &part.source).eq(&key))
+    table.possible_route(index).is_some()
+        || group_key(table).is_some_and(|key| index.keys.iter().take(key.len()).map(|part| &part.source).eq(&key))
 }
 
 /// Whether rows that agree in the index's columns are always in one entity group.
@@ -88,6 +89,7 @@ impl Editor {
             Some(method) => return Err(Error::unsupported(format_args!("index method {method}"))),
         }
         index.unique = declared.unique;
+        index.local = leads_with_group_key(&table, &index);
         index.nulls_not_distinct = declared.nulls_distinct == Some(false);
         if let Some(predicate) = predicate {
             let (text, _) = self.immutable_expression(predicate, &table, Some(DataType::BOOL), "index predicate")?;
@@ -235,6 +237,9 @@ fn place(table: &Table, index: &mut Index, mut scope: Option<IndexScope>, parame
         () if index.eventual && index.local => "a local index cannot be eventual: it commits with its rows",
         () if index.local && index.unique && !holds_group_key(table, index) => {
             "a unique local index must include the entity group key; a global one need not"
+        }
+        () if index.local && table.is_adopted() && group_key(table).is_none() && table.route(index).is_none() => {
+            "a local index of this table must lead with a foreign key that stays within the entity group"
         }
         () => return Ok(()),
     };

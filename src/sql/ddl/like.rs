@@ -54,7 +54,7 @@ impl Editor {
         match relation {
             Relation::Table(model) => {
                 copy_columns(model, table, &like.included)?;
-                Ok(Some(TableCopy { model: model.clone(), included: &like.included }))
+                Ok(Some(TableCopy { model: Table::clone(model).without_placement().into(), included: &like.included }))
             }
             Relation::View(view) => {
                 for column in &view.columns {

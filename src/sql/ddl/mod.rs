@@ -5,6 +5,7 @@
 //! entity groups, rewrites rows, fills indexes and validates constraints. Whatever is built goes under fresh storage
 //! ids within the statement's transaction, so a commit publishes it whole and a rollback leaves nothing behind.
 
+mod adoption;
 mod alter;
 mod column;
 mod concurrently;
@@ -20,6 +21,7 @@ mod namespace;
 mod naming;
 mod object;
 mod options;
+mod placement;
 mod rebuild;
 mod role;
 mod sequence;
@@ -27,6 +29,8 @@ mod stored_sql;
 mod table;
 mod view;
 mod view_text;
+
+pub use adoption::plan_entity_group;
 
 use crate::execute::Context;
 use crate::parse::{Ddl, ObjectKind};

@@ -46,6 +46,10 @@ impl Editor {
             ObjectChange::Rename(new) => self.rename(id, &new.value),
             ObjectChange::Owner(owner) => self.give_away(id, owner),
             ObjectChange::Schema(schema) => self.move_to_schema(id, schema),
+            ObjectChange::ResetOptions(_) if self.catalog.table(id).is_none() => {
+                Err(wrong_kind(&name.to_string(), kind))
+            }
+            ObjectChange::ResetOptions(names) => self.reset_options(id, names),
         }
     }
 
@@ -136,7 +140,9 @@ impl Editor {
         let Some(id) = id else { return Ok(()) };
         if let Some(Relation::Index(table, _)) = self.catalog.relation(id) {
             let mut table = (**table).clone();
-            let index = table.indexes.iter_mut().find(|index| index.id == id).map(|index| &mut index.comment);
+            let is_declared = table.index(id).is_some();
+            let index = table.indexes.iter_mut().find(|index| is_declared && index.id == id);
+            let index = index.map(|index| &mut index.comment);
             *index.unwrap_or(&mut table.key_comment) = text;
             self.put_table(table);
         } else {

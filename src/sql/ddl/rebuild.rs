@@ -7,7 +7,9 @@ use crate::execute::Context;
 use crate::write::{DeferredCheck, IndexRules, RowPages, TableRules, TableWriter, validate_foreign_key};
 use henge_base::{Error, Oid, Result, SqlState, err};
 use henge_catalog::rows::RowDecoder;
-use henge_catalog::{Catalog, ColumnId, Constraint, ConstraintKind, IndexState, Table, TxnCatalog};
+use henge_catalog::{
+    Catalog, ColumnId, Constraint, ConstraintKind, ForeignKey, Index, IndexState, Table, TrackedKey, TxnCatalog,
+};
 use henge_entity::Reach;
 use henge_value::{DataType, Value, row};
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,6 +20,7 @@ type Conversions = BTreeMap<ColumnId, RowExpression>;
 impl Editor {
     /// Ends the statement, and returns its notices.
     pub async fn finish(mut self) -> Result<Vec<Error>> {
+        self.find_unused_keys().await?;
         self.assign_storage()?;
         self.require_no_pending_checks()?;
         self.follow_renamed_relations()?;
@@ -44,8 +47,17 @@ impl Editor {
             context.txn.hold_off_writers(&held).await?;
             context.txn.will_read(Reach::ManyGroups);
         }
-        for work in work.iter().filter(|work| !work.is_empty()) {
-            work.run(&context).await?;
+        work.retain(|work| !work.is_empty());
+        let mut writers = Vec::new();
+        while !work.is_empty() {
+            // Parents go first where they can, so that few rows have to wait for theirs.
+            let waits = |it: &Work| work.iter().any(|other| other.new.id != it.new.id && tracks(&it.new, other.new.id));
+            let shallowest = || (0..work.len()).min_by_key(|place| depth(&catalog, &work[*place].new));
+            let next = work.iter().position(|it| !waits(it)).or_else(shallowest).unwrap_or_default();
+            writers.push(work.remove(next).run(&context).await?);
+        }
+        for writer in writers {
+            writer.finish_rewrite().await?;
         }
         let references: Vec<_> = catalog.tables().flat_map(|table| table.references()).collect();
         for reference in references {
@@ -89,14 +101,21 @@ impl Editor {
     pub fn assign_storage(&mut self) -> Result<()> {
         for id in self.changed_tables().iter().map(|table| table.id) {
             let mut table = self.table(id)?;
-            if self.before.table(id).is_none_or(|old| old.constraints != table.constraints) {
+            let has_new_keys = self.before.table(id).is_none_or(|old| old.constraints != table.constraints);
+            if table.placement.link.is_none() && (has_new_keys || self.regrouped.contains(&id)) {
                 self.regroup(&mut table)?;
                 self.catalog.put(table);
             }
         }
+        self.place_adopted_tables()?;
+
+        // An adopted table may have to follow others, though its own definition is as it was.
         let mut tables = self.changed_tables();
+        let is_untouched = |table: &&Arc<Table>| self.before.table(table.id).is_some_and(|old| Arc::ptr_eq(old, table));
+        tables.extend(self.catalog.tables().filter(|table| table.is_adopted()).filter(is_untouched).cloned());
         tables.sort_by_key(|table| table.root.is_some());
-        for mut table in tables.into_iter().map(Arc::unwrap_or_clone) {
+        for placed in tables {
+            let mut table = Table::clone(&placed);
             let old = self.before.table(table.id).cloned();
             let is_truncated = self.truncated.contains(&table.id);
             match (table.root, &old) {
@@ -107,13 +126,48 @@ impl Editor {
                 (None, _) => {}
             }
             let moves = |old: Arc<Table>| old.group_root != table.group_root || !is_keyed_alike(&old, &table);
-            if old.is_some_and(moves) || is_truncated || self.conversions.contains_key(&table.id) {
+            let is_refiled = old.as_ref().is_some_and(|old| self.must_refile(old, &table));
+            if old.clone().is_some_and(moves) || is_refiled || is_truncated || self.conversions.contains_key(&table.id)
+            {
                 table.storage = self.catalog.allocate_id();
                 table.indexes.iter_mut().for_each(|index| index.storage = self.catalog.allocate_id());
+            } else if let Some(old) = &old {
+                for place in 0..table.indexes.len() {
+                    if is_rerouted(old, &table, &table.indexes[place]) {
+                        table.indexes[place].storage = self.catalog.allocate_id();
+                    }
+                }
             }
-            self.catalog.put(table);
+            if table != *placed {
+                self.catalog.put(table);
+            }
         }
         Ok(())
+    }
+
+    /// Whether an adopted table's hidden columns must be worked out anew.
+    fn must_refile(&self, old: &Table, new: &Table) -> bool {
+        let is_stale = |key: &TrackedKey| {
+            let is_new = old.tracked(key.constraint).is_none() && !self.unused.contains(&key.constraint);
+            is_new || new.foreign_key(key.constraint).is_some_and(|key| self.changes_groups_behind(key))
+        };
+        // A concurrent build cannot be given other storage without starting again.
+        let is_building = |index: &Index| index.state == IndexState::Building && is_rerouted(old, new, index);
+        old.placement.link != new.placement.link
+            || new.placement.tracked.iter().any(is_stale)
+            || new.indexes.iter().any(is_building)
+    }
+
+    /// Whether a value of the foreign key may now lead to another entity group than it did.
+    fn changes_groups_behind(&self, key: &ForeignKey) -> bool {
+        let Some((old, new)) = self.before.table(key.parent).zip(self.catalog.table(key.parent)) else { return false };
+        let converts = |columns: &[ColumnId]| {
+            self.conversions.get(&new.id).is_some_and(|changed| columns.iter().any(|it| changed.contains_key(it)))
+        };
+        (old.root, old.placement.link) != (new.root, new.placement.link)
+            || converts(&key.parent_columns)
+            || converts(&new.key_columns()[..new.group_key_len])
+            || new.link().is_some_and(|link| converts(&link.columns) || self.changes_groups_behind(link))
     }
 
     /// By constraint, its child and parent tables: for those that are new, or whose columns get new values.
@@ -132,6 +186,20 @@ impl Editor {
         });
         due.map(|reference| (reference.constraint.id, [reference.table.id, reference.key.parent])).collect()
     }
+}
+
+/// Whether an index that the table had already now keeps its entries in other groups.
+fn is_rerouted(old: &Table, new: &Table, index: &Index) -> bool {
+    old.index(index.id).is_some_and(|earlier| (earlier.local, old.route(earlier)) != (index.local, new.route(index)))
+}
+
+fn tracks(table: &Table, parent: Oid) -> bool {
+    table.foreign_keys().any(|(constraint, key)| key.parent == parent && table.tracked(constraint.id).is_some())
+}
+
+/// How many links lie between the table and its root.
+fn depth(catalog: &Catalog, table: &Table) -> usize {
+    std::iter::successors(table.link(), |link| catalog.table(link.parent)?.link()).count()
 }
 
 fn is_keyed_alike(old: &Table, new: &Table) -> bool {
@@ -173,7 +241,7 @@ impl<'a> Work<'a> {
         }
         // A rewrite fills every index as it stores the rows.
         for index in new.indexes.iter().filter(|index| !is_rewrite && index.state == IndexState::Public) {
-            if old.index(index.id).is_none() {
+            if old.indexes.iter().all(|earlier| earlier.storage != index.storage) {
                 indexes.push(IndexRules::bind(&new, index, &context.session)?);
             }
         }
@@ -188,8 +256,8 @@ impl<'a> Work<'a> {
         !self.is_rewrite() && self.not_null.is_empty() && self.checks.is_empty() && self.indexes.is_empty()
     }
 
-    async fn run(&self, context: &Context) -> Result<()> {
-        let rules = Arc::new(TableRules::without_foreign_keys(&self.new, &context.session)?);
+    async fn run(&self, context: &Context) -> Result<TableWriter> {
+        let rules = Arc::new(TableRules::for_rewrite(&self.new, &context.session)?);
         let mut writer = TableWriter::new(&rules, context);
         let reader = context.txn.frozen();
         let mut pages = RowPages::of_table(&reader, if self.is_rewrite() { self.old } else { &self.new })?;
@@ -209,7 +277,7 @@ impl<'a> Work<'a> {
                 writer.store(&mut rows).await.map_err(as_failed_build)?;
             }
         }
-        Ok(())
+        Ok(writer)
     }
 
     /// Fills `new`, which holds the defaults of added columns, from a row of the old table.

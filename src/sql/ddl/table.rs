@@ -11,7 +11,7 @@ use crate::parse::{GroupKeyClause, Grouping, TableLike, name_parts};
 use crate::plan::ResultColumn;
 use crate::write::{TableRules, TableWriter};
 use henge_base::{Error, Oid, Result, err};
-use henge_catalog::{Privilege, Table, TableKind};
+use henge_catalog::{Placement, Privilege, Table, TableKind};
 use henge_value::{DataType, Value};
 use sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
 use sqlparser::ast::{
@@ -59,6 +59,7 @@ impl Editor {
             group_key_len: 1,
             root: None,
             grouping_declared: false,
+            placement: Placement::default(),
             group_root: id,
             storage: id,
             indexes: Vec::new(),

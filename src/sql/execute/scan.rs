@@ -8,8 +8,10 @@ use super::pushdown::{self, Consumer, Purpose};
 use super::pushdown_runner::Summary;
 use crate::plan::{KeyMatch, KeyRange, Plan, Scan};
 use crate::tree::Expr;
+use crate::write::routed_group;
 use bytes::Bytes;
-use henge_base::Result;
+use henge_base::{Result, err};
+use henge_catalog::rows::locate;
 use henge_entity::Txn;
 use henge_storage::codec::decode;
 use henge_storage::{Key, Span};
@@ -45,9 +47,16 @@ pub async fn scan(
     frame.run.pace(1).await?;
     let Some(key) = point_key(scan, frame, &[]).await? else { return Ok(()) };
     let txn = frame.run.reader;
-    let mut stored = if scan.for_update { txn.get_for_update(&key).await? } else { txn.get(&key).await? };
+    let is_located = is_located(scan);
+    let mut stored = match scan.for_update {
+        true => get_for_update(scan, txn, &key).await?,
+        false if is_located => {
+            Box::pin(locate::rows(txn, &scan.table, std::slice::from_ref(&key))).await?.pop().flatten()
+        }
+        false => txn.get(&key).await?,
+    };
     frame.run.count(plan, |counts| counts.read += u64::from(stored.is_some()));
-    if let (Some(fetch), Some(entry)) = (&scan.fetch, &stored) {
+    if let (Some(fetch), Some(entry), false) = (&scan.fetch, &stored, is_located) {
         stored = txn.get(&fetch.layout.row_key(txn.db(), &fetch.key_decoder.decode(entry)?)?).await?;
     }
     let Some(row) = stored.map(|stored| scan.decoder.decode(&stored)).transpose()? else { return Ok(()) };
@@ -55,6 +64,18 @@ pub async fn scan(
         output.push(row).await;
     }
     Ok(())
+}
+
+/// Whether the scan looks for rows of an adopted table by their primary keys.
+fn is_located(scan: &Scan) -> bool {
+    scan.table.locator().is_some_and(|locator| locator.storage == scan.layout.storage)
+}
+
+async fn get_for_update(scan: &Scan, txn: &Txn, key: &Key) -> Result<Option<Bytes>> {
+    if is_located(scan) {
+        return Box::pin(locate::row_for_update(txn, &scan.table, key)).await;
+    }
+    txn.get_for_update(key).await
 }
 
 /// The key that a single scan reads, given the row that its values come from. `None` if no row can have it.
@@ -69,6 +90,9 @@ pub async fn point_key(scan: &Scan, frame: Frame<'_>, row: &[Value]) -> Result<O
 
 /// The stored rows for some of a scan's keys, in the same order.
 pub async fn get_rows(scan: &Scan, txn: &Txn, keys: &[Key]) -> Result<Vec<Option<Bytes>>> {
+    if is_located(scan) {
+        return Box::pin(locate::rows(txn, &scan.table, keys)).await;
+    }
     let mut stored = txn.get_many(keys).await?;
     if let Some(fetch) = &scan.fetch {
         let row_key = |entry: &Bytes| fetch.layout.row_key(txn.db(), &fetch.key_decoder.decode(entry)?);
@@ -141,7 +165,36 @@ impl Reader<'_> {
                 }
                 None => scan.layout.span(db, &prefix, lower.as_ref(), upper.as_ref()),
             };
-            self.read_span(span, scan.fetch.is_some(), output).await?;
+            if scan.layout.is_routed() || scan.layout.has_runs() {
+                Box::pin(self.read_adopted(span, &prefix, [lower.as_ref(), upper.as_ref()], output)).await?;
+            } else {
+                self.read_span(span, scan.fetch.is_some(), output).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads a span of an index whose entity groups are not simply its leading values.
+    async fn read_adopted(
+        &mut self,
+        span: Span,
+        prefix: &[Value],
+        edges: [Bound<&Value>; 2],
+        output: &mut Output,
+    ) -> Result<()> {
+        let (Scan { table, layout, fetch, reverse, .. }, txn) = (self.scan, self.frame.run.reader);
+        let mut spans = if layout.is_routed() {
+            let value = prefix.first().filter(|value| !value.is_null());
+            let value = value.ok_or_else(|| err!(INTERNAL_ERROR, "a routed index is searched without a value"))?;
+            vec![layout.route_span(&span, routed_group(txn, table, layout.storage, value).await?)]
+        } else {
+            layout.split_at_runs(txn.db(), span, edges)
+        };
+        if *reverse {
+            spans.reverse();
+        }
+        for span in spans {
+            self.read_span(span, fetch.is_some(), output).await?;
         }
         Ok(())
     }
@@ -187,7 +240,7 @@ impl Reader<'_> {
             let mut stored = Vec::new();
             if self.scan.for_update && keys.len() <= LOCKED_READS_MAX {
                 for key in chunk {
-                    stored.push(txn.get_for_update(key).await?);
+                    stored.push(get_for_update(self.scan, txn, key).await?);
                 }
             } else {
                 stored = get_rows(self.scan, txn, chunk).await?;

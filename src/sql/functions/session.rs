@@ -39,6 +39,8 @@ fn register_hosted(registry: &mut Registry) {
         "pg_try_advisory_xact_lock pg_try_advisory_xact_lock_shared(int8) bool",
         "pg_try_advisory_xact_lock pg_try_advisory_xact_lock_shared(int4, int4) bool",
         "henge.verify_indexes() (problem text)",
+        "henge.plan_entity_group(regclass) (schema_name name, table_name name, action text, group_key text, \
+         path text, reason text)",
         "henge.position(regclass, any...) int8",
         "henge.log(regclass, any...) (position int8, committed_at timestamptz, transaction_id int8, role name, \
          table_name text, operation text, key jsonb, old jsonb, new jsonb)",

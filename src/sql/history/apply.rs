@@ -3,8 +3,9 @@
 use crate::execute::{Context, Row};
 use crate::write::{TableRules, TableWriter};
 use henge_base::Result;
-use henge_catalog::rows::encode_row;
-use henge_catalog::{Privilege, Table};
+use henge_catalog::{Privilege, Table, is_group_column};
+use henge_value::{Value, row};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// What must change in one table.
@@ -15,9 +16,12 @@ pub struct Difference {
     inserts: Vec<Row>,
 }
 
-/// Equal values are not enough, since 1.0 and 1.00 are equal.
+/// Equal values are not enough, since 1.0 and 1.00 are equal. Where a row's parents are is no part of the row.
 pub fn is_same_row(table: &Table, left: Option<&Row>, right: Option<&Row>) -> bool {
-    left.map(|row| encode_row(table, row)) == right.map(|row| encode_row(table, row))
+    let encode = |row: &Row| {
+        row::encode(table.columns.iter().map(|column| column.id).zip(row).filter(|(id, _)| !is_group_column(*id)))
+    };
+    left.map(encode) == right.map(encode)
 }
 
 impl Difference {
@@ -43,6 +47,20 @@ impl Difference {
         self.deletes.len() + self.updates.len() + self.inserts.len()
     }
 
+    /// An adopted row that leaves one group for another is updated. Deleting it would set off cascades.
+    fn join_moves(&mut self) {
+        let positions = Vec::from_iter(self.table.declared_key().iter().map(|part| self.table.position(part.column)));
+        let key = |row: &Row| -> Vec<Value> { positions.iter().map(|position| row[*position].clone()).collect() };
+        let mut leaving: BTreeMap<_, _> = self.deletes.drain(..).map(|row| (key(&row), row)).collect();
+        for arriving in std::mem::take(&mut self.inserts) {
+            match leaving.remove(&key(&arriving)) {
+                Some(current) => self.updates.push((current, arriving)),
+                None => self.inserts.push(arriving),
+            }
+        }
+        self.deletes.extend(leaving.into_values());
+    }
+
     fn check_privileges(&self, context: &Context) -> Result<()> {
         let (session, counts) = (&context.session, [self.deletes.len(), self.updates.len(), self.inserts.len()]);
         let needed = [Privilege::Delete, Privilege::Update, Privilege::Insert].into_iter().zip(counts);
@@ -55,6 +73,7 @@ impl Difference {
 /// Writes them as one statement, so that foreign keys are judged only once every table has changed.
 pub async fn apply(mut differences: Vec<Difference>, context: &Context) -> Result<u64> {
     differences.retain(|difference| difference.row_count() > 0);
+    differences.iter_mut().filter(|difference| difference.table.is_adopted()).for_each(Difference::join_moves);
     differences.iter().try_for_each(|difference| difference.check_privileges(context))?;
     let mut writers = Vec::new();
     for difference in &mut differences {

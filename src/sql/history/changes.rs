@@ -118,7 +118,7 @@ pub(super) fn key_document(
     is_shown: &dyn Fn(&Column) -> bool,
     context: &dyn TextContext,
 ) -> Result<Json> {
-    document(table, row, table.key.iter().map(|part| table.position(part.column)), is_shown, context)
+    document(table, row, table.declared_key().iter().map(|part| table.position(part.column)), is_shown, context)
 }
 
 /// All that gives the documents of its rows their shape. A column's initial value is one that rows hold, so it is
@@ -139,7 +139,7 @@ pub fn describe_table(table: &Table, catalog: &Catalog, is_shown: &dyn Fn(&Colum
     Ok(object([
         ("id", number(table.id.into())),
         ("name", text(&catalog.qualified_name(table.schema, &table.name))),
-        ("key", Json::Array(table.key.iter().map(|part| text(&table.column(part.column).name)).collect())),
+        ("key", Json::Array(table.declared_key().iter().map(|part| text(&table.column(part.column).name)).collect())),
         ("columns", Json::Array(columns)),
     ]))
 }

@@ -163,6 +163,13 @@ fn alter_table(parser: &mut Parser) -> Parsed<Option<Ddl>> {
         let change = ObjectChange::Schema(parser.parse_identifier()?);
         return Ok(Some(Ddl::AlterObject { kind: ObjectKind::Table, name: table, if_exists, change }));
     }
+    if parser.eat("reset") {
+        parser.expect_token(&Token::LParen)?;
+        let names = parser.object_names()?.iter().map(|name| super::name_parts(name).join(".")).collect();
+        parser.expect_token(&Token::RParen)?;
+        let change = ObjectChange::ResetOptions(names);
+        return Ok(Some(Ddl::AlterObject { kind: ObjectKind::Table, name: table, if_exists, change }));
+    }
     if parser.eat_any(&["alter column", "alter"]).is_some() {
         let column = parser.parse_identifier()?;
         if let Some(change) = identity_change(parser)? {

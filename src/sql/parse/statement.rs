@@ -146,6 +146,7 @@ pub enum ObjectChange {
     Rename(Ident),
     Owner(ast::Owner),
     Schema(Ident),
+    ResetOptions(Vec<String>),
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -48,6 +48,7 @@ impl Host for SessionHandle {
             }
             (Some(("pg_catalog", "pg_proc")), _) => Ok(crate::functions::describe_functions()),
             (Some(("henge", "verify_indexes")), _) => crate::write::verify_indexes(context).await,
+            (Some(("henge", "plan_entity_group")), _) => crate::ddl::plan_entity_group(arguments, context),
             (Some(("henge", "log")), _) => history::log(arguments, context).await,
             (_, Some(tables)) => tables.rows(name, context).await,
             (_, None) => Err(Error::unsupported(format!("{name} outside a server"))),

@@ -5,8 +5,7 @@ use super::names::relation_name;
 use super::relations::{self, IndexView, role_name};
 use super::{Row, Tables, row};
 use crate::context::SessionContext;
-use henge_catalog::rows::Layout;
-use henge_catalog::{Relation, TableKind};
+use henge_catalog::{KeyPart, Relation, Table, TableKind};
 
 const TABLES: &str = "oid oid, schema_name name, table_name name, kind text, root_table text, group_key text, \
     primary_key text, owner name";
@@ -32,7 +31,12 @@ fn table(context: &SessionContext, relation: Relation) -> Option<Row> {
         Relation::Sequence(_) => ("sequence", None),
         Relation::Index(..) => return None,
     };
-    let group_key = table.map(|table| (table, table.key_columns()[..table.group_key_len].to_vec()));
+    let group_key = table.map(|table| match table.link() {
+        Some(link) => (table, link.columns.clone()),
+        None => (table, table.key_columns()[..table.group_key_len].to_vec()),
+    });
+    let key_parts =
+        |table: &Table| Vec::from_iter(table.declared_key().iter().map(|it| KeyPart::of_key_column(table, it)));
     Some(row![
         relation.id(),
         context.catalog.schema_name(relation.schema()),
@@ -40,9 +44,7 @@ fn table(context: &SessionContext, relation: Relation) -> Option<Row> {
         kind,
         table.and_then(|table| relation_name(context, context.catalog.root_of(table).id)),
         group_key.filter(|(table, key)| !table.column(key[0]).is_hidden()).map(|(table, key)| column_list(table, &key)),
-        table
-            .filter(|table| table.primary_key().is_some())
-            .map(|table| key_list(table, &Layout::of_table(table).parts)),
+        table.filter(|table| table.primary_key().is_some()).map(|table| key_list(table, &key_parts(table))),
         role_name(context, relations::owner(relation)),
     ])
 }

@@ -65,7 +65,7 @@ pub struct IndexView<'a> {
 impl<'a> IndexView<'a> {
     pub fn of(table: &'a Arc<Table>, id: Oid) -> Self {
         let index = table.index(id);
-        let primary = || henge_catalog::rows::Layout::of_table(table).parts.into();
+        let primary = || table.declared_key().iter().map(|part| KeyPart::of_key_column(table, part)).collect();
         let keys = index.map_or_else(primary, |index| index.keys.as_slice().into());
         Self { table, id, name: Relation::Index(table, id).name(), keys, index }
     }

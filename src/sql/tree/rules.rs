@@ -50,6 +50,8 @@ pub struct Link {
     /// For each column, whether the parent is a char(n) and the child is not. Blanks that end the child's value then
     /// do not count.
     pub ignores_blanks: Vec<bool>,
+    /// If the key is tracked, the position of the child's hidden column that holds the parent's entity group.
+    pub group_position: Option<usize>,
 }
 
 /// A table or index whose leading key parts are among a foreign key's columns.

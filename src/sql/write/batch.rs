@@ -6,7 +6,7 @@ use super::{IndexRules, ROW_BYTES_MAX, TableRules};
 use crate::execute::Context;
 use bytes::Bytes;
 use henge_base::{Error, Result, err};
-use henge_catalog::{IndexState, queue, rows};
+use henge_catalog::{HIDDEN_NUMBER, IndexState, KeyPart, queue, rows};
 use henge_storage::Key;
 use henge_value::{Value, row};
 use rustc_hash::FxHashSet;
@@ -93,7 +93,7 @@ impl<'a> Batch<'a> {
             let value = encode_within_limit(rules, row)?;
             if keeps_key {
                 txn.put(key.clone(), value)?;
-            } else if rules.table.columns.last().is_some_and(|column| column.is_hidden()) {
+            } else if rules.table.columns.last().is_some_and(|column| column.id == HIDDEN_NUMBER) {
                 // A hidden key is new by construction, so it needs neither a probe nor a lock.
                 txn.write_unlocked(key.clone(), Some(value))?;
             } else {
@@ -136,6 +136,7 @@ impl<'a> Batch<'a> {
         let value = index.value(row);
         let is_same_value = old.is_some_and(|(_, old)| index.value(old) == value);
         for entry in after {
+            rows::locate::remember(txn, &index.table, &entry.key, row_key);
             let is_kept = keeps(&before, &entry.key);
             match entry.exclusive {
                 _ if is_kept && is_same_value => {}
@@ -183,13 +184,15 @@ impl<'a> Batch<'a> {
     }
 
     fn duplicate(&self, claimant: &Claimant) -> Error {
-        let TableRules { table, layout, .. } = self.rules;
+        let table = &self.rules.table;
         match claimant {
             Claimant::Entry(index, values) => index.duplicate(values).on_write(&self.context.session),
             Claimant::Row(row) => {
-                let values: Vec<_> = layout.positions().iter().flatten().map(|place| row[*place].clone()).collect();
+                let key = table.declared_key();
+                let parts: Vec<_> = key.iter().map(|part| KeyPart::of_key_column(table, part)).collect();
+                let values: Vec<_> = key.iter().map(|part| row[table.position(part.column)].clone()).collect();
                 let name = table.primary_key().map_or("", |constraint| &constraint.name);
-                Duplicate { table, name, parts: &layout.parts, values: &values }.on_write(&self.context.session)
+                Duplicate { table, name, parts: &parts, values: &values }.on_write(&self.context.session)
             }
         }
     }

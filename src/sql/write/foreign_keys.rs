@@ -6,13 +6,16 @@
 //! their depth costs no stack.
 
 use super::link::{Values, pick};
+use super::tracking::Whereabouts;
 use super::{RowPages, TableRules, TableWriter, errors, pause};
 use crate::bind::RowExpression;
 use crate::execute::{Context, Row};
 use crate::functions::{Coercion, resolve_cast};
 use crate::tree::Link;
 use henge_base::{Oid, Result};
+use henge_catalog::rows::Layout;
 use henge_catalog::{Action, Reference};
+use henge_storage::GroupKey;
 use henge_value::Value;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -37,6 +40,8 @@ struct Changes {
     deleted: BTreeSet<Values>,
     /// From old key to new.
     rekeyed: BTreeMap<Values, Values>,
+    /// For a tracked key: where children may be that are no longer with their parents.
+    left: Whereabouts,
 }
 
 impl PendingChecks {
@@ -50,6 +55,7 @@ impl PendingChecks {
             missing: BTreeSet::new(),
             deleted: BTreeSet::new(),
             rekeyed: BTreeMap::new(),
+            left: Whereabouts::new(),
         })
     }
 
@@ -62,6 +68,46 @@ impl PendingChecks {
             }
         }
         Ok(())
+    }
+
+    /// For a tracked key: notes in each child the group of its parent, and remembers the parents that are missing.
+    pub async fn track(
+        &mut self,
+        link: &Arc<Link>,
+        own: &Layout,
+        children: Vec<&mut Row>,
+        context: &Context,
+    ) -> Result<()> {
+        let (Some(position), Some(first)) = (link.group_position, children.first()) else { return Ok(()) };
+        let is_link = link.child.placement.link == Some(link.constraint.id);
+        let near = (!is_link).then(|| own.group_of(context.txn.db(), first));
+        let wanted = referenced_keys(link, children.iter().map(|row| &**row).collect(), context)?;
+        let mut groups = link.parent_groups(wanted.iter(), near.as_ref(), context).await?;
+
+        for key in wanted {
+            if let Entry::Vacant(missing) = groups.entry(key) {
+                let changes = self.of(link);
+                changes.missing.insert(missing.key().clone());
+                changes.left.entry(missing.key().clone()).or_default().insert(link.waiting_group(context));
+                missing.insert(link.waiting_group(context));
+            }
+        }
+        for row in children {
+            row[position] = groups.get(&link.referenced_key(row)).map(GroupKey::values).into();
+        }
+        Ok(())
+    }
+
+    /// For a tracked key: children of this parent row may be filed under `group`, which need not be the parent's.
+    pub fn left_behind(&mut self, link: &Arc<Link>, parent: &[Value], group: GroupKey) {
+        let values = pick(parent, &link.parent_positions);
+        if !values.iter().any(Value::is_null) {
+            self.of(link).left.entry(values).or_default().insert(group);
+        }
+    }
+
+    pub fn forget_missing(&mut self) {
+        self.links.values_mut().for_each(|changes| changes.missing.clear());
     }
 
     /// A parent row was deleted, or its key changed to that of `successor`.
@@ -82,13 +128,25 @@ impl PendingChecks {
             mine.missing.extend(changes.missing);
             mine.deleted.extend(changes.deleted);
             mine.rekeyed.extend(changes.rekeyed);
+            merge(&mut mine.left, changes.left);
         }
     }
 
     pub async fn run(mut self, context: &Context) -> Result<()> {
-        let mut cascade = Cascade { context, rules: BTreeMap::new(), doubts: Vec::new() };
-        while let Some((_, Changes { link, missing, deleted, rekeyed })) = self.links.pop_first() {
+        let mut cascade = Cascade { context, rules: BTreeMap::new(), doubts: Vec::new(), left: BTreeMap::new() };
+        loop {
             pause(context).await?;
+            // Children are refiled only when no action is left to run, so that none moves just before it is deleted.
+            let Some((_, Changes { link, missing, deleted, rekeyed, left })) = self.links.pop_first() else {
+                let Some((_, (link, left))) = cascade.left.pop_first() else { break };
+                self.absorb(cascade.refile(&link, &left).await?);
+                continue;
+            };
+            if !left.is_empty() {
+                let known =
+                    cascade.left.entry(link.constraint.id).or_insert_with(|| (link.clone(), Whereabouts::new()));
+                merge(&mut known.1, left);
+            }
             self.absorb(cascade.act(&link, link.key.on_delete, deleted, None).await?);
             self.absorb(
                 cascade.act(&link, link.key.on_update, rekeyed.keys().cloned().collect(), Some(&rekeyed)).await?,
@@ -106,14 +164,71 @@ impl PendingChecks {
     }
 }
 
+fn merge(into: &mut Whereabouts, more: Whereabouts) {
+    more.into_iter().for_each(|(key, groups)| into.entry(key).or_default().extend(groups));
+}
+
 struct Cascade<'a> {
     context: &'a Context,
     rules: BTreeMap<Oid, Arc<TableRules>>,
     /// Keys to check once every action has run.
     doubts: Vec<(Arc<Link>, Cause, BTreeSet<Values>)>,
+    /// By constraint, the children that are still to be refiled.
+    left: BTreeMap<Oid, (Arc<Link>, Whereabouts)>,
 }
 
 impl Cascade<'_> {
+    fn writer(&mut self, link: &Link) -> Result<TableWriter> {
+        let rules = match self.rules.entry(link.child.id) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => unknown.insert(TableRules::bind(&link.child, &self.context.session)?),
+        };
+        Ok(TableWriter::new(rules, self.context))
+    }
+
+    /// Has a key checked at the end. For a tracked key, refiling finds the children that have lost their parents.
+    fn doubt(&mut self, link: &Arc<Link>, gone: BTreeSet<Values>) {
+        if link.group_position.is_none() {
+            self.doubts.push((link.clone(), Cause::ParentGone, gone));
+        }
+    }
+
+    /// Files children under the groups where their parents now are.
+    async fn refile(&mut self, link: &Arc<Link>, left: &Whereabouts) -> Result<PendingChecks> {
+        let (context, position) = (self.context, link.group_position.expect("only tracked keys leave children"));
+        let children = link.children_left(&left.keys().cloned().collect(), left, usize::MAX, context).await?;
+        let keys: BTreeSet<Values> = children.iter().map(|row| link.referenced_key(row)).collect();
+        let (groups, waiting) = (link.parent_groups(keys.iter(), None, context).await?, link.waiting_group(context));
+
+        let (mut changes, mut orphaned) = (Vec::new(), BTreeSet::new());
+        for old in children {
+            let key = link.referenced_key(&old);
+            let group = Value::from(groups.get(&key).unwrap_or(&waiting).values());
+            if old[position] == group {
+                continue;
+            }
+            if !groups.contains_key(&key) {
+                if !context.pending.is_deferred(&link.constraint) {
+                    return Err(errors::still_referenced(link, &key, &context.session));
+                }
+                orphaned.insert(key);
+            }
+            let mut new = old.clone();
+            new[position] = group;
+            changes.push((old, new));
+        }
+        if changes.is_empty() {
+            return Ok(PendingChecks::default());
+        }
+
+        let mut writer = self.writer(link)?;
+        writer.replace(&mut changes).await?;
+        // It is the parent that has changed, and a violation must say so.
+        writer.pending_checks.forget_missing();
+        self.doubts.push((link.clone(), Cause::ParentGone, orphaned));
+        Ok(writer.pending_checks)
+    }
+
     /// Deals with the children of parent keys that are `gone`, and returns what that needs checked in turn.
     async fn act(
         &mut self,
@@ -127,20 +242,19 @@ impl Cascade<'_> {
             return Ok(PendingChecks::default());
         }
         if action == Action::NoAction {
-            self.doubts.push((link.clone(), Cause::ParentGone, gone));
+            self.doubt(link, gone);
             return Ok(PendingChecks::default());
         }
         let enough = if action == Action::Restrict { 1 } else { usize::MAX };
-        let children = link.children(&gone, enough, context).await?;
+        let children = match self.left.get(&link.constraint.id) {
+            Some((_, left)) => link.children_left(&gone, left, enough, context).await?,
+            None => link.children(&gone, enough, context).await?,
+        };
         let Some(first) = children.first() else { return Ok(PendingChecks::default()) };
         if action == Action::Restrict {
             return Err(errors::still_referenced(link, &link.referenced_key(first), &context.session));
         }
-        let rules = match self.rules.entry(link.child.id) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(unknown) => unknown.insert(TableRules::bind(&link.child, &context.session)?),
-        };
-        let mut writer = TableWriter::new(rules, context);
+        let mut writer = self.writer(link)?;
         if action == Action::Cascade && successors.is_none() {
             writer.delete(&children).await?;
         } else {
@@ -148,7 +262,7 @@ impl Cascade<'_> {
         }
         if action == Action::SetDefault || action == Action::Cascade && successors.is_some() && link.converts_keys() {
             // The default may be the very key that went. So may a new key, once it is rounded to the child's type.
-            self.doubts.push((link.clone(), Cause::ParentGone, gone));
+            self.doubt(link, gone);
         }
         Ok(writer.pending_checks)
     }
@@ -205,7 +319,10 @@ pub async fn check(link: &Link, cause: Cause, keys: BTreeSet<Values>, context: &
     if cause == Cause::ChildWritten && !link.constraint.deferrable {
         return Err(errors::missing_parent(link, first, &context.session));
     }
-    let Some(orphan) = link.children(&missing, 1, context).await?.into_iter().next() else { return Ok(()) };
+    let waiting = missing.iter().map(|key| (key.clone(), BTreeSet::from([link.waiting_group(context)]))).collect();
+    let Some(orphan) = link.children_left(&missing, &waiting, 1, context).await?.into_iter().next() else {
+        return Ok(());
+    };
     let values = pick(&orphan, &link.child_positions);
     Err(match cause {
         Cause::ChildWritten => errors::missing_parent(link, &values, &context.session),

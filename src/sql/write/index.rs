@@ -33,6 +33,7 @@ impl IndexRules {
         let mut inputs: BTreeSet<usize> =
             positions.iter().chain(layout.positions().iter().flatten()).copied().collect();
         inputs.extend(predicate.iter().flat_map(|predicate| &predicate.columns));
+        inputs.extend(table.route(index).map(|route| table.position(route.group_column)));
         let mut sources = Vec::new();
         for part in &layout.parts {
             sources.push(match &part.source {

@@ -5,7 +5,7 @@ use crate::execute::{Context, Row};
 use crate::tree::{KeyPath, Link};
 use henge_base::{Result, err};
 use henge_catalog::rows::{self, Layout};
-use henge_catalog::{Catalog, KeySource, Reference, Table};
+use henge_catalog::{Catalog, ForeignKey, KeySource, Reference, Table};
 use henge_storage::{Key, Span};
 use henge_value::{Base, DataType, Value};
 use std::collections::BTreeSet;
@@ -38,13 +38,18 @@ pub fn pick(row: &[Value], positions: &[usize]) -> Values {
     positions.iter().map(|position| row[*position].clone()).collect()
 }
 
+/// The unique key that a foreign key refers to.
+pub(super) fn path_to_parent(parent: &Table, key: &ForeignKey) -> Option<KeyPath> {
+    let width = key.columns.len();
+    KeyPath::all(parent, &key.parent_columns)
+        .find(|path| path.layout.unique && path.layout.parts.len() == width && path.prefix.len() == width)
+}
+
 impl Link {
     pub fn new(catalog: &Catalog, Reference { table: child, constraint, key }: Reference) -> Result<Arc<Self>> {
         let broken = || err!(INTERNAL_ERROR, "foreign key \"{}\" refers to no unique key", constraint.name);
         let parent = catalog.table(key.parent).ok_or_else(broken)?;
-        let width = key.columns.len();
-        let to_parent = KeyPath::all(parent, &key.parent_columns)
-            .find(|path| path.layout.unique && path.layout.parts.len() == width && path.prefix.len() == width);
+        let to_parent = path_to_parent(parent, key);
 
         // An entity group is found by the very bytes of its key, so a child must spell that as its root does.
         let group_key = if child.root == Some(parent.id) { &child.key[..child.group_key_len] } else { &[] };
@@ -69,6 +74,7 @@ impl Link {
             to_parent: to_parent.ok_or_else(broken)?,
             to_children: to_children.ok_or_else(broken)?,
             ignores_blanks,
+            group_position: child.tracked(constraint.id).map(|tracked| child.position(tracked.group_column)),
             child: child.clone(),
             parent: parent.clone(),
             constraint: constraint.clone(),
@@ -99,6 +105,10 @@ impl Link {
     /// Those of `wanted` that no parent row has.
     pub async fn without_parent(&self, wanted: BTreeSet<Values>, context: &Context) -> Result<BTreeSet<Values>> {
         let (txn, path) = (&context.txn, &self.to_parent);
+        if self.parent.is_adopted() {
+            let found = self.parent_groups(wanted.iter(), None, context).await?;
+            return Ok(wanted.into_iter().filter(|values| !found.contains_key(values)).collect());
+        }
         txn.depend_on(self.parent.id);
         let mut missing = BTreeSet::new();
         let (mut keys, mut asked) = (Vec::new(), Vec::new());
@@ -164,7 +174,7 @@ impl Link {
         Ok(spans)
     }
 
-    async fn rows_behind(&self, entries: &[Row], context: &Context) -> Result<Vec<Row>> {
+    pub(super) async fn rows_behind(&self, entries: &[Row], context: &Context) -> Result<Vec<Row>> {
         let layout = Layout::of_table(&self.child);
         let keys: Vec<Key> =
             entries.iter().map(|entry| layout.row_key(context.txn.db(), entry)).collect::<Result<_>>()?;

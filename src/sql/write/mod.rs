@@ -15,13 +15,14 @@ mod index;
 mod link;
 mod pending;
 mod rules;
+mod tracking;
 mod verify;
 mod writer;
 
 pub use crate::tree::{IndexRules, TableRules};
 pub use foreign_keys::validate_foreign_key;
 pub use pending::{DeferredCheck, PendingSavepoint, PendingWork, before_commit, set_constraints};
-
+pub use tracking::routed_group;
 pub use verify::verify_indexes;
 pub use writer::TableWriter;
 
@@ -47,7 +48,7 @@ impl RowPages {
         Self::of_span(txn, table, Layout::of_table(table).everything())
     }
 
-    fn of_span(txn: &Txn, table: &Table, span: Span) -> Result<Self> {
+    pub fn of_span(txn: &Txn, table: &Table, span: Span) -> Result<Self> {
         Ok(Self { cursor: rows::scan_unordered(txn, span), decoder: RowDecoder::whole(table)? })
     }
 

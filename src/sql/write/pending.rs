@@ -111,6 +111,13 @@ impl PendingWork {
         constraint.deferrable && self.with(chosen).unwrap_or(constraint.initially_deferred)
     }
 
+    /// Whether a deferred check has found children of this key without their parent.
+    pub(super) fn awaits(&self, link: &Link, key: &Values) -> bool {
+        let state = self.0.lock();
+        let keys = |cause| state.rare.as_ref()?.checks.get(&(link.child.id, link.constraint.id, cause));
+        [Cause::ChildWritten, Cause::ParentGone].into_iter().filter_map(keys).any(|keys| keys.contains(key))
+    }
+
     pub(super) fn defer(&self, link: &Link, cause: Cause, keys: impl IntoIterator<Item = Values>) {
         self.with(|rare| rare.checks.entry((link.child.id, link.constraint.id, cause)).or_default().extend(keys));
     }

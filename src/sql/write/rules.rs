@@ -14,13 +14,24 @@ impl TableRules {
         let catalog = &context.catalog;
         let mut rules = Self::without_foreign_keys(table, context)?;
         rules.parents = table.references().map(|reference| Link::new(catalog, reference)).collect::<Result<_>>()?;
+        // The link is resolved first, since the row's own group is the best guess for its other parents.
+        rules.parents.sort_by_key(|link| Some(link.constraint.id) != table.placement.link);
         rules.children =
             catalog.references_to(table).map(|reference| Link::new(catalog, reference)).collect::<Result<_>>()?;
         Ok(Arc::new(rules))
     }
 
-    /// For a rewrite, which validates foreign keys once every table that it affects is filled.
-    pub fn without_foreign_keys(table: &Arc<Table>, context: &SessionContext) -> Result<Self> {
+    /// For a rewrite, which validates foreign keys once every table that it affects is filled. It needs only the
+    /// tracked ones, to learn where rows go.
+    pub fn for_rewrite(table: &Arc<Table>, context: &SessionContext) -> Result<Self> {
+        let mut rules = Self::without_foreign_keys(table, context)?;
+        let tracked = table.references().filter(|reference| table.tracked(reference.constraint.id).is_some());
+        rules.parents = tracked.map(|reference| Link::new(&context.catalog, reference)).collect::<Result<_>>()?;
+        rules.parents.sort_by_key(|link| link.group_position);
+        Ok(rules)
+    }
+
+    fn without_foreign_keys(table: &Arc<Table>, context: &SessionContext) -> Result<Self> {
         let bind = |text: &str, data_type| RowExpression::parse(text, Some(table), Some(data_type), context);
         let mut checks = Vec::new();
         for constraint in &table.constraints {

@@ -21,7 +21,7 @@ pub async fn verify_indexes(context: &Context) -> Result<Vec<Row>> {
         session.catalog.is_superuser(session.role) || (is_here && session.catalog.may_read(session.role, table.id))
     };
     for table in catalog.tables().filter(may_read) {
-        for index in table.public_indexes().filter(|index| is_settled || !index.eventual) {
+        for index in table.complete_indexes().filter(|index| is_settled || !index.eventual) {
             let Differences { missing, wrong, stray } = compare(table, index, context).await?;
             if missing + wrong + stray > 0 {
                 let name = catalog.qualified_name(table.schema, &index.name);

@@ -3,6 +3,7 @@
 use super::TableRules;
 use super::batch::{Batch, encode_within_limit, is_identical};
 use super::foreign_keys::PendingChecks;
+use super::link::pick;
 use crate::execute::{Context, Row};
 use henge_base::{Oid, Result, err};
 use henge_catalog::{HIDDEN_NUMBER, IndexState, rows};
@@ -40,11 +41,21 @@ impl TableWriter {
         if rules.table.columns.last().is_some_and(|column| column.id == HIDDEN_NUMBER) {
             rows::assign_hidden_keys(context.txn.db(), rows);
         }
+        for link in rules.parents.iter().filter(|link| link.group_position.is_some()) {
+            Box::pin(pending_checks.track(link, &rules.layout, rows.iter_mut().collect(), context)).await?;
+        }
+
         let mut batch = Batch::new(rules, context);
         rows.iter().try_for_each(|row| batch.change(None, Some(row)))?;
         batch.apply().await?;
-        for link in &rules.parents {
+
+        for link in rules.parents.iter().filter(|link| link.group_position.is_none()) {
             pending_checks.require_parents(link, rows.iter().collect(), context).await?;
+        }
+        for link in rules.children.iter().filter(|link| link.group_position.is_some() && link.constraint.deferrable) {
+            for row in rows.iter().filter(|row| context.pending.awaits(link, &pick(row, &link.parent_positions))) {
+                pending_checks.left_behind(link, row, link.waiting_group(context));
+            }
         }
         Ok(())
     }
@@ -56,28 +67,56 @@ impl TableWriter {
 
     /// Each pair is a row as it was read, and as it shall be.
     pub async fn update(&mut self, changes: &mut [(Row, Row)]) -> Result<()> {
-        let Self { rules, context, pending_checks } = self;
+        let Self { rules, context, .. } = self;
         if rules.table.is_queue() {
             return Err(err!(WRONG_OBJECT_TYPE, "cannot update the messages of queue \"{}\"", rules.table.name));
         }
         for (_, new) in changes.iter_mut() {
             rules.complete(new, &context.session)?;
         }
+        self.replace(changes).await
+    }
+
+    /// Updates rows whose new values are known to pass NOT NULL and CHECK.
+    pub(super) async fn replace(&mut self, changes: &mut [(Row, Row)]) -> Result<()> {
+        let Self { rules, context, pending_checks } = self;
+        for link in &rules.parents {
+            let Some(group) = link.group_position else { continue };
+            let is_changed = |(old, new): &&mut (Row, Row)| {
+                link.child_positions.iter().chain([&group]).any(|place| old[*place] != new[*place])
+            };
+            let moved: Vec<&mut Row> = changes.iter_mut().filter(is_changed).map(|(_, new)| new).collect();
+            if !moved.is_empty() {
+                Box::pin(pending_checks.track(link, &rules.layout, moved, context)).await?;
+            }
+        }
+
         let mut batch = Batch::new(rules, context);
         changes.iter().try_for_each(|(old, new)| batch.change(Some(old), Some(new)))?;
         batch.apply().await?;
         let changed_in = |positions: &[usize]| -> Vec<&(Row, Row)> {
             changes.iter().filter(|(old, new)| positions.iter().any(|place| old[*place] != new[*place])).collect()
         };
-        for link in &rules.parents {
+        for link in rules.parents.iter().filter(|link| link.group_position.is_none()) {
             let moved = changed_in(&link.child_positions).into_iter().map(|(_, new)| new);
             pending_checks.require_parents(link, moved.collect(), context).await?;
         }
         for link in &rules.children {
             // A key that changes only its form, as from 1.5 to 1.50, still sets off the foreign key's action.
             for (old, new) in changes.iter() {
-                if link.parent_positions.iter().any(|place| !is_identical(&old[*place], &new[*place])) {
+                let is_rekeyed = link.parent_positions.iter().any(|place| !is_identical(&old[*place], &new[*place]));
+                if is_rekeyed {
                     pending_checks.parent_gone(link, old, Some(new));
+                }
+                if link.group_position.is_none() {
+                    continue;
+                }
+                let group_of = |row| rules.layout.group_of(context.txn.db(), row);
+                if is_rekeyed || group_of(old) != group_of(new) {
+                    pending_checks.left_behind(link, old, group_of(old));
+                }
+                if is_rekeyed {
+                    pending_checks.left_behind(link, new, link.waiting_group(context));
                 }
             }
         }
@@ -91,6 +130,9 @@ impl TableWriter {
         batch.apply().await?;
         for link in &rules.children {
             rows.iter().for_each(|row| pending_checks.parent_gone(link, row, None));
+            for row in rows.iter().filter(|_| link.group_position.is_some()) {
+                pending_checks.left_behind(link, row, rules.layout.group_of(context.txn.db(), row));
+            }
         }
         Ok(())
     }
@@ -102,7 +144,8 @@ impl TableWriter {
         rules.complete(row, session)?;
         let arbitrates = |index: Oid| arbiters.is_empty() || arbiters.contains(&index);
         let primary_index = rules.table.primary_key().and(rules.table.index_names().next());
-        if primary_index.is_some_and(|(index, _)| arbitrates(index))
+        // An adopted table's primary key is among its indexes.
+        if primary_index.is_some_and(|(index, _)| arbitrates(index) && !rules.table.is_adopted())
             && let Some(stored) = txn.get_for_update(&rules.layout.row_key(txn.db(), row)?).await?
         {
             return rows::decode_row(&rules.table, &stored).map(Some);
@@ -120,6 +163,12 @@ impl TableWriter {
             }
         }
         Ok(None)
+    }
+
+    /// Ends a rewrite, once every table is filled. It refiles rows that came before their parents, and checks nothing.
+    pub async fn finish_rewrite(mut self) -> Result<()> {
+        self.pending_checks.forget_missing();
+        self.finish().await
     }
 
     /// Runs foreign keys' actions and checks. Call it once all of the statement's writers have written.

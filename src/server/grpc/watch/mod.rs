@@ -192,9 +192,31 @@ impl<'a> Page<'a> {
 
     async fn send_rows(&mut self, entries: &[LogEntry]) -> Result<()> {
         let decoder = ChangeDecoder::new(&self.then);
+        // An adopted row that moves keeps its key. Its deletion from one group must come before its insertion in the
+        // other, or a consumer would end up without it.
+        let goes_first = |change: &RowChange| change.table.is_adopted() && change.new.is_none();
+        let has_adopted = self.then.tables().any(|table| table.is_adopted());
+        for together in entries.chunk_by(|left, right| left.committed_at == right.committed_at) {
+            if has_adopted && together.len() > 1 {
+                self.send_changes(&decoder, together, goes_first).await?;
+                self.send_changes(&decoder, together, |change| !goes_first(change)).await?;
+            } else {
+                self.send_changes(&decoder, together, |_| true).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn send_changes(
+        &mut self,
+        decoder: &ChangeDecoder,
+        entries: &[LogEntry],
+        is_due: impl Fn(&RowChange) -> bool,
+    ) -> Result<()> {
         for entry in entries {
             for change in decoder.decode(entry, &self.now, self.subject.role, &Utc)? {
-                if self.advance(entry.committed_at)
+                if is_due(&change)
+                    && self.advance(entry.committed_at)
                     && self.subject.includes_group(&entry.group)
                     && self.subject.includes(&change.table, &self.then)
                     && self.now.may_read(self.subject.role, change.table.id)
