@@ -93,6 +93,11 @@ impl Holder {
         view == self.view && now < self.expires_at
     }
 
+    /// When the lease in `view` ends, on the holder's monotonic clock.
+    pub fn expires_at(&self, view: Ballot) -> Duration {
+        if view == self.view { self.expires_at } else { Duration::ZERO }
+    }
+
     pub fn ceiling(&self, view: Ballot) -> Timestamp {
         if view == self.view { self.ceiling } else { Timestamp::ZERO }
     }

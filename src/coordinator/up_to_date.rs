@@ -1,7 +1,9 @@
 //! Which entity groups have entries that are not applied here. Only those exceptions are stored, so
 //! memory follows the writes in flight and not the number of groups.
+//!
+//! A group's records are ordered by their timestamps. Its positions begin again if it is forgotten.
 
-use henge_base::NodeId;
+use henge_base::{NodeId, Timestamp};
 use henge_storage::GroupKey;
 use rustc_hash::FxHashMap;
 
@@ -10,18 +12,18 @@ type RecordId = (NodeId, u64);
 
 #[derive(Clone, Debug, Default)]
 pub struct UpToDate {
-    exceptions: FxHashMap<GroupKey, (u64, RecordId)>,
+    exceptions: FxHashMap<GroupKey, (Timestamp, RecordId)>,
 }
 
 impl UpToDate {
-    pub fn invalidate(&mut self, group: &GroupKey, position: u64, record: RecordId) {
-        let exception = self.exceptions.entry(group.clone()).or_insert((position, record));
-        *exception = (*exception).max((position, record));
+    pub fn invalidate(&mut self, group: &GroupKey, timestamp: Timestamp, record: RecordId) {
+        let exception = self.exceptions.entry(group.clone()).or_insert((timestamp, record));
+        *exception = (*exception).max((timestamp, record));
     }
 
-    /// Does nothing if a later position is in flight.
-    pub fn validate(&mut self, group: &GroupKey, position: u64) {
-        if self.exceptions.get(group).is_some_and(|(awaited, _)| *awaited <= position) {
+    /// Does nothing if a later record is in flight.
+    pub fn validate(&mut self, group: &GroupKey, timestamp: Timestamp) {
+        if self.exceptions.get(group).is_some_and(|(awaited, _)| *awaited <= timestamp) {
             self.exceptions.remove(group);
         }
     }

@@ -20,12 +20,17 @@ use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 /// The replica group with which every cluster begins.
 const FOUNDER: Gid = 1;
 
-/// The latest drops are enough: a replica that is away for longer copies a peer's store.
-const DROPS_REMEMBERED: usize = 10_000;
+/// A replica reads the list of drops as of its mark of discarded history, and rewrites every file at least daily. So
+/// a drop stays listed for long enough that the mark, in its steps, spends over a day there, however many drops follow.
+const DROPS_LISTED_FOR_MIN: Duration = Duration::from_secs(2 * 24 * 3600);
+const DROPS_LISTED_FOR_PART_OF_RETENTION: u32 = 8;
+/// The latest stay listed whatever their age.
+const DROPS_LISTED_MIN: usize = 1000;
 
 pub struct CatalogSnapshot {
     pub version: Timestamp,
@@ -161,7 +166,9 @@ impl CatalogSnapshot {
         let (remaining, now) = (metadata.storage_ids(), db.replica().next_timestamp());
         let mut dropped = self.dropped.clone();
         dropped.extend(self.metadata.storage_ids().difference(&remaining).map(|table| (*table, now)));
-        dropped.drain(..dropped.len().saturating_sub(DROPS_REMEMBERED));
+        let listed_for = DROPS_LISTED_FOR_MIN.max(db.replica().options.retention / DROPS_LISTED_FOR_PART_OF_RETENTION);
+        let old = dropped.iter().take_while(|(_, dropped_at)| dropped_at.plus(listed_for) < now).count();
+        dropped.drain(..old.min(dropped.len().saturating_sub(DROPS_LISTED_MIN)));
         let head = Bytes::from(encode_tagged(&Head { directory: directory.clone(), dropped, cluster_version }));
 
         let mut writes = Vec::new();
@@ -198,8 +205,7 @@ impl Db {
     pub fn current_catalog(&self) -> BoxFuture<'_, Result<Arc<CatalogSnapshot>>> {
         Box::pin(async move {
             let known = self.known_catalog();
-            let horizon =
-                self.replica().inspect(|state| state.horizon().filter(|_| state.is_leased(self.env().monotonic())));
+            let horizon = self.replica().snapshot().horizon();
             if horizon.is_some_and(|horizon| horizon.catalog_version == known.version)
                 && known.is_kept_by(self.replica().identity.gid)
             {

@@ -37,6 +37,7 @@ impl Db {
         }));
         db.env().spawn(db.clone().keep_recovering().boxed());
         db.env().spawn(db.clone().keep_house().boxed());
+        db.env().spawn(db.clone().keep_reclaiming().boxed());
         Ok(db)
     }
 
@@ -83,7 +84,7 @@ impl Db {
     }
 
     pub fn begin(&self, options: TxnOptions) -> Txn {
-        Txn::new(self.clone(), TxnId(self.unique_timestamp()), options)
+        Txn::new(self.clone(), self.replica().next_txn_id(), options)
     }
 
     /// Runs `work` in a transaction and commits it, running it again after conflicts.

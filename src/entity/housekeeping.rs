@@ -1,7 +1,6 @@
 //! Background work: finishing what dead nodes left, and letting go of what no one needs.
 
 use crate::Db;
-use crate::catalog_versions::tables_dropped_by;
 use crate::router::BATCH_WEIGHT_MAX;
 use crate::serve::{Answer, Decide, Forget, Resolve, Status, TxnStatus};
 use futures::future::join_all;
@@ -95,7 +94,7 @@ impl Db {
             self.current_catalog().await.ok();
             self.forget_decisions().await;
             if u64::from(round) % self.replica().options.retention.as_secs().max(1) == 0 {
-                self.replica().expire(|horizon| tables_dropped_by(self.replica(), horizon)).await;
+                self.expire().await;
             }
             if round == 0 {
                 // One node speaks for its group. A node that has left its group has no other way to learn the time.

@@ -8,7 +8,7 @@ use henge_base::cluster::{Directory, Member, ReplicaKind};
 use henge_base::env::Lane;
 use henge_paxos::View;
 use henge_replica::{Identity, Replica, ReplicaOptions, Transport};
-use henge_storage::MemoryEngine;
+use henge_storage::{MemoryEngine, StorageEngine};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -39,12 +39,15 @@ impl Env for Alone {
 impl Db {
     /// Runs on the current tokio runtime.
     pub async fn in_memory(decode_metadata: DecodeMetadata) -> Self {
+        Self::alone_on(Arc::new(MemoryEngine::default()), Duration::from_secs(24 * 3600), decode_metadata)
+    }
+
+    /// Likewise on an empty store of the caller's.
+    pub fn alone_on(engine: Arc<dyn StorageEngine>, retention: Duration, decode_metadata: DecodeMetadata) -> Self {
         let member = Member { id: 1, address: "memory".into(), site: "local".into(), kind: ReplicaKind::Full };
         let directory = Directory::first(vec![member.clone()], SHARD_COUNT);
-        let engine = Arc::new(MemoryEngine::default());
         let transport = Arc::new(Transport::new(Arc::new(Alone(Instant::now()))));
-        let options =
-            ReplicaOptions { retention: Duration::from_secs(24 * 3600), log_kept_for: Duration::from_secs(10) };
+        let options = ReplicaOptions { retention, log_kept_for: Duration::from_secs(10) };
         let view = View::first(1, &directory);
         Replica::create(&*engine, &Identity::new(1, 1, &member, directory), &view).expect("memory does not fail");
         let replica = Replica::open(engine, transport, options).ok().flatten().expect("the store was just created");

@@ -18,6 +18,7 @@ mod in_memory;
 mod locks;
 mod metadata;
 mod moments;
+mod reclaim;
 mod router;
 mod schema_archive;
 pub mod serve;

@@ -14,11 +14,12 @@
 //! and whose mark of discarded history has not passed it.
 
 use crate::wire::GroupMessage;
-use crate::{Replica, State};
+use crate::{Interest, Removals, Replica, State};
 use henge_base::env::Lane;
 use henge_base::{Rule, ShardId, Timestamp};
 use henge_storage::GroupKey;
 use serde::{Deserialize, Serialize};
+use std::ops::ControlFlow::{Break, Continue};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
@@ -39,7 +40,7 @@ impl State {
     }
 
     /// A replica that catches up may apply the emptying of a shard before it learns of the view that gave it away.
-    fn has_trustworthy_rows(&self) -> bool {
+    pub(super) fn has_trustworthy_rows(&self) -> bool {
         !self.progress.is_copying && !self.has_failed && self.progress.wiped_in <= self.paxos.view().ballot
     }
 
@@ -86,8 +87,11 @@ impl State {
 impl Replica {
     /// Whether this is a member that holds rows. It may still be far behind, or cut off.
     pub fn has_rows_of(&self, state: &State, shard: ShardId) -> bool {
-        let is_member = state.paxos.view().configuration.everyone().any(|member| member.id == self.identity.id);
-        self.holds_rows() && is_member && state.serves(shard)
+        self.is_member_with_rows(state) && state.serves(shard)
+    }
+
+    pub(super) fn is_member_with_rows(&self, state: &State) -> bool {
+        self.holds_rows() && state.paxos.view().configuration.everyone().any(|member| member.id == self.identity.id)
     }
 
     /// Waits until every write to `group` that was visible at the call is applied here, and then runs
@@ -110,10 +114,14 @@ impl Replica {
 
             // After a higher promise, the applied record of that number may be a later view's.
             let applied = &state.paxos.applied().frontier;
-            let is_applied = barrier?.1.is_none_or(|(proposer, number)| applied.of(proposer) >= number);
-            if is_applied && state.paxos.is_current() { read(state) } else { None }
+            let Some((_, awaited)) = barrier else { return Continue(Interest::Anything) };
+            if awaited.is_some_and(|(proposer, number)| applied.of(proposer) < number) {
+                return Continue(Interest::Group(group.clone()));
+            }
+            let answer = if state.paxos.is_current() { read(state) } else { None };
+            answer.map_or(Continue(Interest::Anything), Break)
         };
-        self.wait_until(patience, check).await
+        self.wait_for(patience, check).await
     }
 
     /// Whether safe time has reached `time`. If not, asks the roster to announce it. That moves their clocks, so
@@ -136,8 +144,8 @@ impl Replica {
         state.safe_time.get() >= time
     }
 
-    /// Take it under the lock before a read. If it differs afterwards, rows may have vanished meanwhile.
-    pub fn wipe_count(&self) -> u64 {
-        self.wipes.load(SeqCst)
+    /// Take it before a read, under the lock or from a snapshot, and compare it afterwards.
+    pub fn removals(&self) -> Removals {
+        Removals { wipes: self.wipes.load(SeqCst), expiries: self.expiries.load(SeqCst) }
     }
 }

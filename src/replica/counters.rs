@@ -29,6 +29,9 @@ counters! {
     StoresCopied "stores_copied",
     ShardsAcquired "shards_acquired",
     ViewsStarted "views_started",
+    LockHolds "lock_holds",
+    LockHeldMicroseconds "lock_held_microseconds",
+    ReadsUnderLock "reads_under_lock",
 }
 
 #[derive(Default)]

@@ -4,12 +4,12 @@
 //! (`receive`), a tick (`keep_ticking`) and the end of a sync (`keep_syncing`). All three end in `process_ready_with`,
 //! which keeps to this order:
 //!
-//! 1. Messages leave. That is safe before anything is written, since the cores hold back every answer that promises
-//!    durability until `end_sync`.
+//! 1. Readers who take no lock are warned of the new records, and of a lease that is lost. Then messages leave. That
+//!    is safe before anything is written, since the cores hold back every answer that promises durability until `end_sync`.
 //! 2. The steps are written as one batch, with the record of how far the log is applied. A crash keeps a prefix of the
 //!    batches, so it never parts a record's effects from that count.
 //! 3. Proposers hear that their records are visible, now that readers can find the rows.
-//! 4. Safe time moves, last, since a read at the new time must find all of the above in the store.
+//! 4. Safe time moves and is published, last, since a read at the new time must find all of the above in the store.
 //!
 //! The sync itself runs outside the lock. `begin_sync` notes what has been written so far, and only that counts as
 //! durable when it ends. After any error of the disk the replica stops for good.
@@ -106,6 +106,9 @@ impl Replica {
             return;
         }
         let ready = state.paxos.take_ready();
+        let changes_store = self.activity.note(&ready.steps, &state.store.catalog_group);
+        self.withdraw_lost_lease(state);
+        self.clock.observe(state.paxos.clock());
         for (nodes, message) in ready.messages {
             self.send(state, &nodes, Lane::Log, message.into());
         }
@@ -131,8 +134,12 @@ impl Replica {
         }
         self.announce(state);
         has_changed |= state.safe_time.advance(&state.paxos.applied().frontier);
+        self.publish(state);
+        if changes_store {
+            self.activity.begin_epoch();
+        }
         if has_changed {
-            self.changed.notify_waiters();
+            self.wake_concerned(state);
         }
 
         let me = self.identity.id;
@@ -154,11 +161,7 @@ impl Replica {
                     batch.put_encoded(Column::Log, &[&log::record_key(record.proposer, record.number)], &record);
                     state.logged.insert(record.proposer, record.number);
                     for entry in record.value.entries() {
-                        state.up_to_date.invalidate(
-                            &entry.group,
-                            entry.state.position,
-                            (record.proposer, record.number),
-                        );
+                        state.up_to_date.invalidate(&entry.group, record.timestamp, (record.proposer, record.number));
                     }
                 }
                 StateChange::Drop { proposer, number } => {
@@ -198,7 +201,7 @@ impl Replica {
         assert!(record.number <= logged, "a record is in the log before it is applied");
 
         for entry in record.value.entries() {
-            state.up_to_date.validate(&entry.group, entry.state.position);
+            state.up_to_date.validate(&entry.group, record.timestamp);
         }
         if record.proposer == self.identity.id {
             state.queue.remove_applied(&record.value);
@@ -291,6 +294,8 @@ impl Replica {
                 self.watch_roster(state, now);
                 self.upkeep(state, now, &mut batch);
                 self.process_ready_with(state, batch, |state| self.beat(state, now));
+                self.count_lock_usage(state);
+                state.wake_all();
             }
             tokio::time::sleep(TICK).await;
         }

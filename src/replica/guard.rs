@@ -3,21 +3,40 @@
 //! A failed assertion ends only the task that met it, such as one peer's connection. The state that the task was
 //! changing may be half changed, though, and a replica that went on from there could vote for or serve anything.
 
-use crate::{Replica, State};
+use crate::{Counter, Replica, State};
 use henge_base::err;
 use parking_lot::MutexGuard;
 use std::ops::{Deref, DerefMut};
+use std::time::Duration;
+
+/// What has not been added to the counters yet.
+#[derive(Default)]
+pub(crate) struct Usage {
+    holds: usize,
+    held_for: Duration,
+}
 
 pub(crate) struct StateGuard<'a> {
     replica: &'a Replica,
     state: MutexGuard<'a, State>,
     /// A destructor may take the lock while some other panic unwinds, and that says nothing of the state.
     was_panicking: bool,
+    taken_at: Duration,
 }
 
 impl Replica {
     pub(crate) fn lock(&self) -> StateGuard<'_> {
-        StateGuard { replica: self, state: self.state.lock(), was_panicking: std::thread::panicking() }
+        let mut state = self.state.lock();
+        state.paxos.observe(self.clock.heard());
+        StateGuard { replica: self, state, was_panicking: std::thread::panicking(), taken_at: self.env.monotonic() }
+    }
+
+    pub(crate) fn count_lock_usage(&self, state: &mut State) {
+        let Usage { holds, held_for } = &mut state.lock_usage;
+        let micros = held_for.as_micros() as u64;
+        *held_for -= Duration::from_micros(micros);
+        self.transport.counters.add(Counter::LockHeldMicroseconds, micros as usize);
+        self.transport.counters.add(Counter::LockHolds, std::mem::take(holds));
     }
 }
 
@@ -41,5 +60,9 @@ impl Drop for StateGuard<'_> {
             let error = err!(INTERNAL_ERROR, "one of the replica's own checks failed; the log above says which");
             self.replica.fail(&mut self.state, error);
         }
+        self.replica.clock.observe(self.state.paxos.clock());
+        let usage = &mut self.state.lock_usage;
+        usage.holds += 1;
+        usage.held_for += self.replica.env.monotonic().saturating_sub(self.taken_at);
     }
 }

@@ -180,7 +180,7 @@ impl Replica {
         let was_leased = state.is_leased(now);
         state.holder.on_grant(self.identity.id, &state.paxos.view().configuration, from, grant);
         if !was_leased {
-            self.changed.notify_waiters();
+            state.wake_all();
         }
     }
 }

@@ -4,10 +4,12 @@
 //! All of their state sits behind one lock, in [`State`]. Whoever changes it ends with `Replica::process_ready`,
 //! which writes the resulting steps as one unsynced batch and sends the resulting messages. One task
 //! syncs, over and over while there is need, and whatever is proposed during a sync shares the next.
-//! Readers take the lock only to learn at which timestamp they may read.
+//! Readers go by a published [`Snapshot`], and take the lock only if they may have to wait.
 
+mod activity;
 mod barrier;
 mod catch_up;
+mod clock;
 mod counters;
 mod driver;
 mod export;
@@ -20,23 +22,29 @@ mod monitor;
 mod pacing;
 mod proposals;
 mod retention;
+mod snapshot;
 mod store;
 mod timekeeping;
 mod transport;
 mod upkeep;
+mod waiters;
 mod wire;
 
+pub use activity::Epoch;
 pub use barrier::Horizon;
 pub use counters::{Counter, Counters};
 pub use export::{CopyRequest, Followed, RemoteExport};
 pub use henge_coordinator::{Doubts, Period};
 pub use intents::{Claim, Intents, Prepared};
 pub use proposals::{Fate, Proposal};
-pub use store::catalog_group;
+pub use snapshot::{Removals, Snapshot};
+pub use store::{LoadedGroups, catalog_group};
 pub use timekeeping::{ClockStatus, TimeReport};
 pub use transport::{Call, CallError, Transport};
+pub use waiters::Interest;
 pub use wire::{Identity, Incoming, Service, Unsupported};
 
+use arc_swap::ArcSwap;
 use futures::FutureExt;
 use henge_base::cluster::ReplicaKind;
 use henge_base::{Env, Error, NodeId, Result, Rule, Timestamp};
@@ -71,8 +79,9 @@ pub struct Replica {
     pub identity: Arc<Identity>,
     pub options: ReplicaOptions,
     state: Mutex<State>,
-    /// Signals anything that `wait_until` may be waiting for.
-    changed: Notify,
+    published: ArcSwap<snapshot::Published>,
+    activity: activity::Activity,
+    clock: clock::Clock,
     disk_wanted: Notify,
     fell_behind: Notify,
     failure: OnceLock<Error>,
@@ -80,6 +89,8 @@ pub struct Replica {
     wipes: AtomicU64,
     /// Rises with the mark of discarded history, for the same reason.
     expiries: AtomicU64,
+    /// The size of the log when it was last measured, which is done outside the lock.
+    log_bytes: AtomicU64,
     exports: export::Exports,
     reconfiguring: tokio::sync::Mutex<()>,
 }
@@ -107,6 +118,10 @@ pub struct State {
     sync_waiters: Vec<oneshot::Sender<()>>,
     /// The time that the roster was last asked to reach, and when.
     announcement_request: (Timestamp, Duration),
+    waiters: Vec<waiters::Waiter>,
+    /// A copy of what readers were last given.
+    published: snapshot::Published,
+    lock_usage: guard::Usage,
     has_failed: bool,
 }
 
@@ -138,6 +153,9 @@ impl Replica {
         let may_have_granted = paxos.promised().round > 0 && Rule::RestartAssumesGrants.is_kept(env.omitted_rule());
         let forgotten_until = if may_have_granted { env.monotonic() + LEASE_FOR_GRANTER } else { Duration::ZERO };
 
+        let published = snapshot::Published::closed(paxos.view().clone());
+        let clock = clock::Clock::default();
+        clock.observe(paxos.clock());
         let state = State {
             logged: paxos.held().iter().collect(),
             paxos,
@@ -157,6 +175,9 @@ impl Replica {
             syncing_since: None,
             sync_waiters: Vec::new(),
             announcement_request: Default::default(),
+            waiters: Vec::new(),
+            published: published.clone(),
+            lock_usage: guard::Usage::default(),
             has_failed: false,
         };
         transport.identify(identity.clone());
@@ -168,12 +189,15 @@ impl Replica {
             identity,
             options,
             state: Mutex::new(state),
-            changed: Notify::new(),
+            published: ArcSwap::from_pointee(published),
+            activity: activity::Activity::new(),
+            clock,
             disk_wanted: Notify::new(),
             fell_behind: Notify::new(),
             failure: OnceLock::new(),
             wipes: AtomicU64::new(0),
             expiries: AtomicU64::new(0),
+            log_bytes: AtomicU64::new(0),
             exports: export::Exports::default(),
             reconfiguring: tokio::sync::Mutex::default(),
         });
@@ -184,7 +208,7 @@ impl Replica {
     }
 
     pub fn view(&self) -> Arc<View> {
-        self.lock().paxos.view().clone()
+        self.snapshot().view().clone()
     }
 
     pub fn obeys(&self, rule: Rule) -> bool {
@@ -195,22 +219,6 @@ impl Replica {
         self.identity.kind != ReplicaKind::Witness
     }
 
-    /// Asks `check` now and after every change, until it answers or `patience` runs out.
-    pub async fn wait_until<T>(&self, patience: Duration, mut check: impl FnMut(&mut State) -> Option<T>) -> Option<T> {
-        let mut deadline = None;
-        loop {
-            let changed = {
-                let mut state = self.lock();
-                if let Some(answer) = check(&mut state) {
-                    return Some(answer);
-                }
-                self.changed.notified()
-            };
-            let deadline = *deadline.get_or_insert_with(|| tokio::time::Instant::now() + patience);
-            tokio::time::timeout_at(deadline, changed).await.ok()?;
-        }
-    }
-
     /// Stops the replica for good: after a disk error or a failed assertion, nothing that it says can be trusted.
     fn fail(&self, state: &mut State, error: Error) {
         tracing::error!(%error, "this node has stopped voting");
@@ -218,7 +226,8 @@ impl Replica {
         state.queue = proposals::Queue::default();
         state.sync_waiters.clear();
         self.failure.get_or_init(|| error);
-        self.changed.notify_waiters();
+        self.publish(state);
+        state.wake_all();
     }
 
     /// For errors met while reading the disk outside the lock.

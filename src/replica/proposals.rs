@@ -3,11 +3,10 @@
 
 use crate::{Intents, Replica, State};
 use henge_base::{NodeId, Result, Timestamp, TxnId};
-use henge_storage::codec::decode;
 use henge_storage::key::group_of;
-use henge_storage::payload::{Action, Decision, Entry, GroupState, Outcome, Payload, Write, outcome_key};
+use henge_storage::payload::{Action, Entry, GroupState, Outcome, Payload, Write};
 use henge_storage::versions::{self, Version};
-use henge_storage::{Column, GroupKey, Key, KeyRange};
+use henge_storage::{GroupKey, Key, KeyRange};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -123,6 +122,11 @@ impl State {
         queued.map_or_else(|| self.store.group(group), Ok)
     }
 
+    /// The outcome that this node has proposed for an attempt, if that is not applied yet.
+    pub fn queued_outcome(&self, attempt: TxnId) -> Option<Outcome> {
+        self.queue.outcomes.get(&attempt).copied()
+    }
+
     pub fn leader_of(&mut self, group: &GroupKey) -> Result<Option<NodeId>> {
         let nominee = self.latest_group(group)?.nominee;
         Ok(self.paxos.view().leader_for(nominee))
@@ -132,14 +136,6 @@ impl State {
 impl Replica {
     pub fn latest_version(&self, state: &State, key: &Key) -> Result<Version> {
         state.queue.version(key).map_or_else(|| versions::newest(&*self.engine, key.as_bytes()), Ok)
-    }
-
-    pub fn latest_outcome(&self, state: &State, group: &GroupKey, attempt: TxnId) -> Result<Option<Outcome>> {
-        if let Some(outcome) = state.queue.outcomes.get(&attempt) {
-            return Ok(Some(*outcome));
-        }
-        let stored = self.engine.get(Column::Outcomes, &outcome_key(group, attempt))?;
-        Ok(stored.map(|stored| decode::<Decision>(&stored)).transpose()?.map(|decision| decision.outcome))
     }
 
     /// The caller has found the node leased and has taken `timestamp`, without releasing the lock since.

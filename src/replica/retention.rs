@@ -14,8 +14,8 @@
 
 use crate::{Replica, State, log};
 use henge_base::{Oid, Result, Rule, ShardId, Timestamp};
-use henge_storage::Batch;
 use henge_storage::expiry::Expiry;
+use henge_storage::{Batch, Column};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::atomic::Ordering::SeqCst;
@@ -38,6 +38,10 @@ pub struct Discarded {
 impl Discarded {
     pub fn mark_of(&self, shard: ShardId) -> Timestamp {
         self.in_shards.get(&shard).map_or(self.everywhere, |mark| self.everywhere.max(*mark))
+    }
+
+    pub(super) fn highest_mark(&self) -> Timestamp {
+        self.in_shards.values().copied().fold(self.everywhere, Timestamp::max)
     }
 
     pub(super) fn raise_everywhere(&mut self, mark: Timestamp) {
@@ -102,14 +106,10 @@ impl Replica {
         if self.obeys(Rule::ReadsStayAboveTheMark) { mark } else { Timestamp::ZERO }
     }
 
-    /// Take it under the lock before a read. If it differs afterwards, the mark may have overtaken the read.
-    pub fn expiry_count(&self) -> u64 {
-        self.expiries.load(SeqCst)
-    }
-
     /// Raises the mark, and lets the engine discard what lies below it. `dropped_by` gives the tables that had been
     /// dropped by some time.
     pub async fn expire(&self, dropped_by: impl FnOnce(Timestamp) -> Result<BTreeSet<Oid>>) {
+        self.log_bytes.store(self.engine.size(Column::Log, &[], &[0xff]), SeqCst);
         let Some((now, horizon)) = self.raise_mark() else { return };
         if self.obeys(Rule::MarkIsSyncedFirst) && !self.await_sync().await {
             return;

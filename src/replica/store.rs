@@ -1,6 +1,6 @@
 //! Applying records: the state that the log describes, and what of it is kept in memory.
 
-use crate::{Identity, Intents};
+use crate::{Epoch, Identity, Intents, Replica, State};
 use henge_base::{Gid, Result, ShardId, Timestamp};
 use henge_storage::codec::decode;
 use henge_storage::payload::{Action, Author, Entries, Entry, GroupState, Outcome, Payload, Write, outcome_key};
@@ -17,10 +17,54 @@ pub fn catalog_group(gid: Gid) -> GroupKey {
     GroupKey::in_shard(ShardId::catalog_of(gid), CATALOG_HEAD, &[])
 }
 
+fn read_group(engine: &dyn StorageEngine, group: &GroupKey) -> Result<GroupState> {
+    engine.get(Column::Groups, group.as_bytes())?.map_or(Ok(GroupState::default()), |state| decode(&state))
+}
+
+/// Groups' states that were read without the lock, each with the epoch in which its read began.
+#[derive(Default)]
+pub struct LoadedGroups(Vec<(GroupKey, GroupState, Epoch)>);
+
+impl Replica {
+    pub fn load_groups(&self, groups: Vec<GroupKey>) -> Result<LoadedGroups> {
+        let load = |group| {
+            let epoch = self.epoch();
+            read_group(&*self.engine, &group).map(|state| (group, state, epoch))
+        };
+        groups.into_iter().map(load).collect::<Result<_>>().map(LoadedGroups)
+    }
+
+    /// Keeps in memory those that are still what the store holds.
+    pub fn install_groups(&self, state: &mut State, loaded: LoadedGroups) {
+        for (group, stored, epoch) in loaded.0 {
+            if !self.may_have_changed(group.as_bytes(), epoch) && state.store.groups.peek(&group).is_none() {
+                state.store.groups.insert(group, stored);
+            }
+        }
+    }
+}
+
+impl State {
+    /// Whether the group's state should go through [`Replica::load_groups`] before it is asked for.
+    pub fn must_load(&self, group: &GroupKey) -> bool {
+        !self.store.may_read_disk && self.store.groups.peek(group).is_none()
+    }
+
+    /// Runs `check`, for which no group must be loaded if `is_allowed`. It is a last resort.
+    pub fn allowing_disk<T>(&mut self, is_allowed: bool, check: impl FnOnce(&mut Self) -> T) -> T {
+        self.store.may_read_disk = is_allowed;
+        let answer = check(self);
+        self.store.may_read_disk = false;
+        answer
+    }
+}
+
 pub struct Store {
     engine: Arc<dyn StorageEngine>,
     /// Its hasher has no random seed, so that a simulated run evicts alike each time.
     groups: Cache<GroupKey, GroupState, UnitWeighter, FxBuildHasher>,
+    /// Whether a check may ask for groups that are not in memory.
+    may_read_disk: bool,
     pub intents: Intents,
     pub catalog_group: GroupKey,
     pub catalog_head: Key,
@@ -44,15 +88,14 @@ impl Store {
         }
         let lifecycle = DefaultLifecycle::default();
         let groups = Cache::with(GROUPS_CACHED_MAX, GROUPS_CACHED_MAX as u64, UnitWeighter, FxBuildHasher, lifecycle);
-        Ok(Self { engine, groups, intents, catalog_group, catalog_head, catalog_version })
+        Ok(Self { engine, groups, may_read_disk: false, intents, catalog_group, catalog_head, catalog_version })
     }
 
     pub fn group(&mut self, group: &GroupKey) -> Result<GroupState> {
         if let Some(state) = self.groups.get(group) {
             return Ok(*state);
         }
-        let stored = self.engine.get(Column::Groups, group.as_bytes())?;
-        let state = stored.map_or(Ok(GroupState::default()), |state| decode(&state))?;
+        let state = read_group(&*self.engine, group)?;
         self.groups.insert(group.clone(), state);
         Ok(state)
     }
@@ -97,10 +140,11 @@ impl Store {
     }
 
     /// Checks an entry against its group's last, if that is in memory. Applying never waits for the disk.
-    fn assert_follows(&self, Entry { group, state, .. }: &Entry) {
+    fn assert_follows(&self, Entry { group, state, action, .. }: &Entry) {
         assert!(state.changed_position <= state.position, "a group's last change is within its log");
         if let Some(last) = self.groups.peek(group) {
-            assert_eq!(state.position, last.position + 1, "a group's positions rise by one");
+            let expected = if matches!(action, Action::Forget) { 0 } else { last.position + 1 };
+            assert_eq!(state.position, expected, "a group's positions rise by one");
             // The entries of one record share its timestamp.
             assert!(state.timestamp >= last.timestamp, "a group's timestamps never fall");
         }
@@ -108,13 +152,17 @@ impl Store {
 
     fn apply_entry(&mut self, batch: &mut Batch, author: &Author, entry: &Entry) {
         let Entry { group, state, action, decision } = entry;
-        batch.put_encoded(Column::Groups, &[group.as_bytes()], state);
+        match action {
+            Action::Forget => batch.delete(Column::Groups, &[group.as_bytes()]),
+            _ => batch.put_encoded(Column::Groups, &[group.as_bytes()], state),
+        }
         self.groups.insert(group.clone(), *state);
         if let Some(decision) = decision {
             batch.put_encoded(Column::Outcomes, &[&outcome_key(group, author.attempt)], decision);
         }
         match action {
             Action::Commit(writes) => self.commit(batch, entry, author, state.timestamp, writes),
+            Action::Forget => {}
             Action::Prepare(intent) => {
                 batch.put_encoded(Column::Intents, &[&intent.storage_key()], intent);
                 self.intents.insert(intent);

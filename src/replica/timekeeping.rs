@@ -31,12 +31,19 @@ const UNKNOWN: i64 = i64::MIN;
 pub struct ClusterEnv {
     machine: Arc<dyn Env>,
     reckoning_offset_micros: AtomicI64,
+    /// The same, but unknown while no majority bears the reckoning out.
+    confirmed_offset_micros: AtomicI64,
     newest_micros: AtomicU64,
 }
 
 impl ClusterEnv {
     pub(super) fn new(machine: Arc<dyn Env>) -> Self {
-        Self { machine, reckoning_offset_micros: UNKNOWN.into(), newest_micros: AtomicU64::default() }
+        Self {
+            machine,
+            reckoning_offset_micros: UNKNOWN.into(),
+            confirmed_offset_micros: UNKNOWN.into(),
+            newest_micros: AtomicU64::default(),
+        }
     }
 
     pub(super) fn local_time(&self) -> LocalTime {
@@ -46,7 +53,7 @@ impl ClusterEnv {
     }
 
     pub(super) fn note_newest(&self, newest: Timestamp) {
-        self.newest_micros.store(newest.unix_micros(), Relaxed);
+        self.newest_micros.fetch_max(newest.unix_micros(), Relaxed);
     }
 }
 
@@ -173,21 +180,16 @@ impl Replica {
         state.time.clock.confirmed_micros(local).unwrap_or(0)
     }
 
-    /// Unique in the cluster, and above every timestamp that this node has issued or heard of.
-    pub fn issue_timestamp(&self, state: &mut State) -> Timestamp {
-        let time = self.confirmed_micros(state);
-        state.paxos.next_timestamp(time)
-    }
-
-    pub fn next_timestamp(&self) -> Timestamp {
-        self.issue_timestamp(&mut self.lock())
-    }
-
-    /// Takes note of a timestamp that another node has issued. One that a client names must never come here.
-    pub fn observe(&self, timestamp: Timestamp) {
-        let state = &mut *self.lock();
-        state.paxos.observe(timestamp);
-        self.cluster_env.note_newest(state.paxos.clock());
+    /// Likewise without the lock, by what the last tick or heartbeat found.
+    pub(super) fn last_confirmed_micros(&self) -> u64 {
+        let local = self.cluster_env.local_time();
+        if !self.obeys(Rule::TimeNeedsMajority) {
+            return local.wall_micros;
+        }
+        match self.cluster_env.confirmed_offset_micros.load(Relaxed) {
+            UNKNOWN => 0,
+            offset_micros => Reckoning { offset_micros }.read(local),
+        }
     }
 
     /// One tick. New doubts go into `batch`.
@@ -225,7 +227,7 @@ impl Replica {
         let doubted = state.time.clock.update(self.identity.id, configuration, local, state.paxos.clock());
         state.time.doubt(doubted.as_slice());
         if !knew_the_time && state.knows_the_time() {
-            self.changed.notify_waiters();
+            state.wake_all();
         }
 
         // Timestamps that were in doubt when they stopped may have fallen behind, and the writes that they date were
@@ -239,6 +241,8 @@ impl Replica {
         if let Some(reckoning) = state.time.clock.reckoning() {
             self.cluster_env.reckoning_offset_micros.store(reckoning.offset_micros, Relaxed);
         }
+        let confirmed = state.time.clock.reckoning().filter(|_| state.knows_the_time());
+        self.cluster_env.confirmed_offset_micros.store(confirmed.map_or(UNKNOWN, |it| it.offset_micros), Relaxed);
         local
     }
 

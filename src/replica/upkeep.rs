@@ -3,8 +3,9 @@
 use crate::{Replica, State, log};
 use henge_base::cluster::{Member, ReplicaKind};
 use henge_paxos::Applied;
-use henge_storage::{Batch, Column};
+use henge_storage::Batch;
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 const CHECKPOINTS_PER_LOG: u32 = 20;
@@ -34,7 +35,7 @@ impl Replica {
     }
 
     fn trim_log(&self, state: &mut State, now: Duration, batch: &mut Batch) {
-        let is_large = self.engine.size(Column::Log, &[], &[0xff]) > LOG_BYTES_MAX;
+        let is_large = self.log_bytes.load(SeqCst) > LOG_BYTES_MAX;
         let mut surplus = if is_large { state.checkpoints.0.len() / 2 } else { 0 };
         while let Some((taken_at, applied)) = state.checkpoints.0.front() {
             if (surplus == 0 && now < *taken_at + self.options.log_kept_for) || !self.is_widely_applied(state, applied)

@@ -6,7 +6,7 @@ use crate::Column;
 const HEADER_BYTES: usize = 10;
 
 /// Its operations take effect in order.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Batch(Vec<u8>);
 
 #[derive(Clone, Copy, PartialEq)]

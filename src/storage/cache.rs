@@ -2,19 +2,25 @@
 //!
 //! A statement mostly stays within one group, so one lookup here answers its reads by key, its scans, and its
 //! proofs that a key is absent. Writes go through, and update the groups that are held.
+//!
+//! The cache is split into shards with a lock each. A hit shares its shard's lock, and none is held across the engine
+//! below. A write reaches that engine first and the cache second, so a version that is found here has its predecessor in
+//! the history already. A load that overlaps a write either is told so by the write, or has read the new rows, to which
+//! the write's changes make no difference.
 
 use crate::batch::{Kind, Operation};
 use crate::expiry::Expiry;
 use crate::group_rows::{self, GroupCursor};
 use crate::key::group_of;
-use crate::{Batch, Column, Cursor, Export, GroupKey, Run, StorageEngine};
+use crate::{Batch, Column, Cursor, DeletedRanges, Export, GroupKey, Run, StorageEngine};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use henge_base::Result;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use quick_cache::unsync::{Cache, DefaultLifecycle};
 use rustc_hash::FxBuildHasher;
 use std::sync::Arc;
+use xxhash_rust::xxh3::xxh3_64;
 
 /// An entry's key, its place in the tables, and the header of its buffer.
 const ENTRY_BYTES: u64 = 160;
@@ -23,9 +29,16 @@ const TYPICAL_GROUP_BYTES: usize = 2048;
 /// Loading a group costs about this many reads of the engine below. In a full cache, it must have had as many.
 const MISSES_PER_LOAD: u8 = 6;
 
+const SHARD_BYTES_MIN: usize = 1 << 20;
+const SHARDS_MIN: usize = 2;
+const SHARDS_MAX: usize = 64;
+
 pub struct CachedEngine {
     below: Arc<dyn StorageEngine>,
-    groups: Mutex<Groups>,
+    shards: Vec<RwLock<Groups>>,
+    deleted: DeletedRanges,
+    /// Keeps the cache in the order of the engine below. No reader takes it.
+    writing: Mutex<()>,
 }
 
 struct Groups {
@@ -52,15 +65,32 @@ impl quick_cache::Weighter<GroupKey, Entry> for Weigher {
 
 impl CachedEngine {
     pub fn new(below: Arc<dyn StorageEngine>, bytes: usize) -> Self {
-        let expected = bytes / TYPICAL_GROUP_BYTES + 1;
-        let entries = Cache::with(expected, bytes as u64, Weigher, FxBuildHasher, DefaultLifecycle::default());
-        Self { below, groups: Mutex::new(Groups { entries, loads_begun: 0 }) }
+        let count = (bytes / SHARD_BYTES_MIN).clamp(SHARDS_MIN, SHARDS_MAX);
+        let shard = |_| {
+            let (bytes, lifecycle) = (bytes / count, DefaultLifecycle::default());
+            let entries = Cache::with(bytes / TYPICAL_GROUP_BYTES + 1, bytes as u64, Weigher, FxBuildHasher, lifecycle);
+            RwLock::new(Groups { entries, loads_begun: 0 })
+        };
+        let shards = (0..count).map(shard).collect();
+        Self { below, shards, deleted: DeletedRanges::default(), writing: Mutex::default() }
+    }
+
+    /// The hash differs from the one within a shard, so that each shard's keys are spread evenly.
+    fn shard(&self, group: &[u8]) -> &RwLock<Groups> {
+        &self.shards[xxh3_64(group) as usize % self.shards.len()]
     }
 
     /// Runs `read` on the group, if it is held or worth loading.
     fn read<T>(&self, group: &[u8], read: impl FnOnce(&Run) -> T) -> Result<Option<T>> {
+        let shard = self.shard(group);
+        match shard.read().entries.get(group) {
+            Some(Entry::Held(rows)) => return Ok(Some(read(rows))),
+            Some(Entry::Loading(_) | Entry::TooLarge) => return Ok(None),
+            Some(Entry::Missed(_)) | None => {}
+        }
+
         let load = {
-            let Groups { entries, loads_begun } = &mut *self.groups.lock();
+            let Groups { entries, loads_begun } = &mut *shard.write();
             let misses = match entries.get(group) {
                 Some(Entry::Held(rows)) => return Ok(Some(read(rows))),
                 Some(Entry::Loading(_) | Entry::TooLarge) => return Ok(None),
@@ -82,22 +112,20 @@ impl CachedEngine {
         // that it misses. It is kept for others only if no write has replaced the mark.
         let rows = group_rows::load(&mut *self.below.rows_of(group), group)?;
         let answer = rows.as_ref().map(read);
-        let entries = &mut self.groups.lock().entries;
+        let entries = &mut shard.write().entries;
         if matches!(entries.peek(group), Some(Entry::Loading(latest)) if *latest == load) {
             entries.insert(GroupKey::from_bytes(group), rows.map_or(Entry::TooLarge, Entry::Held));
         }
         Ok(answer)
     }
-}
 
-impl Groups {
     /// Brings the groups that are held up to date with a batch.
-    fn note(&mut self, batch: &Batch) {
+    fn note(&self, batch: &Batch) {
         let mut on_rows = batch.operations().filter(|operation| operation.column == Column::Rows).peekable();
         let mut changes = Vec::new();
         while let Some(first) = on_rows.next() {
             if first.kind == Kind::DeleteRange {
-                self.entries.clear();
+                self.shards.iter().for_each(|shard| shard.write().entries.clear());
                 return;
             }
 
@@ -111,7 +139,8 @@ impl Groups {
                     .next_if(|next| next.kind != Kind::DeleteRange && next.key > key && group_of(next.key) == group);
             }
 
-            let Some(mut entry) = self.entries.peek_mut(group) else { continue };
+            let entries = &mut self.shard(group).write().entries;
+            let Some(mut entry) = entries.peek_mut(group) else { continue };
             let changed = match &mut *entry {
                 Entry::Held(rows) => {
                     if let [(suffix, Some(value))] = changes[..]
@@ -126,7 +155,7 @@ impl Groups {
             };
             drop(entry);
             // Unlike a change in place, this makes room for a group that has grown.
-            self.entries.insert(GroupKey::from_bytes(group), changed);
+            entries.insert(GroupKey::from_bytes(group), changed);
         }
     }
 }
@@ -152,12 +181,19 @@ impl StorageEngine for CachedEngine {
     }
 
     fn write(&self, batch: Batch) -> Result<()> {
-        // Held throughout, so that no load begins between the two steps.
-        let mut groups = self.groups.lock();
-        if !groups.entries.is_empty() {
-            groups.note(&batch);
-        }
-        self.below.write(batch)
+        let _one_at_a_time = self.writing.lock();
+        self.below.write_borrowed(&batch)?;
+        self.note(&batch);
+        self.deleted.note(&batch);
+        Ok(())
+    }
+
+    fn deleted_ranges(&self) -> Option<&DeletedRanges> {
+        Some(&self.deleted)
+    }
+
+    fn hurry(&self) {
+        self.below.hurry();
     }
 
     fn cursor(&self, column: Column) -> Box<dyn Cursor + '_> {

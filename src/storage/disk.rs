@@ -90,6 +90,10 @@ impl StorageEngine for DiskEngine {
     }
 
     fn write(&self, batch: Batch) -> Result<()> {
+        self.write_borrowed(&batch)
+    }
+
+    fn write_borrowed(&self, batch: &Batch) -> Result<()> {
         self.writes.write(batch.as_bytes())
     }
 
@@ -105,11 +109,13 @@ impl StorageEngine for DiskEngine {
     }
 
     fn expire(&self, expiry: Expiry) {
-        if self.writes.store.has_more_dropped(&expiry) {
-            // An error is kept for the next write.
-            self.writes.move_backlog().ok();
-        }
+        // An error is kept for the next write.
+        self.writes.move_backlog().ok();
         self.writes.store.expire(expiry);
+    }
+
+    fn hurry(&self) {
+        self.writes.store.hurry();
     }
 
     fn size(&self, column: Column, start: &[u8], end: &[u8]) -> u64 {

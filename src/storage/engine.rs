@@ -1,7 +1,7 @@
 //! The trait between Henge and its key-value store.
 
-use crate::Batch;
 use crate::expiry::Expiry;
+use crate::{Batch, DeletedRanges};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
@@ -95,6 +95,16 @@ pub trait StorageEngine: Send + Sync + 'static {
     /// Readers see the batch at once. It may be lost in a crash until a later `sync` ends.
     fn write(&self, batch: Batch) -> Result<()>;
 
+    /// Likewise, for a caller that still needs the batch. An engine that would not keep it spares the copy.
+    fn write_borrowed(&self, batch: &Batch) -> Result<()> {
+        self.write(batch.clone())
+    }
+
+    /// What scans have learned of where there are only tombstones, if the engine keeps that true as it writes.
+    fn deleted_ranges(&self) -> Option<&DeletedRanges> {
+        None
+    }
+
     /// Makes every earlier write durable. It may block the calling thread.
     fn sync(&self) -> BoxFuture<'static, Result<()>>;
 
@@ -103,6 +113,9 @@ pub trait StorageEngine: Send + Sync + 'static {
 
     /// Lets the engine discard, when it sees fit, whatever `expiry` calls obsolete.
     fn expire(&self, expiry: Expiry);
+
+    /// Asks the engine to give back the room of what has expired soon, however little that is.
+    fn hurry(&self) {}
 
     /// About how much room a key range takes.
     fn size(&self, column: Column, start: &[u8], end: &[u8]) -> u64;

@@ -9,6 +9,7 @@ mod backlog;
 mod batch;
 mod cache;
 pub mod codec;
+mod deleted;
 mod disk;
 mod engine;
 mod errors;
@@ -21,10 +22,12 @@ pub mod key;
 mod memory;
 mod packed;
 pub mod payload;
+mod reclaim;
 mod redo;
 pub mod reserved;
 mod rocks;
 mod run;
+mod skipper;
 #[cfg(test)]
 mod tests;
 pub mod versions;
@@ -33,6 +36,7 @@ mod write_path;
 
 pub use batch::Batch;
 pub use cache::CachedEngine;
+pub use deleted::DeletedRanges;
 pub use disk::DiskEngine;
 pub use engine::{Column, Cursor, Export, Pair, StorageEngine};
 pub use key::{Bounds, GroupKey, Key, KeyRange, Span};

@@ -72,6 +72,8 @@ pub enum Action {
         part: u32,
         outcome: Outcome,
     },
+    /// Removes the group's state. Its next entry, if it ever has one, is that of a new group.
+    Forget,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -153,7 +155,7 @@ impl Entries {
         let entry_size = |entry: &Entry| match &entry.action {
             Action::Commit(writes) => writes.iter().map(write_size).sum(),
             Action::Prepare(intent) => intent.writes.iter().map(write_size).sum(),
-            Action::Resolve { .. } => 0,
+            Action::Resolve { .. } | Action::Forget => 0,
         };
         self.entries.iter().map(|entry| 64 + entry_size(entry)).sum()
     }

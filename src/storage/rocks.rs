@@ -8,6 +8,7 @@ use crate::batch::{Kind, Operation};
 use crate::codec::{decode, encode};
 use crate::errors::{damaged, failed};
 use crate::expiry::Expiry;
+use crate::reclaim::Garbage;
 use crate::write_path::Store;
 use crate::{Column, Cursor, Export, Pair};
 use bytes::Bytes;
@@ -32,10 +33,12 @@ const MEMTABLE_BYTES: usize = 64 << 20;
 /// Together the memtables take half as much again as the block cache, within these bounds.
 const ALL_MEMTABLES_BYTES_MIN: usize = 24 << 20;
 const ALL_MEMTABLES_BYTES_MAX: usize = 160 << 20;
+const BACKGROUND_JOBS_MIN: usize = 3;
+const BACKGROUND_JOBS_MAX: usize = 16;
 const OPEN_FILES_MAX: u64 = 512;
 const EXPORT_CHUNK_BYTES: usize = 256 << 10;
 const REWRITE_FILES_AFTER_SECONDS: u64 = 24 * 3600;
-/// However often tables are dropped, reclaiming them takes a twentieth of the time at most.
+/// However often it is wanted, reclaiming room takes a twentieth of the time at most.
 const REST_PER_COMPACTION: u32 = 19;
 const COLUMN_NAMES: [&str; Column::ALL.len()] =
     ["default", "log", "rows", "history", "groups", "journal", "timeline", "intents", "outcomes"];
@@ -45,6 +48,7 @@ pub struct RocksStore {
     db: DB,
     expiry: Arc<RwLock<Expiry>>,
     compaction: Mutex<Compaction>,
+    garbage: Mutex<Garbage>,
     /// The bytes of rows written since the last flush, by the two bytes of their shard.
     unflushed_rows: Mutex<BTreeMap<[u8; 2], u64>>,
 }
@@ -60,6 +64,14 @@ fn disk_error(error: rocksdb::Error) -> Error {
         rocksdb::ErrorKind::Corruption => damaged(error),
         _ => failed(error),
     }
+}
+
+/// RocksDB counts every comparison and block for the calling thread, unless that thread has told it not to.
+fn stop_counting() {
+    thread_local! {
+        static STOPPED: () = rocksdb::perf::set_perf_stats(rocksdb::PerfStatsLevel::Disable);
+    }
+    STOPPED.with(|()| {});
 }
 
 /// A full disk or a lack of permission says nothing against the files that are there.
@@ -112,7 +124,8 @@ impl RocksStore {
         options.set_atomic_flush(true);
         options.set_db_write_buffer_size((cache_bytes / 2 * 3).clamp(ALL_MEMTABLES_BYTES_MIN, ALL_MEMTABLES_BYTES_MAX));
         options.set_allow_concurrent_memtable_write(false);
-        options.set_max_background_jobs(3);
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        options.set_max_background_jobs((cores / 2).clamp(BACKGROUND_JOBS_MIN, BACKGROUND_JOBS_MAX) as i32);
         // The server keeps a quarter of the process's descriptors from its connections for this.
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         options.set_max_open_files(OPEN_FILES_MAX.min(descriptors / 4) as i32);
@@ -120,10 +133,12 @@ impl RocksStore {
 
         let db = DB::open_cf_descriptors(&options, directory, columns)
             .map_err(|error| if must_exist && !is_hindrance(&error) { damaged(error) } else { disk_error(error) })?;
-        Ok(Self { db, expiry, compaction: Mutex::default(), unflushed_rows: Mutex::default() })
+        let garbage = Mutex::new(Garbage::new(must_exist));
+        Ok(Self { db, expiry, compaction: Mutex::default(), garbage, unflushed_rows: Mutex::default() })
     }
 
     fn family(&self, column: Column) -> &ColumnFamily {
+        stop_counting();
         self.db.cf_handle(COLUMN_NAMES[column as usize]).expect("every column is opened with the store")
     }
 
@@ -137,9 +152,9 @@ impl RocksStore {
         Box::new(RocksCursor { iterator: self.db.raw_iterator_cf(self.family(column)), failure })
     }
 
-    /// Rewrites the rows and their history now, leaving out whatever has expired.
+    /// Rewrites every column now, leaving out whatever has expired.
     pub fn compact(&self) {
-        for column in [Column::Rows, Column::History] {
+        for column in Column::ALL {
             self.db.compact_range_cf(self.family(column), None::<&[u8]>, None::<&[u8]>);
             self.unflushed_rows.lock().clear();
         }
@@ -196,19 +211,31 @@ impl RocksStore {
         Ok(())
     }
 
-    pub fn has_more_dropped(&self, expiry: &Expiry) -> bool {
+    fn has_more_dropped(&self, expiry: &Expiry) -> bool {
         let earlier = self.expiry.read();
         let first_since_opening = earlier.now == Default::default();
         !first_since_opening && !expiry.dropped.is_subset(&earlier.dropped)
     }
 
     pub fn expire(self: &Arc<Self>, expiry: Expiry) {
-        // Nothing else would soon make RocksDB rewrite the files of a table that no one writes.
+        // Nothing else would soon make RocksDB rewrite files that no one writes to.
+        let stored_bytes = Column::sharded().iter().map(|column| self.size(*column, &[], &[0xff, 0xff])).sum();
+        let is_worthwhile = self.garbage.lock().advance(&expiry, stored_bytes);
         let mut compaction = self.compaction.lock();
-        compaction.is_wanted |= self.has_more_dropped(&expiry);
+        compaction.is_wanted |= is_worthwhile || self.has_more_dropped(&expiry);
         *self.expiry.write() = expiry;
+        self.compact_if_wanted(&mut compaction);
+    }
 
+    pub fn hurry(self: &Arc<Self>) {
+        let mut compaction = self.compaction.lock();
+        compaction.is_wanted |= self.garbage.lock().is_any();
+        self.compact_if_wanted(&mut compaction);
+    }
+
+    fn compact_if_wanted(self: &Arc<Self>, compaction: &mut Compaction) {
         if compaction.is_wanted && compaction.running.as_ref().is_none_or(JoinHandle::is_finished) {
+            self.garbage.lock().note_compaction();
             let store = self.clone();
             let compact_and_rest = move || {
                 let began = Instant::now();
@@ -241,13 +268,16 @@ impl Store for RocksStore {
         let families = Column::ALL.map(|column| self.family(column));
         let mut writes = WriteBatch::with_capacity_bytes(batches.len() + 64);
 
-        let mut unflushed_rows = self.unflushed_rows.lock();
+        let (mut unflushed_rows, mut sharded_bytes) = (self.unflushed_rows.lock(), 0);
         visit_in_key_order(batches, |Operation { kind, column, key, value }| {
             let family = families[column as usize];
             match kind {
                 Kind::Put => writes.put_cf(family, key, value),
                 Kind::Delete => writes.delete_cf(family, key),
                 Kind::DeleteRange => writes.delete_range_cf(family, key, value),
+            }
+            if !matches!(column, Column::Meta | Column::Log) {
+                sharded_bytes += (key.len() + value.len()) as u64;
             }
             match (column, kind, key.first_chunk()) {
                 (Column::Rows, Kind::DeleteRange, _) => unflushed_rows.retain(|shard, _| !is_within(shard, key, value)),
@@ -258,6 +288,7 @@ impl Store for RocksStore {
             }
         });
         drop(unflushed_rows);
+        self.garbage.lock().note_written(sharded_bytes);
 
         // The number is in the same atomic write as the batches, so replay neither repeats nor skips one.
         writes.put(LAST_BATCH, encode(&last_batch));

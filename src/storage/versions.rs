@@ -6,7 +6,8 @@
 //! version finds its predecessor without needing a snapshot.
 
 use crate::key::{ANY_TABLE, group_of, prefix_end, table_of};
-use crate::{Batch, Column, Cursor, GroupKey, Key, KeyRange, StorageEngine};
+use crate::skipper::Skipper;
+use crate::{Batch, Column, Cursor, DeletedRanges, GroupKey, Key, KeyRange, StorageEngine};
 use bytes::{Buf, Bytes};
 use henge_base::{Result, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -145,6 +146,10 @@ pub struct Scanner<'engine> {
     rows: Box<dyn Cursor + 'engine>,
     history: Option<Box<dyn Cursor + 'engine>>,
     at: Timestamp,
+    /// Tombstones up to this time need not be visited.
+    skips_through: Timestamp,
+    /// The engine's count of writes before the cursor was made.
+    writes_seen: u64,
 }
 
 impl<'engine> Scanner<'engine> {
@@ -154,8 +159,14 @@ impl<'engine> Scanner<'engine> {
 
     /// It is quicker if all the ranges are known to lie in one group.
     pub fn within(engine: &'engine dyn StorageEngine, group: Option<&GroupKey>, at: Timestamp) -> Self {
+        let writes_seen = engine.deleted_ranges().map_or(0, DeletedRanges::writes);
         let rows = group.map_or_else(|| engine.cursor(Column::Rows), |group| engine.rows_of(group.as_bytes()));
-        Self { engine, rows, history: None, at }
+        Self { engine, rows, history: None, at, skips_through: Timestamp::ZERO, writes_seen }
+    }
+
+    /// Lets scans leave out rows that had been deleted by `time`.
+    pub fn skipping_deleted(self, time: Timestamp) -> Self {
+        Self { skips_through: time.min(self.at), ..self }
     }
 
     /// Gives `visit` each key, when its version was written, and its value unless it is absent.
@@ -171,12 +182,27 @@ impl<'engine> Scanner<'engine> {
         } else {
             self.rows.seek(&range.start)
         }
+        let known = self.engine.deleted_ranges().filter(|_| range.table != ANY_TABLE);
+        let mut skipper = known.map(|known| Skipper::new(known, range, reverse, self.skips_through, self.writes_seen));
+
         // A long run of another table's rows in one group foretells one in the next, which is then not stepped into.
         let (mut strangers, mut steps_max, mut seeks) = (0, STEPS_PER_SEEK, 0_usize);
         while let Some((key, stored)) = self.rows.pair()?.filter(|(key, _)| range.spans(key)) {
             if range.table == ANY_TABLE || table_of(key) == range.table {
                 strangers = 0;
                 let written_at = leading_timestamp(stored);
+                if let Some(target) = skipper.as_mut().and_then(|it| it.meet(key, written_at, is_tombstone(stored))) {
+                    let is_past_range = if reverse { *target <= *range.start } else { *target >= *range.end };
+                    if is_past_range {
+                        break;
+                    }
+                    if reverse {
+                        self.rows.seek_before(target)
+                    } else {
+                        self.rows.seek(target)
+                    }
+                    continue;
+                }
                 let flow = if written_at <= self.at {
                     visit(key, written_at, (!is_tombstone(stored)).then(|| &stored[HEADER_BYTES..]))
                 } else {
@@ -209,7 +235,10 @@ impl<'engine> Scanner<'engine> {
         let stop_at_change = |_: &[u8], written_at, _: Option<&[u8]>| {
             if written_at > since { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
-        Ok(self.scan(range, false, stop_at_change)?.is_some())
+        let skips_through = std::mem::replace(&mut self.skips_through, since.min(self.at));
+        let rest = self.scan(range, false, stop_at_change);
+        self.skips_through = skips_through;
+        Ok(rest?.is_some())
     }
 }
 

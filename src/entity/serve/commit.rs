@@ -2,6 +2,7 @@
 //! and prepared writes, that makes transactions serializable.
 
 use super::leader::{Origin, RecordBuilder, visible};
+use super::prefetch::Prefetch;
 use super::reads::{PointRead, RangeRead, Reads};
 use super::second_phase::{OUTCOME_KEPT_FOR, is_too_old};
 use super::{Answer, Halt, Operation, Refusal, ShardServer};
@@ -10,14 +11,10 @@ use henge_base::{Rule, Timestamp, err};
 use henge_replica::{Claim, Intents, Proposal, State};
 use henge_storage::payload::{Action, Author, Decision, Intent, Outcome, Write};
 use henge_storage::reserved::REQUEST_RECORDS;
-use henge_storage::versions::{self, NEARBY_KEYS_MIN, Scanner, Version};
+use henge_storage::versions::Version;
 use henge_storage::{GroupKey, Key};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
-
-/// The sender can only estimate what a record replaces. This keeps a bad estimate from choking the log.
-const REPLACED_BYTES_MAX: usize = 64 << 20;
-const KEYS_PER_CURSOR: usize = 64;
 
 /// A transaction's writes in one group, or one part of them.
 #[derive(Debug, Serialize, Deserialize)]
@@ -63,7 +60,8 @@ impl Operation for Commit {
     type Output = Timestamp;
 
     async fn serve(&self, server: &ShardServer) -> Answer<Timestamp> {
-        let (timestamp, proposal) = server.when_possible(|state| self.propose(server, state)).await?;
+        let propose = |state: &mut State, stored: &Prefetch| self.propose(server, state, stored);
+        let (timestamp, proposal) = server.when_possible_with(self.prefetch(server), propose).await?;
         if let Phase::OneRound = self.phase {
             // The next holder reads on top of the queue, or waits for it.
             server.locks.lock().release(self.author.txn);
@@ -79,8 +77,30 @@ impl Commit {
         self.origin.node != server.replica.identity.id
     }
 
+    /// The group whose log holds the attempt's outcome, for a commit whose sender may have to ask for it.
+    fn deciding_group(&self, server: &ShardServer) -> Option<&GroupKey> {
+        let first = self.pieces.first().filter(|_| matches!(self.phase, Phase::OneRound) && self.is_forwarded(server));
+        first.map(|piece| &piece.group)
+    }
+
+    /// All that the checks need from the disk.
+    fn prefetch(&self, server: &ShardServer) -> Prefetch<'_> {
+        let stored = Prefetch::default()
+            .with_writes(self.pieces.iter().flat_map(|piece| &piece.writes).map(|write| &write.key))
+            .with_reads(self.reads.points.iter().map(|read| &read.key), &self.reads.ranges);
+        match self.deciding_group(server) {
+            Some(group) => stored.with_outcome(group, self.author.attempt),
+            None => stored,
+        }
+    }
+
     /// The checks and the proposal share one hold of the replica's lock, so nothing can come between them.
-    fn propose(&self, server: &ShardServer, state: &mut State) -> Result<(Timestamp, Proposal), Halt> {
+    fn propose(
+        &self,
+        server: &ShardServer,
+        state: &mut State,
+        stored: &Prefetch,
+    ) -> Result<(Timestamp, Proposal), Halt> {
         let read_groups: Vec<_> = self.reads.points.iter().map(|read| read.key.group()).collect();
         let range_groups = self.reads.ranges.iter().filter_map(|read| read.group.as_ref());
         server.require_leader(
@@ -94,24 +114,25 @@ impl Commit {
             return Err(Halt::Wait(Refusal::NotReady));
         }
         self.check_catalog(state)?;
-        self.check_not_aborted(server, state)?;
+        self.check_not_aborted(server, state, stored)?;
         self.check_locks(server)?;
-        self.reads.points.iter().try_for_each(|read| self.check_point(server, state, read))?;
-        self.reads.ranges.iter().try_for_each(|read| self.check_range(server, state, read))?;
+        for (place, read) in self.reads.points.iter().enumerate() {
+            self.check_point(state, read, &stored.read(state, place))?;
+        }
+        for (place, read) in self.reads.ranges.iter().enumerate() {
+            self.check_range(server, state, read, stored.has_range_changed(place))?;
+        }
 
-        let (mut checked, mut replaced_bytes) = (Vec::with_capacity(self.pieces.len()), 0);
+        let (mut checked, mut first_write) = (Vec::with_capacity(self.pieces.len()), 0);
         for piece in &self.pieces {
             // A prepare may be sent again, and must not meet its own intent as a rival's.
             let is_prepared = |intents: &Intents| intents.get(self.author.attempt, &piece.group, piece.part).is_some();
             if !is_prepared(state.intents()) && !is_prepared(state.queued_intents()) {
-                let writes = self.check_piece(server, state, piece)?;
+                let writes = self.check_piece(state, piece, stored, first_write)?;
                 check_first_record(server, state, &piece.group, &writes)?;
-                replaced_bytes += writes.iter().flat_map(|write| &write.old.value).map(Bytes::len).sum::<usize>();
                 checked.push((piece, writes));
             }
-            if replaced_bytes > REPLACED_BYTES_MAX {
-                return Err(too_wide());
-            }
+            first_write += piece.writes.len();
         }
 
         let mut record = RecordBuilder::new(server, state, self.author, Some(&self.origin));
@@ -145,10 +166,11 @@ impl Commit {
     }
 
     /// A sender that heard nothing may have had the attempt declared aborted before this arrived.
-    fn check_not_aborted(&self, server: &ShardServer, state: &State) -> Result<(), Halt> {
-        let first = self.pieces.first().filter(|_| matches!(self.phase, Phase::OneRound) && self.is_forwarded(server));
-        let Some(first) = first else { return Ok(()) };
-        if server.replica.latest_outcome(state, &first.group, self.author.attempt)?.is_some() {
+    fn check_not_aborted(&self, server: &ShardServer, state: &State, stored: &Prefetch) -> Result<(), Halt> {
+        if self.deciding_group(server).is_none() {
+            return Ok(());
+        }
+        if stored.outcome(state).is_some() {
             return Err(Refusal::Yield.into());
         }
         // Its sender may be in a replica group whose timestamps are far behind, and would never catch up unless told.
@@ -165,46 +187,35 @@ impl Commit {
         keys.try_for_each(|key| locks.admit(self.author.txn, key)).map_err(Halt::from)
     }
 
-    fn check_piece(&self, server: &ShardServer, state: &State, piece: &Piece) -> Result<Vec<Write>, Halt> {
-        let (mut writes, mut replaced_bytes) = (Vec::with_capacity(piece.writes.len()), 0);
+    /// `first` is the place of the piece's first write among all the writes.
+    fn check_piece(&self, state: &State, piece: &Piece, stored: &Prefetch, first: usize) -> Result<Vec<Write>, Halt> {
         let has_intents = state.intents().any_in(&piece.group) || state.queued_intents().any_in(&piece.group);
-        for run in piece.writes.chunks(KEYS_PER_CURSOR) {
-            let keys = run.iter().map(|write| &write.key);
-            let stored = (run.len() >= NEARBY_KEYS_MIN)
-                .then(|| versions::get_nearby(&*server.replica.engine, keys, Timestamp::MAX))
-                .transpose()?;
-            let mut stored = stored.into_iter().flatten();
-            for write in run {
-                if has_intents {
-                    self.give_way(claims_on(state, &write.key))?;
-                }
-                let old = match stored.next() {
-                    Some(stored) => state.queued_version(&write.key).unwrap_or_else(|| {
-                        // The log must not keep alive the whole cached group that the value is a slice of.
-                        Version { value: stored.value.as_deref().map(Bytes::copy_from_slice), ..stored }
-                    }),
-                    None => server.replica.latest_version(state, &write.key)?,
-                };
-                if write.expected.is_some_and(|stamp| stamp != old.stamp()) {
-                    return Err(Refusal::Conflict.into());
-                }
-                replaced_bytes += old.value.as_ref().map_or(0, Bytes::len);
-                writes.push(Write { key: write.key.clone(), new: write.new.clone(), old });
+        let mut writes = Vec::with_capacity(piece.writes.len());
+        for (place, write) in (first..).zip(&piece.writes) {
+            if has_intents {
+                self.give_way(claims_on(state, &write.key))?;
             }
-            if replaced_bytes > REPLACED_BYTES_MAX {
-                return Err(too_wide());
+            let old = stored.replaced(state, place);
+            if write.expected.is_some_and(|stamp| stamp != old.stamp()) {
+                return Err(Refusal::Conflict.into());
             }
+            writes.push(Write { key: write.key.clone(), new: write.new.clone(), old });
         }
         Ok(writes)
     }
 
-    fn check_point(&self, server: &ShardServer, state: &State, read: &PointRead) -> Result<(), Halt> {
+    fn check_point(&self, state: &State, read: &PointRead, latest: &Version) -> Result<(), Halt> {
         self.give_way(claims_on(state, &read.key).filter(|claim| read.is_threatened_by(claim)))?;
-        let version = server.replica.latest_version(state, &read.key)?;
-        if read.holds_for(&version) { Ok(()) } else { Err(Refusal::Conflict.into()) }
+        if read.holds_for(latest) { Ok(()) } else { Err(Refusal::Conflict.into()) }
     }
 
-    fn check_range(&self, server: &ShardServer, state: &mut State, read: &RangeRead) -> Result<(), Halt> {
+    fn check_range(
+        &self,
+        server: &ShardServer,
+        state: &mut State,
+        read: &RangeRead,
+        has_stored_change: bool,
+    ) -> Result<(), Halt> {
         let group = read.group.as_ref().ok_or(Refusal::NotLeader)?;
         self.give_way(state.intents().in_range(&read.range).chain(state.queued_intents().in_range(&read.range)))?;
         if state.latest_group(group)?.timestamp <= read.as_of {
@@ -212,11 +223,7 @@ impl Commit {
         }
         // A deletion since then may have left no trace.
         let is_too_old = read.as_of < server.replica.discarded_through(state, group.shard());
-        let engine = &*server.replica.engine;
-        if is_too_old
-            || state.has_queued_writes_in(group, &read.range)
-            || Scanner::within(engine, Some(group), Timestamp::MAX).changed(&read.range, read.as_of)?
-        {
+        if is_too_old || has_stored_change || state.has_queued_writes_in(group, &read.range) {
             return Err(Refusal::Conflict.into());
         }
         Ok(())
@@ -227,12 +234,12 @@ impl Commit {
         let Some(rival) = claims.next() else { return Ok(()) };
         let must_yield =
             matches!(self.phase, Phase::Prepare { .. }) && rival.intent.author.priority < self.author.priority;
-        Err(if must_yield { Refusal::Yield.into() } else { Halt::Wait(Refusal::Busy) })
+        Err(if must_yield { Refusal::Yield.into() } else { Halt::behind(&rival.intent.group) })
     }
 }
 
-/// A request's record is alone in its group, whose position outlives it. So a request that finds no record, because it
-/// was held up for longer than records are kept, still cannot take effect a second time.
+/// A request's record is alone in its group, whose position outlives it by a week. So a request that finds no record,
+/// because it was held up for longer than records are kept, still cannot take effect a second time.
 fn check_first_record(server: &ShardServer, state: &mut State, group: &GroupKey, writes: &[Write]) -> Result<(), Halt> {
     let is_new_record =
         group.root() == REQUEST_RECORDS && writes.iter().any(|write| write.old.value.is_none() && write.new.is_some());
@@ -244,11 +251,6 @@ fn check_first_record(server: &ShardServer, state: &mut State, group: &GroupKey,
         return Err(error.into());
     }
     Ok(())
-}
-
-fn too_wide() -> Halt {
-    let error = err!(PROGRAM_LIMIT_EXCEEDED, "too many very wide rows are updated or deleted at once");
-    error.with_hint("Change the widest rows in transactions of their own.").into()
 }
 
 pub(super) fn claims_on<'a>(state: &'a State, key: &Key) -> impl Iterator<Item = Claim<'a>> + use<'a> {

@@ -7,6 +7,7 @@
 //! young attempt. Of an old one a leader says that the outcome is unknown, and it commits no old one.
 
 use super::leader::{RecordBuilder, visible};
+use super::prefetch::Prefetch;
 use super::second_phase::{abort_decision, is_too_old};
 use super::{Answer, Operation, Refusal, ShardServer};
 use henge_base::{Rule, err};
@@ -26,9 +27,9 @@ impl Operation for Inquire {
 
     async fn serve(&self, server: &ShardServer) -> Answer<Outcome> {
         let attempt = self.author.attempt;
-        let inquire = |state: &mut State| {
+        let inquire = |state: &mut State, stored: &Prefetch| {
             server.require_leader(state, [&self.first_group])?;
-            if let Some(outcome) = server.replica.latest_outcome(state, &self.first_group, attempt)? {
+            if let Some(outcome) = stored.outcome(state) {
                 return Ok((outcome, server.replica.after_queue(state)));
             }
 
@@ -44,7 +45,8 @@ impl Operation for Inquire {
             record.add(state, &self.first_group, action, Some(decision))?;
             Ok((Outcome::Aborted, record.propose(state)))
         };
-        let (outcome, proposal) = server.when_possible(inquire).await?;
+        let stored = Prefetch::default().with_outcome(&self.first_group, attempt);
+        let (outcome, proposal) = server.when_possible_with(stored, inquire).await?;
         visible(proposal).await.map(|()| outcome)
     }
 }

@@ -14,9 +14,10 @@
 //! Whom to nominate is a matter of speed alone. A write costs one round trip from the leader's site and two from any
 //! other, so a group follows the site that keeps writing it.
 
+use super::waiting::require_in_memory;
 use super::{Answer, Halt, Operation, Refusal, ShardServer};
 use henge_base::{NodeId, Timestamp};
-use henge_replica::{Fate, Proposal, State};
+use henge_replica::{Fate, Interest, Proposal, State};
 use henge_storage::GroupKey;
 use henge_storage::payload::{Action, Author, Decision, Entries, Entry, GroupState, Outcome, Payload};
 use serde::{Deserialize, Serialize};
@@ -42,6 +43,7 @@ impl Operation for Leaders {
         let leaders = |state: &mut State| {
             self.0.iter().try_for_each(|group| server.require_shard(state, group.shard()))?;
             server.require_lease(state)?;
+            require_in_memory(state, &self.0)?;
             self.0.iter().map(|group| state.leader_of(group)?.ok_or(Refusal::NotReady.into())).collect()
         };
         server.when_possible(leaders).await
@@ -53,18 +55,40 @@ impl ShardServer {
     pub(super) fn require_leader<'a>(
         &self,
         state: &mut State,
-        groups: impl IntoIterator<Item = &'a GroupKey>,
+        groups: impl IntoIterator<Item = &'a GroupKey, IntoIter: Clone>,
     ) -> Result<(), Halt> {
+        let groups = groups.into_iter();
         self.require_lease(state)?;
+        groups.clone().try_for_each(|group| self.require_shard(state, group.shard()))?;
+        require_in_memory(state, groups.clone())?;
+
         for group in groups {
-            self.require_shard(state, group.shard())?;
             if state.leader_of(group)? != Some(self.replica.identity.id) {
                 // An entry in flight may be the one that nominates this node.
-                let may_be_next = !state.is_up_to_date(group);
-                return Err(if may_be_next { Halt::Wait(Refusal::NotLeader) } else { Refusal::NotLeader.into() });
+                return Err(match state.is_up_to_date(group) {
+                    true => Refusal::NotLeader.into(),
+                    false => Halt::WaitFor(Interest::Group(group.clone()), Refusal::NotLeader),
+                });
             }
         }
         Ok(())
+    }
+
+    /// Removes the states of those groups that have had no entry after `idle_since`. Like a nomination of the home, it
+    /// is an entry in each group's own log, so there is one leader throughout.
+    pub(crate) async fn forget_groups(&self, groups: &[GroupKey], idle_since: Timestamp) -> Answer<()> {
+        let forget = |state: &mut State| {
+            self.require_leader(state, groups)?;
+            self.require_room(state)?;
+            let mut record = RecordBuilder::new(self, state, Author::default(), None);
+            for group in groups {
+                if state.latest_group(group)?.timestamp <= idle_since && !state.intents().any_in(group) {
+                    record.add(state, group, Action::Forget, None)?;
+                }
+            }
+            Ok(record.propose(state))
+        };
+        visible(self.when_possible(forget).await?).await
     }
 
     pub(super) fn require_room(&self, state: &State) -> Result<(), Halt> {
@@ -112,6 +136,9 @@ impl<'a> RecordBuilder<'a> {
         assert!(next.timestamp <= self.timestamp, "a leader's clock is above every entry of the groups that it leads");
         next.position += 1;
         next.timestamp = self.timestamp;
+        if matches!(action, Action::Forget) {
+            next = GroupState { timestamp: self.timestamp, ..GroupState::default() };
+        }
 
         if matches!(action, Action::Commit(_) | Action::Resolve { outcome: Outcome::Committed(_), .. }) {
             self.nominate(group, &mut next);

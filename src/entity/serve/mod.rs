@@ -4,11 +4,13 @@ mod commit;
 mod forwarded;
 mod leader;
 mod locking;
+mod prefetch;
 mod reads;
 mod records;
 mod scan;
 mod second_phase;
 mod server;
+mod waiting;
 
 pub use commit::{Commit, Phase, Piece, PieceWrite};
 pub use forwarded::Inquire;
@@ -17,18 +19,21 @@ pub use locking::{Fence, Lock, Locked, Release, Status, TxnStatus};
 pub use reads::{Check, Get, GetHorizon, Open, PointRead, RangeRead, ReadAt, Reads};
 pub use records::{Changes, Checksum, GetView, Journal, LoadCatalog, Position, ShareTime};
 pub use scan::{Page, Pushdown, PushdownFactory, Reduced, ScanRanges};
+pub(crate) use second_phase::OUTCOME_KEPT_FOR;
 pub use second_phase::{Decide, Forget, Resolve};
 pub use server::ShardServer;
 
 use henge_base::env::FRAME_BYTES_MAX;
 use henge_base::{Error, NodeId, ShardId, SqlState, Timestamp, TxnId, err};
-use henge_replica::State;
+use henge_replica::{Snapshot, State};
 use henge_storage::Key;
 use henge_storage::codec::{decode, encode, encode_tagged, tagged};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
+use waiting::Halt;
 
 /// How long a node holds a request for something to change before it hands the choice back.
 const PATIENCE: Duration = Duration::from_millis(300);
@@ -166,36 +171,11 @@ fn encode_answer<T: Serialize>(answer: &Answer<T>, is_control: bool, bytes_max: 
     encode(&Answer::<T>::Err(error.with_hint("Read fewer of these rows in one statement.").into()))
 }
 
-/// Stops a check early, for good or until something changes.
-enum Halt {
-    Refuse(Refusal),
-    /// With what to answer if patience runs out.
-    Wait(Refusal),
-}
-
-impl<T: Into<Refusal>> From<T> for Halt {
-    fn from(refusal: T) -> Self {
-        Self::Refuse(refusal.into())
-    }
-}
-
 impl ShardServer {
-    /// Runs `check` under the replica's lock, again after each change for as long as it wants to wait.
-    async fn when_possible<T>(&self, mut check: impl FnMut(&mut State) -> Result<T, Halt>) -> Answer<T> {
-        let mut reason = Refusal::NotReady;
-        let answer = self.replica.wait_until(PATIENCE, |state| match check(state) {
-            Ok(output) => Some(Ok(output)),
-            Err(Halt::Refuse(refusal)) => Some(Err(refusal)),
-            Err(Halt::Wait(refusal)) => {
-                reason = refusal;
-                None
-            }
-        });
-        let answer = answer.await.unwrap_or(Err(reason));
-        if let Err(Refusal::Failed(error)) = &answer {
-            self.note_if_damaged(error);
-        }
-        answer
+    /// The replica's published state, unless it may be that of a node whose GID has gone to others.
+    fn snapshot(&self) -> Option<Snapshot<'_>> {
+        let snapshot = self.replica.snapshot();
+        (self.disowned_at.load(Relaxed) <= snapshot.catalog_version().0).then_some(snapshot)
     }
 
     fn note_if_damaged(&self, error: &Error) {

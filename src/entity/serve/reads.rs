@@ -1,9 +1,13 @@
 //! Reads: first learn a timestamp from a leased replica, then read versions at it on any replica.
+//!
+//! Each step first tries the replica's published snapshot, and takes the lock only if that cannot vouch for it.
 
+use super::waiting::require_in_memory;
 use super::{Answer, Halt, Operation, PATIENCE, Refusal, ShardServer};
 use henge_base::{Rule, ShardId, Timestamp, err};
 use henge_paxos::View;
-use henge_replica::{Claim, Horizon, State};
+use henge_replica::{Claim, Horizon, Interest, Snapshot, State};
+use henge_storage::key::group_of;
 use henge_storage::payload::Author;
 use henge_storage::versions::{self, NEARBY_KEYS_MIN, Scanner, Version};
 use henge_storage::{GroupKey, Key, KeyRange, StorageEngine};
@@ -27,6 +31,10 @@ impl Operation for Open {
 
     async fn serve(&self, server: &ShardServer) -> Answer<Opened> {
         let group = &self.0;
+        if let Some(opened) = server.snapshot().and_then(|snapshot| self.open_if_quiet(&snapshot)) {
+            return Ok(opened);
+        }
+
         let open = |state: &mut State| -> Result<Opened, Halt> {
             server.require_shard(state, group.shard())?;
             let horizon = state.horizon().ok_or(Halt::Wait(Refusal::Busy))?;
@@ -37,6 +45,7 @@ impl Operation for Open {
         let open_now = |state: &mut State| {
             server.require_shard(state, group.shard())?;
             server.require_lease(state)?;
+            require_in_memory(state, [group])?;
             state.is_up_to_date(group).then(|| open(state)).transpose()
         };
         if let Some(opened) = server.when_possible(open_now).await? {
@@ -44,6 +53,15 @@ impl Operation for Open {
         }
         let opened = server.replica.when_current(group, PATIENCE, |state| open(state).ok()).await;
         opened.ok_or(Refusal::Busy)
+    }
+}
+
+impl Open {
+    /// A leased replica has heard of every visible write, so a group that is quiet there is current at safe time.
+    fn open_if_quiet(&self, snapshot: &Snapshot) -> Option<Opened> {
+        let (horizon, at) = (snapshot.horizon()?, snapshot.safe_time());
+        let is_current = snapshot.has_history(self.0.shard(), at) && snapshot.is_quiet(self.0.as_bytes());
+        is_current.then(|| Opened { at: Some(at), horizon, view: snapshot.view().clone() })
     }
 }
 
@@ -55,6 +73,9 @@ impl Operation for GetHorizon {
     type Output = (Horizon, Arc<View>);
 
     async fn serve(&self, server: &ShardServer) -> Answer<Self::Output> {
+        if let Some(found) = server.snapshot().and_then(|it| Some((it.horizon()?, it.view().clone()))) {
+            return Ok(found);
+        }
         let horizon = |state: &mut State| {
             server.require_lease(state)?;
             Ok((state.horizon().ok_or(Halt::Wait(Refusal::Busy))?, state.view().clone()))
@@ -109,6 +130,7 @@ impl ShardServer {
         if time <= state.safe_time() || time == Timestamp::MAX {
             return Ok(());
         }
+        require_in_memory(state, group)?;
         if let Some(group) = group
             && state.applied_group(group)?.timestamp >= time
         {
@@ -119,7 +141,7 @@ impl ShardServer {
         }
         let now = self.env().monotonic();
         match state.is_leased(now) {
-            true => Err(Halt::Wait(Refusal::Busy)),
+            true => Err(Halt::WaitFor(Interest::Time(time, group.cloned()), Refusal::Busy)),
             false if state.lag(now) == 0 => Err(Halt::Wait(Refusal::NotReady)),
             false => Err(Halt::Refuse(Refusal::NotReady)),
         }
@@ -128,21 +150,34 @@ impl ShardServer {
     /// Runs `read` outside the lock, once `gate` has passed.
     pub(super) async fn read_rows<Gated, T>(
         &self,
+        gate: impl FnMut(&mut State) -> Result<Gated, Halt>,
+        read: impl FnOnce(&dyn StorageEngine, Gated) -> Answer<T>,
+    ) -> Answer<T> {
+        self.read_rows_quickly(|_| None, gate, read).await
+    }
+
+    /// Likewise, but without any lock if `shortcut` finds in the snapshot that the gate would pass.
+    pub(super) async fn read_rows_quickly<Gated, T>(
+        &self,
+        shortcut: impl FnOnce(&Snapshot) -> Option<Gated>,
         mut gate: impl FnMut(&mut State) -> Result<Gated, Halt>,
         read: impl FnOnce(&dyn StorageEngine, Gated) -> Answer<T>,
     ) -> Answer<T> {
-        let counts = || (self.replica.wipe_count(), self.replica.expiry_count());
-        let (gated, (wipes, expiries)) = self.when_possible(|state| Ok((gate(state)?, counts()))).await?;
+        let passed = self.snapshot().and_then(|snapshot| Some((shortcut(&snapshot)?, snapshot.removals())));
+        let (gated, before) = match passed {
+            Some(passed) => passed,
+            None => self.when_possible(|state| Ok((gate(state)?, self.replica.removals()))).await?,
+        };
         let answer = read(&*self.replica.engine, gated);
         if let Err(Refusal::Failed(error)) = &answer {
             self.note_if_damaged(error);
         }
 
         // Rows may have gone while they were being read. If the gate still passes, they were not ones that it needed.
-        if self.replica.expiry_count() != expiries {
+        if self.replica.removals().expiries != before.expiries {
             self.when_possible(|state| gate(state).map(drop)).await?;
         }
-        if self.replica.wipe_count() == wipes { answer } else { Err(Refusal::Busy) }
+        if self.replica.removals().wipes == before.wipes { answer } else { Err(Refusal::Busy) }
     }
 
     /// The gate for reading ranges: a read waits only for the prepared writes that overlap it.
@@ -161,10 +196,9 @@ impl ShardServer {
 
 fn await_intents<'a>(state: &State, time: Timestamp, mut claims: impl Iterator<Item = Claim<'a>>) -> Result<(), Halt> {
     let may_overlap = time != Timestamp::MAX && state.intents().earliest().is_some_and(|earliest| earliest <= time);
-    if may_overlap && claims.any(|claim| claim.intent.prepared_at <= time) {
-        Err(Halt::Wait(Refusal::Busy))
-    } else {
-        Ok(())
+    match may_overlap.then(|| claims.find(|claim| claim.intent.prepared_at <= time)).flatten() {
+        Some(claim) => Err(Halt::behind(&claim.intent.group)),
+        None => Ok(()),
     }
 }
 
@@ -200,7 +234,13 @@ impl Operation for Get {
             let is_uncertain = found.iter().any(|version| version.written_at > self.time.at);
             if is_uncertain { Err(Refusal::Conflict) } else { Ok(found) }
         };
-        server.read_rows(gate, get).await
+        let shortcut = |snapshot: &Snapshot| {
+            let is_readable = |key: &Key| {
+                snapshot.has_history(key.shard(), through) && snapshot.is_final(through, Some(group_of(key.as_bytes())))
+            };
+            self.keys.iter().all(is_readable).then_some(())
+        };
+        server.read_rows_quickly(shortcut, gate, get).await
     }
 }
 
@@ -279,7 +319,7 @@ impl Operation for Check {
                 .find(|rival| rival.prepared_at <= self.at && server.replica.obeys(Rule::CheckHonoursPreparedWrites))
             {
                 Some(rival) if rival.author.priority < author.priority => Err(Refusal::Yield.into()),
-                Some(_) => Err(Halt::Wait(Refusal::Busy)),
+                Some(rival) => Err(Halt::behind(&rival.group)),
                 None => Ok(()),
             }
         };
@@ -296,6 +336,14 @@ impl Operation for Check {
             }
             Ok(())
         };
-        server.read_rows(gate, check).await
+        let shortcut = |snapshot: &Snapshot| {
+            let mut shards =
+                points.iter().map(|read| read.key.shard()).chain(ranges.iter().map(|read| read.range.shard()));
+            let is_readable = snapshot.is_final(self.at, self.group.as_ref().map(GroupKey::as_bytes))
+                && shards.all(|shard| snapshot.has_history(shard, self.at))
+                && ranges.iter().all(|read| snapshot.has_history(read.range.shard(), read.as_of));
+            is_readable.then_some(())
+        };
+        server.read_rows_quickly(shortcut, gate, check).await
     }
 }

@@ -1,5 +1,6 @@
 //! Reads of what a replica keeps beside its rows: the catalog, its view, the time, the journal, and checksums.
 
+use super::waiting::require_in_memory;
 use super::{Answer, Halt, Operation, Refusal, ShardServer};
 use bytes::Bytes;
 use henge_base::{Oid, Result, ShardId, Timestamp};
@@ -102,6 +103,7 @@ impl Operation for Position {
     async fn serve(&self, server: &ShardServer) -> Answer<u64> {
         let gate = |state: &mut State| {
             server.require_ranges(state, &[self.group.range()], self.at, Some(&self.group))?;
+            require_in_memory(state, [&self.group])?;
             Ok(state.applied_group(&self.group)?)
         };
         let position = |engine: &dyn StorageEngine, state: GroupState| {

@@ -3,7 +3,7 @@
 use super::{Answer, Operation, ReadAt, Refusal, ShardServer};
 use bytes::Bytes;
 use henge_base::Result;
-use henge_replica::{Counter, State};
+use henge_replica::{Counter, Snapshot, State};
 use henge_storage::versions::Scanner;
 use henge_storage::{GroupKey, Key, KeyRange, StorageEngine};
 use serde::{Deserialize, Serialize};
@@ -65,7 +65,13 @@ impl Operation for ScanRanges {
             let ranges = self.ranges.get(..here).unwrap_or_default();
             server.require_ranges(state, ranges, self.time.through(), self.group.as_ref()).map(|()| ranges)
         };
-        server.read_rows(gate, |engine, ranges| self.scan(server, engine, ranges)).await
+        let shortcut = |snapshot: &Snapshot| {
+            let time = self.time.through();
+            let is_readable = snapshot.is_final(time, self.group.as_ref().map(GroupKey::as_bytes))
+                && self.ranges.iter().all(|range| snapshot.has_history(range.shard(), time));
+            is_readable.then_some(&self.ranges[..])
+        };
+        server.read_rows_quickly(shortcut, gate, |engine, ranges| self.scan(server, engine, ranges)).await
     }
 }
 
@@ -77,7 +83,8 @@ impl ScanRanges {
         ranges: &[KeyRange],
     ) -> Answer<<Self as Operation>::Output> {
         let mut pushdown = self.spec.as_ref().and_then(|spec| server.pushdown_factory.get()?(server, spec));
-        let mut scanner = Scanner::within(engine, self.group.as_ref(), self.time.through());
+        let mut scanner =
+            Scanner::within(engine, self.group.as_ref(), self.time.through()).skipping_deleted(self.time.at);
         let (mut pages, mut keys_seen, mut bytes_sent, mut rows_left) = (Vec::new(), 0, 0, self.rows_max.max(1));
         let (mut reduced, mut is_full) = (Reduced::default(), false);
         for range in ranges {

@@ -7,15 +7,17 @@
 //!    request is told it. The transaction's own node asks to commit. A node that finds its intents abandoned asks to
 //!    abort. So any node may drive this phase, several may at once, and every request may be repeated.
 //! 2. [`Resolve`] applies or discards the other intents, as decided.
-//! 3. [`Forget`] deletes a decision to commit, once its node has seen every intent resolved.
+//! 3. [`Forget`] deletes a decision to commit, once its node has seen every intent resolved. If that node dies first,
+//!    `reclaim` does it an hour later.
 //!
 //! A decision to commit never expires, so an intent without one was not committed, however late someone asks. A
 //! decision to abort expires after an hour. By then the attempt is too old to be committed, so the answer stays the same.
 
 use super::commit::claims_on;
 use super::leader::{Origin, RecordBuilder, visible};
+use super::prefetch::Prefetch;
 use super::{Answer, Halt, Operation, Refusal, ShardServer};
-use henge_base::{Rule, Timestamp, TxnId};
+use henge_base::{Rule, Timestamp, TxnId, err};
 use henge_replica::State;
 use henge_storage::GroupKey;
 use henge_storage::payload::{Action, Author, Decision, Outcome, Payload};
@@ -23,7 +25,7 @@ use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 /// For all decisions but a two-phase commit's, which is kept until its last intent is gone.
-pub(super) const OUTCOME_KEPT_FOR: Duration = Duration::from_secs(3600);
+pub(crate) const OUTCOME_KEPT_FOR: Duration = Duration::from_secs(3600);
 
 /// Whether a decision on the attempt may have expired. Decisions expire by some replica's safe time, and a leader's clock
 /// is never below that of a replica whose rows it holds. Only timestamps are compared, so no wall clock comes into it.
@@ -61,15 +63,21 @@ impl Operation for Decide {
 
     async fn serve(&self, server: &ShardServer) -> Answer<Outcome> {
         let attempt = self.author.attempt;
-        let decide = |state: &mut State| {
+        let decide = |state: &mut State, stored: &Prefetch| {
             server.require_leader(state, [&self.primary])?;
-            if let Some(outcome) = server.replica.latest_outcome(state, &self.primary, attempt)? {
+            let (outcome, intent) = (stored.outcome(state), state.intents().get(attempt, &self.primary, 0));
+
+            // Others may have finished an old commit and forgotten its decision, so "aborted" could be untrue.
+            let may_be_forgotten = intent.is_none() && is_too_old(state, attempt);
+            if may_be_forgotten && self.wanted != Outcome::Aborted && outcome != Some(self.wanted) {
+                return Err(err!(STATEMENT_COMPLETION_UNKNOWN, "the commit's outcome is no longer on record").into());
+            }
+            if let Some(outcome) = outcome {
                 // It may still be queued, and so may yet be dropped.
                 return Ok((outcome, server.replica.after_queue(state)));
             }
 
             // An intent that is missing, or later than the commit, is not the one that the sender prepared.
-            let intent = state.intents().get(attempt, &self.primary, 0);
             let prepared_at = intent.map_or(Timestamp::MAX, |intent| intent.prepared_at);
             let decision = match self.wanted {
                 Outcome::Committed(at)
@@ -87,7 +95,8 @@ impl Operation for Decide {
             record.add(state, &self.primary, Action::Resolve { part: 0, outcome: decision.outcome }, Some(decision))?;
             Ok((decision.outcome, record.propose(state)))
         };
-        let (outcome, proposal) = server.when_possible(decide).await?;
+        let stored = Prefetch::default().with_outcome(&self.primary, attempt);
+        let (outcome, proposal) = server.when_possible_with(stored, decide).await?;
         visible(proposal).await.map(|()| outcome)
     }
 }

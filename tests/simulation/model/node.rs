@@ -172,12 +172,12 @@ impl Node {
             match step {
                 StateChange::Promise(ballot) => self.written.promised = ballot,
                 StateChange::Hold(record) => {
-                    up_to_date.invalidate(&group(), record.number, (record.proposer, record.number));
+                    up_to_date.invalidate(&group(), record.timestamp, (record.proposer, record.number));
                     self.written.log.insert((record.proposer, record.number), record);
                 }
                 StateChange::Drop { proposer, number } => drop(self.written.log.remove(&(proposer, number))),
                 StateChange::Install(view) => (self.written.view, *up_to_date) = (view, UpToDate::default()),
-                StateChange::Apply(record) => up_to_date.validate(&group(), record.number),
+                StateChange::Apply(record) => up_to_date.validate(&group(), record.timestamp),
                 StateChange::Start(_) => {}
             }
         }

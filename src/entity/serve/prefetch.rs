@@ -1,0 +1,143 @@
+//! Reading what a leader's check needs from the disk, before the check takes the replica's lock.
+//!
+//! The check must see the store as it is while the lock is held. So the replica's [`Epoch`] is taken before the reads,
+//! and under the lock they count only if none of their groups has changed since. Those that have are read again, with
+//! the lock released. What the leader has queued is in memory, and is laid over them by the check.
+
+use super::{Halt, RangeRead};
+use bytes::Bytes;
+use henge_base::{Result, Timestamp, TxnId, err};
+use henge_replica::{Epoch, Replica, State};
+use henge_storage::codec::decode;
+use henge_storage::key::group_of;
+use henge_storage::payload::{Decision, Outcome, outcome_key};
+use henge_storage::versions::{self, NEARBY_KEYS_MIN, Scanner, Version};
+use henge_storage::{Column, GroupKey, Key};
+
+/// The sender can only estimate what a record replaces. This keeps a bad estimate from choking the log.
+const REPLACED_BYTES_MAX: usize = 64 << 20;
+const KEYS_PER_CURSOR: usize = 64;
+
+#[derive(Default)]
+pub(super) struct Prefetch<'a> {
+    /// Rows that are to be replaced.
+    written: Vec<(&'a Key, Version)>,
+    /// Rows of which only the timestamp and the presence are kept.
+    read: Vec<(&'a Key, Version)>,
+    /// With whether each has changed since it was read.
+    ranges: Vec<(&'a RangeRead, bool)>,
+    outcome: Option<(&'a GroupKey, TxnId, Option<Outcome>)>,
+    /// `None` until the first reading.
+    epoch: Option<Epoch>,
+}
+
+fn group_of_key(key: &Key) -> &[u8] {
+    group_of(key.as_bytes())
+}
+
+fn value_bytes(rows: &[(&Key, Version)]) -> usize {
+    rows.iter().flat_map(|(_, version)| &version.value).map(Bytes::len).sum()
+}
+
+impl<'a> Prefetch<'a> {
+    pub fn with_writes(self, keys: impl Iterator<Item = &'a Key>) -> Self {
+        Self { written: keys.map(|key| (key, Version::default())).collect(), ..self }
+    }
+
+    pub fn with_reads(self, keys: impl Iterator<Item = &'a Key>, ranges: &'a [RangeRead]) -> Self {
+        let read = keys.map(|key| (key, Version::default())).collect();
+        Self { read, ranges: ranges.iter().map(|range| (range, false)).collect(), ..self }
+    }
+
+    pub fn with_outcome(self, group: &'a GroupKey, attempt: TxnId) -> Self {
+        Self { outcome: Some((group, attempt, None)), ..self }
+    }
+
+    /// The latest version, queued or stored, of the key at that place in `with_writes`.
+    pub fn replaced(&self, state: &State, place: usize) -> Version {
+        let (key, stored) = &self.written[place];
+        state.queued_version(key).unwrap_or_else(|| stored.clone())
+    }
+
+    /// Likewise for `with_reads`. The row's contents may be left out.
+    pub fn read(&self, state: &State, place: usize) -> Version {
+        let (key, stored) = &self.read[place];
+        state.queued_version(key).unwrap_or_else(|| stored.clone())
+    }
+
+    /// Whether the store has a write in that range which is later than the read.
+    pub fn has_range_changed(&self, place: usize) -> bool {
+        self.ranges[place].1
+    }
+
+    /// The attempt's outcome, queued or stored.
+    pub fn outcome(&self, state: &State) -> Option<Outcome> {
+        let (_, attempt, stored) = self.outcome.expect("the outcome was asked for");
+        state.queued_outcome(attempt).or(stored)
+    }
+
+    /// Under the lock, whether all that was read is what the store holds.
+    pub fn is_current(&self, replica: &Replica) -> bool {
+        let Some(epoch) = self.epoch else { return false };
+        let of_rows = self.written.iter().chain(&self.read).map(|(key, _)| group_of_key(key));
+        let of_ranges = self.ranges.iter().filter_map(|(read, _)| read.group.as_ref());
+        let others = of_ranges.chain(self.outcome.map(|(group, ..)| group)).map(GroupKey::as_bytes);
+        epoch == replica.epoch() || !of_rows.chain(others).any(|group| replica.may_have_changed(group, epoch))
+    }
+
+    /// Reads whatever has not been read, or may have changed since it was.
+    pub fn refresh(&mut self, replica: &Replica) -> Result<(), Halt> {
+        // The new epoch is taken first. What has not changed since the old one is then good for the new one too.
+        let (engine, earlier) = (&*replica.engine, self.epoch.replace(replica.epoch()));
+        let is_stale = |group: &[u8]| earlier.is_none_or(|earlier| replica.may_have_changed(group, earlier));
+
+        let mut replaced_bytes = 0;
+        let groups = self.written.chunk_by_mut(|left, right| group_of_key(left.0) == group_of_key(right.0));
+        for run in groups.flat_map(|rows| rows.chunks_mut(KEYS_PER_CURSOR)) {
+            if is_stale(group_of_key(run[0].0)) {
+                read_run(replica, run)?;
+            }
+            replaced_bytes += value_bytes(run);
+            if replaced_bytes > REPLACED_BYTES_MAX {
+                let error = err!(PROGRAM_LIMIT_EXCEEDED, "too many very wide rows are updated or deleted at once");
+                return Err(error.with_hint("Change the widest rows in transactions of their own.").into());
+            }
+        }
+
+        for (key, version) in self.read.iter_mut().filter(|(key, _)| is_stale(group_of_key(key))) {
+            let newest = versions::newest(engine, key.as_bytes())?;
+            *version = Version { value: newest.value.map(|_| Bytes::new()), ..newest };
+        }
+
+        for (read, has_changed) in &mut self.ranges {
+            if let Some(group) = read.group.as_ref().filter(|group| is_stale(group.as_bytes())) {
+                let may_have_changed = replica.snapshot().last_heard(group.as_bytes()) > read.as_of;
+                *has_changed = may_have_changed
+                    && Scanner::within(engine, Some(group), Timestamp::MAX).changed(&read.range, read.as_of)?;
+            }
+        }
+
+        if let Some((group, attempt, outcome)) = self.outcome.as_mut().filter(|(group, ..)| is_stale(group.as_bytes()))
+        {
+            let stored = engine.get(Column::Outcomes, &outcome_key(group, *attempt))?;
+            *outcome = stored.map(|stored| decode::<Decision>(&stored)).transpose()?.map(|decision| decision.outcome);
+        }
+        Ok(())
+    }
+}
+
+/// The rows are all of one group.
+fn read_run(replica: &Replica, rows: &mut [(&Key, Version)]) -> Result<()> {
+    if rows.len() < NEARBY_KEYS_MIN {
+        for (key, version) in rows {
+            *version = versions::newest(&*replica.engine, key.as_bytes())?;
+        }
+        return Ok(());
+    }
+    let found = versions::get_nearby(&*replica.engine, rows.iter().map(|(key, _)| *key), Timestamp::MAX)?;
+    for ((_, version), stored) in rows.iter_mut().zip(found) {
+        // The log must not keep alive the whole cached group that the value is a slice of.
+        *version = Version { value: stored.value.as_deref().map(Bytes::copy_from_slice), ..stored };
+    }
+    Ok(())
+}
