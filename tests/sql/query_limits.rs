@@ -1,5 +1,7 @@
 //! What the engine promises besides right rows: bounded memory, bounded depth, types and error positions.
 
+mod storage;
+
 use crate::harness::{self, Connection};
 use henge_entity::Db;
 use henge_sql::{Engine, EngineOptions};

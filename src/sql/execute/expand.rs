@@ -3,9 +3,11 @@
 use super::batches::{Batches, Output};
 use super::frame::Frame;
 use crate::functions::Rows;
+use crate::history::LogReader;
 use crate::tree::SetCall;
 use henge_base::Result;
 use henge_value::Value;
+use std::ops::RangeInclusive;
 
 pub async fn expand(
     calls: &[SetCall],
@@ -16,6 +18,10 @@ pub async fn expand(
 ) -> Result<()> {
     while let Some(batch) = input.next().await? {
         for row in batch {
+            if let Some(call) = lone_log(calls).filter(|_| !with_ordinality) {
+                Box::pin(stream_log(call, &row, 0..=u64::MAX, frame, output)).await?;
+                continue;
+            }
             let mut sources = Vec::with_capacity(calls.len());
             for call in calls {
                 sources.push(start(call, &row, frame).await?.fuse());
@@ -35,6 +41,29 @@ pub async fn expand(
                 expanded.extend(with_ordinality.then_some(Value::Int(ordinal)));
                 output.push(expanded).await;
             }
+        }
+    }
+    Ok(())
+}
+
+fn lone_log(calls: &[SetCall]) -> Option<&SetCall> {
+    calls.first().filter(|call| calls.len() == 1 && call.function.name == "henge.log")
+}
+
+/// Reads a page of a group's log only when its rows are asked for.
+async fn stream_log(
+    call: &SetCall,
+    row: &[Value],
+    positions: RangeInclusive<u64>,
+    frame: Frame<'_>,
+    output: &mut Output,
+) -> Result<()> {
+    let arguments = frame.evaluate_all(call.arguments.iter(), row).await?;
+    let mut reader = LogReader::open(&arguments, positions, frame.run.context)?;
+    while let Some(page) = reader.next_page().await? {
+        for change in page {
+            frame.run.pace(1).await?;
+            output.push(row.iter().cloned().chain(change).collect()).await;
         }
     }
     Ok(())

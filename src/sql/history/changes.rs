@@ -8,8 +8,10 @@ use henge_base::{Oid, Result};
 use henge_catalog::rows::decode_row;
 use henge_catalog::{Catalog, Column, FIRST_USER_OID, Table, TxnCatalog};
 use henge_entity::LogEntry;
+use henge_storage::GroupKey;
 use henge_value::{Json, TextContext, Utc, Value, row};
 use rustc_hash::FxHashMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -145,22 +147,43 @@ pub fn describe_table(table: &Table, catalog: &Catalog, is_shown: &dyn Fn(&Colum
 }
 
 /// `henge.log(root, key...)`: the retained changes to the tables that the role may read, oldest first.
-pub async fn log(arguments: &[Value], context: &Context) -> Result<Vec<Row>> {
-    if arguments.iter().any(Value::is_null) {
-        return Ok(Vec::new());
+pub struct LogReader<'a> {
+    context: &'a Context,
+    /// `None` if an argument is NULL.
+    group: Option<GroupKey>,
+    /// The positions that are left.
+    positions: RangeInclusive<u64>,
+    page_entries: usize,
+    current: ChangeDecoder,
+    earlier: Option<ChangeDecoder>,
+}
+
+impl<'a> LogReader<'a> {
+    /// Pages double from this size, so that a query with a LIMIT reads little more than it needs.
+    const FIRST_PAGE_ENTRIES: usize = 8;
+
+    pub fn open(arguments: &[Value], positions: RangeInclusive<u64>, context: &'a Context) -> Result<Self> {
+        let group = (!arguments.iter().any(Value::is_null)).then(|| group_of_call(arguments, context)).transpose()?;
+        let current = ChangeDecoder::new(&context.session.catalog);
+        Ok(Self { context, group, positions, page_entries: Self::FIRST_PAGE_ENTRIES, current, earlier: None })
     }
-    let (group, session) = (group_of_call(arguments, context)?, &*context.session);
-    let (catalog, current) = (&session.catalog, ChangeDecoder::new(&session.catalog));
-    let (mut rows, mut after, mut budget) = (Vec::new(), 0, Budget::of(context));
-    let mut earlier = None;
-    loop {
+
+    /// A page may be empty, if the role may read none of its changes.
+    pub async fn next_page(&mut self) -> Result<Option<Vec<Row>>> {
+        let Some(group) = self.group.as_ref().filter(|_| !self.positions.is_empty()) else { return Ok(None) };
+        let (context, session, last) = (self.context, &*self.context.session, *self.positions.end());
         pause(context).await?;
-        let page = context.txn.log(&group, after, PAGE_ENTRIES).await?;
-        for entry in &page {
-            let decoder = match &earlier {
-                _ if current.knows(entry) => &current,
+        let page = context.txn.log(group, self.positions.start().saturating_sub(1), self.page_entries).await?;
+        let Some(reached) = page.last().map(|entry| entry.position) else { return Ok(None) };
+        self.positions = reached + 1..=last;
+        self.page_entries = PAGE_ENTRIES.min(2 * self.page_entries);
+
+        let (catalog, mut rows, mut budget) = (&session.catalog, Vec::new(), Budget::of(context));
+        for entry in page.iter().take_while(|entry| entry.position <= last) {
+            let decoder = match &self.earlier {
+                _ if self.current.knows(entry) => &self.current,
                 Some(known) if ChangeDecoder::knows(known, entry) => known,
-                _ => earlier.insert(ChangeDecoder::new(&past(context, entry.committed_at).await?.catalog())),
+                _ => self.earlier.insert(ChangeDecoder::new(&past(context, entry.committed_at).await?.catalog())),
             };
             let changes = decoder.decode(entry, catalog, session.role, session)?;
             for change in changes.into_iter().filter(|change| catalog.may_read(session.role, change.table.id)) {
@@ -168,12 +191,20 @@ pub async fn log(arguments: &[Value], context: &Context) -> Result<Vec<Row>> {
                 budget.spend(&row)?;
                 rows.push(row);
             }
-            after = entry.position;
         }
-        if page.is_empty() {
-            return Ok(rows);
-        }
+        Ok(Some(rows))
     }
+}
+
+/// The whole log at once, for a query that reads it in step with other functions.
+pub async fn log(arguments: &[Value], context: &Context) -> Result<Vec<Row>> {
+    let mut reader = LogReader::open(arguments, 0..=u64::MAX, context)?;
+    let (mut rows, mut budget) = (Vec::new(), Budget::of(context));
+    while let Some(page) = reader.next_page().await? {
+        page.iter().try_for_each(|row| budget.spend(row))?;
+        rows.extend(page);
+    }
+    Ok(rows)
 }
 
 fn log_row(entry: &LogEntry, change: RowChange, catalog: &Catalog) -> Row {

@@ -10,7 +10,7 @@ mod privileges;
 mod restore;
 mod revert;
 
-pub use changes::{ChangeDecoder, Operation, RowChange, describe_table, log};
+pub use changes::{ChangeDecoder, LogReader, Operation, RowChange, describe_table, log};
 pub use privileges::with_present_privileges;
 pub use restore::replace_group;
 

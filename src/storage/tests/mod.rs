@@ -5,6 +5,7 @@ mod equivalence;
 mod frozen;
 mod log_pages;
 mod power_cuts;
+mod reclaiming;
 mod simulated_disk;
 
 use crate::expiry::Expiry;
