@@ -2,11 +2,15 @@
 
 use super::{SHARDS, rests_on};
 use crate::faults;
-use crate::run::Run;
+use crate::run::{CALM, Run, simulate};
 use crate::world::sleep;
-use henge_base::{Result, Rule, SqlState};
+use henge_base::{Result, Rule, SqlState, Timestamp, TxnId};
 use henge_shard::ReplicaKind::Full;
 use henge_sql::RequestId;
+use henge_storage::payload::{Decision, Outcome, outcome_key};
+use henge_storage::reserved::REQUEST_RECORDS;
+use henge_storage::{Batch, Column};
+use std::sync::Arc;
 use std::time::Duration;
 
 const INCREMENT: &str = "UPDATE counter SET n = n + 1 WHERE id = 1";
@@ -87,4 +91,42 @@ fn a_node_that_sleeps_past_the_outcome_of_a_commit_that_it_forwarded_calls_it_un
         run.assert_counted_once().await;
         assert_eq!(update.unwrap().unwrap_err().code, SqlState::STATEMENT_COMPLETION_UNKNOWN);
     });
+}
+
+#[test]
+fn an_abandoned_decision_and_the_group_of_an_expired_request_are_forgotten_everywhere() {
+    let script = |run: Arc<Run>| async move {
+        run.init(&[Full; 3], SHARDS).await;
+        run.create_counter().await;
+        let request = RequestId { id: [7; 16], age: Duration::ZERO };
+        run.sql(0, INCREMENT.into(), Some(request)).await.unwrap().unwrap();
+        run.settle().await.unwrap();
+
+        // This is what a node leaves that dies after its commit has been decided.
+        let dbs = [0, 1, 2].map(|machine| run.world.db(machine).unwrap());
+        let (group, at) = (dbs[0].group(REQUEST_RECORDS, &request.id), dbs[0].replica().next_timestamp());
+        let decision_key = outcome_key(&group, TxnId(at.0));
+        for db in &dbs {
+            let (mut batch, outcome) = (Batch::default(), Outcome::Committed(at));
+            batch.put_encoded(Column::Outcomes, &[&decision_key], &Decision { expires_at: Timestamp::MAX, outcome });
+            db.replica().engine.write(batch).unwrap();
+        }
+        let copies = |column, key: &[u8]| {
+            dbs.iter().filter(|db| db.replica().engine.get(column, key).unwrap().is_some()).count()
+        };
+        let kept = || (copies(Column::Outcomes, &decision_key), copies(Column::Groups, group.as_bytes()));
+
+        run.let_pass(20 * 60).await;
+        assert_eq!(kept(), (3, 3));
+        for (seconds, wanted) in [(3600, (0, 3)), (4 * 24 * 3600, (0, 0))] {
+            for _ in 0..20 {
+                if kept() != wanted {
+                    run.let_pass(seconds).await;
+                }
+            }
+            assert_eq!(kept(), wanted);
+        }
+        run.assert_counted_once().await;
+    };
+    simulate(0, CALM, script).unwrap();
 }
