@@ -30,7 +30,7 @@ pub struct Block {
 impl Transaction {
     /// Reads every row, and verifies every index.
     pub fn audit() -> Self {
-        let kinds = [Kind::ReadRoots, Kind::ReadFamilies, Kind::ReadNotes, Kind::VerifyIndexes];
+        let kinds = [Kind::ReadRoots, Kind::ReadFamilies, Kind::ReadNotes, Kind::ReadSteps, Kind::VerifyIndexes];
         let of_kind = |kind| Statement { kind, id: 1, other: 1, k: 1, note: 1, label: 1, v: 0, feature: FEATURES[0] };
         let block = Some(Block { is_read_only: true, ..Block::default() });
         Self { statements: kinds.map(of_kind).into(), block, is_clerk: false, pause: Duration::ZERO }

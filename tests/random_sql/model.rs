@@ -1,6 +1,6 @@
 //! What each statement does when nothing runs beside it. It shares no code with the database.
 
-use super::statement::{CHILDREN, FEATURES, Feature, Kind, LABELS, NOTES, ROOTS, Statement};
+use super::statement::{CHILDREN, FEATURES, Feature, Kind, LABELS, NOTES, ROOTS, STEPS, Statement, TASKS};
 
 pub type Row = Vec<Option<i32>>;
 
@@ -32,12 +32,21 @@ struct Note {
     v: i32,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Step {
+    task: i32,
+    v: i32,
+}
+
 /// The tables, with each row at its key less one. The default is a new schema.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Model {
     roots: [Option<Root>; ROOTS],
     children: [[Option<Child>; CHILDREN]; ROOTS],
     notes: [Option<Note>; NOTES],
+    /// Each task's root.
+    tasks: [Option<i32>; TASKS],
+    steps: [Option<Step>; STEPS],
     features: [bool; FEATURES.len()],
 }
 
@@ -105,6 +114,17 @@ impl Model {
         self.roots[id as usize - 1]
     }
 
+    fn steps_of(&self, task: i32) -> impl Iterator<Item = (i32, Step)> {
+        keyed(&self.steps).filter(move |(_, step)| step.task == task)
+    }
+
+    /// What the deletion of tasks cascades to.
+    fn drop_orphaned_steps(&mut self) {
+        for step in &mut self.steps {
+            step.take_if(|step| self.tasks[step.task as usize - 1].is_none());
+        }
+    }
+
     fn newest_child(&self, id: usize) -> Option<i32> {
         self.children[id - 1].iter().flatten().map(|child| child.v).max()
     }
@@ -135,6 +155,15 @@ impl Model {
                 .map(|(id, k, child)| row![id, k, child.v, child.tag, child.peer, self.root(id).map(|root| root.v)])
                 .collect(),
             Kind::ReadNotes => keyed(&self.notes).map(|(id, note)| row![id, note.root, note.v]).collect(),
+            Kind::ReadStep => Vec::from_iter(self.steps[k - 1].map(|it| row![self.tasks[it.task as usize - 1], it.v])),
+            Kind::ReadStepsOfTask => self.steps_of(note as i32).map(|(id, step)| row![id, step.v]).collect(),
+            Kind::ReadSteps => {
+                let of_task = |(task, root): (i32, i32)| {
+                    let rows = Vec::from_iter(self.steps_of(task).map(|(id, step)| row![task, root, id, step.v]));
+                    if rows.is_empty() { vec![vec![Some(task), Some(root), None, None]] } else { rows }
+                };
+                keyed(&self.tasks).flat_map(of_task).collect()
+            }
             Kind::ProbeNotes => Vec::new(),
             Kind::VerifyIndexes => vec![row![0]],
             _ => unreachable!("{kind:?} is no query"),
@@ -211,6 +240,17 @@ impl Model {
                 note.root = Some(id as i32);
                 vec![row![note.v]]
             }
+            Kind::UpsertTask => vec![row![*self.tasks[note - 1].insert(id as i32)]],
+            Kind::UpsertStep => {
+                let step = self.steps[k - 1].get_or_insert(Step { task: 0, v });
+                step.task = note as i32;
+                vec![row![step.v]]
+            }
+            Kind::DeleteTask => {
+                let deleted = self.tasks[note - 1].take();
+                self.drop_orphaned_steps();
+                Vec::from_iter(deleted.map(|root| row![root]))
+            }
             Kind::DeleteChild => Vec::from_iter(child.take().map(|child| row![child.v])),
             Kind::DeleteUnnoted if keyed(&before.notes).any(|(_, note)| note.root == Some(id as i32)) => Vec::new(),
             Kind::DeleteRoot | Kind::DeleteUnnoted => {
@@ -218,7 +258,12 @@ impl Model {
                 for note in self.notes.iter_mut().flatten() {
                     note.root.take_if(|root| *root == id as i32);
                 }
-                Vec::from_iter(root.take().map(|root| row![root.v]))
+                let deleted = root.take();
+                for task in &mut self.tasks {
+                    task.take_if(|root| *root == id as i32);
+                }
+                self.drop_orphaned_steps();
+                Vec::from_iter(deleted.map(|root| row![root.v]))
             }
             _ => unreachable!("{kind:?} is no write"),
         })
@@ -233,7 +278,9 @@ impl Model {
                 return Err(vec!["42P07"]);
             }
             (Kind::AddFeature, Feature::PeerKey | Feature::TagCheck) if self.has(feature) => return Err(vec!["42710"]),
-            (Kind::DropFeature, _) if !self.has(feature) && feature != Feature::NotesForClerks => {
+            (Kind::DropFeature, _)
+                if !self.has(feature) && !matches!(feature, Feature::NotesForClerks | Feature::Released) =>
+            {
                 return Err(vec!["42704"]);
             }
             _ => self.features[feature as usize] = kind == Kind::AddFeature,
@@ -251,6 +298,8 @@ impl Model {
             ("23505", self.has(Feature::UniqueTags) && has_duplicates(tags())),
             ("23503", parents.any(|id| self.root(id).is_none())),
             ("23503", self.has(Feature::PeerKey) && peers.any(|peer| codes().all(|code| code != peer))),
+            ("23503", keyed(&self.tasks).any(|(_, root)| self.root(root).is_none())),
+            ("23503", keyed(&self.steps).any(|(_, step)| self.tasks[step.task as usize - 1].is_none())),
             ("23514", self.has(Feature::TagCheck) && tags().any(|tag| tag == LABELS)),
         ];
         tests.into_iter().filter(|(_, is_broken)| *is_broken).map(|(code, _)| code).collect()

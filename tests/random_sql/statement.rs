@@ -1,19 +1,27 @@
 //! The tables, and the statements that clients run on them.
 
 /// `root` and `child` share entity groups. `note` has its own, and an eventual index that must never decide a write.
+/// `task` is adopted into the groups of `root`, and `step` through `task`, so both move when a task changes its root.
 pub const SCHEMA: &str = "
     CREATE TABLE root (id int PRIMARY KEY, v int, n int, code int UNIQUE) ENTITY GROUP ROOT;
     CREATE TABLE child (id int, k int, v int, tag int, peer int, PRIMARY KEY (id, k))
         IN TABLE root, ENTITY GROUP KEY (id) REFERENCES root ON DELETE CASCADE;
     CREATE TABLE note (id int PRIMARY KEY, root int REFERENCES root ON DELETE SET NULL, v int);
     CREATE INDEX note_by_root ON note (root) WITH (consistency = 'eventual');
+    CREATE TABLE task (id int PRIMARY KEY, root int NOT NULL REFERENCES root ON DELETE CASCADE);
+    CREATE TABLE step (id int PRIMARY KEY, task int NOT NULL REFERENCES task ON DELETE CASCADE, v int);
+    ALTER TABLE root SET (entity_group_adopt = true);
+    CREATE LOCAL INDEX step_by_task ON step (task);
     CREATE ROLE clerk;
-    GRANT ALL ON root, child TO clerk";
+    GRANT ALL ON root, child, task, step TO clerk";
 
 /// Each key, code and tag is a number from 1 to one of these. They are few, so that transactions meet.
 pub const ROOTS: usize = 3;
 pub const CHILDREN: usize = 2;
 pub const NOTES: usize = 2;
+/// A statement names its task as it would a note, and its step as it would a child.
+pub const TASKS: usize = NOTES;
+pub const STEPS: usize = CHILDREN;
 pub const LABELS: i32 = 8;
 
 /// A part of the schema that comes and goes.
@@ -26,10 +34,18 @@ pub enum Feature {
     /// Forbids the last label as a tag.
     TagCheck,
     NotesForClerks,
+    /// Undoes the adoption of `task` and `step`.
+    Released,
 }
 
-pub const FEATURES: [Feature; 5] =
-    [Feature::UniqueTags, Feature::ValueIndex, Feature::PeerKey, Feature::TagCheck, Feature::NotesForClerks];
+pub const FEATURES: [Feature; 6] = [
+    Feature::UniqueTags,
+    Feature::ValueIndex,
+    Feature::PeerKey,
+    Feature::TagCheck,
+    Feature::NotesForClerks,
+    Feature::Released,
+];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -42,6 +58,9 @@ pub enum Kind {
     ReadRoots,
     ReadFamilies,
     ReadNotes,
+    ReadStep,
+    ReadStepsOfTask,
+    ReadSteps,
     /// Shows only whether the role may use `note`.
     ProbeNotes,
     VerifyIndexes,
@@ -67,6 +86,9 @@ pub enum Kind {
     DeleteChild,
     DeleteRoot,
     DeleteUnnoted,
+    UpsertTask,
+    UpsertStep,
+    DeleteTask,
 
     AddFeature,
     DropFeature,
@@ -75,7 +97,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const QUERIES: [Self; 11] = [
+    pub const QUERIES: [Self; 14] = [
         Self::ReadGroup,
         Self::ReadChild,
         Self::ReadNote,
@@ -85,12 +107,15 @@ impl Kind {
         Self::ReadRoots,
         Self::ReadFamilies,
         Self::ReadNotes,
+        Self::ReadStep,
+        Self::ReadStepsOfTask,
+        Self::ReadSteps,
         Self::ProbeNotes,
         Self::VerifyIndexes,
     ];
     pub const LOCKS: [Self; 4] = [Self::LockGroup, Self::LockChild, Self::LockPair, Self::LockRoots];
     /// Each returns the rows that it has written.
-    pub const WRITES: [Self; 16] = [
+    pub const WRITES: [Self; 19] = [
         Self::SetGroup,
         Self::SetRoot,
         Self::SetChild,
@@ -107,6 +132,9 @@ impl Kind {
         Self::DeleteChild,
         Self::DeleteRoot,
         Self::DeleteUnnoted,
+        Self::UpsertTask,
+        Self::UpsertStep,
+        Self::DeleteTask,
     ];
     pub const SCHEMA_CHANGES: [Self; 4] =
         [Self::AddFeature, Self::DropFeature, Self::TruncateChildren, Self::RewriteRoots];
@@ -149,6 +177,9 @@ impl Statement {
             Kind::ReadRoots => "SELECT * FROM root".into(),
             Kind::ReadFamilies => "SELECT c.*, r.v FROM child c LEFT JOIN root r ON r.id = c.id".into(),
             Kind::ReadNotes => "SELECT * FROM note".into(),
+            Kind::ReadStep => format!("SELECT t.root, s.v FROM step s JOIN task t ON t.id = s.task WHERE s.id = {k}"),
+            Kind::ReadStepsOfTask => format!("SELECT id, v FROM step WHERE task = {note}"),
+            Kind::ReadSteps => "SELECT t.id, t.root, s.id, s.v FROM task t LEFT JOIN step s ON s.task = t.id".into(),
             Kind::ProbeNotes => "SELECT v FROM note WHERE false".into(),
             Kind::VerifyIndexes => "SELECT count(*) FROM henge.verify_indexes()".into(),
 
@@ -200,6 +231,13 @@ impl Statement {
             Kind::DeleteUnnoted => format!(
                 "DELETE FROM root r WHERE id = {id} AND NOT EXISTS (SELECT FROM note WHERE note.root = r.id) RETURNING v"
             ),
+            Kind::UpsertTask => format!(
+                "INSERT INTO task VALUES ({note}, {id}) ON CONFLICT (id) DO UPDATE SET root = excluded.root RETURNING root"
+            ),
+            Kind::UpsertStep => format!(
+                "INSERT INTO step VALUES ({k}, {note}, {v}) ON CONFLICT (id) DO UPDATE SET task = excluded.task RETURNING v"
+            ),
+            Kind::DeleteTask => format!("DELETE FROM task WHERE id = {note} RETURNING root"),
 
             Kind::AddFeature => match feature {
                 Feature::UniqueTags => "CREATE UNIQUE INDEX by_tag ON child (tag)".into(),
@@ -209,6 +247,7 @@ impl Statement {
                 }
                 Feature::TagCheck => format!("ALTER TABLE child ADD CONSTRAINT tag_check CHECK (tag <> {LABELS})"),
                 Feature::NotesForClerks => "GRANT ALL ON note TO clerk".into(),
+                Feature::Released => "ALTER TABLE root RESET (entity_group_adopt)".into(),
             },
             Kind::DropFeature => match feature {
                 Feature::UniqueTags => "DROP INDEX by_tag".into(),
@@ -216,6 +255,7 @@ impl Statement {
                 Feature::PeerKey => "ALTER TABLE child DROP CONSTRAINT peer_key".into(),
                 Feature::TagCheck => "ALTER TABLE child DROP CONSTRAINT tag_check".into(),
                 Feature::NotesForClerks => "REVOKE ALL ON note FROM clerk".into(),
+                Feature::Released => "ALTER TABLE root SET (entity_group_adopt = true)".into(),
             },
             Kind::TruncateChildren => "TRUNCATE child".into(),
             Kind::RewriteRoots => "ALTER TABLE root ALTER n TYPE int USING n + 100".into(),

@@ -224,3 +224,45 @@ fn a_lone_statement_never_sees_half_of_a_queued_write() {
         simulate(0, Climate { omitted, ..CALM }, script).unwrap();
     }
 }
+
+#[test]
+fn moves_between_tenants_have_a_serial_order() {
+    use Kind::*;
+    let rows = [UpsertRoot, UpsertTask, UpsertTask, UpsertStep, UpsertStep, ReadStep, ReadStepsOfTask].repeat(2);
+    let kinds = [rows, vec![DeleteTask, DeleteRoot, ReadSteps, AddFeature, DropFeature, DropFeature]].concat();
+    let mix = Mix { kinds, features: vec![Feature::Released], roots: 3 };
+    for seed in crate::seeds(0..2) {
+        let mix = mix.clone();
+        let script = |run: Arc<Run>| async move {
+            run.init(&[Full; 3], 4).await;
+            let workload = Workload::start(&run, Generator::new(seed, mix)).await;
+            workload.run_clients(25).await;
+            let [_, commits, _] = workload.check().await;
+            assert!(commits > 0);
+        };
+        simulate(seed, CALM, script).unwrap();
+    }
+}
+
+/// A site other than the home comes to lead its tenant's group, and the run of the locator that its ids fall in.
+#[test]
+fn a_tenant_inserts_rising_ids_in_one_round() {
+    let script = |run: Arc<Run>| async move {
+        run.init(&[Full; 3], 4).await;
+        sleep(100).await;
+        run.sql(0, SCHEMA.into(), None).await.unwrap().unwrap();
+        let sql = async |text: String| run.sql(2, text, None).await.unwrap().unwrap();
+        sql("INSERT INTO root VALUES (1)".into()).await;
+        sql("INSERT INTO task VALUES (1, 1)".into()).await;
+
+        let mut two_phase_before = 0;
+        for id in 1..=50 {
+            if id == 11 {
+                two_phase_before = run.counter("commits_two_phase");
+            }
+            sql(format!("INSERT INTO step VALUES ({id}, 1, 0)")).await;
+        }
+        assert_eq!(run.counter("commits_two_phase"), two_phase_before);
+    };
+    simulate(1, CALM, script).unwrap();
+}

@@ -57,7 +57,8 @@ fn random_statement(random: &mut StdRng, v: usize) -> String {
         14 => format!("UPDATE {table} SET {key} = {id} WHERE {key} IN ({other}, {third})"),
         15 | 16 => format!("SELECT * FROM {table} WHERE {key} = {id} ORDER BY id, v"),
         17 => format!("SELECT id FROM {table} WHERE id {above} {id} AND id {below} {other} ORDER BY id DESC"),
-        18 => format!("SELECT * FROM {table} WHERE {key} IS NULL OR {key} {above} {id} ORDER BY {key}, id, v"),
+        18 if id == other => format!("SELECT * FROM {table} WHERE {key} IS NULL ORDER BY id, v"),
+        18 => format!("SELECT {key} FROM {table} WHERE {key} {above} {id} ORDER BY {key} DESC"),
         _ => format!(
             "SELECT r.id, t.v FROM project p JOIN task t ON t.project = p.id JOIN remark r ON r.task = t.id \
              WHERE p.org = {id} ORDER BY 1"
@@ -96,6 +97,7 @@ async fn compare(seed: u64) {
     for round in 0..250 {
         if round == 60 {
             adopted.text("ALTER TABLE org SET (entity_group_adopt = true)").await;
+            adopted.text("CREATE LOCAL INDEX ON task (person); CREATE LOCAL INDEX ON remark (task)").await;
         }
         // Errors are survived, so that a transaction goes on with children whose parents are missing.
         let mut script = vec!["BEGIN".to_owned()];

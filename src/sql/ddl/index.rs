@@ -44,8 +44,7 @@ fn group_key(table: &Table) -> Option<Vec<KeySource>> {
 
 /// The rule that places an index whose definition does not.
 pub fn leads_with_group_key(table: &Table, index: &Index) -> bool {
-    table.possible_route(index).is_some()
-        || group_key(table).is_some_and(|key| index.keys.iter().take(key.len()).map(|part| &part.source).eq(&key))
+    group_key(table).is_some_and(|key| index.keys.iter().take(key.len()).map(|part| &part.source).eq(&key))
 }
 
 /// Whether rows that agree in the index's columns are always in one entity group.
@@ -89,7 +88,6 @@ impl Editor {
             Some(method) => return Err(Error::unsupported(format_args!("index method {method}"))),
         }
         index.unique = declared.unique;
-        index.local = leads_with_group_key(&table, &index);
         index.nulls_not_distinct = declared.nulls_distinct == Some(false);
         if let Some(predicate) = predicate {
             let (text, _) = self.immutable_expression(predicate, &table, Some(DataType::BOOL), "index predicate")?;
