@@ -82,7 +82,7 @@ impl Error {
 
     /// The transaction did not happen, and running it again may succeed.
     pub fn is_conflict(&self) -> bool {
-        self.code == SqlState::SERIALIZATION_FAILURE
+        self.code == SqlState::SERIALIZATION_FAILURE || self.code == SqlState::DEADLOCK_DETECTED
     }
 }
 

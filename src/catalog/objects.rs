@@ -14,12 +14,15 @@ pub struct Database {
     pub owner: Oid,
     pub grants: Vec<Grant>,
     pub comment: Option<String>,
+    /// For the sessions of one role in this database, or under `PUBLIC`, for those of every role.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub settings: BTreeMap<Oid, Vec<(String, String)>>,
 }
 
 impl Database {
     pub fn new(id: Oid, name: &str, owner: Oid) -> Self {
         let grants = vec![Grant::plain(PUBLIC, Privilege::Connect), Grant::plain(PUBLIC, Privilege::Temporary)];
-        Self { id, name: name.to_owned(), owner, grants, comment: None }
+        Self { id, name: name.to_owned(), owner, grants, comment: None, settings: BTreeMap::new() }
     }
 }
 
@@ -110,6 +113,9 @@ pub struct Role {
     /// The roles granted to this one, and whether it may grant each to others.
     pub member_of: BTreeMap<Oid, bool>,
     pub comment: Option<String>,
+    /// The names and values of the settings with which its sessions begin, in any database.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub settings: Vec<(String, String)>,
 }
 
 impl Role {
@@ -125,6 +131,7 @@ impl Role {
             password: None,
             valid_until: None,
             member_of: BTreeMap::new(),
+            settings: Vec::new(),
             comment: None,
         }
     }

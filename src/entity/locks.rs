@@ -1,20 +1,34 @@
 //! Row locks and table fences in a leader's memory.
 //!
 //! They make writers queue rather than fail, and nothing more: losing one costs at worst a 40001.
+//!
+//! A key's existence is locked apart from its value, so that a parent can be updated while children are added to it.
 
 use crate::serve::Refusal;
 use henge_base::{NodeId, Oid, TxnId};
 use henge_storage::{Key, KeyRange};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 use tokio::sync::oneshot;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LockMode {
+    /// No one else may write the key.
+    Write,
+    /// No one else may delete the key. Many may have it pinned at once.
+    Pin,
+    /// No one else may pin the key.
+    Removal,
+}
+
 #[derive(Default)]
 pub struct Locks {
     node: NodeId,
     by_key: BTreeMap<Key, Lock>,
+    on_existence: BTreeMap<Key, SmallVec<[(TxnId, LockMode); 1]>>,
     by_txn: FxHashMap<TxnId, Interest>,
     fences: BTreeMap<Oid, TxnId>,
 }
@@ -28,6 +42,7 @@ struct Lock {
 struct Interest {
     since: Duration,
     keys: SmallVec<[Key; 2]>,
+    on_existence: Vec<Key>,
 }
 
 impl Locks {
@@ -61,13 +76,46 @@ impl Locks {
         Err((holder, turn))
     }
 
+    /// Takes a pin or a removal, or returns who is in the way. There is no queue: the loser asks again.
+    pub fn acquire_existence(&mut self, txn: TxnId, key: &Key, mode: LockMode, now: Duration) -> Result<(), TxnId> {
+        let holds = self.on_existence.entry(key.clone()).or_default();
+        if let Some((holder, _)) = holds.iter().find(|(holder, held)| *holder != txn && *held != mode) {
+            return Err(*holder);
+        }
+        if !holds.contains(&(txn, mode)) {
+            holds.push((txn, mode));
+            self.interest(txn, now).on_existence.push(key.clone());
+        }
+        Ok(())
+    }
+
+    /// Whether `txn` may delete `key` now, given that it may write it.
+    pub fn admit_deletion(&self, txn: TxnId, key: &Key) -> Result<(), Refusal> {
+        let mut holds = self.on_existence.get(key).into_iter().flatten();
+        match holds.find(|(holder, mode)| *holder != txn && *mode == LockMode::Pin) {
+            Some(&(holder, _)) => Err(Refusal::Blocked { node: self.node, holder, key: None }),
+            None => Ok(()),
+        }
+    }
+
     fn interest(&mut self, txn: TxnId, now: Duration) -> &mut Interest {
-        self.by_txn.entry(txn).or_insert_with(|| Interest { since: now, keys: SmallVec::new() })
+        self.by_txn.entry(txn).or_insert_with(|| Interest {
+            since: now,
+            keys: SmallVec::new(),
+            on_existence: Vec::new(),
+        })
     }
 
     pub fn release(&mut self, txn: TxnId) {
         let Some(interest) = self.by_txn.remove(&txn) else { return };
         self.fences.retain(|_, holder| *holder != txn);
+        for key in interest.on_existence {
+            let Some(holds) = self.on_existence.get_mut(&key) else { continue };
+            holds.retain(|(holder, _)| *holder != txn);
+            if holds.is_empty() {
+                self.on_existence.remove(&key);
+            }
+        }
         for key in interest.keys {
             let Some(lock) = self.by_key.get_mut(&key) else { continue };
             if lock.holder != txn {
@@ -110,6 +158,7 @@ impl Locks {
 
     pub fn others_hold_any(&self, range: &KeyRange, txn: TxnId) -> bool {
         self.by_key.range::<[u8], _>(range.bounds()).any(|(_, lock)| lock.holder != txn || !lock.queue.is_empty())
+            || self.on_existence.range::<[u8], _>(range.bounds()).flat_map(|(_, holds)| holds).any(|hold| hold.0 != txn)
     }
 
     /// The transactions that have had locks here since before `time`.

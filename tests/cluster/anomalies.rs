@@ -86,7 +86,10 @@ impl Bench {
                 Ok(_) if sql == "COMMIT" => outcome = Some(reads.clone()),
                 Ok(read) => reads.push(read),
                 Err(code) => {
-                    assert_eq!(code, SqlState::T_R_SERIALIZATION_FAILURE, "{sql}");
+                    assert!(
+                        [SqlState::T_R_SERIALIZATION_FAILURE, SqlState::T_R_DEADLOCK_DETECTED].contains(&code),
+                        "{sql}"
+                    );
                     has_failed = true;
                 }
             }

@@ -78,7 +78,7 @@ async fn any_seed_has_a_serial_order() {
         cluster.wait_until_ready(0..NODES);
         let afresh = format!("DROP TABLE IF EXISTS note, child, root; DROP ROLE IF EXISTS clerk; {SCHEMA}");
         while let Err(code) = connect(&urls[0]).await.run(&afresh).await {
-            assert_eq!(code, "40001");
+            assert!(code == "40001" || code == "40P01", "{code}");
         }
 
         let (generator, history) = (Mutex::new(Generator::new(seed, Mix::of_seed(seed))), History::default());

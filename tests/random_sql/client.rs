@@ -28,7 +28,7 @@ async fn ask(connection: &mut impl Connection, sql: &str) -> Reply {
             rows.sort();
             Reply::Answer(Ok(rows))
         }
-        Err(code) if ["40001", "55P03", "57P03", "72000"].contains(&code.as_str()) => Reply::Refused,
+        Err(code) if ["40001", "40P01", "55P03", "57P03", "72000"].contains(&code.as_str()) => Reply::Refused,
         Err(code) if code == "40003" || code == "57P01" || code.starts_with("08") => Reply::Lost,
         Err(code) => Reply::Answer(Err(code)),
     }

@@ -76,7 +76,7 @@ impl Run {
     async fn sql_anywhere(&self, text: String, request: Option<RequestId>) -> Option<Result<Vec<String>>> {
         let result = self.sql(self.world.pick(self.world.machines()), text.clone(), request).await;
         if let Some(Err(error)) = &result {
-            let expected = ["40001", "40003", "57P03", "72000", "23505", "55P03"];
+            let expected = ["40001", "40P01", "40003", "57P03", "72000", "23505", "55P03"];
             // A node that is far behind has not heard of the tables yet.
             let is_behind = error.code == SqlState::UNDEFINED_TABLE && text.contains("snapshot");
             assert!(expected.contains(&error.code.as_str()) || is_behind, "{text}: {error:?}");

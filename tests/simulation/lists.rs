@@ -73,7 +73,10 @@ pub fn ending_of(error: &Error) -> Ending {
     tracing::debug!(%error);
     match error.code {
         SqlState::STATEMENT_COMPLETION_UNKNOWN => Ending::Unknown,
-        SqlState::SERIALIZATION_FAILURE | SqlState::CANNOT_CONNECT_NOW | SqlState::SNAPSHOT_TOO_OLD => Ending::Failed,
+        SqlState::SERIALIZATION_FAILURE
+        | SqlState::DEADLOCK_DETECTED
+        | SqlState::CANNOT_CONNECT_NOW
+        | SqlState::SNAPSHOT_TOO_OLD => Ending::Failed,
         _ => panic!("unexpected error {error:?}"),
     }
 }

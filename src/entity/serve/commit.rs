@@ -183,8 +183,13 @@ impl Commit {
 
     fn check_locks(&self, server: &ShardServer) -> Result<(), Halt> {
         let locks = server.locks.lock();
-        let mut keys = self.pieces.iter().flat_map(|piece| &piece.writes).map(|write| &write.key);
-        keys.try_for_each(|key| locks.admit(self.author.txn, key)).map_err(Halt::from)
+        for write in self.pieces.iter().flat_map(|piece| &piece.writes) {
+            locks.admit(self.author.txn, &write.key)?;
+            if write.new.is_none() {
+                locks.admit_deletion(self.author.txn, &write.key)?;
+            }
+        }
+        Ok(())
     }
 
     /// `first` is the place of the piece's first write among all the writes.

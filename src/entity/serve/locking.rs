@@ -1,11 +1,13 @@
 //! Taking and releasing locks at a leader, and asking a lock holder's node about it.
 
 use super::commit::claims_on;
+use super::leader::visible;
 use super::{Answer, Halt, Operation, Refusal, ShardServer};
+use crate::locks::LockMode;
 use henge_base::{Oid, Timestamp, TxnId};
 use henge_replica::State;
-use henge_storage::Key;
 use henge_storage::versions::Version;
+use henge_storage::{GroupKey, Key};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -13,6 +15,7 @@ use std::time::Duration;
 pub struct Lock {
     pub txn: TxnId,
     pub keys: Vec<Key>,
+    pub mode: LockMode,
     pub may_wait: bool,
     /// Whether the versions may be ones that are still queued.
     pub speculative: bool,
@@ -33,6 +36,9 @@ impl Operation for Lock {
 
     async fn serve(&self, server: &ShardServer) -> Answer<Locked> {
         let groups: Vec<_> = self.keys.iter().map(Key::group).collect();
+        if self.mode != LockMode::Write {
+            return Box::pin(self.lock_existence(server, &groups)).await;
+        }
         let mut taken = 0;
         loop {
             let step = |state: &mut State| {
@@ -64,11 +70,35 @@ impl Lock {
     /// After this long, the waiter looks for a deadlock or a dead holder. It keeps its place in the queue.
     pub const WAIT_SLICE: Duration = Duration::from_millis(100);
 
+    async fn lock_existence(&self, server: &ShardServer, groups: &[GroupKey]) -> Answer<Locked> {
+        let step = |state: &mut State| {
+            server.require_leader(state, groups)?;
+            let (mut locks, now) = (server.locks.lock(), server.env().monotonic());
+            for key in &self.keys {
+                let blocked = |holder| Refusal::Blocked { node: server.origin.node, holder, key: None };
+                locks.acquire_existence(self.txn, key, self.mode, now).map_err(blocked)?;
+            }
+            drop(locks);
+
+            // A one-round commit lets go of its pins when it is queued, and a remover must see its children.
+            let locked = self.read(server, state)?;
+            Ok((locked, (self.mode == LockMode::Removal).then(|| server.replica.after_queue(state))))
+        };
+        let (locked, queue) = server.when_possible(step).await?;
+        if let Some(queue) = queue {
+            visible(queue).await?;
+        }
+        Ok(locked)
+    }
+
     fn read(&self, server: &ShardServer, state: &mut State) -> Result<Locked, Halt> {
         let catalog_version = state.horizon().ok_or(Halt::Wait(Refusal::Busy))?.catalog_version;
         state.observe(self.read_at);
         let read = |key| {
-            if claims_on(state, key).next().is_some() || (!self.speculative && state.queued_version(key).is_some()) {
+            // Only a deletion in flight matters to a pin or a removal, and the value does not.
+            let matters = |deletes: bool| deletes || self.mode == LockMode::Write;
+            let is_queued = || state.queued_version(key).is_some_and(|queued| matters(queued.value.is_none()));
+            if claims_on(state, key).any(|claim| matters(claim.deletes)) || (!self.speculative && is_queued()) {
                 return Err(Halt::Wait(Refusal::Busy));
             }
             Ok(server.replica.latest_version(state, key)?)
@@ -118,6 +148,8 @@ pub enum TxnStatus {
     Gone,
     Running,
     WaitingFor(TxnId),
+    /// It is in no queue, and would learn only from its next try that the other has let go.
+    PollingFor(TxnId),
 }
 
 impl Operation for Status {

@@ -2,6 +2,7 @@
 
 use super::plan::CommitPlan;
 use super::{LockWait, Txn, not_restartable};
+use crate::locks::LockMode;
 use crate::router::Retry;
 use crate::serve::{Answer, Commit, Inquire, Operation, Phase, Piece, Reads, Refusal};
 use futures::future::BoxFuture;
@@ -21,14 +22,26 @@ pub(super) fn outcome_unknown() -> Error {
 impl Txn {
     /// 40001 means that it never happened, 40003 that the outcome is unknown. Dropping this future
     /// leaves the outcome unknown, but atomic.
+    ///
+    /// If it fails with `restarts_statement` set, the transaction is still open, and its guard reads have failed.
+    /// The caller must make them all again, in a new statement, before it commits again.
     pub fn commit(&self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
-            if !self.has_writes() {
-                return self.abandon().await;
-            }
-            let result = Box::pin(self.commit_writes()).await.map_err(not_restartable);
-            if result.as_ref().is_err_and(Error::is_conflict) {
+            let mut result = if self.has_writes() {
+                Box::pin(self.commit_writes()).await.map_err(not_restartable)
+            } else {
+                self.abandon().await
+            };
+            if let Err(error) = &mut result
+                && error.is_conflict()
+            {
                 self.db().replica().transport.counters.add(Counter::Conflicts, 1);
+                if self.state().has_yielded_locks {
+                    *error = err!(DEADLOCK_DETECTED, "the transaction lost its locks in a deadlock");
+                } else if self.has_writes() && Box::pin(self.drop_failed_guards()).await.unwrap_or(false) {
+                    error.restarts_statement = true;
+                    return result;
+                }
             }
             self.rollback();
             result
@@ -61,7 +74,15 @@ impl Txn {
         self.check_plan()?;
         let (mut writes, reads, changed) = {
             let state = &mut *self.state();
-            let mut reads = std::mem::take(&mut state.reads);
+            let mut reads = if self.forgets_reads() {
+                self.forget_statement(state);
+                let mut reads = state.kept.reads();
+                reads.points.extend_from_slice(&state.kept.guards.points);
+                reads.ranges.extend_from_slice(&state.kept.guards.ranges);
+                reads
+            } else {
+                std::mem::take(&mut state.reads)
+            };
             reads.points.extend(state.locked_reads());
             self.db().replica().observe(state.time.at.max(state.time.floor));
             let changed = state.changes_catalog().then(|| state.catalog.clone());
@@ -85,8 +106,8 @@ impl Txn {
                 Ok(()) => return Ok(()),
                 Err(Refusal::Blocked { key: Some(key), .. }) => {
                     // If it had this lock, it lost it with a change of leader.
-                    self.state().locked.remove(&key);
-                    Box::pin(self.lock(&[key], LockWait::Wait)).await?;
+                    // The plan has the version that counts, so the one that the lock finds is of no use.
+                    Box::pin(self.acquire(vec![key], LockMode::Write, LockWait::Wait, |_, _| Ok(()))).await?;
                     retry = Retry::default();
                 }
                 Err(Refusal::Blocked { node, holder, key: None }) => {

@@ -40,7 +40,7 @@ impl Txn {
         self.check_plan()?;
         let (locks, has_read) = {
             let state = self.state();
-            (state.locked.len(), state.time.is_set())
+            (state.locked.len() + state.kept.locks.len(), state.time.is_set())
         };
         let is_lone = self.options().autocommit;
 
@@ -70,7 +70,11 @@ impl Txn {
     /// Commits no writes on the condition that the locked rows are unchanged. Each leader answers once all that it
     /// has queued is replicated.
     async fn confirm_locks_at_leaders(&self) -> Result<()> {
-        let locked: Vec<_> = self.state().locked_reads().collect();
+        let locked: Vec<_> = {
+            let state = self.state();
+            let earlier = state.kept.reads().points.into_iter().filter(|read| state.kept.locks.contains_key(&read.key));
+            state.locked_reads().chain(earlier).collect()
+        };
         // Under the attempt's id, so that no lock is released before all are confirmed.
         let author = self.author(false);
         let author = Author { txn: author.attempt, ..author };
@@ -139,11 +143,14 @@ impl Txn {
 
     /// Whether the plain reads so far would give the same answers at `at`.
     pub(super) async fn reads_hold_at(&self, at: Timestamp) -> Result<bool> {
-        let reads = self.state().reads.clone();
-        self.hold_at(&reads, at).await
+        let (reads, passing) = {
+            let state = self.state();
+            (state.reads.clone(), state.passing_reads.clone())
+        };
+        Ok(self.hold_at(&reads, at).await? && (passing.is_empty() || self.hold_at(&passing, at).await?))
     }
 
-    async fn hold_at(&self, reads: &Reads, at: Timestamp) -> Result<bool> {
+    pub(super) async fn hold_at(&self, reads: &Reads, at: Timestamp) -> Result<bool> {
         let group = only_group(reads);
         let check = |reads| Check { reads, at, group: group.clone(), prepared: None };
         match self.check_reads(reads, check).await {

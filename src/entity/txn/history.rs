@@ -16,12 +16,10 @@ impl Txn {
         }
         let state = &mut *self.state();
         if self.tracks_reads(&state.time) {
-            state.reads.ranges.push(RangeRead {
-                range: group.range(),
-                group: Some(group.clone()),
-                as_of: state.time.at,
-                rows: 0,
-            });
+            self.note_range(
+                state,
+                RangeRead { range: group.range(), group: Some(group.clone()), as_of: state.time.at, rows: 0 },
+            );
         }
         Ok(state.time.at)
     }

@@ -5,25 +5,27 @@
 //! taken at every node. Locks only make rivals queue: any may be lost, so the locked versions are checked like other
 //! reads, by the commit or by `confirm`.
 //!
-//! No node knows the whole graph of who waits for whom. A waiter follows its own chain, by asking each transaction's
-//! node. It frees the locks of a holder that is gone, and if the chain leads back to itself and it is the youngest
-//! on it, it gives up.
+//! A waiter frees the locks of a holder that is gone, and gives up its own to end a `deadlock`.
 
 use super::Txn;
+use super::deadlock::Waiter;
+use crate::locks::LockMode;
 use crate::router::Retry;
-use crate::serve::{Answer, Fence, Lock, Locked, Operation, Refusal, Release, TxnStatus};
+use crate::serve::{Answer, Fence, Lock, Locked, Operation, Reads, Refusal, Release, TxnStatus};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use henge_base::cluster::ReplicaKind;
-use henge_base::{NodeId, Oid, Result, Timestamp, TxnId, err};
-use henge_replica::Counter;
+use henge_base::{NodeId, Oid, Result, ShardId, Timestamp, TxnId, err};
 use henge_storage::Key;
+use rustc_hash::FxHashSet;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-/// A statement that writes more rows than this relies on the commit check alone.
-const LOCKS_PER_STATEMENT_MAX: usize = 10_000;
-const FENCE_POLL_EVERY: Duration = Duration::from_millis(20);
+/// A statement that writes more rows than this is spared the locks that it can do without.
+const BULK_WRITES: usize = 10_000;
+/// A leader serves a request in one step, which must be short.
+const KEYS_LOCKED_AT_ONCE: usize = 1024;
+const POLL_EVERY: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LockWait {
@@ -32,67 +34,52 @@ pub enum LockWait {
     NoWait,
 }
 
-/// One wait for locks. It withdraws the transaction's edge from the wait graph when it ends.
+/// One wait for locks.
 pub(super) struct Waiting<'txn> {
     txn: &'txn Txn,
+    waiter: Waiter<'txn>,
     since: Option<Duration>,
 }
 
-impl Drop for Waiting<'_> {
-    fn drop(&mut self) {
-        if self.since.is_some() {
-            self.txn
-                .db()
-                .server()
-                .running
-                .lock()
-                .entry(self.txn.id())
-                .and_modify(|status| *status = TxnStatus::Running);
-        }
-    }
-}
-
 impl Waiting<'_> {
-    /// Called each time that `node` says `holder` is in the way.
-    pub async fn on_blocked(&mut self, node: NodeId, holder: TxnId, is_fence: bool) -> Result<()> {
-        let (db, me) = (self.txn.db(), self.txn.id());
+    /// Called each time that `node` says `holder` is in the way. A node holds a request for a row's lock for a while,
+    /// but refuses any other at once, and then the waiter `must_poll`.
+    pub async fn on_blocked(&mut self, node: NodeId, holder: TxnId, must_poll: bool) -> Result<()> {
+        let db = self.txn.db();
         let now = db.env().monotonic();
         let waited = now - *self.since.get_or_insert(now);
         self.txn.note_lock_node(db.server().origin.node);
-        db.server().running.lock().insert(me, TxnStatus::WaitingFor(holder));
 
-        // The chain ends at a transaction that is running, at this one, or in a cycle that others must break.
-        let mut chain = vec![holder];
-        while let Some(&last) = chain.last().filter(|last| **last != me) {
-            match db.status_of(last).await {
-                TxnStatus::WaitingFor(next) if !chain.contains(&next) => chain.push(next),
-                TxnStatus::Gone if last == holder => {
-                    db.ask_node(node, &Release(holder)).await.ok();
-                    return Ok(());
-                }
-                _ => break,
+        match self.waiter.look_for_cycle(holder, false).await {
+            Ok(TxnStatus::Gone) => {
+                db.ask_node(node, &Release(holder)).await.ok();
+                return Ok(());
             }
-        }
-
-        // Every member of a cycle finds the same cycle, so exactly one of them gives up.
-        let is_deadlock = chain.len() > 1 && chain.last() == Some(&me);
-        if is_deadlock && chain.iter().all(|other| *other <= me) {
-            db.replica().transport.counters.add(Counter::Deadlocks, 1);
-            self.txn.shared.release_locks(&mut self.txn.state());
-            return Err(
-                err!(SERIALIZATION_FAILURE, "deadlock detected").with_hint("The transaction might succeed if retried.")
-            );
+            Ok(_) => {}
+            Err(deadlock) => {
+                let state = &mut *self.txn.state();
+                state.has_yielded_locks = true;
+                self.txn.shared.release_locks(state);
+                return Err(deadlock);
+            }
         }
 
         if self.txn.state().lock_timeout.is_some_and(|timeout| waited + Lock::WAIT_SLICE >= timeout) {
             return Err(err!(LOCK_NOT_AVAILABLE, "canceling statement due to lock timeout"));
         }
-        // A node holds a request for a row's lock for a while, but refuses one at a fence at once.
-        if is_fence {
-            tokio::time::sleep(FENCE_POLL_EVERY).await;
+        if must_poll {
+            tokio::time::sleep(POLL_EVERY).await;
         }
         Ok(())
     }
+}
+
+/// The newest that some grants of locks have shown.
+#[derive(Default)]
+struct Newest {
+    row: Timestamp,
+    /// With a shard whose leader has that version.
+    catalog: Option<(Timestamp, ShardId)>,
 }
 
 impl Txn {
@@ -102,7 +89,7 @@ impl Txn {
     }
 
     pub(super) fn waiting(&self) -> Waiting<'_> {
-        Waiting { txn: self, since: None }
+        Waiting { txn: self, waiter: self.db().waiter(Some(self.id()), self.options().session), since: None }
     }
 
     /// An autocommit statement's first try goes straight to its commit, which honours others' locks.
@@ -135,10 +122,17 @@ impl Txn {
             if let Some(value) = self.own_value(&self.state(), key) {
                 return Ok(value);
             }
-            let request = self.lock_request(vec![key.clone()], LockWait::Wait);
+            if self.state().has_locked(key) {
+                return self.get(key).await;
+            }
+            let request = self.lock_request(vec![key.clone()], LockMode::Write, LockWait::Wait);
             self.note_lock_node(self.db().server().origin.node);
             match request.serve(self.db().server()).await {
-                Ok(locked) => self.note_locked(request.keys, locked).await?,
+                Ok(locked) => {
+                    let mut newest = Newest::default();
+                    self.note_locked(request.keys, locked, &mut newest);
+                    self.catch_up_with_locks(newest).await?;
+                }
                 // A lock at another site would cost a round trip, which is not worth it until there is a conflict.
                 Err(Refusal::NotLeader | Refusal::NotOwner) if !self.locks_its_writes() => {
                     return Box::pin(self.get(key)).await;
@@ -149,73 +143,102 @@ impl Txn {
         })
     }
 
-    fn lock_request(&self, keys: Vec<Key>, wait: LockWait) -> Lock {
+    fn lock_request(&self, keys: Vec<Key>, mode: LockMode, wait: LockWait) -> Lock {
         // Only a lone statement can hold back its result until a queued version that it saw is replicated.
-        let speculative = self.options().autocommit;
+        let speculative = self.options().autocommit && mode == LockMode::Write;
         let read_at = self.state().time.at;
-        Lock { txn: self.id(), keys, may_wait: wait == LockWait::Wait, speculative, read_at }
+        Lock { txn: self.id(), keys, mode, may_wait: wait == LockWait::Wait, speculative, read_at }
     }
 
     /// Locks rows that were already read (FOR UPDATE). Restarts the statement if one has changed.
     pub fn lock<'a>(&'a self, keys: &'a [Key], wait: LockWait) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
-            let mut keys: Vec<_> = {
+            let keys: Vec<_> = {
                 let state = self.state();
-                keys.iter().filter(|key| !state.locked.contains_key(*key)).cloned().collect()
+                keys.iter().filter(|key| !state.has_locked(key)).cloned().collect()
             };
-            // A common order avoids most deadlocks.
-            keys.sort_unstable();
-            keys.dedup();
 
-            let (mut waiting, mut retry) = (self.waiting(), Retry::default());
+            // All are locked before any is judged, so that one restart finds them all at rest.
+            let mut newest = Newest::default();
+            let note = |keys, locked| {
+                self.note_locked(keys, locked, &mut newest);
+                self.check_size(&mut self.state())
+            };
+            self.acquire(keys, LockMode::Write, wait, note).await?;
+            self.catch_up_with_locks(newest).await
+        })
+    }
+
+    /// Asks the keys' leaders until all are granted, and gives each grant to `note`.
+    pub(super) async fn acquire(
+        &self,
+        mut keys: Vec<Key>,
+        mode: LockMode,
+        wait: LockWait,
+        mut note: impl FnMut(Vec<Key>, Locked) -> Result<()>,
+    ) -> Result<()> {
+        // A common order avoids most deadlocks.
+        keys.sort_unstable();
+        keys.dedup();
+
+        let mut waiting = self.waiting();
+        for batch in keys.chunks(KEYS_LOCKED_AT_ONCE) {
+            let (mut keys, mut retry) = (batch.to_vec(), Retry::default());
             while !keys.is_empty() {
                 let leaders = self.db().leaders(keys.iter().map(Key::group).collect()).await?;
                 let leader = leaders[0];
                 let led = keys.iter().zip(&leaders).filter(|(_, other)| **other == leader).map(|(key, _)| key.clone());
-                let request = self.lock_request(led.collect(), wait);
+                let request = self.lock_request(led.collect(), mode, wait);
                 self.note_lock_node(leader);
                 match self.db().ask_node(leader, &request).await {
                     Ok(locked) => {
+                        assert_eq!(request.keys.len(), locked.versions.len(), "a leader answers for every key");
                         keys.retain(|key| request.keys.binary_search(key).is_err());
-                        self.note_locked(request.keys, locked).await?;
+                        note(request.keys, locked)?;
                     }
                     Err(Refusal::Blocked { holder, .. })
                         if wait == LockWait::NoWait && self.db().status_of(holder).await != TxnStatus::Gone =>
                     {
                         return Err(err!(LOCK_NOT_AVAILABLE, "could not obtain lock on row"));
                     }
-                    Err(Refusal::Blocked { holder, .. }) => {
-                        waiting.on_blocked(leader, holder, false).await?;
+                    Err(Refusal::Blocked { holder, key, .. }) => {
+                        waiting.on_blocked(leader, holder, key.is_none()).await?;
                         retry = Retry::default();
                     }
                     Err(refusal) => retry.after(self.db(), refusal).await?,
                 }
             }
-            Ok(())
-        })
+        }
+        Ok(())
     }
 
-    /// Records the versions that a leader has locked, and brings the rest of what the transaction sees up to them.
-    async fn note_locked(&self, keys: Vec<Key>, locked: Locked) -> Result<()> {
-        assert_eq!(keys.len(), locked.versions.len(), "a leader answers for every key");
-        let newest = locked.versions.iter().map(|version| version.written_at).max().unwrap_or_default();
-        let shard = keys[0].shard();
-        let (has_read, is_ahead_of_reads) = {
-            let state = &mut *self.state();
-            state.first_group.get_or_insert_with(|| keys[0].group());
-            keys.iter().zip(&locked.versions).for_each(|(key, version)| state.row_sizes.note_row(key, &version.value));
-            state.locked.extend(keys.into_iter().zip(locked.versions));
+    /// Records the versions that a leader has locked.
+    fn note_locked(&self, keys: Vec<Key>, locked: Locked, newest: &mut Newest) {
+        let written_at = locked.versions.iter().map(|version| version.written_at).max().unwrap_or_default();
+        newest.row = newest.row.max(written_at);
+        newest.catalog = newest.catalog.max(Some((locked.catalog_version, keys[0].shard())));
 
-            // The rows' next writer will come after both the leader's safe time and their own versions.
-            state.locks_hold_through = state.locks_hold_through.min(newest.max(locked.safe_time));
-            // The rows are in the form that the leader's catalog describes, so its version raises the floor too.
-            state.time.raise_floor(newest.max(locked.catalog_version));
-            let is_ahead_of_reads = newest > state.time.at || locked.catalog_version > state.catalog.version;
-            (state.time.is_set(), is_ahead_of_reads)
+        let state = &mut *self.state();
+        state.first_group.get_or_insert_with(|| keys[0].group());
+        keys.iter().zip(&locked.versions).for_each(|(key, version)| state.row_sizes.note_row(key, &version.value));
+        state.locked.extend(keys.into_iter().zip(locked.versions));
+
+        // The rows' next writer will come after both the leader's safe time and their own versions.
+        state.locks_hold_through = state.locks_hold_through.min(written_at.max(locked.safe_time));
+        // The rows are in the form that the leader's catalog describes, so its version raises the floor too.
+        state.time.raise_floor(written_at.max(locked.catalog_version));
+    }
+
+    /// Brings the rest of what the transaction sees up to the versions that it has just locked.
+    async fn catch_up_with_locks(&self, newest: Newest) -> Result<()> {
+        let Some((catalog_version, shard)) = newest.catalog else { return Ok(()) };
+        let (has_read, is_ahead_of_reads) = {
+            let state = self.state();
+            (state.time.is_set(), newest.row > state.time.at || catalog_version > state.catalog.version)
         };
 
         if !has_read {
-            self.catch_up_with_catalog(locked.catalog_version, || self.db().owners()(shard)).await?;
+            self.catch_up_with_catalog(catalog_version, || self.db().owners()(shard)).await?;
             self.rise_to_floor().await
         } else if is_ahead_of_reads {
             Box::pin(self.advance(&[shard])).await
@@ -228,19 +251,27 @@ impl Txn {
     pub fn end_statement(&self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
             self.check_plan()?;
-            let keys = std::mem::take(&mut self.state().to_lock);
-            if keys.is_empty() {
-                Ok(())
-            } else if keys.len() <= LOCKS_PER_STATEMENT_MAX {
-                Box::pin(self.lock(&keys, LockWait::Wait)).await
-            } else if self.options().autocommit {
-                // A retried bulk statement holds off the tables' writers, or they would abort it every time.
-                let tables: BTreeSet<_> = keys.iter().map(Key::table).collect();
-                Box::pin(self.hold_off_writers(&Vec::from_iter(tables))).await
-            } else {
-                Ok(())
-            }
+            self.lock_writes().await?;
+            self.state().passing_reads = Reads::default();
+            Ok(())
         })
+    }
+
+    pub(super) async fn lock_writes(&self) -> Result<()> {
+        let mut keys = std::mem::take(&mut self.state().to_lock);
+        if keys.len() > BULK_WRITES && self.options().autocommit {
+            // A retried bulk statement holds off the tables' writers, or they would abort it every time.
+            let tables: BTreeSet<_> = keys.iter().map(Key::table).collect();
+            return self.hold_off_writers(&Vec::from_iter(tables)).await;
+        }
+        if keys.len() > BULK_WRITES && !self.forgets_reads() {
+            // A fence already keeps rivals out, and a load seldom has a rival for a new key. The commit checks both.
+            let state = self.state();
+            let absent = state.reads.points.iter().filter(|read| read.stamp == Some(Timestamp::ZERO));
+            let new_keys: FxHashSet<_> = absent.map(|read| &read.key).collect();
+            keys.retain(|key| !state.fenced.contains(&key.table()) && !new_keys.contains(key));
+        }
+        if keys.is_empty() { Ok(()) } else { self.lock(&keys, LockWait::Wait).await }
     }
 
     /// Makes other transactions' commits to keys with these `table` ids wait until this one ends, so

@@ -5,14 +5,17 @@
 //! one node leads every group involved (`commit`), and otherwise between the two phases (`two_phase`).
 //! Rows that it means to write are locked and read at their leaders (`lock`), so that rivals queue.
 //! What a client sees without a commit is checked too (`confirm`), and so is the catalog that it was planned on (`schema`).
+//! A transaction may ask to have each statement isolated by itself instead (`read_committed`).
 
 mod commit;
 mod confirm;
+mod deadlock;
 mod history;
 mod lock;
 mod past;
 mod plan;
 mod read;
+mod read_committed;
 mod scan;
 mod schema;
 mod size;
@@ -63,6 +66,10 @@ pub struct TxnOptions {
     pub autocommit: bool,
     /// On a retry, the id of the first attempt, so that the transaction gains priority with age.
     pub first_attempt: Option<TxnId>,
+    /// Each statement reads the present, and the commit checks only what was locked.
+    pub read_committed: bool,
+    /// The name under which its session holds locks of other kinds, so that deadlocks through those are found.
+    pub session: Option<TxnId>,
     /// Recorded in each written group's history.
     pub role: Oid,
     /// The most that its writes, reads and locks may take on this node, past which it fails with 53200.
@@ -95,6 +102,17 @@ pub struct Savepoint {
 pub struct Txn {
     shared: Arc<Shared>,
     frozen: Option<Writes>,
+    span: ReadSpan,
+}
+
+/// For how long the reads made through a handle must hold.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum ReadSpan {
+    /// Until the commit at SERIALIZABLE, and until the statement ends at READ COMMITTED.
+    ByLevel,
+    Passing,
+    Guard,
+    Lasting,
 }
 
 struct Shared {
@@ -107,6 +125,8 @@ struct Shared {
 struct State {
     time: time::Time,
     reads: Reads,
+    passing_reads: Reads,
+    kept: read_committed::Kept,
     row_sizes: plan::RowSizes,
     /// Writes, and the private catalog of a transaction that has run DDL.
     work: Savepoint,
@@ -130,6 +150,8 @@ struct State {
     fenced: Vec<Oid>,
     lock_nodes: SmallVec<[NodeId; 2]>,
     lock_timeout: Option<Duration>,
+    /// Whether it has let go of its locks to end a deadlock.
+    has_yielded_locks: bool,
     /// Once a commit is under way on its own task, that task releases the locks.
     is_committing: bool,
 }
@@ -138,8 +160,8 @@ struct State {
 #[derive(Default)]
 struct StatementStart {
     work: Savepoint,
-    points: usize,
-    ranges: usize,
+    /// How many points and ranges each of `State::read_sets` had.
+    reads: [(usize, usize); 3],
     dependencies: usize,
 }
 
@@ -155,6 +177,8 @@ impl Txn {
         let state = State {
             time: time::Time::default(),
             reads: Reads::default(),
+            passing_reads: Reads::default(),
+            kept: read_committed::Kept::default(),
             row_sizes: plan::RowSizes::default(),
             work: Savepoint::default(),
             catalog: db.known_catalog(),
@@ -172,9 +196,14 @@ impl Txn {
             fenced: Vec::new(),
             lock_nodes: SmallVec::new(),
             lock_timeout: None,
+            has_yielded_locks: false,
             is_committing: false,
         };
-        Self { shared: Arc::new(Shared { db, id, options, state: Mutex::new(state) }), frozen: None }
+        Self {
+            shared: Arc::new(Shared { db, id, options, state: Mutex::new(state) }),
+            frozen: None,
+            span: ReadSpan::ByLevel,
+        }
     }
 
     pub fn db(&self) -> &Db {
@@ -198,10 +227,13 @@ impl Txn {
         Box::pin(async move {
             {
                 let state = &mut *self.state();
+                if self.forgets_reads() {
+                    self.forget_statement(state);
+                }
+                state.passing_reads = Reads::default();
                 state.statement = StatementStart {
                     work: state.work.clone(),
-                    points: state.reads.points.len(),
-                    ranges: state.reads.ranges.len(),
+                    reads: state.read_sets().map(|reads| (reads.points.len(), reads.ranges.len())),
                     dependencies: state.dependencies.len(),
                 };
                 state.to_lock.clear();
@@ -220,8 +252,17 @@ impl Txn {
             {
                 let state = &mut *self.state();
                 state.work = state.statement.work.clone();
-                state.reads.points.truncate(state.statement.points);
-                state.reads.ranges.truncate(state.statement.ranges);
+                let lengths = state.statement.reads;
+                for (reads, (points, ranges)) in state.read_sets().into_iter().zip(lengths) {
+                    reads.points.truncate(points);
+                    reads.ranges.truncate(ranges);
+                }
+                state.passing_reads = Reads::default();
+                if self.forgets_reads() {
+                    self.forget_statement(state);
+                    // Its time then need not move again, which a busy table could defeat every time.
+                    state.time.expects_many_groups = true;
+                }
                 state.dependencies.truncate(state.statement.dependencies);
                 state.to_lock.clear();
             }
@@ -234,7 +275,7 @@ impl Txn {
     /// A handle on the same transaction whose reads ignore the writes made from now on. A statement's
     /// scans use it; constraint checks use the original.
     pub fn frozen(&self) -> Self {
-        Self { shared: self.shared.clone(), frozen: Some(self.visible_writes()) }
+        Self { shared: self.shared.clone(), frozen: Some(self.visible_writes()), span: self.span }
     }
 
     fn visible_writes(&self) -> Writes {
@@ -263,7 +304,7 @@ impl Txn {
             ));
         }
         let state = &mut *self.state();
-        if needs_lock && self.locks_its_writes() && !state.locked.contains_key(&key) {
+        if needs_lock && self.locks_its_writes() && !state.has_locked(&key) {
             state.to_lock.push(key.clone());
         }
         state.check_room_for_write(key.as_bytes().len() + value.as_ref().map_or(0, Bytes::len))?;
@@ -309,6 +350,14 @@ fn not_restartable(mut error: Error) -> Error {
 }
 
 impl State {
+    fn read_sets(&mut self) -> [&mut Reads; 3] {
+        [&mut self.reads, &mut self.kept.lasting, &mut self.kept.guards]
+    }
+
+    fn has_locked(&self, key: &Key) -> bool {
+        self.locked.contains_key(key) || self.kept.locks.contains_key(key)
+    }
+
     fn has_writes(&self) -> bool {
         self.work.writes.count > 0 || self.changes_catalog()
     }

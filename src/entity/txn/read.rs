@@ -27,8 +27,15 @@ impl Txn {
     }
 
     /// Like `get_many`, but a row that is found may be updated by others without a conflict.
+    /// At READ COMMITTED it is pinned.
     pub fn exist<'a>(&'a self, keys: &'a [Key]) -> BoxFuture<'a, Result<Vec<bool>>> {
-        Box::pin(async move { Ok(self.read_keys(keys, true).await?.iter().map(Option::is_some).collect()) })
+        Box::pin(async move {
+            let found: Vec<_> = self.read_keys(keys, true).await?.iter().map(Option::is_some).collect();
+            if self.options().read_committed {
+                self.pin(keys.iter().zip(&found).filter(|(_, found)| **found).map(|(key, _)| key)).await?;
+            }
+            Ok(found)
+        })
     }
 
     /// The value that this transaction has written, or has locked, if any.
@@ -55,9 +62,9 @@ impl Txn {
         if self.tracks_reads(&state.time) {
             unknown.iter().zip(&versions).for_each(|(key, version)| state.row_sizes.note_row(key, &version.value));
             let stamp = |version: &Version| (!only_existence || version.value.is_none()).then(|| version.stamp());
-            state.reads.points.extend(
-                unknown.into_iter().zip(&versions).map(|(key, version)| PointRead { key, stamp: stamp(version) }),
-            );
+            for (key, version) in unknown.into_iter().zip(&versions) {
+                self.note_point(state, PointRead { key, stamp: stamp(version) });
+            }
             self.check_size(state)?;
         }
 

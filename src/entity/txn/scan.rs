@@ -200,7 +200,7 @@ impl Cursor {
             if self.txn.tracks_reads(&state.time) {
                 state.row_sizes.note(range.table, bytes, count);
                 let group = self.group.clone();
-                state.reads.ranges.push(RangeRead { range, group, as_of, rows: count + rows_pushed_down });
+                self.txn.note_range(state, RangeRead { range, group, as_of, rows: count + rows_pushed_down });
             }
 
             match rest {

@@ -35,7 +35,7 @@ pub(super) struct Time {
     pub floor: Timestamp,
     /// For each replica group, its newest write at the transaction's first contact.
     first_contacts: SmallVec<[(Arc<View>, Timestamp); 1]>,
-    expects_many_groups: bool,
+    pub expects_many_groups: bool,
 }
 
 /// Where `Time::at` is known to cover every write that was acknowledged before the transaction began.
@@ -65,6 +65,11 @@ impl Time {
 
     pub fn raise_floor(&mut self, floor: Timestamp) {
         self.floor = self.floor.max(floor);
+    }
+
+    /// Has each replica group asked for its horizon again before it is next read.
+    pub fn forget_contacts(&mut self) {
+        self.first_contacts.clear();
     }
 
     fn newest_at_first_contact(&self, shard: ShardId) -> Option<Timestamp> {
@@ -280,7 +285,7 @@ impl Txn {
 
         // Something that was read has changed. A writer could never commit, a lone statement loses nothing by starting
         // again, and a locked row that is newer than the reads cannot be seen with them.
-        let is_pure_reader = !self.has_writes() && !self.options().autocommit;
+        let is_pure_reader = !self.has_writes() && !self.options().autocommit && !self.forgets_reads();
         if !may_stay || !is_pure_reader || floor > at {
             return Err(restartable(Refusal::Conflict));
         }

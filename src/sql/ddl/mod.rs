@@ -25,6 +25,7 @@ mod placement;
 mod rebuild;
 mod role;
 mod sequence;
+mod settings;
 mod stored_sql;
 mod table;
 mod view;
@@ -36,7 +37,7 @@ use crate::execute::Context;
 use crate::parse::{Ddl, ObjectKind};
 use editor::Editor;
 use henge_base::{Error, Result};
-use sqlparser::ast::{ObjectType, Statement};
+use sqlparser::ast::{AlterRoleOperation, ObjectType, Statement};
 
 pub struct DdlResult {
     pub tag: String,
@@ -124,6 +125,10 @@ fn edit_standard(editor: &mut Editor, statement: &Statement) -> Result<String> {
         Statement::Comment { object_type, object_name, comment, if_exists: false } => {
             (editor.comment(*object_type, object_name, comment), "COMMENT")
         }
+        Statement::AlterRole {
+            name,
+            operation: change @ (AlterRoleOperation::Set { .. } | AlterRoleOperation::Reset { .. }),
+        } => (editor.change_setting(name, change), if name.value.is_empty() { "ALTER DATABASE" } else { "ALTER ROLE" }),
         Statement::AlterRole { name, operation } => (editor.alter_role(name, operation), "ALTER ROLE"),
         Statement::Grant(grant) => (editor.grant(grant), "GRANT"),
         Statement::Revoke(revoke) => (editor.revoke(revoke), "REVOKE"),

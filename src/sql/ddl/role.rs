@@ -6,7 +6,7 @@ use super::editor::simple_name;
 use super::options::constant_text;
 use crate::parse::Membership;
 use henge_base::{Error, Oid, Result, SqlState, err};
-use henge_catalog::{BOOTSTRAP_ROLE, Object, Role, ScramVerifier};
+use henge_catalog::{BOOTSTRAP_ROLE, Database, Object, Role, ScramVerifier};
 use henge_value::{DataType, Value, datetime};
 use sqlparser::ast::{AlterRoleOperation, Ident, ObjectName, Password, RoleOption};
 
@@ -188,6 +188,11 @@ impl Editor {
             let mut member = (**member).clone();
             member.member_of.remove(&role.id);
             self.catalog.put(member);
+        }
+        for database in self.catalog.clone().databases().filter(|database| database.settings.contains_key(&role.id)) {
+            let mut database = Database::clone(database);
+            database.settings.remove(&role.id);
+            self.catalog.put(database);
         }
         self.catalog.remove(role.id);
         Ok(())

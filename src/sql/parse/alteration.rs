@@ -1,5 +1,6 @@
 //! The forms of ALTER, DROP, COMMENT, GRANT and REVOKE that sqlparser lacks.
 
+use super::command::stored_setting;
 use super::dialect::is_word;
 use super::statement::*;
 use super::words::{Parsed, Words};
@@ -71,16 +72,21 @@ fn drop_objects(parser: &mut Parser, kind: ObjectKind) -> Parsed<Ddl> {
 
 fn alter_role(parser: &mut Parser) -> Parsed<Ddl> {
     let name = parser.parse_identifier()?;
-    let operation = match parser.eat_any(&["rename to", "set", "reset", "in database", "with"]) {
+    let database = parser.eat("in database").then(|| parser.parse_object_name(false)).transpose()?;
+    if database.is_some() || parser.at("set") || parser.at("reset") {
+        let operation = stored_setting(parser, database)?;
+        return Ok(Ddl::Standard(Box::new(ast::Statement::AlterRole { name, operation })));
+    }
+
+    let operation = match parser.eat_any(&["rename to", "with"]) {
         Some("rename to") => AlterRoleOperation::RenameRole { role_name: parser.parse_identifier()? },
-        Some("with") | None => {
+        _ => {
             let mut options = Vec::new();
             while !parser.at_end() {
                 options.push(role_option(parser)?);
             }
             AlterRoleOperation::WithOptions { options }
         }
-        Some(_) => return Err(Error::unsupported("giving a role settings of its own").into()),
     };
     Ok(Ddl::Standard(Box::new(ast::Statement::AlterRole { name, operation })))
 }
@@ -125,6 +131,11 @@ fn membership(parser: &mut Parser) -> Parsed<Ddl> {
 fn alter_object(parser: &mut Parser, kind: ObjectKind, noun: &str) -> Parsed<Ddl> {
     let if_exists = parser.eat("if exists");
     let name = parser.parse_object_name(false)?;
+    if kind == ObjectKind::Database && (parser.at("set") || parser.at("reset")) && !parser.at("set tablespace") {
+        // It means the same as ALTER ROLE ALL IN DATABASE. The empty name, which no role has, tells them apart.
+        let operation = stored_setting(parser, Some(name))?;
+        return Ok(Ddl::Standard(Box::new(ast::Statement::AlterRole { name: ast::Ident::new(""), operation })));
+    }
     let change = match parser.eat_any(&["rename to", "owner to", "set schema"]) {
         Some("rename to") => ObjectChange::Rename(parser.parse_identifier()?),
         Some("owner to") => ObjectChange::Owner(parser.parse_owner()?),

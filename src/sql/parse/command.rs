@@ -4,6 +4,7 @@ use super::statement::{Command, Discard, TableLock, TransactionModes};
 use super::words::{Parsed, Words};
 use henge_base::{Error, err};
 use henge_catalog::Privilege;
+use sqlparser::ast::{AlterRoleOperation, Expr, Ident, ObjectName, ResetConfig, SetConfigValue};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
@@ -200,6 +201,31 @@ fn set(parser: &mut Parser) -> Parsed<Command> {
         }
     }
     Ok(Command::Set { name, values, local })
+}
+
+/// The SET or RESET that ends ALTER ROLE or ALTER DATABASE. A value is a tuple of identifiers, which hold the texts.
+pub fn stored_setting(parser: &mut Parser, in_database: Option<ObjectName>) -> Parsed<AlterRoleOperation> {
+    let object_name = |name: String| ObjectName::from(vec![Ident::new(name)]);
+    if parser.eat("reset") {
+        let config_name = setting_or_all(parser)?.map(object_name).map_or(ResetConfig::ALL, ResetConfig::ConfigName);
+        return Ok(AlterRoleOperation::Reset { config_name, in_database });
+    }
+    parser.require("set")?;
+
+    let mut after_name = 1;
+    while parser.peek_nth_token_ref(after_name).token == Token::Period {
+        after_name += 2;
+    }
+    let (name, config_value) = if super::dialect::is_word(&parser.peek_nth_token_ref(after_name).token, "from") {
+        let name = setting_name(parser)?;
+        parser.require("from current")?;
+        (name, SetConfigValue::FromCurrent)
+    } else {
+        let Command::Set { name, values, local: false } = set(parser)? else { return parser.unexpected("a setting") };
+        let texts: Vec<_> = values.into_iter().map(|text| Expr::Identifier(Ident::new(text))).collect();
+        (name, if texts.is_empty() { SetConfigValue::Default } else { SetConfigValue::Value(Expr::Tuple(texts)) })
+    };
+    Ok(AlterRoleOperation::Set { config_name: object_name(name), config_value, in_database })
 }
 
 /// A word, string or signed number, as text.

@@ -45,6 +45,8 @@ pub enum Work<'a> {
     Lock(&'a TableLock),
     /// What a block does just before it commits.
     Finish,
+    /// What it does if a rival has given a child to a parent that it deleted, before it tries to commit again.
+    Recheck,
 }
 
 impl Work<'_> {
@@ -55,8 +57,12 @@ impl Work<'_> {
             Self::Undo(_) => Some("an undo"),
             Self::CopyIn(_) => Some("COPY FROM"),
             Self::Lock(lock) => lock.excludes_writers.then_some("LOCK TABLE"),
-            Self::SetConstraints { .. } | Self::Finish => None,
+            Self::SetConstraints { .. } | Self::Finish | Self::Recheck => None,
         }
+    }
+
+    fn is_part_of_commit(&self) -> bool {
+        matches!(self, Self::Finish | Self::Recheck)
     }
 
     fn can_repeat(&self) -> bool {
@@ -80,6 +86,7 @@ impl Session {
         client: &mut dyn Client,
     ) -> Result<Results> {
         self.handle.advisory_locks.lock().begin_statement();
+        self.handle.settings.lock().has_queried = true;
         let outcome = self.attempt_until_settled(&mut work, alone, client).await;
         advisory::end_statement(&self.handle).await;
         outcome
@@ -107,7 +114,9 @@ impl Session {
             };
             attempts += 1;
             let is_hopeless = attempts >= ATTEMPTS_MIN && self.started.elapsed() > RETRY_FOR;
-            if !(alone && error.is_conflict() && work.can_repeat()) || is_hopeless {
+            // A retry keeps the session's advisory locks, and so would meet a deadlock over them again.
+            let would_recur = error.code == SqlState::DEADLOCK_DETECTED && !handle.advisory_locks.lock().is_empty();
+            if !(alone && error.is_conflict() && work.can_repeat()) || is_hopeless || would_recur {
                 break error;
             }
             if let Err(interruption) = Box::pin(self.back_off(attempts)).await {
@@ -160,12 +169,12 @@ impl Session {
 
     async fn attempt(&mut self, work: &mut Work<'_>, alone: bool, client: &mut dyn Client) -> Result<Attempt> {
         let values = self.handle.values();
-        if !matches!(work, Work::Finish) {
+        if !work.is_part_of_commit() {
             self.refresh_privileges(&values).await?;
         }
         let mut access = Access { writing: work.writing(), alone, is_query: matches!(work, Work::Query { .. }) };
         let mut txn = match (&work, &self.transaction.writer) {
-            (Work::Finish | Work::SetConstraints { .. }, Some(writer)) => writer.clone(),
+            (Work::Finish | Work::Recheck | Work::SetConstraints { .. }, Some(writer)) => writer.clone(),
             _ => self.txn_for(access, &values)?,
         };
         if let ReadMode::At(moment) = txn.options().read_mode {
@@ -185,7 +194,9 @@ impl Session {
                     pending = Some(self.pending.savepoint());
                 }
                 Err(error) if error.restarts_statement && restarts < RESTARTS_MAX && work.can_repeat() => {
-                    restarts += 1;
+                    // At READ COMMITTED a restart always starts afresh, with more locks than before.
+                    restarts += u32::from(!txn.forgets_reads());
+                    tokio::task::consume_budget().await;
                     pending.iter().for_each(|savepoint| self.pending.rollback_to(savepoint));
                     self.handle.advisory_locks.lock().forget_try();
                     Box::pin(txn.restart_statement()).await?;
@@ -211,13 +222,13 @@ impl Session {
         client: &mut dyn Client,
     ) -> Result<Attempt> {
         let session = Arc::new(self.context_with(with_present_privileges(txn, values.role), values));
-        if !matches!(work, Work::Finish) {
+        if !work.is_part_of_commit() {
             self.check_roles(&session, &session.catalog)?;
         }
         let commits_next = access.alone && access.writing.is_some() || matches!(work, Work::Finish);
         let request = self.request.filter(|_| commits_next);
         if let Some(request) = request {
-            match Box::pin(request.earlier(txn)).await? {
+            match Box::pin(request.earlier(&txn.with_lasting_reads())).await? {
                 Earlier::Committed(committed) => return Ok(Attempt::Decided(committed.replay(session))),
                 Earlier::Aborted => return Ok(Attempt::Decided(Err(aborted()))),
                 Earlier::Nothing => {}
@@ -241,7 +252,9 @@ impl Session {
             }
             results?
         } else {
-            let context = self.execution(txn, session);
+            // What a schema change or an undo builds is right only if all that it read still holds at the commit.
+            let is_exact = matches!(work, Work::Ddl(_) | Work::Undo(_));
+            let context = self.execution(&if is_exact { txn.with_lasting_reads() } else { txn.clone() }, session);
             let tag = Box::pin(self.run_other(work, &context, client)).await?;
             Results::done(tag, context.session)
         };
@@ -270,6 +283,7 @@ impl Session {
                 return Ok(Tag::plain("SET CONSTRAINTS"));
             }
             Work::Lock(lock) => return lock_tables(lock, context).await.map(|()| Tag::plain("LOCK TABLE")),
+            Work::Recheck => return write::recheck(context).await.map(|()| Tag::plain("COMMIT")),
             Work::Query { .. } | Work::Finish => return Ok(Tag::plain("COMMIT")),
         };
         outcome.notices.into_iter().for_each(|notice| self.handle.notice("NOTICE", notice));

@@ -127,15 +127,15 @@ impl Session {
         let before = self.handle.values();
         self.handle.settings.lock().set(name, text, local, &context.catalog)?;
         let after = self.handle.values();
-        if !self.transaction.has_begun() {
-            Ok(())
-        } else if name == "transaction_isolation" && before.text(name) != after.text(name) {
-            Err(err!(ACTIVE_SQL_TRANSACTION, "SET TRANSACTION ISOLATION LEVEL must be called before any query"))
-        } else if name == "transaction_read_only" && before.read_only && !after.read_only {
-            Err(err!(ACTIVE_SQL_TRANSACTION, "transaction read-write mode must be set before any query"))
-        } else {
-            Ok(())
+        let becomes_writable = before.read_only && !after.read_only;
+        if !self.handle.settings.lock().has_queried {
+            if becomes_writable || before.read_committed != after.read_committed {
+                self.forget_lookups();
+            }
+        } else if name == "transaction_read_only" && becomes_writable {
+            return Err(err!(ACTIVE_SQL_TRANSACTION, "transaction read-write mode must be set before any query"));
         }
+        Ok(())
     }
 
     pub(super) fn set_modes(&mut self, prefix: &str, modes: &TransactionModes) -> Result<()> {

@@ -139,6 +139,7 @@ impl Engine {
         catalog.check_privilege(role.id, database.id, Privilege::Connect)?;
         let sessions_max = self.0.options.sessions_max;
         let mut values = Values::new(role.id, sessions_max, catalog);
+        values.apply_stored(role, database, catalog);
         settings.iter().try_for_each(|(name, text)| values.set(name, text, catalog))?;
 
         let mut sessions = self.0.sessions.lock();

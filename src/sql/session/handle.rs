@@ -6,7 +6,7 @@ use super::engine::Engine;
 use super::settings::{Settings, Values};
 use crate::parse::redact;
 use futures::task::AtomicWaker;
-use henge_base::{Error, Oid, Result, err};
+use henge_base::{Error, Oid, Result, TxnId, err};
 use henge_catalog::{Database, Role};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -19,6 +19,8 @@ pub struct SessionHandle {
     pub engine: Engine,
     pub id: i32,
     pub secret: i32,
+    /// Its name in the cluster's graph of who waits for whom.
+    pub lock_owner: TxnId,
     pub user: Arc<Role>,
     pub database: Arc<Database>,
     connected_micros: u64,
@@ -82,6 +84,7 @@ impl SessionHandle {
     pub fn new(engine: Engine, id: i32, user: Arc<Role>, database: Arc<Database>, values: Values) -> Self {
         let env = engine.db().env().clone();
         Self {
+            lock_owner: TxnId(engine.db().unique_timestamp()),
             engine,
             id,
             secret: env.random() as i32,

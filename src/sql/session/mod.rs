@@ -1,8 +1,8 @@
 //! Sessions: what a client's statements share, whether they arrive by PostgreSQL's protocol or by gRPC.
 //!
 //! A session runs one statement at a time, on its caller's task. A statement outside a transaction block is
-//! a transaction of its own, or shares one with the rest of its script or pipeline. All transactions are
-//! serializable, whichever level they ask for.
+//! a transaction of its own, or shares one with the rest of its script or pipeline. Transactions are
+//! serializable unless they ask for READ COMMITTED.
 
 mod advisory;
 mod attempt;
@@ -31,6 +31,7 @@ pub use metrics::{LATENCY_BUCKETS, Totals};
 pub use prepared::PreparedStatement;
 pub use request::{REQUEST_AGE_MAX, RequestId};
 pub use settings::Values as SettingValues;
+pub(crate) use settings::join_values as join_setting_values;
 
 use crate::parse::template;
 use crate::write::PendingWork;

@@ -7,6 +7,9 @@
 //! - A *stale reader* serves the snapshot or the inconsistent mode in a block that may yet write. It remembers its reads,
 //!   and the writer takes them on before each write and before it commits.
 //! - The *writer* serves everything else, and every read after a write.
+//!
+//! At READ COMMITTED each query has a reader of its own, which sees the writer's writes. A lone statement is first
+//! tried as if it were serializable, which is the quicker way, and runs at its own level only after a conflict.
 
 use super::advisory;
 use super::attempt::Work;
@@ -121,8 +124,9 @@ impl Session {
             None if transaction.wrote => ReadMode::Current,
             None => self.read_mode.unwrap_or(values.read_mode),
         };
-        if cannot_write || values.read_at.is_some() {
-            transaction.has_unchecked_reads |= cannot_write && !access.alone;
+        let is_block_of_snapshots = values.read_committed && !access.alone;
+        transaction.has_unchecked_reads |= cannot_write && !access.alone;
+        if (cannot_write && !is_block_of_snapshots) || values.read_at.is_some() {
             if let Some(reader) = transaction.readers.iter().find(|it| it.options().read_mode == read_mode) {
                 return Ok(reader.clone());
             }
@@ -134,8 +138,12 @@ impl Session {
             return Ok(reader);
         }
 
+        if values.read_committed && access.is_query && access.writing.is_none() && !access.alone {
+            return Ok(self.reader_for_one_query(read_mode));
+        }
+
         let memory_bytes_max = Some(self.handle.engine.options().transaction_memory_bytes);
-        if read_mode != ReadMode::Current {
+        if read_mode != ReadMode::Current && !values.read_committed {
             if let Some(reader) = transaction.stale_readers.iter().find(|it| it.options().read_mode == read_mode) {
                 return Ok(reader.clone());
             }
@@ -145,13 +153,18 @@ impl Session {
         }
 
         let writer = transaction.writer.get_or_insert_with(|| {
+            let is_retry = transaction.first_attempt.is_some();
+            let autocommit = access.alone && access.is_query && !(values.read_committed && is_retry);
             let writer = db.begin(TxnOptions {
-                autocommit: access.alone && access.is_query,
+                autocommit,
+                read_committed: values.read_committed && (!access.alone || access.is_query || is_retry),
+                session: Some(self.handle.lock_owner),
                 first_attempt: transaction.first_attempt,
                 role: values.role,
                 memory_bytes_max,
                 ..TxnOptions::default()
             });
+            self.handle.advisory_locks.lock().writer = Some(writer.id());
             for savepoint in &mut transaction.savepoints {
                 savepoint.writes = Some((writer.savepoint(), self.pending.savepoint()));
             }
@@ -159,6 +172,24 @@ impl Session {
         });
         writer.set_lock_timeout(values.lock_timeout);
         Ok(writer.clone())
+    }
+
+    fn reader_for_one_query(&mut self, read_mode: ReadMode) -> Txn {
+        match &self.transaction.writer {
+            Some(writer) if read_mode == ReadMode::Current => writer.reader(),
+            _ => {
+                let options = TxnOptions { read_mode, read_only: true, autocommit: true, ..TxnOptions::default() };
+                self.handle.engine.db().begin(options)
+            }
+        }
+    }
+
+    /// When the transaction's modes change before its first query. Its `Txn`s have only served to look up names.
+    pub(super) fn forget_lookups(&mut self) {
+        self.roll_back_writer();
+        self.transaction.readers.clear();
+        self.transaction.stale_readers.clear();
+        self.transaction.has_unchecked_reads = false;
     }
 
     pub(super) fn begin(&mut self, modes: &TransactionModes) -> Result<()> {
@@ -222,7 +253,12 @@ impl Session {
         if !self.pending.is_empty() || self.request.is_some() {
             self.perform(Work::Finish, false, client).await?;
         }
-        self.commit_writer().await
+        loop {
+            match self.commit_writer().await {
+                Err(error) if error.restarts_statement => self.perform(Work::Recheck, false, client).await?,
+                outcome => return outcome,
+            };
+        }
     }
 
     /// Whatever a block has read in a stale mode may have decided its writes, so the writer must answer for it.

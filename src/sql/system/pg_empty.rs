@@ -11,7 +11,6 @@ const TABLES: &[(Oid, &str, &str)] = &[
     (2618, "pg_rewrite", "oid oid, rulename name, ev_class oid, ev_type char, ev_enabled char, is_instead bool"),
     (2620, "pg_trigger", "oid oid, tgrelid oid, tgparentid oid, tgname name, tgfoid oid, tgtype int2, tgenabled char, \
         tgisinternal bool, tgconstrrelid oid, tgconstraint oid, tgdeferrable bool, tginitdeferred bool"),
-    (2964, "pg_db_role_setting", "setdatabase oid, setrole oid, setconfig text[]"),
     (3079, "pg_extension", "oid oid, extname name, extowner oid, extnamespace oid, extrelocatable bool, extversion text"),
     (3118, "pg_foreign_table", "ftrelid oid, ftserver oid, ftoptions text[]"),
     (3256, "pg_policy", "oid oid, polname name, polrelid oid, polcmd char, polpermissive bool, polroles oid[], \

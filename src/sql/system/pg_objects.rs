@@ -32,9 +32,9 @@ const DATABASE: &str = "oid oid, datname name, datdba oid, encoding int4=6, datl
     datctype text=C.UTF-8, daticulocale text=, datcollversion text=, datacl text[]";
 const ROLE: &str = "rolname name, rolsuper bool, rolinherit bool, rolcreaterole bool, rolcreatedb bool, \
     rolcanlogin bool, rolreplication bool=f, rolconnlimit int4=-1, rolpassword text=********, \
-    rolvaliduntil timestamptz, rolbypassrls bool=f, rolconfig text[]=, oid oid";
+    rolvaliduntil timestamptz, rolbypassrls bool=f, rolconfig text[], oid oid";
 const USER: &str = "usename name, usesysid oid, usecreatedb bool, usesuper bool, userepl bool=f, usebypassrls bool=f, \
-    passwd text=********, valuntil timestamptz, useconfig text[]=";
+    passwd text=********, valuntil timestamptz, useconfig text[]";
 
 pub(super) fn declare(tables: &mut Tables) {
     declare_built_in(tables);
@@ -47,12 +47,42 @@ pub(super) fn declare(tables: &mut Tables) {
     });
     tables.add("pg_roles", ROLE, |context| {
         Vec::from_iter(context.catalog.roles().map(|it| {
-            row![&it.name, it.superuser, it.inherit, it.create_role, it.create_database, it.login, expiry(it), it.id]
+            row![
+                &it.name,
+                it.superuser,
+                it.inherit,
+                it.create_role,
+                it.create_database,
+                it.login,
+                expiry(it),
+                setting_list(&it.settings),
+                it.id
+            ]
         }))
     });
     tables.add("pg_user", USER, |context| {
         let users = context.catalog.roles().filter(|role| role.login);
-        users.map(|user| row![&user.name, user.id, user.create_database, user.superuser, expiry(user)]).collect()
+        users
+            .map(|user| {
+                row![
+                    &user.name,
+                    user.id,
+                    user.create_database,
+                    user.superuser,
+                    expiry(user),
+                    setting_list(&user.settings)
+                ]
+            })
+            .collect()
+    });
+    tables.add_fixed(2964, "pg_db_role_setting", "setdatabase oid, setrole oid, setconfig text[]", |context| {
+        let everywhere: Oid = 0;
+        let roles = context.catalog.roles().filter(|role| !role.settings.is_empty());
+        let mut rows: Vec<Row> = roles.map(|role| row![everywhere, role.id, setting_list(&role.settings)]).collect();
+        for database in context.catalog.databases() {
+            rows.extend(database.settings.iter().map(|(role, list)| row![database.id, *role, setting_list(list)]));
+        }
+        rows
     });
     tables.add_fixed(1261, "pg_auth_members", "roleid oid, member oid, grantor oid=10, admin_option bool", |context| {
         let roles = context.catalog.roles();
@@ -130,6 +160,10 @@ fn data_type(data_type: DataType) -> Row {
         if data_type.length() < 0 { "x" } else { "p" },
         collation_of(data_type),
     ]
+}
+
+fn setting_list(settings: &[(String, String)]) -> Option<Value> {
+    (!settings.is_empty()).then(|| Value::array(settings.iter().map(|(name, text)| format!("{name}={text}").into())))
 }
 
 fn expiry(role: &Role) -> Option<Value> {

@@ -15,7 +15,7 @@ use crate::tree::Link;
 use henge_base::{Oid, Result};
 use henge_catalog::rows::Layout;
 use henge_catalog::{Action, Reference};
-use henge_storage::GroupKey;
+use henge_storage::{GroupKey, Key};
 use henge_value::Value;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -62,7 +62,7 @@ impl PendingChecks {
     pub async fn require_parents(&mut self, link: &Arc<Link>, children: Vec<&Row>, context: &Context) -> Result<()> {
         let wanted = referenced_keys(link, children, context)?;
         if !wanted.is_empty() {
-            let missing = link.without_parent(wanted, context).await?;
+            let missing = without_parent(link, wanted, context).await?;
             if !missing.is_empty() {
                 self.of(link).missing.extend(missing);
             }
@@ -82,7 +82,7 @@ impl PendingChecks {
         let is_link = link.child.placement.link == Some(link.constraint.id);
         let near = (!is_link).then(|| own.group_of(context.txn.db(), first));
         let wanted = referenced_keys(link, children.iter().map(|row| &**row).collect(), context)?;
-        let mut groups = link.parent_groups(wanted.iter(), near.as_ref(), context).await?;
+        let mut groups = pinned_parents(link, &wanted, near.as_ref(), context).await?;
 
         for key in wanted {
             if let Entry::Vacant(missing) = groups.entry(key) {
@@ -116,9 +116,14 @@ impl PendingChecks {
         if values.iter().any(Value::is_null) {
             return;
         }
+        self.key_gone(link, values, successor.map(|successor| pick(successor, &link.parent_positions)));
+    }
+
+    /// A parent key that has gone, with the key that took its place, if any.
+    pub(super) fn key_gone(&mut self, link: &Arc<Link>, old: Values, successor: Option<Values>) {
         match successor {
-            Some(successor) => drop(self.of(link).rekeyed.insert(values, pick(successor, &link.parent_positions))),
-            None => drop(self.of(link).deleted.insert(values)),
+            Some(successor) => drop(self.of(link).rekeyed.insert(old, successor)),
+            None => drop(self.of(link).deleted.insert(old)),
         }
     }
 
@@ -133,15 +138,26 @@ impl PendingChecks {
     }
 
     pub async fn run(mut self, context: &Context) -> Result<()> {
+        let (guarding, lasting) = (with_guard_reads(context), with_lasting_reads(context));
+        let context_for = |link: &Link| if link.parent.is_adopted() { &lasting } else { &guarding };
         let mut cascade = Cascade { context, rules: BTreeMap::new(), doubts: Vec::new(), left: BTreeMap::new() };
         loop {
             pause(context).await?;
             // Children are refiled only when no action is left to run, so that none moves just before it is deleted.
             let Some((_, Changes { link, missing, deleted, rekeyed, left })) = self.links.pop_first() else {
                 let Some((_, (link, left))) = cascade.left.pop_first() else { break };
+                cascade.context = context_for(&link);
                 self.absorb(cascade.refile(&link, &left).await?);
                 continue;
             };
+            cascade.context = context_for(&link);
+            if context.txn.forgets_reads() {
+                let gone = deleted.iter().chain(rekeyed.keys()).chain(left.keys());
+                context.txn.claim_removal(gone.filter_map(|values| parent_key(&link, values, context))).await?;
+                let successors = rekeyed.iter().map(|(old, new)| (old.clone(), Some(new.clone())));
+                context.pending.note_gone(&link, deleted.iter().map(|old| (old.clone(), None)).chain(successors));
+            }
+
             if !left.is_empty() {
                 let known =
                     cascade.left.entry(link.constraint.id).or_insert_with(|| (link.clone(), Whereabouts::new()));
@@ -162,6 +178,47 @@ impl PendingChecks {
         }
         Ok(())
     }
+}
+
+/// For the search for a deleted parent's children, which `recheck` can repeat.
+fn with_guard_reads(context: &Context) -> Context {
+    Context { txn: context.txn.with_guard_reads(), ..context.clone() }
+}
+
+/// For the keys to an adopted table, where what is found also decides the groups that rows are filed under.
+fn with_lasting_reads(context: &Context) -> Context {
+    Context { txn: context.txn.with_lasting_reads(), ..context.clone() }
+}
+
+/// The row or index entry that exists while a parent has these values. `None` if none can have them.
+fn parent_key(link: &Link, values: &[Value], context: &Context) -> Option<Key> {
+    link.to_parent.layout.lookup_key(context.txn.db(), link.to_parent.prefix.iter().map(|place| &values[*place]))
+}
+
+/// The groups of those parents that exist. At READ COMMITTED they can then not be deleted.
+async fn pinned_parents(
+    link: &Link,
+    wanted: &BTreeSet<Values>,
+    near: Option<&GroupKey>,
+    context: &Context,
+) -> Result<BTreeMap<Values, GroupKey>> {
+    if !context.txn.options().read_committed {
+        return link.parent_groups(wanted.iter(), near, context).await;
+    }
+    let groups = link.parent_groups(wanted.iter(), near, &with_lasting_reads(context)).await?;
+    let keys: Vec<Key> = groups.keys().filter_map(|values| parent_key(link, values, context)).collect();
+    // Finding a key pins it.
+    context.txn.exist(&keys).await?;
+    Ok(groups)
+}
+
+async fn without_parent(link: &Link, mut wanted: BTreeSet<Values>, context: &Context) -> Result<BTreeSet<Values>> {
+    if !link.parent.is_adopted() {
+        return link.without_parent(wanted, context).await;
+    }
+    let found = pinned_parents(link, &wanted, None, context).await?;
+    wanted.retain(|values| !found.contains_key(values));
+    Ok(wanted)
 }
 
 fn merge(into: &mut Whereabouts, more: Whereabouts) {
@@ -313,7 +370,8 @@ fn referenced_keys(link: &Link, children: Vec<&Row>, context: &Context) -> Resul
 
 /// Fails if one of the keys now has a child and no parent.
 pub async fn check(link: &Link, cause: Cause, keys: BTreeSet<Values>, context: &Context) -> Result<()> {
-    let missing = link.without_parent(keys, context).await?;
+    let missing = without_parent(link, keys, context).await?;
+    let context = &if link.parent.is_adopted() { with_lasting_reads(context) } else { with_guard_reads(context) };
     let Some(first) = missing.first() else { return Ok(()) };
     // An immediate check's child was written by this very statement, so there is no need to search for it.
     if cause == Cause::ChildWritten && !link.constraint.deferrable {

@@ -5,8 +5,9 @@
 //! An update touches only the index entries that it changes. Foreign keys are checked when the statement ends, or
 //! at commit if they are deferred.
 //!
-//! Nothing here locks for the sake of a constraint. Every probe is a read of the serializable transaction, so a
-//! rival that would break what it found cannot commit too.
+//! At SERIALIZABLE every probe is a read of the transaction, so a rival that would break what it found cannot commit
+//! too. At READ COMMITTED a unique key is safe because it is written, and so locked. A foreign key is safe because a
+//! child pins its parent, and the search for a deleted parent's children is a guard, which the commit checks.
 
 mod batch;
 mod errors;
@@ -21,7 +22,7 @@ mod writer;
 
 pub use crate::tree::{IndexRules, TableRules};
 pub use foreign_keys::validate_foreign_key;
-pub use pending::{DeferredCheck, PendingSavepoint, PendingWork, before_commit, set_constraints};
+pub use pending::{DeferredCheck, PendingSavepoint, PendingWork, before_commit, recheck, set_constraints};
 pub use tracking::routed_group;
 pub use verify::verify_indexes;
 pub use writer::TableWriter;

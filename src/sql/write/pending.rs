@@ -1,6 +1,6 @@
 //! Work that a transaction puts off until it commits: deferred checks, and sending its messages.
 
-use super::foreign_keys::{Cause, check};
+use super::foreign_keys::{Cause, PendingChecks, check};
 use super::link::Values;
 use crate::execute::Context;
 use crate::parse::{QualifiedName, name_parts};
@@ -39,6 +39,8 @@ struct Deferred {
     outboxes: OrdSet<GroupKey>,
     /// By child table, constraint and cause.
     checks: OrdMap<(Oid, Oid, Cause), OrdSet<Values>>,
+    /// At READ COMMITTED, by child table and constraint: the parent keys that have gone, and their successors.
+    gone: OrdMap<(Oid, Oid), OrdMap<Values, Option<Values>>>,
     /// What SET CONSTRAINTS said of all constraints, and since then of single ones.
     all_deferred: Option<bool>,
     deferred: OrdMap<Oid, bool>,
@@ -118,6 +120,10 @@ impl PendingWork {
         [Cause::ChildWritten, Cause::ParentGone].into_iter().filter_map(keys).any(|keys| keys.contains(key))
     }
 
+    pub(super) fn note_gone(&self, link: &Link, keys: impl Iterator<Item = (Values, Option<Values>)>) {
+        self.with(|rare| rare.gone.entry((link.child.id, link.constraint.id)).or_default().extend(keys));
+    }
+
     pub(super) fn defer(&self, link: &Link, cause: Cause, keys: impl IntoIterator<Item = Values>) {
         self.with(|rare| rare.checks.entry((link.child.id, link.constraint.id, cause)).or_default().extend(keys));
     }
@@ -137,6 +143,22 @@ async fn run_checks(context: &Context, due: impl Fn(&Constraint) -> bool) -> Res
         context.pending.with(|rare| rare.checks.remove(&name));
     }
     Ok(())
+}
+
+/// Deals again with the children of every parent key that is still gone, since a rival may have added some.
+pub async fn recheck(context: &Context) -> Result<()> {
+    let (catalog, mut checks) = (context.txn.catalog(), PendingChecks::default());
+    for ((child, constraint), keys) in context.pending.with(|rare| rare.gone.clone()) {
+        let find = |table| henge_catalog::Table::references(table).find(|it| it.constraint.id == constraint);
+        let Some(reference) = catalog.table(child).and_then(find) else { continue };
+        let link = Link::new(&catalog, reference)?;
+        for old in link.without_parent(keys.keys().cloned().collect(), context).await? {
+            let successor = keys[&old].clone();
+            checks.key_gone(&link, old, successor);
+        }
+    }
+    checks.run(context).await?;
+    run_checks(context, |_| true).await
 }
 
 /// The last statement of every transaction with pending work.

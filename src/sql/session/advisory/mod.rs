@@ -3,18 +3,18 @@
 //! Locks for the session are counted, and no rollback undoes them. A statement that the server runs again must still
 //! count once, so the locks that its earlier try took are uncounted, and the unlocks that it made are not repeated.
 //! An uncounted lock is kept until the statement ends. The statement may hold rows by then, and to wait for the lock a
-//! second time could be a deadlock that no one detects.
+//! second time could be a needless deadlock.
 
 mod table;
 
 pub use table::AdvisoryLocks;
 
 use super::handle::SessionHandle;
-use henge_base::{Result, err};
+use henge_base::{Result, TxnId, err};
 use henge_value::Value;
 use std::collections::BTreeMap;
 use std::time::Duration;
-use table::{Claim, Lock};
+use table::{Claim, Holders, Lock};
 use tokio::time::Instant;
 
 const LOCKS_PER_SESSION_MAX: usize = 10_000;
@@ -29,6 +29,8 @@ pub struct HeldLocks {
     /// The unlocks that its earlier tries made, and that this one has yet to reach.
     unlocks_made: BTreeMap<Lock, u64>,
     has_uncounted: bool,
+    /// The session's latest transaction that could lock rows. Those who wait for it wait for the session too.
+    pub writer: Option<TxnId>,
 }
 
 struct Hold {
@@ -98,11 +100,17 @@ pub async fn call(session: &SessionHandle, name: &str, arguments: &[Value]) -> R
     }
     let for_transaction = name.contains("xact");
     if name.contains("try") {
-        return try_lock(session, lock, for_transaction).await.map(Value::Bool);
+        return try_lock(session, lock, for_transaction).await.map(|outcome| Value::Bool(outcome.is_ok()));
     }
     let deadline = session.values().lock_timeout.map(|timeout| Instant::now() + timeout);
-    let mut pause = POLL_MIN;
-    while !try_lock(session, lock, for_transaction).await? {
+    let (began, mut pause) = (Instant::now(), POLL_MIN);
+    let writer = session.advisory_locks.lock().writer;
+    let mut waiter = session.engine.db().waiter(writer, Some(session.lock_owner));
+    while let Err(holders) = try_lock(session, lock, for_transaction).await? {
+        // A deadlock may run through any holder of a shared lock, so each has a second's attention in turn.
+        if let Some(turn) = (began.elapsed().as_secs() as usize).checked_rem(holders.len()) {
+            waiter.polls_for(holders[turn]).await?;
+        }
         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             return Err(err!(LOCK_NOT_AVAILABLE, "canceling statement due to lock timeout"));
         }
@@ -112,19 +120,20 @@ pub async fn call(session: &SessionHandle, name: &str, arguments: &[Value]) -> R
     Ok(Value::text(""))
 }
 
-async fn try_lock(session: &SessionHandle, lock: Lock, for_transaction: bool) -> Result<bool> {
+async fn try_lock(session: &SessionHandle, lock: Lock, for_transaction: bool) -> Result<Result<(), Holders>> {
     if !session.advisory_locks.lock().holds.contains_key(&lock) {
         if session.advisory_locks.lock().holds.len() >= LOCKS_PER_SESSION_MAX {
             return Err(err!(PROGRAM_LIMIT_EXCEEDED, "a session may hold {LOCKS_PER_SESSION_MAX} advisory locks"));
         }
         let holder = session.engine.session(session.id).as_ref().map(std::sync::Arc::downgrade).unwrap_or_default();
-        let Some(claim) = session.engine.0.advisory_locks.acquire(lock, session.id, holder).await? else {
-            return Ok(false);
+        let claim = match session.engine.0.advisory_locks.acquire(lock, session, holder).await? {
+            Ok(claim) => claim,
+            Err(holders) => return Ok(Err(holders)),
         };
         session.advisory_locks.lock().holds.insert(lock, Hold { claim, session_count: 0, for_transaction });
     }
     session.advisory_locks.lock().count_lock(lock, for_transaction);
-    Ok(true)
+    Ok(Ok(()))
 }
 
 async fn unlock(session: &SessionHandle, lock: Lock) -> bool {

@@ -1,13 +1,14 @@
 //! The cluster's table of advisory locks: one entity group in the system shard.
 //!
 //! A node whose sessions hold locks keeps a *lease* row there, and rewrites it every second. Each hold is a
-//! row that names the lock, the lease and the session. When a lease has not changed for a while, a housekeeper
+//! row that names the lock, the lease and the session, and whose value is the session's name among waiters.
+//! When a lease has not changed for a while, a housekeeper
 //! deletes it with its holds. The node stops trusting its lease some seconds earlier, and ends the sessions
 //! that relied on it. Both count on their own monotonic clocks, so wall clocks do not matter.
 
 use crate::session::handle::SessionHandle;
 use bytes::Bytes;
-use henge_base::{Oid, Result, ShardId, err};
+use henge_base::{Oid, Result, ShardId, TxnId, err};
 use henge_entity::{Db, Scan, Txn, TxnOptions};
 use henge_storage::key::Bounds;
 use henge_storage::reserved::{ADVISORY_HOLDS, ADVISORY_LEASES};
@@ -36,6 +37,9 @@ pub struct Lock {
 /// The `rest` of a hold's key is `database(4) is_pair(1) key(8) lease(8) session(4) shared(1)`.
 const NAME_BYTES: usize = 13;
 const LEASE_BYTES: usize = 8;
+
+/// The sessions that are in the way, as far as they are known.
+pub type Holders = Vec<TxnId>;
 
 pub struct AdvisoryLocks {
     db: Db,
@@ -86,37 +90,45 @@ impl AdvisoryLocks {
     }
 
     /// Takes the lock unless another session's hold conflicts.
-    pub async fn acquire(self: &Arc<Self>, lock: Lock, id: i32, session: Weak<SessionHandle>) -> Result<Option<Claim>> {
+    pub async fn acquire(
+        self: &Arc<Self>,
+        lock: Lock,
+        owner: &SessionHandle,
+        session: Weak<SessionHandle>,
+    ) -> Result<Result<Claim, Holders>> {
         let name = [&lock.database.to_be_bytes()[..], &[lock.is_pair.into()], &lock.key.to_be_bytes()].concat();
         let lease = self.lease().await?;
-        let holder = [lease.rest(), &id.to_be_bytes()].concat();
+        let holder = [lease.rest(), &owner.id.to_be_bytes()].concat();
         let key = self.group.key(ADVISORY_HOLDS, &[&name[..], &holder, &[lock.shared.into()]].concat());
-        if self.is_taken(&self.reader().await?, &key).await? {
-            return Ok(None);
+        let rivals = self.rivals(&self.reader().await?, &key).await?;
+        if !rivals.is_empty() {
+            let name_in = |value: &Bytes| Some(TxnId(u64::from_be_bytes(*value.first_chunk()?)));
+            return Ok(Err(rivals.iter().filter_map(name_in).collect()));
         }
         self.state.lock().claims.insert(key.clone(), session);
         let claim = Claim { locks: self.clone(), key: key.clone() };
         let (key, lease) = (&key, &lease);
         let take = |txn: Txn| async move {
             txn.get_for_update(key).await?;
-            let is_free = !self.is_taken(&txn, key).await? && txn.exist(std::slice::from_ref(lease)).await? == [true];
+            let is_free =
+                self.rivals(&txn, key).await?.is_empty() && txn.exist(std::slice::from_ref(lease)).await? == [true];
             if is_free {
-                txn.put(key.clone(), Bytes::new())?;
+                txn.put(key.clone(), Bytes::copy_from_slice(&owner.lock_owner.0.to_be_bytes()))?;
             }
             Ok(is_free)
         };
         let is_held = self.db.transact(take).await?;
         let is_leased = self.state.lock().lease.as_ref().is_some_and(|(current, _)| current == lease);
-        Ok((is_held && is_leased).then_some(claim))
+        Ok((is_held && is_leased).then_some(claim).ok_or_else(Holders::new))
     }
 
-    /// Whether another session has a hold that conflicts with this one.
-    async fn is_taken(&self, txn: &Txn, hold: &Key) -> Result<bool> {
+    /// The values of other sessions' holds that conflict with this one.
+    async fn rivals(&self, txn: &Txn, hold: &Key) -> Result<Vec<Bytes>> {
         let (name, holder) = (&hold.rest()[..NAME_BYTES], &hold.rest()[..hold.rest().len() - 1]);
         let is_exclusive = |hold: &Key| hold.rest().ends_with(&[0]);
         let holds = self.rows(txn, ADVISORY_HOLDS, name).await?;
-        let mut others = holds.iter().map(|(other, _)| other).filter(|other| !other.rest().starts_with(holder));
-        Ok(others.any(|other| is_exclusive(hold) || is_exclusive(other)))
+        let others = holds.into_iter().filter(|(other, _)| !other.rest().starts_with(holder));
+        Ok(others.filter(|(other, _)| is_exclusive(hold) || is_exclusive(other)).map(|(_, value)| value).collect())
     }
 
     /// Waits for the rows to go, if the cluster is well. If not, they go when it recovers.

@@ -5,7 +5,7 @@ mod definitions;
 use crate::parse::parse_name;
 use definitions::{DEFINITIONS, Definition, find, parse_timeout};
 use henge_base::{Error, Oid, Result, Timestamp, err};
-use henge_catalog::{Catalog, quote_identifier};
+use henge_catalog::{Catalog, Database, PUBLIC, Role, quote_identifier};
 use henge_entity::ReadMode;
 use henge_value::{DataType, TextContext, Value, Zone, datetime};
 use imbl::OrdMap;
@@ -32,6 +32,8 @@ pub struct Values {
     pub read_mode: ReadMode,
     pub read_at: Option<Timestamp>,
     pub read_only: bool,
+    /// Whether the transaction's level is READ COMMITTED, or READ UNCOMMITTED, which is the same.
+    pub read_committed: bool,
     pub statement_timeout: Option<Duration>,
     pub lock_timeout: Option<Duration>,
     pub abandoned_timeout: Option<Duration>,
@@ -58,6 +60,7 @@ impl Values {
             read_mode: ReadMode::Current,
             read_at: None,
             read_only: false,
+            read_committed: false,
             statement_timeout: None,
             lock_timeout: None,
             abandoned_timeout: find("henge.abandoned_transaction_timeout").and_then(|it| parse_timeout(it.default)),
@@ -66,6 +69,17 @@ impl Values {
         };
         values.authorize(role, catalog);
         values
+    }
+
+    /// Takes on what ALTER DATABASE and ALTER ROLE have set, with the most specific last.
+    pub fn apply_stored(&mut self, role: &Role, database: &Database, catalog: &Catalog) {
+        let lists = [database.settings.get(&PUBLIC), Some(&role.settings), database.settings.get(&role.id)];
+        for (name, text) in lists.into_iter().flatten().flatten() {
+            // A value may name a role that has gone since. That must not lock anyone out.
+            if let Err(error) = self.set(name, text, catalog) {
+                tracing::warn!(role = role.name, name, error = error.message, "a stored setting was not applied");
+            }
+        }
     }
 
     /// The setting's own spelling of its name, and its value.
@@ -112,6 +126,8 @@ impl Values {
         self.texts.insert(definition.name.to_owned(), text);
         if definition.name.ends_with("read_only") {
             self.read_only = self.text("transaction_read_only") == "on";
+        } else if definition.name.ends_with("isolation") {
+            self.read_committed = self.text("transaction_isolation").starts_with("read ");
         }
         Ok(())
     }
@@ -230,12 +246,14 @@ pub struct Settings {
     initial: Arc<Values>,
     committed: Arc<Values>,
     pub uncommitted: Option<Uncommitted>,
+    /// Whether the transaction has run a statement on data, after which its isolation level cannot change.
+    pub has_queried: bool,
 }
 
 impl Settings {
     pub fn new(initial: Values) -> Self {
         let initial = Arc::new(initial);
-        Self { committed: initial.clone(), initial, uncommitted: None }
+        Self { committed: initial.clone(), initial, uncommitted: None, has_queried: false }
     }
 
     pub fn current(&self) -> &Arc<Values> {
@@ -247,7 +265,28 @@ impl Settings {
         let initial = self.initial.clone();
         let text = text.unwrap_or_else(|| initial.text(name));
         let local = local || find(name).is_some_and(|definition| definition.name.starts_with("transaction_"));
+        if self.has_queried
+            && name.eq_ignore_ascii_case("transaction_isolation")
+            && !text.eq_ignore_ascii_case(self.current().text("transaction_isolation"))
+        {
+            return Err(err!(
+                ACTIVE_SQL_TRANSACTION,
+                "SET TRANSACTION ISOLATION LEVEL must be called before any query"
+            ));
+        }
+        if name.eq_ignore_ascii_case("default_transaction_isolation") {
+            self.keep_level(catalog)?;
+        }
         self.change(local, |values| values.set(name, text, catalog))
+    }
+
+    /// Before the default level changes: a transaction that has run at the old one stays there.
+    fn keep_level(&mut self, catalog: &Catalog) -> Result<()> {
+        if !self.has_queried {
+            return Ok(());
+        }
+        let level = self.current().text("transaction_isolation").to_owned();
+        self.change(true, |values| values.set("transaction_isolation", &level, catalog))
     }
 
     /// Keeps the role and the transaction's modes, as PostgreSQL does.
@@ -256,6 +295,7 @@ impl Settings {
         if Arc::ptr_eq(self.current(), &initial) {
             return Ok(());
         }
+        self.keep_level(catalog)?;
         self.change(false, |values| {
             let old = std::mem::replace(values, Values::clone(&initial));
             let kept = ["session_authorization", "role", "transaction_isolation", "transaction_read_only"];
@@ -279,6 +319,7 @@ impl Settings {
     }
 
     pub fn end_transaction(&mut self, committed: bool) {
+        self.has_queried = false;
         if let Some(uncommitted) = self.uncommitted.take().filter(|_| committed) {
             self.committed = uncommitted.lasting;
         }

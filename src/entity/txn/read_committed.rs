@@ -1,0 +1,199 @@
+//! READ COMMITTED: each statement is a small serializable transaction, and the next forgets what it read.
+//!
+//! A statement takes a new read time, and is restarted until it has read one state and locked what it writes. What then
+//! remains for the commit to check is only what no rival can change while the locks hold:
+//!
+//! - The versions of the locked rows, which include every row and unique index entry that is written.
+//! - That the *pinned* keys exist. A new child pins its parent, which others may then update but not delete.
+//! - What schema changes have read, under their fences.
+//!
+//! One kind of read is left, a *guard*: the search for the children of a parent that is deleted. The deleter first
+//! claims the parent's *removal*, which waits for pins and holds off new ones. But a serializable rival takes no pin,
+//! so the commit checks the guards too. If only they fail, the caller makes them again and commits again.
+
+use super::time::Time;
+use super::{ReadSpan, State, Txn, TxnOptions, restartable};
+use crate::locks::LockMode;
+use crate::serve::{PointRead, RangeRead, Reads, Refusal};
+use crate::txn::LockWait;
+use futures::future::BoxFuture;
+use henge_base::{Result, Timestamp};
+use henge_storage::Key;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeSet;
+
+/// What outlasts the statement that read or locked it.
+#[derive(Default)]
+pub(super) struct Kept {
+    /// The stamps of the rows that earlier statements locked.
+    pub locks: FxHashMap<Key, Timestamp>,
+    pins: FxHashSet<Key>,
+    removals: FxHashSet<Key>,
+    pub lasting: Reads,
+    pub guards: Reads,
+}
+
+impl Kept {
+    pub fn len(&self) -> usize {
+        self.locks.len() + self.pins.len() + self.removals.len() + self.lasting.len() + self.guards.len()
+    }
+
+    /// All but the guards.
+    pub fn reads(&self) -> Reads {
+        let mut reads = self.lasting.clone();
+        reads.points.extend(self.locks.iter().map(|(key, stamp)| PointRead { key: key.clone(), stamp: Some(*stamp) }));
+        reads.points.extend(self.pins.iter().map(|key| PointRead { key: key.clone(), stamp: None }));
+        reads
+    }
+}
+
+impl Txn {
+    /// A lone statement at this level is serializable all the same, and differs only in taking pins.
+    pub fn forgets_reads(&self) -> bool {
+        self.options().read_committed && !self.options().autocommit
+    }
+
+    fn with_span(&self, span: ReadSpan) -> Self {
+        Self { span: span.max(self.span), ..self.clone() }
+    }
+
+    /// A handle whose reads the commit checks at either level.
+    pub fn with_lasting_reads(&self) -> Self {
+        self.with_span(ReadSpan::Lasting)
+    }
+
+    /// A handle whose reads are guards. See [`Self::commit`].
+    pub fn with_guard_reads(&self) -> Self {
+        self.with_span(ReadSpan::Guard)
+    }
+
+    /// A handle whose reads count only until the statement ends, at either level. It is for finding rows to lock, when
+    /// any that are free will do.
+    pub fn with_passing_reads(&self) -> Self {
+        self.with_span(ReadSpan::Passing)
+    }
+
+    /// A transaction for one query, which sees the present with this one's writes laid over it. It has a time of its
+    /// own, so a cursor keeps its state while later statements move on.
+    pub fn reader(&self) -> Self {
+        let reader = self.db().begin(TxnOptions { read_only: true, autocommit: true, ..TxnOptions::default() });
+        reader.state().work = self.savepoint();
+        reader
+    }
+
+    pub(super) fn note_point(&self, state: &mut State, read: PointRead) {
+        if let Some(kept) = self.kept_reads(state) {
+            kept.points.push(read.clone());
+        }
+        self.checked_reads(state).points.push(read);
+    }
+
+    pub(super) fn note_range(&self, state: &mut State, read: RangeRead) {
+        if let Some(kept) = self.kept_reads(state) {
+            kept.ranges.push(read.clone());
+        }
+        self.checked_reads(state).ranges.push(read);
+    }
+
+    fn checked_reads<'a>(&self, state: &'a mut State) -> &'a mut Reads {
+        if self.span == ReadSpan::Passing { &mut state.passing_reads } else { &mut state.reads }
+    }
+
+    fn kept_reads<'a>(&self, state: &'a mut State) -> Option<&'a mut Reads> {
+        match self.span {
+            ReadSpan::Guard if self.forgets_reads() => Some(&mut state.kept.guards),
+            ReadSpan::Lasting if self.forgets_reads() => Some(&mut state.kept.lasting),
+            _ => None,
+        }
+    }
+
+    /// Between statements: drops the last one's reads and its time.
+    pub(super) fn forget_statement(&self, state: &mut State) {
+        // The commit must still come after all that was seen.
+        self.db().replica().observe(state.time.at.max(state.time.floor));
+        state.time = Time::default();
+        state.reads = Reads::default();
+        state.depends_on_whole_catalog = false;
+
+        state.kept.locks.extend(std::mem::take(&mut state.locked).into_iter().map(|(key, row)| (key, row.stamp())));
+        state.locks_hold_through = Timestamp::MAX;
+    }
+
+    /// A schema change looks at whole tables, and has fences instead.
+    fn takes_key_locks(&self) -> bool {
+        self.options().read_committed && !(self.span == ReadSpan::Lasting && self.has_private_metadata())
+    }
+
+    /// Keeps keys that were just found from being deleted, and restarts the statement if one has been.
+    /// At SERIALIZABLE it does nothing, and the commit's check stands alone.
+    pub fn pin<'a>(&'a self, keys: impl Iterator<Item = &'a Key>) -> BoxFuture<'a, Result<()>> {
+        let mut wanted = Vec::new();
+        if self.takes_key_locks() {
+            let state = self.state();
+            let is_safe = |key: &Key| {
+                state.has_locked(key) || state.kept.pins.contains(key) || state.work.writes.get(key).is_some()
+            };
+            wanted.extend(keys.filter(|key| !is_safe(key)).cloned());
+        }
+        Box::pin(async move {
+            let mut are_all_there = true;
+            let note = |keys: Vec<Key>, locked: crate::serve::Locked| {
+                let state = &mut *self.state();
+                for (key, version) in keys.into_iter().zip(locked.versions) {
+                    are_all_there &= version.value.is_some();
+                    state.kept.pins.extend(version.value.map(|_| key));
+                }
+                self.check_size(state)
+            };
+            self.acquire(wanted, LockMode::Pin, LockWait::Wait, note).await?;
+            if are_all_there { Ok(()) } else { Err(restartable(Refusal::Conflict)) }
+        })
+    }
+
+    /// For keys that the statement has deleted: waits until no one else has them pinned, and moves to a time that
+    /// covers what those others wrote. Does nothing unless the transaction [forgets its reads](Self::forgets_reads).
+    pub fn claim_removal<'a>(&'a self, keys: impl Iterator<Item = Key>) -> BoxFuture<'a, Result<()>> {
+        let mut wanted = Vec::new();
+        if self.takes_key_locks() && self.forgets_reads() {
+            wanted.extend(keys);
+            let state = self.state();
+            wanted.retain(|key| !state.kept.removals.contains(key));
+        }
+        Box::pin(async move {
+            if wanted.is_empty() {
+                return Ok(());
+            }
+            // The rows come first. One who holds such a row may yet want to pin it, and must not find that taken.
+            self.lock_writes().await?;
+            let shards: BTreeSet<_> = wanted.iter().map(Key::shard).collect();
+            let note = |keys: Vec<Key>, _| {
+                let state = &mut *self.state();
+                state.kept.removals.extend(keys);
+                self.check_size(state)
+            };
+            self.acquire(wanted, LockMode::Removal, LockWait::Wait, note).await?;
+
+            // A child may lie in any replica group, so none may be read as of an earlier contact.
+            let has_read = {
+                let time = &mut self.state().time;
+                time.forget_contacts();
+                time.is_set()
+            };
+            if has_read { self.advance(&Vec::from_iter(shards)).await } else { Ok(()) }
+        })
+    }
+
+    /// After a commit has met a conflict: whether it can have been with the guards alone, which are then dropped.
+    pub(super) async fn drop_failed_guards(&self) -> Result<bool> {
+        let others = {
+            let kept = &mut self.state().kept;
+            if std::mem::take(&mut kept.guards).is_empty() {
+                return Ok(false);
+            }
+            kept.reads()
+        };
+        self.widen(&[], false).await?;
+        let now = self.state().time.at;
+        self.hold_at(&others, now).await
+    }
+}

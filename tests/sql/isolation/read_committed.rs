@@ -1,0 +1,135 @@
+//! READ COMMITTED, deadlocks, and the settings that roles and databases keep.
+
+use super::two_sessions;
+use crate::harness::{Connection, engine};
+use std::time::Duration;
+
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+
+/// The rows, or else the SQLSTATE.
+async fn outcome(connection: &mut Connection, sql: &str) -> String {
+    match connection.query(sql).await {
+        Ok(answer) => answer.rows.iter().map(|row| row.join(" ")).collect::<Vec<_>>().join(","),
+        Err(error) => error.code.to_string(),
+    }
+}
+
+/// Starts `waiting`, and has the other session run `then` a little later.
+async fn race(waiter: &mut Connection, waiting: &str, other: &mut Connection, then: &str) -> (String, String) {
+    let later = async {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        outcome(other, then).await
+    };
+    tokio::join!(outcome(waiter, waiting), later)
+}
+
+#[tokio::test]
+async fn each_statement_reads_the_present_and_a_cursor_keeps_its_state() {
+    let (_, mut open, mut other) = two_sessions().await;
+    open.text(&format!("{BEGIN}; SELECT * FROM other; INSERT INTO other VALUES (3, 5)")).await;
+    open.text("DECLARE early CURSOR FOR SELECT sum(n) FROM other").await;
+    other.text(&format!("{BEGIN}; UPDATE other SET n = 1 WHERE id = 1")).await;
+    assert_eq!(open.text("SELECT sum(n) FROM other").await, "5");
+    other.text("COMMIT").await;
+    assert_eq!(open.text("SELECT sum(n) FROM other").await, "6");
+    assert_eq!(open.text("FETCH early").await, "5");
+    assert_eq!(open.text("SHOW transaction_isolation").await, "read committed");
+    open.text("INSERT INTO other SELECT 4, count(*) FROM other").await;
+    other.text("INSERT INTO other VALUES (5, 0)").await;
+    assert_eq!(open.text("COMMIT; SELECT sum(n) FROM other").await, "9");
+}
+
+#[tokio::test]
+async fn a_writer_waits_and_goes_on_with_what_the_first_left() {
+    let (insert, orphan) = ("INSERT INTO parent VALUES (4, 40, 0)", "INSERT INTO child VALUES (3, 1) RETURNING k");
+    let upsert = "INSERT INTO parent VALUES (5, 40, 0) ON CONFLICT (code) DO UPDATE SET n = 7 RETURNING id";
+    for (first, second, expected) in [
+        ("UPDATE other SET n = 1", "UPDATE other SET n = n + 1 WHERE id = 1 RETURNING n", "2"),
+        ("UPDATE other SET n = id", "UPDATE other SET n = n + 1 WHERE n < 2 RETURNING id, n", "1 2"),
+        ("UPDATE other SET n = 1", "DELETE FROM other WHERE n = 0 RETURNING id", ""),
+        ("UPDATE other SET n = 3", "SELECT n FROM other WHERE id = 2 FOR UPDATE", "3"),
+        (insert, "INSERT INTO parent VALUES (4, 41, 0)", "23505"),
+        (insert, "INSERT INTO parent VALUES (5, 40, 0)", "23505"),
+        (insert, upsert, "4"),
+        ("DELETE FROM parent WHERE id = 3", orphan, "23503"),
+        ("UPDATE parent SET n = 1 WHERE id = 3", orphan, "1"),
+        (orphan, "DELETE FROM parent WHERE id = 3; SELECT count(*) FROM child WHERE id = 3", "0"),
+    ] {
+        let (_, mut one, mut two) = two_sessions().await;
+        one.text(&format!("{BEGIN}; {first}")).await;
+        two.text(&format!("{BEGIN}; SELECT * FROM other, parent")).await;
+        assert_eq!(race(&mut two, second, &mut one, "COMMIT").await, (expected.into(), String::new()), "{second}");
+        two.text("COMMIT").await;
+    }
+}
+
+#[tokio::test]
+async fn a_serializable_rival_cannot_leave_an_orphan() {
+    let (_, mut open, mut other) = two_sessions().await;
+    open.text(&format!("{BEGIN}; DELETE FROM parent WHERE id = 3")).await;
+    other.text("INSERT INTO child VALUES (3, 1)").await;
+    assert_eq!(open.text("COMMIT; SELECT count(*) FROM child WHERE id = 3").await, "0");
+
+    other.text("CREATE TABLE strict (id int PRIMARY KEY, parent int REFERENCES parent)").await;
+    open.text(&format!("{BEGIN}; DELETE FROM parent WHERE id = 2")).await;
+    other.text("INSERT INTO strict VALUES (1, 2)").await;
+    assert_eq!(open.code("COMMIT").await, "23503");
+
+    open.text(&format!("{BEGIN}; INSERT INTO strict VALUES (2, 1)")).await;
+    let outcomes = race(&mut other, "DELETE FROM parent WHERE id = 1", &mut open, "COMMIT").await;
+    assert_eq!(outcomes, ("23503".into(), String::new()));
+}
+
+#[tokio::test]
+async fn a_deadlock_has_one_victim_whatever_its_locks() {
+    let row = |id| format!("UPDATE other SET n = 1 WHERE id = {id}");
+    let advisory = |id| format!("SELECT pg_advisory_xact_lock({id})");
+    for (first, second) in [(row(1), row(2)), (advisory(1), advisory(2)), (row(1), advisory(2))] {
+        let (_, mut one, mut two) = two_sessions().await;
+        one.text(&format!("{BEGIN}; {first}")).await;
+        two.text(&format!("{BEGIN}; {second}")).await;
+        let (left, right) = race(&mut one, &second, &mut two, &first).await;
+        assert!((left == "40P01") != (right == "40P01"), "{left}, {right}");
+    }
+}
+
+#[tokio::test]
+async fn a_bulk_update_outlasts_small_writers() {
+    let (_, mut open, mut other) = two_sessions().await;
+    open.text("INSERT INTO other SELECT generate_series(3, 10100), 0").await;
+    open.text("BEGIN; UPDATE other SET n = n + 1").await;
+    other.text("UPDATE parent SET n = 1").await;
+    let outcomes = race(&mut other, "UPDATE other SET n = n + 1 WHERE id = 7 RETURNING n", &mut open, "COMMIT").await;
+    assert_eq!(outcomes, ("2".into(), String::new()));
+}
+
+#[tokio::test]
+async fn the_level_can_be_set_until_the_first_query() {
+    let (_, mut open, _) = two_sessions().await;
+    open.text("BEGIN; SET LOCAL ROLE henge; SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT 1").await;
+    open.text("SET default_transaction_isolation = 'repeatable read'").await;
+    assert_eq!(open.text("SHOW transaction_isolation").await, "read committed");
+    assert_eq!(open.code("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE").await, "25001");
+}
+
+#[tokio::test]
+async fn sessions_begin_with_the_most_specific_stored_setting() {
+    let engine = engine().await;
+    let mut admin = Connection::open(&engine).await;
+    for (change, expected) in [
+        ("ALTER DATABASE henge SET default_transaction_isolation = 'read committed'", "read committed"),
+        ("ALTER ROLE henge SET default_transaction_isolation TO 'repeatable read'", "repeatable read"),
+        ("ALTER ROLE henge IN DATABASE henge SET default_transaction_isolation FROM CURRENT", "serializable"),
+        ("ALTER ROLE henge IN DATABASE henge RESET ALL", "repeatable read"),
+        ("ALTER ROLE henge RESET default_transaction_isolation", "read committed"),
+    ] {
+        admin.text(change).await;
+        assert_eq!(Connection::open(&engine).await.text("SHOW transaction_isolation").await, expected, "{change}");
+    }
+    let stored = admin.text("SELECT setrole, setconfig[1] FROM pg_db_role_setting").await;
+    assert_eq!(stored, "0 default_transaction_isolation=read committed");
+    assert_eq!(admin.code("ALTER ROLE henge SET lock_timeout = 'soon'").await, "22023");
+    admin.text("CREATE ROLE clerk; SET ROLE clerk; ALTER ROLE clerk SET search_path = a, b").await;
+    assert_eq!(admin.code("ALTER ROLE henge SET lock_timeout = 1").await, "42501");
+    assert_eq!(admin.code("ALTER DATABASE henge RESET ALL").await, "42501");
+}
