@@ -67,6 +67,9 @@ pub struct Start {
     /// Limit the copying of shards to this node
     #[arg(long, env = "HENGE_MOVE_MB_PER_SECOND", value_name = "MIB", value_parser = value_parser!(u32).range(1..))]
     move_mb_per_second: Option<u32>,
+    /// How often replicas and indexes are verified in the background; 0s for never
+    #[arg(long, env = "HENGE_VERIFY_EVERY", value_name = "TIME", default_value = "24h", value_parser = parse_duration)]
+    verify_every: Duration,
     /// Log statements that take longer than this
     #[arg(long, env = "HENGE_SLOW_QUERY", value_name = "TIME", default_value = "1s", value_parser = parse_duration)]
     slow_query: Duration,
@@ -109,6 +112,7 @@ impl Start {
             http_hosts: self.http_hosts,
             certificates: self.certs,
             insecure: self.insecure,
+            verify_every: self.verify_every,
             node: NodeOptions {
                 decode_metadata: henge_catalog::Catalog::decode_metadata,
                 site: self.site,

@@ -33,6 +33,7 @@ impl NodeStatus {
         let is_full = self.member.as_ref().is_some_and(|member| member.kind() == ReplicaKind::Full);
         match (self.reachable, is_full && !self.holds_lease) {
             (false, _) => "down",
+            _ if self.quarantined => "quarantined",
             (true, true) => "behind",
             (true, false) => "up",
         }

@@ -9,6 +9,7 @@
 //! The methods that other crates await return boxed futures. An `async fn` would be compiled again, with all the routing
 //! and serving beneath it, in each crate that calls it.
 
+mod catalog_repair;
 mod catalog_versions;
 mod db;
 mod hot_groups;

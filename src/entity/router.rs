@@ -59,8 +59,14 @@ impl Retry {
             }
             Refusal::NotReady | Refusal::NotOwner | Refusal::NotLeader | Refusal::Unknown => {
                 let failing_for = now - *self.failing_since.get_or_insert(now);
-                let is_cut_off = matches!(refusal, Refusal::NotReady) && db.is_cut_off(now);
-                if failing_for > UNAVAILABLE_AFTER || is_cut_off {
+                let is_not_ready = matches!(refusal, Refusal::NotReady);
+                if let Some(reason) = db.replica().inspect(|state| state.quarantine().map(str::to_owned))
+                    && is_not_ready
+                {
+                    return Err(err!(CANNOT_CONNECT_NOW, "this node does not serve: {reason}").into());
+                }
+                let is_cut_off = is_not_ready && db.is_cut_off(now);
+                if failing_for > UNAVAILABLE_AFTER * db.replica().transport.greatest_stretch() || is_cut_off {
                     return Err(refusal);
                 }
             }
@@ -80,7 +86,7 @@ impl Db {
         let me = self.replica().identity.id;
         let (view, cut_off_for) = self.replica().inspect(|state| (state.view().clone(), state.cut_off_for(now)));
         let has_worked = view.ballot.round > 0 && view.configuration.everyone().any(|member| member.id == me);
-        has_worked && cut_off_for > CUT_OFF_AFTER
+        has_worked && cut_off_for > CUT_OFF_AFTER * self.replica().transport.stretch()
     }
 
     /// Routes to a replica group that is being added, and is not in the directory yet.
@@ -149,6 +155,9 @@ impl Db {
     }
 
     pub fn address_of(&self, node: NodeId) -> Option<String> {
+        if let Some(address) = self.replica().transport.moved_to(node) {
+            return Some(address);
+        }
         let (view, catalog, routes) = (self.replica().view(), self.known_catalog(), self.routes());
         let unlisted = routes.introduced.values().chain(routes.successors.values()).flatten();
         let mut nearby = view.configuration.everyone().chain(unlisted);

@@ -12,11 +12,12 @@
 //! it reports the record. Otherwise the highest installed view is a later one, which kept the record by this same
 //! argument, and which nobody installed without holding it.
 
+use crate::recovery::applicable;
 use crate::{
     AfterSync, Ballot, ConfigChange, Configuration, Frontier, Install, Message, Obligations, Paxos, Promise, Record,
-    StateChange, View,
+    SLOWEST_LINK_FACTOR, StateChange, View,
 };
-use henge_base::cluster::ReplicaKind;
+use henge_base::cluster::{Member, ReplicaKind};
 use henge_base::{NodeId, Rule, Timestamp};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -53,18 +54,30 @@ impl<V: Clone> Election<V> {
         self.promises.contains_key(&node)
     }
 
+    /// The nodes that stand in for a majority, if this campaign is a recovery.
+    fn survivors(&self) -> Option<&[Member]> {
+        match &self.config_change {
+            Some(ConfigChange::Recover { members, .. }) => Some(members),
+            _ => None,
+        }
+    }
+
     /// The new view, once enough nodes have promised.
-    fn propose_view(&self, now: Duration, respect_ceilings: bool) -> Option<Install<V>> {
+    fn propose_view(&self, now: Duration, stretch: u32, respect_ceilings: bool) -> Option<Install<V>> {
         // The majority is counted among the base's members, since the candidate's own idea of them may be stale. If a
         // later view had started, a majority of those members would have installed it, and it would be the base.
         let base = self.base()?;
-        if !base.configuration.agreed(|node| self.has_promised(node)) {
+        let has_quorum = match self.survivors() {
+            Some(survivors) => survivors.iter().all(|member| self.has_promised(member.id)),
+            None => base.configuration.agreed(|node| self.has_promised(node)),
+        };
+        if !has_quorum {
             return None;
         }
 
         // Safety needs no more. But a straggler would be left off the roster, and its lease would have to be outwaited.
         let has_roster_answered = self.wanted_roster.iter().all(|node| self.has_promised(*node));
-        if !has_roster_answered && now < self.began_at + STRAGGLER_WAIT {
+        if !has_roster_answered && now < self.began_at + STRAGGLER_WAIT * stretch {
             return None;
         }
 
@@ -80,7 +93,11 @@ impl<V: Clone> Election<V> {
         }
         view.floor = view.floor.max(self.highest_timestamp(respect_ceilings));
 
-        let (committed, tail) = self.kept_records(base.ballot);
+        let (committed, mut tail) = self.kept_records(base.ballot);
+        if self.survivors().is_some() {
+            let has_later_records = self.promises.values().any(|(promise, _)| promise.applied_view > base.ballot);
+            tail = if has_later_records { Vec::new() } else { applicable(&committed, tail) };
+        }
         view.kept = committed.clone();
         for record in &tail {
             assert_eq!(record.number, view.kept.of(record.proposer) + 1, "a view keeps records with no gap");
@@ -221,6 +238,7 @@ impl<V: Clone> Paxos<V> {
             ballot,
             installed: self.view.clone(),
             applied: self.applied.frontier.clone(),
+            applied_view: self.applied.view,
             tail: self.tails.values().flatten().cloned().collect(),
             clock: self.clock,
             obligations,
@@ -252,15 +270,21 @@ impl<V: Clone> Paxos<V> {
         let Some(mut election) = self.election.take() else { return };
 
         // The tail travels twice: in the promises, and in the new view.
-        let transfer = self.transfer_time();
-        if now >= election.began_at + ELECTION_TIMEOUT + 2 * transfer {
+        let transfer = self.transfer_time() * self.transfer_stretch;
+        let resend_after = RESEND_AFTER * self.stretch + transfer;
+        let usual_end = election.began_at + ELECTION_TIMEOUT * self.stretch + 2 * transfer;
+        // Old leases may be longer than this node's time-outs are now.
+        if now >= usual_end && now >= election.old_leases_end() + resend_after {
+            if !transfer.is_zero() {
+                self.transfer_stretch = (2 * self.transfer_stretch).min(SLOWEST_LINK_FACTOR);
+            }
             return;
         }
-        let mut should_send = now >= election.sent_at + RESEND_AFTER + transfer;
+        let mut should_send = now >= election.sent_at + resend_after;
 
         // Until its own promise is durable, a candidate could restart and use the ballot a second time.
         if election.install.is_none() && election.has_promised(self.id) {
-            election.install = election.propose_view(now, self.obeys(Rule::StartAboveCeilings));
+            election.install = election.propose_view(now, self.stretch, self.obeys(Rule::StartAboveCeilings));
             if let Some(install) = &election.install {
                 should_send = true;
                 self.on_install(install.clone());
@@ -275,6 +299,7 @@ impl<V: Clone> Paxos<V> {
                 let start = Message::Accept { view: view.ballot, records: Vec::new(), visible: view.kept.clone() };
                 self.send_to_others(view.configuration.everyone_ids(), start);
                 self.note_started(view.ballot, &view.kept);
+                self.transfer_stretch = 1;
                 return;
             }
         }
@@ -303,7 +328,7 @@ impl<V: Clone> Paxos<V> {
         let Some(Election { install: Some(install), installed, began_at, .. }) = &self.election else {
             return Vec::new();
         };
-        if now < *began_at + INSTALL_OVERDUE + 2 * self.transfer_time() {
+        if now < *began_at + INSTALL_OVERDUE * self.stretch + 2 * self.transfer_time() * self.transfer_stretch {
             return Vec::new();
         }
         install.view.roster.iter().copied().filter(|node| !installed.contains(node)).collect()

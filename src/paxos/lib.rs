@@ -21,6 +21,7 @@ mod acceptor;
 mod election;
 mod message;
 mod proposer;
+mod recovery;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -38,6 +39,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 const SLOW_LINK_BYTES_PER_MILLISECOND: usize = 2000;
+
+/// How many times slower than that a link may be, and still carry a large record in the end.
+const SLOWEST_LINK_FACTOR: u32 = 16;
 
 /// How far a node has applied the log. It is stored atomically with the effects.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -142,7 +146,11 @@ pub struct Paxos<V> {
     in_flight_bytes: usize,
     followers: BTreeMap<NodeId, Follower>,
 
+    /// Every time-out is this many times its usual length.
+    stretch: u32,
     election: Option<Election<V>>,
+    /// How many times the usual allowance a campaign has for carrying records. It doubles when one runs out of time.
+    transfer_stretch: u32,
     /// A view that this node will install once it has caught up.
     awaited_install: Option<Install<V>>,
 
@@ -190,7 +198,9 @@ impl<V: Clone> Paxos<V> {
             unsent: Vec::new(),
             in_flight_bytes,
             followers: BTreeMap::new(),
+            stretch: 1,
             election: None,
+            transfer_stretch: 1,
             awaited_install: None,
             // What a restart finds may have reached only the operating system's cache.
             needs_sync: true,
@@ -264,6 +274,11 @@ impl<V: Clone> Paxos<V> {
         });
     }
 
+    /// Makes every time-out `stretch` times its usual length. Safety depends on none of them.
+    pub fn stretch_timeouts(&mut self, stretch: u32) {
+        self.stretch = stretch;
+    }
+
     pub fn tick(&mut self, now: Duration) {
         self.needs_sync |= self.holds_spare_copies;
         self.acknowledge_slow_receipts(now);
@@ -325,6 +340,11 @@ impl<V: Clone> Paxos<V> {
     fn transfer_time(&self) -> Duration {
         let bytes: usize = self.tails.values().flatten().map(Record::weight).sum();
         Duration::from_millis((bytes / SLOW_LINK_BYTES_PER_MILLISECOND) as u64)
+    }
+
+    /// The longest that this node waits for them to cross it.
+    pub fn transfer_time_max(&self) -> Duration {
+        self.transfer_time() * SLOWEST_LINK_FACTOR
     }
 
     /// For calls that come from a connection's task, whose panic would end only that connection. It makes every later

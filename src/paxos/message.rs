@@ -62,6 +62,8 @@ pub struct Promise<V> {
     pub ballot: Ballot,
     pub installed: Arc<View>,
     pub applied: Frontier,
+    /// The latest view of any applied record. It is above the installed one while the promiser catches up.
+    pub applied_view: Ballot,
     pub tail: Vec<Record<V>>,
     pub clock: Timestamp,
     pub obligations: Obligations,

@@ -12,7 +12,7 @@
 //! A roster member that does not answer therefore holds up every write. [`Paxos::overdue`] names it, and the cure is
 //! a view that leaves it out.
 
-use crate::{Ballot, Message, Paxos, Record};
+use crate::{Ballot, Message, Paxos, Record, SLOWEST_LINK_FACTOR};
 use henge_base::{NodeId, Rule, Timestamp};
 use std::time::Duration;
 
@@ -23,6 +23,9 @@ const RESEND_AFTER: Duration = Duration::from_millis(250);
 /// A roster member that stays silent about a record for this long is left out of the next roster.
 const ANSWER_OVERDUE: Duration = Duration::from_secs(2);
 
+/// With less than this in flight, the time that an answer takes says nothing of how much a link can carry.
+const LARGE_FROM_BYTES: usize = 64 << 10;
+
 /// What a proposer knows of another member.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Follower {
@@ -31,6 +34,8 @@ pub(super) struct Follower {
     /// When it last made progress, or began to owe an answer.
     progressed_at: Duration,
     resent_at: Duration,
+    /// How long it took to receive the last large records.
+    transfer_took: Duration,
 }
 
 impl<V: Clone> Paxos<V> {
@@ -101,6 +106,9 @@ impl<V: Clone> Paxos<V> {
 
         // The counts only rise, so an answer that was overtaken does no harm.
         let follower = self.followers.entry(from).or_default();
+        if received > follower.received && self.in_flight_bytes >= LARGE_FROM_BYTES {
+            follower.transfer_took = now.saturating_sub(follower.progressed_at);
+        }
         if received > follower.received || durable > follower.durable {
             follower.progressed_at = now;
         }
@@ -141,25 +149,38 @@ impl<V: Clone> Paxos<V> {
         }
         let Some(tail) = self.tails.get(&self.id) else { return };
 
-        let (mut resends, wait) = (Vec::new(), RESEND_AFTER + self.transfer_time());
-        for (&node, follower) in &mut self.followers {
+        let (mut resends, transfer) = (Vec::new(), self.transfer_time());
+        for (&node, follower) in &self.followers {
             let is_behind = tail.back().is_some_and(|last| last.number > follower.durable);
+            let wait = RESEND_AFTER * self.stretch + self.transfer_allowance(follower, transfer);
             if is_behind && now >= follower.progressed_at.max(follower.resent_at) + wait {
-                follower.resent_at = now;
                 let missing = tail.iter().filter(|record| record.number > follower.durable);
                 resends.push((node, missing.cloned().collect()));
             }
         }
         for (node, records) in resends {
+            self.followers.entry(node).or_default().resent_at = now;
             self.send_to_others(vec![node], self.accept_message(records));
         }
     }
 
+    /// How long the records in flight may take to reach a member, if they usually take up to `transfer`.
+    ///
+    /// It is judged by the members that are ahead of it. While none is, the links may all be slow. A second copy would
+    /// then only clog them, and a view change would have to carry the same records over them.
+    fn transfer_allowance(&self, follower: &Follower, transfer: Duration) -> Duration {
+        let ahead = self.followers.values().filter(|other| other.received > follower.received);
+        let allowance = ahead.map(|other| 2 * other.transfer_took).min().unwrap_or(Duration::MAX);
+        allowance.clamp(transfer, transfer * SLOWEST_LINK_FACTOR)
+    }
+
     /// Roster members that hold up this node's writes, or its view change.
     pub fn overdue(&self, now: Duration) -> Vec<NodeId> {
-        let (sent, wait) = (self.held_of(self.id), ANSWER_OVERDUE + self.transfer_time());
+        let (sent, transfer) = (self.held_of(self.id), self.transfer_time());
+        let wait = |follower: &Follower| ANSWER_OVERDUE * self.stretch + self.transfer_allowance(follower, transfer);
         let is_overdue = |node: &NodeId| {
-            let is_silent = |follower: &Follower| follower.received < sent && now >= follower.progressed_at + wait;
+            let is_silent =
+                |follower: &Follower| follower.received < sent && now >= follower.progressed_at + wait(follower);
             self.is_active() && *node != self.id && self.followers.get(node).is_some_and(is_silent)
         };
         self.view.roster.iter().copied().filter(is_overdue).chain(self.slow_installers(now)).collect()

@@ -59,7 +59,7 @@ pub struct Holding {
 }
 
 impl Holding {
-    fn serving(epoch: u64) -> Self {
+    pub fn serving(epoch: u64) -> Self {
         Self { epoch, released_to: None, is_handed_over: false }
     }
 }
@@ -160,6 +160,9 @@ pub enum ConfigChange {
     HandedOver { shards: Vec<(ShardId, u64)> },
     /// Takes the shards at these epochs, if the home that copied them has been the home ever since.
     Acquire { shards: Vec<(ShardId, u64)>, home_since: Ballot, floor: Timestamp },
+    /// Makes these survivors the only members, on their word alone, and corrects their claims on shards. It may lose
+    /// visible records, so only an operator asks for it.
+    Recover { members: Vec<Member>, shards: Vec<(ShardId, Holding)> },
 }
 
 impl ConfigChange {
@@ -189,6 +192,15 @@ impl ConfigChange {
                     }
                 }
                 view.floor = view.floor.max(*floor);
+            }
+            Self::Recover { members, shards } => {
+                configuration.members.clone_from(members);
+                configuration.outgoing.clear();
+                for (shard, holding) in shards {
+                    if configuration.shards.get(shard).is_none_or(|held| held.epoch <= holding.epoch) {
+                        configuration.shards.insert(*shard, *holding);
+                    }
+                }
             }
             Self::Members { .. } | Self::Acquire { .. } => {}
         }

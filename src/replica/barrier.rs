@@ -41,7 +41,10 @@ impl State {
 
     /// A replica that catches up may apply the emptying of a shard before it learns of the view that gave it away.
     pub(super) fn has_trustworthy_rows(&self) -> bool {
-        !self.progress.is_copying && !self.has_failed && self.progress.wiped_in <= self.paxos.view().ballot
+        !self.progress.is_copying
+            && !self.has_failed
+            && self.quarantine().is_none()
+            && self.progress.wiped_in <= self.paxos.view().ballot
     }
 
     /// Whether the shard's rows are here, and complete through safe time.

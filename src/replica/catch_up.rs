@@ -26,7 +26,9 @@ impl Replica {
     /// The peers that may have something that this replica needs.
     pub(super) fn catch_up_sources(&self, state: &State, now: Duration) -> Vec<NodeId> {
         let needs_anyone = state.progress.is_copying || state.paxos.needed_for_install().is_some();
-        let sources = state.peers.heard(now).filter(|(_, peer)| {
+        // A peer that hears this node has compared their logs.
+        let linked = state.peers.heard(now).filter(|(_, peer)| peer.heartbeat.hears.contains(&self.identity.id));
+        let sources = linked.filter(|(_, peer)| {
             let installed = peer.heartbeat.installed;
             let has_later_view = installed > state.paxos.view().ballot && installed >= state.paxos.promised();
             needs_anyone
@@ -81,6 +83,9 @@ impl Replica {
             Ok(CopyResponse::Records(records, view)) => {
                 let (state, count) = (&mut *self.lock(), records.len());
                 self.transport.counters.add(Counter::RecordsFetched, count);
+                if state.quarantine().is_some() {
+                    return Fetched::Nothing;
+                }
                 state.paxos.learn(records);
                 view.into_iter().for_each(|view| state.paxos.learn_view(view));
                 self.process_ready(state);

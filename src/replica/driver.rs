@@ -43,7 +43,9 @@ impl Replica {
             return;
         }
         let now = self.env.monotonic();
-        state.peers.note_address(from, address);
+        if !self.admits(state, now, from, address, &frame) {
+            return;
+        }
 
         // A peer's timestamps follow the group's time and not its own wall clock, so they can be taken on trust.
         state.paxos.observe(frame.clock);
@@ -86,11 +88,15 @@ impl Replica {
         }
     }
 
-    pub(super) fn send(&self, state: &mut State, nodes: &[NodeId], lane: Lane, message: GroupMessage) {
+    pub(super) fn frame(&self, state: &mut State, message: GroupMessage) -> GroupFrame {
         self.announce(state);
+        let (mark, clock) = (state.admission.lineage.mark(), state.paxos.clock());
         let (announced_in, announcements) = state.safe_time.announcements();
-        let frame =
-            GroupFrame { clock: state.paxos.clock(), announced_in, announcements: announcements.collect(), message };
+        GroupFrame { mark, clock, announced_in, announcements: announcements.collect(), message }
+    }
+
+    pub(super) fn send(&self, state: &mut State, nodes: &[NodeId], lane: Lane, message: GroupMessage) {
+        let frame = self.frame(state, message);
         let others = nodes.iter().filter(|node| **node != self.identity.id);
         let addresses = others.filter_map(|node| state.peers.address(*node, &state.paxos.view().configuration));
         self.transport.send_to_group(nodes, addresses, lane, frame);
@@ -199,6 +205,7 @@ impl Replica {
     fn apply(&self, state: &mut State, batch: &mut Batch, record: &Record<Value>) -> Result<()> {
         let logged = state.logged.get(&record.proposer).copied().unwrap_or(0);
         assert!(record.number <= logged, "a record is in the log before it is applied");
+        state.admission.tips.note(record.proposer, record.number, record.timestamp);
 
         for entry in record.value.entries() {
             state.up_to_date.validate(&entry.group, record.timestamp);
@@ -246,10 +253,13 @@ impl Replica {
                 }
                 let now = self.env.monotonic();
                 let mut batch = Batch::default();
-                let (ceilings, grants) = state.granter.begin_sync();
+                let (ceilings, lease_stretch, grants) = state.granter.begin_sync();
                 if !grants.is_empty() {
                     log::put_meta(&mut batch, log::CEILINGS, ceilings);
+                    log::put_meta(&mut batch, log::LEASE_STRETCH, &lease_stretch);
                 }
+                let has_voted = state.has_voted();
+                state.admission.lineage.begin_sync(&mut batch, has_voted);
                 let ticket = state.paxos.begin_sync(now);
                 state.syncing_since = Some(now);
                 self.process_ready_with(state, batch, |_| {});
@@ -267,7 +277,10 @@ impl Replica {
                 return;
             }
             let now = self.env.monotonic();
-            state.syncing_since = None;
+            if let Some(began_at) = state.syncing_since.take() {
+                state.patience.note_delay(began_at, now);
+            }
+            state.admission.lineage.end_sync();
             for waiter in waiters {
                 waiter.send(()).ok();
             }
@@ -289,8 +302,10 @@ impl Replica {
                 self.keep_time(state, &mut batch);
 
                 let now = self.env.monotonic();
+                self.adapt_timeouts(state, now);
+                state.admission.tick(now);
                 state.paxos.tick(now);
-                state.queue.give_up_on_old(now);
+                state.queue.give_up_on_old(now, state.patience.stretch(), state.paxos.transfer_time_max());
                 self.watch_roster(state, now);
                 self.upkeep(state, now, &mut batch);
                 self.process_ready_with(state, batch, |state| self.beat(state, now));

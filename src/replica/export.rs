@@ -110,6 +110,9 @@ impl Exports {
 
 impl Replica {
     pub async fn serve_copy(self: Arc<Self>, request: CopyRequest) -> CopyResponse {
+        if self.lock().quarantine().is_some() {
+            return CopyResponse::Refused;
+        }
         let response = match request {
             CopyRequest::Fetch { after } => self.serve_fetch(&after),
             CopyRequest::Follow { after, shards } => self.serve_follow(after, &shards),

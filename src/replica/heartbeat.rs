@@ -1,5 +1,8 @@
 //! Heartbeats: they renew leases, compare clocks, and tell each node how its peers are and whom they can hear.
 
+use crate::admission::Standing;
+use crate::agreement::Tips;
+use crate::patience::PaceReport;
 use crate::wire::GroupMessage;
 use crate::{Replica, State};
 use henge_base::env::Lane;
@@ -33,6 +36,13 @@ pub struct Heartbeat {
     pub lease: Option<LeaseRequest>,
     pub clock: ClockReport,
     pub doubts: Doubts,
+    pub pace: PaceReport,
+    pub standing: Standing,
+    /// What the installed view keeps.
+    pub kept: Frontier,
+    /// The latest view of any applied record.
+    pub applied_view: Ballot,
+    pub tips: Tips,
 }
 
 #[derive(Debug, Default)]
@@ -49,19 +59,36 @@ pub struct Peers {
     peers: BTreeMap<NodeId, Peer>,
     sent_at: Option<Duration>,
     pub heard_majority_at: Duration,
+    /// How many times the usual silence a peer is allowed.
+    pub stretch: u32,
 }
 
 impl Peers {
     pub fn new(now: Duration) -> Self {
-        Self { addresses: BTreeMap::new(), peers: BTreeMap::new(), sent_at: None, heard_majority_at: now }
+        Self { addresses: BTreeMap::new(), peers: BTreeMap::new(), sent_at: None, heard_majority_at: now, stretch: 1 }
     }
 
-    pub fn note_address(&mut self, node: NodeId, address: &str) {
-        self.addresses.entry(node).or_insert_with(|| address.to_owned());
+    pub fn change_address(&mut self, node: NodeId, address: &str) {
+        address.clone_into(self.addresses.entry(node).or_default());
+    }
+
+    pub fn forget(&mut self, node: NodeId) {
+        self.peers.remove(&node);
+    }
+
+    pub fn forget_all(&mut self) {
+        self.peers.clear();
+    }
+
+    /// Has the next tick send heartbeats.
+    pub fn beat_soon(&mut self) {
+        self.sent_at = None;
     }
 
     pub fn note_members(&mut self, configuration: &Configuration) {
-        configuration.everyone().for_each(|member| self.note_address(member.id, &member.address));
+        for member in configuration.everyone() {
+            self.addresses.entry(member.id).or_insert_with(|| member.address.clone());
+        }
     }
 
     pub fn address<'a>(&'a self, node: NodeId, configuration: &'a Configuration) -> Option<&'a str> {
@@ -71,7 +98,8 @@ impl Peers {
     }
 
     pub fn heard(&self, now: Duration) -> impl Iterator<Item = (NodeId, &Peer)> {
-        self.peers.iter().filter(move |(_, peer)| now < peer.heard_at + SILENT_AFTER).map(|(node, peer)| (*node, peer))
+        let silent_after = SILENT_AFTER * self.stretch;
+        self.peers.iter().filter(move |(_, peer)| now < peer.heard_at + silent_after).map(|(node, peer)| (*node, peer))
     }
 
     /// The peer, if it and `me` hear each other.
@@ -113,12 +141,18 @@ impl Replica {
         let mut heartbeat = self.own_heartbeat(state, now);
         heartbeat.clock = state.time.clock.report(self.cluster_env.local_time());
         heartbeat.doubts = state.time.doubts.clone();
+        heartbeat.pace = state.patience.report(now);
+        heartbeat.standing = state.admission.standing();
+        heartbeat.kept = state.paxos.view().kept.clone();
+        heartbeat.applied_view = state.paxos.applied().view;
+        heartbeat.tips = state.admission.tips.clone();
 
         // This is what moves safe time in a group that no one writes.
         let wall = Timestamp::from_unix_micros(self.confirmed_micros(state));
         state.paxos.observe(wall);
         if state.paxos.is_on_roster() {
             let request = state.holder.request(heartbeat.installed, now, wall, state.paxos.clock());
+            let request = LeaseRequest { stretch: state.patience.of_group(), ..request };
             heartbeat.lease = Some(request);
             self.on_lease_request(state, now, self.identity.id, request);
         }
@@ -131,12 +165,23 @@ impl Replica {
         nodes.extend(&heartbeat.hears);
         nodes.sort_unstable();
         nodes.dedup();
+
+        // A process that is not admitted is answered where it asks to be, since it may have moved.
+        let strangers = Vec::from_iter(state.admission.strangers().map(|(node, address)| (node, address.to_owned())));
+        for (node, address) in strangers {
+            let usual_address = state.peers.address(node, &state.paxos.view().configuration);
+            if !nodes.contains(&node) || usual_address != Some(address.as_str()) {
+                let frame = self.frame(state, GroupMessage::Heartbeat(Box::new(heartbeat.clone())));
+                self.transport.send_to_group(&[node], [address.as_str()].into_iter(), Lane::Heartbeat, frame);
+            }
+        }
         self.send(state, &nodes, Lane::Heartbeat, GroupMessage::Heartbeat(Box::new(heartbeat)));
     }
 
     pub(super) fn on_heartbeat(&self, state: &mut State, now: Duration, from: NodeId, heartbeat: Heartbeat) {
         state.time.clock.on_report(self.identity.id, now, from, &heartbeat.clock);
         state.time.doubt(heartbeat.doubts.periods());
+        state.patience.on_report(self.identity.id, &state.paxos.view().configuration, now, from, &heartbeat.pace);
         if let Some(request) = heartbeat.lease {
             self.on_lease_request(state, now, from, request);
         }
@@ -152,7 +197,7 @@ impl Replica {
         peer.heard_at = now;
         if is_back {
             peer.heard_since = now;
-            state.peers.sent_at = None;
+            state.peers.beat_soon();
         }
         if self.catch_up_sources(state, now).contains(&from) {
             self.fell_behind.notify_one();

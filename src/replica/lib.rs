@@ -7,6 +7,9 @@
 //! Readers go by a published [`Snapshot`], and take the lock only if they may have to wait.
 
 mod activity;
+mod addresses;
+mod admission;
+mod agreement;
 mod barrier;
 mod catch_up;
 mod clock;
@@ -17,10 +20,13 @@ mod guard;
 mod heartbeat;
 mod inspect;
 mod intents;
+mod lineage;
 mod log;
 mod monitor;
 mod pacing;
+mod patience;
 mod proposals;
+mod recovery;
 mod retention;
 mod snapshot;
 mod store;
@@ -37,6 +43,7 @@ pub use export::{CopyRequest, Followed, RemoteExport};
 pub use henge_coordinator::{Doubts, Period};
 pub use intents::{Claim, Intents, Prepared};
 pub use proposals::{Fate, Proposal};
+pub use recovery::Remains;
 pub use snapshot::{Removals, Snapshot};
 pub use store::{LoadedGroups, catalog_group};
 pub use timekeeping::{ClockStatus, TimeReport};
@@ -105,6 +112,8 @@ pub struct State {
     up_to_date: UpToDate,
     safe_time: SafeTime,
     peers: heartbeat::Peers,
+    admission: admission::Admission,
+    patience: patience::Patience,
     monitor: monitor::Monitor,
     pacing: pacing::Pacing,
     progress: log::Progress,
@@ -147,11 +156,18 @@ impl Replica {
             counted_to: env.monotonic(),
         };
 
+        let admission = admission::Admission::open(&*engine, &saved.applied, env.random())?;
+        transport.set_quarantined(admission.quarantine.is_some());
+        let (moved, mut peers) = (addresses::load(&*engine)?, heartbeat::Peers::new(env.monotonic()));
+        moved.iter().for_each(|(node, (_, address))| peers.change_address(*node, address));
+        *transport.moved.write() = moved;
+
         // The clock resumes above whatever this node may have announced, or let expire.
         let mut paxos = Paxos::new(identity.id, saved, env.omitted_rule());
         paxos.observe(ceilings.get(&identity.id).copied().unwrap_or_default().max(progress.safe_time));
         let may_have_granted = paxos.promised().round > 0 && Rule::RestartAssumesGrants.is_kept(env.omitted_rule());
-        let forgotten_until = if may_have_granted { env.monotonic() + LEASE_FOR_GRANTER } else { Duration::ZERO };
+        let longest_grant = LEASE_FOR_GRANTER * log::meta::<u32>(&*engine, log::LEASE_STRETCH)?.unwrap_or(1);
+        let forgotten_until = if may_have_granted { env.monotonic() + longest_grant } else { Duration::ZERO };
 
         let published = snapshot::Published::closed(paxos.view().clone());
         let clock = clock::Clock::default();
@@ -165,7 +181,9 @@ impl Replica {
             granter: Granter::resume(ceilings, forgotten_until),
             up_to_date: UpToDate::default(),
             safe_time: SafeTime::resume(progress.safe_time),
-            peers: heartbeat::Peers::new(env.monotonic()),
+            peers,
+            admission,
+            patience: patience::Patience::default(),
             monitor: monitor::Monitor::default(),
             pacing: pacing::Pacing::default(),
             progress,

@@ -15,6 +15,8 @@ use std::time::Duration;
 const DISK_STALLED_AFTER: Duration = Duration::from_secs(2);
 const EXCLUDED_FOR: Duration = Duration::from_secs(5);
 const STEADY_AFTER: Duration = Duration::from_millis(250);
+/// A node that is much slower than its group must be steady for longer, by this for each unit of its stretch.
+const SLOW_NODE_STEADY_AFTER: Duration = Duration::from_secs(1);
 const SAMPLE_PROGRESS_EVERY: Duration = Duration::from_millis(400);
 
 /// Candidates take turns in this rhythm, so that they rarely collide.
@@ -50,7 +52,9 @@ impl State {
     }
 
     fn has_working_store(&self, now: Duration) -> bool {
-        !self.progress.is_copying && self.syncing_since.is_none_or(|since| now < since + DISK_STALLED_AFTER)
+        let stalled_after = DISK_STALLED_AFTER * self.patience.of_group();
+        let is_usable = !self.progress.is_copying && self.quarantine().is_none();
+        is_usable && self.syncing_since.is_none_or(|since| now < since + stalled_after)
     }
 
     /// How long this node has been without a majority of its replica group.
@@ -117,7 +121,7 @@ impl Replica {
             state.monitor.campaign_at = None;
             return;
         };
-        if now >= *state.monitor.campaign_at.get_or_insert(now + wait) {
+        if now >= *state.monitor.campaign_at.get_or_insert(now + wait * state.patience.stretch()) {
             state.monitor.campaign_at = None;
             tracing::debug!(?roster, "standing for a new view");
             state.paxos.campaign(now, highest_seen, roster, state.monitor.config_change.take());
@@ -129,8 +133,11 @@ impl Replica {
     fn wanted_roster(&self, state: &State, now: Duration, view: &View, reports: &Reports) -> Vec<NodeId> {
         let me = self.identity.id;
         let may_join = |node: &NodeId| {
-            let is_steady =
-                state.peers.linked(now, me, *node).is_none_or(|peer| now >= peer.heard_since + STEADY_AFTER);
+            let is_steady = state.peers.linked(now, me, *node).is_none_or(|peer| {
+                let stretch = peer.heartbeat.pace.stretch;
+                let is_slow = stretch > state.patience.of_group() + 1;
+                now >= peer.heard_since + if is_slow { SLOW_NODE_STEADY_AFTER * stretch } else { STEADY_AFTER }
+            });
             let has_caught_up =
                 reports.get(node).is_some_and(|report| report.applied.covers(&state.monitor.progress[0]));
             !view.roster.contains(node) && has_caught_up && (is_steady || !state.paxos.is_active())
@@ -155,7 +162,7 @@ impl Replica {
         let has_started = state.paxos.view().ballot == ballot && state.paxos.has_started();
         match reports.get(&ballot.node).filter(|candidate| candidate.promised >= ballot) {
             Some(candidate) => candidate.is_campaigning,
-            None => ballot.round > 0 && !has_started && now < seen_at + ELECTION_TIMEOUT,
+            None => ballot.round > 0 && !has_started && now < seen_at + ELECTION_TIMEOUT * state.patience.stretch(),
         }
     }
 
@@ -195,7 +202,7 @@ impl Replica {
         let applied = &state.paxos.applied().frontier;
         let keeps_up_with = |peer: &Peer| {
             // Under load, a distant replica is never quite level with the others.
-            let is_sampled = now >= peer.heard_since + 2 * SAMPLE_PROGRESS_EVERY;
+            let is_sampled = now >= peer.heard_since + 2 * SAMPLE_PROGRESS_EVERY * state.patience.stretch();
             applied.covers(if is_sampled { &state.monitor.progress[0] } else { &peer.heartbeat.applied })
         };
         let is_working = |peer: &Peer| peer.heartbeat.has_started && peer.heartbeat.lease.is_some();
@@ -225,7 +232,7 @@ impl Replica {
         let started = |state: &mut State| {
             Some(state.paxos.view().clone()).filter(|view| view.ballot > after && state.paxos.has_started())
         };
-        self.wait_until(RECONFIGURATION_PATIENCE, started).await
+        self.wait_until(RECONFIGURATION_PATIENCE * self.transport.stretch(), started).await
     }
 
     /// Leaves the roster for good, so that this process can stop without anyone waiting for its lease.
@@ -248,7 +255,7 @@ impl Replica {
 }
 
 fn sample_progress(state: &mut State, now: Duration) {
-    if now >= state.monitor.sampled_at + SAMPLE_PROGRESS_EVERY {
+    if now >= state.monitor.sampled_at + SAMPLE_PROGRESS_EVERY * state.patience.stretch() {
         let mut latest = state.paxos.applied().frontier.clone();
         state.peers.heard(now).for_each(|(_, peer)| latest.merge(&peer.heartbeat.applied));
         state.monitor.progress.rotate_left(1);

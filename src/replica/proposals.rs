@@ -87,8 +87,9 @@ impl Queue {
         *self = Self { waiters: std::mem::take(&mut self.waiters), ..Self::default() };
     }
 
-    pub(super) fn give_up_on_old(&mut self, now: Duration) {
-        while self.waiters.pop_front_if(|(_, proposed_at, _)| now >= *proposed_at + UNKNOWN_AFTER).is_some() {}
+    pub(super) fn give_up_on_old(&mut self, now: Duration, stretch: u32, transfer_time: Duration) {
+        let patience = UNKNOWN_AFTER * stretch + transfer_time;
+        while self.waiters.pop_front_if(|(_, proposed_at, _)| now >= *proposed_at + patience).is_some() {}
     }
 
     fn newest_first(&self, group: &[u8]) -> impl Iterator<Item = &Entry> {

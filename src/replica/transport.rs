@@ -6,6 +6,8 @@
 //! Every frame names the [version](ClusterVersion) at which it was written. A node takes any version in its own range,
 //! and answers a call that it cannot understand with [`Unsupported`], so that the caller neither waits nor suspects it.
 
+use crate::addresses::Moved;
+use crate::patience::LateAnswers;
 use crate::wire::{Body, Envelope, GroupFrame, Header, Identity, Incoming, Recipients, Service, Unsupported};
 use crate::{Counter, Counters};
 use bytes::Bytes;
@@ -13,11 +15,11 @@ use futures::FutureExt;
 use henge_base::env::Lane;
 use henge_base::{ClusterVersion, Env, NodeId, Result, VersionRange};
 use henge_storage::codec::{decode, encode, encode_tagged};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use tokio::sync::oneshot;
@@ -80,6 +82,10 @@ pub struct Transport {
     next_call: AtomicU64,
     pending: Mutex<FxHashMap<u64, Pending>>,
     served: Mutex<Served>,
+    pub(super) moved: RwLock<Moved>,
+    stretch: AtomicU32,
+    late_answers: Mutex<LateAnswers>,
+    is_quarantined: AtomicBool,
 }
 
 fn lane_for(bytes: &[u8]) -> Lane {
@@ -112,6 +118,10 @@ impl Transport {
             provisional_address: Mutex::default(),
             pending: Mutex::default(),
             served: Mutex::default(),
+            moved: RwLock::default(),
+            stretch: AtomicU32::new(1),
+            late_answers: Mutex::default(),
+            is_quarantined: AtomicBool::new(false),
         }
     }
 
@@ -121,6 +131,30 @@ impl Transport {
 
     pub fn assume_address(&self, address: &str) {
         *self.provisional_address.lock() = address.to_owned();
+    }
+
+    /// The node's address, if that has changed since it joined.
+    pub fn moved_to(&self, node: NodeId) -> Option<String> {
+        self.moved.read().get(&node).map(|(_, address)| address.clone())
+    }
+
+    /// How many times their usual length this node's time-outs are now.
+    pub fn stretch(&self) -> u32 {
+        self.stretch.load(Relaxed)
+    }
+
+    /// The same, or more if some node has been answering late. It is for work that may need any node.
+    pub fn greatest_stretch(&self) -> u32 {
+        self.stretch().max(self.late_answers.lock().greatest_stretch(self.env.monotonic()))
+    }
+
+    pub(super) fn set_stretch(&self, stretch: u32) {
+        self.stretch.store(stretch, Relaxed);
+    }
+
+    /// A node in quarantine may share its id with another, so it must not even forward its clients' work.
+    pub(super) fn set_quarantined(&self, is_quarantined: bool) {
+        self.is_quarantined.store(is_quarantined, Relaxed);
     }
 
     /// What this node may send and store. It may lag behind the cluster's, which is safe: nodes read older forms.
@@ -144,7 +178,10 @@ impl Transport {
         let seal =
             |cluster, gid, from, address: &str| encode(&(header, Envelope { cluster, gid, from, address, to, body }));
         match self.identity.get() {
-            Some(me) => seal(me.cluster, me.gid, me.id, &me.address).into(),
+            Some(me) => {
+                let moved = self.moved.read();
+                seal(me.cluster, me.gid, me.id, moved.get(&me.id).map_or(&me.address, |(_, address)| address)).into()
+            }
             None => seal(0, 0, 0, &self.provisional_address.lock()).into(),
         }
     }
@@ -207,11 +244,10 @@ impl Transport {
                     self.send(address, Lane::Log, self.seal(Body::Working(id)));
                 }
             }
-            Body::Working(id) => {
-                if let Some(call) = self.pending.lock().get_mut(&id) {
-                    call.probes_unanswered = 0;
-                }
-            }
+            Body::Working(id) => match self.pending.lock().get_mut(&id) {
+                Some(call) => call.probes_unanswered = 0,
+                None => self.late_answers.lock().note_answer(id, self.env.monotonic()),
+            },
             Body::Reply { id, response } => self.finish_call(id, Ok(response)),
             Body::Unsupported { id, reason } => self.finish_call(id, Err(reason)),
         }
@@ -219,9 +255,10 @@ impl Transport {
     }
 
     fn finish_call(&self, id: u64, response: Result<Bytes, Unsupported>) {
-        if let Some(call) = self.pending.lock().remove(&id) {
-            // The caller may have given up.
-            let _ = call.reply.send(response);
+        match self.pending.lock().remove(&id) {
+            // The caller may have gone.
+            Some(call) => drop(call.reply.send(response)),
+            None => self.late_answers.lock().note_answer(id, self.env.monotonic()),
         }
     }
 
@@ -298,6 +335,9 @@ impl Transport {
         service: Service,
         request: &(impl Serialize + Sync),
     ) -> Result<Response, CallError> {
+        if service == Service::Entity && self.is_quarantined.load(Relaxed) {
+            return Err(CallError::Unreachable);
+        }
         let id = self.next_call.fetch_add(1, Relaxed);
         let (reply, mut replied) = oneshot::channel();
         self.pending.lock().insert(id, Pending { reply, probes_unanswered: 0 });
@@ -314,7 +354,10 @@ impl Transport {
             // Counting probes rather than time forgives a pause of this process.
             if let Some(call) = self.pending.lock().get_mut(&id) {
                 call.probes_unanswered += 1;
-                if call.probes_unanswered > probes_max {
+                let late_answers = &mut *self.late_answers.lock();
+                let stretch = self.stretch().max(late_answers.stretch_for(address, self.env.monotonic()));
+                if call.probes_unanswered > probes_max * stretch {
+                    late_answers.give_up(id, address, stretch);
                     return Err(CallError::Unreachable);
                 }
             }

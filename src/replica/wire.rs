@@ -6,6 +6,7 @@
 
 use crate::Value;
 use crate::heartbeat::Heartbeat;
+use crate::lineage::Mark;
 use crate::transport::Call;
 use bytes::Bytes;
 use henge_base::cluster::{Directory, Member, ReplicaKind};
@@ -24,7 +25,7 @@ pub struct Identity {
     pub gid: Gid,
     pub id: NodeId,
     pub kind: ReplicaKind,
-    /// Where the others reach it.
+    /// Where the others reached it then. It may have moved since.
     pub address: String,
     /// The cluster as it was then. It stands in until the catalog holds a directory.
     pub first_directory: Directory,
@@ -108,6 +109,7 @@ pub enum Unsupported {
 /// Within a replica group. Every frame carries the time, so safe time needs few messages of its own.
 #[derive(Serialize, Deserialize)]
 pub struct GroupFrame {
+    pub(super) mark: Mark,
     pub(super) clock: Timestamp,
     pub(super) announced_in: Ballot,
     pub(super) announcements: SmallVec<[Announcement; 5]>,

@@ -16,6 +16,7 @@ mod private;
 mod reading;
 mod system_tables;
 pub mod tls;
+mod verify;
 mod web_pages;
 
 pub use private::create_files_privately;
@@ -47,6 +48,8 @@ pub struct ServerOptions {
     pub certificates: Option<PathBuf>,
     /// Allows listening beyond loopback without them.
     pub insecure: bool,
+    /// The time from one background verification to the next. Zero means never.
+    pub verify_every: Duration,
     pub node: NodeOptions,
     pub engine: EngineOptions,
 }
@@ -73,8 +76,28 @@ impl Server {
         })
     }
 
+    /// Fails, with the reason, unless this node serves its own replica group's rows.
+    fn check_serving(&self) -> Result<()> {
+        self.engine()?;
+        if self.node.is_ready() {
+            return Ok(());
+        }
+        let reason = self.node.complaint().map_or_else(String::new, |complaint| format!(": {complaint}"));
+        Err(err!(CANNOT_CONNECT_NOW, "this node cannot serve current reads or writes now{reason}"))
+    }
+
+    fn check_ready(&self) -> Result<()> {
+        self.check_serving()?;
+        match self.node.reaches_system_shard() {
+            true => Ok(()),
+            false => {
+                Err(err!(CANNOT_CONNECT_NOW, "the system shard's replica group is down, so sequences give no values"))
+            }
+        }
+    }
+
     fn is_ready(&self) -> bool {
-        self.engine().is_ok() && self.node.is_ready()
+        self.check_ready().is_ok()
     }
 }
 
@@ -107,7 +130,8 @@ async fn serve_until(options: ServerOptions, stop: impl Future<Output = ()>) -> 
     let own_names = tls.is_none().then(|| OwnNames::new(addresses, http_address.ip().is_loopback()));
     let server =
         Arc::new(Server { node: node.clone(), engine: engine.clone(), gate, own_names, stopping: stopping.clone() });
-    tokio::spawn(start_engine(node.clone(), options.engine, engine_sender));
+    tokio::spawn(start_engine(node.clone(), options.engine, options.verify_every, engine_sender));
+    tokio::spawn(node.clone().watch_system_shard());
 
     let shared_tls = tls.as_ref().map(|tls| tls.listen.clone());
     let grpc_connections = listen::accept_shared(listener, shared_tls, node.clone(), peer_runtime);
@@ -132,8 +156,16 @@ async fn serve_until(options: ServerOptions, stop: impl Future<Output = ()>) -> 
     Ok(())
 }
 
-async fn start_engine(node: Node, options: EngineOptions, sender: watch::Sender<Option<Engine>>) {
+async fn start_engine(
+    node: Node,
+    options: EngineOptions,
+    verify_every: Duration,
+    sender: watch::Sender<Option<Engine>>,
+) {
     let engine = Engine::start(node.joined().await, options);
+    if !verify_every.is_zero() {
+        tokio::spawn(verify::on_schedule(node.clone(), engine.clone(), verify_every));
+    }
     engine.provide_tables(Arc::new(system_tables::ClusterTables::new(node)));
     sender.send_replace(Some(engine));
     sender.closed().await;

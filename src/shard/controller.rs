@@ -3,8 +3,9 @@
 use crate::Node;
 use crate::balance::rebalance;
 use crate::membership::{Candidate, NewMember, Place, check_kinds, check_new_group};
+use crate::readdress::{Moves, apply_moves, check_moves};
 use crate::upgrade::check_can_follow;
-use henge_base::cluster::{Config, Directory, Member};
+use henge_base::cluster::{Config, Directory, Member, ReplicaKind};
 use henge_base::ids::{GID_MAX, NODE_ID_MAX};
 use henge_base::{Error, Gid, NodeId, Oid, Result, ShardId, VersionRange, err};
 use henge_entity::{Db, Txn};
@@ -33,7 +34,10 @@ pub enum Reconfigure {
         gid: Gid,
         add: Vec<NewMember>,
         remove: Vec<String>,
+        /// Allows a change after which the group survives fewer failures.
+        force: bool,
     },
+    Readdress(Moves),
 }
 
 /// Nodes that have been adopted for a request, by replica group.
@@ -48,6 +52,18 @@ fn controller_key(table: Oid, rest: &[u8]) -> Key {
 
 fn config_key(num: u64) -> Key {
     controller_key(CONFIGS, &num.to_be_bytes())
+}
+
+/// Keeps a configuration that is about to be replaced.
+pub(super) fn archive_config(txn: &Txn, config: &Config) -> Result<()> {
+    txn.put(config_key(config.num), encode_tagged(config).into())
+}
+
+/// How many nodes, whichever they are, a group of these kinds can lose and still work.
+fn failures_survived(kinds: impl Iterator<Item = ReplicaKind> + Clone) -> usize {
+    let voters = kinds.clone().filter(|kind| *kind != ReplicaKind::ReadOnly).count();
+    let full = kinds.filter(|kind| *kind == ReplicaKind::Full).count();
+    (voters.saturating_sub(1) / 2).min(full.saturating_sub(1))
 }
 
 async fn stored_config(txn: &Txn, key: &Key) -> Result<Option<Config>> {
@@ -83,7 +99,8 @@ impl Reconfigure {
                 config.shards.len() - 1
             )),
             Self::Move { gid, .. } => members_of(gid).map(drop),
-            Self::Members { gid, add, remove } => {
+            Self::Readdress(moves) => check_moves(moves, config),
+            Self::Members { gid, add, remove, force } => {
                 let members = members_of(gid)?;
                 if let Some(address) =
                     remove.iter().find(|address| members.iter().all(|member| member.address != **address))
@@ -105,7 +122,18 @@ impl Reconfigure {
                 if staying.clone().count() + add.len() > MEMBERS_MAX {
                     return Err(err!(PROGRAM_LIMIT_EXCEEDED, "a replica group can have at most {MEMBERS_MAX} nodes"));
                 }
-                check_kinds(staying.map(|member| member.kind).chain(add.iter().map(|member| member.kind)))
+                let kinds = staying.map(|member| member.kind).chain(add.iter().map(|member| member.kind));
+                check_kinds(kinds.clone())?;
+
+                let (before, after) = (failures_survived(members.iter().map(|it| it.kind)), failures_survived(kinds));
+                if after < before && !force {
+                    return Err(err!(
+                        OBJECT_NOT_IN_PREREQUISITE_STATE,
+                        "that would lower the failures that replica group {gid} survives from {before} to {after}; \
+                         use `henge admin replace`, or add --force"
+                    ));
+                }
+                Ok(())
             }
         }
     }
@@ -125,6 +153,7 @@ impl Reconfigure {
                 rebalance(config);
             }
             Self::Move { shard, gid } => config.shards[usize::from(*shard)] = *gid,
+            Self::Readdress(moves) => apply_moves(moves, config),
             Self::Members { gid, remove, .. } => {
                 let members = config.groups.entry(*gid).or_default();
                 members.retain(|member| !remove.contains(&member.address));
@@ -150,6 +179,9 @@ impl Node {
         let (db, request_key) = (self.db()?, &controller_key(CONFIG_REQUESTS, &request.to_be_bytes()));
         let _one_join_at_a_time =
             if matches!(change, Reconfigure::Join(_)) { Some(self.0.introducing.lock().await) } else { None };
+        if let Reconfigure::Readdress(moves) = &change {
+            self.announce_moves(&db, moves).await?;
+        }
         let directory = db.current_catalog().await?.directory.clone();
         if let Some(config) = db.transact(|txn| async move { stored_config(&txn, request_key).await }).await? {
             return Ok(config);
@@ -169,7 +201,7 @@ impl Node {
                 versions.iter().try_for_each(|(address, versions)| check_can_follow(address, *versions, active))?;
             }
             // The first configuration is stored only here.
-            txn.put(config_key(directory.config.num), encode_tagged(&directory.config).into())?;
+            archive_config(&txn, &directory.config)?;
             change.apply(&mut directory, adopted);
             txn.put(request_key.clone(), encode_tagged(&directory.config).into())?;
             txn.set_directory(directory.clone());

@@ -7,15 +7,21 @@
 
 mod balance;
 mod controller;
+mod health;
 mod membership;
 mod migration;
 mod mover;
 mod node;
+mod readdress;
+mod recovery;
 mod status;
 mod upgrade;
+mod verification;
 
 pub use controller::Reconfigure;
 pub use henge_base::cluster::{Config, Member, ReplicaKind};
 pub use membership::NewMember;
 pub use node::{Node, NodeOptions};
+pub use recovery::Recovery;
 pub use status::{ClusterStatus, MoveStatus, NodeStatus};
+pub use verification::Verification;

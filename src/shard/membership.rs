@@ -6,11 +6,11 @@ use crate::upgrade::first_version;
 use futures::future::try_join_all;
 use henge_base::cluster::{Directory, Member, ReplicaKind};
 use henge_base::{Gid, NodeId, Result, ShardId, VersionRange, err};
-use henge_paxos::View;
+use henge_paxos::{Holding, View};
 use henge_replica::{Identity, Replica, Service};
 use henge_storage::codec::encode_tagged;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 const STARTING_NODES_AWAITED_FOR: Duration = Duration::from_secs(20);
@@ -32,6 +32,14 @@ pub(super) enum MembershipRequest {
         identity: Box<Identity>,
         view: Box<View>,
     },
+    /// From a process that wants to know whether an address leads back to it.
+    Echo(u64),
+    /// These nodes have new addresses, which this configuration is to hold.
+    Moved {
+        cluster: u64,
+        config_num: u64,
+        addresses: Vec<(NodeId, String)>,
+    },
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -52,6 +60,11 @@ pub(super) struct Place {
     pub members: Vec<Member>,
     pub has_voted: bool,
     pub is_ready: bool,
+    #[serde(default)]
+    pub is_quarantined: bool,
+    /// The claims on shards of its installed view.
+    #[serde(default)]
+    pub holdings: BTreeMap<ShardId, Holding>,
 }
 
 /// A node that is wanted in a cluster, and what it said of itself.
@@ -98,6 +111,13 @@ impl Node {
             MembershipRequest::Adopt { token, identity, view } => {
                 encode_tagged(&self.be_adopted(token, &identity, &view).await)
             }
+            MembershipRequest::Echo(nonce) => encode_tagged(&self.0.awaited_echoes.lock().remove(&nonce)),
+            MembershipRequest::Moved { cluster, config_num, addresses } => {
+                if let Some(db) = self.db().ok().filter(|db| db.replica().identity.cluster == cluster) {
+                    db.replica().note_addresses(config_num, addresses);
+                }
+                encode_tagged(&())
+            }
         }
     }
 
@@ -113,6 +133,8 @@ impl Node {
                 has_voted,
                 members: db.replica().view().configuration.members.clone(),
                 is_ready: self.is_ready(),
+                is_quarantined: db.replica().inspect(|state| state.quarantine().is_some()),
+                holdings: db.replica().view().configuration.shards.clone(),
             }
         });
         Introduction {
@@ -144,7 +166,7 @@ impl Node {
             // A short try finds a node that is still starting as soon as it is up.
             let waited = transport.env.monotonic() - began;
             let call = transport.call(address, Service::Membership, &MembershipRequest::Identify);
-            match tokio::time::timeout(Duration::from_millis(250) + waited / 4, call).await {
+            match tokio::time::timeout(Duration::from_millis(250) * transport.stretch() + waited / 4, call).await {
                 Ok(Ok(introduction)) => return Ok(introduction),
                 _ if waited < patience => {}
                 _ => {
@@ -155,6 +177,14 @@ impl Node {
                 }
             }
         }
+    }
+
+    /// The token and place of the process at `address`, if it answers and is of this node's cluster.
+    pub(super) async fn place_at(&self, address: &str) -> Option<(u64, Place)> {
+        let cluster = self.db().ok()?.replica().identity.cluster;
+        let Introduction { token, place, .. } =
+            self.0.transport.call(address, Service::Membership, &MembershipRequest::Identify).await.ok()?;
+        Some((token, place.filter(|place| place.cluster == cluster)?))
     }
 
     pub(super) async fn meet(&self, wanted: &[NewMember], patience: Duration) -> Result<Vec<Candidate>> {

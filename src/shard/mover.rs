@@ -4,7 +4,8 @@
 //! configurations have passed, or where the last home got to.
 
 use crate::migration::Migration;
-use crate::{MoveStatus, Node};
+use crate::recovery::drop_lost_members;
+use crate::{MoveStatus, Node, Verification};
 use futures::FutureExt;
 use futures::future::join_all;
 use henge_base::cluster::{Directory, Member, ReplicaKind};
@@ -36,6 +37,7 @@ pub(super) enum ShardRequest {
     },
     /// These shards are frozen for the recipient, which must take them even if it no longer wants them.
     Offer(Vec<ShardId>),
+    Verified(Verification),
 }
 
 pub(super) struct Mover {
@@ -53,6 +55,7 @@ impl Node {
             ShardRequest::Status => return encode_tagged(&self.status()),
             ShardRequest::Release { shards, to } => mover.release(shards, to).await,
             ShardRequest::Offer(shards) => mover.offered.lock().extend(shards),
+            ShardRequest::Verified(found) => self.keep_verification(&found),
         }
         encode_tagged(&())
     }
@@ -94,6 +97,10 @@ impl Mover {
         let (gid, view) = (self.gid(), self.db.replica().view());
         // A retired group's catalog is not kept, and asking another for it ten times a second would be rude.
         let known = self.db.known_catalog();
+        let is_expelled = |member: &Member| self.db.replica().inspect(|state| state.is_expelled(member.id));
+        if known.is_kept_by(gid) && known.directory.members(gid).iter().any(is_expelled) {
+            return drop_lost_members(&self.db).await;
+        }
         let catalog = if known.is_kept_by(gid) { self.db.current_catalog().await? } else { known };
         // Only its own copy speaks for this group. In any other, its GID may mean nodes that joined in its stead.
         if catalog.is_kept_by(gid) && catalog.version > self.db.replica().inspect(|state| state.catalog_version()) {
@@ -139,7 +146,10 @@ impl Mover {
         let newcomers = configured.iter().filter(|new| current.iter().all(|member| member.id != new.id));
         let learners: Vec<_> = newcomers.map(|new| Member { kind: ReplicaKind::ReadOnly, ..new.clone() }).collect();
         let is_ready = |member: &Member| {
-            current.contains(member) || replica.inspect(|state| state.has_caught_up(replica.env.monotonic(), member.id))
+            // A member that only has a new address has nothing to catch up on.
+            let is_same = |old: &Member| old.id == member.id && old.kind == member.kind;
+            current.iter().any(is_same)
+                || replica.inspect(|state| state.has_caught_up(replica.env.monotonic(), member.id))
         };
         let (members, outgoing) = if !view.configuration.outgoing.is_empty() {
             (current.clone(), Vec::new())

@@ -7,7 +7,10 @@ use henge_entity::{Db, DecodeMetadata, serve};
 use henge_replica::{Incoming, Replica, ReplicaOptions, Service, Transport};
 use henge_storage::codec::{decode, encode};
 use henge_storage::{CachedEngine, DiskEngine, DiskSizes, StorageEngine};
+use parking_lot::Mutex;
+use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use tokio::sync::Notify;
@@ -41,6 +44,11 @@ pub(super) struct Shared {
     pub adopting: tokio::sync::Mutex<()>,
     /// Held throughout a join, since this node can route a GID to only one set of newcomers.
     pub introducing: tokio::sync::Mutex<()>,
+    pub recovering: tokio::sync::Mutex<()>,
+    /// What this process has sent to an address that may be its own, and not yet received.
+    pub awaited_echoes: Mutex<BTreeSet<u64>>,
+    pub address_complaint: Mutex<Option<String>>,
+    pub misses_system_shard: AtomicBool,
     pub mover: OnceLock<Arc<Mover>>,
     has_joined: Notify,
 }
@@ -69,6 +77,10 @@ impl Node {
             log_kept_for,
             adopting: tokio::sync::Mutex::default(),
             introducing: tokio::sync::Mutex::default(),
+            recovering: tokio::sync::Mutex::default(),
+            awaited_echoes: Mutex::default(),
+            address_complaint: Mutex::default(),
+            misses_system_shard: AtomicBool::new(false),
             mover: OnceLock::new(),
             has_joined: Notify::new(),
         }));
@@ -85,6 +97,7 @@ impl Node {
                 options.move_bytes_per_second,
             );
             transport.env.spawn(self.clone().keep_version_current(mover.db.clone()).boxed());
+            transport.env.spawn(self.clone().watch_addresses(mover.db.clone()).boxed());
             self.0.mover.get_or_init(|| mover);
             self.0.has_joined.notify_waiters();
         }

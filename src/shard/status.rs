@@ -1,22 +1,17 @@
-//! What operators can see of nodes and the cluster, and the comparison of replicas.
+//! What operators can see of nodes and the cluster.
 
-use crate::Node;
 use crate::mover::ShardRequest;
+use crate::{Node, Verification};
 use futures::future::join_all;
-use henge_base::cluster::{Config, Member, ReplicaKind};
-use henge_base::{Gid, NodeId, Result, ShardId, Timestamp};
-use henge_entity::serve::{Checksum, GetView, Refusal};
-use henge_entity::{Db, TxnOptions};
+use henge_base::cluster::{Config, Member};
+use henge_base::{Gid, NodeId, Result, ShardId};
 use henge_replica::{ClockStatus, Service};
 use henge_storage::{Column, KeyRange};
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 const HOTTEST_GROUPS_SHOWN: usize = 10;
-const CHECKSUM_TRIES: usize = 20;
-/// Gives a replica that has missed a message the time to fetch it.
-const CHECKSUM_RETRY_AFTER: Duration = Duration::from_millis(25);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -35,6 +30,12 @@ pub struct NodeStatus {
     /// Log records known to exist and not yet applied here.
     pub lag_records: u64,
     pub clock: ClockStatus,
+    /// How many times their usual length its time-outs are.
+    pub timeout_stretch: u32,
+    pub is_quarantined: bool,
+    /// What keeps it from serving, if an operator must act on it.
+    pub complaint: Option<String>,
+    pub verification: Option<Verification>,
     /// Shards served, by number (`ShardId::SYSTEM.0` for the system shard), with approximate bytes.
     pub shard_bytes: BTreeMap<u16, u64>,
     pub moves: Vec<MoveStatus>,
@@ -93,6 +94,10 @@ impl Node {
             holds_lease,
             lag_records,
             clock: replica.clock_status(),
+            timeout_stretch: self.0.transport.stretch(),
+            is_quarantined: replica.inspect(|state| state.quarantine().is_some()),
+            complaint: self.complaint(),
+            verification: self.last_verification(),
             shard_bytes: view
                 .configuration
                 .served()
@@ -147,60 +152,5 @@ impl Node {
                 .collect(),
             nodes,
         })
-    }
-
-    /// Compares every replica's checksum of every shard at one timestamp. Returns the differences found.
-    pub async fn verify_replicas(&self) -> Result<Vec<String>> {
-        let db = self.db()?;
-        let txn = db.begin(TxnOptions { read_only: true, ..TxnOptions::default() });
-        txn.begin_statement().await?;
-        let (at, mut problems) = (txn.read_timestamp().await?, Vec::new());
-        for gid in txn.directory().active() {
-            let view = db.ask_group(gid, &GetView).await?;
-            let mut members = view.configuration.members.clone();
-            members.retain(|member| member.kind != ReplicaKind::Witness);
-            for shard in view.configuration.served() {
-                let sums = join_all(members.iter().map(|member| checksum(&db, member.id, shard, at))).await;
-                let mut answered = members.iter().zip(&sums).map(|(member, sum)| (&member.address, sum));
-                for (address, _) in answered.clone().filter(|(_, sum)| sum.is_none()) {
-                    problems.push(format!(
-                        "{address} did not give a checksum of shard {}: it is down or behind, or the shard is moving",
-                        shard.0
-                    ));
-                }
-                if let Some((first, sum)) = answered.by_ref().find(|(_, sum)| sum.is_some()) {
-                    let differing = answered.filter(|(_, other)| other.is_some() && *other != sum);
-                    problems.extend(
-                        differing
-                            .map(|(address, _)| format!("shard {} differs between {first} and {address}", shard.0)),
-                    );
-                }
-                // One complaint about a silent node is enough.
-                members.retain(|member| !db.suspects(member.id));
-            }
-        }
-        Ok(problems)
-    }
-}
-
-/// One checksum for each stretch of the shard.
-async fn checksum(db: &Db, node: NodeId, shard: ShardId, at: Timestamp) -> Option<Vec<u64>> {
-    let dropped: BTreeSet<_> = db.known_catalog().dropped.iter().map(|(table, _)| *table).collect();
-    let mut request = Checksum { range: KeyRange::whole_shard(shard), at, dropped };
-    let (mut sums, mut tries) = (Vec::new(), 0);
-    loop {
-        match db.ask_node(node, &request).await {
-            Ok((sum, None)) => return Some([sums, vec![sum]].concat()),
-            Ok((sum, Some(rest))) => {
-                sums.push(sum);
-                request.range = rest;
-            }
-            Err(Refusal::Busy | Refusal::NotReady) if tries < CHECKSUM_TRIES => {
-                tries += 1;
-                tokio::time::sleep(CHECKSUM_RETRY_AFTER).await;
-            }
-            Err(_) => return None,
-        }
-        tokio::task::yield_now().await;
     }
 }

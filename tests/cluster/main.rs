@@ -5,6 +5,7 @@ mod postgres;
 
 mod anomalies;
 mod backup;
+mod bad_days;
 #[cfg(feature = "buckets")]
 mod bucket;
 mod commands;

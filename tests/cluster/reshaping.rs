@@ -114,7 +114,9 @@ fn one_node_becomes_three_and_then_another_one() {
     let expected = load_items(&cluster.nodes[0]);
     let added = cluster.add_nodes(2);
     cluster.admin(&["add", "1", &added, "--wait"]).ok();
-    cluster.admin(&["remove", "1", &cluster.peer_addresses(0..2), "--wait"]).ok();
+    cluster.admin(&["remove", "1", &cluster.peer_addresses([0])]).fails_in_one_line(&["from 1 to 0", "--force"]);
+    assert_eq!(config(&cluster, &[])["num"], 2);
+    cluster.admin(&["remove", "1", &cluster.peer_addresses(0..2), "--force", "--wait"]).ok();
     cluster.nodes[..2].iter_mut().for_each(Node::kill);
     assert_eq!(checksum(&cluster.nodes[2]), expected);
     cluster.nodes[2].sql("DELETE FROM item WHERE owner = 1");

@@ -69,14 +69,17 @@ impl Run {
         let member = world.one_of(members);
         Some(match world.pick(0..8) {
             0..=2 => Reconfigure::Leave(vec![gid]),
-            3 if has_room => {
-                Reconfigure::Members { gid, add: self.new_members(&[member.kind]), remove: vec![member.address] }
-            }
+            3 if has_room => Reconfigure::Members {
+                gid,
+                add: self.new_members(&[member.kind]),
+                remove: vec![member.address],
+                force: false,
+            },
             4 if has_room => {
                 let kind = world.one_of(&[ReplicaKind::Full, ReplicaKind::Witness, ReplicaKind::ReadOnly]);
-                Reconfigure::Members { gid, add: self.new_members(&[kind]), remove: Vec::new() }
+                Reconfigure::Members { gid, add: self.new_members(&[kind]), remove: Vec::new(), force: false }
             }
-            5 => Reconfigure::Members { gid, add: Vec::new(), remove: vec![member.address] },
+            5 => Reconfigure::Members { gid, add: Vec::new(), remove: vec![member.address], force: true },
             _ => Reconfigure::Move { shard: world.pick(0..directory.config.shards.len() as u16), gid },
         })
     }

@@ -22,7 +22,8 @@ impl StorageEngine for Disk {
         let (memory, world, machine, mark) =
             (self.memory.clone(), self.world.clone(), self.machine, self.memory.written());
         let sync = async move {
-            sleep(world.pick(1..=world.climate.sync_ms_max)).await;
+            let added_ms = world.state().machines[machine].added_sync_ms;
+            sleep(world.pick(1..=world.climate.sync_ms_max) + added_ms).await;
             while world.state().machines[machine].is_disk_stalled {
                 sleep(10).await;
             }

@@ -87,6 +87,7 @@ pub fn mend(world: &Arc<World>) {
     for machine in world.machines() {
         world.set_paused(machine, false);
         world.state().machines[machine].is_disk_stalled = false;
+        world.state().machines[machine].added_sync_ms = 0;
         world.state().machines[machine].fails_next_sync = false;
         world.start(machine);
     }

@@ -85,6 +85,7 @@ fn a_home_that_is_cut_off_cannot_change_the_members() {
                 gid: 1,
                 add: run.new_members(&[Full; 2]),
                 remove: others.clone().map(address).collect(),
+                force: false,
             };
             let changing = run.world.on(home, |node| async move { node.reconfigure(1, change).await });
             let cutting = async {

@@ -16,6 +16,9 @@ pub struct Agreed {
 impl Agreed {
     /// One value per group and position, on every disk, for ever.
     pub fn check_logs(&mut self, world: &World) -> Result<(), String> {
+        if std::mem::take(&mut world.state().has_lost_writes) {
+            self.entries.clear();
+        }
         for machine in world.machines() {
             let disk = world.state().machines[machine].disk.clone();
             let mut cursor = disk.cursor(Column::Journal);
@@ -58,7 +61,8 @@ impl Agreed {
 pub fn leftovers(world: &World) -> Option<String> {
     for (machine, db) in world.machines().filter_map(|machine| Some((machine, world.db(machine)?))) {
         let (view, directory) = (db.replica().view(), &db.known_catalog().directory);
-        if directory.member(db.replica().identity.id).is_none() {
+        let is_quarantined = db.replica().inspect(|state| state.quarantine().is_some());
+        if is_quarantined || directory.member(db.replica().identity.id).is_none() {
             continue;
         }
         if !db.replica().inspect(|state| state.intents().is_empty()) {

@@ -4,6 +4,7 @@
 //! happens in them. A seed replays exactly for as long as the code stays the same.
 
 mod admin;
+mod bad_days;
 mod bank;
 mod concurrent_sql;
 mod disk;
@@ -14,6 +15,7 @@ mod invariants;
 mod lists;
 mod liveness;
 mod model;
+mod overload;
 mod rules;
 mod run;
 mod shards;

@@ -78,7 +78,7 @@ fn a_node_that_cannot_follow_is_kept_out_and_told_why() {
         }
         assert_eq!(run.active_versions().await, [4].into());
 
-        let newcomer = Reconfigure::Members { gid: 1, add: run.new_members(&[Full]), remove: Vec::new() };
+        let newcomer = Reconfigure::Members { gid: 1, add: run.new_members(&[Full]), remove: Vec::new(), force: false };
         let error = run.try_reconfigure(1, &newcomer).await.unwrap().unwrap_err();
         assert_eq!(error.code, SqlState::FEATURE_NOT_SUPPORTED);
         assert!(error.message.contains("the cluster is at version 4, and the node's release works at version 3"));

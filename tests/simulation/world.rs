@@ -14,7 +14,7 @@ use parking_lot::{Mutex, MutexGuard};
 use rand::distr::uniform::{SampleRange, SampleUniform};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -63,6 +63,11 @@ pub struct Network {
     pub clogged: BTreeSet<(usize, usize)>,
     /// The chance of each of loss, repetition and a long delay.
     pub mishap_rate: f64,
+    pub added_latency_ms: u64,
+    /// What each lane of each link can carry, if that is limited.
+    pub bytes_per_ms: Option<u64>,
+    /// When each will have carried all that it was given.
+    pub busy_until: BTreeMap<(usize, usize, u8), Duration>,
     /// If set, it collects every frame.
     pub tap: Option<Vec<Bytes>>,
 }
@@ -74,6 +79,7 @@ pub struct Machine {
     /// From its next start on.
     pub retention: Duration,
     pub is_disk_stalled: bool,
+    pub added_sync_ms: u64,
     pub fails_next_sync: bool,
     /// Those of the release that it runs when it next starts.
     pub versions: VersionRange,
@@ -87,6 +93,8 @@ pub struct State {
     /// A hash of every frame and when it was sent.
     pub trace: u64,
     pub failure: Option<String>,
+    /// Set it when the only disks that held some writes are gone, so that their positions may be used again.
+    pub has_lost_writes: bool,
     skipped: Duration,
 }
 
@@ -121,6 +129,7 @@ impl World {
             machines: Vec::new(),
             trace: 0,
             failure: None,
+            has_lost_writes: false,
             skipped: Duration::ZERO,
         };
         Arc::new(Self { climate, began: Instant::now(), state: Mutex::new(state) })
@@ -179,6 +188,7 @@ impl World {
             wall_offset_micros,
             retention: self.climate.retention,
             is_disk_stalled: false,
+            added_sync_ms: 0,
             fails_next_sync: false,
             versions: VersionRange::OF_THIS_RELEASE,
             clock_rate,
@@ -357,6 +367,15 @@ impl Env for SimulatedEnv {
             state.network.tap.iter_mut().for_each(|frames| frames.push(frame.clone()));
             state.network.mishap_rate
         });
+        let added_ms = {
+            let network = &mut world.state().network;
+            let queued = network.bytes_per_ms.map_or(Duration::ZERO, |rate| {
+                let busy_until = network.busy_until.entry((link.0, link.1, lane as u8)).or_default();
+                *busy_until = world.now().max(*busy_until) + Duration::from_micros(frame.len() as u64 * 1000 / rate);
+                busy_until.saturating_sub(world.now())
+            });
+            network.added_latency_ms + queued.as_millis() as u64
+        };
         let copies = 1 + usize::from(world.chance(mishap_rate)) - usize::from(world.chance(mishap_rate));
         for _ in 0..copies {
             let delay = if world.chance(mishap_rate) {
@@ -366,7 +385,7 @@ impl Env for SimulatedEnv {
             };
             let (frame, process) = (frame.clone(), receiver.clone());
             receiver.spawn(async move {
-                sleep(delay).await;
+                sleep(delay + added_ms).await;
                 let is_lost = {
                     let network = &process.world.state().network;
                     network.cut.contains(&link) || (lane != Lane::Heartbeat && network.clogged.contains(&link))

@@ -1,12 +1,13 @@
 //! `henge init` and `henge admin`.
 
+mod recover;
 mod report;
 
 use crate::{Connection, err};
 use clap::{Args, Subcommand, value_parser};
 use henge_base::ShardId;
 use henge_client::proto::admin_client::AdminClient;
-use henge_client::proto::reconfigure_request::{Change, ChangeMembers, Join, Leave, Move, NewGroup};
+use henge_client::proto::reconfigure_request::{Change, ChangeMembers, Join, Leave, Move, NewGroup, Readdress};
 use henge_client::proto::{self, ClusterStatus, Config, NewMember, ReplicaKind};
 use henge_client::{Client, Result, SqlState};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -171,6 +172,9 @@ enum Action {
         gid: u32,
         #[arg(required = true, value_name = "ADDR", value_delimiter = ',')]
         nodes: Vec<String>,
+        /// Go on even if the group will then survive fewer failures
+        #[arg(long)]
+        force: bool,
         #[command(flatten)]
         wait: Wait,
     },
@@ -182,12 +186,37 @@ enum Action {
         #[command(flatten)]
         wait: Wait,
     },
+    /// Tell the cluster of nodes that now run at other addresses. Name all that have moved at once
+    Readdress {
+        #[arg(required = true, value_name = "OLD=NEW", value_delimiter = ',', value_parser = parse_move)]
+        moves: Vec<(String, String)>,
+        #[command(flatten)]
+        wait: Wait,
+    },
+    /// Make the survivors of a replica group that has lost its majority its only members. --host names one of them
+    Recover {
+        gid: u32,
+        /// Do it. Without this, the command only says what may be lost
+        #[arg(long)]
+        accept_data_loss: bool,
+    },
     /// Compare replicas with each other, and indexes with their tables
     Verify,
 }
 
+fn parse_move(text: &str) -> Result<(String, String), String> {
+    let addresses = text.split_once('=').filter(|(old, new)| !old.is_empty() && !new.is_empty());
+    addresses.map(|(old, new)| (old.into(), new.into())).ok_or_else(|| "write the two addresses as OLD=NEW".to_owned())
+}
+
 impl Admin {
     pub async fn run(self) -> Result<()> {
+        if matches!(self.action, Action::Recover { .. }) && self.connection.host.len() > 1 {
+            return Err(err!(
+                INVALID_PARAMETER_VALUE,
+                "name one survivor with --host, since its history is the one kept"
+            ));
+        }
         let client = self.connection.connect().await?;
         let (change, Wait { wait }) = match self.action {
             Action::Status { wait: Wait { wait } } => {
@@ -203,20 +232,29 @@ impl Admin {
                 return Ok(report::config(&config(&client, num).await?, &mut stdout())?);
             }
             Action::Verify => return verify(&client).await,
+            Action::Recover { gid, accept_data_loss } => return recover::run(&client, gid, accept_data_loss).await,
+            Action::Readdress { moves, wait } => {
+                let change = Readdress { addresses: moves.iter().cloned().collect() };
+                if change.addresses.len() < moves.len() {
+                    return Err(err!(INVALID_PARAMETER_VALUE, "an old address is listed twice"));
+                }
+                (Change::Readdress(change), wait)
+            }
             Action::Join { gid, nodes, kinds, wait } => (join([(gid, nodes)], &kinds), wait),
             Action::Leave { gids, wait } => (Change::Leave(Leave { gids }), wait),
             Action::Move { shard, gid, wait } => (Change::Move(Move { shard, gid }), wait),
-            Action::Add { gid, nodes, kinds, wait } => {
-                (Change::Members(ChangeMembers { gid, add: kinds.members(&nodes), remove: Vec::new() }), wait)
-            }
-            Action::Remove { gid, nodes, wait } => {
-                (Change::Members(ChangeMembers { gid, add: Vec::new(), remove: nodes }), wait)
+            Action::Add { gid, nodes, kinds, wait } => (
+                Change::Members(ChangeMembers { gid, add: kinds.members(&nodes), remove: Vec::new(), force: false }),
+                wait,
+            ),
+            Action::Remove { gid, nodes, force, wait } => {
+                (Change::Members(ChangeMembers { gid, add: Vec::new(), remove: nodes, force }), wait)
             }
             Action::Replace { gid, old, new, wait } => {
                 let members = config(&client, None).await?.groups.into_values().flat_map(|group| group.members);
                 let kind = members.filter(|member| member.address == old).map(|member| member.kind).next();
                 let add = vec![NewMember { address: new, kind: kind.unwrap_or_default() }];
-                (Change::Members(ChangeMembers { gid, add, remove: vec![old] }), wait)
+                (Change::Members(ChangeMembers { gid, add, remove: vec![old], force: false }), wait)
             }
         };
         let made = reconfigure(&client, change).await?;

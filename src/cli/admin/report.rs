@@ -49,6 +49,11 @@ pub fn status(status: &ClusterStatus, output: &mut impl Write) -> io::Result<()>
     });
     print_table(output, ["group", "node", "address", "site", "kind", "state", "roster", "lag", "size"], nodes)?;
 
+    for node in status.nodes.iter().filter(|node| !node.complaint.is_empty()) {
+        let address = node.member.as_ref().map_or("", |member| &member.address);
+        writeln!(output, "{address} does not serve: {}.\n", node.complaint)?;
+    }
+
     let mut sizes = BTreeMap::<u32, Vec<u64>>::new();
     for (_, gid, bytes) in status.shards().filter(|(shard, ..)| *shard != u32::from(ShardId::SYSTEM.0)) {
         sizes.entry(gid).or_default().push(bytes);
@@ -86,7 +91,7 @@ pub fn status(status: &ClusterStatus, output: &mut impl Write) -> io::Result<()>
 }
 
 /// Ascending numbers, as in `0-3 7`.
-fn ranges(numbers: &[u32]) -> String {
+pub fn ranges(numbers: &[u32]) -> String {
     let runs = numbers.chunk_by(|left, right| left + 1 == *right).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),

@@ -1,14 +1,12 @@
 //! The administration service, and its messages' conversions.
 
 use super::errors::reply;
-use super::proto::reconfigure_request::Change;
+use super::proto::reconfigure_request::{Change, ChangeMembers};
 use super::proto::restore_request;
 use super::{Service, Stream, credentials, missing, proto, query, request_id_bytes, stream};
-use crate::backup;
-use crate::reading::{execution_context, reader};
+use crate::{backup, verify};
 use henge_base::{Result, err};
-use henge_shard::{ClusterStatus, Config, Member, NewMember, NodeStatus, Reconfigure, ReplicaKind};
-use henge_sql::write::verify_indexes;
+use henge_shard::{ClusterStatus, Config, Member, NewMember, NodeStatus, Reconfigure, Recovery, ReplicaKind};
 use tonic::{Request, Response, Streaming};
 
 const DEFAULT_SHARD_COUNT: u16 = 64;
@@ -48,6 +46,18 @@ impl proto::admin_server::Admin for Service {
         .await
     }
 
+    async fn recover(&self, call: Request<proto::RecoverRequest>) -> tonic::Result<Response<proto::RecoverResponse>> {
+        reply(async {
+            let request = self.admit(call).await?;
+            let (node, gid) = (self.0.node.clone(), narrow(request.gid)?);
+            // It goes on even if the caller leaves, so that the group is not left with its members expelled and no view.
+            let recovering = tokio::spawn(async move { node.recover(gid, request.accept_data_loss).await });
+            let recovery = recovering.await.map_err(|error| err!(INTERNAL_ERROR, "{error}"))??;
+            Ok(Response::new(recovery_message(recovery)))
+        })
+        .await
+    }
+
     async fn get_config(&self, call: Request<proto::GetConfigRequest>) -> tonic::Result<Response<proto::Config>> {
         reply(async {
             let request = self.admit(call).await?;
@@ -71,13 +81,8 @@ impl proto::admin_server::Admin for Service {
         reply(async {
             let credentials = credentials(&call)?;
             let database = self.admit(call).await?.database;
-            let mut problems = self.0.node.verify_replicas().await?;
-            let engine = self.0.engine()?;
             let session = query::connect(&self.0, &credentials, &database, &[]).await?;
-            let context = execution_context(&engine, &session, &reader(engine.db()).await?);
-            for problem in verify_indexes(&context).await?.iter().flatten() {
-                problems.push(problem.as_str()?.to_owned());
-            }
+            let problems = verify::now(&self.0.node, &self.0.engine()?, &session).await?;
             Ok(proto::VerifyResponse { problems }.into())
         })
         .await
@@ -135,9 +140,10 @@ fn reconfiguration(change: Change) -> Result<Reconfigure> {
         }
         Change::Leave(leave) => Reconfigure::Leave(leave.gids.into_iter().map(narrow).collect::<Result<_>>()?),
         Change::Move(change) => Reconfigure::Move { shard: narrow(change.shard)?, gid: narrow(change.gid)? },
-        Change::Members(change) => {
-            Reconfigure::Members { gid: narrow(change.gid)?, add: new_members(change.add)?, remove: change.remove }
+        Change::Members(ChangeMembers { gid, add, remove, force }) => {
+            Reconfigure::Members { gid: narrow(gid)?, add: new_members(add)?, remove, force }
         }
+        Change::Readdress(change) => Reconfigure::Readdress(change.addresses.into_iter().collect()),
     })
 }
 
@@ -148,6 +154,20 @@ fn member_message(member: Member) -> proto::Member {
         ReplicaKind::ReadOnly => proto::ReplicaKind::ReadOnly,
     };
     proto::Member { id: member.id.into(), address: member.address, site: member.site, kind: kind.into() }
+}
+
+fn recovery_message(recovery: Recovery) -> proto::RecoverResponse {
+    proto::RecoverResponse {
+        survivors: recovery.survivors.into_iter().map(member_message).collect(),
+        lost: recovery.lost.into_iter().map(member_message).collect(),
+        newest_write: recovery.newest.unix_micros(),
+        was_on_roster: recovery.was_on_roster,
+        commits_in_doubt: recovery.commits_in_doubt as u64,
+        holds_system_shard: recovery.holds_system_shard,
+        incomplete_shards: recovery.incomplete_shards.into_iter().map(|shard| shard.0.into()).collect(),
+        silent_groups: recovery.silent_groups.into_iter().map(Into::into).collect(),
+        settled: recovery.is_settled,
+    }
 }
 
 fn config_message(config: Config) -> proto::Config {
@@ -190,6 +210,8 @@ fn node_message(status: NodeStatus) -> proto::NodeStatus {
         shard_bytes: status.shard_bytes.into_iter().map(|(shard, bytes)| (shard.into(), bytes)).collect(),
         moves: moves.collect(),
         counters: status.counters,
+        quarantined: status.is_quarantined,
+        complaint: status.complaint.unwrap_or_default(),
         ..proto::NodeStatus::default()
     }
 }

@@ -4,6 +4,7 @@ use henge_shard::NodeStatus;
 use henge_sql::Totals;
 
 pub fn render(status: &NodeStatus, is_ready: bool, totals: Option<Totals>) -> String {
+    let verification = status.verification.clone().unwrap_or_default();
     let gauges = [
         ("ready", is_ready.into()),
         ("holds_lease", status.holds_lease.into()),
@@ -15,6 +16,11 @@ pub fn render(status: &NodeStatus, is_ready: bool, totals: Option<Totals>) -> St
         ("shard_bytes", status.shard_bytes.values().sum()),
         ("shard_moves", status.moves.len() as u64),
         ("clock_wrong", status.clock.complaint().is_some().into()),
+        ("quarantined", status.is_quarantined.into()),
+        ("timeout_stretch", status.timeout_stretch.into()),
+        ("verify_differences", verification.differences.len() as u64),
+        ("verify_unchecked", verification.unchecked.len() as u64),
+        ("verify_finished_timestamp_seconds", verification.finished_at / 1_000_000),
     ];
     let mut text: String = gauges.iter().map(|(name, value)| gauge(name, *value)).collect();
     text += &gauge("clock_offset_seconds", status.clock.offset_micros as f64 / 1e6);

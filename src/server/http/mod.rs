@@ -25,6 +25,7 @@ pub(super) async fn serve(server: Arc<Server>, connections: mpsc::Receiver<Conne
     let routes = Router::new()
         .route("/health", get("ok\n"))
         .route("/ready", get(ready))
+        .route("/ready/local", get(ready_locally))
         .route("/metrics", get(metrics))
         .route("/", get(page))
         .route("/status.js", get(script))
@@ -46,14 +47,14 @@ async fn refuse_web_pages(
     Ok(next.run(request).await)
 }
 
-async fn ready(State(server): State<Arc<Server>>) -> Result<Response, Failure> {
-    server.engine()?;
-    Ok(match server.is_ready() {
-        true => "ready\n".into_response(),
-        false => {
-            (StatusCode::SERVICE_UNAVAILABLE, "this node cannot serve current reads or writes now\n").into_response()
-        }
-    })
+async fn ready(State(server): State<Arc<Server>>) -> Result<&'static str, Failure> {
+    server.check_ready()?;
+    Ok("ready\n")
+}
+
+async fn ready_locally(State(server): State<Arc<Server>>) -> Result<&'static str, Failure> {
+    server.check_serving()?;
+    Ok("ready\n")
 }
 
 async fn metrics(State(server): State<Arc<Server>>, headers: HeaderMap) -> Result<impl IntoResponse, Failure> {
@@ -79,6 +80,8 @@ async fn status(State(server): State<Arc<Server>>, headers: HeaderMap) -> Result
     let complaints = cluster.nodes.iter().map(|(_, member, status)| (member.id, status.as_ref().map(|it| it.clock)));
     let complaints: BTreeMap<u32, String> =
         complaints.filter_map(|(id, clock)| Some((id.into(), clock?.complaint()?))).collect();
+    let verifications = cluster.nodes.iter().filter_map(|(_, _, status)| status.as_ref()?.verification.clone());
+    let verification = verifications.max_by_key(|verification| verification.finished_at);
     let cluster = crate::grpc::cluster_message(cluster);
     let nodes = cluster.nodes.iter().filter_map(|node| {
         let member = node.member.as_ref()?;
@@ -88,7 +91,7 @@ async fn status(State(server): State<Arc<Server>>, headers: HeaderMap) -> Result
         Some(json!({
             "id": member.id, "gid": node.gid, "address": member.address, "site": member.site,
             "kind": member.kind_name(), "state": node.state(), "lag": node.lag_records,
-            "counters": node.counters, "moves": Vec::from_iter(moves), "clockComplaint": complaints.get(&member.id),
+            "complaint": node.complaint, "counters": node.counters, "moves": Vec::from_iter(moves), "clockComplaint": complaints.get(&member.id),
         }))
     });
     let shards = cluster.shards().map(|(shard, gid, bytes)| {
@@ -99,6 +102,7 @@ async fn status(State(server): State<Arc<Server>>, headers: HeaderMap) -> Result
         "config": cluster.config.as_ref().map(|config| config.num),
         "nodes": Vec::from_iter(nodes),
         "shards": Vec::from_iter(shards),
+        "verification": verification,
         "latencyBuckets": totals.latency_buckets,
     })))
 }

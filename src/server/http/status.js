@@ -76,11 +76,12 @@ function nodeCard(status, node) {
   return element(
     "div",
     { className: "card node" },
-    element("span", { className: `state ${node.state}` }, node.state),
+    element("span", { className: `state ${node.state === "quarantined" ? "down" : node.state}` }, node.state),
     element("b", {}, `Node ${node.id}`),
     notes.length ? ` (${notes.join(", ")})` : "",
     element("small", {}, node.address),
     element("small", {}, node.state === "down" ? "not answering" : activity),
+    node.complaint ? element("small", { className: "down" }, `Not serving: ${node.complaint}.`) : "",
     node.clockComplaint ? element("small", { className: "down" }, `Clock: ${node.clockComplaint}.`) : "",
   );
 }
@@ -113,6 +114,18 @@ function drawShards(status) {
   fill("moves", ...(lines.length ? lines : ["None under way."]).map((line) => element("li", {}, line)));
 }
 
+function drawVerification({ verification }) {
+  if (!verification) return fill("verification", element("li", {}, "None has run yet."));
+  const { finished_at: finishedAt, differences, unchecked } = verification;
+  const verdict = differences.length ? plural(differences.length, "difference") : "no differences";
+  fill(
+    "verification",
+    element("li", {}, `${new Date(finishedAt / 1000).toLocaleString()}: ${verdict}.`),
+    ...differences.map((line) => element("li", { className: "down" }, line)),
+    ...unchecked.map((line) => element("li", {}, line)),
+  );
+}
+
 function draw(status) {
   const gids = [...new Set(status.nodes.map((node) => node.gid))].sort((left, right) => left - right);
   const sites = [...new Set(status.nodes.map((node) => node.site))].sort();
@@ -121,6 +134,7 @@ function draw(status) {
   drawFigures(status);
   drawGroups(status, gids, sites);
   drawShards(status);
+  drawVerification(status);
 }
 
 async function poll() {

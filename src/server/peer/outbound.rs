@@ -14,7 +14,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tokio_rustls::TlsConnector;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -22,6 +22,10 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(20);
 /// A connection that takes no bytes for this long is replaced, so that a healed network is used at
 /// once and not when TCP's back-off next tries it.
 const STALL_TIMEOUT: Duration = Duration::from_secs(5);
+/// A peer that is only slow would lose every large frame to that. So each connection that times out doubles it
+/// for the next, and the time for a TLS handshake too, up to this many times their length.
+const TIMEOUT_STRETCH_MAX: u32 = 8;
+const STRETCH_KEPT_FOR: Duration = Duration::from_secs(120);
 /// Smaller frames are copied together into one write.
 const COALESCED_BYTES_MAX: usize = 64 << 10;
 
@@ -150,10 +154,16 @@ impl Link {
 
     /// Connects whenever there is something to send, and drops what a dead peer was due.
     async fn run(self: Arc<Self>, dialer: Arc<Dialer>) {
-        let mut last_failure = None;
+        let (mut last_failure, mut stretch, mut timed_out_at) = (None, 1, Instant::now());
         loop {
             self.wait_for_frames().await;
-            let Err(error) = self.connect_and_write(&dialer).await;
+            if timed_out_at.elapsed() > STRETCH_KEPT_FOR {
+                stretch = 1;
+            }
+            let Err(error) = self.connect_and_write(&dialer, stretch).await;
+            if error.kind() == io::ErrorKind::TimedOut {
+                (stretch, timed_out_at) = (TIMEOUT_STRETCH_MAX.min(2 * stretch), Instant::now());
+            }
             let failure = Some(error.kind());
             if self.lane == Lane::Heartbeat && std::mem::replace(&mut last_failure, failure) != failure {
                 tracing::info!(peer = self.address, %error, "cannot reach a peer");
@@ -163,17 +173,19 @@ impl Link {
         }
     }
 
-    async fn connect_and_write(&self, dialer: &Dialer) -> io::Result<Infallible> {
+    async fn connect_and_write(&self, dialer: &Dialer, stretch: u32) -> io::Result<Infallible> {
+        let stall_timeout = STALL_TIMEOUT * stretch;
+        // A host that is cut off times out here for as long as that lasts, and must be found as soon as it is back.
         let socket = timeout(CONNECT_TIMEOUT, TcpStream::connect(&self.address)).await??;
         tune_socket(&socket)?;
         #[cfg(target_os = "linux")]
-        socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(STALL_TIMEOUT))?;
+        socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(stall_timeout))?;
         let Some(tls) = &dialer.tls else {
             let twin = socket2::SockRef::from(&socket).try_clone()?.into();
-            return self.write(socket, Some(twin), &dialer.preface).await;
+            return self.write(socket, Some(twin), &dialer.preface, stall_timeout).await;
         };
-        let stream = timeout(CONNECT_TIMEOUT, tls.connect(tls::node_name(), socket)).await??;
-        self.write(stream, None, &dialer.preface).await
+        let stream = timeout(CONNECT_TIMEOUT * stretch, tls.connect(tls::node_name(), socket)).await??;
+        self.write(stream, None, &dialer.preface, stall_timeout).await
     }
 
     /// `twin` is the same socket, for `flush`.
@@ -182,6 +194,7 @@ impl Link {
         mut stream: impl AsyncRead + AsyncWrite + Unpin,
         mut twin: Option<std::net::TcpStream>,
         preface: &[u8],
+        stall_timeout: Duration,
     ) -> io::Result<Infallible> {
         let mut pending = preface.to_vec();
         let mut frames = Vec::new();
@@ -209,25 +222,29 @@ impl Link {
                     pending.extend_from_slice(&frame);
                 }
                 if is_large || pending.len() > COALESCED_BYTES_MAX {
-                    write_steadily(&mut stream, &pending).await?;
+                    write_steadily(&mut stream, &pending, stall_timeout).await?;
                     pending.clear();
                 }
                 if is_large {
-                    write_steadily(&mut stream, &frame).await?;
+                    write_steadily(&mut stream, &frame, stall_timeout).await?;
                 }
             }
-            write_steadily(&mut stream, &pending).await?;
+            write_steadily(&mut stream, &pending, stall_timeout).await?;
             pending.clear();
-            timeout(STALL_TIMEOUT, stream.flush()).await??;
+            timeout(stall_timeout, stream.flush()).await??;
             self.queue.lock().idle_socket = twin.take();
         }
     }
 }
 
 /// Like `write_all`, but fails if the peer stops reading.
-async fn write_steadily(stream: &mut (impl AsyncWrite + Unpin), mut bytes: &[u8]) -> io::Result<()> {
+async fn write_steadily(
+    stream: &mut (impl AsyncWrite + Unpin),
+    mut bytes: &[u8],
+    stall_timeout: Duration,
+) -> io::Result<()> {
     while !bytes.is_empty() {
-        match timeout(STALL_TIMEOUT, stream.write(bytes)).await?? {
+        match timeout(stall_timeout, stream.write(bytes)).await?? {
             0 => return Err(io::ErrorKind::WriteZero.into()),
             written => bytes = &bytes[written..],
         }

@@ -32,7 +32,7 @@ pub struct Node {
     /// Its environment from the next start on.
     pub variables: Vec<(&'static str, &'static str)>,
     process: Option<Child>,
-    _proxy: Proxy,
+    proxy: Option<Proxy>,
 }
 
 impl Node {
@@ -63,7 +63,7 @@ impl Node {
             arguments,
             variables: Vec::new(),
             process: None,
-            _proxy: proxy.unwrap(),
+            proxy: Some(proxy.unwrap()),
         };
         node.restart();
         node
@@ -80,6 +80,13 @@ impl Node {
             assert!(self.exit_status().is_none(), "the node did not start");
             self.log().matches("listening").count() > starts
         });
+    }
+
+    /// Restarts it where its peers do not look for it, with no proxy. Returns `OLD=NEW`.
+    pub fn move_to_another_address(&mut self) -> String {
+        self.proxy.take();
+        self.restart();
+        format!("{}={}", std::mem::replace(&mut self.peer_address, self.address.clone()), self.address)
     }
 
     /// SIGKILL.

@@ -80,7 +80,7 @@ fn group() -> GroupKey {
 }
 
 fn lease(view: Ballot, asked_at: Duration) -> LeaseRequest {
-    LeaseRequest { view, asked_at, ceiling: Timestamp::ZERO }
+    LeaseRequest { view, asked_at, ceiling: Timestamp::ZERO, stretch: 1 }
 }
 
 impl Node {

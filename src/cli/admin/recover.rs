@@ -1,0 +1,61 @@
+//! `henge admin recover`.
+
+use super::report::ranges;
+use crate::{err, format_time};
+use henge_client::proto::admin_client::AdminClient;
+use henge_client::proto::{Member, RecoverRequest, RecoverResponse};
+use henge_client::{Client, Result};
+use std::io::{self, Write, stdout};
+
+pub async fn run(client: &Client, gid: u32, accept_data_loss: bool) -> Result<()> {
+    let request = RecoverRequest { gid, accept_data_loss };
+    let recovery =
+        client.call_once(request, async |channel, call| AdminClient::new(channel).recover(call).await).await?;
+    let output = &mut stdout();
+    describe(&recovery, output)?;
+    if !accept_data_loss {
+        return Err(err!(OBJECT_NOT_IN_PREREQUISITE_STATE, "nothing was changed")
+            .with_hint("make sure that the lost nodes are stopped, and add --accept-data-loss to go on"));
+    }
+
+    writeln!(output, "\nReplica group {gid} works again, and the lost nodes are kept out for good.")?;
+    if !recovery.settled {
+        writeln!(
+            output,
+            "Commits in doubt are settled, and the lost nodes leave the configuration, once every replica group works."
+        )?;
+    }
+    Ok(writeln!(output, "Next, add empty nodes with `henge admin add {gid}`, and run `henge admin verify`.")?)
+}
+
+fn describe(recovery: &RecoverResponse, output: &mut impl Write) -> io::Result<()> {
+    let list = |members: &[Member]| Vec::from_iter(members.iter().map(|member| member.address.as_str())).join(", ");
+    writeln!(output, "Survivors: {}.\nLost: {}.\n", list(&recovery.survivors), list(&recovery.lost))?;
+
+    writeln!(output, "What may be lost:")?;
+    let newest = format_time(recovery.newest_write as i64);
+    match recovery.was_on_roster {
+        true => writeln!(output, "- Writes after {newest}, if the lost nodes went on working without this one.")?,
+        false => writeln!(
+            output,
+            "- Writes after {newest}, and some before, since this node was only following the others."
+        )?,
+    }
+    writeln!(output, "- This group's part of such a write that also changed other replica groups.")?;
+    if recovery.holds_system_shard {
+        writeln!(output, "- The progress that sequences made in that time, so they may give values again.")?;
+    }
+    if !recovery.incomplete_shards.is_empty() {
+        let shards = ranges(&recovery.incomplete_shards);
+        writeln!(output, "- Any rows of these shards, which moved here while this node was behind: {shards}.")?;
+    }
+    if !recovery.silent_groups.is_empty() {
+        let groups = ranges(&recovery.silent_groups);
+        writeln!(output, "- Moves of shards to or from these replica groups, of which no node answered: {groups}.")?;
+    }
+    writeln!(
+        output,
+        "\nCommits in doubt: {}. Each is aborted unless its commit is on record.",
+        recovery.commits_in_doubt
+    )
+}
