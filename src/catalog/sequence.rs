@@ -3,14 +3,21 @@
 //! A sequence's counter is a row in the system shard, changed by transactions of its own, so that a rollback never
 //! takes a value back. A node reserves a block of values at a time and hands them out from memory. Blocks start at
 //! one value and double while they are used up quickly: a quiet sequence counts 1, 2, 3 across the whole cluster,
-//! and a busy one costs a commit per few thousand values. Values from one node always come in order.
+//! and a busy one costs a commit per few thousand values. Where that commit crosses sites, a node that takes two
+//! blocks in a row reserves ahead, however quiet it is. Values from one node always come in order.
+//!
+//! A leased replica of the system shard hears of every change to a counter before anyone sees it. So before each value
+//! it can tell, with no message, that its block is still good. It drops the block after a `setval`. It also drops a
+//! quiet one once another node has reserved a later block, so that values go on rising. Any other node looks at the
+//! counter once a second, and where there are such nodes, `setval` waits that long.
 //!
 //! RESTART gives a sequence a new counter, and deletes the old one's row. A statement that was planned earlier may
 //! still come for that row. It must not take it for unused and count from the start again, so it is sent on to the
 //! sequence's *successor*: its definition in the current catalog.
 
 use crate::{Sequence, TxnCatalog};
-use henge_base::{Oid, Result, ShardId, err};
+use henge_base::cluster::ReplicaKind;
+use henge_base::{Oid, Result, ShardId, Timestamp, err};
 use henge_entity::{Db, Txn};
 use henge_storage::reserved::SEQUENCES;
 use henge_storage::{GroupKey, Key};
@@ -25,7 +32,10 @@ const BLOCK_VALUES_MAX: i64 = 8192;
 const COUNTERS_KEPT: usize = 8;
 /// A block used up within this time is followed by a larger one.
 const BUSY: Duration = Duration::from_millis(100);
-/// How long a node may go on using its block after `setval` on another node.
+/// A reservation that takes this long has crossed sites.
+const SLOW: Duration = Duration::from_millis(40);
+const VALUES_RESERVED_AHEAD: i64 = 32;
+/// How long a node that cannot watch a counter goes on using its block without a look at it.
 const TRUSTED: Duration = Duration::from_secs(1);
 
 /// A sequence's durable state.
@@ -49,7 +59,15 @@ struct Block {
     remaining: i64,
     size: i64,
     reserved_at: Duration,
+    /// The lesser of the last two reservations' durations, and the last one's.
+    reserving_took: Duration,
+    last_reserving_took: Duration,
+    used_at: Duration,
+    /// When the counter was last read, and a time through which that read saw every change.
     checked_at: Duration,
+    checked_through: Timestamp,
+    /// Whether another node has reserved a later block.
+    is_overtaken: bool,
     /// Set once the counter is found to be gone.
     successor: Option<Arc<Sequence>>,
 }
@@ -64,8 +82,33 @@ impl Block {
     /// The counter without this block's unused values, if no block has been reserved after this one. Every value
     /// that any node has given is still at or before it, since this block's first was given at once.
     fn without_unused(&self, counter: Counter) -> Counter {
-        let is_latest = counter == Counter { last_value: self.end, is_called: true, generation: self.generation };
-        if self.remaining > 0 && is_latest { Counter { last_value: self.given, ..counter } } else { counter }
+        if self.remaining > 0 && self.is_latest(counter) {
+            Counter { last_value: self.given, ..counter }
+        } else {
+            counter
+        }
+    }
+
+    fn is_latest(&self, counter: Counter) -> bool {
+        counter == Counter { last_value: self.end, is_called: true, generation: self.generation }
+    }
+
+    /// Values that are asked for more often than this are worth a block. A client far from the other sites is slower.
+    fn busy_interval(&self) -> Duration {
+        BUSY.max(self.reserving_took * 3)
+    }
+
+    /// How many values the next block should have, given the counter as it is now.
+    fn next_size(&self, counter: Counter, now: Duration) -> i64 {
+        let is_busy = now < self.used_at + self.busy_interval() && self.remaining == 0;
+        let was_brief = now < self.reserved_at + BUSY.max(self.reserving_took * 50);
+        let is_far = self.reserving_took >= SLOW;
+        let size = if is_busy && was_brief { self.size * 2 } else { self.size / 2 };
+        match (is_far, self.is_latest(counter)) {
+            (true, true) => size.max(VALUES_RESERVED_AHEAD),
+            (_, false) if !is_busy => 1,
+            _ => size,
+        }
     }
 }
 
@@ -113,13 +156,12 @@ impl Sequences {
 
         let settings = Some([sequence.increment, sequence.min, sequence.max]);
         let now = self.db.env().monotonic();
-        if block.remaining > 0 && now > block.checked_at + TRUSTED {
-            if self.state(sequence).await?.generation != block.generation {
-                block.remaining = 0;
-            }
-            block.checked_at = now;
+        if block.remaining > 0 {
+            self.check(&mut block, sequence).await?;
         }
-        if block.remaining > 0 && block.settings == settings {
+        let would_fall_behind = block.is_overtaken && now >= block.used_at + block.busy_interval();
+        if block.remaining > 0 && block.settings == settings && !would_fall_behind {
+            block.used_at = now;
             block.given = block.given.wrapping_add(sequence.increment);
             block.remaining -= 1;
             return Ok(Outcome::Done(block.given));
@@ -128,28 +170,60 @@ impl Sequences {
         // The old block may hand back its unused values. It is emptied first, so that it cannot give them too if
         // the commit's outcome is unknown.
         let old = std::mem::take(&mut *block);
-        let is_busy = now < old.reserved_at + BUSY && old.settings == settings;
-        let size = if is_busy { old.size * 2 } else { old.size / 2 }.max(sequence.cache).min(BLOCK_VALUES_MAX);
-        let (given, count, counter) = match self.db.transact(|txn| reserve(txn, sequence, caller, &old, size)).await? {
+        let (given, count, counter) = match self.db.transact(|txn| reserve(txn, sequence, caller, &old, now)).await? {
             Outcome::Done(reserved) => reserved,
             Outcome::Restarted(successor) => {
                 block.successor = Some(successor.clone());
                 return Ok(Outcome::Restarted(successor));
             }
         };
-        let (now, Counter { last_value: end, generation, .. }) = (self.db.env().monotonic(), counter);
+        let (reserved_at, Counter { last_value: end, generation, .. }) = (self.db.env().monotonic(), counter);
         *block = Block {
             settings,
             generation,
             given,
             end,
             remaining: count - 1,
-            size,
-            reserved_at: now,
+            size: count,
+            reserved_at,
+            // One slow commit, as in a failover, says nothing of the distance. Two in a row do.
+            reserving_took: (reserved_at - now).min(old.last_reserving_took),
+            last_reserving_took: reserved_at - now,
+            used_at: reserved_at,
             checked_at: now,
-            successor: None,
+            ..Block::default()
         };
         Ok(Outcome::Done(given))
+    }
+
+    /// Reads the counter, unless it cannot have changed, and notes what that means for the block.
+    async fn check(&self, block: &mut Block, sequence: &Sequence) -> Result<()> {
+        let now = self.db.env().monotonic();
+        let (is_known, safe_time) = {
+            let replica = self.db.replica().snapshot();
+            let is_known = if replica.view().configuration.serves(ShardId::SYSTEM) && replica.horizon().is_some() {
+                replica.last_heard(counter_key(sequence).group().as_bytes()) <= block.checked_through
+            } else {
+                now <= block.checked_at + TRUSTED && !self.does_every_node_watch()
+            };
+            (is_known, replica.safe_time())
+        };
+        if !is_known {
+            let counter = self.state(sequence).await?;
+            if counter.generation != block.generation {
+                block.remaining = 0;
+            }
+            block.is_overtaken = !block.is_latest(counter);
+            (block.checked_at, block.checked_through) = (now, safe_time);
+        }
+        Ok(())
+    }
+
+    /// Whether every node holds a lease on the system shard, when it is well.
+    fn does_every_node_watch(&self) -> bool {
+        let directory = &self.db.known_catalog().directory;
+        let is_full = |gid| directory.members(gid).iter().all(|member| member.kind == ReplicaKind::Full);
+        directory.all().count() == 1 && directory.active().all(is_full)
     }
 
     /// For each sequence that has been used, a value at or beyond all that it has given. It is the last one given
@@ -199,13 +273,24 @@ impl Sequences {
         let mut block = block.lock().await;
         *block = Block::default();
         let write = |txn: Txn| async move {
-            let generation = match lock_counter(&txn, sequence, caller).await? {
-                Outcome::Done(counter) => counter.generation + 1,
+            let old = match lock_counter(&txn, sequence, caller).await? {
+                Outcome::Done(counter) => counter,
                 Outcome::Restarted(successor) => return Ok(Outcome::Restarted(successor)),
             };
-            txn.put(counter_key(sequence), encode(Counter { last_value, is_called, generation })).map(Outcome::Done)
+            txn.put(counter_key(sequence), encode(Counter { last_value, is_called, generation: old.generation + 1 }))?;
+            Ok(Outcome::Done(old.is_called || old.generation > 0))
         };
-        self.db.transact(write).await
+        let may_have_blocks = match self.db.transact(write).await? {
+            Outcome::Done(was_used) => was_used,
+            Outcome::Restarted(successor) => return Ok(Outcome::Restarted(successor)),
+        };
+
+        drop(block);
+        if may_have_blocks && !self.does_every_node_watch() {
+            // A tenth longer, for clocks that run at different rates.
+            tokio::time::sleep(TRUSTED + TRUSTED / 10).await;
+        }
+        Ok(Outcome::Done(()))
     }
 
     /// The stored counter, which is at or beyond every value handed out.
@@ -237,19 +322,20 @@ async fn lock_counter(txn: &Txn, sequence: &Sequence, caller: &Txn) -> Result<Ou
     decode(sequence, stored.as_deref()).map(Outcome::Done)
 }
 
-/// Takes up to `size` values. Returns the first, their number and the counter after them.
+/// Takes the block that follows `old`. Returns its first value, its size and the counter after them.
 async fn reserve(
     txn: Txn,
     sequence: &Sequence,
     caller: &Txn,
     old: &Block,
-    size: i64,
+    now: Duration,
 ) -> Result<Outcome<(i64, i64, Counter)>> {
     let counter = match lock_counter(&txn, sequence, caller).await? {
-        Outcome::Done(counter) => old.without_unused(counter),
+        Outcome::Done(counter) => counter,
         Outcome::Restarted(successor) => return Ok(Outcome::Restarted(successor)),
     };
-    let (first, count) = next_block(sequence, counter, size)?;
+    let size = old.next_size(counter, now).max(sequence.cache).clamp(1, BLOCK_VALUES_MAX);
+    let (first, count) = next_block(sequence, old.without_unused(counter), size)?;
     let last_value = first.wrapping_add((count - 1).wrapping_mul(sequence.increment));
     let counter = Counter { last_value, is_called: true, ..counter };
     txn.put(counter_key(sequence), encode(counter))?;
