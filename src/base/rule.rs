@@ -33,6 +33,14 @@ pub enum Rule {
     CheckHonoursPreparedWrites,
     /// A leader that has heard of a schema change commits nothing that was prepared before it.
     SchemaChangeAbortsPrepared,
+    /// A writer waits for the read locks of a commit that another leader is logging.
+    WritersHonourReadLocks,
+    /// Every share of a parallel commit is logged in the view in which it began, or not at all.
+    SharesLandInOneView,
+    /// Recovery commits a staged attempt whose intents are all there.
+    RecoveryCommitsWhatIsStaged,
+    /// A group stays with its leader while reads are locked in it.
+    ReadLocksKeepTheLeader,
     /// A transaction's plain reads are made, or confirmed, at a time that covers the versions that it has locked.
     ReadsAgreeWithLocks,
     /// An object that a statement first uses after the catalog has moved is compared with the version it was planned on.

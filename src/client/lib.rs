@@ -25,7 +25,7 @@ mod session;
 
 pub use error::{Error, ErrorFields, Result};
 pub use henge_sqlstate::SqlState;
-pub use nodes::{DEFAULT_ADDRESS, NODE_NAME, Options};
+pub use nodes::{DEFAULT_ADDRESS, NODE_NAME, Options, PLACEMENT_HEADER};
 pub use proto::ReadMode;
 pub use rows::{FromValue, Row, Rows, Value};
 pub use session::Session;
@@ -68,7 +68,7 @@ impl Client {
 
     /// Runs SQL as one transaction, at most once, and returns the last statement's rows.
     pub async fn query(&self, sql: &str, parameters: &[Value]) -> Result<Rows> {
-        let mut request = Request::new();
+        let mut request = Request::new(&self.nodes);
         let mut attempts = Attempts::new(&self.nodes);
         let mut is_in_doubt = false;
         loop {
@@ -85,7 +85,7 @@ impl Client {
                     let kept = self.execute_at(&Attempts::new(&self.nodes), sql, parameters, &request).await;
                     return kept.map_err(|error| unknown_outcome(&error));
                 }
-                request = Request::new();
+                request = Request::new(&self.nodes);
             }
             retry?;
         }
@@ -109,7 +109,7 @@ impl Client {
             };
             let error = match prepared.await {
                 Ok((mut session, outcome)) => {
-                    let request = Request::new();
+                    let request = Request::new(&self.nodes);
                     match session.call(Kind::Commit(Commit { request_id: Some(request.id()) })).await {
                         Ok(_) => return Ok(outcome),
                         Err(error) if leaves_outcome_open(&error) && self.resolve(&request).await? => {
@@ -199,7 +199,7 @@ impl Client {
         if let Some(timeout) = self.options().statement_timeout {
             call.set_timeout(timeout);
         }
-        let mut responses = query_client(attempts.channel().await?).execute(call).await?.into_inner();
+        let mut responses = self.nodes.receive(query_client(attempts.channel().await?).execute(call).await?);
         let mut rows = Rows::default();
         while let Some(response) = responses.message().await? {
             rows.absorb(response.kind);
@@ -234,16 +234,16 @@ fn unknown_outcome(cause: &Error) -> Error {
 }
 
 struct Request {
-    id: [u8; 16],
+    id: Vec<u8>,
     first_attempt: Instant,
 }
 
 impl Request {
-    fn new() -> Self {
-        Self { id: rand::random(), first_attempt: Instant::now() }
+    fn new(nodes: &Nodes) -> Self {
+        Self { id: [&rand::random::<[u8; 16]>()[..], &nodes.placement.lock()].concat(), first_attempt: Instant::now() }
     }
 
     fn id(&self) -> RequestId {
-        RequestId { id: self.id.to_vec().into(), age_ms: self.first_attempt.elapsed().as_millis() as u64 }
+        RequestId { id: self.id.clone().into(), age_ms: self.first_attempt.elapsed().as_millis() as u64 }
     }
 }

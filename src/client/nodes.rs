@@ -15,6 +15,9 @@ pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7400";
 /// Every node's certificate is valid for this name, whatever the node's address.
 pub const NODE_NAME: &str = "node.henge.invalid";
 
+/// In the answer to `Execute` and `Session`: four bytes to append to request ids, so that writes cost that node least.
+pub const PLACEMENT_HEADER: &str = "henge-placement-bin";
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A node that answers no ping for this long counts as lost.
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
@@ -55,6 +58,8 @@ pub(super) struct Nodes {
     endpoints: Vec<(Endpoint, Mutex<Option<Channel>>)>,
     preferred: AtomicUsize,
     authorization: AsciiMetadataValue,
+    /// From the node that last answered. Empty until one has.
+    pub placement: Mutex<Vec<u8>>,
 }
 
 impl Nodes {
@@ -68,13 +73,22 @@ impl Nodes {
         let mut authorization: AsciiMetadataValue =
             format!("Basic {}", BASE64_STANDARD.encode(credentials)).parse().expect("base64 is ASCII");
         authorization.set_sensitive(true);
-        let nodes = Self { endpoints: endpoints.collect::<Result<_>>()?, preferred: 0.into(), authorization, options };
+        let endpoints = endpoints.collect::<Result<_>>()?;
+        let nodes = Self { endpoints, preferred: 0.into(), authorization, options, placement: Mutex::default() };
 
         let mut attempts = Attempts::new(&nodes).once_each();
         while let Err(error) = attempts.channel().await {
             attempts.retry_after(error).await?;
         }
         Ok(nodes)
+    }
+
+    /// Takes a response's body, and notes the placement that came with it.
+    pub fn receive<T>(&self, response: tonic::Response<T>) -> T {
+        if let Some(Ok(placement)) = response.metadata().get_bin(PLACEMENT_HEADER).map(|value| value.to_bytes()) {
+            *self.placement.lock() = placement.to_vec();
+        }
+        response.into_inner()
     }
 
     pub fn request<M>(&self, message: M) -> tonic::Request<M> {

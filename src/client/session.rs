@@ -28,7 +28,7 @@ impl Session {
         let open = Open { database: client.options().database.clone(), settings: Default::default() };
         requests.try_send(SessionRequest { kind: Some(Kind::Open(open)) }).expect("the channel is new");
         let call = client.nodes.request(ReceiverStream::new(receiver));
-        let responses = query_client(channel).session(call).await?.into_inner();
+        let responses = client.nodes.receive(query_client(channel).session(call).await?);
         let mut session = Self {
             requests,
             responses,

@@ -5,11 +5,15 @@ use crate::serve::{Refusal, ShardServer};
 use crate::{DecodeMetadata, Metadata, Txn, TxnOptions};
 use futures::FutureExt;
 use henge_base::memory_pool::Share;
-use henge_base::{Env, MemoryPool, Oid, Result, ShardId, TxnId};
+use henge_base::{Env, MemoryPool, NodeId, Oid, Result, ShardId, TxnId};
 use henge_replica::Replica;
 use henge_storage::GroupKey;
 use parking_lot::{Mutex, MutexGuard};
+use rustc_hash::FxHashMap;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+const DISTANT_ROUND_TRIP_MIN: Duration = Duration::from_millis(15);
 
 /// Begins transactions, and routes their operations to the [`ShardServer`] of this node or another. Cheap to clone.
 #[derive(Clone)]
@@ -21,6 +25,8 @@ pub(crate) struct Shared {
     pub decode_metadata: DecodeMetadata,
     /// Finished two-phase commits, by primary group, whose decisions can go.
     pub finished: Mutex<Vec<(GroupKey, TxnId)>>,
+    /// The least time that each other node has taken to grant a lock.
+    round_trips: Mutex<FxHashMap<NodeId, Duration>>,
     memory_pool: OnceLock<MemoryPool>,
     shard_count: u16,
 }
@@ -33,6 +39,7 @@ impl Db {
             routes: Mutex::default(),
             decode_metadata,
             finished: Mutex::default(),
+            round_trips: Mutex::default(),
             memory_pool: OnceLock::new(),
         }));
         db.env().spawn(db.clone().keep_recovering().boxed());
@@ -70,6 +77,26 @@ impl Db {
 
     pub(crate) fn data_shards(&self) -> impl Iterator<Item = ShardId> + Clone + use<> {
         (0..self.0.shard_count).map(ShardId)
+    }
+
+    pub fn is_data_shard(&self, shard: ShardId) -> bool {
+        shard.0 < self.0.shard_count
+    }
+
+    /// Only the quickest answer counts, so that a node which is merely busy never seems far away.
+    pub(crate) fn note_round_trip(&self, node: NodeId, taken: Duration) {
+        if node != self.server().origin.node {
+            self.0.round_trips.lock().entry(node).and_modify(|least| *least = taken.min(*least)).or_insert(taken);
+        }
+    }
+
+    /// Whether a round trip to the node is worth some risk of a conflict to avoid.
+    pub(crate) fn is_distant(&self, node: NodeId) -> bool {
+        self.0.round_trips.lock().get(&node).is_some_and(|least| *least >= DISTANT_ROUND_TRIP_MIN)
+    }
+
+    pub(crate) fn has_distant_peers(&self) -> bool {
+        self.0.round_trips.lock().values().any(|least| *least >= DISTANT_ROUND_TRIP_MIN)
     }
 
     /// Unique in the cluster, and rising on this node.

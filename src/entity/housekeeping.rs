@@ -2,11 +2,14 @@
 
 use crate::Db;
 use crate::router::BATCH_WEIGHT_MAX;
-use crate::serve::{Answer, Decide, Forget, Resolve, Status, TxnStatus};
+use crate::serve::{
+    Abandon, Answer, Decide, FindIntents, Forget, HasEnded, Resolve, STAGING_PART, Status, TxnStatus, Verdict,
+};
 use futures::future::join_all;
 use henge_base::TxnId;
 use henge_replica::{Counter, Prepared};
-use henge_storage::payload::Outcome;
+use henge_storage::GroupKey;
+use henge_storage::payload::{Author, Outcome};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,6 +35,7 @@ impl Db {
             tokio::time::sleep(RECOVER_EVERY).await;
             // Here, since this loop never waits for a node that it may have wrongly given up on.
             self.check_on_suspects();
+            self.check_on_read_locks();
             let seen = if self.is_housekeeper() {
                 self.replica().inspect(|state| state.intents().attempts().collect())
             } else {
@@ -63,15 +67,15 @@ impl Db {
             return Ok(());
         }
         let intents: Vec<Arc<Prepared>> = self.replica().inspect(|state| {
-            state.intents().of_attempt(attempt).filter(|intent| state.serves(intent.group.shard())).cloned().collect()
+            let of_rows = state.intents().of_attempt(attempt).filter(|intent| intent.part != STAGING_PART);
+            of_rows.filter(|intent| state.serves(intent.group.shard())).cloned().collect()
         });
         let Some(first) = intents.first() else { return Ok(()) };
         let (author, primary) = (&first.author, &first.primary);
         // The primary may be in a group that only the last change names, and a prepared one stops the usual refresh.
         let version = self.replica().inspect(|state| state.catalog_version());
         tokio::time::timeout(RECOVER_EVERY, self.catalog_from(self.replica().identity.gid, version)).await.ok();
-        let decide = Decide { author: *author, origin: None, primary: primary.clone(), wanted: Outcome::Aborted };
-        let outcome = self.decide(decide).await?;
+        let outcome = self.outcome_of_abandoned(*author, primary).await?;
         let items: Vec<_> = intents.iter().map(|intent| (intent.group.clone(), intent.writes.count())).collect();
         let resolve = |batch: &[usize]| {
             let parts = batch.iter().map(|&item| (intents[item].group.clone(), intents[item].part)).collect();
@@ -80,6 +84,39 @@ impl Db {
         self.scatter(&items, resolve).await?;
         self.replica().transport.counters.add(Counter::TransactionsRecovered, 1);
         Ok(())
+    }
+
+    async fn outcome_of_abandoned(&self, author: Author, primary: &GroupKey) -> Answer<Outcome> {
+        let abandon = Abandon { author, primary: primary.clone() };
+        let staging = match self.scatter(&[(primary.clone(), 1)], |_| abandon.clone()).await?.remove(0).1 {
+            Verdict::Decided(outcome) => return Ok(outcome),
+            Verdict::Staged(staging) => staging,
+        };
+
+        // An intent may also be missing because it has been resolved. There is a decision then, and it stands.
+        let items: Vec<_> = staging.witnesses.iter().map(|group| (group.clone(), 1)).collect();
+        let find = |batch: &[usize]| {
+            let groups = batch.iter().map(|&item| items[item].0.clone()).collect();
+            FindIntents { attempt: author.attempt, view: staging.view, groups }
+        };
+        let found = self.scatter(&items, find).await?.into_iter().flat_map(|(_, times)| times);
+        let latest = found.collect::<Option<Vec<_>>>().and_then(|times| times.into_iter().max());
+        let wanted = latest.map_or(Outcome::Aborted, Outcome::Committed);
+        self.decide(Decide { author, origin: None, primary: primary.clone(), wanted }).await
+    }
+
+    /// Frees the read locks whose release was lost on the way.
+    fn check_on_read_locks(&self) {
+        let (view, now) = (self.replica().view().ballot, self.env().monotonic());
+        let old = self.server().read_locks.lock().older_than(view, now.saturating_sub(RECOVER_EVERY));
+        for attempt in old {
+            let db = self.clone();
+            self.env().spawn(Box::pin(async move {
+                if matches!(db.ask_node(attempt.node(), &HasEnded { attempt, view }).await, Ok(true)) {
+                    db.server().read_locks.lock().release(attempt);
+                }
+            }));
+        }
     }
 
     pub(super) async fn decide(&self, decide: Decide) -> Answer<Outcome> {

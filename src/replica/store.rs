@@ -18,7 +18,8 @@ pub fn catalog_group(gid: Gid) -> GroupKey {
 }
 
 fn read_group(engine: &dyn StorageEngine, group: &GroupKey) -> Result<GroupState> {
-    engine.get(Column::Groups, group.as_bytes())?.map_or(Ok(GroupState::default()), |state| decode(&state))
+    let unused = GroupState { nominee: group.first_leader(), ..GroupState::default() };
+    engine.get(Column::Groups, group.as_bytes())?.map_or(Ok(unused), |state| decode(&state))
 }
 
 /// Groups' states that were read without the lock, each with the epoch in which its read began.

@@ -5,7 +5,8 @@
 //! the part before `table`, so that a key names its entity group without the help of a schema.
 
 use crate::packed::Packed;
-use henge_base::{Oid, ShardId};
+use crate::reserved::REQUEST_RECORDS;
+use henge_base::{NodeId, Oid, ShardId};
 use serde::{Deserialize, Serialize};
 use std::borrow::Borrow;
 use std::ops::Bound;
@@ -54,6 +55,19 @@ impl GroupKey {
 
     pub fn as_bytes(&self) -> &[u8] {
         &self.0
+    }
+
+    /// The group of a request's record, in a shard and with a first leader that the request names.
+    pub fn of_placed_request(shard: ShardId, leader: NodeId, id: &[u8; 16]) -> Self {
+        Self::in_shard(shard, REQUEST_RECORDS, &[&id[..], &leader.to_be_bytes()].concat())
+    }
+
+    /// The nominee for the group's first position. It is 0, which stands for the home, unless the key names one.
+    pub fn first_leader(&self) -> NodeId {
+        match self.values().get(16..) {
+            Some(&[high, low]) if self.root() == REQUEST_RECORDS => NodeId::from_be_bytes([high, low]),
+            _ => 0,
+        }
     }
 
     /// Every row of the group.

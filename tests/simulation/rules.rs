@@ -2,10 +2,12 @@
 //!
 //! With its rule switched off, a script must come to the violation that it names. With the rule on, it must pass.
 
+mod parallel_commit;
+
 use crate::faults::{self, Fault};
 use crate::lists::Step;
 use crate::run::{CALM, Run, simulate};
-use crate::world::{Climate, sleep};
+use crate::world::{Climate, millis, sleep};
 use henge_base::Rule;
 use henge_entity::ReadMode;
 use henge_shard::Reconfigure;
@@ -67,13 +69,11 @@ fn accept_only_in_the_installed_view() {
 
         world.partition(&[proposer]);
         world.state().network.tap = Some(Vec::new());
-        let crash_soon = async {
-            sleep(50).await;
-            world.crash(proposer);
-        };
-        tokio::join!(run.transact(proposer, &[Step::LockAndAppend(0)]), crash_soon);
+        tokio::time::timeout(millis(50), run.transact(proposer, &[Step::LockAndAppend(0)])).await.ok();
         let late_frames = world.state().network.tap.take().unwrap();
-        sleep(4000).await;
+
+        // It gives up on the write, and does not restart: the frames of an earlier run would be ignored.
+        sleep(10_000).await;
         faults::mend(world);
         run.settle().await.unwrap();
 

@@ -5,9 +5,11 @@ use super::leader::{Origin, RecordBuilder, visible};
 use super::prefetch::Prefetch;
 use super::reads::{PointRead, RangeRead, Reads};
 use super::second_phase::{OUTCOME_KEPT_FOR, is_too_old};
-use super::{Answer, Halt, Operation, Refusal, ShardServer};
+use super::staged::Staging;
+use super::{Answer, Halt, Operation, PATIENCE, Refusal, ShardServer};
 use bytes::Bytes;
 use henge_base::{Rule, Timestamp, err};
+use henge_paxos::Ballot;
 use henge_replica::{Claim, Intents, Proposal, State};
 use henge_storage::payload::{Action, Author, Decision, Intent, Outcome, Write};
 use henge_storage::reserved::REQUEST_RECORDS;
@@ -15,6 +17,7 @@ use henge_storage::versions::Version;
 use henge_storage::{GroupKey, Key};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
+use tokio::sync::watch;
 
 /// A transaction's writes in one group, or one part of them.
 #[derive(Debug, Serialize, Deserialize)]
@@ -39,6 +42,13 @@ pub enum Phase {
     Prepare {
         primary: GroupKey,
     },
+    /// One leader's share of a parallel commit. The primary's comes with the staging record.
+    Stage {
+        primary: GroupKey,
+        staging: Option<Staging>,
+    },
+    /// The share of a leader that has only reads to check.
+    LockReads,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -48,27 +58,36 @@ pub struct Commit {
     pub phase: Phase,
     /// The version on which the writes were planned. `None` for writes to the catalog itself.
     pub catalog_version: Option<Timestamp>,
+    /// For a part of a parallel commit, the only view in which it may be served.
+    pub view: Option<Ballot>,
     pub pieces: Vec<Piece>,
     /// Reads of keys that are not written. Each range lies in one group.
     pub reads: Arc<Reads>,
 }
 
 impl Operation for Commit {
-    /// For one round, the commit's timestamp. For a prepare, the leader's clock once the record is visible. That is above
-    /// the clock of every roster member at the moment it heard of the record, so whatever they proposed in ignorance of
-    /// it is earlier.
+    /// The record's timestamp. For a prepare in the catalog it is instead the leader's clock once the record is visible.
+    /// That is above the clock of every roster member at the moment it heard of the record, so whatever they proposed in
+    /// ignorance of the schema change is earlier.
     type Output = Timestamp;
 
     async fn serve(&self, server: &ShardServer) -> Answer<Timestamp> {
-        let propose = |state: &mut State, stored: &Prefetch| self.propose(server, state, stored);
-        let (timestamp, proposal) = server.when_possible_with(self.prefetch(server), propose).await?;
+        let (timestamp, proposal) = loop {
+            let mut read_lock = None;
+            let propose = |state: &mut State, stored: &Prefetch| self.propose(server, state, stored, &mut read_lock);
+            let answer = server.when_possible_with(self.prefetch(server), propose).await;
+            let Some(mut read_lock) = read_lock else { break answer? };
+            tokio::time::timeout(PATIENCE, read_lock.changed()).await.map_err(|_| Refusal::Busy)?.ok();
+        };
         if let Phase::OneRound = self.phase {
             // The next holder reads on top of the queue, or waits for it.
             server.locks.lock().release(self.author.txn);
-            return visible(proposal).await.map(|()| timestamp);
         }
-        visible(proposal).await?;
-        Ok(server.replica.inspect(|state| state.clock()))
+        if let Some(proposal) = proposal {
+            visible(proposal).await?;
+        }
+        let is_in_catalog = matches!(self.phase, Phase::Prepare { .. }) && self.catalog_version.is_none();
+        Ok(if is_in_catalog { server.replica.inspect(|state| state.clock()) } else { timestamp })
     }
 }
 
@@ -77,10 +96,18 @@ impl Commit {
         self.origin.node != server.replica.identity.id
     }
 
-    /// The group whose log holds the attempt's outcome, for a commit whose sender may have to ask for it.
+    /// The group whose log holds the attempt's outcome, if it may be declared aborted before this request arrives.
     fn deciding_group(&self, server: &ShardServer) -> Option<&GroupKey> {
-        let first = self.pieces.first().filter(|_| matches!(self.phase, Phase::OneRound) && self.is_forwarded(server));
-        first.map(|piece| &piece.group)
+        match &self.phase {
+            Phase::OneRound if self.is_forwarded(server) => self.pieces.first().map(|piece| &piece.group),
+            Phase::Stage { primary, staging: Some(_) } => Some(primary),
+            _ => None,
+        }
+    }
+
+    /// Whether the attempt may hold intents or read locks elsewhere while this request waits.
+    fn holds_others_up(&self) -> bool {
+        self.view.is_some() || !matches!(self.phase, Phase::OneRound)
     }
 
     /// All that the checks need from the disk.
@@ -95,18 +122,24 @@ impl Commit {
     }
 
     /// The checks and the proposal share one hold of the replica's lock, so nothing can come between them.
+    /// If a read lock is in the way, it refuses and sets `read_lock`.
     fn propose(
         &self,
         server: &ShardServer,
         state: &mut State,
         stored: &Prefetch,
-    ) -> Result<(Timestamp, Proposal), Halt> {
+        read_lock: &mut Option<watch::Receiver<()>>,
+    ) -> Result<(Timestamp, Option<Proposal>), Halt> {
         let read_groups: Vec<_> = self.reads.points.iter().map(|read| read.key.group()).collect();
         let range_groups = self.reads.ranges.iter().filter_map(|read| read.group.as_ref());
         server.require_leader(
             state,
             self.pieces.iter().map(|piece| &piece.group).chain(&read_groups).chain(range_groups),
         )?;
+        if self.view.is_some_and(|view| view != state.view().ballot) && server.replica.obeys(Rule::SharesLandInOneView)
+        {
+            return Err(Refusal::NotLeader.into());
+        }
         server.require_room(state)?;
         // After an outage the lease can be back a heartbeat before the time is. A write made in between would be dated
         // to the outage's start.
@@ -116,6 +149,10 @@ impl Commit {
         self.check_catalog(state)?;
         self.check_not_aborted(server, state, stored)?;
         self.check_locks(server)?;
+        if let Some((holder, release)) = self.read_lock_in_the_way(server, state) {
+            *read_lock = (!self.must_yield_to(holder)).then_some(release);
+            return Err(Refusal::Yield.into());
+        }
         for (place, read) in self.reads.points.iter().enumerate() {
             self.check_point(state, read, &stored.read(state, place))?;
         }
@@ -135,6 +172,16 @@ impl Commit {
             first_write += piece.writes.len();
         }
 
+        if self.locks_its_reads() {
+            let (view, now) = (state.view().ballot, server.env().monotonic());
+            server.read_locks.lock().in_view(view).take(self.author, self.reads.clone(), now);
+        }
+        if let Phase::LockReads = self.phase {
+            // The reads may hold only by a queued write, which a new view could drop while it keeps the commit.
+            let proposal = self.reads_meet_queue(state).then(|| server.replica.after_queue(state));
+            return Ok((state.clock(), proposal));
+        }
+
         let mut record = RecordBuilder::new(server, state, self.author, Some(&self.origin));
         let (author, prepared_at) = (self.author, record.timestamp);
         // A node knows the fate of its own proposals. Another must be able to look it up.
@@ -143,15 +190,49 @@ impl Commit {
             self.is_forwarded(server).then_some(Decision { expires_at, outcome: Outcome::Committed(prepared_at) });
         for (piece, writes) in checked {
             let (group, part) = (piece.group.clone(), piece.part);
-            match self.phase.clone() {
-                Phase::OneRound => record.add(state, &group, Action::Commit(writes), decision.take())?,
-                Phase::Prepare { primary } => {
-                    let intent = Intent { author, group, part, primary, prepared_at, writes };
-                    record.add(state, &piece.group, Action::Prepare(Box::new(intent)), None)?;
+            let (Phase::Prepare { primary } | Phase::Stage { primary, .. }) = &self.phase else {
+                record.add(state, &group, Action::Commit(writes), decision.take())?;
+                continue;
+            };
+            let intent = Intent { author, group, part, primary: primary.clone(), prepared_at, writes };
+            if let Phase::Stage { staging: Some(staging), .. } = &self.phase
+                && (&piece.group, part) == (primary, 0)
+            {
+                record.add(state, primary, Action::Prepare(Box::new(staging.beside(&intent))), None)?;
+            }
+            record.add(state, &piece.group, Action::Prepare(Box::new(intent)), None)?;
+        }
+        Ok((prepared_at, Some(record.propose(state))))
+    }
+
+    /// Whether another leader may give the commit a later timestamp than this one can.
+    fn locks_its_reads(&self) -> bool {
+        matches!(self.phase, Phase::Stage { .. } | Phase::LockReads) && !self.reads.is_empty()
+    }
+
+    fn reads_meet_queue(&self, state: &State) -> bool {
+        let is_queued =
+            |read: &RangeRead| read.group.iter().any(|group| state.has_queued_writes_in(group, &read.range));
+        self.reads.points.iter().any(|read| state.queued_version(&read.key).is_some())
+            || self.reads.ranges.iter().any(is_queued)
+    }
+
+    /// The holder of a lock that a write would break, or that a writer has first claim on, and news of its release.
+    fn read_lock_in_the_way(&self, server: &ShardServer, state: &State) -> Option<(Author, watch::Receiver<()>)> {
+        let mut all = server.read_locks.lock();
+        let locks = all.in_view(state.view().ballot);
+        if locks.is_empty() || !server.replica.obeys(Rule::WritersHonourReadLocks) {
+            return None;
+        }
+        for piece in &self.pieces {
+            for write in &piece.writes {
+                if let Some(lock) = locks.against_write(&piece.group, &write.key, write.new.is_none()) {
+                    return Some((lock.author, lock.subscribe()));
                 }
             }
         }
-        Ok((prepared_at, record.propose(state)))
+        let wanted = self.reads.groups().filter(|_| self.locks_its_reads()).find_map(|group| locks.wanted_in(&group));
+        wanted.map(|lock| (lock.author, lock.subscribe()))
     }
 
     fn check_catalog(&self, state: &State) -> Result<(), Halt> {
@@ -160,7 +241,7 @@ impl Commit {
             Some(horizon) if horizon.catalog_version == planned_on => Ok(()),
             Some(_) => Err(Refusal::StaleCatalog.into()),
             // The schema change may be waiting for this transaction's other intents.
-            None if matches!(self.phase, Phase::Prepare { .. }) => Err(Refusal::Yield.into()),
+            None if self.holds_others_up() => Err(Refusal::Yield.into()),
             None => Err(Halt::Wait(Refusal::Busy)),
         }
     }
@@ -234,11 +315,14 @@ impl Commit {
         Ok(())
     }
 
-    /// One round holds no intents and may wait for anyone. A prepare waits only for the younger.
+    /// An attempt that holds nothing may wait for anyone. Any other waits only for the younger, so no cycle can form.
+    fn must_yield_to(&self, rival: Author) -> bool {
+        self.holds_others_up() && rival.priority < self.author.priority
+    }
+
     fn give_way<'a>(&self, mut claims: impl Iterator<Item = Claim<'a>>) -> Result<(), Halt> {
         let Some(rival) = claims.next() else { return Ok(()) };
-        let must_yield =
-            matches!(self.phase, Phase::Prepare { .. }) && rival.intent.author.priority < self.author.priority;
+        let must_yield = self.must_yield_to(rival.intent.author);
         Err(if must_yield { Refusal::Yield.into() } else { Halt::behind(&rival.intent.group) })
     }
 }

@@ -16,7 +16,7 @@
 
 use super::waiting::require_in_memory;
 use super::{Answer, Halt, Operation, Refusal, ShardServer};
-use henge_base::{NodeId, Timestamp};
+use henge_base::{NodeId, Rule, Timestamp};
 use henge_replica::{Fate, Interest, Proposal, State};
 use henge_storage::GroupKey;
 use henge_storage::payload::{Action, Author, Decision, Entries, Entry, GroupState, Outcome, Payload};
@@ -82,13 +82,20 @@ impl ShardServer {
             self.require_room(state)?;
             let mut record = RecordBuilder::new(self, state, Author::default(), None);
             for group in groups {
-                if state.latest_group(group)?.timestamp <= idle_since && !state.intents().any_in(group) {
+                let is_in_use = state.intents().any_in(group) || self.has_read_locks_in(state, group);
+                if state.latest_group(group)?.timestamp <= idle_since && !is_in_use {
                     record.add(state, group, Action::Forget, None)?;
                 }
             }
             Ok(record.propose(state))
         };
         visible(self.when_possible(forget).await?).await
+    }
+
+    /// Only this node knows of them, so the group must stay with it.
+    fn has_read_locks_in(&self, state: &State, group: &GroupKey) -> bool {
+        self.read_locks.lock().in_view(state.view().ballot).any_in(group)
+            && self.replica.obeys(Rule::ReadLocksKeepTheLeader)
     }
 
     pub(super) fn require_room(&self, state: &State) -> Result<(), Halt> {
@@ -137,11 +144,11 @@ impl<'a> RecordBuilder<'a> {
         next.position += 1;
         next.timestamp = self.timestamp;
         if matches!(action, Action::Forget) {
-            next = GroupState { timestamp: self.timestamp, ..GroupState::default() };
+            next = GroupState { timestamp: self.timestamp, nominee: group.first_leader(), ..GroupState::default() };
         }
 
         if matches!(action, Action::Commit(_) | Action::Resolve { outcome: Outcome::Committed(_), .. }) {
-            self.nominate(group, &mut next);
+            self.nominate(state, group, &mut next);
             next.changed_position = next.position;
             self.server.hot_groups.lock().note_write(group);
         }
@@ -150,7 +157,7 @@ impl<'a> RecordBuilder<'a> {
     }
 
     /// A new group goes to its first writer's site at once, and any other to a site that keeps writing it.
-    fn nominate(&self, group: &GroupKey, next: &mut GroupState) {
+    fn nominate(&self, state: &State, group: &GroupKey, next: &mut GroupState) {
         let Some(writer) = self.writer.filter(|writer| *writer != next.nominee) else {
             end_streak(next);
             return;
@@ -160,7 +167,8 @@ impl<'a> RecordBuilder<'a> {
 
         let has_earned_it = next.streak >= WRITES_TO_TAKE_OVER || next.changed_position == 0;
         // Locks live in the leader's memory, and would be lost.
-        if has_earned_it && !self.server.locks.lock().others_hold_any(&group.range(), self.author.txn) {
+        let has_row_locks = || self.server.locks.lock().others_hold_any(&group.range(), self.author.txn);
+        if has_earned_it && !has_row_locks() && !self.server.has_read_locks_in(state, group) {
             next.nominee = writer;
             end_streak(next);
         }

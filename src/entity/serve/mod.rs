@@ -5,11 +5,13 @@ mod forwarded;
 mod leader;
 mod locking;
 mod prefetch;
+mod read_locks;
 mod reads;
 mod records;
 mod scan;
 mod second_phase;
 mod server;
+mod staged;
 mod waiting;
 
 pub use commit::{Commit, Phase, Piece, PieceWrite};
@@ -20,8 +22,9 @@ pub use reads::{Check, Get, GetHorizon, Open, PointRead, RangeRead, ReadAt, Read
 pub use records::{Changes, Checksum, GetView, Journal, LoadCatalog, Position, ShareTime};
 pub use scan::{Page, Pushdown, PushdownFactory, Reduced, ScanRanges};
 pub(crate) use second_phase::OUTCOME_KEPT_FOR;
-pub use second_phase::{Decide, Forget, Resolve};
+pub use second_phase::{Abandon, Decide, Forget, Resolve, Verdict};
 pub use server::ShardServer;
+pub use staged::{FindIntents, HasEnded, STAGING_PART, Staging, UnlockReads};
 
 use henge_base::env::FRAME_BYTES_MAX;
 use henge_base::{Error, NodeId, ShardId, SqlState, Timestamp, TxnId, err};
@@ -159,6 +162,10 @@ operations! {
     19 => Checksum,
     20 => Inquire,
     21 => ShareTime,
+    30 => Abandon,
+    31 => FindIntents,
+    32 => UnlockReads,
+    33 => HasEnded,
 }
 
 /// A reply too large for a frame would be dropped, and asked for again for ever. Only reads grow so large.

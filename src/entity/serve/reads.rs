@@ -284,6 +284,12 @@ impl Reads {
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
+
+    /// With repeats, and without the ranges that span groups.
+    pub fn groups(&self) -> impl Iterator<Item = GroupKey> + '_ {
+        let of_ranges = self.ranges.iter().filter_map(|read| read.group.clone());
+        self.points.iter().map(|read| read.key.group()).chain(of_ranges)
+    }
 }
 
 /// Checks that reads would give the same answers at a later time.

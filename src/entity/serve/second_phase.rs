@@ -5,7 +5,7 @@
 //!
 //! 1. [`Decide`] records "committed" or "aborted" in the primary's log. The first decision stands, and any later
 //!    request is told it. The transaction's own node asks to commit. A node that finds its intents abandoned asks to
-//!    abort. So any node may drive this phase, several may at once, and every request may be repeated.
+//!    abort ([`Abandon`]). So any node may drive this phase, several may at once, and every request may be repeated.
 //! 2. [`Resolve`] applies or discards the other intents, as decided.
 //! 3. [`Forget`] deletes a decision to commit, once its node has seen every intent resolved. If that node dies first,
 //!    `reclaim` does it an hour later.
@@ -16,9 +16,10 @@
 use super::commit::claims_on;
 use super::leader::{Origin, RecordBuilder, visible};
 use super::prefetch::Prefetch;
+use super::staged::{STAGING_PART, Staging};
 use super::{Answer, Halt, Operation, Refusal, ShardServer};
 use henge_base::{Rule, Timestamp, TxnId, err};
-use henge_replica::State;
+use henge_replica::{Proposal, State};
 use henge_storage::GroupKey;
 use henge_storage::payload::{Action, Author, Decision, Outcome, Payload};
 use serde::{Deserialize, Serialize};
@@ -62,42 +63,95 @@ impl Operation for Decide {
     type Output = Outcome;
 
     async fn serve(&self, server: &ShardServer) -> Answer<Outcome> {
-        let attempt = self.author.attempt;
-        let decide = |state: &mut State, stored: &Prefetch| {
-            server.require_leader(state, [&self.primary])?;
-            let (outcome, intent) = (stored.outcome(state), state.intents().get(attempt, &self.primary, 0));
-
-            // Others may have finished an old commit and forgotten its decision, so "aborted" could be untrue.
-            let may_be_forgotten = intent.is_none() && is_too_old(state, attempt);
-            if may_be_forgotten && self.wanted != Outcome::Aborted && outcome != Some(self.wanted) {
-                return Err(err!(STATEMENT_COMPLETION_UNKNOWN, "the commit's outcome is no longer on record").into());
-            }
-            if let Some(outcome) = outcome {
-                // It may still be queued, and so may yet be dropped.
-                return Ok((outcome, server.replica.after_queue(state)));
-            }
-
-            // An intent that is missing, or later than the commit, is not the one that the sender prepared.
-            let prepared_at = intent.map_or(Timestamp::MAX, |intent| intent.prepared_at);
-            let decision = match self.wanted {
-                Outcome::Committed(at)
-                    if prepared_at <= at
-                        && !is_too_old(state, attempt)
-                        && !is_overtaken(server, state, attempt, prepared_at)? =>
-                {
-                    state.observe(at);
-                    Decision { expires_at: Timestamp::MAX, outcome: self.wanted }
-                }
-                _ => abort_decision(state, attempt),
-            };
-
-            let mut record = RecordBuilder::new(server, state, self.author, self.origin.as_ref());
-            record.add(state, &self.primary, Action::Resolve { part: 0, outcome: decision.outcome }, Some(decision))?;
-            Ok((decision.outcome, record.propose(state)))
-        };
-        let stored = Prefetch::default().with_outcome(&self.primary, attempt);
-        let (outcome, proposal) = server.when_possible_with(stored, decide).await?;
+        let decide = |state: &mut State, stored: &Prefetch| self.propose(server, state, stored);
+        let (outcome, proposal) = server.when_possible_with(self.prefetch(), decide).await?;
         visible(proposal).await.map(|()| outcome)
+    }
+}
+
+impl Decide {
+    fn prefetch(&self) -> Prefetch<'_> {
+        Prefetch::default().with_outcome(&self.primary, self.author.attempt)
+    }
+
+    fn propose(&self, server: &ShardServer, state: &mut State, stored: &Prefetch) -> Result<(Outcome, Proposal), Halt> {
+        server.require_leader(state, [&self.primary])?;
+        let attempt = self.author.attempt;
+        let (outcome, intent) = (stored.outcome(state), state.intents().get(attempt, &self.primary, 0));
+
+        // Others may have finished an old commit and forgotten its decision, so "aborted" could be untrue. That matters
+        // only to the transaction's own node, since no intent is left.
+        let may_be_forgotten = intent.is_none() && is_too_old(state, attempt);
+        if may_be_forgotten && self.origin.is_some() && !matches!(outcome, Some(Outcome::Committed(_))) {
+            return Err(err!(STATEMENT_COMPLETION_UNKNOWN, "the commit's outcome is no longer on record").into());
+        }
+        if let Some(outcome) = outcome {
+            // It may still be queued, and so may yet be dropped.
+            return Ok((outcome, server.replica.after_queue(state)));
+        }
+
+        // An intent that is missing, or later than the commit, is not the one that the sender prepared. A staged attempt
+        // is committed already, at a time below any schema change that its leaders had not heard of.
+        let prepared_at = intent.map_or(Timestamp::MAX, |intent| intent.prepared_at);
+        let is_staged = Staging::find(state, &self.primary, attempt)?.is_some();
+        let decision = match self.wanted {
+            Outcome::Committed(at)
+                if prepared_at <= at
+                    && (is_staged
+                        || !(is_too_old(state, attempt) || is_overtaken(server, state, attempt, prepared_at)?)) =>
+            {
+                state.observe(at);
+                Decision { expires_at: Timestamp::MAX, outcome: self.wanted }
+            }
+            _ => abort_decision(state, attempt),
+        };
+
+        let mut record = RecordBuilder::new(server, state, self.author, self.origin.as_ref());
+        if is_staged {
+            record.add(
+                state,
+                &self.primary,
+                Action::Resolve { part: STAGING_PART, outcome: Outcome::Aborted },
+                None,
+            )?;
+        }
+        record.add(state, &self.primary, Action::Resolve { part: 0, outcome: decision.outcome }, Some(decision))?;
+        Ok((decision.outcome, record.propose(state)))
+    }
+}
+
+/// Recovery's first request: aborts an attempt that has no outcome, unless it is staged and may be committed already.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Abandon {
+    pub author: Author,
+    pub primary: GroupKey,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Verdict {
+    Decided(Outcome),
+    Staged(Staging),
+}
+
+impl Operation for Abandon {
+    type Output = Verdict;
+
+    async fn serve(&self, server: &ShardServer) -> Answer<Verdict> {
+        let abort =
+            Decide { author: self.author, origin: None, primary: self.primary.clone(), wanted: Outcome::Aborted };
+        let abandon = |state: &mut State, stored: &Prefetch| {
+            server.require_leader(state, [&self.primary])?;
+            let staging = Staging::find(state, &self.primary, self.author.attempt)?;
+            match staging.filter(|_| server.replica.obeys(Rule::RecoveryCommitsWhatIsStaged)) {
+                Some(staging) => Ok((Verdict::Staged(staging), server.replica.after_queue(state))),
+                // The decision also keeps out a staging record that is still on its way.
+                None => {
+                    abort.propose(server, state, stored).map(|(outcome, record)| (Verdict::Decided(outcome), record))
+                }
+            }
+        };
+        let (verdict, proposal) = server.when_possible_with(abort.prefetch(), abandon).await?;
+        visible(proposal).await.map(|()| verdict)
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! It has no routes and sends no requests, so serving an operation never waits for another node's server.
 
+use super::read_locks::ReadLocks;
 use super::{Origin, PushdownFactory, TxnStatus};
 use crate::catalog_versions::CatalogSnapshot;
 use crate::hot_groups::HotGroups;
@@ -24,6 +25,8 @@ pub struct ShardServer {
     pub(crate) disowned_at: AtomicU64,
     /// Taken inside the replica's lock, never around it.
     pub(crate) locks: Mutex<Locks>,
+    /// Likewise.
+    pub(crate) read_locks: Mutex<ReadLocks>,
     /// What to say of this node's transactions that hold locks, and of its commit attempts that hold intents.
     pub(crate) running: Mutex<FxHashMap<TxnId, TxnStatus>>,
     pub(crate) hot_groups: Mutex<HotGroups>,
@@ -37,6 +40,7 @@ impl ShardServer {
             catalog: RwLock::new(Arc::new(CatalogSnapshot::on_disk(&replica, decode_metadata)?)),
             disowned_at: AtomicU64::default(),
             locks: Mutex::new(Locks::new(replica.identity.id)),
+            read_locks: Mutex::default(),
             running: Mutex::default(),
             hot_groups: Mutex::default(),
             pushdown_factory: OnceLock::new(),

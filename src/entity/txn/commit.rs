@@ -67,7 +67,7 @@ impl Txn {
         pieces: Vec<Piece>,
         reads: Arc<Reads>,
     ) -> Commit {
-        Commit { author, origin: self.db().server().origin.clone(), phase, catalog_version, pieces, reads }
+        Commit { author, origin: self.db().server().origin.clone(), phase, catalog_version, view: None, pieces, reads }
     }
 
     async fn plan(&self) -> Result<CommitPlan> {
@@ -130,6 +130,7 @@ impl Txn {
     /// A refusal means that the attempt had no effect.
     async fn attempt(&self, plan: &Arc<CommitPlan>, author: Author) -> Answer<()> {
         let (db, me) = (self.db(), self.db().server().origin.node);
+        let mut shares = None;
         if plan.fits_one_round() {
             let catalog_version = Some(self.state().catalog.version);
             let pieces = (0..plan.pieces.len()).map(|index| plan.piece(index)).collect();
@@ -139,16 +140,18 @@ impl Txn {
                 Err(Refusal::NotLeader | Refusal::NotOwner | Refusal::NotReady) => {}
                 answer => return self.conclude(me, &request, answer).await,
             }
-            let leaders = Box::pin(db.leaders(plan.groups())).await.map_err(Error::from)?;
+            let groups = plan.groups();
+            let leaders = Box::pin(db.leaders(groups.clone())).await.map_err(Error::from)?;
             if let Some(&leader) = leaders.first().filter(|first| leaders.iter().all(|other| other == *first)) {
                 let answer = Box::pin(db.ask_node(leader, &request)).await;
                 return self.conclude(leader, &request, answer).await;
             }
+            shares = self.shares(plan, &groups.into_iter().zip(leaders).collect());
         }
-        Box::pin(self.commit_in_two_phases(plan.clone(), author)).await
+        Box::pin(self.commit_at_leaders(plan.clone(), shares, author)).await
     }
 
-    async fn conclude(&self, leader: NodeId, request: &Commit, answer: Answer<Timestamp>) -> Answer<()> {
+    pub(super) async fn conclude(&self, leader: NodeId, request: &Commit, answer: Answer<Timestamp>) -> Answer<()> {
         let db = self.db();
         match answer {
             Ok(committed_at) if leader != db.server().origin.node => {

@@ -18,7 +18,7 @@ use henge_base::cluster::ReplicaKind;
 use henge_base::{NodeId, Oid, Result, ShardId, Timestamp, TxnId, err};
 use henge_storage::Key;
 use rustc_hash::FxHashSet;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 /// A statement that writes more rows than this is spared the locks that it can do without.
@@ -190,8 +190,10 @@ impl Txn {
                 let led = keys.iter().zip(&leaders).filter(|(_, other)| **other == leader).map(|(key, _)| key.clone());
                 let request = self.lock_request(led.collect(), mode, wait);
                 self.note_lock_node(leader);
+                let asked_at = self.db().env().monotonic();
                 match self.db().ask_node(leader, &request).await {
                     Ok(locked) => {
+                        self.db().note_round_trip(leader, self.db().env().monotonic() - asked_at);
                         assert_eq!(request.keys.len(), locked.versions.len(), "a leader answers for every key");
                         keys.retain(|key| request.keys.binary_search(key).is_err());
                         note(request.keys, locked)?;
@@ -271,7 +273,37 @@ impl Txn {
             let new_keys: FxHashSet<_> = absent.map(|read| &read.key).collect();
             keys.retain(|key| !state.fenced.contains(&key.table()) && !new_keys.contains(key));
         }
+        if keys.len() <= KEYS_LOCKED_AT_ONCE && !self.options().read_committed && !self.options().autocommit {
+            keys = self.lock_distant_new_keys(keys).await?;
+        }
         if keys.is_empty() { Ok(()) } else { self.lock(&keys, LockWait::Wait).await }
+    }
+
+    /// Asks for the locks of new keys at distant leaders without waiting for the answers, and returns the other keys.
+    /// A new key seldom has a rival. If one did come first, the commit finds that the key is no longer absent.
+    async fn lock_distant_new_keys(&self, mut keys: Vec<Key>) -> Result<Vec<Key>> {
+        let db = self.db();
+        if keys.is_empty() || !db.has_distant_peers() {
+            return Ok(keys);
+        }
+        let new_keys: Vec<_> = {
+            let state = self.state();
+            let reads = state.reads.points.iter().skip(state.statement.reads[0].0);
+            let absent: FxHashSet<_> =
+                reads.filter(|read| read.stamp == Some(Timestamp::ZERO)).map(|read| &read.key).collect();
+            keys.extract_if(.., |key| absent.contains(key)).collect()
+        };
+
+        let mut by_leader = BTreeMap::<_, Vec<_>>::new();
+        let leaders = db.leaders(new_keys.iter().map(Key::group).collect()).await?;
+        for (key, leader) in new_keys.into_iter().zip(leaders) {
+            if db.is_distant(leader) { by_leader.entry(leader).or_default() } else { &mut keys }.push(key);
+        }
+        for (leader, led) in by_leader {
+            self.note_lock_node(leader);
+            db.tell_node(leader, &self.lock_request(led, LockMode::Write, LockWait::NoWait));
+        }
+        Ok(keys)
     }
 
     /// Makes other transactions' commits to keys with these `table` ids wait until this one ends, so

@@ -2,7 +2,8 @@
 //!
 //! A transaction runs on the node that its client reached. It reads at one timestamp (`time`), remembers
 //! what it read, and buffers its writes. At commit the reads are checked: by the leader, in one round, if
-//! one node leads every group involved (`commit`), and otherwise between the two phases (`two_phase`).
+//! one node leads every group involved (`commit`), by several at once if they are of this node's replica group
+//! (`parallel`), and otherwise between two phases (`two_phase`).
 //! Rows that it means to write are locked and read at their leaders (`lock`), so that rivals queue.
 //! What a client sees without a commit is checked too (`confirm`), and so is the catalog that it was planned on (`schema`).
 //! A transaction may ask to have each statement isolated by itself instead (`read_committed`).
@@ -12,6 +13,7 @@ mod confirm;
 mod deadlock;
 mod history;
 mod lock;
+mod parallel;
 mod past;
 mod plan;
 mod read;

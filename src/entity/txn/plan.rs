@@ -114,15 +114,13 @@ impl CommitPlan {
     }
 
     /// The pieces' groups and weights.
-    pub fn items(&self, pieces: Range<usize>) -> Vec<(GroupKey, usize)> {
-        self.pieces[pieces].iter().map(|piece| (piece.group.clone(), piece.weight)).collect()
+    pub fn items(&self, pieces: impl Iterator<Item = usize>) -> Vec<(GroupKey, usize)> {
+        pieces.map(|place| &self.pieces[place]).map(|piece| (piece.group.clone(), piece.weight)).collect()
     }
 
     pub fn groups(&self) -> Vec<GroupKey> {
         let written = self.pieces.iter().map(|piece| piece.group.clone());
-        let read = self.reads.points.iter().map(|read| read.key.group());
-        let mut groups: Vec<_> =
-            written.chain(read).chain(self.reads.ranges.iter().filter_map(|read| read.group.clone())).collect();
+        let mut groups: Vec<_> = written.chain(self.reads.groups()).collect();
         groups.dedup();
         groups
     }

@@ -1,12 +1,13 @@
-//! Two-phase commit through the written groups' logs.
+//! Two-phase commit through the written groups' logs. It serves whatever `parallel` cannot.
 //!
 //! 1. Each leader checks and prepares the writes in its groups. They are now durable locks.
-//! 2. The commit takes a timestamp above every prepare's, and checks its other reads at that time.
+//! 2. The commit takes the latest of the prepares' timestamps, and checks its other reads at that time.
 //! 3. An entry in the first group decides it. From then on any node can finish the work.
 //! 4. The other groups' entries apply the writes, and only then is the client answered.
 
 use super::Txn;
 use super::commit::outcome_unknown;
+use super::parallel::Shares;
 use super::plan::CommitPlan;
 use crate::serve::{Answer, Check, Decide, Phase, Reads, Refusal, Resolve, TxnStatus};
 use henge_base::{Rule, Timestamp};
@@ -16,19 +17,41 @@ use std::ops::Range;
 use std::sync::Arc;
 use tokio::sync::oneshot;
 
+/// The way to a commit's caller. Only the first answer counts, and the commit's task may go on after it.
+pub(super) struct Reply {
+    txn: Txn,
+    caller: Option<oneshot::Sender<Answer<()>>>,
+}
+
+impl Reply {
+    pub fn send(&mut self, answer: Answer<()>) {
+        let Some(caller) = self.caller.take() else { return };
+        self.txn.state().is_committing = false;
+        if caller.send(answer).is_err() {
+            self.txn.rollback();
+        }
+    }
+}
+
 impl Txn {
     /// Runs on a task of its own, so that a cancelled statement leaves no intents waiting for recovery.
-    pub(super) async fn commit_in_two_phases(&self, plan: Arc<CommitPlan>, author: Author) -> Answer<()> {
-        let (txn, (reply, answer)) = (self.clone(), oneshot::channel());
+    /// With `shares` the commit is parallel.
+    pub(super) async fn commit_at_leaders(
+        &self,
+        plan: Arc<CommitPlan>,
+        shares: Option<Shares>,
+        author: Author,
+    ) -> Answer<()> {
+        let (txn, (caller, answer)) = (self.clone(), oneshot::channel());
         self.state().is_committing = true;
         self.db().server().running.lock().insert(author.attempt, TxnStatus::Running);
         self.db().env().spawn(Box::pin(async move {
-            let result = txn.run_phases(&plan, author).await;
-            txn.db().server().running.lock().remove(&author.attempt);
-            txn.state().is_committing = false;
-            if reply.send(result).is_err() {
-                txn.rollback();
+            let mut reply = Reply { txn: txn.clone(), caller: Some(caller) };
+            match shares {
+                Some(shares) => txn.commit_in_parallel(&plan, shares, author, reply).await,
+                None => reply.send(txn.run_phases(&plan, author).await),
             }
+            txn.db().server().running.lock().remove(&author.attempt);
         }));
         answer.await.unwrap_or_else(|_| Err(outcome_unknown().into()))
     }
@@ -45,9 +68,10 @@ impl Txn {
             db.leaders(groups.collect()).await.map_err(|refusal| Refusal::Failed(refusal.into()))?;
         }
         let prepared = async {
-            self.prepare(plan, author, rows.clone()).await?;
+            let latest = self.prepare(plan, author, rows.clone()).await?;
             self.prepare(plan, author, catalog.clone()).await?;
-            let commit_at = db.replica().next_timestamp();
+            // The roster's acknowledgements have announced `latest`, so a check at that time seldom has to wait.
+            let commit_at = if catalog.is_empty() { latest } else { db.replica().next_timestamp() };
             self.check_at_commit(plan, author, commit_at).await.map(|()| commit_at)
         };
         let (primary, origin) = (plan.pieces[0].group.clone(), Some(db.server().origin.clone()));
@@ -57,7 +81,9 @@ impl Txn {
                 let outcome = db.decide(decide).await.map_err(|_| outcome_unknown())?;
                 if outcome != Outcome::Aborted {
                     for pieces in [catalog.start.max(1)..catalog.end, 1..rows.end.max(1)] {
-                        self.resolve(plan, author, pieces, outcome).await.map_err(|_| outcome_unknown())?;
+                        self.resolve(plan, author, &Vec::from_iter(pieces), outcome)
+                            .await
+                            .map_err(|_| outcome_unknown())?;
                     }
                     db.0.finished.lock().push((primary, author.attempt));
                     db.replica().transport.counters.add(Counter::CommitsTwoPhase, 1);
@@ -71,11 +97,11 @@ impl Txn {
             }
             Err(refusal) => refusal,
         };
-        self.resolve(plan, author, 0..plan.pieces.len(), Outcome::Aborted).await.ok();
+        self.resolve(plan, author, &Vec::from_iter(0..plan.pieces.len()), Outcome::Aborted).await.ok();
         Err(refusal)
     }
 
-    async fn prepare(&self, plan: &CommitPlan, author: Author, pieces: Range<usize>) -> Answer<()> {
+    async fn prepare(&self, plan: &CommitPlan, author: Author, pieces: Range<usize>) -> Answer<Timestamp> {
         let is_catalog =
             plan.pieces.get(pieces.start).is_some_and(|piece| piece.group.shard().catalog_owner().is_some());
         let catalog_version = (!is_catalog).then(|| self.state().catalog.version);
@@ -85,8 +111,9 @@ impl Txn {
             self.commit_request(author, phase.clone(), catalog_version, batch, no_reads.clone())
         };
         let clocks = self.db().scatter(&plan.items(pieces.clone()), request).await?;
-        self.db().replica().observe(clocks.iter().map(|(_, clock)| *clock).max().unwrap_or_default());
-        Ok(())
+        let latest = clocks.iter().map(|(_, clock)| *clock).max().unwrap_or_default();
+        self.db().replica().observe(latest);
+        Ok(latest)
     }
 
     async fn check_at_commit(&self, plan: &CommitPlan, author: Author, at: Timestamp) -> Answer<()> {
@@ -97,12 +124,18 @@ impl Txn {
         self.check_reads(&plan.reads, check).await
     }
 
-    async fn resolve(&self, plan: &CommitPlan, author: Author, pieces: Range<usize>, outcome: Outcome) -> Answer<()> {
+    pub(super) async fn resolve(
+        &self,
+        plan: &CommitPlan,
+        author: Author,
+        pieces: &[usize],
+        outcome: Outcome,
+    ) -> Answer<()> {
         let request = |batch: &[usize]| {
-            let batch = batch.iter().map(|item| &plan.pieces[pieces.start + item]);
+            let batch = batch.iter().map(|item| &plan.pieces[pieces[*item]]);
             let parts = batch.map(|piece| (piece.group.clone(), piece.part)).collect();
             Resolve { author, origin: Some(self.db().server().origin.clone()), outcome, parts }
         };
-        self.db().scatter(&plan.items(pieces.clone()), request).await.map(drop)
+        self.db().scatter(&plan.items(pieces.iter().copied()), request).await.map(drop)
     }
 }

@@ -5,6 +5,7 @@
 //! may be lost, delayed or repeated.
 
 mod node;
+mod parallel_commit;
 mod steps;
 
 use henge_base::cluster::{Directory, Member, ReplicaKind};
