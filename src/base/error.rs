@@ -7,6 +7,9 @@ use std::ops::{Deref, DerefMut};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// The `routine` of an error that RAISE has made, whatever code that gave it.
+pub const RAISED_BY_USER: &str = "exec_stmt_raise";
+
 /// Boxed, so that a `Result` costs little on the paths that succeed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Error(Box<ErrorFields>);
@@ -25,6 +28,7 @@ pub struct ErrorFields {
     pub table: Option<String>,
     pub column: Option<String>,
     pub constraint: Option<String>,
+    pub data_type: Option<String>,
     pub routine: Option<String>,
     /// The statement may succeed in the same transaction after `Txn::restart_statement`.
     pub restarts_statement: bool,
@@ -61,6 +65,7 @@ impl Error {
             table: None,
             column: None,
             constraint: None,
+            data_type: None,
             routine: None,
             restarts_statement: false,
         }))
@@ -82,7 +87,17 @@ impl Error {
 
     /// The transaction did not happen, and running it again may succeed.
     pub fn is_conflict(&self) -> bool {
-        self.code == SqlState::SERIALIZATION_FAILURE || self.code == SqlState::DEADLOCK_DETECTED
+        [SqlState::SERIALIZATION_FAILURE, SqlState::DEADLOCK_DETECTED].contains(&self.code) && !self.is_raised_by_user()
+    }
+
+    /// Whether it tells of the transaction or the cluster, and not of the data. No routine may catch such an error.
+    pub fn ends_statement(&self) -> bool {
+        let classes = ["08", "40", "57", "58", "72", "XX"];
+        classes.iter().any(|class| self.code.as_str().starts_with(class)) && !self.is_raised_by_user()
+    }
+
+    fn is_raised_by_user(&self) -> bool {
+        self.routine.as_deref() == Some(RAISED_BY_USER)
     }
 }
 

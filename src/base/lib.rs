@@ -10,7 +10,7 @@ mod timestamp;
 mod version;
 
 pub use env::Env;
-pub use error::{Error, Result};
+pub use error::{Error, RAISED_BY_USER, Result};
 pub use henge_sqlstate::SqlState;
 pub use ids::{Gid, NodeId, Oid, ShardId, TxnId};
 pub use memory_pool::MemoryPool;

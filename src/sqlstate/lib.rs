@@ -116,6 +116,19 @@ impl SqlState {
     pub const IDLE_SESSION_TIMEOUT: Self = Self(*b"57P05");
     pub const IO_ERROR: Self = Self(*b"58030");
     pub const SNAPSHOT_TOO_OLD: Self = Self(*b"72000");
+    pub const STACKED_DIAGNOSTICS_WITHOUT_HANDLER: Self = Self(*b"0Z002");
+    pub const CASE_NOT_FOUND: Self = Self(*b"20000");
+    pub const ERROR_IN_ASSIGNMENT: Self = Self(*b"22005");
+    pub const TRIGGERED_DATA_CHANGE_VIOLATION: Self = Self(*b"27000");
+    pub const FUNCTION_EXECUTED_NO_RETURN_STATEMENT: Self = Self(*b"2F005");
+    pub const DUPLICATE_FUNCTION: Self = Self(*b"42723");
+    pub const INVALID_CURSOR_DEFINITION: Self = Self(*b"42P11");
+    pub const INVALID_FUNCTION_DEFINITION: Self = Self(*b"42P13");
+    pub const TOO_MANY_ARGUMENTS: Self = Self(*b"54023");
+    pub const RAISE_EXCEPTION: Self = Self(*b"P0001");
+    pub const NO_DATA_FOUND: Self = Self(*b"P0002");
+    pub const TOO_MANY_ROWS: Self = Self(*b"P0003");
+    pub const ASSERT_FAILURE: Self = Self(*b"P0004");
     pub const INTERNAL_ERROR: Self = Self(*b"XX000");
     pub const DATA_CORRUPTED: Self = Self(*b"XX001");
 

@@ -1,6 +1,7 @@
 //! A transaction's buffered writes: a persistent map of short runs, so that savepoints and open cursors cost nothing
 //! and a write takes little more than its own bytes.
 
+use super::Txn;
 use bytes::Bytes;
 use henge_storage::key::{ANY_TABLE, group_of};
 use henge_storage::{Key, KeyRange, Run, RunBuilder};
@@ -95,6 +96,18 @@ impl Writes {
             let write = |(suffix, value)| (Key::in_group(group, suffix), row_in(value).map(|row| run.keep(row)));
             run.in_range(group, range).map(write)
         })
+    }
+}
+
+impl Txn {
+    /// Undoes [`Self::frozen`]: a handle that sees every write.
+    pub fn thawed(&self) -> Self {
+        Self { shared: self.shared.clone(), frozen: None, span: self.span }
+    }
+
+    /// Whether the transaction has changed the key since `earlier` was frozen.
+    pub fn has_written_since(&self, earlier: &Self, key: &Key) -> bool {
+        earlier.frozen.as_ref().is_some_and(|then| then.get(key) != self.state().work.writes.get(key))
     }
 }
 
