@@ -1,5 +1,6 @@
 //! What functions and system tables know of the session and the statement that use them.
 
+use crate::statistics::Statistics;
 use henge_base::{Env, Oid};
 use henge_catalog::{Catalog, NameScope};
 use henge_value::Zone;
@@ -39,6 +40,7 @@ pub struct SessionContext {
     pub backend_pid: i32,
     pub settings: Arc<dyn Settings>,
     pub catalog: Arc<Catalog>,
+    pub statistics: Arc<Statistics>,
     pub env: Arc<dyn Env>,
 }
 

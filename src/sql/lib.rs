@@ -12,6 +12,7 @@ pub mod parse;
 pub mod plan;
 pub mod session;
 mod stack;
+pub mod statistics;
 mod system;
 mod tree;
 pub mod write;

@@ -32,6 +32,10 @@ pub const ADVISORY_LEASES: Oid = 2048;
 pub const ADVISORY_HOLDS: Oid = 2049;
 /// The outcomes of clients' requests, by request id.
 pub const REQUEST_RECORDS: Oid = 2050;
+/// The planner's statistics, by the storage id of their table.
+pub const STATISTICS: Oid = 2060;
+/// Beside them: the version of each, and the newest of all.
+pub const STATISTICS_VERSIONS: Oid = 2061;
 
 /// Ids from here on are given to users' objects.
 pub const FIRST_USER_OID: Oid = 16384;

@@ -10,6 +10,13 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 pub async fn engine() -> Engine {
+    let engine = sampling_engine().await;
+    // Plans must not depend on how long a test has been running.
+    engine.statistics().stop_sampling();
+    engine
+}
+
+pub async fn sampling_engine() -> Engine {
     Engine::start(Db::in_memory(henge_catalog::Catalog::decode_metadata).await, EngineOptions::default())
 }
 

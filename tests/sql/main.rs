@@ -10,6 +10,7 @@ mod expressions;
 mod harness;
 mod history;
 mod isolation;
+mod planner;
 mod pushdown;
 mod query_limits;
 mod schema;

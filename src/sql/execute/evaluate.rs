@@ -5,6 +5,7 @@
 //! also keeps the results of volatile functions, so that each attempt takes the same path.
 
 use super::membership;
+use super::narrow::narrow;
 use crate::functions::{Function, SessionContext, Volatility};
 use crate::stack::with_stack;
 use crate::tree::{Expr, Op};
@@ -170,6 +171,9 @@ impl<'a> Evaluator<'a, '_> {
                 Value::Array(array) => membership::sorted(array.elements.clone()),
                 _ => Value::Null,
             },
+            (Op::Narrow { is_upper }, [value]) => {
+                narrow(&*self.operand(value)?, expr.data_type, *is_upper, &self.context.zone)
+            }
             (Op::Subquery { .. }, _) => self.wait_for(expr, false)?,
             (Op::Parameter(number), _) => Err(err!(UNDEFINED_PARAMETER, "there is no parameter ${}", number + 1))?,
             (op, _) => Err(err!(INTERNAL_ERROR, "cannot evaluate {op:?}"))?,

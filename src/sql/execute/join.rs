@@ -2,7 +2,7 @@
 
 use super::Row;
 use super::batches::{Batches, Output};
-use super::frame::Frame;
+use super::frame::{Frame, Reservation};
 use super::operators::{Demand, open};
 use super::scan::{BatchSize, get_rows, point_key};
 use super::subquery::collect;
@@ -15,6 +15,9 @@ use smallvec::SmallVec;
 
 pub async fn join(join: &Join, inputs: &[Plan], frame: Frame<'_>, demand: Demand, output: &mut Output) -> Result<()> {
     let joiner = Joiner { join, frame, left_width: inputs[0].columns.len(), right: &inputs[1] };
+    if let (JoinMethod::Hash(keys), true) = (&join.method, join.holds_left) {
+        return Box::pin(joiner.hash_left(keys, &inputs[0], output)).await;
+    }
     let left = open(&inputs[0], frame, demand.loosened());
     match &join.method {
         JoinMethod::Hash(keys) => Box::pin(joiner.hash(keys, left, output)).await,
@@ -22,6 +25,9 @@ pub async fn join(join: &Join, inputs: &[Plan], frame: Frame<'_>, demand: Demand
         JoinMethod::Lookup => Box::pin(joiner.lookup(left, output)).await,
     }
 }
+
+/// The numbers of the rows with each key.
+type HashTable = FxHashMap<Row, SmallVec<[usize; 2]>>;
 
 struct Joiner<'a> {
     join: &'a Join,
@@ -62,6 +68,53 @@ impl Joiner<'_> {
         output.push(left).await;
     }
 
+    /// A key with a NULL in it matches nothing, and is left out.
+    async fn hash_table(&self, rows: &[Row], keys: &[&Expr], memory: &mut Reservation<'_>) -> Result<HashTable> {
+        let mut table = HashTable::default();
+        for (number, row) in rows.iter().enumerate() {
+            self.frame.run.pace(1).await?;
+            let key = self.frame.evaluate_all(keys.iter().copied(), row).await?;
+            if !key.iter().any(Value::is_null) {
+                memory.add_row(&key)?;
+                table.entry(key).or_default().push(number);
+            }
+        }
+        Ok(table)
+    }
+
+    /// Holds the left rows, and marks those that are matched as the right ones stream past.
+    async fn hash_left(&self, keys: &[(Expr, Expr)], left: &Plan, output: &mut Output) -> Result<()> {
+        let (frame, mut memory) = (self.frame, self.frame.run.reserve());
+        let (left_keys, right_keys): (Vec<&Expr>, Vec<&Expr>) = keys.iter().map(|(left, right)| (left, right)).unzip();
+        let rows = collect(left, frame, &mut memory).await?;
+        let mut table = self.hash_table(&rows, &left_keys, &mut memory).await?;
+
+        // A row that is decided leaves the table. Once all have, the other right rows can change nothing.
+        let (mut was_matched, mut key) = (vec![false; rows.len()], Row::new());
+        let mut right = open(self.right, frame, Demand::All);
+        while !table.is_empty()
+            && let Some(batch) = right.next().await?
+        {
+            for row in batch {
+                frame.evaluate_into(right_keys.iter().copied(), &row, &mut key).await?;
+                let Some(numbers) = table.get_mut(&key) else { continue };
+                for number in numbers.iter() {
+                    was_matched[*number] |= self.try_pair(&rows[*number], &row, output).await?;
+                }
+                numbers.retain(|number| !self.is_decided(was_matched[*number]));
+                if numbers.is_empty() {
+                    table.remove(&key);
+                }
+            }
+        }
+
+        for (row, is_matched) in rows.into_iter().zip(was_matched) {
+            frame.run.pace(1).await?;
+            self.finish_row(row, is_matched, output).await;
+        }
+        Ok(())
+    }
+
     async fn hash(&self, keys: &[(Expr, Expr)], mut left: Batches<'_>, output: &mut Output) -> Result<()> {
         let (frame, is_full) = (self.frame, self.join.kind == JoinKind::Full);
         let mut batch = left.next().await?;
@@ -71,15 +124,7 @@ impl Joiner<'_> {
         let (left_keys, right_keys): (Vec<&Expr>, Vec<&Expr>) = keys.iter().map(|(left, right)| (left, right)).unzip();
         let mut memory = frame.run.reserve();
         let rows = collect(self.right, frame, &mut memory).await?;
-        let mut table = FxHashMap::<Row, SmallVec<[usize; 2]>>::default();
-        for (number, row) in rows.iter().enumerate() {
-            frame.run.pace(1).await?;
-            let key = frame.evaluate_all(right_keys.iter().copied(), row).await?;
-            if !key.iter().any(Value::is_null) {
-                memory.add_row(&key)?;
-                table.entry(key).or_default().push(number);
-            }
-        }
+        let table = self.hash_table(&rows, &right_keys, &mut memory).await?;
         let (mut was_matched, mut key) = (vec![false; rows.len()], Row::new());
         while let Some(left_rows) = batch {
             for row in left_rows {

@@ -12,7 +12,9 @@ mod evaluate;
 mod expand;
 mod frame;
 mod join;
+mod keyed;
 mod membership;
+mod narrow;
 mod operators;
 mod pushdown;
 mod pushdown_runner;
@@ -26,10 +28,11 @@ mod write;
 
 use crate::functions;
 use crate::plan::{Command, Prepared};
+use crate::statistics::collector::Changes;
 use crate::write::PendingWork;
 use async_trait::async_trait;
 use batches::Batches;
-use henge_base::Result;
+use henge_base::{Oid, Result};
 use henge_entity::{Reach, Txn};
 use henge_value::Value;
 use parking_lot::Mutex;
@@ -56,6 +59,9 @@ pub struct Context {
 /// Runs the functions and fills the system tables that wait or need the session.
 #[async_trait]
 pub trait Host: Send + Sync {
+    /// Counts writes towards the next sample of the table, where there is a session to do so.
+    fn note_changes(&self, _table: Oid, _changes: Changes) {}
+
     async fn call(&self, name: &str, arguments: &[Value], context: &Context) -> Result<Value>;
     async fn rows(&self, name: &str, arguments: &[Value], context: &Context) -> Result<Vec<Row>>;
 }

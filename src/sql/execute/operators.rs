@@ -124,11 +124,17 @@ fn is_identity(items: &[Definition], input: &Plan) -> bool {
 /// For EXPLAIN ANALYZE.
 async fn count(plan: &Plan, mut input: Batches<'_>, frame: Frame<'_>, output: &mut Output) -> Result<()> {
     frame.run.count(plan, |counts| counts.loops += 1);
-    while let Some(batch) = input.next().await? {
-        frame.run.count(plan, |counts| counts.rows += batch.len() as u64);
+    let clock = &frame.session().env;
+    loop {
+        let started = clock.monotonic();
+        let batch = input.next().await?;
+        frame.run.count(plan, |counts| {
+            counts.rows += batch.as_ref().map_or(0, Vec::len) as u64;
+            counts.time += clock.monotonic() - started;
+        });
+        let Some(batch) = batch else { return Ok(()) };
         output.pass(batch).await;
     }
-    Ok(())
 }
 
 async fn values(rows: &[Vec<Expr>], frame: Frame<'_>, output: &mut Output) -> Result<()> {

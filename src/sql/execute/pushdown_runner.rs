@@ -91,6 +91,7 @@ pub fn make_pushdown(server: &ShardServer, spec: &[u8]) -> Option<Box<dyn Pushdo
         backend_pid: 0,
         settings: Arc::new(NoSettings),
         catalog: Catalog::of(server.cached_metadata()),
+        statistics: Arc::default(),
         env: server.env().clone(),
     };
     Some(Box::new(PushdownRunner {

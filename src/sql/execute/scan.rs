@@ -21,6 +21,8 @@ use std::ops::Bound;
 
 /// A write that names more rows than this reads them together, and locks them afterwards.
 const LOCKED_READS_MAX: usize = 16;
+/// Half the usual number of shards, so that the first pages nearly always hold the rows wanted.
+const MERGED_PAGE_DIVISOR: usize = 32;
 
 pub async fn scan(
     plan: &Plan,
@@ -256,7 +258,10 @@ impl Reader<'_> {
 
     async fn read_span(&mut self, span: Span, are_entries: bool, output: &mut Output) -> Result<()> {
         let (scan, txn) = (self.scan, self.frame.run.reader);
-        let rows_expected = self.demand.rows().map(|rows| rows.clamp(1, BATCH_ROWS_MAX));
+        // A merge reads a page from every shard, and each shard holds only its part of the first rows.
+        let is_merged = scan.ordered && matches!(span, Span::Table { .. });
+        let page_rows = |rows: usize| if is_merged { rows.min(3 + rows / MERGED_PAGE_DIVISOR) } else { rows };
+        let rows_expected = self.demand.rows().map(|rows| page_rows(rows).clamp(1, BATCH_ROWS_MAX));
         // Within one group on this node, a pushdown would cost more than it saves.
         let is_far_or_wide = || !matches!(&span, Span::Group { group, .. } if txn.db().holds(group.shard()));
         let may_push_down = !are_entries && (self.consumer.is_some() || !scan.filter.is_empty()) && is_far_or_wide();

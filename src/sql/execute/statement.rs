@@ -33,12 +33,10 @@ pub async fn execute(
     let mut run = Run::new(context);
     (run.reader, run.parameters, run.subplans) = (reader, parameters, &program.subplans);
     run.once = (0..program.once_slots).map(|_| OnceLock::new()).collect();
+    run.results.get_mut().keyed_plans.clone_from(&program.keyed);
     run.changed = (!program.effects.is_empty()).then(Default::default);
     if let Some(explanation) = &prepared.explanation {
-        // The counts of a plan's steps would tell of the rows that a view hides.
-        let session = &context.session;
-        let reads_all = prepared.objects.iter().all(|object| session.catalog.may_read(session.role, *object));
-        run.profile = (explanation.analyze && reads_all).then(Default::default);
+        run.profile = (explanation.options.analyze && explanation.shows_figures).then(Default::default);
         return Box::pin(explain(prepared, explanation, &run)).await;
     }
     if program.changes_data {
@@ -67,14 +65,13 @@ async fn change(program: &Program, run: &Run<'_>) -> Result<Changed> {
 async fn explain(prepared: &Prepared, explanation: &Explanation, run: &Run<'_>) -> Result<Changed> {
     let (program, clock) = (&prepared.program, &run.context.session.env);
     let started = clock.monotonic();
-    if explanation.analyze && program.changes_data {
+    if explanation.options.analyze && program.changes_data {
         change(program, run).await?;
-    } else if explanation.analyze {
+    } else if explanation.options.analyze {
         let mut rows = open(&program.root, run.frame(), Demand::All);
         while rows.next().await?.is_some() {}
     }
-    let milliseconds = (clock.monotonic() - started).as_secs_f64() * 1e3;
-    let mut lines = explanation.lines(prepared, run.profile.as_ref().map(|profile| profile.lock()).as_deref());
-    lines.extend(explanation.analyze.then(|| format!("Execution Time: {milliseconds:.3} ms")));
+    let (elapsed, profile) = (clock.monotonic() - started, run.profile.as_ref().map(|profile| profile.lock()));
+    let lines = explanation.rows(prepared, profile.as_deref(), elapsed)?;
     Ok(Changed { count: 0, rows: lines.into_iter().map(|line| vec![Value::from(line)]).collect() })
 }

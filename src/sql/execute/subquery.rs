@@ -1,9 +1,10 @@
 //! Subqueries and WITH queries. Each remembers its last result, and so runs once unless its arguments change.
 
 use super::frame::{Frame, Reservation, Run};
+use super::keyed::Answers;
 use super::operators::{Demand, open};
 use super::{Row, membership};
-use crate::plan::Plan;
+use crate::plan::{KeyedSubquery, Plan};
 use crate::tree::SubqueryKind;
 use henge_base::{Result, err};
 use henge_value::{Array, Value};
@@ -15,6 +16,9 @@ use std::sync::Arc;
 pub struct Results {
     values: BTreeMap<usize, Remembered<Value>>,
     rows: BTreeMap<usize, Remembered<Arc<[Row]>>>,
+    /// The subqueries that have a plan for all keys, and how each is being answered.
+    pub keyed_plans: BTreeMap<usize, KeyedSubquery>,
+    pub keyed: BTreeMap<usize, Answers>,
 }
 
 struct Remembered<T> {
@@ -36,7 +40,7 @@ impl<T: Clone> Remembered<T> {
 }
 
 impl Run<'_> {
-    fn subplan(&self, id: usize) -> Result<&Plan> {
+    pub(super) fn subplan(&self, id: usize) -> Result<&Plan> {
         self.subplans.get(&id).ok_or_else(|| err!(INTERNAL_ERROR, "subquery {id} was not planned"))
     }
 
@@ -55,18 +59,14 @@ impl Run<'_> {
             SubqueryKind::Scalar => Some(2),
             SubqueryKind::Array | SubqueryKind::Set => None,
         };
-        let (mut values, mut memory) = (Vec::new(), self.reserve());
-        let demand = wanted.map_or(Demand::All, Demand::AtMost);
-        let mut input = open(self.subplan(id)?, Frame { run: self, outer: &arguments }, demand);
-        while wanted.is_none_or(|wanted| values.len() < wanted)
-            && let Some(batch) = input.next().await?
-        {
-            for value in batch.into_iter().map(|mut row| row.pop().unwrap_or_default()) {
-                memory.add(value.memory_bytes())?;
-                values.push(value);
-            }
-        }
-        drop(input);
+        let keyed = self.results.lock().keyed_plans.get(&id).cloned();
+        let mut values = match keyed {
+            Some(keyed) => Box::pin(self.keyed_values(id, &keyed, &arguments, wanted)).await?,
+            None => self.called_values(id, &arguments, wanted).await?,
+        };
+        let mut memory = self.reserve();
+        memory.add(values.iter().map(Value::memory_bytes).sum())?;
+
         let result = match kind {
             SubqueryKind::Exists => Value::Bool(!values.is_empty()),
             SubqueryKind::Scalar if values.len() > 1 => {
@@ -85,6 +85,27 @@ impl Run<'_> {
         let remembered = Remembered { arguments, result: result.clone(), bytes: memory.detach() };
         self.refund(self.results.lock().values.insert(id, remembered).map_or(0, |replaced| replaced.bytes));
         Ok(result)
+    }
+
+    /// Runs a subquery for the values of its rows, or at least the first `wanted` of them.
+    pub(super) async fn called_values(
+        &self,
+        id: usize,
+        arguments: &[Value],
+        wanted: Option<usize>,
+    ) -> Result<Vec<Value>> {
+        let (mut values, mut memory) = (Vec::new(), self.reserve());
+        let demand = wanted.map_or(Demand::All, Demand::AtMost);
+        let mut input = open(self.subplan(id)?, Frame { run: self, outer: arguments }, demand);
+        while wanted.is_none_or(|wanted| values.len() < wanted)
+            && let Some(batch) = input.next().await?
+        {
+            for value in batch.into_iter().map(|mut row| row.pop().unwrap_or_default()) {
+                memory.add(value.memory_bytes())?;
+                values.push(value);
+            }
+        }
+        Ok(values)
     }
 
     /// The rows of a WITH query.

@@ -43,7 +43,7 @@ pub fn command(parser: &mut Parser) -> Parsed<Command> {
         }),
         "vacuum" => maintain(parser, "VACUUM")?,
         "analyze" | "analyse" => maintain(parser, "ANALYZE")?,
-        "checkpoint" => Command::Maintain { tag: "CHECKPOINT", tables: Vec::new() },
+        "checkpoint" => Command::Maintain { tag: "CHECKPOINT", analyzes: false, tables: Vec::new() },
         "unlisten" => {
             if !parser.consume_token(&Token::Mul) {
                 parser.name()?;
@@ -286,16 +286,22 @@ fn fetch(parser: &mut Parser, skip: bool) -> Parsed<Command> {
     Ok(Command::Fetch { cursor: parser.name()?, count, skip })
 }
 
-/// The options only tune work that Henge does not need, so they are read and dropped.
+/// Apart from ANALYZE, the options only tune work that Henge does not need, so they are read and dropped.
 fn maintain(parser: &mut Parser, tag: &'static str) -> Parsed<Command> {
+    let mut analyzes = tag == "ANALYZE";
     if parser.peek_token_ref().token == Token::LParen {
-        parser.parse_utility_options()?;
+        for option in parser.parse_utility_options()? {
+            let is_off = option.arg.is_some_and(|given| ["false", "off", "0"].contains(&given.to_string().as_str()));
+            analyzes |= option.name.value.starts_with("analy") && !is_off;
+        }
     }
-    while parser.eat_any(&["full", "freeze", "verbose", "analyze", "analyse"]).is_some() {}
+    while let Some(option) = parser.eat_any(&["full", "freeze", "verbose", "analyze", "analyse"]) {
+        analyzes |= option.starts_with("analy");
+    }
     let mut tables = Vec::new();
     while !parser.at_end() && (tables.is_empty() || parser.consume_token(&Token::Comma)) {
         tables.push(parser.parse_object_name(false)?);
         optional_list(parser, Parser::parse_identifier)?;
     }
-    Ok(Command::Maintain { tag, tables })
+    Ok(Command::Maintain { tag, analyzes, tables })
 }

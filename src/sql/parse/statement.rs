@@ -261,8 +261,9 @@ pub enum Command {
         skip: bool,
     },
     Discard(Discard),
-    /// VACUUM, ANALYZE or CHECKPOINT, for which Henge has no work to do.
+    /// VACUUM, ANALYZE or CHECKPOINT, of which only analysis is any work for Henge.
     Maintain {
+        analyzes: bool,
         tag: &'static str,
         tables: Vec<ObjectName>,
     },

@@ -1,7 +1,7 @@
 //! The parts of sqlparser's tree that later stages carry around without looking inside, and the few things that they
 //! need to know about them. Through these, nothing after binding names sqlparser.
 
-use henge_base::{Error, Result};
+use henge_base::Result;
 use henge_value::DataType;
 use sqlparser::ast::{self, ArrayElemTypeDef};
 
@@ -26,37 +26,6 @@ pub fn writing_verb(query: &Query) -> Option<&'static str> {
         ast::Statement::Delete(_) => Some("DELETE"),
         _ => None,
     }
-}
-
-/// The statement inside an EXPLAIN, and whether to ANALYZE it. Any other statement comes back with `None`.
-pub fn unwrap_explain(statement: &Query) -> Result<(&Query, Option<bool>)> {
-    let ast::Statement::Explain {
-        describe_alias: _,
-        analyze,
-        verbose: _,
-        query_plan,
-        estimate,
-        statement,
-        format,
-        options,
-    } = statement
-    else {
-        return Ok((statement, None));
-    };
-    if *query_plan || *estimate || format.is_some() {
-        return Err(Error::unsupported("this form of EXPLAIN"));
-    }
-    let mut analyze = *analyze;
-    for option in options.iter().flatten() {
-        let argument = option.arg.as_ref().map(|argument| argument.to_string().trim_matches('\'').to_lowercase());
-        match (option.name.value.to_lowercase().as_str(), argument.as_deref()) {
-            ("analyze" | "analyse", given) => analyze = !matches!(given, Some("false" | "off" | "0")),
-            // These choose among details of PostgreSQL's that Henge's plans do not have.
-            ("verbose" | "costs" | "timing" | "summary" | "buffers", _) | ("format", Some("text")) => {}
-            _ => return Err(Error::unsupported(format_args!("the EXPLAIN option {option}"))),
-        }
-    }
-    Ok((statement, Some(analyze)))
 }
 
 /// `serial` and its kin are not types: DDL looks for them first.

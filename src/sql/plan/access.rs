@@ -4,8 +4,11 @@
 //! of where to look: each row is fetched from the table, given once, and tested against every condition. Rows can still
 //! be missed, so it is used only where no write can follow from the result.
 
-use super::cost::{self, Estimate, Want};
+use super::cost::{Estimate, Opening, ROW_COST, ScanWork};
+use super::estimate::{Estimator, GROUP_ROWS, LIST_ROWS};
+use super::facts::{Facts, Want};
 use super::matching::{Conditions, Use};
+use super::rewrite::implied_bounds;
 use super::{EventualIndexes, Fetch, KeyMatch, KeyRange, Operator, Plan, Planner, Scan};
 use crate::bind::RowExpression;
 use crate::functions::Volatility;
@@ -22,6 +25,9 @@ const COMBINATIONS_MAX: f64 = 1024.0;
 struct Path<'t> {
     index: Option<&'t Index>,
     layout: Layout,
+    /// What each part of the layout holds, and the condition of a partial index.
+    parts: Vec<Expr>,
+    guaranteed: Vec<Expr>,
     prefix: Vec<KeyMatch>,
     range: KeyRange,
     uses: Vec<Use>,
@@ -35,26 +41,44 @@ struct Path<'t> {
 
 impl Planner<'_> {
     pub(super) fn access(&mut self, read: &TableRead, all: Vec<Expr>, want: Want<'_>) -> Result<Plan> {
-        let all = all.into_iter().flat_map(|condition| condition.split(&Op::And)).collect();
+        let mut all: Vec<Expr> = all.into_iter().flat_map(|condition| condition.split(&Op::And)).collect();
+        let (required, expected) = (all.len(), self.estimator.table_rows(&read.table) * self.estimator.share(&all));
+
+        // Conditions that only follow from the others may bound a key, and need no testing.
+        all.extend(Vec::from_iter(all.iter().flat_map(implied_bounds)));
         let conditions = Conditions { all, columns: read.columns.iter().copied().collect() };
-        let mut best: Option<(Path<'_>, Estimate)> = None;
+        let has_statistics = self.estimator.statistics(&read.table).is_some();
+        let mut paths = Vec::new();
         for index in std::iter::once(None).chain(read.table.public_indexes().map(Some)) {
-            let Some(path) = self.path(read, index, &conditions, want)? else { continue };
+            let Some(path) = self.path(read, index, &conditions, required, want)? else { continue };
             if path.is_eventual() && self.eventual_indexes == EventualIndexes::Avoid {
                 self.has_avoided_index = true;
                 continue;
             }
-            let estimate = path.estimate(&read.table);
-            if best.as_ref().is_none_or(|(_, best)| estimate.score(want) < best.score(want)) {
-                best = Some((path, estimate));
+            let mut estimate = path.estimate(&read.table, &conditions, &self.estimator);
+            if !has_statistics && path.reverse.is_some() && want.rows.is_some() {
+                // The span may be of any size, and only reading it in order is cheap whatever that is.
+                estimate.cost = estimate.startup.midpoint(estimate.cost);
             }
+            paths.push((estimate, path));
         }
-        let (path, estimate) = best.expect("the primary key is always a path");
+
+        // All paths give the same rows, and none gives more than it reads.
+        let bound = if has_statistics { expected } else { f64::MAX };
+        let rows = paths.iter().map(|(estimate, _)| estimate.rows).fold(bound, f64::min).max(1.0);
+        let score = |(estimate, path): &(Estimate, Path<'_>)| Estimate { rows, ..*estimate }.score(path.facts(), want);
+        let has_choice = paths.len() > 1;
+        let best = paths.into_iter().min_by(|left, right| score(left).total_cmp(&score(right)));
+        let (estimate, path) = best.expect("the primary key is always a path");
+        let (facts, estimate) = (path.facts(), estimate.streamed(rows, rows * ROW_COST));
+        self.has_weighed_plans |= has_choice && !facts.is_single;
+
         let scan = path.into_scan(read, &conditions)?;
         Ok(Plan {
             operator: Operator::Scan(Box::new(scan)),
             inputs: Vec::new(),
             columns: read.columns.clone(),
+            facts,
             estimate,
         })
     }
@@ -69,6 +93,7 @@ impl Planner<'_> {
         read: &TableRead,
         index: Option<&'t Index>,
         conditions: &Conditions,
+        required: usize,
         want: Want<'_>,
     ) -> Result<Option<Path<'t>>> {
         let table = &read.table;
@@ -106,14 +131,18 @@ impl Planner<'_> {
             let is_used = uses.iter().any(|used| used.number == *number && used.is_exact);
             !is_repeated && !is_eventual && (is_used || guaranteed.contains(condition))
         };
-        let mut filter: Vec<Expr> =
-            conditions.all.iter().enumerate().filter(|each| !is_settled(each)).map(|(_, each)| each.clone()).collect();
+        let mut filter: Vec<Expr> = conditions.all[..required]
+            .iter()
+            .enumerate()
+            .filter(|each| !is_settled(each))
+            .map(|(_, each)| each.clone())
+            .collect();
         filter.sort_by_key(Expr::has_subquery);
         let checked: ColumnSet = filter.iter().flat_map(Expr::columns).collect();
         let is_wanted =
             |position: &usize| [&self.used, &checked].iter().any(|set| set.contains(&read.columns[*position]));
         let positions = (0..read.columns.len()).filter(is_wanted).collect();
-        Ok(Some(Path { index, layout, prefix, range, uses, filter, positions, reverse }))
+        Ok(Some(Path { index, layout, parts, guaranteed, prefix, range, uses, filter, positions, reverse }))
     }
 }
 
@@ -151,7 +180,7 @@ fn is_small(combinations: f64, values: &KeyMatch) -> bool {
 fn count(values: &KeyMatch) -> f64 {
     match values {
         KeyMatch::OneOf(array) if array.op == Op::Array => array.arguments.len().max(1) as f64,
-        KeyMatch::OneOf(_) => cost::LIST_ROWS,
+        KeyMatch::OneOf(_) => LIST_ROWS,
         _ => 1.0,
     }
 }
@@ -213,29 +242,62 @@ impl Path<'_> {
         })
     }
 
-    fn estimate(&self, table: &Table) -> Estimate {
-        let table_rows = if table.root.is_some() { cost::CHILD_TABLE_ROWS } else { cost::ROOT_TABLE_ROWS };
-        let spans: f64 = self.prefix.iter().map(count).product();
-        let (open_cost, span_rows) = match self.prefix.len().checked_sub(self.layout.group_len) {
-            _ if self.is_point() => (cost::GET_COST, 1.0),
-            Some(further) => (cost::OPEN_GROUP_COST, cost::GROUP_ROWS / 8f64.powi(further as i32)),
-            None => (cost::OPEN_TABLE_COST, table_rows / cost::GROUP_ROWS.powi(self.prefix.len() as i32)),
+    fn facts(&self) -> Facts {
+        Facts {
+            is_single: self.is_point() && self.prefix.iter().all(|part| matches!(part, KeyMatch::Equal(_))),
+            is_ordered: self.reverse.is_some(),
+        }
+    }
+
+    fn estimate(&self, table: &Table, conditions: &Conditions, estimator: &Estimator<'_>) -> Estimate {
+        let values =
+            |part: &KeyMatch| if let KeyMatch::OneOf(array) = part { estimator.count(array).max(1.0) } else { 1.0 };
+        let spans: f64 = self.prefix.iter().map(values).product();
+        let (statistics, table_rows) = (estimator.statistics(table), estimator.table_rows(table));
+        let (opening, read) = match (self.is_point(), self.prefix.len() >= self.layout.group_len) {
+            (true, _) => (Opening::Key, spans),
+            (false, is_in_group) => {
+                let read = match statistics {
+                    Some(_) => table_rows * estimator.share(&self.bounding(conditions)),
+                    None => spans * self.guess_span_rows(table_rows),
+                };
+                (if is_in_group { Opening::Group } else { Opening::Table }, read.max(1.0))
+            }
+        };
+
+        let fetches = self.needs_fetch(table);
+        let row_bytes = statistics.filter(|_| fetches || self.index.is_none()).map_or(0.0, |known| known.row_bytes);
+        let (startup, cost) = ScanWork { opening, spans, read, fetches, row_bytes }.costs(estimator.remote_share());
+        let rows = if statistics.is_some() { read } else { read * estimator.share(&self.filter) };
+        Estimate { rows, cost: cost + estimator.subquery_cost(&self.filter, read), startup }
+    }
+
+    /// The conditions that every entry within its keys meets.
+    fn bounding(&self, conditions: &Conditions) -> Vec<Expr> {
+        let used = self.uses.iter().enumerate().map(|(place, used)| {
+            match (&conditions.all[used.number], self.prefix.get(place)) {
+                // Of each branch, the key takes only one value.
+                (or, Some(KeyMatch::OneOf(values))) if or.op == Op::Or => {
+                    Expr::predicate(Op::In { rows: false }, vec![self.parts[place].clone(), values.clone()])
+                }
+                (condition, _) => condition.clone(),
+            }
+        });
+        used.chain(self.guaranteed.iter().cloned()).collect()
+    }
+
+    /// For a table without statistics, by the shape of the key.
+    fn guess_span_rows(&self, table_rows: f64) -> f64 {
+        let prefix_rows = match self.prefix.len().checked_sub(self.layout.group_len) {
+            Some(further) => GROUP_ROWS / 8f64.powi(further as i32),
+            None => table_rows / GROUP_ROWS.powi(self.prefix.len() as i32),
         };
         let range_share = match &self.range {
             KeyRange::Between(Bound::Unbounded, Bound::Unbounded) => 1.0,
             KeyRange::Between(Bound::Unbounded, _) | KeyRange::Between(_, Bound::Unbounded) => 0.2,
             KeyRange::Between(..) | KeyRange::Like(_) => 0.02,
         };
-        let partial_share = if self.index.is_some_and(|index| index.predicate.is_some()) { 0.1 } else { 1.0 };
-        let read = spans * (span_rows * range_share * partial_share).max(1.0);
-        let row_cost = if self.needs_fetch(table) { 1.0 + cost::GET_COST } else { 1.0 };
-        Estimate {
-            rows: (read * cost::selectivity(&self.filter)).max(1.0),
-            cost: spans * open_cost + read * row_cost,
-            startup: open_cost,
-            is_single: self.is_point() && self.prefix.iter().all(|part| matches!(part, KeyMatch::Equal(_))),
-            is_ordered: self.reverse.is_some(),
-        }
+        (prefix_rows * range_share * if self.guaranteed.is_empty() { 1.0 } else { 0.1 }).max(1.0)
     }
 
     fn into_scan(self, read: &TableRead, conditions: &Conditions) -> Result<Scan> {

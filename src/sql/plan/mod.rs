@@ -1,37 +1,51 @@
 //! Planning: from a bound statement to the operators that will run it.
 //!
-//! A plan never depends on parameter values or on the data, so a session can keep it until the catalog changes. The
-//! passes are: [`rewrite`] (inline WITH queries, turn EXISTS into joins, drop unused columns); [`steps`], which walks
-//! down with the conditions and the order wanted, and has [`join`] order the joins and [`access`] pick an index for
-//! each table; [`reach`] (how many entity groups); and [`place`], which turns columns into row positions.
+//! The passes are:
 //!
-//! There are no statistics. Estimates come from the shape of keys alone: see [`cost`].
+//! 1. [`rewrite`] inlines WITH queries, turns subqueries into joins, factors ORs and drops what nothing needs.
+//! 2. [`steps`] walks down with the conditions and the order wanted. It has [`join`] order the joins, [`access`] and
+//!    [`union`] pick indexes, and [`first_rows`] cut short what a LIMIT, `min` or `max` would not use.
+//! 3. [`reach`] finds how many entity groups the plan touches, and [`place`] turns columns into row positions.
+//!
+//! Choices are made by [`cost`], from the rows that [`estimate`] expects. Those draw on statistics and on the values of
+//! parameters, but only to choose: every plan is right for all data and all parameters. What results do rest on, order
+//! and uniqueness, is kept apart in [`facts`].
 
 mod access;
+mod build;
 mod cost;
+mod estimate;
 pub mod explain;
+mod facts;
+mod first_rows;
 mod join;
 mod matching;
 mod operator;
 mod place;
 mod reach;
-mod render;
 mod rewrite;
 mod steps;
+mod subplans;
+mod union;
 
 pub use crate::bind::ResultColumn;
+pub use estimate::assumptions::{Assumptions, Signature};
 pub use operator::*;
 
 use crate::bind::{self, Bound};
 use crate::functions::{self, SessionContext};
-use crate::parse::{self, Query};
+use crate::parse::{self, ExplainFormat, Query};
 use crate::tree::{ColumnSet, Expr, Node, NodeKind, Op, Step, Subquery};
-use cost::Want;
+use estimate::Estimator;
 use explain::Explanation;
+use facts::Want;
 use henge_base::{Oid, Result};
 use henge_entity::Reach;
-use henge_value::DataType;
+use henge_value::{DataType, Value};
 use std::collections::BTreeMap;
+
+/// Once it has planned so many steps and joins, the planner stops trying alternatives that multiply its work.
+const EFFORT_MAX: usize = 20_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Command {
@@ -66,6 +80,8 @@ pub struct Prepared {
     /// Whether [`EventualIndexes::Use`] might give a better plan.
     pub has_avoided_index: bool,
     pub command: Command,
+    /// `None` if no other statistics or parameters would lead to another plan.
+    pub(crate) assumptions: Option<Assumptions>,
     pub(crate) program: Program,
     pub(crate) explanation: Option<Explanation>,
 }
@@ -74,6 +90,8 @@ pub struct Prepared {
 pub struct Program {
     pub root: Plan,
     pub subplans: BTreeMap<usize, Plan>,
+    /// By the id of the subquery that each stands in for.
+    pub keyed: BTreeMap<usize, KeyedSubquery>,
     /// The subplans that change data.
     pub effects: Vec<usize>,
     /// Whether the root or one of the effects does.
@@ -86,32 +104,48 @@ pub struct Program {
 
 /// Binds and plans a query, INSERT, UPDATE or DELETE, or an EXPLAIN of one.
 pub fn prepare(statement: &Query, context: &SessionContext, declared: &[Option<DataType>]) -> Result<Prepared> {
-    prepare_with(statement, context, declared, EventualIndexes::Avoid)
+    prepare_with(statement, context, declared, &[], EventualIndexes::Avoid)
 }
 
+/// The plan is the best for these `parameters`, if any are given, and right for all others too.
 pub fn prepare_with(
     statement: &Query,
     context: &SessionContext,
     declared: &[Option<DataType>],
+    parameters: &[Value],
     eventual_indexes: EventualIndexes,
 ) -> Result<Prepared> {
-    let (statement, analyze) = parse::unwrap_explain(statement)?;
+    let (statement, explain) = parse::unwrap_explain(statement)?;
+    let started = context.env.monotonic();
     let Bound { root, outputs, subqueries, effects, labels, parameter_types, objects, writes } =
         bind::bind(statement, context, declared)?;
     let roots = || std::iter::once(&root).chain(subqueries.iter().map(|query| &query.root));
     let (only_reads, reads_catalog) = (!writes && !roots().any(sets_sequence), roots().any(reads_catalog));
+    let hides_rows = roots().flat_map(Node::descendants).any(|node| matches!(node.kind, NodeKind::Barrier));
     let eventual_indexes = if only_reads { eventual_indexes } else { EventualIndexes::Avoid };
-    let mut planner =
-        Planner { context, subqueries, used: ColumnSet::new(), depth: 0, eventual_indexes, has_avoided_index: false };
-    let root = planner.plan_query(root, false)?;
-    let subplans = planner.plan_subqueries(&root, &effects)?;
-    let command = root.command();
-    let changes_data = command != Command::Select || !effects.is_empty();
-    let mut program = Program { root, subplans, effects, changes_data, once_slots: 0, scan_reach: Reach::OneGroup };
+    let mut planner = Planner {
+        context,
+        estimator: Estimator::new(context, parameters),
+        subqueries,
+        labels,
+        subplans: BTreeMap::new(),
+        keyed: BTreeMap::new(),
+        effort: 0,
+        has_weighed_plans: false,
+        used: ColumnSet::new(),
+        depth: 0,
+        eventual_indexes,
+        has_avoided_index: false,
+    };
+
+    let mut program = planner.program(root, effects)?;
+    let command = program.root.command();
     let (scans, whole) = reach::of(&program, &context.catalog);
     program.scan_reach = scans;
     place::program(&mut program, &planner.subqueries)?;
 
+    let has_statistics = planner.estimator.has_any_statistics();
+    let may_differ = planner.has_weighed_plans || explain.is_some();
     let mut prepared = Prepared {
         parameter_types,
         columns: outputs,
@@ -122,13 +156,21 @@ pub fn prepare_with(
         has_avoided_index: only_reads && planner.has_avoided_index,
         command,
         program,
+        assumptions: may_differ.then(|| planner.estimator.into_assumptions()),
         explanation: None,
     };
-    if let Some(analyze) = analyze {
-        prepared.columns =
-            Some(vec![ResultColumn { name: "QUERY PLAN".into(), data_type: DataType::TEXT, origin: None }]);
-        (prepared.command, prepared.writes) = (Command::Explain, writes && analyze);
-        prepared.explanation = Some(Explanation { analyze, labels });
+    if let Some(options) = explain {
+        let data_type = if options.format == ExplainFormat::Json { DataType::JSON } else { DataType::TEXT };
+        prepared.columns = Some(vec![ResultColumn { name: "QUERY PLAN".into(), data_type, origin: None }]);
+        (prepared.command, prepared.writes) = (Command::Explain, writes && options.analyze);
+        prepared.explanation = Some(Explanation {
+            options,
+            shows_figures: !hides_rows
+                && prepared.objects.iter().all(|object| context.catalog.may_read(context.role, *object)),
+            has_statistics,
+            planning_time: context.env.monotonic() - started,
+            labels: planner.labels,
+        });
     }
     Ok(prepared)
 }
@@ -151,7 +193,15 @@ fn reads_catalog(root: &Node) -> bool {
 
 struct Planner<'a> {
     context: &'a SessionContext,
+    estimator: Estimator<'a>,
     subqueries: Vec<Subquery>,
+    /// The relation and name of each column.
+    labels: Vec<(String, String)>,
+    subplans: BTreeMap<usize, Plan>,
+    keyed: BTreeMap<usize, KeyedSubquery>,
+    effort: usize,
+    /// Whether any choice rested on estimates.
+    has_weighed_plans: bool,
     /// The columns that scans must decode.
     used: ColumnSet,
     depth: usize,
@@ -160,26 +210,40 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    fn plan_query(&mut self, mut root: Node, is_correlated: bool) -> Result<Plan> {
-        self.rewrite(&mut root, is_correlated, 0);
-        self.prune(&mut root, &mut ColumnSet::new());
-        self.plan(&root, Vec::new(), Want::ANY)
+    fn may_try_again(&self) -> bool {
+        self.effort < EFFORT_MAX
     }
 
-    /// Plans the subqueries that rewriting has left in use.
-    fn plan_subqueries(&mut self, root: &Plan, effects: &[usize]) -> Result<BTreeMap<usize, Plan>> {
-        let mut subplans = BTreeMap::new();
-        let mut unplanned = [&root.subqueries(), effects].concat();
-        while let Some(id) = unplanned.pop() {
-            if subplans.contains_key(&id) {
-                continue;
+    fn plan_query(&mut self, mut root: Node, is_correlated: bool, want: Want<'_>) -> Result<Plan> {
+        self.rewrite(&mut root, is_correlated, &mut rewrite::Merged::new(), 0);
+        self.prune(&mut root, &mut ColumnSet::new());
+        self.estimator.learn(&root, false);
+        self.plan_subqueries_of(&root)?;
+        self.plan(&root, Vec::new(), want)
+    }
+
+    fn program(&mut self, root: Node, effects: Vec<usize>) -> Result<Program> {
+        let root = self.plan_query(root, false, Want::ANY)?;
+        effects.iter().try_for_each(|id| self.plan_subquery(*id, None))?;
+        let (changes_data, called) = (root.command() != Command::Select || !effects.is_empty(), root.subqueries());
+        let (subplans, keyed) = (BTreeMap::new(), BTreeMap::new());
+        let mut program =
+            Program { root, subplans, keyed, effects, changes_data, once_slots: 0, scan_reach: Reach::OneGroup };
+        self.take_subplans([&called[..], &program.effects].concat(), &mut program.subplans);
+
+        // A plan for all keys may never run, so it must not take a statement out of its one entity group.
+        self.keyed.retain(|id, _| program.subplans.contains_key(id));
+        if !self.keyed.is_empty() {
+            let (before, _) = reach::of(&program, &self.context.catalog);
+            let needed: Vec<usize> = program.subplans.keys().copied().collect();
+            let for_all_keys = self.keyed.values().map(|keyed| keyed.subplan).collect();
+            self.take_subplans(for_all_keys, &mut program.subplans);
+            if reach::of(&program, &self.context.catalog).0 == before {
+                program.keyed = std::mem::take(&mut self.keyed);
+            } else {
+                program.subplans.retain(|id, _| needed.contains(id));
             }
-            let Subquery { root, parameters, .. } = &mut self.subqueries[id];
-            let (root, is_correlated) = (std::mem::replace(root, Node::unit()), !parameters.is_empty());
-            let plan = self.plan_query(root, is_correlated)?;
-            unplanned.extend(plan.subqueries());
-            subplans.insert(id, plan);
         }
-        Ok(subplans)
+        Ok(program)
     }
 }

@@ -2,6 +2,7 @@
 
 use super::Command;
 use super::cost::Estimate;
+use super::facts::Facts;
 use crate::tree::{Action, ColumnRef, Expr, JoinKind, Op, Step};
 use henge_catalog::Table;
 use henge_catalog::rows::{Layout, RowDecoder};
@@ -14,6 +15,7 @@ pub struct Plan {
     pub inputs: Vec<Plan>,
     /// What each of its rows holds.
     pub columns: Vec<ColumnRef>,
+    pub(super) facts: Facts,
     pub(super) estimate: Estimate,
 }
 
@@ -82,6 +84,19 @@ pub struct Join {
     pub method: JoinMethod,
     /// Checked on each pair of rows that the method finds.
     pub on: Vec<Expr>,
+    /// Whether a hash join holds its left input instead, whose order is then lost.
+    pub holds_left: bool,
+}
+
+/// The second plan of a correlated subquery, which answers it for all keys at once.
+#[derive(Clone)]
+pub struct KeyedSubquery {
+    /// Its rows hold the keys, and then the subquery's output.
+    pub subplan: usize,
+    /// For each key, the number of the argument that it must equal.
+    pub arguments: Vec<usize>,
+    /// So many calls of the first plan cost as much as this one does.
+    pub calls_before: usize,
 }
 
 #[derive(Clone)]

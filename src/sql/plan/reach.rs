@@ -28,6 +28,11 @@ pub fn of(program: &Program, catalog: &Catalog) -> (Reach, Reach) {
             _ => {}
         }
     }
+
+    // What one branch of a union has pinned does not hold for the rows of another.
+    for union in plans().filter(|plan| matches!(plan.operator, Operator::Step(Step::Append(_)))) {
+        pinned.retain(|column, _| !union.columns.contains(column));
+    }
     let scans = common(&read, &pinned);
     read.append(&mut written);
     (scans, common(&read, &pinned))

@@ -239,11 +239,7 @@ impl Session {
             if plan.prepared.writes && access.writing.is_none() {
                 return Ok(Attempt::NeedsWriter);
             }
-            let prepared = if self.cannot_write(access, values) {
-                parsed.for_reader(&plan, &session)?
-            } else {
-                plan.prepared.clone()
-            };
+            let prepared = parsed.variant(&plan, &session, parameters, self.cannot_write(access, values))?;
             let planned_on = prepared.reads_catalog.then(|| txn.catalog_version());
             let context = self.execution(txn, session);
             let results = Results::start(prepared, plan.columns.clone(), parameters.to_vec(), context).await;
@@ -316,6 +312,7 @@ impl Session {
             backend_pid: self.handle.id,
             settings: self.handle.settings.clone(),
             catalog,
+            statistics: self.handle.engine.0.statistics.clone(),
             env: self.handle.engine.db().env().clone(),
         }
     }

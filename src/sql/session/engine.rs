@@ -8,6 +8,7 @@ use super::request::{self, RequestId};
 use super::settings::Values;
 use super::statement_cache::StatementCache;
 use crate::execute::{self, Row};
+use crate::statistics::{Statistics, collector};
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use henge_base::{Result, err};
@@ -68,6 +69,7 @@ pub(super) struct Shared {
     pub deliverer: Deliverer,
     pub advisory_locks: Arc<AdvisoryLocks>,
     pub statements: StatementCache,
+    pub statistics: Arc<Statistics>,
     pub counters: Counters,
     pub hosted_tables: OnceLock<Arc<dyn HostedTables>>,
     pub transaction_slots: Arc<Semaphore>,
@@ -81,7 +83,10 @@ impl Engine {
         db.server().run_pushdowns_with(execute::make_pushdown);
         db.limit_memory(options.total_memory_bytes);
         db.env().spawn(Box::pin(request::expire_records(db.clone())));
+        let statistics = Arc::<Statistics>::default();
+        db.env().spawn(Box::pin(collector::run(db.clone(), statistics.clone())));
         Self(Arc::new(Shared {
+            statistics,
             sequences: Sequences::new(db.clone()),
             deliverer: Deliverer::start(db.clone()),
             advisory_locks: AdvisoryLocks::start(db.clone()),
@@ -98,6 +103,10 @@ impl Engine {
 
     pub fn db(&self) -> &Db {
         &self.0.db
+    }
+
+    pub fn statistics(&self) -> &Statistics {
+        &self.0.statistics
     }
 
     pub fn options(&self) -> &EngineOptions {

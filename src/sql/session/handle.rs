@@ -28,6 +28,7 @@ pub struct SessionHandle {
     pub activity: Mutex<Activity>,
     pub sequence_values: Mutex<SequenceValues>,
     pub advisory_locks: Mutex<HeldLocks>,
+    pub written: Mutex<super::analyze::Written>,
     /// Waiting to be sent, each with its severity.
     pub notices: Mutex<Vec<(&'static str, Error)>>,
     pub cancelled: Arc<AtomicBool>,
@@ -95,6 +96,7 @@ impl SessionHandle {
             activity: Mutex::default(),
             sequence_values: Mutex::default(),
             advisory_locks: Mutex::default(),
+            written: Mutex::default(),
             notices: Mutex::default(),
             cancelled: Arc::default(),
             termination: OnceLock::new(),

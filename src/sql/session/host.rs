@@ -4,6 +4,7 @@ use super::advisory;
 use super::handle::{SessionHandle, SessionInfo};
 use super::transaction::read_only_error;
 use crate::execute::{Context, Host, Row};
+use crate::statistics::collector::Changes;
 use crate::{history, system};
 use async_trait::async_trait;
 use henge_base::{Error, Oid, Result, err};
@@ -13,6 +14,10 @@ use std::time::Duration;
 
 #[async_trait]
 impl Host for SessionHandle {
+    fn note_changes(&self, table: Oid, changes: Changes) {
+        self.written.lock().note(table, changes);
+    }
+
     async fn call(&self, name: &str, arguments: &[Value], context: &Context) -> Result<Value> {
         match (name, arguments) {
             ("set_config", [Value::Text(setting), text, local]) => {
@@ -45,6 +50,10 @@ impl Host for SessionHandle {
             (Some((schema, table @ ("sessions" | "pg_stat_activity"))), _) => Ok(self.sessions(schema, table, context)),
             (Some(("pg_catalog", "pg_sequences")), _) => {
                 system::sequence_rows(&context.session, &self.engine.0.sequences).await
+            }
+            (Some(("pg_catalog", "pg_stats")), _) => {
+                self.engine.0.statistics.load(&self.engine.0.db, henge_entity::ReadMode::Current).await?;
+                Ok(system::statistics_rows(&context.session))
             }
             (Some(("pg_catalog", "pg_proc")), _) => Ok(crate::functions::describe_functions()),
             (Some(("henge", "verify_indexes")), _) => crate::write::verify_indexes(context).await,

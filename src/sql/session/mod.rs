@@ -5,6 +5,7 @@
 //! serializable unless they ask for READ COMMITTED.
 
 mod advisory;
+mod analyze;
 mod attempt;
 mod command;
 mod engine;

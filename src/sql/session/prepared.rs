@@ -3,13 +3,19 @@
 use crate::copy;
 use crate::functions::SessionContext;
 use crate::parse::{self, Command, CopyTarget, Query, Statement};
-use crate::plan::{self, EventualIndexes, Prepared, ResultColumn};
+use crate::plan::{self, EventualIndexes, Prepared, ResultColumn, Signature};
 use crate::yielding::{LONG_TEXT_BYTES, run_blocking};
 use henge_base::{Oid, Result, err};
 use henge_catalog::Catalog;
-use henge_value::{DataType, Zone};
+use henge_value::{DataType, Value, Zone};
 use parking_lot::Mutex;
+use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
+
+const VARIANTS_MAX: usize = 12;
+
+/// What sets apart the plans of one statement.
+type Occasion = (Signature, EventualIndexes);
 
 pub type Columns = Option<Arc<[ResultColumn]>>;
 
@@ -32,10 +38,12 @@ pub struct Parsed {
 
 /// A plan, and all that it depends on.
 pub struct CachedPlan {
+    /// Made without the values of parameters, and so for this `signature`.
     pub prepared: Arc<Prepared>,
+    signature: Signature,
     pub columns: Columns,
-    /// The plan for transactions that cannot write, if an eventual index may make it another. Made when first needed.
-    with_eventual_indexes: Mutex<Option<Arc<Prepared>>>,
+    /// Made when first needed, and the oldest dropped first.
+    variants: Mutex<VecDeque<(Occasion, Arc<Prepared>)>>,
     declared: Vec<Option<DataType>>,
     catalog: Weak<Catalog>,
     role: Oid,
@@ -46,10 +54,12 @@ pub struct CachedPlan {
 impl CachedPlan {
     fn new(query: &Query, context: &SessionContext, declared: &[Option<DataType>]) -> Result<Arc<Self>> {
         let prepared = Arc::new(plan::prepare(query, context, declared)?);
+        let signature = prepared.assumptions.as_ref().map(|it| it.signature(context, &[])).unwrap_or_default();
         Ok(Arc::new(Self {
             columns: prepared.columns.as_deref().map(Arc::from),
             prepared,
-            with_eventual_indexes: Mutex::new(None),
+            variants: Mutex::default(),
+            signature,
             declared: declared.to_vec(),
             catalog: Arc::downgrade(&context.catalog),
             role: context.role,
@@ -63,6 +73,7 @@ impl CachedPlan {
             && self.role == context.role
             && self.search_path == context.search_path
             && self.zone.name() == context.zone.name()
+            && self.prepared.assumptions.as_ref().is_none_or(|it| it.hold(&context.statistics))
     }
 }
 
@@ -108,17 +119,30 @@ impl Parsed {
         run_blocking(self.text.len() > LONG_TEXT_BYTES, || CachedPlan::new(query, context, declared))
     }
 
-    /// What to run for `plan` in a transaction that cannot write.
-    pub fn for_reader(&self, plan: &CachedPlan, context: &SessionContext) -> Result<Arc<Prepared>> {
-        let Some(query) = self.query().filter(|_| plan.prepared.has_avoided_index) else {
+    /// The variant of `plan` that suits these parameters, and a transaction that perhaps `cannot_write`.
+    pub fn variant(
+        &self,
+        plan: &CachedPlan,
+        context: &SessionContext,
+        parameters: &[Value],
+        cannot_write: bool,
+    ) -> Result<Arc<Prepared>> {
+        let uses_eventual = cannot_write && plan.prepared.has_avoided_index;
+        let signature =
+            plan.prepared.assumptions.as_ref().map(|it| it.signature(context, parameters)).unwrap_or_default();
+        let Some(query) = self.query().filter(|_| uses_eventual || signature != plan.signature) else {
             return Ok(plan.prepared.clone());
         };
-        if let Some(prepared) = &*plan.with_eventual_indexes.lock() {
+        let occasion = (signature, if uses_eventual { EventualIndexes::Use } else { EventualIndexes::Avoid });
+        if let Some((_, prepared)) = plan.variants.lock().iter().find(|(known, _)| *known == occasion) {
             return Ok(prepared.clone());
         }
-        let prepare = || plan::prepare_with(query, context, &plan.declared, EventualIndexes::Use);
+
+        let prepare = || plan::prepare_with(query, context, &plan.declared, parameters, occasion.1);
         let prepared = Arc::new(run_blocking(self.text.len() > LONG_TEXT_BYTES, prepare)?);
-        *plan.with_eventual_indexes.lock() = Some(prepared.clone());
+        let mut variants = plan.variants.lock();
+        variants.truncate(VARIANTS_MAX - 1);
+        variants.push_front((occasion, prepared.clone()));
         Ok(prepared)
     }
 

@@ -252,6 +252,9 @@ impl Session {
         if call.last && matches!(self.transaction.block, Block::None | Block::Implicit) {
             self.commit(client).await?;
         }
+        if self.transaction.block == Block::None {
+            self.report_writes().await;
+        }
         client.send(reply);
         Ok(results)
     }

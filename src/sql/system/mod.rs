@@ -12,11 +12,13 @@ mod pg_empty;
 pub(crate) mod pg_objects;
 mod pg_relations;
 mod pg_sequences;
+mod pg_stats;
 pub(crate) mod relations;
 
 pub(super) use names::{object_id, object_name};
 pub(super) use pg_objects::procedure_row;
 pub(super) use pg_sequences::sequence_rows;
+pub(super) use pg_stats::statistics_rows;
 
 use crate::context::SessionContext;
 use henge_base::{Oid, Result};
@@ -128,6 +130,7 @@ static TABLES: LazyLock<Vec<VirtualTable>> = LazyLock::new(|| {
     pg_relations::declare(&mut tables);
     pg_objects::declare(&mut tables);
     pg_empty::declare(&mut tables);
+    pg_stats::declare(&mut tables);
     tables.declare("pg_stat_activity", ACTIVITY);
     tables.schema = "information_schema";
     information_schema::declare(&mut tables);

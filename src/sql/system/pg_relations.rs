@@ -14,7 +14,7 @@ pub const PG_CLASS: Oid = 1259;
 pub const PG_CONSTRAINT: Oid = 2606;
 
 const CLASS: &str = "oid oid, relname name, relnamespace oid, reltype oid=0, reloftype oid=0, relowner oid, relam oid, \
-    relfilenode oid=0, reltablespace oid=0, relpages int4=0, reltuples float4=-1, relallvisible int4=0, \
+    relfilenode oid=0, reltablespace oid=0, relpages int4, reltuples float4, relallvisible int4=0, \
     reltoastrelid oid=0, relhasindex bool, relisshared bool=f, relpersistence char, relkind char, relnatts int2, \
     relchecks int2, relhasrules bool=f, relhastriggers bool, relhassubclass bool=f, relrowsecurity bool=f, \
     relforcerowsecurity bool=f, relispopulated bool=t, relreplident char=d, relispartition bool=f, relacl text[], \
@@ -117,12 +117,15 @@ fn class(context: &SessionContext, class: &Class) -> Row {
         Some(Relation::View(_)) | None => ("v", 0, None, None),
     };
     let constraints = table.into_iter().flat_map(|table| &table.constraints);
+    let (pages, rows) = super::pg_stats::size(context, table);
     row![
         class.oid,
         class.name,
         class.schema,
         class.owner,
         method,
+        pages,
+        rows,
         table.is_some_and(|table| has_index(table)),
         if is_unlogged(context, class) { "u" } else { "p" },
         kind,

@@ -97,7 +97,7 @@ impl Columns {
     fn cannot_fail(&self, expr: &Expr) -> bool {
         let is_total = match &expr.op {
             Op::Column(column) => !self.fallible.contains(column),
-            Op::Constant(_) | Op::Parameter(_) | Op::Array | Op::Sorted | Op::Coalesce => true,
+            Op::Constant(_) | Op::Parameter(_) | Op::Array | Op::Sorted | Op::Coalesce | Op::Narrow { .. } => true,
             Op::IsNull | Op::IsNotNull | Op::And | Op::Or | Op::Not => true,
             Op::Cast(cast) => cast.is_identity(),
             // LIKE fails on a dangling escape, and only for a text that matches up to there.

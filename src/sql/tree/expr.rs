@@ -80,6 +80,10 @@ pub enum Op {
         kind: SubqueryKind,
         volatile: bool,
     },
+    /// A value of a narrower type that bounds its argument from above, or from below. It never fails.
+    Narrow {
+        is_upper: bool,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -253,6 +257,15 @@ impl Expr {
         }
     }
 
+    /// The sides of an equality of which the first uses none of the `right` columns, and the second no others.
+    pub fn as_join_key(&self, right: &ColumnSet) -> Option<(&Expr, &Expr)> {
+        let (Op::Compare(Comparison::Equal), [one, other]) = (&self.op, &self.arguments[..]) else { return None };
+        let is_key = |(left_side, right_side): &(&Expr, &Expr)| {
+            !left_side.uses_any(right) && right_side.uses_any(right) && right_side.columns().is_subset(right)
+        };
+        [(one, other), (other, one)].into_iter().find(is_key).filter(|_| !self.is_volatile())
+    }
+
     /// The value and the array of `value = ANY (array)`.
     pub fn as_membership(&self) -> Option<(&Expr, &Expr)> {
         match (&self.op, &self.arguments[..]) {
@@ -302,7 +315,7 @@ impl Expr {
             Op::Function(function) | Op::Quantified { test: Test::Function(function), .. } => function.volatility,
             Op::Cast(cast) => cast.volatility,
             Op::Subquery { volatile: true, .. } => Volatility::Volatile,
-            Op::Subquery { .. } | Op::Parameter(_) => Volatility::Stable,
+            Op::Subquery { .. } | Op::Parameter(_) | Op::Narrow { .. } => Volatility::Stable,
             _ => Volatility::Immutable,
         };
         self.arguments.iter().map(Self::volatility).fold(own, Volatility::max)

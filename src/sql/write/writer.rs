@@ -5,6 +5,7 @@ use super::batch::{Batch, encode_within_limit, is_identical};
 use super::foreign_keys::PendingChecks;
 use super::link::pick;
 use crate::execute::{Context, Row};
+use crate::statistics::collector::Changes;
 use henge_base::{Oid, Result, err};
 use henge_catalog::{HIDDEN_NUMBER, IndexState, rows};
 use henge_entity::LockWait;
@@ -48,6 +49,7 @@ impl TableWriter {
         let mut batch = Batch::new(rules, context);
         rows.iter().try_for_each(|row| batch.change(None, Some(row)))?;
         batch.apply().await?;
+        context.host.note_changes(rules.table.id, Changes { rows: rows.len() as u64, growth: rows.len() as i64 });
 
         for link in rules.parents.iter().filter(|link| link.group_position.is_none()) {
             pending_checks.require_parents(link, rows.iter().collect(), context).await?;
@@ -94,6 +96,7 @@ impl TableWriter {
         let mut batch = Batch::new(rules, context);
         changes.iter().try_for_each(|(old, new)| batch.change(Some(old), Some(new)))?;
         batch.apply().await?;
+        context.host.note_changes(rules.table.id, Changes { rows: changes.len() as u64, growth: 0 });
         let changed_in = |positions: &[usize]| -> Vec<&(Row, Row)> {
             changes.iter().filter(|(old, new)| positions.iter().any(|place| old[*place] != new[*place])).collect()
         };
@@ -128,6 +131,7 @@ impl TableWriter {
         let mut batch = Batch::new(rules, context);
         rows.iter().try_for_each(|row| batch.change(Some(row), None))?;
         batch.apply().await?;
+        context.host.note_changes(rules.table.id, Changes { rows: rows.len() as u64, growth: -(rows.len() as i64) });
         for link in &rules.children {
             rows.iter().for_each(|row| pending_checks.parent_gone(link, row, None));
             for row in rows.iter().filter(|_| link.group_position.is_some()) {

@@ -18,11 +18,19 @@ pub struct Generator {
     aliases: usize,
     /// How many more subqueries the statement may have.
     subqueries_left: usize,
+    /// Whether one value is far more common than the others, as it is for odd seeds.
+    is_skewed: bool,
 }
 
 impl Generator {
     pub fn new(seed: u64) -> Self {
-        Self { random: StdRng::seed_from_u64(seed), visible: Vec::new(), aliases: 0, subqueries_left: 0 }
+        Self {
+            random: StdRng::seed_from_u64(seed),
+            visible: Vec::new(),
+            aliases: 0,
+            subqueries_left: 0,
+            is_skewed: seed % 2 == 1,
+        }
     }
 
     /// Fills the tables, mixes queries with writes, and ends by reading everything.
@@ -61,6 +69,7 @@ impl Generator {
 
     fn part(&mut self, kind: &str) -> String {
         match kind {
+            "number" if self.is_skewed && self.below(2) == 0 => "3".into(),
             "digit" => self.below(8).to_string(),
             "number" if self.below(8) == 0 => "NULL::int".into(),
             "number" => self.below(8).to_string(),
@@ -198,7 +207,9 @@ const INTEGERS: [&str; 8] = [
     "{alias}.v[1]",
 ];
 
-const CONDITIONS: [&str; 22] = [
+const CONDITIONS: [&str; 24] = [
+    "{column} {op} {digit}.5",
+    "({last}.x = {digit} OR {last}.k = {digit})",
     "{column} {op} {number}",
     "{column} {op} {digit}",
     "{digit} {op} {column}",
@@ -223,10 +234,16 @@ const CONDITIONS: [&str; 22] = [
     "{last}.k = {digit} AND {last}.v && {list}",
 ];
 
-const COMPOUND_CONDITIONS: [&str; 3] =
-    ["({condition} OR {condition})", "({condition} OR {condition} AND {condition})", "NOT ({condition})"];
+const COMPOUND_CONDITIONS: [&str; 4] = [
+    "({last}.y > 1 AND {condition} OR {condition} AND {last}.y > 1)",
+    "({condition} OR {condition})",
+    "({condition} OR {condition} AND {condition})",
+    "NOT ({condition})",
+];
 
-const SUBQUERY_CONDITIONS: [&str; 7] = [
+const SUBQUERY_CONDITIONS: [&str; 9] = [
+    "({column}, {column}) IN (SELECT {last}.k, {last}.x #)",
+    "{column} {op} (SELECT {last}.y # ORDER BY 1{direction} LIMIT 1)",
     "EXISTS (SELECT 1 #)",
     "NOT EXISTS (SELECT 1 #)",
     "{column} IN (SELECT {last}.x #)",
@@ -268,7 +285,8 @@ const ORDERED_QUERIES: [&str; 7] = [
     "SELECT {int} # ORDER BY 1{direction} FETCH FIRST 2 ROWS WITH TIES",
 ];
 
-const UNORDERED_QUERIES: [&str; 15] = [
+const UNORDERED_QUERIES: [&str; 16] = [
+    "SELECT min({column}), max({column}) #",
     "SELECT * #",
     "SELECT * #",
     "SELECT {int}, {alias}.s, {condition} #",

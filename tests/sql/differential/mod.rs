@@ -1,4 +1,5 @@
-//! Seeded queries and writes, run on PostgreSQL and on Henge with and without indexes. All three must agree.
+//! Seeded queries and writes, run on PostgreSQL and on Henge with and without indexes, and with statistics that are
+//! absent, stale or wrong. All must agree.
 //!
 //! `SEEDS=100..200 cargo test --test sql differential` runs other seeds.
 
@@ -6,14 +7,19 @@ mod functions;
 mod generator;
 mod postgres;
 mod schema;
+mod statistics;
 
 use crate::harness::{self, Connection};
 use generator::{Generator, Statement};
 use postgres::Postgres;
+use rand::SeedableRng;
+use rand::rngs::StdRng;
 use schema::{INDEXES, TABLES, normalized};
 use std::ops::Range;
 
 const STATEMENTS_PER_SEED: usize = 250;
+const STALE: &str = "with stale statistics";
+const MISLED: &str = "with wrong statistics";
 
 /// Those that `SEEDS` names, or else the usual ones.
 fn seeds(usual: Range<u64>) -> Range<u64> {
@@ -26,16 +32,22 @@ fn seeds(usual: Range<u64>) -> Range<u64> {
 async fn compare(postgres: &Postgres, setup: &str, statements: &[Statement]) -> Result<usize, String> {
     postgres.query(&format!("DROP TABLE IF EXISTS a, b, c; {TABLES}")).await.unwrap();
     let mut henges = Vec::new();
-    for (name, indexes) in [("without indexes", ""), ("with indexes", INDEXES)] {
+    for (name, indexes) in [("without indexes", ""), ("with indexes", INDEXES), (STALE, INDEXES), (MISLED, INDEXES)] {
         let mut connection = Connection::open(&harness::engine().await).await;
         connection.text(&format!("{TABLES}; {indexes}; {setup}")).await;
         henges.push((name, connection));
     }
     let mut answered = 0;
-    for Statement { sql, is_ordered } in statements {
+    let mut random = StdRng::seed_from_u64(statements.iter().map(|statement| statement.sql.len() as u64).sum());
+    for (number, Statement { sql, is_ordered }) in statements.iter().enumerate() {
         let expected = normalized(postgres.query(sql).await, *is_ordered);
         answered += usize::from(expected.as_ref().is_ok_and(|rows| !rows.is_empty()));
         for (name, henge) in &mut henges {
+            match *name {
+                STALE if number % 100 == 6 => drop(henge.text("ANALYZE").await),
+                MISLED => statistics::mislead(henge, &mut random),
+                _ => {}
+            }
             let outcome = henge.query(sql).await;
             let found = outcome.as_ref().map(|answer| answer.rows.clone()).map_err(|error| error.code.to_string());
             if normalized(found, *is_ordered) != expected {

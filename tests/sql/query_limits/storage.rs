@@ -122,6 +122,7 @@ impl StorageEngine for Disk {
 async fn start(store: Arc<dyn StorageEngine>, retention: Duration) -> (Db, Engine, Connection) {
     let db = Db::alone_on(store, retention, Catalog::decode_metadata);
     let engine = Engine::start(db.clone(), EngineOptions::default());
+    engine.statistics().stop_sampling();
     let connection = Connection::open(&engine).await;
     (db, engine, connection)
 }

@@ -30,7 +30,7 @@ impl Renderer<'_> {
         keys.iter().map(key).collect::<Vec<_>>().join(", ")
     }
 
-    fn column(&self, column: ColumnRef) -> String {
+    pub fn column(&self, column: ColumnRef) -> String {
         match &self.0[column.0] {
             (relation, name) if relation.is_empty() => name.clone(),
             (relation, name) => format!("{relation}.{name}"),
@@ -72,6 +72,7 @@ impl Renderer<'_> {
             Op::IsNotNull => format!("{} IS NOT NULL", operand(0)),
             Op::IsDistinct => infix("IS DISTINCT FROM"),
             Op::Case | Op::Switch => call("CASE"),
+            Op::Narrow { .. } => format!("{} as {}", operand(0), expr.data_type),
             Op::Coalesce => call("COALESCE"),
             Op::NullIf => call("NULLIF"),
             Op::Extreme(ordering) => call(if ordering.is_gt() { "GREATEST" } else { "LEAST" }),
