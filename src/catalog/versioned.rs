@@ -1,9 +1,10 @@
 //! The catalog as the metadata that entity groups store and version.
 
-use crate::Catalog;
+use crate::{Catalog, Table};
 use bytes::Bytes;
 use henge_base::{Oid, Result};
 use henge_entity::{Db, Metadata, Txn};
+use henge_value::row;
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -30,6 +31,13 @@ fn borrowed(metadata: &dyn Metadata) -> &Catalog {
     (metadata as &dyn Any).downcast_ref().expect(ONLY_CATALOGS)
 }
 
+/// The table without its grants and comments.
+fn without_remarks(table: &Table) -> Table {
+    let mut table = Table { grants: Vec::new(), comment: None, key_comment: None, ..table.clone() };
+    table.columns.iter_mut().for_each(|column| column.comment = None);
+    table
+}
+
 impl Metadata for Catalog {
     fn changes_since(&self, base: &dyn Metadata) -> Vec<(Oid, Option<Bytes>)> {
         Catalog::changes_since(self, borrowed(base))
@@ -41,6 +49,16 @@ impl Metadata for Catalog {
 
     fn same_references_to(&self, other: &dyn Metadata, object: Oid) -> bool {
         Catalog::same_references_to(self, borrowed(other), object)
+    }
+
+    fn work_survives_in(&self, other: &dyn Metadata, object: Oid) -> bool {
+        let (other, Some(old)) = (borrowed(other), self.table(object)) else { return true };
+        let is_alike = |new: &Arc<Table>| Arc::ptr_eq(old, new) || without_remarks(old) == without_remarks(new);
+        other.table(object).is_some_and(is_alike) && Catalog::same_references_to(self, other, object)
+    }
+
+    fn rows_agree(&self, columns: &[u8], left: &[u8], right: &[u8]) -> bool {
+        row::agree_in(columns, left, right).unwrap_or(false)
     }
 
     fn storage_ids(&self) -> BTreeSet<Oid> {

@@ -16,6 +16,7 @@ mod hot_groups;
 mod housekeeping;
 #[cfg(feature = "testing")]
 mod in_memory;
+mod lock_transfer;
 mod locks;
 mod metadata;
 mod moments;
@@ -23,6 +24,7 @@ mod reclaim;
 mod router;
 mod schema_archive;
 pub mod serve;
+mod table_locks;
 mod txn;
 
 pub use db::Db;

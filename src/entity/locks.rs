@@ -5,7 +5,8 @@
 //! A key's existence is locked apart from its value, so that a parent can be updated while children are added to it.
 
 use crate::serve::Refusal;
-use henge_base::{NodeId, Oid, TxnId};
+use crate::table_locks::TableLocks;
+use henge_base::{NodeId, Oid, ShardId, TxnId};
 use henge_storage::{Key, KeyRange};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -31,6 +32,15 @@ pub struct Locks {
     on_existence: BTreeMap<Key, SmallVec<[(TxnId, LockMode); 1]>>,
     by_txn: FxHashMap<TxnId, Interest>,
     fences: BTreeMap<Oid, TxnId>,
+    tables: TableLocks,
+}
+
+/// A lock on its way to a shard's next owner.
+#[derive(Serialize, Deserialize)]
+pub struct HeldLock {
+    pub key: Key,
+    pub holder: TxnId,
+    pub mode: LockMode,
 }
 
 struct Lock {
@@ -109,6 +119,7 @@ impl Locks {
     pub fn release(&mut self, txn: TxnId) {
         let Some(interest) = self.by_txn.remove(&txn) else { return };
         self.fences.retain(|_, holder| *holder != txn);
+        self.tables.release(txn);
         for key in interest.on_existence {
             let Some(holds) = self.on_existence.get_mut(&key) else { continue };
             holds.retain(|(holder, _)| *holder != txn);
@@ -127,6 +138,33 @@ impl Locks {
             } else {
                 self.by_key.remove(&key);
             }
+        }
+    }
+
+    /// For a request of `txn`, which is then listed among those that have something to release.
+    pub fn tables_for(&mut self, txn: TxnId, now: Duration) -> &mut TableLocks {
+        self.interest(txn, now);
+        &mut self.tables
+    }
+
+    pub fn held_in(&self, shard: ShardId) -> impl Iterator<Item = HeldLock> {
+        let range = KeyRange::whole_shard(shard);
+        let held = |key: &Key, holder, mode| HeldLock { key: key.clone(), holder, mode };
+        let rows = self.by_key.range::<[u8], _>(range.bounds());
+        let others = self.on_existence.range::<[u8], _>(range.bounds());
+        rows.map(move |(key, lock)| held(key, lock.holder, LockMode::Write)).chain(
+            others.flat_map(move |(key, holds)| holds.iter().map(move |(holder, mode)| held(key, *holder, *mode))),
+        )
+    }
+
+    /// Whoever has the key here has had it since before its shard went away, and is passed over.
+    pub fn inherit(&mut self, HeldLock { key, holder, mode }: &HeldLock, now: Duration) {
+        if *mode == LockMode::Write {
+            self.by_key.insert(key.clone(), Lock { holder: *holder, queue: VecDeque::new() });
+            self.interest(*holder, now).keys.push(key.clone());
+        } else {
+            self.on_existence.entry(key.clone()).or_default().push((*holder, *mode));
+            self.interest(*holder, now).on_existence.push(key.clone());
         }
     }
 

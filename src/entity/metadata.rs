@@ -24,6 +24,14 @@ pub trait Metadata: Any + Send + Sync {
     /// object in one version is still right in the other.
     fn same_references_to(&self, other: &dyn Metadata, object: Oid) -> bool;
 
+    /// Whether writes that were made under this version's object may still be committed under the other's. Unlike the two
+    /// above, it ignores what matters only while a statement runs, such as privileges.
+    fn work_survives_in(&self, other: &dyn Metadata, object: Oid) -> bool;
+
+    /// Whether two stored rows are alike in the columns of a [`Footprint`](crate::serve::Footprint). Any version gives the
+    /// same answer, and quickly.
+    fn rows_agree(&self, columns: &[u8], left: &[u8], right: &[u8]) -> bool;
+
     /// The `table` ids that keys may carry. Rows of an id that leaves this set are reclaimed.
     fn storage_ids(&self) -> BTreeSet<Oid>;
 }

@@ -148,7 +148,7 @@ impl Db {
     }
 
     /// Within this node's own group, heartbeats tell sooner than calls do.
-    fn is_silent(&self, gid: Gid, node: NodeId) -> bool {
+    pub(super) fn is_silent(&self, gid: Gid, node: NodeId) -> bool {
         let is_peer = self.is_own_group(gid) && node != self.replica().identity.id;
         let is_unheard = is_peer && !self.replica().inspect(|state| state.hears(self.env().monotonic(), node));
         is_unheard || self.routes().suspected.contains(&node)

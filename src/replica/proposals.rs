@@ -123,6 +123,11 @@ impl State {
         queued.map_or_else(|| self.store.group(group), Ok)
     }
 
+    /// The writes of each commit to the group that this node has proposed, and not yet applied.
+    pub fn queued_commits(&self, group: &GroupKey) -> impl Iterator<Item = &[Write]> {
+        self.queue.commits(group.as_bytes()).map(|(_, writes)| writes)
+    }
+
     /// The outcome that this node has proposed for an attempt, if that is not applied yet.
     pub fn queued_outcome(&self, attempt: TxnId) -> Option<Outcome> {
         self.queue.outcomes.get(&attempt).copied()

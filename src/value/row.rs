@@ -158,6 +158,17 @@ pub fn decode(row: &[u8]) -> Result<Vec<(ColumnId, Value)>> {
     Ok(columns)
 }
 
+/// Whether two rows store the same in each column that the row `columns` has. Its values stand in for absent ones.
+pub fn agree_in(columns: &[u8], left: &[u8], right: &[u8]) -> Result<bool> {
+    let (mut columns, mut left, mut right) = (Reader::new(columns)?, Reader::new(left)?, Reader::new(right)?);
+    while let Some((id, if_absent)) = columns.next_up_to(ColumnId::MAX)? {
+        if left.cell(id)?.unwrap_or(if_absent) != right.cell(id)?.unwrap_or(if_absent) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
 /// Reads chosen columns, skipping the others without decoding them.
 pub struct Reader<'a> {
     cells: Cells<'a>,
@@ -193,6 +204,15 @@ impl<'a> Reader<'a> {
             return Ok(true);
         }
         Ok(false)
+    }
+
+    fn cell(&mut self, id: ColumnId) -> Result<Option<Cell<'a>>> {
+        while let Some((found, cell)) = self.next_up_to(id)? {
+            if found == id {
+                return Ok(Some(cell));
+            }
+        }
+        Ok(None)
     }
 
     #[inline(always)]
@@ -247,7 +267,7 @@ impl<'a> Cells<'a> {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Cell<'a> {
     kind: u8,
     payload: &'a [u8],

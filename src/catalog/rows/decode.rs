@@ -69,6 +69,19 @@ impl RowDecoder {
         Self { width: self.width, columns: columns.cloned().collect() }
     }
 
+    /// The columns of a read's footprint, or `None` for all. They include the key, by which an entry leads to its row.
+    pub fn footprint(&self, table: &Table) -> Option<Bytes> {
+        if self.columns.len() == self.width {
+            return None;
+        }
+        let mut wanted = self.columns.iter().peekable();
+        let used = table.columns.iter().filter_map(|column| match wanted.next_if(|wanted| wanted.id == column.id) {
+            Some(wanted) => Some((column.id, &wanted.if_absent)),
+            None => table.key.iter().any(|part| part.column == column.id).then_some((column.id, &Value::Null)),
+        });
+        Some(Bytes::copy_from_slice(&row::encode(used)))
+    }
+
     pub fn width(&self) -> usize {
         self.width
     }

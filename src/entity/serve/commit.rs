@@ -13,7 +13,6 @@ use henge_paxos::Ballot;
 use henge_replica::{Claim, Intents, Proposal, State};
 use henge_storage::payload::{Action, Author, Decision, Intent, Outcome, Write};
 use henge_storage::reserved::REQUEST_RECORDS;
-use henge_storage::versions::Version;
 use henge_storage::{GroupKey, Key};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -111,10 +110,10 @@ impl Commit {
     }
 
     /// All that the checks need from the disk.
-    fn prefetch(&self, server: &ShardServer) -> Prefetch<'_> {
+    fn prefetch<'a>(&'a self, server: &'a ShardServer) -> Prefetch<'a> {
         let stored = Prefetch::default()
             .with_writes(self.pieces.iter().flat_map(|piece| &piece.writes).map(|write| &write.key))
-            .with_reads(self.reads.points.iter().map(|read| &read.key), &self.reads.ranges);
+            .with_reads(server, &self.reads);
         match self.deciding_group(server) {
             Some(group) => stored.with_outcome(group, self.author.attempt),
             None => stored,
@@ -154,10 +153,10 @@ impl Commit {
             return Err(Refusal::Yield.into());
         }
         for (place, read) in self.reads.points.iter().enumerate() {
-            self.check_point(state, read, &stored.read(state, place))?;
+            self.check_point(state, read, stored.point_holds(state, place))?;
         }
         for (place, read) in self.reads.ranges.iter().enumerate() {
-            self.check_range(server, state, read, stored.has_range_changed(place))?;
+            self.check_range(server, state, read, stored, place)?;
         }
 
         let (mut checked, mut first_write) = (Vec::with_capacity(self.pieces.len()), 0);
@@ -290,9 +289,9 @@ impl Commit {
         Ok(writes)
     }
 
-    fn check_point(&self, state: &State, read: &PointRead, latest: &Version) -> Result<(), Halt> {
+    fn check_point(&self, state: &State, read: &PointRead, holds: bool) -> Result<(), Halt> {
         self.give_way(claims_on(state, &read.key).filter(|claim| read.is_threatened_by(claim)))?;
-        if read.holds_for(latest) { Ok(()) } else { Err(Refusal::Conflict.into()) }
+        if holds { Ok(()) } else { Err(Refusal::Conflict.into()) }
     }
 
     fn check_range(
@@ -300,7 +299,8 @@ impl Commit {
         server: &ShardServer,
         state: &mut State,
         read: &RangeRead,
-        has_stored_change: bool,
+        stored: &Prefetch,
+        place: usize,
     ) -> Result<(), Halt> {
         let group = read.group.as_ref().ok_or(Refusal::NotLeader)?;
         self.give_way(state.intents().in_range(&read.range).chain(state.queued_intents().in_range(&read.range)))?;
@@ -308,11 +308,10 @@ impl Commit {
             return Ok(());
         }
         // A deletion since then may have left no trace.
-        let is_too_old = read.as_of < server.replica.discarded_through(state, group.shard());
-        if is_too_old || has_stored_change || state.has_queued_writes_in(group, &read.range) {
+        if read.as_of < server.replica.discarded_through(state, group.shard()) {
             return Err(Refusal::Conflict.into());
         }
-        Ok(())
+        Ok(stored.range_finding(state, group, place).require_same()?)
     }
 
     /// An attempt that holds nothing may wait for anyone. Any other waits only for the younger, so no cycle can form.

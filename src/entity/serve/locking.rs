@@ -3,13 +3,18 @@
 use super::commit::claims_on;
 use super::leader::visible;
 use super::{Answer, Halt, Operation, Refusal, ShardServer};
-use crate::locks::LockMode;
-use henge_base::{Oid, Timestamp, TxnId};
+use crate::locks::{HeldLock, LockMode};
+use crate::table_locks::TablePart;
+use henge_base::{Oid, ShardId, Timestamp, TxnId};
 use henge_replica::State;
 use henge_storage::versions::Version;
 use henge_storage::{GroupKey, Key};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::time::Duration;
+
+/// The most that one node hands over in one move of shards.
+const LOCKS_LISTED_MAX: usize = 100_000;
 
 #[derive(Serialize, Deserialize)]
 pub struct Lock {
@@ -136,6 +141,49 @@ impl Operation for Fence {
             server.locks.lock().fence(self.txn, &self.tables, server.env().monotonic())?;
             Ok(state.clock())
         })
+    }
+}
+
+/// Keeps this node's READ COMMITTED writers off some tables, once those that use them have ended.
+#[derive(Serialize, Deserialize)]
+pub struct Exclude {
+    pub txn: TxnId,
+    pub parts: BTreeSet<TablePart>,
+}
+
+impl Operation for Exclude {
+    type Output = ();
+
+    async fn serve(&self, server: &ShardServer) -> Answer<()> {
+        let now = server.env().monotonic();
+        let answer = server.locks.lock().tables_for(self.txn, now).exclude(self.txn, &self.parts, now);
+        answer.map_err(|holder| Refusal::Blocked { node: server.origin.node, holder, key: None })
+    }
+}
+
+/// The locks that this node has granted in shards that it no longer serves.
+#[derive(Serialize, Deserialize)]
+pub struct ListLocks(pub Vec<ShardId>);
+
+impl Operation for ListLocks {
+    type Output = Vec<HeldLock>;
+
+    async fn serve(&self, server: &ShardServer) -> Answer<Vec<HeldLock>> {
+        let locks = server.locks.lock();
+        Ok(self.0.iter().flat_map(|shard| locks.held_in(*shard)).take(LOCKS_LISTED_MAX).collect())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct InheritLocks(pub Vec<HeldLock>);
+
+impl Operation for InheritLocks {
+    type Output = ();
+
+    async fn serve(&self, server: &ShardServer) -> Answer<()> {
+        let (mut locks, now) = (server.locks.lock(), server.env().monotonic());
+        self.0.iter().for_each(|lock| locks.inherit(lock, now));
+        Ok(())
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a transaction can ask of a node, its own or another, and how that node answers.
 
 mod commit;
+mod footprint;
 mod forwarded;
 mod leader;
 mod locking;
@@ -15,9 +16,10 @@ mod staged;
 mod waiting;
 
 pub use commit::{Commit, Phase, Piece, PieceWrite};
+pub use footprint::Footprint;
 pub use forwarded::Inquire;
 pub use leader::{Leaders, Origin};
-pub use locking::{Fence, Lock, Locked, Release, Status, TxnStatus};
+pub use locking::{Exclude, Fence, InheritLocks, ListLocks, Lock, Locked, Release, Status, TxnStatus};
 pub use reads::{Check, Get, GetHorizon, Open, PointRead, RangeRead, ReadAt, Reads};
 pub use records::{Changes, Checksum, GetView, Journal, LoadCatalog, Position, ShareTime};
 pub use scan::{Page, Pushdown, PushdownFactory, Reduced, ScanRanges};
@@ -64,6 +66,8 @@ pub enum Refusal {
     Outdated(Timestamp),
     /// Something that was read has changed.
     Conflict,
+    /// Whether something that was read has changed can be told only between two phases.
+    Unsure,
     StaleCatalog,
     Unknown,
     Failed(#[serde(with = "tagged")] Error),
@@ -89,7 +93,7 @@ impl From<Refusal> for Error {
             Refusal::StaleCatalog => {
                 err!(SERIALIZATION_FAILURE, "could not serialize access due to a concurrent schema change")
             }
-            Refusal::Blocked { .. } | Refusal::Yield | Refusal::Outdated(_) | Refusal::Conflict => {
+            Refusal::Blocked { .. } | Refusal::Yield | Refusal::Outdated(_) | Refusal::Conflict | Refusal::Unsure => {
                 err!(SERIALIZATION_FAILURE, "could not serialize access due to concurrent update")
                     .with_hint("The transaction might succeed if retried.")
             }
@@ -166,6 +170,9 @@ operations! {
     31 => FindIntents,
     32 => UnlockReads,
     33 => HasEnded,
+    40 => Exclude,
+    41 => ListLocks,
+    42 => InheritLocks,
 }
 
 /// A reply too large for a frame would be dropped, and asked for again for ever. Only reads grow so large.

@@ -4,14 +4,15 @@
 //! and under the lock they count only if none of their groups has changed since. Those that have are read again, with
 //! the lock released. What the leader has queued is in memory, and is laid over them by the check.
 
-use super::{Halt, RangeRead};
+use super::footprint::{Comparer, Finding};
+use super::{Halt, PointRead, RangeRead, Reads, ShardServer};
 use bytes::Bytes;
 use henge_base::{Result, Timestamp, TxnId, err};
 use henge_replica::{Epoch, Replica, State};
 use henge_storage::codec::decode;
 use henge_storage::key::group_of;
-use henge_storage::payload::{Decision, Outcome, outcome_key};
-use henge_storage::versions::{self, NEARBY_KEYS_MIN, Scanner, Version};
+use henge_storage::payload::{Decision, Outcome, Write, outcome_key};
+use henge_storage::versions::{self, NEARBY_KEYS_MIN, Version};
 use henge_storage::{Column, GroupKey, Key};
 
 /// The sender can only estimate what a record replaces. This keeps a bad estimate from choking the log.
@@ -22,10 +23,11 @@ const KEYS_PER_CURSOR: usize = 64;
 pub(super) struct Prefetch<'a> {
     /// Rows that are to be replaced.
     written: Vec<(&'a Key, Version)>,
-    /// Rows of which only the timestamp and the presence are kept.
-    read: Vec<(&'a Key, Version)>,
-    /// With whether each has changed since it was read.
-    ranges: Vec<(&'a RangeRead, bool)>,
+    /// With whether each holds in the store.
+    points: Vec<(&'a PointRead, bool)>,
+    ranges: Vec<(&'a RangeRead, Finding)>,
+    /// Present if there are reads.
+    comparer: Option<Comparer<'a>>,
     outcome: Option<(&'a GroupKey, TxnId, Option<Outcome>)>,
     /// `None` until the first reading.
     epoch: Option<Epoch>,
@@ -44,9 +46,13 @@ impl<'a> Prefetch<'a> {
         Self { written: keys.map(|key| (key, Version::default())).collect(), ..self }
     }
 
-    pub fn with_reads(self, keys: impl Iterator<Item = &'a Key>, ranges: &'a [RangeRead]) -> Self {
-        let read = keys.map(|key| (key, Version::default())).collect();
-        Self { read, ranges: ranges.iter().map(|range| (range, false)).collect(), ..self }
+    pub fn with_reads(self, server: &'a ShardServer, reads: &'a Reads) -> Self {
+        Self {
+            points: reads.points.iter().map(|read| (read, false)).collect(),
+            ranges: reads.ranges.iter().map(|read| (read, Finding::Changed)).collect(),
+            comparer: (!reads.is_empty()).then(|| Comparer::new(server)),
+            ..self
+        }
     }
 
     pub fn with_outcome(self, group: &'a GroupKey, attempt: TxnId) -> Self {
@@ -59,15 +65,30 @@ impl<'a> Prefetch<'a> {
         state.queued_version(key).unwrap_or_else(|| stored.clone())
     }
 
-    /// Likewise for `with_reads`. The row's contents may be left out.
-    pub fn read(&self, state: &State, place: usize) -> Version {
-        let (key, stored) = &self.read[place];
-        state.queued_version(key).unwrap_or_else(|| stored.clone())
+    fn comparer(&self) -> &Comparer<'a> {
+        self.comparer.as_ref().expect("the reads were asked for")
     }
 
-    /// Whether the store has a write in that range which is later than the read.
-    pub fn has_range_changed(&self, place: usize) -> bool {
-        self.ranges[place].1
+    /// Whether the point at that place in `with_reads` holds, after all that is stored or queued.
+    pub fn point_holds(&self, state: &State, place: usize) -> bool {
+        let (read, holds_in_store) = self.points[place];
+        let Some(queued) = state.queued_version(&read.key) else { return holds_in_store };
+        let spares_columns = |writes: &[Write]| match writes.binary_search_by(|write| write.key.cmp(&read.key)) {
+            Ok(found) => self.comparer().spares(read.columns.as_ref(), &writes[found]),
+            Err(_) => true,
+        };
+        read.holds_for(&queued)
+            || (holds_in_store && read.columns.is_some() && state.queued_commits(&read.key.group()).all(spares_columns))
+    }
+
+    /// Likewise for a range, which lies in `group`.
+    pub fn range_finding(&self, state: &State, group: &GroupKey, place: usize) -> Finding {
+        let (RangeRead { range, footprint, .. }, in_store) = self.ranges[place];
+        let mut queued = state.queued_commits(group).flat_map(|writes| Write::in_range(writes, range));
+        if queued.all(|write| self.comparer().spares(footprint.columns.as_ref(), write)) {
+            return in_store;
+        }
+        in_store.max(if footprint.filter.is_some() { Finding::Unsure } else { Finding::Changed })
     }
 
     /// The attempt's outcome, queued or stored.
@@ -79,14 +100,15 @@ impl<'a> Prefetch<'a> {
     /// Under the lock, whether all that was read is what the store holds.
     pub fn is_current(&self, replica: &Replica) -> bool {
         let Some(epoch) = self.epoch else { return false };
-        let of_rows = self.written.iter().chain(&self.read).map(|(key, _)| group_of_key(key));
+        let of_rows = self.written.iter().map(|(key, _)| *key).chain(self.points.iter().map(|(read, _)| &read.key));
+        let of_rows = of_rows.map(group_of_key);
         let of_ranges = self.ranges.iter().filter_map(|(read, _)| read.group.as_ref());
         let others = of_ranges.chain(self.outcome.map(|(group, ..)| group)).map(GroupKey::as_bytes);
         epoch == replica.epoch() || !of_rows.chain(others).any(|group| replica.may_have_changed(group, epoch))
     }
 
     /// Reads whatever has not been read, or may have changed since it was.
-    pub fn refresh(&mut self, replica: &Replica) -> Result<(), Halt> {
+    pub fn refresh(&mut self, replica: &Replica, is_under_lock: bool) -> Result<(), Halt> {
         // The new epoch is taken first. What has not changed since the old one is then good for the new one too.
         let (engine, earlier) = (&*replica.engine, self.epoch.replace(replica.epoch()));
         let is_stale = |group: &[u8]| earlier.is_none_or(|earlier| replica.may_have_changed(group, earlier));
@@ -104,16 +126,16 @@ impl<'a> Prefetch<'a> {
             }
         }
 
-        for (key, version) in self.read.iter_mut().filter(|(key, _)| is_stale(group_of_key(key))) {
-            let newest = versions::newest(engine, key.as_bytes())?;
-            *version = Version { value: newest.value.map(|_| Bytes::new()), ..newest };
-        }
-
-        for (read, has_changed) in &mut self.ranges {
-            if let Some(group) = read.group.as_ref().filter(|group| is_stale(group.as_bytes())) {
-                let may_have_changed = replica.snapshot().last_heard(group.as_bytes()) > read.as_of;
-                *has_changed = may_have_changed
-                    && Scanner::within(engine, Some(group), Timestamp::MAX).changed(&read.range, read.as_of)?;
+        if let Some(comparer) = &self.comparer {
+            for (read, holds) in self.points.iter_mut().filter(|(read, _)| is_stale(group_of_key(&read.key))) {
+                *holds = comparer.point_holds(read, &versions::newest(engine, read.key.as_bytes())?)?;
+            }
+            for (read, finding) in &mut self.ranges {
+                let Some(group) = read.group.as_ref().filter(|group| is_stale(group.as_bytes())) else { continue };
+                *finding = match replica.snapshot().last_heard(group.as_bytes()) > read.as_of {
+                    true => comparer.range_at(read, Timestamp::MAX, !is_under_lock)?,
+                    false => Finding::Same,
+                };
             }
         }
 

@@ -2,14 +2,16 @@
 //!
 //! Each step first tries the replica's published snapshot, and takes the lock only if that cannot vouch for it.
 
+use super::footprint::{Comparer, Footprint};
 use super::waiting::require_in_memory;
 use super::{Answer, Halt, Operation, PATIENCE, Refusal, ShardServer};
+use bytes::Bytes;
 use henge_base::{Rule, ShardId, Timestamp, err};
 use henge_paxos::View;
 use henge_replica::{Claim, Horizon, Interest, Snapshot, State};
 use henge_storage::key::group_of;
 use henge_storage::payload::Author;
-use henge_storage::versions::{self, NEARBY_KEYS_MIN, Scanner, Version};
+use henge_storage::versions::{self, NEARBY_KEYS_MIN, Version};
 use henge_storage::{GroupKey, Key, KeyRange, StorageEngine};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -249,9 +251,20 @@ pub struct PointRead {
     pub key: Key,
     /// The version's stamp, or `None` if all that matters is that the row exists.
     pub stamp: Option<Timestamp>,
+    /// If set, any version will do that agrees with that one in these columns of a [`Footprint`].
+    pub columns: Option<Bytes>,
 }
 
 impl PointRead {
+    pub fn of_version(key: &Key, stamp: Timestamp) -> Self {
+        Self { key: key.clone(), stamp: Some(stamp), columns: None }
+    }
+
+    pub fn of_existence(key: &Key) -> Self {
+        Self { key: key.clone(), stamp: None, columns: None }
+    }
+
+    /// Without a look at the columns.
     pub(super) fn holds_for(&self, version: &Version) -> bool {
         self.stamp.map_or(version.value.is_some(), |stamp| stamp == version.stamp())
     }
@@ -268,6 +281,7 @@ pub struct RangeRead {
     pub as_of: Timestamp,
     /// How many it found.
     pub rows: usize,
+    pub footprint: Footprint,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -330,17 +344,13 @@ impl Operation for Check {
             }
         };
         let check = |engine: &dyn StorageEngine, ()| {
+            let comparer = Comparer::new(server);
             for read in points {
-                if !read.holds_for(&versions::get(engine, read.key.as_bytes(), self.at)?) {
+                if !comparer.point_holds(read, &versions::get(engine, read.key.as_bytes(), self.at)?)? {
                     return Err(Refusal::Conflict);
                 }
             }
-            for read in ranges {
-                if Scanner::within(engine, read.group.as_ref(), self.at).changed(&read.range, read.as_of)? {
-                    return Err(Refusal::Conflict);
-                }
-            }
-            Ok(())
+            ranges.iter().try_for_each(|read| comparer.range_at(read, self.at, true)?.require_same())
         };
         let shortcut = |snapshot: &Snapshot| {
             let mut shards =

@@ -57,7 +57,7 @@ impl ShardServer {
         let answer = loop {
             rounds += 1;
             let is_last_round = rounds >= READS_OUTSIDE_LOCK_MAX;
-            if let Err(Halt::Refuse(refusal)) = stored.refresh(replica) {
+            if let Err(Halt::Refuse(refusal)) = stored.refresh(replica, false) {
                 break Err(refusal);
             }
             let mut loaded = match replica.load_groups(std::mem::take(&mut missing)) {
@@ -74,7 +74,7 @@ impl ShardServer {
                     true => Ok(()),
                     false if reads_disk => {
                         replica.transport.counters.add(Counter::ReadsUnderLock, 1);
-                        stored.refresh(replica)
+                        stored.refresh(replica, true)
                     }
                     false => return Break(None),
                 };

@@ -101,9 +101,11 @@ impl Txn {
         let (db, plan) = (self.db(), Arc::new(self.plan().await?));
         let spans_groups = plan.pieces.first().map(|first| &first.group) != plan.pieces.last().map(|last| &last.group);
         let (mut retry, mut waiting) = (Retry::default(), self.waiting());
+        let mut needs_two_phases = !plan.fits_one_round();
         loop {
-            match self.attempt(&plan, self.author(spans_groups)).await {
+            match self.attempt(&plan, self.author(spans_groups), needs_two_phases).await {
                 Ok(()) => return Ok(()),
+                Err(Refusal::Unsure) if !needs_two_phases => needs_two_phases = true,
                 Err(Refusal::Blocked { key: Some(key), .. }) => {
                     // If it had this lock, it lost it with a change of leader.
                     // The plan has the version that counts, so the one that the lock finds is of no use.
@@ -128,10 +130,10 @@ impl Txn {
     }
 
     /// A refusal means that the attempt had no effect.
-    async fn attempt(&self, plan: &Arc<CommitPlan>, author: Author) -> Answer<()> {
+    async fn attempt(&self, plan: &Arc<CommitPlan>, author: Author, needs_two_phases: bool) -> Answer<()> {
         let (db, me) = (self.db(), self.db().server().origin.node);
         let mut shares = None;
-        if plan.fits_one_round() {
+        if !needs_two_phases {
             let catalog_version = Some(self.state().catalog.version);
             let pieces = (0..plan.pieces.len()).map(|index| plan.piece(index)).collect();
             let request = self.commit_request(author, Phase::OneRound, catalog_version, pieces, plan.reads.clone());

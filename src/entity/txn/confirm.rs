@@ -21,7 +21,7 @@ const RANGES_CHECKED_AT_ONCE: usize = 64;
 
 impl State {
     pub(super) fn locked_reads(&self) -> impl Iterator<Item = PointRead> + '_ {
-        self.locked.iter().map(|(key, version)| PointRead { key: key.clone(), stamp: Some(version.stamp()) })
+        self.locked.iter().map(|(key, version)| PointRead::of_version(key, version.stamp()))
     }
 }
 

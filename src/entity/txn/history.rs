@@ -18,7 +18,13 @@ impl Txn {
         if self.tracks_reads(&state.time) {
             self.note_range(
                 state,
-                RangeRead { range: group.range(), group: Some(group.clone()), as_of: state.time.at, rows: 0 },
+                RangeRead {
+                    range: group.range(),
+                    group: Some(group.clone()),
+                    as_of: state.time.at,
+                    rows: 0,
+                    footprint: Default::default(),
+                },
             );
         }
         Ok(state.time.at)

@@ -11,7 +11,8 @@ use super::Txn;
 use super::deadlock::Waiter;
 use crate::locks::LockMode;
 use crate::router::Retry;
-use crate::serve::{Answer, Fence, Lock, Locked, Operation, Reads, Refusal, Release, TxnStatus};
+use crate::serve::{Answer, Fence, Lock, Locked, Operation, Refusal, Release, TxnStatus};
+use crate::table_locks::TablePart;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use henge_base::cluster::ReplicaKind;
@@ -98,7 +99,7 @@ impl Txn {
     }
 
     /// Noted before the request, so that a lock is released even if its answer is never seen.
-    fn note_lock_node(&self, node: NodeId) {
+    pub(super) fn note_lock_node(&self, node: NodeId) {
         let nodes = &mut self.state().lock_nodes;
         if nodes.is_empty() {
             self.db().server().running.lock().insert(self.id(), TxnStatus::Running);
@@ -125,6 +126,7 @@ impl Txn {
             if self.state().has_locked(key) {
                 return self.get(key).await;
             }
+            self.use_tables(std::slice::from_ref(key)).await?;
             let request = self.lock_request(vec![key.clone()], LockMode::Write, LockWait::Wait);
             self.note_lock_node(self.db().server().origin.node);
             match request.serve(self.db().server()).await {
@@ -157,6 +159,7 @@ impl Txn {
                 let state = self.state();
                 keys.iter().filter(|key| !state.has_locked(key)).cloned().collect()
             };
+            self.use_tables(&keys).await?;
 
             // All are locked before any is judged, so that one restart finds them all at rest.
             let mut newest = Newest::default();
@@ -254,7 +257,8 @@ impl Txn {
         Box::pin(async move {
             self.check_plan()?;
             self.lock_writes().await?;
-            self.state().passing_reads = Reads::default();
+            self.use_tables(&[]).await?;
+            self.keep_what_outlasts_statement();
             Ok(())
         })
     }
@@ -313,6 +317,8 @@ impl Txn {
             if tables.iter().all(|table| self.state().fenced.contains(table)) {
                 return Ok(());
             }
+
+            self.exclude_users(tables.iter().copied().map(TablePart::Rows).collect()).await?;
 
             // Any full replica may come to lead a group. One that is missed costs at worst a conflict at commit.
             let (db, mut waiting) = (self.db(), self.waiting());

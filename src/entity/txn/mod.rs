@@ -21,6 +21,7 @@ mod read_committed;
 mod scan;
 mod schema;
 mod size;
+mod tables;
 mod time;
 mod two_phase;
 mod writes;
@@ -30,7 +31,7 @@ pub use scan::{Cursor, Scan};
 pub use size::{READS_MAX, WRITE_BYTES_MAX, WRITES_MAX};
 
 use crate::catalog_versions::CatalogSnapshot;
-use crate::serve::{Reads, Refusal, Release};
+use crate::serve::{Footprint, Reads, Refusal, Release};
 use crate::{Db, Metadata};
 use bytes::Bytes;
 use futures::future::BoxFuture;
@@ -105,6 +106,8 @@ pub struct Txn {
     shared: Arc<Shared>,
     frozen: Option<Writes>,
     span: ReadSpan,
+    /// What the reads through this handle use of their rows, if not all.
+    footprint: Option<Arc<Footprint>>,
 }
 
 /// For how long the reads made through a handle must hold.
@@ -128,6 +131,8 @@ struct State {
     time: time::Time,
     reads: Reads,
     passing_reads: Reads,
+    /// The size of the footprints that its reads share.
+    footprint_bytes: usize,
     kept: read_committed::Kept,
     row_sizes: plan::RowSizes,
     /// Writes, and the private catalog of a transaction that has run DDL.
@@ -180,6 +185,7 @@ impl Txn {
             time: time::Time::default(),
             reads: Reads::default(),
             passing_reads: Reads::default(),
+            footprint_bytes: 0,
             kept: read_committed::Kept::default(),
             row_sizes: plan::RowSizes::default(),
             work: Savepoint::default(),
@@ -205,6 +211,7 @@ impl Txn {
             shared: Arc::new(Shared { db, id, options, state: Mutex::new(state) }),
             frozen: None,
             span: ReadSpan::ByLevel,
+            footprint: None,
         }
     }
 
@@ -231,6 +238,7 @@ impl Txn {
                 let state = &mut *self.state();
                 if self.forgets_reads() {
                     self.forget_statement(state);
+                    state.dependencies.clear();
                 }
                 state.passing_reads = Reads::default();
                 state.statement = StatementStart {
@@ -277,7 +285,7 @@ impl Txn {
     /// A handle on the same transaction whose reads ignore the writes made from now on. A statement's
     /// scans use it; constraint checks use the original.
     pub fn frozen(&self) -> Self {
-        Self { shared: self.shared.clone(), frozen: Some(self.visible_writes()), span: self.span }
+        Self { shared: self.shared.clone(), frozen: Some(self.visible_writes()), span: self.span, footprint: None }
     }
 
     fn visible_writes(&self) -> Writes {
@@ -331,6 +339,10 @@ impl Txn {
     pub fn rollback_to(&self, savepoint: &Savepoint) {
         let state = &mut *self.state();
         state.work = savepoint.clone();
+        if self.forgets_reads() {
+            // They are those of a statement that has failed.
+            state.dependencies.clear();
+        }
         state.shrink_share();
     }
 
@@ -357,7 +369,10 @@ impl State {
     }
 
     fn has_locked(&self, key: &Key) -> bool {
-        self.locked.contains_key(key) || self.kept.locks.contains_key(key)
+        // An absent key's lock vouches only for what was written under it. Had the lock been lost, a later statement could
+        // build on a rival's row, and the commit find the key absent again.
+        let vouches = |stamp: &Timestamp| *stamp != Timestamp::ZERO || self.statement.work.writes.get(key).is_some();
+        self.locked.contains_key(key) || self.kept.locks.get(key).is_some_and(vouches)
     }
 
     fn has_writes(&self) -> bool {

@@ -3,7 +3,7 @@
 use super::WRITE_BYTES_MAX;
 use super::writes::{Writes, row_in};
 use crate::router::BATCH_WEIGHT_MAX;
-use crate::serve::{Piece, PieceWrite, Reads};
+use crate::serve::{Piece, PieceWrite, RangeRead, Reads};
 use bytes::Bytes;
 use henge_base::{Oid, Result, Timestamp, err};
 use henge_storage::{GroupKey, Key, Run};
@@ -50,7 +50,11 @@ impl CommitPlan {
                 let (key, mut expected) = (Key::in_group(group, suffix), UNREAD);
                 while let Some(read) = points.next_if(|read| read.key <= key) {
                     match read.stamp {
-                        Some(stamp) if read.key == key && expected == UNREAD => expected = stamp,
+                        Some(stamp) if read.key == key && expected == UNREAD && read.columns.is_none() => {
+                            expected = stamp
+                        }
+                        // A read of some of that version's columns says nothing more.
+                        Some(stamp) if read.key == key && expected == stamp => {}
                         _ => reads.points.push(read),
                     }
                 }
@@ -105,7 +109,9 @@ impl CommitPlan {
 
     pub fn fits_one_round(&self) -> bool {
         // The leader may have to scan the ranges again, and holds its lock meanwhile.
-        let scanned: usize = self.reads.ranges.iter().map(|read| read.rows / SCANNED_ROWS_PER_WEIGHT).sum();
+        let weight =
+            |read: &RangeRead| read.rows / SCANNED_ROWS_PER_WEIGHT + read.footprint.filter_bytes() / BYTES_PER_WEIGHT;
+        let scanned: usize = self.reads.ranges.iter().map(weight).sum();
         // A schema change needs the gap between the phases, in which every leader learns of it.
         !self.changes_catalog
             && self.pieces.iter().map(|piece| piece.weight).sum::<usize>() + self.reads.len() + scanned

@@ -4,19 +4,35 @@
 //! the version at its read time. Only the last joins the read set, as the stamp that the key must still have when the
 //! read time moves or the transaction commits.
 
-use super::{State, Txn, restartable};
-use crate::serve::{Get, PointRead};
+use super::{ReadMode, State, Txn, restartable};
+use crate::serve::{Footprint, Get, PointRead};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use henge_base::Result;
 use henge_storage::Key;
 use henge_storage::key::group_of;
 use henge_storage::versions::Version;
+use std::sync::Arc;
 
 /// Beyond this, reads go in batches so that the replica's lock is not held for long.
 const KEYS_ASKED_AT_ONCE: usize = 256;
 
 impl Txn {
+    /// Whether [`Self::with_footprint`] can spare it a conflict. A read in another mode may have no one time to compare with.
+    pub fn heeds_footprints(&self) -> bool {
+        !self.options().read_only && self.options().read_mode == ReadMode::Current
+    }
+
+    /// A handle whose reads conflict only with changes to this much of their rows.
+    pub fn with_footprint(&self, mut footprint: Footprint) -> Self {
+        if !self.heeds_footprints() {
+            return self.clone();
+        }
+        footprint.filter.take_if(|filter| filter.len() > Footprint::FILTER_BYTES_MAX);
+        self.state().footprint_bytes += footprint.filter_bytes() + footprint.columns.as_ref().map_or(0, Bytes::len);
+        Self { footprint: Some(Arc::new(footprint)), ..self.clone() }
+    }
+
     pub fn get<'a>(&'a self, key: &'a Key) -> BoxFuture<'a, Result<Option<Bytes>>> {
         Box::pin(async move { Ok(self.read_keys(std::slice::from_ref(key), false).await?.pop().flatten()) })
     }
@@ -63,7 +79,9 @@ impl Txn {
             unknown.iter().zip(&versions).for_each(|(key, version)| state.row_sizes.note_row(key, &version.value));
             let stamp = |version: &Version| (!only_existence || version.value.is_none()).then(|| version.stamp());
             for (key, version) in unknown.into_iter().zip(&versions) {
-                self.note_point(state, PointRead { key, stamp: stamp(version) });
+                let footprint = self.footprint.as_ref().filter(|_| !only_existence && version.value.is_some());
+                let columns = footprint.and_then(|footprint| footprint.columns.clone());
+                self.note_point(state, PointRead { key, stamp: stamp(version), columns });
             }
             self.check_size(state)?;
         }

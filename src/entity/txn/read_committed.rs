@@ -6,6 +6,7 @@
 //! - The versions of the locked rows, which include every row and unique index entry that is written.
 //! - That the *pinned* keys exist. A new child pins its parent, which others may then update but not delete.
 //! - What schema changes have read, under their fences.
+//! - The definitions of the tables that it has used, for which schema changes wait (`tables`).
 //!
 //! One kind of read is left, a *guard*: the search for the children of a parent that is deleted. The deleter first
 //! claims the parent's *removal*, which waits for pins and holds off new ones. But a serializable rival takes no pin,
@@ -15,9 +16,10 @@ use super::time::Time;
 use super::{ReadSpan, State, Txn, TxnOptions, restartable};
 use crate::locks::LockMode;
 use crate::serve::{PointRead, RangeRead, Reads, Refusal};
+use crate::table_locks::TablePart;
 use crate::txn::LockWait;
 use futures::future::BoxFuture;
-use henge_base::{Result, Timestamp};
+use henge_base::{Oid, Result, Timestamp};
 use henge_storage::Key;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
@@ -31,6 +33,11 @@ pub(super) struct Kept {
     removals: FxHashSet<Key>,
     pub lasting: Reads,
     pub guards: Reads,
+    /// The dependencies of the statements that have ended.
+    pub objects: BTreeSet<Oid>,
+    /// The tables that it uses, and those whose users it has excluded.
+    pub tables: BTreeSet<TablePart>,
+    pub excluded: BTreeSet<TablePart>,
 }
 
 impl Kept {
@@ -41,8 +48,8 @@ impl Kept {
     /// All but the guards.
     pub fn reads(&self) -> Reads {
         let mut reads = self.lasting.clone();
-        reads.points.extend(self.locks.iter().map(|(key, stamp)| PointRead { key: key.clone(), stamp: Some(*stamp) }));
-        reads.points.extend(self.pins.iter().map(|key| PointRead { key: key.clone(), stamp: None }));
+        reads.points.extend(self.locks.iter().map(|(key, stamp)| PointRead::of_version(key, *stamp)));
+        reads.points.extend(self.pins.iter().map(PointRead::of_existence));
         reads
     }
 }
@@ -60,6 +67,11 @@ impl Txn {
     /// A handle whose reads the commit checks at either level.
     pub fn with_lasting_reads(&self) -> Self {
         self.with_span(ReadSpan::Lasting)
+    }
+
+    /// A handle whose reads are like any statement's, whatever this one's are.
+    pub fn with_plain_reads(&self) -> Self {
+        Self { span: ReadSpan::ByLevel, ..self.clone() }
     }
 
     /// A handle whose reads are guards. See [`Self::commit`].
@@ -107,12 +119,28 @@ impl Txn {
         }
     }
 
+    /// When a statement has ended well.
+    pub(super) fn keep_what_outlasts_statement(&self) {
+        let state = &mut *self.state();
+        if self.forgets_reads() {
+            state.kept.objects.extend(state.dependencies.drain(..));
+        }
+
+        // Locked rows vouch for the passing reads that led to them, unless those were made at an earlier time.
+        let Reads { points, ranges } = std::mem::take(&mut state.passing_reads);
+        if state.time.at < state.time.floor {
+            state.reads.points.extend(points);
+            state.reads.ranges.extend(ranges);
+        }
+    }
+
     /// Between statements: drops the last one's reads and its time.
     pub(super) fn forget_statement(&self, state: &mut State) {
         // The commit must still come after all that was seen.
         self.db().replica().observe(state.time.at.max(state.time.floor));
         state.time = Time::default();
         state.reads = Reads::default();
+        state.footprint_bytes = 0;
         state.depends_on_whole_catalog = false;
 
         state.kept.locks.extend(std::mem::take(&mut state.locked).into_iter().map(|(key, row)| (key, row.stamp())));
@@ -136,6 +164,7 @@ impl Txn {
             wanted.extend(keys.filter(|key| !is_safe(key)).cloned());
         }
         Box::pin(async move {
+            self.use_tables(&[]).await?;
             let mut are_all_there = true;
             let note = |keys: Vec<Key>, locked: crate::serve::Locked| {
                 let state = &mut *self.state();

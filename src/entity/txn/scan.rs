@@ -199,8 +199,10 @@ impl Cursor {
             let rows = overlay(rows, &self.writes, &range, self.reverse);
             if self.txn.tracks_reads(&state.time) {
                 state.row_sizes.note(range.table, bytes, count);
-                let group = self.group.clone();
-                self.txn.note_range(state, RangeRead { range, group, as_of, rows: count + rows_pushed_down });
+                let (group, footprint) =
+                    (self.group.clone(), self.txn.footprint.as_deref().cloned().unwrap_or_default());
+                self.txn
+                    .note_range(state, RangeRead { range, group, as_of, rows: count + rows_pushed_down, footprint });
             }
 
             match rest {

@@ -146,11 +146,16 @@ impl Txn {
     }
 
     /// Whether all that a transaction in `state` has used of its catalog is the same in `other`.
-    fn uses_nothing_changed(&self, state: &State, other: &CatalogSnapshot) -> bool {
+    pub(super) fn uses_nothing_changed(&self, state: &State, other: &CatalogSnapshot) -> bool {
         if state.depends_on_whole_catalog {
             return other.metadata.changes_since(&*state.catalog.metadata).is_empty();
         }
         state.dependencies.iter().all(|object| self.is_unchanged(*object, &state.catalog, other))
+            && state
+                .kept
+                .objects
+                .iter()
+                .all(|object| state.catalog.metadata.work_survives_in(&*other.metadata, *object))
     }
 
     fn is_unchanged(&self, object: Oid, old: &CatalogSnapshot, new: &CatalogSnapshot) -> bool {

@@ -50,6 +50,7 @@ impl State {
 
     fn memory_bytes(&self) -> usize {
         self.work.writes.memory_bytes()
+            + self.footprint_bytes
             + (self.reads.len() + self.passing_reads.len() + self.locked.len() + self.kept.len()) * READ_OVERHEAD_BYTES
     }
 }

@@ -13,7 +13,7 @@ use crate::execute::{Context, Row};
 use crate::functions::{Coercion, resolve_cast};
 use crate::tree::Link;
 use henge_base::{Oid, Result};
-use henge_catalog::rows::Layout;
+use henge_catalog::rows::{Layout, locate};
 use henge_catalog::{Action, Reference};
 use henge_storage::{GroupKey, Key};
 use henge_value::Value;
@@ -106,6 +106,11 @@ impl PendingChecks {
         }
     }
 
+    /// For a tracked key: has the children that are in these places filed with their parents, if they are not.
+    pub(super) fn refile_from(&mut self, link: &Arc<Link>, left: Whereabouts) {
+        merge(&mut self.of(link).left, left);
+    }
+
     pub fn forget_missing(&mut self) {
         self.links.values_mut().for_each(|changes| changes.missing.clear());
     }
@@ -138,24 +143,26 @@ impl PendingChecks {
     }
 
     pub async fn run(mut self, context: &Context) -> Result<()> {
-        let (guarding, lasting) = (with_guard_reads(context), with_lasting_reads(context));
-        let context_for = |link: &Link| if link.parent.is_adopted() { &lasting } else { &guarding };
-        let mut cascade = Cascade { context, rules: BTreeMap::new(), doubts: Vec::new(), left: BTreeMap::new() };
+        let guarding = with_guard_reads(context);
+        let mut cascade =
+            Cascade { context: &guarding, rules: BTreeMap::new(), doubts: Vec::new(), left: BTreeMap::new() };
         loop {
             pause(context).await?;
             // Children are refiled only when no action is left to run, so that none moves just before it is deleted.
             let Some((_, Changes { link, missing, deleted, rekeyed, left })) = self.links.pop_first() else {
                 let Some((_, (link, left))) = cascade.left.pop_first() else { break };
-                cascade.context = context_for(&link);
                 self.absorb(cascade.refile(&link, &left).await?);
                 continue;
             };
-            cascade.context = context_for(&link);
             if context.txn.forgets_reads() {
                 let gone = deleted.iter().chain(rekeyed.keys()).chain(left.keys());
                 context.txn.claim_removal(gone.filter_map(|values| parent_key(&link, values, context))).await?;
                 let successors = rekeyed.iter().map(|(old, new)| (old.clone(), Some(new.clone())));
-                context.pending.note_gone(&link, deleted.iter().map(|old| (old.clone(), None)).chain(successors));
+                context.pending.note_gone(
+                    &link,
+                    deleted.iter().map(|old| (old.clone(), None)).chain(successors),
+                    &left,
+                );
             }
 
             if !left.is_empty() {
@@ -185,30 +192,33 @@ fn with_guard_reads(context: &Context) -> Context {
     Context { txn: context.txn.with_guard_reads(), ..context.clone() }
 }
 
-/// For the keys to an adopted table, where what is found also decides the groups that rows are filed under.
-fn with_lasting_reads(context: &Context) -> Context {
-    Context { txn: context.txn.with_lasting_reads(), ..context.clone() }
-}
-
 /// The row or index entry that exists while a parent has these values. `None` if none can have them.
 fn parent_key(link: &Link, values: &[Value], context: &Context) -> Option<Key> {
     link.to_parent.layout.lookup_key(context.txn.db(), link.to_parent.prefix.iter().map(|place| &values[*place]))
 }
 
-/// The groups of those parents that exist. At READ COMMITTED they can then not be deleted.
+/// The groups of those parents that exist. At READ COMMITTED they can then be neither deleted nor moved.
 async fn pinned_parents(
     link: &Link,
     wanted: &BTreeSet<Values>,
     near: Option<&GroupKey>,
     context: &Context,
 ) -> Result<BTreeMap<Values, GroupKey>> {
-    if !context.txn.options().read_committed {
-        return link.parent_groups(wanted.iter(), near, context).await;
+    let (txn, groups) = (&context.txn, link.parent_groups(wanted.iter(), near, context).await?);
+    if !txn.options().read_committed {
+        return Ok(groups);
     }
-    let groups = link.parent_groups(wanted.iter(), near, &with_lasting_reads(context)).await?;
-    let keys: Vec<Key> = groups.keys().filter_map(|values| parent_key(link, values, context)).collect();
-    // Finding a key pins it.
-    context.txn.exist(&keys).await?;
+
+    // Finding a key pins it. A row's own key holds its group, so a move deletes that key.
+    let mut entries: Vec<Key> = groups.keys().filter_map(|values| parent_key(link, values, context)).collect();
+    txn.exist(&entries).await?;
+    entries.retain(|key| key.group().root() != link.parent.group_root);
+    let rows: Vec<Key> = locate::row_keys(txn, &link.parent, &entries).await?.into_iter().flatten().collect();
+    txn.exist(&rows).await?;
+
+    // Any other key than the primary one can pass to another row without being deleted.
+    entries.retain(|key| link.parent.locator().is_none_or(|locator| locator.storage != key.table()));
+    txn.with_lasting_reads().get_many(&entries).await?;
     Ok(groups)
 }
 
@@ -371,13 +381,13 @@ fn referenced_keys(link: &Link, children: Vec<&Row>, context: &Context) -> Resul
 /// Fails if one of the keys now has a child and no parent.
 pub async fn check(link: &Link, cause: Cause, keys: BTreeSet<Values>, context: &Context) -> Result<()> {
     let missing = without_parent(link, keys, context).await?;
-    let context = &if link.parent.is_adopted() { with_lasting_reads(context) } else { with_guard_reads(context) };
+    let context = &with_guard_reads(context);
     let Some(first) = missing.first() else { return Ok(()) };
     // An immediate check's child was written by this very statement, so there is no need to search for it.
     if cause == Cause::ChildWritten && !link.constraint.deferrable {
         return Err(errors::missing_parent(link, first, &context.session));
     }
-    let waiting = missing.iter().map(|key| (key.clone(), BTreeSet::from([link.waiting_group(context)]))).collect();
+    let waiting = link.all_waiting(missing.iter(), context);
     let Some(orphan) = link.children_left(&missing, &waiting, 1, context).await?.into_iter().next() else {
         return Ok(());
     };

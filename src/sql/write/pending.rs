@@ -2,6 +2,7 @@
 
 use super::foreign_keys::{Cause, PendingChecks, check};
 use super::link::Values;
+use super::tracking::Whereabouts;
 use crate::execute::Context;
 use crate::parse::{QualifiedName, name_parts};
 use crate::tree::Link;
@@ -41,6 +42,8 @@ struct Deferred {
     checks: OrdMap<(Oid, Oid, Cause), OrdSet<Values>>,
     /// At READ COMMITTED, by child table and constraint: the parent keys that have gone, and their successors.
     gone: OrdMap<(Oid, Oid), OrdMap<Values, Option<Values>>>,
+    /// Likewise, for tracked keys: each parent key, with a group that it has left.
+    left: OrdMap<(Oid, Oid), OrdSet<(Values, GroupKey)>>,
     /// What SET CONSTRAINTS said of all constraints, and since then of single ones.
     all_deferred: Option<bool>,
     deferred: OrdMap<Oid, bool>,
@@ -120,8 +123,18 @@ impl PendingWork {
         [Cause::ChildWritten, Cause::ParentGone].into_iter().filter_map(keys).any(|keys| keys.contains(key))
     }
 
-    pub(super) fn note_gone(&self, link: &Link, keys: impl Iterator<Item = (Values, Option<Values>)>) {
-        self.with(|rare| rare.gone.entry((link.child.id, link.constraint.id)).or_default().extend(keys));
+    pub(super) fn note_gone(
+        &self,
+        link: &Link,
+        keys: impl Iterator<Item = (Values, Option<Values>)>,
+        left: &Whereabouts,
+    ) {
+        let name = (link.child.id, link.constraint.id);
+        let places = left.iter().flat_map(|(key, groups)| groups.iter().map(|group| (key.clone(), group.clone())));
+        self.with(|rare| {
+            rare.gone.entry(name).or_default().extend(keys);
+            rare.left.entry(name).or_default().extend(places);
+        });
     }
 
     pub(super) fn defer(&self, link: &Link, cause: Cause, keys: impl IntoIterator<Item = Values>) {
@@ -138,14 +151,21 @@ async fn run_checks(context: &Context, due: impl Fn(&Constraint) -> bool) -> Res
             if !due(reference.constraint) {
                 continue;
             }
-            check(&*Link::new(&catalog, reference)?, cause, keys.into_iter().collect(), context).await?;
+            let link = Link::new(&catalog, reference)?;
+            if link.group_position.is_some() && context.txn.forgets_reads() {
+                // A rival may have supplied the parents for which these children wait.
+                let mut checks = PendingChecks::default();
+                checks.refile_from(&link, link.all_waiting(keys.iter(), context));
+                checks.run(context).await?;
+            }
+            check(&link, cause, keys.into_iter().collect(), context).await?;
         }
         context.pending.with(|rare| rare.checks.remove(&name));
     }
     Ok(())
 }
 
-/// Deals again with the children of every parent key that is still gone, since a rival may have added some.
+/// Deals again with the children of every parent key that has moved or is still gone, since a rival may have added some.
 pub async fn recheck(context: &Context) -> Result<()> {
     let (catalog, mut checks) = (context.txn.catalog(), PendingChecks::default());
     for ((child, constraint), keys) in context.pending.with(|rare| rare.gone.clone()) {
@@ -155,6 +175,11 @@ pub async fn recheck(context: &Context) -> Result<()> {
         for old in link.without_parent(keys.keys().cloned().collect(), context).await? {
             let successor = keys[&old].clone();
             checks.key_gone(&link, old, successor);
+        }
+        for (key, group) in
+            context.pending.with(|rare| rare.left.get(&(child, constraint)).cloned()).unwrap_or_default()
+        {
+            checks.refile_from(&link, [(key, [group].into())].into());
         }
     }
     checks.run(context).await?;

@@ -6,8 +6,9 @@
 //! notes where its children were left, and they are refiled as the statement ends. Refiling is an update, so it moves
 //! the children's own children in turn.
 //!
-//! A child reads where its parent is, and a parent that moves reads the range of its children. Both are reads of the
-//! serializable transaction, so a move and a new child that miss each other cannot both commit.
+//! A child reads where its parent is, and a parent that moves reads the range of its children. The commit checks both
+//! reads, so a move and a new child that miss each other cannot both commit. At READ COMMITTED the first read is a pin,
+//! and the second a guard.
 
 use super::RowPages;
 use super::link::{Values, path_to_parent};
@@ -55,6 +56,11 @@ pub async fn routed_group(txn: &Txn, table: &Table, index: Oid, value: &Value) -
 impl Link {
     pub(super) fn waiting_group(&self, context: &Context) -> GroupKey {
         context.txn.db().group(self.child.group_root, WAITING_GROUP)
+    }
+
+    /// Where the children of parents that are missing wait.
+    pub(super) fn all_waiting<'a>(&self, keys: impl Iterator<Item = &'a Values>, context: &Context) -> Whereabouts {
+        keys.map(|key| (key.clone(), BTreeSet::from([self.waiting_group(context)]))).collect()
     }
 
     /// The groups of those parents that exist.
