@@ -7,6 +7,7 @@
 //!
 //! Beside it are the layouts that turn its objects into keys and values: [`rows`], [`queue`] and [`sequence`].
 
+mod extensions;
 mod governed;
 mod names;
 mod objects;
@@ -18,14 +19,17 @@ pub mod rows;
 pub mod sequence;
 mod stored;
 mod table;
+mod types;
 mod versioned;
 
+pub use extensions::Extension;
 pub use names::{NameScope, Relation, SYSTEM_SCHEMAS, quote_identifier};
 pub use objects::{Database, Object, Role, Schema, Sequence, View, ViewColumn};
 pub use password::ScramVerifier;
 pub use placement::{HIDDEN_GROUP, Placement, TrackedKey, is_group_column};
 pub use privileges::{Grant, PUBLIC, Privilege};
 pub use table::*;
+pub use types::{CompositeDefinition, DomainCheck, DomainDefinition, TypeAttribute, TypeDefinition, UserType};
 pub use versioned::TxnCatalog;
 
 use henge_base::Oid;
@@ -106,6 +110,7 @@ impl Catalog {
         table, tables: Table;
         view, views: View;
         sequence, sequences: Sequence;
+        user_type, user_types: UserType;
     }
 
     pub fn object(&self, id: Oid) -> Option<&Object> {
@@ -141,10 +146,11 @@ impl Catalog {
         referrers.flat_map(|referrer| referrer.references()).filter(|reference| reference.key.parent == table.id)
     }
 
-    /// Whether the object, or for an index its table, is the same in the other catalog.
+    /// Whether the object, or for an index its table, is the same in the other catalog, as are the types that it uses.
     pub fn same_object(&self, other: &Self, object: Oid) -> bool {
         let holder = |catalog: &Self| *catalog.index_tables.get(&object).unwrap_or(&object);
         self.object(holder(self)) == other.object(holder(other))
+            && self.type_of(holder(self)).is_none_or(|data_type| self.same_type(other, data_type))
     }
 
     /// Whether the same foreign keys point at the object in the other catalog. They are stored with their own tables.

@@ -57,7 +57,7 @@ impl<'a> Relation<'a> {
 }
 
 impl Catalog {
-    fn named(&self, parent: Oid, name: &str) -> Option<Oid> {
+    pub(crate) fn named(&self, parent: Oid, name: &str) -> Option<Oid> {
         self.names.get(&parent)?.get(name).copied()
     }
 

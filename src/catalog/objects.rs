@@ -1,6 +1,6 @@
 //! The catalog's objects, apart from tables.
 
-use crate::{Catalog, DATABASE_NAMES, Grant, PUBLIC, Privilege, ROLE_NAMES, Table};
+use crate::{Catalog, DATABASE_NAMES, Extension, Grant, PUBLIC, Privilege, ROLE_NAMES, Table, UserType};
 use henge_base::Oid;
 use henge_value::DataType;
 use serde::{Deserialize, Serialize};
@@ -17,12 +17,22 @@ pub struct Database {
     /// For the sessions of one role in this database, or under `PUBLIC`, for those of every role.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub settings: BTreeMap<Oid, Vec<(String, String)>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub extensions: Vec<Extension>,
 }
 
 impl Database {
     pub fn new(id: Oid, name: &str, owner: Oid) -> Self {
         let grants = vec![Grant::plain(PUBLIC, Privilege::Connect), Grant::plain(PUBLIC, Privilege::Temporary)];
-        Self { id, name: name.to_owned(), owner, grants, comment: None, settings: BTreeMap::new() }
+        Self {
+            id,
+            name: name.to_owned(),
+            owner,
+            grants,
+            comment: None,
+            settings: BTreeMap::new(),
+            extensions: Vec::new(),
+        }
     }
 }
 
@@ -184,7 +194,7 @@ macro_rules! object_kinds {
     };
 }
 
-object_kinds!(Database, Schema, Table, View, Sequence, Role);
+object_kinds!(Database, Schema, Table, View, Sequence, Role, UserType);
 
 impl Object {
     /// What its name is unique within: a relation's schema, or a schema's database.
@@ -196,6 +206,7 @@ impl Object {
             Self::Table(table) => table.schema,
             Self::View(view) => view.schema,
             Self::Sequence(sequence) => sequence.schema,
+            Self::UserType(found) => found.schema,
         }
     }
 
@@ -209,6 +220,7 @@ impl Object {
             Self::View(_) => "view",
             Self::Sequence(_) => "sequence",
             Self::Role(_) => "role",
+            Self::UserType(_) => "type",
         }
     }
 
@@ -220,6 +232,7 @@ impl Object {
             Self::Table(object) => Some((object.owner, &object.grants)),
             Self::View(object) => Some((object.owner, &object.grants)),
             Self::Sequence(object) => Some((object.owner, &object.grants)),
+            Self::UserType(object) => Some((object.owner, &object.grants)),
             Self::Role(_) => None,
         }
     }
@@ -237,6 +250,7 @@ impl Object {
             Self::Table(object) => fields!(object),
             Self::View(object) => fields!(object),
             Self::Sequence(object) => fields!(object),
+            Self::UserType(object) => fields!(object),
             Self::Role(_) => None,
         }
     }

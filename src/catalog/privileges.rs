@@ -37,6 +37,7 @@ impl Privilege {
             Object::Schema(_) => &[Usage, Create],
             Object::Table(_) | Object::View(_) => &[Insert, Select, Update, Delete, Truncate, References, Trigger],
             Object::Sequence(_) => &[Select, Update, Usage],
+            Object::UserType(_) => &[Usage],
             Object::Role(_) => &[],
         }
     }
@@ -160,6 +161,10 @@ impl Catalog {
 
     /// The object whose privileges keep the role from reading the relation.
     fn lacks_for_reading(&self, role: Oid, relation: Oid) -> Option<Oid> {
+        // A plan depends on the types and extensions that it uses too, and those have no rows to hide.
+        if self.user_type(relation).is_some() || self.database(relation).is_some() {
+            return None;
+        }
         let schema = self.relation(relation).map(Relation::schema);
         let closed_schema = schema.filter(|schema| !self.has_privilege(role, *schema, Privilege::Usage));
         closed_schema.or_else(|| (!self.has_privilege(role, relation, Privilege::Select)).then_some(relation))

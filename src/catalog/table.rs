@@ -141,9 +141,9 @@ pub struct Index {
 }
 
 impl Index {
-    /// Whether a row has one entry for each element of an array, and so none for an empty one.
+    /// Whether a row has one entry for each element or term of a value, and so none for an empty one.
     pub fn is_repeated(&self) -> bool {
-        self.keys.iter().any(|key| matches!(key.source, KeySource::Elements(_)))
+        self.keys.iter().any(KeyPart::is_repeated)
     }
 }
 
@@ -157,16 +157,49 @@ pub enum IndexState {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeyPart {
     pub source: KeySource,
-    /// For `Elements`, the type of one element.
+    /// For a repeated part, the type of one element or term.
     pub data_type: DataType,
     pub descending: bool,
     pub nulls_first: bool,
+    /// Set if the index holds the terms that this class finds in the source, which is then never a `Column`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub terms: Option<OperatorClass>,
+}
+
+impl KeyPart {
+    /// Of an index's repeated parts, each entry has a value for one, and NULL for the others.
+    pub fn is_repeated(&self) -> bool {
+        self.terms.is_some() || matches!(self.source, KeySource::Elements(_))
+    }
+}
+
+/// A way to take a value apart for a GIN index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OperatorClass {
+    Array,
+    Jsonb,
+    JsonbPath,
+    TsVector,
+    Trigram,
+}
+
+impl OperatorClass {
+    pub const ALL: [Self; 5] = [Self::Array, Self::Jsonb, Self::JsonbPath, Self::TsVector, Self::Trigram];
+
+    pub fn name(self) -> &'static str {
+        ["array_ops", "jsonb_ops", "jsonb_path_ops", "tsvector_ops", "gin_trgm_ops"][self as usize]
+    }
+
+    /// Whether its type has it unless DDL names another.
+    pub fn is_default(self) -> bool {
+        !matches!(self, Self::JsonbPath | Self::Trigram)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum KeySource {
     Column(ColumnId),
-    /// Each distinct element of an array column, apart from NULL.
+    /// Each distinct element of an array column, apart from NULL, or each of a column's `terms`.
     Elements(ColumnId),
     Expression(String),
 }

@@ -7,7 +7,7 @@ use henge_catalog::rows::Layout;
 use henge_shard::Node;
 use henge_sql::HostedTables;
 use henge_sql::execute::{Context, Row};
-use henge_value::{Utc, Value, key};
+use henge_value::{Value, key};
 
 pub struct ClusterTables {
     node: Node,
@@ -89,10 +89,9 @@ fn nodes(status: &ClusterStatus) -> Vec<Row> {
 fn name_group(catalog: &Catalog, root: Oid, mut values: &[u8]) -> Option<(String, String)> {
     let table = catalog.tables().find(|table| table.group_root == root && table.root.is_none())?;
     let layout = Layout::of_table(table);
-    let parts =
-        layout.parts.iter().take(layout.group_len).map(|part| {
-            Some(key::decode(&mut values, part.data_type, part.order()).ok()?.to_text(part.data_type, &Utc))
-        });
+    let parts = layout.parts.iter().take(layout.group_len).map(|part| {
+        Some(key::decode(&mut values, part.data_type, part.order()).ok()?.to_text(part.data_type, catalog))
+    });
     Some((catalog.qualified_name(table.schema, &table.name), parts.collect::<Option<Vec<_>>>()?.join(", ")))
 }
 

@@ -1,9 +1,9 @@
 //! What functions and system tables know of the session and the statement that use them.
 
 use crate::statistics::Statistics;
-use henge_base::{Env, Oid};
+use henge_base::{Env, Error, Oid};
 use henge_catalog::{Catalog, NameScope};
-use henge_value::Zone;
+use henge_value::{DataType, Zone};
 use std::sync::Arc;
 
 /// A session's settings, for `current_setting` and `pg_settings`.
@@ -45,6 +45,20 @@ pub struct SessionContext {
 }
 
 impl SessionContext {
+    /// With its schema only if the search path would not find it.
+    pub fn type_name(&self, data_type: DataType) -> String {
+        self.catalog.type_name(data_type, Some(self.scope()))
+    }
+
+    pub fn type_with_oid(&self, oid: Oid) -> Option<DataType> {
+        self.catalog.type_with_oid(self.database, oid)
+    }
+
+    /// Gives their names to the users' types that an error mentions.
+    pub fn name_types(&self, error: Error) -> Error {
+        self.catalog.name_types(error, self.scope())
+    }
+
     pub fn scope(&self) -> NameScope<'_> {
         NameScope { database: self.database, role: self.role, search_path: &self.search_path }
     }

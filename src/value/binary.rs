@@ -2,9 +2,10 @@
 
 use crate::array::DIMENSIONS_MAX;
 use crate::text::{char_byte, char_value};
-use crate::{Array, Base, DataType, Digits, Dimension, Interval, Numeric, Utc, Value, checked_utf8, datetime};
+use crate::types::record;
+use crate::{Array, Base, DataType, Digits, Dimension, Interval, Numeric, TextContext, Value, checked_utf8, datetime};
 use bytes::{Buf, BufMut, TryGetError};
-use henge_base::{Error, Result, err};
+use henge_base::{Error, Oid, Result, err};
 
 const JSONB_VERSION: u8 = 1;
 const NUMERIC_NEGATIVE: u16 = 0x4000;
@@ -12,22 +13,22 @@ const NUMERIC_NAN: u16 = 0xc000;
 const NUMERIC_INFINITY: u16 = 0xd000;
 const NUMERIC_NEGATIVE_INFINITY: u16 = 0xf000;
 
-fn malformed() -> Error {
+pub(crate) fn malformed() -> Error {
     err!(INVALID_BINARY_REPRESENTATION, "incorrect binary data format")
 }
 
-fn cut_short(_: TryGetError) -> Error {
+pub(crate) fn cut_short(_: TryGetError) -> Error {
     malformed()
 }
 
 impl Value {
-    pub fn from_binary(mut bytes: &[u8], data_type: DataType) -> Result<Value> {
-        let value = read(&mut bytes, data_type)?;
+    pub fn from_binary(mut bytes: &[u8], data_type: DataType, context: &dyn TextContext) -> Result<Value> {
+        let value = read(&mut bytes, data_type, context)?;
         if bytes.is_empty() { value.fit(data_type, false) } else { Err(malformed()) }
     }
 
     /// Appends the binary form, without its length. NULL appends nothing.
-    pub fn to_binary(&self, data_type: DataType, out: &mut Vec<u8>) {
+    pub fn to_binary(&self, data_type: DataType, context: &dyn TextContext, out: &mut Vec<u8>) {
         match self {
             Self::Null => {}
             Self::Bool(value) => out.push(u8::from(*value)),
@@ -53,21 +54,20 @@ impl Value {
                 out.push(JSONB_VERSION);
                 out.put_slice(json.to_string().as_bytes());
             }
-            Self::Array(array) => write_array(array, data_type.element().unwrap_or(data_type), out),
-            Self::Record(record) => {
-                out.put_u32(record.values.len() as u32);
-                for (value, (_, field_type)) in record.values.iter().zip(&*record.fields) {
-                    out.put_u32(field_type.oid());
-                    write_with_length(value, *field_type, out);
-                }
-            }
+            Self::Array(array) => write_array(array, data_type.element().unwrap_or(data_type), context, out),
+            Self::Record(record) => record::write_binary(record, context, out),
+            Self::Enum(_) | Self::Padded(_) => out.put_slice(self.to_text(data_type, context).as_bytes()),
+            Self::Boxed(boxed) => boxed.datum().write_binary(data_type, out),
         }
     }
 }
 
-fn read(input: &mut &[u8], data_type: DataType) -> Result<Value> {
+fn read(input: &mut &[u8], data_type: DataType, context: &dyn TextContext) -> Result<Value> {
     if let Some(element_type) = data_type.element() {
-        return read_array(input, element_type).map(Value::from);
+        return read_array(input, element_type, context).map(Value::from);
+    }
+    if let Some(module) = data_type.base.input() {
+        return (module.from_binary)(std::mem::take(input), data_type);
     }
     let timestamp = |micros: i64| match datetime::is_finite(micros) {
         true => datetime::checked_timestamp(micros.into()),
@@ -100,23 +100,39 @@ fn read(input: &mut &[u8], data_type: DataType) -> Result<Value> {
             months: input.try_get_i32().map_err(cut_short)?,
         }
         .into(),
+        Base::Record | Base::Composite(_) => record::read_binary(input, data_type, context)?,
         Base::Char => char_value(input.try_get_u8().map_err(cut_short)?),
         Base::Jsonb if input.try_get_u8().map_err(cut_short)? != JSONB_VERSION => return Err(malformed()),
-        _ => Value::parse_text(checked_utf8(std::mem::take(input))?, data_type, &Utc)?,
+        _ => Value::parse_text(checked_utf8(std::mem::take(input))?, data_type, context)?,
     })
 }
 
-fn write_with_length(value: &Value, data_type: DataType, out: &mut Vec<u8>) {
+pub(crate) fn read_with_length(input: &mut &[u8], data_type: DataType, context: &dyn TextContext) -> Result<Value> {
+    match input.try_get_i32().map_err(cut_short)? {
+        -1 => Ok(Value::Null),
+        length => Value::from_binary(input.split_off(..length as usize).ok_or_else(malformed)?, data_type, context),
+    }
+}
+
+impl DataType {
+    /// Whether an element or field of this type may come marked with that OID.
+    pub(crate) fn accepts_binary_of(self, oid: Oid) -> bool {
+        let is_alike = |sent: Self| sent.category() == 'S' && self.category() == 'S';
+        oid == self.oid() || oid == self.without_domain().oid() || Self::from_oid(oid).is_some_and(is_alike)
+    }
+}
+
+pub(crate) fn write_with_length(value: &Value, data_type: DataType, context: &dyn TextContext, out: &mut Vec<u8>) {
     out.put_i32(-1);
     if !value.is_null() {
         let start = out.len();
-        value.to_binary(data_type, out);
+        value.to_binary(data_type, context, out);
         let length = (out.len() - start) as u32;
         out[start - 4..start].copy_from_slice(&length.to_be_bytes());
     }
 }
 
-fn write_array(array: &Array, element_type: DataType, out: &mut Vec<u8>) {
+fn write_array(array: &Array, element_type: DataType, context: &dyn TextContext, out: &mut Vec<u8>) {
     out.put_u32(array.dimensions.len() as u32);
     out.put_u32(array.elements.iter().any(Value::is_null).into());
     out.put_u32(element_type.oid());
@@ -124,10 +140,10 @@ fn write_array(array: &Array, element_type: DataType, out: &mut Vec<u8>) {
         out.put_u32(dimension.length);
         out.put_i32(dimension.lower);
     }
-    array.elements.iter().for_each(|element| write_with_length(element, element_type, out));
+    array.elements.iter().for_each(|element| write_with_length(element, element_type, context, out));
 }
 
-fn read_array(input: &mut &[u8], element_type: DataType) -> Result<Array> {
+fn read_array(input: &mut &[u8], element_type: DataType, context: &dyn TextContext) -> Result<Array> {
     let (dimension_count, _has_nulls, oid) = (
         input.try_get_u32().map_err(cut_short)?,
         input.try_get_u32().map_err(cut_short)?,
@@ -136,8 +152,7 @@ fn read_array(input: &mut &[u8], element_type: DataType) -> Result<Array> {
     if dimension_count as usize > DIMENSIONS_MAX {
         return Err(malformed());
     }
-    let is_alike = |sent: DataType| sent.category() == 'S' && element_type.category() == 'S';
-    if oid != element_type.oid() && !DataType::from_oid(oid).is_some_and(is_alike) {
+    if !element_type.accepts_binary_of(oid) {
         return Err(err!(DATATYPE_MISMATCH, "binary data has array element type {oid} instead of {element_type}"));
     }
     let dimensions = (0..dimension_count).map(|_| {
@@ -148,10 +163,7 @@ fn read_array(input: &mut &[u8], element_type: DataType) -> Result<Array> {
     });
     let dimensions = dimensions.collect::<Result<Vec<_>>>()?;
     Array::check_size(Array::element_count(&dimensions))?;
-    let elements = (0..Array::element_count(&dimensions)).map(|_| match input.try_get_i32().map_err(cut_short)? {
-        -1 => Ok(Value::Null),
-        length => Value::from_binary(input.split_off(..length as usize).ok_or_else(malformed)?, element_type),
-    });
+    let elements = (0..Array::element_count(&dimensions)).map(|_| read_with_length(input, element_type, context));
     Array::new(&dimensions, elements.collect::<Result<_>>()?)
 }
 

@@ -1,6 +1,12 @@
 //! SQL types, with PostgreSQL's names, OIDs and type modifiers.
+//!
+//! A type that a user has made is known here by its id in the catalog. An enum or composite type is a [`Base`] of its
+//! own. A domain is a mark on the type that it restricts, so whatever works on that type works on the domain.
 
 use crate::datetime::IntervalFields;
+use crate::types::json_path::JsonPath;
+use crate::types::search::{Configuration, TsQuery, TsVector};
+use crate::types::{Bits, Citext, Input, MacAddress, Network, Ranges, TimeTz};
 use henge_base::{Error, Oid, Result, err};
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -12,7 +18,25 @@ pub struct DataType {
     pub is_array: bool,
     /// PostgreSQL's `atttypmod`: a length or precision, or -1.
     pub typmod: i32,
+    #[serde(default)]
+    pub domain: Option<Domain>,
 }
+
+/// The domain that a type is, or that its elements are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Domain {
+    pub id: Oid,
+    /// Whether the domain's own values are arrays.
+    pub is_array: bool,
+}
+
+/// A user's type has its id as its OID, and its array has the same with this bit set.
+const USER_ARRAY_BIT: Oid = 1 << 30;
+
+const ANY_ENUM: TypeInfo =
+    TypeInfo { name: "anyenum", sql_name: "anyenum", oid: 3500, array_oid: 0, length: 4, category: 'E' };
+const ANY_COMPOSITE: TypeInfo =
+    TypeInfo { name: "record", sql_name: "record", oid: 2249, array_oid: 0, length: -1, category: 'C' };
 
 /// What `pg_type` says of a base type.
 pub struct TypeInfo {
@@ -25,20 +49,40 @@ pub struct TypeInfo {
 }
 
 macro_rules! base_types {
-    ($($base:ident $constant:ident $name:literal $sql:literal $oid:literal $array:literal $length:literal $category:literal;)*) => {
+    ($($base:ident $constant:ident $name:literal $sql:literal $oid:literal $array:literal $length:literal $category:literal
+        $(=> $datum:ty)?;)*) => {
         /// Stored catalogs hold these by name, so none may be renamed.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-        pub enum Base { $($base),* }
+        pub enum Base {
+            $($base,)*
+            Enum(Oid),
+            /// A composite type, or the rows of the table or view with this id.
+            Composite(Oid),
+        }
 
         impl Base {
+            /// The built-in ones.
             pub const ALL: &[Base] = &[$(Base::$base),*];
 
+            pub(crate) fn input(self) -> Option<Input> {
+                match self {
+                    $($(Base::$base => Some(Input::of::<$datum>()),)?)*
+                    _ => None,
+                }
+            }
+
+            /// For a user's type, only what all of its kind have in common.
             pub const fn info(self) -> &'static TypeInfo {
-                match self {$(
-                    Base::$base => &TypeInfo {
-                        name: $name, sql_name: $sql, oid: $oid, array_oid: $array, length: $length, category: $category,
-                    },
-                )*}
+                match self {
+                    Base::Enum(_) => &ANY_ENUM,
+                    Base::Composite(_) => &ANY_COMPOSITE,
+                    $(
+                        Base::$base => &TypeInfo {
+                            name: $name, sql_name: $sql, oid: $oid, array_oid: $array, length: $length,
+                            category: $category,
+                        },
+                    )*
+                }
             }
         }
 
@@ -81,6 +125,30 @@ base_types! {
     RegRole REGROLE "regrole" "regrole" 4096 4097 4 'N';
     Int2Vector INT2VECTOR "int2vector" "int2vector" 22 1006 -1 'A';
     OidVector OIDVECTOR "oidvector" "oidvector" 30 1013 -1 'A';
+    TimeTz TIMETZ "timetz" "time with time zone" 1266 1270 12 'D' => TimeTz;
+    Inet INET "inet" "inet" 869 1041 -1 'I' => Network;
+    Cidr CIDR "cidr" "cidr" 650 651 -1 'I' => Network;
+    Macaddr MACADDR "macaddr" "macaddr" 829 1040 6 'U' => MacAddress;
+    Macaddr8 MACADDR8 "macaddr8" "macaddr8" 774 775 8 'U' => MacAddress;
+    Bit BIT "bit" "bit" 1560 1561 -1 'V' => Bits;
+    Varbit VARBIT "varbit" "bit varying" 1562 1563 -1 'V' => Bits;
+    Citext CITEXT "citext" "citext" 15000 15001 -1 'S' => Citext;
+    Int4Range INT4RANGE "int4range" "int4range" 3904 3905 -1 'R' => Ranges;
+    Int8Range INT8RANGE "int8range" "int8range" 3926 3927 -1 'R' => Ranges;
+    NumRange NUMRANGE "numrange" "numrange" 3906 3907 -1 'R' => Ranges;
+    DateRange DATERANGE "daterange" "daterange" 3912 3913 -1 'R' => Ranges;
+    TsRange TSRANGE "tsrange" "tsrange" 3908 3909 -1 'R' => Ranges;
+    TstzRange TSTZRANGE "tstzrange" "tstzrange" 3910 3911 -1 'R' => Ranges;
+    Int4Multirange INT4MULTIRANGE "int4multirange" "int4multirange" 4451 6150 -1 'R' => Ranges;
+    Int8Multirange INT8MULTIRANGE "int8multirange" "int8multirange" 4536 6157 -1 'R' => Ranges;
+    NumMultirange NUMMULTIRANGE "nummultirange" "nummultirange" 4532 6151 -1 'R' => Ranges;
+    DateMultirange DATEMULTIRANGE "datemultirange" "datemultirange" 4535 6155 -1 'R' => Ranges;
+    TsMultirange TSMULTIRANGE "tsmultirange" "tsmultirange" 4533 6152 -1 'R' => Ranges;
+    TstzMultirange TSTZMULTIRANGE "tstzmultirange" "tstzmultirange" 4534 6153 -1 'R' => Ranges;
+    TsVector TSVECTOR "tsvector" "tsvector" 3614 3643 -1 'U' => TsVector;
+    TsQuery TSQUERY "tsquery" "tsquery" 3615 3645 -1 'U' => TsQuery;
+    RegConfig REGCONFIG "regconfig" "regconfig" 3734 3735 4 'N' => Configuration;
+    JsonPath JSONPATH "jsonpath" "jsonpath" 4072 4073 -1 'U' => JsonPath;
 }
 
 /// PostgreSQL adds the size of its length word to the modifiers of strings and numerics.
@@ -94,8 +162,29 @@ impl Base {
         matches!(self, Self::Int2 | Self::Int4 | Self::Int8)
     }
 
+    /// Whether its values are plain text, which those of `citext` are not.
     pub fn is_string(self) -> bool {
-        self.info().category == 'S'
+        matches!(self, Self::Text | Self::Varchar | Self::Bpchar | Self::Name)
+    }
+
+    /// Whether its values are rows.
+    pub fn is_record(self) -> bool {
+        matches!(self, Self::Record | Self::Composite(_))
+    }
+
+    /// Whether a module of [`crate::types`] defines it.
+    pub fn is_boxed(self) -> bool {
+        self.input().is_some()
+    }
+
+    /// The id of an enum or composite type.
+    pub fn user_type(self) -> Option<Oid> {
+        if let Self::Enum(id) | Self::Composite(id) = self { Some(id) } else { None }
+    }
+
+    /// That of the bounds, for a range or multirange. Any other type gives itself.
+    pub fn innermost(self) -> Self {
+        self.range_type().map_or(self, |family| family.subtype)
     }
 
     /// An OID that is written as its object's name.
@@ -122,7 +211,7 @@ impl Base {
 
 impl DataType {
     pub const fn of(base: Base) -> Self {
-        Self { base, is_array: false, typmod: -1 }
+        Self { base, is_array: false, typmod: -1, domain: None }
     }
 
     /// A type from its lower-case name and the numbers in parentheses: `("character varying", [20])`.
@@ -139,12 +228,12 @@ impl DataType {
         }
         match (Base::from_name(name), name, modifiers) {
             (_, "char" | "character", []) => Self::BPCHAR.with_modifiers(&[1]),
+            (_, "bit", []) => Self::BIT.with_modifiers(&[1]),
             (_, "float", [1..=24]) => Ok(Self::FLOAT4),
             (_, "float", [25..=53]) => Ok(Self::FLOAT8),
             (Some(base), ..) => Self::of(base).with_modifiers(modifiers),
-            (None, "timetz" | "time with time zone" | "money" | "inet" | "cidr" | "macaddr" | "xml" | "bit", _)
-            | (None, "varbit" | "bit varying" | "tsvector" | "tsquery" | "point" | "jsonpath" | "int4range", _)
-            | (None, "int8range" | "numrange" | "daterange" | "tsrange" | "tstzrange", _) => {
+            (None, "money" | "xml", _)
+            | (None, "point" | "line" | "lseg" | "box" | "path" | "polygon" | "circle", _) => {
                 Err(Error::unsupported(format_args!("type {name}")))
             }
             (None, ..) => Err(err!(UNDEFINED_OBJECT, "type \"{name}\" does not exist")),
@@ -161,6 +250,9 @@ impl DataType {
         let (numbers, after) = rest.split_once(')').ok_or_else(invalid)?;
         let modifiers: Result<Vec<i64>, _> = numbers.split_terminator(',').map(|each| each.trim().parse()).collect();
         let name = before.split_whitespace().chain(after.split_whitespace()).collect::<Vec<_>>().join(" ");
+        if name == "\"bit\"" && numbers.is_empty() {
+            return Ok(Self { is_array, ..Self::BIT });
+        }
         let name = if name == "\"char\"" { &name } else { name.trim_matches('"') };
         let parsed = Self::from_name(name, &modifiers.map_err(|_| invalid())?)?;
         Ok(if is_array { parsed.array() } else { parsed })
@@ -171,7 +263,8 @@ impl DataType {
         let typmod = match (self.base, modifiers) {
             (_, []) => -1,
             (Base::Varchar | Base::Bpchar, &[length @ 1..=LENGTH_MAX]) => length as i32 + TYPMOD_OFFSET,
-            (Base::Varchar | Base::Bpchar, [_]) => {
+            (Base::Bit | Base::Varbit, &[length @ 1..=LENGTH_MAX]) => length as i32,
+            (Base::Varchar | Base::Bpchar | Base::Bit | Base::Varbit, [_]) => {
                 return Err(err!(INVALID_PARAMETER_VALUE, "length for type {name} must be between 1 and {LENGTH_MAX}"));
             }
             (Base::Numeric, &[precision]) => return self.with_modifiers(&[precision, 0]),
@@ -184,20 +277,60 @@ impl DataType {
                     "NUMERIC precision must be between 1 and 1000, and scale between -1000 and 1000"
                 ));
             }
-            (Base::Time | Base::Timestamp | Base::TimestampTz, &[digits @ 0..=i64::MAX]) => digits.min(6) as i32,
+            (Base::Time | Base::TimeTz | Base::Timestamp | Base::TimestampTz, &[digits @ 0..=i64::MAX]) => {
+                digits.min(6) as i32
+            }
             (Base::Interval, &[digits @ 0..=i64::MAX]) => IntervalFields::ALL.0 << 16 | digits.min(6) as i32,
             _ => return Err(err!(SYNTAX_ERROR, "type modifier is not allowed for type \"{name}\"")),
         };
         Ok(Self { typmod, ..self })
     }
 
+    /// A built-in type. The catalog finds the others.
     pub fn from_oid(oid: Oid) -> Option<Self> {
         let scalars = Base::ALL.iter().map(|base| Self::of(*base));
         scalars.clone().chain(scalars.map(Self::array)).find(|candidate| oid != 0 && candidate.oid() == oid)
     }
 
     pub fn oid(self) -> Oid {
-        if self.is_array { self.base.info().array_oid } else { self.base.info().oid }
+        match self.user_type() {
+            Some((id, is_array)) => {
+                if is_array {
+                    id | USER_ARRAY_BIT
+                } else {
+                    id
+                }
+            }
+            None if self.is_array => self.base.info().array_oid,
+            None => self.base.info().oid,
+        }
+    }
+
+    /// The id of the user's type that this is, or is an array of, and which of the two.
+    pub fn user_type(self) -> Option<(Oid, bool)> {
+        match self.domain {
+            Some(domain) => Some((domain.id, self.is_array && !domain.is_array)),
+            None => self.base.user_type().map(|id| (id, self.is_array)),
+        }
+    }
+
+    /// What `user_type` would give for the type with that OID.
+    pub fn split_user_oid(oid: Oid) -> (Oid, bool) {
+        (oid & !USER_ARRAY_BIT, oid & USER_ARRAY_BIT != 0)
+    }
+
+    /// The id of the domain that this is. An array of a domain is none.
+    pub fn own_domain(self) -> Option<Oid> {
+        self.domain.filter(|domain| domain.is_array == self.is_array).map(|domain| domain.id)
+    }
+
+    pub fn without_domain(self) -> Self {
+        Self { domain: None, ..self }
+    }
+
+    /// What a client is told of a result, in which a domain passes for the type that it restricts.
+    pub fn as_result(self) -> Self {
+        if self.own_domain().is_some() { self.without_domain() } else { self }
     }
 
     /// `pg_type.typlen`: the size in bytes, or a negative number if it varies.
@@ -211,13 +344,14 @@ impl DataType {
 
     /// The array of this type. An array has any number of dimensions, so that of an array is itself.
     pub const fn array(self) -> Self {
-        Self { is_array: true, ..self }
+        let domain = if matches!(self.domain, Some(Domain { is_array: true, .. })) { None } else { self.domain };
+        Self { is_array: true, domain, ..self }
     }
 
     /// What subscripting gives, for arrays and for the catalog's vectors.
     pub fn element(self) -> Option<Self> {
         match self.base {
-            _ if self.is_array => Some(Self { is_array: false, ..self }),
+            _ if self.is_array => Some(Self { is_array: false, ..self.as_result() }),
             Base::Int2Vector => Some(Self::INT2),
             Base::OidVector => Some(Self::OID),
             _ => None,
@@ -229,8 +363,14 @@ impl DataType {
         (!self.is_array).then_some(self.base)
     }
 
+    /// A domain goes too, since the modifier is part of it.
     pub fn without_typmod(self) -> Self {
-        Self { typmod: -1, ..self }
+        Self { typmod: -1, domain: None, ..self }
+    }
+
+    /// As a message names it: without its modifier, unless that is part of a domain.
+    pub fn named(self) -> Self {
+        if self.domain.is_some() { self } else { self.without_typmod() }
     }
 
     pub fn same_as(self, other: Self) -> bool {
@@ -250,7 +390,8 @@ impl DataType {
 
     /// The declared digits after the seconds of a time, timestamp or interval.
     pub fn fractional_digits(self) -> Option<u32> {
-        let timed = matches!(self.base, Base::Time | Base::Timestamp | Base::TimestampTz | Base::Interval);
+        let timed =
+            matches!(self.base, Base::Time | Base::TimeTz | Base::Timestamp | Base::TimestampTz | Base::Interval);
         let digits = self.typmod & INTERVAL_ANY_PRECISION;
         (timed && digits != INTERVAL_ANY_PRECISION).then_some(digits.min(6) as u32)
     }
@@ -263,7 +404,7 @@ impl DataType {
 
     /// Whether values can be sorted, grouped and indexed.
     pub fn is_comparable(self) -> bool {
-        !matches!(self.base, Base::Json | Base::Void)
+        !matches!(self.base, Base::Json | Base::JsonPath | Base::Void)
     }
 
     /// Whether a table may have a column of this type.
@@ -272,11 +413,15 @@ impl DataType {
     }
 }
 
-/// The spelling of PostgreSQL's `format_type`.
+/// The spelling of PostgreSQL's `format_type`. A user's type shows as `type#` and its OID, for the catalog to name.
 impl fmt::Display for DataType {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = self.base.info().sql_name;
-        if let Some(limit) = self.character_limit() {
+        if self.user_type().is_some() {
+            return write!(formatter, "type#{}", self.oid());
+        } else if matches!(self.base, Base::Bit | Base::Varbit) && self.typmod >= 0 {
+            write!(formatter, "{name}({})", self.typmod)?;
+        } else if let Some(limit) = self.character_limit() {
             write!(formatter, "{name}({limit})")?;
         } else if let Some((precision, scale)) = self.precision_and_scale() {
             write!(formatter, "{name}({precision},{scale})")?;

@@ -8,7 +8,8 @@
 //! | integer, bool, date, time, timestamp | `0x80 + n`, or `0x7f - n` if negative, then the low `n` bytes |
 //! | float, uuid, interval | `MARK`, then 8 or 16 bytes in unsigned order |
 //! | string, bytea | `MARK`, the bytes with 0x00 as 0x00 0xff, then 0x00 0x01 |
-//! | numeric | a class, then the exponent, digit pairs and 0x00, inverted if negative |
+//! | a type of [`crate::types`] | its own key, as a bytea |
+//! | numeric, enum | a class, then the exponent, digit pairs and 0x00, inverted if negative |
 //! | array, record | `MARK`, the elements, 0x00, and for an array its dimensions |
 //! | jsonb | its kind, then its scalar, or a count and its contents |
 
@@ -79,7 +80,9 @@ fn write(value: &Value, out: &mut Vec<u8>) {
         Value::Float(value) => fixed(&float_rank(*value).to_be_bytes()),
         Value::Uuid(value) => fixed(value.as_bytes()),
         Value::Interval(interval) => fixed(&(interval.span() ^ i128::MIN).to_be_bytes()),
-        Value::Numeric(number) => write_numeric(number, out),
+        Value::Numeric(number) | Value::Enum(number) => write_numeric(number, out),
+        Value::Padded(text) => write_bytes(text.trim_end_matches(' ').as_bytes(), out),
+        Value::Boxed(boxed) => write_bytes(boxed.key(), out),
         Value::Text(text) => write_bytes(text.as_bytes(), out),
         Value::Bytes(bytes) => write_bytes(bytes, out),
         Value::Jsonb(json) => write_json(json, out),
@@ -95,7 +98,7 @@ fn write(value: &Value, out: &mut Vec<u8>) {
     }
 }
 
-fn write_integer(value: i64, out: &mut Vec<u8>) {
+pub(crate) fn write_integer(value: i64, out: &mut Vec<u8>) {
     let length = 8 - (if value < 0 { !value } else { value }).leading_zeros() as u8 / 8;
     out.push(if value < 0 { 0x7f - length } else { 0x80 + length });
     out.extend_from_slice(&value.to_be_bytes()[usize::from(8 - length)..]);
@@ -109,7 +112,7 @@ fn write_unterminated(bytes: &[u8], out: &mut Vec<u8>) {
     }
 }
 
-fn write_bytes(bytes: &[u8], out: &mut Vec<u8>) {
+pub(crate) fn write_bytes(bytes: &[u8], out: &mut Vec<u8>) {
     write_unterminated(bytes, out);
     out.extend_from_slice(&[0x00, 0x01]);
 }
@@ -161,7 +164,8 @@ fn write_json(json: &Json, out: &mut Vec<u8>) {
 }
 
 /// Reads one value and advances `input` past it. The result equals the value that was encoded, but may be
-/// written differently (1 for 1.00). This is for showing keys to people, and refuses `jsonb` and records.
+/// written differently (1 for 1.00). This is for showing keys to people, and refuses the types whose keys
+/// do not give their values back.
 pub fn decode(input: &mut &[u8], data_type: DataType, order: KeyOrder) -> Result<Value> {
     let mut decoder = Decoder { rest: input, mask: if order.descending { 0xff } else { 0 } };
     let value = decoder.value(data_type)?;
@@ -265,7 +269,8 @@ impl Decoder<'_> {
             Base::Interval => Interval::from_span(self.unsigned(16, 0)? as i128 ^ i128::MIN)?.into(),
             Base::Numeric => self.numeric()?.into(),
             Base::Bytea => self.bytes()?.into(),
-            Base::Jsonb | Base::Record => return Err(Error::unsupported(format_args!("showing a {data_type} key"))),
+            Base::Citext => Value::from_binary(&self.bytes()?, data_type, &crate::Utc)?,
+            Base::Enum(_) => Value::Enum(self.numeric()?),
             Base::Text
             | Base::Varchar
             | Base::Bpchar
@@ -274,7 +279,7 @@ impl Decoder<'_> {
             | Base::Json
             | Base::Unknown
             | Base::Void => String::from_utf8(self.bytes()?).map_err(|_| corrupt())?.into(),
-            Base::Int2Vector | Base::OidVector => unreachable!("a vector has elements, and is read as an array"),
+            _ => return Err(Error::unsupported(format_args!("showing a {data_type} key"))),
         })
     }
 }

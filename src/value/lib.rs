@@ -3,6 +3,8 @@
 //! A [`Value`] does not carry its exact type: all integers and OIDs are `Int`, both floats are `Float`
 //! and all strings are `Text`. Widening casts are therefore free, and equal values of related types
 //! compare, hash and encode alike. The text and binary forms take the [`DataType`] as an argument.
+//!
+//! [`types`] says how to add a type.
 
 mod array;
 mod array_text;
@@ -17,15 +19,17 @@ pub mod row;
 #[cfg(test)]
 mod tests;
 mod text;
+pub mod types;
 
 pub use array::{Array, Dimension};
-pub use data_type::{Base, DataType, TypeInfo};
+pub use data_type::{Base, DataType, Domain, TypeInfo};
 pub use datetime::{Interval, Zone};
 pub use json::{Json, Outline};
 pub use key::KeyOrder;
 pub use numeric::{Digits, Numeric};
 pub use smol_str::SmolStr as Text;
 pub use text::{TextContext, Utc, checked_utf8, decode_escapes, decode_hex, quote_literal};
+pub use types::{Datum, UserTypes};
 
 use henge_base::{Result, err};
 use serde::{Deserialize, Serialize};
@@ -34,7 +38,7 @@ use std::sync::Arc;
 /// The size of the largest string, array or document that a function may build.
 pub const VALUE_BYTES_MAX: usize = 64 << 20;
 /// Each level doubles the quotes of the text form.
-const RECORD_DEPTH_MAX: usize = 10;
+pub const RECORD_DEPTH_MAX: usize = 10;
 
 /// 24 bytes, and cloned without allocating. `Eq`, `Ord` and `Hash` are those of GROUP BY and ORDER BY:
 /// NULL equals NULL and sorts last, and so does NaN among numbers.
@@ -63,6 +67,12 @@ pub enum Value {
     Jsonb(Arc<Json>),
     Array(Arc<Array>),
     Record(Arc<Record>),
+    /// The rank of a label.
+    Enum(Numeric),
+    /// A `character` with trailing blanks that no length in its type accounts for. It equals the `Text` without them.
+    Padded(Arc<str>),
+    /// A value of any type that is a module of [`types`].
+    Boxed(#[serde(with = "types::wire")] Arc<types::Boxed>),
 }
 
 /// A row as one value. It knows its fields' names and types, since `record` does not.
@@ -140,7 +150,9 @@ impl Value {
     fn rarer_heap_bytes(&self) -> usize {
         match self {
             Self::Bytes(bytes) => bytes.len(),
-            Self::Numeric(number) => number.heap_bytes(),
+            Self::Numeric(number) | Self::Enum(number) => number.heap_bytes(),
+            Self::Padded(text) => text.len(),
+            Self::Boxed(boxed) => boxed.memory_bytes(),
             Self::Jsonb(json) => json.memory_bytes(),
             Self::Array(array) => array.elements.iter().map(Self::memory_bytes).sum(),
             Self::Record(record) => record.values.iter().map(Self::memory_bytes).sum(),
@@ -169,7 +181,6 @@ accessors! {
     as_int -> i64: Self::Int(value) => *value;
     as_float -> f64: Self::Float(value) => *value;
     as_numeric -> &Numeric: Self::Numeric(value) => value;
-    as_str -> &str: Self::Text(value) => value;
     as_bytes -> &[u8]: Self::Bytes(value) => value;
     as_date -> i32: Self::Date(value) => *value;
     as_micros -> i64: Self::Time(value) | Self::Timestamp(value) | Self::TimestampTz(value) => *value;
@@ -180,6 +191,15 @@ accessors! {
 }
 
 impl Value {
+    #[inline]
+    pub fn as_str(&self) -> Result<&str> {
+        match self {
+            Self::Text(text) => Ok(text),
+            Self::Padded(text) => Ok(text.trim_end_matches(' ')),
+            _ => Err(self.unexpected("as_str")),
+        }
+    }
+
     #[cold]
     fn unexpected(&self, accessor: &str) -> henge_base::Error {
         err!(INTERNAL_ERROR, "{accessor} was given the value {self:?}")

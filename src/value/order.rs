@@ -18,7 +18,7 @@ impl Value {
             Self::Int(_) => 1,
             Self::Float(_) => 2,
             Self::Numeric(_) => 3,
-            Self::Text(_) => 4,
+            Self::Text(_) | Self::Padded(_) => 4,
             Self::Bytes(_) => 5,
             Self::Uuid(_) => 6,
             Self::Date(_) => 7,
@@ -29,7 +29,9 @@ impl Value {
             Self::Jsonb(_) => 12,
             Self::Array(_) => 13,
             Self::Record(_) => 14,
-            Self::Null => 15,
+            Self::Enum(_) => 15,
+            Self::Boxed(_) => 16,
+            Self::Null => 17,
         }
     }
 
@@ -38,8 +40,14 @@ impl Value {
             (Self::Bool(left), Self::Bool(right)) => left.cmp(right),
             (Self::Int(left), Self::Int(right)) => left.cmp(right),
             (Self::Float(left), Self::Float(right)) => float_rank(*left).cmp(&float_rank(*right)),
-            (Self::Numeric(left), Self::Numeric(right)) => left.cmp(right),
+            (Self::Numeric(left), Self::Numeric(right)) | (Self::Enum(left), Self::Enum(right)) => left.cmp(right),
             (Self::Text(left), Self::Text(right)) => left.as_str().cmp(right.as_str()),
+            (Self::Text(_) | Self::Padded(_), Self::Text(_) | Self::Padded(_)) => {
+                self.as_str().ok().cmp(&other.as_str().ok())
+            }
+            (Self::Boxed(left), Self::Boxed(right)) => {
+                (left.datum().base().info().oid, left.key()).cmp(&(right.datum().base().info().oid, right.key()))
+            }
             (Self::Bytes(left), Self::Bytes(right)) => left.cmp(right),
             (Self::Uuid(left), Self::Uuid(right)) => left.cmp(right),
             (Self::Date(left), Self::Date(right)) => left.cmp(right),
@@ -67,7 +75,10 @@ impl Value {
                 | Self::Interval(_)
                 | Self::Jsonb(_)
                 | Self::Array(_)
-                | Self::Record(_),
+                | Self::Record(_)
+                | Self::Enum(_)
+                | Self::Padded(_)
+                | Self::Boxed(_),
                 _,
             ) => self.kind_rank().cmp(&other.kind_rank()),
         }
@@ -109,7 +120,9 @@ impl Hash for Value {
                 value.hash(state)
             }
             Self::Float(value) => float_rank(*value).hash(state),
-            Self::Numeric(value) => value.hash(state),
+            Self::Numeric(value) | Self::Enum(value) => value.hash(state),
+            Self::Padded(value) => value.trim_end_matches(' ').hash(state),
+            Self::Boxed(value) => value.key().hash(state),
             Self::Text(value) => value.as_str().hash(state),
             Self::Bytes(value) => value.hash(state),
             Self::Uuid(value) => value.hash(state),

@@ -6,7 +6,8 @@
 //! and zigzagged, without their high zero bytes. Arrays, documents and records hold further cells.
 
 use crate::json::JSON_DEPTH_MAX;
-use crate::{Array, DataType, Dimension, Interval, Json, Numeric, Text, Value};
+use crate::types::Boxed;
+use crate::{Array, Base, DataType, Dimension, Domain, Interval, Json, Numeric, Text, Value};
 use henge_base::{Error, Result, err};
 
 pub type ColumnId = u16;
@@ -34,12 +35,19 @@ const TIMESTAMPTZ: u8 = 13;
 const INTERVAL: u8 = 14;
 /// The number of dimensions, each one's length and lower bound, then the elements.
 const ARRAY: u8 = 15;
-/// Each field's name, type OID and value.
+/// Each field's name, `TYPE` and value.
 const RECORD: u8 = 16;
 /// One cell: a scalar or one of the next two.
 const JSONB: u8 = 17;
 const JSON_ARRAY: u8 = 18;
 const JSON_OBJECT: u8 = 19;
+/// One cell: the label's rank.
+const ENUM: u8 = 20;
+const PADDED: u8 = 21;
+/// The OID of a type of [`crate::types`], and a cell with the value's binary form.
+const BOXED: u8 = 22;
+/// The base's OID and the id of a user's type, whether it is an array, the modifier, and a domain's id and shape.
+const TYPE: u8 = 23;
 
 /// Ids must ascend. NULLs are stored, so that they differ from columns added later.
 pub fn encode<'a>(columns: impl IntoIterator<Item = (ColumnId, &'a Value)>) -> Vec<u8> {
@@ -106,6 +114,13 @@ fn write_value(value: &Value, out: &mut Vec<u8>) {
         Value::Numeric(number) => write_numeric(number, out),
         Value::Text(text) => write_cell(TEXT, text.as_bytes(), out),
         Value::Bytes(bytes) => write_cell(BYTES, bytes, out),
+        Value::Enum(rank) => write_nested(ENUM, out, |out| write_numeric(rank, out)),
+        Value::Padded(text) => write_cell(PADDED, text.as_bytes(), out),
+        Value::Boxed(boxed) => write_nested(BOXED, out, |out| {
+            let (oid, bytes) = boxed.to_stored();
+            write_integer(INT, oid.into(), out);
+            write_cell(BYTES, &bytes, out);
+        }),
         Value::Uuid(value) => write_cell(UUID, value.as_bytes(), out),
         Value::Date(days) => write_integer(DATE, i64::from(*days), out),
         Value::Time(micros) => write_integer(TIME, *micros, out),
@@ -126,11 +141,17 @@ fn write_value(value: &Value, out: &mut Vec<u8>) {
         Value::Record(record) => write_nested(RECORD, out, |out| {
             for ((name, data_type), value) in record.fields.iter().zip(&record.values) {
                 write_cell(TEXT, name.as_bytes(), out);
-                write_integer(INT, data_type.oid().into(), out);
+                write_type(*data_type, out);
                 write_value(value, out);
             }
         }),
     }
+}
+
+fn write_type(DataType { base, is_array, typmod, domain }: DataType, out: &mut Vec<u8>) {
+    let own = [base.info().oid.into(), base.user_type().unwrap_or(0).into(), is_array.into(), typmod.into()];
+    let domain = domain.into_iter().flat_map(|domain| [domain.id.into(), domain.is_array.into()]);
+    write_nested(TYPE, out, |out| own.into_iter().chain(domain).for_each(|part| write_integer(INT, part, out)));
 }
 
 fn write_json(json: &Json, out: &mut Vec<u8>) {
@@ -308,6 +329,9 @@ impl<'a> Cell<'a> {
         Ok(match self.kind {
             NUMERIC_AS_TEXT => Value::Numeric(self.text()?.parse().map_err(|_| corrupt())?),
             BYTES => self.payload.into(),
+            ENUM => Value::Enum(cells.take()?.value(depth_left)?.as_numeric().map_err(|_| corrupt())?.clone()),
+            PADDED => Value::Padded(self.text()?.into()),
+            BOXED => Boxed::from_stored(cells.integer()?, cells.take()?.payload).ok_or_else(corrupt)?,
             UUID => uuid::Uuid::from_slice(self.payload).map_err(|_| corrupt())?.into(),
             INTERVAL => Interval { months: cells.integer()?, days: cells.integer()?, micros: cells.integer()? }.into(),
             JSONB => cells.take()?.json(depth_left)?.into(),
@@ -321,7 +345,7 @@ impl<'a> Cell<'a> {
             RECORD => {
                 let fields = cells.all(|cells| {
                     let name = cells.take()?.text()?.to_owned();
-                    let data_type = DataType::from_oid(cells.integer()?).ok_or_else(corrupt)?;
+                    let data_type = cells.take()?.data_type()?;
                     Ok(((name, data_type), cells.take()?.value(depth_left)?))
                 })?;
                 let (fields, values): (Vec<_>, _) = fields.into_iter().unzip();
@@ -329,6 +353,21 @@ impl<'a> Cell<'a> {
             }
             _ => return Err(corrupt()),
         })
+    }
+
+    fn data_type(self) -> Result<DataType> {
+        let mut cells = Cells(self.payload);
+        let base = match (cells.integer()?, cells.integer()?) {
+            (oid, 0) => DataType::from_oid(oid).ok_or_else(corrupt)?.base,
+            (oid, id) if oid == Base::Enum(id).info().oid => Base::Enum(id),
+            (_, id) => Base::Composite(id),
+        };
+        let (is_array, typmod) = (cells.integer::<u8>()? != 0, cells.integer()?);
+        let domain = match cells.0 {
+            [] => None,
+            _ => Some(Domain { id: cells.integer()?, is_array: cells.integer::<u8>()? != 0 }),
+        };
+        Ok(DataType { base, is_array, typmod, domain })
     }
 
     fn json(self, depth_left: usize) -> Result<Json> {

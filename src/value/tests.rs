@@ -1,6 +1,7 @@
 //! Seeded property tests of the encodings, and their frozen bytes.
 
 use crate::datetime::{CalendarDate, DAY};
+use crate::types::{Bits, Citext, MacAddress, Network, Ranges, Span, TimeTz};
 use crate::*;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -11,6 +12,7 @@ fn types() -> Vec<DataType> {
     let names =
         "bool int2 int4 int8 float4 float8 numeric text bytea uuid date time timestamp timestamptz interval jsonb";
     let scalars = names.split(' ').map(|name| DataType::parse(name).unwrap());
+    let scalars = scalars.chain(Base::ALL.iter().filter(|base| base.is_boxed()).map(|base| DataType::of(*base)));
     scalars.clone().chain(scalars.map(DataType::array)).collect()
 }
 
@@ -76,8 +78,48 @@ fn value(random: &mut StdRng, data_type: DataType) -> Value {
             let (months, days) = (integer(random, 20) as i32, integer(random, 20) as i32 * 30);
             Interval { months, days, micros: integer(random, 64) }.into()
         }
-        _ => document(random, 2).into(),
+        Base::Jsonb => document(random, 2).into(),
+        base => boxed_value(random, base),
     }
+}
+
+fn boxed_value(random: &mut StdRng, base: Base) -> Value {
+    match base {
+        Base::TimeTz => Value::boxed(TimeTz::new(integer(random, 40).rem_euclid(DAY), integer(random, 16)).unwrap()),
+        Base::Inet | Base::Cidr => {
+            let width = if random.random() { 32 } else { 128 };
+            let address =
+                u128::from(integer(random, 64) as u64).rotate_left(random.random_range(0..128)) >> (128 - width);
+            let inet = Network { width, address, prefix: random.random_range(0..=width) };
+            Value::boxed(if base == Base::Cidr { inet.network() } else { inet })
+        }
+        Base::Macaddr | Base::Macaddr8 => {
+            Value::boxed(MacAddress(integer(random, 64).to_le_bytes()[..base.info().length as usize].into()))
+        }
+        Base::Bit | Base::Varbit => {
+            Value::boxed((0..random.random_range(0..20)).map(|_| random.random_ratio(1, 5)).collect::<Bits>())
+        }
+        Base::Citext => Value::boxed(Citext(string(random).into())),
+        _ => {
+            let subtype = base.range_type().expect("every type needs a way to make samples").subtype;
+            let mut spans = Vec::new();
+            for _ in 0..if base.is_multirange() { 4 } else { 1 } {
+                let [lower, upper] = [(); 2].map(|()| (value(random, DataType::of(subtype)), random.random()));
+                spans.extend(Span::new(subtype, lower, upper).ok().flatten());
+            }
+            Value::boxed(Ranges::new(base, spans).unwrap())
+        }
+    }
+}
+
+#[test]
+fn the_keys_of_ranges_sort_as_their_bounds_do() {
+    for_samples(400, |random, data_type, left| {
+        let right = value(random, data_type);
+        if let (Ok(first), Ok(second)) = (left.as_datum::<Ranges>(), right.as_datum::<Ranges>()) {
+            assert_eq!(left.cmp(&right), first.spans().cmp(second.spans()), "{left:?} {right:?}");
+        }
+    });
 }
 
 fn for_samples(count: usize, mut check: impl FnMut(&mut StdRng, DataType, Value)) {
@@ -111,7 +153,7 @@ fn keys_and_hashes_agree_with_the_order_of_values() {
         assert!(!matches!(left_key[0], 0x00 | 0xff));
         let hash = |value| rustc_hash::FxBuildHasher.hash_one(value);
         assert!(if left == right { hash(&left) == hash(&right) } else { !left_key.starts_with(&right_key) });
-        if data_type.base != Base::Jsonb {
+        if data_type.base != Base::Jsonb && !data_type.base.is_boxed() {
             let both = [left_key, right_key.clone()].concat();
             let mut input = &both[..];
             assert_eq!(key::decode(&mut input, data_type, order).unwrap(), left);
@@ -126,14 +168,14 @@ fn every_form_gives_back_the_same_value() {
     for_samples(150, |_, data_type, sample| {
         let text = sample.to_text(data_type, &context);
         let mut binary = Vec::new();
-        sample.to_binary(data_type, &mut binary);
+        sample.to_binary(data_type, &Utc, &mut binary);
         let mut copies = vec![
             row::decode(&row::encode([(3, &sample)])).unwrap().remove(0).1,
             postcard::from_bytes(&postcard::to_stdvec(&sample).unwrap()).unwrap(),
         ];
         if !sample.is_null() {
             copies.push(Value::parse_text(&text, data_type, &context).unwrap());
-            copies.push(Value::from_binary(&binary, data_type).unwrap());
+            copies.push(Value::from_binary(&binary, data_type, &Utc).unwrap());
         }
         for copy in copies {
             assert_eq!((copy.to_text(data_type, &context), &copy), (text.clone(), &sample));
@@ -173,11 +215,11 @@ fn damaged_input_is_refused_or_read_but_never_panics() {
             bytes
         };
         let mut binary = Vec::new();
-        sample.to_binary(data_type, &mut binary);
+        sample.to_binary(data_type, &Utc, &mut binary);
         let text = damage(sample.to_text(data_type, &Utc).into_bytes());
         let outcomes = [
             Value::parse_text(&String::from_utf8_lossy(&text), data_type, &Utc),
-            Value::from_binary(&damage(binary), data_type),
+            Value::from_binary(&damage(binary), data_type, &Utc),
             key::decode(&mut &damage(key_of(&sample, KeyOrder::ASCENDING))[..], data_type, KeyOrder::ASCENDING),
             row::decode(&damage(row::encode([(1, &sample)]))).map(|mut row| row.pop().unwrap_or_default().1),
         ];
@@ -197,6 +239,7 @@ fn stored_formats_do_not_change() {
         ("date", "2000-01-03", "8102", "015104"),
         ("float8", "1", "40bff0000000000000", "012708000000000000f03f"),
         ("int4[]", "{1,NULL}", "408101fe008102810100", "017f09190219041902190208"),
+        ("citext", "Ab", "4061620001", "01b61a3075424162"),
         ("jsonb", "{\"a\": true}", "458101406100014301", "018d9c39611102"),
     ];
     for (name, text, key, row) in samples {

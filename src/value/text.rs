@@ -1,6 +1,7 @@
 //! PostgreSQL's text forms.
 
-use crate::{Base, DataType, Interval, Json, Outline, Record, Value, Zone, array_text, datetime};
+use crate::types::{Input, enumeration, record};
+use crate::{Base, DataType, Interval, Json, Outline, UserTypes, Value, Zone, array_text, datetime};
 use henge_base::{Error, Oid, Result, err};
 use std::fmt::{self, Write};
 use std::num::IntErrorKind;
@@ -18,6 +19,10 @@ pub trait TextContext {
 
     /// What `'now'` means, as a `timestamptz`.
     fn now(&self) -> Option<i64> {
+        None
+    }
+
+    fn types(&self) -> Option<&dyn UserTypes> {
         None
     }
 
@@ -59,7 +64,7 @@ impl Base {
     }
 }
 
-fn invalid(text: &str, base: Base) -> Error {
+pub(crate) fn invalid(text: &str, base: Base) -> Error {
     err!(INVALID_TEXT_REPRESENTATION, "invalid input syntax for type {}: \"{text}\"", base.info().sql_name)
 }
 
@@ -183,21 +188,6 @@ fn write_float(value: f64, is_float4: bool, out: &mut impl Write) -> fmt::Result
     }
 }
 
-fn write_record(record: &Record, context: &dyn TextContext, out: &mut impl Write) -> fmt::Result {
-    out.write_char('(')?;
-    for (index, (value, (_, data_type))) in record.values.iter().zip(&*record.fields).enumerate() {
-        out.write_str(if index == 0 { "" } else { "," })?;
-        let text = value.to_text(*data_type, context);
-        let is_special = |each: char| each.is_ascii_whitespace() || "\"\\(),".contains(each);
-        if text.contains(is_special) || (text.is_empty() && !value.is_null()) {
-            write!(out, "\"{}\"", text.replace('\\', "\\\\").replace('"', "\"\""))?;
-        } else {
-            out.write_str(&text)?;
-        }
-    }
-    out.write_char(')')
-}
-
 /// A string as an SQL literal.
 pub fn quote_literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
@@ -225,11 +215,13 @@ impl Value {
             Base::Interval => Interval::parse(text, data_type.interval_fields())?.into(),
             Base::Json => Outline::validate(text).map(|_| text)?.into(),
             Base::Jsonb => Json::parse(text)?.into(),
-            Base::Record => return Err(Error::unsupported("input of anonymous composite types")),
+            Base::Record | Base::Composite(_) => record::parse(text, data_type, context)?,
+            Base::Enum(_) => enumeration::parse(text, data_type, context)?,
             Base::RegClass | Base::RegType | Base::RegNamespace | Base::RegProc | Base::RegRole => match text {
                 "-" => Self::Int(0),
                 _ => text.parse::<Oid>().or_else(|_| context.object_id(base, text))?.into(),
             },
+            _ => (Input::for_base(base)?.parse)(text, data_type, context)?,
         };
         value.fit(data_type, false)
     }
@@ -267,7 +259,10 @@ impl Value {
             Self::Interval(value) => write!(out, "{value}"),
             Self::Jsonb(json) => write!(out, "{json}"),
             Self::Array(array) => out.write_str(&array_text::format(array, data_type, context)),
-            Self::Record(record) => write_record(record, context, out),
+            Self::Record(record) => out.write_str(&record::to_text(record, context)),
+            Self::Enum(rank) => out.write_str(&enumeration::to_text(rank, data_type, context)),
+            Self::Padded(text) => out.write_str(text),
+            Self::Boxed(boxed) => out.write_str(&boxed.datum().to_text(data_type, context)),
         }
     }
 
@@ -293,6 +288,13 @@ impl Value {
         let round = |micros| datetime::round_micros(micros, data_type.fractional_digits().unwrap_or(6));
         Ok(match (&self, data_type.precision_and_scale()) {
             (Self::Text(text), _) if data_type.base == Base::Char => char_value(char_byte(text)),
+            (Self::Text(text), _) if data_type.keeps_padding() && text.ends_with(' ') => {
+                Self::Padded(text.as_str().into())
+            }
+            (Self::Padded(_), _) if !data_type.keeps_padding() => {
+                Self::text(self.as_str()?).fit(data_type, explicit)?
+            }
+            (Self::Boxed(boxed), _) => boxed.datum().fit(data_type, explicit)?.unwrap_or(self),
             (Self::Text(text), _) => match fit_text(text, data_type, explicit)? {
                 fitted if fitted.len() == text.len() => self,
                 fitted => fitted.into(),
@@ -317,6 +319,11 @@ impl DataType {
         self.typmod >= 0 || matches!(self.base, Base::Bpchar | Base::Name | Base::Char)
     }
 
+    /// Whether it is a `character` of no particular length, whose values hold their own trailing blanks.
+    pub fn keeps_padding(self) -> bool {
+        self.base == Base::Bpchar && self.typmod < 0
+    }
+
     /// How many blanks follow `text` in a `char(n)`.
     pub fn padding_for(self, text: &str) -> usize {
         match self.character_limit() {
@@ -335,7 +342,7 @@ fn fit_text(text: &str, data_type: DataType, explicit: bool) -> Result<&str> {
         _ if !explicit && excess.bytes().any(|byte| byte != b' ') => Err(err!(
             STRING_DATA_RIGHT_TRUNCATION,
             "value too long for type {}",
-            DataType { is_array: false, ..data_type }
+            DataType { is_array: false, domain: None, ..data_type }
         )),
         Base::Bpchar => Ok(kept.trim_end_matches(' ')),
         _ => Ok(kept),

@@ -31,6 +31,13 @@ impl Client for FirstValue {
 #[tokio::test]
 async fn expressions_give_what_postgresql_gives() {
     let (mut connection, mut failures) = (Connection::open(&engine().await).await, Vec::new());
+    for extension in ["citext", "pg_trgm", "pgcrypto", "unaccent", "uuid-ossp"] {
+        connection
+            .0
+            .run_script(&format!("CREATE EXTENSION \"{extension}\""), &mut FirstValue::default())
+            .await
+            .unwrap();
+    }
     for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/expressions")).unwrap() {
         for line in std::fs::read_to_string(file.unwrap().path()).unwrap().lines() {
             let ((expression, expected), mut answer) = (line.split_once("  =>  ").unwrap(), FirstValue::default());

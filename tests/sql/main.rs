@@ -7,6 +7,7 @@ mod adoption;
 mod copy;
 mod differential;
 mod expressions;
+mod gin;
 mod harness;
 mod history;
 mod isolation;

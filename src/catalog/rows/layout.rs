@@ -23,6 +23,7 @@ impl KeyPart {
             data_type: table.column(part.column).data_type,
             descending: part.descending,
             nulls_first: part.descending,
+            terms: None,
         }
     }
 }
@@ -63,7 +64,7 @@ impl Layout {
         let suffix = first.iter().chain(last).filter(|_| !index.unique);
         let mut parts: Vec<KeyPart> = Vec::new();
         for part in group_key.iter().chain(&index.keys).chain(suffix) {
-            if parts.iter().all(|earlier| earlier.source != part.source) {
+            if parts.iter().all(|earlier| (&earlier.source, earlier.terms) != (&part.source, part.terms)) {
                 parts.push(part.clone());
             }
         }

@@ -61,7 +61,8 @@ impl Import {
         for row in session.query(COLUMNS, &[table.as_str().into()]).await?.iter() {
             columns.push(Column {
                 name: row.get(0)?,
-                data_type: DataType::parse(&row.get::<String>(1)?).map_err(crate::local_error)?,
+                // The server alone reads the values of a user's type.
+                data_type: DataType::parse(&row.get::<String>(1)?).unwrap_or(DataType::UNKNOWN),
                 is_nullable: row.get(2)?,
             });
         }

@@ -175,6 +175,7 @@ async fn run(session: &mut Session, statement: proto::Statement, replies: &mut R
         Err(_) => return Err(err!(INVALID_PARAMETER_VALUE, "there is no read mode {}", statement.read_mode)),
     });
     replies.as_text = statement.text_results;
+    replies.context = Some(session.context());
     if statement.parameters.is_empty() {
         return session.run_script(&statement.sql, replies).await;
     }

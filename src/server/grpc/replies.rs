@@ -20,11 +20,13 @@ pub struct Replies {
     /// The size of the last message held, if more can be added to it.
     batch_bytes: usize,
     pub as_text: bool,
+    /// That in which the running statement began, for the names of users' types.
+    pub context: Option<henge_sql::functions::SessionContext>,
 }
 
 impl Replies {
     pub fn new(sender: Sender<proto::Response>, requests: Option<mpsc::Receiver<Result<Request>>>) -> Self {
-        Self { sender, requests, held: Vec::new(), batch_bytes: 0, as_text: false }
+        Self { sender, requests, held: Vec::new(), batch_bytes: 0, as_text: false, context: None }
     }
 
     pub fn push(&mut self, response: Kind) {
@@ -57,7 +59,10 @@ impl Client for Replies {
             Reply::Columns { columns, .. } => {
                 let describe = |column: &henge_sql::plan::ResultColumn| proto::Column {
                     name: column.name.to_string(),
-                    r#type: column.data_type.to_string(),
+                    r#type: self
+                        .context
+                        .as_ref()
+                        .map_or_else(|| column.data_type.to_string(), |it| it.type_name(column.data_type.as_result())),
                 };
                 self.push(Kind::Columns(response::Columns { columns: columns.iter().map(describe).collect() }));
             }

@@ -46,7 +46,7 @@ fn parameter(sent: proto::Value, data_type: DataType, context: &dyn TextContext)
         Some(Kind::Timestamp(micros)) => {
             let own_type = if data_type.base == Base::Timestamp { DataType::TIMESTAMP } else { DataType::TIMESTAMPTZ };
             let binary = micros.saturating_sub(MICROS_FROM_1970_TO_2000).to_be_bytes();
-            (Value::from_binary(&binary, own_type)?, own_type)
+            (Value::from_binary(&binary, own_type, context)?, own_type)
         }
     };
     // The text form checks ranges, as in an array of smallint.

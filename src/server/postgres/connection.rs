@@ -178,9 +178,11 @@ impl Connection {
         // pgwire would replace bytes that are not UTF-8.
         frame.body[..].split(|byte| *byte == 0).take(2).try_for_each(|text| checked_utf8(text).map(drop))?;
         let Parse { name, query, type_oids, .. } = frame.decode()?;
-        let declare = |oid| match DataType::from_oid(oid) {
+        let declare = |oid| match DataType::from_oid(oid)
+            .or_else(|| (oid != 0).then(|| self.session.context().type_with_oid(oid))?)
+        {
             None if oid != 0 => Err(err!(UNDEFINED_OBJECT, "type with OID {oid} does not exist")),
-            declared => Ok(declared.filter(|declared| *declared != DataType::UNKNOWN)),
+            declared => Ok(declared.map(DataType::without_domain).filter(|declared| *declared != DataType::UNKNOWN)),
         };
         let declared = type_oids.into_iter().map(declare).collect::<Result<Vec<_>>>()?;
         self.session.prepare_named(name.as_deref().unwrap_or_default(), &query, &declared).await?;
@@ -209,10 +211,12 @@ impl Connection {
         let decode = |(index, (bytes, data_type)): (usize, (&Option<bytes::Bytes>, &DataType))| {
             let value = match bytes {
                 None => Ok(Value::Null),
-                Some(bytes) if parameter_formats.is_binary(index) => Value::from_binary(bytes, *data_type),
+                Some(bytes) if parameter_formats.is_binary(index) => Value::from_binary(bytes, *data_type, context),
                 Some(bytes) => checked_utf8(bytes).and_then(|text| Value::parse_text(text, *data_type, context)),
             };
-            value.map_err(|error| error.with_context(format!("parameter ${}", index + 1)))
+            value.map_err(|error| {
+                self.session.context().name_types(error).with_context(format!("parameter ${}", index + 1))
+            })
         };
         let parameters = message.parameters.iter().zip(types).enumerate().map(decode).collect::<Result<_>>()?;
         let portal = message.portal_name.as_deref().unwrap_or_default();

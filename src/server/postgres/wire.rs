@@ -153,7 +153,7 @@ impl Wire {
 
     pub fn put_columns(&mut self, columns: &[ResultColumn], formats: &Formats) {
         let describe = |(index, column): (usize, &ResultColumn)| {
-            let ((table, number), data_type) = (column.origin.unwrap_or_default(), column.data_type);
+            let ((table, number), data_type) = (column.origin.unwrap_or_default(), column.data_type.as_result());
             let (name, format) = (column.name.clone(), formats.is_binary(index).into());
             FieldDescription::new(
                 name,
@@ -176,7 +176,7 @@ impl Wire {
                 self.output.put_i32(-1);
             } else if formats.is_binary(index) {
                 self.scratch.clear();
-                value.to_binary(column.data_type, &mut self.scratch);
+                value.to_binary(column.data_type, context, &mut self.scratch);
                 self.put_measured(0, |wire| wire.output.put_slice(&wire.scratch));
             } else {
                 self.put_measured(0, |wire| {

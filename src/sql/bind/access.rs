@@ -127,7 +127,7 @@ impl Binder<'_> {
 
     fn subscripts(&mut self, container: Expr, subscripts: &[&Subscript]) -> Result<Expr> {
         let data_type = container.data_type;
-        if data_type == DataType::JSONB {
+        if data_type.same_as(DataType::JSONB) {
             return self.jsonb_subscripts(container, subscripts);
         }
         let element = data_type.element().ok_or_else(|| {

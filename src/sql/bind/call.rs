@@ -153,7 +153,7 @@ impl Binder<'_> {
         if functions::is_set_function(name) {
             return self.set_call_in_list(name, arguments);
         }
-        self.function(name, arguments)
+        self.function(self.extension_function(name, position_of_name(&function.name) == 0), arguments)
     }
 
     pub(super) fn arguments(&mut self, list: &[Cow<'_, Syntax>]) -> Result<Vec<Expr>> {
@@ -183,6 +183,7 @@ impl Binder<'_> {
 
     fn resolved_function(&mut self, name: &str, arguments: Vec<Expr>) -> Result<Expr> {
         let function = functions::resolve_function(name, &types_of(&arguments))?;
+        self.require_extension(&function)?;
         // A type's name before a literal, as in `date('2025-01-01')`, is that literal cast to the type.
         if let [literal] = &arguments[..]
             && literal.data_type == DataType::UNKNOWN

@@ -1,5 +1,6 @@
 //! Casts, written and implied, and the typing of literals and parameters by their use.
 
+use super::comparison::is_row;
 use super::{Binder, Locate};
 use crate::functions::{self, Coercion, Volatility};
 use crate::tree::{Expr, Op};
@@ -8,9 +9,35 @@ use henge_catalog::Column;
 use henge_value::{Base, DataType, Value};
 
 impl Binder<'_> {
-    pub(super) fn coerce(&mut self, mut expr: Expr, to: DataType, coercion: Coercion) -> Result<Expr> {
+    pub(super) fn coerce(&mut self, expr: Expr, to: DataType, coercion: Coercion) -> Result<Expr> {
         // A value that is only compared with a column, or passed along, need not fit that column's length or scale.
         let to = if coercion == Coercion::Implicit { to.without_typmod() } else { to };
+        if to.user_type().is_none() {
+            return self.convert(expr, to, coercion);
+        }
+        if expr.data_type == to || (coercion == Coercion::Implicit && expr.data_type.same_as(to)) {
+            return Ok(expr);
+        }
+
+        let base = to.without_domain();
+        let converted = match self.fields_of_type(base) {
+            Some(fields) if is_row(&expr) => self.typed_row(expr, base, fields, coercion)?,
+            _ => self.convert(expr, base, coercion)?,
+        };
+        self.conform(converted, to)
+    }
+
+    /// Gives a value that may be returned beside others the padding that its own type would have given it.
+    pub(super) fn keep_padding(&mut self, expr: &mut Expr, to: DataType) -> Result<()> {
+        if to.keeps_padding() && expr.data_type.same_as(to) && !expr.data_type.keeps_padding() {
+            let cast = functions::resolve_cast(expr.data_type, to, Coercion::Implicit)?;
+            *expr = Expr::new(Op::Cast(cast), vec![std::mem::replace(expr, Expr::null(to))], to);
+        }
+        Ok(())
+    }
+
+    /// The part of `coerce` that knows nothing of domains.
+    fn convert(&mut self, mut expr: Expr, to: DataType, coercion: Coercion) -> Result<Expr> {
         let position = expr.position;
         if let (Op::Parameter(number), DataType::UNKNOWN) = (&expr.op, expr.data_type)
             && to != DataType::UNKNOWN
@@ -28,6 +55,7 @@ impl Binder<'_> {
         if cast.is_identity() {
             return Ok(Expr { data_type: to, ..expr });
         }
+        // A literal of a user's type is read now, since a plan serves only one catalog.
         if let Some(value) = expr.as_constant() {
             match cast.apply(value.clone(), self.context) {
                 Ok(result) => {
@@ -35,7 +63,7 @@ impl Binder<'_> {
                         self.note_literal(position, &result, to);
                     }
                     if cast.volatility_for(value) == Volatility::Immutable
-                        || is_literal && self.needs_only_zone(value, to)
+                        || is_literal && (to.user_type().is_some() || self.needs_only_zone(value, to))
                     {
                         return Ok(Expr::constant(result, to).at(position));
                     }
@@ -50,7 +78,7 @@ impl Binder<'_> {
 
     /// Whether a literal is a time that the session's zone settles, as `'now'` is not. A plan serves only one zone.
     fn needs_only_zone(&self, literal: &Value, to: DataType) -> bool {
-        to.base == Base::TimestampTz
+        to.base.innermost() == Base::TimestampTz
             && literal.as_str().is_ok_and(|text| Value::parse_text(text, to, &self.context.zone).is_ok())
     }
 
@@ -83,7 +111,10 @@ impl Binder<'_> {
         let all: Vec<&mut Expr> = all.into_iter().collect();
         let types: Vec<DataType> = all.iter().map(|expr| expr.data_type).collect();
         let common = functions::common_type(construct, &types).at(all.last().map_or(0, |last| last.position))?;
-        all.into_iter().try_for_each(|expr| self.coerce_in_place(expr, common, Coercion::Implicit))?;
+        for expr in all {
+            self.keep_padding(expr, common)?;
+            self.coerce_in_place(expr, common, Coercion::Implicit)?;
+        }
         Ok(if types.iter().all(|each| *each == common) { common } else { common.without_typmod() })
     }
 
@@ -97,9 +128,9 @@ impl Binder<'_> {
     }
 
     pub(super) fn assign(&mut self, expr: Expr, column: &Column) -> Result<Expr> {
-        let (name, to, from) = (&column.name, column.data_type, expr.data_type.without_typmod());
+        let (name, to, from) = (&column.name, column.data_type, expr.data_type.named());
         self.assign_or(expr, to, || {
-            format!("column \"{name}\" is of type {} but expression is of type {from}", to.without_typmod())
+            format!("column \"{name}\" is of type {} but expression is of type {from}", to.named())
         })
     }
 

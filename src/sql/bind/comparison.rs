@@ -1,5 +1,6 @@
 //! Predicates: comparisons of values and rows, IS, BETWEEN, LIKE, IN, ANY and ALL.
 
+use super::composite::as_null_tested;
 use super::scalar::operator_symbol;
 use super::{Binder, Locate, check_depth};
 use crate::functions::{self, Coercion};
@@ -15,8 +16,10 @@ impl Binder<'_> {
     /// `None` if `syntax` is not one of the predicates.
     pub(super) fn predicate(&mut self, syntax: &Syntax) -> Result<Option<Expr>> {
         Ok(Some(match syntax {
-            Syntax::IsNull(operand) => Expr::predicate(Op::IsNull, vec![self.expression(operand)?]),
-            Syntax::IsNotNull(operand) => Expr::predicate(Op::IsNotNull, vec![self.expression(operand)?]),
+            Syntax::IsNull(operand) => Expr::predicate(Op::IsNull, vec![as_null_tested(self.expression(operand)?)]),
+            Syntax::IsNotNull(operand) => {
+                Expr::predicate(Op::IsNotNull, vec![as_null_tested(self.expression(operand)?)])
+            }
             Syntax::IsUnknown(operand) => Expr::predicate(Op::IsNull, vec![self.boolean(operand, "IS UNKNOWN")?]),
             Syntax::IsNotUnknown(operand) => {
                 Expr::predicate(Op::IsNotNull, vec![self.boolean(operand, "IS NOT UNKNOWN")?])
@@ -167,7 +170,7 @@ impl Binder<'_> {
         let fixed_types = list.iter().filter(|item| !varies(item)).map(|item| item.data_type);
         let types: Vec<DataType> = std::iter::once(value.data_type).chain(fixed_types).collect();
         let common = functions::common_type("IN", &types).ok();
-        let common = common.filter(|common| types.len() > 2 && !common.is_array && *common != DataType::RECORD);
+        let common = common.filter(|common| types.len() > 2 && !common.is_array && !common.base.is_record());
 
         let (fixed, others): (Vec<_>, Vec<_>) = list.into_iter().partition(|item| common.is_some() && !varies(item));
         let mut terms = Vec::new();
@@ -250,6 +253,7 @@ impl Binder<'_> {
         element: DataType,
     ) -> Result<(Expr, Test, DataType)> {
         let operator = functions::resolve_operator(symbol, &[value.data_type, element]).at(value.position)?;
+        self.require_extension(&operator).at(value.position)?;
         let (DataType::BOOL, &[left, right]) = (operator.result, &operator.arguments[..]) else {
             return Err(err!(WRONG_OBJECT_TYPE, "op ANY/ALL requires operator to yield boolean").at(value.position));
         };
@@ -258,8 +262,9 @@ impl Binder<'_> {
     }
 }
 
+/// Whether it is a row constructor. A value of a composite type compares as a whole, with NULL fields equal.
 pub fn is_row(expr: &Expr) -> bool {
-    matches!(expr.op, Op::Row(_))
+    matches!(expr.op, Op::Row(_)) && expr.data_type == DataType::RECORD
 }
 
 fn pair_fields(left: Expr, right: Expr) -> Result<Vec<(Expr, Expr)>> {

@@ -20,8 +20,9 @@ pub const UNNAMED_SUBQUERY: &str = "unnamed_subquery";
 
 #[derive(Default)]
 pub struct Findings {
-    /// The literals that give a date, a time or a relation, each in a form that every session reads alike.
-    pub literals: BTreeMap<u32, (String, DataType)>,
+    /// The literals that give a date, a time, a relation or a value of a user's type: each in a form that every session
+    /// reads alike, with its type's name.
+    pub literals: BTreeMap<u32, (String, String)>,
     /// The tables and views that FROM names.
     pub relations: BTreeMap<u32, Oid>,
     /// What each `*` stands for, unless one of its columns cannot be named.
@@ -97,10 +98,12 @@ impl<'a> Binder<'a> {
                 let Some(relation) = catalog.relation(*id as Oid) else { return };
                 catalog.qualified_name(relation.schema(), relation.name())
             }
-            _ if data_type.base.info().category == 'D' => value.to_text(data_type, self.context),
+            _ if data_type.base.innermost().info().category == 'D' || data_type.user_type().is_some() => {
+                value.to_text(data_type, self.context)
+            }
             _ => return,
         };
-        findings.literals.entry(position).or_insert((text, data_type.without_typmod()));
+        findings.literals.entry(position).or_insert((text, catalog.type_name(data_type.without_typmod(), None)));
     }
 
     /// The `*` at `position` stands for `attributes`, which are all those of one relation or of the level's scope.

@@ -118,7 +118,12 @@ impl Binder<'_> {
             let number = ordinality.map(|column| (column, Expr::constant(1, DataType::INT8)));
             (Node::unit().compute(number.into_iter().collect()), vec![Attribute::new(name, value)])
         };
-        let is_scalar = outputs.len() == 1 && !with_ordinality;
+        let mut is_scalar = outputs.len() == 1 && !with_ordinality;
+        if let [only] = &outputs[..]
+            && self.fields_of_type(only.expr.data_type).is_some()
+        {
+            (outputs, is_scalar) = (self.expand_record(only.expr.clone())?, false);
+        }
         if let ([only], Some(alias)) = (&mut outputs[..], alias)
             && only.name == name
         {

@@ -8,7 +8,10 @@ mod access;
 mod call;
 mod coerce;
 mod comparison;
+mod composite;
 mod cte;
+mod domain;
+mod extension;
 mod findings;
 mod from;
 mod group;
@@ -27,6 +30,7 @@ mod subquery;
 mod window;
 
 pub use crate::tree::RowExpression;
+pub use domain::{Checks, DomainRules};
 pub use findings::{Findings, StarItem, join_place};
 
 use crate::functions::SessionContext;
@@ -75,7 +79,7 @@ pub struct ResultColumn {
 /// Binds a query, INSERT, UPDATE or DELETE.
 pub fn bind(statement: &ast::Statement, context: &SessionContext, declared: &[Option<DataType>]) -> Result<Bound> {
     let mut binder = Binder::new(context, declared);
-    let mut query = binder.statement(statement)?;
+    let mut query = binder.statement(statement).map_err(|error| context.name_types(error))?;
     binder.default_output_types(&mut query);
     let describe = |output: &Attribute| ResultColumn {
         name: output.name.clone(),
@@ -110,6 +114,8 @@ struct Binder<'a> {
     labels: Vec<(String, String)>,
     /// The fields of the record columns whose shape is known.
     record_fields: BTreeMap<ColumnRef, Fields>,
+    /// By the OID of each user's type that has been cast to.
+    domain_rules: BTreeMap<Oid, Option<std::sync::Arc<DomainRules>>>,
     /// The columns that the statement's text has named.
     named_columns: ColumnSet,
     levels: Vec<Level>,
@@ -135,6 +141,7 @@ impl<'a> Binder<'a> {
             parameters: declared.iter().map(|given| given.filter(|given| *given != DataType::UNKNOWN)).collect(),
             labels: Vec::new(),
             record_fields: BTreeMap::new(),
+            domain_rules: BTreeMap::new(),
             named_columns: ColumnSet::new(),
             levels: vec![Level::new(ColumnRef(0))],
             ctes: Vec::new(),

@@ -196,7 +196,10 @@ impl Binder<'_> {
     }
 
     pub(super) fn default_of(&mut self, column: &Column) -> Result<Expr> {
-        let Some(text) = &column.default else { return Ok(Expr::null(column.data_type)) };
+        let domain = column.data_type.own_domain().and_then(|id| self.context.catalog.domain(id));
+        let Some(text) = column.default.as_ref().or(domain.and_then(|domain| domain.default.as_ref())) else {
+            return Ok(Expr::null(column.data_type));
+        };
         let syntax = parse::parse_expression(text)?;
         let value = self.in_isolation(|binder| binder.expression(&syntax))?;
         self.assign(value, column)

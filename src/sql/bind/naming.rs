@@ -1,6 +1,6 @@
 //! The names that PostgreSQL gives to output columns that have no alias.
 
-use crate::parse::resolve_type;
+use crate::parse::{own_type_name, resolve_type};
 use sqlparser::ast::{self, AccessExpr, Expr as Syntax};
 
 pub const ANONYMOUS: &str = "?column?";
@@ -56,7 +56,12 @@ fn fallback_name(syntax: &Syntax) -> Option<String> {
     let name = match syntax {
         Syntax::Nested(inner) | Syntax::Collate { expr: inner, .. } => return fallback_name(inner),
         Syntax::Cast { data_type, .. } | Syntax::TypedString(ast::TypedString { data_type, .. }) => {
-            resolve_type(data_type).ok()?.base.info().name
+            match (resolve_type(data_type), own_type_name(data_type)) {
+                (Ok(built_in), name) if name.is_none_or(|name| !name.value.contains(char::is_uppercase)) => {
+                    built_in.base.info().name
+                }
+                (_, name) => &name?.value,
+            }
         }
         Syntax::Case { .. } => "case",
         Syntax::Interval(_) => "interval",

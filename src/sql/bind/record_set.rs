@@ -4,7 +4,6 @@ use super::from::Source;
 use super::scope::Attribute;
 use super::{Binder, Query, refuse};
 use crate::functions::Coercion;
-use crate::parse::resolve_type;
 use crate::tree::{Expr, Node, Op, Step};
 use henge_base::{Result, err};
 use henge_value::DataType;
@@ -41,7 +40,7 @@ impl Binder<'_> {
         };
         let mut outputs = Vec::new();
         for column in &alias.columns {
-            let to = resolve_type(column.data_type.as_ref().ok_or_else(undeclared)?)?;
+            let to = self.named_type(column.data_type.as_ref().ok_or_else(undeclared)?)?;
             outputs.push(Attribute::new(&column.name.value, self.json_field(&object, &column.name.value, to)?));
         }
         self.derived(Query { node, outputs }, &alias.name.value, None)

@@ -3,8 +3,9 @@
 use super::coerce::types_of;
 use super::scope::Clause;
 use super::{Binder, Locate, position_of, position_of_name, with_stack};
+use crate::functions::extensions::Available;
 use crate::functions::{self, Coercion};
-use crate::parse::{name_parts, resolve_type};
+use crate::parse::{find_type, name_parts, require_byte_order};
 use crate::tree::{Comparison, Expr, Op, SubqueryKind};
 use henge_base::{Error, Result, err};
 use henge_value::{DataType, Value};
@@ -15,9 +16,6 @@ const PARAMETERS_MAX: usize = u16::MAX as usize;
 
 /// The functions that are written without parentheses, and which the parser may take for columns.
 const BARE_FUNCTIONS: [&str; 3] = ["current_role", "current_schema", "current_catalog"];
-
-/// The collations that sort as Henge does, by bytes.
-const COLLATIONS: [&str; 4] = ["default", "C", "POSIX", "ucs_basic"];
 
 pub fn is_keyword(syntax: &Syntax, keyword: &str) -> bool {
     matches!(syntax, Syntax::Identifier(name) if name.quote_style.is_none() && name.value.eq_ignore_ascii_case(keyword))
@@ -32,6 +30,11 @@ impl Binder<'_> {
             Syntax::CompoundFieldAccess { root, access_chain } => self.access(root, access_chain),
             Syntax::QualifiedWildcard(name, _) => self.whole_row(&name_parts(name)),
             Syntax::Value(literal) => self.literal(literal, ""),
+            // Before a literal, `bit` does not mean `bit(1)`.
+            Syntax::TypedString(ast::TypedString { data_type: ast::DataType::Bit(None), value, .. }) => {
+                let literal = self.literal(value, "")?;
+                self.coerce(literal, DataType::BIT, Coercion::Explicit)
+            }
             Syntax::TypedString(typed) => self.cast(&Syntax::Value(typed.value.clone()), &typed.data_type),
             Syntax::Interval(interval) => self.interval(interval),
             Syntax::Cast { kind: ast::CastKind::Cast | ast::CastKind::DoubleColon, expr, data_type, format: None } => {
@@ -90,11 +93,17 @@ impl Binder<'_> {
             ast::Value::SingleQuotedString(text) | ast::Value::NationalStringLiteral(text) => {
                 Expr::constant(text, DataType::UNKNOWN)
             }
+            ast::Value::SingleQuotedByteStringLiteral(digits) => self.bits(&format!("b{digits}")).at(position)?,
+            ast::Value::HexStringLiteral(digits) => self.bits(&format!("x{digits}")).at(position)?,
             ast::Value::Number(digits, _) => self.number(&format!("{sign}{digits}")).at(position)?,
             ast::Value::Placeholder(name) => self.parameter(name).at(position)?,
             other => return Err(Error::unsupported(format_args!("the literal {other}")).at(position)),
         };
         Ok(expr.at(position))
+    }
+
+    fn bits(&self, text: &str) -> Result<Expr> {
+        Ok(Expr::constant(Value::parse_text(text, DataType::BIT, self.context)?, DataType::BIT))
     }
 
     fn number(&self, text: &str) -> Result<Expr> {
@@ -116,12 +125,20 @@ impl Binder<'_> {
     }
 
     fn cast(&mut self, operand: &Syntax, to: &ast::DataType) -> Result<Expr> {
-        let to = resolve_type(to)?;
-        let operand = match operand {
+        let to = self.named_type(to)?;
+        let mut operand = match operand {
             Syntax::Array(array) if to.is_array => self.array(&array.elem, to.element())?,
             other => self.expression(other)?,
         };
+        self.keep_padding(&mut operand, to)?;
         Ok(Expr { data_type: to, ..self.coerce(operand, to, Coercion::Explicit)? })
+    }
+
+    pub(super) fn named_type(&mut self, name: &ast::DataType) -> Result<DataType> {
+        let data_type = find_type(name, &self.context.catalog, self.name_scope())?;
+        let found = data_type.user_type().and_then(|(id, _)| self.context.catalog.user_type(id));
+        self.objects.extend(found.map(|found| found.id));
+        Ok(data_type)
     }
 
     /// `INTERVAL '1 day'`, `INTERVAL '3' DAY` or `INTERVAL '1:30' HOUR TO MINUTE`.
@@ -143,13 +160,9 @@ impl Binder<'_> {
     }
 
     fn collate(&mut self, operand: &Syntax, collation: &ast::ObjectName) -> Result<Expr> {
-        let name = name_parts(collation).last().copied().unwrap_or_default();
-        if !COLLATIONS.contains(&name) {
-            let error = Error::unsupported(format_args!("collation \"{name}\"")).with_hint("Text sorts by its bytes.");
-            return Err(error.at(position_of_name(collation)));
-        }
+        require_byte_order(collation).at(position_of_name(collation))?;
         let operand = self.expression(operand)?;
-        if !operand.data_type.base.is_string() && operand.data_type != DataType::UNKNOWN {
+        if operand.data_type.base.info().category != 'S' && operand.data_type != DataType::UNKNOWN {
             return Err(err!(DATATYPE_MISMATCH, "collations are not supported by type {}", operand.data_type));
         }
         Ok(operand)
@@ -188,9 +201,13 @@ impl Binder<'_> {
         self.operator(&symbol, operands)
     }
 
-    pub(super) fn operator(&mut self, symbol: &str, operands: Vec<Expr>) -> Result<Expr> {
+    pub(super) fn operator(&mut self, symbol: &str, mut operands: Vec<Expr>) -> Result<Expr> {
+        if let ([left, right], Some(_)) = (&mut operands[..], Comparison::from_symbol(symbol)) {
+            self.align_records(left, right)?;
+        }
         let position = operands.first().map_or(0, |first| first.position);
         let function = functions::resolve_operator(symbol, &types_of(&operands)).at(position)?;
+        self.require_extension(&function).at(position)?;
         let operands = self.coerce_arguments(operands, &function.arguments)?;
         let result = function.result;
         Ok(Expr::new(Comparison::from_symbol(symbol).map_or(Op::Function(function), Op::Compare), operands, result))
@@ -264,7 +281,9 @@ pub fn operator_symbol(op: &BinaryOperator) -> Result<String> {
     match op {
         BinaryOperator::PGCustomBinaryOperator(parts) => match &parts[..] {
             [symbol] => Ok(symbol.clone()),
-            [schema, symbol] if schema == "pg_catalog" => Ok(symbol.clone()),
+            [schema, symbol] if schema == "pg_catalog" || Available::with_operator(symbol).is_some() => {
+                Ok(symbol.clone())
+            }
             _ => Err(err!(UNDEFINED_FUNCTION, "operator does not exist: {}", parts.join("."))),
         },
         other => Ok(other.to_string()),

@@ -5,7 +5,7 @@ use crate::parse::name_parts;
 use crate::tree::{AggregateCall, ColumnRef, Expr, Fields, Op, SetCall, Window};
 use henge_base::{Error, Oid, Result, err};
 use henge_catalog::Table;
-use henge_value::DataType;
+use henge_value::{Base, DataType};
 use sqlparser::ast;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -239,6 +239,9 @@ impl Binder<'_> {
     }
 
     pub(super) fn fields_of(&self, record: &Expr) -> Option<Fields> {
+        if let Some(fields) = self.fields_of_type(record.data_type) {
+            return Some(fields);
+        }
         match &record.op {
             Op::Row(fields) => Some(fields.clone()),
             Op::Column(column) => self.record_fields.get(column).cloned(),
@@ -267,10 +270,13 @@ fn whole_row(relation: &Relation) -> Expr {
     for (field, name) in fields.iter_mut().zip(relation.own_names.as_deref().unwrap_or_default()) {
         field.name.clone_from(name);
     }
-    let row = record(fields.iter());
+    // A query of the past may not see all of a table's columns.
+    let table = relation.table.as_ref().filter(|(table, _)| table.visible_columns().len() == fields.len());
+    let data_type = table.map_or(DataType::RECORD, |(table, _)| DataType::of(Base::Composite(table.id)));
+    let row = Expr { data_type, ..record(fields.iter()) };
     if !relation.is_nullable {
         return row;
     }
     let is_absent = Expr::predicate(Op::IsNull, vec![Expr::column(relation.witness, DataType::BOOL)]);
-    Expr::new(Op::Case, vec![is_absent, Expr::null(DataType::RECORD), row], DataType::RECORD)
+    Expr::new(Op::Case, vec![is_absent, Expr::null(data_type), row], data_type)
 }

@@ -3,7 +3,7 @@
 use super::columns::copied_columns;
 use super::options::{Format, Header, Options, chosen};
 use super::records::{Field, Record, Records};
-use crate::bind::RowExpression;
+use crate::bind::{Checks, DomainRules, RowExpression};
 use crate::execute::{Context, Row};
 use crate::parse::{Identifier, OptionValue, QualifiedName, name_parts};
 use crate::write::{self, TableRules, TableWriter};
@@ -97,6 +97,8 @@ struct Shape {
     force_null: Vec<bool>,
     force_not_null: Vec<bool>,
     defaults: Vec<(usize, RowExpression)>,
+    /// For each of `columns`.
+    domains: Vec<Option<Arc<DomainRules>>>,
 }
 
 impl Shape {
@@ -111,6 +113,10 @@ impl Shape {
         Ok(Self {
             force_null: chosen(&input.options.force_null, &names)?,
             force_not_null: chosen(&input.options.force_not_null, &names)?,
+            domains: columns
+                .iter()
+                .map(|it| DomainRules::of(table.columns[*it].data_type, context))
+                .collect::<Result<_>>()?,
             defaults: omitted.map(default).collect::<Result<_>>()?,
             columns,
             table,
@@ -159,11 +165,14 @@ impl Shape {
             }
             let column = &self.table.columns[*position];
             let value = match options.format {
-                Format::Binary => {
-                    Value::from_binary(bytes, column.data_type).and_then(|it| it.fit(column.data_type, false))
-                }
+                Format::Binary => Value::from_binary(bytes, column.data_type, context),
                 _ => checked_utf8(bytes).and_then(|text| Value::parse_text(text, column.data_type, context)),
             };
+            let value = value.and_then(|value| match &self.domains[index] {
+                Some(rules) => rules.test(&value, Checks::All, context).map(|()| value),
+                None => Ok(value),
+            });
+            let value = value.map_err(|error| context.name_types(error));
             row[*position] = value.map_err(|error| error.with_context(format!(", column {}", column.name)))?;
         }
         Ok(row)

@@ -40,7 +40,7 @@ impl Output {
     pub fn rows(&mut self, columns: &[ResultColumn], rows: &[Row], context: &SessionContext, client: &mut dyn Client) {
         for row in rows {
             if self.options.format == Format::Binary {
-                self.binary_row(columns, row);
+                self.binary_row(columns, row, context);
             } else {
                 for (index, (value, column)) in row.iter().zip(columns).enumerate() {
                     let text = (!value.is_null()).then(|| value.to_text(column.data_type, context));
@@ -68,13 +68,13 @@ impl Output {
         self.is_at_start = false;
     }
 
-    fn binary_row(&mut self, columns: &[ResultColumn], row: &Row) {
+    fn binary_row(&mut self, columns: &[ResultColumn], row: &Row, context: &dyn henge_value::TextContext) {
         self.line.extend((columns.len() as i16).to_be_bytes());
         for (value, column) in row.iter().zip(columns) {
             self.line.extend((-1_i32).to_be_bytes());
             if !value.is_null() {
                 let start = self.line.len();
-                value.to_binary(column.data_type, &mut self.line);
+                value.to_binary(column.data_type, context, &mut self.line);
                 let length = (self.line.len() - start) as i32;
                 self.line[start - 4..start].copy_from_slice(&length.to_be_bytes());
             }

@@ -2,11 +2,10 @@
 
 use super::Editor;
 use super::editor::find_column;
-use super::options::require_byte_order;
 use super::stored_sql::{identifier, mentions, rename_in_expressions};
 use crate::bind::RowExpression;
 use crate::functions::{Coercion, Volatility, resolve_cast};
-use crate::parse::resolve_type;
+use crate::parse::require_byte_order;
 use henge_base::{Error, Oid, Result, SqlState, err};
 use henge_catalog::{Column, ColumnId, ConstraintKind, Identity, Index, KeySource, Table};
 use henge_value::{Base, DataType, row};
@@ -49,11 +48,6 @@ pub fn append_column(table: &mut Table, name: &str, data_type: DataType) -> Resu
     Ok(position)
 }
 
-pub fn append_declared(table: &mut Table, definition: &ColumnDef) -> Result<usize> {
-    let data_type = serial_type(&definition.data_type).map_or_else(|| resolve_type(&definition.data_type), Ok)?;
-    append_column(table, &definition.name.value, data_type)
-}
-
 /// A column's own constraints, as the table constraints that they are short for.
 pub fn constraints_of(definition: &ColumnDef) -> impl Iterator<Item = TableConstraint> {
     definition.options.iter().filter_map(|option| {
@@ -90,6 +84,12 @@ fn is_key_of(index: &Index, column: ColumnId) -> bool {
 }
 
 impl Editor {
+    pub fn append_declared(&self, table: &mut Table, definition: &ColumnDef) -> Result<usize> {
+        let data_type =
+            serial_type(&definition.data_type).map_or_else(|| self.usable_type(&definition.data_type), Ok)?;
+        append_column(table, &definition.name.value, data_type)
+    }
+
     /// Applies what a definition says of a column that `append_declared` added, apart from its constraints.
     pub fn describe_column(&mut self, table: &mut Table, position: usize, definition: &ColumnDef) -> Result<()> {
         let mut column = table.columns[position].clone();
@@ -120,6 +120,9 @@ impl Editor {
                     let is_always = *generated_as == GeneratedAs::Always;
                     column.identity = Some(if is_always { Identity::Always } else { Identity::ByDefault });
                 }
+                ColumnOption::Collation(_) if column.data_type.base.info().category != 'S' => {
+                    return Err(err!(DATATYPE_MISMATCH, "collations are not supported by type {}", column.data_type));
+                }
                 ColumnOption::Collation(collation) => require_byte_order(collation)?,
                 ColumnOption::PrimaryKey(_) | ColumnOption::Unique(_) => {}
                 ColumnOption::ForeignKey(_) | ColumnOption::Check(_) => {}
@@ -147,13 +150,14 @@ impl Editor {
         if table.position_of(&definition.name.value).is_some() {
             return self.excuse(if_not_exists, name_taken(&table, &definition.name));
         }
-        let position = append_declared(&mut table, definition)?;
+        let position = self.append_declared(&mut table, definition)?;
         self.describe_column(&mut table, position, definition)?;
         let session = self.session();
         let column = &mut table.columns[position];
+        let inherited = column.data_type.own_domain().and_then(|id| session.catalog.domain(id)?.default.as_ref());
         if column.generated.is_some() {
             self.conversions.entry(id).or_default();
-        } else if let Some(text) = &column.default {
+        } else if let Some(text) = column.default.as_ref().or(inherited) {
             let default = RowExpression::parse(text, None, Some(column.data_type), &session)?;
             if default.volatility == Volatility::Volatile {
                 self.conversions.entry(id).or_default().insert(column.id, default);
@@ -186,7 +190,7 @@ impl Editor {
         let column = &mut table.columns[position];
         match operation {
             AlterColumnOperation::SetDataType { data_type, using, .. } => {
-                self.retype_column(&mut table, position, resolve_type(data_type)?, using.as_ref())?;
+                self.retype_column(&mut table, position, self.usable_type(data_type)?, using.as_ref())?;
             }
             AlterColumnOperation::SetNotNull => column.not_null = true,
             AlterColumnOperation::DropNotNull if is_key => {
@@ -228,7 +232,7 @@ impl Editor {
         }
         let itself = Expr::Identifier(identifier(name));
         let is_plain = using.is_none_or(|using| match using {
-            Expr::Cast { expr, data_type, .. } => **expr == itself && resolve_type(data_type) == Ok(new),
+            Expr::Cast { expr, data_type, .. } => **expr == itself && self.usable_type(data_type) == Ok(new),
             _ => false,
         });
         if !is_plain || !is_widening(old.data_type, new) || table.indexes.iter().any(|it| computes_from(it, &old)) {

@@ -1,6 +1,7 @@
 //! Adding, renaming and dropping constraints.
 
 use super::Editor;
+use super::gin::Method;
 use super::grouping::hide_key;
 use super::index::{is_descending, plain_column, require_comparable};
 use crate::parse::name_parts;
@@ -21,6 +22,8 @@ pub fn have_same_keys(left: DataType, right: DataType) -> bool {
         _ if base.is_integer() || base.is_oid() => Base::Int8,
         _ if base.is_string() => Base::Text,
         Base::Float4 => Base::Float8,
+        Base::Cidr => Base::Inet,
+        Base::Bit => Base::Varbit,
         _ => base,
     };
     left.is_array == right.is_array && family(left.base) == family(right.base)
@@ -199,7 +202,7 @@ impl Editor {
                 let columns: Vec<&str> = key.iter().map(|part| table.column(part.column).name.as_str()).collect();
                 let name = self.constraint_name(table, &declared.name, &columns, "key");
                 self.require_free(table.schema, &name)?;
-                let mut index = self.new_index(table, &name, &declared.columns, &declared.include, false)?;
+                let mut index = self.new_index(table, &name, &declared.columns, &declared.include, Method::Whole)?;
                 index.unique = true;
                 index.nulls_not_distinct = declared.nulls_distinct == NullsDistinctOption::NotDistinct;
                 let kind = ConstraintKind::Unique { index: index.id };

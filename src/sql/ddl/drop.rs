@@ -154,7 +154,7 @@ impl Editor {
         self.remove_all(vec![id], true)
     }
 
-    fn remove_all(&mut self, mut unvisited: Vec<Oid>, cascade: bool) -> Result<()> {
+    pub fn remove_all(&mut self, mut unvisited: Vec<Oid>, cascade: bool) -> Result<()> {
         let catalog = self.catalog.clone();
         let mut doomed: BTreeSet<Oid> = unvisited.iter().copied().collect();
         while let Some(id) = unvisited.pop() {
@@ -186,6 +186,8 @@ impl Editor {
             }
         }
         doomed.iter().for_each(|id| self.catalog.remove(*id));
+        self.remove_stranded_extensions(&catalog, cascade)?;
+        self.remove_users_of_types(&catalog, cascade)?;
         self.remove_stranded_expressions(&catalog, cascade)
     }
 

@@ -186,7 +186,11 @@ impl Editor {
     pub fn require_free(&self, schema: Oid, name: &str) -> Result<()> {
         match self.catalog.relation_named(schema, name) {
             Some(_) => Err(err!(DUPLICATE_TABLE, "relation \"{name}\" already exists")),
-            None => Ok(()),
+            None => match self.catalog.user_type_named(schema, name) {
+                Some(found) if found.is_composite() => Err(err!(DUPLICATE_TABLE, "relation \"{name}\" already exists")),
+                Some(_) => Err(err!(DUPLICATE_OBJECT, "type \"{name}\" already exists")),
+                None => Ok(()),
+            },
         }
     }
 

@@ -48,7 +48,15 @@ fn remove_unsupported(grants: &mut Vec<Grant>) -> bool {
 
 impl Editor {
     pub fn grant(&mut self, statement: &ast::Grant) -> Result<()> {
-        let ast::Grant { privileges, objects, grantees, with_grant_option, as_grantor, granted_by, current_grants } =
+        self.grant_on(statement, self.granted_objects(&statement.objects)?)
+    }
+
+    pub fn revoke(&mut self, statement: &ast::Revoke) -> Result<()> {
+        self.revoke_on(statement, self.granted_objects(&statement.objects)?)
+    }
+
+    pub fn grant_on(&mut self, statement: &ast::Grant, objects: Vec<Oid>) -> Result<()> {
+        let ast::Grant { privileges, objects: _, grantees, with_grant_option, as_grantor, granted_by, current_grants } =
             statement;
         if as_grantor.is_some() || granted_by.is_some() || current_grants.is_some() {
             return Err(Error::unsupported("naming the grantor"));
@@ -69,8 +77,8 @@ impl Editor {
         })
     }
 
-    pub fn revoke(&mut self, statement: &ast::Revoke) -> Result<()> {
-        let ast::Revoke { grant_option_for, privileges, objects, grantees, granted_by: None, cascade } = statement
+    pub fn revoke_on(&mut self, statement: &ast::Revoke, objects: Vec<Oid>) -> Result<()> {
+        let ast::Revoke { grant_option_for, privileges, objects: _, grantees, granted_by: None, cascade } = statement
         else {
             return Err(Error::unsupported("naming the grantor"));
         };
@@ -96,12 +104,12 @@ impl Editor {
     fn change_grants(
         &mut self,
         privileges: &Privileges,
-        objects: &Option<GrantObjects>,
+        objects: Vec<Oid>,
         grantees: &[ast::Grantee],
         change: impl Fn(Oid, &mut Vec<Grant>, Grant) -> Result<()>,
     ) -> Result<()> {
         let grantees: Vec<Oid> = grantees.iter().map(|grantee| self.grantee(grantee)).collect::<Result<_>>()?;
-        for id in self.granted_objects(objects)? {
+        for id in objects {
             let Some(mut object) = self.catalog.object(id).cloned() else { continue };
             for privilege in privileges_for(privileges, &object)? {
                 let grantor = self.grantor(&object, privilege)?;

@@ -3,11 +3,12 @@
 use super::Editor;
 use super::constraint::column_ids;
 use super::editor::{require_plain, simple_name};
-use super::options::{Parameter, require_byte_order};
+use super::gin::{Method, term_type};
+use super::options::Parameter;
 use crate::bind::RowExpression;
-use crate::parse::{IndexScope, name_parts};
+use crate::parse::{IndexScope, name_parts, require_byte_order};
 use henge_base::{Error, Oid, Result, err};
-use henge_catalog::{ConstraintKind, Index, IndexState, KeyPart, KeySource, Table};
+use henge_catalog::{ConstraintKind, Index, IndexState, KeyPart, KeySource, OperatorClass, Table};
 use henge_value::DataType;
 use sqlparser::ast::{CreateIndex, Expr, Ident, IndexColumn, IndexType, OrderBySort};
 
@@ -79,13 +80,19 @@ impl Editor {
         if !self.is_wanted(table.schema, &name, declared.if_not_exists)? {
             return Ok(None);
         }
-        // A unique index compares whole arrays, as in PostgreSQL.
-        let mut index = self.new_index(&table, &name, columns, include, !declared.unique)?;
-        match using {
-            None | Some(IndexType::BTree | IndexType::Hash | IndexType::BRIN) => {}
-            Some(IndexType::GIN) if index.is_repeated() => {}
-            Some(IndexType::GIN) => return Err(Error::unsupported("a GIN index on anything but an array column")),
+        let method = match using {
+            // A unique index compares whole arrays, as in PostgreSQL.
+            None | Some(IndexType::BTree | IndexType::Hash | IndexType::BRIN) if declared.unique => Method::Whole,
+            None | Some(IndexType::BTree | IndexType::Hash | IndexType::BRIN) => Method::Elements,
+            Some(IndexType::GIN | IndexType::GiST) if !declared.unique => Method::Gin,
+            Some(method) if declared.unique => return Err(Error::unsupported(format_args!("a unique {method} index"))),
             Some(method) => return Err(Error::unsupported(format_args!("index method {method}"))),
+        };
+        let mut index = self.new_index(&table, &name, columns, include, method)?;
+        // A GIN index answers the searches of text that a GiST one would.
+        let is_on_text = |part: &KeyPart| matches!(part.terms, Some(OperatorClass::TsVector | OperatorClass::Trigram));
+        if *using == Some(IndexType::GiST) && !index.keys.iter().any(is_on_text) {
+            return Err(Error::unsupported("a GiST index on anything but a tsvector or trigrams"));
         }
         index.unique = declared.unique;
         index.nulls_not_distinct = declared.nulls_distinct == Some(false);
@@ -110,15 +117,14 @@ impl Editor {
         name: &str,
         columns: &[IndexColumn],
         storing: &[Ident],
-        repeats_arrays: bool,
+        method: Method,
     ) -> Result<Index> {
         if columns.len() > KEY_COLUMNS_MAX {
             return Err(err!(TOO_MANY_COLUMNS, "cannot use more than {KEY_COLUMNS_MAX} columns in an index"));
         }
-        let keys: Vec<_> =
-            columns.iter().map(|key| self.key_part(table, key, repeats_arrays)).collect::<Result<_>>()?;
-        if keys.iter().filter(|part| matches!(part.source, KeySource::Elements(_))).count() > 1 {
-            return Err(Error::unsupported("an index on more than one array column"));
+        let keys: Vec<_> = columns.iter().map(|key| self.key_part(table, key, method)).collect::<Result<_>>()?;
+        if method != Method::Gin && keys.iter().filter(|part| part.is_repeated()).count() > 1 {
+            return Err(Error::unsupported("an index on more than one array column, unless it is USING gin,"));
         }
         let id = self.catalog.allocate_id();
         let mut index = Index {
@@ -140,39 +146,34 @@ impl Editor {
         Ok(index)
     }
 
-    fn key_part(&self, table: &Table, declared: &IndexColumn, repeats_arrays: bool) -> Result<KeyPart> {
-        // Text sorts by its bytes already, which is all that the pattern classes ask for.
-        const CLASSES: [&str; 5] =
-            ["text_pattern_ops", "varchar_pattern_ops", "bpchar_pattern_ops", "array_ops", "text_ops"];
-        if let Some(class) = &declared.operator_class
-            && !name_parts(class).last().is_some_and(|class| CLASSES.contains(class))
-        {
-            return Err(Error::unsupported(format_args!("operator class {class}")));
-        }
+    fn key_part(&self, table: &Table, declared: &IndexColumn, method: Method) -> Result<KeyPart> {
         let expression = match &declared.column.expr {
             Expr::Collate { expr, collation } => require_byte_order(collation).map(|()| &**expr)?,
             expression => expression,
         };
-        let (source, data_type) = if let Some(name) = plain_column(expression) {
+        let (source, whole) = if let Some(name) = plain_column(expression) {
             let position = table.position_of(&name.value);
             let column = &table.columns
                 [position.ok_or_else(|| err!(UNDEFINED_COLUMN, "column \"{}\" does not exist", name.value))?];
-            match column.data_type.element().filter(|_| repeats_arrays) {
-                Some(element) => (KeySource::Elements(column.id), element),
-                None => (KeySource::Column(column.id), column.data_type),
-            }
+            (KeySource::Column(column.id), column.data_type)
         } else {
             let (text, bound) = self.immutable_expression(expression, table, None, "index expression")?;
             (KeySource::Expression(text), bound.data_type)
         };
+
+        let class = self.operator_class(declared.operator_class.as_ref(), whole, method)?;
+        let (source, data_type, terms) = match (source, whole.element().filter(|_| method != Method::Whole), class) {
+            (KeySource::Column(column), Some(element), None | Some(OperatorClass::Array)) => {
+                (KeySource::Elements(column), element, None)
+            }
+            (KeySource::Column(column), _, Some(own)) => (KeySource::Elements(column), term_type(own, whole)?, class),
+            (source, _, Some(own)) => (source, term_type(own, whole)?, class),
+            (source, _, None) => (source, whole, None),
+        };
         require_comparable(data_type)?;
         let descending = is_descending(declared)?;
-        Ok(KeyPart {
-            source,
-            data_type,
-            descending,
-            nulls_first: declared.column.options.nulls_first.unwrap_or(descending),
-        })
+        let nulls_first = declared.column.options.nulls_first.unwrap_or(descending);
+        Ok(KeyPart { source, data_type, descending, nulls_first, terms })
     }
 
     /// Brings the types of index keys up to date with the table's columns.
@@ -180,6 +181,7 @@ impl Editor {
         let (columns, session) = (table.clone(), self.session());
         for part in table.indexes.iter_mut().flat_map(|index| &mut index.keys) {
             part.data_type = match &part.source {
+                KeySource::Elements(column) if part.terms.is_some() => columns.column(*column).data_type,
                 KeySource::Column(column) => columns.column(*column).data_type,
                 KeySource::Expression(text) => RowExpression::parse(text, Some(&columns), None, &session)?.data_type,
                 KeySource::Elements(column) => columns.column(*column).data_type.element().ok_or_else(|| {
@@ -187,6 +189,9 @@ impl Editor {
                         .with_hint("Drop the index first.")
                 })?,
             };
+            if let Some(class) = part.terms {
+                part.data_type = term_type(class, part.data_type)?;
+            }
             require_comparable(part.data_type)?;
         }
         table.key.iter().try_for_each(|part| require_comparable(table.column(part.column).data_type))

@@ -5,7 +5,8 @@
 //! literal is rewritten when the relation is renamed, and keeps the relation from being dropped.
 
 use super::Editor;
-use super::stored_sql::{each_expression, print};
+use super::stored_sql::{each_expression, index_expressions, print};
+use super::type_text::respell_types;
 use super::view::unrestricted_scope;
 use crate::bind::Findings;
 use crate::parse::walk::{Part, WalkEvent, walk};
@@ -40,7 +41,7 @@ pub fn pin_literals(tree: &mut impl VisitMut, findings: &Findings) {
             }
             Expr::Value(literal) => {
                 if let Some((text, data_type)) = found(literal) {
-                    let name = vec![Ident::new(data_type.to_string())].into();
+                    let name = vec![Ident::new(data_type)].into();
                     *expression = cast(string(text), ast::DataType::Custom(name, Vec::new()));
                 }
             }
@@ -78,7 +79,9 @@ fn relation_literal(expression: &mut Expr) -> Option<&mut String> {
 }
 
 /// Finds in `known` the relations that a tree's literals name, and gives each the full name that it has in `wanted`.
+/// It does the same for the types that the tree names.
 pub fn respell_relations(tree: &mut impl VisitMut, known: &Catalog, scope: NameScope, wanted: &Catalog) -> Vec<Oid> {
+    respell_types(tree, known, scope, wanted);
     let mut found = Vec::new();
     each_expression(tree, |expression| {
         let Some(name) = relation_literal(expression) else { return };
@@ -114,6 +117,16 @@ fn defaults_and_checks(table: &mut Table) -> impl Iterator<Item = &mut String> {
         _ => None,
     });
     table.columns.iter_mut().filter_map(|column| column.default.as_mut()).chain(checks)
+}
+
+/// All the expressions that a table stores.
+pub fn relation_expressions(table: &mut Table) -> Vec<&mut String> {
+    let checks = table.constraints.iter_mut().filter_map(|constraint| match &mut constraint.kind {
+        ConstraintKind::Check { expression } => Some(expression),
+        _ => None,
+    });
+    let columns = table.columns.iter_mut().flat_map(|column| column.default.iter_mut().chain(&mut column.generated));
+    columns.chain(checks).chain(index_expressions(&mut table.indexes)).collect()
 }
 
 impl Editor {

@@ -12,6 +12,8 @@ mod concurrently;
 mod constraint;
 mod drop;
 mod editor;
+mod extension;
+mod gin;
 mod grant;
 mod grouping;
 mod index;
@@ -28,6 +30,9 @@ mod sequence;
 mod settings;
 mod stored_sql;
 mod table;
+mod type_text;
+mod type_uses;
+mod user_type;
 mod view;
 mod view_text;
 
@@ -50,6 +55,10 @@ pub fn transaction_rule(ddl: &Ddl) -> Option<&'static str> {
 }
 
 pub async fn execute(ddl: &Ddl, context: &Context) -> Result<DdlResult> {
+    run(ddl, context).await.map_err(|error| context.session.name_types(error))
+}
+
+async fn run(ddl: &Ddl, context: &Context) -> Result<DdlResult> {
     if let Ddl::CreateIndex { index, scope } = ddl
         && index.concurrently
     {
@@ -99,6 +108,8 @@ fn edit(editor: &mut Editor, ddl: &Ddl) -> Result<String> {
         }
         Ddl::Membership(change) if change.grant => (editor.change_membership(change), "GRANT ROLE"),
         Ddl::Membership(change) => (editor.change_membership(change), "REVOKE ROLE"),
+        Ddl::Extension(statement) => return editor.extension_statement(statement).map(String::from),
+        Ddl::Type(statement) => return editor.type_statement(statement),
         Ddl::Standard(statement) => return edit_standard(editor, statement),
     };
     outcome.map(|()| tag.to_owned())

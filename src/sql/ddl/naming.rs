@@ -5,7 +5,7 @@ use crate::parse::NAME_BYTES_MAX;
 use henge_catalog::Table;
 
 /// `table_columns_label`, with the longer of the first two parts cut until it all fits.
-fn compose(table: &str, columns: &str, label: &str) -> String {
+pub fn compose(table: &str, columns: &str, label: &str) -> String {
     let separators = if columns.is_empty() { 1 } else { 2 };
     let (mut table, mut columns) = (table.to_owned(), columns.to_owned());
     while table.len() + columns.len() + label.len() + separators > NAME_BYTES_MAX {

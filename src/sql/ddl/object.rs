@@ -55,9 +55,13 @@ impl Editor {
 
     pub fn rename(&mut self, id: Oid, name: &str) -> Result<()> {
         self.has_renamed = true;
+        let user_type = self.catalog.user_type(id).cloned();
         match self.catalog.relation(id) {
             Some(Relation::Index(table, _)) => return self.rename_index(table.id, id, name),
             Some(relation) => self.require_free(relation.schema(), name)?,
+            None if user_type.is_some() => {
+                user_type.into_iter().try_for_each(|it| self.require_free_type(it.schema, name))?
+            }
             None if self.catalog.schema(id).is_some() => self.require_free_schema(name)?,
             None if id == self.scope().database => {
                 return Err(err!(FEATURE_NOT_SUPPORTED, "current database cannot be renamed"));
@@ -84,8 +88,9 @@ impl Editor {
             Owner::CurrentRole | Owner::CurrentUser => self.role(),
             Owner::SessionUser => self.role_to_become(&Ident::new("session_user"))?,
         };
-        if let Some(relation) = self.catalog.relation(id).filter(|_| !self.catalog.is_superuser(self.role())) {
-            self.catalog.check_privilege(owner, relation.schema(), Privilege::Create)?;
+        let schema = self.catalog.relation(id).map(Relation::schema).or(self.catalog.user_type(id).map(|it| it.schema));
+        if let Some(schema) = schema.filter(|_| !self.catalog.is_superuser(self.role())) {
+            self.catalog.check_privilege(owner, schema, Privilege::Create)?;
         }
         for part in self.with_parts(id) {
             self.edit(part, |object| object.access_mut().into_iter().for_each(|(current, _)| *current = owner));
@@ -93,13 +98,13 @@ impl Editor {
         Ok(())
     }
 
-    fn move_to_schema(&mut self, id: Oid, schema: &Ident) -> Result<()> {
+    pub fn move_to_schema(&mut self, id: Oid, schema: &Ident) -> Result<()> {
         let schema = self.schema_id(&schema.value)?;
         self.catalog.check_privilege(self.role(), schema, Privilege::Create)?;
         self.has_renamed = true;
         let is_movable = !matches!(self.catalog.relation(id), None | Some(Relation::Index(..)))
             && self.catalog.sequence(id).is_none_or(|sequence| sequence.owned_by.is_none());
-        if !is_movable {
+        if !is_movable && self.catalog.user_type(id).is_none() {
             return Err(err!(
                 WRONG_OBJECT_TYPE,
                 "only a table, queue, view or free-standing sequence can change schema"
@@ -117,6 +122,7 @@ impl Editor {
                 }
                 Object::View(view) => Arc::make_mut(view).schema = schema,
                 Object::Sequence(sequence) => Arc::make_mut(sequence).schema = schema,
+                Object::UserType(found) => Arc::make_mut(found).schema = schema,
                 Object::Database(_) | Object::Schema(_) | Object::Role(_) => {}
             }
             self.catalog.put(object);
@@ -155,6 +161,9 @@ impl Editor {
         let mut table_name = name.clone();
         let column = table_name.0.pop().and_then(|part| part.as_ident().cloned()).filter(|_| !table_name.0.is_empty());
         let column = column.ok_or_else(|| err!(SYNTAX_ERROR, "column name must be qualified"))?;
+        if self.comment_on_attribute(&table_name, &column.value, &text)? {
+            return Ok(());
+        }
         let mut table = self.owned_table(&table_name)?;
         let position = find_column(&table, &column)?;
         table.columns[position].comment = text;

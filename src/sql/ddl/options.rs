@@ -2,7 +2,7 @@
 
 use crate::parse::name_parts;
 use henge_base::{Error, Result, err};
-use sqlparser::ast::{self, BinaryOperator, Expr, ObjectName, SqlOption};
+use sqlparser::ast::{self, BinaryOperator, Expr, SqlOption};
 
 pub struct Parameter {
     pub name: String,
@@ -66,13 +66,5 @@ pub fn table_parameters(options: &ast::CreateTableOptions) -> Result<Vec<Paramet
         ast::CreateTableOptions::None => Ok(Vec::new()),
         ast::CreateTableOptions::With(list) => list.iter().map(Parameter::of_table).collect(),
         other => Err(Error::unsupported(super::leading_keywords(other))),
-    }
-}
-
-/// Text sorts by its bytes, so only the collations that do the same can be honoured.
-pub fn require_byte_order(collation: &ObjectName) -> Result<()> {
-    match name_parts(collation).last() {
-        Some(&("C" | "POSIX" | "default" | "ucs_basic" | "C.utf8" | "C.UTF-8")) => Ok(()),
-        _ => Err(Error::unsupported(format_args!("collation {collation}")).with_detail("Text sorts by its bytes.")),
     }
 }

@@ -2,7 +2,8 @@
 
 use super::Editor;
 use super::constraint::{have_same_keys, require_matching_types};
-use crate::bind::RowExpression;
+use super::type_uses::has_stricter_domain;
+use crate::bind::{DomainRules, RowExpression};
 use crate::execute::Context;
 use crate::write::{DeferredCheck, IndexRules, RowPages, TableRules, TableWriter, validate_foreign_key};
 use henge_base::{Error, Oid, Result, SqlState, err};
@@ -21,10 +22,12 @@ impl Editor {
     /// Ends the statement, and returns its notices.
     pub async fn finish(mut self) -> Result<Vec<Error>> {
         self.find_unused_keys().await?;
+        self.adapt_columns_to_types()?;
         self.assign_storage()?;
         self.require_no_pending_checks()?;
         self.follow_renamed_relations()?;
         self.update_views()?;
+        self.follow_changed_types()?;
         let context = self.publish();
         let catalog = context.txn.catalog();
         let mut work = Vec::new();
@@ -36,7 +39,7 @@ impl Editor {
             // Whatever writers will bind must still bind.
             TableRules::bind(&new, &context.session)?;
             if let Some(old) = self.before.table(new.id).filter(|_| !self.truncated.contains(&new.id)) {
-                work.push(Work::plan(old, new, self.conversions.get(&old.id), &context)?);
+                work.push(Work::plan(old, new, self.conversions.get(&old.id), &self.before, &context)?);
             }
         }
         let foreign_keys = self.foreign_keys_to_validate();
@@ -223,7 +226,13 @@ struct Work<'a> {
 }
 
 impl<'a> Work<'a> {
-    fn plan(old: &'a Table, new: Arc<Table>, conversions: Option<&'a Conversions>, context: &Context) -> Result<Self> {
+    fn plan(
+        old: &'a Table,
+        new: Arc<Table>,
+        conversions: Option<&'a Conversions>,
+        before: &Catalog,
+        context: &Context,
+    ) -> Result<Self> {
         let is_rewrite = old.storage != new.storage;
         let (mut not_null, mut checks, mut indexes) = (Vec::new(), Vec::new(), Vec::new());
         let defaults = RowDecoder::whole(&new)?.decode(&row::encode([]))?;
@@ -237,6 +246,15 @@ impl<'a> Work<'a> {
             if let ConstraintKind::Check { expression } = &constraint.kind {
                 let bound = RowExpression::parse(expression, Some(&new), Some(DataType::BOOL), &context.session)?;
                 checks.push((constraint.name.clone(), bound));
+            }
+        }
+        for (position, column) in new.columns.iter().enumerate() {
+            let is_kept =
+                old.columns.iter().any(|earlier| (earlier.id, earlier.data_type) == (column.id, column.data_type));
+            if !is_kept || has_stricter_domain(column.data_type, before, &context.session.catalog) {
+                checks.extend(
+                    DomainRules::of_column(&new, position, &context.session)?.map(|it| (column.name.clone(), it)),
+                );
             }
         }
         // A rewrite fills every index as it stores the rows.

@@ -79,7 +79,7 @@ fn row_expressions(table: &mut Table) -> impl Iterator<Item = &mut String> {
     generated.chain(checks).chain(index_expressions(&mut table.indexes))
 }
 
-fn index_expressions(indexes: &mut [Index]) -> impl Iterator<Item = &mut String> {
+pub fn index_expressions(indexes: &mut [Index]) -> impl Iterator<Item = &mut String> {
     indexes.iter_mut().flat_map(|index| {
         let keys = index.keys.iter_mut().filter_map(|part| match &mut part.source {
             KeySource::Expression(text) => Some(text),
@@ -142,9 +142,10 @@ impl Editor {
         Ok((text, bound))
     }
 
-    /// Checks a default, and returns its text to store. A plain NULL is the same as none.
+    /// Checks a default, and returns its text to store. A plain NULL is the same as none, unless it overrides a domain's.
     pub fn default_expression(&self, expression: &Expr, data_type: DataType) -> Result<Option<String>> {
-        if matches!(expression, Expr::Value(constant) if constant.value == ast::Value::Null) {
+        let is_null = matches!(expression, Expr::Value(constant) if constant.value == ast::Value::Null);
+        if is_null && data_type.own_domain().is_none() {
             return Ok(None);
         }
         RowExpression::bind(expression, None, Some(data_type), &self.session())?;

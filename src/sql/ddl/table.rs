@@ -1,7 +1,7 @@
 //! CREATE TABLE, CREATE QUEUE and TRUNCATE.
 
 use super::Editor;
-use super::column::{append_column, append_declared, constraints_of};
+use super::column::{append_column, constraints_of};
 use super::grouping::{Declaration, hide_key};
 use super::like::copy_columns;
 use super::options::table_parameters;
@@ -45,7 +45,7 @@ fn refuse_other_clauses(declared: &CreateTable) -> Result<()> {
 
 impl Editor {
     /// A root with no columns and a hidden key.
-    fn new_table(&mut self, schema: Oid, name: &str, kind: TableKind) -> Table {
+    pub fn new_table(&mut self, schema: Oid, name: &str, kind: TableKind) -> Table {
         let id = self.catalog.allocate_id();
         let mut table = Table {
             id,
@@ -86,7 +86,7 @@ impl Editor {
             for like in likes.iter().filter(|like| like.place == place) {
                 copies.extend(self.copy_columns_of(like, &mut table)?);
             }
-            positions.extend(columns.get(place).map(|column| append_declared(&mut table, column)).transpose()?);
+            positions.extend(columns.get(place).map(|column| self.append_declared(&mut table, column)).transpose()?);
         }
 
         // Its name is taken from here on, whatever names its sequences are given.

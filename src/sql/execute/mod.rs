@@ -23,6 +23,7 @@ mod set;
 mod sort;
 mod statement;
 mod subquery;
+mod terms;
 mod window;
 mod write;
 

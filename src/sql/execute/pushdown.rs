@@ -166,13 +166,17 @@ fn is_alike_everywhere(expr: &Expr) -> bool {
         Op::Function(function) | Op::Quantified { test: Test::Function(function), .. } if !function.hosted => {
             function.volatility
         }
+        // A replica may have another catalog.
+        Op::Cast(cast) if cast.needs_catalog() => return false,
         Op::Cast(cast) => cast.volatility,
         Op::Function(_) | Op::Quantified { test: Test::Function(_), .. } | Op::Subquery { .. } | Op::Once(_) => {
             return false;
         }
         _ => Volatility::Immutable,
     };
-    let is_printed_by_session = |base: Base| base.is_object_name() || matches!(base, Base::Record | Base::Interval);
+    let is_printed_by_session = |base: Base| {
+        base.is_object_name() || matches!(base, Base::Record | Base::Composite(_) | Base::Enum(_) | Base::Interval)
+    };
     let result = expr.data_type.base;
     let may_print = result.is_string() || matches!(result, Base::Json | Base::Jsonb);
     let mut arguments = expr.arguments.iter().map(|argument| argument.data_type.base);

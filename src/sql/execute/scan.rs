@@ -6,12 +6,14 @@ use super::frame::{Frame, Reservation};
 use super::operators::Demand;
 use super::pushdown::{self, Consumer, Purpose};
 use super::pushdown_runner::Summary;
-use crate::plan::{KeyMatch, KeyRange, Plan, Scan};
+use super::terms::{TERMS_MAX, candidates};
+use crate::functions::search::terms::{Probe, Requirements, requirements};
+use crate::plan::{Fetch, KeyMatch, KeyRange, Plan, Scan};
 use crate::tree::Expr;
 use crate::write::routed_group;
 use bytes::Bytes;
 use henge_base::{Result, err};
-use henge_catalog::rows::locate;
+use henge_catalog::rows::{Layout, locate};
 use henge_entity::Txn;
 use henge_storage::codec::decode;
 use henge_storage::{Key, Span};
@@ -144,6 +146,11 @@ impl Reader<'_> {
             return self.read_span(everything, false, output).await;
         };
         let prefixes = combinations(&lists);
+        if let (Some(KeyMatch::Terms { class, operator, operand }), Some(fetch)) = (scan.prefix.last(), &scan.fetch) {
+            let operand = self.frame.evaluate(operand, &[]).await?;
+            let required = requirements(*class, operator, &operand, self.frame.session())?;
+            return Box::pin(self.read_terms(prefixes.collect(), required, fetch, output)).await;
+        }
         if scan.is_point {
             let keys = prefixes.filter_map(|prefix| scan.layout.lookup_key(db, &prefix));
             return self.read_keys(keys.collect(), output).await;
@@ -172,6 +179,48 @@ impl Reader<'_> {
             } else {
                 self.read_span(span, scan.fetch.is_some(), output).await?;
             }
+        }
+        Ok(())
+    }
+
+    /// Searches a GIN index under each of the values of the parts before its terms.
+    async fn read_terms(
+        &mut self,
+        mut prefixes: Vec<Row>,
+        required: Requirements,
+        fetch: &Fetch,
+        output: &mut Output,
+    ) -> Result<()> {
+        let (layout, txn) = (&self.scan.layout, self.frame.run.reader);
+        let under =
+            |layout: &Layout, prefix: &[Value]| layout.span(txn.db(), prefix, Bound::Unbounded, Bound::Unbounded);
+        if required.is_empty() {
+            // The index is of no help, but a local one has still named the entity groups.
+            let known = if layout.root == fetch.layout.root { layout.group_len } else { 0 };
+            prefixes.iter_mut().for_each(|prefix| prefix.truncate(known));
+            prefixes.dedup();
+            for prefix in prefixes {
+                self.read_span(under(&fetch.layout, &prefix), false, output).await?;
+            }
+            return Ok(());
+        }
+
+        for prefix in prefixes {
+            let span_of = |Probe { term, is_prefix }: &Probe| match term.as_str() {
+                Ok(start) if *is_prefix => layout.text_prefix_span(txn.db(), &prefix, start),
+                _ => under(layout, &[&prefix[..], std::slice::from_ref(term)].concat()),
+            };
+            let lists =
+                Vec::from_iter(required.iter().take(TERMS_MAX).map(|list| Vec::from_iter(list.iter().map(span_of))));
+            // With nothing to intersect, rows are given as they are found, and a LIMIT stops the search.
+            if let [spans] = &lists[..] {
+                for span in spans {
+                    self.read_span(span.clone(), true, output).await?;
+                }
+                continue;
+            }
+            let keys = candidates((self.plan, self.scan, fetch), lists, self.frame, &mut self.memory).await?;
+            self.fetch_rows(&keys, output).await?;
         }
         Ok(())
     }
@@ -213,6 +262,9 @@ impl Reader<'_> {
     async fn lists(&self) -> Result<Option<Vec<Vec<Value>>>> {
         let mut lists = Vec::with_capacity(self.scan.prefix.len());
         for (wanted, part) in self.scan.prefix.iter().zip(&self.scan.layout.parts) {
+            if let KeyMatch::Terms { .. } = wanted {
+                break;
+            }
             let Some(expr) = wanted.value() else {
                 lists.push(vec![Value::Null]);
                 continue;
@@ -300,14 +352,18 @@ impl Reader<'_> {
                 }
                 keys.push(key);
             }
-            let mut unread = &keys[..];
-            while let Some(chunk) = self.next_batch_size(&mut unread) {
-                let stored = txn.get_many(chunk).await?;
-                self.batch_size.note(&stored);
-                // The entry of an index that lags may outlive its row.
-                for row in stored.into_iter().flatten() {
-                    self.emit(&row, output).await?;
-                }
+            self.fetch_rows(&keys, output).await?;
+        }
+        Ok(())
+    }
+
+    async fn fetch_rows(&mut self, mut unread: &[Key], output: &mut Output) -> Result<()> {
+        while let Some(chunk) = self.next_batch_size(&mut unread) {
+            let stored = self.frame.run.reader.get_many(chunk).await?;
+            self.batch_size.note(&stored);
+            // The entry of an index that lags may outlive its row.
+            for row in stored.into_iter().flatten() {
+                self.emit(&row, output).await?;
             }
         }
         Ok(())

@@ -108,6 +108,7 @@ pub(super) fn is_large(value: &Value) -> bool {
     match value {
         Value::Text(text) => text.len() > LONG_TEXT_BYTES,
         Value::Bytes(bytes) => bytes.len() > LONG_TEXT_BYTES,
+        Value::Boxed(_) => value.memory_bytes() > LONG_TEXT_BYTES,
         Value::Array(array) => array.elements.len() > MANY_ITEMS,
         Value::Jsonb(json) => matches!(&**json, Json::Array(items) if items.len() > MANY_ITEMS),
         _ => false,
@@ -126,6 +127,7 @@ pub(super) fn bounded(value: Value) -> Result<Value> {
     match &value {
         Value::Text(text) => check_length(text.len())?,
         Value::Bytes(bytes) => check_length(bytes.len())?,
+        Value::Boxed(_) => check_length(value.memory_bytes())?,
         // Their elements take several times the room in memory that they do when stored.
         Value::Array(_) | Value::Jsonb(_) => check_length(value.memory_bytes() / 4)?,
         _ => {}

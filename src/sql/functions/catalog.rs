@@ -5,6 +5,7 @@ use super::registry::Registry;
 use crate::system::definitions::{self, PRIVILEGES};
 use crate::system::names::{all_schemas, is_visible, object_id, role_id};
 use crate::system::pg_objects::{UTF8, comments};
+use crate::system::pg_types::{check_definition, domain_checks};
 use crate::system::relations::{self, IndexView};
 use henge_base::{Oid, Result, SqlState, err};
 use henge_catalog::{PUBLIC, Privilege, Relation};
@@ -32,21 +33,27 @@ pub(super) fn register(registry: &mut Registry) {
     stable("to_regrole(text) regrole", find_object);
     stable("to_regproc(text) regproc", find_object);
     stable(
-        "has_table_privilege has_sequence_privilege has_schema_privilege has_database_privilege(any, text) bool",
+        "has_table_privilege has_sequence_privilege has_schema_privilege has_database_privilege has_type_privilege(any, text) bool",
         has_privilege,
     );
     stable(
-        "has_table_privilege has_sequence_privilege has_schema_privilege has_database_privilege(any, any, text) bool",
+        "has_table_privilege has_sequence_privilege has_schema_privilege has_database_privilege has_type_privilege(any, any, text) bool",
         has_privilege,
     );
     stable("pg_has_role(any, text) bool", has_role);
     stable("pg_has_role(any, any, text) bool", has_role);
+    stable("pg_type_is_visible(oid) bool", |call| {
+        let (context, catalog) = (call.context, &call.context.catalog);
+        let is_visible =
+            |found: DataType| found.user_type().is_none_or(|(id, _)| catalog.is_type_visible(context.scope(), id));
+        Ok(context.type_with_oid(oid(call)?).map(is_visible).into())
+    });
+    registry.scalar("format_type(oid, int4) text", format_type).takes_nulls().stable().reads_catalog();
     register_fixed(registry);
 }
 
 /// Those whose answers do not depend on the catalog.
 fn register_fixed(registry: &mut Registry) {
-    registry.scalar("format_type(oid, int4) text", format_type).takes_nulls();
     // Expressions are stored as SQL already.
     registry.scalar("pg_get_expr(text, oid, bool?) text", |call| {
         let text = call.text(0)?;
@@ -54,8 +61,8 @@ fn register_fixed(registry: &mut Registry) {
     });
     registry.scalar("pg_tablespace_location(oid) text", |_| Ok(Value::text("")));
     registry.scalar("pg_encoding_to_char(int4) name", |call| Ok(if call.int(0)? == UTF8 { "UTF8" } else { "" }.into()));
-    // All types, functions and collations are built in, and all relations are permanent.
-    registry.scalar("pg_type_is_visible pg_function_is_visible pg_collation_is_visible(oid) bool", |_| Ok(true.into()));
+    // All functions and collations are built in, and all relations are permanent.
+    registry.scalar("pg_function_is_visible pg_collation_is_visible(oid) bool", |_| Ok(true.into()));
     registry.scalar("pg_is_other_temp_schema(oid) bool", |_| Ok(false.into()));
     registry.scalar("pg_my_temp_schema() oid", |_| Ok(0.into()));
     // PostgreSQL answers these with NULL for an OID that names nothing, and Henge has no such objects.
@@ -80,9 +87,12 @@ fn oid(call: &Call) -> Result<Oid> {
 }
 
 fn format_type(call: &Call) -> Result<Value> {
-    let name = |oid: i64| match (DataType::from_oid(oid as Oid), call.optional_int(1)) {
+    let name = |oid: i64| match (call.context.type_with_oid(oid as Oid), call.optional_int(1)) {
         (Some(DataType::BPCHAR), Some(..0)) => "bpchar".to_owned(),
-        (Some(data_type), typmod) => DataType { typmod: typmod.unwrap_or(-1) as i32, ..data_type }.to_string(),
+        (Some(DataType::BIT), Some(..0)) => "\"bit\"".to_owned(),
+        (Some(data_type), typmod) => {
+            call.context.type_name(DataType { typmod: typmod.unwrap_or(-1) as i32, ..data_type })
+        }
         (None, _) => if oid == 0 { "-" } else { "???" }.to_owned(),
     };
     Ok(call.optional_int(0).map(name).into())
@@ -106,6 +116,9 @@ fn index_definition(call: &Call) -> Result<Value> {
 
 fn constraint_definition(call: &Call) -> Result<Value> {
     let (context, id, pretty) = (call.context, oid(call)?, call.value(1).is_true());
+    if let Some((_, check)) = domain_checks(context).find(|(_, check)| check.id == id) {
+        return Ok(check_definition(check, pretty).into());
+    }
     let found = relations::constraints(context).find(|(_, constraint)| constraint.id == id);
     Ok(found.map(|(table, constraint)| definitions::constraint_definition(context, table, constraint, pretty)).into())
 }
@@ -180,15 +193,23 @@ fn has_privilege(call: &Call) -> Result<Value> {
         (_, "has_schema_privilege") => {
             object_id(call.context, Base::RegNamespace, &henge_catalog::quote_identifier(&name))?
         }
+        (_, "has_type_privilege") => object_id(call.context, Base::RegType, &name)?,
         _ => object_id(call.context, Base::RegClass, &name)?,
     };
     let (exists, open_to_all) = match call.name {
+        "has_type_privilege" => (call.context.type_with_oid(object).is_some(), Some(Privilege::Usage)),
         "has_database_privilege" => (catalog.database(object).is_some(), None),
         "has_schema_privilege" => (all_schemas(call.context).any(|(id, _)| id == object), Some(Privilege::Usage)),
         _ => (is_visible(call.context, object).is_some(), Some(Privilege::Select)),
     };
     // The system's own schemas and tables are not in the catalog. Everyone may read them, and no more.
-    let open_to_all = open_to_all.filter(|_| catalog.database_of(object).is_none());
+    let (object, has_grants) = match call.name {
+        "has_type_privilege" => {
+            catalog.user_type(DataType::split_user_oid(object).0).map_or((object, false), |it| (it.id, true))
+        }
+        _ => (object, catalog.database_of(object).is_some()),
+    };
+    let open_to_all = open_to_all.filter(|_| !has_grants);
 
     let mut is_held = false;
     for word in call.text(index + 1)?.to_uppercase().split(',').map(str::trim) {

@@ -20,16 +20,20 @@ mod call;
 mod cast;
 mod catalog;
 mod datetime;
+pub mod extensions;
 mod json;
 mod math;
 mod object_names;
 mod portable;
 mod registry;
 mod resolve;
+pub mod search;
 mod session;
 mod string;
 #[cfg(test)]
 mod tests;
+mod types;
+mod work;
 
 pub use crate::context::{NoSettings, SessionContext, Settings};
 pub use aggregate::Accumulator;

@@ -5,7 +5,7 @@ use crate::parse::split_identifiers;
 use crate::system::{self, Row};
 use henge_base::{Oid, Result, err};
 use henge_catalog::quote_identifier;
-use henge_value::{Base, TextContext, Zone, datetime};
+use henge_value::{Base, TextContext, UserTypes, Zone, datetime};
 
 impl TextContext for SessionContext {
     fn zone(&self) -> &Zone {
@@ -18,6 +18,10 @@ impl TextContext for SessionContext {
 
     fn now(&self) -> Option<i64> {
         Some(datetime::from_unix_micros(self.transaction_micros))
+    }
+
+    fn types(&self) -> Option<&dyn UserTypes> {
+        Some(&*self.catalog)
     }
 
     fn object_name(&self, kind: Base, oid: Oid) -> Option<String> {

@@ -2,18 +2,23 @@
 //!
 //! A signature has one or more names, the parameters and the result. `?` marks a parameter as optional and `...`
 //! lets the last repeat. Besides real types there are `any`, `scalar` (any but an array), and `element` and
-//! `array`, which agree with each other within a call. A set function may have columns: `(key text, value json)`.
+//! `array`, which agree with each other within a call. So do `enum`, which is an `element` too, and `range` and
+//! `multirange`, whose bounds are the `element`. A set function may have columns: `(key text, value json)`.
 
 use super::call::{Call, Rows};
-use super::{Accumulator, Volatility, aggregate, array, catalog, datetime, json, math, session, string};
+use super::{
+    Accumulator, Coercion, SessionContext, Volatility, aggregate, array, catalog, datetime, extensions, json, math,
+    search, session, string, types,
+};
 use henge_base::Result;
-use henge_value::{DataType, Value};
+use henge_value::{Base, DataType, Value};
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 
 pub type ScalarBody = fn(&Call) -> Result<Value>;
 pub type BinaryBody = fn(&Value, &Value) -> Result<Value>;
 pub type SetBody = fn(&Call) -> Result<Rows>;
+pub type CastBody = fn(&Value, DataType, &SessionContext) -> Result<Value>;
 pub type AggregateBody = fn(&[DataType]) -> Box<dyn Accumulator>;
 
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +38,9 @@ pub enum Parameter {
     Scalar,
     Element,
     Array,
+    Enum,
+    Range,
+    Multirange,
 }
 
 #[derive(Debug)]
@@ -62,6 +70,7 @@ impl Overload {
 #[derive(Default)]
 pub struct Registry {
     overloads: FxHashMap<&'static str, Vec<Overload>>,
+    casts: FxHashMap<(Base, Base), (Coercion, CastBody)>,
 }
 
 static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
@@ -74,11 +83,20 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     aggregate::register(&mut registry);
     session::register(&mut registry);
     catalog::register(&mut registry);
+    types::register(&mut registry);
+    search::register(&mut registry);
+    extensions::register(&mut registry);
     registry
 });
 
 pub fn overloads(name: &str) -> &'static [Overload] {
     REGISTRY.overloads.get(name).map_or(&[], Vec::as_slice)
+}
+
+/// The cast that a type's module has declared, and where it applies.
+pub fn declared_cast(from: DataType, to: DataType) -> Option<(Coercion, CastBody)> {
+    let pair = from.scalar().zip(to.scalar()).filter(|(from, to)| from.is_boxed() || to.is_boxed())?;
+    REGISTRY.casts.get(&pair).copied()
 }
 
 /// Whether a function of this name answers from the catalog.
@@ -99,6 +117,10 @@ fn parameter(word: &str) -> Parameter {
         "scalar" => Parameter::Scalar,
         "element" => Parameter::Element,
         "array" => Parameter::Array,
+        "enum" => Parameter::Enum,
+        "range" => Parameter::Range,
+        "multirange" => Parameter::Multirange,
+        "bit" => Parameter::Exact(DataType::BIT),
         name => Parameter::Exact(DataType::parse(name).expect("signatures name real types")),
     }
 }
@@ -168,6 +190,11 @@ impl Registry {
         for signature in signatures {
             self.scalar(signature, body);
         }
+    }
+
+    /// A cast to or from a type of `henge_value::types`. Those to and from strings exist already, through its text.
+    pub fn cast(&mut self, from: Base, to: Base, coercion: Coercion, body: CastBody) {
+        self.casts.insert((from, to), (coercion, body));
     }
 
     pub fn binary(&mut self, signature: &'static str, body: BinaryBody) {

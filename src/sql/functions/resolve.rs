@@ -4,6 +4,7 @@ use super::cast::{self, is_implicit};
 use super::registry::{BinaryBody, Body, Overload, Parameter, overloads};
 use super::{Aggregate, Coercion, Function, SetFunction, Volatility, common_type, resolve_cast};
 use henge_base::{Error, Result, err};
+use henge_value::types::RangeType;
 use henge_value::{Base, DataType};
 
 /// An overload that can take the arguments.
@@ -12,6 +13,8 @@ struct Candidate {
     parameters: Vec<Parameter>,
     /// What `element` stands for in this call.
     element: DataType,
+    /// What `range` and `multirange` stand for.
+    ranges: Option<RangeType>,
 }
 
 enum Failure {
@@ -26,17 +29,32 @@ fn is_unknown(data_type: DataType) -> bool {
 impl Candidate {
     fn new(overload: &'static Overload, arguments: &[DataType]) -> Option<Self> {
         let parameters = overload.parameters_for(arguments.len())?;
-        let mut elements = Vec::new();
+        let (mut elements, mut ranges) = (Vec::new(), None);
         for (parameter, &argument) in parameters.iter().zip(arguments) {
             match parameter {
                 Parameter::Exact(wanted) if !is_implicit(argument, *wanted) => return None,
                 Parameter::Scalar | Parameter::Element if argument.is_array => return None,
                 Parameter::Array if !is_unknown(argument) => elements.push(argument.element()?),
-                Parameter::Array | Parameter::Element => elements.push(argument),
+                Parameter::Array | Parameter::Element | Parameter::Enum => elements.push(argument),
+                Parameter::Range | Parameter::Multirange if !is_unknown(argument) => {
+                    let family = argument.scalar()?.range_type()?;
+                    let is_of_its_kind = argument.base.is_multirange() == (*parameter == Parameter::Multirange);
+                    if !is_of_its_kind || *ranges.get_or_insert(family) != family {
+                        return None;
+                    }
+                }
                 _ => {}
             }
         }
-        Some(Self { overload, parameters, element: common_type("call", &elements).ok()? })
+
+        let element = match parameters.iter().any(|each| matches!(each, Parameter::Range | Parameter::Multirange)) {
+            true => {
+                Some(DataType::of(ranges?.subtype)).filter(|to| elements.iter().all(|from| is_implicit(*from, *to)))?
+            }
+            false => common_type("call", &elements).ok()?,
+        };
+        let lacks_enum = parameters.contains(&Parameter::Enum) && element.category() != 'E';
+        (!lacks_enum).then_some(Self { overload, parameters, element, ranges })
     }
 
     fn resolve(&self, parameter: Parameter, argument: DataType) -> DataType {
@@ -45,7 +63,9 @@ impl Candidate {
             Parameter::Exact(wanted) => wanted,
             Parameter::Any | Parameter::Scalar if is_unknown(argument) => DataType::TEXT,
             Parameter::Any | Parameter::Scalar => argument,
-            Parameter::Element => self.element,
+            Parameter::Element | Parameter::Enum => self.element,
+            Parameter::Range => self.ranges.map_or(argument, |family| DataType::of(family.range)),
+            Parameter::Multirange => self.ranges.map_or(argument, |family| DataType::of(family.multirange)),
             Parameter::Array => self.element.array(),
         }
     }
@@ -111,7 +131,7 @@ fn choose(name: &str, arguments: &[DataType], is_operator: bool) -> Result<Candi
 }
 
 fn type_names(types: &[DataType]) -> Vec<String> {
-    types.iter().map(|each| each.without_typmod().to_string()).collect()
+    types.iter().map(|each| each.named().to_string()).collect()
 }
 
 fn with_cast_hint(error: Error) -> Error {
@@ -119,16 +139,8 @@ fn with_cast_hint(error: Error) -> Error {
 }
 
 /// Families of PostgreSQL's functions that Henge lacks, by how their names begin.
-const UNSUPPORTED: [&str; 8] = [
-    "jsonb_path_",
-    "json_to_record",
-    "jsonb_to_record",
-    "json_populate_record",
-    "jsonb_populate_record",
-    "to_tsvector",
-    "to_tsquery",
-    "pg_notify",
-];
+const UNSUPPORTED: [&str; 7] =
+    ["json_to_record", "jsonb_to_record", "pg_notify", "pgp_", "querytree", "ts_rewrite", "ts_stat"];
 
 fn choose_function(name: &str, arguments: &[DataType]) -> Result<Candidate> {
     if UNSUPPORTED.iter().any(|start| name.starts_with(start)) {
@@ -150,6 +162,10 @@ fn function(chosen: &Candidate, arguments: &[DataType]) -> Function {
         chosen.parameters.iter().zip(arguments).filter(|(each, _)| matches!(each, Parameter::Any | Parameter::Scalar));
     let volatility = printed.map(|(_, given)| cast::volatility(*given, DataType::TEXT)).fold(volatility, Ord::max);
     let (arguments, result) = (chosen.arguments(arguments), chosen.result());
+    // A label or an attribute may be renamed.
+    let prints_names = (result.base.is_string() || result.base == Base::Json)
+        && arguments.iter().any(|it| it.base.user_type().is_some());
+    let volatility = if prints_names { volatility.max(Volatility::Stable) } else { volatility };
     Function { name, arguments, result, volatility, strict, hosted: matches!(body, Body::Hosted), body }
 }
 
@@ -182,6 +198,7 @@ fn cast_as_function(name: &str, arguments: &[DataType]) -> Option<Function> {
 /// One operand for a prefix operator, or two. After the casts, `=` `<>` `<` `<=` `>` `>=` on values that are
 /// not NULL are exactly `Value`'s `Ord`.
 pub fn resolve_operator(symbol: &str, operands: &[DataType]) -> Result<Function> {
+    let symbol = if operands[0].scalar() == Some(Base::Citext) { super::types::ignoring_case(symbol) } else { symbol };
     let resolved = match (comparison(symbol), operands) {
         (Some((name, body)), &[left, right]) => {
             comparable_types(left, right).ok_or(Failure::NoMatch).map(|arguments| {
@@ -242,7 +259,13 @@ pub fn resolve_aggregate(name: &str, arguments: &[DataType]) -> Result<Aggregate
     let Overload { name, body: Body::Aggregate(body), .. } = *chosen.overload else {
         return Err(err!(WRONG_OBJECT_TYPE, "{name} is not an aggregate function"));
     };
-    Ok(Aggregate { name, arguments: chosen.arguments(arguments), result: chosen.result(), body })
+    let arguments = chosen.arguments(arguments);
+    let result = match (name, arguments.first()) {
+        // The length of a char(n) says how the result is padded.
+        ("min" | "max", Some(given)) if given.base == Base::Bpchar => given.without_domain(),
+        _ => chosen.result().as_result(),
+    };
+    Ok(Aggregate { name, arguments, result, body })
 }
 
 pub fn is_set_function(name: &str) -> bool {

@@ -65,7 +65,8 @@ const EXTREMES: &str = r#"|0|1|-1|2|7|32767|-32768|2147483647|-2147483648|922337
 |YYYYMMDD HH12 MS TZH RM Dy J IW th|FM9,990.09S RN|4714-11-24 BC|294276-12-31 23:59:59|5874897-12-31|24:00
 |178956970 years 2147483647 days 2562047788 hours|-178956970 years -2147483648 days -2562047788 hours|1 us
 |{}|{0}|{NULL,-1}|{{1,2},{3,4}}|[2147483645:2147483646]={1,2}|[-2147483648:-2147483648]={1}|null|[[1],"é"]|{"é":{"1":[]}}
-|00000000000000000000000000000000"#;
+|00000000000000000000000000000000|0.0.0.0/0|255.255.255.255|::/0|ffff::1/128|10/8|010203040506|x1f|24:00-15:59
+|empty|(,)|[-2147483648,2147483647)|(1,2]|{[1,2),[5,)}|[-infinity,infinity]"#;
 
 struct Samples {
     by_type: Vec<(DataType, Vec<Value>)>,
@@ -100,8 +101,9 @@ fn check(what: &str, outcome: Result<Value>, data_type: DataType, context: &Sess
         Ok(value) if value.is_null() || data_type.base == Base::Record => {}
         Ok(value) => {
             let mut binary = Vec::new();
-            value.to_binary(data_type, &mut binary);
-            let copy = Value::from_binary(&binary, data_type).unwrap_or_else(|error| panic!("{what}: {error}"));
+            value.to_binary(data_type, context, &mut binary);
+            let copy =
+                Value::from_binary(&binary, data_type, context).unwrap_or_else(|error| panic!("{what}: {error}"));
             assert_eq!(copy.to_text(data_type, context), value.to_text(data_type, context), "{what}");
         }
     }
@@ -145,7 +147,9 @@ fn no_arguments_make_a_function_panic_or_leave_its_type() {
             let types = Vec::from_iter(parameters.iter().map(|parameter| match parameter {
                 Parameter::Exact(data_type) => *data_type,
                 Parameter::Any => samples.any_type(),
-                Parameter::Scalar | Parameter::Element => element,
+                Parameter::Scalar | Parameter::Element | Parameter::Enum => element,
+                Parameter::Range => DataType::INT4RANGE,
+                Parameter::Multirange => DataType::INT4MULTIRANGE,
                 Parameter::Array => element.array(),
             }));
             let resolved = exercise(overload.name, overload.body, &types, &mut samples, &context);

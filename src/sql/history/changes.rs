@@ -9,7 +9,7 @@ use henge_catalog::rows::decode_row;
 use henge_catalog::{Catalog, Column, FIRST_USER_OID, Table, TxnCatalog};
 use henge_entity::LogEntry;
 use henge_storage::GroupKey;
-use henge_value::{Json, TextContext, Utc, Value, row};
+use henge_value::{Json, TextContext, UserTypes, Value, row};
 use rustc_hash::FxHashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -131,12 +131,19 @@ pub fn describe_table(table: &Table, catalog: &Catalog, is_shown: &dyn Fn(&Colum
     let oldest_row = decode_row(table, &row::encode([]))?;
     let mut columns = Vec::new();
     for (column, initial) in table.visible_columns().iter().zip(&oldest_row) {
-        columns.push(object([
+        let mut described = object([
             ("id", number(column.id.into())),
             ("name", text(&column.name)),
-            ("type", text(&column.data_type.to_string())),
-            ("initial", if is_shown(column) { to_jsonb(initial, column.data_type, &Utc)? } else { Json::Null }),
-        ]));
+            ("type", text(&catalog.type_name(column.data_type, None))),
+            ("initial", if is_shown(column) { to_jsonb(initial, column.data_type, catalog)? } else { Json::Null }),
+        ]);
+        // A renamed label changes the rows' documents, though no row changes.
+        let labels = catalog.types_within(column.data_type).into_iter().flat_map(|id| catalog.labels(id));
+        let labels = Vec::from_iter(labels.map(|label| object_of_label(label.id, &label.name)));
+        if let (Json::Object(members), false) = (&described, labels.is_empty()) {
+            described = Json::object([&members[..], &[("labels".into(), Json::Array(labels))]].concat());
+        }
+        columns.push(described);
     }
     Ok(object([
         ("id", number(table.id.into())),
@@ -144,6 +151,10 @@ pub fn describe_table(table: &Table, catalog: &Catalog, is_shown: &dyn Fn(&Colum
         ("key", Json::Array(table.declared_key().iter().map(|part| text(&table.column(part.column).name)).collect())),
         ("columns", Json::Array(columns)),
     ]))
+}
+
+fn object_of_label(id: Oid, name: &str) -> Json {
+    Json::object(vec![("id".into(), Json::Number(i64::from(id).into())), ("name".into(), Json::String(name.into()))])
 }
 
 /// `henge.log(root, key...)`: the retained changes to the tables that the role may read, oldest first.

@@ -11,6 +11,12 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
 pub fn definition(parser: &mut Parser) -> Parsed<Ddl> {
+    if let Some(statement) = super::extensions::extension_statement(parser)? {
+        return Ok(Ddl::Extension(statement));
+    }
+    if let Some(statement) = super::types::type_statement(parser)? {
+        return Ok(Ddl::Type(Box::new(statement)));
+    }
     if let Some(ddl) = parser.at("create").then(|| create(parser)).transpose()?.flatten() {
         return Ok(ddl);
     }

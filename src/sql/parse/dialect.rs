@@ -107,6 +107,7 @@ impl Dialect for HengeDialect {
             Token::Minus => (UnaryOperator::Minus, Precedence::AtTz),
             Token::Plus => (UnaryOperator::Plus, Precedence::AtTz),
             Token::Tilde => (UnaryOperator::BitwiseNot, loose),
+            Token::DoubleExclamationMark => (UnaryOperator::PGPrefixFactorial, loose),
             Token::AtSign => (UnaryOperator::PGAbs, loose),
             Token::PGSquareRoot => (UnaryOperator::PGSquareRoot, loose),
             Token::PGCubeRoot => (UnaryOperator::PGCubeRoot, loose),
@@ -210,6 +211,7 @@ fn respelling(tokens: &[TokenWithSpan], index: usize) -> Option<(usize, Vec<Toke
         "isnull" if previous.is_some_and(|token| *token != Token::Period && !is_word(token, "as")) => {
             Some((1, words("is null")))
         }
+        "collate" => super::collation::needless_clause(tokens, index).map(|length| (length, Vec::new())),
         "between" if is_word(at(1), "asymmetric") => Some((2, words("between"))),
         "table" if previous.is_none_or(begins_query) && is_table_name(at(1)) => {
             Some((1, vec![word("select"), Token::Mul, word("from")]))

@@ -7,8 +7,8 @@ use sqlparser::tokenizer::{Token, TokenWithSpan};
 pub const STATEMENTS: &[&str] = &[
     "alter aggregate",
     "alter default privileges",
-    "alter domain",
-    "alter extension",
+    "alter collation",
+    "alter text search",
     "alter procedure",
     "alter publication",
     "alter subscription",
@@ -18,6 +18,7 @@ pub const STATEMENTS: &[&str] = &[
     "comment on procedure",
     "comment on trigger",
     "create cast",
+    "create collation",
     "create event trigger",
     "create or replace procedure",
     "create or replace recursive view",
@@ -27,14 +28,17 @@ pub const STATEMENTS: &[&str] = &[
     "create statistics",
     "create subscription",
     "create tablespace",
+    "create text search",
     "drop aggregate",
     "drop cast",
+    "drop collation",
     "drop event trigger",
     "drop owned",
     "drop publication",
     "drop statistics",
     "drop subscription",
     "drop tablespace",
+    "drop text search",
     "reassign owned",
 ];
 
@@ -62,12 +66,13 @@ const CLAUSES: &[(&str, &str, &str)] = &[
     ("create|alter", "tablespace _", "TABLESPACE"),
     ("create", "on only _", "an index ON ONLY a table"),
     ("alter table", "set statistics", "ALTER TABLE ... SET STATISTICS"),
+    ("alter table", "collate _", "a collation that does not sort by bytes"),
     ("alter table", "set storage", "ALTER TABLE ... SET STORAGE"),
     ("alter table", "set compression", "COMPRESSION"),
     ("alter table", "cluster on", "ALTER TABLE ... CLUSTER ON"),
     ("alter table", "alter constraint _", "ALTER TABLE ... ALTER CONSTRAINT"),
     ("alter table", "drop expression", "ALTER TABLE ... DROP EXPRESSION"),
-    ("grant|revoke", "on type|domain|language|tablespace _", "a privilege on that kind of object"),
+    ("grant|revoke", "on language|tablespace _", "a privilege on that kind of object"),
 ];
 
 fn begins_with(tokens: &[TokenWithSpan], pattern: &str) -> bool {

@@ -9,12 +9,14 @@
 
 mod alteration;
 mod arguments;
+mod collation;
 mod command;
 mod copy;
 mod definition;
 mod depth;
 mod dialect;
 mod explain;
+mod extensions;
 mod lacking;
 pub mod scan;
 mod statement;
@@ -24,18 +26,22 @@ mod template;
 #[cfg(test)]
 mod tests;
 mod tokens;
+mod types;
 pub mod walk;
 mod words;
 
 pub use arguments::{parse_flag, split_identifiers};
+pub use collation::require_byte_order;
 pub use command::ISOLATION_LEVELS;
 pub use dialect::ALL_FIELDS;
 pub use explain::{ExplainFormat, ExplainOptions, unwrap_explain};
+pub use extensions::ExtensionStatement;
 pub use scan::redact;
 pub use statement::*;
 pub use syntax::*;
 pub use template::{Template, template};
 pub use tokens::take_escaped_byte;
+pub use types::{AttributeDefinition, AttributeType, TypeAction, TypeChange, TypeStatement, find_type, own_type_name};
 
 use crate::yielding::{LONG_TEXT_BYTES, run_blocking};
 use dialect::HengeDialect;
@@ -196,10 +202,12 @@ fn limit_statement(statement: &mut Statement) -> Result<()> {
             Ddl::CreateTable { table, .. } => depth::limit(table),
             Ddl::CreateIndex { index, .. } => depth::limit(index),
             Ddl::CreateQueue { columns, .. } => depth::limit(columns),
+            Ddl::Type(statement) => statement.expressions_mut().try_for_each(depth::limit),
             Ddl::Standard(statement) => depth::limit(statement),
             Ddl::AlterSequence { .. } | Ddl::AlterIdentity { .. } | Ddl::AlterObject { .. } => Ok(()),
             Ddl::CreateRole { .. }
             | Ddl::CreateDatabase { .. }
+            | Ddl::Extension(_)
             | Ddl::Drop { .. }
             | Ddl::CommentOnConstraint { .. }
             | Ddl::Membership(_) => Ok(()),

@@ -61,6 +61,8 @@ pub enum Ddl {
         memberships: Vec<Membership>,
     },
     Membership(Membership),
+    Extension(super::ExtensionStatement),
+    Type(Box<super::TypeStatement>),
     /// `restart` is `Some(None)` for a bare RESTART.
     AlterSequence {
         name: ObjectName,

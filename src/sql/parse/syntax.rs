@@ -28,7 +28,7 @@ pub fn writing_verb(query: &Query) -> Option<&'static str> {
     }
 }
 
-/// `serial` and its kin are not types: DDL looks for them first.
+/// A built-in type. [`super::find_type`] knows users' types too. `serial` and its kin are not types: DDL looks for them first.
 pub fn resolve_type(parsed: &TypeName) -> Result<DataType> {
     match parsed {
         ast::DataType::Array(ArrayElemTypeDef::SquareBracket(element, _) | ArrayElemTypeDef::Qualified(element, _)) => {

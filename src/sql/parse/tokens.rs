@@ -165,7 +165,8 @@ fn prefixed_string(text: &str) -> Result<Token> {
         b'e' => unescape(&text[2..text.len() - 1])?,
         b'n' => unquote(&text[1..]),
         b'u' => unescape_unicode(&unquote(&text[2..]))?,
-        _ => return Err(Error::unsupported("a bit string")),
+        b'b' => return Ok(Token::SingleQuotedByteStringLiteral(unquote(&text[1..]))),
+        _ => return Ok(Token::HexStringLiteral(unquote(&text[1..]))),
     };
     if string.contains('\0') {
         return Err(err!(CHARACTER_NOT_IN_REPERTOIRE, "invalid byte sequence for encoding \"UTF8\": 0x00"));
@@ -311,6 +312,7 @@ fn operator(text: &str) -> Token {
         "@>" => Token::AtArrow,
         "<@" => Token::ArrowAt,
         "@?" => Token::AtQuestion,
+        "!!" => Token::DoubleExclamationMark,
         "@@" => Token::AtAt,
         "?" => Token::Question,
         "?&" => Token::QuestionAnd,

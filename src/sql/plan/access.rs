@@ -115,11 +115,11 @@ impl Planner<'_> {
             return Ok(None);
         }
         let (prefix, range, uses) = match_key(&layout, &parts, conditions);
-        let is_elements = |part: &KeyPart| matches!(part.source, KeySource::Elements(_));
         let (is_repeated, is_eventual) =
-            (layout.parts.iter().any(is_elements), index.is_some_and(|index| index.eventual));
+            (layout.parts.iter().any(KeyPart::is_repeated), index.is_some_and(|index| index.eventual));
         // A repeated index has no entry for an empty array, and one that lags serves only reads by its key.
-        if layout.parts[prefix.len()..].iter().any(is_elements) || is_eventual && uses.is_empty() {
+        let is_searched = |(part, wanted): (&KeyPart, &KeyMatch)| part.is_repeated() && wanted.value().is_some();
+        if is_repeated && !layout.parts.iter().zip(&prefix).any(is_searched) || is_eventual && uses.is_empty() {
             return Ok(None);
         }
         let reverse = direction(read, &layout, &parts, conditions, want.order).filter(|_| !is_repeated && !is_eventual);
@@ -149,16 +149,29 @@ impl Planner<'_> {
 /// Matches as many leading parts as possible with single values, and the next one with a range.
 fn match_key(layout: &Layout, parts: &[Expr], conditions: &Conditions) -> (Vec<KeyMatch>, KeyRange, Vec<Use>) {
     let (mut prefix, mut uses, mut combinations) = (Vec::new(), Vec::new(), 1.0);
+    let mut has_element = false;
     for (part, expr) in layout.parts.iter().zip(parts) {
-        let is_elements = matches!(part.source, KeySource::Elements(_));
-        let found = if is_elements { conditions.elements_of(expr) } else { conditions.values_of(expr) };
+        let found = match part.terms {
+            _ if part.is_repeated() && has_element => None,
+            Some(class) => conditions.terms_of(expr, class),
+            None if part.is_repeated() => conditions.elements_of(expr),
+            None => conditions.values_of(expr),
+        };
+        has_element |= part.is_repeated() && found.is_some();
         match found {
+            Some((terms @ KeyMatch::Terms { .. }, used)) => {
+                prefix.push(terms);
+                uses.push(used);
+                break;
+            }
+            // The entries for a later repeated part have NULL in this one.
+            None if part.is_repeated() && !has_element => prefix.push(KeyMatch::Null),
             Some((values, used)) if combinations == 1.0 || count(&values) == 1.0 || is_small(combinations, &values) => {
                 combinations *= if is_listed(&values) { count(&values) } else { COMBINATIONS_MAX };
                 prefix.push(values);
                 uses.push(used);
             }
-            _ if is_elements => break,
+            _ if part.is_repeated() => break,
             _ => {
                 let range = conditions.range_of(expr, &mut uses);
                 return (prefix, range, uses);

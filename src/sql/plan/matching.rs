@@ -1,8 +1,10 @@
 //! What a scan's conditions say about each part of a key.
 
 use super::{KeyMatch, KeyRange};
+use crate::functions::search::terms::served;
 use crate::tree::{ColumnSet, Comparison, Expr, Op, implies};
-use henge_value::{DataType, Value};
+use henge_catalog::OperatorClass;
+use henge_value::{Base, DataType, Value};
 use std::ops::Bound;
 
 /// The conditions on one table.
@@ -82,6 +84,29 @@ impl Conditions {
                 "&&" if right == array && self.is_known(left) => Some(KeyMatch::OneOf(left.clone())),
                 _ => None,
             }
+        })
+    }
+
+    /// A search that the terms of `whole` can narrow.
+    pub fn terms_of(&self, whole: &Expr, class: OperatorClass) -> Option<(KeyMatch, Use)> {
+        // The operators on text take a citext through a cast, and trigrams ignore case as it does.
+        let is_citext = whole.data_type.base == Base::Citext;
+        let is_whole = |side: &Expr| {
+            side == whole
+                || is_citext
+                    && matches!(&side.op, Op::Cast(cast) if cast.to.base == Base::Text)
+                    && side.arguments[0] == *whole
+        };
+        self.first(false, |condition| {
+            let (name, [left, right]) = match (&condition.op, &condition.arguments[..]) {
+                (Op::Function(operator), [left, right]) => (operator.name, [left, right]),
+                (Op::Compare(Comparison::Equal), [left, right]) => ("=", [left, right]),
+                _ => return None,
+            };
+            [(left, right, true), (right, left, false)].into_iter().find_map(|(side, operand, is_on_left)| {
+                let operator = served(class, name, is_on_left).filter(|_| is_whole(side) && self.is_known(operand))?;
+                Some(KeyMatch::Terms { class, operator, operand: operand.clone() })
+            })
         })
     }
 

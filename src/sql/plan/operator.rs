@@ -4,8 +4,8 @@ use super::Command;
 use super::cost::Estimate;
 use super::facts::Facts;
 use crate::tree::{Action, ColumnRef, Expr, JoinKind, Op, Step};
-use henge_catalog::Table;
 use henge_catalog::rows::{Layout, RowDecoder};
+use henge_catalog::{OperatorClass, Table};
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -69,6 +69,12 @@ pub enum KeyMatch {
     OneOf(Expr),
     /// Every element of an array, of which the index is asked for one. An empty array needs the whole table.
     AllOf(Expr),
+    /// The terms that a value must have for the operator to hold between it and `operand`. It ends a prefix.
+    Terms {
+        class: OperatorClass,
+        operator: &'static str,
+        operand: Expr,
+    },
 }
 
 #[derive(Clone)]
@@ -112,7 +118,9 @@ pub enum JoinMethod {
 impl KeyMatch {
     pub fn value(&self) -> Option<&Expr> {
         match self {
-            Self::Equal(value) | Self::OneOf(value) | Self::AllOf(value) => Some(value),
+            Self::Equal(value) | Self::OneOf(value) | Self::AllOf(value) | Self::Terms { operand: value, .. } => {
+                Some(value)
+            }
             Self::Null => None,
         }
     }
@@ -122,7 +130,11 @@ impl Scan {
     pub(super) fn key_expressions_mut(&mut self) -> Vec<&mut Expr> {
         let mut all = Vec::new();
         for part in &mut self.prefix {
-            if let KeyMatch::Equal(value) | KeyMatch::OneOf(value) | KeyMatch::AllOf(value) = part {
+            if let KeyMatch::Equal(value)
+            | KeyMatch::OneOf(value)
+            | KeyMatch::AllOf(value)
+            | KeyMatch::Terms { operand: value, .. } = part
+            {
                 all.push(value);
             }
         }

@@ -9,7 +9,7 @@ use super::{Call, Session, advisory, settings};
 use crate::bind::RowExpression;
 use crate::client::{Client, Tag};
 use crate::parse::{
-    Command, Discard, Expression, QualifiedName, Query, Statement, TransactionModes, TypeName, name_parts, resolve_type,
+    Command, Discard, Expression, QualifiedName, Query, Statement, TransactionModes, TypeName, find_type, name_parts,
 };
 use henge_base::{Result, err};
 use henge_catalog::NameScope;
@@ -172,7 +172,11 @@ impl Session {
         query: &Query,
         parsed: &Parsed,
     ) -> Result<&'static str> {
-        let declared = types.iter().map(|data_type| resolve_type(data_type).map(Some)).collect::<Result<Vec<_>>>()?;
+        let context = self.current_context().await?;
+        let declared = types
+            .iter()
+            .map(|name| find_type(name, &context.catalog, context.scope()).map(|it| Some(it.without_domain())));
+        let declared = declared.collect::<Result<Vec<_>>>()?;
         let query = Parsed::new(parsed.text.clone(), Statement::Query(Box::new(query.clone())), &declared);
         let statement = self.describe(Some(query)).await?;
         self.name_statement(name, statement).map(|()| "PREPARE")

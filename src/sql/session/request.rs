@@ -83,7 +83,9 @@ impl RequestId {
         let columns = results.columns.as_deref();
         let encode_row = |row: &Row| {
             let values = row.iter().zip(columns.unwrap_or_default());
-            values.map(|(value, column)| (!value.is_null()).then(|| to_binary(value, column.data_type))).collect()
+            values
+                .map(|(value, column)| (!value.is_null()).then(|| to_binary(value, column.data_type, &results.context)))
+                .collect()
         };
         let bytes: usize = results.ready.iter().flatten().map(Value::memory_bytes).sum();
         let committed = Committed {
@@ -103,9 +105,9 @@ impl RequestId {
     }
 }
 
-fn to_binary(value: &Value, data_type: DataType) -> Vec<u8> {
+fn to_binary(value: &Value, data_type: DataType, context: &functions::SessionContext) -> Vec<u8> {
     let mut bytes = Vec::new();
-    value.to_binary(data_type, &mut bytes);
+    value.to_binary(data_type, context, &mut bytes);
     bytes
 }
 
@@ -132,13 +134,13 @@ impl Committed {
             return Err(unknown("the role may no longer read its rows").with_detail("The request did commit."));
         }
         let rows = self.rows.filter(|_| self.role == context.session_role).ok_or_else(lost)?;
-        let mut results = Results::done(self.tag, context);
+        let mut results = Results::done(self.tag, context.clone());
         let Some(columns) = self.columns else { return Ok(results) };
-        let column = |(name, oid)| Some(ResultColumn { name, data_type: DataType::from_oid(oid)?, origin: None });
+        let column = |(name, oid)| Some(ResultColumn { name, data_type: context.type_with_oid(oid)?, origin: None });
         let columns: Arc<[_]> = columns.into_iter().map(column).collect::<Option<_>>().ok_or_else(lost)?;
         for row in rows {
             let values = row.iter().zip(columns.iter()).map(|(bytes, column)| match bytes {
-                Some(bytes) => Value::from_binary(bytes, column.data_type).map_err(|_| lost()),
+                Some(bytes) => Value::from_binary(bytes, column.data_type, &*context).map_err(|_| lost()),
                 None => Ok(Value::Null),
             });
             results.ready.push_back(values.collect::<Result<_>>()?);

@@ -4,6 +4,7 @@ use super::names::{object_id, relation_name};
 use super::relations::IndexView;
 use crate::context::SessionContext;
 use crate::parse::scan::{Kind, Lexeme, Scanner};
+use crate::parse::{find_type, parse_data_type};
 use henge_base::Oid;
 use henge_catalog::{
     Action, Column, ColumnId, Constraint, ConstraintKind, ForeignKey, Grant, KeyPart, KeySource, Object, PUBLIC,
@@ -38,17 +39,36 @@ fn unquoted(text: &str) -> String {
 /// An identity column's call of `nextval` is not a default to clients.
 pub fn default_text(context: &SessionContext, column: &Column) -> Option<String> {
     let text = column.default.as_ref().filter(|_| column.identity.is_none())?;
-    Some(match &lexemes(text)[..] {
-        [Lexeme { kind: Kind::String, .. }] => format!("{text}::{}", column.data_type.without_typmod()),
+    Some(expression_default(context, text, column.data_type))
+}
+
+/// A domain's check, with its column in the upper case of the keyword that it is.
+pub fn with_domain_keyword(expression: &str) -> String {
+    let mut text = expression.to_owned();
+    for keyword in lexemes(expression).iter().filter(|it| it.kind == Kind::Word && it.text == "value") {
+        text[keyword.offset..keyword.end()].make_ascii_uppercase();
+    }
+    text
+}
+
+/// The default of a column or domain of that type.
+pub fn expression_default(context: &SessionContext, text: &str, data_type: DataType) -> String {
+    match &lexemes(text)[..] {
+        [Lexeme { kind: Kind::String, .. }] if data_type.same_as(DataType::BIT) => format!("{text}::\"bit\""),
+        [Lexeme { kind: Kind::String, .. }] => format!("{text}::{}", context.type_name(data_type.without_typmod())),
         // The parser prints types in upper case and these keywords in lower; PostgreSQL does the opposite.
         [
             value @ Lexeme { kind: Kind::String, .. },
             Lexeme { text: "::", .. },
-            name @ Lexeme { kind: Kind::Word, .. },
+            name @ Lexeme { kind: Kind::Word | Kind::QuotedWord, .. },
             ..,
-        ] => match DataType::parse(&text[name.offset..]) {
-            Ok(data_type) if text.matches("'::").count() == 1 => format!("{}::{data_type}", value.text),
-            _ => text.clone(),
+        ] => match parse_data_type(&text[name.offset..])
+            .and_then(|it| find_type(&it, &context.catalog, context.scope()))
+        {
+            Ok(data_type) if text.matches("'::").count() == 1 => {
+                format!("{}::{}", value.text, context.type_name(data_type))
+            }
+            _ => text.to_owned(),
         },
         [Lexeme { kind: Kind::Word, .. }] if text.starts_with("current_") || text.starts_with("local") => {
             text.to_uppercase()
@@ -60,8 +80,8 @@ pub fn default_text(context: &SessionContext, column: &Column) -> Option<String>
             let sequence = object_id(context, Base::RegClass, &name).ok().and_then(|oid| relation_name(context, oid));
             format!("nextval({}::regclass)", quote_literal(&sequence.unwrap_or(name)))
         }
-        _ => text.clone(),
-    })
+        _ => text.to_owned(),
+    }
 }
 
 pub fn column_list(table: &Table, columns: &[ColumnId]) -> String {
@@ -90,7 +110,10 @@ pub fn key_list(table: &Table, parts: &[KeyPart]) -> String {
         (true, true) => " DESC",
         (true, false) => " DESC NULLS LAST",
     };
-    Vec::from_iter(parts.iter().map(|part| key_source(table, part) + order(part))).join(", ")
+    let class = |part: &KeyPart| {
+        part.terms.filter(|it| !it.is_default()).map(|it| format!(" {}", it.name())).unwrap_or_default()
+    };
+    Vec::from_iter(parts.iter().map(|part| key_source(table, part) + &class(part) + order(part))).join(", ")
 }
 
 fn clause(applies: bool, text: &str) -> &str {

@@ -2,8 +2,8 @@
 
 use super::definitions::{PRIVILEGES, action_names, all_grants, constraint_names};
 use super::names::all_schemas;
-use super::pg_objects::type_name;
 use super::pg_relations::sequences;
+use super::pg_types::{full_name, standard_name};
 use super::relations::{self, Attribute, constrained_columns, database_name, referenced_index, role_name};
 use super::{Row, Tables, row};
 use crate::context::SessionContext;
@@ -22,8 +22,8 @@ macro_rules! named {
 const COLUMNS: &str = named!("table"; "column_name name, ordinal_position int4, column_default varchar, \
     is_nullable varchar, data_type varchar, character_maximum_length int4, character_octet_length int4, \
     numeric_precision int4, numeric_precision_radix int4, numeric_scale int4, datetime_precision int4, \
-    interval_type varchar=, character_set_name name=, collation_name name=, domain_catalog name=, domain_schema name=, \
-    domain_name name=, udt_catalog name, udt_schema name=pg_catalog, udt_name name, is_identity varchar, \
+    interval_type varchar=, character_set_name name=, collation_name name=, domain_catalog name, domain_schema name, \
+    domain_name name, udt_catalog name, udt_schema name, udt_name name, is_identity varchar, \
     identity_generation varchar, is_generated varchar, generation_expression varchar, is_updatable varchar");
 
 pub fn declare(tables: &mut Tables) {
@@ -197,26 +197,29 @@ fn column(context: &SessionContext, attribute: &Attribute) -> Row {
         'D' | 'T' => Some(data_type.fractional_digits().unwrap_or(if data_type.base == Base::Date { 0 } else { 6 })),
         _ => None,
     };
-    row![
+    let domain = data_type.own_domain().and_then(|id| context.catalog.domain(id));
+    let domain_name = domain.map_or(vec![henge_value::Value::Null; 3], |_| full_name(context, data_type));
+    let shape = row![
         attribute.name,
         i64::from(attribute.number),
         attribute.default(context),
-        yes_or_no(!attribute.not_null()),
-        if data_type.is_array { "ARRAY" } else { data_type.base.info().sql_name },
+        yes_or_no(!attribute.not_null() && !domain.is_some_and(|it| it.not_null)),
+        standard_name(data_type),
         limit,
-        (data_type.category() == 'S').then(|| limit.map_or(1 << 30, |limit| limit * 4)),
+        data_type.scalar().is_some_and(Base::is_string).then(|| limit.map_or(1 << 30, |limit| limit * 4)),
         precision,
         radix,
         scale,
         time_digits,
-        database_name(context),
-        type_name(data_type),
+    ];
+    let rest = row![
         yes_or_no(identity.is_some()),
         identity.map(|identity| if identity == Identity::Always { "ALWAYS" } else { "BY DEFAULT" }),
         if generated.is_some() { "ALWAYS" } else { "NEVER" },
         generated,
         yes_or_no(attribute.column.is_some()),
-    ]
+    ];
+    [shape, domain_name, full_name(context, domain.map_or(data_type, |it| it.base)), rest].concat()
 }
 
 fn privileges(context: &SessionContext) -> Vec<Row> {

@@ -9,10 +9,12 @@ mod henge;
 mod information_schema;
 pub(crate) mod names;
 mod pg_empty;
+mod pg_extensions;
 pub(crate) mod pg_objects;
 mod pg_relations;
 mod pg_sequences;
 mod pg_stats;
+pub(crate) mod pg_types;
 pub(crate) mod relations;
 
 pub(super) use names::{object_id, object_name};
@@ -51,7 +53,7 @@ impl fmt::Debug for VirtualTable {
     }
 }
 
-const PG_CATALOG: Oid = 11;
+pub(crate) const PG_CATALOG: Oid = 11;
 const INFORMATION_SCHEMA: Oid = 12_000;
 /// Tables that have no well-known OID in PostgreSQL are numbered from here.
 const FIRST_UNFIXED_OID: Oid = 12_001;
@@ -129,11 +131,14 @@ static TABLES: LazyLock<Vec<VirtualTable>> = LazyLock::new(|| {
     let mut tables = Tables { schema: "pg_catalog", declared: Vec::new() };
     pg_relations::declare(&mut tables);
     pg_objects::declare(&mut tables);
+    pg_types::declare(&mut tables);
+    pg_extensions::declare(&mut tables);
     pg_empty::declare(&mut tables);
     pg_stats::declare(&mut tables);
     tables.declare("pg_stat_activity", ACTIVITY);
     tables.schema = "information_schema";
     information_schema::declare(&mut tables);
+    pg_types::declare_standard_views(&mut tables);
     tables.schema = "henge";
     henge::declare(&mut tables);
     tables.declare("sessions", SESSIONS);

@@ -3,7 +3,7 @@
 use super::relations::{self, schemas};
 use super::{DESCRIBED_SCHEMAS, all_tables, find_table};
 use crate::context::SessionContext;
-use crate::parse::split_identifiers;
+use crate::parse::{find_type, parse_data_type, split_identifiers};
 use henge_base::{Oid, Result, err};
 use henge_catalog::quote_identifier;
 use henge_value::{Base, DataType};
@@ -11,6 +11,9 @@ use henge_value::{Base, DataType};
 /// Whether a relation's bare name finds it. `None` if there is no such relation.
 pub fn is_visible(context: &SessionContext, oid: Oid) -> Option<bool> {
     let Some(relation) = relations::relation(context, oid) else {
+        if context.catalog.user_type(oid).is_some_and(|found| found.is_composite()) {
+            return Some(context.catalog.is_type_visible(context.scope(), oid));
+        }
         return all_tables().iter().find(|table| table.oid == oid).map(|table| table.schema == "pg_catalog");
     };
     Some(relation_id(context, &[relation.name()]).is_ok_and(|found| found == oid))
@@ -41,7 +44,7 @@ pub fn all_schemas(context: &SessionContext) -> impl Iterator<Item = (Oid, &str)
 pub fn object_name(context: &SessionContext, kind: Base, oid: Oid) -> Option<String> {
     let name = match kind {
         Base::RegClass => return relation_name(context, oid),
-        Base::RegType => return DataType::from_oid(oid).map(|data_type| data_type.to_string()),
+        Base::RegType => return context.type_with_oid(oid).map(|found| context.type_name(found)),
         Base::RegNamespace => all_schemas(context).find(|(id, _)| *id == oid)?.1,
         Base::RegRole => &context.catalog.role(oid)?.name,
         _ => return None,
@@ -51,7 +54,8 @@ pub fn object_name(context: &SessionContext, kind: Base, oid: Oid) -> Option<Str
 
 pub fn object_id(context: &SessionContext, kind: Base, text: &str) -> Result<Oid> {
     if kind == Base::RegType {
-        return DataType::parse(text).map(DataType::oid);
+        let found = parse_data_type(text).map(|name| find_type(&name, &context.catalog, context.scope()));
+        return found.unwrap_or_else(|_| DataType::parse(text)).map(DataType::oid);
     }
     let parts = split_identifiers(text)?;
     match (kind, &Vec::from_iter(parts.iter().map(String::as_str))[..]) {

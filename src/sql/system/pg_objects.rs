@@ -3,10 +3,11 @@
 use super::definitions::access_list;
 use super::names::all_schemas;
 use super::pg_relations::{PG_CLASS, PG_CONSTRAINT};
+use super::pg_types::{PG_TYPE, domain_checks, user_types};
 use super::{Row, Tables, relations, row};
 use crate::context::SessionContext;
 use henge_base::Oid;
-use henge_catalog::{BOOTSTRAP_ROLE, ColumnId, Object, Role};
+use henge_catalog::{BOOTSTRAP_ROLE, ColumnId, Object, OperatorClass, Role, TypeDefinition};
 use henge_value::datetime::{SECOND, UNIX_EPOCH, from_unix_micros};
 use henge_value::{Base, DataType, Interval, Value, Zone};
 
@@ -22,11 +23,8 @@ const PG_NAMESPACE: Oid = 2615;
 const DEFAULT_COLLATION: Oid = 100;
 const C_COLLATION: Oid = 950;
 const FIRST_OPERATOR_CLASS: Oid = 10_000;
+const FIRST_GIN_CLASS: Oid = 10_900;
 
-const TYPE: &str = "oid oid, typname name, typnamespace oid=11, typowner oid=10, typlen int2, typbyval bool, \
-    typtype char, typcategory char, typisdefined bool=t, typdelim char=',', typrelid oid=0, typelem oid, typarray oid, \
-    typinput text, typstorage char, typnotnull bool=f, typbasetype oid=0, typtypmod int4=-1, typndims int4=0, \
-    typcollation oid, typdefaultbin text=, typdefault text=, typacl text[]=";
 const DATABASE: &str = "oid oid, datname name, datdba oid, encoding int4=6, datlocprovider char=c, \
     datistemplate bool=f, datallowconn bool=t, datconnlimit int4=-1, dattablespace oid=1663, datcollate text=C, \
     datctype text=C.UTF-8, daticulocale text=, datcollversion text=, datacl text[]";
@@ -102,10 +100,6 @@ pub(super) fn declare(tables: &mut Tables) {
 }
 
 fn declare_built_in(tables: &mut Tables) {
-    tables.add_fixed(1247, "pg_type", TYPE, |_| {
-        let scalars = Base::ALL.iter().map(|base| DataType::of(*base));
-        scalars.flat_map(|scalar| [scalar, scalar.array()]).filter(|each| each.oid() != 0).map(data_type).collect()
-    });
     tables.add_fixed(2601, "pg_am", "oid oid, amname name, amtype char", |_| {
         vec![row![HEAP, "heap", "t"], row![BTREE, "btree", "i"], row![GIN, "gin", "i"]]
     });
@@ -114,10 +108,16 @@ fn declare_built_in(tables: &mut Tables) {
     tables.add_fixed(3456, "pg_collation", columns, |_| {
         vec![row![DEFAULT_COLLATION, "default"], row![C_COLLATION, "C"], row![951, "POSIX"]]
     });
-    let columns = "oid oid, opcmethod oid=403, opcname name, opcnamespace oid=11, opcintype oid, opcdefault bool=t";
+    let columns = "oid oid, opcmethod oid, opcname name, opcnamespace oid=11, opcintype oid, opcdefault bool";
     tables.add_fixed(2616, "pg_opclass", columns, |_| {
-        let class = |base: &Base| row![operator_class_of(*base), format!("{}_ops", base.info().name), base.info().oid];
-        Base::ALL.iter().map(class).collect()
+        let plain = |base: &Base| {
+            row![operator_class_of(*base), BTREE, format!("{}_ops", base.info().name), base.info().oid, true]
+        };
+        let inputs = [DataType::TEXT.array(), DataType::JSONB, DataType::JSONB, DataType::TSVECTOR, DataType::TEXT];
+        let gin = OperatorClass::ALL.into_iter().zip(inputs);
+        let gin =
+            gin.map(|(class, input)| row![gin_class_id(class), GIN, class.name(), input.oid(), class.is_default()]);
+        Base::ALL.iter().map(plain).chain(gin).collect()
     });
     let columns = "oid oid=1663, spcname name=pg_default, spcowner oid=10, spcacl text[]=, spcoptions text[]=";
     tables.add_fixed(1213, "pg_tablespace", columns, |_| vec![Vec::new()]);
@@ -132,34 +132,22 @@ pub fn procedure_row(id: Oid, name: &str, is_aggregate: bool) -> Row {
 pub fn collation_of(data_type: DataType) -> Oid {
     match data_type.base {
         Base::Name => C_COLLATION,
-        base if base.is_string() => DEFAULT_COLLATION,
+        base if base.info().category == 'S' => DEFAULT_COLLATION,
         _ => 0,
     }
 }
 
+pub fn gin_class_id(class: OperatorClass) -> Oid {
+    FIRST_GIN_CLASS + class as Oid
+}
+
 pub fn operator_class_of(base: Base) -> Oid {
-    FIRST_OPERATOR_CLASS + base as Oid
-}
-
-/// The name in `pg_type`, such as `_int4`.
-pub fn type_name(data_type: DataType) -> String {
-    format!("{}{}", if data_type.is_array { "_" } else { "" }, data_type.base.info().name)
-}
-
-fn data_type(data_type: DataType) -> Row {
-    row![
-        data_type.oid(),
-        type_name(data_type),
-        data_type.length(),
-        (1..=8).contains(&data_type.length()),
-        if data_type.is_storable() { "b" } else { "p" },
-        data_type.category().to_string(),
-        data_type.element().map_or(0, DataType::oid),
-        if data_type.is_array { 0 } else { data_type.array().oid() },
-        if data_type.is_array { "array_in".to_owned() } else { type_name(data_type) + "in" },
-        if data_type.length() < 0 { "x" } else { "p" },
-        collation_of(data_type),
-    ]
+    let listed = match base {
+        Base::Enum(_) => Base::Int4,
+        Base::Composite(_) => Base::Record,
+        built_in => built_in,
+    };
+    FIRST_OPERATOR_CLASS + Base::ALL.iter().take_while(|other| **other != listed).count() as Oid
 }
 
 fn setting_list(settings: &[(String, String)]) -> Option<Value> {
@@ -202,6 +190,7 @@ pub fn comments(context: &SessionContext) -> impl Iterator<Item = Comment<'_>> {
             Object::Role(_) => PG_AUTHID,
             _ if context.catalog.database_of(object.id()) != Some(context.database) => return None,
             Object::Schema(_) => PG_NAMESPACE,
+            Object::UserType(_) => PG_TYPE,
             _ => PG_CLASS,
         };
         Some((object.id(), class, 0, object.comment()))
@@ -215,5 +204,16 @@ pub fn comments(context: &SessionContext) -> impl Iterator<Item = Comment<'_>> {
             .chain(indexes)
             .chain(table.constraints.iter().map(|it| (it.id, PG_CONSTRAINT, 0, it.comment.as_deref())))
     });
-    whole.chain(parts).filter_map(|(object, class, column, text)| Some(Comment { object, class, column, text: text? }))
+    let checks = domain_checks(context).map(|(_, check)| (check.id, PG_CONSTRAINT, 0, check.comment.as_deref()));
+    let attributes = user_types(context).flat_map(|found| {
+        let all =
+            if let TypeDefinition::Composite(composite) = &found.definition { &composite.attributes[..] } else { &[] };
+        all.iter().map(|it| (found.id, PG_CLASS, it.id, it.comment.as_deref()))
+    });
+    whole
+        .chain(parts)
+        .chain(checks)
+        .chain(attributes)
+        .filter_map(|(object, class, column, text)| Some(Comment { object, class, column, text: text? }))
+        .chain(super::pg_extensions::comments(context))
 }

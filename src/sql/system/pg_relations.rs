@@ -1,7 +1,8 @@
 //! The tables of `pg_catalog` that describe relations, their columns, indexes and constraints.
 
 use super::definitions::{self, access_list, action_names, constraint_names};
-use super::pg_objects::{BTREE, GIN, HEAP, collation_of, operator_class_of};
+use super::pg_objects::{BTREE, GIN, HEAP, collation_of, gin_class_id, operator_class_of};
+use super::pg_types::domain_checks;
 use super::relations::{self, Attribute, Class, IndexView, classes, constrained_columns, referenced_index, role_name};
 use super::{PG_CATALOG, Row, Tables, row};
 use crate::context::SessionContext;
@@ -13,7 +14,7 @@ use std::sync::Arc;
 pub const PG_CLASS: Oid = 1259;
 pub const PG_CONSTRAINT: Oid = 2606;
 
-const CLASS: &str = "oid oid, relname name, relnamespace oid, reltype oid=0, reloftype oid=0, relowner oid, relam oid, \
+const CLASS: &str = "oid oid, relname name, relnamespace oid, reltype oid, reloftype oid=0, relowner oid, relam oid, \
     relfilenode oid=0, reltablespace oid=0, relpages int4, reltuples float4, relallvisible int4=0, \
     reltoastrelid oid=0, relhasindex bool, relisshared bool=f, relpersistence char, relkind char, relnatts int2, \
     relchecks int2, relhasrules bool=f, relhastriggers bool, relhassubclass bool=f, relrowsecurity bool=f, \
@@ -28,7 +29,7 @@ const INDEX: &str = "indexrelid oid, indrelid oid, indnatts int2, indnkeyatts in
     indisvalid bool, indisready bool=t, indislive bool=t, indisreplident bool=f, indkey int2vector, \
     indcollation oidvector, indclass oidvector, indoption int2vector, indexprs text, indpred text";
 const CONSTRAINT: &str = "oid oid, conname name, connamespace oid, contype char, condeferrable bool, condeferred bool, \
-    convalidated bool, conrelid oid, contypid oid=0, conindid oid, conparentid oid=0, confrelid oid, confupdtype char, \
+    convalidated bool, conrelid oid, contypid oid, conindid oid, conparentid oid=0, confrelid oid, confupdtype char, \
     confdeltype char, confmatchtype char, conislocal bool=t, coninhcount int4=0, connoinherit bool=f, conkey int2[], \
     confkey int2[], confdelsetcols int2[]=, conexclop oid[]=, conbin text";
 const SEQUENCE: &str = "seqrelid oid, seqtypid oid, seqstart int8, seqincrement int8, seqmax int8, seqmin int8, seqcache int8, seqcycle bool";
@@ -45,7 +46,8 @@ pub fn declare(tables: &mut Tables) {
     tables.add_fixed(2604, "pg_attrdef", "oid oid, adrelid oid, adnum int2, adbin text", defaults);
     tables.add_fixed(2610, "pg_index", INDEX, |context| relations::indexes(context).map(index).collect());
     tables.add_fixed(PG_CONSTRAINT, "pg_constraint", CONSTRAINT, |context| {
-        relations::constraints(context).map(|(table, found)| constraint(context, table, found)).collect()
+        let of_tables = relations::constraints(context).map(|(table, found)| constraint(context, table, found));
+        of_tables.chain(domain_checks(context).map(|(domain, check)| domain_constraint(domain, check))).collect()
     });
     tables.add_fixed(2224, "pg_sequence", SEQUENCE, |context| {
         Vec::from_iter(
@@ -113,6 +115,7 @@ fn class(context: &SessionContext, class: &Class) -> Row {
             ("i", if IndexView::of(table, id).is_repeated() { GIN } else { BTREE }, None, table.index(id))
         }
         Some(Relation::Sequence(_)) => ("S", 0, None, None),
+        None if context.catalog.user_type(class.oid).is_some() => ("c", 0, None, None),
         None if class.schema == PG_CATALOG => ("r", HEAP, None, None),
         Some(Relation::View(_)) | None => ("v", 0, None, None),
     };
@@ -122,6 +125,7 @@ fn class(context: &SessionContext, class: &Class) -> Row {
         class.oid,
         class.name,
         class.schema,
+        context.catalog.type_of(class.oid).map_or(0, |_| class.oid),
         class.owner,
         method,
         pages,
@@ -132,7 +136,7 @@ fn class(context: &SessionContext, class: &Class) -> Row {
         class.attributes.len() as i64,
         constraints.filter(|constraint| matches!(constraint.kind, ConstraintKind::Check { .. })).count() as i64,
         table.is_some_and(has_foreign_keys),
-        access_list(context, class.oid),
+        class.relation.map(|_| access_list(context, class.oid)),
         index.filter(|index| index.eventual).map(|_| Value::array(["consistency=eventual".into()])),
     ]
 }
@@ -148,7 +152,7 @@ fn attribute(relation: Oid, attribute: &Attribute) -> Row {
         data_type.length(),
         i64::from(number),
         i64::from(data_type.is_array),
-        data_type.typmod,
+        if data_type.domain.is_some() { -1 } else { data_type.typmod },
         if data_type.length() < 0 { "x" } else { "p" },
         attribute.not_null(),
         is_generated || (identity.is_none() && column.is_some_and(|column| column.default.is_some())),
@@ -186,11 +190,17 @@ fn index(view: IndexView) -> Row {
         view.index.is_none_or(|index| index.state == IndexState::Public),
         vector(view.all_columns()),
         vector(view.keys.iter().map(|part| collation_of(part.data_type))),
-        vector(view.keys.iter().map(|part| operator_class_of(part.data_type.base))),
+        vector(view.keys.iter().map(|part| part.terms.map_or(operator_class_of(part.data_type.base), gin_class_id))),
         vector(view.keys.iter().map(|part| u8::from(part.descending) | u8::from(part.nulls_first) << 1)),
         (!expressions.is_empty()).then(|| expressions.join(", ")),
         view.index.and_then(|index| index.predicate.as_ref()).map(|text| format!("({text})")),
     ]
+}
+
+fn domain_constraint(domain: &henge_catalog::UserType, check: &henge_catalog::DomainCheck) -> Row {
+    let text = format!("({})", definitions::with_domain_keyword(&check.expression));
+    let own = row![check.id, &check.name, domain.schema, "c", false, false, check.validated, 0, domain.id];
+    [own, row![0, 0, " ", " ", " ", Value::Null, Value::Null, text]].concat()
 }
 
 fn constraint(context: &SessionContext, table: &Arc<Table>, constraint: &Constraint) -> Row {
@@ -212,6 +222,7 @@ fn constraint(context: &SessionContext, table: &Arc<Table>, constraint: &Constra
         constraint.initially_deferred,
         constraint.validated,
         table.id,
+        0,
         index.unwrap_or(0),
         key.map_or(0, |key| key.parent),
         key.map_or(" ", |key| action_names(key.on_update).0),

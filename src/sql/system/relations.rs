@@ -164,7 +164,7 @@ pub fn attributes(relation: Relation<'_>) -> Vec<Attribute<'_>> {
     }
 }
 
-/// A row of `pg_class`: one of the database's relations, or a system table.
+/// A row of `pg_class`: one of the database's relations, a composite type, or a system table.
 pub struct Class<'a> {
     pub oid: Oid,
     pub name: &'a str,
@@ -183,7 +183,19 @@ pub fn classes(context: &SessionContext) -> impl Iterator<Item = Class<'_>> {
         attributes: attributes(relation),
         relation: Some(relation),
     });
-    own.chain(described_tables().map(|(schema, table)| Class {
+    let composites = super::pg_types::user_types(context).filter_map(|found| {
+        let attribute = |(number, name, data_type)| Attribute { number, name, data_type, column: None };
+        let attributes = context.catalog.attributes_of(found.id)?.into_iter().map(attribute).collect();
+        Some(Class {
+            oid: found.id,
+            name: &found.name,
+            schema: found.schema,
+            owner: found.owner,
+            attributes,
+            relation: None,
+        })
+    });
+    own.chain(composites).chain(described_tables().map(|(schema, table)| Class {
         oid: table.oid,
         name: table.name,
         schema,

@@ -3,11 +3,12 @@
 use super::errors::Duplicate;
 use crate::execute::Row;
 use crate::functions::SessionContext;
+use crate::functions::search::terms::terms_of;
 use crate::tree::{IndexRules, PartSource, RowExpression};
 use bytes::Bytes;
 use henge_base::Result;
 use henge_catalog::rows::{self, Layout};
-use henge_catalog::{Index, KeySource, Table};
+use henge_catalog::{Index, KeySource, OperatorClass, Table};
 use henge_entity::{Db, Txn};
 use henge_storage::Key;
 use henge_value::{DataType, Value, row};
@@ -69,33 +70,36 @@ impl IndexRules {
         {
             return Ok(entries);
         }
-        let mut repeated = None;
+        let mut repeated = Vec::new();
         let mut values = Vec::with_capacity(self.sources.len());
-        for source in &self.sources {
-            values.push(match source {
-                PartSource::Column(position) => row[*position].clone(),
+        for (source, part) in self.sources.iter().zip(&self.layout.parts) {
+            let mut value = match source {
+                PartSource::Column(position) | PartSource::Elements(position) => row[*position].clone(),
                 PartSource::Expression(expression) => evaluate(expression)?,
-                PartSource::Elements(position) => {
-                    repeated = Some((values.len(), &row[*position]));
-                    Value::Null
-                }
-            });
+            };
+            if part.is_repeated() {
+                let whole = std::mem::take(&mut value);
+                repeated.push((values.len(), terms_of(part.terms.unwrap_or(OperatorClass::Array), &whole)?));
+            }
+            values.push(value);
         }
+
         let entry = |values: Vec<Value>| {
             self.layout.entry_key(db, &values, row).map(|(key, exclusive)| Entry { key, exclusive, values })
         };
-        match repeated {
-            None => entries.push(entry(values)?),
-            Some((_, Value::Null)) => {}
-            Some((part, array)) => {
-                for element in array.as_array()?.elements.iter().filter(|element| !element.is_null()) {
-                    values[part] = element.clone();
-                    entries.push(entry(values.clone())?);
-                }
-                entries.sort_by(|left, right| left.key.cmp(&right.key));
-                entries.dedup_by(|left, right| left.key == right.key);
-            }
+        if repeated.is_empty() {
+            entries.push(entry(values)?);
+            return Ok(entries);
         }
+        for (part, term) in
+            repeated.into_iter().flat_map(|(part, terms)| terms.into_iter().map(move |term| (part, term)))
+        {
+            let mut values = values.clone();
+            values[part] = term;
+            entries.push(entry(values)?);
+        }
+        entries.sort_by(|left, right| left.key.cmp(&right.key));
+        entries.dedup_by(|left, right| left.key == right.key);
         Ok(entries)
     }
 

@@ -1,6 +1,7 @@
 //! Building a table's rules from the catalog, and holding a row to them.
 
 use super::errors;
+use crate::bind::DomainRules;
 use crate::functions::SessionContext;
 use crate::tree::{IndexRules, Link, RowExpression, TableRules};
 use henge_base::Result;
@@ -40,6 +41,7 @@ impl TableRules {
             }
         }
         checks.sort_by(|left, right| left.0.cmp(&right.0));
+        checks.splice(..0, DomainRules::of_table(table, context)?);
         let mut generated = Vec::new();
         for (position, column) in table.columns.iter().enumerate() {
             if let Some(expression) = &column.generated {

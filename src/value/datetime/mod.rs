@@ -14,7 +14,7 @@ mod zone;
 
 pub use interval::Interval;
 pub use interval_fields::IntervalFields;
-pub(super) use parse::parse_moment;
+pub(super) use parse::{parse_moment, parse_time_with_zone};
 pub use zone::Zone;
 
 use henge_base::{Error, Result, err};

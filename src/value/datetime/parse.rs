@@ -8,6 +8,7 @@ use super::tokens::{Clock, Fault, Keyword, Reading, Token, integer, keyword, spl
 use super::zone::unknown_zone;
 use super::{DAY, HOUR, JULIAN_DAY_OF_EPOCH, UNIX_EPOCH, Zone, checked_date, out_of_range};
 use super::{timestamp_at, timestamp_to_date};
+use crate::types::TimeTz;
 use crate::{Base, TextContext, Value};
 use henge_base::{Error, Result, err};
 
@@ -22,7 +23,7 @@ pub fn parse_moment(input: &str, base: Base, context: &dyn TextContext) -> Resul
         _ => {}
     }
 
-    let Moment { days, time, zone } = read(input, base, context).map_err(|fault| error_for(fault, input, base))?;
+    let Moment { days, time, zone, .. } = read(input, base, context).map_err(|fault| error_for(fault, input, base))?;
     Ok(match base {
         Base::Time => Value::Time(time),
         Base::Date => Value::Date(checked_date(days)?),
@@ -36,8 +37,17 @@ pub fn parse_moment(input: &str, base: Base, context: &dyn TextContext) -> Resul
     })
 }
 
+/// A zone has the offset that it has on the date given, or else today.
+pub fn parse_time_with_zone(input: &str, context: &dyn TextContext) -> Result<TimeTz> {
+    let moment = read(input, Base::Time, context).map_err(|fault| error_for(fault, input, Base::TimeTz))?;
+    let zone = moment.zone.as_ref().unwrap_or(context.zone());
+    let days = if moment.has_date { moment.days } else { zone.to_local(context.now().unwrap_or(0))?.div_euclid(DAY) };
+    let local = timestamp_at(days, moment.time)?;
+    TimeTz::new(moment.time, (local - zone.to_instant(local)?) / super::SECOND)
+}
+
 fn error_for(fault: Fault, input: &str, base: Base) -> Error {
-    let name = if base == Base::TimestampTz { base.info().sql_name } else { base.info().name };
+    let name = if matches!(base, Base::TimestampTz | Base::TimeTz) { base.info().sql_name } else { base.info().name };
     match fault {
         Fault::Syntax => err!(INVALID_DATETIME_FORMAT, "invalid input syntax for type {name}: \"{input}\""),
         Fault::FieldOutOfRange => err!(DATETIME_FIELD_OVERFLOW, "date/time field value out of range: \"{input}\""),
@@ -50,6 +60,7 @@ fn error_for(fault: Fault, input: &str, base: Base) -> Error {
 
 struct Moment {
     days: i64,
+    has_date: bool,
     time: i64,
     zone: Option<Zone>,
 }
@@ -220,6 +231,6 @@ impl Fields {
         if (needs_date && days.is_none()) || (self.is_time_only && self.time.is_none()) {
             return Err(Fault::Syntax);
         }
-        Ok(Moment { days: days.unwrap_or(0), time, zone })
+        Ok(Moment { days: days.unwrap_or(0), has_date: days.is_some(), time, zone })
     }
 }

@@ -18,7 +18,6 @@ use henge_entity::{Db, LogEntry, Txn};
 use henge_sql::history::{ChangeDecoder, RowChange};
 use henge_sql::{Session, functions};
 use henge_storage::GroupKey;
-use henge_value::Utc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -214,7 +213,7 @@ impl<'a> Page<'a> {
         is_due: impl Fn(&RowChange) -> bool,
     ) -> Result<()> {
         for entry in entries {
-            for change in decoder.decode(entry, &self.now, self.subject.role, &Utc)? {
+            for change in decoder.decode(entry, &self.now, self.subject.role, &*self.then.clone())? {
                 if is_due(&change)
                     && self.advance(entry.committed_at)
                     && self.subject.includes_group(&entry.group)

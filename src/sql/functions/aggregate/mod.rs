@@ -54,12 +54,15 @@ pub(super) fn register(registry: &mut Registry) {
     for signature in ["avg(numeric) numeric", "avg(float8) float8", "avg(interval) interval"] {
         registry.aggregate(signature, |_| Box::new(Fold { state: Value::Null, count: 0, step: add, finish: mean }));
     }
-    for signature in ["min(element) element", "min(array) array", "min(text) text"] {
+    for signature in ["min(element) element", "min(array) array", "min(text) text", "min(bpchar) bpchar"] {
         registry.aggregate(signature, |_| fold(keep_least));
     }
-    for signature in ["max(element) element", "max(array) array", "max(text) text"] {
+    for signature in ["max(element) element", "max(array) array", "max(text) text", "max(bpchar) bpchar"] {
         registry.aggregate(signature, |_| fold(keep_greatest));
     }
+    // Without these, its implicit cast to text would be preferred.
+    registry.aggregate("min(citext) citext", |_| fold(keep_least));
+    registry.aggregate("max(citext) citext", |_| fold(keep_greatest));
     registry.aggregate("bool_and every(bool) bool", |_| fold(keep_least));
     registry.aggregate("bool_or(bool) bool", |_| fold(keep_greatest));
     macro_rules! bitwise {
@@ -142,7 +145,7 @@ struct Fold {
     finish: fn(&Value, i64) -> Result<Value>,
 }
 
-fn fold(step: Transition) -> Box<dyn Accumulator> {
+pub(super) fn fold(step: Transition) -> Box<dyn Accumulator> {
     Box::new(Fold { state: Value::Null, count: 0, step, finish: |state, _| Ok(state.clone()) })
 }
 

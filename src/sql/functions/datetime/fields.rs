@@ -7,6 +7,7 @@ use henge_base::{Error, Result, err};
 use henge_value::datetime::{
     CalendarDate, DAY, HOUR, JULIAN_DAY_OF_EPOCH, MINUTE, SECOND, UNIX_EPOCH, day_of_week, is_finite, timestamp_at,
 };
+use henge_value::types::TimeTz;
 use henge_value::{Interval, Numeric, Value, Zone};
 
 pub(super) fn register(registry: &mut Registry) {
@@ -16,7 +17,7 @@ pub(super) fn register(registry: &mut Registry) {
             registry.scalar(concat!("date_part(text, ", $type, ") float8"), date_part);
         )*};
     }
-    for_types!("date", "time", "timestamp", "interval");
+    for_types!("date", "time", "timetz", "timestamp", "interval");
     registry.scalar("extract(text, timestamptz) numeric", |call| Ok(extract(call)?.into())).stable();
     registry.scalar("date_part(text, timestamptz) float8", date_part).stable();
     registry.scalar("date_trunc(text, timestamp) timestamp", |call| truncate(call, &UTC));
@@ -100,6 +101,7 @@ fn extract(call: &Call) -> Result<Option<Numeric>> {
         (Field::Clock(unit), Value::Time(time)) => Some(clock_field(*time, unit)),
         (Field::Epoch, Value::Time(time)) => Some(Numeric::scaled((*time).into(), 6)),
         (_, Value::Time(_)) => None,
+        (field, time @ Value::Boxed(_)) => zoned_time_field(*time.as_datum()?, field),
         (Field::Clock(_), Value::Date(_)) if call.name == "extract" => None,
         (field, _) if !is_finite(local(call, 1)?) => {
             let grows = matches!(field, Field::Months(YEAR..) | Field::IsoYear | Field::Julian | Field::Epoch);
@@ -121,6 +123,17 @@ fn extract(call: &Call) -> Result<Option<Numeric>> {
         (field, _) => calendar_field(local(call, 1)?.div_euclid(DAY), field).map(Numeric::from),
     };
     number.map(Some).ok_or_else(|| unsupported(call))
+}
+
+fn zoned_time_field(time: TimeTz, field: Field) -> Option<Numeric> {
+    Some(match field {
+        Field::Clock(unit) => clock_field(time.micros, unit),
+        Field::Epoch => Numeric::scaled(time.utc_micros().into(), 6),
+        Field::Offset => time.seconds_east.into(),
+        Field::OffsetHour => clock_field(time.seconds_east * SECOND, HOUR),
+        Field::OffsetMinute => clock_field(time.seconds_east * SECOND, MINUTE),
+        _ => return None,
+    })
 }
 
 fn calendar_field(days: i64, field: Field) -> Option<i64> {

@@ -62,7 +62,7 @@ fn register_clocks(registry: &mut Registry) {
     registry.scalar("now transaction_timestamp() timestamptz", now).stable();
     registry.scalar("current_timestamp(int4?) timestamptz", now).stable();
     registry.scalar("localtimestamp(int4?) timestamp", now).stable();
-    registry.scalar("localtime current_time(int4?) time", now).stable();
+    registry.scalar("localtime(int4?) time", now).stable();
     registry.scalar("current_date() date", now).stable();
     registry
         .scalar("statement_timestamp() timestamptz", |call| Ok(Value::from_unix_micros(call.context.statement_micros)))
@@ -226,7 +226,7 @@ fn register_functions(registry: &mut Registry) {
     registry.set("generate_series(timestamptz, timestamptz, interval) timestamptz", series).stable();
 }
 
-fn zone_of(value: &Value) -> Result<Zone> {
+pub(super) fn zone_of(value: &Value) -> Result<Zone> {
     match value {
         Value::Interval(offset) if offset.months != 0 || offset.days != 0 => {
             Err(err!(INVALID_PARAMETER_VALUE, "interval time zone \"{offset}\" must not include months or days"))

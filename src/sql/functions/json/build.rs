@@ -61,7 +61,9 @@ pub fn members_text<'a>(
         let (value, value_type) = values.next().ok_or_else(odd)?;
         let key = match key {
             Value::Null => return Err(err!(INVALID_PARAMETER_VALUE, "an object's key must not be null")),
-            _ if key_type.element().is_some() || matches!(key_type.base, Base::Record | Base::Json | Base::Jsonb) => {
+            _ if key_type.element().is_some()
+                || matches!(key_type.base, Base::Record | Base::Composite(_) | Base::Json | Base::Jsonb) =>
+            {
                 return Err(err!(INVALID_PARAMETER_VALUE, "key value must be scalar, not array, composite, or json"));
             }
             _ => to_json(key, *key_type, context),

@@ -2,6 +2,8 @@
 
 mod build;
 mod edit;
+mod path;
+mod populate;
 
 pub use build::to_jsonb;
 pub(super) use build::{members_text, to_json};
@@ -15,6 +17,8 @@ use rustc_hash::FxHashSet;
 pub(super) fn register(registry: &mut Registry) {
     build::register(registry);
     edit::register(registry);
+    path::register(registry);
+    populate::register(registry);
     macro_rules! for_types {
         ($($type:literal),*) => {$(
             let steps = [

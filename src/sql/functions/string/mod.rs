@@ -34,7 +34,7 @@ fn split_after(text: &str, count: i64) -> (&str, &str) {
 }
 
 /// The offsets, from 0, that SQL's `FROM start FOR length` covers.
-fn substring_range(start: i64, length: Option<i64>) -> Result<Range<i64>> {
+pub(super) fn substring_range(start: i64, length: Option<i64>) -> Result<Range<i64>> {
     match length {
         Some(..0) => Err(err!(SUBSTRING_ERROR, "negative substring length not allowed")),
         _ => Ok((start - 1).max(0)..length.map_or(i64::MAX, |length| (start - 1 + length).max(0))),
@@ -42,7 +42,7 @@ fn substring_range(start: i64, length: Option<i64>) -> Result<Range<i64>> {
 }
 
 /// The offsets that `overlay` replaces.
-fn overlay_range(call: &Call, inserted_length: i64) -> Result<Range<i64>> {
+pub(super) fn overlay_range(call: &Call, inserted_length: i64) -> Result<Range<i64>> {
     let start = substring_range(1, Some(call.int(2)? - 1))?.end;
     Ok(start..(start + call.optional_int(3).unwrap_or(inserted_length)).max(0))
 }

@@ -11,6 +11,8 @@ use std::collections::BTreeMap;
 // Guesses, for conditions that statistics say nothing of.
 const OTHER_SHARE: f64 = 0.3;
 const BETWEEN_SHARE: f64 = 0.02;
+/// The operators that look for something within a value, which few rows are expected to have.
+const SEARCHES: [&str; 13] = ["~~*", "@>", "<@", "&&", "?", "?|", "?&", "@@", "%", "<%", "%>", "<<%", "%>>"];
 const PATTERN_SHARE: f64 = 0.02;
 
 /// Conditions are seldom independent: a project belongs to one tenant. So the strongest counts in full, and each
@@ -83,7 +85,7 @@ impl Estimator<'_> {
                 let measured = if is_open { None } else { self.probe(value, || Test::Prefix(pattern.clone())) };
                 measured.or_else(|| self.tried_on_values(condition)).unwrap_or(PATTERN_SHARE)
             }
-            (Op::Function(function), _) if ["~~*", "@>", "<@", "&&", "?"].contains(&function.name) => {
+            (Op::Function(function), _) if SEARCHES.contains(&function.name) => {
                 self.tried_on_values(condition).unwrap_or(PATTERN_SHARE)
             }
             // A condition that uses no row is there to let them all through, most of the time.

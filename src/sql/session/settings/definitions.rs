@@ -2,6 +2,7 @@
 
 use crate::parse::{ISOLATION_LEVELS, parse_flag};
 use henge_base::{Error, Result, err};
+use henge_value::types::search::Configuration;
 use std::time::Duration;
 
 pub struct Definition {
@@ -15,6 +16,9 @@ pub enum Kind {
     Fixed,
     Text,
     Flag,
+    /// A number from 0 to 1.
+    Fraction,
+    SearchConfiguration,
     /// Milliseconds, unless it has a unit. Zero turns it off.
     Timeout,
     Choice(&'static [&'static str]),
@@ -36,6 +40,7 @@ pub const DEFINITIONS: &[Definition] = definitions! {
     "application_name" = "", Text;
     "client_encoding" = "UTF8", Only(&["unicode", "sqlascii"]);
     "client_min_messages" = "notice", Choice(MESSAGE_LEVELS);
+    "default_text_search_config" = "pg_catalog.english", SearchConfiguration;
     "default_transaction_deferrable" = "off", Flag;
     "default_transaction_isolation" = "serializable", Choice(ISOLATION_LEVELS);
     "default_transaction_read_only" = "off", Flag;
@@ -46,6 +51,9 @@ pub const DEFINITIONS: &[Definition] = definitions! {
     "idle_session_timeout" = "0", Timeout;
     "IntervalStyle" = "postgres", Text;
     "lock_timeout" = "0", Timeout;
+    "pg_trgm.similarity_threshold" = "0.3", Fraction;
+    "pg_trgm.strict_word_similarity_threshold" = "0.5", Fraction;
+    "pg_trgm.word_similarity_threshold" = "0.6", Fraction;
     "role" = "none", Text;
     "search_path" = "\"$user\", public", Text;
     "session_authorization" = "", Text;
@@ -105,6 +113,15 @@ impl Definition {
         match self.kind {
             Kind::Fixed => Err(err!(CANT_CHANGE_RUNTIME_PARAM, "parameter \"{name}\" cannot be changed")),
             Kind::Text => Ok(text.to_owned()),
+            Kind::Fraction => {
+                let fraction = text.trim().parse::<f64>().ok().filter(|number| (0.0..=1.0).contains(number));
+                fraction
+                    .map(|it| it.to_string())
+                    .ok_or_else(|| self.invalid(text).with_hint("Give a number from 0 to 1."))
+            }
+            Kind::SearchConfiguration => Configuration::named(text)
+                .map(|found| format!("pg_catalog.{}", found.name()))
+                .map_err(|_| self.invalid(text)),
             Kind::Flag => match parse_flag(text) {
                 Some(flag) => Ok(if flag { "on" } else { "off" }.to_owned()),
                 None => Err(err!(INVALID_PARAMETER_VALUE, "parameter \"{name}\" requires a Boolean value")),

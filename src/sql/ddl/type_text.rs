@@ -1,0 +1,96 @@
+//! Users' types in stored SQL.
+//!
+//! Stored text names such a type with its schema, and every literal of one is in a cast, as in `'sad'::public.mood`.
+//! So the text shows all the types that it needs, and can be rewritten when a type, a label or an attribute changes.
+
+use super::literals::relation_expressions;
+use super::stored_sql::identifier;
+use crate::parse::walk::{Part, WalkEvent, walk};
+use crate::parse::{TypeName, find_type};
+use henge_base::{Oid, Result};
+use henge_catalog::{Catalog, NameScope, Object, TypeDefinition};
+use henge_value::{Base, DataType, UserTypes, Value};
+use sqlparser::ast::{self, ArrayElemTypeDef, Expr, TableFactor, VisitMut};
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+/// Finds in `known` the types that a tree names, and writes them and their literals as `wanted` has them.
+pub fn respell_types(tree: &mut impl VisitMut, known: &Catalog, scope: NameScope, wanted: &Catalog) -> Vec<DataType> {
+    let mut found = Vec::new();
+    let mut respell = |name: &mut TypeName, literal: Option<&mut ast::ValueWithSpan>| {
+        let Ok(data_type) = find_type(name, known, scope) else { return };
+        let Some((id, is_array)) = data_type.user_type() else { return };
+        found.push(data_type);
+        let Some(object) = wanted.object(id) else { return };
+
+        let parts = vec![identifier(wanted.schema_name(object.parent())), identifier(object.name())];
+        *name = TypeName::Custom(parts.into(), Vec::new());
+        if is_array {
+            *name = TypeName::Array(ArrayElemTypeDef::SquareBracket(Box::new(name.clone()), None));
+        }
+
+        // A literal that was rewritten earlier in this statement does not parse, or is rewritten to itself.
+        if let Some(ast::Value::SingleQuotedString(text)) = literal.map(|literal| &mut literal.value)
+            && !known.same_type(wanted, data_type)
+            && let Ok(value) = Value::parse_text(text, data_type, known)
+            && let Ok(value) = reshape(&value, data_type, known, wanted)
+        {
+            *text = value.to_text(data_type, wanted);
+        }
+    };
+
+    walk(tree, |event| {
+        match event {
+            WalkEvent::Enter(Part::Expr(Expr::Cast { expr, data_type, .. })) => {
+                respell(data_type, if let Expr::Value(literal) = &mut **expr { Some(literal) } else { None });
+            }
+            WalkEvent::Enter(Part::Expr(Expr::TypedString(typed))) => {
+                respell(&mut typed.data_type, Some(&mut typed.value))
+            }
+            WalkEvent::Enter(Part::Table(
+                TableFactor::Table { alias: Some(alias), .. } | TableFactor::Function { alias: Some(alias), .. },
+            )) => alias.columns.iter_mut().filter_map(|it| it.data_type.as_mut()).for_each(|name| respell(name, None)),
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    });
+    found
+}
+
+/// A value with the attributes that its composite types have `now`. New ones are NULL.
+pub fn reshape(value: &Value, data_type: DataType, before: &Catalog, now: &Catalog) -> Result<Value> {
+    match (value, data_type.base) {
+        (Value::Array(array), Base::Composite(_)) => {
+            let element_type = data_type.element().unwrap_or(data_type);
+            array.try_map(|element| reshape(element, element_type, before, now)).map(Value::from)
+        }
+        (Value::Record(record), Base::Composite(id)) => {
+            let [old, new] = [before, now].map(|catalog| catalog.attributes_of(id).unwrap_or_default());
+            let values = new.iter().map(|(number, _, field_type)| {
+                let kept = old.iter().zip(&record.values).find(|((other, ..), _)| other == number);
+                kept.map_or(Ok(Value::Null), |(_, value)| reshape(value, *field_type, before, now))
+            });
+            Ok(Value::record(now.fields(id).unwrap_or_default(), values.collect::<Result<_>>()?))
+        }
+        _ => Ok(value.clone()),
+    }
+}
+
+/// Whether the text may name one of these objects of the catalog. It spares the parsing of most.
+pub fn may_name_any(text: &str, ids: &[Oid], catalog: &Catalog) -> bool {
+    ids.iter().filter_map(|id| catalog.object(*id)).any(|object| text.contains(&object.name().replace('"', "\"\"")))
+}
+
+/// Every stored expression of a table or a domain. A view's query is not one.
+pub fn expressions_of(object: &mut Object) -> Vec<&mut String> {
+    match object {
+        Object::Table(table) => relation_expressions(Arc::make_mut(table)),
+        Object::UserType(found) => match &mut Arc::make_mut(found).definition {
+            TypeDefinition::Domain(domain) => {
+                domain.checks.iter_mut().map(|check| &mut check.expression).chain(domain.default.as_mut()).collect()
+            }
+            _ => Vec::new(),
+        },
+        _ => Vec::new(),
+    }
+}
