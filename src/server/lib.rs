@@ -166,6 +166,10 @@ async fn start_engine(
     if !verify_every.is_zero() {
         tokio::spawn(verify::on_schedule(node.clone(), engine.clone(), verify_every));
     }
+    let statements = engine.statement_log();
+    node.answer_questions_with(move |question| statements.answer(question));
+    let asker = node.clone();
+    engine.reach_other_nodes_with(Box::new(move |question| Box::pin(asker.clone().ask_other_nodes(question))));
     engine.provide_tables(Arc::new(system_tables::ClusterTables::new(node)));
     sender.send_replace(Some(engine));
     sender.closed().await;

@@ -12,6 +12,7 @@ mod membership;
 mod migration;
 mod mover;
 mod node;
+mod questions;
 mod readdress;
 mod recovery;
 mod status;

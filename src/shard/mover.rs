@@ -38,6 +38,8 @@ pub(super) enum ShardRequest {
     /// These shards are frozen for the recipient, which must take them even if it no longer wants them.
     Offer(Vec<ShardId>),
     Verified(Verification),
+    /// For the layer above.
+    Question(Vec<u8>),
 }
 
 pub(super) struct Mover {
@@ -53,6 +55,7 @@ impl Node {
     pub(super) async fn serve_shard(self, mover: Arc<Mover>, request: ShardRequest) -> Vec<u8> {
         match request {
             ShardRequest::Status => return encode_tagged(&self.status()),
+            ShardRequest::Question(question) => return encode_tagged(&self.answer_question(&question)),
             ShardRequest::Release { shards, to } => mover.release(shards, to).await,
             ShardRequest::Offer(shards) => mover.offered.lock().extend(shards),
             ShardRequest::Verified(found) => self.keep_verification(&found),

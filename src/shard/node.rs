@@ -1,6 +1,7 @@
 //! One process's part in a cluster, from an empty directory onwards.
 
 use crate::mover::Mover;
+use crate::questions::Answerer;
 use futures::FutureExt;
 use henge_base::{Env, Error, Result, err};
 use henge_entity::{Db, DecodeMetadata, serve};
@@ -50,6 +51,7 @@ pub(super) struct Shared {
     pub address_complaint: Mutex<Option<String>>,
     pub misses_system_shard: AtomicBool,
     pub mover: OnceLock<Arc<Mover>>,
+    pub answerer: OnceLock<Answerer>,
     has_joined: Notify,
 }
 
@@ -82,6 +84,7 @@ impl Node {
             address_complaint: Mutex::default(),
             misses_system_shard: AtomicBool::new(false),
             mover: OnceLock::new(),
+            answerer: OnceLock::new(),
             has_joined: Notify::new(),
         }));
         node.start_if_adopted()?;

@@ -22,6 +22,7 @@ mod reshaping;
 mod retention;
 mod security;
 mod soak;
+mod statement_log;
 mod store;
 mod transactions;
 mod tutorial;

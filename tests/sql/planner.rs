@@ -1,5 +1,7 @@
 //! What statistics do for plans, measured by the rows that the plans read.
 
+mod statement_log;
+
 use crate::harness::{Connection, engine, sampling_engine};
 use std::time::Duration;
 
@@ -73,6 +75,11 @@ async fn a_cached_plan_follows_its_parameters_and_new_statistics() {
         assert!(db.text("EXECUTE list ('blocked', 1)").await.starts_with("1\n201"));
         assert!(db.text("EXECUTE list ('closed', 4)").await.starts_with("1604\n1204"));
     }
+    assert!(db.text("EXPLAIN EXECUTE list ('blocked', 1)").await.contains("by_status"));
+    let plan = db.text("EXPLAIN (ANALYZE) EXECUTE list ('closed', 2 + 2)").await;
+    assert!(plan.contains("by_tenant") && rows_read(&plan) == 5, "{plan}");
+    assert_eq!(db.code("EXPLAIN EXECUTE list (1)").await, "42601");
+    assert_eq!(db.code("EXPLAIN EXECUTE other").await, "26000");
 }
 
 #[tokio::test]

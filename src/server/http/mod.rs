@@ -30,6 +30,7 @@ pub(super) async fn serve(server: Arc<Server>, connections: mpsc::Receiver<Conne
         .route("/", get(page))
         .route("/status.js", get(script))
         .route("/status.json", get(status))
+        .route("/statements.json", get(statements))
         .layer(middleware::from_fn_with_state(server.clone(), refuse_web_pages));
     if let Err(error) = axum::serve(Accepted(connections), routes.with_state(server)).await {
         tracing::error!(%error, "the HTTP service stopped");
@@ -105,6 +106,21 @@ async fn status(State(server): State<Arc<Server>>, headers: HeaderMap) -> Result
         "verification": verification,
         "latencyBuckets": totals.latency_buckets,
     })))
+}
+
+/// The page's list of the statements that have taken the most time.
+async fn statements(State(server): State<Arc<Server>>, headers: HeaderMap) -> Result<Json<Value>, Failure> {
+    const STATEMENTS_SHOWN: usize = 10;
+    server.check_administrator(&credentials(&headers)?).await?;
+    let costliest = server.engine()?.costliest_statements().await;
+    let shown = costliest.into_iter().take(STATEMENTS_SHOWN).map(|totals| {
+        json!({
+            "id": format!("{}-{}-{}", totals.key.database, totals.key.user, totals.key.shape),
+            "text": totals.text, "plan": totals.plan, "calls": totals.calls, "totalMs": totals.total_ms,
+            "rows": totals.rows, "retries": totals.retries, "crossGroupCalls": totals.cross_group_calls,
+        })
+    });
+    Ok(Json(shown.collect()))
 }
 
 fn credentials(headers: &HeaderMap) -> Result<Credentials> {

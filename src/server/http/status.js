@@ -3,6 +3,7 @@
 "use strict";
 
 const POLL_MS = 1000;
+const STATEMENTS_POLL_MS = 10000;
 const HISTORY_LENGTH = 60;
 const SYSTEM_SHARD = 32767;
 const GROUP_COLOURS = ["#3572b0", "#b8621b", "#2a8577", "#8a56ac", "#a83f62", "#66752a", "#586675"];
@@ -126,6 +127,19 @@ function drawVerification({ verification }) {
   );
 }
 
+function drawStatements(statements) {
+  const opened = new Set([...document.querySelectorAll("#statements details[open]")].map((details) => details.id));
+  const rows = statements.map(({ id, text, plan, calls, totalMs, rows, retries, crossGroupCalls }) => {
+    const summary = element("summary", {}, element("code", {}, text));
+    const details = element("details", { id, open: opened.has(id) }, summary, element("pre", {}, plan || "It has no plan."));
+    const figures = [whole(calls), whole(totalMs), (totalMs / calls).toFixed(2), whole(rows), whole(retries), `${whole((100 * crossGroupCalls) / calls)}%`];
+    return element("tr", {}, ...[details, ...figures].map((cell) => element("td", {}, cell)));
+  });
+  const titles = ["Statement", "Calls", "Total ms", "Mean ms", "Rows", "Retries", "Across groups"];
+  const header = element("tr", {}, ...titles.map((title) => element("th", {}, title)));
+  fill("statements", element("thead", {}, header), element("tbody", {}, ...rows));
+}
+
 function draw(status) {
   const gids = [...new Set(status.nodes.map((node) => node.gid))].sort((left, right) => left - right);
   const sites = [...new Set(status.nodes.map((node) => node.site))].sort();
@@ -137,13 +151,26 @@ function draw(status) {
   drawVerification(status);
 }
 
+async function fetchJson(name) {
+  // A page opened with a password in its address may not fetch relative to that address.
+  const response = await fetch(`${location.origin}${location.pathname}${name}`, { signal: AbortSignal.timeout(10000) });
+  if (!response.ok) throw new Error(await response.text());
+  return response.json();
+}
+
+async function pollStatements() {
+  try {
+    drawStatements(await fetchJson("statements.json"));
+  } catch (error) {
+    fill("statements", element("caption", {}, `No fresh list from this node: ${error.message}`));
+  }
+  setTimeout(pollStatements, STATEMENTS_POLL_MS);
+}
+
 async function poll() {
   const problem = document.getElementById("problem");
   try {
-    // A page opened with a password in its address may not fetch relative to that address.
-    const response = await fetch(`${location.origin}${location.pathname}status.json`, { signal: AbortSignal.timeout(10000) });
-    if (!response.ok) throw new Error(await response.text());
-    const status = { ...(await response.json()), at: performance.now() };
+    const status = { ...(await fetchJson("status.json")), at: performance.now() };
     draw(status);
     previous = status;
     problem.hidden = true;
@@ -155,3 +182,4 @@ async function poll() {
 }
 
 poll();
+pollStatements();

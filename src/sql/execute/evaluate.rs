@@ -86,18 +86,33 @@ impl<'a> Evaluator<'a, '_> {
         self.operand(expr).map(Cow::into_owned)
     }
 
-    /// Lends a value that already exists.
+    /// Whether a condition is true. The commonest kind, a comparison of values that exist, computes no value at all.
     #[inline]
-    fn operand(&mut self, expr: &'a Expr) -> Evaluated<Cow<'a, Value>> {
-        let existing = match &expr.op {
+    pub fn holds(&mut self, condition: &'a Expr) -> Evaluated<bool> {
+        if let (Op::Compare(comparison), [left, right]) = (&condition.op, &condition.arguments[..])
+            && let (Some(left), Some(right)) = (self.existing(left), self.existing(right))
+        {
+            return Ok(!left.is_null() && !right.is_null() && comparison.holds(left.cmp(right)));
+        }
+        Ok(self.operand(condition)?.is_true())
+    }
+
+    #[inline]
+    fn existing(&self, expr: &'a Expr) -> Option<&'a Value> {
+        match &expr.op {
             Op::Field(place, _) => self.row.get(*place),
             Op::Constant(value) => Some(value),
             Op::Parameter(number) => self.parameters.get(*number),
             Op::Outer(place, _) => self.outer.get(*place),
             Op::Once(slot) => self.once[*slot].get(),
             _ => None,
-        };
-        match existing {
+        }
+    }
+
+    /// Lends a value that already exists.
+    #[inline]
+    fn operand(&mut self, expr: &'a Expr) -> Evaluated<Cow<'a, Value>> {
+        match self.existing(expr) {
             Some(value) => Ok(Cow::Borrowed(value)),
             None => with_stack(|| self.compute(expr)).map(Cow::Owned),
         }

@@ -174,6 +174,11 @@ impl Frame<'_> {
     /// It waits, and allocates, only if the expression reaches a subquery or a hosted function.
     #[inline]
     pub async fn evaluate(&self, expr: &Expr, row: &[Value]) -> Result<Value> {
+        if let Op::Field(place, _) = expr.op
+            && let Some(value) = row.get(place)
+        {
+            return Ok(value.clone());
+        }
         if self.run.turn.is_over() {
             self.run.pace(WORK_PER_TURN).await?;
         }
@@ -231,8 +236,19 @@ impl Frame<'_> {
 
     #[inline]
     pub async fn passes(&self, conditions: &[Expr], row: &[Value]) -> Result<bool> {
+        let Run { parameters, once, turn, .. } = self.run;
         for condition in conditions {
-            if !self.evaluate(condition, row).await?.is_true() {
+            if turn.is_over() {
+                self.run.pace(WORK_PER_TURN).await?;
+            }
+            let (context, outer, mut memo) = (self.session(), self.outer, Memo::default());
+            let outcome = Evaluator { context, parameters, once, outer, row, memo: &mut memo }.holds(condition);
+            let holds = match outcome {
+                Ok(holds) => holds,
+                Err(Interrupt::Failed(error)) => return Err(error),
+                Err(Interrupt::Waiting) => Box::pin(self.resume(condition, row, memo)).await?.is_true(),
+            };
+            if !holds {
                 return Ok(false);
             }
         }

@@ -74,6 +74,7 @@ fn open_towards_scan<'a>(mut consumer: Consumer<'a>, plan: &'a Plan, frame: Fram
             let input = open_towards_scan(consumer, &plan.inputs[0], frame);
             match step {
                 Step::Compute(_) => start!(Demand::All, compute, items, input, frame),
+                _ if only_drops_columns(items) => start!(Demand::All, keep_columns, items, input),
                 _ => start!(Demand::All, project, items, input, frame),
             }
         }
@@ -92,6 +93,7 @@ fn open_step<'a>(step: &'a Step, inputs: &'a [Plan], frame: Frame<'a>, demand: D
         Step::Filter(conditions) => start!(demand, filter, conditions, input(demand.loosened()), frame),
         Step::Compute(items) => start!(demand, compute, items, input(demand), frame),
         Step::Project(items) if is_identity(items, &inputs[0]) => input(demand),
+        Step::Project(items) if only_drops_columns(items) => start!(demand, keep_columns, items, input(demand)),
         Step::Project(items) => start!(demand, project, items, input(demand), frame),
         Step::Expand { calls, ordinality } => {
             start!(demand, expand::expand, calls, ordinality.is_some(), input(demand.loosened()), frame)
@@ -119,6 +121,30 @@ fn is_identity(items: &[Definition], input: &Plan) -> bool {
     let is_in_place =
         |(number, (_, expr)): (usize, &Definition)| matches!(expr.op, Op::Field(place, _) if place == number);
     items.len() == input.columns.len() && items.iter().enumerate().all(is_in_place)
+}
+
+fn only_drops_columns(items: &[Definition]) -> bool {
+    let places = || items.iter().map(|(_, expr)| if let Op::Field(place, _) = expr.op { Some(place) } else { None });
+    places().all(|place| place.is_some()) && places().is_sorted_by(|before, after| before < after)
+}
+
+/// A projection that only drops columns needs no evaluation and no new rows, so it takes a batch at a time.
+async fn keep_columns(items: &[Definition], mut input: Batches<'_>, output: &mut Output) -> Result<()> {
+    while let Some(mut batch) = input.next().await? {
+        for row in &mut batch {
+            for (number, (_, expr)) in items.iter().enumerate() {
+                if let Op::Field(place, _) = expr.op {
+                    row.swap(number, place);
+                }
+            }
+            row.truncate(items.len());
+            if row.capacity() > 2 * items.len() + 4 {
+                row.shrink_to_fit();
+            }
+        }
+        output.pass(batch).await;
+    }
+    Ok(())
 }
 
 /// For EXPLAIN ANALYZE.

@@ -8,7 +8,7 @@ use super::batches::row_bytes;
 use super::evaluate::{Evaluator, Memo};
 use super::sort::compare;
 use crate::functions::{Accumulator, Aggregate, NoSettings, SessionContext};
-use crate::tree::{Expr, SortKey};
+use crate::tree::{Expr, Op, SortKey};
 use crate::yielding::Turn;
 use bytes::Bytes;
 use henge_base::{Error, Result, err};
@@ -19,6 +19,7 @@ use henge_storage::codec::{decode, encode};
 use henge_value::{Value, Zone};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -63,6 +64,8 @@ pub struct Summary {
 struct PushdownRunner {
     spec: PushdownSpec,
     context: SessionContext,
+    /// For the columns that the filter tests, and for the others.
+    decoders: (RowDecoder, RowDecoder),
     row: Row,
     /// The row's keys, and for each call its arguments unless FILTER rejects it.
     key: Row,
@@ -96,6 +99,7 @@ pub fn make_pushdown(server: &ShardServer, spec: &[u8]) -> Option<Box<dyn Pushdo
     };
     Some(Box::new(PushdownRunner {
         row: vec![Value::Null; spec.decoder.width()],
+        decoders: split(&spec.decoder, &spec.filter),
         spec,
         context,
         key: Row::new(),
@@ -111,18 +115,38 @@ pub fn make_pushdown(server: &ShardServer, spec: &[u8]) -> Option<Box<dyn Pushdo
     }))
 }
 
+/// Decoders for the columns that `filter` tests, and for the others.
+pub fn split(decoder: &RowDecoder, filter: &[Expr]) -> (RowDecoder, RowDecoder) {
+    let mut tested = BTreeSet::new();
+    for condition in filter {
+        condition.visit(&mut |part| {
+            if let Op::Field(place, _) = part.op {
+                tested.insert(place);
+            }
+        });
+    }
+    let others = (0..decoder.width()).filter(|position| !tested.contains(position)).collect();
+    (decoder.only(&tested), decoder.only(&others))
+}
+
 impl PushdownRunner {
     /// Whether the row passes the filter. If so, leaves in `key` and `arguments` what the reduction needs of it.
     fn evaluate(&mut self, stored: &[u8]) -> Option<bool> {
-        let Self { spec, context, row, key, arguments, .. } = self;
-        spec.decoder.decode_into(stored, row).ok()?;
+        let Self { spec, context, decoders: (tested, others), row, key, arguments, .. } = self;
+        tested.decode_into(stored, row).ok()?;
         let mut evaluator =
             Evaluator { context, parameters: &[], once: &[], outer: &[], row, memo: &mut Memo::default() };
         for condition in &spec.filter {
-            if !evaluator.value(condition).ok()?.is_true() {
+            if !evaluator.holds(condition).ok()? {
                 return Some(false);
             }
         }
+
+        if spec.reduction.is_some() {
+            others.decode_into(stored, row).ok()?;
+        }
+        let mut evaluator =
+            Evaluator { context, parameters: &[], once: &[], outer: &[], row, memo: &mut Memo::default() };
         key.clear();
         match &spec.reduction {
             None => {}

@@ -31,7 +31,7 @@ fn register_hosted(registry: &mut Registry) {
         "setval(regclass, int8, bool?) int8",
         "pg_sleep(float8) void",
         "pg_cancel_backend pg_terminate_backend(int4) bool",
-        "pg_advisory_unlock_all() void",
+        "pg_advisory_unlock_all pg_stat_statements_reset() void",
         "pg_advisory_lock pg_advisory_lock_shared pg_advisory_xact_lock pg_advisory_xact_lock_shared(int8) void",
         "pg_advisory_lock pg_advisory_lock_shared pg_advisory_xact_lock pg_advisory_xact_lock_shared(int4, int4) void",
         "pg_try_advisory_lock pg_try_advisory_lock_shared pg_advisory_unlock pg_advisory_unlock_shared(int8) bool",

@@ -1,6 +1,6 @@
 //! The options of EXPLAIN.
 
-use super::Query;
+use super::{Query, Statement, name_parts};
 use henge_base::{Error, Result, err};
 use sqlparser::ast;
 
@@ -75,6 +75,29 @@ pub fn unwrap_explain(statement: &Query) -> Result<(&Query, Option<ExplainOption
         }
     }
     Ok((statement, Some(chosen)))
+}
+
+impl Statement {
+    /// The name and the arguments, if it is an EXPLAIN EXECUTE. Only the session knows what that name stands for.
+    pub fn explained_call(&self) -> Option<(&str, &[ast::Expr])> {
+        let Self::Query(query) = self else { return None };
+        let ast::Statement::Explain { statement, .. } = &**query else { return None };
+        let ast::Statement::Execute { name: Some(name), parameters, immediate: false, into, using, .. } = &**statement
+        else {
+            return None;
+        };
+        let [name] = name_parts(name)[..] else { return None };
+        (into.is_empty() && using.is_empty()).then_some((name, &parameters[..]))
+    }
+
+    /// An EXPLAIN of this query, with the options of `explain`.
+    pub fn explained_like(&self, explain: &Query) -> Self {
+        let mut explain = explain.clone();
+        if let (ast::Statement::Explain { statement, .. }, Self::Query(query)) = (&mut explain, self) {
+            statement.clone_from(query);
+        }
+        Self::Query(Box::new(explain))
+    }
 }
 
 fn format_named(name: Option<&str>) -> Result<ExplainFormat> {

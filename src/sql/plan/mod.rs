@@ -34,7 +34,7 @@ pub use operator::*;
 
 use crate::bind::{self, Bound};
 use crate::functions::{self, SessionContext};
-use crate::parse::{self, ExplainFormat, Query};
+use crate::parse::{self, Query};
 use crate::tree::{ColumnSet, Expr, Node, NodeKind, Op, Step, Subquery};
 use estimate::Estimator;
 use explain::Explanation;
@@ -83,6 +83,8 @@ pub struct Prepared {
     /// `None` if no other statistics or parameters would lead to another plan.
     pub(crate) assumptions: Option<Assumptions>,
     pub(crate) program: Program,
+    /// The relation and name of each column.
+    labels: Vec<(String, String)>,
     pub(crate) explanation: Option<Explanation>,
 }
 
@@ -157,11 +159,11 @@ pub fn prepare_with(
         command,
         program,
         assumptions: may_differ.then(|| planner.estimator.into_assumptions()),
+        labels: planner.labels,
         explanation: None,
     };
     if let Some(options) = explain {
-        let data_type = if options.format == ExplainFormat::Json { DataType::JSON } else { DataType::TEXT };
-        prepared.columns = Some(vec![ResultColumn { name: "QUERY PLAN".into(), data_type, origin: None }]);
+        prepared.columns = Some(vec![explain::column(options)]);
         (prepared.command, prepared.writes) = (Command::Explain, writes && options.analyze);
         prepared.explanation = Some(Explanation {
             options,
@@ -169,7 +171,6 @@ pub fn prepare_with(
                 && prepared.objects.iter().all(|object| context.catalog.may_read(context.role, *object)),
             has_statistics,
             planning_time: context.env.monotonic() - started,
-            labels: planner.labels,
         });
     }
     Ok(prepared)

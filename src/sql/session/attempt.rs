@@ -140,6 +140,7 @@ impl Session {
     async fn back_off(&mut self, attempts: u32) -> Result<()> {
         let engine = self.handle.engine.clone();
         engine.0.counters.count_retry();
+        self.usage.retries += 1;
         self.transaction.first_attempt =
             self.transaction.first_attempt.or(self.transaction.writer.as_ref().map(Txn::id));
         self.roll_back_writer();

@@ -7,6 +7,7 @@ use super::metrics::{Counters, Totals};
 use super::request::{self, RequestId};
 use super::settings::Values;
 use super::statement_cache::StatementCache;
+use super::statement_log::{AskOtherNodes, StatementLog};
 use crate::execute::{self, Row};
 use crate::statistics::{Statistics, collector};
 use async_trait::async_trait;
@@ -71,6 +72,8 @@ pub(super) struct Shared {
     pub statements: StatementCache,
     pub statistics: Arc<Statistics>,
     pub counters: Counters,
+    pub statement_log: Arc<StatementLog>,
+    pub ask_other_nodes: OnceLock<AskOtherNodes>,
     pub hosted_tables: OnceLock<Arc<dyn HostedTables>>,
     pub transaction_slots: Arc<Semaphore>,
     pub sessions: Mutex<BTreeMap<i32, Arc<SessionHandle>>>,
@@ -92,6 +95,8 @@ impl Engine {
             advisory_locks: AdvisoryLocks::start(db.clone()),
             statements: StatementCache::default(),
             counters: Counters::default(),
+            statement_log: Arc::default(),
+            ask_other_nodes: OnceLock::new(),
             hosted_tables: OnceLock::new(),
             transaction_slots: Arc::new(Semaphore::new(options.transactions_max)),
             sessions: Mutex::default(),

@@ -39,6 +39,11 @@ impl Host for SessionHandle {
             ("pg_cancel_backend" | "pg_terminate_backend", [Value::Int(id)]) => {
                 self.signal(*id as i32, name == "pg_terminate_backend", context).map(Value::Bool)
             }
+            ("pg_stat_statements_reset", []) if context.session.catalog.is_superuser(context.session.role) => {
+                self.engine.reset_statements().await;
+                Ok(Value::text(""))
+            }
+            ("pg_stat_statements_reset", []) => Err(err!(INSUFFICIENT_PRIVILEGE, "only a superuser may call {name}")),
             ("henge.position", _) => history::position(arguments, context).await,
             _ if name.contains("_advisory_") => advisory::call(self, name, arguments).await,
             _ => Err(Error::unsupported(name)),
@@ -51,6 +56,7 @@ impl Host for SessionHandle {
             (Some(("pg_catalog", "pg_sequences")), _) => {
                 system::sequence_rows(&context.session, &self.engine.0.sequences).await
             }
+            (Some(("pg_catalog", "pg_stat_statements")), _) => Ok(self.engine.statement_rows(&context.session).await),
             (Some(("pg_catalog", "pg_stats")), _) => {
                 self.engine.0.statistics.load(&self.engine.0.db, henge_entity::ReadMode::Current).await?;
                 Ok(system::statistics_rows(&context.session))

@@ -13,15 +13,18 @@ mod handle;
 mod host;
 mod impatient;
 mod metrics;
+mod named;
 mod portal;
 mod prepared;
 mod privileges;
 mod request;
 mod results;
 mod settings;
+mod shape;
 mod sources;
 mod statement;
 mod statement_cache;
+mod statement_log;
 mod transaction;
 
 pub use crate::client::{Client, Formats, Reply, Tag};
@@ -33,6 +36,7 @@ pub use prepared::PreparedStatement;
 pub use request::{REQUEST_AGE_MAX, RequestId};
 pub use settings::Values as SettingValues;
 pub(crate) use settings::join_values as join_setting_values;
+pub use statement_log::{AskOtherNodes, StatementKey, StatementLog, StatementTotals};
 
 use crate::parse::template;
 use crate::write::PendingWork;
@@ -71,6 +75,7 @@ pub struct Session {
     statement_micros: u64,
     deadline: Option<Instant>,
     finished: Instant,
+    usage: statement_log::Usage,
     /// Kept between waits, as moving a timer later costs next to nothing.
     idle_timer: Option<Pin<Box<Sleep>>>,
 }
@@ -98,6 +103,7 @@ impl Session {
             started: now,
             deadline: None,
             finished: now,
+            usage: statement_log::Usage::default(),
             idle_timer: None,
         }
     }

@@ -1,5 +1,6 @@
 //! Parsed statements and their cached plans.
 
+use super::shape::Shape;
 use crate::copy;
 use crate::functions::SessionContext;
 use crate::parse::{self, Command, CopyTarget, Query, Statement};
@@ -10,7 +11,7 @@ use henge_catalog::Catalog;
 use henge_value::{DataType, Value, Zone};
 use parking_lot::Mutex;
 use std::collections::VecDeque;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 const VARIANTS_MAX: usize = 12;
 
@@ -33,6 +34,8 @@ pub struct Parsed {
     pub text: Arc<str>,
     pub statement: Statement,
     pub declared: Vec<Option<DataType>>,
+    /// What its calls are counted under, if they are.
+    pub(super) shape: OnceLock<Shape>,
     plan: Mutex<Option<Arc<CachedPlan>>>,
 }
 
@@ -79,7 +82,7 @@ impl CachedPlan {
 
 impl Parsed {
     pub fn new(text: Arc<str>, statement: Statement, declared: &[Option<DataType>]) -> Arc<Self> {
-        Arc::new(Self { text, statement, declared: declared.to_vec(), plan: Mutex::new(None) })
+        Arc::new(Self { text, statement, declared: declared.to_vec(), shape: OnceLock::new(), plan: Mutex::new(None) })
     }
 
     /// The part that the planner takes.

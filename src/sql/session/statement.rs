@@ -6,11 +6,13 @@ use super::command::CommandResult;
 use super::impatient::Impatient;
 use super::prepared::{Parsed, PreparedStatement};
 use super::results::Results;
+use super::statement_log::Usage;
 use super::transaction::{Block, inside_block};
 use crate::client::{Client, Formats, Reply, Tag};
 use crate::copy::{Input, Output};
 use crate::ddl;
-use crate::parse::{Command, Copy, CopyTarget, Statement, Template, redact};
+use crate::parse::{Command, Copy, CopyTarget, Statement, Template, redact, unwrap_explain};
+use crate::plan::explain;
 use henge_base::{Result, err};
 use henge_entity::Reach;
 use henge_value::{DataType, Value};
@@ -54,7 +56,9 @@ impl Session {
         let mut prepared = PreparedStatement { parsed: None, parameter_types: Vec::new(), columns: None };
         if let Some(parsed) = &parsed {
             self.check_runnable(parsed)?;
-            if parsed.query().is_some() {
+            if let (Some(explain), Some(_)) = (parsed.query(), parsed.statement.explained_call()) {
+                prepared.columns = unwrap_explain(explain)?.1.map(|options| [explain::column(options)].into());
+            } else if parsed.query().is_some() {
                 let plan = self.plan_ahead(parsed).await?;
                 prepared.parameter_types.clone_from(&plan.prepared.parameter_types);
                 prepared.columns = plan.columns.clone().filter(|_| matches!(parsed.statement, Statement::Query(_)));
@@ -143,6 +147,7 @@ impl Session {
         };
         self.check_runnable(parsed)?;
         self.start_clock();
+        self.usage = Usage::default();
         {
             let mut activity = self.handle.activity.lock();
             (activity.running, activity.text) = (true, Some(parsed.text.clone()));
@@ -166,6 +171,10 @@ impl Session {
             Err(error) => Err(error),
         };
         self.stop_clock(parsed, client);
+        let usage = std::mem::take(&mut self.usage);
+        if outcome.is_ok() {
+            self.count_usage(parsed, &usage);
+        }
         outcome
     }
 
@@ -186,6 +195,9 @@ impl Session {
 
     async fn dispatch(&mut self, parsed: &Parsed, call: Call<'_>, client: &mut dyn Client) -> Result<CommandResult> {
         let alone = self.is_alone(call);
+        if let (Some(explain), Some(named)) = (parsed.query(), parsed.statement.explained_call()) {
+            return Box::pin(self.explain_named(explain, named, alone, client)).await;
+        }
         let work = match &parsed.statement {
             Statement::Query(_) => Work::Query { parsed, promised: call.promised, parameters: call.parameters },
             Statement::Command(command) => return self.command(command, parsed, call, client).await,
@@ -232,8 +244,12 @@ impl Session {
         client: &mut dyn Client,
     ) -> Result<Option<Results>> {
         self.send_notices(client);
+        if let CommandResult::Results(results) = &outcome {
+            self.usage.plan.clone_from(&results.plan);
+        }
         let (reply, results) = match outcome {
             CommandResult::Tag(tag) | CommandResult::Results(Results { columns: None, tag, .. }) => {
+                self.usage.rows = tag.rows.unwrap_or(0);
                 (Reply::Complete(tag), None)
             }
             CommandResult::Results(mut results) => {
@@ -243,6 +259,7 @@ impl Session {
                 }
                 let send = results.send_rows(call.limit, call.formats, client);
                 let sent = self.handle.interruptible(self.deadline, send).await?;
+                self.usage.rows = sent.rows;
                 (
                     if sent.reached_limit { Reply::Suspended } else { Reply::Complete(results.tag_after(&sent)) },
                     Some(results),

@@ -1,6 +1,7 @@
 //! Spares a node the parsing and planning of texts that come again and again.
 
 use super::prepared::Parsed;
+use super::shape::shapes;
 use crate::parse::{self, Statement};
 use henge_base::{Oid, Result};
 use henge_value::DataType;
@@ -72,6 +73,9 @@ impl StatementCache {
         let text = Arc::<str>::from(text);
         let script: SmallVec<[_; 1]> =
             statements.into_iter().map(|it| Parsed::new(text.clone(), it, declared)).collect();
+        for (parsed, shape) in script.iter().zip(shapes(&text, script.len())) {
+            parsed.shape.get_or_init(|| shape);
+        }
         if let [parsed] = &script[..]
             && seen_before
             && is_cacheable(parsed)

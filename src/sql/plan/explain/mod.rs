@@ -6,13 +6,14 @@ mod describe;
 mod document;
 mod render;
 
-use super::{Operator, Plan, Prepared};
+use super::{Operator, Plan, Prepared, ResultColumn};
 use crate::parse::{ExplainFormat, ExplainOptions};
 use crate::stack::with_stack;
 use crate::tree::Step;
 use document::Document;
 use henge_base::{Result, err};
 use henge_entity::Reach;
+use henge_value::DataType;
 use render::Renderer;
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -26,7 +27,6 @@ pub struct Explanation {
     pub shows_figures: bool,
     pub(super) has_statistics: bool,
     pub(super) planning_time: Duration,
-    pub(super) labels: Vec<(String, String)>,
 }
 
 /// What one operator did, in all its runs together.
@@ -60,11 +60,7 @@ impl Explanation {
         execution_time: Duration,
     ) -> Result<Vec<String>> {
         let ExplainOptions { analyze, costs, summary, format, .. } = self.options;
-        let reach = match prepared.reach {
-            _ if prepared.objects.is_empty() => "No entity group",
-            Reach::OneGroup => "Single entity group",
-            Reach::ManyGroups => "Across entity groups",
-        };
+        let reach = reach_of(prepared);
         let mut times = Vec::new();
         if summary.unwrap_or(analyze) {
             times.push(("Planning Time", milliseconds(self.planning_time)));
@@ -74,14 +70,10 @@ impl Explanation {
         // Without statistics the estimates are only guesses, which a plain EXPLAIN spares its reader.
         let shows_costs = costs.unwrap_or(analyze || self.has_statistics || format != ExplainFormat::Text);
         let shows_costs = shows_costs && self.shows_figures;
-        let printer = Printer { renderer: Renderer(&self.labels), options: self.options, shows_costs, profile };
+        let renderer = Renderer { labels: &prepared.labels, hides_constants: false };
+        let printer = Printer { renderer, options: self.options, shows_costs, profile };
         if format == ExplainFormat::Text {
-            let mut lines = vec![reach.to_owned()];
-            printer.lines(&prepared.program.root, 0, &mut lines);
-            for (name, plan) in named_subplans(prepared) {
-                lines.push(name);
-                printer.lines(plan, 1, &mut lines);
-            }
+            let mut lines = printer.all_lines(prepared);
             lines.extend(times.into_iter().map(|(label, time)| format!("{label}: {time:.3} ms")));
             return Ok(lines);
         }
@@ -95,6 +87,29 @@ impl Explanation {
             ExplainFormat::Yaml => whole.yaml(0),
             _ => whole.json(0),
         }])
+    }
+}
+
+/// The one column of EXPLAIN's result.
+pub fn column(options: ExplainOptions) -> ResultColumn {
+    let data_type = if options.format == ExplainFormat::Json { DataType::JSON } else { DataType::TEXT };
+    ResultColumn { name: "QUERY PLAN".into(), data_type, origin: None }
+}
+
+/// The start of a plan's text, with no constant or estimate in it, and so fit to be kept.
+pub fn without_constants(prepared: &Prepared) -> String {
+    const BYTES_MAX: usize = 4096;
+    let renderer = Renderer { labels: &prepared.labels, hides_constants: true };
+    let printer = Printer { renderer, options: ExplainOptions::default(), shows_costs: false, profile: None };
+    let text = printer.all_lines(prepared).join("\n");
+    text[..text.floor_char_boundary(BYTES_MAX)].to_owned()
+}
+
+fn reach_of(prepared: &Prepared) -> &'static str {
+    match prepared.reach {
+        _ if prepared.objects.is_empty() => "No entity group",
+        Reach::OneGroup => "Single entity group",
+        Reach::ManyGroups => "Across entity groups",
     }
 }
 
@@ -136,6 +151,16 @@ impl Printer<'_> {
             }
             _ => plan.columns.iter().map(|column| self.renderer.column(*column)).collect(),
         }
+    }
+
+    fn all_lines(&self, prepared: &Prepared) -> Vec<String> {
+        let mut lines = vec![reach_of(prepared).to_owned()];
+        self.lines(&prepared.program.root, 0, &mut lines);
+        for (name, plan) in named_subplans(prepared) {
+            lines.push(name);
+            self.lines(plan, 1, &mut lines);
+        }
+        lines
     }
 
     fn lines(&self, plan: &Plan, depth: usize, lines: &mut Vec<String>) {

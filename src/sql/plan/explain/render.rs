@@ -4,8 +4,11 @@ use crate::stack::with_stack;
 use crate::tree::{ColumnRef, Expr, Op, SortKey, SubqueryKind, Test};
 use henge_value::Utc;
 
-/// The relation and name of each column.
-pub struct Renderer<'a>(pub &'a [(String, String)]);
+pub struct Renderer<'a> {
+    /// The relation and name of each column.
+    pub labels: &'a [(String, String)],
+    pub hides_constants: bool,
+}
 
 impl Renderer<'_> {
     pub fn list<'e>(&self, all: impl IntoIterator<Item = &'e Expr>, separator: &str) -> String {
@@ -31,7 +34,7 @@ impl Renderer<'_> {
     }
 
     pub fn column(&self, column: ColumnRef) -> String {
-        match &self.0[column.0] {
+        match &self.labels[column.0] {
             (relation, name) if relation.is_empty() => name.clone(),
             (relation, name) => format!("{relation}.{name}"),
         }
@@ -56,6 +59,10 @@ impl Renderer<'_> {
         let infix = |symbol: &str| self.list(arguments, &format!(" {symbol} "));
         let call = |name: &str| format!("{name}({})", self.list(arguments, ", "));
         match &expr.op {
+            Op::Constant(_) if self.hides_constants => "?".into(),
+            Op::Array if self.hides_constants && arguments.iter().all(|item| item.as_constant().is_some()) => {
+                "?".into()
+            }
             Op::Constant(value) => value.to_literal(expr.data_type, &Utc),
             Op::Parameter(number) => format!("${}", number + 1),
             Op::Column(column) | Op::Field(_, column) | Op::Outer(_, column) => self.column(*column),
