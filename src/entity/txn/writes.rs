@@ -102,7 +102,7 @@ impl Writes {
 impl Txn {
     /// Undoes [`Self::frozen`]: a handle that sees every write.
     pub fn thawed(&self) -> Self {
-        Self { shared: self.shared.clone(), frozen: None, span: self.span }
+        Self { shared: self.shared.clone(), frozen: None, span: self.span, footprint: None }
     }
 
     /// Whether the transaction has changed the key since `earlier` was frozen.
