@@ -15,22 +15,26 @@ mod password;
 mod placement;
 mod privileges;
 pub mod queue;
+mod row_security;
 pub mod rows;
 pub mod sequence;
 mod stored;
 mod table;
 mod types;
 mod versioned;
+mod views;
 
 pub use extensions::Extension;
 pub use names::{NameScope, Relation, SYSTEM_SCHEMAS, quote_identifier};
 pub use objects::{Database, Object, Role, Schema, Sequence, View, ViewColumn};
 pub use password::ScramVerifier;
 pub use placement::{HIDDEN_GROUP, Placement, TrackedKey, is_group_column};
-pub use privileges::{Grant, PUBLIC, Privilege};
+pub use privileges::{DefaultPrivileges, DefaultsFor, Grant, PUBLIC, Privilege};
+pub use row_security::{Policy, RowSecurity};
 pub use table::*;
 pub use types::{CompositeDefinition, DomainCheck, DomainDefinition, TypeAttribute, TypeDefinition, UserType};
 pub use versioned::TxnCatalog;
+pub use views::{CheckOption, Materialized, ViewOptions};
 
 use henge_base::Oid;
 pub use henge_storage::reserved::FIRST_USER_OID;

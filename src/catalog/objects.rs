@@ -12,6 +12,8 @@ pub struct Database {
     pub id: Oid,
     pub name: String,
     pub owner: Oid,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub default_privileges: Vec<crate::DefaultPrivileges>,
     pub grants: Vec<Grant>,
     pub comment: Option<String>,
     /// For the sessions of one role in this database, or under `PUBLIC`, for those of every role.
@@ -28,6 +30,7 @@ impl Database {
             id,
             name: name.to_owned(),
             owner,
+            default_privileges: Vec::new(),
             grants,
             comment: None,
             settings: BTreeMap::new(),
@@ -66,6 +69,8 @@ pub struct View {
     pub columns: Vec<ViewColumn>,
     /// The relations that the query names.
     pub depends_on: Vec<Oid>,
+    #[serde(default, skip_serializing_if = "crate::ViewOptions::is_unused")]
+    pub options: crate::ViewOptions,
     pub grants: Vec<Grant>,
     pub comment: Option<String>,
 }
@@ -115,6 +120,8 @@ pub struct Role {
     pub login: bool,
     pub create_database: bool,
     pub create_role: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub bypass_row_security: bool,
     /// Whether it has the privileges of the roles that it is a member of.
     pub inherit: bool,
     pub password: Option<super::ScramVerifier>,
@@ -137,6 +144,7 @@ impl Role {
             login: false,
             create_database: false,
             create_role: false,
+            bypass_row_security: false,
             inherit: true,
             password: None,
             valid_until: None,
@@ -216,6 +224,7 @@ impl Object {
             Self::Database(_) => "database",
             Self::Schema(_) => "schema",
             Self::Table(table) if table.is_queue() => "queue",
+            Self::Table(table) if table.materialized.is_some() => "materialized view",
             Self::Table(_) => "table",
             Self::View(_) => "view",
             Self::Sequence(_) => "sequence",

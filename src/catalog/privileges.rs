@@ -3,7 +3,7 @@
 //! Every answer fails closed. What is not in the catalog, such as a dropped table or column, is for superusers alone,
 //! and a role that is not in it may do nothing.
 
-use crate::{Catalog, Column, Object, Relation};
+use crate::{Catalog, Column, ColumnId, Object, Relation};
 use henge_base::{Error, Oid, Result, err};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -29,14 +29,17 @@ pub enum Privilege {
 }
 
 impl Privilege {
+    /// Those that can be granted on single columns.
+    pub const OF_COLUMNS: &[Self] = &[Self::Insert, Self::Select, Self::Update, Self::References];
+
     /// Those that make sense for an object.
     pub fn all_for(object: &Object) -> &'static [Self] {
         use Privilege::*;
         match object {
             Object::Database(_) => &[Create, Temporary, Connect],
-            Object::Schema(_) => &[Usage, Create],
-            Object::Table(_) | Object::View(_) => &[Insert, Select, Update, Delete, Truncate, References, Trigger],
-            Object::Sequence(_) => &[Select, Update, Usage],
+            Object::Schema(_) => DefaultsFor::Schemas.privileges(),
+            Object::Table(_) | Object::View(_) => DefaultsFor::Tables.privileges(),
+            Object::Sequence(_) => DefaultsFor::Sequences.privileges(),
             Object::UserType(_) => &[Usage],
             Object::Role(_) => &[],
         }
@@ -51,11 +54,56 @@ pub struct Grant {
     pub grantable: bool,
     /// The holder of a grant option who made this grant. `None` stands for the owner.
     pub grantor: Option<Oid>,
+    /// The one column that it is for. Those of a view are numbered by their places, from 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub column: Option<ColumnId>,
+}
+
+/// The grants that objects of one kind begin with, when one role makes them in a database or in one of its schemas.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DefaultPrivileges {
+    pub id: Oid,
+    pub creator: Oid,
+    pub schema: Option<Oid>,
+    pub kind: DefaultsFor,
+    pub grants: Vec<Grant>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DefaultsFor {
+    /// Views and queues too.
+    Tables,
+    Sequences,
+    Schemas,
+}
+
+impl DefaultsFor {
+    pub fn of(object: &Object) -> Option<Self> {
+        match object {
+            Object::Table(_) | Object::View(_) => Some(Self::Tables),
+            Object::Sequence(_) => Some(Self::Sequences),
+            Object::Schema(_) => Some(Self::Schemas),
+            _ => None,
+        }
+    }
+
+    pub fn privileges(self) -> &'static [Privilege] {
+        use Privilege::*;
+        match self {
+            Self::Tables => &[Insert, Select, Update, Delete, Truncate, References, Trigger],
+            Self::Sequences => &[Select, Update, Usage],
+            Self::Schemas => &[Usage, Create],
+        }
+    }
 }
 
 impl Grant {
     pub fn plain(grantee: Oid, privilege: Privilege) -> Self {
-        Self { grantee, privilege, grantable: false, grantor: None }
+        Self { grantee, privilege, grantable: false, grantor: None, column: None }
+    }
+
+    pub fn covers(&self, column: ColumnId) -> bool {
+        self.column.is_none_or(|own| own == column)
     }
 
     /// The entry that takes a privilege from the owner, who otherwise has them all.
@@ -107,10 +155,24 @@ impl Catalog {
     }
 
     pub fn has_privilege(&self, role: Oid, object: Oid, privilege: Privilege) -> bool {
-        self.present().is_granted(role, object, privilege) && self.lets_through(role, object)
+        self.holds(role, object, privilege, |grant| grant.column.is_none())
     }
 
-    fn is_granted(&self, role: Oid, object: Oid, privilege: Privilege) -> bool {
+    /// On the whole relation, or on that column of it.
+    pub fn has_column_privilege(&self, role: Oid, relation: Oid, column: ColumnId, privilege: Privilege) -> bool {
+        self.holds(role, relation, privilege, |grant| grant.covers(column))
+    }
+
+    pub fn has_any_column_privilege(&self, role: Oid, relation: Oid, privilege: Privilege) -> bool {
+        self.holds(role, relation, privilege, |_| true)
+    }
+
+    /// Whether the role has the privilege as a superuser, as the owner, or by a grant that `counts`.
+    fn holds(&self, role: Oid, object: Oid, privilege: Privilege, counts: impl Fn(&Grant) -> bool) -> bool {
+        self.present().is_granted(role, object, privilege, counts) && self.lets_through(role, object)
+    }
+
+    fn is_granted(&self, role: Oid, object: Oid, privilege: Privilege, counts: impl Fn(&Grant) -> bool) -> bool {
         match self.role(role) {
             Some(found) if found.superuser => return true,
             None if role != PUBLIC => return false,
@@ -125,7 +187,7 @@ impl Catalog {
         let roles = self.memberships(role, true);
         let applies = |grantee| grantee == PUBLIC || roles.contains(&grantee);
         (owner_has_it && roles.contains(&owner))
-            || grants.iter().any(|grant| grant.privilege == privilege && applies(grant.grantee))
+            || grants.iter().any(|grant| grant.privilege == privilege && counts(grant) && applies(grant.grantee))
     }
 
     /// The object itself, or for an index its table.
@@ -141,6 +203,16 @@ impl Catalog {
         if self.has_privilege(role, object, privilege) { Ok(()) } else { Err(self.denial(object)) }
     }
 
+    /// The first check of a statement that goes on to check each column that it uses.
+    pub fn check_any_column(&self, role: Oid, relation: Oid, privilege: Privilege) -> Result<()> {
+        self.outdated(relation, privilege).map_or(Ok(()), Err)?;
+        if self.has_any_column_privilege(role, relation, privilege) { Ok(()) } else { Err(self.denial(relation)) }
+    }
+
+    pub fn check_column(&self, role: Oid, relation: Oid, column: ColumnId, privilege: Privilege) -> Result<()> {
+        if self.has_column_privilege(role, relation, column, privilege) { Ok(()) } else { Err(self.denial(relation)) }
+    }
+
     pub fn check_owner(&self, role: Oid, object: Oid) -> Result<()> {
         match self.owns(role, object) || self.is_superuser(role) {
             true => Ok(()),
@@ -148,8 +220,8 @@ impl Catalog {
         }
     }
 
-    /// Whether a query of the role's could read the relation, which takes its schema's USAGE too. Every path that
-    /// reaches rows other than by their table's name must ask this.
+    /// Whether a query of the role's could read every row and column of the relation, which takes its schema's USAGE
+    /// too. Every path that reaches rows other than by their table's name must ask this.
     pub fn may_read(&self, role: Oid, relation: Oid) -> bool {
         self.lacks_for_reading(role, relation).is_none()
     }
@@ -167,7 +239,9 @@ impl Catalog {
         }
         let schema = self.relation(relation).map(Relation::schema);
         let closed_schema = schema.filter(|schema| !self.has_privilege(role, *schema, Privilege::Usage));
-        closed_schema.or_else(|| (!self.has_privilege(role, relation, Privilege::Select)).then_some(relation))
+        let reads_all =
+            self.has_privilege(role, relation, Privilege::Select) && !self.is_bound_by_policies(role, relation);
+        closed_schema.or((!reads_all).then_some(relation))
     }
 
     /// Tells which columns of an earlier version of a table the role may see, if it may read the table at all.
@@ -177,11 +251,12 @@ impl Catalog {
         move |column| is_superuser || column.is_hidden() || kept.binary_search_by_key(&column.id, |it| it.id).is_ok()
     }
 
-    fn denial(&self, object: Oid) -> Error {
+    pub fn denial(&self, object: Oid) -> Error {
         err!(INSUFFICIENT_PRIVILEGE, "permission denied for {}", self.title(object))
     }
 
-    pub(super) fn title(&self, object: Oid) -> String {
+    /// Its kind and name, for messages.
+    pub fn title(&self, object: Oid) -> String {
         match self.holder_of_grants(object) {
             Some(found) => format!("{} {}", found.noun(), found.name()),
             None => "an object that no longer exists".to_owned(),

@@ -55,6 +55,11 @@ pub struct Table {
     /// Whether DDL called it UNLOGGED. It is kept as safely as any other table.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unlogged: bool,
+    #[serde(default, skip_serializing_if = "crate::RowSecurity::is_unused")]
+    pub row_security: crate::RowSecurity,
+    /// Set if the table is a materialized view.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub materialized: Option<crate::Materialized>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

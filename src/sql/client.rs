@@ -45,6 +45,7 @@ pub enum Reply<'a> {
         severity: &'static str,
         notice: &'a Error,
     },
+    Notification(&'a crate::notify::Notification),
     CopyIn {
         binary: bool,
         columns: usize,

@@ -8,6 +8,7 @@ mod ddl;
 pub mod execute;
 pub mod functions;
 pub mod history;
+pub mod notify;
 pub mod parse;
 pub mod plan;
 pub mod session;

@@ -36,6 +36,8 @@ pub const REQUEST_RECORDS: Oid = 2050;
 pub const STATISTICS: Oid = 2060;
 /// Beside them: the version of each, and the newest of all.
 pub const STATISTICS_VERSIONS: Oid = 2061;
+/// The latest notifications of each database, which listeners read from its log.
+pub const NOTIFICATIONS: Oid = 2070;
 
 /// Ids from here on are given to users' objects.
 pub const FIRST_USER_OID: Oid = 16384;

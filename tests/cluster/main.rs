@@ -17,6 +17,7 @@ mod drivers;
 mod faults;
 mod interfaces;
 mod limits;
+mod notifications;
 mod packaging;
 mod reshaping;
 mod retention;

@@ -28,6 +28,7 @@ pub struct Answer {
     pub tag: String,
     pub count: u64,
     pub notices: Vec<String>,
+    pub notifications: Vec<String>,
     pub copied_out: Vec<u8>,
     to_copy_in: VecDeque<Bytes>,
 }
@@ -53,6 +54,7 @@ impl Client for Answer {
             }
             Reply::Complete(tag) => (self.tag, self.count) = (tag.to_string(), tag.rows.unwrap_or(0)),
             Reply::Notice { notice, .. } => self.notices.push(notice.message.clone()),
+            Reply::Notification(notification) => self.notifications.push(notification.payload.clone()),
             Reply::CopyData(bytes) => self.copied_out.extend(bytes),
             _ => {}
         }

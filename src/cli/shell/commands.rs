@@ -134,6 +134,7 @@ impl Shell {
             "{} {title}",
             match kind.as_str() {
                 "view" => "View",
+                "materialized view" => "Materialized view",
                 "queue" => "Queue",
                 _ => "Table",
             }
@@ -145,7 +146,12 @@ impl Shell {
             (_, Some(root), Some(key)) => lines.push(format!("Entity group: in table {root}, by ({key})")),
             _ => {}
         }
-        for (heading, sql) in [("Indexes:", TABLE_INDEXES), ("Constraints:", TABLE_CONSTRAINTS)] {
+        for (heading, sql) in [
+            ("Indexes:", TABLE_INDEXES),
+            ("Constraints:", TABLE_CONSTRAINTS),
+            ("Options:", TABLE_OPTIONS),
+            ("Policies:", TABLE_POLICIES),
+        ] {
             let rows = self.session.query(sql, &id).await?;
             lines.extend((!rows.is_empty()).then(|| heading.to_owned()));
             for row in rows.iter() {
@@ -181,6 +187,14 @@ const TABLE_INDEXES: &str = "SELECT index_name || ': ' \
     FROM henge.indexes WHERE table_oid = $1::oid ORDER BY scope <> 'primary', index_name";
 const TABLE_CONSTRAINTS: &str = "SELECT conname || ': ' || pg_get_constraintdef(oid) \
     FROM pg_constraint WHERE conrelid = $1::oid AND contype IN ('c', 'f') ORDER BY 1";
+const TABLE_OPTIONS: &str = "SELECT unnest(reloptions) FROM pg_class WHERE oid = $1::oid UNION ALL \
+    SELECT CASE WHEN relforcerowsecurity THEN 'row security, forced' ELSE 'row security' END \
+    FROM pg_class WHERE oid = $1::oid AND relrowsecurity";
+const TABLE_POLICIES: &str = "SELECT policyname || ': ' || lower(permissive) || ' for ' || cmd \
+    || ' to ' || array_to_string(roles, ', ') || coalesce(' using ' || qual, '') \
+    || coalesce(' with check ' || with_check, '') \
+    FROM pg_policies JOIN henge.tables ON (schema_name, table_name) = (schemaname, tablename) \
+    WHERE oid = $1::oid ORDER BY 1";
 
 fn usage(name: &str) -> henge_client::Error {
     match HELP.lines().find(|line| line.split(' ').next() == Some(name)) {

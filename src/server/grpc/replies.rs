@@ -80,6 +80,11 @@ impl Client for Replies {
                     row_count: tag.rows.unwrap_or(0),
                 }));
             }
+            Reply::Notification(notification) => {
+                let notice =
+                    henge_base::Error::new(henge_base::SqlState::SUCCESSFUL_COMPLETION, notification.to_string());
+                self.push(Kind::Notice(errors::message(&notice)));
+            }
             Reply::Notice { notice, .. } => self.push(Kind::Notice(errors::message(notice))),
             Reply::CopyIn { .. } => self.push(Kind::CopyIn(response::CopyIn {})),
             Reply::CopyData(data) => {

@@ -4,7 +4,7 @@ use super::wire::{BUFFER_BYTES, Frame, Wire, malformed};
 use futures::FutureExt;
 use henge_base::{Error, Result, err};
 use henge_sql::session::SettingValues;
-use henge_sql::{Formats, Session, TransactionStatus};
+use henge_sql::{Client, Formats, Reply, Session, TransactionStatus};
 use henge_value::{DataType, TextContext, Utc, Value, checked_utf8};
 use pgwire::messages::data::{NoData, ParameterDescription};
 use pgwire::messages::extendedquery::{
@@ -64,11 +64,7 @@ impl Connection {
         self.ready().await?;
         loop {
             let Some(frame) = self.wire.buffered_frame()? else {
-                tokio::select! {
-                    biased;
-                    filled = self.wire.fill() => filled?,
-                    reason = self.session.idle() => return Err(reason),
-                }
+                self.wait().await?;
                 continue;
             };
             match frame.kind {
@@ -105,6 +101,29 @@ impl Connection {
                 }
                 kind => return Err(err!(PROTOCOL_VIOLATION, "invalid frontend message type {kind}")),
             }
+        }
+    }
+
+    /// Waits for more of the client's messages, or for notifications, which it sends.
+    async fn wait(&mut self) -> Result<()> {
+        let inbox = self.session.inbox();
+        let notified = async {
+            let Some(inbox) = &inbox else { return std::future::pending().await };
+            inbox.filled().await;
+            inbox.take()
+        };
+        let notifications = tokio::select! {
+            biased;
+            filled = self.wire.fill() => return filled,
+            reason = self.session.idle() => return Err(reason),
+            notifications = notified => notifications,
+        };
+
+        notifications.iter().for_each(|notification| self.wire.send(Reply::Notification(notification)));
+        tokio::select! {
+            biased;
+            written = self.wire.write_out() => written,
+            reason = self.session.idle() => Err(reason),
         }
     }
 

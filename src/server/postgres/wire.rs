@@ -11,7 +11,7 @@ use henge_sql::{Client, Formats, Reply};
 use pgwire::messages::copy::{CopyDone, CopyInResponse, CopyOutResponse};
 use pgwire::messages::data::{FieldDescription, RowDescription};
 use pgwire::messages::extendedquery::PortalSuspended;
-use pgwire::messages::response::{EmptyQueryResponse, ErrorResponse, NoticeResponse};
+use pgwire::messages::response::{EmptyQueryResponse, ErrorResponse, NoticeResponse, NotificationResponse};
 use pgwire::messages::{DecodeContext, Message};
 use std::fmt::Write;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -218,6 +218,9 @@ impl Client for Wire {
             }
             Reply::Empty => self.put(EmptyQueryResponse::new()),
             Reply::Suspended => self.put(PortalSuspended::new()),
+            Reply::Notification(it) => {
+                self.put(NotificationResponse::new(it.sender, it.channel.clone(), it.payload.clone()))
+            }
             Reply::Notice { severity, notice } => self.put(NoticeResponse::new(fields(severity, notice))),
             Reply::CopyIn { binary, columns } => {
                 self.put(CopyInResponse::new(binary.into(), columns as i16, vec![binary.into(); columns]));

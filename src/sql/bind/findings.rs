@@ -8,7 +8,8 @@
 use super::Binder;
 use super::scope::{Attribute, Relation, find_attribute};
 use crate::functions::SessionContext;
-use henge_base::{Oid, Result};
+use crate::tree::ColumnRef;
+use henge_base::{Oid, Result, err};
 use henge_catalog::Table;
 use henge_value::{DataType, Value};
 use sqlparser::ast::{self, Spanned};
@@ -33,10 +34,15 @@ pub struct Findings {
     pub needless_schemas: BTreeSet<u32>,
     /// The columns of tables and views that the text reads, by relation and number. A whole row does not count.
     pub columns: BTreeSet<(Oid, i16)>,
+    /// The column that each name stands for.
+    pub references: BTreeMap<u32, ColumnRef>,
     /// The tables whose primary key lets a GROUP BY leave their other columns out.
     pub grouped_by_key: BTreeSet<Oid>,
-    /// The types of a query's results.
+    /// The names and types of a query's results.
+    pub names: Vec<String>,
     pub types: Vec<DataType>,
+    /// Whether it writes or locks rows.
+    pub writes: bool,
 }
 
 pub enum StarItem {
@@ -57,8 +63,13 @@ impl Findings {
         let mut bound = binder.query(query)?;
         binder.default_output_types(&mut bound);
 
-        let types = bound.outputs.iter().map(|output| output.expr.data_type).collect();
-        Ok(Self { types, ..binder.findings.unwrap_or_default() })
+        binder.check_named_columns()?;
+        if !binder.parameters.is_empty() {
+            return Err(err!(UNDEFINED_PARAMETER, "there is no parameter $1"));
+        }
+
+        let (names, types) = bound.outputs.iter().map(|output| (output.name.clone(), output.expr.data_type)).unzip();
+        Ok(Self { names, types, writes: binder.writes, ..binder.findings.unwrap_or_default() })
     }
 
     pub fn of_expression(
@@ -87,7 +98,10 @@ impl<'a> Binder<'a> {
     /// The text has named this column, or asked for it with `*`.
     pub(super) fn note_read(&mut self, attribute: &Attribute) {
         self.named_columns.extend(attribute.expr.columns());
-        self.note(|findings| findings.columns.extend(attribute.origin));
+        self.note(|findings| {
+            findings.columns.extend(attribute.origin);
+            findings.references.extend(attribute.expr.as_column().map(|column| (attribute.expr.position, column)));
+        });
     }
 
     /// The string at `position` has been read as `value`.

@@ -1,21 +1,24 @@
 //! INSERT, and its ON CONFLICT clause.
 
-use super::modify::target_column;
 use super::query::{Tail, values_rows};
 use super::scope::{Clause, Relation, Scope};
+use super::target::{Target, TargetRow};
 use super::{Binder, Locate, Query, position_of, position_of_name, refuse};
 use crate::parse::name_parts;
-use crate::tree::{Action, ColumnRef, Expr, Node, OnConflict, RowExpression, Step, implies};
+use crate::tree::{Action, CheckedRow, ColumnRef, Expr, Node, OnConflict, RowExpression, Step, Write, implies};
+use crate::write::TableRules;
 use henge_base::{Error, Oid, Result, err};
-use henge_catalog::{ConstraintKind, Identity, Index, KeySource, Privilege, Table};
+use henge_catalog::{ConstraintKind, Identity, Index, KeySource, Privilege};
 use sqlparser::ast::{self, ConflictTarget, InsertOverriding, OnConflictAction, SetExpr};
 use std::collections::BTreeSet;
 
 /// Makes whole rows of a table from the values that an INSERT gives.
 struct RowMaker<'t> {
-    table: &'t Table,
-    /// The positions that the values go to.
+    target: &'t Target,
+    /// The target's columns that the values are for.
     targets: Vec<usize>,
+    /// The positions in the table's row of those that have been given values so far.
+    positions: Vec<usize>,
     /// Whether the statement listed them, so that each needs a value.
     is_listed: bool,
     overriding: Option<&'t InsertOverriding>,
@@ -23,6 +26,19 @@ struct RowMaker<'t> {
 }
 
 impl RowMaker<'_> {
+    /// Only the columns that are given values need the privilege, and need to be writable.
+    fn find_positions(&mut self, binder: &Binder<'_>, count: usize) -> Result<()> {
+        for place in self.targets.iter().take(count).skip(self.positions.len()) {
+            let position = binder.written_column(self.target, *place, Privilege::Insert)?;
+            if self.positions.contains(&position) {
+                let column = &self.target.table.columns[position].name;
+                return Err(err!(SYNTAX_ERROR, "multiple assignments to same column \"{column}\""));
+            }
+            self.positions.push(position);
+        }
+        Ok(())
+    }
+
     /// `None` among the values stands for DEFAULT.
     fn row(&mut self, binder: &mut Binder<'_>, values: Vec<Option<Expr>>) -> Result<Vec<Expr>> {
         if let Some(extra) = values.get(self.targets.len()) {
@@ -32,10 +48,12 @@ impl RowMaker<'_> {
         if self.is_listed && values.len() < self.targets.len() {
             return Err(err!(SYNTAX_ERROR, "INSERT has more target columns than expressions"));
         }
-        let mut given = vec![None; self.table.columns.len()];
-        self.targets.iter().zip(values).for_each(|(position, value)| given[*position] = value);
+        self.find_positions(binder, values.len())?;
+
+        let mut given = vec![None; self.target.table.columns.len()];
+        self.positions.iter().zip(values).for_each(|(position, value)| given[*position] = value);
         let mut row = Vec::with_capacity(given.len());
-        for ((value, column), default) in given.into_iter().zip(&self.table.columns).zip(&mut self.defaults) {
+        for ((value, column), default) in given.into_iter().zip(&self.target.table.columns).zip(&mut self.defaults) {
             let is_ignored = column.identity.is_some() && self.overriding == Some(&InsertOverriding::User);
             let is_reserved = column.identity == Some(Identity::Always) && self.overriding.is_none();
             row.push(match (value.filter(|_| !is_ignored), &*default) {
@@ -84,10 +102,10 @@ impl Binder<'_> {
         let ast::TableObject::TableName(name) = &insert.table else {
             return Err(Error::unsupported("a target that is not one table"));
         };
-        let table = self.target(name, Privilege::Insert)?;
+        let target = self.target(name, Privilege::Insert)?;
         let mut targets = Vec::new();
         for name in &insert.columns {
-            let position = target_column(&table, name)?;
+            let position = target.find_column(name)?;
             if targets.contains(&position) {
                 return Err(
                     err!(DUPLICATE_COLUMN, "column \"{name}\" specified more than once").at(position_of_name(name))
@@ -97,22 +115,58 @@ impl Binder<'_> {
         }
         let is_listed = !targets.is_empty();
         if !is_listed {
-            targets.extend(0..table.visible_columns().len());
+            targets.extend(0..target.width());
         }
-        let (overriding, defaults) = (insert.overriding.as_ref(), vec![None; table.columns.len()]);
-        let mut maker = RowMaker { table: &table, targets, is_listed, overriding, defaults };
-        let (proposed, excluded) = self.table_relation(&table, "excluded");
-        let node = self.proposed_rows(insert.source.as_deref(), &mut maker, proposed)?;
+        let (overriding, defaults) = (insert.overriding.as_ref(), vec![None; target.table.columns.len()]);
+        let mut maker = RowMaker { target: &target, targets, positions: Vec::new(), is_listed, overriding, defaults };
+        let excluded = self.target_row(&target, "excluded")?;
+        let node = self.proposed_rows(insert.source.as_deref(), &mut maker, excluded.columns.clone())?;
 
-        let alias = insert.table_alias.as_ref().map_or(&table.name, |alias| &alias.alias.value);
-        let (columns, relation) = self.table_relation(&table, alias);
-        self.level().scope = Scope::of(relation);
+        let alias = insert.table_alias.as_ref().map_or(target.name(), |alias| &alias.alias.value);
+        let row = self.target_row(&target, alias)?;
+        self.level().scope = Scope::of(row.relation.clone());
         let conflict = match &insert.on {
             None => None,
-            Some(ast::OnInsert::OnConflict(clause)) => Some(self.on_conflict(&table, &columns, clause, excluded)?),
+            Some(ast::OnInsert::OnConflict(clause)) => Some(self.on_conflict(&target, &row, clause, &excluded)?),
             Some(_) => return Err(Error::unsupported("ON DUPLICATE KEY UPDATE")),
         };
-        self.write(node, &table, Action::Insert(conflict), columns, insert.returning.as_deref())
+        if let Some(conflict) = &conflict
+            && matches!(&insert.on, Some(ast::OnInsert::OnConflict(clause)) if clause.conflict_target.is_some())
+        {
+            self.name_arbiter_columns(&target, &row, &conflict.arbiters);
+        }
+        let outputs = self.returning(&row, insert.returning.as_deref())?;
+
+        // As in PostgreSQL, DO UPDATE holds the rows to the policies for SELECT, whether or not it names a column.
+        let updates = conflict.as_ref().is_some_and(|conflict| !conflict.assignments.is_empty());
+        let (stored, reads) = (target.stored(&row), self.reads_target(&target, &[&row, &excluded])? || updates);
+        let mut checks = self.row_checks(stored, CheckedRow::Proposed, Privilege::Insert, reads)?;
+        if updates {
+            checks.extend(self.row_checks(stored, CheckedRow::Conflicting, Privilege::Update, reads)?);
+            checks.extend(self.row_checks(stored, CheckedRow::Updated, Privilege::Update, reads)?);
+        }
+        checks.extend(self.view_checks(&target, &row));
+
+        let (rules, returning) = (TableRules::bind(&target.table, self.context)?, insert.returning.is_some());
+        let action = Action::Insert(conflict);
+        let write = Write { table: target.table, rules, action, columns: row.columns, returning, checks };
+        Ok(Query { node: node.then(Step::Write(Box::new(write))), outputs })
+    }
+
+    /// As in PostgreSQL, to name a key in ON CONFLICT is to read its columns.
+    fn name_arbiter_columns(&mut self, target: &Target, row: &TargetRow, arbiters: &[Oid]) {
+        let (table, mut columns) = (&target.table, BTreeSet::new());
+        for arbiter in arbiters {
+            match table.indexes.iter().find(|index| index.id == *arbiter) {
+                Some(index) => columns.extend(key_columns(index).unwrap_or_default()),
+                None => columns.extend(table.declared_key_columns()),
+            }
+        }
+        for (place, attribute) in row.relation.attributes.iter().enumerate() {
+            if target.position(place).is_some_and(|position| columns.contains(&table.columns[position].id)) {
+                self.named_columns.extend(attribute.expr.as_column());
+            }
+        }
     }
 
     fn proposed_rows(
@@ -143,14 +197,13 @@ impl Binder<'_> {
 
     fn on_conflict(
         &mut self,
-        table: &Table,
-        columns: &[ColumnRef],
+        target: &Target,
+        row: &TargetRow,
         clause: &ast::OnConflict,
-        excluded: Relation,
+        excluded: &TargetRow,
     ) -> Result<OnConflict> {
         let ast::OnConflict { conflict_target, action } = clause;
-        let arbiters =
-            conflict_target.as_ref().map_or(Ok(Vec::new()), |target| self.arbiters(table, columns, target))?;
+        let arbiters = conflict_target.as_ref().map_or(Ok(Vec::new()), |named| self.arbiters(target, row, named))?;
         let OnConflictAction::DoUpdate(ast::DoUpdate { assignments, selection }) = action else {
             return Ok(OnConflict { arbiters, assignments: Vec::new(), filter: None });
         };
@@ -160,18 +213,23 @@ impl Binder<'_> {
                 "ON CONFLICT DO UPDATE requires inference specification or constraint name"
             ));
         }
-        self.context.catalog.check_privilege(self.role, table.id, Privilege::Update)?;
+        self.check_target(target, Privilege::Update)?;
         let mut scope = self.level().scope.clone();
-        scope.extend(Scope::of(Relation { schema: None, ..excluded }))?;
+        scope.extend(Scope::of(Relation { schema: None, ..excluded.relation.clone() }))?;
         self.in_scope(scope, |binder| {
-            let assignments = binder.assignments(table, assignments)?;
-            let filter = selection.as_ref().map(|selection| binder.boolean(selection, "WHERE")).transpose()?;
+            let mut assignments = binder.assignments(target, assignments)?;
+            let mut filter = selection.as_ref().map(|selection| binder.boolean(selection, "WHERE")).transpose()?;
+            for expr in assignments.iter_mut().map(|(_, value)| value).chain(&mut filter) {
+                row.translate(expr);
+                excluded.translate(expr);
+            }
             Ok(OnConflict { arbiters, assignments, filter })
         })
     }
 
-    /// The unique indexes that an ON CONFLICT target describes. `row` has the table's columns.
-    fn arbiters(&mut self, table: &Table, row: &[ColumnRef], target: &ConflictTarget) -> Result<Vec<Oid>> {
+    /// The unique indexes that an ON CONFLICT target describes.
+    fn arbiters(&mut self, written: &Target, row: &TargetRow, target: &ConflictTarget) -> Result<Vec<Oid>> {
+        let table = &*written.table;
         let (columns, predicate) = match target {
             ConflictTarget::Columns { columns, predicate } => (columns, predicate),
             ConflictTarget::OnConstraint(name) => {
@@ -189,9 +247,11 @@ impl Binder<'_> {
         for column in columns {
             let missing =
                 || err!(UNDEFINED_COLUMN, "column \"{}\" does not exist", column.value).at(position_of(column.span));
-            named.insert(table.columns[table.position_of(&column.value).ok_or_else(missing)?].id);
+            let position = written.place_of(&column.value).and_then(|place| written.position(place));
+            named.insert(table.columns[position.ok_or_else(missing)?].id);
         }
-        let promised = self.conditions(predicate.as_ref(), Clause::Plain("index predicates"))?;
+        let mut promised = self.conditions(predicate.as_ref(), Clause::Plain("index predicates"))?;
+        promised.iter_mut().for_each(|term| row.translate(term));
         refuse(&[(promised.iter().any(Expr::has_subquery), "a subquery in an index predicate")])?;
 
         let mut arbiters = Vec::new();
@@ -204,7 +264,7 @@ impl Binder<'_> {
         {
             let needed =
                 index.predicate.as_ref().map(|text| RowExpression::parse(text, Some(table), None, self.context));
-            if needed.transpose()?.is_none_or(|needed| implies(&promised, &needed.over(row))) {
+            if needed.transpose()?.is_none_or(|needed| implies(&promised, &needed.over(&row.columns))) {
                 arbiters.push(index.id);
             }
         }

@@ -23,15 +23,19 @@ mod query;
 mod record_set;
 mod relation;
 mod row;
+mod row_filter;
 mod scalar;
 mod scope;
 mod select;
 mod subquery;
+mod target;
 mod window;
 
 pub use crate::tree::RowExpression;
 pub use domain::{Checks, DomainRules};
 pub use findings::{Findings, StarItem, join_place};
+pub use row_filter::{ROW_FILTER_SETTINGS, reading_conditions};
+pub use target::writable_columns;
 
 use crate::functions::SessionContext;
 use crate::parse;
@@ -80,6 +84,7 @@ pub struct ResultColumn {
 pub fn bind(statement: &ast::Statement, context: &SessionContext, declared: &[Option<DataType>]) -> Result<Bound> {
     let mut binder = Binder::new(context, declared);
     let mut query = binder.statement(statement).map_err(|error| context.name_types(error))?;
+    binder.check_named_columns()?;
     binder.default_output_types(&mut query);
     let describe = |output: &Attribute| ResultColumn {
         name: output.name.clone(),
@@ -118,6 +123,10 @@ struct Binder<'a> {
     domain_rules: BTreeMap<Oid, Option<std::sync::Arc<DomainRules>>>,
     /// The columns that the statement's text has named.
     named_columns: ColumnSet,
+    /// The columns that it lacks the privilege to name, each with its relation.
+    closed_columns: BTreeMap<ColumnRef, Oid>,
+    /// The tables whose policies are being bound.
+    tables_in_policies: Vec<Oid>,
     levels: Vec<Level>,
     ctes: Vec<cte::Cte>,
     subqueries: Vec<Subquery>,
@@ -143,6 +152,8 @@ impl<'a> Binder<'a> {
             record_fields: BTreeMap::new(),
             domain_rules: BTreeMap::new(),
             named_columns: ColumnSet::new(),
+            closed_columns: BTreeMap::new(),
+            tables_in_policies: Vec::new(),
             levels: vec![Level::new(ColumnRef(0))],
             ctes: Vec::new(),
             subqueries: Vec::new(),

@@ -1,23 +1,24 @@
 //! UPDATE and DELETE, and what they share with INSERT: the target, assignments, defaults and RETURNING.
 
 use super::from::Source;
-use super::query::mark_for_update;
+use super::row_filter::wrap_scan;
 use super::scalar::is_keyword;
-use super::scope::{Clause, Relation};
-use super::{Binder, Locate, Query, position_of_name, refuse};
-use crate::parse::{self, name_parts};
-use crate::tree::{Action, Assignment, ColumnRef, Expr, Node, Step, Write};
+use super::scope::{Attribute, Clause, Scope};
+use super::target::{Target, TargetRow, rename_relation};
+use super::{Binder, Query, refuse};
+use crate::parse;
+use crate::tree::{Action, Assignment, CheckedRow, Expr, Node, NodeKind, Step, TableRead, Write};
 use crate::write::TableRules;
 use henge_base::{Error, Result, err};
-use henge_catalog::{Column, Identity, Privilege, Table};
+use henge_catalog::{Column, Identity, Privilege};
 use sqlparser::ast::{self, AssignmentTarget, Expr as Syntax, TableFactor};
-use std::sync::Arc;
 
 /// The rows that an UPDATE or DELETE has chosen.
 struct Chosen {
     node: Node,
-    table: Arc<Table>,
-    name: String,
+    target: Target,
+    /// A row as it is read, and the values of its table's columns.
+    row: TargetRow,
     old: Vec<Expr>,
 }
 
@@ -40,9 +41,9 @@ impl Binder<'_> {
             Some(ast::UpdateTableFromKind::BeforeSet(_)) => return Err(Error::unsupported("FROM before SET")),
         };
         let mut chosen = self.choose(table, others, selection.as_ref(), Privilege::Update)?;
-        let assignments = self.assignments(&chosen.table, assignments)?;
+        let assignments = self.assignments(&chosen.target, assignments)?;
         let old = std::mem::take(&mut chosen.old);
-        self.change(chosen, Action::Update { old, assignments }, returning.as_deref())
+        self.change(chosen, Privilege::Update, Action::Update { old, assignments }, returning.as_deref())
     }
 
     pub(super) fn delete(&mut self, delete: &ast::Delete) -> Result<Query> {
@@ -63,7 +64,7 @@ impl Binder<'_> {
         let mut chosen =
             self.choose(target, using.as_deref().unwrap_or_default(), selection.as_ref(), Privilege::Delete)?;
         let old = std::mem::take(&mut chosen.old);
-        self.change(chosen, Action::Delete { old }, returning.as_deref())
+        self.change(chosen, Privilege::Delete, Action::Delete { old }, returning.as_deref())
     }
 
     fn choose(
@@ -78,75 +79,75 @@ impl Binder<'_> {
         else {
             return Err(Error::unsupported("a target that is not one table"));
         };
-        let table = self.target(name, privilege)?;
-        let mut source: Source = self.table_source(&table, alias.as_ref())?;
-        let Relation { name, witness, table: stored, .. } = source.scope.relations[0].clone();
-        mark_for_update(&mut source.node, witness);
-        let columns = stored.iter().flat_map(|(_, columns)| columns.iter());
-        let old: Vec<Expr> =
-            columns.zip(&table.columns).map(|(column, stored)| Expr::column(*column, stored.data_type)).collect();
+        let target = self.target(name, privilege)?;
+        let (table, name) = (&target.table, alias.as_ref().map_or(target.name(), |alias| &alias.name.value));
+        let mut row = self.target_row(&target, name)?;
+        if let Some(alias) = alias {
+            rename_relation(&mut row.relation, alias)?;
+        }
+
+        let columns = row.columns.iter().zip(&table.columns);
+        let old = Vec::from_iter(columns.map(|(column, stored)| Expr::column(*column, stored.data_type)));
+        let read =
+            TableRead { table: table.clone(), alias: name.into(), columns: row.columns.clone(), for_update: true };
+        let scan = Node { kind: NodeKind::Table(read), inputs: Vec::new() };
+        let source = Source { node: scan, scope: Scope::of(row.relation.clone()) };
+
         let mut node = self.sources(Some(source), others)?.filter(self.conditions(selection, Clause::Plain("WHERE"))?);
         if !others.is_empty() {
             // A row that joins with several others is changed once.
             node = node
                 .then(Step::Distinct(table.key.iter().map(|part| old[table.position(part.column)].clone()).collect()));
         }
-        Ok(Chosen { node, table, name, old })
+        Ok(Chosen { node, target, row, old })
     }
 
-    fn change(&mut self, chosen: Chosen, action: Action, returning: Option<&[ast::SelectItem]>) -> Result<Query> {
-        let (columns, written) = self.table_relation(&chosen.table, &chosen.name);
-        let scope = &mut self.level().scope;
-        let read = std::mem::replace(&mut scope.relations[0], written.clone());
-        scope.attributes.splice(..written.attributes.len(), written.attributes);
-        let query = self.write(chosen.node, &chosen.table, action, columns, returning)?;
-        self.check_reading(&chosen.table, read.table.iter().flat_map(|(_, columns)| columns.iter()))?;
-        Ok(query)
-    }
-
-    /// Adds the step that writes, and RETURNING, which sees the level's scope.
-    pub(super) fn write(
+    fn change(
         &mut self,
-        node: Node,
-        table: &Arc<Table>,
+        chosen: Chosen,
+        command: Privilege,
         action: Action,
-        columns: Vec<ColumnRef>,
         returning: Option<&[ast::SelectItem]>,
     ) -> Result<Query> {
-        let outputs =
-            self.in_clause(Clause::Plain("RETURNING"), |binder| binder.outputs(returning.unwrap_or_default()))?;
-        self.check_reading(table, &columns)?;
-        let rules = TableRules::bind(table, self.context)?;
-        let write = Write { table: table.clone(), rules, action, columns, returning: returning.is_some() };
+        let Chosen { mut node, target, row: old, .. } = chosen;
+        let new = self.target_row(&target, &old.relation.name)?;
+        let scope = &mut self.level().scope;
+        scope.relations[0] = new.relation.clone();
+        scope.attributes.splice(..new.relation.attributes.len(), new.relation.attributes.clone());
+        let outputs = self.returning(&new, returning)?;
+
+        // Only now is it known whether the statement reads its target, and so is held to the policies for SELECT too.
+        let reads = self.reads_target(&target, &[&old, &new])?;
+        let commands = if reads { &[command, Privilege::Select][..] } else { &[command] };
+        wrap_scan(&mut node, old.columns[0], |scan| {
+            let visible = self.filter_rows(scan, target.stored(&old), commands)?;
+            Ok(self.through_views(visible, &target, &old))
+        })?;
+
+        let mut checks = Vec::new();
+        if command == Privilege::Update {
+            checks.extend(self.row_checks(target.stored(&new), CheckedRow::Updated, command, reads)?);
+            checks.extend(self.view_checks(&target, &new));
+        }
+        let (rules, returning) = (TableRules::bind(&target.table, self.context)?, returning.is_some());
+        let write = Write { table: target.table, rules, action, columns: new.columns, returning, checks };
         Ok(Query { node: node.then(Step::Write(Box::new(write))), outputs })
     }
 
-    /// A statement that names its target's columns needs the right to read them.
-    fn check_reading<'c>(&self, table: &Table, columns: impl IntoIterator<Item = &'c ColumnRef>) -> Result<()> {
-        match columns.into_iter().any(|column| self.named_columns.contains(column)) {
-            true => self.context.catalog.check_privilege(self.role, table.id, Privilege::Select),
-            false => Ok(()),
-        }
-    }
-
-    pub(super) fn target(&mut self, name: &ast::ObjectName, privilege: Privilege) -> Result<Arc<Table>> {
-        let (parts, catalog, position) = (name_parts(name), &self.context.catalog, position_of_name(name));
-        let (schema, last) = catalog.split_name(self.name_scope(), &parts)?;
-        if self.find_virtual(schema, last).is_some() {
-            return Err(err!(INSUFFICIENT_PRIVILEGE, "permission denied: \"{last}\" is a system table").at(position));
-        }
-        if let Some(henge_catalog::Relation::View(_)) = catalog.find_relation(self.name_scope(), &parts)? {
-            return Err(Error::unsupported("writing through a view").at(position));
-        }
-        let table = catalog.resolve_table(self.name_scope(), &parts).at(position)?;
-        catalog.check_privilege(self.role, table.id, privilege)?;
-        self.objects.insert(table.id);
-        self.writes = true;
-        Ok(table.clone())
+    /// RETURNING, which sees the level's scope, with the `written` row in it.
+    pub(super) fn returning(
+        &mut self,
+        written: &TargetRow,
+        items: Option<&[ast::SelectItem]>,
+    ) -> Result<Vec<Attribute>> {
+        let mut outputs =
+            self.in_clause(Clause::Plain("RETURNING"), |binder| binder.outputs(items.unwrap_or_default()))?;
+        outputs.iter_mut().for_each(|output| written.translate(&mut output.expr));
+        Ok(outputs)
     }
 
     /// A SET list.
-    pub(super) fn assignments(&mut self, table: &Table, list: &[ast::Assignment]) -> Result<Vec<Assignment>> {
+    pub(super) fn assignments(&mut self, written: &Target, list: &[ast::Assignment]) -> Result<Vec<Assignment>> {
         let mut assignments: Vec<Assignment> = Vec::new();
         self.level().clause = Clause::Plain("UPDATE");
         for ast::Assignment { target, value } in list {
@@ -158,8 +159,8 @@ impl Binder<'_> {
                 return Err(err!(SYNTAX_ERROR, "number of columns does not match number of values"));
             }
             for (name, value) in names.iter().zip(values) {
-                let position = target_column(table, name)?;
-                let column = &table.columns[position];
+                let position = self.written_column(written, written.find_column(name)?, Privilege::Update)?;
+                let column = &written.table.columns[position];
                 if assignments.iter().any(|(earlier, _)| *earlier == position) {
                     return Err(err!(SYNTAX_ERROR, "multiple assignments to same column \"{}\"", column.name));
                 }
@@ -204,10 +205,4 @@ impl Binder<'_> {
         let value = self.in_isolation(|binder| binder.expression(&syntax))?;
         self.assign(value, column)
     }
-}
-
-pub fn target_column(table: &Table, name: &ast::ObjectName) -> Result<usize> {
-    let column = name_parts(name).join(".");
-    let missing = || err!(UNDEFINED_COLUMN, "column \"{column}\" of relation \"{}\" does not exist", table.name);
-    table.position_of(&column).ok_or_else(missing).at(position_of_name(name))
 }

@@ -1,5 +1,6 @@
 //! Whole queries: VALUES and set operations, and the ORDER BY, LIMIT and FOR UPDATE around any body.
 
+use super::row_filter::{TableRow, wrap_scan};
 use super::scope::{Attribute, Clause, Scope};
 use super::{Binder, Locate, NESTING_MAX, Query, position_of, position_of_name, refuse, with_stack};
 use crate::parse::name_parts;
@@ -264,7 +265,12 @@ impl Binder<'_> {
                     continue;
                 };
                 refuse(&[(relation.is_nullable, "FOR UPDATE on the nullable side of an outer join")])?;
-                self.context.catalog.check_privilege(self.role, table.id, Privilege::Update)?;
+                table.require_writable()?;
+                self.context.catalog.check_any_column(self.role, table.id, Privilege::Update)?;
+                if self.context.catalog.is_bound_by_policies(self.role, table.id) {
+                    let row = TableRow { table: &table, columns: &columns, role: self.role };
+                    wrap_scan(&mut node, relation.witness, |scan| self.filter_rows(scan, row, &[Privilege::Update]))?;
+                }
                 let positions = table.key.iter().map(|part| table.position(part.column));
                 let key = positions.map(|at| Expr::column(columns[at], table.columns[at].data_type)).collect();
                 if mode == LockMode::Wait {

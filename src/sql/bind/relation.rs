@@ -1,13 +1,15 @@
 //! The relations that FROM can name: WITH queries, system tables, views and stored tables.
 
 use super::from::Source;
+use super::row_filter::TableRow;
 use super::scope::{Attribute, Relation, Scope};
+use super::target::rename_relation;
 use super::{Binder, Query, position_of_name, refuse};
 use crate::parse::{self, name_parts};
 use crate::system::{self, VirtualTable};
 use crate::tree::{ColumnRef, Expr, Node, NodeKind, Step, TableRead};
-use henge_base::{Error, Result, err};
-use henge_catalog::{BOOTSTRAP_ROLE, Privilege, SYSTEM_SCHEMAS, Table, View};
+use henge_base::{Error, Oid, Result, err};
+use henge_catalog::{BOOTSTRAP_ROLE, Privilege, SYSTEM_SCHEMAS, Table, View, ViewOptions};
 use henge_value::DataType;
 use sqlparser::ast;
 use std::rc::Rc;
@@ -26,7 +28,7 @@ impl Binder<'_> {
             Some(table) => (self.virtual_source(table, alias)?, table.schema),
             None => {
                 let relation = catalog.resolve_relation(self.name_scope(), &parts)?;
-                catalog.check_privilege(self.role, relation.id(), Privilege::Select)?;
+                catalog.check_any_column(self.role, relation.id(), Privilege::Select)?;
                 self.objects.insert(relation.id());
                 self.note(|findings| findings.relations.extend([(position, relation.id())]));
                 let source = match relation {
@@ -39,6 +41,7 @@ impl Binder<'_> {
                         return Err(err!(WRONG_OBJECT_TYPE, "\"{name}\" is an index"));
                     }
                 };
+                self.close_columns(relation.id(), &source.scope.relations[0]);
                 (source, catalog.schema_name(relation.schema()))
             }
         };
@@ -48,6 +51,26 @@ impl Binder<'_> {
             .iter_mut()
             .for_each(|relation| relation.schema = alias.is_none().then(|| schema.to_owned()));
         Ok(source)
+    }
+
+    /// Notes the columns of a table or view that the role has no privilege to read.
+    fn close_columns(&mut self, id: Oid, relation: &Relation) {
+        let catalog = &self.context.catalog;
+        if catalog.has_privilege(self.role, id, Privilege::Select) {
+            return;
+        }
+        for attribute in &relation.attributes {
+            let is_open = |(_, number)| catalog.has_column_privilege(self.role, id, number as u16, Privilege::Select);
+            if !attribute.origin.is_some_and(is_open) {
+                self.closed_columns.extend(attribute.expr.as_column().map(|column| (column, id)));
+            }
+        }
+    }
+
+    /// Once the whole statement is bound.
+    pub(super) fn check_named_columns(&self) -> Result<()> {
+        let named = self.closed_columns.iter().find(|(column, _)| self.named_columns.contains(column));
+        named.map_or(Ok(()), |(_, relation)| Err(self.context.catalog.denial(*relation)))
     }
 
     /// `pg_catalog` is searched before the path, and the other system schemas if they are on it.
@@ -73,14 +96,12 @@ impl Binder<'_> {
 
     fn view_source(&mut self, view: &View, alias: Option<&ast::TableAlias>) -> Result<Source> {
         let syntax = parse::parse_query(&view.query)?;
-        let reader = std::mem::replace(
-            &mut self.role,
-            if self.is_for_ddl { BOOTSTRAP_ROLE } else { self.context.catalog.definer(view) },
-        );
+        let definer = self.definer(view);
+        let reader = std::mem::replace(&mut self.role, definer);
         let query = self.in_isolation(|binder| binder.query(&syntax));
         self.role = reader;
         let mut query = query?;
-        if !view.depends_on.iter().all(|id| self.context.catalog.may_read(self.context.role, *id)) {
+        if self.needs_barrier(view) {
             query.node = query.node.behind_barrier();
         }
         // A `*` in the view also expands to columns that were added since.
@@ -88,7 +109,39 @@ impl Binder<'_> {
         for (number, (output, column)) in query.outputs.iter_mut().zip(&view.columns).enumerate() {
             (output.name, output.origin) = (column.name.clone(), Some((view.id, number as i16 + 1)));
         }
+
+        // The view's own text has named the columns that it passes on. If the reader's use of them is to be checked,
+        // they need columns of their own.
+        if !self.context.catalog.has_privilege(self.role, view.id, Privilege::Select) {
+            let mut items = Vec::new();
+            for output in &mut query.outputs {
+                self.default_type(&mut output.expr);
+                self.define_column(&view.name, &output.name, &mut output.expr, &mut items);
+            }
+            query.node = query.node.compute(items);
+        }
         self.named_rows(query, &view.name, alias)
+    }
+
+    /// Like privileges, a view's options are those of the present.
+    pub(super) fn view_options(&self, view: &View) -> ViewOptions {
+        self.context.catalog.present().view(view.id).map_or(view.options, |now| now.options)
+    }
+
+    /// The role in whose name a view uses the relations that it names.
+    pub(super) fn definer(&self, view: &View) -> Oid {
+        if self.is_for_ddl {
+            BOOTSTRAP_ROLE
+        } else if self.view_options(view).invoker == Some(true) {
+            self.context.role
+        } else {
+            self.context.catalog.definer(view)
+        }
+    }
+
+    pub(super) fn needs_barrier(&self, view: &View) -> bool {
+        let reads_all = view.depends_on.iter().all(|id| self.context.catalog.may_read(self.context.role, *id));
+        !reads_all || self.view_options(view).barrier == Some(true)
     }
 
     /// Like `derived`, for rows that have column names of their own, whatever the alias calls them.
@@ -99,7 +152,12 @@ impl Binder<'_> {
         Ok(source)
     }
 
-    pub(super) fn table_source(&mut self, table: &Arc<Table>, alias: Option<&ast::TableAlias>) -> Result<Source> {
+    fn table_source(&mut self, table: &Arc<Table>, alias: Option<&ast::TableAlias>) -> Result<Source> {
+        if !self.is_for_ddl && table.materialized.as_ref().is_some_and(|view| !view.populated) {
+            let error =
+                err!(OBJECT_NOT_IN_PREREQUISITE_STATE, "materialized view \"{}\" has not been populated", table.name);
+            return Err(error.with_hint("Use the REFRESH MATERIALIZED VIEW command."));
+        }
         let name = alias.map_or(&table.name, |alias| &alias.name.value);
         let (columns, mut relation) = self.table_relation(table, name);
         // A query of the past does not see the columns that have been dropped since.
@@ -107,14 +165,14 @@ impl Binder<'_> {
             table.visible_columns().iter().map(self.context.catalog.shown_columns(self.context.role, table.id));
         relation.attributes.retain(|_| shown.next() == Some(true));
         if let Some(alias) = alias {
-            let mut attributes: Vec<Attribute> =
-                relation.attributes.iter().map(|each| Attribute::clone(each)).collect();
-            relation.own_names = own_names(&attributes, Some(alias));
-            rename(&mut attributes, alias)?;
-            (relation.schema, relation.attributes) = (None, attributes.into_iter().map(Rc::new).collect());
+            rename_relation(&mut relation, alias)?;
         }
-        let read = TableRead { table: table.clone(), alias: name.clone(), columns, for_update: false };
-        Ok(Source { node: Node { kind: NodeKind::Table(read), inputs: Vec::new() }, scope: Scope::of(relation) })
+
+        let read = TableRead { table: table.clone(), alias: name.clone(), columns: columns.clone(), for_update: false };
+        let scan = Node { kind: NodeKind::Table(read), inputs: Vec::new() };
+        let node =
+            self.filter_rows(scan, TableRow { table, columns: &columns, role: self.role }, &[Privilege::Select])?;
+        Ok(Source { node, scope: Scope::of(relation) })
     }
 
     /// Makes a column for each of the table's, hidden ones too, and the relation that names the visible ones.
@@ -158,15 +216,12 @@ impl Binder<'_> {
         let node = node.compute(items);
 
         let attributes = outputs.into_iter().map(Rc::new).collect();
-        let (name, is_nullable, is_scalar) = (name.to_owned(), false, false);
-        let relation =
-            Relation { name, schema: None, attributes, own_names: None, table: None, witness, is_nullable, is_scalar };
-        Ok(Source { node, scope: Scope::of(relation) })
+        Ok(Source { node, scope: Scope::of(Relation::plain(name, None, attributes, witness)) })
     }
 }
 
 /// The names that the alias is about to replace, if it names columns.
-fn own_names(attributes: &[Attribute], alias: Option<&ast::TableAlias>) -> Option<Rc<[String]>> {
+pub fn own_names(attributes: &[Attribute], alias: Option<&ast::TableAlias>) -> Option<Rc<[String]>> {
     let renames = alias.is_some_and(|alias| !alias.columns.is_empty());
     renames.then(|| attributes.iter().map(|attribute| attribute.name.clone()).collect())
 }

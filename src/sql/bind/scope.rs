@@ -42,6 +42,14 @@ pub struct Relation {
     pub is_scalar: bool,
 }
 
+impl Relation {
+    /// One that is no stored table, and has no alias.
+    pub fn plain(name: &str, schema: Option<String>, attributes: Vec<Rc<Attribute>>, witness: ColumnRef) -> Self {
+        let (name, is_nullable, is_scalar) = (name.to_owned(), false, false);
+        Self { name, schema, attributes, own_names: None, table: None, witness, is_nullable, is_scalar }
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Scope {
     pub relations: Vec<Relation>,

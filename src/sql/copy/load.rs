@@ -105,8 +105,16 @@ impl Shape {
     fn new(input: &Input<'_>, context: &functions::SessionContext) -> Result<Self> {
         let scope = NameScope { database: context.database, role: context.role, search_path: &context.search_path };
         let table = context.catalog.resolve_table(scope, &name_parts(input.table))?.clone();
-        context.catalog.check_privilege(context.role, table.id, Privilege::Insert)?;
+        table.require_writable()?;
+        context.catalog.check_any_column(context.role, table.id, Privilege::Insert)?;
         let columns = copied_columns(&table, input.columns)?;
+        for position in &columns {
+            context.catalog.check_column(context.role, table.id, table.columns[*position].id, Privilege::Insert)?;
+        }
+        if context.catalog.is_bound_by_policies(context.role, table.id) {
+            return Err(err!(FEATURE_NOT_SUPPORTED, "COPY FROM not supported with row-level security")
+                .with_hint("Use INSERT statements instead."));
+        }
         let omitted = copied_columns(&table, &[])?.into_iter().filter(|position| !columns.contains(position));
         let names: Vec<_> = columns.iter().map(|position| table.columns[*position].name.as_str()).collect();
         let default = |position| Ok((position, RowExpression::default_of(&table, position, context)?));

@@ -4,7 +4,7 @@ use super::Editor;
 use super::constraint::find_constraint;
 use super::editor::{require_plain, simple_name, wrong_kind};
 use super::options::Parameter;
-use crate::parse::ObjectKind;
+use crate::parse::{ObjectKind, ViewChange};
 use henge_base::{Error, Oid, Result};
 use henge_catalog::Table;
 use sqlparser::ast::{AlterTable, AlterTableOperation as Operation, DropBehavior, RenameTableNameKind};
@@ -27,10 +27,16 @@ impl Editor {
                 Operation::RenameColumn { old_column_name: old, new_column_name: new } if kind == ObjectKind::View => {
                     self.rename_view_column(id, old, new)?;
                 }
+                Operation::SetOptionsParens { options } if kind == ObjectKind::View => {
+                    self.change_view(id, &ViewChange::Set(options.clone()))?;
+                }
                 _ => {
                     let table =
                         self.catalog.table(id).ok_or_else(|| wrong_kind(&name.to_string(), ObjectKind::Table))?;
                     require_plain(table)?;
+                    if !matches!(operation, Operation::RenameColumn { .. }) {
+                        table.require_writable()?;
+                    }
                     // The operations work on the table as it was declared. It is placed again afterwards.
                     self.catalog.put(Table::clone(table).without_placement());
                     self.apply(id, operation)?;
@@ -71,8 +77,18 @@ impl Editor {
                 self.put_table(Table { unlogged: *operation == Operation::SetUnlogged, ..self.table(id)? });
                 Ok(())
             }
-            // Every table is in these states already.
-            Operation::DisableRowLevelSecurity | Operation::NoForceRowLevelSecurity => Ok(()),
+            Operation::EnableRowLevelSecurity | Operation::DisableRowLevelSecurity => {
+                let mut table = self.table(id)?;
+                table.row_security.enabled = *operation == Operation::EnableRowLevelSecurity;
+                self.put_table(table);
+                Ok(())
+            }
+            Operation::ForceRowLevelSecurity | Operation::NoForceRowLevelSecurity => {
+                let mut table = self.table(id)?;
+                table.row_security.forced = *operation == Operation::ForceRowLevelSecurity;
+                self.put_table(table);
+                Ok(())
+            }
             other => Err(Error::unsupported(format_args!("ALTER TABLE ... {}", super::leading_keywords(other)))),
         }
     }

@@ -262,7 +262,8 @@ impl Editor {
     fn foreign_key(&self, table: &Table, name: &str, declared: &ast::ForeignKeyConstraint) -> Result<ForeignKey> {
         const PLACE: &str = "referenced in foreign key constraint";
         let parent = self.catalog.resolve_table(self.scope(), &name_parts(&declared.foreign_table))?;
-        self.catalog.check_privilege(self.role(), parent.id, Privilege::References)?;
+        parent.require_writable()?;
+        self.catalog.check_any_column(self.role(), parent.id, Privilege::References)?;
         let parent_columns = match &declared.referred_columns[..] {
             [] if parent.primary_key().is_some() => parent.declared_key_columns(),
             [] => {
@@ -274,6 +275,9 @@ impl Editor {
             }
             named => column_ids(parent, named, PLACE)?,
         };
+        for column in &parent_columns {
+            self.catalog.check_column(self.role(), parent.id, *column, Privilege::References)?;
+        }
         let key = ForeignKey {
             columns: column_ids(table, &declared.columns, PLACE)?,
             parent: parent.id,

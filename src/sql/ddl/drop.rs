@@ -26,6 +26,9 @@ fn dependence(object: &Object, other: &Object) -> Option<bool> {
         Object::Sequence(sequence) if sequence.owned_by.is_some_and(|(table, _)| table == other.id()) => Some(true),
         Object::Table(table) if table.kind == (TableKind::Undeliverable { queue: other.id() }) => Some(true),
         Object::Table(queue) if queue.is_queue() && queue.root == Some(other.id()) => Some(false),
+        Object::Table(view) if view.materialized.as_ref().is_some_and(|it| it.depends_on.contains(&other.id())) => {
+            Some(false)
+        }
         Object::View(view) if view.depends_on.contains(&other.id()) => Some(false),
         _ => (object.parent() == other.id()).then_some(false),
     }
@@ -47,6 +50,7 @@ impl Editor {
     }
 
     pub fn drop_named(&mut self, kind: ObjectKind, names: &[ObjectName], if_exists: bool, cascade: bool) -> Result<()> {
+        self.drops_broken_views = cascade;
         let mut doomed = Vec::new();
         for name in names {
             match self.find_to_drop(kind, name) {

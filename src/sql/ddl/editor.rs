@@ -26,7 +26,7 @@ pub struct Editor {
     pub regrouped: BTreeSet<Oid>,
     /// New foreign keys that no row uses, and their tables if those have no rows at all.
     pub unused: BTreeSet<Oid>,
-    /// Whether a view that the statement breaks is dropped too.
+    /// Whether a view or policy that the statement breaks is dropped too.
     pub drops_broken_views: bool,
     /// Whether a relation or schema has a new name, or a relation a new schema.
     pub has_renamed: bool,
@@ -55,6 +55,7 @@ pub fn simple_name(name: &ObjectName) -> Result<&str> {
 pub fn kind_of(relation: Relation) -> ObjectKind {
     match relation {
         Relation::Table(table) if table.is_queue() => ObjectKind::Queue,
+        Relation::Table(table) if table.materialized.is_some() => ObjectKind::MaterializedView,
         Relation::Table(_) => ObjectKind::Table,
         Relation::View(_) => ObjectKind::View,
         Relation::Sequence(_) => ObjectKind::Sequence,

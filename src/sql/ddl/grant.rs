@@ -2,9 +2,10 @@
 
 use super::Editor;
 use super::editor::{simple_name, wrong_kind};
-use crate::parse::{ObjectKind, name_parts};
+use super::view_text::columns_of;
+use crate::parse::{ObjectKind, PrivilegeChange, name_parts};
 use henge_base::{Error, Oid, Result, err};
-use henge_catalog::{Grant, Object, PUBLIC, Privilege, Relation};
+use henge_catalog::{ColumnId, Grant, Object, PUBLIC, Privilege, Relation};
 use sqlparser::ast::{self, Action, CascadeOption, GrantObjects, GranteeName, GranteesType, ObjectName, Privileges};
 
 fn privileges_for(declared: &Privileges, object: &Object) -> Result<Vec<Privilege>> {
@@ -33,11 +34,57 @@ fn privileges_for(declared: &Privileges, object: &Object) -> Result<Vec<Privileg
     actions.iter().map(convert).collect()
 }
 
+/// The privilege, if it is among those `possible`, or all of them for `None`.
+pub fn chosen(privilege: Option<Privilege>, possible: &[Privilege], noun: &str) -> Result<Vec<Privilege>> {
+    match privilege {
+        None => Ok(possible.to_vec()),
+        Some(privilege) if possible.contains(&privilege) => Ok(vec![privilege]),
+        Some(privilege) => {
+            let keyword = format!("{privilege:?}").to_uppercase();
+            Err(err!(INVALID_GRANT_OPERATION, "invalid privilege type {keyword} for {noun}"))
+        }
+    }
+}
+
+pub fn add_grant(owner: Oid, grants: &mut Vec<Grant>, grant: Grant, with_option: bool) -> Result<()> {
+    if with_option && grant.grantee == PUBLIC {
+        return Err(err!(INVALID_GRANT_OPERATION, "grant options can only be granted to roles"));
+    }
+    if grant == Grant::plain(owner, grant.privilege) {
+        grants.retain(|held| *held != Grant::renunciation(grant.privilege));
+        return Ok(());
+    }
+    match grants.iter_mut().find(|held| Grant { grantable: false, ..**held } == grant) {
+        Some(held) => held.grantable |= with_option,
+        None => grants.push(Grant { grantable: with_option, ..grant }),
+    }
+    Ok(())
+}
+
+/// To revoke a privilege on a whole relation is to revoke it on each of its columns too.
+pub fn remove_grant(owner: Oid, grants: &mut Vec<Grant>, grant: Grant, only_option: bool, cascade: bool) -> Result<()> {
+    let renunciation = Grant::renunciation(grant.privilege);
+    if grant == Grant::plain(owner, grant.privilege) && !only_option && !grants.contains(&renunciation) {
+        grants.push(renunciation);
+    }
+
+    let is_meant = |held: &Grant| Grant { grantable: false, column: grant.column.and(held.column), ..*held } == grant;
+    grants.iter_mut().filter(|held| is_meant(held)).for_each(|held| held.grantable = false);
+    grants.retain(|held| only_option || !is_meant(held));
+    if remove_unsupported(grants) && !cascade {
+        return Err(err!(DEPENDENT_OBJECTS_STILL_EXIST, "dependent privileges exist")
+            .with_hint("Use CASCADE to revoke them too."));
+    }
+    Ok(())
+}
+
 /// Removes the grants that no chain of grant options from the owner supports. Returns whether there were any.
-fn remove_unsupported(grants: &mut Vec<Grant>) -> bool {
+pub fn remove_unsupported(grants: &mut Vec<Grant>) -> bool {
     let (mut supported, mut doubtful): (Vec<Grant>, Vec<Grant>) = grants.iter().partition(|it| it.grantor.is_none());
     let backs = |option: &Grant, grant: &Grant| {
-        option.grantable && (Some(option.grantee), option.privilege) == (grant.grantor, grant.privilege)
+        option.grantable
+            && (Some(option.grantee), option.privilege) == (grant.grantor, grant.privilege)
+            && (option.column.is_none() || option.column == grant.column)
     };
     while let Some(place) = doubtful.iter().position(|grant| supported.iter().any(|option| backs(option, grant))) {
         supported.push(doubtful.remove(place));
@@ -62,18 +109,7 @@ impl Editor {
             return Err(Error::unsupported("naming the grantor"));
         }
         self.change_grants(privileges, objects, grantees, |owner, grants, grant| {
-            if *with_grant_option && grant.grantee == PUBLIC {
-                return Err(err!(INVALID_GRANT_OPERATION, "grant options can only be granted to roles"));
-            }
-            if grant == Grant::plain(owner, grant.privilege) {
-                grants.retain(|held| *held != Grant::renunciation(grant.privilege));
-                return Ok(());
-            }
-            match grants.iter_mut().find(|held| Grant { grantable: false, ..**held } == grant) {
-                Some(held) => held.grantable |= with_grant_option,
-                None => grants.push(Grant { grantable: *with_grant_option, ..grant }),
-            }
-            Ok(())
+            add_grant(owner, grants, grant, *with_grant_option)
         })
     }
 
@@ -83,21 +119,52 @@ impl Editor {
             return Err(Error::unsupported("naming the grantor"));
         };
         self.change_grants(privileges, objects, grantees, |owner, grants, grant| {
-            let renunciation = Grant::renunciation(grant.privilege);
-            if grant == Grant::plain(owner, grant.privilege) && !*grant_option_for && !grants.contains(&renunciation) {
-                grants.push(renunciation);
-            }
-            grants
-                .iter_mut()
-                .filter(|held| Grant { grantable: false, ..**held } == grant)
-                .for_each(|held| *held = grant);
-            grants.retain(|held| *grant_option_for || *held != grant);
-            if remove_unsupported(grants) && *cascade != Some(CascadeOption::Cascade) {
-                return Err(err!(DEPENDENT_OBJECTS_STILL_EXIST, "dependent privileges exist")
-                    .with_hint("Use CASCADE to revoke them too."));
-            }
-            Ok(())
+            remove_grant(owner, grants, grant, *grant_option_for, *cascade == Some(CascadeOption::Cascade))
         })
+    }
+
+    /// A GRANT or REVOKE in which some of the privileges name columns.
+    pub fn change_column_grants(&mut self, relations: &[ObjectName], change: &PrivilegeChange) -> Result<()> {
+        let grantees: Vec<Oid> = change.grantees.iter().map(|name| self.role_or_public(name)).collect::<Result<_>>()?;
+        for id in self.granted_objects(&Some(GrantObjects::Tables(relations.to_vec())))? {
+            let Some(mut object) = self.catalog.object(id).cloned() else { continue };
+            for (privilege, column) in self.named_privileges(&object, change)? {
+                let grantor = self.grantor(&object, privilege, column)?;
+                let Some((owner, grants)) = object.access_mut() else { continue };
+                for grantee in &grantees {
+                    let grant = Grant { grantor, column, ..Grant::plain(*grantee, privilege) };
+                    match change.grant {
+                        true => add_grant(*owner, grants, grant, change.option)?,
+                        false => remove_grant(*owner, grants, grant, change.option, change.cascade)?,
+                    }
+                }
+            }
+            self.catalog.put(object);
+        }
+        Ok(())
+    }
+
+    fn named_privileges(
+        &self,
+        object: &Object,
+        change: &PrivilegeChange,
+    ) -> Result<Vec<(Privilege, Option<ColumnId>)>> {
+        let columns = self.catalog.relation(object.id()).map(columns_of).unwrap_or_default();
+        let mut named = Vec::new();
+        for (privilege, names) in &change.privileges {
+            if names.is_empty() {
+                let whole = chosen(*privilege, Privilege::all_for(object), object.noun())?;
+                named.extend(whole.into_iter().map(|privilege| (privilege, None)));
+            }
+            for ast::Ident { value: name, .. } in names {
+                let (number, _) = columns.iter().find(|(_, own)| own == name).ok_or_else(|| {
+                    err!(UNDEFINED_COLUMN, "column \"{name}\" of relation \"{}\" does not exist", object.name())
+                })?;
+                let own = chosen(*privilege, Privilege::OF_COLUMNS, "column")?;
+                named.extend(own.into_iter().map(|privilege| (privilege, Some(*number as ColumnId))));
+            }
+        }
+        Ok(named)
     }
 
     /// Calls `change` with each object's owner and grants, for each privilege and grantee.
@@ -112,7 +179,7 @@ impl Editor {
         for id in objects {
             let Some(mut object) = self.catalog.object(id).cloned() else { continue };
             for privilege in privileges_for(privileges, &object)? {
-                let grantor = self.grantor(&object, privilege)?;
+                let grantor = self.grantor(&object, privilege, None)?;
                 let Some((owner, grants)) = object.access_mut() else { continue };
                 for grantee in &grantees {
                     change(*owner, grants, Grant { grantor, ..Grant::plain(*grantee, privilege) })?;
@@ -124,7 +191,7 @@ impl Editor {
     }
 
     /// In whose name the role may grant the privilege: the owner's, or that of a holder of the grant option.
-    fn grantor(&self, object: &Object, privilege: Privilege) -> Result<Option<Oid>> {
+    fn grantor(&self, object: &Object, privilege: Privilege, column: Option<ColumnId>) -> Result<Option<Oid>> {
         if self.catalog.owns(self.role(), object.id()) {
             return Ok(None);
         }
@@ -132,6 +199,7 @@ impl Editor {
         let option = grants.find(|grant| {
             grant.grantable
                 && grant.privilege == privilege
+                && (grant.column.is_none() || grant.column == column)
                 && self.catalog.has_privileges_of(self.role(), grant.grantee)
         });
         let denied = || err!(INSUFFICIENT_PRIVILEGE, "permission denied for {} {}", object.noun(), object.name());

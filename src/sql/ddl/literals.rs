@@ -126,7 +126,8 @@ pub fn relation_expressions(table: &mut Table) -> Vec<&mut String> {
         _ => None,
     });
     let columns = table.columns.iter_mut().flat_map(|column| column.default.iter_mut().chain(&mut column.generated));
-    columns.chain(checks).chain(index_expressions(&mut table.indexes)).collect()
+    let policies = table.row_security.policies.iter_mut().flat_map(|it| it.using.iter_mut().chain(&mut it.check));
+    columns.chain(checks).chain(index_expressions(&mut table.indexes)).chain(policies).collect()
 }
 
 impl Editor {

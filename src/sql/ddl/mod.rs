@@ -19,13 +19,16 @@ mod grouping;
 mod index;
 mod like;
 mod literals;
+mod materialized;
 mod namespace;
 mod naming;
 mod object;
 mod options;
 mod placement;
+mod policy;
 mod rebuild;
 mod role;
+mod security;
 mod sequence;
 mod settings;
 mod stored_sql;
@@ -34,12 +37,13 @@ mod type_text;
 mod type_uses;
 mod user_type;
 mod view;
+mod view_options;
 mod view_text;
 
 pub use adoption::plan_entity_group;
 
 use crate::execute::Context;
-use crate::parse::{Ddl, ObjectKind};
+use crate::parse::{Ddl, ObjectKind, ViewDdl};
 use editor::Editor;
 use henge_base::{Error, Result};
 use sqlparser::ast::{AlterRoleOperation, ObjectType, Statement};
@@ -70,9 +74,23 @@ async fn run(ddl: &Ddl, context: &Context) -> Result<DdlResult> {
         Ddl::CreateTable { table, grouping, borrowed } if table.query.is_some() => {
             Box::pin(editor.create_table_as(table, grouping, &borrowed.names)).await?
         }
+        Ddl::View(statement) => Box::pin(edit_view(&mut editor, statement)).await?,
         _ => edit(&mut editor, ddl)?,
     };
     Ok(DdlResult { tag, notices: Box::pin(editor.finish()).await? })
+}
+
+/// Returns the command tag.
+async fn edit_view(editor: &mut Editor, statement: &ViewDdl) -> Result<String> {
+    match statement {
+        ViewDdl::CreateMaterialized { view, with_data } => editor.create_materialized(view, *with_data).await,
+        ViewDdl::Refresh { name, concurrently, with_data } => {
+            editor.refresh(name, *concurrently, *with_data).await.map(|()| "REFRESH MATERIALIZED VIEW".into())
+        }
+        ViewDdl::Alter { name, if_exists, change } => {
+            editor.alter_view(name, *if_exists, change).map(|()| "ALTER VIEW".into())
+        }
+    }
 }
 
 /// Returns the command tag.
@@ -110,6 +128,8 @@ fn edit(editor: &mut Editor, ddl: &Ddl) -> Result<String> {
         Ddl::Membership(change) => (editor.change_membership(change), "REVOKE ROLE"),
         Ddl::Extension(statement) => return editor.extension_statement(statement).map(String::from),
         Ddl::Type(statement) => return editor.type_statement(statement),
+        Ddl::Security(statement) => return editor.change_security(statement).map(str::to_owned),
+        Ddl::View(_) => return Err(henge_base::err!(INTERNAL_ERROR, "a statement on a view took the wrong path")),
         Ddl::Standard(statement) => return edit_standard(editor, statement),
     };
     outcome.map(|()| tag.to_owned())
@@ -171,6 +191,7 @@ impl ObjectKind {
             Self::Queue => "queue",
             Self::Sequence => "sequence",
             Self::View => "view",
+            Self::MaterializedView => "materialized view",
             Self::Index => "index",
         }
     }

@@ -138,6 +138,7 @@ impl Editor {
             CommentObject::Schema => self.owned_object(ObjectKind::Schema, name, false)?,
             CommentObject::Table => self.owned_object(ObjectKind::Table, name, false)?,
             CommentObject::View => self.owned_object(ObjectKind::View, name, false)?,
+            CommentObject::MaterializedView => self.owned_object(ObjectKind::MaterializedView, name, false)?,
             CommentObject::Sequence => self.owned_object(ObjectKind::Sequence, name, false)?,
             CommentObject::Index => self.owned_object(ObjectKind::Index, name, false)?,
             CommentObject::Role | CommentObject::User => Some(self.managed_role(&Ident::new(simple_name(name)?))?.id),

@@ -27,7 +27,9 @@ impl Editor {
         self.require_no_pending_checks()?;
         self.follow_renamed_relations()?;
         self.update_views()?;
+        self.update_policies()?;
         self.follow_changed_types()?;
+        self.update_grants();
         let context = self.publish();
         let catalog = context.txn.catalog();
         let mut work = Vec::new();

@@ -6,7 +6,7 @@ use super::editor::simple_name;
 use super::options::constant_text;
 use crate::parse::Membership;
 use henge_base::{Error, Oid, Result, SqlState, err};
-use henge_catalog::{BOOTSTRAP_ROLE, Database, Object, Role, ScramVerifier};
+use henge_catalog::{BOOTSTRAP_ROLE, Database, Object, PUBLIC, Role, ScramVerifier};
 use henge_value::{DataType, Value, datetime};
 use sqlparser::ast::{AlterRoleOperation, Ident, ObjectName, Password, RoleOption};
 
@@ -26,6 +26,10 @@ impl Editor {
             .ok_or_else(|| err!(UNDEFINED_OBJECT, "role \"{}\" does not exist", name.value))
     }
 
+    pub fn role_or_public(&self, name: &Ident) -> Result<Oid> {
+        if name.value == "public" { Ok(PUBLIC) } else { Ok(self.find_role(name)?.id) }
+    }
+
     /// A role that may be made the owner of something.
     pub fn role_to_become(&self, name: &Ident) -> Result<Oid> {
         let role = self.find_role(name)?;
@@ -35,10 +39,11 @@ impl Editor {
         }
     }
 
-    /// CREATEROLE reaches every role but those through which a superuser can be reached.
+    /// CREATEROLE reaches every role but those through which a superuser, or one with BYPASSRLS, can be reached.
     fn may_manage(&self, role: &Role) -> bool {
-        let is_privileged = role.superuser
-            || self.catalog.roles().any(|other| other.superuser && self.catalog.is_member(role.id, other.id));
+        let is_special = |role: &Role| role.superuser || role.bypass_row_security;
+        let is_privileged = is_special(role)
+            || self.catalog.roles().any(|other| is_special(other) && self.catalog.is_member(role.id, other.id));
         self.catalog.role(self.role()).is_some_and(|me| me.superuser || me.create_role && !is_privileged)
     }
 
@@ -82,8 +87,8 @@ impl Editor {
                 let micros = Some(moment.as_micros()?).filter(|micros| *micros != i64::MAX);
                 role.valid_until = micros.map(|micros| micros.saturating_sub(datetime::from_unix_micros(0)));
             }
-            // There is no row security to bypass.
-            RoleOption::BypassRLS(_) | RoleOption::Replication(false) => {}
+            RoleOption::BypassRLS(allowed) => role.bypass_row_security = *allowed,
+            RoleOption::Replication(false) => {}
             RoleOption::ConnectionLimit(limit) if constant_text(limit) == "-1" => {}
             RoleOption::ConnectionLimit(_) => return Err(Error::unsupported("CONNECTION LIMIT")),
             RoleOption::Replication(true) => return Err(Error::unsupported("REPLICATION")),
@@ -175,7 +180,17 @@ impl Editor {
                 is_involved.then(|| format!("privileges for {}", describe(object)))
             }
         };
-        let ties: Vec<String> = self.catalog.objects().filter_map(tie).collect();
+        let mut ties: Vec<String> = self.catalog.objects().filter_map(tie).collect();
+        for table in self.catalog.tables() {
+            let policies = table.row_security.policies.iter().filter(|policy| policy.roles.contains(&role.id));
+            ties.extend(policies.map(|policy| format!("target of policy {} on table {}", policy.name, table.name)));
+        }
+        for database in self.catalog.databases() {
+            let mut defaults = database.default_privileges.iter();
+            if defaults.any(|it| it.creator == role.id || it.grants.iter().any(|grant| grant.grantee == role.id)) {
+                ties.push(format!("default privileges in database {}", database.name));
+            }
+        }
         if role.id == BOOTSTRAP_ROLE || !ties.is_empty() {
             return Err(err!(
                 DEPENDENT_OBJECTS_STILL_EXIST,

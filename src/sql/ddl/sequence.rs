@@ -223,6 +223,7 @@ impl Editor {
         let Some((id, _)) = self.owned_relation(name, if_exists)? else { return Ok(()) };
         let mut table = self.owned_table(name)?;
         require_plain(&table)?;
+        table.require_writable()?;
         let position = find_column(&table, column)?;
         let mut column = table.columns[position].clone();
         let subject = format!("column \"{}\" of relation \"{}\"", column.name, table.name);

@@ -69,6 +69,8 @@ impl Editor {
             comment: None,
             key_comment: None,
             unlogged: false,
+            row_security: Default::default(),
+            materialized: None,
         };
         hide_key(&mut table, 0);
         table
@@ -199,6 +201,7 @@ impl Editor {
         let mut unvisited: Vec<_> = statement.table_names.iter().map(find).collect::<Result<_>>()?;
         self.truncated = unvisited.iter().map(|table| table.id).collect();
         while let Some(table) = unvisited.pop() {
+            table.require_writable()?;
             catalog.check_privilege(self.role(), table.id, Privilege::Truncate)?;
             for referrer in table.referenced_by.iter().filter_map(|id| catalog.table(*id)) {
                 if !self.truncated.insert(referrer.id) {

@@ -8,7 +8,7 @@ use super::drop::describe;
 use super::editor::require_plain;
 use super::stored_sql::print;
 use super::type_text::{expressions_of, may_name_any, reshape, respell_types};
-use super::view::unrestricted_scope;
+use super::view::{definition_of, set_definition, unrestricted_scope};
 use crate::bind::{DomainRules, Findings, RowExpression};
 use crate::functions::extensions::Available;
 use crate::functions::{Cast, SessionContext, Volatility};
@@ -160,13 +160,13 @@ impl Editor {
                 }
                 used.extend(named);
             }
-            if let Object::View(view) = &mut object {
-                used.extend(view.depends_on.iter().flat_map(|id| now.parts_of_type(*id)));
-                if may_name_any(&view.query, &changed, &before) {
-                    let mut query = parse_query(&view.query)?;
+            if let Some((text, depends_on)) = definition_of(original) {
+                used.extend(depends_on.iter().flat_map(|id| now.parts_of_type(*id)));
+                if may_name_any(text, &changed, &before) {
+                    let mut query = parse_query(text)?;
                     let named = respell_types(&mut query, &before, scope, &now);
                     if !named.is_empty() {
-                        Arc::make_mut(view).query = print(query);
+                        set_definition(&mut object, &print(query));
                     }
                     used.extend(named);
                 }
@@ -228,15 +228,18 @@ impl Editor {
         for id in Vec::from_iter(self.catalog.objects().map(Object::id)) {
             let is_near = gone.extensions.is_empty() || self.catalog.database_of(id) == Some(database);
             match self.catalog.object(id).filter(|_| is_near).cloned() {
-                Some(Object::Table(table)) => self.remove_uses_in_table(&table, &gone, cascade)?,
+                Some(Object::Table(table)) if table.materialized.is_none() => {
+                    self.remove_uses_in_table(&table, &gone, cascade)?
+                }
                 Some(Object::UserType(found)) => self.remove_uses_in_type(&found, &gone, cascade)?,
-                Some(ref object @ Object::View(ref view)) => {
-                    let mut types = Vec::from_iter(view.columns.iter().map(|column| column.data_type));
-                    if may_name_any(&view.query, &gone.ids, earlier) {
+                Some(ref object) => {
+                    let Some((text, _)) = definition_of(object) else { continue };
+                    let mut types = self.catalog.parts_of_type(id);
+                    if may_name_any(text, &gone.ids, earlier) {
                         let scope = unrestricted_scope(earlier, id);
-                        types.extend(respell_types(&mut parse_query(&view.query)?, earlier, scope, earlier));
+                        types.extend(respell_types(&mut parse_query(text)?, earlier, scope, earlier));
                     }
-                    if let Some(subject) = gone.among(types).or_else(|| gone.extension_in(&view.query)) {
+                    if let Some(subject) = gone.among(types).or_else(|| gone.extension_in(text)) {
                         self.require_cascade(cascade, &subject, &describe(object))?;
                         self.remove_object(id)?;
                     }
@@ -249,6 +252,16 @@ impl Editor {
 
     fn remove_uses_in_table(&mut self, table: &Table, gone: &Gone, cascade: bool) -> Result<()> {
         let (id, name) = (table.id, &table.name);
+        for policy in &table.row_security.policies {
+            let Some(subject) = policy.using.iter().chain(&policy.check).find_map(|text| gone.named_in(text, id))
+            else {
+                continue;
+            };
+            self.require_cascade(cascade, &subject, &format!("policy {} on table {name}", policy.name))?;
+            let mut table = self.table(id)?;
+            table.row_security.policies.retain(|other| other.id != policy.id);
+            self.put_table(table);
+        }
         for column in table.visible_columns() {
             let dependent = format!("column {} of table {name}", column.name);
             if let Some(subject) =

@@ -5,18 +5,17 @@
 //! key that its GROUP BY relies on cannot be dropped.
 
 use super::Editor;
-use super::drop::describe;
 use super::literals::{pin_literals, respell_relations};
 use super::options::table_parameters;
 use super::stored_sql::print;
+use super::view_options::set_option;
 use super::view_text::{columns_of, respell, spell_out};
 use crate::bind::Findings;
 use crate::functions::SessionContext;
 use crate::parse::{ObjectKind, locate_query};
 use crate::plan::{self, Prepared};
 use henge_base::{Error, Oid, Result, err};
-use henge_catalog::{BOOTSTRAP_ROLE, Catalog, NameScope, Object, Relation, View, ViewColumn};
-use henge_value::DataType;
+use henge_catalog::{BOOTSTRAP_ROLE, Catalog, NameScope, Object, Relation, View, ViewColumn, ViewOptions};
 use sqlparser::ast::{self, Ident, Query};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -35,20 +34,28 @@ pub fn unrestricted_scope(catalog: &Catalog, object: Oid) -> NameScope<'static> 
 }
 
 /// Parses a view's text, and binds it to learn what it means.
-fn study(text: &str, context: &SessionContext) -> Result<(Box<Query>, Findings)> {
+pub fn study(text: &str, context: &SessionContext) -> Result<(Box<Query>, Findings)> {
     let query = locate_query(text)?;
     let findings = Findings::of_query(&query, context)?;
     Ok((query, findings))
 }
 
-fn result_columns(prepared: Prepared) -> Vec<ViewColumn> {
-    let settled = |data_type| if data_type == DataType::UNKNOWN { DataType::TEXT } else { data_type };
-    prepared
-        .columns
-        .into_iter()
-        .flatten()
-        .map(|it| ViewColumn { name: it.name, data_type: settled(it.data_type) })
-        .collect()
+/// The query of a view or a materialized view, and the relations that it names.
+pub fn definition_of(object: &Object) -> Option<(&String, &[Oid])> {
+    match object {
+        Object::View(view) => Some((&view.query, &view.depends_on)),
+        Object::Table(table) => table.materialized.as_ref().map(|view| (&view.query, &view.depends_on[..])),
+        _ => None,
+    }
+}
+
+pub fn set_definition(object: &mut Object, text: &str) {
+    let query = match object {
+        Object::View(view) => Some(&mut Arc::make_mut(view).query),
+        Object::Table(table) => Arc::make_mut(table).materialized.as_mut().map(|view| &mut view.query),
+        _ => None,
+    };
+    query.into_iter().for_each(|query| text.clone_into(query));
 }
 
 fn primary_key_id(catalog: &Catalog, table: Oid) -> Option<Oid> {
@@ -64,14 +71,16 @@ fn require_distinct(columns: &[ViewColumn]) -> Result<()> {
 }
 
 impl Editor {
-    pub fn create_view(&mut self, declared: &ast::CreateView) -> Result<()> {
+    /// The text to store for a view's query, its columns, and the relations that it names.
+    pub fn view_definition(&self, declared: &ast::CreateView) -> Result<(String, Vec<ViewColumn>, Vec<Oid>)> {
         refuse_other_clauses(declared)?;
-        let (schema, name) = self.place_for(&declared.name)?;
-        let prepared = plan_query(&declared.query, &self.session())?;
-        if prepared.writes {
+        // The client's own tree goes first, so that errors point into the text that it sent.
+        let Findings { names, types, writes, .. } = Findings::of_query(&declared.query, &self.session())?;
+        if writes {
             return Err(err!(FEATURE_NOT_SUPPORTED, "views must not contain data-modifying statements or FOR UPDATE"));
         }
-        let mut columns = result_columns(prepared);
+        let mut columns =
+            Vec::from_iter(names.into_iter().zip(types).map(|(name, data_type)| ViewColumn { name, data_type }));
         if declared.columns.len() > columns.len() {
             return Err(err!(SYNTAX_ERROR, "CREATE VIEW specifies more column names than columns"));
         }
@@ -83,12 +92,19 @@ impl Editor {
         spell_out(&mut query, &findings, &self.catalog);
         let mut depends_on: BTreeSet<Oid> = findings.relations.into_values().collect();
         depends_on.extend(respell_relations(&mut query, &self.catalog, self.scope(), &self.catalog));
-        let (query, depends_on) = (print(query), Vec::from_iter(depends_on));
+        Ok((print(query), columns, Vec::from_iter(depends_on)))
+    }
+
+    pub fn create_view(&mut self, declared: &ast::CreateView) -> Result<()> {
+        let mut options = ViewOptions::default();
+        table_parameters(&declared.options)?.iter().try_for_each(|parameter| set_option(&mut options, parameter))?;
+        let (schema, name) = self.place_for(&declared.name)?;
+        let (query, columns, depends_on) = self.view_definition(declared)?;
 
         let view = match self.catalog.relation_named(schema, name).filter(|_| declared.or_replace) {
             Some(Relation::View(old)) => {
                 self.check_replacement(old, &columns, &depends_on)?;
-                View { query, columns, depends_on, ..(**old).clone() }
+                View { query, columns, depends_on, options, ..(**old).clone() }
             }
             Some(_) => return Err(super::editor::wrong_kind(name, ObjectKind::View)),
             None => {
@@ -96,11 +112,10 @@ impl Editor {
                     return Ok(());
                 }
                 let (id, name, owner) = (self.catalog.allocate_id(), name.to_owned(), self.role());
-                View { id, schema, name, owner, query, columns, depends_on, grants: Vec::new(), comment: None }
+                View { id, schema, name, owner, query, columns, depends_on, options, grants: Vec::new(), comment: None }
             }
         };
-        self.catalog.put(view);
-        Ok(())
+        self.put_view(view)
     }
 
     fn check_replacement(&self, old: &View, columns: &[ViewColumn], depends_on: &[Oid]) -> Result<()> {
@@ -137,7 +152,7 @@ impl Editor {
     }
 
     /// Whether SQL that names the relation might no longer mean the same.
-    fn looks_different(&self, id: Oid) -> bool {
+    pub fn looks_different(&self, id: Oid) -> bool {
         let outline = |catalog: &Catalog| {
             let relation = catalog.relation(id)?;
             let types: Vec<_> =
@@ -154,43 +169,52 @@ impl Editor {
 
     /// Brings the text of views up to date with what the statement changed, and refuses what would break one.
     pub fn update_views(&mut self) -> Result<()> {
-        let is_stale = |view: &&Arc<View>| {
-            self.before.view(view.id).is_some_and(|old| old.query == view.query)
-                && view.depends_on.iter().any(|id| self.looks_different(*id))
+        let is_stale = |(id, (query, depends_on)): &(Oid, (&String, &[Oid]))| {
+            self.before.object(*id).and_then(definition_of).is_some_and(|(old, _)| old == *query)
+                && depends_on.iter().any(|id| self.looks_different(*id))
         };
-        let stale: Vec<View> = self.catalog.views().filter(is_stale).map(|view| (**view).clone()).collect();
+        let views = self.catalog.objects().filter_map(|object| Some((object.id(), definition_of(object)?)));
+        let stale = Vec::from_iter(views.filter(is_stale).map(|(id, (query, _))| (id, query.clone())));
         let earlier =
             SessionContext { role: BOOTSTRAP_ROLE, catalog: self.before.clone(), ..(*self.context.session).clone() };
 
         let mut updated = Vec::new();
-        for mut view in stale {
+        for (id, text) in stale {
             // A view that is broken already has no meaning to keep.
-            let Ok((mut query, findings)) = study(&view.query, &earlier) else { continue };
+            let Ok((mut query, findings)) = study(&text, &earlier) else { continue };
             // That changes nothing, unless the view comes from a catalog of format 2.
             spell_out(&mut query, &findings, &self.before);
             let (mut query, findings) = study(&print(query), &earlier)?;
 
-            respell(&mut query, &findings, &self.before, unrestricted_scope(&self.before, view.id), &self.catalog);
-            view.query = print(query);
-            self.catalog.put(view.clone());
-            updated.push((view, findings));
+            respell(&mut query, &findings, &self.before, unrestricted_scope(&self.before, id), &self.catalog);
+            let text = print(query);
+            self.edit(id, |object| set_definition(object, &text));
+            updated.push((id, text, findings));
         }
 
-        for (view, findings) in &updated {
-            self.require_dependencies(view, findings)?;
+        for (id, _, findings) in &updated {
+            self.require_dependencies(*id, findings)?;
         }
         let context = SessionContext { role: BOOTSTRAP_ROLE, ..self.session() };
-        let mut kept = updated.iter().filter(|(view, _)| self.catalog.view(view.id).is_some());
-        kept.try_for_each(|(view, findings)| require_same_meaning(view, findings, &context))
+        let mut kept = updated.iter().filter(|(id, ..)| self.catalog.object(*id).is_some());
+        kept.try_for_each(|(id, text, findings)| {
+            require_same_meaning(text, &self.catalog.title(*id), findings, &context)
+        })
     }
 
     /// Refuses the statement if it took away something that the view needs, or drops the view under CASCADE.
-    fn require_dependencies(&mut self, view: &View, findings: &Findings) -> Result<()> {
-        if self.catalog.view(view.id).is_none() {
+    fn require_dependencies(&mut self, view: Oid, findings: &Findings) -> Result<()> {
+        if self.catalog.object(view).is_none() {
             return Ok(());
         }
-        let dependent = describe(&Object::from(view.clone()));
+        let dependent = self.catalog.title(view);
+        let Some(subject) = self.lost_dependency(findings, &dependent, "by a view or rule")? else { return Ok(()) };
+        self.require_cascade(self.drops_broken_views, &subject, &dependent)?;
+        self.remove_object(view)
+    }
 
+    /// Names a column or key that stored SQL needs, and that the statement took away. A new type is refused outright.
+    pub fn lost_dependency(&self, findings: &Findings, dependent: &str, usage: &str) -> Result<Option<String>> {
         let mut lost = None;
         for (id, number) in &findings.columns {
             let Some((old, new)) = self.before.table(*id).zip(self.catalog.table(*id)) else { continue };
@@ -198,7 +222,7 @@ impl Editor {
             match new.columns.iter().find(|kept| kept.id == column.id) {
                 None => lost = Some(format!("column {} of table {}", column.name, old.name)),
                 Some(kept) if kept.data_type != column.data_type => {
-                    return Err(err!(FEATURE_NOT_SUPPORTED, "cannot alter type of a column used by a view or rule")
+                    return Err(err!(FEATURE_NOT_SUPPORTED, "cannot alter type of a column used {usage}")
                         .with_detail(format!("{dependent} depends on column \"{}\"", column.name)));
                 }
                 Some(_) => {}
@@ -210,26 +234,20 @@ impl Editor {
                 lost.get_or_insert(format!("constraint {} on table {}", key.name, table.name));
             }
         }
-
-        let Some(subject) = lost else { return Ok(()) };
-        self.require_cascade(self.drops_broken_views, &subject, &dependent)?;
-        self.remove_object(view.id)
+        Ok(lost)
     }
 }
 
 /// A `*` over columns that cannot all be named stays in the text, and there a new column would be noticed.
-fn require_same_meaning(view: &View, earlier: &Findings, context: &SessionContext) -> Result<()> {
-    match study(&view.query, context) {
+pub fn require_same_meaning(text: &str, title: &str, earlier: &Findings, context: &SessionContext) -> Result<()> {
+    match study(text, context) {
         Ok((_, now)) if now.columns == earlier.columns && now.types == earlier.types => Ok(()),
-        _ => Err(err!(DEPENDENT_OBJECTS_STILL_EXIST, "this would change the meaning of view {}", view.name)
-            .with_hint("Drop the view, and define it again afterwards.")),
+        _ => Err(err!(DEPENDENT_OBJECTS_STILL_EXIST, "this would change the meaning of {title}")
+            .with_hint("Drop it, and define it again afterwards.")),
     }
 }
 
 fn refuse_other_clauses(declared: &ast::CreateView) -> Result<()> {
-    if let Some(option) = table_parameters(&declared.options)?.first() {
-        return Err(Error::unsupported(format_args!("the view option {}", option.name)));
-    }
     let is_foreign = declared.or_alter
         || declared.secure
         || declared.with_no_schema_binding
@@ -239,7 +257,6 @@ fn refuse_other_clauses(declared: &ast::CreateView) -> Result<()> {
         || declared.to.is_some()
         || declared.params.is_some();
     Err(Error::unsupported(match () {
-        () if declared.materialized => "CREATE MATERIALIZED VIEW",
         () if declared.temporary => "CREATE TEMPORARY VIEW",
         () if is_foreign => "this form of CREATE VIEW",
         () => return Ok(()),

@@ -4,7 +4,7 @@ use super::Row;
 use super::batches::{Batches, Output};
 use super::frame::{Frame, Reservation};
 use super::operators::Demand;
-use crate::tree::{Action, Assignment, Expr, LockMode, OnConflict, RowLock, Write};
+use crate::tree::{Action, Assignment, CheckedRow, Expr, LockMode, OnConflict, RowLock, Write};
 use crate::write::TableWriter;
 use henge_base::{Result, SqlState, err};
 use henge_catalog::rows::Layout;
@@ -47,9 +47,29 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     async fn insert(&mut self, batch: &mut Vec<Row>) -> Result<Vec<Row>> {
-        let mut rows = if self.write.returning { batch.clone() } else { std::mem::take(batch) };
+        let is_checked = !self.write.checks.is_empty();
+        let mut rows = if self.write.returning || is_checked { batch.clone() } else { std::mem::take(batch) };
+        self.check(CheckedRow::Proposed, batch.iter().zip(&rows)).await?;
         self.table_writer.insert(&mut rows).await?;
+        self.check(CheckedRow::Written, batch.iter().zip(&rows)).await?;
         Ok(rows)
+    }
+
+    /// Applies the conditions of policies and views to pairs of an input row and a row of the table.
+    async fn check<'r>(&self, stage: CheckedRow, rows: impl IntoIterator<Item = (&'r Row, &'r Row)>) -> Result<()> {
+        let checks = Vec::from_iter(self.write.checks.iter().filter(|check| check.stage == stage));
+        if checks.is_empty() {
+            return Ok(());
+        }
+        for (input, row) in rows {
+            let both = [&input[..], row].concat();
+            for check in &checks {
+                if !self.frame.evaluate(&check.condition, &both).await?.is_true() {
+                    return Err(check.error.clone());
+                }
+            }
+        }
+        Ok(())
     }
 
     /// The rows to update or delete. One that another part of the statement has changed is left alone.
@@ -84,10 +104,13 @@ impl Writer<'_> {
         let mut changes = Vec::with_capacity(batch.len());
         for (old, input) in self.old_rows(old, batch).await?.into_iter().zip(batch.iter()) {
             let new = self.assigned(&old, assignments, input).await?;
+            self.check(CheckedRow::Updated, [(input, &new)]).await?;
             changes.push((old, new));
         }
         self.table_writer.update(&mut changes).await?;
-        Ok(changes.into_iter().map(|(_, new)| new).collect())
+        let rows = Vec::from_iter(changes.into_iter().map(|(_, new)| new));
+        self.check(CheckedRow::Written, batch.iter().zip(&rows)).await?;
+        Ok(rows)
     }
 
     async fn delete(&mut self, old: &[Expr], batch: &mut Vec<Row>) -> Result<Vec<Row>> {
@@ -100,6 +123,7 @@ impl Writer<'_> {
     async fn upsert(&mut self, conflict: &OnConflict, batch: &mut Vec<Row>) -> Result<Vec<Row>> {
         let mut written = Vec::new();
         for mut proposed in std::mem::take(batch) {
+            self.check(CheckedRow::Proposed, [(&proposed, &proposed)]).await?;
             let row = match self.table_writer.find_conflict(&mut proposed, &conflict.arbiters).await? {
                 None => {
                     let mut row = proposed.clone();
@@ -117,16 +141,20 @@ impl Writer<'_> {
                     ));
                 }
                 Some(existing) => {
+                    // This goes first, since the statement's own WHERE must not meet a row that a policy hides.
+                    self.check(CheckedRow::Conflicting, [(&proposed, &existing)]).await?;
                     let both = [&proposed[..], &existing].concat();
                     if !self.frame.passes(conflict.filter.as_slice(), &both).await? {
                         continue;
                     }
                     let new = self.assigned(&existing, &conflict.assignments, &both).await?;
+                    self.check(CheckedRow::Updated, [(&proposed, &new)]).await?;
                     let mut change = (existing, new);
                     self.table_writer.update(std::slice::from_mut(&mut change)).await?;
                     change.1
                 }
             };
+            self.check(CheckedRow::Written, [(&proposed, &row)]).await?;
             if !conflict.assignments.is_empty() {
                 let key = self.key(&row)?;
                 self.memory.add(2 * size_of::<Key>() + key.as_bytes().len())?;

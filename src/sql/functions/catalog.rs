@@ -124,8 +124,12 @@ fn constraint_definition(call: &Call) -> Result<Value> {
 }
 
 fn view_definition(call: &Call) -> Result<Value> {
-    let Some(Relation::View(view)) = relations::relation(call.context, oid(call)?) else { return Ok(Value::Null) };
-    Ok(format!(" {};", view.query).into())
+    let query = match relations::relation(call.context, oid(call)?) {
+        Some(Relation::View(view)) => Some(&view.query),
+        Some(Relation::Table(table)) => table.materialized.as_ref().map(|view| &view.query),
+        _ => None,
+    };
+    Ok(query.map(|query| format!(" {query};")).into())
 }
 
 fn serial_sequence(call: &Call) -> Result<Value> {
@@ -219,8 +223,12 @@ fn has_privilege(call: &Call) -> Result<Value> {
             known.ok_or_else(|| err!(INVALID_PARAMETER_VALUE, "unrecognized privilege type: \"{word}\""))?.0;
         let mut grants = catalog.object(object).and_then(|object| object.access()).into_iter().flat_map(|it| it.1);
         let may_grant = catalog.owns(role, object)
-            || grants
-                .any(|it| it.privilege == privilege && it.grantable && catalog.has_privileges_of(role, it.grantee));
+            || grants.any(|it| {
+                it.privilege == privilege
+                    && it.column.is_none()
+                    && it.grantable
+                    && catalog.has_privileges_of(role, it.grantee)
+            });
         let may_use = open_to_all == Some(privilege) || catalog.has_privilege(role, object, privilege);
         is_held |= if needs_option { may_grant } else { may_use };
     }

@@ -139,8 +139,7 @@ fn with_cast_hint(error: Error) -> Error {
 }
 
 /// Families of PostgreSQL's functions that Henge lacks, by how their names begin.
-const UNSUPPORTED: [&str; 7] =
-    ["json_to_record", "jsonb_to_record", "pg_notify", "pgp_", "querytree", "ts_rewrite", "ts_stat"];
+const UNSUPPORTED: [&str; 6] = ["json_to_record", "jsonb_to_record", "pgp_", "querytree", "ts_rewrite", "ts_stat"];
 
 fn choose_function(name: &str, arguments: &[DataType]) -> Result<Candidate> {
     if UNSUPPORTED.iter().any(|start| name.starts_with(start)) {

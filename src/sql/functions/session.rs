@@ -1,5 +1,7 @@
 //! Functions about the session and the server, and the declarations of those that the executor's host runs.
 
+mod privileges;
+
 use super::call::Call;
 use super::registry::Registry;
 use henge_base::{Oid, Result, err};
@@ -8,6 +10,7 @@ use henge_value::Value;
 
 pub(super) fn register(registry: &mut Registry) {
     register_hosted(registry);
+    privileges::register(registry);
     registry.scalar("current_user current_role user() name", |call| role_name(call, call.context.role)).stable();
     registry.scalar("session_user() name", |call| role_name(call, call.context.session_role)).stable();
     registry.scalar("current_database current_catalog() name", current_database).stable();
@@ -30,6 +33,7 @@ fn register_hosted(registry: &mut Registry) {
         "lastval txid_current pg_current_xact_id() int8",
         "setval(regclass, int8, bool?) int8",
         "pg_sleep(float8) void",
+        "pg_listening_channels() (pg_listening_channels text)",
         "pg_cancel_backend pg_terminate_backend(int4) bool",
         "pg_advisory_unlock_all pg_stat_statements_reset() void",
         "pg_advisory_lock pg_advisory_lock_shared pg_advisory_xact_lock pg_advisory_xact_lock_shared(int8) void",
@@ -48,6 +52,7 @@ fn register_hosted(registry: &mut Registry) {
         registry.hosted(signature);
     }
     registry.hosted("set_config(text, text, bool) text").takes_nulls();
+    registry.hosted("pg_notify(text, text) void").takes_nulls();
 }
 
 fn role_name(call: &Call, role: Oid) -> Result<Value> {

@@ -62,6 +62,7 @@ impl Difference {
     }
 
     fn check_privileges(&self, context: &Context) -> Result<()> {
+        self.table.require_writable()?;
         let (session, counts) = (&context.session, [self.deletes.len(), self.updates.len(), self.inserts.len()]);
         let needed = [Privilege::Delete, Privilege::Update, Privilege::Insert].into_iter().zip(counts);
         needed

@@ -1,6 +1,6 @@
 //! Log entries as changes to rows, for `henge.log` and the change feed.
 
-use super::{Budget, PAGE_ENTRIES, group_of_call, past};
+use super::{Budget, PAGE_ENTRIES, Viewer, group_of_call, past};
 use crate::execute::{Context, Row};
 use crate::functions::to_jsonb;
 use crate::write::pause;
@@ -41,7 +41,20 @@ pub struct RowChange {
     pub new: Option<Json>,
 }
 
-/// Decodes entries by one version of the catalog. The caller checks that the reader may read each change's table.
+/// A change with whole rows, which reaches a role only through a [`Viewer`].
+pub struct StoredChange {
+    pub table: Arc<Table>,
+    pub(super) old: Option<Row>,
+    pub(super) new: Option<Row>,
+}
+
+impl StoredChange {
+    pub fn is_deletion(&self) -> bool {
+        self.new.is_none()
+    }
+}
+
+/// Decodes entries by one version of the catalog.
 pub struct ChangeDecoder {
     /// By storage id. An index's has no table.
     tables: FxHashMap<Oid, Option<Arc<Table>>>,
@@ -65,40 +78,19 @@ impl ChangeDecoder {
         self.tables.get(&storage)?.as_ref()
     }
 
-    /// Leaves out index entries, Henge's own records, and the columns that the catalog of `now` keeps from the role.
-    pub fn decode(
-        &self,
-        entry: &LogEntry,
-        now: &Catalog,
-        role: Oid,
-        context: &dyn TextContext,
-    ) -> Result<Vec<RowChange>> {
+    /// Leaves out index entries and Henge's own records. The list is the same whoever asks.
+    pub fn decode(&self, entry: &LogEntry) -> Result<Vec<StoredChange>> {
         let mut decoded = Vec::new();
-        for change in &entry.changes {
+        for change in entry.changes.iter().filter(|change| change.old.is_some() || change.new.is_some()) {
             let Some(table) = self.table(change.key.table()) else { continue };
             let read = |stored: &Option<bytes::Bytes>| stored.as_ref().map(|it| decode_row(table, it)).transpose();
-            let (old, new) = (read(&change.old)?, read(&change.new)?);
-            let (operation, row) = match (&old, &new) {
-                (None, Some(row)) => (Operation::Insert, row),
-                (Some(_), Some(row)) => (Operation::Update, row),
-                (Some(row), None) => (Operation::Delete, row),
-                (None, None) => continue,
-            };
-            let is_shown = now.shown_columns(role, table.id);
-            let whole = |row: &Row| document(table, row, 0..table.visible_columns().len(), &is_shown, context);
-            decoded.push(RowChange {
-                table: table.clone(),
-                operation,
-                key: key_document(table, row, &is_shown, context)?,
-                old: old.as_ref().map(whole).transpose()?,
-                new: new.as_ref().map(whole).transpose()?,
-            });
+            decoded.push(StoredChange { table: table.clone(), old: read(&change.old)?, new: read(&change.new)? });
         }
         Ok(decoded)
     }
 }
 
-fn document(
+pub(super) fn document(
     table: &Table,
     row: &Row,
     positions: impl Iterator<Item = usize>,
@@ -157,7 +149,7 @@ fn object_of_label(id: Oid, name: &str) -> Json {
     Json::object(vec![("id".into(), Json::Number(i64::from(id).into())), ("name".into(), Json::String(name.into()))])
 }
 
-/// `henge.log(root, key...)`: the retained changes to the tables that the role may read, oldest first.
+/// `henge.log(root, key...)`: the retained changes that the role may see, oldest first.
 pub struct LogReader<'a> {
     context: &'a Context,
     /// `None` if an argument is NULL.
@@ -167,6 +159,7 @@ pub struct LogReader<'a> {
     page_entries: usize,
     current: ChangeDecoder,
     earlier: Option<ChangeDecoder>,
+    viewer: Viewer,
 }
 
 impl<'a> LogReader<'a> {
@@ -176,7 +169,8 @@ impl<'a> LogReader<'a> {
     pub fn open(arguments: &[Value], positions: RangeInclusive<u64>, context: &'a Context) -> Result<Self> {
         let group = (!arguments.iter().any(Value::is_null)).then(|| group_of_call(arguments, context)).transpose()?;
         let current = ChangeDecoder::new(&context.session.catalog);
-        Ok(Self { context, group, positions, page_entries: Self::FIRST_PAGE_ENTRIES, current, earlier: None })
+        let viewer = Viewer::new(context.session.clone());
+        Ok(Self { context, group, positions, page_entries: Self::FIRST_PAGE_ENTRIES, current, earlier: None, viewer })
     }
 
     /// A page may be empty, if the role may read none of its changes.
@@ -196,8 +190,8 @@ impl<'a> LogReader<'a> {
                 Some(known) if ChangeDecoder::knows(known, entry) => known,
                 _ => self.earlier.insert(ChangeDecoder::new(&past(context, entry.committed_at).await?.catalog())),
             };
-            let changes = decoder.decode(entry, catalog, session.role, session)?;
-            for change in changes.into_iter().filter(|change| catalog.may_read(session.role, change.table.id)) {
+            for change in decoder.decode(entry)? {
+                let Some(change) = self.viewer.see(change, session)? else { continue };
                 let row = log_row(entry, change, catalog);
                 budget.spend(&row)?;
                 rows.push(row);

@@ -9,10 +9,12 @@ mod changes;
 mod privileges;
 mod restore;
 mod revert;
+mod viewer;
 
-pub use changes::{ChangeDecoder, LogReader, Operation, RowChange, describe_table, log};
+pub use changes::{ChangeDecoder, LogReader, Operation, RowChange, StoredChange, describe_table, log};
 pub use privileges::with_present_privileges;
 pub use restore::replace_group;
+pub use viewer::Viewer;
 
 use crate::bind::RowExpression;
 use crate::execute::Context;
@@ -46,6 +48,7 @@ pub async fn undo(statement: &Undo, context: &Context) -> Result<Undone> {
         }
         Undo::Restore { root, key, to } => {
             let root = session.catalog.resolve_table(session.scope(), &name_parts(root))?;
+            session.catalog.check_reading(session.role, root.id)?;
             let mut values = Vec::new();
             for (expression, data_type) in key.iter().zip(key_types(root, key.len(), session)?) {
                 values.push(evaluate(expression, data_type, context).await?);
@@ -76,10 +79,9 @@ async fn evaluate(expression: &Expression, data_type: DataType, context: &Contex
     }
 }
 
-/// The types of the values that name one of the root's groups, for a role that may read it. They have no
-/// modifiers, so that a key is never rounded into another.
+/// The types of the values that name one of the root's groups. They have no modifiers, so that a key is never
+/// rounded into another.
 fn key_types(root: &Table, given: usize, session: &functions::SessionContext) -> Result<Vec<DataType>> {
-    session.catalog.check_reading(session.role, root.id)?;
     let name = &root.name;
     if root.root.is_some() {
         let hint = format!("Its rows are in the entity groups of \"{}\".", session.catalog.root_of(root).name);
@@ -99,8 +101,9 @@ fn key_types(root: &Table, given: usize, session: &functions::SessionContext) ->
     Ok(key.iter().map(|part| root.column(part.column).data_type.without_typmod()).collect())
 }
 
-/// The group of `root` whose key has these text forms, if the role may read the root.
+/// The group of `root` whose key has these text forms, if the role may follow the root's changes.
 pub fn group_named(db: &Db, root: &Table, key: &[&str], session: &functions::SessionContext) -> Result<GroupKey> {
+    Viewer::new(Arc::new(session.clone())).check_following(root.id)?;
     let typed = key.iter().zip(key_types(root, key.len(), session)?);
     let values = typed.map(|(text, data_type)| Value::parse_text(text, data_type, session));
     Ok(Layout::of_table(root).group(db, &values.collect::<Result<Vec<_>>>()?))
@@ -119,7 +122,10 @@ fn group_of_call(arguments: &[Value], context: &Context) -> Result<GroupKey> {
 
 /// `henge.position(root, key...)`
 pub async fn position(arguments: &[Value], context: &Context) -> Result<Value> {
-    Ok(Value::Int(context.txn.position(&group_of_call(arguments, context)?).await? as i64))
+    let (session, group) = (&context.session, group_of_call(arguments, context)?);
+    // A position would tell of changes to a row that the role cannot see.
+    session.catalog.check_reading(session.role, arguments[0].as_int()? as Oid)?;
+    Ok(Value::Int(context.txn.position(&group).await? as i64))
 }
 
 /// A transaction that sees the rows and the catalog of a past moment.

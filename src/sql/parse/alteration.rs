@@ -9,19 +9,20 @@ use sqlparser::ast::{self, AlterRoleOperation, Expr, Password, RoleOption, Seque
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
-const KINDS: [(&str, ObjectKind); 7] = [
+const KINDS: &[(&str, ObjectKind)] = &[
     ("database", ObjectKind::Database),
     ("schema", ObjectKind::Schema),
     ("table", ObjectKind::Table),
     ("queue", ObjectKind::Queue),
     ("sequence", ObjectKind::Sequence),
     ("view", ObjectKind::View),
+    ("materialized view", ObjectKind::MaterializedView),
     ("index", ObjectKind::Index),
 ];
 
 /// Reads one of those statements, or nothing.
 pub fn alteration(parser: &mut Parser) -> Parsed<Option<Ddl>> {
-    for (noun, kind) in KINDS {
+    for &(noun, kind) in KINDS {
         if parser.eat(&format!("drop {noun}")) {
             return drop_objects(parser, kind).map(Some);
         }

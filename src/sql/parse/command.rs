@@ -44,14 +44,15 @@ pub fn command(parser: &mut Parser) -> Parsed<Command> {
         "vacuum" => maintain(parser, "VACUUM")?,
         "analyze" | "analyse" => maintain(parser, "ANALYZE")?,
         "checkpoint" => Command::Maintain { tag: "CHECKPOINT", analyzes: false, tables: Vec::new() },
-        "unlisten" => {
-            if !parser.consume_token(&Token::Mul) {
-                parser.name()?;
-            }
-            Command::Unlisten
+        "listen" => Command::Listen(parser.name()?),
+        "unlisten" => Command::Unlisten((!parser.consume_token(&Token::Mul)).then(|| parser.name()).transpose()?),
+        "notify" => {
+            let channel = parser.name()?;
+            let payload = parser.consume_token(&Token::Comma).then(|| parser.parse_literal_string()).transpose()?;
+            Command::Notify { channel, payload: payload.unwrap_or_default() }
         }
         "lock" => Command::Lock(lock(parser)?),
-        "do" | "call" | "listen" | "notify" | "cluster" | "reindex" | "load" | "reassign" | "security" | "import" => {
+        "do" | "call" | "cluster" | "reindex" | "load" | "security" | "import" => {
             return Err(Error::unsupported(verb.to_uppercase()).into());
         }
         _ => {

@@ -2,8 +2,10 @@
 
 use super::alteration::{alteration, role_option, sequence_option};
 use super::lacking;
+use super::security::security;
 use super::statement::*;
 use super::table_elements::borrowing_table;
+use super::view::{view_clauses, view_statement};
 use super::words::{Parsed, Words};
 use henge_base::Error;
 use sqlparser::ast::{self, ArrayElemTypeDef, ColumnDef, ColumnOption, ColumnOptionDef, DataType, RoleOption};
@@ -20,6 +22,12 @@ pub fn definition(parser: &mut Parser) -> Parsed<Ddl> {
     if let Some(ddl) = parser.at("create").then(|| create(parser)).transpose()?.flatten() {
         return Ok(ddl);
     }
+    if let Some(statement) = security(parser)? {
+        return Ok(Ddl::Security(statement));
+    }
+    if let Some(statement) = view_statement(parser)? {
+        return Ok(Ddl::View(statement));
+    }
     if let Some(ddl) = alteration(parser)? {
         return Ok(ddl);
     }
@@ -31,6 +39,7 @@ pub fn definition(parser: &mut Parser) -> Parsed<Ddl> {
     }
     Ok(match parser.parse_statement()? {
         ast::Statement::CreateTable(table) => table_clauses(parser, table, BorrowedColumns::default())?,
+        ast::Statement::CreateView(view) => view_clauses(parser, view),
         statement => Ddl::Standard(Box::new(statement)),
     })
 }

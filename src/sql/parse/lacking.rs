@@ -6,7 +6,6 @@ use sqlparser::tokenizer::{Token, TokenWithSpan};
 /// Statements that are lacking as a whole, by their first words.
 pub const STATEMENTS: &[&str] = &[
     "alter aggregate",
-    "alter default privileges",
     "alter collation",
     "alter text search",
     "alter procedure",
@@ -15,6 +14,7 @@ pub const STATEMENTS: &[&str] = &[
     "alter system",
     "comment on aggregate",
     "comment on function",
+    "comment on policy",
     "comment on procedure",
     "comment on trigger",
     "create cast",
@@ -33,13 +33,11 @@ pub const STATEMENTS: &[&str] = &[
     "drop cast",
     "drop collation",
     "drop event trigger",
-    "drop owned",
     "drop publication",
     "drop statistics",
     "drop subscription",
     "drop tablespace",
     "drop text search",
-    "reassign owned",
 ];
 
 /// A statement's first words, the tokens at which its parsing stops, and the name for them. `_` is any token, and `|`
@@ -58,8 +56,6 @@ const CLAUSES: &[(&str, &str, &str)] = &[
     ("", "on conflict ( _ (", "an expression as an ON CONFLICT target"),
     ("", "on conflict ( _ , _ (", "an expression as an ON CONFLICT target"),
     ("update|insert", "set|,|( _ [", "assigning to part of an array or document"),
-    ("create", "with check option", "WITH CHECK OPTION"),
-    ("create", "with local|cascaded check option", "WITH CHECK OPTION"),
     ("create table _ of", "of _", "a typed table"),
     ("create table", ") using _", "a table access method"),
     ("create|alter", "compression _", "COMPRESSION"),

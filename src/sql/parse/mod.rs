@@ -19,6 +19,7 @@ mod explain;
 mod extensions;
 mod lacking;
 pub mod scan;
+mod security;
 mod statement;
 mod syntax;
 mod table_elements;
@@ -27,6 +28,7 @@ mod template;
 mod tests;
 mod tokens;
 mod types;
+mod view;
 pub mod walk;
 mod words;
 
@@ -37,11 +39,13 @@ pub use dialect::ALL_FIELDS;
 pub use explain::{ExplainFormat, ExplainOptions, unwrap_explain};
 pub use extensions::ExtensionStatement;
 pub use scan::redact;
+pub use security::{PolicyClauses, PolicyName, PrivilegeChange, SecurityDdl};
 pub use statement::*;
 pub use syntax::*;
 pub use template::{Template, template};
 pub use tokens::take_escaped_byte;
 pub use types::{AttributeDefinition, AttributeType, TypeAction, TypeChange, TypeStatement, find_type, own_type_name};
+pub use view::{ViewChange, ViewDdl};
 
 use crate::yielding::{LONG_TEXT_BYTES, run_blocking};
 use dialect::HengeDialect;
@@ -173,7 +177,7 @@ fn statement(parser: &mut Parser) -> Parsed<Statement> {
             Statement::Query(parser.plannable()?)
         }
         "explain" => Statement::Query(Box::new(parser.parse_statement()?)),
-        "create" | "alter" | "drop" | "truncate" | "comment" | "grant" | "revoke" | "refresh" => {
+        "create" | "alter" | "drop" | "truncate" | "comment" | "grant" | "revoke" | "refresh" | "reassign" => {
             Statement::Ddl(Box::new(definition::definition(parser)?))
         }
         "copy" => Statement::Copy(Box::new(copy::copy(parser)?)),
@@ -204,6 +208,12 @@ fn limit_statement(statement: &mut Statement) -> Result<()> {
             Ddl::CreateQueue { columns, .. } => depth::limit(columns),
             Ddl::Type(statement) => statement.expressions_mut().try_for_each(depth::limit),
             Ddl::Standard(statement) => depth::limit(statement),
+            Ddl::Security(SecurityDdl::CreatePolicy { clauses, .. } | SecurityDdl::AlterPolicy { clauses, .. }) => {
+                depth::limit(&mut clauses.using).and(depth::limit(&mut clauses.check))
+            }
+            Ddl::View(ViewDdl::CreateMaterialized { view, .. }) => depth::limit(view),
+            Ddl::View(ViewDdl::Alter { change: ViewChange::Set(options), .. }) => depth::limit(options),
+            Ddl::Security(_) | Ddl::View(_) => Ok(()),
             Ddl::AlterSequence { .. } | Ddl::AlterIdentity { .. } | Ddl::AlterObject { .. } => Ok(()),
             Ddl::CreateRole { .. }
             | Ddl::CreateDatabase { .. }

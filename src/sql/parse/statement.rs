@@ -63,6 +63,8 @@ pub enum Ddl {
     Membership(Membership),
     Extension(super::ExtensionStatement),
     Type(Box<super::TypeStatement>),
+    Security(super::SecurityDdl),
+    View(super::ViewDdl),
     /// `restart` is `Some(None)` for a bare RESTART.
     AlterSequence {
         name: ObjectName,
@@ -140,6 +142,7 @@ pub enum ObjectKind {
     Queue,
     Sequence,
     View,
+    MaterializedView,
     Index,
 }
 
@@ -270,7 +273,12 @@ pub enum Command {
         tables: Vec<ObjectName>,
     },
     Lock(TableLock),
-    Unlisten,
+    Listen(String),
+    Unlisten(Option<String>),
+    Notify {
+        channel: String,
+        payload: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -97,7 +97,6 @@ fn lacking_syntax_is_refused_by_name_and_mistakes_stay_mistakes() {
     let recursive = "with recursive r (n) as (select 1)";
     for (text, name) in [
         ("create procedure p() language sql as $$ select 1 $$", "CREATE PROCEDURE"),
-        ("create view v as select 1 with check option", "WITH CHECK OPTION"),
         ("create table t of pair", "a typed table"),
         ("create table t (a int) using heap", "a table access method"),
         ("create index on t (a) tablespace fast", "TABLESPACE"),

@@ -146,6 +146,7 @@ impl Session {
         self.roll_back_writer();
         self.transaction.readers.clear();
         self.handle.notices.lock().clear();
+        self.handle.outgoing.lock().roll_back_to(0);
         self.handle.advisory_locks.lock().forget_try();
         if attempts == 1 {
             return Ok(());
@@ -183,7 +184,7 @@ impl Session {
         }
         self.begin_statement(&txn, access).await?;
         let mut pending = self.transaction.writer.is_some().then(|| self.pending.savepoint());
-        let mut restarts = 0;
+        let (mut restarts, notifications) = (0, self.handle.outgoing.lock().mark());
         loop {
             let step = self.run_once(work, access, &txn, &values, client).await;
             match step.map_err(|error| account_for(error, &txn)) {
@@ -199,6 +200,7 @@ impl Session {
                     restarts += u32::from(!txn.forgets_reads());
                     tokio::task::consume_budget().await;
                     pending.iter().for_each(|savepoint| self.pending.rollback_to(savepoint));
+                    self.handle.outgoing.lock().roll_back_to(notifications);
                     self.handle.advisory_locks.lock().forget_try();
                     Box::pin(txn.restart_statement()).await?;
                 }
@@ -258,6 +260,9 @@ impl Session {
         if commits_next && !self.pending.is_empty() {
             let session = Arc::new(self.context_with(with_present_privileges(txn, values.role), values));
             Box::pin(write::before_commit(&self.execution(txn, session))).await?;
+        }
+        if commits_next {
+            self.handle.outgoing.lock().write(txn, self.handle.database.id)?;
         }
         if let Some(request) = request {
             request.record(txn, &results)?;
@@ -394,6 +399,6 @@ fn catalog_outrun() -> Error {
     conflict
 }
 
-fn aborted() -> Error {
+pub fn aborted() -> Error {
     err!(SERIALIZATION_FAILURE, "the request was settled as failed, and did not take effect")
 }

@@ -1,6 +1,7 @@
 //! The statements that act on the session itself.
 
 use super::attempt::Work;
+use super::listen::ListenChange;
 use super::portal::no_cursor;
 use super::prepared::{Columns, Parsed};
 use super::results::{Results, text_columns};
@@ -97,7 +98,11 @@ impl Session {
             Command::Maintain { tag, tables, .. } => self.check_tables(tables).await.map(|()| *tag),
             Command::Lock(_) if alone => Err(outside_block("LOCK TABLE")),
             Command::Lock(lock) => self.perform(Work::Lock(lock), false, client).await.map(|_| "LOCK TABLE"),
-            Command::Unlisten => Ok("UNLISTEN"),
+            Command::Listen(channel) => self.change_listening(ListenChange::Listen(channel.clone())).map(|()| "LISTEN"),
+            Command::Unlisten(which) => {
+                self.change_listening(ListenChange::Unlisten(which.clone())).map(|()| "UNLISTEN")
+            }
+            Command::Notify { channel, payload } => self.handle.notify(channel, payload).map(|()| "NOTIFY"),
             _ => Err(err!(INTERNAL_ERROR, "a transaction command took the wrong path")),
         };
         Ok(CommandResult::Tag(Tag::plain(verb?)))
@@ -235,6 +240,7 @@ impl Session {
         self.portals.close_all();
         self.handle.settings.lock().discard();
         advisory::unlock_all(&self.handle).await;
+        self.change_listening(ListenChange::Unlisten(None))?;
         self.deallocate(None).map(|_| "DISCARD ALL")
     }
 

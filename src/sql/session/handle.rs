@@ -29,6 +29,9 @@ pub struct SessionHandle {
     pub sequence_values: Mutex<SequenceValues>,
     pub advisory_locks: Mutex<HeldLocks>,
     pub written: Mutex<super::analyze::Written>,
+    /// The notifications that its transaction will send.
+    pub outgoing: Mutex<crate::notify::Outgoing>,
+    pub inbox: Mutex<std::sync::Weak<crate::notify::Inbox>>,
     /// Waiting to be sent, each with its severity.
     pub notices: Mutex<Vec<(&'static str, Error)>>,
     pub cancelled: Arc<AtomicBool>,
@@ -97,6 +100,8 @@ impl SessionHandle {
             sequence_values: Mutex::default(),
             advisory_locks: Mutex::default(),
             written: Mutex::default(),
+            outgoing: Mutex::default(),
+            inbox: Mutex::default(),
             notices: Mutex::default(),
             cancelled: Arc::default(),
             termination: OnceLock::new(),

@@ -26,6 +26,7 @@ impl Host for SessionHandle {
                 settings.set(setting, text, local.is_true(), &context.session.catalog)?;
                 Ok(Value::text(settings.current().text(setting)))
             }
+            ("pg_notify", [channel, payload]) => self.notify_function(channel, payload),
             _ if arguments.iter().any(Value::is_null) => Ok(Value::Null),
             ("nextval" | "setval" | "currval", [Value::Int(sequence), rest @ ..]) => {
                 self.sequence_function(name, *sequence as Oid, rest, context).await.map(Value::Int)
@@ -64,6 +65,7 @@ impl Host for SessionHandle {
             (Some(("pg_catalog", "pg_proc")), _) => Ok(crate::functions::describe_functions()),
             (Some(("henge", "verify_indexes")), _) => crate::write::verify_indexes(context).await,
             (Some(("henge", "plan_entity_group")), _) => crate::ddl::plan_entity_group(arguments, context),
+            _ if name == "pg_listening_channels" => Ok(self.listening_channels()),
             (Some(("henge", "log")), _) => history::log(arguments, context).await,
             (_, Some(tables)) => tables.rows(name, context).await,
             (_, None) => Err(Error::unsupported(format!("{name} outside a server"))),

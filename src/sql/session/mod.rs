@@ -12,6 +12,7 @@ mod engine;
 mod handle;
 mod host;
 mod impatient;
+mod listen;
 mod metrics;
 mod named;
 mod portal;
@@ -66,6 +67,8 @@ pub struct Session {
     handle: Arc<SessionHandle>,
     transaction: Transaction,
     pending: PendingWork,
+    /// Set while it listens to any channel.
+    subscription: Option<crate::notify::Subscription>,
     statements: FxHashMap<String, Arc<PreparedStatement>>,
     portals: portal::Portals,
     request: Option<RequestId>,
@@ -96,6 +99,7 @@ impl Session {
             handle,
             transaction: Transaction::default(),
             pending: PendingWork::default(),
+            subscription: None,
             statements: FxHashMap::default(),
             portals: portal::Portals::default(),
             request: None,

@@ -1,6 +1,7 @@
 //! Parsed statements and their cached plans.
 
 use super::shape::Shape;
+use crate::bind::ROW_FILTER_SETTINGS;
 use crate::copy;
 use crate::functions::SessionContext;
 use crate::parse::{self, Command, CopyTarget, Query, Statement};
@@ -52,13 +53,23 @@ pub struct CachedPlan {
     role: Oid,
     search_path: Arc<[String]>,
     zone: Zone,
+    /// The values of [`ROW_FILTER_SETTINGS`], if one of its tables has row security.
+    row_filter_settings: Option<RowFilterSettings>,
+}
+
+type RowFilterSettings = [Option<String>; ROW_FILTER_SETTINGS.len()];
+
+fn row_filter_settings(context: &SessionContext) -> RowFilterSettings {
+    ROW_FILTER_SETTINGS.map(|name| context.settings.get(name))
 }
 
 impl CachedPlan {
     fn new(query: &Query, context: &SessionContext, declared: &[Option<DataType>]) -> Result<Arc<Self>> {
         let prepared = Arc::new(plan::prepare(query, context, declared)?);
         let signature = prepared.assumptions.as_ref().map(|it| it.signature(context, &[])).unwrap_or_default();
+        let mut tables = prepared.objects.iter().filter_map(|id| context.catalog.present().table(*id));
         Ok(Arc::new(Self {
+            row_filter_settings: tables.any(|table| table.row_security.enabled).then(|| row_filter_settings(context)),
             columns: prepared.columns.as_deref().map(Arc::from),
             prepared,
             variants: Mutex::default(),
@@ -74,6 +85,7 @@ impl CachedPlan {
     fn suits(&self, context: &SessionContext) -> bool {
         self.catalog.as_ptr() == Arc::as_ptr(&context.catalog)
             && self.role == context.role
+            && self.row_filter_settings.as_ref().is_none_or(|then| *then == row_filter_settings(context))
             && self.search_path == context.search_path
             && self.zone.name() == context.zone.name()
             && self.prepared.assumptions.as_ref().is_none_or(|it| it.hold(&context.statistics))

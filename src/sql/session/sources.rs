@@ -2,9 +2,10 @@
 
 use crate::functions::SessionContext;
 use crate::plan::{Operator, Plan, Prepared};
+use crate::system::relations::attributes;
 use crate::tree::Step;
 use henge_base::Oid;
-use henge_catalog::{Catalog, ColumnId, View};
+use henge_catalog::{Catalog, ColumnId, Privilege, View};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
@@ -15,6 +16,8 @@ pub struct Sources {
     was_superuser: bool,
     /// Pairs of a role and a relation that it could read. The roles are the statement's, and its views' owners.
     rights: Vec<(Oid, Oid)>,
+    /// Those of which it could read only some rows or columns, each with a digest of what decided which.
+    partial_rights: Vec<(Oid, Oid, u128)>,
     /// Each table, with its columns.
     tables: Vec<(Oid, Vec<ColumnId>)>,
     /// Each view, with its owner and a digest of its query.
@@ -27,7 +30,8 @@ impl Sources {
         let mut relations = BTreeSet::from_iter(plan.objects.iter().copied());
         if reads_logs(plan) {
             // Which logs is known only as it runs.
-            relations.extend(then.tables().map(|table| table.id).filter(|table| then.may_read(role, *table)));
+            let tables = then.tables().map(|table| table.id);
+            relations.extend(tables.filter(|table| then.has_any_column_privilege(role, *table, Privilege::Select)));
         }
 
         // What was dropped or redefined before the statement ran has been judged already.
@@ -39,7 +43,10 @@ impl Sources {
         Self {
             role,
             was_superuser: then.is_superuser(role),
-            rights: pairs.filter(|(role, relation)| then.may_read(*role, *relation)).collect(),
+            rights: pairs.clone().filter(|(role, relation)| then.may_read(*role, *relation)).collect(),
+            partial_rights: pairs
+                .filter_map(|(role, relation)| Some((role, relation, partial_right(standing, role, relation)?)))
+                .collect(),
             tables: tables.map(|table| (table.id, table.visible_columns().iter().map(|it| it.id).collect())).collect(),
             views: views.iter().map(|view| (view.id, outline(view))).collect(),
         }
@@ -53,13 +60,30 @@ impl Sources {
             now.table(*table).is_some_and(|table| columns.iter().all(|id| table.columns.iter().any(|it| it.id == *id)))
         };
         self.rights.iter().all(|(role, relation)| now.may_read(*role, *relation))
+            && self.partial_rights.iter().all(|(role, relation, then)| {
+                now.may_read(*role, *relation) || partial_right(now, *role, *relation) == Some(*then)
+            })
             && self.tables.iter().all(keeps_columns)
             && self.views.iter().all(|(id, then)| now.view(*id).is_some_and(|view| outline(view) == *then))
     }
 }
 
+/// `None` if the role may read all of the relation, or none of it.
+fn partial_right(catalog: &Catalog, role: Oid, id: Oid) -> Option<u128> {
+    if catalog.may_read(role, id) || !catalog.has_any_column_privilege(role, id, Privilege::Select) {
+        return None;
+    }
+    let relation = catalog.relation(id)?;
+    let numbers = attributes(relation).into_iter().map(|attribute| attribute.number);
+    let columns = Vec::from_iter(numbers.filter(|it| catalog.has_column_privilege(role, id, *it, Privilege::Select)));
+    let policies = catalog.is_bound_by_policies(role, id).then(|| catalog.policies_for(role, id, Privilege::Select));
+    let uses_schema = catalog.has_privilege(role, relation.schema(), Privilege::Usage);
+    Some(xxhash_rust::xxh3::xxh3_128(format!("{:?}", (columns, policies, uses_schema)).as_bytes()))
+}
+
 fn outline(view: &View) -> (Oid, u128) {
-    (view.owner, xxhash_rust::xxh3::xxh3_128(view.query.as_bytes()))
+    let seed = u64::from(view.options.invoker == Some(true));
+    (view.owner, xxhash_rust::xxh3::xxh3_128_with_seed(view.query.as_bytes(), seed))
 }
 
 fn reads_logs(plan: &Prepared) -> bool {

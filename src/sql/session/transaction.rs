@@ -50,6 +50,9 @@ pub struct Transaction {
     /// Whether a statement has written or locked rows.
     pub wrote: bool,
     pub first_attempt: Option<TxnId>,
+    pub listen_changes: Vec<super::listen::ListenChange>,
+    /// Whether notifications of its own have been committed.
+    pub has_notified: bool,
     savepoints: Vec<Savepoint>,
     /// Why the server rolled the block back between statements.
     pub abandoned: Option<Error>,
@@ -63,6 +66,8 @@ struct Savepoint {
     settings: Option<Uncommitted>,
     was_read_only: bool,
     portals_made: u64,
+    listen_changes: usize,
+    notifications: usize,
 }
 
 /// What a statement asks of its transaction.
@@ -237,11 +242,30 @@ impl Session {
     pub(super) async fn commit(&mut self, client: &mut dyn Client) -> Result<()> {
         let outcome = match self.transaction.abandoned.take() {
             Some(reason) => Err(reason),
-            None if self.transaction.writer.is_some() => Box::pin(self.commit_block(client)).await,
-            None => Ok(()),
+            None if self.transaction.listen_changes.is_empty() => self.commit_work(client).await,
+            None => Box::pin(self.commit_listening(client)).await,
         };
+        let has_notified = self.transaction.has_notified;
         self.finish(outcome.is_ok()).await;
+        if self.subscription.is_some() {
+            Box::pin(self.hear_notifications(has_notified, client)).await;
+        }
         outcome
+    }
+
+    /// Commits the transaction's writes and notifications.
+    pub(super) async fn commit_work(&mut self, client: &mut dyn Client) -> Result<()> {
+        if self.transaction.writer.is_some() {
+            Box::pin(self.commit_block(client)).await
+        } else if self.will_notify() {
+            Box::pin(self.send_notifications()).await
+        } else {
+            Ok(())
+        }
+    }
+
+    fn will_notify(&self) -> bool {
+        !self.handle.outgoing.lock().is_empty()
     }
 
     async fn commit_block(&mut self, client: &mut dyn Client) -> Result<()> {
@@ -250,7 +274,7 @@ impl Session {
             self.handle.interruptible(self.deadline, self.inherit_stale_reads()).await?;
         }
         self.hold_cursors().await?;
-        if !self.pending.is_empty() || self.request.is_some() {
+        if !self.pending.is_empty() || self.request.is_some() || self.will_notify() {
             self.perform(Work::Finish, false, client).await?;
         }
         loop {
@@ -277,6 +301,7 @@ impl Session {
             return Err(reason);
         }
         writer.commit().await?;
+        self.transaction.has_notified = !std::mem::take(&mut *self.handle.outgoing.lock()).is_empty();
         self.transaction.writer = None;
         std::mem::take(&mut self.pending).after_commit(&self.handle.engine.0.deliverer);
         Ok(())
@@ -293,6 +318,7 @@ impl Session {
     pub(super) async fn finish(&mut self, committed: bool) {
         self.roll_back_writer();
         self.transaction = Transaction { started_micros: self.statement_micros, ..Transaction::default() };
+        *self.handle.outgoing.lock() = Default::default();
         self.handle.settings.lock().end_transaction(committed);
         self.portals.end_transaction(committed);
         self.release_transaction_locks().await;
@@ -340,6 +366,8 @@ impl Session {
             settings: self.handle.settings.lock().uncommitted.clone(),
             was_read_only,
             portals_made: self.portals.made,
+            listen_changes: self.transaction.listen_changes.len(),
+            notifications: self.handle.outgoing.lock().mark(),
         });
         Ok(())
     }
@@ -373,6 +401,8 @@ impl Session {
         }
         self.handle.settings.lock().uncommitted = savepoint.settings.clone();
         self.portals.close_made_after(savepoint.portals_made);
+        self.transaction.listen_changes.truncate(savepoint.listen_changes);
+        self.handle.outgoing.lock().roll_back_to(savepoint.notifications);
         self.transaction.block = Block::Explicit;
         Ok(())
     }

@@ -239,15 +239,21 @@ pub fn all_grants(object: &Object) -> Vec<Grant> {
     let kept =
         Privilege::all_for(object).iter().filter(|privilege| !grants.contains(&Grant::renunciation(**privilege)));
     let own = kept.map(|privilege| Grant::plain(owner, *privilege));
-    let granted = grants.iter().copied().filter(|grant| grant.grantee != owner && !grant.is_renunciation());
+    let granted =
+        grants.iter().copied().filter(|it| it.grantee != owner && !it.is_renunciation() && it.column.is_none());
     own.chain(granted).map(|grant| Grant { grantor: grant.grantor.or(Some(owner)), ..grant }).collect()
 }
 
 /// Items such as `ann=rw/henge`, or NULL if nothing was granted.
 pub fn access_list(context: &SessionContext, oid: Oid) -> Value {
-    let object = context.catalog.object(oid).filter(|object| object.access().is_some_and(|it| !it.1.is_empty()));
-    let Some(object) = object else { return Value::Null };
-    let (grants, mut letters) = (all_grants(object), BTreeMap::<_, String>::new());
+    let has_grants = |grants: &[Grant]| grants.iter().any(|grant| grant.column.is_none());
+    let object = context.catalog.object(oid).filter(|object| object.access().is_some_and(|it| has_grants(it.1)));
+    object.map_or(Value::Null, |object| access_text(context, &all_grants(object)))
+}
+
+/// Grants whose grantors are filled in, as an array of `grantee=privileges/grantor`.
+pub fn access_text(context: &SessionContext, grants: &[Grant]) -> Value {
+    let mut letters = BTreeMap::<_, String>::new();
     for (privilege, letter, _) in PRIVILEGES {
         for grant in grants.iter().filter(|grant| grant.privilege == privilege) {
             let held = letters.entry((grant.grantee, grant.grantor.unwrap_or(PUBLIC))).or_default();

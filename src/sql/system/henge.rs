@@ -25,6 +25,7 @@ fn table(context: &SessionContext, relation: Relation) -> Option<Row> {
         Relation::Table(table) => match table.kind {
             TableKind::Queue { .. } => ("queue", Some(table)),
             TableKind::Undeliverable { .. } => ("undeliverable", Some(table)),
+            TableKind::Plain if table.materialized.is_some() => ("materialized view", Some(table)),
             TableKind::Plain => (if table.root.is_some() { "child" } else { "root" }, Some(table)),
         },
         Relation::View(_) => ("view", None),

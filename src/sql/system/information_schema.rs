@@ -8,7 +8,9 @@ use super::relations::{self, Attribute, constrained_columns, database_name, refe
 use super::{Row, Tables, row};
 use crate::context::SessionContext;
 use henge_base::Oid;
-use henge_catalog::{BOOTSTRAP_ROLE, Constraint, ConstraintKind, Identity, PUBLIC, Privilege, Relation, Table};
+use henge_catalog::{
+    BOOTSTRAP_ROLE, CheckOption, Constraint, ConstraintKind, Grant, Identity, PUBLIC, Privilege, Relation, Table,
+};
 use henge_value::{Base, DataType};
 use std::sync::Arc;
 
@@ -40,23 +42,35 @@ pub fn declare(tables: &mut Tables) {
         |context| {
             Vec::from_iter(tables_and_views(context).map(|relation| {
                 let is_table = matches!(relation, Relation::Table(_));
-                about(context, relation, row![if is_table { "BASE TABLE" } else { "VIEW" }, yes_or_no(is_table)])
+                about(
+                    context,
+                    relation,
+                    row![
+                        if is_table { "BASE TABLE" } else { "VIEW" },
+                        yes_or_no(writable_columns(context, relation).contains(&true))
+                    ],
+                )
             }))
         },
     );
     tables.add("columns", COLUMNS, |context| {
         let of = |relation| {
-            relations::attributes(relation).into_iter().map(move |it| about(context, relation, column(context, &it)))
+            let columns = relations::attributes(relation).into_iter().zip(writable_columns(context, relation));
+            columns.map(move |(it, is_writable)| {
+                about(context, relation, [column(context, &it), row![yes_or_no(is_writable)]].concat())
+            })
         };
         tables_and_views(context).flat_map(of).collect()
     });
-    let columns = named!("table"; "view_definition varchar, check_option varchar=NONE, is_updatable varchar=NO, \
-        is_insertable_into varchar=NO");
+    let columns = named!("table"; "view_definition varchar, check_option varchar, is_updatable varchar, \
+        is_insertable_into varchar");
     tables.add("views", columns, |context| {
-        let query = |relation: Relation| context.catalog.view(relation.id()).map(|view| format!(" {};", view.query));
-        tables_and_views(context)
-            .filter_map(|relation| Some(about(context, relation, row![query(relation)?])))
-            .collect()
+        Vec::from_iter(tables_and_views(context).filter_map(|relation| {
+            let view = context.catalog.view(relation.id())?;
+            let check = view.options.check.map_or("none", CheckOption::name).to_uppercase();
+            let is_writable = yes_or_no(writable_columns(context, relation).contains(&true));
+            Some(about(context, relation, row![format!(" {};", view.query), check, is_writable, is_writable]))
+        }))
     });
     let columns = named!("sequence"; "data_type varchar, start_value varchar, minimum_value varchar, \
         maximum_value varchar, increment varchar, cycle_option varchar");
@@ -74,6 +88,10 @@ pub fn declare(tables: &mut Tables) {
     let columns = named!("table"; "grantor name, grantee name, privilege_type varchar, is_grantable varchar");
     tables.add("table_privileges", columns, privileges);
     tables.add("role_table_grants", columns, privileges);
+    let columns =
+        named!("table"; "grantor name, grantee name, privilege_type varchar, is_grantable varchar, column_name name");
+    tables.add("column_privileges", columns, column_privileges);
+    tables.add("role_column_grants", columns, column_privileges);
     tables.add("routines", named!("routine"; "specific_name name, routine_type varchar, data_type varchar"), |_| {
         Vec::new()
     });
@@ -130,12 +148,26 @@ fn yes_or_no(holds: bool) -> &'static str {
 fn is_accessible(context: &SessionContext, id: Oid) -> bool {
     let privileges = context.catalog.object(id).map(Privilege::all_for).unwrap_or_default();
     context.catalog.owns(context.role, id)
-        || privileges.iter().any(|privilege| context.catalog.has_privilege(context.role, id, *privilege))
+        || privileges.iter().any(|privilege| context.catalog.has_any_column_privilege(context.role, id, *privilege))
 }
 
 fn tables_and_views(context: &SessionContext) -> impl Iterator<Item = Relation<'_>> {
-    let relations = relations::relations(context).filter(|it| matches!(it, Relation::Table(_) | Relation::View(_)));
+    // The standard has no materialized views.
+    let relations = relations::relations(context).filter(|relation| match relation {
+        Relation::Table(table) => table.materialized.is_none(),
+        other => matches!(other, Relation::View(_)),
+    });
     relations.filter(|relation| is_accessible(context, relation.id()))
+}
+
+/// For each of the relation's columns, whether it can be written.
+fn writable_columns(context: &SessionContext, relation: Relation) -> Vec<bool> {
+    match relation {
+        Relation::View(view) => {
+            crate::bind::writable_columns(view, context).unwrap_or_else(|_| vec![false; view.columns.len()])
+        }
+        _ => vec![true; relations::attributes(relation).len()],
+    }
 }
 
 fn qualified(context: &SessionContext, schema: Oid, name: &str, rest: Row) -> Row {
@@ -217,22 +249,43 @@ fn column(context: &SessionContext, attribute: &Attribute) -> Row {
         identity.map(|identity| if identity == Identity::Always { "ALWAYS" } else { "BY DEFAULT" }),
         if generated.is_some() { "ALWAYS" } else { "NEVER" },
         generated,
-        yes_or_no(attribute.column.is_some()),
     ];
     [shape, domain_name, full_name(context, domain.map_or(data_type, |it| it.base)), rest].concat()
 }
 
+/// `None` unless the role is a party to the grant.
+fn grant_row(context: &SessionContext, relation: Relation, grant: Grant) -> Option<Row> {
+    let (grantor, is_public) = (grant.grantor.unwrap_or(PUBLIC), grant.grantee == PUBLIC);
+    let is_party = [grantor, grant.grantee].iter().any(|role| context.catalog.has_privileges_of(context.role, *role));
+
+    let grantee = if is_public { "PUBLIC" } else { role_name(context, grant.grantee) };
+    let keyword = PRIVILEGES.iter().find(|known| known.0 == grant.privilege).map(|known| known.2);
+    let may_grant = yes_or_no(grant.grantable || grant.grantee == relations::owner(relation));
+    (is_public || is_party)
+        .then(|| about(context, relation, row![role_name(context, grantor), grantee, keyword, may_grant]))
+}
+
+fn whole_grants(context: &SessionContext, relation: Relation) -> Vec<Grant> {
+    context.catalog.object(relation.id()).map(all_grants).unwrap_or_default()
+}
+
 fn privileges(context: &SessionContext) -> Vec<Row> {
-    let (catalog, mut rows) = (&context.catalog, Vec::new());
+    let of =
+        |relation| whole_grants(context, relation).into_iter().filter_map(move |it| grant_row(context, relation, it));
+    tables_and_views(context).flat_map(of).collect()
+}
+
+/// A grant on a whole relation is listed for each of its columns.
+fn column_privileges(context: &SessionContext) -> Vec<Row> {
+    let mut rows = Vec::new();
     for relation in tables_and_views(context) {
-        for grant in catalog.object(relation.id()).map(all_grants).unwrap_or_default() {
-            let (grantor, is_public) = (grant.grantor.unwrap_or(PUBLIC), grant.grantee == PUBLIC);
-            if is_public || [grantor, grant.grantee].iter().any(|role| catalog.has_privileges_of(context.role, *role)) {
-                let grantee = if is_public { "PUBLIC" } else { role_name(context, grant.grantee) };
-                let keyword = PRIVILEGES.iter().find(|known| known.0 == grant.privilege).map(|known| known.2);
-                let may_grant = yes_or_no(grant.grantable || grant.grantee == relations::owner(relation));
-                rows.push(about(context, relation, row![role_name(context, grantor), grantee, keyword, may_grant]));
-            }
+        let mut whole = whole_grants(context, relation);
+        whole.retain(|grant| Privilege::OF_COLUMNS.contains(&grant.privilege));
+        for column in relations::attributes(relation) {
+            let mut own = super::pg_security::column_grants(context, relation.id(), column.number);
+            own.retain(|grant| !whole.contains(&Grant { column: None, ..*grant }));
+            let listed = whole.iter().chain(&own).filter_map(|grant| grant_row(context, relation, *grant));
+            rows.extend(listed.map(|row| [row, row![column.name]].concat()));
         }
     }
     rows

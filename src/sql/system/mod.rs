@@ -12,6 +12,7 @@ mod pg_empty;
 mod pg_extensions;
 pub(crate) mod pg_objects;
 mod pg_relations;
+mod pg_security;
 mod pg_sequences;
 mod pg_stats;
 pub(crate) mod pg_types;
@@ -133,6 +134,7 @@ static TABLES: LazyLock<Vec<VirtualTable>> = LazyLock::new(|| {
     pg_objects::declare(&mut tables);
     pg_types::declare(&mut tables);
     pg_extensions::declare(&mut tables);
+    pg_security::declare(&mut tables);
     pg_empty::declare(&mut tables);
     pg_stats::declare(&mut tables);
     tables.declare("pg_stat_activity", ACTIVITY);

@@ -30,8 +30,8 @@ const DATABASE: &str = "oid oid, datname name, datdba oid, encoding int4=6, datl
     datctype text=C.UTF-8, daticulocale text=, datcollversion text=, datacl text[]";
 const ROLE: &str = "rolname name, rolsuper bool, rolinherit bool, rolcreaterole bool, rolcreatedb bool, \
     rolcanlogin bool, rolreplication bool=f, rolconnlimit int4=-1, rolpassword text=********, \
-    rolvaliduntil timestamptz, rolbypassrls bool=f, rolconfig text[], oid oid";
-const USER: &str = "usename name, usesysid oid, usecreatedb bool, usesuper bool, userepl bool=f, usebypassrls bool=f, \
+    rolvaliduntil timestamptz, rolbypassrls bool, rolconfig text[], oid oid";
+const USER: &str = "usename name, usesysid oid, usecreatedb bool, usesuper bool, userepl bool=f, usebypassrls bool, \
     passwd text=********, valuntil timestamptz, useconfig text[]";
 
 pub(super) fn declare(tables: &mut Tables) {
@@ -53,6 +53,7 @@ pub(super) fn declare(tables: &mut Tables) {
                 it.create_database,
                 it.login,
                 expiry(it),
+                it.superuser || it.bypass_row_security,
                 setting_list(&it.settings),
                 it.id
             ]
@@ -67,6 +68,7 @@ pub(super) fn declare(tables: &mut Tables) {
                     user.id,
                     user.create_database,
                     user.superuser,
+                    user.superuser || user.bypass_row_security,
                     expiry(user),
                     setting_list(&user.settings)
                 ]

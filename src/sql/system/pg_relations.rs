@@ -17,13 +17,13 @@ pub const PG_CONSTRAINT: Oid = 2606;
 const CLASS: &str = "oid oid, relname name, relnamespace oid, reltype oid, reloftype oid=0, relowner oid, relam oid, \
     relfilenode oid=0, reltablespace oid=0, relpages int4, reltuples float4, relallvisible int4=0, \
     reltoastrelid oid=0, relhasindex bool, relisshared bool=f, relpersistence char, relkind char, relnatts int2, \
-    relchecks int2, relhasrules bool=f, relhastriggers bool, relhassubclass bool=f, relrowsecurity bool=f, \
-    relforcerowsecurity bool=f, relispopulated bool=t, relreplident char=d, relispartition bool=f, relacl text[], \
+    relchecks int2, relhasrules bool=f, relhastriggers bool, relhassubclass bool=f, relrowsecurity bool, \
+    relforcerowsecurity bool, relispopulated bool, relreplident char=d, relispartition bool=f, relacl text[], \
     reloptions text[], relpartbound text=";
 const ATTRIBUTE: &str = "attrelid oid, attname name, atttypid oid, attstattarget int4=-1, attlen int2, attnum int2, \
     attndims int4, atttypmod int4, attstorage char, attcompression char='', attnotnull bool, atthasdef bool, \
     atthasmissing bool, attidentity char, attgenerated char, attisdropped bool=f, attislocal bool=t, \
-    attinhcount int4=0, attcollation oid, attacl text[]=, attoptions text[]=, attfdwoptions text[]=";
+    attinhcount int4=0, attcollation oid, attacl text[], attoptions text[]=, attfdwoptions text[]=";
 const INDEX: &str = "indexrelid oid, indrelid oid, indnatts int2, indnkeyatts int2, indisunique bool, \
     indnullsnotdistinct bool, indisprimary bool, indisexclusion bool=f, indimmediate bool=t, indisclustered bool=f, \
     indisvalid bool, indisready bool=t, indislive bool=t, indisreplident bool=f, indkey int2vector, \
@@ -40,7 +40,7 @@ pub fn declare(tables: &mut Tables) {
     tables.add_fixed(PG_CLASS, "pg_class", CLASS, |context| classes(context).map(|it| class(context, &it)).collect());
     tables.add_fixed(1249, "pg_attribute", ATTRIBUTE, |context| {
         classes(context)
-            .flat_map(|class| class.attributes.into_iter().map(move |it| attribute(class.oid, &it)))
+            .flat_map(|class| class.attributes.into_iter().map(move |it| attribute(context, class.oid, &it)))
             .collect()
     });
     tables.add_fixed(2604, "pg_attrdef", "oid oid, adrelid oid, adnum int2, adbin text", defaults);
@@ -61,11 +61,11 @@ pub fn declare(tables: &mut Tables) {
 
 fn declare_views(tables: &mut Tables) {
     let columns = "schemaname name, tablename name, tableowner name, tablespace name=, hasindexes bool, \
-        hasrules bool=f, hastriggers bool, rowsecurity bool=f";
+        hasrules bool=f, hastriggers bool, rowsecurity bool";
     tables.add("pg_tables", columns, |context| {
-        Vec::from_iter(relations::tables(context).map(|table| {
+        Vec::from_iter(relations::tables(context).filter(|table| table.materialized.is_none()).map(|table| {
             let (schema, owner) = (context.catalog.schema_name(table.schema), role_name(context, table.owner));
-            row![schema, &table.name, owner, has_index(table), has_foreign_keys(table)]
+            row![schema, &table.name, owner, has_index(table), has_foreign_keys(table), table.row_security.enabled]
         }))
     });
     tables.add("pg_views", "schemaname name, viewname name, viewowner name, definition text", |context| {
@@ -110,7 +110,7 @@ fn is_unlogged(context: &SessionContext, class: &Class) -> bool {
 
 fn class(context: &SessionContext, class: &Class) -> Row {
     let (kind, method, table, index) = match class.relation {
-        Some(Relation::Table(table)) => ("r", HEAP, Some(table), None),
+        Some(Relation::Table(table)) => (if table.materialized.is_some() { "m" } else { "r" }, HEAP, Some(table), None),
         Some(Relation::Index(table, id)) => {
             ("i", if IndexView::of(table, id).is_repeated() { GIN } else { BTREE }, None, table.index(id))
         }
@@ -119,6 +119,8 @@ fn class(context: &SessionContext, class: &Class) -> Row {
         None if class.schema == PG_CATALOG => ("r", HEAP, None, None),
         Some(Relation::View(_)) | None => ("v", 0, None, None),
     };
+    let mut options = context.catalog.view(class.oid).map(|view| view.options.settings()).unwrap_or_default();
+    options.extend(index.filter(|index| index.eventual).map(|_| "consistency=eventual".to_owned()));
     let constraints = table.into_iter().flat_map(|table| &table.constraints);
     let (pages, rows) = super::pg_stats::size(context, table);
     row![
@@ -136,14 +138,18 @@ fn class(context: &SessionContext, class: &Class) -> Row {
         class.attributes.len() as i64,
         constraints.filter(|constraint| matches!(constraint.kind, ConstraintKind::Check { .. })).count() as i64,
         table.is_some_and(has_foreign_keys),
+        table.is_some_and(|table| table.row_security.enabled),
+        table.is_some_and(|table| table.row_security.forced),
+        table.and_then(|table| table.materialized.as_ref()).is_none_or(|view| view.populated),
         class.relation.map(|_| access_list(context, class.oid)),
-        index.filter(|index| index.eventual).map(|_| Value::array(["consistency=eventual".into()])),
+        (!options.is_empty()).then(|| Value::array(options.into_iter().map(Value::from))),
     ]
 }
 
-fn attribute(relation: Oid, attribute: &Attribute) -> Row {
+fn attribute(context: &SessionContext, relation: Oid, attribute: &Attribute) -> Row {
     let Attribute { number, name, data_type, column } = *attribute;
     let identity = column.and_then(|column| column.identity);
+    let grants = super::pg_security::column_grants(context, relation, number);
     let is_generated = column.is_some_and(|column| column.generated.is_some());
     row![
         relation,
@@ -160,6 +166,7 @@ fn attribute(relation: Oid, attribute: &Attribute) -> Row {
         identity.map_or("", |identity| if identity == Identity::Always { "a" } else { "d" }),
         if is_generated { "s" } else { "" },
         collation_of(data_type),
+        (!grants.is_empty()).then(|| definitions::access_text(context, &grants)),
     ]
 }
 

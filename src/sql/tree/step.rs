@@ -4,7 +4,7 @@ use super::{ColumnRef, Expr, TableRules};
 use crate::functions::{Aggregate, SetFunction};
 use crate::system::VirtualTable;
 
-use henge_base::Oid;
+use henge_base::{Error, Oid};
 use henge_catalog::Table;
 use henge_value::KeyOrder;
 use serde::{Deserialize, Serialize};
@@ -191,6 +191,28 @@ pub struct Write {
     pub action: Action,
     pub columns: Vec<ColumnRef>,
     pub returning: bool,
+    pub checks: Vec<RowCheck>,
+}
+
+/// A condition that a policy or a view sets on a row, which it sees as `Write::columns`.
+#[derive(Clone)]
+pub struct RowCheck {
+    pub stage: CheckedRow,
+    pub condition: Expr,
+    /// The statement's error, unless the condition is true.
+    pub error: Error,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CheckedRow {
+    /// Before it is inserted, and before any conflict is looked for.
+    Proposed,
+    /// The row in the way, before ON CONFLICT updates it.
+    Conflicting,
+    /// Before it replaces another.
+    Updated,
+    /// Once it has been inserted or updated, and has passed the table's constraints.
+    Written,
 }
 
 #[derive(Clone)]
@@ -256,16 +278,20 @@ macro_rules! expressions {
                         }
                     }
                 }
-                Self::Write(write) => match &$($mutable)? write.action {
-                    Action::Insert(None) => {}
-                    Action::Insert(Some(OnConflict { assignments, filter, .. })) => {
-                        all.extend(assignments.$iter().map(|(_, expr)| expr).chain(filter));
+                Self::Write(write) => {
+                    let Write { action, checks, .. } = &$($mutable)? **write;
+                    all.extend(checks.$iter().map(|RowCheck { condition, .. }| condition));
+                    match action {
+                        Action::Insert(None) => {}
+                        Action::Insert(Some(OnConflict { assignments, filter, .. })) => {
+                            all.extend(assignments.$iter().map(|(_, expr)| expr).chain(filter));
+                        }
+                        Action::Update { old, assignments } => {
+                            all.extend(assignments.$iter().map(|(_, expr)| expr).chain(old));
+                        }
+                        Action::Delete { old } => all.extend(old),
                     }
-                    Action::Update { old, assignments } => {
-                        all.extend(assignments.$iter().map(|(_, expr)| expr).chain(old));
-                    }
-                    Action::Delete { old } => all.extend(old),
-                },
+                }
             }
             all
         }

@@ -2,6 +2,7 @@
 
 mod exposure;
 mod privileges;
+mod row_security;
 
 use crate::harness::{Cluster, Output, command, eventually, henge, run};
 use std::io::Write;

@@ -15,7 +15,7 @@ use crate::reading::{catalog_change_times, find_group, find_table, reader};
 use henge_base::{Oid, Result, Timestamp, err};
 use henge_catalog::{Catalog, Privilege, Table, TxnCatalog};
 use henge_entity::{Db, LogEntry, Txn};
-use henge_sql::history::{ChangeDecoder, RowChange};
+use henge_sql::history::{ChangeDecoder, RowChange, StoredChange, Viewer};
 use henge_sql::{Session, functions};
 use henge_storage::GroupKey;
 use std::sync::Arc;
@@ -83,10 +83,10 @@ impl Subject {
     }
 
     /// A dropped table passes, since its feed must go on until it has told of the drop.
-    fn check_privileges(&self, now: &Catalog) -> Result<()> {
+    fn check_privileges(&self, now: &Catalog, viewer: &mut Viewer) -> Result<()> {
         now.check_privilege(self.role, self.database, Privilege::Connect)?;
         match self.table {
-            Some(table) if !self.is_dropped(now) => now.check_reading(self.role, table),
+            Some(table) if !self.is_dropped(now) => viewer.check_following(table),
             _ => Ok(()),
         }
     }
@@ -106,7 +106,7 @@ pub async fn follow(
     let first = reader(db).await?;
     let subject =
         Subject::new(db, &request, &functions::SessionContext { catalog: first.catalog(), ..session.context() })?;
-    subject.check_privileges(&first.catalog())?;
+    subject.check_privileges(&first.catalog(), &mut viewer_of(&session, &first))?;
     let now = Cursor::after(first.read_timestamp().await?);
     let mut cursor = if request.cursor.is_empty() { now } else { Cursor::parse(&request.cursor)? };
     drop(first);
@@ -116,9 +116,10 @@ pub async fn follow(
         server.engine()?;
         session.termination().map_or(Ok(()), Err)?;
         let txn = reader(db).await?;
-        subject.check_privileges(&txn.catalog())?;
+        let mut viewer = viewer_of(&session, &txn);
+        subject.check_privileges(&txn.catalog(), &mut viewer)?;
         let (entries, through) = txn.changes(cursor.time.just_before()).await?;
-        let page = Page::send(&txn, &subject, &sender, cursor, &entries, through);
+        let page = Page::send(&txn, &subject, viewer, &sender, cursor, &entries, through);
         let (has_sent, is_caught_up) = (page.await?, through >= txn.read_timestamp().await?);
         if is_caught_up && subject.is_dropped(&txn.catalog()) {
             return Err(err!(UNDEFINED_TABLE, "the table has been dropped"));
@@ -135,9 +136,18 @@ pub async fn follow(
     }
 }
 
+/// Policies are judged as in a statement that began now.
+fn viewer_of(session: &Session, txn: &Txn) -> Viewer {
+    let (catalog, now) = (txn.catalog(), txn.db().env().wall_micros());
+    let context =
+        functions::SessionContext { catalog, transaction_micros: now, statement_micros: now, ..session.context() };
+    Viewer::new(Arc::new(context))
+}
+
 /// Numbers every change of a stretch of time, and sends those that are new and of interest.
 struct Page<'a> {
     subject: &'a Subject,
+    viewer: Viewer,
     sender: &'a Sender<WatchEvent>,
     /// The catalog of now, and that of the last change.
     now: Arc<Catalog>,
@@ -152,6 +162,7 @@ impl<'a> Page<'a> {
     async fn send(
         txn: &Txn,
         subject: &'a Subject,
+        viewer: Viewer,
         sender: &'a Sender<WatchEvent>,
         start: Cursor,
         mut entries: &[LogEntry],
@@ -159,7 +170,7 @@ impl<'a> Page<'a> {
     ) -> Result<bool> {
         let then = tables::catalog_at(txn, start.time.just_before()).await?;
         let cursor = Cursor { sent: 0, ..start };
-        let mut page = Self { subject, sender, now: txn.catalog(), then, start, cursor, has_sent: false };
+        let mut page = Self { subject, viewer, sender, now: txn.catalog(), then, start, cursor, has_sent: false };
         for time in catalog_change_times(txn, start.time, through).await? {
             let earlier;
             (earlier, entries) = entries.split_at(entries.partition_point(|entry| entry.committed_at < time));
@@ -177,10 +188,13 @@ impl<'a> Page<'a> {
             // A dropped table has no grants left, yet whoever could read it must hear that it is gone. That gives
             // away only its definition, which `pg_catalog` showed to every role.
             let (table, catalog) = difference.latest();
-            let was_readable = now.table(table.id).is_none() && catalog.may_read(role, table.id);
-            let is_included = self.subject.includes(table, catalog) && (was_readable || now.may_read(role, table.id));
+            let was_readable = now.table(table.id).is_none()
+                && catalog.has_privilege(role, table.schema, Privilege::Usage)
+                && catalog.has_any_column_privilege(role, table.id, Privilege::Select);
+            let is_included =
+                self.subject.includes(table, catalog) && (was_readable || self.viewer.may_follow(table.id)?);
             if self.advance(time) && is_included {
-                let change = difference.describe(time, &now.shown_columns(role, table.id))?;
+                let change = difference.describe(time, &self.viewer.shown_columns(table.id))?;
                 // It rides on a mark, which consumers that know no such changes already understand.
                 let mark = self.cursor.event(Kind::Resolved(time.unix_micros() as i64 - 1));
                 self.send_event(WatchEvent { table_change: Some(change), ..mark }).await?;
@@ -193,7 +207,7 @@ impl<'a> Page<'a> {
         let decoder = ChangeDecoder::new(&self.then);
         // An adopted row that moves keeps its key. Its deletion from one group must come before its insertion in the
         // other, or a consumer would end up without it.
-        let goes_first = |change: &RowChange| change.table.is_adopted() && change.new.is_none();
+        let goes_first = |change: &StoredChange| change.table.is_adopted() && change.is_deletion();
         let has_adopted = self.then.tables().any(|table| table.is_adopted());
         for together in entries.chunk_by(|left, right| left.committed_at == right.committed_at) {
             if has_adopted && together.len() > 1 {
@@ -210,15 +224,15 @@ impl<'a> Page<'a> {
         &mut self,
         decoder: &ChangeDecoder,
         entries: &[LogEntry],
-        is_due: impl Fn(&RowChange) -> bool,
+        is_due: impl Fn(&StoredChange) -> bool,
     ) -> Result<()> {
         for entry in entries {
-            for change in decoder.decode(entry, &self.now, self.subject.role, &*self.then.clone())? {
+            for change in decoder.decode(entry)? {
                 if is_due(&change)
                     && self.advance(entry.committed_at)
                     && self.subject.includes_group(&entry.group)
                     && self.subject.includes(&change.table, &self.then)
-                    && self.now.may_read(self.subject.role, change.table.id)
+                    && let Some(change) = self.viewer.see(change, &*self.then)?
                 {
                     self.send_event(self.cursor.event(Kind::Change(describe(change, entry, &self.then)))).await?;
                 }

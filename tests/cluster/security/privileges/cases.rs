@@ -49,7 +49,39 @@ const fn case(name: &'static str, before: &'static str, change: &'static str, ke
 const READER_OWNS_THE_TABLE: &str =
     "REVOKE SELECT ON vault.account FROM $team; ALTER TABLE vault.account OWNER TO $reader";
 
+const POLICY_HIDES_THE_SECRET: &str =
+    "ALTER TABLE vault.account ENABLE ROW LEVEL SECURITY; CREATE POLICY open ON vault.account USING (pin = 'none')";
+
 pub const CASES: &[Case] = &[
+    case("a policy from the start", POLICY_HIDES_THE_SECRET, "", &[View, Membership, Login]),
+    case("a policy added", "", POLICY_HIDES_THE_SECRET, &[View, Membership, Login]),
+    case(
+        "a policy narrowed",
+        "ALTER TABLE vault.account ENABLE ROW LEVEL SECURITY; CREATE POLICY open ON vault.account USING (true)",
+        "ALTER POLICY open ON vault.account USING (pin = 'none')",
+        &[View, Membership, Login],
+    ),
+    case(
+        "policies bypassed",
+        "ALTER ROLE $reader BYPASSRLS; ALTER ROLE $team BYPASSRLS",
+        POLICY_HIDES_THE_SECRET,
+        &[Table, View, Membership, Login],
+    ),
+    case("a view's owner bound", "", "ALTER TABLE vault.ledger ENABLE ROW LEVEL SECURITY", &[Table, Membership, Login]),
+    case("a view run as its invoker", "", "ALTER VIEW vault.entries SET (security_invoker)", &[Table, Membership, Login]),
+    case(
+        "only other columns",
+        "",
+        "REVOKE SELECT ON vault.account, statement FROM $team; GRANT SELECT (id) ON vault.account, statement TO $team",
+        &[Membership, Login],
+    ),
+    case(
+        "a column revoked",
+        "REVOKE SELECT ON vault.account FROM $team;
+         GRANT SELECT (id, pin, branch, slot, mentor, visits, checked, indexed, derived, number) ON vault.account TO $team",
+        "REVOKE SELECT (pin) ON vault.account FROM $team",
+        &[View, Membership, Login],
+    ),
     case("nothing changes", "", "", &[Table, View, Membership, Login]),
     case("another table changes", "", "CREATE TABLE other ()", &[Table, View, Membership, Login]),
     case("a superuser", "ALTER ROLE $reader SUPERUSER", "", &[Table, View, Membership, Login, Superuser]),
