@@ -3,8 +3,12 @@
 //! Operators pause after so many rows. That is not enough when rows are dear, so a clock also ends a statement's
 //! [`Turn`]; and a step that cannot pause, such as parsing a long text, runs [`run_blocking`]. The simulator starts no clock
 //! and has one thread, so neither affects it.
+//!
+//! A large scan reads on other cores through [`Helpers`]. All scans share one pool of them, so a short statement waits
+//! behind no more than that many, each for one turn at most.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
@@ -16,10 +20,18 @@ const TICKS_PER_TURN: u32 = 2;
 pub const LONG_TEXT_BYTES: usize = 64 << 10;
 pub const MANY_ITEMS: usize = 16 << 10;
 
+/// Helpers also hide the wait for other replica groups, so even a small machine has so many.
+const HELPERS_MIN: usize = 3;
+
 static TICKS: AtomicU32 = AtomicU32::new(0);
+/// The simulator has no pool, since its nodes share a process and its runs must repeat.
+static IDLE_HELPERS: OnceLock<AtomicUsize> = OnceLock::new();
 
 /// Reading the system's clock for each row would cost as much as most rows do.
+/// The clock comes with a pool that has a helper for each core but one.
 pub fn start_clock() {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    IDLE_HELPERS.get_or_init(|| AtomicUsize::new(HELPERS_MIN.max(cores - 1)));
     std::thread::spawn(|| {
         loop {
             std::thread::sleep(TICK);
@@ -44,6 +56,30 @@ impl Turn {
     pub async fn pass(&self) {
         tokio::task::yield_now().await;
         self.0.store(TICKS.load(Relaxed), Relaxed);
+    }
+}
+
+/// The right to run so many tasks beside a statement's own, until this is dropped.
+pub struct Helpers(usize);
+
+impl Helpers {
+    /// Takes those that are idle, up to `wanted`.
+    pub fn take(wanted: usize) -> Self {
+        let Some(pool) = IDLE_HELPERS.get() else { return Self(wanted.min(HELPERS_MIN)) };
+        let (Ok(idle) | Err(idle)) = pool.fetch_update(Relaxed, Relaxed, |idle| Some(idle.saturating_sub(wanted)));
+        Self(idle.min(wanted))
+    }
+
+    pub fn count(&self) -> usize {
+        self.0
+    }
+}
+
+impl Drop for Helpers {
+    fn drop(&mut self) {
+        if let Some(pool) = IDLE_HELPERS.get() {
+            pool.fetch_add(self.0, Relaxed);
+        }
     }
 }
 

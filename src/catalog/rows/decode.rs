@@ -71,7 +71,7 @@ impl RowDecoder {
 
     /// The columns of a read's footprint, or `None` for all. They include the key, by which an entry leads to its row.
     pub fn footprint(&self, table: &Table) -> Option<Bytes> {
-        if self.columns.len() == self.width {
+        if self.columns.len() == table.columns.len() {
             return None;
         }
         let mut wanted = self.columns.iter().peekable();
@@ -82,18 +82,31 @@ impl RowDecoder {
         Some(Bytes::copy_from_slice(&row::encode(used)))
     }
 
+    /// Where it puts the chosen columns, ascending.
+    pub fn positions(&self) -> impl Iterator<Item = usize> {
+        self.columns.iter().map(|wanted| wanted.position)
+    }
+
+    /// Has it make rows of only the `kept` positions, which ascend and include those of the chosen columns.
+    pub fn pack(&mut self, kept: &[usize]) {
+        for wanted in &mut self.columns {
+            wanted.position = kept.binary_search(&wanted.position).expect("the chosen columns are kept");
+        }
+        self.width = kept.len();
+    }
+
     pub fn width(&self) -> usize {
         self.width
     }
 
-    /// A row of the table's full width, with NULL in the columns that were not chosen.
+    /// A row of the table's full width unless it is packed, with NULL in the columns that were not chosen.
     pub fn decode(&self, stored: &[u8]) -> Result<Vec<Value>> {
         let mut values: Vec<_> = (0..self.width).map(|_| Value::Null).collect();
         self.decode_into(stored, &mut values)?;
         Ok(values)
     }
 
-    /// Overwrites the chosen columns of `values`, which is at least as wide as the table.
+    /// Overwrites the chosen columns of `values`, which is at least as wide as its rows.
     pub fn decode_into(&self, stored: &[u8], values: &mut [Value]) -> Result<()> {
         let mut reader = row::Reader::new(stored)?;
         for wanted in &self.columns {

@@ -25,8 +25,6 @@ const PAGE_ROWS_MAX: usize = 2048;
 /// An ordered scan holds a page from every shard at once.
 const MERGED_PAGE_ROWS_MAX: usize = 256;
 
-const PARALLEL_REQUESTS_MAX: usize = 4;
-
 type Row = (Key, Bytes);
 type Answered = (ScanRanges, Vec<Page>, Reduced);
 /// What the pushdown of each request in a round kept back.
@@ -58,7 +56,7 @@ pub struct Cursor {
     paused: Vec<(Key, KeyRange)>,
     fetched: Vec<Row>,
     spec: Option<Bytes>,
-    is_parallel: bool,
+    requests_max: usize,
 }
 
 impl Txn {
@@ -85,7 +83,7 @@ impl Txn {
             paused: Vec::new(),
             fetched: Vec::new(),
             spec: None,
-            is_parallel: false,
+            requests_max: 1,
         }
     }
 }
@@ -96,9 +94,14 @@ impl Cursor {
         self.spec = spec;
     }
 
-    /// For a reader that will take every row, in any order: a long scan then reads several shards at once.
-    pub fn allow_parallel_reads(&mut self) {
-        self.is_parallel = !self.is_merged;
+    /// For a reader that will take every row, in any order: a long scan then makes so many requests at once.
+    pub fn allow_parallel_reads(&mut self, requests_max: usize) {
+        self.requests_max = if self.is_merged { 1 } else { requests_max.max(1) };
+    }
+
+    /// How many requests its next round could share its work among.
+    pub fn parallelism(&self) -> usize {
+        if self.is_merged || !self.has_begun { 1 } else { self.unread.len().max(1) }
     }
 
     /// The next rows, or `None` at the end. A page is never empty.
@@ -119,7 +122,7 @@ impl Cursor {
             if self.unread.is_empty() {
                 return Ok(None);
             }
-            let requests_max = if self.is_parallel && self.has_begun { PARALLEL_REQUESTS_MAX } else { 1 };
+            let requests_max = if self.has_begun { self.requests_max } else { 1 };
             // Local pages never wait, and a long scan must let other tasks run.
             if self.has_begun {
                 tokio::task::yield_now().await;

@@ -1,5 +1,7 @@
 //! Reads a table or an index: single keys in batches, or spans page by page.
 
+mod page;
+
 use super::Row;
 use super::batches::{BATCH_ROWS_MAX, Output};
 use super::frame::{Frame, Reservation};
@@ -11,6 +13,7 @@ use crate::functions::search::terms::{Probe, Requirements, requirements};
 use crate::plan::{Fetch, KeyMatch, KeyRange, Plan, Scan};
 use crate::tree::Expr;
 use crate::write::routed_group;
+use crate::yielding::Helpers;
 use bytes::Bytes;
 use henge_base::{Result, err};
 use henge_catalog::rows::{Layout, locate};
@@ -18,6 +21,7 @@ use henge_entity::Txn;
 use henge_storage::codec::decode;
 use henge_storage::{Key, Span};
 use henge_value::{Base, DataType, Value};
+use page::emit_all;
 use rustc_hash::FxHashSet;
 use std::ops::Bound;
 
@@ -301,9 +305,7 @@ impl Reader<'_> {
             }
             self.batch_size.note(&stored);
             self.note_read(chunk.len()).await?;
-            for row in stored.into_iter().flatten() {
-                self.emit(&row, output).await?;
-            }
+            emit_all(self.scan, self.frame, stored.into_iter().flatten(), chunk.len(), output).await?;
         }
         Ok(())
     }
@@ -325,19 +327,24 @@ impl Reader<'_> {
                 self.spec = Some(Box::pin(pushdown::spec(scan, self.consumer, self.frame)).await);
             }
             cursor.push_down(self.spec.clone().flatten());
-            if self.consumer.is_some_and(Consumer::ignores_order) {
-                cursor.allow_parallel_reads();
-            }
         }
-        while let Some((page, pushdowns)) = cursor.next_answer().await? {
+
+        // Shards that are read together give their rows in no fixed order, which only a large scan is worth.
+        let takes_all = matches!(self.demand, Demand::All) && self.plan.is_large();
+        let is_parallel = self.consumer.map_or(takes_all, Consumer::ignores_order);
+        loop {
+            let helpers = (is_parallel && cursor.parallelism() > 1).then(|| Helpers::take(cursor.parallelism() - 1));
+            cursor.allow_parallel_reads(1 + helpers.as_ref().map_or(0, Helpers::count));
+            let Some((page, pushdowns)) = cursor.next_answer().await? else { break };
+            drop(helpers);
+
             self.note_read(page.len() + pushdowns.iter().map(|reduced| reduced.rows).sum::<usize>()).await?;
             for reduced in pushdowns.iter().filter(|reduced| !reduced.summary.is_empty()) {
                 Box::pin(self.take_summary(decode(&reduced.summary)?, output)).await?;
             }
             let Some(fetch) = scan.fetch.as_ref().filter(|_| are_entries) else {
-                for (_, row) in page {
-                    self.emit(&row, output).await?;
-                }
+                let count = page.len();
+                emit_all(scan, self.frame, page.into_iter().map(|(_, row)| row), count, output).await?;
                 continue;
             };
             let (mut keys, mut entry) = (Vec::with_capacity(page.len()), vec![Value::Null; scan.table.columns.len()]);
@@ -362,9 +369,7 @@ impl Reader<'_> {
             let stored = self.frame.run.reader.get_many(chunk).await?;
             self.batch_size.note(&stored);
             // The entry of an index that lags may outlive its row.
-            for row in stored.into_iter().flatten() {
-                self.emit(&row, output).await?;
-            }
+            emit_all(self.scan, self.frame, stored.into_iter().flatten(), chunk.len(), output).await?;
         }
         Ok(())
     }
@@ -378,24 +383,13 @@ impl Reader<'_> {
         if let Some(Consumer { purpose: Purpose::Aggregate(_, merge), .. }) = self.consumer {
             summary.groups.into_iter().try_for_each(|(key, partials)| merge(key, partials))?;
         }
-        for row in summary.first_rows {
-            self.emit(&row, output).await?;
-        }
-        Ok(())
+        let count = summary.first_rows.len();
+        emit_all(self.scan, self.frame, summary.first_rows.into_iter(), count, output).await
     }
 
     async fn note_read(&self, rows: usize) -> Result<()> {
         self.frame.run.count(self.plan, |counts| counts.read += rows as u64);
         self.frame.run.pace(rows).await
-    }
-
-    #[inline]
-    async fn emit(&self, stored: &[u8], output: &mut Output) -> Result<()> {
-        let row = self.scan.decoder.decode(stored)?;
-        if self.scan.filter.is_empty() || self.frame.passes(&self.scan.filter, &row).await? {
-            output.push(row).await;
-        }
-        Ok(())
     }
 }
 

@@ -27,7 +27,7 @@ pub enum Operator {
     Step(Step),
 }
 
-/// Reads a table, by its primary key or an index. Rows have the table's full width, with NULL in unused columns.
+/// Reads a table, by its primary key or an index. Its rows hold the columns of its plan, with NULL in unused ones.
 #[derive(Clone)]
 pub struct Scan {
     pub table: Arc<Table>,
@@ -157,7 +157,27 @@ impl Scan {
     }
 }
 
+impl Operator {
+    /// Those of a scan's key are given as the conditions that they came from.
+    pub(super) fn expressions(&self) -> Vec<&Expr> {
+        match self {
+            Self::Scan(scan) => scan.key_conditions.iter().chain(&scan.filter).collect(),
+            Self::Join(Join { method: JoinMethod::Hash(keys), on, .. }) => {
+                keys.iter().flat_map(|(left, right)| [left, right]).chain(on).collect()
+            }
+            Self::Join(join) => join.on.iter().collect(),
+            Self::Step(step) => step.expressions(),
+        }
+    }
+}
+
 impl Plan {
+    /// Whether it is thought to be worth several cores.
+    pub fn is_large(&self) -> bool {
+        const LARGE_COST: f64 = 20_000.0;
+        self.estimate.cost >= LARGE_COST
+    }
+
     /// This operator and all below it.
     pub fn descendants(&self) -> impl Iterator<Item = &Plan> {
         let mut unvisited = vec![self];
@@ -168,15 +188,7 @@ impl Plan {
     pub(super) fn subqueries(&self) -> Vec<usize> {
         let mut ids = Vec::new();
         for plan in self.descendants() {
-            let expressions: Vec<&Expr> = match &plan.operator {
-                Operator::Scan(scan) => scan.key_conditions.iter().chain(&scan.filter).collect(),
-                Operator::Join(Join { method: JoinMethod::Hash(keys), on, .. }) => {
-                    keys.iter().flat_map(|(left, right)| [left, right]).chain(on).collect()
-                }
-                Operator::Join(join) => join.on.iter().collect(),
-                Operator::Step(step) => step.expressions(),
-            };
-            for expr in expressions {
+            for expr in plan.operator.expressions() {
                 expr.visit(&mut |part| {
                     if let Op::Subquery { id, .. } = part.op {
                         ids.push(id);

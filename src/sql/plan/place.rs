@@ -1,6 +1,7 @@
 //! The last pass: finds each column's place in its operator's row or among the outer values, and marks the
 //! expressions that need evaluating only once.
 
+use super::rewrite::unused_columns;
 use super::{JoinMethod, Operator, Plan, Program};
 use crate::functions::Volatility;
 use crate::stack::with_stack;
@@ -14,6 +15,8 @@ struct Placer {
 }
 
 pub fn program(program: &mut Program, subqueries: &[Subquery]) -> Result<()> {
+    unused_columns::remove(program);
+
     let mut placer = Placer { outer: Vec::new(), once_slots: 0 };
     placer.plan(&mut program.root)?;
     for (id, plan) in &mut program.subplans {

@@ -7,6 +7,7 @@ mod conditions;
 mod keyed;
 mod prune;
 mod subqueries;
+pub mod unused_columns;
 
 pub use conditions::{implied_bounds, implied_by_branches};
 
