@@ -1,7 +1,9 @@
 //! Plans for queries that need only the first rows in some order: ORDER BY with LIMIT, `min` and `max`.
 
 use super::facts::Want;
+use super::steps::substitute;
 use super::{Operator, Plan, Planner};
+use crate::stack::with_stack;
 use crate::tree::{AggregateCall, Aggregation, Expr, Node, NodeKind, Op, SortKey, Step};
 use henge_base::Result;
 use henge_value::{DataType, KeyOrder, Value};
@@ -18,7 +20,13 @@ impl Planner<'_> {
     ///
     /// If that is a sort, and an index gives the order of its first key alone, the rows wanted are among the first so
     /// many in that order and those that tie with the last of them. Only those need sorting.
-    pub(super) fn limited(&mut self, input: &Node, count: &Option<Expr>, offset: &Option<Expr>) -> Result<Plan> {
+    pub(super) fn limited(
+        &mut self,
+        input: &Node,
+        count: &Option<Expr>,
+        offset: &Option<Expr>,
+        ties: &[Expr],
+    ) -> Result<Plan> {
         let want = Want { order: &[], rows: self.rows_taken(count, offset) };
         let whole = self.plan(input, Vec::new(), want)?;
         let (NodeKind::Step(Step::Sort(keys)), Operator::Step(Step::Sort(_)), Some(end)) =
@@ -26,6 +34,14 @@ impl Planner<'_> {
         else {
             return Ok(whole);
         };
+        if ties.is_empty()
+            && self.may_try_again()
+            && let Some(firsts) = self.first_of_each_branch(&input.inputs[0], Want { order: keys, ..want }, &end)?
+        {
+            self.has_weighed_plans = true;
+            let cut = self.sorted(firsts, keys, want.rows);
+            return Ok(if cut.estimate.cost < whole.estimate.cost { cut } else { whole });
+        }
         if keys.len() == 1 || keys[0].expr.is_volatile() || !self.may_try_again() {
             return Ok(whole);
         }
@@ -38,6 +54,41 @@ impl Planner<'_> {
         self.has_weighed_plans = true;
         let partial = self.sorted(self.then(ordered, limit(end, vec![keys[0].expr.clone()])), keys, want.rows);
         Ok(if partial.estimate.cost < whole.estimate.cost { partial } else { whole })
+    }
+
+    /// Plans a UNION ALL of which only the rows up to `end` are wanted. A branch that an index gives in that order need
+    /// give no more than so many. `None` if `node` is anything else.
+    fn first_of_each_branch(&mut self, node: &Node, want: Want<'_>, end: &Expr) -> Result<Option<Plan>> {
+        let reordered = |replace: &dyn Fn(&Expr) -> Option<Expr>| -> Option<Vec<SortKey>> {
+            want.order.iter().map(|key| Some(SortKey { expr: replace(&key.expr)?, order: key.order })).collect()
+        };
+        match &node.kind {
+            NodeKind::Step(step @ (Step::Compute(items) | Step::Project(items))) => {
+                let Some(order) = reordered(&|key| substitute(key, items)) else { return Ok(None) };
+                let want = Want { order: &order, ..want };
+                let below = with_stack(|| self.first_of_each_branch(&node.inputs[0], want, end))?;
+                Ok(below.map(|below| self.then(below, step.clone())))
+            }
+            NodeKind::Step(step @ Step::Append(columns)) if !node.is_volatile() => {
+                let mut branches = Vec::new();
+                for input in &node.inputs {
+                    let NodeKind::Step(project) = &input.kind else { return Ok(None) };
+                    let theirs = project.own_columns();
+                    let in_branch = |key: &Expr| {
+                        let number = columns.iter().position(|column| Some(*column) == key.as_column())?;
+                        Some(Expr::column(theirs[number], key.data_type))
+                    };
+                    let Some(order) = reordered(&in_branch) else { return Ok(None) };
+                    let mut plan = self.plan(input, Vec::new(), Want { order: &order, ..want })?;
+                    if plan.facts.is_ordered {
+                        plan = self.then(plan, limit(end.clone(), Vec::new()));
+                    }
+                    branches.push(plan);
+                }
+                Ok(Some(self.combine(step.clone(), branches)))
+            }
+            _ => Ok(None),
+        }
     }
 
     /// Plans the input of an aggregation. If that takes only `min` and `max`, and indexes have their orders, the input

@@ -67,7 +67,7 @@ impl Planner<'_> {
         let below = match step {
             Step::Sort(keys) => return self.sort(input, keys, pushed, want).map(|plan| self.filter(plan, kept)),
             Step::Aggregate(aggregation) => self.aggregated(input, aggregation, pushed)?,
-            Step::Limit { count, offset, .. } => self.limited(input, count, offset)?,
+            Step::Limit { count, offset, ties } => self.limited(input, count, offset, ties)?,
             Step::Compute(items) | Step::Project(items) => {
                 let below = |key: &SortKey| Some(SortKey { expr: substitute(&key.expr, items)?, order: key.order });
                 match want.order.iter().map(below).collect::<Option<Vec<_>>>() {
@@ -132,7 +132,7 @@ fn push_through(step: &Step, input: &Node, condition: &Expr) -> Option<Expr> {
 }
 
 /// Writes out the `definitions` that `expr` uses, unless evaluating one twice would be wrong or dear.
-fn substitute(expr: &Expr, definitions: &[Definition]) -> Option<Expr> {
+pub(super) fn substitute(expr: &Expr, definitions: &[Definition]) -> Option<Expr> {
     let (mut result, mut size, mut is_safe) = (expr.clone(), expr.size(), true);
     result.replace(&mut |part| {
         let (_, definition) = definitions.iter().find(|(column, _)| Some(*column) == part.as_column())?;
