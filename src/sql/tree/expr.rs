@@ -1,7 +1,7 @@
 //! Typed expressions. Each is an operation on a list of arguments, so one walk serves them all.
 
 use crate::functions::{Cast, Function, Volatility};
-use henge_value::{DataType, Value};
+use henge_value::{DataType, Value, row};
 use serde::{Deserialize, Serialize};
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
@@ -177,14 +177,20 @@ impl Comparison {
     }
 }
 
+/// Whether two values are stored alike. Equal ones need not be: 1.0 and 1.00, 0 and -0, or `a` and `A` as `citext`.
+pub fn is_identical(left: &Value, right: &Value) -> bool {
+    match (left, right) {
+        (Value::Null | Value::Bool(_) | Value::Int(_) | Value::Uuid(_) | Value::Bytes(_), _)
+        | (Value::Text(_), Value::Text(_)) => left == right,
+        _ => left == right && row::encode([(1, left)]) == row::encode([(1, right)]),
+    }
+}
+
 /// Two expressions are equal if they compute the same thing, wherever they were written.
 impl PartialEq for Expr {
     fn eq(&self, other: &Self) -> bool {
         match (&self.op, &other.op) {
-            // 1.0 and 1.00 are equal, but give results of different scales.
-            (Op::Constant(Value::Numeric(left)), Op::Constant(Value::Numeric(right))) => {
-                left == right && left.to_string() == right.to_string()
-            }
+            (Op::Constant(left), Op::Constant(right)) => is_identical(left, right),
             (left, right) => left == right && self.arguments == other.arguments,
         }
     }

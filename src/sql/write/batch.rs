@@ -4,11 +4,12 @@ use super::errors::Duplicate;
 use super::index::Entry;
 use super::{IndexRules, ROW_BYTES_MAX, TableRules};
 use crate::execute::Context;
+use crate::tree::is_identical;
 use bytes::Bytes;
 use henge_base::{Error, Result, err};
 use henge_catalog::{HIDDEN_NUMBER, IndexState, KeyPart, queue, rows};
 use henge_storage::Key;
-use henge_value::{Value, row};
+use henge_value::Value;
 use rustc_hash::FxHashSet;
 
 /// Removals go to the transaction at once. Additions wait for `apply`, so that within a batch one row may take the
@@ -37,16 +38,6 @@ enum Claimant<'a> {
 
 /// A row with its key.
 type Keyed<'a> = (Key, &'a [Value]);
-
-/// Whether two values are stored alike. Equal ones need not be: 1.0 and 1.00, or 0 and -0.
-pub fn is_identical(old: &Value, new: &Value) -> bool {
-    match old {
-        Value::Float(_) | Value::Numeric(_) | Value::Interval(_) | Value::Jsonb(_) | Value::Array(_) => {
-            row::encode([(1, old)]) == row::encode([(1, new)])
-        }
-        _ => old == new,
-    }
-}
 
 pub fn encode_within_limit(rules: &TableRules, row: &[Value]) -> Result<Bytes> {
     let stored = rows::encode_row(&rules.table, row);

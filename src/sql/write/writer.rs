@@ -1,11 +1,12 @@
 //! One statement's writes to one table.
 
 use super::TableRules;
-use super::batch::{Batch, encode_within_limit, is_identical};
+use super::batch::{Batch, encode_within_limit};
 use super::foreign_keys::PendingChecks;
 use super::link::pick;
 use crate::execute::{Context, Row};
 use crate::statistics::collector::Changes;
+use crate::tree::is_identical;
 use henge_base::{Oid, Result, err};
 use henge_catalog::{HIDDEN_NUMBER, IndexState, rows};
 use henge_entity::LockWait;

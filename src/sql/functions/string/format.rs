@@ -1,11 +1,12 @@
 //! Building strings from values of any type, and quoting them for SQL.
 
 use crate::functions::call::{Call, check_length};
+use crate::functions::cast::convert;
 use crate::functions::registry::Registry;
 use crate::parse::split_identifiers;
 use henge_base::{Result, err};
 use henge_catalog::quote_identifier;
-use henge_value::Value;
+use henge_value::{DataType, Value};
 
 pub(super) fn register(registry: &mut Registry) {
     registry.scalar("concat(any...) text", |call| join(call, 0, "")).takes_nulls();
@@ -16,8 +17,8 @@ pub(super) fn register(registry: &mut Registry) {
         .takes_nulls();
     registry.scalar("format(text, any?...) text", format).takes_nulls();
     registry.scalar("quote_ident(text) text", |call| Ok(Value::text(quote_identifier(call.text(0)?))));
-    registry.scalar("quote_literal(any) text", |call| Ok(literal(call, 0).into()));
-    registry.scalar("quote_nullable(any) text", |call| Ok(literal(call, 0).into())).takes_nulls();
+    registry.scalar("quote_literal(any) text", quote_cast);
+    registry.scalar("quote_nullable(any) text", quote_cast).takes_nulls();
     registry.scalar("parse_ident(text) text[]", |call| {
         Ok(Value::array(split_identifiers(call.text(0)?)?.into_iter().map(Value::from)))
     });
@@ -30,6 +31,17 @@ fn join(call: &Call, first: usize, separator: &str) -> Result<Value> {
         check_length(joined.len())?;
     }
     Ok(joined.into())
+}
+
+/// Unlike `%L`, these quote what a cast to text gives, which for a Boolean or an address is not its text form.
+fn quote_cast(call: &Call) -> Result<Value> {
+    let text = match call.value(0) {
+        Value::Bool(_) | Value::Boxed(_) => {
+            convert(call.value(0).clone(), call.types[0], DataType::TEXT, call.context)?
+        }
+        _ => return Ok(literal(call, 0).into()),
+    };
+    Ok(literal(&Call { arguments: &[text], types: &[DataType::TEXT], ..*call }, 0).into())
 }
 
 fn literal(call: &Call, index: usize) -> String {
