@@ -51,20 +51,32 @@ pub fn argument_of_all(pattern: &Syntax) -> Option<Syntax> {
     call.arguments.into_iter().next().map(Cow::into_owned)
 }
 
-/// The parameters of the functions that are mostly called by name. All default to zero.
-const NAMED_PARAMETERS: [(&str, &[&str]); 1] =
-    [("make_interval", &["years", "months", "weeks", "days", "hours", "mins", "secs"])];
+/// The parameters of the functions that are often called by name.
+fn named_parameters(function: &str) -> Option<&'static [&'static str]> {
+    match function {
+        "make_interval" => Some(&["years", "months", "weeks", "days", "hours", "mins", "secs"]),
+        _ => function.starts_with("jsonb_path_").then_some(&["target", "path", "vars", "silent"]),
+    }
+}
+
+/// What one of those is when it is left out.
+fn default_argument(parameter: &str) -> Option<ast::Value> {
+    match parameter {
+        "target" | "path" => None,
+        "vars" => Some(ast::Value::SingleQuotedString("{}".into())),
+        "silent" => Some(ast::Value::Boolean(false)),
+        _ => Some(ast::Value::Number("0".into(), false)),
+    }
+}
 
 /// Puts named arguments in their places.
 fn arrange<'s>(function: &str, list: &'s [FunctionArg]) -> Result<Vec<Cow<'s, Syntax>>> {
-    let Some((_, parameters)) = NAMED_PARAMETERS.iter().find(|(known, _)| *known == function) else {
-        return plain_arguments(list);
-    };
+    let Some(parameters) = named_parameters(function) else { return plain_arguments(list) };
     let (positional, named) =
         list.split_at(list.iter().take_while(|each| matches!(each, FunctionArg::Unnamed(_))).count());
-    let mut arguments = plain_arguments(positional)?;
-    let zero = Syntax::value(ast::Value::Number("0".into(), false));
-    arguments.resize(parameters.len().max(arguments.len()), Cow::Owned(zero));
+    let mut arguments = Vec::from_iter(plain_arguments(positional)?.into_iter().map(Some));
+    let defaults = parameters.iter().skip(arguments.len()).map(|parameter| default_argument(parameter));
+    arguments.extend(defaults.map(|default| default.map(|value| Cow::Owned(Syntax::value(value)))));
     for argument in named {
         let (FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. }
         | FunctionArg::ExprNamed { name: Syntax::Identifier(name), arg: FunctionArgExpr::Expr(value), .. }) = argument
@@ -73,9 +85,10 @@ fn arrange<'s>(function: &str, list: &'s [FunctionArg]) -> Result<Vec<Cow<'s, Sy
         };
         let place = parameters.iter().position(|parameter| *parameter == name.value);
         let place = place.ok_or_else(|| err!(UNDEFINED_FUNCTION, "function {function} has no parameter {name}"))?;
-        arguments[place] = Cow::Borrowed(value);
+        arguments[place] = Some(Cow::Borrowed(value));
     }
-    Ok(arguments)
+    let given = arguments.into_iter().collect::<Option<_>>();
+    given.ok_or_else(|| err!(UNDEFINED_FUNCTION, "function {function} lacks an argument that has no default"))
 }
 
 impl<'s> Call<'s> {

@@ -10,8 +10,8 @@ use crate::functions::{Cast, SessionContext, Volatility};
 use crate::parse::parse_expression;
 use crate::tree::{ColumnRef, Expr, Op, RowExpression};
 use henge_base::{Result, err};
-use henge_catalog::Table;
-use henge_value::{DataType, Value};
+use henge_catalog::{Catalog, Table};
+use henge_value::{Base, DataType, Value};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -72,12 +72,20 @@ impl DomainRules {
     /// A condition on the table's rows that raises the error itself if a column breaks its rules. `None` if it has none.
     pub fn of_column(table: &Table, position: usize, context: &SessionContext) -> Result<Option<RowExpression>> {
         let data_type = table.columns[position].data_type;
-        Ok(Self::of(data_type, context)?.map(|rules| {
-            let test = Cast::custom(data_type, DataType::BOOL, Volatility::Stable, move |value, context| {
-                rules.test(&value, Checks::Validated, context).map(|()| true.into())
-            });
-            RowExpression::new(Expr::predicate(Op::Cast(test), vec![Expr::column(ColumnRef(position), data_type)]))
-        }))
+        let rules = Self::of(data_type, context)?;
+        if rules.is_none() && !data_type.base.is_record() {
+            return Ok(None);
+        }
+
+        let catalog = context.catalog.clone();
+        let test = Cast::custom(data_type, DataType::BOOL, Volatility::Stable, move |value, context| {
+            require_shape(&value, data_type, &catalog)?;
+            rules.iter().try_for_each(|rules| rules.test(&value, Checks::Validated, context)).map(|()| true.into())
+        });
+        Ok(Some(RowExpression::new(Expr::predicate(
+            Op::Cast(test),
+            vec![Expr::column(ColumnRef(position), data_type)],
+        ))))
     }
 
     /// Those of all its columns, each under the column's name.
@@ -88,6 +96,25 @@ impl DomainRules {
             conditions.extend(Self::of_column(table, position, context)?.map(|it| (column.name.clone(), it)));
         }
         Ok(conditions)
+    }
+}
+
+/// A parameter is read before its statement runs, and its type may be given other attributes in between.
+fn require_shape(value: &Value, data_type: DataType, catalog: &Catalog) -> Result<()> {
+    match (value, data_type.base) {
+        (Value::Array(array), Base::Composite(_)) => {
+            array.elements.iter().try_for_each(|element| require_shape(element, data_type, catalog))
+        }
+        (Value::Record(record), Base::Composite(id)) => {
+            let wanted = catalog.attributes_of(id).unwrap_or_default();
+            let mut pairs = record.fields.iter().zip(&wanted);
+            if record.values.len() != wanted.len() || pairs.any(|((_, own), (.., its))| !own.same_as(*its)) {
+                let name = catalog.type_name(DataType::of(data_type.base), None);
+                return Err(err!(DATATYPE_MISMATCH, "a value does not have the attributes that type {name} has now"));
+            }
+            record.values.iter().zip(&wanted).try_for_each(|(field, (.., its))| require_shape(field, *its, catalog))
+        }
+        _ => Ok(()),
     }
 }
 

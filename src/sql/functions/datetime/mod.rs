@@ -3,7 +3,7 @@
 mod fields;
 mod template;
 
-pub(super) use template::{ordinal_suffix, roman, take_literal, take_word};
+pub(super) use template::{ordinal_suffix, read_strictly, roman, take_literal, take_word};
 
 use super::call::{Call, Rows, column_of};
 use super::math::{division_by_zero, zero_step};

@@ -11,7 +11,8 @@ const SPELLINGS: &str = "\
     ¡! ©(C) «<< ®(R) ±+/- »>> ¼1/4 ½1/2 ¾3/4 ¿? ÆAE ÐD ×* ØO ÞTH ßss æae ðd ÷/ øo þth ĐD đd ĦH ħh ıi ĸq ĿL ŀl ŁL łl \
     ŉ'n ŊN ŋn ŒOE œoe ŦT ŧt ƀb ƁB ƂB ƃb ƇC ƈc ƉD ƊD ƋD ƌd ƐE ƑF ƒf ƓG ƕhv ƖI ƗI ƘK ƙk ƚl ƝN ƞn ƢOI ƣoi ƤP ƥp ƫt ƬT \
     ƭt ƮT ƲV ƳY ƴy ƵZ ƶz ǄDZ ǅDz ǆdz ǤG ǥg ȡd ȤZ ȥz ȴl ȵn ȶt ȷj ȸdb ȹqp ȺA ȻC ȼc ȽL ȾT ȿs ɀz ɃB ɄU ɆE ɇe ɈJ ɉj ɌR ɍr \
-    ɎY ɏy ʹ' ʺ\" ʻ' ʼ' ʽ' ЁЕ ёе ẞSS ‐- ‑- ‒- –- —- ―- ‖|| ‘' ’' ‚, ‛' “\" ”\" „,, ‟\" ′' ″\" ‹< ›> ⁅[ ⁆] ℗(P) −- \
+    ɎY ɏy ʹ' ʺ\" ʻ' ʼ' ʽ' ЁЕ ёе ẚa ẜs ẝs ẞSS ỺLL ỻll ỼV ỽv ỾY ỿy \
+    ‐- ‑- ‒- –- —- ―- ‖|| ‘' ’' ‚, ‛' “\" ”\" „,, ‟\" ′' ″\" ‹< ›> ⁅[ ⁆] ℗(P) −- \
     \u{ad}-";
 
 static SPELLED: LazyLock<FxHashMap<char, &str>> = LazyLock::new(|| {
@@ -39,7 +40,9 @@ fn unaccent(text: &str) -> String {
             0x300..=0x362 | 0x20dd..=0x20e0 | 0x20e2..=0x20e4 => {}
             // Letters with marks.
             0xc0..0x250 | 0x386..0x3d0 | 0x1e00..0x2000 if character.is_alphabetic() && alone().nfd().count() > 1 => {
-                plain.extend(alone().nfd().next());
+                plain.push(
+                    alone().nfd().next().filter(|base| matches!(base, 'A'..='z' | 'Α'..='ω')).unwrap_or(character),
+                );
             }
             // Ligatures, runs of punctuation, letter-like signs, fractions, numerals and wide forms.
             0x100..0x250

@@ -1,5 +1,6 @@
 //! `json_populate_record` and its kin, which fill a row of a composite type from an object's members.
 
+use crate::bind::{Checks, DomainRules};
 use crate::functions::SessionContext;
 use crate::functions::call::{Call, column_of};
 use crate::functions::registry::Registry;
@@ -18,8 +19,7 @@ pub(super) fn register(registry: &mut Registry) {
             let Outline::Array(items) = Outline::of(&text)? else {
                 return Err(err!(INVALID_PARAMETER_VALUE, "cannot call {} on a non-array", call.name));
             };
-            let rows = items.into_iter().map(|item| fill(call.value(0), item, call.result, call.context));
-            column_of(rows.collect::<Result<Vec<_>>>()?)
+            column_of(checked_rows(call, &items)?)
         };
         registry.set(signature, body).takes_nulls().stable();
     }
@@ -28,8 +28,18 @@ pub(super) fn register(registry: &mut Registry) {
 fn populate_one(call: &Call) -> Result<Value> {
     match call.value(1) {
         Value::Null => Ok(call.value(0).clone()),
-        _ => fill(call.value(0), &call.printed(1), call.result, call.context),
+        _ => Ok(checked_rows(call, &[&call.printed(1)])?.remove(0)),
     }
+}
+
+/// A row for each object, held to the domains of its fields.
+fn checked_rows(call: &Call, objects: &[&str]) -> Result<Vec<Value>> {
+    let rules = DomainRules::of(call.result, call.context)?;
+    let rows = objects.iter().map(|object| {
+        let row = fill(call.value(0), object, call.result, call.context)?;
+        rules.iter().try_for_each(|rules| rules.test(&row, Checks::All, call.context)).map(|()| row)
+    });
+    rows.collect()
 }
 
 /// A field that the object lacks keeps the value that it has in `model`.

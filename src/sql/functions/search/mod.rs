@@ -40,6 +40,9 @@ pub(super) fn register(registry: &mut Registry) {
     registry.scalar("ts_headline(text, tsquery, text?) text", headline).stable();
 
     registry.scalar("get_current_ts_config() regconfig", |call| current(call.context).map(Value::boxed)).stable();
+    registry.scalar("pg_ts_config_is_visible(oid) bool", |call| {
+        Ok(Configuration::named(&call.int(0)?.to_string()).ok().map(|_| true).into())
+    });
     registry.cast(Base::RegConfig, Base::Oid, Coercion::Implicit, |value, _, _| {
         Ok(value.as_datum::<Configuration>()?.oid().into())
     });

@@ -4,6 +4,8 @@ mod fields;
 mod read;
 mod write;
 
+pub use read::read_strictly;
+
 use crate::functions::registry::Registry;
 use henge_base::{Result, err};
 

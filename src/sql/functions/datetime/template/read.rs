@@ -8,7 +8,7 @@ use super::{Field, Item, is_separator, items, roman};
 use crate::functions::call::Call;
 use henge_base::{Error, Result, err};
 use henge_value::datetime::{DAY_NAMES, MONTH_NAMES, checked_date, round_micros, timestamp_at};
-use henge_value::{Value, Zone};
+use henge_value::{DataType, Utc, Value, Zone};
 
 pub fn to_date(call: &Call) -> Result<Value> {
     let (days, _) = read(call)?.local(call.text(0)?)?;
@@ -21,6 +21,43 @@ pub fn to_timestamp(call: &Call) -> Result<Value> {
     let zone = fields.offset_seconds().map_or_else(|| call.context.zone.clone(), Zone::fixed);
     let instant = zone.to_instant(timestamp_at(days, time)?)?;
     Ok(Value::TimestampTz(round_micros(instant, fields.fraction_digits.unwrap_or(6))))
+}
+
+/// Reads a text by SQL's stricter rules, in which it must match the whole template, character for character. Returns
+/// as much of `date time+offset` as the template has, in ISO 8601's form.
+pub fn read_strictly(text: &str, template: &str) -> Result<String> {
+    let mut reader = Reader { text, rest: text, fields: Fields::default(), is_exact: true, surplus: 0 };
+    let (items, mut has_date, mut has_time) = (items(template)?, false, false);
+    for (index, item) in items.iter().enumerate() {
+        match *item {
+            _ if reader.rest.is_empty() => {
+                return Err(err!(INVALID_DATETIME_FORMAT, "input string is too short for datetime format"));
+            }
+            Item::Field(Field { pattern: "FX", .. }) => {}
+            Item::Field(field) => {
+                let clock = ["HH", "MI", "SS", "MS", "US", "FF", "AM", "PM", "A.M", "P.M", "TZ"];
+                let is_of_clock = clock.iter().any(|start| field.pattern.starts_with(start));
+                (has_date, has_time) = (has_date || !is_of_clock, has_time || is_of_clock);
+                reader.field(field, items.get(index + 1))?;
+            }
+            Item::Separator(expected) | Item::Literal(expected) => {
+                let unmatched = || err!(INVALID_DATETIME_FORMAT, "unmatched format character \"{expected}\"");
+                reader.rest = reader.rest.strip_prefix(expected).ok_or_else(unmatched)?;
+            }
+        }
+    }
+    if !reader.rest.trim_ascii().is_empty() {
+        return Err(err!(INVALID_DATETIME_FORMAT, "trailing characters remain in input string after datetime format"));
+    }
+
+    let (days, time) = reader.fields.local(text)?;
+    let date = if has_date { Value::Date(checked_date(days)?).to_text(DataType::DATE, &Utc) } else { String::new() };
+    let time = round_micros(time, reader.fields.fraction_digits.unwrap_or(6));
+    let time = if has_time { Value::Time(time).to_text(DataType::TIME, &Utc) } else { String::new() };
+    let offset = reader.fields.offset_seconds().map(|seconds| {
+        format!("{}{:02}:{:02}", if seconds < 0 { '-' } else { '+' }, seconds.abs() / 3600, seconds.abs() / 60 % 60)
+    });
+    Ok(format!("{date} {time}{}", offset.unwrap_or_default()))
 }
 
 struct Reader<'a> {

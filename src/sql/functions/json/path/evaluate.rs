@@ -5,7 +5,7 @@ use super::{Halt, Item, Outcome, Reader, mismatch};
 use crate::functions::SessionContext;
 use crate::functions::work::Work;
 use crate::stack::with_stack;
-use henge_base::{Error, SqlState, err};
+use henge_base::{SqlState, err};
 use henge_value::types::json_path::{Path, Step};
 use henge_value::{Json, Numeric};
 use std::cell::Cell;
@@ -99,6 +99,17 @@ impl Evaluator<'_> {
         result.map_err(Halt::Mismatch)
     }
 
+    /// A lax test of whether a path gives anything. As in PostgreSQL, an outermost sign passes over other items than numbers.
+    pub fn first(&self, path: &Path, scope: Scope) -> Outcome {
+        match path {
+            Path::Sign(_, operand) if self.operands(operand, scope, true)?.iter().any(|it| it.number().is_some()) => {
+                Err(Halt::Enough)
+            }
+            Path::Sign(..) => Ok(()),
+            _ => self.path(path, scope, &mut |_| Err(Halt::Enough)),
+        }
+    }
+
     fn steps(&self, steps: &[Step], item: Item, scope: Scope, reader: Reader) -> Outcome {
         let Some((step, rest)) = steps.split_first() else { return reader(item) };
         let later = Scope { forgives: scope.forgives || matches!(step, Step::Descendants(..)), ..scope };
@@ -135,7 +146,7 @@ impl Evaluator<'_> {
                 _ => Ok(()),
             },
             (Step::Method(name), _) => self.method(name, item, scope, next),
-            (Step::DateTime(_), _) => Err(Error::unsupported("a template in the jsonpath method .datetime()").into()),
+            (Step::DateTime(template), _) => self.date_time(item, Some(template), next),
         }
     }
 

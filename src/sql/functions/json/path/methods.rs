@@ -2,7 +2,8 @@
 
 use super::evaluate::{Evaluator, Scope};
 use super::times::Time;
-use super::{ARRAY_NOT_FOUND, INVALID_DATETIME, Item, NOT_NUMERIC, OBJECT_NOT_FOUND, Outcome, Reader, mismatch};
+use super::{ARRAY_NOT_FOUND, Halt, INVALID_DATETIME, Item, NOT_NUMERIC, OBJECT_NOT_FOUND, Outcome, Reader, mismatch};
+use crate::functions::datetime::read_strictly;
 use henge_value::{DataType, Json, Numeric, Utc, Value};
 
 /// As many as a cast from `float8` to `numeric` keeps.
@@ -16,6 +17,15 @@ fn as_double(text: &str) -> Outcome<f64> {
 }
 
 impl Evaluator<'_> {
+    pub fn date_time(&self, item: Item, template: Option<&str>, next: Reader) -> Outcome {
+        let Item::Json(Json::String(text)) = item else {
+            return Err(mismatch(INVALID_DATETIME, "jsonpath item method .datetime() can only be applied to a string"));
+        };
+        let standard = template.map(|template| read_strictly(text, template)).transpose().map_err(Halt::Mismatch)?;
+        let unknown = || mismatch(INVALID_DATETIME, format!("datetime format is not recognized: \"{text}\""));
+        next(Item::Time(&Time::parse(standard.as_deref().unwrap_or(text)).ok_or_else(unknown)?))
+    }
+
     pub fn method(&self, name: &str, item: Item, scope: Scope, next: Reader) -> Outcome {
         let only_for = |kind: &str| format!("jsonpath item method .{name}() can only be applied to {kind}");
         let result = match (name, item) {
@@ -34,11 +44,7 @@ impl Evaluator<'_> {
                 Json::Number(Numeric::from_float(as_double(text)?, DOUBLE_DIGITS)?)
             }
 
-            ("datetime", Item::Json(Json::String(text))) => {
-                let unknown = || mismatch(INVALID_DATETIME, format!("datetime format is not recognized: \"{text}\""));
-                return next(Item::Time(&Time::parse(text).ok_or_else(unknown)?));
-            }
-            ("datetime", _) => return Err(mismatch(INVALID_DATETIME, only_for("a string"))),
+            ("datetime", _) => return self.date_time(item, None, next),
             ("keyvalue", Item::Json(object @ Json::Object(members))) => {
                 self.objects.set(self.objects.get() + 1);
                 self.work.add(object.memory_bytes() / 16)?;

@@ -10,7 +10,7 @@ use crate::functions::registry::Registry;
 use crate::functions::work::Work;
 use evaluate::{Evaluator, Scope};
 use henge_base::{Error, Result, SqlState, err};
-use henge_value::types::json_path::JsonPath;
+use henge_value::types::json_path::{JsonPath, Path};
 use henge_value::{Json, Value};
 use std::cell::Cell;
 
@@ -96,8 +96,8 @@ fn is_silent(call: &Call) -> bool {
     is_operator(call) || call.value(3).is_true()
 }
 
-/// Returns false if a mismatch was passed over in silence.
-fn run(call: &Call, reader: Reader) -> Result<bool> {
+/// `None` if a mismatch was passed over in silence.
+fn run<T>(call: &Call, task: impl FnOnce(&Evaluator, &Path, Scope) -> Outcome<T>) -> Result<Option<T>> {
     let (path, root) = (call.value(1).as_datum::<JsonPath>()?, call.jsonb(0)?);
     let none = Json::Object(Vec::new());
     let variables = if call.arguments.len() > 2 { call.jsonb(2)? } else { &none };
@@ -115,31 +115,28 @@ fn run(call: &Call, reader: Reader) -> Result<bool> {
         work: Work::default(),
     };
     let scope = Scope { current: Item::Json(root), last: 0, forgives: evaluator.is_lax };
-    match evaluator.path(&path.root, scope, reader) {
-        Ok(()) | Err(Halt::Enough) => Ok(true),
-        Err(Halt::Mismatch(_)) if is_silent(call) => Ok(false),
+    match task(&evaluator, &path.root, scope) {
+        Ok(result) => Ok(Some(result)),
+        Err(Halt::Enough) => Ok(None),
+        Err(Halt::Mismatch(_)) if is_silent(call) => Ok(None),
         Err(Halt::Mismatch(error) | Halt::Failure(error)) => Err(error),
     }
 }
 
 fn items(call: &Call) -> Result<Vec<Json>> {
     let (mut items, mut bytes) = (Vec::new(), 0);
-    run(call, &mut |item| {
+    let reader: Reader = &mut |item| {
         let json = item.to_json();
         bytes += json.memory_bytes();
         items.push(json);
         Ok(check_length(bytes / 4)?)
-    })?;
+    };
+    run(call, |evaluator, path, scope| evaluator.path(path, scope, reader))?;
     Ok(items)
 }
 
 fn exists(call: &Call) -> Result<Value> {
-    let (is_strict, mut is_found) = (call.value(1).as_datum::<JsonPath>()?.is_strict, false);
-    let is_known = run(call, &mut |_| {
-        is_found = true;
-        if is_strict { Ok(()) } else { Err(Halt::Enough) }
-    })?;
-    Ok(is_known.then_some(is_found).into())
+    Ok(run(call, |evaluator, path, scope| evaluator.exists(path, scope))?.into())
 }
 
 fn is_match(call: &Call) -> Result<Value> {

@@ -73,7 +73,7 @@ impl Evaluator<'_> {
             }
             Predicate::Not(inner) => test(inner)?.map(|truth| !truth),
             Predicate::IsUnknown(inner) => Some(test(inner)?.is_none()),
-            Predicate::Exists(path) => self.exists(path, scope)?,
+            Predicate::Exists(path) => or_unknown(self.exists(path, scope))?,
             Predicate::Compare(symbol, left, right) => {
                 let comparison = Comparison::from_symbol(symbol).unwrap_or(Comparison::Equal);
                 self.any_pair(left, (right, true), scope, |left, right| self.compare(comparison, left, right))?
@@ -90,13 +90,15 @@ impl Evaluator<'_> {
         })
     }
 
-    fn exists(&self, path: &Path, scope: Scope) -> Outcome<Truth> {
-        let mut is_found = false;
-        let outcome = self.path(path, scope, &mut |_| {
-            is_found = true;
-            if self.is_lax { Err(Halt::Enough) } else { Ok(()) }
-        });
-        if let Err(Halt::Enough) = outcome { Ok(Some(true)) } else { Ok(or_unknown(outcome)?.map(|()| is_found)) }
+    /// Strict mode looks at every item, since a mismatch in any makes the answer unknown.
+    pub fn exists(&self, path: &Path, scope: Scope) -> Outcome<bool> {
+        if !self.is_lax {
+            return Ok(!self.operands(path, scope, false)?.is_empty());
+        }
+        match self.first(path, scope) {
+            Err(Halt::Enough) => Ok(true),
+            outcome => outcome.map(|()| false),
+        }
     }
 
     /// Between a true pair and an unknown one, lax mode takes the first and strict mode the second.
