@@ -90,14 +90,19 @@ impl Catalog {
             return None;
         }
 
+        Some(self.redefined(object))
+    }
+
+    /// For a statement that would use the object as it no longer is.
+    pub fn redefined(&self, object: Oid) -> Error {
         let title = self.title(object);
-        if governor.can_catch_up {
+        if self.governor.as_ref().is_some_and(|governor| governor.can_catch_up) {
             let mut conflict = err!(SERIALIZATION_FAILURE, "could not serialize access: {title} has just been changed");
             conflict.restarts_statement = true;
-            return Some(conflict);
+            return conflict;
         }
         let detail = "It has been dropped or redefined since, and only a superuser may read it as it was.";
-        Some(err!(INSUFFICIENT_PRIVILEGE, "permission denied for {title}").with_detail(detail))
+        err!(INSUFFICIENT_PRIVILEGE, "permission denied for {title}").with_detail(detail)
     }
 }
 

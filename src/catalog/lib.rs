@@ -15,11 +15,13 @@ mod password;
 mod placement;
 mod privileges;
 pub mod queue;
+mod routine;
 mod row_security;
 pub mod rows;
 pub mod sequence;
 mod stored;
 mod table;
+mod trigger;
 mod types;
 mod versioned;
 mod views;
@@ -30,8 +32,10 @@ pub use objects::{Database, Object, Role, Schema, Sequence, View, ViewColumn};
 pub use password::ScramVerifier;
 pub use placement::{HIDDEN_GROUP, Placement, TrackedKey, is_group_column};
 pub use privileges::{DefaultPrivileges, DefaultsFor, Grant, PUBLIC, Privilege};
+pub use routine::*;
 pub use row_security::{Policy, RowSecurity};
 pub use table::*;
+pub use trigger::{Trigger, TriggerEvent, TriggerState, TriggerTiming};
 pub use types::{CompositeDefinition, DomainCheck, DomainDefinition, TypeAttribute, TypeDefinition, UserType};
 pub use versioned::TxnCatalog;
 pub use views::{CheckOption, Materialized, ViewOptions};
@@ -57,6 +61,8 @@ pub struct Catalog {
     objects: OrdMap<Oid, Object>,
     /// Parent, then name. Indexes are named in their schema, like tables.
     names: OrdMap<Oid, OrdMap<String, Oid>>,
+    /// By name alone, since several may share one.
+    routine_names: OrdMap<String, imbl::OrdSet<Oid>>,
     index_tables: OrdMap<Oid, Oid>,
     header: stored::Header,
     /// Set on the copy of an earlier catalog that a statement plans with.
@@ -101,6 +107,7 @@ impl Catalog {
         Self {
             objects: OrdMap::new(),
             names: OrdMap::new(),
+            routine_names: OrdMap::new(),
             index_tables: OrdMap::new(),
             header: Default::default(),
             governor: None,
@@ -114,6 +121,7 @@ impl Catalog {
         table, tables: Table;
         view, views: View;
         sequence, sequences: Sequence;
+        routine, routines: Routine;
         user_type, user_types: UserType;
     }
 
@@ -217,6 +225,12 @@ impl Catalog {
     }
 
     fn link(&mut self, object: Object) {
+        if let Object::Routine(routine) = &object {
+            self.routine_names.entry(routine.name.clone()).or_default().insert(routine.id);
+            self.objects.insert(routine.id, object);
+            return;
+        }
+
         let names = self.names.entry(object.parent()).or_default();
         names.insert(object.name().to_owned(), object.id());
         if let Object::Table(table) = &object {
@@ -230,6 +244,12 @@ impl Catalog {
 
     fn unlink(&mut self, id: Oid) -> Option<Object> {
         let object = self.objects.remove(&id)?;
+        if let Object::Routine(routine) = &object {
+            let namesakes = self.routine_names.remove(&routine.name).unwrap_or_default().without(&id);
+            self.routine_names.extend((!namesakes.is_empty()).then(|| (routine.name.clone(), namesakes)));
+            return Some(object);
+        }
+
         let names = self.names.entry(object.parent()).or_default();
         names.remove(object.name());
         if let Object::Table(table) = &object {

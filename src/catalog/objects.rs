@@ -1,6 +1,8 @@
 //! The catalog's objects, apart from tables.
 
-use crate::{Catalog, DATABASE_NAMES, Extension, Grant, PUBLIC, Privilege, ROLE_NAMES, Table, UserType};
+use crate::{
+    Catalog, DATABASE_NAMES, Extension, Grant, PUBLIC, Privilege, ROLE_NAMES, Routine, Table, Trigger, UserType,
+};
 use henge_base::Oid;
 use henge_value::DataType;
 use serde::{Deserialize, Serialize};
@@ -67,12 +69,14 @@ pub struct View {
     /// Its relations are all named with their schemas, so it binds alike under any search path.
     pub query: String,
     pub columns: Vec<ViewColumn>,
-    /// The relations that the query names.
+    /// The relations and routines that the query names.
     pub depends_on: Vec<Oid>,
-    #[serde(default, skip_serializing_if = "crate::ViewOptions::is_unused")]
-    pub options: crate::ViewOptions,
     pub grants: Vec<Grant>,
     pub comment: Option<String>,
+    #[serde(default, skip_serializing_if = "crate::ViewOptions::is_unused")]
+    pub options: crate::ViewOptions,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub triggers: Vec<Trigger>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -202,7 +206,7 @@ macro_rules! object_kinds {
     };
 }
 
-object_kinds!(Database, Schema, Table, View, Sequence, Role, UserType);
+object_kinds!(Database, Schema, Table, View, Sequence, Role, UserType, Routine);
 
 impl Object {
     /// What its name is unique within: a relation's schema, or a schema's database.
@@ -215,6 +219,7 @@ impl Object {
             Self::View(view) => view.schema,
             Self::Sequence(sequence) => sequence.schema,
             Self::UserType(found) => found.schema,
+            Self::Routine(routine) => routine.schema,
         }
     }
 
@@ -230,6 +235,7 @@ impl Object {
             Self::Sequence(_) => "sequence",
             Self::Role(_) => "role",
             Self::UserType(_) => "type",
+            Self::Routine(routine) => routine.kind.noun(),
         }
     }
 
@@ -242,6 +248,7 @@ impl Object {
             Self::View(object) => Some((object.owner, &object.grants)),
             Self::Sequence(object) => Some((object.owner, &object.grants)),
             Self::UserType(object) => Some((object.owner, &object.grants)),
+            Self::Routine(object) => Some((object.owner, &object.grants)),
             Self::Role(_) => None,
         }
     }
@@ -260,6 +267,7 @@ impl Object {
             Self::View(object) => fields!(object),
             Self::Sequence(object) => fields!(object),
             Self::UserType(object) => fields!(object),
+            Self::Routine(object) => fields!(object),
             Self::Role(_) => None,
         }
     }

@@ -26,6 +26,7 @@ pub enum Privilege {
     Create,
     Temporary,
     Connect,
+    Execute,
 }
 
 impl Privilege {
@@ -41,6 +42,7 @@ impl Privilege {
             Object::Table(_) | Object::View(_) => DefaultsFor::Tables.privileges(),
             Object::Sequence(_) => DefaultsFor::Sequences.privileges(),
             Object::UserType(_) => &[Usage],
+            Object::Routine(_) => &[Execute],
             Object::Role(_) => &[],
         }
     }
@@ -75,6 +77,7 @@ pub enum DefaultsFor {
     Tables,
     Sequences,
     Schemas,
+    Routines,
 }
 
 impl DefaultsFor {
@@ -83,6 +86,7 @@ impl DefaultsFor {
             Object::Table(_) | Object::View(_) => Some(Self::Tables),
             Object::Sequence(_) => Some(Self::Sequences),
             Object::Schema(_) => Some(Self::Schemas),
+            Object::Routine(_) => Some(Self::Routines),
             _ => None,
         }
     }
@@ -93,7 +97,13 @@ impl DefaultsFor {
             Self::Tables => &[Insert, Select, Update, Delete, Truncate, References, Trigger],
             Self::Sequences => &[Select, Update, Usage],
             Self::Schemas => &[Usage, Create],
+            Self::Routines => &[Execute],
         }
+    }
+
+    /// The defaults of a schema, or of a whole database, until they are altered.
+    pub fn initial_grants(self, schema: Option<Oid>) -> Vec<Grant> {
+        if self == Self::Routines && schema.is_none() { crate::Routine::default_grants() } else { Vec::new() }
     }
 }
 
@@ -234,7 +244,7 @@ impl Catalog {
     /// The object whose privileges keep the role from reading the relation.
     fn lacks_for_reading(&self, role: Oid, relation: Oid) -> Option<Oid> {
         // A plan depends on the types and extensions that it uses too, and those have no rows to hide.
-        if self.user_type(relation).is_some() || self.database(relation).is_some() {
+        if self.user_type(relation).is_some() || self.routine(relation).is_some() || self.database(relation).is_some() {
             return None;
         }
         let schema = self.relation(relation).map(Relation::schema);

@@ -55,6 +55,9 @@ pub struct Table {
     /// Whether DDL called it UNLOGGED. It is kept as safely as any other table.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unlogged: bool,
+    /// In the order of their names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub triggers: Vec<crate::Trigger>,
     #[serde(default, skip_serializing_if = "crate::RowSecurity::is_unused")]
     pub row_security: crate::RowSecurity,
     /// Set if the table is a materialized view.

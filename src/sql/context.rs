@@ -42,6 +42,7 @@ pub struct SessionContext {
     pub catalog: Arc<Catalog>,
     pub statistics: Arc<Statistics>,
     pub env: Arc<dyn Env>,
+    pub calls: crate::routine::Calls,
 }
 
 impl SessionContext {

@@ -11,11 +11,14 @@ pub mod history;
 pub mod notify;
 pub mod parse;
 pub mod plan;
+mod plpgsql;
+mod routine;
 pub mod session;
 mod stack;
 pub mod statistics;
 mod system;
 mod tree;
+mod trigger;
 pub mod write;
 pub mod yielding;
 

@@ -145,6 +145,7 @@ base_types! {
     DateMultirange DATEMULTIRANGE "datemultirange" "datemultirange" 4535 6155 -1 'R' => Ranges;
     TsMultirange TSMULTIRANGE "tsmultirange" "tsmultirange" 4533 6152 -1 'R' => Ranges;
     TstzMultirange TSTZMULTIRANGE "tstzmultirange" "tstzmultirange" 4534 6153 -1 'R' => Ranges;
+    RegProcedure REGPROCEDURE "regprocedure" "regprocedure" 2202 2207 4 'N';
     TsVector TSVECTOR "tsvector" "tsvector" 3614 3643 -1 'U' => TsVector;
     TsQuery TSQUERY "tsquery" "tsquery" 3615 3645 -1 'U' => TsQuery;
     RegConfig REGCONFIG "regconfig" "regconfig" 3734 3735 4 'N' => Configuration;
@@ -189,7 +190,10 @@ impl Base {
 
     /// An OID that is written as its object's name.
     pub fn is_object_name(self) -> bool {
-        matches!(self, Self::RegClass | Self::RegType | Self::RegNamespace | Self::RegProc | Self::RegRole)
+        matches!(
+            self,
+            Self::RegClass | Self::RegType | Self::RegNamespace | Self::RegProc | Self::RegProcedure | Self::RegRole
+        )
     }
 
     pub fn is_oid(self) -> bool {

@@ -2,6 +2,7 @@
 
 /// `root` and `child` share entity groups. `note` has its own, and an eventual index that must never decide a write.
 /// `task` is adopted into the groups of `root`, and `step` through `task`, so both move when a task changes its root.
+/// Triggers keep the number of each root's children in `tally`.
 pub const SCHEMA: &str = "
     CREATE TABLE root (id int PRIMARY KEY, v int, n int, code int UNIQUE) ENTITY GROUP ROOT;
     CREATE TABLE child (id int, k int, v int, tag int, peer int, PRIMARY KEY (id, k))
@@ -12,6 +13,32 @@ pub const SCHEMA: &str = "
     CREATE TABLE step (id int PRIMARY KEY, task int NOT NULL REFERENCES task ON DELETE CASCADE, v int);
     ALTER TABLE root SET (entity_group_adopt = true);
     CREATE LOCAL INDEX step_by_task ON step (task);
+    CREATE TABLE tally (id int PRIMARY KEY, children int NOT NULL);
+    CREATE FUNCTION count_child() RETURNS trigger SECURITY DEFINER LANGUAGE plpgsql AS $$ BEGIN
+        IF TG_OP = 'TRUNCATE' THEN DELETE FROM tally; RETURN NULL; END IF;
+        INSERT INTO tally VALUES (coalesce(NEW.id, OLD.id), CASE TG_OP WHEN 'INSERT' THEN 1 ELSE -1 END)
+            ON CONFLICT (id) DO UPDATE SET children = tally.children + excluded.children;
+        RETURN NULL;
+    END $$;
+    CREATE TRIGGER count_child AFTER INSERT OR DELETE ON child FOR EACH ROW EXECUTE FUNCTION count_child();
+    CREATE TRIGGER count_none AFTER TRUNCATE ON child EXECUTE FUNCTION count_child();
+    CREATE FUNCTION miscounted() RETURNS bigint SECURITY DEFINER STABLE LANGUAGE sql AS $$
+        SELECT count(*) FROM tally FULL JOIN (SELECT id, count(*) FROM child GROUP BY id) c USING (id)
+        WHERE coalesce(children, 0) <> coalesce(c.count, 0) $$;
+    CREATE FUNCTION set_group(which int, value int) RETURNS SETOF int LANGUAGE plpgsql AS $$ BEGIN
+        UPDATE child SET v = value WHERE id = which;
+        BEGIN
+            UPDATE root SET v = -1, n = -1 WHERE id = which;
+            RAISE division_by_zero;
+        EXCEPTION WHEN division_by_zero THEN
+            RETURN QUERY UPDATE root SET v = value WHERE id = which RETURNING n;
+        END;
+    END $$;
+    CREATE FUNCTION copy_value(which int, other int, fallback int) RETURNS SETOF int LANGUAGE plpgsql AS $$
+    DECLARE copied int := (SELECT v FROM root WHERE id = other); BEGIN
+        UPDATE root SET v = coalesce(copied, fallback) WHERE id = which RETURNING v INTO copied;
+        IF FOUND THEN RETURN NEXT copied; END IF;
+    END $$;
     CREATE ROLE clerk;
     GRANT ALL ON root, child, task, step TO clerk";
 
@@ -181,13 +208,16 @@ impl Statement {
             Kind::ReadStepsOfTask => format!("SELECT id, v FROM step WHERE task = {note}"),
             Kind::ReadSteps => "SELECT t.id, t.root, s.id, s.v FROM task t LEFT JOIN step s ON s.task = t.id".into(),
             Kind::ProbeNotes => "SELECT v FROM note WHERE false".into(),
-            Kind::VerifyIndexes => "SELECT count(*) FROM henge.verify_indexes()".into(),
+            Kind::VerifyIndexes => "SELECT count(*) + miscounted() FROM henge.verify_indexes()".into(),
 
             Kind::LockGroup => read_group + " FOR UPDATE",
             Kind::LockChild => read_child + " FOR UPDATE",
             Kind::LockPair => format!("SELECT id, v FROM root WHERE id IN ({id}, {other}) FOR UPDATE"),
             Kind::LockRoots => "SELECT * FROM root FOR UPDATE".into(),
 
+            // About half of these two are calls of functions that do the same in several steps.
+            Kind::SetGroup if v % 2 == 0 => format!("SELECT set_group({id}, {v})"),
+            Kind::CopyValue if v % 2 == 0 => format!("SELECT copy_value({id}, {other}, {v})"),
             Kind::SetGroup => format!(
                 "WITH children AS (UPDATE child SET v = {v} WHERE id = {id}) \
                  UPDATE root SET v = {v} WHERE id = {id} RETURNING n"

@@ -2,6 +2,7 @@
 //!
 //! Every reader must see the same total. Each transfer is a request that is repeated across nodes until
 //! it is answered, and sends a receipt; in the end each committed transfer must have one receipt.
+//! Every third also sends a notice, whose handler sometimes fails, and must take effect once.
 
 use crate::run::Run;
 use crate::world::{millis, sleep};
@@ -26,7 +27,17 @@ const SCHEMA: &str = "
     CREATE QUEUE receipt (id int, transfer int) ENTITY GROUP KEY (id) REFERENCES account;
     CREATE TABLE filed (id int, number int, transfer int, PRIMARY KEY (id, number))
         IN TABLE account, ENTITY GROUP KEY (id) REFERENCES account;
-    CREATE LOCAL INDEX filed_by_transfer ON filed (id, transfer);";
+    CREATE LOCAL INDEX filed_by_transfer ON filed (id, transfer);
+    CREATE QUEUE notice (id int, transfer int) ENTITY GROUP KEY (id) REFERENCES account;
+    CREATE TABLE handled (id int, transfer int, times int, PRIMARY KEY (id, transfer))
+        IN TABLE account, ENTITY GROUP KEY (id) REFERENCES account;
+    CREATE FUNCTION handle() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        INSERT INTO handled VALUES (NEW.id, NEW.transfer, 1)
+            ON CONFLICT (id, transfer) DO UPDATE SET times = handled.times + 1;
+        IF random() < 0.1 THEN RAISE 'unlucky'; END IF;
+        RETURN NULL;
+    END $$;
+    CREATE TRIGGER handle BEFORE INSERT ON notice FOR EACH ROW EXECUTE FUNCTION handle();";
 
 #[derive(Default)]
 struct Rows(Vec<String>);
@@ -101,7 +112,8 @@ impl Run {
             let text = format!(
                 "UPDATE account SET balance = balance - {amount} WHERE id = {from};
                  UPDATE account SET balance = balance + {amount} WHERE id = {to};
-                 INSERT INTO receipt VALUES ({to}, {transfer})"
+                 INSERT INTO receipt VALUES ({to}, {transfer});
+                 INSERT INTO notice SELECT {to}, {transfer} WHERE {transfer} % 3 = 0"
             );
             // An impatient client sends the request again while the first is still running.
             let mut has_committed = false;
@@ -192,6 +204,14 @@ impl Run {
                 outcomes.get(transfer),
                 receipts.get(transfer)
             ));
+        }
+        let handled = "SELECT transfer FROM handled, generate_series(1, times) UNION ALL SELECT transfer FROM notice_undeliverable ORDER BY 1";
+        if !query(handled)
+            .await?
+            .into_iter()
+            .eq(receipts.keys().filter(|transfer| *transfer % 3 == 0).map(u32::to_string))
+        {
+            return Err("a notice was not handled exactly once".into());
         }
         if query("SELECT sum(balance), count(DISTINCT code) FROM account").await?
             != [format!("{} {ACCOUNTS}", ACCOUNTS * OPENING_BALANCE)]

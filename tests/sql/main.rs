@@ -15,6 +15,7 @@ mod notifications;
 mod planner;
 mod pushdown;
 mod query_limits;
+mod routines;
 mod schema;
 mod sessions;
 mod sqlite_corpus;

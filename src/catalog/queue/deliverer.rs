@@ -4,7 +4,8 @@
 //! also follows the log for writes to outboxes, having looked through all of them when it took up the job. While
 //! the catalog has no queue and no eventual index, neither task reads or sends anything.
 
-use super::{deliver, waiting_groups};
+use super::deliver::deliver;
+use super::waiting_groups;
 use crate::Catalog;
 use henge_base::{Result, SqlState, Timestamp};
 use henge_entity::{Db, TxnOptions};
@@ -30,11 +31,14 @@ struct Shared {
     /// Groups whose outboxes may hold messages.
     due: Mutex<BTreeSet<GroupKey>>,
     woken: Notify,
+    /// Takes the senders whose next messages have handlers.
+    hand_over: Box<dyn Fn(GroupKey) + Send + Sync>,
 }
 
 impl Deliverer {
-    pub fn start(db: Db) -> Self {
-        let deliverer = Self(Arc::new(Shared { db, due: Mutex::default(), woken: Notify::new() }));
+    pub fn start(db: Db, hand_over: impl Fn(GroupKey) + Send + Sync + 'static) -> Self {
+        let deliverer =
+            Self(Arc::new(Shared { db, due: Mutex::default(), woken: Notify::new(), hand_over: Box::new(hand_over) }));
         let env = deliverer.0.db.env();
         env.spawn(Box::pin(deliverer.clone().deliver_when_woken()));
         env.spawn(Box::pin(deliverer.clone().follow_log()));
@@ -55,7 +59,7 @@ impl Deliverer {
             self.0.woken.notified().await;
             let due: Vec<GroupKey> = std::mem::take(&mut *self.0.due.lock()).into_iter().collect();
             for senders in due.chunks(SENDERS_PER_BATCH) {
-                match deliver(&self.0.db, senders).await {
+                match deliver(&self.0.db, senders, &*self.0.hand_over).await {
                     Ok(unfinished) => self.wake(unfinished),
                     Err(error) => {
                         tracing::debug!(code = %error.code, %error, "message delivery will be retried");
@@ -71,7 +75,7 @@ impl Deliverer {
         tokio::time::sleep(RETRY_INTERVAL).await;
         let mut failed = Vec::new();
         for sender in senders {
-            match deliver(&self.0.db, std::slice::from_ref(&sender)).await {
+            match deliver(&self.0.db, std::slice::from_ref(&sender), &*self.0.hand_over).await {
                 Ok(unfinished) => self.wake(unfinished),
                 Err(_) => failed.push(sender),
             }

@@ -10,7 +10,7 @@
 mod deliver;
 mod deliverer;
 
-pub use deliver::deliver;
+pub use deliver::{ERROR_COLUMN, Taken, file_undeliverable, oldest_messages, queue_of, receive, take_message};
 pub use deliverer::Deliverer;
 
 use crate::{TxnCatalog, rows};

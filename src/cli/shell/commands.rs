@@ -16,6 +16,8 @@ const INCLUDE_DEPTH_MAX: usize = 16;
 const HELP: &str = r"\d [NAME]                  describe a table, with its entity group and indexes, or list all
 \dt [PATTERN]              list tables; * in a pattern matches anything
 \di [PATTERN]              list indexes
+\df [PATTERN]              list functions, procedures and aggregates
+\sf NAME                   show a function's definition
 \du                        list roles
 \l                         list databases
 \c DATABASE                connect to another database
@@ -64,6 +66,8 @@ impl Shell {
             ("\\format", [format]) => self.format = Format::from_str(format, true).map_err(|_| usage(name))?,
             ("\\dt", _) | ("\\d", []) => self.show(TABLES, &[like_pattern(rest)]).await?,
             ("\\di", _) => self.show(INDEXES, &[like_pattern(rest)]).await?,
+            ("\\df", _) => self.show(ROUTINES, &[like_pattern(rest)]).await?,
+            ("\\sf", [_, ..]) => self.show_definition(rest).await?,
             ("\\d", _) => self.describe(rest).await?,
             ("\\du", []) => self.show(ROLES, &[]).await?,
             ("\\l", []) => self.show(DATABASES, &[]).await?,
@@ -149,6 +153,7 @@ impl Shell {
         for (heading, sql) in [
             ("Indexes:", TABLE_INDEXES),
             ("Constraints:", TABLE_CONSTRAINTS),
+            ("Triggers:", TABLE_TRIGGERS),
             ("Options:", TABLE_OPTIONS),
             ("Policies:", TABLE_POLICIES),
         ] {
@@ -159,6 +164,15 @@ impl Shell {
             }
         }
         Ok(writeln!(stdout(), "{}\n", super::output::printable(&lines.join("\n")))?)
+    }
+
+    async fn show_definition(&mut self, name: &str) -> Result<()> {
+        let kind = if name.contains('(') { "regprocedure" } else { "regproc" };
+        let rows = self.session.query(&format!("SELECT pg_get_functiondef($1::text::{kind})"), &[name.into()]).await?;
+        let definition = rows.first().map(|row| row.get::<Option<String>>(0)).transpose()?.flatten();
+        let definition =
+            definition.ok_or_else(|| err!(UNDEFINED_FUNCTION, "{name} is built in, and has no definition"))?;
+        Ok(write!(stdout(), "{}", super::output::printable(&definition))?)
     }
 
     async fn history(&mut self, arguments: &[String]) -> Result<()> {
@@ -172,6 +186,13 @@ const TABLES: &str = "SELECT schema_name AS schema, table_name AS name, kind, ro
     FROM henge.tables WHERE table_name LIKE $1 OR schema_name || '.' || table_name LIKE $1 ORDER BY 1, 2";
 const INDEXES: &str = "SELECT schema_name AS schema, index_name AS name, table_name AS \"table\", scope, \
     is_unique AS \"unique\", columns, storing FROM henge.indexes WHERE index_name LIKE $1 OR table_name LIKE $1 ORDER BY 1, 3, 2";
+const ROUTINES: &str = "SELECT nspname AS schema, proname AS name, pg_get_function_result(p.oid) AS result, \
+    pg_get_function_arguments(p.oid) AS arguments, \
+    CASE prokind WHEN 'p' THEN 'procedure' WHEN 'a' THEN 'aggregate' ELSE 'function' END AS kind \
+    FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace \
+    WHERE nspname <> 'pg_catalog' AND (proname LIKE $1 OR nspname || '.' || proname LIKE $1) ORDER BY 1, 2, 4";
+const TABLE_TRIGGERS: &str = "SELECT regexp_replace(pg_get_triggerdef(oid, true), '^CREATE (CONSTRAINT )?TRIGGER ', '') \
+    || CASE WHEN tgenabled = 'D' THEN ', disabled' ELSE '' END FROM pg_trigger WHERE tgrelid = $1::oid ORDER BY tgname";
 const ROLES: &str = "SELECT rolname AS name, rolsuper AS superuser, rolcanlogin AS login FROM pg_roles ORDER BY 1";
 const DATABASES: &str = "SELECT datname AS name, pg_get_userbyid(datdba) AS owner FROM pg_database ORDER BY 1";
 const TABLE: &str = "SELECT oid, schema_name || '.' || table_name, kind, root_table, group_key \

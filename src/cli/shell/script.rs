@@ -1,7 +1,7 @@
 //! Cuts lines of input into statements and backslash commands.
 
 use crate::lines::count_endings;
-use henge_sql::parse::scan::{Kind, Scanner};
+use henge_sql::parse::scan::{AtomicBody, Kind, Scanner};
 
 /// A statement or command, with the line of the input on which it starts.
 #[derive(Debug, PartialEq)]
@@ -18,6 +18,7 @@ pub struct Splitter {
     /// How much of `pending` is whole lexemes, which need not be scanned again.
     scanned: usize,
     open_brackets: usize,
+    body: AtomicBody,
 }
 
 impl Splitter {
@@ -30,6 +31,7 @@ impl Splitter {
         self.pending.push_str(line);
         let mut items = Vec::new();
         while let Some(lexeme) = Scanner::new(&self.pending[self.scanned..]).next() {
+            self.body.see(lexeme.text);
             let (kind, mark) = (lexeme.kind, lexeme.text.as_bytes()[0]);
             let (mut start, length) = (self.scanned + lexeme.offset, lexeme.text.len());
             if self.scanned == 0 {
@@ -43,7 +45,7 @@ impl Splitter {
                     items.push(Item { text: self.pending.split_off(start).trim_end().to_owned(), line: number });
                     break;
                 }
-                (Kind::Punctuation, b';') if self.open_brackets == 0 => {
+                (Kind::Punctuation, b';') if self.open_brackets == 0 && !self.body.is_open() => {
                     let rest = self.pending.split_off(start + length);
                     self.pending.pop();
                     items.extend(self.finish());
@@ -104,6 +106,8 @@ mod tests {
             "SELECT 'a;''b', \"c;\"",
             "SELECT E'\\';', date'\\'",
             "SELECT $x$ ; $$ ; $x$, a$b$c, $1",
+            "CREATE FUNCTION f() RETURNS int BEGIN ATOMIC SELECT CASE WHEN true THEN 1 END;\nSELECT 2; END",
+            "DO $$ BEGIN\nPERFORM 1;\n\\x\nEND $$",
             "SELECT 1 /* ; /* ; */ ; */ -- ;\n + 1",
             "CREATE TABLE p { required int64 id; optional string url; } PRIMARY KEY (id)",
         ] {

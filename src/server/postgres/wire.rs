@@ -199,6 +199,7 @@ fn fields(severity: &str, error: &Error) -> Vec<(u8, String)> {
         (b't', &error.table),
         (b'c', &error.column),
         (b'n', &error.constraint),
+        (b'd', &error.data_type),
         (b'R', &error.routine),
     ];
     let present = optional.into_iter().filter_map(|(code, text)| Some((code, text.as_deref()?)));

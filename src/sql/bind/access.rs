@@ -45,6 +45,10 @@ impl Binder<'_> {
         for item in items {
             match item {
                 Syntax::QualifiedWildcard(name, _) => {
+                    if let Some(fields) = self.variable_fields(name)? {
+                        values.extend(fields.into_iter().map(|field| field.expr));
+                        continue;
+                    }
                     let relation = self.find_relation(&name_parts(name))?.clone();
                     values.extend(
                         self.all_columns(&relation, position_of_name(name)).into_iter().map(|field| field.expr),

@@ -1,5 +1,6 @@
 //! Calls of functions: plain, aggregate and set-returning, and the constructs that look like them.
 
+use super::arguments::arrange;
 use super::coerce::types_of;
 use super::scope::{Attribute, Clause, record};
 use super::{Binder, Locate, position_of_name, refuse};
@@ -7,14 +8,19 @@ use crate::functions::{self, Coercion};
 use crate::parse::name_parts;
 use crate::tree::{AggregateCall, Expr, Op, SetCall, SortKey, SubqueryKind};
 use henge_base::{Error, Result, err};
+use henge_catalog::{Routine, RoutineKind};
 use henge_value::DataType;
 use sqlparser::ast::{self, Expr as Syntax, FunctionArg, FunctionArgExpr, FunctionArguments};
 use std::borrow::Cow;
 use std::cmp::Ordering;
+use std::sync::Arc;
 
 /// A call, taken apart.
 pub struct Call<'s> {
     pub name: String,
+    /// The name as it was written, and the users' routines that have it.
+    pub written: &'s ast::ObjectName,
+    pub routines: Vec<Arc<Routine>>,
     pub arguments: Vec<Cow<'s, Syntax>>,
     pub is_star: bool,
     pub distinct: bool,
@@ -39,7 +45,7 @@ pub fn plain_arguments<'s>(list: &'s [FunctionArg]) -> Result<Vec<Cow<'s, Syntax
             ast::helpers::attached_token::AttachedToken::empty(),
         ))),
         FunctionArg::Unnamed(_) => Err(err!(SYNTAX_ERROR, "syntax error at or near \"*\"")),
-        _ => Err(Error::unsupported("a named argument of this function")),
+        _ => Err(err!(UNDEFINED_FUNCTION, "no function of this name has named parameters")),
     };
     list.iter().map(plain).collect()
 }
@@ -49,46 +55,6 @@ pub fn argument_of_all(pattern: &Syntax) -> Option<Syntax> {
     let Syntax::Function(function) = pattern else { return None };
     let call = Call::read(function).ok().filter(|call| call.name == "all" && call.arguments.len() == 1)?;
     call.arguments.into_iter().next().map(Cow::into_owned)
-}
-
-/// The parameters of the functions that are often called by name.
-fn named_parameters(function: &str) -> Option<&'static [&'static str]> {
-    match function {
-        "make_interval" => Some(&["years", "months", "weeks", "days", "hours", "mins", "secs"]),
-        _ => function.starts_with("jsonb_path_").then_some(&["target", "path", "vars", "silent"]),
-    }
-}
-
-/// What one of those is when it is left out.
-fn default_argument(parameter: &str) -> Option<ast::Value> {
-    match parameter {
-        "target" | "path" => None,
-        "vars" => Some(ast::Value::SingleQuotedString("{}".into())),
-        "silent" => Some(ast::Value::Boolean(false)),
-        _ => Some(ast::Value::Number("0".into(), false)),
-    }
-}
-
-/// Puts named arguments in their places.
-fn arrange<'s>(function: &str, list: &'s [FunctionArg]) -> Result<Vec<Cow<'s, Syntax>>> {
-    let Some(parameters) = named_parameters(function) else { return plain_arguments(list) };
-    let (positional, named) =
-        list.split_at(list.iter().take_while(|each| matches!(each, FunctionArg::Unnamed(_))).count());
-    let mut arguments = Vec::from_iter(plain_arguments(positional)?.into_iter().map(Some));
-    let defaults = parameters.iter().skip(arguments.len()).map(|parameter| default_argument(parameter));
-    arguments.extend(defaults.map(|default| default.map(|value| Cow::Owned(Syntax::value(value)))));
-    for argument in named {
-        let (FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. }
-        | FunctionArg::ExprNamed { name: Syntax::Identifier(name), arg: FunctionArgExpr::Expr(value), .. }) = argument
-        else {
-            return Err(err!(SYNTAX_ERROR, "positional argument cannot follow named argument"));
-        };
-        let place = parameters.iter().position(|parameter| *parameter == name.value);
-        let place = place.ok_or_else(|| err!(UNDEFINED_FUNCTION, "function {function} has no parameter {name}"))?;
-        arguments[place] = Some(Cow::Borrowed(value));
-    }
-    let given = arguments.into_iter().collect::<Option<_>>();
-    given.ok_or_else(|| err!(UNDEFINED_FUNCTION, "function {function} lacks an argument that has no default"))
 }
 
 impl<'s> Call<'s> {
@@ -101,8 +67,17 @@ impl<'s> Call<'s> {
             (null_treatment.is_some(), "IGNORE NULLS or RESPECT NULLS"),
         ])?;
         let (name, filter) = (function_name(name), filter.as_deref());
-        let mut call =
-            Self { name, arguments: Vec::new(), is_star: false, distinct: false, order: &[], within_group, filter };
+        let mut call = Self {
+            name,
+            written: &function.name,
+            routines: Vec::new(),
+            arguments: Vec::new(),
+            is_star: false,
+            distinct: false,
+            order: &[],
+            within_group,
+            filter,
+        };
         match args {
             FunctionArguments::None => {}
             FunctionArguments::Subquery(query) => call.arguments.push(Cow::Owned(Syntax::Subquery(query.clone()))),
@@ -119,6 +94,10 @@ impl<'s> Call<'s> {
             }
         }
         Ok(call)
+    }
+
+    pub fn is_aggregate(&self) -> bool {
+        functions::is_aggregate(&self.name) || self.routines.iter().any(|it| it.kind == RoutineKind::Aggregate)
     }
 
     /// The first thing about it that only an aggregate may have.
@@ -145,12 +124,16 @@ impl Binder<'_> {
         {
             return self.subquery(query, SubqueryKind::Array);
         }
-        let call = Call::read(function)?;
+        let routines = self.routines_named(&function.name)?;
+        if let Some(call) = self.routine_call(function, &routines)? {
+            return Ok(call);
+        }
+        let call = Call { routines, ..Call::read(function)? };
         let name = call.name.as_str();
         if let Some(over) = &function.over {
             return self.window_call(&call, over);
         }
-        if functions::is_aggregate(name) {
+        if call.is_aggregate() {
             return self.aggregate(&call);
         }
         if super::window::is_window_function(name) {
@@ -248,8 +231,14 @@ impl Binder<'_> {
                 return Err(err!(INVALID_COLUMN_REFERENCE, "in an aggregate with DISTINCT, {rule}"));
             }
         }
-        let function = functions::resolve_aggregate(&call.name, &types_of(&arguments))?;
-        let arguments = self.coerce_arguments(arguments, &function.arguments)?;
+        let (function, arguments) = match self.user_aggregate(call.written, &call.routines, arguments)? {
+            Ok(resolved) => resolved,
+            Err(arguments) => {
+                let function = functions::resolve_aggregate(&call.name, &types_of(&arguments))?;
+                let arguments = self.coerce_arguments(arguments, &function.arguments)?;
+                (function, arguments)
+            }
+        };
         let filter = call.filter.map(|filter| self.boolean(filter, "FILTER")).transpose()?;
         Ok(AggregateCall { function, arguments, distinct: call.distinct, filter, order })
     }
@@ -281,12 +270,22 @@ impl Binder<'_> {
             .at(set.position))
     }
 
-    fn set_call_in_list(&mut self, name: &str, arguments: Vec<Expr>) -> Result<Expr> {
+    pub(super) fn require_set_allowed(&mut self) -> Result<()> {
         let clause = self.level().clause;
         if clause != Clause::Output {
             return Err(err!(FEATURE_NOT_SUPPORTED, "set-returning functions are not allowed in {}", clause.name()));
         }
-        let (call, mut attributes) = self.set_call(name, arguments)?;
+        Ok(())
+    }
+
+    pub(super) fn set_call_in_list(&mut self, name: &str, arguments: Vec<Expr>) -> Result<Expr> {
+        self.require_set_allowed()?;
+        let (call, attributes) = self.set_call(name, arguments)?;
+        Ok(self.join_set_calls(call, attributes))
+    }
+
+    /// Adds a call to those of the select list, and returns its value.
+    pub(super) fn join_set_calls(&mut self, call: SetCall, mut attributes: Vec<Attribute>) -> Expr {
         // Equal calls advance in step, so one stands for all. That lets GROUP BY and ORDER BY repeat a call.
         let is_same = |earlier: &&SetCall| earlier.function == call.function && earlier.arguments == call.arguments;
         match self.level().set_calls.iter().find(is_same) {
@@ -298,6 +297,6 @@ impl Binder<'_> {
             }
             None => self.level().set_calls.push(call),
         }
-        Ok(if let [only] = &attributes[..] { only.expr.clone() } else { record(attributes.iter()) })
+        if let [only] = &attributes[..] { only.expr.clone() } else { record(attributes.iter()) }
     }
 }

@@ -26,6 +26,8 @@ pub struct Findings {
     pub literals: BTreeMap<u32, (String, String)>,
     /// The tables and views that FROM names.
     pub relations: BTreeMap<u32, Oid>,
+    /// The users' routines that it calls, each with its schema's name and its own.
+    pub routines: BTreeMap<u32, (Oid, String, String)>,
     /// What each `*` stands for, unless one of its columns cannot be named.
     pub stars: BTreeMap<u32, Vec<StarItem>>,
     /// The columns of each NATURAL join, under [`join_place`].
@@ -86,7 +88,7 @@ impl Findings {
 
 impl<'a> Binder<'a> {
     fn taking_notes(context: &'a SessionContext) -> Self {
-        Self { findings: Some(Findings::default()), is_for_ddl: true, ..Self::new(context, &[]) }
+        Self { findings: Some(Findings::default()), is_for_ddl: true, ..Self::within_routine(context) }
     }
 
     pub(super) fn note(&mut self, add: impl FnOnce(&mut Findings)) {

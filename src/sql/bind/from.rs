@@ -1,6 +1,7 @@
 //! FROM: its list of items, and those that are subqueries or functions.
 
-use super::call::{function_name, plain_arguments};
+use super::arguments::arrange;
+use super::call::function_name;
 use super::findings::UNNAMED_SUBQUERY;
 use super::scope::{Attribute, Clause, Scope};
 use super::{Binder, Locate, Query, position_of_name, refuse, with_stack};
@@ -61,13 +62,9 @@ impl Binder<'_> {
                 let Some(call) = args else {
                     return self.named_source(name, alias.as_ref()).at(position_of_name(name));
                 };
-                let arguments = plain_arguments(&call.args)?;
-                self.function_source(&function_name(name), &arguments, *with_ordinality, alias.as_ref(), earlier)
-                    .at(position_of_name(name))
-            }
+                self.call_source(name, &call.args, *with_ordinality, alias.as_ref(), earlier) }
             TableFactor::Function { lateral: _, name, args, with_ordinality, alias } => {
-                let arguments = plain_arguments(args)?;
-                self.function_source(&function_name(name), &arguments, *with_ordinality, alias.as_ref(), earlier)
+                self.call_source(name, args, *with_ordinality, alias.as_ref(), earlier)
             }
             TableFactor::UNNEST {
                 alias,
@@ -94,6 +91,22 @@ impl Binder<'_> {
         }
     }
 
+    fn call_source(
+        &mut self,
+        name: &ast::ObjectName,
+        list: &[ast::FunctionArg],
+        with_ordinality: bool,
+        alias: Option<&ast::TableAlias>,
+        earlier: &Scope,
+    ) -> Result<Source> {
+        let (routines, own_name) = (self.routines_named(name)?, function_name(name));
+        let source = match routines.is_empty() {
+            true => self.function_source(&own_name, &arrange(&own_name, list)?, with_ordinality, alias, earlier),
+            false => self.routine_source((name, &routines), list, with_ordinality, alias, earlier),
+        };
+        source.at(position_of_name(name))
+    }
+
     fn function_source(
         &mut self,
         name: &str,
@@ -105,6 +118,17 @@ impl Binder<'_> {
         let clause = Clause::Plain("functions in FROM");
         let arguments =
             self.in_scope(earlier.clone(), |binder| binder.in_clause(clause, |binder| binder.arguments(arguments)))?;
+        self.built_in_source(name, arguments, with_ordinality, alias)
+    }
+
+    pub(super) fn built_in_source(
+        &mut self,
+        name: &str,
+        arguments: Vec<Expr>,
+        with_ordinality: bool,
+        alias: Option<&ast::TableAlias>,
+    ) -> Result<Source> {
+        let clause = Clause::Plain("functions in FROM");
         if super::record_set::is_record_function(name) {
             refuse(&[(with_ordinality, "WITH ORDINALITY on a function of records")])?;
             return self.record_source(name, arguments, alias);

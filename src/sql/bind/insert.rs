@@ -188,7 +188,17 @@ impl Binder<'_> {
         self.in_query(source, |binder| {
             let mut rows = Vec::new();
             for row in values_rows(values)? {
-                let values = row.iter().map(|value| binder.value_or_default(value)).collect::<Result<_>>()?;
+                let mut values = Vec::new();
+                for value in row.iter() {
+                    let fields = match value {
+                        ast::Expr::QualifiedWildcard(name, _) => binder.variable_fields(name)?,
+                        other => binder.all_fields(other)?,
+                    };
+                    match fields {
+                        Some(fields) => values.extend(fields.into_iter().map(|field| Some(field.expr))),
+                        None => values.push(binder.value_or_default(value)?),
+                    }
+                }
                 rows.push(maker.row(binder, values)?);
             }
             Ok(Node::leaf(Step::Values { rows, columns }))
@@ -202,6 +212,7 @@ impl Binder<'_> {
         clause: &ast::OnConflict,
         excluded: &TargetRow,
     ) -> Result<OnConflict> {
+        refuse(&[(self.context.catalog.view(target.table.id).is_some(), "ON CONFLICT on a view")])?;
         let ast::OnConflict { conflict_target, action } = clause;
         let arbiters = conflict_target.as_ref().map_or(Ok(Vec::new()), |named| self.arbiters(target, row, named))?;
         let OnConflictAction::DoUpdate(ast::DoUpdate { assignments, selection }) = action else {

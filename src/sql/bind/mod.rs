@@ -5,6 +5,7 @@
 //! window functions and set-returning functions found in its expressions. Privileges are checked here.
 
 mod access;
+mod arguments;
 mod call;
 mod coerce;
 mod comparison;
@@ -19,9 +20,11 @@ mod insert;
 mod join;
 mod modify;
 mod naming;
+mod overload;
 mod query;
 mod record_set;
 mod relation;
+mod routine;
 mod row;
 mod row_filter;
 mod scalar;
@@ -29,13 +32,18 @@ mod scope;
 mod select;
 mod subquery;
 mod target;
+mod user_aggregate;
+mod variables;
 mod window;
 
 pub use crate::tree::RowExpression;
 pub use domain::{Checks, DomainRules};
 pub use findings::{Findings, StarItem, join_place};
+pub use overload::Polymorphs;
 pub use row_filter::{ROW_FILTER_SETTINGS, reading_conditions};
 pub use target::writable_columns;
+pub use user_aggregate::aggregate_result;
+pub use variables::{Conflict, Names, Scalar, Shape, Variables};
 
 use crate::functions::SessionContext;
 use crate::parse;
@@ -82,7 +90,7 @@ pub struct ResultColumn {
 
 /// Binds a query, INSERT, UPDATE or DELETE.
 pub fn bind(statement: &ast::Statement, context: &SessionContext, declared: &[Option<DataType>]) -> Result<Bound> {
-    let mut binder = Binder::new(context, declared);
+    let mut binder = Binder { variables: context.calls.variables.as_deref(), ..Binder::new(context, declared) };
     let mut query = binder.statement(statement).map_err(|error| context.name_types(error))?;
     binder.check_named_columns()?;
     binder.default_output_types(&mut query);
@@ -92,6 +100,7 @@ pub fn bind(statement: &ast::Statement, context: &SessionContext, declared: &[Op
         origin: output.origin,
     };
     let is_silent = matches!(&query.node.kind, crate::tree::NodeKind::Step(Step::Write(write)) if !write.returning);
+    let is_silent = is_silent || parse::is_call(statement) && query.outputs.is_empty();
     let outputs = (!is_silent).then(|| query.outputs.iter().map(describe).collect());
     Ok(Bound {
         root: binder.project(query),
@@ -140,6 +149,8 @@ struct Binder<'a> {
     findings: Option<Findings>,
     /// Whether the result is only studied, and never run.
     is_for_ddl: bool,
+    /// Those of the routine that the statement is in.
+    variables: Option<&'a Variables>,
 }
 
 impl<'a> Binder<'a> {
@@ -165,6 +176,7 @@ impl<'a> Binder<'a> {
             copies: 0,
             findings: None,
             is_for_ddl: false,
+            variables: None,
         }
     }
 
@@ -174,6 +186,7 @@ impl<'a> Binder<'a> {
             ast::Statement::Insert(insert) => self.in_level(|binder| binder.insert(insert)),
             ast::Statement::Update(update) => self.in_level(|binder| binder.update(update)),
             ast::Statement::Delete(delete) => self.in_level(|binder| binder.delete(delete)),
+            ast::Statement::Call(call) => self.in_level(|binder| binder.procedure_call(call)),
             ast::Statement::Merge { .. } => Err(Error::unsupported("MERGE")),
             _ => Err(Error::unsupported("a statement other than SELECT, INSERT, UPDATE or DELETE here")),
         }

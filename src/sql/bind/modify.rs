@@ -94,7 +94,7 @@ impl Binder<'_> {
         let source = Source { node: scan, scope: Scope::of(row.relation.clone()) };
 
         let mut node = self.sources(Some(source), others)?.filter(self.conditions(selection, Clause::Plain("WHERE"))?);
-        if !others.is_empty() {
+        if !others.is_empty() && self.context.catalog.view(table.id).is_none() {
             // A row that joins with several others is changed once.
             node = node
                 .then(Step::Distinct(table.key.iter().map(|part| old[table.position(part.column)].clone()).collect()));
@@ -120,7 +120,10 @@ impl Binder<'_> {
         let reads = self.reads_target(&target, &[&old, &new])?;
         let commands = if reads { &[command, Privilege::Select][..] } else { &[command] };
         wrap_scan(&mut node, old.columns[0], |scan| {
-            let visible = self.filter_rows(scan, target.stored(&old), commands)?;
+            let visible = match self.context.catalog.view(target.table.id) {
+                Some(view) => self.rows_for_triggers(view, target.role, &old.columns)?,
+                None => self.filter_rows(scan, target.stored(&old), commands)?,
+            };
             Ok(self.through_views(visible, &target, &old))
         })?;
 

@@ -24,6 +24,11 @@ impl Binder<'_> {
         {
             return self.derived(query, name, alias);
         }
+        if schema.is_none()
+            && let Some(query) = self.transition_table(name)?
+        {
+            return self.derived(query, name, alias);
+        }
         let (mut source, schema) = match self.find_virtual(schema, name) {
             Some(table) => (self.virtual_source(table, alias)?, table.schema),
             None => {
@@ -94,7 +99,7 @@ impl Binder<'_> {
         self.named_rows(Query { node: Node::leaf(Step::Virtual { table, columns }), outputs }, table.name, alias)
     }
 
-    fn view_source(&mut self, view: &View, alias: Option<&ast::TableAlias>) -> Result<Source> {
+    pub(super) fn view_source(&mut self, view: &View, alias: Option<&ast::TableAlias>) -> Result<Source> {
         let syntax = parse::parse_query(&view.query)?;
         let definer = self.definer(view);
         let reader = std::mem::replace(&mut self.role, definer);

@@ -9,10 +9,10 @@
 use super::Binder;
 use super::scope::{Attribute, Clause, Relation, Scope};
 use crate::functions::SessionContext;
-use crate::parse;
 use crate::tree::{CheckedRow, ColumnRef, Expr, Node, NodeKind, Op, RowCheck, RowExpression};
+use crate::{parse, routine};
 use henge_base::{Oid, Result, err};
-use henge_catalog::{Policy, Privilege, Table};
+use henge_catalog::{Catalog, Policy, Privilege, Table};
 use henge_value::DataType;
 use std::rc::Rc;
 
@@ -34,7 +34,7 @@ type Requirement = (Expr, Option<String>);
 /// `None` if that cannot be told from the row alone.
 pub fn reading_conditions(table: &Table, context: &SessionContext) -> Result<Option<Vec<RowExpression>>> {
     let (catalog, role) = (&context.catalog, context.role);
-    let consults_others = |policy: &&Policy| !policy.depends_on.is_empty();
+    let consults_others = |policy: &&Policy| consults_rows(policy, catalog);
     if catalog.is_bound_by_policies(role, table.id)
         && catalog.policies_for(role, table.id, Privilege::Select).iter().any(consults_others)
     {
@@ -47,6 +47,12 @@ pub fn reading_conditions(table: &Table, context: &SessionContext) -> Result<Opt
     let conditions = binder.row_conditions(TableRow { table, columns: &columns, role }, &[Privilege::Select])?;
     let stands_alone = binder.subqueries.is_empty() && !conditions.iter().any(Expr::is_volatile);
     Ok(stands_alone.then(|| conditions.into_iter().map(RowExpression::new).collect()))
+}
+
+/// Whether the policy reads a table, itself or through a function.
+fn consults_rows(policy: &Policy, catalog: &Catalog) -> bool {
+    let present = catalog.present();
+    policy.depends_on.iter().any(|id| present.routine(*id).is_none() || routine::uses_tables(*id, present))
 }
 
 impl Binder<'_> {
@@ -147,7 +153,8 @@ impl Binder<'_> {
 
     fn policy_condition(&mut self, policy: &Policy, text: &str, row: TableRow<'_>) -> Result<Expr> {
         self.require_present_dependencies(policy, row.table)?;
-        if !policy.depends_on.is_empty() && self.tables_in_policies.contains(&row.table.id) {
+        let names_relations = policy.depends_on.iter().any(|id| self.context.catalog.present().relation(*id).is_some());
+        if names_relations && self.tables_in_policies.contains(&row.table.id) {
             let table = &row.table.name;
             return Err(err!(
                 INVALID_OBJECT_DEFINITION,
@@ -176,15 +183,22 @@ impl Binder<'_> {
     /// taken off a list of members go on reading. Nor can its text be trusted to mean the same in an earlier catalog.
     fn require_present_dependencies(&self, policy: &Policy, table: &Table) -> Result<()> {
         let catalog = &self.context.catalog;
-        if policy.depends_on.is_empty() {
+        if !consults_rows(policy, catalog) && policy.depends_on.iter().all(|id| routine::is_as_now(*id, catalog)) {
             return Ok(());
         }
         if self.context.settings.get("henge.read_at").is_some_and(|moment| !moment.is_empty()) {
-            let detail = format!("Its policy \"{}\" consults other rows, which may have changed since.", policy.name);
+            let detail = format!(
+                "Its policy \"{}\" consults other rows or functions, which may have changed since.",
+                policy.name
+            );
             let error = err!(INSUFFICIENT_PRIVILEGE, "permission denied for the past of table {}", table.name);
             return Err(error.with_detail(detail));
         }
-        if !policy.depends_on.iter().all(|id| catalog.same_object(catalog.present(), *id)) {
+        if !policy
+            .depends_on
+            .iter()
+            .all(|id| catalog.same_object(catalog.present(), *id) && routine::is_as_now(*id, catalog))
+        {
             return Err(err!(SERIALIZATION_FAILURE, "could not serialize access due to a concurrent schema change"));
         }
         Ok(())

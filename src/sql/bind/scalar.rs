@@ -115,6 +115,9 @@ impl Binder<'_> {
     }
 
     fn parameter(&mut self, name: &str) -> Result<Expr> {
+        if let Some(variable) = self.numbered_variable(name) {
+            return variable;
+        }
         let number = name.strip_prefix('$').and_then(|digits| digits.parse::<usize>().ok());
         let number = number.ok_or_else(|| err!(SYNTAX_ERROR, "syntax error at or near \"{name}\""))?;
         if !(1..=PARAMETERS_MAX).contains(&number) {

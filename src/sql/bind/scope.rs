@@ -168,8 +168,9 @@ impl Binder<'_> {
     pub(super) fn in_isolation<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let levels = std::mem::replace(&mut self.levels, vec![Level::new(ColumnRef(self.labels.len()))]);
         let (ctes, findings) = (std::mem::take(&mut self.ctes), self.findings.take());
+        let variables = self.variables.take();
         let result = work(self);
-        (self.levels, self.ctes, self.findings) = (levels, ctes, findings);
+        (self.levels, self.ctes, self.findings, self.variables) = (levels, ctes, findings, variables);
         result
     }
 
@@ -194,7 +195,7 @@ impl Binder<'_> {
     pub(super) fn attribute(&mut self, parts: &[ast::Ident]) -> Result<Attribute> {
         let names: Vec<&str> = parts.iter().map(|part| part.value.as_str()).collect();
         let position = parts.first().map_or(0, |first| position_of(first.span));
-        let mut attribute = self.lookup(&names).at(position)?;
+        let mut attribute = self.column_or_variable(&names, self.lookup(&names)).at(position)?;
         attribute.expr.position = position;
         self.note_read(&attribute);
         self.note_qualifier(position, &names[..names.len() - 1]);
@@ -241,6 +242,9 @@ impl Binder<'_> {
     }
 
     pub(super) fn whole_row(&mut self, qualifier: &[&str]) -> Result<Expr> {
+        if let Some(row) = self.row_variable(qualifier) {
+            return Ok(row);
+        }
         let row = whole_row(self.find_relation(qualifier)?);
         self.named_columns.extend(row.columns());
         Ok(row)
@@ -252,6 +256,8 @@ impl Binder<'_> {
         }
         match &record.op {
             Op::Row(fields) => Some(fields.clone()),
+            Op::Parameter(slot) => self.variables?.shapes.get(*slot)?.fields.clone(),
+            Op::Function(function) => function.routine.as_ref()?.result.fields.clone(),
             Op::Column(column) => self.record_fields.get(column).cloned(),
             Op::Case | Op::Coalesce => self.fields_of(record.arguments.last()?),
             _ => None,

@@ -147,6 +147,9 @@ impl Binder<'_> {
                 Ok(attributes)
             }
             Some(SelectItemQualifiedWildcardKind::ObjectName(name)) => {
+                if let Some(fields) = self.variable_fields(name)? {
+                    return Ok(fields);
+                }
                 let relation = self.find_relation(&name_parts(name)).at(position_of_name(name))?.clone();
                 Ok(self.all_columns(&relation, position))
             }

@@ -3,6 +3,7 @@
 //! A write through a view is a write to its table. Each column of the view is an expression over the table's row, and
 //! can be written if that is a bare column. The view's WHERE limits the rows that are changed and, WITH CHECK OPTION,
 //! what they may become. The writer needs its privileges on the view, and the view's owner on what lies beneath.
+//! The stack ends early at a view with an INSTEAD OF trigger, which then takes the place of the table.
 
 use super::relation::rename;
 use super::row_filter::TableRow;
@@ -187,6 +188,10 @@ impl<'a> Binder<'a> {
         let (mut views, mut role) = (Vec::new(), self.role);
         while let henge_catalog::Relation::View(view) = relation {
             self.count_relation()?;
+            if view.has_trigger_instead_of(privilege) && !self.is_for_ddl {
+                return Ok(Target { table: Arc::new(view.as_table()), role, views });
+            }
+
             let (layer, beneath) = self.layer(view, role, privilege)?;
             (role, relation) = (layer.definer, beneath);
             views.push(layer);
@@ -306,6 +311,16 @@ impl<'a> Binder<'a> {
         }
         let named = row.definitions.iter().filter(|(column, _)| self.named_columns.contains(column));
         node.compute(named.cloned().collect())
+    }
+
+    /// The rows of a view that has INSTEAD OF triggers, in the columns of the table that stands for it.
+    pub(super) fn rows_for_triggers(&mut self, view: &View, user: Oid, columns: &[ColumnRef]) -> Result<Node> {
+        let outer = std::mem::replace(&mut self.role, user);
+        let source = self.view_source(view, None);
+        self.role = outer;
+        let super::from::Source { node, scope } = source?;
+        let values = scope.attributes.iter().map(|attribute| attribute.expr.clone());
+        Ok(node.compute(columns.iter().copied().zip(values).collect()))
     }
 
     /// Checks the right to give a value to the column at `place`, and returns its position in the table's row.

@@ -3,7 +3,7 @@
 use super::call::Call;
 use super::scope::Clause;
 use super::{Binder, refuse};
-use crate::functions::{self, Coercion};
+use crate::functions::Coercion;
 use crate::tree::{Expr, FrameBound, SortKey, Window, WindowCall, WindowFunction};
 use henge_base::{Result, err};
 use henge_value::DataType;
@@ -94,7 +94,7 @@ impl Binder<'_> {
     fn window_function(&mut self, call: &Call<'_>) -> Result<(WindowFunction, Vec<Expr>, Option<Expr>, DataType)> {
         use WindowFunction::*;
         let name = &call.name;
-        if functions::is_aggregate(name) {
+        if call.is_aggregate() {
             let bound = self.aggregate_call(call)?;
             let result = bound.function.result;
             return Ok((Aggregate(bound.function), bound.arguments, bound.filter, result));

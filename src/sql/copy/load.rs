@@ -58,7 +58,13 @@ impl<'a> Input<'a> {
 /// Returns the number of rows loaded.
 pub async fn load(input: &mut Input<'_>, context: &Context, client: &mut dyn Client) -> Result<u64> {
     let shape = Shape::new(input, &context.session)?;
-    let writer = TableWriter::new(&TableRules::bind(&shape.table, &context.session)?, context);
+    let mut writer = TableWriter::new(&TableRules::bind(&shape.table, &context.session)?, context);
+    writer.begin_firing(&[henge_catalog::TriggerEvent::Insert], Vec::new()).await?;
+    let rows_max = if writer.is_row_by_row() || shape.defaults.iter().any(|(_, default)| default.calls_routine) {
+        1
+    } else {
+        BATCH_ROWS
+    };
     if !std::mem::replace(&mut input.has_begun, true) {
         client.send(Reply::CopyIn { binary: input.options.format == Format::Binary, columns: shape.columns.len() });
         client.flush().await?;
@@ -76,7 +82,7 @@ pub async fn load(input: &mut Input<'_>, context: &Context, client: &mut dyn Cli
                 Header::Match => shape.match_header(&record),
             };
             added.map_err(|error| shape.locate(error, records.line()))?;
-            if batch.rows.len() >= BATCH_ROWS || batch.bytes >= BATCH_BYTES {
+            if batch.rows.len() >= rows_max || batch.bytes >= BATCH_BYTES {
                 batch.write().await?;
             }
         }
@@ -85,6 +91,7 @@ pub async fn load(input: &mut Input<'_>, context: &Context, client: &mut dyn Cli
         }
     }
     batch.write().await?;
+    batch.writer.require_same_table()?;
     batch.writer.finish().await?;
     Ok(batch.written)
 }
@@ -132,8 +139,12 @@ impl Shape {
     }
 
     fn locate(&self, mut error: Error, line: u64) -> Error {
-        let column = error.context.take().unwrap_or_default();
-        error.with_context(format!("COPY {}, line {line}{column}", self.table.name))
+        // A trigger's own context comes first.
+        let (column, inner) = match error.context.take().unwrap_or_default() {
+            own if own.is_empty() || own.starts_with(", column") => (own, String::new()),
+            inner => (String::new(), inner + "\n"),
+        };
+        error.with_context(format!("{inner}COPY {}, line {line}{column}", self.table.name))
     }
 
     fn check_width(&self, record: &Record) -> Result<()> {
@@ -202,6 +213,9 @@ impl Batch<'_> {
         let mut row = self.shape.row(record, options, &self.context.session)?;
         for (position, default) in &self.shape.defaults {
             row[*position] = default.evaluate_async(&[], self.context).await?;
+        }
+        if !self.writer.before_row(None, Some(&mut row)).await? {
+            return Ok(());
         }
         self.bytes += row.iter().map(Value::memory_bytes).sum::<usize>();
         self.rows.push(row);

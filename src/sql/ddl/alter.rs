@@ -6,8 +6,8 @@ use super::editor::{require_plain, simple_name, wrong_kind};
 use super::options::Parameter;
 use crate::parse::{ObjectKind, ViewChange};
 use henge_base::{Error, Oid, Result};
-use henge_catalog::Table;
-use sqlparser::ast::{AlterTable, AlterTableOperation as Operation, DropBehavior, RenameTableNameKind};
+use henge_catalog::{Table, TriggerState};
+use sqlparser::ast::{AlterTable, AlterTableOperation as Operation, DropBehavior, Ident, RenameTableNameKind};
 
 impl Editor {
     pub fn alter_table(&mut self, statement: &AlterTable) -> Result<()> {
@@ -33,6 +33,10 @@ impl Editor {
                 _ => {
                     let table =
                         self.catalog.table(id).ok_or_else(|| wrong_kind(&name.to_string(), ObjectKind::Table))?;
+                    if let Some((name, state)) = trigger_state(operation) {
+                        self.set_trigger_state(id, name, state)?;
+                        continue;
+                    }
                     require_plain(table)?;
                     if !matches!(operation, Operation::RenameColumn { .. }) {
                         table.require_writable()?;
@@ -92,4 +96,15 @@ impl Editor {
             other => Err(Error::unsupported(format_args!("ALTER TABLE ... {}", super::leading_keywords(other)))),
         }
     }
+}
+
+/// The trigger that an operation enables or disables.
+fn trigger_state(operation: &Operation) -> Option<(&Ident, TriggerState)> {
+    Some(match operation {
+        Operation::EnableTrigger { name } => (name, TriggerState::Enabled),
+        Operation::DisableTrigger { name } => (name, TriggerState::Disabled),
+        Operation::EnableReplicaTrigger { name } => (name, TriggerState::Replica),
+        Operation::EnableAlwaysTrigger { name } => (name, TriggerState::Always),
+        _ => return None,
+    })
 }

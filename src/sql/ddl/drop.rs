@@ -30,6 +30,12 @@ fn dependence(object: &Object, other: &Object) -> Option<bool> {
             Some(false)
         }
         Object::View(view) if view.depends_on.contains(&other.id()) => Some(false),
+        Object::Routine(routine) if routine.depends_on.contains(&other.id()) => Some(false),
+        Object::Routine(routine)
+            if routine.types().filter_map(|it| it.fixed()?.user_type()).any(|(id, _)| id == other.id()) =>
+        {
+            Some(false)
+        }
         _ => (object.parent() == other.id()).then_some(false),
     }
 }
@@ -192,6 +198,7 @@ impl Editor {
         doomed.iter().for_each(|id| self.catalog.remove(*id));
         self.remove_stranded_extensions(&catalog, cascade)?;
         self.remove_users_of_types(&catalog, cascade)?;
+        self.remove_users_of_routines(&catalog, cascade)?;
         self.remove_stranded_expressions(&catalog, cascade)
     }
 

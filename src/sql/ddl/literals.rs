@@ -19,6 +19,7 @@ use std::ops::ControlFlow;
 
 /// Replaces the literals of a tree by what binding found them to mean.
 pub fn pin_literals(tree: &mut impl VisitMut, findings: &Findings) {
+    super::routine_uses::qualify_calls(tree, findings);
     let found = |literal: &ast::ValueWithSpan| findings.literals.get(&position(literal.span));
     // A new literal has no position, so it is not found again when the walk reaches it.
     let string = |text: &String| Box::new(Expr::value(ast::Value::SingleQuotedString(text.clone())));
@@ -82,6 +83,7 @@ fn relation_literal(expression: &mut Expr) -> Option<&mut String> {
 /// It does the same for the types that the tree names.
 pub fn respell_relations(tree: &mut impl VisitMut, known: &Catalog, scope: NameScope, wanted: &Catalog) -> Vec<Oid> {
     respell_types(tree, known, scope, wanted);
+    super::routine_uses::respell_call_schemas(tree, known, scope.database, wanted);
     let mut found = Vec::new();
     each_expression(tree, |expression| {
         let Some(name) = relation_literal(expression) else { return };

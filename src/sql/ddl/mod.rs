@@ -28,11 +28,15 @@ mod placement;
 mod policy;
 mod rebuild;
 mod role;
+mod routine;
+mod routine_object;
+mod routine_uses;
 mod security;
 mod sequence;
 mod settings;
 mod stored_sql;
 mod table;
+mod trigger;
 mod type_text;
 mod type_uses;
 mod user_type;
@@ -41,6 +45,7 @@ mod view_options;
 mod view_text;
 
 pub use adoption::plan_entity_group;
+pub use routine_object::find_routine;
 
 use crate::execute::Context;
 use crate::parse::{Ddl, ObjectKind, ViewDdl};
@@ -77,7 +82,12 @@ async fn run(ddl: &Ddl, context: &Context) -> Result<DdlResult> {
         Ddl::View(statement) => Box::pin(edit_view(&mut editor, statement)).await?,
         _ => edit(&mut editor, ddl)?,
     };
-    Ok(DdlResult { tag, notices: Box::pin(editor.finish()).await? })
+    let firings = Box::pin(editor.begin_truncating()).await?;
+    let notices = Box::pin(editor.finish()).await?;
+    for firing in firings {
+        Box::pin(firing.finish()).await?;
+    }
+    Ok(DdlResult { tag, notices })
 }
 
 /// Returns the command tag.
@@ -130,6 +140,7 @@ fn edit(editor: &mut Editor, ddl: &Ddl) -> Result<String> {
         Ddl::Type(statement) => return editor.type_statement(statement),
         Ddl::Security(statement) => return editor.change_security(statement).map(str::to_owned),
         Ddl::View(_) => return Err(henge_base::err!(INTERNAL_ERROR, "a statement on a view took the wrong path")),
+        Ddl::Routine(statement) => return editor.edit_routines(statement),
         Ddl::Standard(statement) => return edit_standard(editor, statement),
     };
     outcome.map(|()| tag.to_owned())

@@ -89,6 +89,7 @@ impl Editor {
             Owner::SessionUser => self.role_to_become(&Ident::new("session_user"))?,
         };
         let schema = self.catalog.relation(id).map(Relation::schema).or(self.catalog.user_type(id).map(|it| it.schema));
+        let schema = schema.or(self.catalog.routine(id).map(|routine| routine.schema));
         if let Some(schema) = schema.filter(|_| !self.catalog.is_superuser(self.role())) {
             self.catalog.check_privilege(owner, schema, Privilege::Create)?;
         }
@@ -123,6 +124,7 @@ impl Editor {
                 Object::View(view) => Arc::make_mut(view).schema = schema,
                 Object::Sequence(sequence) => Arc::make_mut(sequence).schema = schema,
                 Object::UserType(found) => Arc::make_mut(found).schema = schema,
+                Object::Routine(routine) => Arc::make_mut(routine).schema = schema,
                 Object::Database(_) | Object::Schema(_) | Object::Role(_) => {}
             }
             self.catalog.put(object);

@@ -17,7 +17,7 @@ use henge_catalog::{BOOTSTRAP_ROLE, Catalog, PUBLIC, Policy, Privilege, Table};
 use sqlparser::ast::{Expr, Query, SetExpr};
 use std::collections::BTreeSet;
 
-fn as_query(condition: &str, table: &Table, catalog: &Catalog) -> String {
+pub(super) fn as_query(condition: &str, table: &Table, catalog: &Catalog) -> String {
     let (schema, name) = (identifier(catalog.schema_name(table.schema)), identifier(&table.name));
     format!("SELECT 1 FROM {schema}.{name} WHERE {condition}")
 }
@@ -141,6 +141,7 @@ impl Editor {
             spell_out(&mut query, &findings, &self.catalog);
             // The first is the table itself, in the FROM that is no part of the condition.
             depends_on.extend(findings.relations.values().skip(1));
+            depends_on.extend(findings.routines.values().map(|(id, ..)| id));
             depends_on.extend(respell_relations(&mut query, &self.catalog, self.scope(), &self.catalog));
             *stored = Some(print(condition_of(*query)?));
         }
@@ -155,7 +156,7 @@ impl Editor {
             let Ok(mut table) = self.table(old.id) else { continue };
             let mut kept = Vec::new();
             for policy in &table.row_security.policies {
-                let has_changed = |id: &Oid| self.catalog.relation(*id).is_none() || self.looks_different(*id);
+                let has_changed = |id: &Oid| self.catalog.object(*id).is_none() || self.looks_different(*id);
                 match policy.depends_on.iter().chain([&old.id]).any(has_changed) {
                     true => kept.extend(self.updated_policy(policy.clone(), old, &table)?),
                     false => kept.push(policy.clone()),
@@ -174,7 +175,7 @@ impl Editor {
         let dependent = format!("policy {} on table {}", policy.name, old.name);
         let now = SessionContext { role: BOOTSTRAP_ROLE, ..self.session() };
         let earlier = SessionContext { catalog: self.before.clone(), ..now.clone() };
-        let gone = policy.depends_on.iter().find(|id| self.catalog.relation(**id).is_none());
+        let gone = policy.depends_on.iter().find(|id| self.catalog.object(**id).is_none());
         let mut lost = gone.map(|id| self.before.title(*id));
 
         for text in policy.using.iter_mut().chain(&mut policy.check) {

@@ -23,10 +23,13 @@ impl Editor {
     pub async fn finish(mut self) -> Result<Vec<Error>> {
         self.find_unused_keys().await?;
         self.adapt_columns_to_types()?;
+        self.reindex_for_routines();
         self.assign_storage()?;
         self.require_no_pending_checks()?;
+        self.update_triggers()?;
         self.follow_renamed_relations()?;
         self.update_views()?;
+        self.follow_routines()?;
         self.update_policies()?;
         self.follow_changed_types()?;
         self.update_grants();
@@ -288,7 +291,7 @@ impl<'a> Work<'a> {
                     *row = self.convert(row, defaults.clone(), context).await?;
                     rules.generate(row, &context.session)?;
                 }
-                self.validate(row, context)?;
+                self.validate(row, context).await?;
             }
             for index in &self.indexes {
                 index.fill(&context.txn, &rows, &context.session).await?;
@@ -312,7 +315,7 @@ impl<'a> Work<'a> {
         Ok(new)
     }
 
-    fn validate(&self, row: &[Value], context: &Context) -> Result<()> {
+    async fn validate(&self, row: &[Value], context: &Context) -> Result<()> {
         let table = &self.new.name;
         if let Some(position) = self.not_null.iter().find(|position| row[**position].is_null()) {
             let column = &self.new.columns[*position].name;
@@ -320,7 +323,7 @@ impl<'a> Work<'a> {
             return Err(error.with_table(table).with_column(column));
         }
         for (name, check) in &self.checks {
-            if check.evaluate(row, &context.session)? == Value::Bool(false) {
+            if check.evaluate_async(row, context).await? == Value::Bool(false) {
                 let error = err!(
                     CHECK_VIOLATION,
                     "check constraint \"{name}\" of relation \"{table}\" is violated by some row"

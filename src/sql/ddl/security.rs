@@ -37,7 +37,10 @@ impl Editor {
 
     /// Keeps those that still say something.
     fn put_default_privileges(&mut self, mut all: Vec<DefaultPrivileges>) {
-        all.retain(|it| !it.grants.is_empty() && it.schema.is_none_or(|id| self.catalog.schema(id).is_some()));
+        all.retain(|it| {
+            it.grants != it.kind.initial_grants(it.schema)
+                && it.schema.is_none_or(|id| self.catalog.schema(id).is_some())
+        });
         if all != self.default_privileges() {
             self.edit(self.scope().database, |object| {
                 if let Object::Database(database) = object {
@@ -69,7 +72,13 @@ impl Editor {
             let place = all.iter().position(|it| (it.creator, it.schema, it.kind) == (creator, schema, kind));
             let mut entry = match place {
                 Some(place) => all.remove(place),
-                None => DefaultPrivileges { id: self.catalog.allocate_id(), creator, schema, kind, grants: Vec::new() },
+                None => DefaultPrivileges {
+                    id: self.catalog.allocate_id(),
+                    creator,
+                    schema,
+                    kind,
+                    grants: kind.initial_grants(schema),
+                },
             };
             for grant in &changed {
                 match change.grant {
@@ -111,6 +120,12 @@ impl Editor {
             let applies = |it: &&DefaultPrivileges| {
                 it.creator == *owner && Some(it.kind) == kind && it.schema.is_none_or(|own| own == schema)
             };
+            // The defaults of the whole database take the place of those that are built in.
+            if kind == Some(DefaultsFor::Routines)
+                && defaults.iter().filter(applies).any(|entry| entry.schema.is_none())
+            {
+                grants.clear();
+            }
             for grant in defaults.iter().filter(applies).flat_map(|entry| &entry.grants) {
                 match grants.iter_mut().find(|held| (held.grantee, held.privilege) == (grant.grantee, grant.privilege))
                 {

@@ -69,6 +69,7 @@ impl Editor {
             comment: None,
             key_comment: None,
             unlogged: false,
+            triggers: Vec::new(),
             row_security: Default::default(),
             materialized: None,
         };

@@ -91,6 +91,7 @@ impl Editor {
         pin_literals(&mut query, &findings);
         spell_out(&mut query, &findings, &self.catalog);
         let mut depends_on: BTreeSet<Oid> = findings.relations.into_values().collect();
+        depends_on.extend(findings.routines.values().map(|(id, ..)| id));
         depends_on.extend(respell_relations(&mut query, &self.catalog, self.scope(), &self.catalog));
         Ok((print(query), columns, Vec::from_iter(depends_on)))
     }
@@ -112,7 +113,19 @@ impl Editor {
                     return Ok(());
                 }
                 let (id, name, owner) = (self.catalog.allocate_id(), name.to_owned(), self.role());
-                View { id, schema, name, owner, query, columns, depends_on, options, grants: Vec::new(), comment: None }
+                View {
+                    id,
+                    schema,
+                    name,
+                    owner,
+                    query,
+                    columns,
+                    depends_on,
+                    options,
+                    grants: Vec::new(),
+                    comment: None,
+                    triggers: Vec::new(),
+                }
             }
         };
         self.put_view(view)

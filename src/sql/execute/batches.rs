@@ -87,6 +87,13 @@ impl Output {
         }
     }
 
+    /// Hands on the rows so far.
+    pub async fn step(&mut self) {
+        if !self.rows.is_empty() {
+            self.flush().await;
+        }
+    }
+
     /// Hands on a batch as it is. It must not be empty.
     pub async fn pass(&mut self, mut batch: Vec<Row>) {
         if self.rows.is_empty() {

@@ -71,6 +71,10 @@ async fn stream_log(
 
 async fn start(SetCall { function, arguments, .. }: &SetCall, row: &[Value], frame: Frame<'_>) -> Result<Rows> {
     let (arguments, context) = (frame.evaluate_all(arguments.iter(), row).await?, frame.run.context);
+    if let Some(callee) = &function.routine {
+        let results = crate::routine::call(callee, arguments, context, frame.run.reader).await?;
+        return Ok(Box::new(results.into_iter().map(|value| Ok(vec![value]))));
+    }
     if !function.hosted {
         return function.call(&arguments, frame.session());
     }

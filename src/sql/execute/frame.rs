@@ -12,7 +12,7 @@ use crate::tree::{Expr, Op};
 use crate::write::TableWriter;
 use crate::yielding::Turn;
 use henge_base::memory_pool::{Share, units};
-use henge_base::{Error, Result, err};
+use henge_base::{Result, err};
 use henge_entity::Txn;
 use henge_storage::Key;
 use henge_value::Value;
@@ -40,6 +40,8 @@ pub struct Run<'a> {
     /// In a statement that writes in several places, the rows that one of them has changed.
     pub changed: Option<Mutex<FxHashSet<Key>>>,
     pub profile: Option<Mutex<Profile>>,
+    /// Whether each row goes all the way through before the next is computed, since a function could tell otherwise.
+    pub is_stepwise: bool,
     memory_bytes: AtomicUsize,
     share: Mutex<Share>,
     work: AtomicUsize,
@@ -60,6 +62,7 @@ impl<'a> Run<'a> {
             rows_written: AtomicU64::new(0),
             changed: None,
             profile: None,
+            is_stepwise: false,
             memory_bytes: AtomicUsize::new(0),
             share: Mutex::default(),
             work: AtomicUsize::new(0),
@@ -196,7 +199,13 @@ impl Frame<'_> {
             let context = self.run.context;
             let answer = match op {
                 Op::Subquery { id, kind, volatile } => self.run.subquery(*id, *kind, *volatile, arguments).await?,
-                Op::Function(function) => context.host.call(function.name, &arguments, context).await?,
+                Op::Function(function) => match &function.routine {
+                    Some(callee) => crate::routine::call(callee, arguments, context, self.run.reader)
+                        .await?
+                        .pop()
+                        .unwrap_or_default(),
+                    None => context.host.call(function.name, &arguments, context).await?,
+                },
                 _ => break,
             };
             memo.answer(answer);
@@ -257,16 +266,9 @@ impl Frame<'_> {
 }
 
 impl RowExpression {
-    /// For expressions that need no host, as all immutable ones do.
+    /// For expressions that need no transaction, as immutable ones should not.
     pub fn evaluate(&self, row: &[Value], context: &functions::SessionContext) -> Result<Value> {
-        let mut evaluator =
-            Evaluator { context, parameters: &[], once: &[], outer: &[], row, memo: &mut Memo::default() };
-        evaluator.value(&self.expr).map_err(|interrupt| match interrupt {
-            Interrupt::Failed(error) => error,
-            Interrupt::Waiting => {
-                Error::unsupported("a function that waits or changes the session, in this expression,")
-            }
-        })
+        super::alone::evaluate_over(&self.expr, &[], row, context)
     }
 
     /// Gives the same result in every session.

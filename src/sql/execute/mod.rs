@@ -7,6 +7,7 @@
 //! Scans read the transaction as it was when the statement began, so a statement never sees its own writes.
 
 mod aggregate;
+mod alone;
 mod batches;
 mod evaluate;
 mod expand;
@@ -40,6 +41,7 @@ use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+pub use alone::{evaluate_alone, evaluate_at_once, evaluate_detached};
 pub use pushdown_runner::make_pushdown;
 
 pub type Row = Vec<Value>;

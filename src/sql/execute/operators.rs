@@ -175,6 +175,9 @@ async fn values(rows: &[Vec<Expr>], frame: Frame<'_>, output: &mut Output) -> Re
     for row in rows {
         frame.run.pace(1).await?;
         output.push(frame.evaluate_all(row.iter(), &[]).await?).await;
+        if frame.run.is_stepwise {
+            output.step().await;
+        }
     }
     Ok(())
 }
@@ -204,6 +207,9 @@ async fn filter(conditions: &[Expr], mut input: Batches<'_>, frame: Frame<'_>, o
         for row in batch {
             if frame.passes(conditions, &row).await? {
                 output.push(row).await;
+                if frame.run.is_stepwise {
+                    output.step().await;
+                }
             }
         }
     }
@@ -221,6 +227,9 @@ async fn compute(items: &[Definition], mut input: Batches<'_>, frame: Frame<'_>,
                 row.push(value);
             }
             output.push(row).await;
+            if frame.run.is_stepwise {
+                output.step().await;
+            }
         }
     }
     Ok(())
@@ -245,6 +254,9 @@ async fn project(items: &[Definition], mut input: Batches<'_>, frame: Frame<'_>,
                 });
             }
             output.push(std::mem::replace(&mut projected, row)).await;
+            if frame.run.is_stepwise {
+                output.step().await;
+            }
             if projected.capacity() > 2 * items.len() + 4 {
                 projected = Row::new();
             }

@@ -84,6 +84,7 @@ struct PushdownRunner {
 pub fn make_pushdown(server: &ShardServer, spec: &[u8]) -> Option<Box<dyn Pushdown>> {
     let spec: PushdownSpec = decode(spec.strip_prefix(&[SPEC_VERSION])?).ok()?;
     let context = SessionContext {
+        calls: Default::default(),
         zone: Zone::parse(&spec.zone).ok()?,
         transaction_micros: spec.transaction_micros,
         statement_micros: spec.transaction_micros,

@@ -1,4 +1,4 @@
-//! One statement from start to end: its data-modifying WITH queries, its main plan, then its foreign key checks.
+//! One statement from start to end: its data-modifying WITH queries, its main plan, its foreign keys, its triggers.
 
 use super::batches::Output;
 use super::frame::Run;
@@ -34,6 +34,7 @@ pub async fn execute(
     (run.reader, run.parameters, run.subplans) = (reader, parameters, &program.subplans);
     run.once = (0..program.once_slots).map(|_| OnceLock::new()).collect();
     run.results.get_mut().keyed_plans.clone_from(&program.keyed);
+    run.is_stepwise = prepared.is_stepwise;
     run.changed = (!program.effects.is_empty()).then(Default::default);
     if let Some(explanation) = &prepared.explanation {
         run.profile = (explanation.options.analyze && explanation.shows_figures).then(Default::default);
@@ -56,8 +57,13 @@ async fn change(program: &Program, run: &Run<'_>) -> Result<Changed> {
     run.rows_written.store(0, Relaxed);
     let rows = collect(&program.root, run.frame(), &mut run.reserve()).await?;
     let writers = std::mem::take(&mut *run.writers.lock());
+    let mut firings = Vec::new();
     for writer in writers {
-        writer.finish().await?;
+        writer.require_same_table()?;
+        firings.append(&mut writer.settle().await?);
+    }
+    for firing in firings {
+        Box::pin(firing.finish()).await?;
     }
     Ok(Changed { count: run.rows_written.load(Relaxed), rows })
 }

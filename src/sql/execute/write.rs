@@ -7,6 +7,7 @@ use super::operators::Demand;
 use crate::tree::{Action, Assignment, CheckedRow, Expr, LockMode, OnConflict, RowLock, Write};
 use crate::write::TableWriter;
 use henge_base::{Result, SqlState, err};
+use henge_catalog::TriggerEvent;
 use henge_catalog::rows::Layout;
 use henge_entity::LockWait;
 use henge_storage::Key;
@@ -15,9 +16,33 @@ use rustc_hash::FxHashSet;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub async fn write(write: &Write, mut input: Batches<'_>, frame: Frame<'_>, output: &mut Output) -> Result<()> {
-    let table_writer = TableWriter::new(&write.rules, frame.run.context);
+    let mut table_writer = TableWriter::new(&write.rules, frame.run.context);
+    let (events, assignments): (&[TriggerEvent], &[Assignment]) = match &write.action {
+        Action::Insert(Some(OnConflict { assignments, .. })) if !assignments.is_empty() => {
+            (&[TriggerEvent::Insert, TriggerEvent::Update], assignments)
+        }
+        Action::Insert(_) => (&[TriggerEvent::Insert], &[]),
+        Action::Update { assignments, .. } => (&[TriggerEvent::Update], assignments),
+        Action::Delete { .. } => (&[TriggerEvent::Delete], &[]),
+    };
+    if !write.rules.triggers.is_empty() {
+        table_writer.begin_firing(events, assignments.iter().map(|(position, _)| *position).collect()).await?;
+    }
+    let is_row_by_row = frame.run.is_stepwise || table_writer.is_row_by_row();
+
     let mut writer = Writer { write, frame, table_writer, upserted: FxHashSet::default(), memory: frame.run.reserve() };
-    while let Some(mut batch) = input.next().await? {
+    let mut waiting = Vec::new().into_iter();
+    loop {
+        let mut batch = match waiting.next() {
+            Some(row) => vec![row],
+            None => match input.next().await? {
+                Some(batch) => batch,
+                None => break,
+            },
+        };
+        if is_row_by_row && batch.len() > 1 {
+            waiting = batch.split_off(1).into_iter();
+        }
         frame.run.pace(8 * batch.len()).await?;
         // Leaves in `batch` the input rows that led to a write, and gives the rows written.
         let written = match &write.action {
@@ -47,6 +72,13 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     async fn insert(&mut self, batch: &mut Vec<Row>) -> Result<Vec<Row>> {
+        if self.table_writer.has_before_row() {
+            for mut row in std::mem::take(batch) {
+                if self.table_writer.before_row(None, Some(&mut row)).await? {
+                    batch.push(row);
+                }
+            }
+        }
         let is_checked = !self.write.checks.is_empty();
         let mut rows = if self.write.returning || is_checked { batch.clone() } else { std::mem::take(batch) };
         self.check(CheckedRow::Proposed, batch.iter().zip(&rows)).await?;
@@ -78,6 +110,7 @@ impl Writer<'_> {
         for input in std::mem::take(batch) {
             let row = self.frame.evaluate_all(old.iter(), &input).await?;
             if let Some(changed) = &self.frame.run.changed
+                && !self.write.rules.is_view
                 && !changed.lock().insert(self.key(&row)?)
             {
                 continue;
@@ -102,10 +135,15 @@ impl Writer<'_> {
 
     async fn update(&mut self, old: &[Expr], assignments: &[Assignment], batch: &mut Vec<Row>) -> Result<Vec<Row>> {
         let mut changes = Vec::with_capacity(batch.len());
-        for (old, input) in self.old_rows(old, batch).await?.into_iter().zip(batch.iter()) {
-            let new = self.assigned(&old, assignments, input).await?;
-            self.check(CheckedRow::Updated, [(input, &new)]).await?;
-            changes.push((old, new));
+        let rows = self.old_rows(old, batch).await?;
+        for (old, input) in rows.into_iter().zip(std::mem::take(batch)) {
+            let mut new = self.assigned(&old, assignments, &input).await?;
+            if self.table_writer.before_row(Some(&old), Some(&mut new)).await? {
+                self.table_writer.require_unchanged(&old, self.frame.run.reader)?;
+                self.check(CheckedRow::Updated, [(&input, &new)]).await?;
+                changes.push((old, new));
+                batch.push(input);
+            }
         }
         self.table_writer.update(&mut changes).await?;
         let rows = Vec::from_iter(changes.into_iter().map(|(_, new)| new));
@@ -114,7 +152,14 @@ impl Writer<'_> {
     }
 
     async fn delete(&mut self, old: &[Expr], batch: &mut Vec<Row>) -> Result<Vec<Row>> {
-        let rows = self.old_rows(old, batch).await?;
+        let (chosen, mut rows) = (self.old_rows(old, batch).await?, Vec::new());
+        for (row, input) in chosen.into_iter().zip(std::mem::take(batch)) {
+            if self.table_writer.before_row(Some(&row), None).await? {
+                self.table_writer.require_unchanged(&row, self.frame.run.reader)?;
+                rows.push(row);
+                batch.push(input);
+            }
+        }
         self.table_writer.delete(&rows).await?;
         Ok(rows)
     }
@@ -123,6 +168,9 @@ impl Writer<'_> {
     async fn upsert(&mut self, conflict: &OnConflict, batch: &mut Vec<Row>) -> Result<Vec<Row>> {
         let mut written = Vec::new();
         for mut proposed in std::mem::take(batch) {
+            if !self.table_writer.before_row(None, Some(&mut proposed)).await? {
+                continue;
+            }
             self.check(CheckedRow::Proposed, [(&proposed, &proposed)]).await?;
             let row = match self.table_writer.find_conflict(&mut proposed, &conflict.arbiters).await? {
                 None => {
@@ -143,11 +191,15 @@ impl Writer<'_> {
                 Some(existing) => {
                     // This goes first, since the statement's own WHERE must not meet a row that a policy hides.
                     self.check(CheckedRow::Conflicting, [(&proposed, &existing)]).await?;
-                    let both = [&proposed[..], &existing].concat();
+                    let (both, found_in) = ([&proposed[..], &existing].concat(), self.frame.run.context.txn.frozen());
                     if !self.frame.passes(conflict.filter.as_slice(), &both).await? {
                         continue;
                     }
-                    let new = self.assigned(&existing, &conflict.assignments, &both).await?;
+                    let mut new = self.assigned(&existing, &conflict.assignments, &both).await?;
+                    if !self.table_writer.before_row(Some(&existing), Some(&mut new)).await? {
+                        continue;
+                    }
+                    self.table_writer.require_unchanged(&existing, &found_in)?;
                     self.check(CheckedRow::Updated, [(&proposed, &new)]).await?;
                     let mut change = (existing, new);
                     self.table_writer.update(std::slice::from_mut(&mut change)).await?;

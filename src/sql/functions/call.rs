@@ -2,10 +2,13 @@
 
 use super::registry::{AggregateBody, Body};
 use super::{Accumulator, SessionContext, Volatility};
+use crate::routine::{Callee, UserAggregate};
 use crate::yielding::{LONG_TEXT_BYTES, MANY_ITEMS, run_blocking};
+use henge_base::Oid;
 use henge_base::{Error, Result, err};
 use henge_value::{Array, DataType, Interval, Json, Numeric, VALUE_BYTES_MAX, Value};
 use std::borrow::Cow;
+use std::sync::Arc;
 
 /// A resolved function or operator.
 #[derive(Clone, Debug)]
@@ -19,6 +22,8 @@ pub struct Function {
     /// Run by the executor's host, by name, and not by `call`.
     pub hosted: bool,
     pub(super) body: Body,
+    /// The user's function that it is. That is hosted, and has no name here.
+    pub routine: Option<Arc<Callee>>,
 }
 
 #[derive(Clone, Debug)]
@@ -26,8 +31,17 @@ pub struct Aggregate {
     pub name: &'static str,
     pub arguments: Vec<DataType>,
     pub result: DataType,
-    pub(super) body: AggregateBody,
+    pub(super) body: Accumulation,
 }
+
+#[derive(Clone, Debug)]
+pub(super) enum Accumulation {
+    BuiltIn(AggregateBody),
+    Routine(Arc<UserAggregate>),
+}
+
+/// What stands for the name of every user's routine, so that none is taken for a built-in function.
+const ROUTINE: &str = "routine";
 
 pub type Rows = Box<dyn Iterator<Item = Result<Vec<Value>>> + Send + Sync>;
 
@@ -41,13 +55,14 @@ pub struct SetFunction {
     pub hosted: bool,
     pub(super) strict: bool,
     pub(super) body: Body,
+    pub routine: Option<Arc<Callee>>,
 }
 
 macro_rules! equal_by_signature {
     ($($resolved:ty),*) => {$(
         impl PartialEq for $resolved {
             fn eq(&self, other: &Self) -> bool {
-                self.name == other.name && self.arguments == other.arguments
+                self.name == other.name && self.arguments == other.arguments && self.routine_id() == other.routine_id()
             }
         }
     )*};
@@ -60,6 +75,30 @@ fn needs_host(name: &str) -> Error {
 }
 
 impl Function {
+    pub fn of_routine(callee: Callee) -> Self {
+        let (arguments, result) = (callee.inputs().map(|input| input.data_type).collect(), callee.result.data_type);
+        let (volatility, strict) = (callee.volatility(), callee.routine.options.strict);
+        Self {
+            name: ROUTINE,
+            arguments,
+            result,
+            volatility,
+            strict,
+            hosted: true,
+            body: Body::Hosted,
+            routine: Some(Arc::new(callee)),
+        }
+    }
+
+    fn routine_id(&self) -> Option<Oid> {
+        self.routine.as_ref().map(|callee| callee.routine.id)
+    }
+
+    /// The name to show.
+    pub fn label(&self) -> &str {
+        self.routine.as_ref().map_or(self.name, |callee| &callee.routine.name)
+    }
+
     pub fn call(&self, arguments: &[Value], context: &SessionContext) -> Result<Value> {
         if self.strict && arguments.iter().any(Value::is_null) {
             return Ok(Value::Null);
@@ -85,12 +124,55 @@ impl Function {
 }
 
 impl Aggregate {
+    pub fn of_routine(aggregate: UserAggregate, arguments: Vec<DataType>, result: DataType) -> Self {
+        Self { name: ROUTINE, arguments, result, body: Accumulation::Routine(Arc::new(aggregate)) }
+    }
+
+    fn routine_id(&self) -> Option<Oid> {
+        if let Accumulation::Routine(aggregate) = &self.body {
+            aggregate.routine.as_ref().map(|it| it.id)
+        } else {
+            None
+        }
+    }
+
     pub fn start(&self) -> Box<dyn Accumulator> {
-        (self.body)(&self.arguments)
+        match &self.body {
+            Accumulation::BuiltIn(start) => start(&self.arguments),
+            Accumulation::Routine(aggregate) => aggregate.start(),
+        }
     }
 }
 
 impl SetFunction {
+    /// It has one column, whatever the routine returns.
+    pub fn of_routine(callee: Callee) -> Self {
+        let arguments = callee.inputs().map(|input| input.data_type).collect();
+        let columns = vec![(callee.routine.name.clone(), callee.result.data_type)];
+        Self {
+            name: ROUTINE,
+            arguments,
+            columns,
+            hosted: true,
+            strict: false,
+            body: Body::Hosted,
+            routine: Some(Arc::new(callee)),
+        }
+    }
+
+    fn routine_id(&self) -> Option<Oid> {
+        self.routine.as_ref().map(|callee| callee.routine.id)
+    }
+
+    /// The name to show.
+    pub fn label(&self) -> &str {
+        self.routine.as_ref().map_or(self.name, |callee| &callee.routine.name)
+    }
+
+    pub fn is_volatile(&self) -> bool {
+        self.routine.as_ref().is_some_and(|callee| callee.volatility() == Volatility::Volatile)
+    }
+
     pub fn call(&self, arguments: &[Value], context: &SessionContext) -> Result<Rows> {
         let Body::Set(body) = self.body else { return Err(needs_host(self.name)) };
         if self.strict && arguments.iter().any(Value::is_null) {

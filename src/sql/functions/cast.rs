@@ -113,7 +113,7 @@ pub(super) fn is_implicit(from: DataType, to: DataType) -> bool {
 }
 
 /// The type that its category favours when a choice is open.
-pub(super) fn is_preferred(data_type: DataType) -> bool {
+pub fn is_preferred(data_type: DataType) -> bool {
     use Base::*;
     matches!(data_type.scalar(), Some(Bool | Float8 | Oid | Text | TimestampTz | Interval | Inet | Varbit))
 }

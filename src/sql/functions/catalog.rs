@@ -9,7 +9,7 @@ use crate::system::pg_types::{check_definition, domain_checks};
 use crate::system::relations::{self, IndexView};
 use henge_base::{Oid, Result, SqlState, err};
 use henge_catalog::{PUBLIC, Privilege, Relation};
-use henge_value::{Base, DataType, Value};
+use henge_value::{Base, DataType, TextContext, Value};
 
 pub(super) fn register(registry: &mut Registry) {
     let mut stable = |signature, body| {
@@ -32,6 +32,9 @@ pub(super) fn register(registry: &mut Registry) {
     stable("to_regnamespace(text) regnamespace", find_object);
     stable("to_regrole(text) regrole", find_object);
     stable("to_regproc(text) regproc", find_object);
+    stable("to_regprocedure(text) regprocedure", find_object);
+    stable("has_function_privilege(any, text) bool", has_privilege);
+    stable("has_function_privilege(any, any, text) bool", has_privilege);
     stable(
         "has_table_privilege has_sequence_privilege has_schema_privilege has_database_privilege has_type_privilege(any, text) bool",
         has_privilege,
@@ -62,14 +65,13 @@ fn register_fixed(registry: &mut Registry) {
     registry.scalar("pg_tablespace_location(oid) text", |_| Ok(Value::text("")));
     registry.scalar("pg_encoding_to_char(int4) name", |call| Ok(if call.int(0)? == UTF8 { "UTF8" } else { "" }.into()));
     // All functions and collations are built in, and all relations are permanent.
-    registry.scalar("pg_function_is_visible pg_collation_is_visible(oid) bool", |_| Ok(true.into()));
+    registry.scalar(" pg_collation_is_visible(oid) bool", |_| Ok(true.into()));
     registry.scalar("pg_is_other_temp_schema(oid) bool", |_| Ok(false.into()));
     registry.scalar("pg_my_temp_schema() oid", |_| Ok(0.into()));
     // PostgreSQL answers these with NULL for an OID that names nothing, and Henge has no such objects.
     let of_absent_objects = [
-        "pg_get_triggerdef pg_get_ruledef(oid, bool?) text",
+        "pg_get_ruledef(oid, bool?) text",
         "pg_get_statisticsobjdef pg_get_statisticsobjdef_columns pg_get_partkeydef pg_get_partition_constraintdef(oid) text",
-        "pg_get_function_result pg_get_function_arguments pg_get_function_identity_arguments(oid) text",
     ];
     registry.scalars(&of_absent_objects, |_| Ok(Value::Null));
     registry.scalar("pg_relation_is_publishable(regclass) bool", |_| Ok(false.into()));
@@ -93,7 +95,8 @@ fn format_type(call: &Call) -> Result<Value> {
         (Some(data_type), typmod) => {
             call.context.type_name(DataType { typmod: typmod.unwrap_or(-1) as i32, ..data_type })
         }
-        (None, _) => if oid == 0 { "-" } else { "???" }.to_owned(),
+        (None, _) if oid == 0 => "-".to_owned(),
+        (None, _) => call.context.object_name(Base::RegType, oid as Oid).unwrap_or_else(|| "???".to_owned()),
     };
     Ok(call.optional_int(0).map(name).into())
 }
@@ -155,7 +158,7 @@ fn comment(call: &Call, column: i64) -> Result<Value> {
 }
 
 fn find_object(call: &Call) -> Result<Value> {
-    match object_id(call.context, call.result.base, call.text(0)?) {
+    match call.context.object_id(call.result.base, call.text(0)?) {
         Err(error) if error.code != SqlState::INSUFFICIENT_PRIVILEGE => Ok(Value::Null),
         found => found.map(Value::from),
     }
@@ -194,6 +197,7 @@ fn has_privilege(call: &Call) -> Result<Value> {
             let missing = || err!(INVALID_CATALOG_NAME, "database \"{name}\" does not exist");
             catalog.database_named(&name).ok_or_else(missing)?.id
         }
+        (_, "has_function_privilege") => call.context.object_id(Base::RegProcedure, &name)?,
         (_, "has_schema_privilege") => {
             object_id(call.context, Base::RegNamespace, &henge_catalog::quote_identifier(&name))?
         }
@@ -203,6 +207,9 @@ fn has_privilege(call: &Call) -> Result<Value> {
     let (exists, open_to_all) = match call.name {
         "has_type_privilege" => (call.context.type_with_oid(object).is_some(), Some(Privilege::Usage)),
         "has_database_privilege" => (catalog.database(object).is_some(), None),
+        "has_function_privilege" => {
+            (call.context.object_name(Base::RegProc, object).is_some(), Some(Privilege::Execute))
+        }
         "has_schema_privilege" => (all_schemas(call.context).any(|(id, _)| id == object), Some(Privilege::Usage)),
         _ => (is_visible(call.context, object).is_some(), Some(Privilege::Select)),
     };

@@ -27,6 +27,7 @@ mod object_names;
 mod portable;
 mod registry;
 mod resolve;
+mod routines;
 pub mod search;
 mod session;
 mod string;
@@ -38,12 +39,13 @@ mod work;
 pub use crate::context::{NoSettings, SessionContext, Settings};
 pub use aggregate::Accumulator;
 pub use call::{Aggregate, Function, Rows, SetFunction};
-pub use cast::{Cast, Coercion, common_type, resolve_cast};
+pub use cast::{Cast, Coercion, common_type, is_preferred, resolve_cast};
 pub use json::to_jsonb;
-pub use object_names::describe_functions;
+pub use object_names::built_in_functions;
 pub use registry::reads_catalog;
 pub use resolve::{
-    is_aggregate, is_set_function, resolve_aggregate, resolve_function, resolve_operator, resolve_set_function,
+    built_in_parameters, is_aggregate, is_set_function, resolve_aggregate, resolve_function, resolve_operator,
+    resolve_set_function,
 };
 
 use registry::function_names;

@@ -83,6 +83,7 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     aggregate::register(&mut registry);
     session::register(&mut registry);
     catalog::register(&mut registry);
+    super::routines::register(&mut registry);
     types::register(&mut registry);
     search::register(&mut registry);
     extensions::register(&mut registry);

@@ -165,7 +165,7 @@ fn function(chosen: &Candidate, arguments: &[DataType]) -> Function {
     let prints_names = (result.base.is_string() || result.base == Base::Json)
         && arguments.iter().any(|it| it.base.user_type().is_some());
     let volatility = if prints_names { volatility.max(Volatility::Stable) } else { volatility };
-    Function { name, arguments, result, volatility, strict, hosted: matches!(body, Body::Hosted), body }
+    Function { name, arguments, result, volatility, strict, hosted: matches!(body, Body::Hosted), body, routine: None }
 }
 
 pub fn resolve_function(name: &str, arguments: &[DataType]) -> Result<Function> {
@@ -188,6 +188,7 @@ fn cast_as_function(name: &str, arguments: &[DataType]) -> Option<Function> {
         arguments: vec![if is_unknown(from) { DataType::TEXT } else { from }],
         result: cast.to,
         volatility: cast.volatility,
+        routine: None,
         strict: true,
         hosted: false,
         body: Body::Scalar(|call| cast::convert(call.value(0).clone(), call.types[0], call.result, call.context)),
@@ -202,7 +203,7 @@ pub fn resolve_operator(symbol: &str, operands: &[DataType]) -> Result<Function>
         (Some((name, body)), &[left, right]) => {
             comparable_types(left, right).ok_or(Failure::NoMatch).map(|arguments| {
                 let (result, volatility, body) = (DataType::BOOL, Volatility::Immutable, Body::Binary(body));
-                Function { name, arguments, result, volatility, strict: true, hosted: false, body }
+                Function { name, arguments, result, volatility, strict: true, hosted: false, body, routine: None }
             })
         }
         _ => choose(symbol, operands, true).map(|chosen| function(&chosen, operands)),
@@ -247,6 +248,11 @@ fn comparable_types(left: DataType, right: DataType) -> Option<Vec<DataType>> {
     common.is_comparable().then(|| vec![resolved(left), resolved(right)])
 }
 
+/// The types that a built-in function of any kind would take these arguments as, if one would.
+pub fn built_in_parameters(name: &str, arguments: &[DataType]) -> Option<Vec<DataType>> {
+    choose(name, arguments, false).ok().map(|chosen| chosen.arguments(arguments))
+}
+
 pub fn is_aggregate(name: &str) -> bool {
     overloads(name).iter().any(|overload| matches!(overload.body, Body::Aggregate(_)))
 }
@@ -264,7 +270,7 @@ pub fn resolve_aggregate(name: &str, arguments: &[DataType]) -> Result<Aggregate
         ("min" | "max", Some(given)) if given.base == Base::Bpchar => given.without_domain(),
         _ => chosen.result().as_result(),
     };
-    Ok(Aggregate { name, arguments, result, body })
+    Ok(Aggregate { name, arguments, result, body: super::call::Accumulation::BuiltIn(body) })
 }
 
 pub fn is_set_function(name: &str) -> bool {
@@ -287,5 +293,5 @@ pub fn resolve_set_function(name: &str, arguments: &[DataType]) -> Result<SetFun
         return Err(err!(WRONG_OBJECT_TYPE, "{name} does not return a set"));
     };
     let (arguments, columns) = (chosen.arguments(arguments), chosen.results().collect());
-    Ok(SetFunction { name, arguments, columns, hosted: matches!(body, Body::Hosted), strict, body })
+    Ok(SetFunction { name, arguments, columns, hosted: matches!(body, Body::Hosted), strict, body, routine: None })
 }

@@ -45,6 +45,7 @@ impl Settings for Nowhere {
 fn context() -> SessionContext {
     SessionContext {
         statistics: Arc::default(),
+        calls: Default::default(),
         zone: Zone::parse("America/New_York").unwrap(),
         transaction_micros: 0,
         statement_micros: 0,

@@ -52,7 +52,8 @@ pub fn command(parser: &mut Parser) -> Parsed<Command> {
             Command::Notify { channel, payload: payload.unwrap_or_default() }
         }
         "lock" => Command::Lock(lock(parser)?),
-        "do" | "call" | "cluster" | "reindex" | "load" | "security" | "import" => {
+        "do" => Command::Do(super::routine::code_block(parser)?),
+        "cluster" | "reindex" | "load" | "security" | "import" => {
             return Err(Error::unsupported(verb.to_uppercase()).into());
         }
         _ => {

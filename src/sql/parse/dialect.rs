@@ -111,6 +111,11 @@ impl Dialect for HengeDialect {
             Token::AtSign => (UnaryOperator::PGAbs, loose),
             Token::PGSquareRoot => (UnaryOperator::PGSquareRoot, loose),
             Token::PGCubeRoot => (UnaryOperator::PGCubeRoot, loose),
+            ref marker if is_word(marker, "variadic") => {
+                parser.advance_token();
+                let prefixed = |value| Expr::Prefixed { prefix: "VARIADIC".into(), value: Box::new(value) };
+                return Some(parser.parse_expr().map(prefixed));
+            }
             Token::Word(Word { keyword: Keyword::INTERVAL, .. })
                 if !continues_interval(&parser.peek_nth_token_ref(1).token) =>
             {

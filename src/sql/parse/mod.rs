@@ -18,6 +18,7 @@ mod dialect;
 mod explain;
 mod extensions;
 mod lacking;
+mod routine;
 pub mod scan;
 mod security;
 mod statement;
@@ -27,6 +28,7 @@ mod template;
 #[cfg(test)]
 mod tests;
 mod tokens;
+mod trigger;
 mod types;
 mod view;
 pub mod walk;
@@ -38,12 +40,16 @@ pub use command::ISOLATION_LEVELS;
 pub use dialect::ALL_FIELDS;
 pub use explain::{ExplainFormat, ExplainOptions, unwrap_explain};
 pub use extensions::ExtensionStatement;
+pub use routine::{
+    AggregateOption, CreateRoutine, ParameterSyntax, RoutineDdl, RoutineName, RoutineOption, TypeSyntax,
+};
 pub use scan::redact;
 pub use security::{PolicyClauses, PolicyName, PrivilegeChange, SecurityDdl};
 pub use statement::*;
 pub use syntax::*;
 pub use template::{Template, template};
-pub use tokens::take_escaped_byte;
+pub use tokens::{lexeme_value, take_escaped_byte};
+pub use trigger::{CreateTrigger, TriggerAction, TriggerDdl};
 pub use types::{AttributeDefinition, AttributeType, TypeAction, TypeChange, TypeStatement, find_type, own_type_name};
 pub use view::{ViewChange, ViewDdl};
 
@@ -106,6 +112,11 @@ pub fn locate_query(text: &str) -> Result<Box<ast::Query>> {
 
 pub fn parse_data_type(text: &str) -> Result<ast::DataType> {
     parse_fragment(text, |parser| Ok(parser.parse_data_type()?))
+}
+
+/// Parses a routine's name, perhaps with the types of its parameters.
+pub fn parse_routine_name(text: &str) -> Result<RoutineName> {
+    parse_tokens(text, fragment_tokens(text)?, &CLIENT_TEXT, |parser| routine::routine_name(parser, None), |_| Ok(()))
 }
 
 /// Parses a possibly qualified, possibly quoted name, as in `nextval('public."Seq"')`.
@@ -180,6 +191,7 @@ fn statement(parser: &mut Parser) -> Parsed<Statement> {
         "create" | "alter" | "drop" | "truncate" | "comment" | "grant" | "revoke" | "refresh" | "reassign" => {
             Statement::Ddl(Box::new(definition::definition(parser)?))
         }
+        "call" => Statement::Query(Box::new(parser.parse_statement()?)),
         "copy" => Statement::Copy(Box::new(copy::copy(parser)?)),
         "restore" | "revert" => Statement::Undo(Box::new(definition::undo(parser)?)),
         _ => Statement::Command(command::command(parser)?),
@@ -208,6 +220,8 @@ fn limit_statement(statement: &mut Statement) -> Result<()> {
             Ddl::CreateQueue { columns, .. } => depth::limit(columns),
             Ddl::Type(statement) => statement.expressions_mut().try_for_each(depth::limit),
             Ddl::Standard(statement) => depth::limit(statement),
+            // Its grammar has seen to that.
+            Ddl::Routine(_) => Ok(()),
             Ddl::Security(SecurityDdl::CreatePolicy { clauses, .. } | SecurityDdl::AlterPolicy { clauses, .. }) => {
                 depth::limit(&mut clauses.using).and(depth::limit(&mut clauses.check))
             }

@@ -77,6 +77,7 @@ fn lexeme(text: &str) -> (Kind, Option<usize>) {
         [b'e' | b'E', b'\'', ..] => (Kind::PrefixedString, quoted(rest, 1, true)),
         [b'n' | b'N' | b'b' | b'B' | b'x' | b'X', b'\'', ..] => (Kind::PrefixedString, quoted(rest, 1, false)),
         [b'u' | b'U', b'&', b'\'', ..] => (Kind::PrefixedString, quoted(rest, 2, false)),
+        [b'.', b'.', ..] => (Kind::Punctuation, Some(2)),
         [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => (Kind::Number, Some(number(rest))),
         [b'$', b'0'..=b'9', ..] => (Kind::Parameter, Some(1 + digits(&rest[1..]))),
         [b'$', ..] => dollar_string(text),
@@ -131,7 +132,7 @@ fn quoted(bytes: &[u8], opening: usize, backslashes: bool) -> Option<usize> {
 /// Takes in any letters that follow, so that `1x` is an error and not a number with an alias.
 fn number(bytes: &[u8]) -> usize {
     let mut length = digits(bytes);
-    if bytes.get(length) == Some(&b'.') {
+    if bytes.get(length) == Some(&b'.') && bytes.get(length + 1) != Some(&b'.') {
         length += 1 + digits(&bytes[length + 1..]);
     }
     if let [b'e' | b'E', b'+' | b'-', b'0'..=b'9', ..] = bytes[length..] {
@@ -163,6 +164,29 @@ fn operator(bytes: &[u8]) -> usize {
         }
     }
     length
+}
+
+/// Follows a statement's lexemes, to tell whether they are within BEGIN ATOMIC, where a semicolon does not end it.
+#[derive(Default)]
+pub struct AtomicBody {
+    follows_begin: bool,
+    depth: usize,
+}
+
+impl AtomicBody {
+    pub fn see(&mut self, lexeme: &str) {
+        let is = |word: &str| lexeme.eq_ignore_ascii_case(word);
+        if self.follows_begin && is("atomic") || self.is_open() && is("case") {
+            self.depth += 1;
+        } else if self.is_open() && is("end") {
+            self.depth -= 1;
+        }
+        self.follows_begin = is("begin");
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.depth > 0
+    }
 }
 
 /// The start of `text` with every constant replaced and every comment dropped, fit for a log.

@@ -75,7 +75,7 @@ pub struct PrivilegeChange {
     pub cascade: bool,
 }
 
-const PRIVILEGES: [(&str, Privilege); 9] = [
+const PRIVILEGES: [(&str, Privilege); 10] = [
     ("select", Privilege::Select),
     ("insert", Privilege::Insert),
     ("update", Privilege::Update),
@@ -85,6 +85,7 @@ const PRIVILEGES: [(&str, Privilege); 9] = [
     ("trigger", Privilege::Trigger),
     ("usage", Privilege::Usage),
     ("create", Privilege::Create),
+    ("execute", Privilege::Execute),
 ];
 /// Those that a policy can be for.
 const COMMANDS: &[(&str, Privilege)] = PRIVILEGES.split_at(4).0;
@@ -175,16 +176,18 @@ fn default_privileges(parser: &mut Parser) -> Parsed<SecurityDdl> {
         list.extend(identifiers(parser)?);
     }
 
-    let (kind, change) =
-        privilege_change(parser, |parser| match parser.eat_any(&["tables", "sequences", "schemas"]) {
+    let (kind, change) = privilege_change(parser, |parser| {
+        match parser.eat_any(&["tables", "sequences", "schemas", "functions", "routines"]) {
             Some("tables") => Ok(DefaultsFor::Tables),
             Some("sequences") => Ok(DefaultsFor::Sequences),
-            Some(_) => Ok(DefaultsFor::Schemas),
-            None if ["functions", "routines", "types"].iter().any(|kind| parser.at(kind)) => {
+            Some("schemas") => Ok(DefaultsFor::Schemas),
+            Some(_) => Ok(DefaultsFor::Routines),
+            None if parser.at("types") => {
                 Err(Error::unsupported(format_args!("a default privilege on {}", parser.peek_token())).into())
             }
-            None => parser.unexpected("TABLES, SEQUENCES or SCHEMAS"),
-        })?;
+            None => parser.unexpected("TABLES, SEQUENCES, FUNCTIONS or SCHEMAS"),
+        }
+    })?;
     Ok(SecurityDdl::DefaultPrivileges { creators, schemas, kind, change })
 }
 
@@ -198,9 +201,6 @@ fn privilege_change<T>(parser: &mut Parser, objects: fn(&mut Parser) -> Parsed<T
 
     let mut privileges = Vec::new();
     while privileges.is_empty() || parser.consume_token(&Token::Comma) {
-        if parser.at("execute") {
-            return Err(Error::unsupported("the privilege EXECUTE").into());
-        }
         let privilege = if parser.eat("all privileges") { None } else { privilege(parser, &PRIVILEGES)? };
         let has_columns = parser.peek_token_ref().token == Token::LParen;
         privileges.push((privilege, if has_columns { parser.column_list()? } else { Vec::new() }));

@@ -79,6 +79,7 @@ pub enum Ddl {
         if_exists: bool,
         change: ObjectChange,
     },
+    Routine(Box<super::RoutineDdl>),
     /// Anything else that sqlparser reads, whether or not Henge implements it.
     Standard(Box<ast::Statement>),
 }
@@ -273,6 +274,8 @@ pub enum Command {
         tables: Vec<ObjectName>,
     },
     Lock(TableLock),
+    /// With its code.
+    Do(String),
     Listen(String),
     Unlisten(Option<String>),
     Notify {

@@ -18,6 +18,10 @@ pub fn is_select(query: &Query) -> bool {
     matches!(query, ast::Statement::Query(_))
 }
 
+pub fn is_call(query: &Query) -> bool {
+    matches!(query, ast::Statement::Call(_))
+}
+
 /// The statement's verb, if that shows that it writes.
 pub fn writing_verb(query: &Query) -> Option<&'static str> {
     match query {

@@ -1,6 +1,6 @@
 //! Turns lexemes into sqlparser's tokens: folds names, decodes strings and bounds a statement's size.
 
-use super::scan::{Kind, Lexeme, Scanner};
+use super::scan::{AtomicBody, Kind, Lexeme, Scanner};
 use super::{NAME_BYTES_MAX, SELECTS_MAX, STATEMENTS_MAX, TOKENS_MAX};
 use henge_base::{Error, Result, err};
 use sqlparser::keywords::Keyword;
@@ -69,15 +69,16 @@ impl<'a> Tokens<'a> {
     /// The tokens up to the next semicolon that ends a statement, or `None` at the end of the text.
     pub fn next_statement(&mut self) -> Result<Option<Vec<TokenWithSpan>>> {
         let mut tokens: Vec<TokenWithSpan> = Vec::new();
-        let mut in_braces = false;
+        let (mut in_braces, mut body) = (false, AtomicBody::default());
         while let Some(lexeme) = self.scanner.next() {
+            body.see(lexeme.text);
             let after_newline = self.text[self.offset..lexeme.offset].contains('\n');
             let span = Span::new(self.advance(lexeme.offset), self.advance(lexeme.end()));
             let token = convert(lexeme).map_err(|error| error.with_position(super::position(span)))?;
             self.count_token(&token, tokens.is_empty())?;
             match (&token, tokens.last_mut().map(|last| &mut last.token)) {
                 (Token::SemiColon, None) => continue,
-                (Token::SemiColon, _) if !in_braces => break,
+                (Token::SemiColon, _) if !in_braces && !body.is_open() => break,
                 (Token::SingleQuotedString(more), Some(Token::SingleQuotedString(string))) if after_newline => {
                     string.push_str(more);
                     continue;
@@ -138,6 +139,14 @@ fn convert(Lexeme { kind, text, offset: _ }: Lexeme) -> Result<Token> {
         Kind::Unterminated if text.starts_with('/') => return Err(near("unterminated /* comment", text)),
         Kind::Unterminated if text.starts_with('"') => return Err(near("unterminated quoted identifier", text)),
         Kind::Unterminated => return Err(near("unterminated quoted string", text)),
+    })
+}
+
+/// The name, string or number that a lexeme stands for.
+pub fn lexeme_value(lexeme: Lexeme) -> Result<String> {
+    Ok(match convert(lexeme)? {
+        Token::Word(Word { value, .. }) | Token::SingleQuotedString(value) => value,
+        _ => lexeme.text.to_owned(),
     })
 }
 

@@ -75,6 +75,10 @@ pub struct Prepared {
     pub reach: Reach,
     /// Whether it changes or locks rows.
     pub writes: bool,
+    /// Whether a routine that it calls might.
+    pub may_write: bool,
+    /// Whether one might notice in what order rows are computed and written.
+    pub is_stepwise: bool,
     /// Whether it reads the catalog as data, which `objects` says nothing of.
     pub reads_catalog: bool,
     /// Whether [`EventualIndexes::Use`] might give a better plan.
@@ -122,7 +126,10 @@ pub fn prepare_with(
     let Bound { root, outputs, subqueries, effects, labels, parameter_types, objects, writes } =
         bind::bind(statement, context, declared)?;
     let roots = || std::iter::once(&root).chain(subqueries.iter().map(|query| &query.root));
-    let (only_reads, reads_catalog) = (!writes && !roots().any(sets_sequence), roots().any(reads_catalog));
+    let may_write = crate::routine::may_write(&objects, &context.catalog);
+    let is_stepwise = crate::routine::sees_writes(&objects, &context.catalog);
+    let (only_reads, reads_catalog) =
+        (!writes && !may_write && !roots().any(sets_sequence), roots().any(reads_catalog));
     let hides_rows = roots().flat_map(Node::descendants).any(|node| matches!(node.kind, NodeKind::Barrier));
     let eventual_indexes = if only_reads { eventual_indexes } else { EventualIndexes::Avoid };
     let mut planner = Planner {
@@ -154,6 +161,8 @@ pub fn prepare_with(
         objects,
         reach: whole,
         writes,
+        may_write,
+        is_stepwise,
         reads_catalog,
         has_avoided_index: only_reads && planner.has_avoided_index,
         command,
@@ -164,6 +173,7 @@ pub fn prepare_with(
     };
     if let Some(options) = explain {
         prepared.columns = Some(vec![explain::column(options)]);
+        prepared.may_write &= options.analyze;
         (prepared.command, prepared.writes) = (Command::Explain, writes && options.analyze);
         prepared.explanation = Some(Explanation {
             options,

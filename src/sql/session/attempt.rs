@@ -14,6 +14,7 @@ use crate::client::{Client, Tag};
 use crate::copy::{self, Input};
 use crate::history::with_present_privileges;
 use crate::parse::{Ddl, QualifiedName, TableLock, Undo, name_parts};
+use crate::routine::Calls;
 use crate::{ddl, execute, functions, history, write};
 use futures::FutureExt;
 use henge_base::{Error, Result, SqlState, err};
@@ -43,6 +44,7 @@ pub enum Work<'a> {
         deferred: bool,
     },
     Lock(&'a TableLock),
+    Do(&'a str),
     /// What a block does just before it commits.
     Finish,
     /// What it does if a rival has given a child to a parent that it deleted, before it tries to commit again.
@@ -57,7 +59,7 @@ impl Work<'_> {
             Self::Undo(_) => Some("an undo"),
             Self::CopyIn(_) => Some("COPY FROM"),
             Self::Lock(lock) => lock.excludes_writers.then_some("LOCK TABLE"),
-            Self::SetConstraints { .. } | Self::Finish | Self::Recheck => None,
+            Self::Do(_) | Self::SetConstraints { .. } | Self::Finish | Self::Recheck => None,
         }
     }
 
@@ -99,7 +101,7 @@ impl Session {
         client: &mut dyn Client,
     ) -> Result<Results> {
         let handle = self.handle.clone();
-        let mut attempts = 0;
+        let (mut attempts, mark) = (0, alone.then(|| handle.session_mark()));
         let failure = loop {
             let step = handle.interruptible(self.deadline, self.attempt(work, alone, client)).await;
             let step = if alone { self.conclude(step).await } else { step };
@@ -119,6 +121,7 @@ impl Session {
             if !(alone && error.is_conflict() && work.can_repeat()) || is_hopeless || would_recur {
                 break error;
             }
+            mark.iter().for_each(|mark| handle.forget_try(mark));
             if let Err(interruption) = Box::pin(self.back_off(attempts)).await {
                 break interruption;
             }
@@ -184,7 +187,7 @@ impl Session {
         }
         self.begin_statement(&txn, access).await?;
         let mut pending = self.transaction.writer.is_some().then(|| self.pending.savepoint());
-        let (mut restarts, notifications) = (0, self.handle.outgoing.lock().mark());
+        let (mut restarts, mark) = (0, self.handle.session_mark());
         loop {
             let step = self.run_once(work, access, &txn, &values, client).await;
             match step.map_err(|error| account_for(error, &txn)) {
@@ -200,7 +203,7 @@ impl Session {
                     restarts += u32::from(!txn.forgets_reads());
                     tokio::task::consume_budget().await;
                     pending.iter().for_each(|savepoint| self.pending.rollback_to(savepoint));
-                    self.handle.outgoing.lock().roll_back_to(notifications);
+                    self.handle.forget_try(&mark);
                     self.handle.advisory_locks.lock().forget_try();
                     Box::pin(txn.restart_statement()).await?;
                 }
@@ -237,9 +240,14 @@ impl Session {
                 Earlier::Nothing => {}
             }
         }
+        // A routine that only might write is still run where nothing may be written.
+        let may_become_writer = access.writing.is_none() && self.transaction.may_write(values);
+        if may_become_writer && matches!(work, Work::Do(_)) {
+            return Ok(Attempt::NeedsWriter);
+        }
         let results = if let Work::Query { parsed, promised, parameters } = work {
             let plan = parsed.plan_as(&session, *promised)?;
-            if plan.prepared.writes && access.writing.is_none() {
+            if plan.prepared.writes && access.writing.is_none() || plan.prepared.may_write && may_become_writer {
                 return Ok(Attempt::NeedsWriter);
             }
             let prepared = parsed.variant(&plan, &session, parameters, self.cannot_write(access, values))?;
@@ -249,7 +257,11 @@ impl Session {
             if planned_on.is_some_and(|version| version != txn.catalog_version()) {
                 return Err(catalog_outrun());
             }
-            results?
+            let mut results = results?;
+            if parsed.query().is_some_and(crate::parse::is_call) {
+                results.tag = Tag::plain("CALL");
+            }
+            results
         } else {
             // What a schema change or an undo builds is right only if all that it read still holds at the commit.
             let is_exact = matches!(work, Work::Ddl(_) | Work::Undo(_));
@@ -275,7 +287,9 @@ impl Session {
         let outcome = match work {
             Work::Ddl(definition) => ddl::execute(definition, context).await?,
             Work::Undo(undo) => {
-                let undone = history::undo(undo, context).await?;
+                let mut context = context.clone();
+                Arc::make_mut(&mut context.session).calls.is_undo = true;
+                let undone = history::undo(undo, &context).await?;
                 undone.notices.into_iter().for_each(|notice| self.handle.notice("WARNING", notice));
                 return Ok(Tag::counted(undone.verb, undone.rows));
             }
@@ -284,6 +298,7 @@ impl Session {
                 write::set_constraints(context, names, *deferred).await?;
                 return Ok(Tag::plain("SET CONSTRAINTS"));
             }
+            Work::Do(code) => return crate::routine::run_block(code, context).await.map(|()| Tag::plain("DO")),
             Work::Lock(lock) => return lock_tables(lock, context).await.map(|()| Tag::plain("LOCK TABLE")),
             Work::Recheck => return write::recheck(context).await.map(|()| Tag::plain("COMMIT")),
             Work::Query { .. } | Work::Finish => return Ok(Tag::plain("COMMIT")),
@@ -320,6 +335,11 @@ impl Session {
             catalog,
             statistics: self.handle.engine.0.statistics.clone(),
             env: self.handle.engine.db().env().clone(),
+            calls: Calls {
+                caller: Some(self.handle.clone()),
+                may_write: self.transaction.wrote && self.transaction.may_write(values),
+                ..Calls::default()
+            },
         }
     }
 
@@ -374,7 +394,7 @@ fn account_for(error: Error, txn: &Txn) -> Error {
 }
 
 /// Readers are never held up. The weak modes only make the transaction fail if a table's definition changes.
-async fn lock_tables(lock: &TableLock, context: &execute::Context) -> Result<()> {
+pub(super) async fn lock_tables(lock: &TableLock, context: &execute::Context) -> Result<()> {
     let functions::SessionContext { catalog, database, role, search_path, .. } = &*context.session;
     let scope = NameScope { database: *database, role: *role, search_path };
     let mut storages = Vec::new();

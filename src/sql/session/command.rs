@@ -85,10 +85,11 @@ impl Session {
             Command::Fetch { cursor, count, skip } => {
                 return self.fetch((cursor, *count, *skip), call, client).await.map(CommandResult::Tag);
             }
-            Command::Close(Some(name)) => {
-                self.close_portal(name).then_some("CLOSE CURSOR").ok_or_else(|| no_cursor(name))
-            }
+            Command::Close(Some(name)) => (self.close_portal(name) || self.handle.cursors.lock().close(name).is_ok())
+                .then_some("CLOSE CURSOR")
+                .ok_or_else(|| no_cursor(name)),
             Command::Close(None) => {
+                self.handle.cursors.lock().close_made_after(0);
                 self.portals.close_all();
                 Ok("CLOSE CURSOR ALL")
             }
@@ -98,6 +99,7 @@ impl Session {
             Command::Maintain { tag, tables, .. } => self.check_tables(tables).await.map(|()| *tag),
             Command::Lock(_) if alone => Err(outside_block("LOCK TABLE")),
             Command::Lock(lock) => self.perform(Work::Lock(lock), false, client).await.map(|_| "LOCK TABLE"),
+            Command::Do(code) => self.perform(Work::Do(code), alone, client).await.map(|_| "DO"),
             Command::Listen(channel) => self.change_listening(ListenChange::Listen(channel.clone())).map(|()| "LISTEN"),
             Command::Unlisten(which) => {
                 self.change_listening(ListenChange::Unlisten(which.clone())).map(|()| "UNLISTEN")
@@ -117,7 +119,9 @@ impl Session {
                 text_columns(&[self.handle.values().get(name).ok_or_else(|| settings::unknown(name))?.0])
             }
             Command::Execute { name, .. } => self.statement(name)?.columns.clone(),
-            Command::Fetch { cursor, skip: false, .. } => self.describe_portal(cursor).ok().and_then(|it| it.0.clone()),
+            Command::Fetch { cursor, skip: false, .. } => {
+                self.describe_portal(cursor).map_or_else(|_| self.routine_cursor_columns(cursor), |it| it.0.clone())
+            }
             _ => None,
         })
     }

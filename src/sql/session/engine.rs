@@ -71,6 +71,8 @@ pub(super) struct Shared {
     pub listeners: crate::notify::Listeners,
     pub advisory_locks: Arc<AdvisoryLocks>,
     pub statements: StatementCache,
+    pub bodies: crate::routine::Bodies,
+    pub handlers: super::handlers::Handlers,
     pub statistics: Arc<Statistics>,
     pub counters: Counters,
     pub statement_log: Arc<StatementLog>,
@@ -89,10 +91,12 @@ impl Engine {
         db.env().spawn(Box::pin(request::expire_records(db.clone())));
         let statistics = Arc::<Statistics>::default();
         db.env().spawn(Box::pin(collector::run(db.clone(), statistics.clone())));
-        Self(Arc::new(Shared {
+        Self(Arc::new_cyclic(|shared| Shared {
             statistics,
             sequences: Sequences::new(db.clone()),
-            deliverer: Deliverer::start(db.clone()),
+            deliverer: Deliverer::start(db.clone(), super::handlers::hand_over(shared.clone())),
+            bodies: Default::default(),
+            handlers: Default::default(),
             listeners: Default::default(),
             advisory_locks: AdvisoryLocks::start(db.clone()),
             statements: StatementCache::default(),

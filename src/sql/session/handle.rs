@@ -28,6 +28,8 @@ pub struct SessionHandle {
     pub activity: Mutex<Activity>,
     pub sequence_values: Mutex<SequenceValues>,
     pub advisory_locks: Mutex<HeldLocks>,
+    /// Those that routines have opened.
+    pub cursors: Mutex<crate::routine::Cursors>,
     pub written: Mutex<super::analyze::Written>,
     /// The notifications that its transaction will send.
     pub outgoing: Mutex<crate::notify::Outgoing>,
@@ -99,6 +101,7 @@ impl SessionHandle {
             activity: Mutex::default(),
             sequence_values: Mutex::default(),
             advisory_locks: Mutex::default(),
+            cursors: Mutex::default(),
             written: Mutex::default(),
             outgoing: Mutex::default(),
             inbox: Mutex::default(),
@@ -139,11 +142,12 @@ impl SessionHandle {
 
     pub fn notice(&self, severity: &'static str, notice: Error) {
         const NOTICES_MAX: usize = 1000;
-        let is_wanted = match self.values().text("client_min_messages") {
-            "error" => false,
-            "warning" => severity == "WARNING",
-            _ => true,
+        let rank = |level: &str| {
+            ["debug", "log", "notice", "warning", "error"]
+                .iter()
+                .position(|known| level.to_lowercase().starts_with(known))
         };
+        let is_wanted = severity == "INFO" || rank(severity) >= rank(self.values().text("client_min_messages"));
         let mut notices = self.notices.lock();
         if is_wanted && notices.len() < NOTICES_MAX {
             notices.push((severity, notice));

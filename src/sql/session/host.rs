@@ -62,7 +62,7 @@ impl Host for SessionHandle {
                 self.engine.0.statistics.load(&self.engine.0.db, henge_entity::ReadMode::Current).await?;
                 Ok(system::statistics_rows(&context.session))
             }
-            (Some(("pg_catalog", "pg_proc")), _) => Ok(crate::functions::describe_functions()),
+
             (Some(("henge", "verify_indexes")), _) => crate::write::verify_indexes(context).await,
             (Some(("henge", "plan_entity_group")), _) => crate::ddl::plan_entity_group(arguments, context),
             _ if name == "pg_listening_channels" => Ok(self.listening_channels()),

@@ -7,9 +7,11 @@
 mod advisory;
 mod analyze;
 mod attempt;
+mod caller;
 mod command;
 mod engine;
 mod handle;
+mod handlers;
 mod host;
 mod impatient;
 mod listen;
@@ -36,6 +38,7 @@ pub use metrics::{LATENCY_BUCKETS, Totals};
 pub use prepared::PreparedStatement;
 pub use request::{REQUEST_AGE_MAX, RequestId};
 pub use settings::Values as SettingValues;
+pub(crate) use settings::join_values;
 pub(crate) use settings::join_values as join_setting_values;
 pub use statement_log::{AskOtherNodes, StatementKey, StatementLog, StatementTotals};
 

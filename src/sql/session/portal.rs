@@ -6,6 +6,8 @@ use super::results::Results;
 use super::transaction::{Block, outside_block};
 use super::{Call, Session};
 use crate::client::{Client, Formats, Reply, Tag};
+use crate::plan::ResultColumn;
+use crate::routine::Movement;
 use futures::future::BoxFuture;
 use henge_base::{Error, Result, err};
 use henge_value::{DataType, Value};
@@ -225,7 +227,9 @@ impl Session {
         call: Call<'_>,
         client: &mut dyn Client,
     ) -> Result<Tag> {
-        let mut portal = self.portals.take(name).ok_or_else(|| no_cursor(name))?;
+        let Some(mut portal) = self.portals.take(name) else {
+            return self.fetch_from_routine((name, count, skip), call, client).await;
+        };
         if let State::Bound(statement, parameters) = &portal.state
             && let Some(parsed) = statement.parsed.as_deref().filter(|_| statement.columns.is_some())
         {
@@ -247,6 +251,39 @@ impl Session {
         };
         self.portals.put(name, portal);
         Ok(Tag::counted(if skip { "MOVE" } else { "FETCH" }, sent.rows))
+    }
+
+    /// The same for a cursor that a routine has opened.
+    async fn fetch_from_routine(
+        &mut self,
+        (name, count, skip): (&str, Option<u64>, bool),
+        call: Call<'_>,
+        client: &mut dyn Client,
+    ) -> Result<Tag> {
+        let count = count.and_then(|count| count.try_into().ok()).unwrap_or(i64::MAX);
+        let fetched = self.handle.cursors.lock().fetch(name, Movement::Forward(count))?;
+        let tag = Tag::counted(if skip { "MOVE" } else { "FETCH" }, fetched.rows.len() as u64);
+        if !skip {
+            let mut results = Results::done(tag.clone(), Arc::new(self.context()));
+            (results.columns, results.ready) = (self.routine_cursor_columns(name), fetched.rows.into());
+            if call.describes {
+                client.send(Reply::Columns {
+                    columns: results.columns.as_deref().unwrap_or_default(),
+                    formats: call.formats,
+                });
+            }
+            self.handle.interruptible(self.deadline, results.send_rows(None, call.formats, client)).await?;
+        }
+        Ok(tag)
+    }
+
+    pub(super) fn routine_cursor_columns(&self, name: &str) -> Columns {
+        let column = |(name, data_type): &(String, DataType)| ResultColumn {
+            name: name.clone(),
+            data_type: data_type.as_result(),
+            origin: None,
+        };
+        Some(self.handle.cursors.lock().columns(name)?.iter().map(column).collect())
     }
 
     /// A cursor WITH HOLD cannot go on reading from a writer that has committed.

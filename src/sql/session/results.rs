@@ -47,7 +47,7 @@ impl Results {
         context: execute::Context,
     ) -> Result<Self> {
         let (txn, session, budget) = (context.txn.clone(), context.session.clone(), context.memory_bytes_max);
-        let (writes, command) = (prepared.writes, prepared.command);
+        let (writes, command) = (prepared.writes || prepared.may_write && session.calls.may_write, prepared.command);
         let bytes = if writes { budget } else { HELD_BYTES };
         let mut rows = execute::run(prepared.clone(), parameters, context);
         let (mut ready, mut share) = (VecDeque::new(), Share::default());

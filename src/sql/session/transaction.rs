@@ -66,6 +66,7 @@ struct Savepoint {
     settings: Option<Uncommitted>,
     was_read_only: bool,
     portals_made: u64,
+    cursors_made: u64,
     listen_changes: usize,
     notifications: usize,
 }
@@ -92,6 +93,11 @@ impl Transaction {
             Block::Explicit => TransactionStatus::Open,
             Block::Failed => TransactionStatus::Failed,
         }
+    }
+
+    /// Whether a statement that wrote would be allowed to.
+    pub fn may_write(&self, values: &Values) -> bool {
+        values.read_at.is_none() && !values.read_only && !self.has_unchecked_reads
     }
 
     pub fn has_begun(&self) -> bool {
@@ -321,6 +327,7 @@ impl Session {
         *self.handle.outgoing.lock() = Default::default();
         self.handle.settings.lock().end_transaction(committed);
         self.portals.end_transaction(committed);
+        self.handle.cursors.lock().close_made_after(0);
         self.release_transaction_locks().await;
     }
 
@@ -366,6 +373,7 @@ impl Session {
             settings: self.handle.settings.lock().uncommitted.clone(),
             was_read_only,
             portals_made: self.portals.made,
+            cursors_made: self.handle.cursors.lock().made,
             listen_changes: self.transaction.listen_changes.len(),
             notifications: self.handle.outgoing.lock().mark(),
         });
@@ -401,6 +409,7 @@ impl Session {
         }
         self.handle.settings.lock().uncommitted = savepoint.settings.clone();
         self.portals.close_made_after(savepoint.portals_made);
+        self.handle.cursors.lock().close_made_after(savepoint.cursors_made);
         self.transaction.listen_changes.truncate(savepoint.listen_changes);
         self.handle.outgoing.lock().roll_back_to(savepoint.notifications);
         self.transaction.block = Block::Explicit;

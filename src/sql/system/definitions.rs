@@ -219,7 +219,7 @@ pub fn constraint_definition(
 }
 
 /// Each privilege, its letter in an access list, and its keyword.
-pub const PRIVILEGES: [(Privilege, char, &str); 11] = [
+pub const PRIVILEGES: [(Privilege, char, &str); 12] = [
     (Privilege::Insert, 'a', "INSERT"),
     (Privilege::Select, 'r', "SELECT"),
     (Privilege::Update, 'w', "UPDATE"),
@@ -227,6 +227,7 @@ pub const PRIVILEGES: [(Privilege, char, &str); 11] = [
     (Privilege::Truncate, 'D', "TRUNCATE"),
     (Privilege::References, 'x', "REFERENCES"),
     (Privilege::Trigger, 't', "TRIGGER"),
+    (Privilege::Execute, 'X', "EXECUTE"),
     (Privilege::Usage, 'U', "USAGE"),
     (Privilege::Create, 'C', "CREATE"),
     (Privilege::Temporary, 'T', "TEMPORARY"),

@@ -12,14 +12,16 @@ mod pg_empty;
 mod pg_extensions;
 pub(crate) mod pg_objects;
 mod pg_relations;
+pub(crate) mod pg_routines;
 mod pg_security;
 mod pg_sequences;
 mod pg_stats;
 pub(crate) mod pg_types;
 pub(crate) mod relations;
+pub(crate) mod routine_text;
 
 pub(super) use names::{object_id, object_name};
-pub(super) use pg_objects::procedure_row;
+
 pub(super) use pg_sequences::sequence_rows;
 pub(super) use pg_stats::statistics_rows;
 
@@ -135,11 +137,13 @@ static TABLES: LazyLock<Vec<VirtualTable>> = LazyLock::new(|| {
     pg_types::declare(&mut tables);
     pg_extensions::declare(&mut tables);
     pg_security::declare(&mut tables);
+    pg_routines::declare(&mut tables);
     pg_empty::declare(&mut tables);
     pg_stats::declare(&mut tables);
     tables.declare("pg_stat_activity", ACTIVITY);
     tables.schema = "information_schema";
     information_schema::declare(&mut tables);
+    pg_routines::declare_standard(&mut tables);
     pg_types::declare_standard_views(&mut tables);
     tables.schema = "henge";
     henge::declare(&mut tables);

@@ -5,7 +5,7 @@ use super::{DESCRIBED_SCHEMAS, all_tables, find_table};
 use crate::context::SessionContext;
 use crate::parse::{find_type, parse_data_type, split_identifiers};
 use henge_base::{Oid, Result, err};
-use henge_catalog::quote_identifier;
+use henge_catalog::{PSEUDO_TYPES, quote_identifier};
 use henge_value::{Base, DataType};
 
 /// Whether a relation's bare name finds it. `None` if there is no such relation.
@@ -44,7 +44,10 @@ pub fn all_schemas(context: &SessionContext) -> impl Iterator<Item = (Oid, &str)
 pub fn object_name(context: &SessionContext, kind: Base, oid: Oid) -> Option<String> {
     let name = match kind {
         Base::RegClass => return relation_name(context, oid),
-        Base::RegType => return context.type_with_oid(oid).map(|found| context.type_name(found)),
+        Base::RegType => {
+            let pseudo = || PSEUDO_TYPES.iter().find(|(.., own)| *own == oid).map(|(_, name, _)| (*name).to_owned());
+            return context.type_with_oid(oid).map(|found| context.type_name(found)).or_else(pseudo);
+        }
         Base::RegNamespace => all_schemas(context).find(|(id, _)| *id == oid)?.1,
         Base::RegRole => &context.catalog.role(oid)?.name,
         _ => return None,
@@ -54,6 +57,12 @@ pub fn object_name(context: &SessionContext, kind: Base, oid: Oid) -> Option<Str
 
 pub fn object_id(context: &SessionContext, kind: Base, text: &str) -> Result<Oid> {
     if kind == Base::RegType {
+        if let Some((.., oid)) =
+            PSEUDO_TYPES.iter().find(|(_, name, _)| *name == text.trim_start_matches("pg_catalog."))
+        {
+            return Ok(*oid);
+        }
+
         let found = parse_data_type(text).map(|name| find_type(&name, &context.catalog, context.scope()));
         return found.unwrap_or_else(|_| DataType::parse(text)).map(DataType::oid);
     }

@@ -8,8 +8,7 @@ const TABLES: &[(Oid, &str, &str)] = &[
     (1417, "pg_foreign_server", "oid oid, srvname name, srvowner oid, srvfdw oid, srvoptions text[]"),
     (2611, "pg_inherits", "inhrelid oid, inhparent oid, inhseqno int4, inhdetachpending bool"),
     (2618, "pg_rewrite", "oid oid, rulename name, ev_class oid, ev_type char, ev_enabled char, is_instead bool"),
-    (2620, "pg_trigger", "oid oid, tgrelid oid, tgparentid oid, tgname name, tgfoid oid, tgtype int2, tgenabled char, \
-        tgisinternal bool, tgconstrrelid oid, tgconstraint oid, tgdeferrable bool, tginitdeferred bool"),
+    
     (3118, "pg_foreign_table", "ftrelid oid, ftserver oid, ftoptions text[]"),
     (3350, "pg_partitioned_table", "partrelid oid, partstrat char, partnatts int2, partdefid oid, partattrs int2vector"),
     (3381, "pg_statistic_ext", "oid oid, stxrelid oid, stxname name, stxnamespace oid, stxowner oid, \

@@ -123,12 +123,6 @@ fn declare_built_in(tables: &mut Tables) {
     });
     let columns = "oid oid=1663, spcname name=pg_default, spcowner oid=10, spcacl text[]=, spcoptions text[]=";
     tables.add_fixed(1213, "pg_tablespace", columns, |_| vec![Vec::new()]);
-    // The session fills it, from the registry of functions.
-    tables.declare("pg_proc", "oid oid, proname name, pronamespace oid, proowner oid, prokind char").0.oid = 1255;
-}
-
-pub fn procedure_row(id: Oid, name: &str, is_aggregate: bool) -> Row {
-    row![id, name, super::PG_CATALOG, BOOTSTRAP_ROLE, if is_aggregate { "a" } else { "f" }]
 }
 
 pub fn collation_of(data_type: DataType) -> Oid {
@@ -193,6 +187,7 @@ pub fn comments(context: &SessionContext) -> impl Iterator<Item = Comment<'_>> {
             _ if context.catalog.database_of(object.id()) != Some(context.database) => return None,
             Object::Schema(_) => PG_NAMESPACE,
             Object::UserType(_) => PG_TYPE,
+            Object::Routine(_) => super::pg_routines::PG_PROC,
             _ => PG_CLASS,
         };
         Some((object.id(), class, 0, object.comment()))
@@ -212,8 +207,11 @@ pub fn comments(context: &SessionContext) -> impl Iterator<Item = Comment<'_>> {
             if let TypeDefinition::Composite(composite) = &found.definition { &composite.attributes[..] } else { &[] };
         all.iter().map(|it| (found.id, PG_CLASS, it.id, it.comment.as_deref()))
     });
+    let triggers = super::pg_routines::triggers(context)
+        .map(|(_, it)| (it.id, super::pg_routines::PG_TRIGGER, 0, it.comment.as_deref()));
     whole
         .chain(parts)
+        .chain(triggers)
         .chain(checks)
         .chain(attributes)
         .filter_map(|(object, class, column, text)| Some(Comment { object, class, column, text: text? }))

@@ -95,7 +95,7 @@ fn has_index(table: &Table) -> bool {
 
 /// PostgreSQL keeps foreign keys with triggers, and psql looks for them only where there are some.
 fn has_foreign_keys(table: &Arc<Table>) -> bool {
-    table.references().next().is_some() || !table.referenced_by.is_empty()
+    !table.triggers.is_empty() || table.references().next().is_some() || !table.referenced_by.is_empty()
 }
 
 /// A table's indexes and sequences are described as it is.

@@ -86,6 +86,7 @@ fn default_privileges(context: &SessionContext, entry: &DefaultPrivileges) -> Ro
         DefaultsFor::Tables => "r",
         DefaultsFor::Sequences => "S",
         DefaultsFor::Schemas => "n",
+        DefaultsFor::Routines => "f",
     };
     row![entry.id, entry.creator, entry.schema.unwrap_or(0), kind, access_text(context, &grants)]
 }

@@ -86,6 +86,13 @@ pub enum Op {
     },
 }
 
+impl Op {
+    /// The user's function that it calls.
+    pub fn routine(&self) -> Option<&crate::routine::Callee> {
+        if let Self::Function(function) = self { function.routine.as_deref() } else { None }
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Ordering")]
 enum OrderingOnTheWire {
@@ -329,6 +336,16 @@ impl Expr {
 
     pub fn is_volatile(&self) -> bool {
         self.volatility() == Volatility::Volatile
+    }
+
+    pub fn calls_routine(&self) -> bool {
+        self.any(&|part| part.op.routine().is_some())
+    }
+
+    /// For an expression from text that the client did not send.
+    pub fn forget_positions(&mut self) {
+        self.position = 0;
+        self.arguments.iter_mut().for_each(Self::forget_positions);
     }
 
     pub fn has_subquery(&self) -> bool {

@@ -138,7 +138,7 @@ impl Node {
     pub fn is_volatile(&self) -> bool {
         self.descendants().any(|node| {
             matches!(node.kind, NodeKind::Step(Step::Write(_) | Step::Lock(_) | Step::Shared { volatile: true, .. }))
-                || node.expressions().into_iter().any(Expr::is_volatile)
+                || node.expressions().into_iter().any(Expr::is_volatile) || matches!(&node.kind, NodeKind::Step(Step::Expand { calls, .. }) if calls.iter().any(|it| it.function.is_volatile()))
         })
     }
 }

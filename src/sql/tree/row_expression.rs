@@ -10,6 +10,7 @@ use henge_value::DataType;
 pub struct RowExpression {
     pub data_type: DataType,
     pub volatility: Volatility,
+    pub calls_routine: bool,
     /// The row positions that it reads, ascending.
     pub columns: Vec<usize>,
     /// Its columns are `Op::Field`s of the table's row.
@@ -23,7 +24,13 @@ impl RowExpression {
         expr.replace(&mut |part| {
             part.as_column().map(|column| Expr { op: Op::Field(column.0, column), ..part.clone() })
         });
-        Self { data_type: expr.data_type, volatility: expr.volatility(), columns, expr }
+        Self {
+            data_type: expr.data_type,
+            volatility: expr.volatility(),
+            calls_routine: expr.calls_routine(),
+            columns,
+            expr,
+        }
     }
 
     /// The same expression over a query's `columns` for the table.

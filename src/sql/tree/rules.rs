@@ -17,6 +17,9 @@ pub struct TableRules {
     /// Its own foreign keys, and those that point at it.
     pub parents: Vec<Arc<Link>>,
     pub children: Vec<Arc<Link>>,
+    pub triggers: Vec<Arc<crate::trigger::BoundTrigger>>,
+    /// Whether the table only stands for a view, whose INSTEAD OF triggers do all the writing.
+    pub is_view: bool,
 }
 
 pub struct IndexRules {

@@ -12,9 +12,10 @@ use crate::bind::RowExpression;
 use crate::execute::{Context, Row};
 use crate::functions::{Coercion, resolve_cast};
 use crate::tree::Link;
+use crate::trigger::Firing;
 use henge_base::{Oid, Result};
 use henge_catalog::rows::{Layout, locate};
-use henge_catalog::{Action, Reference};
+use henge_catalog::{Action, Reference, TriggerEvent};
 use henge_storage::{GroupKey, Key};
 use henge_value::Value;
 use std::collections::btree_map::Entry;
@@ -142,10 +143,17 @@ impl PendingChecks {
         }
     }
 
-    pub async fn run(mut self, context: &Context) -> Result<()> {
+    /// Returns the AFTER triggers of the tables that its actions changed.
+    pub async fn run(mut self, context: &Context) -> Result<Vec<Firing>> {
         let guarding = with_guard_reads(context);
-        let mut cascade =
-            Cascade { context: &guarding, rules: BTreeMap::new(), doubts: Vec::new(), left: BTreeMap::new() };
+        let mut cascade = Cascade {
+            context: &guarding,
+            for_triggers: context,
+            firings: Vec::new(),
+            rules: BTreeMap::new(),
+            doubts: Vec::new(),
+            left: BTreeMap::new(),
+        };
         loop {
             pause(context).await?;
             // Children are refiled only when no action is left to run, so that none moves just before it is deleted.
@@ -183,7 +191,7 @@ impl PendingChecks {
                 check(&link, cause, keys, context).await?;
             }
         }
-        Ok(())
+        Ok(cascade.firings)
     }
 }
 
@@ -237,6 +245,9 @@ fn merge(into: &mut Whereabouts, more: Whereabouts) {
 
 struct Cascade<'a> {
     context: &'a Context,
+    /// The statement's own, whose reads are not those of a foreign key.
+    for_triggers: &'a Context,
+    firings: Vec<Firing>,
     rules: BTreeMap<Oid, Arc<TableRules>>,
     /// Keys to check once every action has run.
     doubts: Vec<(Arc<Link>, Cause, BTreeSet<Values>)>,
@@ -251,6 +262,23 @@ impl Cascade<'_> {
             Entry::Vacant(unknown) => unknown.insert(TableRules::bind(&link.child, &self.context.session)?),
         };
         Ok(TableWriter::new(rules, self.context))
+    }
+
+    /// The triggers of an action. All its rounds on one table count as one statement.
+    async fn firing(&mut self, rules: &TableRules, link: &Link, event: TriggerEvent) -> Result<Option<Firing>> {
+        if rules.triggers.is_empty() {
+            return Ok(None);
+        }
+        match self.firings.iter().position(|firing| firing.is_for(link.child.id, event)) {
+            Some(place) => {
+                let mut firing = self.firings.remove(place);
+                firing.assigned.clone_from(&link.key.columns);
+                Ok(Some(firing))
+            }
+            None => {
+                Box::pin(Firing::begin(&rules.triggers, &[event], link.key.columns.clone(), self.for_triggers)).await
+            }
+        }
     }
 
     /// Has a key checked at the end. For a tracked key, refiling finds the children that have lost their parents.
@@ -322,12 +350,41 @@ impl Cascade<'_> {
             return Err(errors::still_referenced(link, &link.referenced_key(first), &context.session));
         }
         let mut writer = self.writer(link)?;
-        if action == Action::Cascade && successors.is_none() {
-            writer.delete(&children).await?;
-        } else {
-            writer.update(&mut repoint(link, action, children, successors, context).await?).await?;
+        let event =
+            if action == Action::Cascade && successors.is_none() { TriggerEvent::Delete } else { TriggerEvent::Update };
+        writer.firing = self.firing(&writer.rules, link, event).await?;
+
+        // A BEFORE trigger may spare a child, or leave it pointing at the key that has gone.
+        let (is_doubtful, found_in) = (writer.has_before_row(), context.txn.frozen());
+        let mut children = children;
+        while !children.is_empty() {
+            let batch = if writer.is_row_by_row() { vec![children.remove(0)] } else { std::mem::take(&mut children) };
+            if event == TriggerEvent::Delete {
+                let mut doomed = Vec::new();
+                for child in batch {
+                    if writer.before_row(Some(&child), None).await? {
+                        writer.require_unchanged(&child, &found_in)?;
+                        doomed.push(child);
+                    }
+                }
+                writer.delete(&doomed).await?;
+            } else {
+                let mut changes = Vec::new();
+                for (old, mut new) in repoint(link, action, batch, successors, context).await? {
+                    if writer.before_row(Some(&old), Some(&mut new)).await? {
+                        writer.require_unchanged(&old, &found_in)?;
+                        changes.push((old, new));
+                    }
+                }
+                writer.update(&mut changes).await?;
+            }
         }
-        if action == Action::SetDefault || action == Action::Cascade && successors.is_some() && link.converts_keys() {
+        self.firings.extend(writer.firing);
+
+        if is_doubtful
+            || action == Action::SetDefault
+            || action == Action::Cascade && successors.is_some() && link.converts_keys()
+        {
             // The default may be the very key that went. So may a new key, once it is rounded to the child's type.
             self.doubt(link, gone);
         }

@@ -17,6 +17,7 @@ mod link;
 mod pending;
 mod rules;
 mod tracking;
+mod triggers;
 mod verify;
 mod writer;
 

@@ -6,10 +6,11 @@ use super::tracking::Whereabouts;
 use crate::execute::Context;
 use crate::parse::{QualifiedName, name_parts};
 use crate::tree::Link;
+use crate::trigger::Deferral;
 use bytes::Bytes;
 use henge_base::{Oid, Result, err};
 use henge_catalog::queue::{self, Deliverer, Message};
-use henge_catalog::{Constraint, NameScope, TxnCatalog};
+use henge_catalog::{Constraint, NameScope, Trigger, TxnCatalog};
 use henge_storage::{GroupKey, Key};
 use imbl::{OrdMap, OrdSet, Vector};
 use parking_lot::Mutex;
@@ -30,12 +31,17 @@ pub struct PendingSavepoint {
     home: Option<GroupKey>,
     /// Absent in nearly all transactions, which then pay nothing for it.
     rare: Option<Box<Deferred>>,
+    /// Whether a statement within a routine has written.
+    has_nested_writes: bool,
 }
 
 #[derive(Clone, Default)]
 struct Deferred {
     messages: Vector<(GroupKey, Message)>,
     message_bytes: usize,
+    /// Calls of constraint triggers, oldest first.
+    triggers: Vector<Deferral>,
+    trigger_bytes: usize,
     /// The groups whose outboxes the transaction has written.
     outboxes: OrdSet<GroupKey>,
     /// By child table, constraint and cause.
@@ -59,7 +65,11 @@ pub struct DeferredCheck {
 impl PendingWork {
     /// Whether `before_commit` has nothing to do.
     pub fn is_empty(&self) -> bool {
-        self.0.lock().rare.as_ref().is_none_or(|rare| rare.messages.is_empty() && rare.checks.is_empty())
+        self.0
+            .lock()
+            .rare
+            .as_ref()
+            .is_none_or(|rare| rare.messages.is_empty() && rare.triggers.is_empty() && rare.checks.is_empty())
     }
 
     /// The foreign keys with checks still to run.
@@ -112,8 +122,35 @@ impl PendingWork {
     }
 
     pub(super) fn is_deferred(&self, constraint: &Constraint) -> bool {
-        let chosen = |rare: &mut Deferred| rare.deferred.get(&constraint.id).copied().or(rare.all_deferred);
-        constraint.deferrable && self.with(chosen).unwrap_or(constraint.initially_deferred)
+        constraint.deferrable && self.is_put_off(constraint.id, constraint.initially_deferred)
+    }
+
+    /// For a deferrable constraint or trigger.
+    pub fn is_put_off(&self, id: Oid, initially_deferred: bool) -> bool {
+        self.with(|rare| rare.deferred.get(&id).copied().or(rare.all_deferred)).unwrap_or(initially_deferred)
+    }
+
+    pub fn defer_trigger(&self, deferral: Deferral, bytes: usize, bytes_max: usize) -> Result<()> {
+        self.with(|rare| {
+            rare.trigger_bytes += bytes;
+            if rare.trigger_bytes > bytes_max {
+                return Err(err!(OUT_OF_MEMORY, "the rows kept for deferred triggers exceed the memory for one query"));
+            }
+            rare.triggers.push_back(deferral);
+            Ok(())
+        })
+    }
+
+    pub fn relations_with_deferrals(&self) -> OrdSet<Oid> {
+        self.0.lock().rare.iter().flat_map(|rare| &rare.triggers).map(Deferral::relation).collect()
+    }
+
+    pub fn note_nested_write(&self) {
+        self.0.lock().has_nested_writes = true;
+    }
+
+    pub fn has_nested_writes(&self) -> bool {
+        self.0.lock().has_nested_writes
     }
 
     /// Whether a deferred check has found children of this key without their parent.
@@ -165,6 +202,22 @@ async fn run_checks(context: &Context, due: impl Fn(&Constraint) -> bool) -> Res
     Ok(())
 }
 
+/// Fires the deferred triggers that are `due`, and those that they defer in turn.
+async fn run_triggers(context: &Context, due: impl Fn(&Trigger) -> bool) -> Result<()> {
+    let mut kept = Vector::new();
+    while let Some(deferral) = context.pending.with(|rare| rare.triggers.pop_front()) {
+        match due(deferral.trigger()) {
+            true => Box::pin(deferral.fire(context)).await?,
+            false => kept.push_back(deferral),
+        }
+    }
+    context.pending.with(|rare| {
+        rare.trigger_bytes *= usize::from(!kept.is_empty());
+        rare.triggers = kept;
+    });
+    Ok(())
+}
+
 /// Deals again with the children of every parent key that has moved or is still gone, since a rival may have added some.
 pub async fn recheck(context: &Context) -> Result<()> {
     let (catalog, mut checks) = (context.txn.catalog(), PendingChecks::default());
@@ -182,12 +235,15 @@ pub async fn recheck(context: &Context) -> Result<()> {
             checks.refile_from(&link, [(key, [group].into())].into());
         }
     }
-    checks.run(context).await?;
-    run_checks(context, |_| true).await
+    for firing in checks.run(context).await? {
+        firing.finish().await?;
+    }
+    before_commit(context).await
 }
 
 /// The last statement of every transaction with pending work.
 pub async fn before_commit(context: &Context) -> Result<()> {
+    run_triggers(context, |_| true).await?;
     run_checks(context, |_| true).await?;
     let pending = &context.pending;
     let messages = pending.with(|rare| std::mem::take(&mut rare.messages));
@@ -217,6 +273,7 @@ pub async fn set_constraints(context: &Context, names: &[QualifiedName], deferre
         }
         rare.deferred.extend(named.into_iter().map(|constraint| (constraint, deferred)));
     });
+    run_triggers(context, |trigger| !context.pending.is_put_off(trigger.id, trigger.initially_deferred)).await?;
     run_checks(context, |constraint| !context.pending.is_deferred(constraint)).await
 }
 
@@ -229,12 +286,16 @@ fn constraints_named(context: &Context, name: &QualifiedName) -> Result<Vec<Oid>
     let scope = if qualifier.is_empty() { scope } else { NameScope { search_path: &qualifier, ..scope } };
     for schema in catalog.search_schemas(scope) {
         let tables = catalog.tables().filter(|table| table.schema == schema.id);
-        let found: Vec<&Constraint> = tables.filter_map(|table| table.constraint_named(name)).collect();
-        if found.iter().any(|constraint| !constraint.deferrable) {
+        let found = Vec::from_iter(tables.flat_map(|table| {
+            let triggers =
+                table.triggers.iter().filter(|it| it.is_constraint && it.name == name).map(|it| (it.id, it.deferrable));
+            triggers.chain(table.constraint_named(name).map(|it| (it.id, it.deferrable)))
+        }));
+        if found.iter().any(|(_, deferrable)| !deferrable) {
             return Err(err!(WRONG_OBJECT_TYPE, "constraint \"{name}\" is not deferrable"));
         }
         if !found.is_empty() {
-            return Ok(found.iter().map(|constraint| constraint.id).collect());
+            return Ok(found.iter().map(|(id, _)| *id).collect());
         }
     }
     Err(err!(UNDEFINED_OBJECT, "constraint \"{name}\" does not exist"))

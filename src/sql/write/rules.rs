@@ -2,6 +2,7 @@
 
 use super::errors;
 use crate::bind::DomainRules;
+use crate::execute::Context;
 use crate::functions::SessionContext;
 use crate::tree::{IndexRules, Link, RowExpression, TableRules};
 use henge_base::Result;
@@ -19,6 +20,7 @@ impl TableRules {
         rules.parents.sort_by_key(|link| Some(link.constraint.id) != table.placement.link);
         rules.children =
             catalog.references_to(table).map(|reference| Link::new(catalog, reference)).collect::<Result<_>>()?;
+        rules.triggers = crate::trigger::BoundTrigger::bind_all(table.id, context)?;
         Ok(Arc::new(rules))
     }
 
@@ -57,6 +59,8 @@ impl TableRules {
             indexes: indexes.collect::<Result<_>>()?,
             parents: Vec::new(),
             children: Vec::new(),
+            triggers: Vec::new(),
+            is_view: context.catalog.view(table.id).is_some(),
         })
     }
 
@@ -70,13 +74,24 @@ impl TableRules {
     }
 
     /// Computes a new row's generated columns, and tests NOT NULL and CHECK.
-    pub(super) fn complete(&self, row: &mut [Value], context: &SessionContext) -> Result<()> {
+    pub async fn require_valid(&self, row: &mut [Value], context: &Context) -> Result<()> {
+        self.complete(row, &context.session)?;
+        for (name, check) in self.checks.iter().filter(|(_, check)| check.calls_routine) {
+            if Box::pin(check.evaluate_async(row, context)).await? == Value::Bool(false) {
+                return Err(errors::failed_check(&self.table, name, row, &context.session));
+            }
+        }
+        Ok(())
+    }
+
+    /// All of that but the checks that call users' functions, which may read tables.
+    fn complete(&self, row: &mut [Value], context: &SessionContext) -> Result<()> {
         self.generate(row, context)?;
         let mut columns = self.table.visible_columns().iter().zip(&*row);
         if let Some(position) = columns.position(|(column, value)| column.not_null && value.is_null()) {
             return Err(errors::null_value(&self.table, position, row, context));
         }
-        for (name, check) in &self.checks {
+        for (name, check) in self.checks.iter().filter(|(_, check)| !check.calls_routine) {
             let verdict = check.evaluate(row, context);
             if verdict.map_err(|error| errors::from_expression(error, &self.table, context))? == Value::Bool(false) {
                 return Err(errors::failed_check(&self.table, name, row, context));

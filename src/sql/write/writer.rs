@@ -7,6 +7,7 @@ use super::link::pick;
 use crate::execute::{Context, Row};
 use crate::statistics::collector::Changes;
 use crate::tree::is_identical;
+use crate::trigger::Firing;
 use henge_base::{Oid, Result, err};
 use henge_catalog::{HIDDEN_NUMBER, IndexState, rows};
 use henge_entity::LockWait;
@@ -15,31 +16,40 @@ use std::sync::Arc;
 
 /// Rows are whole and already cast to their columns' types.
 pub struct TableWriter {
-    rules: Arc<TableRules>,
-    context: Context,
+    pub(super) rules: Arc<TableRules>,
+    pub(super) context: Context,
+    /// The triggers that it fires, if it has been told to.
+    pub(super) firing: Option<Firing>,
     pub(super) pending_checks: PendingChecks,
 }
 
 impl TableWriter {
     pub fn new(rules: &Arc<TableRules>, context: &Context) -> Self {
         context.txn.depend_on(rules.table.id);
-        Self { rules: rules.clone(), context: context.clone(), pending_checks: PendingChecks::default() }
+        Self { rules: rules.clone(), context: context.clone(), firing: None, pending_checks: PendingChecks::default() }
     }
 
     /// Fills in the rows' generated columns, and their hidden keys where those are NULL. On a queue, it sends them.
     pub async fn insert(&mut self, rows: &mut [Row]) -> Result<()> {
+        if self.rules.is_view {
+            return Ok(());
+        }
         for row in rows.iter_mut() {
-            self.rules.complete(row, &self.context.session)?;
+            self.rules.require_valid(row, &self.context).await?;
         }
         if self.rules.table.is_queue() {
             return rows.iter().try_for_each(|row| self.send(row));
         }
-        self.store(rows).await
+        self.store(rows).await?;
+        for row in rows.iter() {
+            self.after_row(None, Some(row)).await?;
+        }
+        Ok(())
     }
 
     /// Inserts rows that are known to pass NOT NULL and CHECK. On a queue, they are messages already delivered.
     pub async fn store(&mut self, rows: &mut [Row]) -> Result<()> {
-        let Self { rules, context, pending_checks } = self;
+        let Self { rules, context, pending_checks, .. } = self;
         if rules.table.columns.last().is_some_and(|column| column.id == HIDDEN_NUMBER) {
             rows::assign_hidden_keys(context.txn.db(), rows);
         }
@@ -71,18 +81,24 @@ impl TableWriter {
     /// Each pair is a row as it was read, and as it shall be.
     pub async fn update(&mut self, changes: &mut [(Row, Row)]) -> Result<()> {
         let Self { rules, context, .. } = self;
-        if rules.table.is_queue() {
+        if rules.is_view {
+            return Ok(());
+        } else if rules.table.is_queue() {
             return Err(err!(WRONG_OBJECT_TYPE, "cannot update the messages of queue \"{}\"", rules.table.name));
         }
         for (_, new) in changes.iter_mut() {
-            rules.complete(new, &context.session)?;
+            rules.require_valid(new, context).await?;
         }
-        self.replace(changes).await
+        self.replace(changes).await?;
+        for (old, new) in changes.iter() {
+            self.after_row(Some(old), Some(new)).await?;
+        }
+        Ok(())
     }
 
     /// Updates rows whose new values are known to pass NOT NULL and CHECK.
     pub(super) async fn replace(&mut self, changes: &mut [(Row, Row)]) -> Result<()> {
-        let Self { rules, context, pending_checks } = self;
+        let Self { rules, context, pending_checks, .. } = self;
         for link in &rules.parents {
             let Some(group) = link.group_position else { continue };
             let is_changed = |(old, new): &&mut (Row, Row)| {
@@ -128,7 +144,14 @@ impl TableWriter {
     }
 
     pub async fn delete(&mut self, rows: &[Row]) -> Result<()> {
-        let Self { rules, context, pending_checks } = self;
+        if self.rules.is_view {
+            return Ok(());
+        }
+        for row in rows {
+            self.after_row(Some(row), None).await?;
+        }
+
+        let Self { rules, context, pending_checks, .. } = self;
         let mut batch = Batch::new(rules, context);
         rows.iter().try_for_each(|row| batch.change(Some(row), None))?;
         batch.apply().await?;
@@ -146,7 +169,7 @@ impl TableWriter {
     /// ids of unique indexes or of the primary key's. No arbiters means all.
     pub async fn find_conflict(&mut self, row: &mut Row, arbiters: &[Oid]) -> Result<Option<Row>> {
         let (rules, Context { txn, session, .. }) = (&*self.rules, &self.context);
-        rules.complete(row, session)?;
+        rules.require_valid(row, &self.context).await?;
         let arbitrates = |index: Oid| arbiters.is_empty() || arbiters.contains(&index);
         let primary_index = rules.table.primary_key().and(rules.table.index_names().next());
         // An adopted table's primary key is among its indexes.
@@ -176,11 +199,21 @@ impl TableWriter {
         self.finish().await
     }
 
-    /// Runs foreign keys' actions and checks. Call it once all of the statement's writers have written.
+    /// Runs foreign keys' actions and checks, and then the AFTER triggers.
     pub async fn finish(self) -> Result<()> {
-        if self.pending_checks.is_empty() {
-            return Ok(());
+        for firing in self.settle().await? {
+            Box::pin(firing.finish()).await?;
         }
-        Box::pin(self.pending_checks.run(&self.context)).await
+        Ok(())
+    }
+
+    /// Runs foreign keys' actions and checks. Call it once all of the statement's writers have written.
+    /// It returns the triggers that are still to fire: its own, then those of the tables that the actions changed.
+    pub async fn settle(self) -> Result<Vec<Firing>> {
+        let mut firings = Vec::from_iter(self.firing);
+        if !self.pending_checks.is_empty() {
+            firings.append(&mut Box::pin(self.pending_checks.run(&self.context)).await?);
+        }
+        Ok(firings)
     }
 }

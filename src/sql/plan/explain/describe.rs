@@ -84,7 +84,7 @@ impl Renderer<'_> {
             Step::Filter(conditions) => format!("Filter: {}", self.conditions(conditions)),
             Step::Compute(_) | Step::Project(_) => "Project".into(),
             Step::Expand { calls, .. } => {
-                format!("Expand: {}", calls.iter().map(|call| call.function.name).collect::<Vec<_>>().join(", "))
+                format!("Expand: {}", calls.iter().map(|call| call.function.label()).collect::<Vec<_>>().join(", "))
             }
             Step::Aggregate(all) if all.keys.is_empty() => "Aggregate".into(),
             Step::Aggregate(all) => format!("Group: {}", self.list(all.keys.iter().map(|(_, key)| key), ", ")),

@@ -67,7 +67,7 @@ impl Renderer<'_> {
             Op::Parameter(number) => format!("${}", number + 1),
             Op::Column(column) | Op::Field(_, column) | Op::Outer(_, column) => self.column(*column),
             Op::Once(_) | Op::Sorted => self.expression(&arguments[0]),
-            Op::Function(function) if !is_symbol(function.name) => call(function.name),
+            Op::Function(function) if !is_symbol(function.name) => call(function.label()),
             Op::Function(function) if arguments.len() == 1 => format!("{}{}", function.name, operand(0)),
             Op::Function(function) => infix(function.name),
             Op::Cast(cast) => format!("{}::{}", operand(0), cast.to),

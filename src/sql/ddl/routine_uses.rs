@@ -1,0 +1,356 @@
+//! What a change to a routine does to the stored SQL that calls it.
+//!
+//! Stored text names a user's function with its schema. Which overload that means is found by binding the text, both
+//! before a statement and after it. The body of a function is not such text: it finds what it names when it runs.
+
+use super::Editor;
+use super::drop::describe;
+use super::stored_sql::{identifier, print};
+use crate::bind::{Conflict, Findings, Names, Shape, Variables};
+use crate::functions::SessionContext;
+use crate::parse::walk::{Part, WalkEvent, walk};
+use crate::parse::{locate_expression, locate_query, name_parts, parse_expression, parse_query, position};
+use crate::routine::{Calls, may_call};
+use crate::trigger::condition_context;
+use henge_base::{Error, Oid, Result, err};
+use henge_catalog::{
+    BOOTSTRAP_ROLE, Catalog, ColumnId, ConstraintKind, KeySource, Object, Policy, Routine, TypeDefinition,
+};
+use sqlparser::ast::{Expr, Ident, ObjectName, TableFactor, VisitMut};
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+/// The part of an object that a stored text belongs to.
+#[derive(Clone, Copy, PartialEq)]
+enum Site {
+    Default(ColumnId),
+    Generated(ColumnId),
+    Check(Oid),
+    Index(Oid),
+    Trigger(Oid),
+    Policy(Oid),
+    /// A view's query, or a default of a domain or a parameter.
+    Whole,
+}
+
+fn sites(object: &mut Object) -> Vec<(Site, &mut String)> {
+    let mut found: Vec<(Site, &mut String)> = Vec::new();
+    let triggers = match object {
+        Object::Table(table) => {
+            let table = Arc::make_mut(table);
+            for column in &mut table.columns {
+                found.extend(column.default.as_mut().map(|text| (Site::Default(column.id), text)));
+                found.extend(column.generated.as_mut().map(|text| (Site::Generated(column.id), text)));
+            }
+            for constraint in &mut table.constraints {
+                if let ConstraintKind::Check { expression } = &mut constraint.kind {
+                    found.push((Site::Check(constraint.id), expression));
+                }
+            }
+            for index in &mut table.indexes {
+                let keys = index.keys.iter_mut().filter_map(|key| {
+                    if let KeySource::Expression(text) = &mut key.source { Some(text) } else { None }
+                });
+                found.extend(keys.chain(&mut index.predicate).map(|text| (Site::Index(index.id), text)));
+            }
+            for Policy { id, using, check, .. } in &mut table.row_security.policies {
+                found.extend(using.iter_mut().chain(check).map(|text| (Site::Policy(*id), text)));
+            }
+            found.extend(table.materialized.as_mut().map(|view| (Site::Whole, &mut view.query)));
+            &mut table.triggers[..]
+        }
+        Object::View(view) => {
+            let view = Arc::make_mut(view);
+            found.push((Site::Whole, &mut view.query));
+            &mut view.triggers[..]
+        }
+        Object::UserType(user_type) => {
+            if let TypeDefinition::Domain(domain) = &mut Arc::make_mut(user_type).definition {
+                found.extend(domain.default.as_mut().map(|text| (Site::Whole, text)));
+                found.extend(domain.checks.iter_mut().map(|check| (Site::Check(check.id), &mut check.expression)));
+            }
+            &mut []
+        }
+        Object::Routine(routine) => {
+            let defaults = Arc::make_mut(routine).parameters.iter_mut().filter_map(|it| it.default.as_mut());
+            found.extend(defaults.map(|text| (Site::Whole, text)));
+            &mut []
+        }
+        _ => &mut [],
+    };
+    found.extend(triggers.iter_mut().filter_map(|it| Some((Site::Trigger(it.id), it.condition.as_mut()?))));
+    found
+}
+
+/// Calls `change` with the name of every function in a tree.
+fn each_call(tree: &mut impl VisitMut, change: &mut dyn FnMut(&mut ObjectName)) {
+    walk(tree, |event| {
+        match event {
+            WalkEvent::Enter(Part::Expr(Expr::Function(call))) => change(&mut call.name),
+            WalkEvent::Enter(Part::Table(
+                TableFactor::Table { name, args: Some(_), .. } | TableFactor::Function { name, .. },
+            )) => change(name),
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    });
+}
+
+fn position_of(name: &ObjectName) -> u32 {
+    name.0.first().and_then(|part| part.as_ident()).map_or(0, |first| position(first.span))
+}
+
+fn full_name(schema: &str, name: &str) -> ObjectName {
+    Vec::<Ident>::from([identifier(schema), identifier(name)]).into()
+}
+
+/// Gives each call that binding found to be of a user's function its schema.
+pub fn qualify_calls(tree: &mut impl VisitMut, findings: &Findings) {
+    each_call(tree, &mut |name| {
+        if let Some((_, schema, own)) = findings.routines.get(&position_of(name)) {
+            *name = full_name(schema, own);
+        }
+    });
+}
+
+/// Gives the schemas in calls the names that they have in `wanted`.
+pub fn respell_call_schemas(tree: &mut impl VisitMut, known: &Catalog, database: Oid, wanted: &Catalog) {
+    each_call(tree, &mut |name| {
+        if let [schema, own] = name_parts(name)[..]
+            && let Some(now) = known.schema_named(database, schema).and_then(|then| wanted.schema(then.id))
+            && now.name != schema
+        {
+            *name = full_name(&now.name, own);
+        }
+    });
+}
+
+/// Spares the parsing of most texts.
+fn may_name(text: &str, routines: &[&Arc<Routine>]) -> bool {
+    routines.iter().any(|routine| text.contains(&routine.name.replace('"', "\"\"")))
+}
+
+impl Editor {
+    /// The users' routines that a text calls in `catalog`, by position.
+    fn calls_in(&self, text: &str, site: Site, object: Oid, catalog: &Catalog) -> Result<BTreeMap<u32, Oid>> {
+        let (database, search_path) = (catalog.database_of(object).unwrap_or_default(), Arc::default());
+        let mut context = SessionContext {
+            role: BOOTSTRAP_ROLE,
+            database,
+            search_path,
+            catalog: Arc::new(catalog.clone()),
+            ..self.session()
+        };
+        if let Some(domain) = catalog.domain(object) {
+            let mut names = Names::new(Conflict::UseVariable);
+            names.add(None, "value", 0);
+            let variables = Some(Arc::new(Variables { names, shapes: vec![Shape::of(domain.base, &context)] }));
+            context.calls = Calls { variables, ..context.calls };
+        }
+        if let (Site::Policy(_), Some(table)) = (site, catalog.table(object)) {
+            // A policy is studied as the end of a query.
+            let query = super::policy::as_query(text, table, catalog);
+            let start = (query.chars().count() - text.chars().count()) as u32;
+            let calls = Findings::of_query(&*locate_query(&query)?, &context)?.routines;
+            return Ok(calls
+                .into_iter()
+                .filter_map(|(position, (id, ..))| Some((position.checked_sub(start)?, id)))
+                .collect());
+        }
+        let findings = match site {
+            Site::Whole if catalog.relation(object).is_some() => Findings::of_query(&*locate_query(text)?, &context)?,
+            Site::Trigger(_) => {
+                Findings::of_expression(&locate_expression(text)?, None, None, &condition_context(object, &context))?
+            }
+            _ => Findings::of_expression(
+                &locate_expression(text)?,
+                catalog.table(object).map(|it| &**it),
+                None,
+                &context,
+            )?,
+        };
+        Ok(findings.routines.into_iter().map(|(position, (id, ..))| (position, id)).collect())
+    }
+
+    /// Drops all that calls a routine which was in `earlier`, and is gone.
+    pub fn remove_users_of_routines(&mut self, earlier: &Catalog, cascade: bool) -> Result<()> {
+        let gone = Vec::from_iter(earlier.routines().filter(|routine| self.catalog.routine(routine.id).is_none()));
+        for object in earlier.objects().filter(|_| !gone.is_empty()) {
+            let is_gone = |id: &Oid| gone.iter().any(|routine| routine.id == *id);
+            let mut uses = Vec::from_iter(object.triggers().iter().map(|it| (Site::Trigger(it.id), it.function)));
+            for (site, text) in sites(&mut object.clone()).into_iter().filter(|(_, text)| may_name(text, &gone)) {
+                uses.extend(
+                    self.calls_in(text, site, object.id(), earlier)
+                        .unwrap_or_default()
+                        .into_values()
+                        .map(|id| (site, id)),
+                );
+            }
+            for (site, routine) in uses.into_iter().filter(|(_, id)| is_gone(id)) {
+                let subject = earlier.object(routine).map(describe).unwrap_or_default();
+                self.remove_site(object.id(), site, &subject, cascade)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn remove_site(&mut self, id: Oid, site: Site, subject: &str, cascade: bool) -> Result<()> {
+        // An earlier step may have removed it.
+        let Some(mut object) = self.catalog.object(id).cloned() else { return Ok(()) };
+        let trigger = object.triggers().iter().find(|it| site == Site::Trigger(it.id)).map(|it| it.name.clone());
+        if trigger.is_none() && !sites(&mut object).iter().any(|(own, _)| *own == site) {
+            return Ok(());
+        }
+
+        let whole = describe(&object);
+        let part = match (site, &object) {
+            (Site::Trigger(_), _) => format!("trigger {} on {whole}", trigger.unwrap_or_default()),
+            (Site::Default(column), Object::Table(table)) => {
+                format!("default value for column {} of {whole}", table.column(column).name)
+            }
+            (Site::Generated(column), Object::Table(table)) => {
+                format!("column {} of {whole}", table.column(column).name)
+            }
+            (Site::Index(index), _) => format!("index {}", self.catalog.index(index).map_or("", |index| &index.name)),
+            (Site::Policy(_), _) => format!("a policy on {whole}"),
+            (Site::Check(_), _) => format!("a constraint on {whole}"),
+            _ => whole,
+        };
+        self.require_cascade(cascade, subject, &part)?;
+
+        match (site, &mut object) {
+            (Site::Index(index), _) => return self.remove_index(id, index, true),
+            (Site::Check(check), Object::Table(_)) => return self.remove_constraint(id, check, true),
+            (Site::Generated(column), Object::Table(table)) => {
+                return self.drop_column(id, &Ident::new(&table.column(column).name), true, true);
+            }
+            (Site::Default(column), Object::Table(table)) => {
+                let position = table.position(column);
+                Arc::make_mut(table).columns[position].default = None;
+            }
+            (Site::Check(check), Object::UserType(user_type)) => {
+                if let TypeDefinition::Domain(domain) = &mut Arc::make_mut(user_type).definition {
+                    domain.checks.retain(|own| own.id != check);
+                }
+            }
+            (Site::Policy(policy), Object::Table(table)) => {
+                Arc::make_mut(table).row_security.policies.retain(|own| own.id != policy);
+            }
+            (Site::Trigger(trigger), _) => {
+                object.triggers_mut().into_iter().for_each(|all| all.retain(|own| own.id != trigger))
+            }
+            _ => return self.remove_object(id),
+        }
+        self.catalog.put(object);
+        Ok(())
+    }
+
+    /// Has the tables rewritten whose indexes call a routine that now does something else, or those would go wrong.
+    pub fn reindex_for_routines(&mut self) {
+        let is_redefined = |new: &&Arc<Routine>| {
+            let behaviour =
+                |it: &Routine| (it.body.clone(), it.parameters.clone(), it.options.strict, it.options.settings.clone());
+            self.before.routine(new.id).is_some_and(|old| !Arc::ptr_eq(old, new) && behaviour(old) != behaviour(new))
+        };
+        for routine in Vec::from_iter(self.catalog.routines().filter(is_redefined).map(|routine| routine.id)) {
+            for table in self.before.clone().tables() {
+                let calls_it = |(site, text): &(Site, &mut String)| {
+                    matches!(site, Site::Index(_)) && may_call(text, routine, &self.catalog)
+                };
+                if sites(&mut Object::Table(table.clone())).iter().any(calls_it) {
+                    self.conversions.entry(table.id).or_default();
+                    self.catalog.put((**table).clone());
+                    self.notice(format!("rebuilding the indexes of table {}", table.name));
+                }
+            }
+        }
+    }
+
+    /// Brings stored SQL up to date with the names of routines, and refuses a change that would alter what it calls.
+    pub fn follow_routines(&mut self) -> Result<()> {
+        let (before, now) = (self.before.clone(), self.catalog.clone());
+        self.require_same_names_in_standard_bodies()?;
+        let is_new_name = |new: &&Arc<Routine>| match before.routine(new.id) {
+            Some(old) => (old.schema, &old.name) != (new.schema, &new.name) || old.parameters != new.parameters,
+            None => now.routines_named(new.schema, &new.name).count() > 1,
+        };
+        let has_moved =
+            |new: &&Arc<Routine>| self.has_renamed && before.schema_name(new.schema) != now.schema_name(new.schema);
+        let (named, moved) =
+            (Vec::from_iter(now.routines().filter(is_new_name)), Vec::from_iter(now.routines().filter(has_moved)));
+        let named = Vec::from_iter(named.iter().flat_map(|new| before.routine(new.id).into_iter().chain([*new])));
+        if named.is_empty() && moved.is_empty() {
+            return Ok(());
+        }
+
+        for original in now.objects().filter(|object| before.object(object.id()).is_some()) {
+            let (mut object, id) = (original.clone(), original.id());
+            for (site, text) in sites(&mut object) {
+                let is_query = site == Site::Whole && now.relation(id).is_some();
+                if may_name(text, &moved) {
+                    let database = now.database_of(id).unwrap_or_default();
+                    *text = match is_query {
+                        true => parse_query(text).map(|mut tree| {
+                            (respell_call_schemas(&mut tree, &before, database, &now), print(tree)).1
+                        })?,
+                        false => parse_expression(text).map(|mut tree| {
+                            (respell_call_schemas(&mut tree, &before, database, &now), print(tree)).1
+                        })?,
+                    };
+                } else if may_name(text, &named)
+                    && let Ok(called) = self.calls_in(text, site, id, &before)
+                {
+                    *text = rename_calls(text, is_query, &called, &now)?;
+                    if !self.calls_in(text, site, id, &now).is_ok_and(|new| new.values().eq(called.values())) {
+                        return Err(err!(
+                            DEPENDENT_OBJECTS_STILL_EXIST,
+                            "this would change which function {} calls",
+                            describe(original)
+                        )
+                        .with_hint("Cast the arguments there to the types of the function that it is to call."));
+                    }
+                }
+            }
+            if object != *original {
+                self.catalog.put(object);
+            }
+        }
+        Ok(())
+    }
+
+    /// A standard body finds by name the objects that it was defined with, so they must keep their names.
+    fn require_same_names_in_standard_bodies(&self) -> Result<()> {
+        let name =
+            |catalog: &Catalog, id: Oid| catalog.object(id).map(|it| catalog.qualified_name(it.parent(), it.name()));
+        for routine in self.catalog.routines().filter(|it| it.kind != henge_catalog::RoutineKind::Aggregate) {
+            if let Some(id) = routine.depends_on.iter().find(|id| name(&self.before, **id) != name(&self.catalog, **id))
+            {
+                let subject = self.before.object(*id).map(describe).unwrap_or_default();
+                return Err(Error::unsupported(format_args!(
+                    "renaming {subject}, which the body of {} uses,",
+                    routine.name
+                ))
+                .with_hint("Drop that routine, and define it again afterwards."));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The text, with the names that the `called` routines have now.
+fn rename_calls(text: &str, is_query: bool, called: &BTreeMap<u32, Oid>, now: &Catalog) -> Result<String> {
+    let mut rename = |name: &mut ObjectName| {
+        if let Some(routine) = called.get(&position_of(name)).and_then(|id| now.routine(*id)) {
+            *name = full_name(now.schema_name(routine.schema), &routine.name);
+        }
+    };
+    if is_query {
+        let mut query = locate_query(text)?;
+        each_call(&mut query, &mut rename);
+        return Ok(print(query));
+    }
+    let mut expression = locate_expression(text)?;
+    each_call(&mut expression, &mut rename);
+    Ok(print(expression))
+}

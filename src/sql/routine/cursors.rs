@@ -1,0 +1,108 @@
+//! The cursors that routines open. Each holds all its rows, and lasts until its transaction ends.
+
+use crate::execute::Row;
+use crate::tree::Fields;
+use henge_base::{Error, Result, err};
+use std::collections::BTreeMap;
+
+const CURSORS_MAX: usize = 1000;
+
+#[derive(Default)]
+pub struct Cursors {
+    open: BTreeMap<String, Cursor>,
+    /// How many have ever been opened.
+    pub made: u64,
+    unnamed: u64,
+}
+
+struct Cursor {
+    columns: Fields,
+    rows: Vec<Row>,
+    bytes: usize,
+    /// The number of the row that it is on, from 1. It may be one outside the rows at either end.
+    position: i64,
+    scrolls: bool,
+    serial: u64,
+}
+
+#[derive(Clone, Copy)]
+pub enum Movement {
+    Forward(i64),
+    Backward(i64),
+    /// A negative number counts from the end.
+    Absolute(i64),
+    Relative(i64),
+}
+
+pub struct Fetched {
+    pub columns: Fields,
+    pub rows: Vec<Row>,
+}
+
+fn missing(name: &str) -> Error {
+    err!(INVALID_CURSOR_NAME, "cursor \"{name}\" does not exist")
+}
+
+impl Cursors {
+    pub fn memory_bytes(&self) -> usize {
+        self.open.values().map(|cursor| cursor.bytes).sum()
+    }
+
+    pub fn columns(&self, name: &str) -> Option<&Fields> {
+        self.open.get(name).map(|cursor| &cursor.columns)
+    }
+
+    /// Makes up a name if none is given.
+    pub(super) fn open(
+        &mut self,
+        name: Option<String>,
+        columns: Fields,
+        rows: Vec<Row>,
+        bytes: usize,
+        scrolls: bool,
+    ) -> Result<String> {
+        self.unnamed += u64::from(name.is_none());
+        let name = name.unwrap_or_else(|| format!("<unnamed portal {}>", self.unnamed));
+        if self.open.contains_key(&name) {
+            return Err(err!(DUPLICATE_CURSOR, "cursor \"{name}\" already in use"));
+        } else if self.open.len() >= CURSORS_MAX {
+            return Err(err!(PROGRAM_LIMIT_EXCEEDED, "routines may have {CURSORS_MAX} open cursors"));
+        }
+        self.made += 1;
+        self.open.insert(name.clone(), Cursor { columns, rows, bytes, position: 0, scrolls, serial: self.made });
+        Ok(name)
+    }
+
+    pub fn close(&mut self, name: &str) -> Result<()> {
+        self.open.remove(name).map(drop).ok_or_else(|| missing(name))
+    }
+
+    pub fn close_made_after(&mut self, made: u64) {
+        self.open.retain(|_, cursor| cursor.serial <= made);
+    }
+
+    pub fn fetch(&mut self, name: &str, movement: Movement) -> Result<Fetched> {
+        let cursor = self.open.get_mut(name).ok_or_else(|| missing(name))?;
+        let (from, last) = (cursor.position, cursor.rows.len() as i64);
+        let (to, passes_rows) = match movement {
+            Movement::Forward(count) => (from.saturating_add(count), count != 0),
+            Movement::Backward(count) => (from.saturating_sub(count), count != 0),
+            Movement::Relative(count) => (from.saturating_add(count), false),
+            Movement::Absolute(number) => (if number < 0 { last + 1 + number } else { number }, false),
+        };
+        let to = to.clamp(0, last + 1);
+        if to < from && !cursor.scrolls {
+            return Err(err!(OBJECT_NOT_IN_PREREQUISITE_STATE, "cursor can only scan forward")
+                .with_hint("Declare it with SCROLL option to enable backward scan."));
+        }
+
+        let numbers: Vec<i64> = match passes_rows {
+            true if to >= from => (from + 1..=to).collect(),
+            true => (to..from).rev().collect(),
+            false => vec![to],
+        };
+        cursor.position = to;
+        let rows = numbers.into_iter().filter_map(|number| cursor.rows.get(usize::try_from(number - 1).ok()?).cloned());
+        Ok(Fetched { rows: rows.collect(), columns: cursor.columns.clone() })
+    }
+}

@@ -1,0 +1,76 @@
+//! What a routine might do, judged by the words in its body and in the bodies that those name.
+//!
+//! A transaction must know before a statement whether that writes, and most functions that are VOLATILE, as they are
+//! by default, do not. The judgement errs only towards "might", which costs some speed and changes no result.
+
+use super::fragment::words_of;
+use henge_base::Oid;
+use henge_catalog::{Catalog, Object, Routine, RoutineBody, RoutineVolatility};
+use std::collections::BTreeSet;
+
+const WRITING_WORDS: &str = "insert update delete merge execute create alter drop truncate grant revoke comment refresh \
+    reassign lock share do notify pg_notify setval";
+const READING_WORDS: &str = "from table execute call";
+
+/// Whether a statement that uses these objects might write through the routines among them.
+pub fn may_write(objects: &[Oid], catalog: &Catalog) -> bool {
+    let routines = objects.iter().copied().filter(|id| catalog.routine(*id).is_some());
+    reaches(routines.collect(), catalog, |words, routine| {
+        routine.options.volatility == RoutineVolatility::Volatile && has_any(words, WRITING_WORDS)
+    })
+}
+
+/// Whether one of those routines might see what the statement has written so far, or write itself.
+pub fn sees_writes(objects: &[Oid], catalog: &Catalog) -> bool {
+    let mut routines = objects.iter().filter_map(|id| catalog.routine(*id));
+    routines
+        .any(|routine| routine.options.volatility == RoutineVolatility::Volatile && uses_tables(routine.id, catalog))
+}
+
+/// Whether the routine might read or write a table.
+pub fn uses_tables(routine: Oid, catalog: &Catalog) -> bool {
+    reaches(vec![routine], catalog, |words, _| has_any(words, READING_WORDS) || has_any(words, WRITING_WORDS))
+}
+
+/// Whether the routine, and all that it might call, was in `catalog` as it is in the present one.
+pub fn is_as_now(routine: Oid, catalog: &Catalog) -> bool {
+    let differs = |_: &BTreeSet<String>, now: &Routine| catalog.routine(now.id).is_none_or(|then| **then != *now);
+    std::ptr::eq(catalog, catalog.present()) || !reaches(vec![routine], catalog.present(), differs)
+}
+
+/// Whether an expression might lead to a call of the routine.
+pub fn may_call(text: &str, routine: Oid, catalog: &Catalog) -> bool {
+    let named = words_of(text).iter().flat_map(|word| catalog.all_routines_named(word)).map(|named| named.id).collect();
+    reaches(named, catalog, |_, reached| reached.id == routine)
+}
+
+fn has_any(words: &BTreeSet<String>, wanted: &str) -> bool {
+    wanted.split(' ').any(|word| words.contains(word))
+}
+
+fn reaches(mut unvisited: Vec<Oid>, catalog: &Catalog, test: impl Fn(&BTreeSet<String>, &Routine) -> bool) -> bool {
+    let mut seen = BTreeSet::new();
+    while let Some(id) = unvisited.pop() {
+        let routine = match catalog.object(id).filter(|_| seen.insert(id)) {
+            Some(Object::Routine(routine)) => routine,
+            Some(Object::View(view)) => {
+                unvisited.extend(&view.depends_on);
+                continue;
+            }
+            _ => continue,
+        };
+        let mut words = match &routine.body {
+            RoutineBody::PlPgSql(text) | RoutineBody::Sql(text) => words_of(text),
+            RoutineBody::Standard { statements, .. } => words_of(&statements.join(";")),
+            RoutineBody::Aggregate(_) => continue,
+        };
+        words
+            .extend(routine.parameters.iter().flat_map(|parameter| &parameter.default).flat_map(|text| words_of(text)));
+        if test(&words, routine) {
+            return true;
+        }
+        unvisited.extend(words.iter().flat_map(|word| catalog.all_routines_named(word)).map(|named| named.id));
+        unvisited.extend(catalog.views().filter(|view| words.contains(&view.name)).map(|view| view.id));
+    }
+    false
+}

@@ -1,0 +1,104 @@
+//! Calls of functions and procedures, and the statements within them.
+//!
+//! A call is part of the statement that makes it. It runs in that statement's transaction, on its task, and under its
+//! time limit. If the statement is restarted or retried, the call's writes are forgotten with the rest and it is made
+//! again, so each takes effect once. That is why no handler may catch a conflict.
+//!
+//! The binder resolves a call to a [`Callee`]. At the first call, the node parses the body into [`Fragment`]s, which
+//! keep their plans. A [`Runner`] runs those. It needs a transaction and no session, and the statements that it runs may
+//! make calls in turn. What a call does need of a session, such as notices and settings, it gets from a [`Caller`].
+//!
+//! A statement in a VOLATILE routine sees all that the transaction has written so far. One in a STABLE or IMMUTABLE
+//! routine sees what its calling statement sees, and cannot write.
+
+mod aggregate;
+mod call;
+mod callee;
+mod cursors;
+mod detached;
+mod effects;
+mod fragment;
+mod runner;
+mod sql_body;
+mod values;
+
+pub use aggregate::UserAggregate;
+pub use call::{Bodies, add_context, call, call_with, check_body, run_block};
+pub use callee::{Callee, TRIGGER_VARIABLES};
+pub use cursors::{Cursors, Movement};
+pub use detached::call_detached;
+pub use effects::{is_as_now, may_call, may_write, sees_writes, uses_tables};
+pub use fragment::Fragment;
+pub use runner::{Runner, Running};
+pub use values::{Locals, ResultSet, column_type, relation_shape};
+
+use crate::bind::Variables;
+use crate::execute::{Context, Host};
+use crate::functions::SessionContext;
+use crate::parse::Command;
+use async_trait::async_trait;
+use henge_base::{Error, Oid, Result};
+use henge_catalog::Catalog;
+use henge_value::Zone;
+use parking_lot::Mutex;
+use std::sync::Arc;
+
+/// What a statement knows of the calls that it is within, and what it needs to make more.
+#[derive(Clone, Default)]
+pub struct Calls {
+    /// Without one, no routine can be called.
+    pub caller: Option<Arc<dyn Caller>>,
+    /// Those that the statement can name, while it is being bound.
+    pub variables: Option<Arc<Variables>>,
+    /// How many bodies of functions are being bound in the places of their calls.
+    pub inlining: u16,
+    pub depth: u16,
+    pub trigger_depth: u16,
+    /// Whether the transaction has been opened for writing.
+    pub may_write: bool,
+    /// Whether one of the calls is of a SECURITY DEFINER routine.
+    pub is_definer: bool,
+    /// Whether one of the calls is made by [`call_detached`].
+    pub is_detached: bool,
+    /// Whether the statement puts back rows of the past, and so fires no trigger.
+    pub is_undo: bool,
+}
+
+/// The settings that a statement's context holds in parsed form.
+#[derive(Clone)]
+pub struct Surroundings {
+    pub role: Oid,
+    pub search_path: Arc<[String]>,
+    pub zone: Zone,
+}
+
+/// The session that calls are made for.
+#[async_trait]
+pub trait Caller: Host {
+    fn bodies(&self) -> &Bodies;
+    fn cursors(&self) -> &Mutex<Cursors>;
+    fn tell(&self, severity: &'static str, notice: Error);
+    fn surroundings(&self) -> Surroundings;
+    /// Changes a setting until the transaction ends, and returns the text that it had.
+    fn set_local(&self, name: &str, text: &str, catalog: &Catalog) -> Result<String>;
+    /// Returns what puts the session's settings and cursors back as they are now.
+    fn mark(self: Arc<Self>) -> Box<dyn FnOnce() + Send + Sync>;
+    /// Runs a statement that acts on the session, such as SET.
+    async fn command(&self, command: &Command, context: &Context) -> Result<()>;
+    /// A context whose transaction has not begun, and must not be read.
+    fn detached_context(self: Arc<Self>, session: SessionContext) -> Context;
+}
+
+/// Refuses the settings that say who runs the calling statement, and how its transaction reads.
+pub fn require_settable(name: &str) -> Result<()> {
+    if ["role", "session_authorization", "henge.read_at", "henge.read_mode"].contains(&name)
+        || name.starts_with("transaction_")
+    {
+        return Err(Error::unsupported(format_args!("setting {name} for or within this routine")));
+    }
+    Ok(())
+}
+
+fn caller_of(session: &SessionContext) -> Result<&Arc<dyn Caller>> {
+    session.calls.caller.as_ref().ok_or_else(|| Error::unsupported("calling a user's function outside a session"))
+}

@@ -1,0 +1,116 @@
+//! What a session does for the routines that its statements call.
+
+use super::attempt::lock_tables;
+use super::handle::SessionHandle;
+use super::settings::{Uncommitted, join_values};
+use crate::execute::Context;
+use crate::functions::SessionContext;
+use crate::parse::Command;
+use crate::routine::{Bodies, Caller, Cursors, Surroundings, require_settable};
+use crate::write::{self, PendingWork};
+use async_trait::async_trait;
+use henge_base::{Error, Result};
+use henge_catalog::Catalog;
+use henge_entity::TxnOptions;
+use parking_lot::Mutex;
+use std::sync::Arc;
+
+/// What routines can change of a session, at one moment.
+pub struct SessionMark {
+    settings: Option<Uncommitted>,
+    cursors_made: u64,
+    notifications: usize,
+    notices: usize,
+}
+
+impl SessionHandle {
+    pub(super) fn session_mark(&self) -> SessionMark {
+        let (settings, cursors_made) = (self.settings.lock().uncommitted.clone(), self.cursors.lock().made);
+        SessionMark {
+            settings,
+            cursors_made,
+            notifications: self.outgoing.lock().mark(),
+            notices: self.notices.lock().len(),
+        }
+    }
+
+    fn go_back_to(&self, mark: &SessionMark) {
+        self.settings.lock().uncommitted.clone_from(&mark.settings);
+        self.cursors.lock().close_made_after(mark.cursors_made);
+        self.outgoing.lock().roll_back_to(mark.notifications);
+    }
+
+    /// Before a statement is run again. Unlike a handled error, that takes back its notices too.
+    pub(super) fn forget_try(&self, mark: &SessionMark) {
+        self.go_back_to(mark);
+        self.notices.lock().truncate(mark.notices);
+    }
+}
+
+#[async_trait]
+impl Caller for SessionHandle {
+    fn bodies(&self) -> &Bodies {
+        &self.engine.0.bodies
+    }
+
+    fn cursors(&self) -> &Mutex<Cursors> {
+        &self.cursors
+    }
+
+    fn tell(&self, severity: &'static str, notice: Error) {
+        self.notice(severity, notice);
+    }
+
+    fn surroundings(&self) -> Surroundings {
+        let values = self.values();
+        Surroundings { role: values.role, search_path: values.search_path.clone(), zone: values.zone.clone() }
+    }
+
+    fn set_local(&self, name: &str, text: &str, catalog: &Catalog) -> Result<String> {
+        let mut settings = self.settings.lock();
+        let replaced = settings.current().text(name).to_owned();
+        settings.set(name, Some(text), true, catalog).map(|()| replaced)
+    }
+
+    fn mark(self: Arc<Self>) -> Box<dyn FnOnce() + Send + Sync> {
+        let mark = self.session_mark();
+        Box::new(move || self.go_back_to(&mark))
+    }
+
+    async fn command(&self, command: &Command, context: &Context) -> Result<()> {
+        let set = |name: &str, text: Option<&str>, local| {
+            if name != "role" || context.session.calls.is_definer {
+                require_settable(name)?;
+            }
+            self.settings.lock().set(name, text, local, &context.session.catalog)
+        };
+        match command {
+            Command::Set { name, values, local } => {
+                set(name, (!values.is_empty()).then(|| join_values(name, values)).transpose()?.as_deref(), *local)
+            }
+            Command::Reset(Some(name)) => set(name, None, false),
+            Command::SetConstraints { names, deferred } => write::set_constraints(context, names, *deferred).await,
+            Command::Notify { channel, payload } => self.notify(channel, payload),
+            Command::Listen(_) | Command::Unlisten(_) => Err(Error::unsupported("LISTEN or UNLISTEN within a routine")),
+            Command::Lock(lock) => lock_tables(lock, context).await,
+            // Statistics are gathered in the background in any case.
+            Command::Maintain { tag: "ANALYZE", .. } => Ok(()),
+            Command::Close(Some(name)) => self.cursors.lock().close(name),
+            Command::Begin { .. } | Command::Commit { .. } | Command::Rollback { .. } | Command::Savepoint(_) => {
+                Err(Error::unsupported("a transaction command within a routine"))
+            }
+            _ => Err(Error::unsupported("this command, within a routine,")),
+        }
+    }
+
+    fn detached_context(self: Arc<Self>, session: SessionContext) -> Context {
+        Context {
+            txn: self.engine.db().begin(TxnOptions { read_only: true, autocommit: true, ..TxnOptions::default() }),
+            session: Arc::new(session),
+            cancel: self.cancelled.clone(),
+            memory_bytes_max: self.engine.0.options.query_memory_bytes,
+            pending: PendingWork::default(),
+            host: self,
+        }
+    }
+}

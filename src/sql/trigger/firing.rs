@@ -1,0 +1,231 @@
+//! The triggers that one statement fires on one relation.
+
+use super::{BoundTrigger, Change};
+use crate::execute::{Context, Row};
+use crate::functions::SessionContext;
+use henge_base::memory_pool::Share;
+use henge_base::{Oid, Result, err};
+use henge_catalog::{ColumnId, Trigger, TriggerEvent, TriggerState, TriggerTiming, TxnCatalog};
+use henge_value::Value;
+use std::sync::Arc;
+
+const NO_TABLES: &[Value; 2] = &[Value::Null, Value::Null];
+
+pub struct Firing {
+    /// Those that are enabled.
+    triggers: Vec<Arc<BoundTrigger>>,
+    context: Context,
+    /// What the statement does. An upsert inserts and then updates.
+    events: Vec<TriggerEvent>,
+    /// The columns that it assigns to.
+    pub assigned: Vec<ColumnId>,
+    /// The AFTER ROW triggers that are due, by their places in `triggers`.
+    due: Vec<(usize, Change)>,
+    /// Every change, if a trigger has a transition table.
+    changes: Vec<Change>,
+    bytes: usize,
+    share: Share,
+}
+
+/// A call of a constraint trigger, put off until the transaction commits.
+#[derive(Clone)]
+pub struct Deferral {
+    trigger: Arc<BoundTrigger>,
+    change: Change,
+    /// The role that made the change.
+    role: Oid,
+}
+
+impl Firing {
+    /// Fires the BEFORE STATEMENT triggers. `None` if the statement fires none at all.
+    pub async fn begin(
+        triggers: &[Arc<BoundTrigger>],
+        events: &[TriggerEvent],
+        assigned: Vec<ColumnId>,
+        context: &Context,
+    ) -> Result<Option<Self>> {
+        let is_replica = context.session.settings.get("session_replication_role").is_some_and(|role| role == "replica");
+        let is_enabled = |bound: &&Arc<BoundTrigger>| match bound.trigger.state {
+            _ if context.session.calls.is_undo || !events.iter().any(|event| bound.trigger.events.contains(event)) => {
+                false
+            }
+            TriggerState::Enabled => !is_replica,
+            TriggerState::Replica => is_replica,
+            state => state == TriggerState::Always,
+        };
+        let triggers = Vec::from_iter(triggers.iter().filter(is_enabled).cloned());
+        if triggers.is_empty() {
+            return Ok(None);
+        }
+
+        let (context, events, share) = (context.clone(), events.to_vec(), Share::default());
+        let firing =
+            Self { triggers, context, events, assigned, due: Vec::new(), changes: Vec::new(), bytes: 0, share };
+        for event in &firing.events {
+            firing.fire_for_statement(TriggerTiming::Before, *event, NO_TABLES).await?;
+        }
+        Ok(Some(firing))
+    }
+
+    /// With their places.
+    fn matching(
+        &self,
+        timing: TriggerTiming,
+        for_each_row: bool,
+        event: TriggerEvent,
+    ) -> Vec<(usize, &Arc<BoundTrigger>)> {
+        let is_match = |trigger: &Trigger| {
+            let watches = event != TriggerEvent::Update
+                || trigger.columns.is_empty()
+                || trigger.columns.iter().any(|column| self.assigned.contains(column));
+            trigger.timing == timing
+                && trigger.for_each_row == for_each_row
+                && trigger.events.contains(&event)
+                && watches
+        };
+        self.triggers.iter().enumerate().filter(|(_, bound)| is_match(&bound.trigger)).collect()
+    }
+
+    async fn fire_for_statement(&self, timing: TriggerTiming, event: TriggerEvent, tables: &[Value; 2]) -> Result<()> {
+        for (_, trigger) in self.matching(timing, false, event) {
+            let change = Change { event, old: Value::Null, new: Value::Null };
+            if trigger.is_wanted(&change, &self.context).await? {
+                trigger.fire(change, tables, &self.context).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a trigger runs before each row is written.
+    pub fn has_before_row(&self) -> bool {
+        self.triggers.iter().any(|bound| bound.trigger.for_each_row && bound.trigger.timing != TriggerTiming::After)
+    }
+
+    /// Whether each row must be written before the next one's triggers run, since those may look for it.
+    pub fn is_row_by_row(&self) -> bool {
+        self.triggers
+            .iter()
+            .any(|it| it.uses_tables && it.trigger.for_each_row && it.trigger.timing != TriggerTiming::After)
+    }
+
+    fn change(&self, old: Option<&Row>, new: Option<&Row>) -> Change {
+        let event = match (old, new) {
+            (None, _) => TriggerEvent::Insert,
+            (_, None) => TriggerEvent::Delete,
+            _ => TriggerEvent::Update,
+        };
+        Change { event, old: self.triggers[0].record(old), new: self.triggers[0].record(new) }
+    }
+
+    /// Fires the BEFORE ROW or INSTEAD OF triggers, which may change `new`. Returns whether the change is to go on.
+    pub async fn before_row(&self, old: Option<&Row>, new: Option<&mut Row>) -> Result<bool> {
+        let mut change = self.change(old, new.as_deref());
+        let timings = [TriggerTiming::Before, TriggerTiming::InsteadOf];
+        for (_, trigger) in
+            Vec::from_iter(timings.into_iter().flat_map(|timing| self.matching(timing, true, change.event)))
+        {
+            if trigger.is_wanted(&change, &self.context).await? {
+                match trigger.fire(change.clone(), NO_TABLES, &self.context).await? {
+                    Value::Null => return Ok(false),
+                    returned if new.is_some() => change.new = returned,
+                    _ => {}
+                }
+            }
+        }
+        if let Some(row) = new {
+            let values = &change.new.as_record()?.values;
+            row[..values.len()].clone_from_slice(values);
+        }
+        Ok(true)
+    }
+
+    /// Notes a change that has been made. A trigger's WHEN is tested now, though it fires later.
+    pub async fn after_row(&mut self, old: Option<&Row>, new: Option<&Row>) -> Result<()> {
+        let keeps_all = self.triggers.iter().any(|it| it.trigger.old_table.is_some() || it.trigger.new_table.is_some());
+        if !keeps_all
+            && !self.triggers.iter().any(|it| it.trigger.for_each_row && it.trigger.timing == TriggerTiming::After)
+        {
+            return Ok(());
+        }
+        let (change, mut due) = (self.change(old, new), Vec::new());
+        for (place, trigger) in self.matching(TriggerTiming::After, true, change.event) {
+            if trigger.is_wanted(&change, &self.context).await? {
+                due.push((place, change.clone()));
+            }
+        }
+        if due.is_empty() && !keeps_all {
+            return Ok(());
+        }
+
+        self.bytes += change.memory_bytes() + (due.len() + 1) * size_of::<(usize, Change)>();
+        if self.bytes > self.context.memory_bytes_max {
+            return Err(err!(OUT_OF_MEMORY, "the rows kept for AFTER triggers exceed the memory for one query")
+                .with_hint("Change fewer rows in each statement."));
+        }
+        self.due.append(&mut due);
+        self.changes.extend(keeps_all.then_some(change));
+        self.context.txn.db().hold_memory(&mut self.share, self.bytes)
+    }
+
+    /// Fires the AFTER triggers.
+    pub async fn finish(mut self) -> Result<()> {
+        let rows_of = |event: TriggerEvent| {
+            let changes = || self.changes.iter().filter(move |change| change.event == event);
+            [Value::array(changes().map(|it| it.old.clone())), Value::array(changes().map(|it| it.new.clone()))]
+        };
+        let tables = Vec::from_iter(self.events.iter().map(|event| (*event, rows_of(*event))));
+
+        let context = &self.context;
+        for (place, change) in std::mem::take(&mut self.due) {
+            let (bound, event) = (&self.triggers[place], change.event);
+            let Trigger { id, deferrable, initially_deferred, .. } = bound.trigger;
+            if deferrable && context.pending.is_put_off(id, initially_deferred) {
+                let bytes = change.memory_bytes() + size_of::<Deferral>();
+                let deferral = Deferral { trigger: bound.clone(), change, role: context.session.role };
+                context.pending.defer_trigger(deferral, bytes, context.memory_bytes_max)?;
+            } else {
+                let own = tables.iter().find(|(other, _)| *other == event).map_or(NO_TABLES, |(_, own)| own);
+                bound.fire(change, own, context).await?;
+            }
+        }
+        for (event, own) in tables.iter().rev() {
+            self.fire_for_statement(TriggerTiming::After, *event, own).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether it is for the same relation and event, as a second round of a cascade is.
+    pub fn is_for(&self, relation: Oid, event: TriggerEvent) -> bool {
+        self.triggers[0].relation == relation && self.events == [event]
+    }
+}
+
+impl Change {
+    fn memory_bytes(&self) -> usize {
+        self.old.memory_bytes() + self.new.memory_bytes()
+    }
+}
+
+impl Deferral {
+    pub fn trigger(&self) -> &Trigger {
+        &self.trigger.trigger
+    }
+
+    pub fn relation(&self) -> Oid {
+        self.trigger.relation
+    }
+
+    /// It runs as the role that made the change. One that has been dropped since is forgotten.
+    pub async fn fire(self, context: &Context) -> Result<()> {
+        let catalog = context.txn.catalog();
+        let triggers = catalog.object(self.trigger.relation).map_or(&[][..], |relation| relation.triggers());
+        let current = triggers.iter().find(|trigger| trigger.id == self.trigger.trigger.id);
+        let (Some(current), Some(relation)) = (current, catalog.object(self.trigger.relation)) else { return Ok(()) };
+
+        let session = Arc::new(SessionContext { role: self.role, ..SessionContext::clone(&context.session) });
+        let is_unchanged = catalog.routine(current.function) == Some(&self.trigger.callee.routine);
+        let trigger =
+            if is_unchanged { self.trigger } else { Arc::new(BoundTrigger::bind(current, relation, &session)?) };
+        trigger.fire(self.change, NO_TABLES, &Context { session, ..context.clone() }).await.map(drop)
+    }
+}

@@ -1,0 +1,164 @@
+//! Routines and triggers where Henge differs from PostgreSQL, or where it takes several sessions to see.
+
+use crate::harness::{Connection, engine};
+use futures::future::join_all;
+use std::time::Duration;
+
+const COUNTED_NOTES: &str = "
+    CREATE TABLE author (id int PRIMARY KEY, notes int NOT NULL DEFAULT 0) ENTITY GROUP ROOT;
+    CREATE TABLE note (author int, id int, PRIMARY KEY (author, id)) IN TABLE author, ENTITY GROUP KEY (author) REFERENCES author;
+    INSERT INTO author VALUES (1), (2);
+    CREATE FUNCTION tally() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        UPDATE author SET notes = notes + CASE TG_OP WHEN 'INSERT' THEN 1 ELSE -1 END WHERE id = coalesce(NEW.author, OLD.author);
+        RAISE NOTICE 'counted';
+        RETURN NULL;
+    END $$;
+    CREATE TRIGGER tally AFTER INSERT OR DELETE ON note FOR EACH ROW EXECUTE FUNCTION tally()";
+
+async fn with_counted_notes() -> (henge_sql::Engine, Connection) {
+    let engine = engine().await;
+    let mut db = Connection::open(&engine).await;
+    db.text(COUNTED_NOTES).await;
+    (engine, db)
+}
+
+async fn wait_for(db: &mut Connection, query: &str, expected: &str) {
+    for _ in 0..600 {
+        if db.text(query).await == expected {
+            return;
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    assert_eq!(db.text(query).await, expected);
+}
+
+#[tokio::test]
+async fn a_retried_call_has_each_effect_once_and_no_handler_sees_the_conflict() {
+    let (engine, mut db) = with_counted_notes().await;
+    db.text(
+        "CREATE FUNCTION append() RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+            INSERT INTO note SELECT 1, coalesce(max(id), 0) + 1 FROM note;
+            PERFORM pg_sleep(0.001);
+            UPDATE author SET notes = notes WHERE id = 2;
+        EXCEPTION WHEN OTHERS THEN RAISE 'caught %', SQLSTATE; END $$",
+    )
+    .await;
+    let append = async |_| {
+        let mut db = Connection::open(&engine).await;
+        for _ in 0..5 {
+            assert_eq!(db.query("SELECT append()").await.unwrap().notices, ["counted"]);
+        }
+    };
+    join_all((0..6).map(append)).await;
+    assert_eq!(
+        db.text("SELECT count(*), max(id), (SELECT notes FROM author WHERE id = 1) FROM note").await,
+        "30 30 30"
+    );
+}
+
+#[tokio::test]
+async fn a_write_that_began_before_a_trigger_cannot_commit_without_it() {
+    let (engine, mut db) = with_counted_notes().await;
+    let mut early = Connection::open(&engine).await;
+    db.text("ALTER TABLE note DISABLE TRIGGER tally").await;
+    early.text("BEGIN; INSERT INTO note VALUES (1, 1)").await;
+    db.text("ALTER TABLE note ENABLE TRIGGER tally").await;
+    assert_eq!(early.code("COMMIT").await, "40001");
+}
+
+#[tokio::test]
+async fn copy_fires_triggers_and_undo_fires_none() {
+    let (_engine, mut db) = with_counted_notes().await;
+    db.copy_in("COPY note FROM STDIN", b"1\t1\n1\t2\n").await.unwrap();
+    let position = db.text("SELECT henge.position('author', 1)").await;
+    db.text("DELETE FROM note WHERE id = 1").await;
+    let restored = db.query(&format!("RESTORE ENTITY GROUP author (1) TO POSITION {position}")).await.unwrap();
+    assert!(restored.notices.is_empty());
+    assert_eq!(db.text("SELECT notes, (SELECT count(*) FROM note) FROM author WHERE id = 1").await, "2 2");
+}
+
+#[tokio::test]
+async fn a_trigger_cannot_break_a_foreign_key_or_an_index() {
+    let (_engine, mut db) = with_counted_notes().await;
+    db.text(
+        "CREATE TABLE pin (id int PRIMARY KEY, author int REFERENCES author ON DELETE CASCADE, label text);
+        INSERT INTO pin VALUES (1, 2, 'a');
+        CREATE FUNCTION spare() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RETURN NULL; END $$;
+        CREATE TRIGGER spare BEFORE DELETE ON pin FOR EACH ROW EXECUTE FUNCTION spare();
+        CREATE FUNCTION indexed() RETURNS int LANGUAGE plpgsql AS $$ BEGIN CREATE INDEX ON pin (label); RETURN 2; END $$;
+        CREATE FUNCTION inner_form(t text) RETURNS text IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN RETURN t; END $$;
+        CREATE FUNCTION form(t text) RETURNS text IMMUTABLE STRICT LANGUAGE sql AS 'SELECT inner_form(t)';
+        CREATE INDEX ON pin (form(label))",
+    )
+    .await;
+    assert_eq!(db.code("DELETE FROM author WHERE id = 2").await, "23503");
+    assert_eq!(db.code("INSERT INTO pin VALUES (indexed(), 1, 'b')").await, "55006");
+
+    db.text("CREATE OR REPLACE FUNCTION inner_form(t text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT upper(t)'")
+        .await;
+    assert_eq!(db.text("SELECT id FROM pin WHERE form(label) = 'A'").await, "1");
+    assert_eq!(db.text("SELECT count(*) FROM henge.verify_indexes()").await, "0");
+}
+
+#[tokio::test]
+async fn a_new_overload_cannot_take_over_stored_sql() {
+    let (_engine, mut db) = with_counted_notes().await;
+    db.text("CREATE FUNCTION f(bigint) RETURNS int RETURN 1; CREATE VIEW v AS SELECT f(id), abs(id) FROM author WHERE id = 1").await;
+    assert_eq!(db.code("CREATE FUNCTION f(int) RETURNS int RETURN 2").await, "2BP01");
+    db.text("CREATE FUNCTION f(text) RETURNS int RETURN 3; CREATE FUNCTION abs(int) RETURNS int RETURN 4").await;
+    assert_eq!(db.text("SELECT * FROM v").await, "1 1");
+}
+
+#[tokio::test]
+async fn a_simple_function_is_inlined_and_what_is_lacking_is_refused() {
+    let (_engine, mut db) = with_counted_notes().await;
+    db.text("CREATE FUNCTION is_first(n int) RETURNS bool LANGUAGE sql AS 'SELECT n = 1'").await;
+    assert_eq!(
+        db.text("EXPLAIN SELECT * FROM author WHERE is_first(id)").await,
+        db.text("EXPLAIN SELECT * FROM author WHERE id = 1").await
+    );
+
+    db.text("CREATE FUNCTION counted(int) RETURNS bigint IMMUTABLE LANGUAGE sql AS 'SELECT count(*) FROM note'").await;
+    for lacking in [
+        "DO $$ BEGIN COMMIT; END $$",
+        "CREATE FUNCTION c() RETURNS int LANGUAGE c AS 'c'",
+        "CREATE INDEX ON author (counted(id))",
+    ] {
+        assert_eq!(db.code(lacking).await, "0A000", "{lacking}");
+    }
+}
+
+#[tokio::test]
+async fn a_past_definition_of_a_definer_function_cannot_be_run() {
+    let (_engine, mut db) = with_counted_notes().await;
+    db.text("CREATE ROLE guest; CREATE FUNCTION shown() RETURNS bigint SECURITY DEFINER LANGUAGE sql AS 'SELECT sum(id) FROM author'").await;
+    let then = db.text("SELECT clock_timestamp()").await;
+    tokio::time::sleep(Duration::from_millis(2)).await;
+    db.text("CREATE OR REPLACE FUNCTION shown() RETURNS bigint SECURITY DEFINER LANGUAGE sql AS 'SELECT 0'").await;
+    db.text(&format!("SET ROLE guest; SET henge.read_at = '{then}'")).await;
+    assert_eq!(db.code("SELECT shown()").await, "42501");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_runs_once_in_order_and_its_last_failure_is_filed() {
+    let (_engine, mut db) = with_counted_notes().await;
+    db.text(
+        "CREATE QUEUE request (author int, id int) ENTITY GROUP KEY (author) REFERENCES author;
+        CREATE SEQUENCE tries;
+        CREATE FUNCTION handle() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            INSERT INTO note VALUES (NEW.author, 10 * (SELECT notes FROM author WHERE id = NEW.author) + NEW.id);
+            IF NEW.id = 2 AND nextval('tries') < 3 OR NEW.id = 3 THEN RAISE 'not %', NEW.id; END IF;
+            RETURN CASE WHEN NEW.id = 4 THEN NEW END;
+        END $$;
+        CREATE TRIGGER handle BEFORE INSERT ON request FOR EACH ROW EXECUTE FUNCTION handle()",
+    )
+    .await;
+    db.text(
+        "UPDATE author SET notes = 0 WHERE id = 1; INSERT INTO request VALUES (2, 1), (2, 2), (2, 3), (9, 5), (2, 4)",
+    )
+    .await;
+
+    wait_for(&mut db, "SELECT * FROM request", "2 4").await;
+    assert_eq!(db.text("SELECT id FROM note ORDER BY id").await, "1\n12\n24");
+    assert_eq!(db.text("SELECT * FROM request_undeliverable ORDER BY id").await, "2 3 P0001: not 3\n9 5 NULL");
+}
