@@ -86,7 +86,7 @@ async fn index_scans_over_negative_keys_and_many_pages_equal_a_full_scan() {
     cluster.admin(&["join", "2", &second, "--wait"]).ok();
     let client = connect(&cluster.nodes[0]).await;
     let load = "CREATE TABLE point (g int, id int, x int, y int, PRIMARY KEY (g, id));
-        CREATE INDEX by_x ON point (x); CREATE INDEX by_y ON point (g, y DESC);
+        CREATE INDEX by_x ON point (x) INCLUDE (y); CREATE INDEX by_y ON point (g, y DESC);
         INSERT INTO point SELECT n % 2, n, n % 7, -n / 3 FROM generate_series(-3000, 3000) n";
     rows(&client, load).await;
     for (condition, order) in [

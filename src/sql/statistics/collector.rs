@@ -10,12 +10,15 @@ use super::{Statistics, sample};
 use henge_base::{Oid, Result, ShardId};
 use henge_catalog::{Catalog, TxnCatalog};
 use henge_entity::{Db, ReadMode};
+use henge_storage::reserved::STATISTICS;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 const TICK: Duration = Duration::from_secs(1);
 const TICKS_PER_SWEEP: u64 = 60;
+/// A node outside the store's replica group needs a request to look at it, and so does that less often.
+const TICKS_PER_REMOTE_LOAD: u64 = 10;
 /// Statistics are stale after so many changes, plus this share of the rows.
 const CHANGES_MIN: f64 = 50.0;
 const CHANGED_SHARE: f64 = 0.1;
@@ -121,6 +124,10 @@ impl Statistics {
         Ok(())
     }
 
+    fn lacks_any(&self) -> bool {
+        self.activity.lock().values().any(|activity| activity.wanted_for.is_some())
+    }
+
     fn tables_due(&self, catalog: &Catalog) -> Vec<Oid> {
         let mut due = Vec::new();
         self.activity.lock().retain(|id, activity| {
@@ -141,7 +148,10 @@ pub async fn run(db: Db, statistics: Arc<Statistics>) {
     };
     for ticks in 1_u64.. {
         tokio::time::sleep(TICK).await;
-        report(statistics.load(&db, ReadMode::Snapshot).await);
+        let is_its_turn = (ticks + u64::from(db.replica().identity.id)).is_multiple_of(TICKS_PER_REMOTE_LOAD);
+        if ticks == 1 || is_its_turn || db.holds(db.group(STATISTICS, &[]).shard()) || statistics.lacks_any() {
+            report(statistics.load(&db, ReadMode::Snapshot).await);
+        }
         if ticks.is_multiple_of(TICKS_PER_SWEEP) {
             report(statistics.sweep(&db).await);
         }

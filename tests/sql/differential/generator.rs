@@ -275,7 +275,8 @@ const FRAMES: [&str; 6] = [
 ];
 
 /// Each sorts by all its outputs, so that ties cannot show.
-const ORDERED_QUERIES: [&str; 7] = [
+const ORDERED_QUERIES: [&str; 8] = [
+    "SELECT {last}.k, {last}.x # UNION ALL SELECT k, j FROM b ORDER BY 1{direction}, 2{direction} LIMIT 4 OFFSET {digit}",
     "SELECT {column} # ORDER BY 1{direction} LIMIT {digit}",
     "SELECT {column}, {column} # ORDER BY 1{direction}, 2{direction}",
     "SELECT {last}.k, {last}.x # ORDER BY 1{direction}, 2{direction} LIMIT 5 OFFSET {digit}",

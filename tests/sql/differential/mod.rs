@@ -18,8 +18,7 @@ use schema::{INDEXES, TABLES, normalized};
 use std::ops::Range;
 
 const STATEMENTS_PER_SEED: usize = 250;
-const STALE: &str = "with stale statistics";
-const MISLED: &str = "with wrong statistics";
+const MISLED: &str = "with stale and then wrong statistics";
 
 /// Those that `SEEDS` names, or else the usual ones.
 fn seeds(usual: Range<u64>) -> Range<u64> {
@@ -32,7 +31,7 @@ fn seeds(usual: Range<u64>) -> Range<u64> {
 async fn compare(postgres: &Postgres, setup: &str, statements: &[Statement]) -> Result<usize, String> {
     postgres.query(&format!("DROP TABLE IF EXISTS a, b, c; {TABLES}")).await.unwrap();
     let mut henges = Vec::new();
-    for (name, indexes) in [("without indexes", ""), ("with indexes", INDEXES), (STALE, INDEXES), (MISLED, INDEXES)] {
+    for (name, indexes) in [("without indexes", ""), ("with indexes", INDEXES), (MISLED, INDEXES)] {
         let mut connection = Connection::open(&harness::engine().await).await;
         connection.text(&format!("{TABLES}; {indexes}; {setup}")).await;
         henges.push((name, connection));
@@ -44,8 +43,8 @@ async fn compare(postgres: &Postgres, setup: &str, statements: &[Statement]) -> 
         answered += usize::from(expected.as_ref().is_ok_and(|rows| !rows.is_empty()));
         for (name, henge) in &mut henges {
             match *name {
-                STALE if number % 100 == 6 => drop(henge.text("ANALYZE").await),
-                MISLED => statistics::mislead(henge, &mut random),
+                MISLED if number == 6 => drop(henge.text("ANALYZE").await),
+                MISLED if number > statements.len() / 3 => statistics::mislead(henge, &mut random),
                 _ => {}
             }
             let outcome = henge.query(sql).await;

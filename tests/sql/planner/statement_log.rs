@@ -3,7 +3,7 @@
 use crate::harness::{Connection, engine};
 
 const SETUP: &str = "CREATE TABLE t (id int PRIMARY KEY, secret text) ENTITY GROUP ROOT;
-    CREATE ROLE guest LOGIN; GRANT SELECT ON t TO guest; SELECT pg_stat_statements_reset()";
+    CREATE EXTENSION pg_stat_statements; CREATE ROLE guest LOGIN; GRANT SELECT ON t TO guest; SELECT pg_stat_statements_reset()";
 
 fn totals_of(start: &str) -> String {
     format!("SELECT query, calls, rows, cross_group_share FROM pg_stat_statements WHERE query ILIKE '{start}%'")

@@ -40,9 +40,10 @@ const fn available(
     Available { name, version, comment, functions, operators: "" }
 }
 
-pub static AVAILABLE: [Available; 7] = [
+pub static AVAILABLE: [Available; 8] = [
     available("btree_gin", "1.3", "support for indexing common datatypes in GIN", ""),
     available("citext", "1.6", "data type for case-insensitive character strings", ""),
+    available("pg_stat_statements", "1.10", "totals of the statements that have run", ""),
     Available {
         operators: "% <% %> <<% %>> <-> <<-> <->> <<<-> <->>>",
         ..available(
