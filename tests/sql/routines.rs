@@ -67,6 +67,15 @@ async fn a_write_that_began_before_a_trigger_cannot_commit_without_it() {
 }
 
 #[tokio::test]
+async fn an_endless_loop_ends_with_its_statement() {
+    let (_engine, mut db) = with_counted_notes().await;
+    db.text("SET statement_timeout = 50").await;
+    for body in ["", "NULL;", "PERFORM 1;", "BEGIN LOOP END LOOP; EXCEPTION WHEN OTHERS THEN NULL; END;"] {
+        assert_eq!(db.code(&format!("DO $$ BEGIN LOOP {body} END LOOP; END $$")).await, "57014", "{body}");
+    }
+}
+
+#[tokio::test]
 async fn copy_fires_triggers_and_undo_fires_none() {
     let (_engine, mut db) = with_counted_notes().await;
     db.copy_in("COPY note FROM STDIN", b"1\t1\n1\t2\n").await.unwrap();

@@ -198,11 +198,12 @@ impl SessionHandle {
                 None => std::future::pending().await,
             }
         };
+        // A loop may use up the task's budget in every poll, and these two must be heard all the same.
         tokio::select! {
             biased;
             outcome = work => outcome,
-            reason = self.woken_for(cancellation) => Err(reason),
-            () = timeout => Err(err!(QUERY_CANCELED, "canceling statement due to statement timeout")),
+            reason = tokio::task::unconstrained(self.woken_for(cancellation)) => Err(reason),
+            () = tokio::task::unconstrained(timeout) => Err(err!(QUERY_CANCELED, "canceling statement due to statement timeout")),
         }
     }
 }

@@ -25,6 +25,8 @@ pub struct Firing {
     changes: Vec<Change>,
     bytes: usize,
     share: Share,
+    /// The context of the statement itself, if this is one of its foreign keys' actions.
+    outer: Option<Context>,
 }
 
 /// A call of a constraint trigger, put off until the transaction commits.
@@ -59,12 +61,34 @@ impl Firing {
         }
 
         let (context, events, share) = (context.clone(), events.to_vec(), Share::default());
-        let firing =
-            Self { triggers, context, events, assigned, due: Vec::new(), changes: Vec::new(), bytes: 0, share };
+        let firing = Self {
+            triggers,
+            context,
+            events,
+            assigned,
+            due: Vec::new(),
+            changes: Vec::new(),
+            bytes: 0,
+            share,
+            outer: None,
+        };
         for event in &firing.events {
             firing.fire_for_statement(TriggerTiming::Before, *event, NO_TABLES).await?;
         }
         Ok(Some(firing))
+    }
+
+    /// The same for a foreign key's action. As in PostgreSQL, that counts as a trigger until the AFTER triggers fire.
+    pub async fn begin_action(
+        triggers: &[Arc<BoundTrigger>],
+        event: TriggerEvent,
+        assigned: Vec<ColumnId>,
+        context: &Context,
+    ) -> Result<Option<Self>> {
+        let mut inner = context.clone();
+        Arc::make_mut(&mut inner.session).calls.trigger_depth += 1;
+        let firing = Self::begin(triggers, &[event], assigned, &inner).await?;
+        Ok(firing.map(|firing| Self { outer: Some(context.clone()), ..firing }))
     }
 
     /// With their places.
@@ -169,6 +193,10 @@ impl Firing {
 
     /// Fires the AFTER triggers.
     pub async fn finish(mut self) -> Result<()> {
+        if let Some(outer) = self.outer.take() {
+            self.context = outer;
+        }
+
         let rows_of = |event: TriggerEvent| {
             let changes = || self.changes.iter().filter(move |change| change.event == event);
             [Value::array(changes().map(|it| it.old.clone())), Value::array(changes().map(|it| it.new.clone()))]

@@ -276,7 +276,8 @@ impl Cascade<'_> {
                 Ok(Some(firing))
             }
             None => {
-                Box::pin(Firing::begin(&rules.triggers, &[event], link.key.columns.clone(), self.for_triggers)).await
+                Box::pin(Firing::begin_action(&rules.triggers, event, link.key.columns.clone(), self.for_triggers))
+                    .await
             }
         }
     }
