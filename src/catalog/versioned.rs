@@ -57,6 +57,18 @@ impl Metadata for Catalog {
         other.table(object).is_some_and(is_alike) && Catalog::same_references_to(self, other, object)
     }
 
+    fn broken_in(&self, other: &dyn Metadata) -> Vec<Oid> {
+        // Only a table that differs can be, and those that it refers to, or used to.
+        let mut suspects = BTreeSet::new();
+        for (one, another) in [(self, borrowed(other)), (borrowed(other), self)] {
+            for table in one.tables().filter(|table| another.table(table.id).is_none_or(|it| !Arc::ptr_eq(table, it))) {
+                suspects.insert(table.id);
+                suspects.extend(table.foreign_keys().map(|(_, key)| key.parent));
+            }
+        }
+        suspects.into_iter().filter(|table| !self.work_survives_in(other, *table)).collect()
+    }
+
     fn rows_agree(&self, columns: &[u8], left: &[u8], right: &[u8]) -> bool {
         row::agree_in(columns, left, right).unwrap_or(false)
     }

@@ -28,6 +28,9 @@ pub trait Metadata: Any + Send + Sync {
     /// above, it ignores what matters only while a statement runs, such as privileges.
     fn work_survives_in(&self, other: &dyn Metadata, object: Oid) -> bool;
 
+    /// All the objects of which that is false.
+    fn broken_in(&self, other: &dyn Metadata) -> Vec<Oid>;
+
     /// Whether two stored rows are alike in the columns of a [`Footprint`](crate::serve::Footprint). Any version gives the
     /// same answer, and quickly.
     fn rows_agree(&self, columns: &[u8], left: &[u8], right: &[u8]) -> bool;

@@ -30,6 +30,11 @@ impl Footprint {
     /// A filter travels with each range that is checked.
     pub const FILTER_BYTES_MAX: usize = 4096;
 
+    /// Such a read conflicts even with a write that changes no value, since it may be of a group's log.
+    pub(super) fn is_whole(&self) -> bool {
+        self.columns.is_none() && self.filter.is_none()
+    }
+
     pub fn filter_bytes(&self) -> usize {
         self.filter.as_ref().map_or(0, Bytes::len)
     }
@@ -91,7 +96,7 @@ impl<'a> Comparer<'a> {
     pub fn range_at(&self, read: &RangeRead, at: Timestamp, may_filter: bool) -> Result<Finding> {
         let (engine, Footprint { columns, filter }) = (&*self.server.replica.engine, &read.footprint);
         let mut scanner = Scanner::within(engine, read.group.as_ref(), at);
-        if columns.is_none() && filter.is_none() {
+        if read.footprint.is_whole() {
             return Ok(if scanner.changed(&read.range, read.as_of)? { Finding::Changed } else { Finding::Same });
         }
 

@@ -85,7 +85,7 @@ impl<'a> Prefetch<'a> {
     pub fn range_finding(&self, state: &State, group: &GroupKey, place: usize) -> Finding {
         let (RangeRead { range, footprint, .. }, in_store) = self.ranges[place];
         let mut queued = state.queued_commits(group).flat_map(|writes| Write::in_range(writes, range));
-        if queued.all(|write| self.comparer().spares(footprint.columns.as_ref(), write)) {
+        if queued.all(|write| !footprint.is_whole() && self.comparer().spares(footprint.columns.as_ref(), write)) {
             return in_store;
         }
         in_store.max(if footprint.filter.is_some() { Finding::Unsure } else { Finding::Changed })

@@ -256,6 +256,7 @@ impl Txn {
     pub fn end_statement(&self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
             self.check_plan()?;
+            self.await_broken_writers().await?;
             self.lock_writes().await?;
             self.use_tables(&[]).await?;
             self.keep_what_outlasts_statement();
@@ -314,6 +315,8 @@ impl Txn {
     /// that a backfill is not aborted by writers. Call it before reading the table.
     pub fn hold_off_writers<'a>(&'a self, tables: &'a [Oid]) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
+            // They must commit before the fence stands in their way.
+            self.await_broken_writers().await?;
             if tables.iter().all(|table| self.state().fenced.contains(table)) {
                 return Ok(());
             }

@@ -170,6 +170,7 @@ struct StatementStart {
     /// How many points and ranges each of `State::read_sets` had.
     reads: [(usize, usize); 3],
     dependencies: usize,
+    restarts: u32,
 }
 
 /// A conflict that running the statement again may get past.
@@ -245,6 +246,7 @@ impl Txn {
                     work: state.work.clone(),
                     reads: state.read_sets().map(|reads| (reads.points.len(), reads.ranges.len())),
                     dependencies: state.dependencies.len(),
+                    restarts: 0,
                 };
                 state.to_lock.clear();
             }
@@ -262,6 +264,7 @@ impl Txn {
             {
                 let state = &mut *self.state();
                 state.work = state.statement.work.clone();
+                state.statement.restarts = state.statement.restarts.saturating_add(1);
                 let lengths = state.statement.reads;
                 for (reads, (points, ranges)) in state.read_sets().into_iter().zip(lengths) {
                     reads.points.truncate(points);

@@ -24,6 +24,8 @@ use henge_storage::Key;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 
+const RESTARTS_FOR_CHILDREN_MAX: u32 = 3;
+
 /// What outlasts the statement that read or locked it.
 #[derive(Default)]
 pub(super) struct Kept {
@@ -201,6 +203,11 @@ impl Txn {
                 self.check_size(state)
             };
             self.acquire(wanted, LockMode::Removal, LockWait::Wait, note).await?;
+
+            // A steady stream of new parents would restart the statement for ever. The guards find what it now misses.
+            if self.state().statement.restarts >= RESTARTS_FOR_CHILDREN_MAX {
+                return Ok(());
+            }
 
             // A child may lie in any replica group, so none may be read as of an earlier contact.
             let has_read = {

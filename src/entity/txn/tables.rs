@@ -6,10 +6,10 @@
 use super::{Txn, restartable};
 use crate::serve::{Exclude, Refusal};
 use crate::table_locks::TablePart;
-use futures::future::BoxFuture;
-use henge_base::{Oid, Result};
+use henge_base::Result;
 use henge_storage::Key;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 impl Txn {
     /// Uses what the statement has depended on so far, and the tables of the keys that it is about to lock.
@@ -56,18 +56,21 @@ impl Txn {
         if has_waited && has_read { self.advance(&[]).await } else { Ok(()) }
     }
 
-    /// After a change to the private metadata: waits for the READ COMMITTED writers whose work it would break, and holds
-    /// off new ones. `objects` must include all that it may have affected.
-    pub fn await_writers_of(&self, objects: BTreeSet<Oid>) -> BoxFuture<'_, Result<()>> {
-        Box::pin(async move {
-            let (committed, private) = (self.state().catalog.metadata.clone(), self.metadata());
-            let broken = objects.into_iter().filter(|object| !committed.work_survives_in(&*private, *object));
-            let has_asked = self.exclude_users(broken.map(TablePart::Definition).collect()).await?;
+    /// If the statement has changed the private metadata: waits for the READ COMMITTED writers whose work that would
+    /// break, and holds off new ones.
+    pub(super) async fn await_broken_writers(&self) -> Result<()> {
+        let broken = {
+            let state = self.state();
+            let is_new =
+                |new: &&Arc<_>| state.statement.work.metadata.as_ref().is_none_or(|old| !Arc::ptr_eq(old, new));
+            let Some(private) = state.work.metadata.as_ref().filter(is_new) else { return Ok(()) };
+            state.catalog.metadata.broken_in(&**private)
+        };
+        let has_asked = Box::pin(self.exclude_users(broken.into_iter().map(TablePart::Definition).collect())).await?;
 
-            // What the statement has read so far may lack the writes of those that it waited for.
-            let has_read = self.state().time.is_set();
-            if has_asked && has_read { self.advance(&[]).await } else { Ok(()) }
-        })
+        // What the statement has read so far may lack the writes of those that it waited for.
+        let has_read = self.state().time.is_set();
+        if has_asked && has_read { Box::pin(self.advance(&[])).await } else { Ok(()) }
     }
 
     /// Returns whether any of the parts was new to it.
