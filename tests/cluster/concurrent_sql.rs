@@ -76,12 +76,13 @@ async fn any_seed_has_a_serial_order() {
     let urls = Vec::from_iter(cluster.nodes.iter().map(|node| node.postgres_url()));
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         cluster.wait_until_ready(0..NODES);
-        let afresh = format!("DROP TABLE IF EXISTS note, child, root; DROP ROLE IF EXISTS clerk; {SCHEMA}");
+        let afresh = format!("DROP TABLE IF EXISTS step, task, note, child, root; DROP ROLE IF EXISTS clerk; {SCHEMA}");
         while let Err(code) = connect(&urls[0]).await.run(&afresh).await {
             assert!(code == "40001" || code == "40P01", "{code}");
         }
 
-        let (generator, history) = (Mutex::new(Generator::new(seed, Mix::of_seed(seed))), History::default());
+        let (generator, history) =
+            (Mutex::new(Generator::at_both_levels(seed, Mix::of_seed(seed))), History::default());
         let clients = join_all((0..CLIENTS).map(|client| run_client(&urls[client % NODES], &generator, &history)));
         tokio::join!(clients, disturb(&mut cluster, seed));
 

@@ -3,6 +3,7 @@
 use super::generator::{Block, Transaction};
 use super::history::{Fate, History};
 use super::model::{Answer, Row};
+use super::read_committed;
 
 pub trait Connection {
     /// Rows as lines, with spaces between their values and `NULL` for none, or else the error's SQLSTATE.
@@ -11,7 +12,7 @@ pub trait Connection {
 }
 
 /// What a request has told its client.
-enum Reply {
+pub(super) enum Reply {
     /// Something about the data, for which the model must account. Any error that is not expected of a fault is this.
     Answer(Answer),
     /// Only that the request had no effect.
@@ -20,7 +21,7 @@ enum Reply {
     Lost,
 }
 
-async fn ask(connection: &mut impl Connection, sql: &str) -> Reply {
+pub(super) async fn ask(connection: &mut impl Connection, sql: &str) -> Reply {
     let value = |text: &str| (text != "NULL").then(|| text.parse().expect("every column is an integer"));
     match connection.run(sql).await {
         Ok(lines) => {
@@ -37,13 +38,18 @@ async fn ask(connection: &mut impl Connection, sql: &str) -> Reply {
 /// Returns whether it is known to have committed. It leaves no transaction open.
 pub async fn run_transaction(connection: &mut impl Connection, transaction: &Transaction, history: &History) -> bool {
     let role = if transaction.is_clerk { "clerk" } else { "NONE" };
-    if connection.run(&format!("SET lock_timeout = '1s'; SET ROLE {role}")).await.is_err() {
+    let level = if transaction.is_read_committed { "read committed" } else { "serializable" };
+    let settings = format!("SET lock_timeout = '1s'; SET ROLE {role}; SET default_transaction_isolation = '{level}'");
+    if connection.run(&settings).await.is_err() {
         return false;
     }
     let fate = match transaction.block {
         None => run_alone(connection, transaction, history).await,
         Some(block) => {
-            let fate = run_block(connection, transaction, block, history).await;
+            let fate = match transaction.is_read_committed {
+                true => read_committed::run_block(connection, transaction, block, history).await,
+                false => run_block(connection, transaction, block, history).await,
+            };
             connection.run("ROLLBACK").await.ok();
             fate.unwrap_or(Fate::NoEffect)
         }
@@ -51,7 +57,7 @@ pub async fn run_transaction(connection: &mut impl Connection, transaction: &Tra
     fate == Fate::Committed
 }
 
-async fn think(transaction: &Transaction) {
+pub(super) async fn think(transaction: &Transaction) {
     if !transaction.pause.is_zero() {
         tokio::time::sleep(transaction.pause).await;
     }

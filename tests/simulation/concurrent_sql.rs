@@ -2,6 +2,7 @@
 //!
 //! `HENGE_SEEDS=100..200` chooses the seeds of `any_seed_has_a_serial_order`.
 
+mod aborts;
 #[path = "../random_sql/mod.rs"]
 mod random_sql;
 
@@ -110,7 +111,7 @@ fn mixed_run(seed: u64) -> Result<[usize; 3], String> {
     simulate(seed, climate_of(seed), |run| async move {
         let world = &run.world;
         run.init(some_kinds(world), 6).await;
-        let workload = Workload::start(&run, Generator::new(seed, Mix::of_seed(seed))).await;
+        let workload = Workload::start(&run, Generator::at_both_levels(seed, Mix::of_seed(seed))).await;
         if seed.is_multiple_of(4) {
             run.spawn_client(run.clone().keep_reconfiguring(2));
         }
@@ -235,7 +236,7 @@ fn moves_between_tenants_have_a_serial_order() {
         let mix = mix.clone();
         let script = |run: Arc<Run>| async move {
             run.init(&[Full; 3], 4).await;
-            let workload = Workload::start(&run, Generator::new(seed, mix)).await;
+            let workload = Workload::start(&run, Generator::at_both_levels(seed, mix)).await;
             workload.run_clients(25).await;
             let [_, commits, _] = workload.check().await;
             assert!(commits > 0);

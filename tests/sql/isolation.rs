@@ -1,5 +1,7 @@
 //! Interleavings of two sessions in which a transaction could see, or act on, a state that never was.
 
+mod footprints;
+mod hermitage;
 mod read_committed;
 
 use crate::harness::Connection;

@@ -4,7 +4,7 @@ use super::Row;
 use super::batches::{Batches, Output};
 use super::frame::{Frame, Reservation};
 use super::operators::{Demand, open};
-use super::scan::{BatchSize, get_rows, point_key};
+use super::scan::{BatchSize, footprint, get_rows, point_key};
 use super::subquery::collect;
 use crate::plan::{Join, JoinMethod, Operator, Plan};
 use crate::tree::{Expr, JoinKind};
@@ -177,6 +177,7 @@ impl Joiner<'_> {
         let Operator::Scan(scan) = &self.right.operator else {
             return Err(err!(INTERNAL_ERROR, "a lookup needs a scan"));
         };
+        let reader = footprint::reader(scan, self.frame);
         let (run, mut batch_size, mut waiting) = (self.frame.run, BatchSize::FIRST, Vec::new().into_iter());
         loop {
             if waiting.len() == 0 {
@@ -195,7 +196,7 @@ impl Joiner<'_> {
                     })
                 }));
             }
-            let stored = get_rows(scan, run.reader, &keys).await?;
+            let stored = get_rows(scan, &reader, &keys).await?;
             batch_size.note(&stored);
             let decode =
                 |stored: &Option<bytes::Bytes>| stored.as_ref().map(|row| scan.decoder.decode(row)).transpose();

@@ -1,5 +1,6 @@
 //! Reads a table or an index: single keys in batches, or spans page by page.
 
+pub mod footprint;
 mod page;
 
 use super::Row;
@@ -38,8 +39,11 @@ pub async fn scan(
     consumer: Option<Consumer<'_>>,
     output: &mut Output,
 ) -> Result<()> {
+    let txn = &*footprint::reader(scan, frame);
     if !scan.is_single() {
         let reader = Reader {
+            txn,
+            filtered: None,
             plan,
             scan,
             frame,
@@ -54,7 +58,6 @@ pub async fn scan(
     }
     frame.run.pace(1).await?;
     let Some(key) = point_key(scan, frame, &[]).await? else { return Ok(()) };
-    let txn = frame.run.reader;
     let is_located = is_located(scan);
     let mut stored = match scan.for_update {
         true => get_for_update(scan, txn, &key).await?,
@@ -129,6 +132,9 @@ impl BatchSize {
 }
 
 struct Reader<'a> {
+    txn: &'a Txn,
+    /// Made when a span first needs it.
+    filtered: Option<Txn>,
     plan: &'a Plan,
     scan: &'a Scan,
     frame: Frame<'a>,
@@ -291,7 +297,7 @@ impl Reader<'_> {
     }
 
     async fn read_keys(&mut self, keys: Vec<Key>, output: &mut Output) -> Result<()> {
-        let txn = self.frame.run.reader;
+        let txn = self.txn;
         self.memory.add(keys.iter().map(|key| size_of::<Key>() + key.as_bytes().len()).sum())?;
         let mut unread = &keys[..];
         while let Some(chunk) = self.next_batch_size(&mut unread) {
@@ -311,7 +317,7 @@ impl Reader<'_> {
     }
 
     async fn read_span(&mut self, span: Span, are_entries: bool, output: &mut Output) -> Result<()> {
-        let (scan, txn) = (self.scan, self.frame.run.reader);
+        let (scan, txn) = (self.scan, self.txn);
         // A merge reads a page from every shard, and each shard holds only its part of the first rows.
         let is_merged = scan.ordered && matches!(span, Span::Table { .. });
         let page_rows = |rows: usize| if is_merged { rows.min(3 + rows / MERGED_PAGE_DIVISOR) } else { rows };
@@ -319,8 +325,12 @@ impl Reader<'_> {
         // Within one group on this node, a pushdown would cost more than it saves.
         let is_far_or_wide = || !matches!(&span, Span::Group { group, .. } if txn.db().holds(group.shard()));
         let may_push_down = !are_entries && (self.consumer.is_some() || !scan.filter.is_empty()) && is_far_or_wide();
+        if self.filtered.is_none() && !are_entries && !scan.filter.is_empty() && txn.heeds_footprints() {
+            self.filtered = Some(Box::pin(footprint::filtered_reader(txn, scan, self.frame)).await);
+        }
+        let reader = self.filtered.as_ref().filter(|_| !are_entries).unwrap_or(txn);
         let mut cursor =
-            txn.scan(henge_entity::Scan { span, reverse: scan.reverse, ordered: scan.ordered, rows_expected });
+            reader.scan(henge_entity::Scan { span, reverse: scan.reverse, ordered: scan.ordered, rows_expected });
         self.frame.run.pace(16).await?;
         if may_push_down {
             if self.spec.is_none() {
@@ -366,7 +376,7 @@ impl Reader<'_> {
 
     async fn fetch_rows(&mut self, mut unread: &[Key], output: &mut Output) -> Result<()> {
         while let Some(chunk) = self.next_batch_size(&mut unread) {
-            let stored = self.frame.run.reader.get_many(chunk).await?;
+            let stored = self.txn.get_many(chunk).await?;
             self.batch_size.note(&stored);
             // The entry of an index that lags may outlive its row.
             emit_all(self.scan, self.frame, stored.into_iter().flatten(), chunk.len(), output).await?;

@@ -332,6 +332,7 @@ impl Path<'_> {
             is_point: self.is_point(),
             is_repeated: self.is_repeated() || self.is_eventual(),
             for_update: read.for_update && self.index.is_none(),
+            skips_locked: false,
             ordered: self.reverse.is_some(),
             reverse: self.reverse == Some(true),
             key_conditions: numbers.into_iter().map(|number| conditions.all[number].clone()).collect(),

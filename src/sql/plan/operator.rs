@@ -47,6 +47,8 @@ pub struct Scan {
     pub reverse: bool,
     /// Whether to lock the rows as they are read.
     pub for_update: bool,
+    /// Whether its rows go on to be locked with SKIP LOCKED.
+    pub skips_locked: bool,
     /// Whether a row may have several entries: one for each element of an array, or old ones in an eventual index.
     pub is_repeated: bool,
     /// The conditions behind `prefix` and `range`, for EXPLAIN.

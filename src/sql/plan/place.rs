@@ -1,7 +1,7 @@
 //! The last pass: finds each column's place in its operator's row or among the outer values, and marks the
 //! expressions that need evaluating only once.
 
-use super::rewrite::unused_columns;
+use super::rewrite::{skip_locked, unused_columns};
 use super::{JoinMethod, Operator, Plan, Program};
 use crate::functions::Volatility;
 use crate::stack::with_stack;
@@ -15,6 +15,7 @@ struct Placer {
 }
 
 pub fn program(program: &mut Program, subqueries: &[Subquery]) -> Result<()> {
+    skip_locked::mark_scans(program);
     unused_columns::remove(program);
 
     let mut placer = Placer { outer: Vec::new(), once_slots: 0 };

@@ -4,10 +4,10 @@ use super::two_sessions;
 use crate::harness::{Connection, engine};
 use std::time::Duration;
 
-const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
+pub const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 
 /// The rows, or else the SQLSTATE.
-async fn outcome(connection: &mut Connection, sql: &str) -> String {
+pub async fn outcome(connection: &mut Connection, sql: &str) -> String {
     match connection.query(sql).await {
         Ok(answer) => answer.rows.iter().map(|row| row.join(" ")).collect::<Vec<_>>().join(","),
         Err(error) => error.code.to_string(),
@@ -78,6 +78,73 @@ async fn a_serializable_rival_cannot_leave_an_orphan() {
     open.text(&format!("{BEGIN}; INSERT INTO strict VALUES (2, 1)")).await;
     let outcomes = race(&mut other, "DELETE FROM parent WHERE id = 1", &mut open, "COMMIT").await;
     assert_eq!(outcomes, ("23503".into(), String::new()));
+}
+
+#[tokio::test]
+async fn a_serializable_rival_cannot_leave_a_child_behind_in_a_move() {
+    let (_, mut open, mut other) = two_sessions().await;
+    let schema = "
+        CREATE TABLE tenant (id int PRIMARY KEY) ENTITY GROUP ROOT;
+        CREATE TABLE task (id int PRIMARY KEY, tenant int NOT NULL REFERENCES tenant);
+        CREATE TABLE step (id int PRIMARY KEY, task int NOT NULL REFERENCES task ON DELETE CASCADE DEFERRABLE);
+        ALTER TABLE tenant SET (entity_group_adopt = true);
+        INSERT INTO tenant VALUES (1), (2);
+        INSERT INTO task VALUES (1, 1)";
+    other.text(schema).await;
+    open.text(&format!("{BEGIN}; UPDATE task SET tenant = 2")).await;
+    other.text("INSERT INTO step VALUES (1, 1)").await;
+    open.text("COMMIT").await;
+
+    open.text(&format!("{BEGIN}; SET CONSTRAINTS ALL DEFERRED; INSERT INTO step VALUES (2, 2)")).await;
+    other.text("INSERT INTO task VALUES (2, 1)").await;
+    open.text("COMMIT").await;
+
+    // A cascade looks only in its parent's group.
+    assert_eq!(other.text("DELETE FROM task; SELECT count(*) FROM step").await, "0");
+}
+
+#[tokio::test]
+async fn a_schema_change_or_a_table_lock_waits_for_writers() {
+    for (change, then, expected) in [
+        ("CREATE UNIQUE INDEX ON parent (n)", "", "23505"),
+        ("ALTER TABLE parent ALTER n TYPE text", "SELECT min(n) || '!' FROM parent WHERE id > 1", "7!"),
+        ("ALTER TABLE child ADD FOREIGN KEY (code) REFERENCES parent (code)", "", "23503"),
+        ("BEGIN; LOCK TABLE parent", "SELECT sum(n) FROM parent", "14"),
+    ] {
+        let (_, mut open, mut other) = two_sessions().await;
+        open.text(&format!("{BEGIN}; UPDATE parent SET n = 7, code = code + 1 WHERE id > 1")).await;
+        let outcomes = race(&mut other, &format!("{change}; {then}"), &mut open, "COMMIT").await;
+        assert_eq!(outcomes, (expected.into(), String::new()), "{change}");
+    }
+}
+
+#[tokio::test]
+async fn changes_that_break_no_write_neither_wait_nor_abort() {
+    let (_, mut open, mut other) = two_sessions().await;
+    open.text(&format!("{BEGIN}; SELECT * FROM parent; UPDATE other SET n = 2")).await;
+    for change in
+        ["ALTER TABLE parent ADD note text", "GRANT SELECT ON other TO PUBLIC", "COMMENT ON TABLE other IS 'x'"]
+    {
+        other.text(change).await;
+    }
+    assert_eq!(open.text("SELECT count(note) FROM parent").await, "0");
+    assert_eq!(open.text("COMMIT; SELECT sum(n) FROM other").await, "4");
+}
+
+#[tokio::test]
+async fn a_row_is_not_revived_under_a_lock_that_was_lost() {
+    let (_, mut open, mut other) = two_sessions().await;
+    other.text(&format!("{BEGIN}; UPDATE other SET n = 1 WHERE id = 1")).await;
+    open.text(&format!("{BEGIN}; UPDATE parent SET n = 1 WHERE id = 4; UPDATE other SET n = 1 WHERE id = 2")).await;
+    open.text("SAVEPOINT before").await;
+    let outcomes =
+        race(&mut open, "DELETE FROM other WHERE id = 1", &mut other, "DELETE FROM other WHERE id = 2").await;
+    assert_eq!(outcomes.0, "40P01");
+
+    other.text("ROLLBACK; INSERT INTO parent VALUES (4, 40, 0)").await;
+    open.text("ROLLBACK TO before; UPDATE parent SET n = 2 WHERE id = 4").await;
+    let outcomes = race(&mut other, "DELETE FROM parent WHERE id = 4 RETURNING n", &mut open, "COMMIT").await;
+    assert_eq!(outcomes, ("2".into(), String::new()));
 }
 
 #[tokio::test]

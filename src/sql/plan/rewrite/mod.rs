@@ -6,6 +6,7 @@
 mod conditions;
 mod keyed;
 mod prune;
+pub mod skip_locked;
 mod subqueries;
 pub mod unused_columns;
 
