@@ -48,7 +48,8 @@ async fn repeat_without_failure(run: &Run, rounds: usize, block: &'static [&'sta
             let mut last = String::new();
             for sql in block {
                 let sql = sql.replace("$last", &last);
-                let rows = send(&mut session, &sql).await.unwrap_or_else(|code| panic!("{sql}: {code}"));
+                let rows =
+                    send(&mut session, &sql).await.unwrap_or_else(|code| panic!("{code} from {sql} in {block:?}"));
                 last = rows.into_iter().next().unwrap_or(last);
                 sleep(3).await;
             }
@@ -185,6 +186,19 @@ fn no_mix_of_statements_gives_a_serialization_failure() {
         simulate(seed, climate, |run| script(run, seed)).inspect_err(|failure| println!("{failure}")).is_err()
     };
     assert_eq!(crate::seeds(0..2).filter(|seed| run_seed(*seed)).count(), 0);
+}
+
+#[test]
+fn serializable_job_workers_never_abort_each_other() {
+    const AT_ONCE: &str = "UPDATE job SET state = 'done', takers = takers + 1 \
+        WHERE id IN (SELECT id FROM job WHERE state = 'new' AND takers = 0 LIMIT 2 FOR UPDATE SKIP LOCKED)";
+    let script = |run: Arc<Run>| async move {
+        start(&run, EVERYDAY_SCHEMA).await;
+        repeat_without_failure(&run, 8, &["BEGIN", TAKE_JOB, FINISH_JOB, "COMMIT"]).await;
+        repeat_without_failure(&run, 3, &["BEGIN", AT_ONCE, "COMMIT"]).await;
+        assert_eq!(one_line(&run, JOBS_DONE).await, "84 1");
+    };
+    crate::seeds(0..1).for_each(|seed| drop(simulate(seed, CALM, script).unwrap()));
 }
 
 /// The rivals' writes are met in every state: stored, queued at the leader, and prepared.

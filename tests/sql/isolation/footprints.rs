@@ -67,6 +67,25 @@ async fn a_row_that_was_partly_read_is_written_on_top_of_its_newest_version() {
 }
 
 #[tokio::test]
+async fn workers_that_take_and_finish_a_job_in_one_statement_both_commit() {
+    let take = "SELECT id FROM other WHERE n = 0 ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED";
+    for update in [
+        format!("UPDATE other SET n = 1 WHERE id = ({take})"),
+        format!("UPDATE other SET n = 1 WHERE id IN ({take})"),
+        format!("UPDATE other SET n = 1 FROM ({take}) taken WHERE other.id = taken.id"),
+        format!("WITH taken AS ({take}) UPDATE other SET n = 1 FROM taken WHERE other.id = taken.id"),
+        format!("DELETE FROM other WHERE id IN ({take})"),
+    ] {
+        let (_, mut one, mut two) = two_sessions().await;
+        for (worker, job) in [(&mut one, "1"), (&mut two, "2")] {
+            assert_eq!(worker.text(&format!("BEGIN; {update} RETURNING other.id")).await, job, "{update}");
+        }
+        one.text("COMMIT").await;
+        assert_eq!(outcome(&mut two, "COMMIT").await, "", "{update}");
+    }
+}
+
+#[tokio::test]
 async fn only_the_scan_that_skips_locked_rows_goes_unchecked() {
     let take = "SELECT id FROM other WHERE n = 0 ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED";
     let take_if_idle = take.replace("n = 0", "n = 0 AND (SELECT sum(n) FROM other) = 0");
