@@ -155,6 +155,8 @@ impl Editor {
         let context = self.publish();
         let rules = TableRules::bind(&Arc::new(self.table(id)?), &context.session)?;
         let mut writer = TableWriter::new(&rules, &context);
+        // Its query is like any other, and nothing rests on what it read.
+        let context = execute::Context { txn: context.txn.with_plain_reads(), ..context };
         let (mut results, mut count) = (execute::run(prepared, Vec::new(), context), 0);
         while let Some(mut rows) = results.next_batch().await? {
             rows.iter_mut().for_each(|row| row.resize(rules.table.columns.len(), Value::Null));

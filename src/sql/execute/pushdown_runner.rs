@@ -9,6 +9,7 @@ use super::evaluate::{Evaluator, Memo};
 use super::sort::compare;
 use crate::functions::{Accumulator, Aggregate, NoSettings, SessionContext};
 use crate::tree::{Expr, Op, SortKey};
+use crate::write::ChildFilter;
 use crate::yielding::Turn;
 use bytes::Bytes;
 use henge_base::{Error, Result, err};
@@ -82,6 +83,9 @@ struct PushdownRunner {
 }
 
 pub fn make_pushdown(server: &ShardServer, spec: &[u8]) -> Option<Box<dyn Pushdown>> {
+    if let Some(filter) = ChildFilter::of_spec(spec) {
+        return Some(Box::new(filter));
+    }
     let spec: PushdownSpec = decode(spec.strip_prefix(&[SPEC_VERSION])?).ok()?;
     let context = SessionContext {
         calls: Default::default(),

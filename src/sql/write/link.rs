@@ -128,7 +128,7 @@ impl Link {
     /// The child rows that refer to any of `parents`. It may stop once it has `enough`.
     pub async fn children(&self, parents: &BTreeSet<Values>, enough: usize, context: &Context) -> Result<Vec<Row>> {
         context.txn.depend_on(self.child.id);
-        let mut children = Vec::new();
+        let (mut children, searching) = (Vec::new(), self.searching(&context.txn, parents)?);
         for (span, prefix) in self.child_spans(parents, context)? {
             // Ranges may overlap, and a row counts only in the one that was meant for it.
             let is_wanted = |row: &Row| {
@@ -137,7 +137,7 @@ impl Link {
                     && prefix.iter().zip(&self.to_children.prefix).all(|(value, place)| *value == key[*place])
             };
             let is_index = span.table() != self.child.storage;
-            let mut pages = RowPages::of_span(&context.txn, &self.child, span)?;
+            let mut pages = RowPages::of_span(if is_index { &context.txn } else { &searching }, &self.child, span)?;
             while let Some(page) = pages.next(context).await? {
                 let rows = if is_index { self.rows_behind(&page, context).await? } else { page };
                 children.extend(rows.into_iter().filter(is_wanted));

@@ -10,6 +10,7 @@
 //! child pins its parent, and the search for a deleted parent's children is a guard, which the commit checks.
 
 mod batch;
+mod child_filter;
 mod errors;
 mod foreign_keys;
 mod index;
@@ -22,6 +23,7 @@ mod verify;
 mod writer;
 
 pub use crate::tree::{IndexRules, TableRules};
+pub use child_filter::ChildFilter;
 pub use foreign_keys::validate_foreign_key;
 pub use pending::{DeferredCheck, PendingSavepoint, PendingWork, before_commit, recheck, set_constraints};
 pub use tracking::routed_group;

@@ -103,9 +103,10 @@ impl Link {
         };
 
         context.txn.depend_on(child.id);
+        let txn = if routed.is_some() { context.txn.clone() } else { self.searching(&context.txn, parents)? };
         let mut children = Vec::new();
         for span in spans {
-            let mut pages = RowPages::of_span(&context.txn, child, span)?;
+            let mut pages = RowPages::of_span(&txn, child, span)?;
             while let Some(page) = pages.next(context).await? {
                 let rows = if routed.is_some() { self.rows_behind(&page, context).await? } else { page };
                 children.extend(rows.into_iter().filter(|row| parents.contains(&self.referenced_key(row))));

@@ -140,7 +140,7 @@ async fn run_without_conflict(session: &mut Session, transaction: &Transaction) 
 /// Each is a row that some constraint, index or entity group has lost track of.
 const FAULTS: &str = "
     SELECT 'child', k FROM child WHERE id NOT IN (SELECT id FROM root)
-    UNION ALL SELECT 'note', id FROM note WHERE root NOT IN (SELECT id FROM root)
+    UNION ALL SELECT 'note', id FROM note WHERE root + 0 > 0 AND root + 0 NOT IN (SELECT id FROM root)
     UNION ALL SELECT 'task', id FROM task WHERE root NOT IN (SELECT id FROM root)
     UNION ALL SELECT 'step', id FROM step WHERE task NOT IN (SELECT id FROM task)
     UNION ALL SELECT 'misfiled', id FROM step WHERE task + 0 = 1 AND id NOT IN (SELECT id FROM step WHERE task = 1)

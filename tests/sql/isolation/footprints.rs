@@ -28,6 +28,7 @@ async fn a_read_conflicts_only_with_changes_to_what_it_used() {
         ("SELECT count(*) FROM sale", "UPDATE sale SET amount = 0", false),
         ("SELECT count(*) FROM sale", "INSERT INTO sale VALUES (2, 1)", true),
         ("SELECT id FROM sale WHERE 1 / amount > 0", "INSERT INTO sale VALUES (2, 1, '', 0)", true),
+        ("DELETE FROM other WHERE id = 1", "INSERT INTO review VALUES (1, 2)", false),
         ("DELETE FROM other WHERE id = 1", "INSERT INTO review VALUES (1, 1)", true),
     ];
     for read in [by_key, by_code, joined] {

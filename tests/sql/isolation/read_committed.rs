@@ -121,7 +121,9 @@ async fn a_schema_change_or_a_table_lock_waits_for_writers() {
 #[tokio::test]
 async fn changes_that_break_no_write_neither_wait_nor_abort() {
     let (_, mut open, mut other) = two_sessions().await;
-    open.text(&format!("{BEGIN}; SELECT * FROM parent; UPDATE other SET n = 2")).await;
+    open.text(&format!("{BEGIN}; CREATE TABLE copy AS SELECT * FROM parent")).await;
+    other.text("UPDATE parent SET n = 1").await;
+    open.text(&format!("COMMIT; {BEGIN}; SELECT * FROM parent; UPDATE other SET n = 2")).await;
     for change in
         ["ALTER TABLE parent ADD note text", "GRANT SELECT ON other TO PUBLIC", "COMMENT ON TABLE other IS 'x'"]
     {
