@@ -24,6 +24,6 @@ pub mod yielding;
 
 pub use client::{Client, Formats, Reply, Tag};
 pub use session::{
-    Canceller, Engine, EngineOptions, HostedTables, PreparedStatement, RequestId, Session, SessionInfo, Totals,
-    TransactionStatus,
+    Canceller, Engine, EngineOptions, HostedTables, Placement, PreparedStatement, RequestId, Session, SessionInfo,
+    Totals, TransactionStatus,
 };

@@ -39,5 +39,9 @@ pub const STATISTICS_VERSIONS: Oid = 2061;
 /// The latest notifications of each database, which listeners read from its log.
 pub const NOTIFICATIONS: Oid = 2070;
 
+/// In the primary group of a parallel commit, only ever as an intent: the list of its leaders' groups. It is the last
+/// id of all, since an attempt's parts in a group are in the order of their keys.
+pub const STAGING_RECORDS: Oid = Oid::MAX;
+
 /// Ids from here on are given to users' objects.
 pub const FIRST_USER_OID: Oid = 16384;

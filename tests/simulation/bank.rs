@@ -69,7 +69,7 @@ impl Client for Rows {
 pub struct Bank(Mutex<Option<BTreeMap<u32, bool>>>);
 
 fn request_for(transfer: u32) -> RequestId {
-    RequestId { id: u128::from(transfer).to_be_bytes(), age: millis(0) }
+    RequestId { id: u128::from(transfer).to_be_bytes(), placement: None, age: millis(0) }
 }
 
 impl Run {

@@ -16,6 +16,7 @@ mod lists;
 mod liveness;
 mod model;
 mod overload;
+mod round_trips;
 mod rules;
 mod run;
 mod shards;

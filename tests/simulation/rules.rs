@@ -5,7 +5,7 @@
 mod parallel_commit;
 
 use crate::faults::{self, Fault};
-use crate::lists::Step;
+use crate::lists::{LISTS, Step, shard_of};
 use crate::run::{CALM, Run, simulate};
 use crate::world::{Climate, millis, sleep};
 use henge_base::Rule;
@@ -133,14 +133,30 @@ fn an_announcement_awaits_its_proposals() {
     is_needed_under(Rule::AnnouncementAwaitsProposals, STALE_READ, FAR_APART, &[]);
 }
 
+/// In each pair of transactions, each reads what the other writes. Only two phases can commit across replica groups.
+async fn skew_across_replica_groups(run: Arc<Run>) {
+    run.init(&[Full], 4).await;
+    run.reconfigure(Reconfigure::Join([(2, run.new_members(&[Full]))].into())).await;
+    run.settle().await.unwrap();
+    let list_at = |machine| {
+        let db = run.world.db(machine).unwrap();
+        (0..LISTS).find(|list| db.holds(shard_of(&db, *list))).unwrap()
+    };
+    let (first, second) = (list_at(0), list_at(1));
+    let steps = [[Step::Read(first), Step::Append(second)], [Step::Read(second), Step::Append(first)]];
+    for _ in 0..10 {
+        tokio::join!(run.transact(0, &steps[0]), run.transact(1, &steps[1]));
+    }
+}
+
 #[test]
 fn reads_are_checked_after_preparing() {
-    is_needed_under(Rule::CheckReadsAfterPreparing, CYCLE, FAR_APART, &[Fault::StepClock]);
+    is_needed(Rule::CheckReadsAfterPreparing, CYCLE, FAR_APART, skew_across_replica_groups);
 }
 
 #[test]
 fn that_check_honours_prepared_writes() {
-    is_needed_under(Rule::CheckHonoursPreparedWrites, CYCLE, FAR_APART, &[Fault::StepClock]);
+    is_needed(Rule::CheckHonoursPreparedWrites, CYCLE, FAR_APART, skew_across_replica_groups);
 }
 
 /// The proposer installs a view that drops its record. That view never starts, and the next one takes

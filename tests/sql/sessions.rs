@@ -96,7 +96,7 @@ async fn advisory_locks_count_share_and_end_with_their_owner() {
 #[tokio::test]
 async fn a_repeated_request_takes_effect_once() {
     let (engine, mut db, _) = two_sessions().await;
-    let request = |id, seconds| RequestId { id: [id; 16], age: Duration::from_secs(seconds) };
+    let request = |id, seconds| RequestId { id: [id; 16], placement: None, age: Duration::from_secs(seconds) };
     let increment = "UPDATE t SET n = n + 1 WHERE id = 1 RETURNING n";
     for age in [0, 1, 9999] {
         db.0.set_request(request(1, age));

@@ -1,11 +1,12 @@
 //! What leaders keep and answer for a parallel commit. `txn::parallel` has the protocol.
 
 use super::{Answer, Halt, Operation, Refusal, ShardServer};
-use henge_base::{Oid, Result, Timestamp, TxnId};
+use henge_base::{Result, Timestamp, TxnId};
 use henge_paxos::Ballot;
 use henge_replica::State;
 use henge_storage::codec::{decode, encode_tagged};
 use henge_storage::payload::{Intent, Write};
+use henge_storage::reserved::STAGING_RECORDS;
 use henge_storage::versions::Version;
 use henge_storage::{GroupKey, Key};
 use serde::{Deserialize, Serialize};
@@ -13,9 +14,6 @@ use serde::{Deserialize, Serialize};
 /// A staging record is stored as one more intent of its attempt in the primary group, so it is copied, moved and found
 /// like any other. It is discarded whatever the outcome, and never becomes a row.
 pub const STAGING_PART: u32 = u32::MAX;
-
-/// The last of all table ids, since an attempt's parts in a group are in the order of their keys.
-const STAGING_RECORDS: Oid = Oid::MAX;
 
 /// Says that the attempt is committed if all its intents are logged, though no one may have recorded that yet.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! The limits on what one transaction reads, writes and holds in memory.
 
 use super::{State, Txn};
+use crate::serve::PointRead;
 use henge_base::{Result, err};
 
 /// Rows and index entries together. Every replica holds a transaction's prepared writes in memory.
@@ -8,7 +9,7 @@ pub const WRITES_MAX: usize = 4_000_000;
 pub const WRITE_BYTES_MAX: usize = 512 << 20;
 pub const READS_MAX: usize = 8_000_000;
 /// What a read or a lock takes in memory, with the spare room of what holds it.
-const READ_OVERHEAD_BYTES: usize = 160;
+const READ_OVERHEAD_BYTES: usize = size_of::<PointRead>() * 5 / 2;
 
 impl Txn {
     /// Call it whenever the reads or writes have grown.

@@ -1,7 +1,7 @@
 //! Two-phase commit through the written groups' logs. It serves whatever `parallel` cannot.
 //!
 //! 1. Each leader checks and prepares the writes in its groups. They are now durable locks.
-//! 2. The commit takes the latest of the prepares' timestamps, and checks its other reads at that time.
+//! 2. The commit takes a timestamp at or above every prepare's, and checks its other reads at that time.
 //! 3. An entry in the first group decides it. From then on any node can finish the work.
 //! 4. The other groups' entries apply the writes, and only then is the client answered.
 
@@ -70,8 +70,9 @@ impl Txn {
         let prepared = async {
             let latest = self.prepare(plan, author, rows.clone()).await?;
             self.prepare(plan, author, catalog.clone()).await?;
-            // The roster's acknowledgements have announced `latest`, so a check at that time seldom has to wait.
-            let commit_at = if catalog.is_empty() { latest } else { db.replica().next_timestamp() };
+            // A roster member has heard `latest` announced along with the prepares, so a check then need not wait.
+            let is_announced = catalog.is_empty() && db.server().leased_view().is_some();
+            let commit_at = if is_announced { latest } else { db.replica().next_timestamp() };
             self.check_at_commit(plan, author, commit_at).await.map(|()| commit_at)
         };
         let (primary, origin) = (plan.pieces[0].group.clone(), Some(db.server().origin.clone()));

@@ -11,10 +11,11 @@ use crate::Server;
 use crate::access::Credentials;
 use henge_base::{Result, SqlState, err};
 use henge_entity::ReadMode;
-use henge_sql::{Canceller, Client, RequestId, Session, TransactionStatus};
+use henge_sql::{Canceller, Client, Placement, RequestId, Session, TransactionStatus};
 use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use tonic::metadata::MetadataValue;
 use tonic::{Status, Streaming};
 
 #[tonic::async_trait]
@@ -29,7 +30,7 @@ impl proto::query_server::Query for Service {
     ) -> tonic::Result<tonic::Response<Self::ExecuteStream>> {
         reply(async {
             let (server, credentials, timeout) = (self.0.clone(), credentials(&call)?, timeout(&call));
-            Ok(stream(|sender| async move {
+            let response = stream(|sender| async move {
                 let request = call.into_inner();
                 let mut session = connect(&server, &credentials, &request.database, &[]).await?;
                 let canceller = session.canceller();
@@ -38,7 +39,8 @@ impl proto::query_server::Query for Service {
                     Some(timeout) => cancel_after(timeout, canceller, executing).await,
                     None => Ok(executing.await?),
                 }
-            }))
+            });
+            Ok(with_placement(&self.0, response))
         })
         .await
     }
@@ -49,14 +51,15 @@ impl proto::query_server::Query for Service {
     ) -> tonic::Result<tonic::Response<Self::SessionStream>> {
         reply(async {
             let (server, credentials) = (self.0.clone(), credentials(&call)?);
-            Ok(stream(|sender| async move {
+            let response = stream(|sender| async move {
                 let mut incoming = call.into_inner();
                 let Some(Request::Open(open)) = incoming.message().await?.and_then(|request| request.kind) else {
                     return Err(missing("open").into());
                 };
                 let session = connect(&server, &credentials, &open.database, &Vec::from_iter(open.settings)).await?;
                 Ok(converse(session, incoming, sender).await?)
-            }))
+            });
+            Ok(with_placement(&self.0, response))
         })
         .await
     }
@@ -198,7 +201,21 @@ async fn commit(session: &mut Session, id: Option<proto::RequestId>, replies: &m
 }
 
 fn request_id(sent: &proto::RequestId) -> Result<RequestId> {
-    Ok(RequestId { id: request_id_bytes(&sent.id)?, age: Duration::from_millis(sent.age_ms) })
+    let (id, placement) = match sent.id.split_last_chunk() {
+        Some((id, placement)) if id.len() == 16 => (id, Some(Placement::from_bytes(*placement))),
+        _ => (&sent.id[..], None),
+    };
+    Ok(RequestId { id: request_id_bytes(id)?, placement, age: Duration::from_millis(sent.age_ms) })
+}
+
+/// Tells the client how to end its next request ids, so that this node leads their records.
+fn with_placement<T>(server: &Server, mut response: tonic::Response<T>) -> tonic::Response<T> {
+    if let Some(placement) = server.engine().ok().and_then(|engine| Placement::near(engine.db())) {
+        response
+            .metadata_mut()
+            .insert_bin(henge_client::PLACEMENT_HEADER, MetadataValue::from_bytes(&placement.to_bytes()));
+    }
+    response
 }
 
 /// Cancels rather than drops the work, so that a commit under way still reports its outcome.

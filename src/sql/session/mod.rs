@@ -36,7 +36,7 @@ pub use engine::{Engine, EngineOptions, HostedTables};
 pub use handle::{Canceller, SessionInfo};
 pub use metrics::{LATENCY_BUCKETS, Totals};
 pub use prepared::PreparedStatement;
-pub use request::{REQUEST_AGE_MAX, RequestId};
+pub use request::{Placement, REQUEST_AGE_MAX, RequestId};
 pub use settings::Values as SettingValues;
 pub(crate) use settings::join_values;
 pub(crate) use settings::join_values as join_setting_values;

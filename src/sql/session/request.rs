@@ -4,6 +4,9 @@
 //! of its own. A repeat finds the record and returns its result. Settling a request that has no record writes
 //! one that says "aborted", which a straggling attempt then finds. A record is a version byte and a postcard.
 //!
+//! A new group is led by the home of whichever replica group its key hashes to, and writing there would cost a round trip.
+//! So an id may carry a [`Placement`], which a node has given its client, and the record's group is then led by that node.
+//!
 //! A record is kept for at least fifteen minutes from its commit, as measured by a monotonic clock. A request that is
 //! held up for longer still takes effect at most once: a leader lets no id have a second record, and says 40003.
 
@@ -13,11 +16,11 @@ use crate::client::Tag;
 use crate::execute::Row;
 use crate::functions;
 use crate::plan::ResultColumn;
-use henge_base::{Error, Oid, Result, Timestamp, TxnId, err};
+use henge_base::{Error, NodeId, Oid, Result, ShardId, Timestamp, TxnId, err};
 use henge_entity::{Db, Scan, Txn, TxnOptions};
 use henge_storage::key::Bounds;
 use henge_storage::reserved::REQUEST_RECORDS;
-use henge_storage::{Key, Span};
+use henge_storage::{GroupKey, Key, Span};
 use henge_value::{DataType, Value};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -35,8 +38,35 @@ const RECORDED_ROW_BYTES_MAX: usize = 1 << 20;
 #[derive(Clone, Copy, Debug)]
 pub struct RequestId {
     pub id: [u8; 16],
+    /// Part of the id: every attempt must have the same.
+    pub placement: Option<Placement>,
     /// The time since the first attempt.
     pub age: Duration,
+}
+
+/// Where a request's record lies. Any placement is safe, and a node's own is the quickest for it.
+#[derive(Clone, Copy, Debug)]
+pub struct Placement {
+    shard: ShardId,
+    leader: NodeId,
+}
+
+impl Placement {
+    /// One that `db`'s node leads, if it holds any shard. The shard is chosen at random, to spread the records.
+    pub fn near(db: &Db) -> Option<Self> {
+        let view = db.replica().view();
+        let shards = || view.configuration.served().filter(|shard| db.is_data_shard(*shard));
+        let chosen = db.env().random().checked_rem(shards().count() as u64)?;
+        shards().nth(chosen as usize).map(|shard| Self { shard, leader: db.replica().identity.id })
+    }
+
+    pub fn to_bytes(self) -> [u8; 4] {
+        (u32::from(self.shard.0) << 16 | u32::from(self.leader)).to_be_bytes()
+    }
+
+    pub fn from_bytes([first, second, third, fourth]: [u8; 4]) -> Self {
+        Self { shard: ShardId(u16::from_be_bytes([first, second])), leader: NodeId::from_be_bytes([third, fourth]) }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -67,7 +97,11 @@ pub enum Earlier {
 
 impl RequestId {
     fn key(self, db: &Db) -> Key {
-        db.group(REQUEST_RECORDS, &self.id).key(REQUEST_RECORDS, &[])
+        let group = match self.placement.filter(|placement| db.is_data_shard(placement.shard)) {
+            Some(Placement { shard, leader }) => GroupKey::of_placed_request(shard, leader, &self.id),
+            None => db.group(REQUEST_RECORDS, &self.id),
+        };
+        group.key(REQUEST_RECORDS, &[])
     }
 
     /// Locks the record, and says what became of earlier attempts.

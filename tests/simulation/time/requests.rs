@@ -44,7 +44,7 @@ fn a_request_is_on_record_from_its_commit_and_never_runs_twice() {
     rests_on(Rule::RequestIsRecordedOnce, |run| async move {
         run.init(&[Full], SHARDS).await;
         run.create_counter().await;
-        let request = RequestId { id: [7; 16], age: Duration::ZERO };
+        let request = RequestId { id: [7; 16], placement: None, age: Duration::ZERO };
 
         // It begins before one sweep, and commits just before the next.
         let transaction = run.sql(0, format!("BEGIN; {INCREMENT}; SELECT pg_sleep(25); COMMIT"), Some(request));
@@ -98,7 +98,7 @@ fn an_abandoned_decision_and_the_group_of_an_expired_request_are_forgotten_every
     let script = |run: Arc<Run>| async move {
         run.init(&[Full; 3], SHARDS).await;
         run.create_counter().await;
-        let request = RequestId { id: [7; 16], age: Duration::ZERO };
+        let request = RequestId { id: [7; 16], placement: None, age: Duration::ZERO };
         run.sql(0, INCREMENT.into(), Some(request)).await.unwrap().unwrap();
         run.settle().await.unwrap();
 
