@@ -19,6 +19,7 @@ mod routines;
 mod schema;
 mod sessions;
 mod sqlite_corpus;
+mod types;
 
 use harness::Connection;
 use sqllogictest::{Record, Runner};

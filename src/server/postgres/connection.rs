@@ -3,6 +3,7 @@
 use super::wire::{BUFFER_BYTES, Frame, Wire, malformed};
 use futures::FutureExt;
 use henge_base::{Error, Result, err};
+use henge_sql::functions::SessionContext;
 use henge_sql::session::SettingValues;
 use henge_sql::{Client, Formats, Reply, Session, TransactionStatus};
 use henge_value::{DataType, TextContext, Utc, Value, checked_utf8};
@@ -182,7 +183,7 @@ impl Connection {
     async fn extended(&mut self, frame: Frame) -> Result<()> {
         let outcome = match frame.kind {
             b'P' => self.parse(frame).await,
-            b'B' => frame.decode().and_then(|message| self.bind(message)),
+            b'B' => self.bind(frame).await,
             b'D' => frame.decode().and_then(|message| self.describe(message)),
             b'C' => frame.decode().map(|message| self.close(message)),
             _ => self.execute(frame).await,
@@ -209,7 +210,8 @@ impl Connection {
         Ok(())
     }
 
-    fn bind(&mut self, message: Bind) -> Result<()> {
+    async fn bind(&mut self, frame: Frame) -> Result<()> {
+        let message: Bind = frame.decode()?;
         let name = message.statement_name.as_deref().unwrap_or_default();
         let statement = self.session.statement(name)?.clone();
         let (given, types) = (message.parameters.len(), &statement.parameter_types);
@@ -225,19 +227,28 @@ impl Connection {
         }
         let is_plain =
             |data_type: &DataType| data_type.scalar().is_some_and(|base| base.is_integer() || base.is_string());
-        let context = (!types.iter().all(is_plain)).then(|| self.session.context());
-        let context = context.as_ref().map_or(&Utc as &dyn TextContext, |context| context);
-        let decode = |(index, (bytes, data_type)): (usize, (&Option<bytes::Bytes>, &DataType))| {
-            let value = match bytes {
-                None => Ok(Value::Null),
-                Some(bytes) if parameter_formats.is_binary(index) => Value::from_binary(bytes, *data_type, context),
-                Some(bytes) => checked_utf8(bytes).and_then(|text| Value::parse_text(text, *data_type, context)),
-            };
-            value.map_err(|error| {
-                self.session.context().name_types(error).with_context(format!("parameter ${}", index + 1))
-            })
+        let decode = |context: Option<SessionContext>| {
+            let text_context = context.as_ref().map_or(&Utc as &dyn TextContext, |context| context);
+            let values = message.parameters.iter().zip(types).enumerate().map(|(index, (bytes, data_type))| {
+                let value = match bytes {
+                    None => Ok(Value::Null),
+                    Some(bytes) if parameter_formats.is_binary(index) => {
+                        Value::from_binary(bytes, *data_type, text_context)
+                    }
+                    Some(bytes) => {
+                        checked_utf8(bytes).and_then(|text| Value::parse_text(text, *data_type, text_context))
+                    }
+                };
+                value.map_err(|error| error.with_context(format!("parameter ${}", index + 1)))
+            });
+            values.collect::<Result<Vec<_>>>()
         };
-        let parameters = message.parameters.iter().zip(types).enumerate().map(decode).collect::<Result<_>>()?;
+        let mut parameters = decode((!types.iter().all(is_plain)).then(|| self.session.context()));
+        // This node may not have heard yet of a label or an attribute that another has added.
+        if parameters.is_err() && types.iter().any(|data_type| data_type.user_type().is_some()) {
+            parameters = decode(Some(self.session.current_context().await?));
+        }
+        let parameters = parameters.map_err(|error| self.session.context().name_types(error))?;
         let portal = message.portal_name.as_deref().unwrap_or_default();
         self.session.bind(portal, statement, parameters, formats(&message.result_column_format_codes)?)?;
         self.wire.put(BindComplete::new());

@@ -6,7 +6,7 @@ use super::scalar::is_keyword;
 use super::scope::{Attribute, Clause, Scope};
 use super::target::{Target, TargetRow, rename_relation};
 use super::{Binder, Query, refuse};
-use crate::parse;
+use crate::parse::{self, name_parts};
 use crate::tree::{Action, Assignment, CheckedRow, Expr, Node, NodeKind, Step, TableRead, Write};
 use crate::write::TableRules;
 use henge_base::{Error, Result, err};
@@ -151,7 +151,7 @@ impl Binder<'_> {
 
     /// A SET list.
     pub(super) fn assignments(&mut self, written: &Target, list: &[ast::Assignment]) -> Result<Vec<Assignment>> {
-        let mut assignments: Vec<Assignment> = Vec::new();
+        let (mut assignments, mut in_parts): (Vec<Assignment>, _) = (Vec::new(), Vec::new());
         self.level().clause = Clause::Plain("UPDATE");
         for ast::Assignment { target, value } in list {
             let (names, values) = match target {
@@ -162,12 +162,15 @@ impl Binder<'_> {
                 return Err(err!(SYNTAX_ERROR, "number of columns does not match number of values"));
             }
             for (name, value) in names.iter().zip(values) {
-                let position = self.written_column(written, written.find_column(name)?, Privilege::Update)?;
+                let (own_name, fields) = (ast::ObjectName(name.0[..1].into()), &name_parts(name)[1..]);
+                let position = self.written_column(written, written.find_column(&own_name)?, Privilege::Update)?;
                 let column = &written.table.columns[position];
-                if assignments.iter().any(|(earlier, _)| *earlier == position) {
+                let earlier = assignments.iter().position(|(earlier, _)| *earlier == position);
+                if earlier.is_some() && (fields.is_empty() || !in_parts.contains(&position)) {
                     return Err(err!(SYNTAX_ERROR, "multiple assignments to same column \"{}\"", column.name));
                 }
                 let value = match value {
+                    None if !fields.is_empty() => return Err(Error::unsupported("setting a field to DEFAULT")),
                     None => self.default_of(column)?,
                     Some(_) if column.generated.is_some() || column.identity == Some(Identity::Always) => {
                         return Err(err!(
@@ -176,7 +179,16 @@ impl Binder<'_> {
                             column.name
                         ));
                     }
-                    Some(value) => self.assign(value, column)?,
+                    Some(value) if fields.is_empty() => self.assign(value, column)?,
+                    Some(value) => {
+                        in_parts.push(position);
+                        let table = self.level().scope.relations[0].name.clone();
+                        let whole = match earlier {
+                            Some(place) => assignments.remove(place).1,
+                            None => self.attribute(&[&table, name_parts(name)[0]].map(ast::Ident::new))?.expr,
+                        };
+                        self.with_field(whole, fields, value)?
+                    }
                 };
                 assignments.push((position, value));
             }

@@ -181,6 +181,7 @@ pub fn prepare_with(
                 && prepared.objects.iter().all(|object| context.catalog.may_read(context.role, *object)),
             has_statistics,
             planning_time: context.env.monotonic() - started,
+            catalog: context.catalog.clone(),
         });
     }
     Ok(prepared)

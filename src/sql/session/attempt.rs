@@ -17,6 +17,7 @@ use crate::parse::{Ddl, QualifiedName, TableLock, Undo, name_parts};
 use crate::routine::Calls;
 use crate::{ddl, execute, functions, history, write};
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use henge_base::{Error, Result, SqlState, err};
 use henge_catalog::{Catalog, NameScope};
 use henge_entity::{ReadMode, Txn};
@@ -351,8 +352,8 @@ impl Session {
     }
 
     /// The context that a query would be planned in now.
-    pub(super) async fn current_context(&mut self) -> Result<functions::SessionContext> {
-        self.current_txn_and_context().await.map(|(_, context)| context)
+    pub fn current_context(&mut self) -> BoxFuture<'_, Result<functions::SessionContext>> {
+        Box::pin(async { self.current_txn_and_context().await.map(|(_, context)| context) })
     }
 
     /// Plans a statement without running it. An error counts as it would if the statement had been run.

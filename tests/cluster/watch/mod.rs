@@ -1,6 +1,7 @@
 //! The change feed.
 
 mod schema;
+mod types;
 
 use crate::harness::workload::Workload;
 use crate::harness::{Background, Cluster, command};

@@ -12,10 +12,12 @@ use crate::stack::with_stack;
 use crate::tree::Step;
 use document::Document;
 use henge_base::{Result, err};
+use henge_catalog::Catalog;
 use henge_entity::Reach;
 use henge_value::DataType;
 use render::Renderer;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// A document is nested as deeply as its plan, and so are the programs that read it.
@@ -27,6 +29,7 @@ pub struct Explanation {
     pub shows_figures: bool,
     pub(super) has_statistics: bool,
     pub(super) planning_time: Duration,
+    pub(super) catalog: Arc<Catalog>,
 }
 
 /// What one operator did, in all its runs together.
@@ -70,7 +73,7 @@ impl Explanation {
         // Without statistics the estimates are only guesses, which a plain EXPLAIN spares its reader.
         let shows_costs = costs.unwrap_or(analyze || self.has_statistics || format != ExplainFormat::Text);
         let shows_costs = shows_costs && self.shows_figures;
-        let renderer = Renderer { labels: &prepared.labels, hides_constants: false };
+        let renderer = Renderer { labels: &prepared.labels, hides_constants: false, catalog: Some(&self.catalog) };
         let printer = Printer { renderer, options: self.options, shows_costs, profile };
         if format == ExplainFormat::Text {
             let mut lines = printer.all_lines(prepared);
@@ -99,7 +102,7 @@ pub fn column(options: ExplainOptions) -> ResultColumn {
 /// The start of a plan's text, with no constant or estimate in it, and so fit to be kept.
 pub fn without_constants(prepared: &Prepared) -> String {
     const BYTES_MAX: usize = 4096;
-    let renderer = Renderer { labels: &prepared.labels, hides_constants: true };
+    let renderer = Renderer { labels: &prepared.labels, hides_constants: true, catalog: None };
     let printer = Printer { renderer, options: ExplainOptions::default(), shows_costs: false, profile: None };
     let text = printer.all_lines(prepared).join("\n");
     text[..text.floor_char_boundary(BYTES_MAX)].to_owned()

@@ -2,12 +2,15 @@
 
 use crate::stack::with_stack;
 use crate::tree::{ColumnRef, Expr, Op, SortKey, SubqueryKind, Test};
-use henge_value::Utc;
+use henge_catalog::Catalog;
+use henge_value::{TextContext, Utc};
 
 pub struct Renderer<'a> {
     /// The relation and name of each column.
     pub labels: &'a [(String, String)],
     pub hides_constants: bool,
+    /// For the names of users' types and of their labels.
+    pub catalog: Option<&'a Catalog>,
 }
 
 impl Renderer<'_> {
@@ -63,14 +66,20 @@ impl Renderer<'_> {
             Op::Array if self.hides_constants && arguments.iter().all(|item| item.as_constant().is_some()) => {
                 "?".into()
             }
-            Op::Constant(value) => value.to_literal(expr.data_type, &Utc),
+            Op::Constant(value) => {
+                value.to_literal(expr.data_type, self.catalog.map_or(&Utc as &dyn TextContext, |it| it))
+            }
             Op::Parameter(number) => format!("${}", number + 1),
             Op::Column(column) | Op::Field(_, column) | Op::Outer(_, column) => self.column(*column),
             Op::Once(_) | Op::Sorted => self.expression(&arguments[0]),
             Op::Function(function) if !is_symbol(function.name) => call(function.label()),
             Op::Function(function) if arguments.len() == 1 => format!("{}{}", function.name, operand(0)),
             Op::Function(function) => infix(function.name),
-            Op::Cast(cast) => format!("{}::{}", operand(0), cast.to),
+            Op::Cast(cast) => format!(
+                "{}::{}",
+                operand(0),
+                self.catalog.map_or(cast.to.to_string(), |it| it.type_name(cast.to, None))
+            ),
             Op::Compare(comparison) => infix(comparison.symbol()),
             Op::And => infix("AND"),
             Op::Or => infix("OR"),
