@@ -103,7 +103,7 @@ impl<'mover> Migration<'mover> {
         let giving_up = self.have_released(&source, donor_view, &mut reached).await?;
         self.drain().await?;
         let released = self.released_in(&giving_up).map(|(shard, _)| *shard).collect();
-        db.inherit_locks(giving_up.roster.iter().copied().collect(), released).await;
+        db.inherit_locks(giving_up.roster.to_vec(), released).await;
         self.acquire(&giving_up).await
     }
 

@@ -13,6 +13,8 @@ use henge_value::{DataType, Value};
 use sqlparser::ast;
 use std::sync::Arc;
 
+type AggregateCall = (Aggregate, Vec<Expr>);
+
 impl Binder<'_> {
     /// The aggregate and its arguments. It gives the arguments back if the call is one of a built-in aggregate.
     pub(super) fn user_aggregate(
@@ -20,7 +22,7 @@ impl Binder<'_> {
         name: &ast::ObjectName,
         routines: &[Arc<Routine>],
         values: Vec<Expr>,
-    ) -> Result<Result<(Aggregate, Vec<Expr>), Vec<Expr>>> {
+    ) -> Result<Result<AggregateCall, Vec<Expr>>> {
         let Resolved { callee, inputs } =
             match self.resolve(name, routines, Arguments::positional(values), RoutineKind::Aggregate)? {
                 Ok(resolved) => resolved,

@@ -69,6 +69,7 @@ pub struct Statement {
     pub action: Action,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a body is compiled once, and never moved")]
 pub enum Action {
     Block(Block),
     Assign(Target, Fragment),
@@ -128,6 +129,7 @@ pub enum Action {
     Nothing,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a body is compiled once, and never moved")]
 pub enum Loop {
     Forever,
     While(Fragment),
@@ -146,6 +148,7 @@ pub enum Source {
     },
 }
 
+#[expect(clippy::large_enum_variant, reason = "a body is compiled once, and never moved")]
 pub enum Opening {
     /// The values of the cursor's parameters, in their order.
     Bound(Vec<Fragment>),

@@ -182,7 +182,7 @@ impl Session {
         parsed: &Parsed,
     ) -> Result<&'static str> {
         let context = self.current_context().await?;
-        let declared = types.iter().map(|name| find_type(name, &context.catalog, context.scope()).map(|it| Some(it)));
+        let declared = types.iter().map(|name| find_type(name, &context.catalog, context.scope()).map(Some));
         let declared = declared.collect::<Result<Vec<_>>>()?;
         let query = Parsed::new(parsed.text.clone(), Statement::Query(Box::new(query.clone())), &declared);
         let statement = self.describe(Some(query)).await?;

@@ -151,11 +151,7 @@ fn routine_row(routine: &Routine, context: &SessionContext) -> Row {
         source(routine),
         standard_body_text(routine),
         (!options.settings.is_empty()).then(|| Value::array(settings)),
-        if routine.grants == Routine::default_grants() {
-            Value::Null
-        } else {
-            Value::from(access_list(context, routine.id))
-        },
+        if routine.grants == Routine::default_grants() { Value::Null } else { access_list(context, routine.id) },
     ]
 }
 
@@ -296,5 +292,5 @@ fn standard_trigger((relation, trigger, event): (&Object, &Trigger, TriggerEvent
         trigger.new_table.as_ref(),
     ];
     let names = [trigger.name.as_str(), relation.name()].map(|name| standard_name(relation.parent(), name, context));
-    [&names[0][..], &row![event.keyword()], &names[1], &facts].concat()
+    [&names[0][..], &[Value::from(event.keyword())], &names[1], &facts].concat()
 }

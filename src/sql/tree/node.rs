@@ -11,6 +11,7 @@ pub struct Node {
 }
 
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "a statement has few nodes")]
 pub enum NodeKind {
     Table(TableRead),
     /// The second input may use the first one's columns, as LATERAL does.

@@ -34,6 +34,7 @@ pub struct IndexRules {
     pub inputs: Vec<usize>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "an index has few parts")]
 pub enum PartSource {
     Column(usize),
     Elements(usize),

@@ -85,7 +85,9 @@ fn everyday_patterns_never_fail_at_read_committed() {
         assert_eq!(one_line(&run, "SELECT events, (SELECT count(*) FROM event) FROM run").await, "48 96");
         assert_eq!(one_line(&run, JOBS_DONE).await, "48 1");
     };
-    crate::seeds(0..1).for_each(|seed| drop(simulate(seed, CALM, script).unwrap()));
+    for seed in crate::seeds(0..1) {
+        simulate(seed, CALM, script).unwrap();
+    }
 }
 
 #[test]
@@ -198,7 +200,9 @@ fn serializable_job_workers_never_abort_each_other() {
         repeat_without_failure(&run, 3, &["BEGIN", AT_ONCE, "COMMIT"]).await;
         assert_eq!(one_line(&run, JOBS_DONE).await, "84 1");
     };
-    crate::seeds(0..1).for_each(|seed| drop(simulate(seed, CALM, script).unwrap()));
+    for seed in crate::seeds(0..1) {
+        simulate(seed, CALM, script).unwrap();
+    }
 }
 
 /// The rivals' writes are met in every state: stored, queued at the leader, and prepared.
@@ -224,5 +228,7 @@ fn busy_columns_and_rows_that_were_not_used_abort_no_one() {
         );
         assert_eq!(one_line(&run, "SELECT sum(takings), (SELECT sum(amount) / 7 FROM sale) FROM shop").await, "84 72");
     };
-    crate::seeds(0..1).for_each(|seed| drop(simulate(seed, CALM, script).unwrap()));
+    for seed in crate::seeds(0..1) {
+        simulate(seed, CALM, script).unwrap();
+    }
 }

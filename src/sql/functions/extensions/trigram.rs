@@ -116,11 +116,12 @@ fn likeness(call: &Call) -> Result<f32> {
 fn best_part(wanted: &str, text: &str, keeps_words: bool) -> Result<f32> {
     let (wanted, all, work) = (distinct(wanted), trigrams(text.chars().map(Some)), Work::default());
     let is_wanted = Vec::from_iter(all.iter().map(|trigram| wanted.contains(trigram)));
-    let Some(mut start) = (0..all.len()).find(|index| keeps_words || is_wanted[*index]) else { return Ok(0.0) };
+    let Some(earliest) = (0..all.len()).find(|index| keeps_words || is_wanted[*index]) else { return Ok(0.0) };
 
     // Within a run, only the last copy of a trigram counts.
     let (mut best, mut latest, mut counts) = (0.0, FxHashMap::default(), vec![true; all.len()]);
-    for end in start..all.len() {
+    let mut start = earliest;
+    for end in earliest..all.len() {
         if let Some(earlier) = latest.insert(all[end], end) {
             counts[earlier] = false;
         }
@@ -130,7 +131,8 @@ fn best_part(wanted: &str, text: &str, keeps_words: bool) -> Result<f32> {
 
         work.add(end - start)?;
         let (mut shared, mut length, mut best_here) = (0, 0, 0.0);
-        for first in (start..=end).rev() {
+        let candidates = start..=end;
+        for first in candidates.rev() {
             length += usize::from(counts[first]);
             shared += usize::from(counts[first] && is_wanted[first]);
             let likeness = ratio(shared, wanted.len(), length);

@@ -98,7 +98,8 @@ fn index(call: &Call) -> Result<usize> {
 }
 
 fn combine(symbol: &str, left: &Value, right: &Value) -> Result<Value> {
-    let (verb, operation): (_, fn((bool, bool)) -> bool) = match symbol {
+    type Operation = fn((bool, bool)) -> bool;
+    let (verb, operation): (_, Operation) = match symbol {
         "&" => ("AND", |(left, right)| left & right),
         "|" => ("OR", |(left, right)| left | right),
         _ => ("XOR", |(left, right)| left ^ right),
