@@ -254,9 +254,12 @@ impl Decoder<'_> {
         Ok(match data_type.base {
             Base::Bool => Value::Bool(self.integer::<u8>()? != 0),
             Base::Int2 | Base::Int4 | Base::Int8 | Base::Oid => Value::Int(self.integer()?),
-            Base::RegClass | Base::RegType | Base::RegNamespace | Base::RegProc | Base::RegRole => {
-                Value::Int(self.integer()?)
-            }
+            Base::RegClass
+            | Base::RegType
+            | Base::RegNamespace
+            | Base::RegProc
+            | Base::RegProcedure
+            | Base::RegRole => Value::Int(self.integer()?),
             Base::Date => Value::Date(self.integer()?),
             Base::Time => Value::Time(self.integer()?),
             Base::Timestamp => Value::Timestamp(self.integer()?),

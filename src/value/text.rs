@@ -217,7 +217,12 @@ impl Value {
             Base::Jsonb => Json::parse(text)?.into(),
             Base::Record | Base::Composite(_) => record::parse(text, data_type, context)?,
             Base::Enum(_) => enumeration::parse(text, data_type, context)?,
-            Base::RegClass | Base::RegType | Base::RegNamespace | Base::RegProc | Base::RegRole => match text {
+            Base::RegClass
+            | Base::RegType
+            | Base::RegNamespace
+            | Base::RegProc
+            | Base::RegProcedure
+            | Base::RegRole => match text {
                 "-" => Self::Int(0),
                 _ => text.parse::<Oid>().or_else(|_| context.object_id(base, text))?.into(),
             },

@@ -132,6 +132,7 @@ async fn a_simple_function_is_inlined_and_what_is_lacking_is_refused() {
         "DO $$ BEGIN COMMIT; END $$",
         "CREATE FUNCTION c() RETURNS int LANGUAGE c AS 'c'",
         "CREATE INDEX ON author (counted(id))",
+        "CREATE TRIGGER t BEFORE UPDATE ON note FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()",
     ] {
         assert_eq!(db.code(lacking).await, "0A000", "{lacking}");
     }

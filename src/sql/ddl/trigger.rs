@@ -18,6 +18,10 @@ use henge_catalog::{
 use henge_value::DataType;
 use sqlparser::ast::{Expr, Ident};
 
+/// The trigger functions that come with PostgreSQL.
+const LACKING_FUNCTIONS: [&str; 4] =
+    ["moddatetime", "suppress_redundant_updates_trigger", "tsvector_update_trigger", "tsvector_update_trigger_column"];
+
 impl Editor {
     /// Returns the command tag.
     pub fn edit_trigger(&mut self, TriggerDdl { name, relation, action }: &TriggerDdl) -> Result<&'static str> {
@@ -82,7 +86,12 @@ impl Editor {
             name: declared.function.clone(),
             parameters: Some(Vec::new()),
         };
-        let function = find_routine(&name, &self.session())?;
+        let function = find_routine(&name, &self.session()).map_err(|error| match name_parts(&name.name).last() {
+            Some(own) if LACKING_FUNCTIONS.contains(own) => {
+                Error::unsupported(format_args!("the trigger function {own}")).with_hint("Write it in PL/pgSQL.")
+            }
+            _ => error,
+        })?;
         self.catalog.check_privilege(self.role(), function.id, Privilege::Execute)?;
         if function.result != DeclaredType::Trigger {
             return Err(err!(INVALID_OBJECT_DEFINITION, "function {} must return type trigger", function.name));

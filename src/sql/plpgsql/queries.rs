@@ -150,6 +150,10 @@ impl Interpreter<'_> {
 
     /// Returns the cursor's name, which its variable now holds.
     pub(super) async fn open(&mut self, cursor: Slot, opening: &Opening) -> Result<String> {
+        let variable = &self.program.variables[cursor];
+        if variable.is_constant && self.locals.values[cursor].is_null() {
+            return Err(err!(ERROR_IN_ASSIGNMENT, "variable \"{}\" is declared CONSTANT", variable.name));
+        }
         let (running, scrolls) = match (opening, &self.program.variables[cursor].cursor) {
             (Opening::For { source, scrolls }, _) => (self.start_query(source).await?, *scrolls),
             (Opening::Bound(arguments), Some(bound)) => {

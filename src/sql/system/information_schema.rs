@@ -92,11 +92,7 @@ pub fn declare(tables: &mut Tables) {
         named!("table"; "grantor name, grantee name, privilege_type varchar, is_grantable varchar, column_name name");
     tables.add("column_privileges", columns, column_privileges);
     tables.add("role_column_grants", columns, column_privileges);
-    tables.add("routines", named!("routine"; "specific_name name, routine_type varchar, data_type varchar"), |_| {
-        Vec::new()
-    });
-    let columns = named!("trigger"; "event_manipulation varchar, event_object_schema name, event_object_table name");
-    tables.add("triggers", columns, |_| Vec::new());
+
     declare_constraints(tables);
 }
 

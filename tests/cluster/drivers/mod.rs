@@ -1,6 +1,7 @@
 //! PostgreSQL's own tools, and drivers and ORMs, against three nodes. `make test` installs them.
 
 mod protocol;
+mod routines;
 
 use crate::harness::{Cluster, Node, Output, eventually, run, shared_file};
 use std::process::Command;

@@ -114,6 +114,14 @@ impl Values {
             if !name.contains('.') || name.starts_with("henge.") {
                 return Err(unknown(&name));
             }
+            let is_honoured = match name.as_str() {
+                "plpgsql.extra_errors" => ["", "none"].contains(&text),
+                "plpgsql.variable_conflict" => ["", "error"].contains(&text),
+                _ => true,
+            };
+            if !is_honoured {
+                return Err(err!(FEATURE_NOT_SUPPORTED, "{name} = '{text}' is not supported"));
+            }
             let mut custom_names = self.custom_names.lock();
             if custom_names.len() >= SETTINGS_MAX && !custom_names.contains(&name) {
                 return Err(err!(PROGRAM_LIMIT_EXCEEDED, "a session may name {SETTINGS_MAX} settings of its own"));
