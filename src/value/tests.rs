@@ -83,6 +83,10 @@ fn value(random: &mut StdRng, data_type: DataType) -> Value {
     }
 }
 
+fn one_of(random: &mut StdRng, base: Base, texts: &[&str]) -> Value {
+    Value::parse_text(texts.choose(random).unwrap(), DataType::of(base), &Utc).unwrap()
+}
+
 fn boxed_value(random: &mut StdRng, base: Base) -> Value {
     match base {
         Base::TimeTz => Value::boxed(TimeTz::new(integer(random, 40).rem_euclid(DAY), integer(random, 16)).unwrap()),
@@ -100,6 +104,10 @@ fn boxed_value(random: &mut StdRng, base: Base) -> Value {
             Value::boxed((0..random.random_range(0..20)).map(|_| random.random_ratio(1, 5)).collect::<Bits>())
         }
         Base::Citext => Value::boxed(Citext(string(random).into())),
+        Base::TsVector => one_of(random, base, &["", "a", "a:1", "a:1A,3 b:2", "'é b' ab:7C"]),
+        Base::TsQuery => one_of(random, base, &["a", "ab:*", "a & !b", "a:AB | b <-> c", "(a | b) <2> é"]),
+        Base::RegConfig => one_of(random, base, &["simple", "english", "german"]),
+        Base::JsonPath => one_of(random, base, &["$", "$.a[*]", "strict $.a ? (@ > 1)", "$.a.size() + 1"]),
         _ => {
             let subtype = base.range_type().expect("every type needs a way to make samples").subtype;
             let mut spans = Vec::new();

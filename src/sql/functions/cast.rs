@@ -207,7 +207,7 @@ pub(super) fn convert(value: Value, from: DataType, to: DataType, context: &Sess
         (Value::Text(_), base) if base.is_string() && !to.is_array => value.fit(to, true)?,
         (Value::Text(text), _) => Value::parse_text(text, to, context)?,
         (Value::Bool(value), base) if base.is_string() => value.to_string().into(),
-        (_, base) if base.is_string() || base == Base::Json => {
+        (_, base) if (base.is_string() || (base == Base::Json && from.category() != 'S')) && !to.is_array => {
             Value::from(value.to_text(from, context)).fit(to, true)?
         }
         _ if from.category() == 'S' || to.category() == 'S' => {

@@ -22,7 +22,8 @@ fn a_feed_shows_the_rows_and_columns_that_a_query_would() {
     node.sql("UPDATE note SET author = 'other' WHERE id = 1");
     node.sql("ALTER TABLE note RENAME author TO writer");
     node.sql("UPDATE note SET writer = 'app' WHERE id = 2");
-    node.sql("CREATE TABLE last (); GRANT SELECT ON last TO app");
+    // In one transaction, or the feed could meet the table before the role may read it.
+    node.sql("BEGIN; CREATE TABLE last (); GRANT SELECT ON last TO app; COMMIT");
     feed.wait_for("public.last");
 
     let events = Vec::from_iter(feed.output().lines().filter_map(|line| line.parse::<Value>().ok()));
