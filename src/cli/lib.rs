@@ -4,6 +4,7 @@ mod admin;
 mod backup;
 mod cert;
 mod demo;
+mod export;
 mod import;
 mod lines;
 mod memory;
@@ -52,6 +53,8 @@ enum Command {
     Sql(shell::Sql),
     /// Load a CSV file into a table
     Import(import::Import),
+    /// Write one entity group as SQL that Henge or PostgreSQL can load
+    Export(export::Export),
     /// Print committed changes as they happen
     Watch(watch::Watch),
     /// Back up the whole cluster, online
@@ -131,6 +134,7 @@ fn run() -> Result<Succeeded> {
             Command::Start(start) => start.run().await?,
             Command::Init(init) => init.run().await?,
             Command::Import(import) => import.run().await?,
+            Command::Export(export) => export.run().await?,
             Command::Watch(watch) => watch.run().await?,
             Command::Backup(backup) => backup.run().await?,
             Command::Restore(restore) => restore.run().await?,

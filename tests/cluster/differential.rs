@@ -13,7 +13,8 @@ use crate::harness::Cluster;
 use crate::postgres::{connect, rows};
 use futures::future::join_all;
 use generator::{Generator, Statement};
-use reference::{Postgres, answer_of};
+pub(crate) use reference::Postgres;
+use reference::answer_of;
 use schema::{INDEXES, TABLES, normalized};
 
 /// Leaves the statistics of many skewed rows that are gone again.

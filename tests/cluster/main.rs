@@ -25,6 +25,7 @@ mod security;
 mod soak;
 mod statement_log;
 mod store;
+mod tenants;
 mod transactions;
 mod tutorial;
 mod upgrade;

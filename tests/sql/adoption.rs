@@ -2,6 +2,8 @@
 //!
 //! `HENGE_ADOPTION_SEEDS=100` tries more seeds.
 
+mod plans;
+
 use crate::harness::{Connection, engine};
 use rand::prelude::*;
 

@@ -45,7 +45,8 @@ fn group_key(table: &Table) -> Option<Vec<KeySource>> {
 
 /// The rule that places an index whose definition does not.
 pub fn leads_with_group_key(table: &Table, index: &Index) -> bool {
-    group_key(table).is_some_and(|key| index.keys.iter().take(key.len()).map(|part| &part.source).eq(&key))
+    table.possible_route(index).is_some()
+        || group_key(table).is_some_and(|key| index.keys.iter().take(key.len()).map(|part| &part.source).eq(&key))
 }
 
 /// Whether rows that agree in the index's columns are always in one entity group.
@@ -95,6 +96,7 @@ impl Editor {
             return Err(Error::unsupported("a GiST index on anything but a tsvector or trigrams"));
         }
         index.unique = declared.unique;
+        index.local = leads_with_group_key(&table, &index);
         index.nulls_not_distinct = declared.nulls_distinct == Some(false);
         if let Some(predicate) = predicate {
             let (text, _) = self.immutable_expression(predicate, &table, Some(DataType::BOOL), "index predicate")?;

@@ -49,7 +49,7 @@ impl Planner<'_> {
         let conditions = Conditions { all, columns: read.columns.iter().copied().collect() };
         let has_statistics = self.estimator.statistics(&read.table).is_some();
         let mut paths = Vec::new();
-        for index in std::iter::once(None).chain(read.table.public_indexes().map(Some)) {
+        for index in std::iter::once(None).chain(read.table.complete_indexes().map(Some)) {
             let Some(path) = self.path(read, index, &conditions, required, want)? else { continue };
             if path.is_eventual() && self.eventual_indexes == EventualIndexes::Avoid {
                 self.has_avoided_index = true;
@@ -115,6 +115,10 @@ impl Planner<'_> {
             return Ok(None);
         }
         let (prefix, range, uses) = match_key(&layout, &parts, conditions);
+        // A routed index has the entries for each value of its first column in another place, and NULLs in many.
+        if layout.is_routed() && prefix.first().and_then(KeyMatch::value).is_none() {
+            return Ok(None);
+        }
         let (is_repeated, is_eventual) =
             (layout.parts.iter().any(KeyPart::is_repeated), index.is_some_and(|index| index.eventual));
         // A repeated index has no entry for an empty array, and one that lags serves only reads by its key.
@@ -331,7 +335,7 @@ impl Path<'_> {
             fetch,
             is_point: self.is_point(),
             is_repeated: self.is_repeated() || self.is_eventual(),
-            for_update: read.for_update && self.index.is_none(),
+            for_update: read.for_update && self.index.is_none_or(|index| table.locator() == Some(index)),
             skips_locked: false,
             ordered: self.reverse.is_some(),
             reverse: self.reverse == Some(true),

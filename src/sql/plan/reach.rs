@@ -1,7 +1,11 @@
-//! Whether a statement is certain to stay in one entity group, whatever its parameters.
+//! Whether a statement stays in one entity group, whatever its parameters. It is a forecast, for EXPLAIN and for the
+//! choice of a read time: a transaction that goes further finds out as it does so.
+
+mod adopted;
 
 use super::{KeyMatch, Operator, Plan, Program, Scan};
 use crate::tree::{Action, Assignment, ColumnRef, Expr, Step, Write};
+use adopted::{Place, Places};
 use henge_base::Oid;
 use henge_catalog::{Catalog, ColumnId, Index, KeySource, Reference, Table};
 use henge_entity::Reach;
@@ -13,6 +17,7 @@ type Group<'p> = Option<(Oid, Vec<&'p Expr>)>;
 /// The reach of the statement's scans, and that of all it does.
 pub fn of(program: &Program, catalog: &Catalog) -> (Reach, Reach) {
     let plans = || std::iter::once(&program.root).chain(program.subplans.values()).flat_map(Plan::descendants);
+    let places = Places::new(plans(), catalog);
     let (mut pinned, mut read, mut written) = (BTreeMap::new(), Vec::new(), Vec::new());
     for plan in plans() {
         match &plan.operator {
@@ -22,7 +27,11 @@ pub fn of(program: &Program, catalog: &Catalog) -> (Reach, Reach) {
                         pinned.insert(plan.columns[*position], value);
                     }
                 }
-                read.push(scanned_group(scan));
+                match places.of(plan, scan) {
+                    Some(Place::Follows) => {}
+                    Some(Place::At(table, key)) => read.push(Some((table, key))),
+                    None => read.push(scanned_group(scan)),
+                }
             }
             Operator::Step(Step::Write(write)) => written.extend(written_groups(write, &plan.inputs[0], catalog)),
             _ => {}
@@ -59,7 +68,9 @@ fn constant<'p>(mut value: &'p Expr, pinned: &BTreeMap<ColumnRef, &'p Expr>) -> 
 }
 
 fn scanned_group(scan: &Scan) -> Group<'_> {
-    let is_elsewhere = scan.fetch.as_ref().is_some_and(|fetch| fetch.layout.root != scan.layout.root);
+    let is_elsewhere = scan.layout.is_routed()
+        || scan.layout.has_runs()
+        || scan.fetch.as_ref().is_some_and(|fetch| fetch.layout.root != scan.layout.root);
     let key = scan.prefix.get(..scan.layout.group_len).filter(|_| !is_elsewhere)?;
     let values = key.iter().map(|part| part.value().filter(|_| matches!(part, KeyMatch::Equal(_))));
     Some((scan.layout.root, values.collect::<Option<_>>()?))
@@ -79,7 +90,8 @@ fn written_groups<'p>(write: &'p Write, input: &'p Plan, catalog: &Catalog) -> V
         columns.iter().any(changes) && !is_within_group(reference, catalog)
     };
     let group_key = &table.key[..table.group_key_len];
-    let moves = assignments.is_some() && group_key.iter().any(|part| changes(&part.column));
+    let link = table.link().into_iter().flat_map(|link| &link.columns);
+    let moves = assignments.is_some() && group_key.iter().map(|part| &part.column).chain(link).any(changes);
     let checks_parents = !matches!(write.action, Action::Delete { .. })
         && table.references().any(|each| leaves(each, &each.key.columns));
     let checks_children = !matches!(write.action, Action::Insert(_))
@@ -112,7 +124,10 @@ fn is_affected(index: &Index, table: &Table, changes: impl Fn(&ColumnId) -> bool
 }
 
 /// Whether a foreign key joins rows of the same entity group.
-fn is_within_group(Reference { table, key, .. }: Reference<'_>, catalog: &Catalog) -> bool {
+fn is_within_group(Reference { table, key, constraint }: Reference<'_>, catalog: &Catalog) -> bool {
+    if table.tracked(constraint.id).is_some() {
+        return true;
+    }
     catalog.table(key.parent).is_some_and(|parent| {
         let mut group_keys = table.key.iter().zip(&parent.key).take(table.group_key_len);
         let is_paired = |own, theirs| key.columns.iter().zip(&key.parent_columns).any(|pair| pair == (&own, &theirs));

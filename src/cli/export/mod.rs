@@ -1,0 +1,125 @@
+//! `henge export`: one tenant, as SQL that Henge and PostgreSQL both load.
+//!
+//! It reads in one read-only transaction, so the rows are of one moment. It finds them by following each table's link up
+//! to the root. Rows of shared tables come too where the tenant's refer to them, or the script would not load.
+
+mod order;
+mod rows;
+mod schema;
+
+use crate::{Connection, err, file_error};
+use clap::Args;
+use henge_client::{Result, Session};
+use order::Batch;
+use schema::Table;
+use std::io::{BufWriter, Write};
+use std::path::PathBuf;
+
+#[derive(Args)]
+pub struct Export {
+    /// The root table
+    table: String,
+    /// The key of one of its entity groups, with a value for each column
+    #[arg(required = true, allow_negative_numbers = true)]
+    key: Vec<String>,
+    /// Leave out the statements that create tables, for a database that has them
+    #[arg(long)]
+    data_only: bool,
+    /// Write to this file instead of standard output
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Export {
+    pub async fn run(self) -> Result<()> {
+        let mut session = self.connection.connect().await?.session().await?;
+        let (root, moment) = self.begin(&mut session).await?;
+        let mut tables = schema::describe_family(&mut session, root).await?;
+        rows::read_all(&mut session, &mut tables, &self.key).await?;
+        if tables[0].rows.is_empty() {
+            return Err(err!(UNDEFINED_OBJECT, "entity group {} ({}) does not exist", self.table, self.key.join(", ")));
+        }
+        let batches = order::batches(&mut tables)?;
+        let definitions = if self.data_only { Vec::new() } else { schema::definitions(&mut session, &tables).await? };
+        drop(session);
+
+        // Nothing is written until all has been read, so a failure leaves no script that looks whole.
+        let heading = format!("{} ({}), as of {moment}", self.table, self.key.join(", ")).replace(['\n', '\r'], " ");
+        let script = |out: &mut dyn Write| write_script(BufWriter::new(out), &heading, &definitions, &tables, &batches);
+        match &self.output {
+            None => Ok(script(&mut std::io::stdout().lock())?),
+            Some(path) => std::fs::File::create(path)
+                .and_then(|mut file| script(&mut file).and_then(|()| file.sync_all()))
+                .map_err(|error| file_error("write", path, error)),
+        }
+    }
+
+    /// Returns the root's id, and the time.
+    async fn begin(&self, session: &mut Session) -> Result<(i64, String)> {
+        session.execute("BEGIN ISOLATION LEVEL SERIALIZABLE, READ ONLY", &[]).await?;
+        let is_root = "SELECT oid::int8 FROM henge.tables WHERE oid = $1::text::regclass::oid \
+            AND kind = 'root' AND primary_key IS NOT NULL";
+        let found = session.query(is_root, &[self.table.as_str().into()]).await?;
+        let not_root = || err!(WRONG_OBJECT_TYPE, "{} is not the root of named entity groups", self.table);
+        let root = found.first().ok_or_else(not_root)?.get(0)?;
+
+        // Names then come with their schemas, and a policy is an error instead of a shorter export.
+        let settings = "SET LOCAL search_path = ''; SET LOCAL row_security = off; SET LOCAL TimeZone = 'UTC'; \
+            SET LOCAL IntervalStyle = 'postgres'; SELECT now()::text";
+        Ok((root, session.query(settings, &[]).await?.scalar()?))
+    }
+}
+
+fn write_script(
+    mut out: impl Write,
+    heading: &str,
+    definitions: &[String],
+    tables: &[Table],
+    batches: &[Batch],
+) -> std::io::Result<()> {
+    writeln!(out, "-- The entity group {heading}.")?;
+    writeln!(out, "SET client_encoding = 'UTF8';\nSET standard_conforming_strings = on;\nBEGIN;")?;
+    definitions.iter().try_for_each(|definition| writeln!(out, "{definition};"))?;
+
+    // Foreign keys are checked when a statement ends, so rows that need each other go in one.
+    for batch in batches {
+        let inserts = Vec::from_iter(batch.iter().map(|(table, rows)| insert(&tables[*table], rows)));
+        let (last, others) = inserts.split_last().expect("a batch has rows");
+        for (number, other) in (1..).zip(others) {
+            writeln!(out, "{} part_{number} AS ({other})", if number == 1 { "WITH" } else { "," })?;
+        }
+        writeln!(out, "{last};")?;
+    }
+
+    // A sequence only ever moves forward, since the database may have other tenants.
+    for table in tables.iter().filter(|table| !table.rows.is_empty()) {
+        for (column, sequence) in table.columns.iter().filter_map(|it| Some((&it.name, it.sequence(&table.name)?))) {
+            let highest = format!("(SELECT max({column}) AS id FROM {}) AS highest", table.name);
+            writeln!(out, "SELECT setval({sequence}, id) FROM {highest} WHERE id >= nextval({sequence});")?;
+        }
+    }
+    writeln!(out, "COMMIT;")?;
+    out.flush()
+}
+
+fn insert(table: &Table, rows: &[usize]) -> String {
+    let written = || table.columns.iter().enumerate().filter(|(_, column)| !column.is_generated);
+    let tuple = |row: &usize| {
+        let values = written().map(|(place, _)| table.rows[*row][place].as_deref().map_or("NULL".into(), literal));
+        format!("  ({})", Vec::from_iter(values).join(", "))
+    };
+    format!(
+        "INSERT INTO {} ({}){} VALUES\n{}{}",
+        table.name,
+        Vec::from_iter(written().map(|(_, column)| column.name.as_str())).join(", "),
+        if table.columns.iter().any(|column| column.identity == "a") { " OVERRIDING SYSTEM VALUE" } else { "" },
+        Vec::from_iter(rows.iter().map(tuple)).join(",\n"),
+        if table.is_shared { "\nON CONFLICT DO NOTHING" } else { "" },
+    )
+}
+
+fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
