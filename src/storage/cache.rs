@@ -1,183 +1,99 @@
-//! Keeps small entity groups whole in memory, in front of another engine.
+//! Keeps ranges of rows in memory, in front of another engine.
 //!
-//! A statement mostly stays within one group, so one lookup here answers its reads by key, its scans, and its
-//! proofs that a key is absent. Writes go through, and update the groups that are held.
+//! The unit is a *page*: every stored row between two keys. One lookup therefore answers a read by key, a proof that a
+//! key is absent, or a short scan, and a long scan steps through plain memory. Writes go through, and change the pages
+//! that are held.
 //!
-//! The cache is split into shards with a lock each. A hit shares its shard's lock, and none is held across the engine
-//! below. A write reaches that engine first and the cache second, so a version that is found here has its predecessor in
-//! the history already. A load that overlaps a write either is told so by the write, or has read the new rows, to which
-//! the write's changes make no difference.
+//! A write reaches the engine below first and the cache second, so a version that is found here has its predecessor in
+//! the history already.
+
+mod cursor;
+mod page;
+mod pages;
 
 use crate::batch::{Kind, Operation};
 use crate::expiry::Expiry;
-use crate::group_rows::{self, GroupCursor};
-use crate::key::group_of;
-use crate::{Batch, Column, Cursor, DeletedRanges, Export, GroupKey, Run, StorageEngine};
+use crate::key::shard_of;
+use crate::{Batch, Column, Cursor, DeletedRanges, Export, StorageEngine};
 use bytes::Bytes;
+use cursor::PageCursor;
 use futures::future::BoxFuture;
-use henge_base::Result;
-use parking_lot::{Mutex, RwLock};
-use quick_cache::unsync::{Cache, DefaultLifecycle};
-use rustc_hash::FxBuildHasher;
+use henge_base::{Result, ShardId};
+use pages::{Pages, Place};
+use parking_lot::Mutex;
 use std::sync::Arc;
-use xxhash_rust::xxh3::xxh3_64;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-/// An entry's key, its place in the tables, and the header of its buffer.
-const ENTRY_BYTES: u64 = 160;
-const TYPICAL_GROUP_BYTES: usize = 2048;
-
-/// Loading a group costs about this many reads of the engine below. In a full cache, it must have had as many.
-const MISSES_PER_LOAD: u8 = 6;
-
-const SHARD_BYTES_MIN: usize = 1 << 20;
-const SHARDS_MIN: usize = 2;
-const SHARDS_MAX: usize = 64;
+/// Loading a page costs several reads by key, and pushes another out of a full cache. Only one miss in so many then
+/// does, which soon finds the pages that are used most.
+const MISSES_PER_LOAD: u32 = 32;
 
 pub struct CachedEngine {
     below: Arc<dyn StorageEngine>,
-    shards: Vec<RwLock<Groups>>,
+    pages: Pages,
+    misses: AtomicU32,
     deleted: DeletedRanges,
     /// Keeps the cache in the order of the engine below. No reader takes it.
     writing: Mutex<()>,
 }
 
-struct Groups {
-    entries: Cache<GroupKey, Entry, Weigher, FxBuildHasher>,
-    loads_begun: u64,
-}
-
-enum Entry {
-    Held(Run),
-    Missed(u8),
-    /// A write to the group replaces this, which tells the numbered load that what it read is out of date.
-    Loading(u64),
-    TooLarge,
-}
-
-#[derive(Clone)]
-struct Weigher;
-
-impl quick_cache::Weighter<GroupKey, Entry> for Weigher {
-    fn weight(&self, _: &GroupKey, entry: &Entry) -> u64 {
-        ENTRY_BYTES + if let Entry::Held(rows) = entry { rows.size() as u64 } else { 0 }
-    }
-}
-
 impl CachedEngine {
     pub fn new(below: Arc<dyn StorageEngine>, bytes: usize) -> Self {
-        let count = (bytes / SHARD_BYTES_MIN).clamp(SHARDS_MIN, SHARDS_MAX);
-        let shard = |_| {
-            let (bytes, lifecycle) = (bytes / count, DefaultLifecycle::default());
-            let entries = Cache::with(bytes / TYPICAL_GROUP_BYTES + 1, bytes as u64, Weigher, FxBuildHasher, lifecycle);
-            RwLock::new(Groups { entries, loads_begun: 0 })
-        };
-        let shards = (0..count).map(shard).collect();
-        Self { below, shards, deleted: DeletedRanges::default(), writing: Mutex::default() }
+        let (pages, deleted) = (Pages::new(bytes), DeletedRanges::default());
+        Self { below, pages, misses: AtomicU32::new(0), deleted, writing: Mutex::default() }
     }
 
-    /// The hash differs from the one within a shard, so that each shard's keys are spread evenly.
-    fn shard(&self, group: &[u8]) -> &RwLock<Groups> {
-        &self.shards[xxh3_64(group) as usize % self.shards.len()]
+    fn is_miss_worth_a_load(&self) -> bool {
+        !self.pages.is_full() || self.misses.fetch_add(1, Relaxed).is_multiple_of(MISSES_PER_LOAD)
     }
 
-    /// Runs `read` on the group, if it is held or worth loading.
-    fn read<T>(&self, group: &[u8], read: impl FnOnce(&Run) -> T) -> Result<Option<T>> {
-        let shard = self.shard(group);
-        match shard.read().entries.get(group) {
-            Some(Entry::Held(rows)) => return Ok(Some(read(rows))),
-            Some(Entry::Loading(_) | Entry::TooLarge) => return Ok(None),
-            Some(Entry::Missed(_)) | None => {}
-        }
-
-        let load = {
-            let Groups { entries, loads_begun } = &mut *shard.write();
-            let misses = match entries.get(group) {
-                Some(Entry::Held(rows)) => return Ok(Some(read(rows))),
-                Some(Entry::Loading(_) | Entry::TooLarge) => return Ok(None),
-                Some(Entry::Missed(misses)) => misses + 1,
-                None => 1,
-            };
-
-            let has_room = entries.weight() < entries.capacity() / 10 * 9;
-            if misses < MISSES_PER_LOAD && !has_room {
-                entries.insert(GroupKey::from_bytes(group), Entry::Missed(misses));
-                return Ok(None);
-            }
-            *loads_begun += 1;
-            entries.insert(GroupKey::from_bytes(group), Entry::Loading(*loads_begun));
-            *loads_begun
-        };
-
-        // The lock is free during the load. What it finds is good for this reader, whose read began before any write
-        // that it misses. It is kept for others only if no write has replaced the mark.
-        let rows = group_rows::load(&mut *self.below.rows_of(group), group)?;
-        let answer = rows.as_ref().map(read);
-        let entries = &mut shard.write().entries;
-        if matches!(entries.peek(group), Some(Entry::Loading(latest)) if *latest == load) {
-            entries.insert(GroupKey::from_bytes(group), rows.map_or(Entry::TooLarge, Entry::Held));
-        }
-        Ok(answer)
-    }
-
-    /// Brings the groups that are held up to date with a batch.
+    /// Brings the pages that are held up to date with a batch.
     fn note(&self, batch: &Batch) {
         let mut on_rows = batch.operations().filter(|operation| operation.column == Column::Rows).peekable();
         let mut changes = Vec::new();
         while let Some(first) = on_rows.next() {
             if first.kind == Kind::DeleteRange {
-                self.shards.iter().for_each(|shard| shard.write().entries.clear());
-                return;
+                self.pages.clear(first.key, first.value);
+                continue;
             }
 
-            // Changes to one group in rising order of keys are made together, with one copy of its rows.
-            let group = group_of(first.key);
+            // Changes to one shard in rising order of keys are made together, with one copy of each page.
             changes.clear();
             let mut next = Some(first);
             while let Some(Operation { kind, key, value, .. }) = next {
-                changes.push((&key[group.len()..], (kind == Kind::Put).then_some(value)));
-                next = on_rows
-                    .next_if(|next| next.kind != Kind::DeleteRange && next.key > key && group_of(next.key) == group);
+                changes.push((key, (kind == Kind::Put).then_some(value)));
+                next = on_rows.next_if(|next| {
+                    next.kind != Kind::DeleteRange && next.key > key && shard_of(next.key) == shard_of(key)
+                });
             }
-
-            let entries = &mut self.shard(group).write().entries;
-            let Some(mut entry) = entries.peek_mut(group) else { continue };
-            let changed = match &mut *entry {
-                Entry::Held(rows) => {
-                    if let [(suffix, Some(value))] = changes[..]
-                        && rows.overwrite(suffix, value)
-                    {
-                        continue;
-                    }
-                    group_rows::changed(rows, &changes).map_or(Entry::TooLarge, Entry::Held)
-                }
-                Entry::Loading(_) => Entry::Missed(0),
-                Entry::Missed(_) | Entry::TooLarge => continue,
-            };
-            drop(entry);
-            // Unlike a change in place, this makes room for a group that has grown.
-            entries.insert(GroupKey::from_bytes(group), changed);
+            self.pages.change(&changes);
         }
     }
 }
 
 impl StorageEngine for CachedEngine {
     fn get(&self, column: Column, key: &[u8]) -> Result<Option<Bytes>> {
-        if column == Column::Rows {
-            let group = group_of(key);
-            // A copy, since a transaction may keep it long after the group has left the cache.
-            if let Some(value) = self.read(group, |rows| rows.get(&key[group.len()..]).map(Bytes::copy_from_slice))? {
-                return Ok(value);
-            }
+        if column != Column::Rows {
+            return self.below.get(column, key);
         }
-        self.below.get(column, key)
+        let page = match self.pages.find(key, Place::At(key)) {
+            Some(page) => page,
+            None if self.is_miss_worth_a_load() => self.pages.load(&*self.below, key, Place::At(key), 1)?,
+            None => return self.below.get(column, key),
+        };
+        // A copy, since a transaction may keep it long after the page has left the cache.
+        Ok(page.rows.get(key).map(Bytes::copy_from_slice))
     }
 
     fn rows_of(&self, group: &[u8]) -> Box<dyn Cursor + '_> {
-        match self.read(group, Run::clone) {
-            Ok(Some(rows)) => Box::new(GroupCursor::new(rows, group)),
-            // If the load met damage that matters to this reader, so will the cursor.
-            Ok(None) | Err(_) => self.below.rows_of(group),
+        if self.pages.is_full() && !self.pages.overlaps(group) && !self.is_miss_worth_a_load() {
+            return self.below.rows_of(group);
         }
+        Box::new(PageCursor::new(&self.pages, &*self.below, group))
+    }
+
+    fn rows_in(&self, shard: ShardId) -> Box<dyn Cursor + '_> {
+        Box::new(PageCursor::new(&self.pages, &*self.below, &shard.0.to_be_bytes()))
     }
 
     fn write(&self, batch: Batch) -> Result<()> {

@@ -5,7 +5,7 @@ use crate::{Batch, DeletedRanges};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
-use henge_base::Result;
+use henge_base::{Result, ShardId};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -61,7 +61,7 @@ pub struct Pair {
     pub value: Bytes,
 }
 
-/// A position in one column, as it was when the cursor was made.
+/// A position in one column, as it was when the cursor was made or last renewed.
 pub trait Cursor {
     /// Moves to the first key at or after `key`.
     fn seek(&mut self, key: &[u8]);
@@ -76,6 +76,11 @@ pub trait Cursor {
     fn keep(&self, value: &[u8]) -> Bytes {
         Bytes::copy_from_slice(value)
     }
+
+    /// How often it has moved on to a later state of the column. Only those of `rows_of` and `rows_in` ever do.
+    fn renewals(&self) -> u64 {
+        0
+    }
 }
 
 /// Chunks of one consistent state of the store.
@@ -89,6 +94,11 @@ pub trait StorageEngine: Send + Sync + 'static {
 
     /// A cursor on `Rows` that is good only for the keys of one entity group.
     fn rows_of(&self, _group: &[u8]) -> Box<dyn Cursor + '_> {
+        self.cursor(Column::Rows)
+    }
+
+    /// Likewise, for the keys of one shard.
+    fn rows_in(&self, _shard: ShardId) -> Box<dyn Cursor + '_> {
         self.cursor(Column::Rows)
     }
 

@@ -15,7 +15,6 @@ mod engine;
 mod errors;
 pub mod expiry;
 mod files;
-mod group_rows;
 pub mod journal;
 pub mod key;
 #[cfg(any(test, feature = "testing"))]

@@ -1,7 +1,8 @@
-//! Rows of one entity group in one buffer, in the order of their keys. It takes a third of the memory of a map.
+//! Rows in one buffer, in the order of their keys. It takes a third of the memory of a map.
 //!
-//! Each row is the length of its *suffix* (its key less the group's) in two bytes, the suffix, and its value. After the
-//! rows come the offsets at which each begins and the last ends, and then their count, in four bytes each.
+//! Each row is the length of its *suffix* in two bytes, the suffix, and its value. The suffix is the key less a prefix
+//! that the run's owner knows, such as an entity group's key. After the rows come the offsets at which each begins and
+//! the last ends, and then their count, in four bytes each.
 
 use crate::key::{ANY_TABLE, KeyRange};
 use bytes::Bytes;
@@ -158,26 +159,6 @@ impl Run {
     /// Shares the buffer, of which `part` must be a slice.
     pub fn keep(&self, part: &[u8]) -> Bytes {
         self.0.slice_ref(part)
-    }
-
-    /// Replaces a value with one as long, if no reader shares the buffer. That spares most updates a copy.
-    pub fn overwrite(&mut self, suffix: &[u8], value: &[u8]) -> bool {
-        let is_as_long = |place: &usize| self.row(*place).is_some_and(|(_, old)| old.len() == value.len());
-        let Some(end) = self.find(suffix).ok().filter(is_as_long).map(|place| self.start(place + 1)) else {
-            return false;
-        };
-
-        match std::mem::take(&mut self.0).try_into_mut() {
-            Ok(mut bytes) => {
-                bytes[end - value.len()..end].copy_from_slice(value);
-                self.0 = bytes.freeze();
-                true
-            }
-            Err(shared) => {
-                self.0 = shared;
-                false
-            }
-        }
     }
 }
 

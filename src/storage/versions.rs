@@ -9,7 +9,7 @@ use crate::key::{ANY_TABLE, group_of, prefix_end, table_of};
 use crate::skipper::Skipper;
 use crate::{Batch, Column, Cursor, DeletedRanges, GroupKey, Key, KeyRange, StorageEngine};
 use bytes::{Buf, Bytes};
-use henge_base::{Result, Timestamp};
+use henge_base::{Result, ShardId, Timestamp};
 use serde::{Deserialize, Serialize};
 use std::ops::ControlFlow;
 
@@ -143,12 +143,14 @@ pub fn visit_all(
 /// Visits ranges of rows as of one timestamp.
 pub struct Scanner<'engine> {
     engine: &'engine dyn StorageEngine,
-    rows: Box<dyn Cursor + 'engine>,
-    history: Option<Box<dyn Cursor + 'engine>>,
+    /// With the shard that it is good for.
+    rows: Option<(ShardId, Box<dyn Cursor + 'engine>)>,
+    /// With the renewals that `rows` had had when it was made.
+    history: Option<(u64, Box<dyn Cursor + 'engine>)>,
     at: Timestamp,
     /// Tombstones up to this time need not be visited.
     skips_through: Timestamp,
-    /// The engine's count of writes before the cursor was made.
+    /// The engine's count of writes before any cursor was made.
     writes_seen: u64,
 }
 
@@ -160,7 +162,7 @@ impl<'engine> Scanner<'engine> {
     /// It is quicker if all the ranges are known to lie in one group.
     pub fn within(engine: &'engine dyn StorageEngine, group: Option<&GroupKey>, at: Timestamp) -> Self {
         let writes_seen = engine.deleted_ranges().map_or(0, DeletedRanges::writes);
-        let rows = group.map_or_else(|| engine.cursor(Column::Rows), |group| engine.rows_of(group.as_bytes()));
+        let rows = group.map(|group| (group.shard(), engine.rows_of(group.as_bytes())));
         Self { engine, rows, history: None, at, skips_through: Timestamp::ZERO, writes_seen }
     }
 
@@ -177,17 +179,21 @@ impl<'engine> Scanner<'engine> {
         reverse: bool,
         mut visit: impl FnMut(&[u8], Timestamp, Option<&[u8]>) -> ControlFlow<()>,
     ) -> Result<Option<KeyRange>> {
+        if self.rows.take_if(|(shard, _)| *shard != range.shard()).is_some() {
+            self.history = None;
+        }
+        let (_, rows) = self.rows.get_or_insert_with(|| (range.shard(), self.engine.rows_in(range.shard())));
         if reverse {
-            self.rows.seek_before(&range.end)
+            rows.seek_before(&range.end)
         } else {
-            self.rows.seek(&range.start)
+            rows.seek(&range.start)
         }
         let known = self.engine.deleted_ranges().filter(|_| range.table != ANY_TABLE);
         let mut skipper = known.map(|known| Skipper::new(known, range, reverse, self.skips_through, self.writes_seen));
 
         // A long run of another table's rows in one group foretells one in the next, which is then not stepped into.
         let (mut strangers, mut steps_max, mut seeks) = (0, STEPS_PER_SEEK, 0_usize);
-        while let Some((key, stored)) = self.rows.pair()?.filter(|(key, _)| range.spans(key)) {
+        while let Some((key, stored)) = rows.pair()?.filter(|(key, _)| range.spans(key)) {
             if range.table == ANY_TABLE || table_of(key) == range.table {
                 strangers = 0;
                 let written_at = leading_timestamp(stored);
@@ -197,16 +203,19 @@ impl<'engine> Scanner<'engine> {
                         break;
                     }
                     if reverse {
-                        self.rows.seek_before(target)
+                        rows.seek_before(target)
                     } else {
-                        self.rows.seek(target)
+                        rows.seek(target)
                     }
                     continue;
                 }
                 let flow = if written_at <= self.at {
                     visit(key, written_at, (!is_tombstone(stored)).then(|| &stored[HEADER_BYTES..]))
                 } else {
-                    let history = self.history.get_or_insert_with(|| self.engine.cursor(Column::History));
+                    // A cursor on the history from before this version was read may lack its predecessor.
+                    self.history.take_if(|(renewals, _)| *renewals != rows.renewals());
+                    let (_, history) =
+                        self.history.get_or_insert_with(|| (rows.renewals(), self.engine.cursor(Column::History)));
                     let version = superseded(&mut **history, key, self.at)?;
                     visit(key, version.written_at, version.value.as_deref())
                 };
@@ -220,11 +229,11 @@ impl<'engine> Scanner<'engine> {
                 seeks += 1;
                 (strangers, steps_max) = (0, if seeks.is_multiple_of(SEEKS_PER_TRIAL) { STEPS_PER_SEEK } else { 0 });
                 let target = next_candidate(key, range, reverse);
-                if reverse { self.rows.seek_before(&target) } else { self.rows.seek(&target) }
+                if reverse { rows.seek_before(&target) } else { rows.seek(&target) }
             } else if reverse {
-                self.rows.previous();
+                rows.previous();
             } else {
-                self.rows.next();
+                rows.next();
             }
         }
         Ok(None)

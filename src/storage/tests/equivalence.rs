@@ -1,16 +1,20 @@
 //! The cache, the backlog and the redo log together, against a plain ordered map.
 
-use crate::{Batch, CachedEngine, Column, Cursor, DiskEngine, DiskSizes, GroupKey, Key, MemoryEngine, StorageEngine};
-use henge_base::ShardId;
+use crate::versions::{self, Scanner};
+use crate::{
+    Batch, CachedEngine, Column, Cursor, DiskEngine, DiskSizes, GroupKey, Key, KeyRange, MemoryEngine, StorageEngine,
+};
+use henge_base::{ShardId, Timestamp};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 const COLUMNS: [Column; 4] = [Column::Rows, Column::Rows, Column::Groups, Column::Log];
 
-/// So small that backlogs move, log files are discarded and groups are evicted all the time.
+/// So small that backlogs move, log files are discarded and pages are evicted all the time.
 fn open_tiny(directory: &Path) -> CachedEngine {
     let sizes = DiskSizes { block_cache_bytes: 1 << 20, backlog_bytes: 8 << 10, redo_file_bytes: 200 << 10 };
     CachedEngine::new(Arc::new(DiskEngine::open(directory, sizes).unwrap()), 48 << 10)
@@ -35,7 +39,7 @@ fn some_batch(seed: u64) -> Batch {
             0 => batch.delete_range(column, key.group().as_bytes(), &key.group().range().end),
             1..80 => batch.delete(column, &[key.as_bytes()]),
             80..84 => batch.put(column, &[key.as_bytes()], &[&[seed as u8; 9000]]),
-            size => batch.put(column, &[key.as_bytes()], &[&vec![seed as u8; size % 50]]),
+            size => batch.put(column, &[key.as_bytes()], &[&vec![seed as u8; size % 50 * 8]]),
         }
     }
     batch
@@ -49,6 +53,24 @@ fn pairs(mut cursor: Box<dyn Cursor + '_>, prefix: &[u8]) -> Vec<(Vec<u8>, Vec<u
         cursor.next();
     }
     pairs
+}
+
+/// What a cursor shows of the keys with `prefix` as it seeks and steps at random.
+fn walk(mut cursor: Box<dyn Cursor + '_>, prefix: &[u8], seed: u64) -> Vec<Option<(Vec<u8>, Vec<u8>)>> {
+    let (mut random, mut seen) = (SmallRng::seed_from_u64(seed), vec![None]);
+    for _ in 0..60 {
+        let is_on_a_row = seen.last().is_some_and(Option::is_some);
+        let target = [prefix, &some_key(&mut random).as_bytes()[prefix.len()..]].concat();
+        match random.random_range(0..if is_on_a_row { 12 } else { 2 }) {
+            0 => cursor.seek(&target),
+            1 => cursor.seek_before(&target),
+            2..7 => cursor.next(),
+            _ => cursor.previous(),
+        }
+        let pair = cursor.pair().unwrap().filter(|(key, _)| key.starts_with(prefix));
+        seen.push(pair.map(|(key, value)| (key.to_vec(), value.to_vec())));
+    }
+    seen
 }
 
 fn contents(engine: &dyn StorageEngine) -> [Vec<(Vec<u8>, Vec<u8>)>; 4] {
@@ -79,6 +101,14 @@ async fn reads_match_a_map_and_a_restart_keeps_what_was_synced_and_a_prefix_of_t
                 let rows = |engine: &dyn StorageEngine| pairs(engine.rows_of(group.as_bytes()), group.as_bytes());
                 assert!(rows(&engine) == rows(&model), "step {step}");
             }
+            300..600 => {
+                let shard = group.shard();
+                let wander = |engine: &dyn StorageEngine| match step % 2 {
+                    0 => walk(engine.rows_of(group.as_bytes()), group.as_bytes(), step),
+                    _ => walk(engine.rows_in(shard), &shard.0.to_be_bytes(), step),
+                };
+                assert!(wander(&engine) == wander(&model), "step {step}");
+            }
             _ => assert_eq!(engine.get(column, key.as_bytes()), model.get(column, key.as_bytes()), "step {step}"),
         }
     }
@@ -87,7 +117,7 @@ async fn reads_match_a_map_and_a_restart_keeps_what_was_synced_and_a_prefix_of_t
 }
 
 #[test]
-fn a_read_never_misses_a_finished_write_while_groups_are_loaded_and_evicted() {
+fn a_read_never_misses_a_finished_write_while_pages_are_loaded_and_evicted() {
     const GROUPS: u64 = 40;
     let directory = tempfile::tempdir().unwrap();
     let (engine, finished) = (open_tiny(directory.path()), AtomicU64::new(0));
@@ -108,4 +138,29 @@ fn a_read_never_misses_a_finished_write_while_groups_are_loaded_and_evicted() {
             }
         }
     });
+}
+
+#[test]
+fn a_scan_of_the_past_is_whole_while_its_rows_are_replaced() {
+    let engine = CachedEngine::new(Arc::new(MemoryEngine::default()), 1 << 20);
+    let keys = Vec::from_iter((0..100).map(|group| key(group, 0)).filter(|key| key.shard() == ShardId(0)));
+    let write = |key: &Key, at: u8| {
+        let (mut batch, old) = (Batch::default(), versions::newest(&engine, key.as_bytes()).unwrap());
+        versions::write(&mut batch, key, Timestamp(at.into()), &Some(vec![at; 2000].into()), &old);
+        engine.write(batch).unwrap();
+    };
+    keys.iter().for_each(|key| write(key, 1));
+
+    // The history is first needed at the first row, before the others' old versions are in it.
+    write(&keys[0], 2);
+    let mut found = Vec::new();
+    let visit = |_: &[u8], _, value: Option<&[u8]>| {
+        if found.is_empty() {
+            keys[1..].iter().for_each(|key| write(key, 2));
+        }
+        found.push(value.map(|value| value[0]));
+        ControlFlow::Continue(())
+    };
+    Scanner::new(&engine, Timestamp(1)).scan(&KeyRange::whole_shard(ShardId(0)), false, visit).unwrap();
+    assert_eq!(found, vec![Some(1); keys.len()]);
 }
