@@ -11,6 +11,7 @@
 //! - a dropped object or column;
 //! - the earlier definition of a view, which may have shown more than its present one does.
 
+use crate::topics::Topic;
 use crate::{BOOTSTRAP_ROLE, Catalog, Object, Privilege, Role, Table, View};
 use henge_base::{Error, Oid, err};
 use std::sync::Arc;
@@ -43,7 +44,7 @@ impl Catalog {
 
     /// Oldest first.
     pub fn roles(&self) -> impl Iterator<Item = &Arc<Role>> {
-        self.present().objects().filter_map(|object| match object {
+        self.present().objects.about(Topic::kind("Role")).filter_map(|object| match object {
             Object::Role(role) => Some(role),
             _ => None,
         })

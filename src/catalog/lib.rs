@@ -9,7 +9,10 @@
 
 mod extensions;
 mod governed;
+mod id_map;
+mod merge;
 mod names;
+mod object_set;
 mod objects;
 mod password;
 mod placement;
@@ -18,16 +21,20 @@ pub mod queue;
 mod routine;
 mod row_security;
 pub mod rows;
+mod search;
 pub mod sequence;
 mod stored;
 mod table;
+mod topics;
 mod trigger;
 mod types;
 mod versioned;
 mod views;
 
 pub use extensions::Extension;
+pub use merge::SHARED_PART;
 pub use names::{NameScope, Relation, SYSTEM_SCHEMAS, quote_identifier};
+pub use object_set::Lookups;
 pub use objects::{Database, Object, Role, Schema, Sequence, View, ViewColumn};
 pub use password::ScramVerifier;
 pub use placement::{HIDDEN_GROUP, Placement, TrackedKey, is_group_column};
@@ -42,9 +49,10 @@ pub use views::{CheckOption, Materialized, ViewOptions};
 
 use henge_base::Oid;
 pub use henge_storage::reserved::FIRST_USER_OID;
-use imbl::OrdMap;
+use object_set::{Entry, ObjectSet};
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use topics::Topic;
 
 /// The role, database and schema that a new cluster has.
 pub const BOOTSTRAP_ROLE: Oid = 10;
@@ -58,13 +66,11 @@ const ROLE_NAMES: Oid = 1;
 /// An immutable version of every database, schema, table, role and so on.
 #[derive(Clone, Debug)]
 pub struct Catalog {
-    objects: OrdMap<Oid, Object>,
-    /// Parent, then name. Indexes are named in their schema, like tables.
-    names: OrdMap<Oid, OrdMap<String, Oid>>,
-    /// By name alone, since several may share one.
-    routine_names: OrdMap<String, imbl::OrdSet<Oid>>,
-    index_tables: OrdMap<Oid, Oid>,
-    header: stored::Header,
+    objects: ObjectSet,
+    header: Arc<stored::Header>,
+    draft: merge::Draft,
+    /// Set on a copy from which a system table is to give only some of its rows.
+    listed: Option<Arc<BTreeSet<Oid>>>,
     /// Set on the copy of an earlier catalog that a statement plans with.
     governor: Option<governed::Governor>,
     /// A cache, which the copies of a catalog share.
@@ -86,7 +92,7 @@ impl Default for Catalog {
 macro_rules! accessors {
     ($($one:ident, $all:ident: $kind:ident;)*) => {$(
         pub fn $one(&self, id: Oid) -> Option<&Arc<$kind>> {
-            match self.objects.get(&id)? {
+            match self.objects.get(id)? {
                 Object::$kind(found) => Some(found),
                 _ => None,
             }
@@ -94,7 +100,7 @@ macro_rules! accessors {
 
         /// Those of the whole cluster, oldest first.
         pub fn $all(&self) -> impl Iterator<Item = &Arc<$kind>> {
-            self.objects.values().filter_map(|object| match object {
+            self.objects.about(Topic::kind(stringify!($kind))).filter_map(|object| match object {
                 Object::$kind(found) => Some(found),
                 _ => None,
             })
@@ -105,10 +111,9 @@ macro_rules! accessors {
 impl Catalog {
     fn empty() -> Self {
         Self {
-            objects: OrdMap::new(),
-            names: OrdMap::new(),
-            routine_names: OrdMap::new(),
-            index_tables: OrdMap::new(),
+            objects: ObjectSet::default(),
+            draft: Default::default(),
+            listed: None,
             header: Default::default(),
             governor: None,
             hints: Arc::default(),
@@ -126,21 +131,22 @@ impl Catalog {
     }
 
     pub fn object(&self, id: Oid) -> Option<&Object> {
-        self.objects.get(&id)
+        self.objects.get(id)
     }
 
+    /// Those of the whole cluster. A statement about a few finds them through the methods of `search` instead.
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
         self.objects.values()
     }
 
     /// Any index but a primary key's.
     pub fn index(&self, id: Oid) -> Option<&Index> {
-        self.table(*self.index_tables.get(&id)?)?.index(id)
+        self.table(self.objects.table_of_index(id)?)?.index(id)
     }
 
     /// The database that an object lies in, or is.
     pub fn database_of(&self, id: Oid) -> Option<Oid> {
-        match self.object(*self.index_tables.get(&id).unwrap_or(&id))? {
+        match self.object(self.objects.table_of_index(id).unwrap_or(id))? {
             Object::Database(database) => Some(database.id),
             Object::Role(_) => None,
             other => self.database_of(other.parent()),
@@ -160,7 +166,7 @@ impl Catalog {
 
     /// Whether the object, or for an index its table, is the same in the other catalog, as are the types that it uses.
     pub fn same_object(&self, other: &Self, object: Oid) -> bool {
-        let holder = |catalog: &Self| *catalog.index_tables.get(&object).unwrap_or(&object);
+        let holder = |catalog: &Self| catalog.objects.table_of_index(object).unwrap_or(object);
         self.object(holder(self)) == other.object(holder(other))
             && self.type_of(holder(self)).is_none_or(|data_type| self.same_type(other, data_type))
     }
@@ -174,24 +180,9 @@ impl Catalog {
         keys_to(self, object).eq(keys_to(other, object))
     }
 
-    /// The `table` ids that keys may carry. Rows of an id that leaves this set are reclaimed.
-    pub fn storage_ids(&self) -> BTreeSet<Oid> {
-        self.tables().flat_map(|table| table.storage_ids().chain([table.group_root])).collect()
-    }
-
-    /// The least id that nothing has had yet.
-    pub fn next_id(&self) -> Oid {
-        self.header.next_id
-    }
-
-    pub fn allocate_id(&mut self) -> Oid {
-        self.header.next_id += 1;
-        self.header.next_id - 1
-    }
-
     /// Whether any table sends messages: a queue, or one with an eventual index.
     pub fn has_senders(&self) -> bool {
-        self.tables().any(|table| table.is_queue() || table.indexes.iter().any(|index| index.eventual))
+        self.has_any(Topic::Queue) || self.has_any(Topic::EventualIndex)
     }
 
     /// Every `root` of a group that may hold unsent messages, even if its tables are gone.
@@ -202,62 +193,25 @@ impl Catalog {
     /// Adds an object, or replaces the one with its id. The caller has checked that its names are free.
     pub fn put(&mut self, object: impl Into<Object>) {
         let object = object.into();
-        let replaced = self.unlink(object.id());
-        self.retire_root(replaced.as_ref(), Some(&object));
-        self.link(object);
+        let stored = stored::encode(&object);
+        self.replace(object.id(), Some(Entry::new(object, &stored)));
     }
 
     pub fn remove(&mut self, id: Oid) {
-        let removed = self.unlink(id);
-        self.retire_root(removed.as_ref(), None);
+        self.replace(id, None);
     }
 
-    fn retire_root(&mut self, old: Option<&Object>, new: Option<&Object>) {
-        let Some(Object::Table(old)) = old else { return };
-        if matches!(new, Some(Object::Table(new)) if new.group_root == old.group_root) {
-            return;
+    fn replace(&mut self, id: Oid, new: Option<Entry>) {
+        if !self.header.has_had_senders && self.has_senders() {
+            Arc::make_mut(&mut self.header).has_had_senders = true;
         }
-        if self.tables().any(|table| table.is_queue()) || old.is_queue() && new.is_some() {
-            self.header.retired_roots.insert(old.group_root);
-        } else {
-            self.header.retired_roots.clear();
-        }
-    }
+        let old_root = self.table(id).map(|table| table.group_root);
+        self.objects.replace(vec![(id, new)]);
 
-    fn link(&mut self, object: Object) {
-        if let Object::Routine(routine) = &object {
-            self.routine_names.entry(routine.name.clone()).or_default().insert(routine.id);
-            self.objects.insert(routine.id, object);
-            return;
+        // Any group may have sent messages.
+        let is_unused = |root: &Oid| self.tables_using(*root).all(|table| table.group_root != *root);
+        if let Some(root) = old_root.filter(|_| self.header.has_had_senders).filter(is_unused) {
+            Arc::make_mut(&mut self.header).retired_roots.insert(root);
         }
-
-        let names = self.names.entry(object.parent()).or_default();
-        names.insert(object.name().to_owned(), object.id());
-        if let Object::Table(table) = &object {
-            for (index, name) in table.index_names() {
-                names.insert(name.to_owned(), index);
-                self.index_tables.insert(index, table.id);
-            }
-        }
-        self.objects.insert(object.id(), object);
-    }
-
-    fn unlink(&mut self, id: Oid) -> Option<Object> {
-        let object = self.objects.remove(&id)?;
-        if let Object::Routine(routine) = &object {
-            let namesakes = self.routine_names.remove(&routine.name).unwrap_or_default().without(&id);
-            self.routine_names.extend((!namesakes.is_empty()).then(|| (routine.name.clone(), namesakes)));
-            return Some(object);
-        }
-
-        let names = self.names.entry(object.parent()).or_default();
-        names.remove(object.name());
-        if let Object::Table(table) = &object {
-            for (index, name) in table.index_names() {
-                names.remove(name);
-                self.index_tables.remove(&index);
-            }
-        }
-        Some(object)
     }
 }

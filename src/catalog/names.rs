@@ -58,7 +58,7 @@ impl<'a> Relation<'a> {
 
 impl Catalog {
     pub(crate) fn named(&self, parent: Oid, name: &str) -> Option<Oid> {
-        self.names.get(&parent)?.get(name).copied()
+        self.objects.named(parent, name)
     }
 
     pub fn database_named(&self, name: &str) -> Option<&Arc<Database>> {
@@ -92,13 +92,13 @@ impl Catalog {
             Some(Object::View(view)) => Some(Relation::View(view)),
             Some(Object::Sequence(sequence)) => Some(Relation::Sequence(sequence)),
             Some(_) => None,
-            None => Some(Relation::Index(self.table(*self.index_tables.get(&id)?)?, id)),
+            None => Some(Relation::Index(self.table(self.objects.table_of_index(id)?)?, id)),
         }
     }
 
     /// A schema's relations, indexes included, by name.
     pub fn relations_in(&self, schema: Oid) -> impl Iterator<Item = Relation<'_>> {
-        self.names.get(&schema).into_iter().flat_map(|names| names.values()).filter_map(|id| self.relation(*id))
+        self.objects.children(schema).filter_map(|id| self.relation(id))
     }
 
     /// The schemas of the search path that exist and that the role may use.

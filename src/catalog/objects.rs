@@ -179,6 +179,12 @@ macro_rules! object_kinds {
                 }
             }
 
+            pub(crate) fn kind(&self) -> &'static str {
+                match self {
+                    $(Self::$kind(_) => stringify!($kind)),*
+                }
+            }
+
             pub fn name(&self) -> &str {
                 match self {
                     $(Self::$kind(object) => &object.name),*

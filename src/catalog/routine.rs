@@ -7,7 +7,6 @@ use crate::{Catalog, Grant, PUBLIC, Privilege};
 use henge_base::Oid;
 use henge_value::DataType;
 use serde::{Deserialize, Serialize};
-use std::sync::Arc;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Routine {
@@ -227,16 +226,5 @@ impl Catalog {
             .routine(routine.id)
             .filter(|now| (&now.body, &now.options) == (&routine.body, &routine.options));
         now.map(|now| now.owner).ok_or_else(|| self.redefined(routine.id))
-    }
-
-    /// Oldest first.
-    pub fn routines_named<'a>(&'a self, schema: Oid, name: &str) -> impl Iterator<Item = &'a Arc<Routine>> + use<'a> {
-        let ids = self.routine_names.get(name).into_iter().flatten();
-        ids.filter_map(|id| self.routine(*id)).filter(move |routine| routine.schema == schema)
-    }
-
-    /// Those of every schema and database.
-    pub fn all_routines_named<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Arc<Routine>> + use<'a> {
-        self.routine_names.get(name).into_iter().flatten().filter_map(|id| self.routine(*id))
     }
 }

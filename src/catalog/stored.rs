@@ -1,11 +1,13 @@
 //! The catalog's stored form: one record per object, each a version byte and then JSON.
 
+use crate::object_set::Entry;
 use crate::{Catalog, FIRST_USER_OID, Object};
 use bytes::Bytes;
 use henge_base::{Oid, Result, err};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 const FORMAT_VERSION: u8 = 1;
 const HEADER_ID: Oid = 0;
@@ -14,17 +16,31 @@ const HEADER_ID: Oid = 0;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Header {
     pub next_id: Oid,
-    /// Group roots that were dropped or replaced while a queue existed. Their outboxes may not be empty.
+    /// Group roots that were dropped or replaced and whose outboxes and counters may not have been swept yet.
     pub retired_roots: BTreeSet<Oid>,
+    /// Whether there has been a queue or an eventual index. It is set at the next edit.
+    #[serde(default)]
+    pub has_had_senders: bool,
+    /// All the ids from `allotted_from` on came from this allotter.
+    #[serde(default)]
+    pub allotter: u64,
+    #[serde(default)]
+    pub allotted_from: Oid,
 }
 
 impl Default for Header {
     fn default() -> Self {
-        Self { next_id: FIRST_USER_OID, retired_roots: BTreeSet::new() }
+        Self {
+            next_id: FIRST_USER_OID,
+            retired_roots: BTreeSet::new(),
+            has_had_senders: false,
+            allotter: 0,
+            allotted_from: 0,
+        }
     }
 }
 
-fn encode(record: &impl Serialize) -> Bytes {
+pub(super) fn encode(record: &impl Serialize) -> Bytes {
     let mut bytes = vec![FORMAT_VERSION];
     serde_json::to_writer(&mut bytes, record).expect("catalog objects are plain data");
     bytes.into()
@@ -41,31 +57,37 @@ fn decode<T: DeserializeOwned>(id: Oid, bytes: &[u8]) -> Result<T> {
 impl Catalog {
     /// Builds a catalog from its stored objects. With none, it is that of a new cluster.
     pub fn load(objects: impl IntoIterator<Item = (Oid, Bytes)>) -> Result<Self> {
-        let mut catalog = Self::empty();
-        for (id, bytes) in objects {
-            match id {
-                HEADER_ID => catalog.header = decode(id, &bytes)?,
-                _ => catalog.link(decode::<Object>(id, &bytes)?),
+        let catalog = Self::empty().with_changes(objects.into_iter().map(|(id, stored)| (id, Some(stored))))?;
+        Ok(if catalog.objects().next().is_none() { Self::default() } else { catalog })
+    }
+
+    /// The catalog in which these objects are stored (`Some`) or deleted (`None`).
+    pub fn with_changes(&self, changes: impl IntoIterator<Item = (Oid, Option<Bytes>)>) -> Result<Self> {
+        let (mut catalog, mut entries) = (self.clone(), Vec::new());
+        for (id, stored) in changes {
+            match (id, stored) {
+                (HEADER_ID, Some(stored)) => catalog.header = Arc::new(decode(id, &stored)?),
+                (HEADER_ID, None) => catalog.header = Arc::default(),
+                (_, Some(stored)) => {
+                    let object: Object = decode(id, &stored)?;
+                    entries.push((object.id(), Some(Entry::new(object, &stored))));
+                }
+                (_, None) => entries.push((id, None)),
             }
         }
-        Ok(if catalog.objects.is_empty() { Self::default() } else { catalog })
+        catalog.objects.replace(entries);
+        Ok(catalog)
     }
 
     /// What to store (`Some`) and delete (`None`) so that `base` loads as this catalog.
     pub fn changes_since(&self, base: &Self) -> Vec<(Oid, Option<Bytes>)> {
+        let mut ids = BTreeSet::from_iter(self.changed_since(base));
         // A new cluster's objects are not stored until something changes.
-        let base_is_stored = base.header != Header::default();
-        let mut changes = Vec::new();
-        if self.header != base.header {
-            changes.push((HEADER_ID, Some(encode(&self.header))));
+        if *base.header == Header::default() {
+            ids.extend(self.objects().map(Object::id));
         }
-        for (id, object) in &self.objects {
-            if !base_is_stored || base.objects.get(id) != Some(object) {
-                changes.push((*id, Some(encode(object))));
-            }
-        }
-        changes.extend(base.objects.keys().filter(|id| !self.objects.contains_key(id)).map(|id| (*id, None)));
-        changes
+        let header = (self.header != base.header).then(|| (HEADER_ID, Some(encode(&*self.header))));
+        header.into_iter().chain(ids.into_iter().map(|id| (id, self.object(id).map(encode)))).collect()
     }
 }
 
@@ -86,7 +108,7 @@ mod tests {
             };
         }
         let loaded = Catalog::load(store.clone()).unwrap();
-        assert_eq!((&loaded.objects, &loaded.header), (&edited.objects, &edited.header));
+        assert!(loaded.objects().eq(edited.objects()) && loaded.header == edited.header);
         loaded
     }
 

@@ -1,6 +1,6 @@
 //! Triggers. Each is part of its table or view, so a statement that was planned without it cannot commit after it.
 
-use crate::{Catalog, Column, ColumnId, KeyColumn, Object, Privilege, Table, TableKind, View};
+use crate::{Column, ColumnId, KeyColumn, Object, Privilege, Table, TableKind, View};
 use henge_base::Oid;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -138,12 +138,5 @@ impl View {
             row_security: Default::default(),
             materialized: None,
         }
-    }
-}
-
-impl Catalog {
-    /// Those of the whole cluster, each with its table or view.
-    pub fn triggers(&self) -> impl Iterator<Item = (&Object, &Trigger)> {
-        self.objects().flat_map(|object| object.triggers().iter().map(move |trigger| (object, trigger)))
     }
 }

@@ -61,7 +61,7 @@ impl Metadata for Catalog {
         // Only a table that differs can be, and those that it refers to, or used to.
         let mut suspects = BTreeSet::new();
         for (one, another) in [(self, borrowed(other)), (borrowed(other), self)] {
-            for table in one.tables().filter(|table| another.table(table.id).is_none_or(|it| !Arc::ptr_eq(table, it))) {
+            for table in one.touched_since(another).into_iter().filter_map(|id| one.table(id)) {
                 suspects.insert(table.id);
                 suspects.extend(table.foreign_keys().map(|(_, key)| key.parent));
             }
@@ -73,17 +73,33 @@ impl Metadata for Catalog {
         row::agree_in(columns, left, right).unwrap_or(false)
     }
 
-    fn storage_ids(&self) -> BTreeSet<Oid> {
-        Catalog::storage_ids(self)
+    fn storage_dropped_since(&self, base: &dyn Metadata) -> BTreeSet<Oid> {
+        Catalog::storage_dropped_since(self, borrowed(base))
+    }
+
+    fn with_changes(&self, changes: &[(Oid, Option<Bytes>)]) -> Result<Arc<dyn Metadata>> {
+        Ok(Arc::new(Catalog::with_changes(self, changes.iter().cloned())?))
+    }
+
+    fn parts_changed_since(&self, base: &dyn Metadata) -> BTreeSet<Oid> {
+        Catalog::parts_changed_since(self, borrowed(base))
+    }
+
+    fn same_within(&self, other: &dyn Metadata, part: Oid) -> bool {
+        Catalog::parts_changed_since(self, borrowed(other)).is_disjoint(&[part, crate::SHARED_PART].into())
+    }
+
+    fn rebased(&self, base: &dyn Metadata, newer: &dyn Metadata) -> Option<Arc<dyn Metadata>> {
+        Some(Arc::new(Catalog::rebased(self, borrowed(base), borrowed(newer))?))
     }
 }
 
 /// A transaction's metadata, read and written as a catalog.
 pub trait TxnCatalog {
-    /// Includes this transaction's own DDL. `Arc::ptr_eq` tells whether a cached plan is still good.
+    /// Includes this transaction's own DDL.
     fn catalog(&self) -> Arc<Catalog>;
 
-    /// Replaces the private catalog, which is published at commit. Needs `Txn::lock_catalog`.
+    /// Replaces the private catalog, which is published at commit. See `Txn::set_metadata`.
     fn set_catalog(&self, catalog: Catalog);
 }
 

@@ -2,7 +2,7 @@
 //!
 //! A change writes only what it changes to each copy, so a copy that has lost one would lack it for good.
 
-use crate::serve::LoadCatalog;
+use crate::serve::{CatalogRows, LoadCatalog};
 use crate::{Db, Txn};
 use bytes::Bytes;
 use futures::future::BoxFuture;
@@ -28,8 +28,9 @@ impl Db {
         let (own, known) = (self.replica().identity.gid, self.known_catalog());
         let mut copies = Vec::new();
         for gid in known.directory.active() {
-            let (version, rows) = self.ask_group(gid, &LoadCatalog { at: None, version_min: Timestamp::ZERO }).await?;
-            let rows = rows.into_iter().map(|(key, value)| (key_in(own, &key), value)).collect();
+            let load = LoadCatalog { at: None, version_min: Timestamp::ZERO, base: None };
+            let CatalogRows { version, rows, .. } = self.ask_group(gid, &load).await?;
+            let rows = rows.into_iter().filter_map(|(key, value)| Some((key_in(own, &key), value?))).collect();
             copies.push(CatalogCopy { gid, version, rows });
         }
         copies.sort_by_key(|copy| (copy.version, copy.gid != own));
@@ -53,6 +54,7 @@ impl Txn {
         Box::pin(async move {
             let mut copies = self.db().catalog_copies().await?;
             let Some(best) = copies.pop() else { return Ok(()) };
+            self.note_unlisted_writes();
             for copy in copies {
                 for (key, value) in best.rows.iter().filter(|(key, value)| copy.rows.get(*key) != Some(*value)) {
                     self.write_unlocked(key_in(copy.gid, key), Some(value.clone()))?;

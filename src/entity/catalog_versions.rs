@@ -3,70 +3,41 @@
 //! Each replica group keeps a copy, as one entity group in a shard that never moves. A change rewrites
 //! all the copies in one transaction, so checking a cached catalog version is a local, current read.
 
+use crate::Db;
+use crate::catalog_snapshot::{CatalogSnapshot, Head};
 use crate::router::Retry;
 use crate::schema_archive::ArchivedSchema;
-use crate::serve::{Answer, GetHorizon, LoadCatalog, Operation, Refusal};
-use crate::{Db, DecodeMetadata, Metadata};
-use bytes::Bytes;
+use crate::serve::{Answer, CatalogRows, GetHorizon, LoadCatalog, Operation, Refusal};
 use futures::future::BoxFuture;
 use henge_base::cluster::Directory;
-use henge_base::{ClusterVersion, Gid, Oid, Result, SqlState, Timestamp, err};
+use henge_base::{Gid, Oid, Result, SqlState, Timestamp, err};
 use henge_replica::{Identity, Replica, catalog_group};
-use henge_storage::codec::{decode, encode_tagged, is_tagged};
 use henge_storage::reserved::{CATALOG_HEAD, CATALOG_OBJECTS};
 use henge_storage::versions::{self, Version};
 use henge_storage::{Bounds, Key, Span};
-use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 /// The replica group with which every cluster begins.
 const FOUNDER: Gid = 1;
 
-/// A replica reads the list of drops as of its mark of discarded history, and rewrites every file at least daily. So
-/// a drop stays listed for long enough that the mark, in its steps, spends over a day there, however many drops follow.
-const DROPS_LISTED_FOR_MIN: Duration = Duration::from_secs(2 * 24 * 3600);
-const DROPS_LISTED_FOR_PART_OF_RETENTION: u32 = 8;
-/// The latest stay listed whatever their age.
-const DROPS_LISTED_MIN: usize = 1000;
-
-pub struct CatalogSnapshot {
-    pub version: Timestamp,
-    pub directory: Directory,
-    /// `None` until it is first raised. The cluster then works at the version with which its nodes began.
-    pub cluster_version: Option<ClusterVersion>,
-    pub metadata: Arc<dyn Metadata>,
-    /// Storage ids that have left the catalog, and when.
-    pub dropped: Vec<(Oid, Timestamp)>,
-    objects: BTreeMap<Oid, Bytes>,
+/// What spares a node from loading a version twice.
+#[derive(Default)]
+pub(crate) struct CatalogLoads {
+    /// The version that was last asked for, of which group, and the turn that those who want just that take.
+    wanted: (Timestamp, Gid),
+    turn: Arc<tokio::sync::Mutex<()>>,
+    /// The earlier version that was last loaded. The next is most often the same, or close to it.
+    past: Option<Arc<CatalogSnapshot>>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Head {
-    directory: Directory,
-    dropped: Vec<(Oid, Timestamp)>,
-    cluster_version: Option<ClusterVersion>,
-}
-
-impl Head {
-    fn decode(stored: &[u8]) -> Result<Self> {
-        if is_tagged(stored) {
-            return decode(stored);
+impl CatalogLoads {
+    fn turn_for(&mut self, version: Timestamp, gid: Gid) -> Arc<tokio::sync::Mutex<()>> {
+        if self.wanted != (version, gid) {
+            (self.wanted, self.turn) = ((version, gid), Arc::default());
         }
-        // Format 2 stored the first two fields, compactly.
-        let (directory, dropped) = decode(stored)?;
-        Ok(Self { directory, dropped, cluster_version: None })
+        self.turn.clone()
     }
-}
-
-pub fn head_key(gid: Gid) -> Key {
-    catalog_group(gid).key(CATALOG_HEAD, &[])
-}
-
-fn object_key(gid: Gid, object: Oid) -> Key {
-    catalog_group(gid).key(CATALOG_OBJECTS, &object.to_be_bytes())
 }
 
 fn visit_versions(
@@ -101,90 +72,6 @@ pub(super) fn member_since(replica: &Replica) -> Result<Timestamp> {
         Ok(())
     })?;
     Ok(first.max(rejoined))
-}
-
-/// The storage that had left this replica's copy by `time`. The times in the list will not do: they are of the planning
-/// of each drop, and it may have committed much later.
-pub(super) fn tables_dropped_by(replica: &Replica, time: Timestamp) -> Result<BTreeSet<Oid>> {
-    let head = versions::get(&*replica.engine, head_key(replica.identity.gid).as_bytes(), time)?.value;
-    let head = head.map(|head| Head::decode(&head)).transpose()?;
-    Ok(head.into_iter().flat_map(|head| head.dropped).map(|(storage, _)| storage).collect())
-}
-
-impl CatalogSnapshot {
-    fn decode(
-        replica: &Replica,
-        decode_metadata: DecodeMetadata,
-        (version, rows): <LoadCatalog as Operation>::Output,
-    ) -> Result<Self> {
-        let mut head =
-            Head { directory: replica.identity.first_directory.clone(), dropped: Vec::new(), cluster_version: None };
-        let mut objects = BTreeMap::new();
-        for (key, value) in rows {
-            match key.rest().try_into() {
-                Ok(object) => drop(objects.insert(Oid::from_be_bytes(object), value)),
-                Err(_) => head = Head::decode(&value)?,
-            }
-        }
-        let metadata = decode_metadata(&objects)?;
-        let Head { directory, dropped, cluster_version } = head;
-        Ok(Self { version, directory, cluster_version, metadata, dropped, objects })
-    }
-
-    /// What this node's disk holds, which is better than nothing to route by. It fails if this release cannot work
-    /// at the cluster's version.
-    pub(super) fn on_disk(replica: &Replica, decode_metadata: DecodeMetadata) -> Result<Self> {
-        let version = replica.inspect(|state| state.catalog_version());
-        let rows = LoadCatalog::read(&*replica.engine, &catalog_group(replica.identity.gid).range(), version)?;
-        let head = rows.1.iter().find(|(key, _)| key.table() == CATALOG_HEAD);
-        if let Some(active) = head.map(|(_, head)| Head::decode(head)).transpose()?.and_then(|it| it.cluster_version) {
-            let versions = replica.env.versions();
-            if !versions.contains(active) {
-                return Err(err!(
-                    FEATURE_NOT_SUPPORTED,
-                    "this node cannot start: {}",
-                    versions.explain_mismatch(active)
-                ));
-            }
-            replica.transport.note_version(active);
-        }
-        Self::decode(replica, decode_metadata, rows)
-    }
-
-    pub fn is_kept_by(&self, gid: Gid) -> bool {
-        self.directory.active().any(|active| active == gid)
-    }
-
-    /// The writes that turn every copy of this catalog version into one with `metadata` and `directory`.
-    pub(super) async fn writes_for(
-        &self,
-        db: &Db,
-        metadata: &dyn Metadata,
-        directory: &Directory,
-        cluster_version: Option<ClusterVersion>,
-    ) -> Result<Vec<(Key, Option<Bytes>)>> {
-        let (remaining, now) = (metadata.storage_ids(), db.replica().next_timestamp());
-        let mut dropped = self.dropped.clone();
-        dropped.extend(self.metadata.storage_ids().difference(&remaining).map(|table| (*table, now)));
-        let listed_for = DROPS_LISTED_FOR_MIN.max(db.replica().options.retention / DROPS_LISTED_FOR_PART_OF_RETENTION);
-        let old = dropped.iter().take_while(|(_, dropped_at)| dropped_at.plus(listed_for) < now).count();
-        dropped.drain(..old.min(dropped.len().saturating_sub(DROPS_LISTED_MIN)));
-        let head = Bytes::from(encode_tagged(&Head { directory: directory.clone(), dropped, cluster_version }));
-
-        let mut writes = Vec::new();
-        for gid in directory.active().filter(|gid| !self.is_kept_by(*gid)) {
-            // A group that joins again has an old copy.
-            let (_, stale) = db.ask_group(gid, &LoadCatalog { at: None, version_min: Timestamp::ZERO }).await?;
-            writes.extend(stale.into_iter().map(|(key, _)| (key, None)));
-            writes.extend(self.objects.iter().map(|(object, value)| (object_key(gid, *object), Some(value.clone()))));
-        }
-        let changes = metadata.changes_since(&*self.metadata);
-        for gid in self.directory.active().chain(directory.active()) {
-            writes.extend(changes.iter().map(|(object, value)| (object_key(gid, *object), value.clone())));
-            writes.push((head_key(gid), Some(head.clone())));
-        }
-        Ok(writes)
-    }
 }
 
 impl Db {
@@ -260,12 +147,15 @@ impl Db {
             if known.version >= version {
                 return Ok(known);
             }
-            match self.ask_group(gid, &LoadCatalog { at: None, version_min: version }).await {
-                Ok(rows) if rows.0 > self.known_catalog().version => {
-                    let (loaded, mut known) = (
-                        CatalogSnapshot::decode(self.replica(), self.0.decode_metadata, rows)?,
-                        self.server().catalog.write(),
-                    );
+            let turn = self.server().catalog_loads.lock().turn_for(version, gid);
+            let (turn, base) = (turn.lock().await, self.known_catalog());
+            if base.version >= version {
+                return Ok(base);
+            }
+
+            match self.ask_group(gid, &LoadCatalog { at: None, version_min: version, base: Some(base.version) }).await {
+                Ok(rows) if rows.version > self.known_catalog().version => {
+                    let (loaded, mut known) = (base.with_rows(self, rows)?, self.server().catalog.write());
                     if loaded.version > known.version {
                         let Identity { gid, id, .. } = *self.replica().identity;
                         let is_unlisted = loaded.directory.members(gid).iter().all(|member| member.id != id);
@@ -278,7 +168,10 @@ impl Db {
                     }
                 }
                 Ok(_) => {}
-                Err(refusal) => retry.after(self, refusal).await?,
+                Err(refusal) => {
+                    drop(turn);
+                    retry.after(self, refusal).await?;
+                }
             }
         }
     }
@@ -302,12 +195,18 @@ impl Db {
 
         // A copy that was empty at `time` belongs to a group that had not joined yet, unless that group founded the
         // cluster: then nothing had changed the catalog so far.
-        let load = LoadCatalog { at: Some(time), version_min: Timestamp::ZERO };
-        let if_member = |gid, rows: <LoadCatalog as Operation>::Output, is_founder: bool| -> Result<_> {
-            let catalog = if rows.0 == known.version {
-                known.clone()
-            } else {
-                CatalogSnapshot::decode(self.replica(), self.0.decode_metadata, rows)?.into()
+        let distance = |catalog: &Arc<CatalogSnapshot>| catalog.version.0.abs_diff(time.0);
+        let past = self.server().catalog_loads.lock().past.clone();
+        let base = past.filter(|past| distance(past) < distance(&known)).unwrap_or_else(|| known.clone());
+        let load = LoadCatalog { at: Some(time), version_min: Timestamp::ZERO, base: Some(base.version) };
+        let if_member = |gid, rows: CatalogRows, is_founder: bool| -> Result<_> {
+            let catalog = match [&known, &base].into_iter().find(|catalog| catalog.version == rows.version) {
+                Some(catalog) => catalog.clone(),
+                None => {
+                    let loaded = Arc::new(base.with_rows(self, rows)?);
+                    self.server().catalog_loads.lock().past = Some(loaded.clone());
+                    loaded
+                }
             };
             let was_member = if catalog.version == Timestamp::ZERO { is_founder } else { catalog.is_kept_by(gid) };
             Ok(was_member.then_some(catalog))
@@ -336,14 +235,7 @@ impl Db {
 
         let archived = ArchivedSchema::at(self, time).await?;
         if let Some((version, objects)) = archived.schema {
-            return Ok(Arc::new(CatalogSnapshot {
-                version,
-                directory: known.directory.clone(),
-                cluster_version: known.cluster_version,
-                metadata: (self.0.decode_metadata)(&objects)?,
-                dropped: Vec::new(),
-                objects,
-            }));
+            return Ok(Arc::new(known.with_objects(self, version, objects)?));
         }
 
         // What is left is the time before the first change. Only the founder can vouch for it, and once the founder

@@ -10,6 +10,7 @@
 //! and serving beneath it, in each crate that calls it.
 
 mod catalog_repair;
+mod catalog_snapshot;
 mod catalog_versions;
 mod db;
 mod hot_groups;
@@ -30,6 +31,7 @@ mod txn;
 pub use db::Db;
 pub use henge_storage::journal::{Change, LogEntry};
 pub use metadata::{DecodeMetadata, Metadata};
+pub use serve::Allotment;
 pub use txn::{
     Cursor, LockWait, READS_MAX, Reach, ReadMode, Savepoint, Scan, Txn, TxnOptions, WRITE_BYTES_MAX, WRITES_MAX,
 };

@@ -1,7 +1,7 @@
 //! The metadata that transactions plan on, which this layer stores and versions without understanding it.
 //!
-//! To this layer it is a set of objects, each an id and some bytes. The layer above decodes them once for each
-//! version, as a [`Metadata`], and answers the few questions that commits and clean-up have about them.
+//! To this layer it is a set of objects, each an id and some bytes. The layer above decodes each once, into
+//! a [`Metadata`], and answers the few questions that commits and clean-up have about them.
 
 use bytes::Bytes;
 use henge_base::{Oid, Result};
@@ -35,6 +35,18 @@ pub trait Metadata: Any + Send + Sync {
     /// same answer, and quickly.
     fn rows_agree(&self, columns: &[u8], left: &[u8], right: &[u8]) -> bool;
 
-    /// The `table` ids that keys may carry. Rows of an id that leaves this set are reclaimed.
-    fn storage_ids(&self) -> BTreeSet<Oid>;
+    /// The `table` ids that keys may no longer carry. Their rows are reclaimed.
+    fn storage_dropped_since(&self, base: &dyn Metadata) -> BTreeSet<Oid>;
+
+    /// The version in which these objects are stored (`Some`) or deleted (`None`). It decodes no others.
+    fn with_changes(&self, changes: &[(Oid, Option<Bytes>)]) -> Result<Arc<dyn Metadata>>;
+
+    /// The objects are divided into parts, which different transactions may edit at once.
+    fn parts_changed_since(&self, base: &dyn Metadata) -> BTreeSet<Oid>;
+
+    /// Whether work within the part would go the same way in the other version.
+    fn same_within(&self, other: &dyn Metadata, part: Oid) -> bool;
+
+    /// `newer` with the changes that made this version out of `base`, unless they conflict with its own.
+    fn rebased(&self, base: &dyn Metadata, newer: &dyn Metadata) -> Option<Arc<dyn Metadata>>;
 }

@@ -4,7 +4,7 @@
 //! says who leads it, and a decision says what becomes of an intent. So they are removed through the log.
 
 use crate::Db;
-use crate::catalog_versions::tables_dropped_by;
+use crate::catalog_snapshot::tables_dropped_by;
 use crate::serve::{Answer, Changes, Forget, OUTCOME_KEPT_FOR};
 use futures::future::BoxFuture;
 use henge_base::{Oid, Result, ShardId, Timestamp, TxnId};
@@ -54,7 +54,8 @@ impl Db {
 
             let mut result = self.forget_dropped_groups(&mut cleared.1).await;
             if self.env().monotonic() >= swept_at + SWEEP_EVERY {
-                swept_at = self.env().monotonic();
+                // Deleting what a group's outbox left may have given it a state again.
+                (swept_at, cleared.1) = (self.env().monotonic(), BTreeSet::new());
                 result = result.and(self.forget_request_groups().await).and(self.forget_abandoned_decisions().await);
             }
             if let Err(refusal) = result {

@@ -72,7 +72,7 @@ impl Txn {
             let (replica, until) = (self.db().replica(), self.catalog_version());
             let gid = replica.identity.gid;
             // Waits until this replica has applied every change.
-            LoadCatalog { at: None, version_min: until }.serve(self.db().server()).await?;
+            LoadCatalog { at: None, version_min: until, base: Some(until) }.serve(self.db().server()).await?;
             // The oldest time is taken last, so that it covers whatever was discarded while these were being read.
             let (mut versions, joined_at) = (object_versions(replica)?, member_since(replica)?);
             let oldest = replica.inspect(|state| replica.oldest_time(state, ShardId::catalog_of(gid)));

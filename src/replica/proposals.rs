@@ -5,7 +5,7 @@ use crate::{Intents, Replica, State};
 use henge_base::{NodeId, Result, Timestamp, TxnId};
 use henge_storage::key::group_of;
 use henge_storage::payload::{Action, Entry, GroupState, Outcome, Payload, Write};
-use henge_storage::versions::{self, Version};
+use henge_storage::versions::Version;
 use henge_storage::{GroupKey, Key, KeyRange};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
@@ -140,10 +140,6 @@ impl State {
 }
 
 impl Replica {
-    pub fn latest_version(&self, state: &State, key: &Key) -> Result<Version> {
-        state.queue.version(key).map_or_else(|| versions::newest(&*self.engine, key.as_bytes()), Ok)
-    }
-
     /// The caller has found the node leased and has taken `timestamp`, without releasing the lock since.
     pub fn propose(&self, state: &mut State, timestamp: Timestamp, payload: Payload) -> Proposal {
         let (size, payload) = (payload.size(), Arc::new(payload));

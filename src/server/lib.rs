@@ -19,6 +19,7 @@ pub mod tls;
 mod verify;
 mod web_pages;
 
+pub use backup::SCHEMA_CHANGES;
 pub use private::create_files_privately;
 
 use access::Gate;

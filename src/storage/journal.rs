@@ -9,6 +9,7 @@ use bytes::Bytes;
 use henge_base::{Oid, Result, ShardId, Timestamp, TxnId};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 /// One transaction's entry in one entity group's log.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -81,7 +82,7 @@ pub fn of_group(
     engine: &dyn StorageEngine,
     group: &GroupKey,
     after: u64,
-    times: std::ops::RangeInclusive<Timestamp>,
+    times: RangeInclusive<Timestamp>,
     limit: usize,
     bytes_max: usize,
 ) -> Result<Vec<LogEntry>> {
@@ -125,6 +126,38 @@ pub fn position_at(
         cursor.previous();
     }
     Ok(before_the_oldest)
+}
+
+/// The first and last of a group's positions that committed within `times`.
+///
+/// Positions are not in the order of their times, since a two-phase commit may be resolved after a later commit. So it
+/// reads both the group's journal and the shard's timeline for those times, in step, until either has given the answer.
+pub fn positions_within(
+    engine: &dyn StorageEngine,
+    group: &GroupKey,
+    times: &RangeInclusive<Timestamp>,
+) -> Result<Option<RangeInclusive<u64>>> {
+    let (mut journal, mut timeline) = (engine.cursor(Column::Journal), engine.cursor(Column::Timeline));
+    let shard = group.shard().0.to_be_bytes();
+    journal.seek(group.as_bytes());
+    timeline.seek(&[&shard[..], &times.start().0.to_be_bytes()].concat());
+
+    let mut found: Option<RangeInclusive<u64>> = None;
+    while let Some(of_group) = journal.pair()?.filter(|(key, _)| key.starts_with(group.as_bytes()))
+        && let Some((key, time)) = timeline.pair()?.filter(|(key, _)| key.starts_with(&shard))
+        && leading_timestamp(time) <= *times.end()
+    {
+        for (key, value) in [of_group, (&key[shard.len() + TIMESTAMP_BYTES..], time)] {
+            let (its_group, position) = split(key);
+            if its_group == group.as_bytes() && times.contains(&leading_timestamp(value)) {
+                let (first, last) = found.map_or((position, position), RangeInclusive::into_inner);
+                found = Some(first.min(position)..=last.max(position));
+            }
+        }
+        journal.next();
+        timeline.next();
+    }
+    Ok(found)
 }
 
 /// The shards' entries after `after` and up to `through`, in order of time, with the time through which

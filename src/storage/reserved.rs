@@ -18,6 +18,10 @@ pub const CONFIG_REQUESTS: Oid = 4;
 pub const SCHEMA_ARCHIVES: Oid = 5;
 /// Beside them: the versions of catalog objects in those archives.
 pub const ARCHIVED_OBJECTS: Oid = 6;
+/// In each copy of the catalog: when each recently dropped storage id left it.
+pub const CATALOG_DROPS: Oid = 7;
+/// Beside them: keys that are locked and never written, one for each part of the catalog.
+pub const CATALOG_LOCKS: Oid = 8;
 
 /// In a user's entity group: messages waiting to be sent.
 pub const OUTBOX: Oid = 1024;

@@ -1,5 +1,6 @@
 //! What the engine promises besides right rows: bounded memory, bounded depth, types and error positions.
 
+mod catalog;
 mod storage;
 
 use crate::harness::{self, Connection};

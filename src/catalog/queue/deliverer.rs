@@ -5,7 +5,7 @@
 //! the catalog has no queue and no eventual index, neither task reads or sends anything.
 
 use super::deliver::deliver;
-use super::waiting_groups;
+use super::{sweeper, waiting_groups};
 use crate::Catalog;
 use henge_base::{Result, SqlState, Timestamp};
 use henge_entity::{Db, TxnOptions};
@@ -42,6 +42,7 @@ impl Deliverer {
         let env = deliverer.0.db.env();
         env.spawn(Box::pin(deliverer.clone().deliver_when_woken()));
         env.spawn(Box::pin(deliverer.clone().follow_log()));
+        env.spawn(Box::pin(deliverer.clone().keep_sweeping()));
         deliverer
     }
 
@@ -81,6 +82,18 @@ impl Deliverer {
             }
         }
         self.wake(failed);
+    }
+
+    async fn keep_sweeping(self) {
+        let (db, mut swept) = (&self.0.db, BTreeSet::new());
+        loop {
+            tokio::time::sleep(FOLLOW_INTERVAL).await;
+            if db.is_housekeeper()
+                && let Err(error) = sweeper::sweep(db, &*self.0.hand_over, &mut swept).await
+            {
+                tracing::debug!(code = %error.code, %error, "cannot clear the outboxes of dropped tables yet");
+            }
+        }
     }
 
     async fn follow_log(self) {

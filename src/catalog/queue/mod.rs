@@ -9,6 +9,7 @@
 
 mod deliver;
 mod deliverer;
+mod sweeper;
 
 pub use deliver::{ERROR_COLUMN, Taken, file_undeliverable, oldest_messages, queue_of, receive, take_message};
 pub use deliverer::Deliverer;

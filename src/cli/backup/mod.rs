@@ -142,16 +142,22 @@ impl Restore {
             .ok_or_else(|| err!(INVALID_PARAMETER_VALUE, "{} holds no complete backup", self.location))?;
         let as_of = self.as_of.unwrap_or(last.taken_at);
         let chain = chain_for(&backups, as_of)?;
-        let schemas = chain.iter().flat_map(|backup| &backup.schemas);
-        let (_, schema) = schemas
-            .rev()
-            .find(|(since, _)| *since <= as_of)
-            .ok_or_else(|| err!(DATA_CORRUPTED, "the backup has no schema"))?;
-        let files: Vec<_> = chain.iter().flat_map(|backup| &backup.data).collect();
+
+        // The schema of that moment is the last whole one, with the changes that follow it. Those go before the data.
+        let schemas = chain.iter().flat_map(|backup| &backup.schemas).filter(|(since, _)| *since <= as_of);
+        let (mut schemas, mut files) = (Vec::from_iter(schemas), Vec::new());
+        let schema = loop {
+            let (_, file) = schemas.pop().ok_or_else(|| err!(DATA_CORRUPTED, "the backup has no schema"))?;
+            match archive.read(file).await? {
+                part if part.first() == Some(&henge_server::SCHEMA_CHANGES) => files.push(file),
+                whole => break whole,
+            }
+        };
+        files.reverse();
+        files.extend(chain.iter().flat_map(|backup| &backup.data));
         let client = self.connection.connect().await?;
 
         let bar = byte_progress(Some(files.iter().map(|file| file.bytes).sum())).with_message("checking");
-        let schema = archive.read(schema).await?;
         for file in &files {
             bar.inc(archive.read(file).await?.len() as u64);
         }

@@ -2,6 +2,7 @@
 
 use super::commit::claims_on;
 use super::leader::visible;
+use super::prefetch::Prefetch;
 use super::{Answer, Halt, Operation, Refusal, ShardServer};
 use crate::locks::{HeldLock, LockMode};
 use crate::table_locks::TablePart;
@@ -46,7 +47,7 @@ impl Operation for Lock {
         }
         let mut taken = 0;
         loop {
-            let step = |state: &mut State| {
+            let step = |state: &mut State, stored: &Prefetch| {
                 server.require_leader(state, &groups)?;
                 let (mut locks, now) = (server.locks.lock(), server.env().monotonic());
                 for key in &self.keys[taken..] {
@@ -56,12 +57,13 @@ impl Operation for Lock {
                     taken += 1;
                 }
                 drop(locks);
-                self.read(server, state).map(Ok)
+                self.read(state, stored).map(Ok)
             };
-            let (holder, turn) = match server.when_possible(step).await? {
-                Ok(locked) => return Ok(locked),
-                Err(blocked) => blocked,
-            };
+            let (holder, turn) =
+                match server.when_possible_with(Prefetch::default().with_locks(&self.keys), step).await? {
+                    Ok(locked) => return Ok(locked),
+                    Err(blocked) => blocked,
+                };
             if !matches!(tokio::time::timeout(Self::WAIT_SLICE, turn).await, Ok(Ok(()))) {
                 let key = &self.keys[taken];
                 let holder = server.locks.lock().holder(key).unwrap_or(holder);
@@ -76,7 +78,7 @@ impl Lock {
     pub const WAIT_SLICE: Duration = Duration::from_millis(100);
 
     async fn lock_existence(&self, server: &ShardServer, groups: &[GroupKey]) -> Answer<Locked> {
-        let step = |state: &mut State| {
+        let step = |state: &mut State, stored: &Prefetch| {
             server.require_leader(state, groups)?;
             let (mut locks, now) = (server.locks.lock(), server.env().monotonic());
             for key in &self.keys {
@@ -86,29 +88,29 @@ impl Lock {
             drop(locks);
 
             // A one-round commit lets go of its pins when it is queued, and a remover must see its children.
-            let locked = self.read(server, state)?;
+            let locked = self.read(state, stored)?;
             Ok((locked, (self.mode == LockMode::Removal).then(|| server.replica.after_queue(state))))
         };
-        let (locked, queue) = server.when_possible(step).await?;
+        let (locked, queue) = server.when_possible_with(Prefetch::default().with_locks(&self.keys), step).await?;
         if let Some(queue) = queue {
             visible(queue).await?;
         }
         Ok(locked)
     }
 
-    fn read(&self, server: &ShardServer, state: &mut State) -> Result<Locked, Halt> {
+    fn read(&self, state: &mut State, stored: &Prefetch) -> Result<Locked, Halt> {
         let catalog_version = state.horizon().ok_or(Halt::Wait(Refusal::Busy))?.catalog_version;
         state.observe(self.read_at);
-        let read = |key| {
+        let read = |(place, key)| {
             // Only a deletion in flight matters to a pin or a removal, and the value does not.
             let matters = |deletes: bool| deletes || self.mode == LockMode::Write;
             let is_queued = || state.queued_version(key).is_some_and(|queued| matters(queued.value.is_none()));
             if claims_on(state, key).any(|claim| matters(claim.deletes)) || (!self.speculative && is_queued()) {
                 return Err(Halt::Wait(Refusal::Busy));
             }
-            Ok(server.replica.latest_version(state, key)?)
+            Ok(stored.replaced(state, place))
         };
-        let versions = self.keys.iter().map(read).collect::<Result<_, _>>()?;
+        let versions = self.keys.iter().enumerate().map(read).collect::<Result<_, _>>()?;
         Ok(Locked { versions, catalog_version, safe_time: state.safe_time() })
     }
 }

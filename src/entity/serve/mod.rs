@@ -1,10 +1,12 @@
 //! What a transaction can ask of a node, its own or another, and how that node answers.
 
+mod catalog;
 mod commit;
 mod footprint;
 mod forwarded;
 mod leader;
 mod locking;
+mod measure;
 mod prefetch;
 mod read_locks;
 mod reads;
@@ -15,13 +17,15 @@ mod server;
 mod staged;
 mod waiting;
 
+pub use catalog::{Allot, Allotment, CatalogRows, LoadCatalog, ResizeAllotment};
 pub use commit::{Commit, Phase, Piece, PieceWrite};
 pub use footprint::Footprint;
 pub use forwarded::Inquire;
 pub use leader::{Leaders, Origin};
 pub use locking::{Exclude, Fence, InheritLocks, ListLocks, Lock, Locked, Release, Status, TxnStatus};
+pub use measure::Measure;
 pub use reads::{Check, Get, GetHorizon, Open, PointRead, RangeRead, ReadAt, Reads};
-pub use records::{Changes, Checksum, GetView, Journal, LoadCatalog, Position, ShareTime};
+pub use records::{Changes, Checksum, GetView, Journal, Position, PositionsWithin, ShareTime};
 pub use scan::{Page, Pushdown, PushdownFactory, Reduced, ScanRanges};
 pub(crate) use second_phase::OUTCOME_KEPT_FOR;
 pub use second_phase::{Abandon, Decide, Forget, Resolve, Verdict};
@@ -173,6 +177,10 @@ operations! {
     40 => Exclude,
     41 => ListLocks,
     42 => InheritLocks,
+    43 => Allot,
+    44 => ResizeAllotment,
+    45 => PositionsWithin,
+    46 => Measure,
 }
 
 /// A reply too large for a frame would be dropped, and asked for again for ever. Only reads grow so large.

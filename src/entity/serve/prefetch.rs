@@ -29,6 +29,8 @@ pub(super) struct Prefetch<'a> {
     /// Present if there are reads.
     comparer: Option<Comparer<'a>>,
     outcome: Option<(&'a GroupKey, TxnId, Option<Outcome>)>,
+    /// Whether the `written` rows are only being locked, and go into no record yet.
+    is_for_locks: bool,
     /// `None` until the first reading.
     epoch: Option<Epoch>,
 }
@@ -44,6 +46,10 @@ fn value_bytes(rows: &[(&Key, Version)]) -> usize {
 impl<'a> Prefetch<'a> {
     pub fn with_writes(self, keys: impl Iterator<Item = &'a Key>) -> Self {
         Self { written: keys.map(|key| (key, Version::default())).collect(), ..self }
+    }
+
+    pub fn with_locks(self, keys: &'a [Key]) -> Self {
+        Self { is_for_locks: true, ..self.with_writes(keys.iter()) }
     }
 
     pub fn with_reads(self, server: &'a ShardServer, reads: &'a Reads) -> Self {
@@ -120,7 +126,7 @@ impl<'a> Prefetch<'a> {
                 read_run(replica, run)?;
             }
             replaced_bytes += value_bytes(run);
-            if replaced_bytes > REPLACED_BYTES_MAX {
+            if replaced_bytes > REPLACED_BYTES_MAX && !self.is_for_locks {
                 let error = err!(PROGRAM_LIMIT_EXCEEDED, "too many very wide rows are updated or deleted at once");
                 return Err(error.with_hint("Change the widest rows in transactions of their own.").into());
             }

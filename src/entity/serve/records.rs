@@ -1,64 +1,24 @@
-//! Reads of what a replica keeps beside its rows: the catalog, its view, the time, the journal, and checksums.
+//! Reads of what a replica keeps beside its rows: its view, the time, the journal, and checksums.
 
 use super::waiting::require_in_memory;
-use super::{Answer, Halt, Operation, Refusal, ShardServer};
-use bytes::Bytes;
-use henge_base::{Oid, Result, ShardId, Timestamp};
+use super::{Answer, Operation, Refusal, ShardServer};
+use henge_base::{Oid, ShardId, Timestamp};
 use henge_paxos::View;
-use henge_replica::{State, TimeReport, catalog_group};
+use henge_replica::{State, TimeReport};
 use henge_storage::journal::{self, LogEntry};
 use henge_storage::key::table_of;
 use henge_storage::payload::GroupState;
 use henge_storage::versions::Scanner;
-use henge_storage::{GroupKey, Key, KeyRange, StorageEngine};
+use henge_storage::{GroupKey, KeyRange, StorageEngine};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::Arc;
 use xxhash_rust::xxh3::Xxh3;
 
 /// A page of log entries ends with the transaction that reaches this.
 const LOG_PAGE_BYTES: usize = 1 << 20;
 const KEYS_PER_CHECKSUM: usize = 20_000;
-
-/// Reads this replica group's copy of the catalog, at a time or as it is here now.
-#[derive(Serialize, Deserialize)]
-pub struct LoadCatalog {
-    pub at: Option<Timestamp>,
-    /// A replica that has not got this far refuses.
-    pub version_min: Timestamp,
-}
-
-impl Operation for LoadCatalog {
-    /// The version, and the rows.
-    type Output = (Timestamp, Vec<(Key, Bytes)>);
-
-    async fn serve(&self, server: &ShardServer) -> Answer<Self::Output> {
-        let range = catalog_group(server.replica.identity.gid).range();
-        let gate = |state: &mut State| {
-            server.require_shard(state, range.shard())?;
-            if let Some(at) = self.at {
-                return server.require_ranges(state, std::slice::from_ref(&range), at, None).map(|()| at);
-            }
-            let version = state.catalog_version();
-            let is_whole = state.intents().in_range(&range).all(|claim| claim.intent.prepared_at > version);
-            if is_whole && version >= self.version_min { Ok(version) } else { Err(Halt::Wait(Refusal::NotReady)) }
-        };
-        server.read_rows(gate, |engine, at| Ok(Self::read(engine, &range, at)?)).await
-    }
-}
-
-impl LoadCatalog {
-    pub fn read(engine: &dyn StorageEngine, range: &KeyRange, at: Timestamp) -> Result<<Self as Operation>::Output> {
-        let (mut version, mut rows) = (Timestamp::ZERO, Vec::new());
-        Scanner::new(engine, at).scan(range, false, |key, written_at, value| {
-            version = version.max(written_at);
-            rows.extend(value.map(|value| (Key::from_bytes(key), Bytes::copy_from_slice(value))));
-            ControlFlow::Continue(())
-        })?;
-        Ok((version, rows))
-    }
-}
 
 /// The replica group's current view, which has started.
 #[derive(Serialize, Deserialize)]
@@ -143,6 +103,23 @@ impl Operation for Journal {
             if entries.iter().any(|entry| entry.committed_at <= mark) { Err(Refusal::Busy) } else { Ok(entries) }
         };
         server.read_rows(gate, read).await
+    }
+}
+
+/// The first and last positions of a group that changed its rows within some times, which end no later than `at`.
+#[derive(Serialize, Deserialize)]
+pub struct PositionsWithin {
+    pub group: GroupKey,
+    pub at: Timestamp,
+    pub times: RangeInclusive<Timestamp>,
+}
+
+impl Operation for PositionsWithin {
+    type Output = Option<RangeInclusive<u64>>;
+
+    async fn serve(&self, server: &ShardServer) -> Answer<Self::Output> {
+        let gate = |state: &mut State| server.require_ranges(state, &[self.group.range()], self.at, Some(&self.group));
+        server.read_rows(gate, |engine, ()| Ok(journal::positions_within(engine, &self.group, &self.times)?)).await
     }
 }
 

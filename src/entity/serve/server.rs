@@ -3,8 +3,9 @@
 //! It has no routes and sends no requests, so serving an operation never waits for another node's server.
 
 use super::read_locks::ReadLocks;
-use super::{Origin, PushdownFactory, TxnStatus};
-use crate::catalog_versions::CatalogSnapshot;
+use super::{Allotment, Origin, PushdownFactory, TxnStatus};
+use crate::catalog_snapshot::CatalogSnapshot;
+use crate::catalog_versions::CatalogLoads;
 use crate::hot_groups::HotGroups;
 use crate::locks::Locks;
 use crate::{DecodeMetadata, Metadata};
@@ -23,6 +24,9 @@ pub struct ShardServer {
     pub(crate) catalog: RwLock<Arc<CatalogSnapshot>>,
     /// Its version, if it gives this node's GID to a replica group that this node is not in; otherwise 0.
     pub(crate) disowned_at: AtomicU64,
+    pub(crate) catalog_loads: Mutex<CatalogLoads>,
+    /// The last ids that this node has given out.
+    pub(super) latest_allotment: Mutex<Option<Allotment>>,
     /// Taken inside the replica's lock, never around it.
     pub(crate) locks: Mutex<Locks>,
     /// Likewise.
@@ -42,6 +46,8 @@ impl ShardServer {
             locks: Mutex::new(Locks::new(replica.identity.id)),
             read_locks: Mutex::default(),
             running: Mutex::default(),
+            catalog_loads: Mutex::default(),
+            latest_allotment: Mutex::default(),
             hot_groups: Mutex::default(),
             pushdown_factory: OnceLock::new(),
             replica,

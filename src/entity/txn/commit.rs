@@ -71,6 +71,9 @@ impl Txn {
     }
 
     async fn plan(&self) -> Result<CommitPlan> {
+        if self.has_private_metadata() {
+            Box::pin(self.lock_head_for_draft()).await?;
+        }
         self.check_plan()?;
         let (mut writes, reads, changed) = {
             let state = &mut *self.state();
@@ -89,9 +92,7 @@ impl Txn {
             (state.work.writes.clone(), reads, changed)
         };
         if let Some(catalog) = &changed {
-            let of_catalog =
-                Box::pin(catalog.writes_for(self.db(), &*self.metadata(), &self.directory(), self.cluster_version()))
-                    .await?;
+            let of_catalog = Box::pin(self.catalog_writes(catalog)).await?;
             of_catalog.iter().for_each(|(key, row)| writes.insert(key, row.as_deref()));
         }
         CommitPlan::new(&writes, reads, &self.state().row_sizes, changed.is_some())

@@ -1,11 +1,12 @@
 //! Reading the logs of entity groups.
 
 use super::{Txn, restartable};
-use crate::serve::{Changes, Get, Journal, Position, RangeRead, ReadAt};
+use crate::serve::{Changes, Get, Journal, Position, PositionsWithin, RangeRead, ReadAt};
 use futures::future::BoxFuture;
-use henge_base::{Result, Timestamp};
+use henge_base::{Result, ShardId, Timestamp};
 use henge_storage::journal::LogEntry;
 use henge_storage::{GroupKey, Key};
+use std::ops::RangeInclusive;
 
 impl Txn {
     /// Reading a group's log counts as reading all its rows, so that a position can serve as an ETag.
@@ -38,6 +39,19 @@ impl Txn {
         })
     }
 
+    /// The first and last of the group's positions that committed within these times.
+    pub fn positions_within<'a>(
+        &'a self,
+        group: &'a GroupKey,
+        times: RangeInclusive<Timestamp>,
+    ) -> BoxFuture<'a, Result<Option<RangeInclusive<u64>>>> {
+        Box::pin(async move {
+            let at = self.time_for_log(group).await?;
+            let request = PositionsWithin { group: group.clone(), at, times: *times.start()..=at.min(*times.end()) };
+            self.db().ask(group.shard(), &request).await.map_err(restartable)
+        })
+    }
+
     /// Up to `limit` of the group's retained entries that changed rows, after position `after`.
     /// Large entries make for fewer, so only an empty page marks the end.
     pub fn log<'a>(&'a self, group: &'a GroupKey, after: u64, limit: usize) -> BoxFuture<'a, Result<Vec<LogEntry>>> {
@@ -63,8 +77,17 @@ impl Txn {
     /// Returns them and the timestamp through which they are complete. Fails with 72000 if some may
     /// have expired.
     pub fn changes(&self, after: Timestamp) -> BoxFuture<'_, Result<(Vec<LogEntry>, Timestamp)>> {
+        self.changes_in(self.db().data_shards().collect(), after)
+    }
+
+    /// Likewise for some shards, which need not be data shards.
+    pub fn changes_in(
+        &self,
+        shards: Vec<ShardId>,
+        after: Timestamp,
+    ) -> BoxFuture<'_, Result<(Vec<LogEntry>, Timestamp)>> {
         Box::pin(async move {
-            let (read_at, shards) = (self.read_timestamp().await?, Vec::from_iter(self.db().data_shards()));
+            let read_at = self.read_timestamp().await?;
             let request = |batch: &[usize]| Changes {
                 shards: batch.iter().map(|&item| shards[item]).collect(),
                 after,

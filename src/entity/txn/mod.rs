@@ -11,6 +11,7 @@
 mod commit;
 mod confirm;
 mod deadlock;
+mod draft;
 mod history;
 mod lock;
 mod parallel;
@@ -30,9 +31,9 @@ pub use lock::LockWait;
 pub use scan::{Cursor, Scan};
 pub use size::{READS_MAX, WRITE_BYTES_MAX, WRITES_MAX};
 
-use crate::catalog_versions::CatalogSnapshot;
+use crate::Db;
+use crate::catalog_snapshot::CatalogSnapshot;
 use crate::serve::{Footprint, Reads, Refusal, Release};
-use crate::{Db, Metadata};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use henge_base::cluster::Directory;
@@ -91,7 +92,7 @@ pub enum Reach {
 #[derive(Clone, Default)]
 pub struct Savepoint {
     writes: Writes,
-    metadata: Option<Arc<dyn Metadata>>,
+    metadata: Option<draft::Draft>,
     /// Whether some of this work was planned on an object that had already changed.
     is_misplanned: bool,
 }
@@ -138,6 +139,7 @@ struct State {
     /// Writes, and the private catalog of a transaction that has run DDL.
     work: Savepoint,
     catalog: Arc<CatalogSnapshot>,
+    editing: draft::Editing,
     directory: Option<Directory>,
     cluster_version: Option<ClusterVersion>,
     dependencies: SmallVec<[Oid; 4]>,
@@ -191,6 +193,7 @@ impl Txn {
             row_sizes: plan::RowSizes::default(),
             work: Savepoint::default(),
             catalog: db.known_catalog(),
+            editing: draft::Editing::default(),
             directory: None,
             cluster_version: None,
             dependencies: SmallVec::new(),

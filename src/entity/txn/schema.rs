@@ -1,4 +1,4 @@
-//! The catalog that a transaction plans on, and its private changes to it.
+//! The catalog that a transaction plans on.
 //!
 //! A leader commits only what was planned on the catalog version in force. A transaction that meets a newer version
 //! *adopts* it, provided that none of the objects it has used (its *dependencies*) differs there.
@@ -7,22 +7,14 @@
 //! afterwards, as a cascade reaches a child table. Each of those is compared with the version that the statement was
 //! planned on. If it differs, the statement's work is marked, and can neither end the statement nor commit.
 
-use super::{LockWait, State, Txn, restartable};
-use crate::Metadata;
-use crate::catalog_versions::{CatalogSnapshot, head_key};
+use super::{State, Txn, restartable};
+use crate::catalog_snapshot::CatalogSnapshot;
 use crate::serve::Refusal;
-use futures::future::BoxFuture;
 use henge_base::cluster::Directory;
 use henge_base::{ClusterVersion, Gid, Oid, Result, Rule, Timestamp};
 use std::sync::Arc;
 
 impl Txn {
-    /// Includes this transaction's own changes.
-    pub fn metadata(&self) -> Arc<dyn Metadata> {
-        let state = self.state();
-        state.work.metadata.as_ref().unwrap_or(&state.catalog.metadata).clone()
-    }
-
     /// When the catalog, or the cluster's configuration, last changed.
     pub fn catalog_version(&self) -> Timestamp {
         self.state().catalog.version
@@ -56,32 +48,6 @@ impl Txn {
     /// Notes that the work from here on is planned on what `metadata` gives now.
     pub(super) fn plan_afresh(&self) {
         self.state().planned_on = None;
-    }
-
-    /// Before DDL: waits for other DDL transactions, and makes `metadata` the newest. The caller must read it anew.
-    pub fn lock_catalog(&self) -> BoxFuture<'_, Result<()>> {
-        Box::pin(async move {
-            loop {
-                // Every change rewrites every head, so any one would do, as long as all choose the same.
-                let first_head = || self.state().catalog.directory.active().min().map(head_key);
-                let head = first_head();
-                self.lock(head.as_slice(), LockWait::Wait).await?;
-                if head == first_head() {
-                    self.plan_afresh();
-                    return Ok(());
-                }
-            }
-        })
-    }
-
-    /// Replaces the private metadata, which is published at commit. Needs `lock_catalog`.
-    pub fn set_metadata(&self, metadata: Arc<dyn Metadata>) {
-        self.state().work.metadata = Some(metadata);
-    }
-
-    /// Whether `metadata` holds changes that only this transaction sees.
-    pub fn has_private_metadata(&self) -> bool {
-        self.state().work.metadata.is_some()
     }
 
     pub fn directory(&self) -> Directory {
@@ -120,8 +86,13 @@ impl Txn {
         if catalog.version <= state.catalog.version {
             return Ok(());
         }
-        if state.changes_catalog() || !self.uses_nothing_changed(state, &catalog) {
-            return Err(restartable(Refusal::StaleCatalog));
+        let stale = || restartable(Refusal::StaleCatalog);
+        let changes_cluster = state.directory.is_some() || state.cluster_version.is_some();
+        if changes_cluster || !self.uses_nothing_changed(state, &catalog) {
+            return Err(stale());
+        }
+        if let Some(draft) = &mut state.work.metadata {
+            *draft = draft.rebased(&catalog).ok_or_else(stale)?;
         }
         let replaced = std::mem::replace(&mut state.catalog, catalog);
         state.planned_on.get_or_insert(replaced);
@@ -148,7 +119,11 @@ impl Txn {
     /// Whether all that a transaction in `state` has used of its catalog is the same in `other`.
     pub(super) fn uses_nothing_changed(&self, state: &State, other: &CatalogSnapshot) -> bool {
         if state.depends_on_whole_catalog {
-            return other.metadata.changes_since(&*state.catalog.metadata).is_empty();
+            let (old, new) = (&*state.catalog.metadata, &*other.metadata);
+            return match state.work.metadata.as_ref().and_then(|draft| draft.part) {
+                Some(part) => new.same_within(old, part),
+                None => new.parts_changed_since(old).is_empty(),
+            };
         }
         state.dependencies.iter().all(|object| self.is_unchanged(*object, &state.catalog, other))
             && state

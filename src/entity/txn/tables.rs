@@ -3,6 +3,7 @@
 //! A READ COMMITTED writer uses each object that a statement depends on, and each table in which it locks a row. It takes
 //! these before the statement's row locks, so that it holds no new row while it waits for a schema change.
 
+use super::draft::Draft;
 use super::{Txn, restartable};
 use crate::serve::{Exclude, Refusal};
 use crate::table_locks::TablePart;
@@ -61,10 +62,10 @@ impl Txn {
     pub(super) async fn await_broken_writers(&self) -> Result<()> {
         let broken = {
             let state = self.state();
-            let is_new =
-                |new: &&Arc<_>| state.statement.work.metadata.as_ref().is_none_or(|old| !Arc::ptr_eq(old, new));
-            let Some(private) = state.work.metadata.as_ref().filter(is_new) else { return Ok(()) };
-            state.catalog.metadata.broken_in(&**private)
+            let earlier = state.statement.work.metadata.as_ref();
+            let is_new = |new: &&Draft| earlier.is_none_or(|old| !Arc::ptr_eq(&old.metadata, &new.metadata));
+            let Some(draft) = state.work.metadata.as_ref().filter(is_new) else { return Ok(()) };
+            draft.base.broken_in(&*draft.metadata)
         };
         let has_asked = Box::pin(self.exclude_users(broken.into_iter().map(TablePart::Definition).collect())).await?;
 

@@ -1,7 +1,7 @@
 //! Backups, as the parts that a node streams out and takes back.
 //!
 //! A whole backup is everything that the catalog's tables store, read at one timestamp. An increment is
-//! the entity groups' logs since the backup before it, with every version of the catalog in between, so
+//! the entity groups' logs since the backup before it, with every change to the catalog in between, so
 //! a restore can stop at any moment that the increments cover. Keys are kept without their shard, which
 //! lets a cluster of any shape load them. Each part is a version byte and a postcard.
 
@@ -21,12 +21,15 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 const FORMAT_VERSION: u8 = 1;
+/// The first byte of a schema that holds only what differs from the one before it.
+pub const SCHEMA_CHANGES: u8 = 2;
+const PART_BYTES: usize = 2 << 20;
 
 /// Times are microseconds since 1970.
 #[derive(Serialize, Deserialize)]
 enum Data {
     Entries(Vec<Entry>),
-    /// Each sequence's id and stored counter. Counters have no log, so these are all that is known.
+    /// Each sequence's id and stored counter. An increment leaves out those that are as in the part before.
     Sequences {
         at: u64,
         counters: Vec<(Oid, Bytes)>,
@@ -72,6 +75,30 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 fn encode_catalog(catalog: &Catalog) -> Bytes {
     let objects = catalog.changes_since(&Catalog::default()).into_iter();
     encode(&Vec::from_iter(objects.filter_map(|(id, stored)| Some((id, stored?)))))
+}
+
+/// Catalog objects to store (`Some`) or delete (`None`).
+type Changes = Vec<(Oid, Option<Bytes>)>;
+
+/// In parts of a bounded size, which mean something only all together.
+fn encode_changes(changes: Changes) -> Vec<Bytes> {
+    let (mut parts, mut bytes) = (Vec::<Changes>::new(), PART_BYTES);
+    for change in changes {
+        if bytes >= PART_BYTES {
+            parts.push(Vec::new());
+            bytes = 0;
+        }
+        bytes += size_of::<Oid>() + change.1.as_ref().map_or(0, Bytes::len);
+        parts.last_mut().expect("one has been begun").push(change);
+    }
+    let encode = |part| postcard::to_extend(part, vec![SCHEMA_CHANGES]).expect("parts are plain data").into();
+    parts.iter().map(encode).collect()
+}
+
+/// `None` if the part is of another kind.
+fn decode_changes(part: &[u8]) -> Result<Option<Changes>> {
+    let changes = part.strip_prefix(&[SCHEMA_CHANGES]).map(postcard::from_bytes).transpose();
+    changes.map_err(|_| err!(DATA_CORRUPTED, "the backup is damaged"))
 }
 
 fn decode_catalog(bytes: &[u8]) -> Result<Catalog> {

@@ -3,7 +3,7 @@
 //! A whole restore writes the rows first and publishes the catalog last, so until it has succeeded the
 //! cluster still looks empty, and it can simply be run again.
 
-use super::{Data, Entry, decode, decode_catalog, spans};
+use super::{Data, Entry, decode, decode_catalog, decode_changes, spans};
 use crate::grpc::proto::RestoreRequest;
 use crate::grpc::proto::restore_request::{Kind, Plan};
 use crate::reading::{execution_context, find_group, reader};
@@ -26,8 +26,9 @@ pub async fn restore(
     plan: Plan,
     requests: Streaming<RestoreRequest>,
 ) -> Result<u64> {
-    let catalog = Arc::new(decode_catalog(&plan.schema)?);
-    let source = Source { requests, as_of: plan.as_of, counters: BTreeMap::new(), has_final_counters: false };
+    let mut source =
+        Source { requests, peeked: None, as_of: plan.as_of, counters: BTreeMap::new(), has_final_counters: false };
+    let catalog = Arc::new(decode_catalog(&plan.schema)?.with_changes(source.schema_changes().await?)?);
     match plan.table.is_empty() {
         true => restore_cluster(engine.db(), &catalog, source).await,
         false => restore_group(engine, session, &plan, catalog, source).await,
@@ -36,6 +37,8 @@ pub async fn restore(
 
 struct Source {
     requests: Streaming<RestoreRequest>,
+    /// The result of a `next_part` that has been put back.
+    peeked: Option<Option<Bytes>>,
     as_of: u64,
     /// As they were at the first chance after `as_of`: a sequence may skip values, but not repeat them.
     counters: BTreeMap<Oid, Bytes>,
@@ -43,20 +46,34 @@ struct Source {
 }
 
 impl Source {
+    async fn next_part(&mut self) -> Result<Option<Bytes>> {
+        if let Some(part) = self.peeked.take() {
+            return Ok(part);
+        }
+        match self.requests.message().await.map_err(crate::grpc::errors::lost_request)?.and_then(|it| it.kind) {
+            Some(Kind::Data(data)) => Ok(Some(data)),
+            Some(Kind::End(_)) => Ok(None),
+            _ => Err(err!(PROTOCOL_VIOLATION, "the backup's data ended early")),
+        }
+    }
+
+    /// The last form of each object that the first parts change in the plan's schema.
+    async fn schema_changes(&mut self) -> Result<BTreeMap<Oid, Option<Bytes>>> {
+        let mut all = BTreeMap::new();
+        loop {
+            let part = self.next_part().await?;
+            let Some(changes) = part.as_deref().map(decode_changes).transpose()?.flatten() else {
+                self.peeked = Some(part);
+                return Ok(all);
+            };
+            all.extend(changes);
+        }
+    }
+
     /// The next writes up to `as_of`, oldest first.
     async fn next(&mut self) -> Result<Option<Vec<Entry>>> {
         loop {
-            let data = match self
-                .requests
-                .message()
-                .await
-                .map_err(crate::grpc::errors::lost_request)?
-                .and_then(|request| request.kind)
-            {
-                Some(Kind::Data(data)) => data,
-                Some(Kind::End(_)) => return Ok(None),
-                _ => return Err(err!(PROTOCOL_VIOLATION, "the backup's data ended early")),
-            };
+            let Some(data) = self.next_part().await? else { return Ok(None) };
             match decode(&data)? {
                 Data::Entries(entries)
                     if entries.iter().any(|entry| entry.group.len() + entry.rest.len() > KEY_BYTES_MAX) =>

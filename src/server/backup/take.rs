@@ -1,16 +1,16 @@
 //! Streams a backup.
 
-use super::{Data, Entry, encode, encode_catalog, spans};
+use super::{Data, Entry, PART_BYTES, encode, encode_catalog, encode_changes, spans};
 use crate::grpc::proto::backup_part::{Kind, Schema};
 use crate::grpc::proto::{BackupHeader, BackupPart};
 use crate::grpc::{Sender, send};
 use crate::reading::{catalog_change_times, reader, reader_at};
 use bytes::Bytes;
-use henge_base::{Result, SqlState, Timestamp};
-use henge_catalog::{FIRST_USER_OID, TxnCatalog, rows, sequence};
+use henge_base::{Oid, Result, ShardId, SqlState, Timestamp};
+use henge_catalog::{Catalog, FIRST_USER_OID, TxnCatalog, rows, sequence};
 use henge_entity::{Db, Txn};
-
-const PART_BYTES: usize = 2 << 20;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 pub async fn take(db: &Db, previous: Option<BackupHeader>, sender: Sender<BackupPart>) -> Result<()> {
     // Backups name whole microseconds, and this is the first that follows all acknowledged writes.
@@ -31,8 +31,7 @@ pub async fn take(db: &Db, previous: Option<BackupHeader>, sender: Sender<Backup
         Some(since) => backup.send_changes(since).await?,
         None => backup.send_everything().await?,
     }
-    backup.flush().await?;
-    backup.send_sequences(taken_at).await
+    backup.flush().await
 }
 
 struct Backup<'a> {
@@ -47,7 +46,11 @@ struct Backup<'a> {
 impl Backup<'_> {
     async fn send_everything(&mut self) -> Result<()> {
         let catalog = self.snapshot.catalog();
-        self.send(Kind::Schema(Schema { since: self.taken_at, data: encode_catalog(&catalog) })).await?;
+        // The rest follows as changes, so that no part is too large for a message.
+        let empty = Catalog::default();
+        self.send(Kind::Schema(Schema { since: self.taken_at, data: encode_catalog(&empty) })).await?;
+        self.send_schema(self.taken_at, catalog.changes_since(&empty)).await?;
+        self.send_sequences(self.taken_at, &self.snapshot, catalog.sequences().map(|it| it.id).collect()).await?;
         for span in spans(&catalog) {
             let mut cursor = rows::scan_unordered(&self.snapshot, span);
             while let Some(page) = cursor.next_page().await? {
@@ -85,30 +88,56 @@ impl Backup<'_> {
         if periods.is_empty() { Ok(()) } else { self.send(Kind::Data(encode(&Data::Doubts(periods)))).await }
     }
 
-    /// Each change follows the sequences as they were just before it, in case it dropped some.
+    /// A change that touches sequences follows their counters as they were just before it, in case it dropped some.
     async fn send_schemas(&self, since: u64) -> Result<()> {
-        let (first, last) =
-            (Timestamp(Timestamp::from_unix_micros(since).0 + 1), Timestamp::from_unix_micros(self.taken_at));
-        let mut schema = self.schema_at(since).await?;
-        for since in catalog_change_times(&self.snapshot, first, last).await?.into_iter().map(Timestamp::unix_micros) {
-            let next = self.schema_at(since).await?;
-            if next != schema {
-                schema = next;
-                self.send_sequences(since - 1).await?;
-                self.send(Kind::Schema(Schema { since, data: schema.clone() })).await?;
+        let (first, last) = (Timestamp::from_unix_micros(since), Timestamp::from_unix_micros(self.taken_at));
+        let mut schema = self.reader_at(since).await?.catalog();
+        let mut counted = (first, schema.clone());
+        for version in catalog_change_times(&self.snapshot, Timestamp(first.0 + 1), last).await? {
+            let since = version.unix_micros();
+            let next = self.reader_at(since).await?.catalog();
+            if next.touched_since(&schema).into_iter().any(|id| schema.sequence(id) != next.sequence(id)) {
+                counted = self.send_changed_sequences(since - 1, counted).await?;
             }
+            self.send_schema(since, next.changes_since(&schema)).await?;
+            schema = next;
+        }
+        self.send_changed_sequences(self.taken_at, counted).await.map(drop)
+    }
+
+    async fn reader_at(&self, micros: u64) -> Result<Txn> {
+        reader_at(self.db, Timestamp::from_unix_micros(micros)).await
+    }
+
+    async fn send_schema(&self, since: u64, changes: super::Changes) -> Result<()> {
+        for data in encode_changes(changes) {
+            self.send(Kind::Schema(Schema { since, data })).await?;
         }
         Ok(())
     }
 
-    async fn schema_at(&self, micros: u64) -> Result<Bytes> {
-        Ok(encode_catalog(&reader_at(self.db, Timestamp::from_unix_micros(micros)).await?.catalog()))
+    /// Sends those whose counters or definitions have changed since the `earlier` time and catalog. Returns its own.
+    async fn send_changed_sequences(
+        &self,
+        at: u64,
+        earlier: (Timestamp, Arc<Catalog>),
+    ) -> Result<(Timestamp, Arc<Catalog>)> {
+        let (past, (mut through, before)) = (self.reader_at(at).await?, earlier);
+        let catalog = past.catalog();
+        let mut ids = BTreeSet::from_iter(catalog.touched_since(&before));
+        while through < Timestamp::from_unix_micros(at) {
+            let entries;
+            (entries, through) = past.changes_in(vec![ShardId::SYSTEM], through).await?;
+            ids.extend(entries.iter().filter_map(|entry| Some(catalog.sequence_counted_in(&entry.group)?.id)));
+        }
+        self.send_sequences(at, &past, ids).await?;
+        Ok((through, catalog))
     }
 
-    async fn send_sequences(&self, at: u64) -> Result<()> {
-        let past = reader_at(self.db, Timestamp::from_unix_micros(at)).await?;
-        let (ids, keys): (Vec<_>, Vec<_>) =
-            past.catalog().sequences().map(|it| (it.id, sequence::counter_key(it))).unzip();
+    async fn send_sequences(&self, at: u64, past: &Txn, ids: BTreeSet<Oid>) -> Result<()> {
+        let catalog = past.catalog();
+        let sequences = ids.into_iter().filter_map(|id| catalog.sequence(id));
+        let (ids, keys): (Vec<_>, Vec<_>) = sequences.map(|it| (it.id, sequence::counter_key(it))).unzip();
         let stored = ids.into_iter().zip(past.get_many(&keys).await?);
         let counters = stored.filter_map(|(id, counter)| Some((id, counter?))).collect();
         self.send(Kind::Data(encode(&Data::Sequences { at, counters }))).await

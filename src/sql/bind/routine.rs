@@ -32,7 +32,7 @@ impl Binder<'_> {
     /// In the order of the search path.
     pub(super) fn routines_named(&self, name: &ast::ObjectName) -> Result<Vec<Arc<Routine>>> {
         let (parts, catalog, is_stored) = (name_parts(name), &self.context.catalog, position_of_name(name) == 0);
-        if parts.last().is_none_or(|last| catalog.all_routines_named(last).next().is_none()) {
+        if parts.last().is_none_or(|last| !catalog.may_have_routine(last)) {
             return Ok(Vec::new());
         }
         let (schema, name) = catalog.split_name(self.name_scope(), &parts)?;

@@ -12,6 +12,7 @@ use henge_base::{Oid, Result, err};
 use henge_catalog::{Catalog, Constraint, ForeignKey, Table, TableKind};
 use henge_value::Value;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 /// By table, the constraint that is its link.
 pub type Links = BTreeMap<Oid, Oid>;
@@ -67,15 +68,16 @@ pub fn leads_primary_key(table: &Table, key: &ForeignKey, parent: &Table) -> boo
         && linked_columns(key, parent).is_some_and(|columns| table.declared_key_columns().starts_with(&columns))
 }
 
+/// `tables` include all that foreign keys connect with any of them.
 /// `empty` are tables known to hold no rows, which may take a better link than the one they have.
-pub fn choose_links(catalog: &Catalog, empty: &BTreeSet<Oid>) -> Links {
-    let declared = catalog.tables().filter(|table| table.grouping_declared);
+pub fn choose_links(catalog: &Catalog, tables: &[Arc<Table>], empty: &BTreeSet<Oid>) -> Links {
+    let declared = tables.iter().filter(|table| table.grouping_declared);
     let mut links: Links = declared.filter_map(|table| Some((table.id, table.placement.link?))).collect();
-    let mut members: BTreeSet<Oid> = catalog.tables().filter(|it| it.placement.adopts).map(|it| it.id).collect();
+    let mut members: BTreeSet<Oid> = tables.iter().filter(|it| it.placement.adopts).map(|it| it.id).collect();
     let mut free: Vec<&Table> =
-        catalog.tables().filter(|table| reason_to_stay(catalog, table).is_none()).map(|table| &**table).collect();
+        tables.iter().filter(|table| reason_to_stay(catalog, table).is_none()).map(|table| &**table).collect();
     let fixed: Vec<&Table> =
-        catalog.tables().filter(|table| reason_to_stay(catalog, table).is_some()).map(|table| &**table).collect();
+        tables.iter().filter(|table| reason_to_stay(catalog, table).is_some()).map(|table| &**table).collect();
 
     loop {
         let follows = |table: &&&Table| {
@@ -164,9 +166,10 @@ pub fn plan_entity_group(arguments: &[Value], context: &Context) -> Result<Vec<R
     root.placement.adopts = true;
     catalog.put(root);
 
-    let links = choose_links(&catalog, &BTreeSet::new());
+    let tables = Vec::from_iter(catalog.tables().filter(|table| is_here(table.id)).cloned());
+    let links = choose_links(&catalog, &tables, &BTreeSet::new());
     let mut rows = Vec::new();
-    for table in catalog.tables().filter(|table| is_here(table.id)) {
+    for table in &tables {
         let path = ancestors(&catalog, &links, table.id);
         let is_member = path.last() == Some(&id);
         let link = links.get(&table.id).filter(|_| is_member);

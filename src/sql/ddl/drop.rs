@@ -169,7 +169,7 @@ impl Editor {
         let mut doomed: BTreeSet<Oid> = unvisited.iter().copied().collect();
         while let Some(id) = unvisited.pop() {
             let Some(subject) = catalog.object(id) else { continue };
-            for object in catalog.objects() {
+            for object in catalog.mentioning(id) {
                 if let Some(is_automatic) = dependence(object, subject)
                     && doomed.insert(object.id())
                 {
@@ -205,7 +205,8 @@ impl Editor {
     /// Drops the defaults and checks whose literals name a relation which was in `earlier`, and is gone.
     fn remove_stranded_expressions(&mut self, earlier: &Catalog, cascade: bool) -> Result<()> {
         let now = self.catalog.clone();
-        for table in now.tables() {
+        let users = now.users_of(now.touched_since(earlier), earlier);
+        for table in users.into_iter().filter_map(|object| now.table(object.id())) {
             let missing_from = |text: &str| -> Result<Option<String>> {
                 let gone =
                     relations_named_in(text, table.id, earlier)?.into_iter().find(|id| now.relation(*id).is_none());

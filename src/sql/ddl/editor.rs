@@ -69,16 +69,18 @@ pub fn wrong_kind(name: &str, wanted: ObjectKind) -> Error {
 }
 
 impl Editor {
-    /// Waits for other transactions' DDL.
+    /// Waits for other transactions' DDL in the session's database.
     pub async fn open(context: &Context) -> Result<Self> {
-        context.txn.lock_catalog().await?;
+        context.txn.lock_metadata(context.session.database).await?;
         let before = context.txn.catalog();
         if before.database(context.session.database).is_none() || before.role(context.session.role).is_none() {
             return Err(err!(UNDEFINED_OBJECT, "this session's database or role has been dropped"));
         }
+        let mut catalog = (*before).clone();
+        catalog.take_ids_from(context.txn.allot_ids(before.next_id()).await?);
         Ok(Self {
             context: with_catalog(context, before.clone()),
-            catalog: (*before).clone(),
+            catalog,
             before,
             notices: Vec::new(),
             conversions: BTreeMap::new(),
@@ -99,6 +101,25 @@ impl Editor {
     pub fn publish(&self) -> Context {
         self.context.txn.set_catalog(self.catalog.clone());
         with_catalog(&self.context, self.context.txn.catalog())
+    }
+
+    /// Publishes the statement's last edit, once its ids are sure to be its own, and locks all that it has changed.
+    pub async fn conclude(&mut self) -> Result<Context> {
+        let txn = self.context.txn.clone();
+        txn.keep_ids(self.catalog.next_id()).await?;
+        self.catalog.finish_edit(&self.before);
+        let context = self.publish();
+        let parts = self.catalog.parts_changed_since(&self.before);
+        for part in parts.into_iter().filter(|part| *part != context.session.database) {
+            txn.lock_part(part).await?;
+        }
+        txn.check_plan().map(|()| context)
+    }
+
+    /// The objects that may use what the statement has changed or renamed, with those themselves.
+    pub fn users_of_changes(&self) -> Vec<Oid> {
+        let users = self.catalog.users_of(self.catalog.affected_since(&self.before), &self.before);
+        users.into_iter().map(|object| object.id()).collect()
     }
 
     pub fn role(&self) -> Oid {

@@ -148,7 +148,7 @@ impl Editor {
             return Ok(());
         }
         let (before, now) = (self.before.clone(), self.catalog.clone());
-        for original in now.tables() {
+        for original in self.users_of_changes().into_iter().filter_map(|id| now.table(id)) {
             let mut table = (**original).clone();
             for text in defaults_and_checks(&mut table).filter(|text| may_name_relations(text)) {
                 let mut expression = parse_expression(text)?;

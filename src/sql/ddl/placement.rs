@@ -99,8 +99,10 @@ impl Editor {
         Ok(())
     }
 
-    fn has_adoption(&self) -> bool {
-        self.catalog.tables().any(|table| !table.placement.is_default())
+    /// The tables whose links the statement may bear on. There are none while nothing is adopted.
+    pub fn tables_to_place(&self) -> Vec<Arc<Table>> {
+        let touched = self.catalog.has_adoption().then(|| self.catalog.touched_since(&self.before));
+        self.catalog.connected_tables(touched.unwrap_or_default()).into_iter().cloned().collect()
     }
 
     /// Finds the newly valid foreign keys of adopted tables that no row uses yet. Tracking those takes no rewrite.
@@ -133,17 +135,18 @@ impl Editor {
 
     /// Brings every table's link, and all that follows from it, up to date with the edited catalog.
     pub fn place_adopted_tables(&mut self) -> Result<()> {
-        if !self.has_adoption() {
+        if !self.catalog.has_adoption() {
             return Ok(());
         }
         self.check_declarations()?;
-        let links = choose_links(&self.catalog, &self.unused);
+        let tables = self.tables_to_place();
+        let links = choose_links(&self.catalog, &tables, &self.unused);
         let mut paths: Vec<Vec<Oid>> = links.keys().map(|id| ancestors(&self.catalog, &links, *id)).collect();
         paths.iter().try_for_each(|path| self.require_root_at_end(path))?;
 
         // Tables that lose their links become what their keys alone make of them.
         let is_released = |table: &&Arc<Table>| !links.contains_key(&table.id) && table.placement.link.is_some();
-        let released: Vec<Oid> = self.catalog.tables().filter(is_released).map(|table| table.id).collect();
+        let released: Vec<Oid> = tables.iter().filter(is_released).map(|table| table.id).collect();
         for id in &released {
             self.catalog.put(Table { placement: Placement::default(), ..self.table(*id)?.without_placement() });
         }
@@ -157,7 +160,7 @@ impl Editor {
             placed.push(self.catalog.table(table.id).cloned());
             self.catalog.put(table);
         }
-        let strays = self.catalog.tables().filter(|table| {
+        let strays = tables.iter().filter_map(|table| self.catalog.table(table.id)).filter(|table| {
             table.placement.link.is_none() && table.root.is_some() && self.catalog.root_of(table).root.is_some()
         });
         for id in released.into_iter().chain(Vec::from_iter(strays.map(|table| table.id))) {

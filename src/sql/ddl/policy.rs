@@ -152,7 +152,8 @@ impl Editor {
     /// Brings the text of policies up to date with what the statement changed, and refuses what would break one.
     pub fn update_policies(&mut self) -> Result<()> {
         let before = self.before.clone();
-        for old in before.tables().filter(|table| !table.row_security.policies.is_empty()) {
+        let users = self.users_of_changes().into_iter().filter_map(|id| before.table(id));
+        for old in users.filter(|table| !table.row_security.policies.is_empty()) {
             let Ok(mut table) = self.table(old.id) else { continue };
             let mut kept = Vec::new();
             for policy in &table.row_security.policies {

@@ -33,7 +33,7 @@ impl Editor {
         self.update_policies()?;
         self.follow_changed_types()?;
         self.update_grants();
-        let context = self.publish();
+        let context = self.conclude().await?;
         let catalog = context.txn.catalog();
         let mut work = Vec::new();
         for new in self.changed_tables() {
@@ -67,7 +67,9 @@ impl Editor {
         for writer in writers {
             writer.finish_rewrite().await?;
         }
-        let references: Vec<_> = catalog.tables().flat_map(|table| table.references()).collect();
+        let children = BTreeSet::from_iter(foreign_keys.values().map(|[child, _]| *child));
+        let references: Vec<_> =
+            children.iter().filter_map(|id| catalog.table(*id)).flat_map(Table::references).collect();
         for reference in references {
             if foreign_keys.contains_key(&reference.constraint.id) {
                 validate_foreign_key(reference, &context).await?;
@@ -102,7 +104,8 @@ impl Editor {
 
     pub fn changed_tables(&self) -> Vec<Arc<Table>> {
         let is_changed = |table: &&Arc<Table>| self.before.table(table.id).is_none_or(|old| !Arc::ptr_eq(old, table));
-        self.catalog.tables().filter(is_changed).cloned().collect()
+        let touched = self.catalog.touched_since(&self.before).into_iter().filter_map(|id| self.catalog.table(id));
+        touched.filter(is_changed).cloned().collect()
     }
 
     /// Places changed tables in their entity groups, and gives fresh storage to those whose rows cannot stay.
@@ -120,7 +123,7 @@ impl Editor {
         // An adopted table may have to follow others, though its own definition is as it was.
         let mut tables = self.changed_tables();
         let is_untouched = |table: &&Arc<Table>| self.before.table(table.id).is_some_and(|old| Arc::ptr_eq(old, table));
-        tables.extend(self.catalog.tables().filter(|table| table.is_adopted()).filter(is_untouched).cloned());
+        tables.extend(self.tables_to_place().iter().filter(|table| table.is_adopted()).filter(is_untouched).cloned());
         tables.sort_by_key(|table| table.root.is_some());
         for placed in tables {
             let mut table = Table::clone(&placed);
@@ -183,7 +186,8 @@ impl Editor {
         let converts = |table: Oid, columns: &[ColumnId]| {
             self.conversions.get(&table).is_some_and(|changed| columns.iter().any(|it| changed.contains_key(it)))
         };
-        let references = self.catalog.tables().flat_map(|table| table.references());
+        let changed = self.changed_tables();
+        let references = changed.iter().flat_map(|table| table.references().chain(self.catalog.references_to(table)));
         let due = references.filter(|reference| {
             let (key, child) = (reference.key, reference.table.id);
             self.before.table(child).is_some_and(|old| {

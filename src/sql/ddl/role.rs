@@ -180,12 +180,13 @@ impl Editor {
                 is_involved.then(|| format!("privileges for {}", describe(object)))
             }
         };
-        let mut ties: Vec<String> = self.catalog.objects().filter_map(tie).collect();
-        for table in self.catalog.tables() {
+        let near = self.catalog.mentioning(role.id);
+        let mut ties: Vec<String> = near.iter().copied().filter_map(tie).collect();
+        for table in near.iter().filter_map(|object| self.catalog.table(object.id())) {
             let policies = table.row_security.policies.iter().filter(|policy| policy.roles.contains(&role.id));
             ties.extend(policies.map(|policy| format!("target of policy {} on table {}", policy.name, table.name)));
         }
-        for database in self.catalog.databases() {
+        for database in near.iter().filter_map(|object| self.catalog.database(object.id())) {
             let mut defaults = database.default_privileges.iter();
             if defaults.any(|it| it.creator == role.id || it.grants.iter().any(|grant| grant.grantee == role.id)) {
                 ties.push(format!("default privileges in database {}", database.name));
@@ -199,12 +200,20 @@ impl Editor {
             )
             .with_detail(ties.join("\n")));
         }
-        for member in self.catalog.clone().roles().filter(|other| other.member_of.contains_key(&role.id)) {
+        let catalog = self.catalog.clone();
+        let near = Vec::from_iter(catalog.mentioning(role.id).into_iter().map(Object::id));
+        for member in
+            near.iter().filter_map(|id| catalog.role(*id)).filter(|other| other.member_of.contains_key(&role.id))
+        {
             let mut member = (**member).clone();
             member.member_of.remove(&role.id);
             self.catalog.put(member);
         }
-        for database in self.catalog.clone().databases().filter(|database| database.settings.contains_key(&role.id)) {
+        for database in near
+            .iter()
+            .filter_map(|id| catalog.database(*id))
+            .filter(|database| database.settings.contains_key(&role.id))
+        {
             let mut database = Database::clone(database);
             database.settings.remove(&role.id);
             self.catalog.put(database);

@@ -180,7 +180,8 @@ impl Editor {
         let is_of_kind = |routine: &&Arc<Routine>| {
             kind.is_none_or(|kind| (kind == RoutineKind::Procedure) == (routine.kind == RoutineKind::Procedure))
         };
-        let within = self.catalog.routines().filter(is_of_kind).filter(|routine| schemas.contains(&routine.schema));
+        let within = schemas.iter().flat_map(|schema| self.catalog.children(*schema));
+        let within = within.filter_map(|object| self.catalog.routine(object.id())).filter(is_of_kind);
         let session = self.session();
         names
             .iter()

@@ -17,7 +17,7 @@ use henge_catalog::{
     BOOTSTRAP_ROLE, Catalog, ColumnId, ConstraintKind, KeySource, Object, Policy, Routine, TypeDefinition,
 };
 use sqlparser::ast::{Expr, Ident, ObjectName, TableFactor, VisitMut};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -175,8 +175,9 @@ impl Editor {
 
     /// Drops all that calls a routine which was in `earlier`, and is gone.
     pub fn remove_users_of_routines(&mut self, earlier: &Catalog, cascade: bool) -> Result<()> {
-        let gone = Vec::from_iter(earlier.routines().filter(|routine| self.catalog.routine(routine.id).is_none()));
-        for object in earlier.objects().filter(|_| !gone.is_empty()) {
+        let touched = self.catalog.touched_since(earlier).into_iter().filter_map(|id| earlier.routine(id));
+        let gone = Vec::from_iter(touched.filter(|routine| self.catalog.routine(routine.id).is_none()));
+        for object in earlier.users_of(gone.iter().map(|routine| routine.id), earlier) {
             let is_gone = |id: &Oid| gone.iter().any(|routine| routine.id == *id);
             let mut uses = Vec::from_iter(object.triggers().iter().map(|it| (Site::Trigger(it.id), it.function)));
             for (site, text) in sites(&mut object.clone()).into_iter().filter(|(_, text)| may_name(text, &gone)) {
@@ -253,8 +254,9 @@ impl Editor {
                 |it: &Routine| (it.body.clone(), it.parameters.clone(), it.options.strict, it.options.settings.clone());
             self.before.routine(new.id).is_some_and(|old| !Arc::ptr_eq(old, new) && behaviour(old) != behaviour(new))
         };
-        for routine in Vec::from_iter(self.catalog.routines().filter(is_redefined).map(|routine| routine.id)) {
-            for table in self.before.clone().tables() {
+        let touched = self.catalog.touched_since(&self.before).into_iter().filter_map(|id| self.catalog.routine(id));
+        for routine in Vec::from_iter(touched.filter(is_redefined).map(|routine| routine.id)) {
+            for table in self.before.clone().tables_indexed_by_calls() {
                 let calls_it = |(site, text): &(Site, &mut String)| {
                     matches!(site, Site::Index(_)) && may_call(text, routine, &self.catalog)
                 };
@@ -277,14 +279,20 @@ impl Editor {
         };
         let has_moved =
             |new: &&Arc<Routine>| self.has_renamed && before.schema_name(new.schema) != now.schema_name(new.schema);
+        let affected = now.affected_since(&before);
+        let routines = || affected.iter().filter_map(|id| now.routine(*id));
         let (named, moved) =
-            (Vec::from_iter(now.routines().filter(is_new_name)), Vec::from_iter(now.routines().filter(has_moved)));
+            (Vec::from_iter(routines().filter(is_new_name)), Vec::from_iter(routines().filter(has_moved)));
         let named = Vec::from_iter(named.iter().flat_map(|new| before.routine(new.id).into_iter().chain([*new])));
         if named.is_empty() && moved.is_empty() {
             return Ok(());
         }
 
-        for original in now.objects().filter(|object| before.object(object.id()).is_some()) {
+        // A call may bear the name that one of them had, or the name under which it now joins others.
+        let ids = || named.iter().chain(&moved).map(|routine| routine.id);
+        let users = [&*before, &now].into_iter().flat_map(|named_in| now.users_of(ids(), named_in));
+        let users = BTreeSet::from_iter(users.map(Object::id).filter(|id| before.object(*id).is_some()));
+        for original in users.into_iter().filter_map(|id| now.object(id)) {
             let (mut object, id) = (original.clone(), original.id());
             for (site, text) in sites(&mut object) {
                 let is_query = site == Site::Whole && now.relation(id).is_some();
@@ -323,7 +331,8 @@ impl Editor {
     fn require_same_names_in_standard_bodies(&self) -> Result<()> {
         let name =
             |catalog: &Catalog, id: Oid| catalog.object(id).map(|it| catalog.qualified_name(it.parent(), it.name()));
-        for routine in self.catalog.routines().filter(|it| it.kind != henge_catalog::RoutineKind::Aggregate) {
+        let users = self.users_of_changes().into_iter().filter_map(|id| self.catalog.routine(id));
+        for routine in users.filter(|it| it.kind != henge_catalog::RoutineKind::Aggregate) {
             if let Some(id) = routine.depends_on.iter().find(|id| name(&self.before, **id) != name(&self.catalog, **id))
             {
                 let subject = self.before.object(*id).map(describe).unwrap_or_default();

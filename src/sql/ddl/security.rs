@@ -113,7 +113,9 @@ impl Editor {
     /// and the defaults for the schemas that it dropped.
     pub fn update_grants(&mut self) {
         let defaults = self.default_privileges();
-        let made = (self.before.next_id()..self.catalog.next_id()).filter_map(|id| self.catalog.object(id).cloned());
+        let touched = self.catalog.touched_since(&self.before);
+        let made = touched.iter().filter(|id| self.before.object(**id).is_none());
+        let made = made.filter_map(|id| self.catalog.object(*id).cloned());
         for mut object in Vec::from_iter(made.filter(|_| !defaults.is_empty())) {
             let (kind, schema) = (DefaultsFor::of(&object), object.parent());
             let Some((owner, grants)) = object.access_mut() else { continue };
@@ -137,7 +139,8 @@ impl Editor {
         }
         self.put_default_privileges(defaults);
 
-        for table in self.catalog.clone().tables() {
+        let now = self.catalog.clone();
+        for table in touched.iter().filter_map(|id| now.table(*id)) {
             let stands = |grant: &Grant| grant.column.is_none_or(|id| table.columns.iter().any(|it| it.id == id));
             if !table.grants.iter().all(stands) {
                 self.edit(table.id, |object| object.access_mut().into_iter().for_each(|it| it.1.retain(stands)));
@@ -161,12 +164,16 @@ impl Editor {
             return Err(err!(DEPENDENT_OBJECTS_STILL_EXIST, "{message}"));
         }
         let is_owned = |object: &&Object| object.access().is_some_and(|(owner, _)| roles.contains(&owner));
-        Ok(self.objects_in_reach().filter(is_owned).map(Object::id).collect())
+        Ok(self.objects_naming(roles).filter(is_owned).map(Object::id).collect())
     }
 
-    fn objects_in_reach(&self) -> impl Iterator<Item = &Object> {
+    /// Oldest first, the objects of this database, and all databases, that may name one of the roles.
+    fn objects_naming(&self, roles: &[Oid]) -> impl Iterator<Item = &Object> {
         let is_here = |object: &Object| self.catalog.database_of(object.id()) == Some(self.scope().database);
-        self.catalog.objects().filter(move |object| matches!(object, Object::Database(_)) || is_here(object))
+        let mut near = Vec::from_iter(roles.iter().flat_map(|role| self.catalog.mentioning(*role)));
+        near.sort_by_key(|object| object.id());
+        near.dedup_by_key(|object| object.id());
+        near.into_iter().filter(move |object| matches!(object, Object::Database(_)) || is_here(object))
     }
 
     fn reassign_owned(&mut self, names: &[Ident], heir: &Ident) -> Result<()> {
@@ -191,7 +198,7 @@ impl Editor {
         self.remove_all(doomed, cascade)?;
 
         // As in PostgreSQL, a grant or a policy stays unless the statement's role could have taken it away singly.
-        let mine = self.objects_in_reach().filter(|object| self.catalog.owns(self.role(), object.id()));
+        let mine = self.objects_naming(&roles).filter(|object| self.catalog.owns(self.role(), object.id()));
         for mut object in Vec::from_iter(mine.cloned()) {
             if let Some((_, grants)) = object.access_mut() {
                 grants.retain(|grant| !roles.contains(&grant.grantee));

@@ -209,7 +209,7 @@ impl Editor {
     /// The sequences that go with a table, or with one of its columns.
     pub fn sequences_of(&self, table: Oid, column: Option<u16>) -> Vec<Sequence> {
         let belongs = |(owner, id)| owner == table && column.is_none_or(|column| column == id);
-        let owned = self.catalog.sequences().filter(|sequence| sequence.owned_by.is_some_and(belongs));
+        let owned = self.catalog.sequences_of(table).filter(|sequence| sequence.owned_by.is_some_and(belongs));
         owned.map(|sequence| (**sequence).clone()).collect()
     }
 

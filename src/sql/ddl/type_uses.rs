@@ -20,7 +20,7 @@ use henge_catalog::{BOOTSTRAP_ROLE, Catalog, ConstraintKind, DomainDefinition, K
 use henge_catalog::{OperatorClass, TypeDefinition, UserType};
 use henge_value::{Base, DataType, RECORD_DEPTH_MAX};
 use sqlparser::ast::Ident;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// The first of the `wanted` types that a value of this type involves.
@@ -53,10 +53,26 @@ fn record_depth(id: Oid, catalog: &Catalog, known: &mut BTreeMap<Oid, usize>) ->
     depth
 }
 
+/// `ids`, and the types and relations whose values involve one of them at any depth.
+fn with_containers(ids: impl IntoIterator<Item = Oid>, catalog: &Catalog) -> BTreeSet<Oid> {
+    let mut unvisited = Vec::from_iter(ids);
+    let mut found = BTreeSet::from_iter(unvisited.iter().copied());
+    while let Some(id) = unvisited.pop() {
+        for user in catalog.type_of(id).map(|_| catalog.mentioning(id)).into_iter().flatten().map(Object::id) {
+            let contains = catalog.parts_of_type(user).into_iter().any(|part| involved(part, &[id], catalog).is_some());
+            if contains && found.insert(user) {
+                unvisited.push(user);
+            }
+        }
+    }
+    found
+}
+
 impl Editor {
     /// The objects that the statement has made or changed.
     fn edited_objects(&self) -> impl Iterator<Item = Oid> {
-        self.catalog.objects().filter(|object| self.before.object(object.id()) != Some(object)).map(Object::id)
+        let is_edited = |id: &Oid| self.catalog.object(*id).is_some_and(|new| self.before.object(*id) != Some(new));
+        self.catalog.touched_since(&self.before).into_iter().filter(is_edited)
     }
 
     /// The composite types and relations whose attributes are not as they were.
@@ -70,7 +86,7 @@ impl Editor {
     pub fn adapt_columns_to_types(&mut self) -> Result<()> {
         self.require_finite_types()?;
         let (before, now, reshaped) = (self.before.clone(), Arc::new(self.catalog.clone()), self.reshaped_types());
-        for table in now.tables() {
+        for table in with_containers(self.edited_objects(), &now).into_iter().filter_map(|id| now.table(id)) {
             let Some(old) = before.table(table.id) else { continue };
             for (position, column) in
                 old.columns.iter().enumerate().filter(|(_, it)| it.data_type.user_type().is_some())
@@ -111,7 +127,9 @@ impl Editor {
         }
         let mut depths = BTreeMap::new();
         if !nesting.is_empty()
-            && catalog.objects().any(|it| record_depth(it.id(), catalog, &mut depths) > RECORD_DEPTH_MAX)
+            && with_containers(nesting.iter().copied(), catalog)
+                .into_iter()
+                .any(|id| record_depth(id, catalog, &mut depths) > RECORD_DEPTH_MAX)
         {
             return Err(err!(PROGRAM_LIMIT_EXCEEDED, "composite types nest at most {RECORD_DEPTH_MAX} deep"));
         }
@@ -143,13 +161,18 @@ impl Editor {
             (self.has_renamed && full_name(&before, *id) != full_name(&now, *id))
                 || (involved(data_type, &edited, &before).is_some() && !before.same_type(&now, data_type))
         };
-        let changed = Vec::from_iter(before.objects().map(Object::id).filter(has_changed));
+        let changed =
+            Vec::from_iter(with_containers(now.affected_since(&before), &before).into_iter().filter(has_changed));
         if changed.is_empty() {
             return Ok(());
         }
 
         let mut doubtful = Vec::new();
-        for original in now.objects().filter(|object| before.object(object.id()).is_some()) {
+        for original in now
+            .users_of(changed.iter().copied(), &before)
+            .into_iter()
+            .filter(|object| before.object(object.id()).is_some())
+        {
             let (mut object, scope) = (original.clone(), unrestricted_scope(&now, original.id()));
             let mut used = now.parts_of_type(original.id());
             for text in expressions_of(&mut object).into_iter().filter(|text| may_name_any(text, &changed, &before)) {
@@ -219,13 +242,23 @@ impl Editor {
         let dropped =
             earlier.extensions(database).iter().filter(|it| self.catalog.extension(database, &it.name).is_none());
         let extensions = dropped.filter_map(|extension| Available::named(&extension.name)).collect();
-        let gone = Gone { ids: earlier.objects().map(Object::id).filter(is_gone).collect(), extensions, earlier };
+        let gone = Gone {
+            ids: self.catalog.touched_since(earlier).into_iter().filter(is_gone).collect(),
+            extensions,
+            earlier,
+        };
         if gone.ids.is_empty() && gone.extensions.is_empty() {
             return Ok(());
         }
 
+        // What an extension brings has no id by which to find its users.
+        let users = match gone.extensions.is_empty() {
+            true => self.catalog.users_of(gone.ids.iter().copied(), earlier),
+            false => self.catalog.objects().collect(),
+        };
+
         // Each step may remove later objects, or parts of them.
-        for id in Vec::from_iter(self.catalog.objects().map(Object::id)) {
+        for id in Vec::from_iter(users.into_iter().map(Object::id)) {
             let is_near = gone.extensions.is_empty() || self.catalog.database_of(id) == Some(database);
             match self.catalog.object(id).filter(|_| is_near).cloned() {
                 Some(Object::Table(table)) if table.materialized.is_none() => {

@@ -186,7 +186,8 @@ impl Editor {
             self.before.object(*id).and_then(definition_of).is_some_and(|(old, _)| old == *query)
                 && depends_on.iter().any(|id| self.looks_different(*id))
         };
-        let views = self.catalog.objects().filter_map(|object| Some((object.id(), definition_of(object)?)));
+        let users = self.users_of_changes().into_iter();
+        let views = users.filter_map(|id| Some((id, definition_of(self.catalog.object(id)?)?)));
         let stale = Vec::from_iter(views.filter(is_stale).map(|(id, (query, _))| (id, query.clone())));
         let earlier =
             SessionContext { role: BOOTSTRAP_ROLE, catalog: self.before.clone(), ..(*self.context.session).clone() };

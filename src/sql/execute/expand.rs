@@ -1,17 +1,20 @@
 //! Set-returning functions. Several advance in step, and one that ends early is padded with NULLs.
 
+mod log_bounds;
+
 use super::batches::{Batches, Output};
 use super::frame::Frame;
 use crate::functions::Rows;
 use crate::history::LogReader;
-use crate::tree::SetCall;
+use crate::tree::{Expr, SetCall};
 use henge_base::Result;
 use henge_value::Value;
-use std::ops::RangeInclusive;
 
+/// `conditions` are those of a filter just above, which still checks them. They only spare work here.
 pub async fn expand(
     calls: &[SetCall],
     with_ordinality: bool,
+    conditions: &[Expr],
     mut input: Batches<'_>,
     frame: Frame<'_>,
     output: &mut Output,
@@ -19,7 +22,7 @@ pub async fn expand(
     while let Some(batch) = input.next().await? {
         for row in batch {
             if let Some(call) = lone_log(calls).filter(|_| !with_ordinality) {
-                Box::pin(stream_log(call, &row, 0..=u64::MAX, frame, output)).await?;
+                Box::pin(stream_log(call, &row, conditions, frame, output)).await?;
                 continue;
             }
             let mut sources = Vec::with_capacity(calls.len());
@@ -46,7 +49,7 @@ pub async fn expand(
     Ok(())
 }
 
-fn lone_log(calls: &[SetCall]) -> Option<&SetCall> {
+pub fn lone_log(calls: &[SetCall]) -> Option<&SetCall> {
     calls.first().filter(|call| calls.len() == 1 && call.function.name == "henge.log")
 }
 
@@ -54,12 +57,16 @@ fn lone_log(calls: &[SetCall]) -> Option<&SetCall> {
 async fn stream_log(
     call: &SetCall,
     row: &[Value],
-    positions: RangeInclusive<u64>,
+    conditions: &[Expr],
     frame: Frame<'_>,
     output: &mut Output,
 ) -> Result<()> {
     let arguments = frame.evaluate_all(call.arguments.iter(), row).await?;
+    let positions = log_bounds::positions(conditions, call.columns[0], frame).await;
     let mut reader = LogReader::open(&arguments, positions, frame.run.context)?;
+    if let Some(times) = log_bounds::times(conditions, call.columns[1], frame).await {
+        reader.confine_to(times).await?;
+    }
     while let Some(page) = reader.next_page().await? {
         for change in page {
             frame.run.pace(1).await?;

@@ -3,6 +3,7 @@
 use super::batches::row_bytes;
 use super::evaluate::{Evaluator, Interrupt, Memo};
 use super::subquery::Results;
+use super::system::Regions;
 use super::{Context, Row};
 use crate::bind::RowExpression;
 use crate::functions;
@@ -42,6 +43,8 @@ pub struct Run<'a> {
     pub profile: Option<Mutex<Profile>>,
     /// Whether each row goes all the way through before the next is computed, since a function could tell otherwise.
     pub is_stepwise: bool,
+    /// Set in a statement that may read system tables.
+    pub regions: Option<Regions>,
     memory_bytes: AtomicUsize,
     share: Mutex<Share>,
     work: AtomicUsize,
@@ -63,6 +66,7 @@ impl<'a> Run<'a> {
             changed: None,
             profile: None,
             is_stepwise: false,
+            regions: None,
             memory_bytes: AtomicUsize::new(0),
             share: Mutex::default(),
             work: AtomicUsize::new(0),

@@ -24,6 +24,7 @@ mod set;
 mod sort;
 mod statement;
 mod subquery;
+mod system;
 mod terms;
 mod window;
 mod write;

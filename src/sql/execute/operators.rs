@@ -3,7 +3,7 @@
 use super::batches::{Batches, Output};
 use super::frame::Frame;
 use super::pushdown::{Consumer, Purpose};
-use super::{Row, aggregate, expand, join, scan, set, sort, window, write};
+use super::{Row, aggregate, expand, join, scan, set, sort, system, window, write};
 use crate::plan::{Operator, Plan};
 use crate::system::VirtualTable;
 use crate::tree::{Definition, Expr, Op, Step};
@@ -45,6 +45,13 @@ macro_rules! start {
 }
 
 pub fn open<'a>(plan: &'a Plan, frame: Frame<'a>, demand: Demand) -> Batches<'a> {
+    if let Some(regions) = &frame.run.regions {
+        if let Some(rows) = regions.take_rows(plan) {
+            return counted(plan, start!(demand, system::give, rows), frame);
+        } else if regions.begins_at(plan) {
+            return start!(demand, system::run_region, regions, plan, frame, demand);
+        }
+    }
     let batches = match &plan.operator {
         Operator::Scan(scan) => start!(demand, scan::scan, plan, scan, frame, demand, None),
         Operator::Join(join) => start!(demand, join::join, join, &plan.inputs, frame, demand),
@@ -90,13 +97,23 @@ fn open_step<'a>(step: &'a Step, inputs: &'a [Plan], frame: Frame<'a>, demand: D
         Step::Virtual { table, .. } => start!(demand, system_table, table, frame),
         Step::Shared { id, arguments, volatile, .. } => start!(demand, shared, *id, *volatile, arguments, frame),
         Step::Working { rows, .. } => start!(demand, set::working, rows, frame),
-        Step::Filter(conditions) => start!(demand, filter, conditions, input(demand.loosened()), frame),
+        Step::Filter(conditions) => {
+            let rows = match &inputs[0].operator {
+                Operator::Step(Step::Expand { calls, ordinality: None }) if expand::lone_log(calls).is_some() => {
+                    let demand = demand.loosened();
+                    let below = open(&inputs[0].inputs[0], frame, demand);
+                    counted(&inputs[0], start!(demand, expand::expand, calls, false, conditions, below, frame), frame)
+                }
+                _ => input(demand.loosened()),
+            };
+            start!(demand, filter, conditions, rows, frame)
+        }
         Step::Compute(items) => start!(demand, compute, items, input(demand), frame),
         Step::Project(items) if is_identity(items, &inputs[0]) => input(demand),
         Step::Project(items) if only_drops_columns(items) => start!(demand, keep_columns, items, input(demand)),
         Step::Project(items) => start!(demand, project, items, input(demand), frame),
         Step::Expand { calls, ordinality } => {
-            start!(demand, expand::expand, calls, ordinality.is_some(), input(demand.loosened()), frame)
+            start!(demand, expand::expand, calls, ordinality.is_some(), &[], input(demand.loosened()), frame)
         }
         Step::Aggregate(aggregation) => start!(demand, aggregate::aggregate, aggregation, &inputs[0], frame),
         Step::Window(window) => start!(demand, window::window, window, input(demand.loosened()), frame),
@@ -183,11 +200,7 @@ async fn values(rows: &[Vec<Expr>], frame: Frame<'_>, output: &mut Output) -> Re
 }
 
 async fn system_table(table: &VirtualTable, frame: Frame<'_>, output: &mut Output) -> Result<()> {
-    let context = frame.run.context;
-    let rows = match table.rows {
-        Some(rows) => rows(frame.session())?,
-        None => context.host.rows(&format!("{}.{}", table.schema, table.name), &[], context).await?,
-    };
+    let rows = system::table_rows(table, frame.run.context).await?;
     frame.run.pace(rows.len() + 1).await?;
     output.push_all(rows).await;
     Ok(())

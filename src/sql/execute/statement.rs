@@ -35,6 +35,7 @@ pub async fn execute(
     run.once = (0..program.once_slots).map(|_| OnceLock::new()).collect();
     run.results.get_mut().keyed_plans.clone_from(&program.keyed);
     run.is_stepwise = prepared.is_stepwise;
+    run.regions = prepared.reads_catalog.then(Default::default);
     run.changed = (!program.effects.is_empty()).then(Default::default);
     if let Some(explanation) = &prepared.explanation {
         run.profile = (explanation.options.analyze && explanation.shows_figures).then(Default::default);

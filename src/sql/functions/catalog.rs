@@ -3,7 +3,8 @@
 use super::call::Call;
 use super::registry::Registry;
 use crate::system::definitions::{self, PRIVILEGES};
-use crate::system::names::{all_schemas, is_visible, object_id, role_id};
+use crate::system::keys::around;
+use crate::system::names::{is_visible, object_id, role_id, schema_name};
 use crate::system::pg_objects::{UTF8, comments};
 use crate::system::pg_types::{check_definition, domain_checks};
 use crate::system::relations::{self, IndexView};
@@ -76,12 +77,8 @@ fn register_fixed(registry: &mut Registry) {
     registry.scalars(&of_absent_objects, |_| Ok(Value::Null));
     registry.scalar("pg_relation_is_publishable(regclass) bool", |_| Ok(false.into()));
     registry.set("pg_partition_ancestors(regclass) (relid regclass)", |_| Ok(Box::new(std::iter::empty())));
-    // Storage is measured by shard, so the size of one relation or database is unknown.
-    let sizes = [
-        "pg_relation_size pg_table_size pg_indexes_size pg_total_relation_size(regclass) int8",
-        "pg_database_size(any) int8",
-    ];
-    registry.scalars(&sizes, |_| Ok(Value::Null));
+    registry.hosted("pg_relation_size pg_table_size pg_indexes_size pg_total_relation_size(regclass) int8");
+    registry.hosted("pg_database_size(any) int8");
 }
 
 fn oid(call: &Call) -> Result<Oid> {
@@ -118,7 +115,8 @@ fn index_definition(call: &Call) -> Result<Value> {
 }
 
 fn constraint_definition(call: &Call) -> Result<Value> {
-    let (context, id, pretty) = (call.context, oid(call)?, call.value(1).is_true());
+    let (id, pretty) = (oid(call)?, call.value(1).is_true());
+    let context = &around(id, call.context);
     if let Some((_, check)) = domain_checks(context).find(|(_, check)| check.id == id) {
         return Ok(check_definition(check, pretty).into());
     }
@@ -142,7 +140,7 @@ fn serial_sequence(call: &Call) -> Result<Value> {
     };
     let missing = || err!(UNDEFINED_COLUMN, "column \"{name}\" of relation \"{}\" does not exist", table.name);
     let column = table.columns[table.position_of(name).ok_or_else(missing)?].id;
-    let sequence = catalog.sequences().find(|sequence| sequence.owned_by == Some((table.id, column)));
+    let sequence = catalog.sequences_of(table.id).find(|sequence| sequence.owned_by == Some((table.id, column)));
     Ok(sequence.map(|sequence| catalog.qualified_name(sequence.schema, &sequence.name)).into())
 }
 
@@ -150,7 +148,8 @@ fn comment(call: &Call, column: i64) -> Result<Value> {
     let id = oid(call)?;
     // An id is unique across the system tables, but one that is asked for under the wrong table is not found.
     let class = call.optional_text(1).map(|name| crate::system::find_table("pg_catalog", name).map(|table| table.oid));
-    Ok(comments(call.context)
+    let context = around(id, call.context);
+    Ok(comments(&context)
         .filter(|found| class.flatten().is_none_or(|class| class == found.class))
         .find(|found| found.object == id && i64::from(found.column) == column)
         .map(|it| it.text)
@@ -210,7 +209,7 @@ fn has_privilege(call: &Call) -> Result<Value> {
         "has_function_privilege" => {
             (call.context.object_name(Base::RegProc, object).is_some(), Some(Privilege::Execute))
         }
-        "has_schema_privilege" => (all_schemas(call.context).any(|(id, _)| id == object), Some(Privilege::Usage)),
+        "has_schema_privilege" => (schema_name(call.context, object).is_some(), Some(Privilege::Usage)),
         _ => (is_visible(call.context, object).is_some(), Some(Privilege::Select)),
     };
     // The system's own schemas and tables are not in the catalog. Everyone may read them, and no more.

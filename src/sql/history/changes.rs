@@ -4,13 +4,12 @@ use super::{Budget, PAGE_ENTRIES, Viewer, group_of_call, past};
 use crate::execute::{Context, Row};
 use crate::functions::to_jsonb;
 use crate::write::pause;
-use henge_base::{Oid, Result};
+use henge_base::{Oid, Result, Timestamp};
 use henge_catalog::rows::decode_row;
 use henge_catalog::{Catalog, Column, FIRST_USER_OID, Table, TxnCatalog};
 use henge_entity::LogEntry;
 use henge_storage::GroupKey;
 use henge_value::{Json, TextContext, UserTypes, Value, row};
-use rustc_hash::FxHashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -56,26 +55,29 @@ impl StoredChange {
 
 /// Decodes entries by one version of the catalog.
 pub struct ChangeDecoder {
-    /// By storage id. An index's has no table.
-    tables: FxHashMap<Oid, Option<Arc<Table>>>,
+    catalog: Catalog,
 }
 
 impl ChangeDecoder {
     pub fn new(catalog: &Catalog) -> Self {
-        let storages = catalog.tables().flat_map(|table| {
-            table.storage_ids().map(|storage| (storage, (storage == table.storage).then(|| table.clone())))
-        });
-        Self { tables: storages.collect() }
+        Self { catalog: catalog.clone() }
+    }
+
+    /// The table whose rows or index entries have this storage id.
+    fn holder(&self, storage: Oid) -> Option<&Arc<Table>> {
+        // Most often it is the table's own id.
+        let mut near = self.catalog.table(storage).into_iter().chain(self.catalog.tables_using(storage));
+        near.find(|table| table.storage_ids().any(|id| id == storage))
     }
 
     /// False if the entry wrote to a table or index that this catalog lacks. The catalog as of the entry has it.
     pub fn knows(&self, entry: &LogEntry) -> bool {
         let mut storages = entry.changes.iter().map(|change| change.key.table());
-        storages.all(|storage| storage < FIRST_USER_OID || self.tables.contains_key(&storage))
+        storages.all(|storage| storage < FIRST_USER_OID || self.holder(storage).is_some())
     }
 
     pub(super) fn table(&self, storage: Oid) -> Option<&Arc<Table>> {
-        self.tables.get(&storage)?.as_ref()
+        self.holder(storage).filter(|table| table.storage == storage)
     }
 
     /// Leaves out index entries and Henge's own records. The list is the same whoever asks.
@@ -152,7 +154,7 @@ fn object_of_label(id: Oid, name: &str) -> Json {
 /// `henge.log(root, key...)`: the retained changes that the role may see, oldest first.
 pub struct LogReader<'a> {
     context: &'a Context,
-    /// `None` if an argument is NULL.
+    /// `None` if there is nothing to read, as when an argument is NULL.
     group: Option<GroupKey>,
     /// The positions that are left.
     positions: RangeInclusive<u64>,
@@ -171,6 +173,16 @@ impl<'a> LogReader<'a> {
         let current = ChangeDecoder::new(&context.session.catalog);
         let viewer = Viewer::new(context.session.clone());
         Ok(Self { context, group, positions, page_entries: Self::FIRST_PAGE_ENTRIES, current, earlier: None, viewer })
+    }
+
+    /// Leaves out the positions before the first, and after the last, that committed within these times.
+    pub async fn confine_to(&mut self, times: RangeInclusive<Timestamp>) -> Result<()> {
+        let Some(group) = &self.group else { return Ok(()) };
+        match self.context.txn.positions_within(group, times).await? {
+            Some(it) => self.positions = *it.start().max(self.positions.start())..=*it.end().min(self.positions.end()),
+            None => self.group = None,
+        }
+        Ok(())
     }
 
     /// A page may be empty, if the role may read none of its changes.

@@ -7,11 +7,10 @@ use std::sync::Arc;
 
 /// The transaction's catalog for a statement of `role`, under the privileges of the newest that this node has seen.
 pub fn with_present_privileges(txn: &Txn, role: Oid) -> Arc<Catalog> {
-    // A transaction that has run DDL holds the catalog's lock, so its own changes are the newest.
     if txn.db().known_catalog().version <= txn.catalog_version() {
         return txn.catalog();
     }
     let options = txn.options();
     let can_catch_up = options.read_mode == ReadMode::Current && (options.autocommit || !options.read_only);
-    Arc::new(txn.catalog().governed_by(Catalog::cached(txn.db()), role, can_catch_up))
+    Arc::new(txn.catalog().governed_by(Catalog::of(txn.newest_metadata()), role, can_catch_up))
 }

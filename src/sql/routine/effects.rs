@@ -70,7 +70,7 @@ fn reaches(mut unvisited: Vec<Oid>, catalog: &Catalog, test: impl Fn(&BTreeSet<S
             return true;
         }
         unvisited.extend(words.iter().flat_map(|word| catalog.all_routines_named(word)).map(|named| named.id));
-        unvisited.extend(catalog.views().filter(|view| words.contains(&view.name)).map(|view| view.id));
+        unvisited.extend(words.iter().flat_map(|word| catalog.all_views_named(word)).map(|view| view.id));
     }
     false
 }

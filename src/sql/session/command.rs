@@ -95,8 +95,17 @@ impl Session {
             }
             Command::Discard(what) => self.discard(*what, alone).await,
             Command::Maintain { tag: "VACUUM", .. } if !alone => Err(inside_block("VACUUM")),
-            Command::Maintain { tag, analyzes: true, tables } => self.analyze(tables).await.map(|()| *tag),
-            Command::Maintain { tag, tables, .. } => self.check_tables(tables).await.map(|()| *tag),
+            Command::Maintain { tag, analyzes, tables } => {
+                if *analyzes {
+                    self.analyze(tables).await?
+                } else {
+                    self.check_tables(tables).await?
+                }
+                if *tag == "VACUUM" {
+                    self.handle.engine.db().vacuum().await;
+                }
+                Ok(*tag)
+            }
             Command::Lock(_) if alone => Err(outside_block("LOCK TABLE")),
             Command::Lock(lock) => self.perform(Work::Lock(lock), false, client).await.map(|_| "LOCK TABLE"),
             Command::Do(code) => self.perform(Work::Do(code), alone, client).await.map(|_| "DO"),

@@ -1,8 +1,8 @@
 //! The functions and system tables that wait, or that need the session.
 
-use super::advisory;
 use super::handle::{SessionHandle, SessionInfo};
 use super::transaction::read_only_error;
+use super::{advisory, sizes};
 use crate::execute::{Context, Host, Row};
 use crate::statistics::collector::Changes;
 use crate::{history, system};
@@ -45,6 +45,14 @@ impl Host for SessionHandle {
                 Ok(Value::text(""))
             }
             ("pg_stat_statements_reset", []) => Err(err!(INSUFFICIENT_PRIVILEGE, "only a superuser may call {name}")),
+            (
+                "pg_relation_size"
+                | "pg_table_size"
+                | "pg_indexes_size"
+                | "pg_total_relation_size"
+                | "pg_database_size",
+                [object],
+            ) => Box::pin(sizes::size(name, object, context)).await,
             ("henge.position", _) => history::position(arguments, context).await,
             _ if name.contains("_advisory_") => advisory::call(self, name, arguments).await,
             _ => Err(Error::unsupported(name)),

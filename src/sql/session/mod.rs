@@ -24,6 +24,7 @@ mod request;
 mod results;
 mod settings;
 mod shape;
+mod sizes;
 mod sources;
 mod statement;
 mod statement_cache;

@@ -8,7 +8,7 @@ use crate::parse::{self, Command, CopyTarget, Query, Statement};
 use crate::plan::{self, EventualIndexes, Prepared, ResultColumn, Signature};
 use crate::yielding::{LONG_TEXT_BYTES, run_blocking};
 use henge_base::{Oid, Result, err};
-use henge_catalog::Catalog;
+use henge_catalog::{Catalog, Lookups};
 use henge_value::{DataType, Value, Zone};
 use parking_lot::Mutex;
 use std::collections::VecDeque;
@@ -49,7 +49,7 @@ pub struct CachedPlan {
     /// Made when first needed, and the oldest dropped first.
     variants: Mutex<VecDeque<(Occasion, Arc<Prepared>)>>,
     declared: Vec<Option<DataType>>,
-    catalog: Weak<Catalog>,
+    basis: Mutex<Basis>,
     role: Oid,
     search_path: Arc<[String]>,
     zone: Zone,
@@ -63,9 +63,40 @@ fn row_filter_settings(context: &SessionContext) -> RowFilterSettings {
     ROW_FILTER_SETTINGS.map(|name| context.settings.get(name))
 }
 
+/// All that planning looked up in the catalog, and the latest catalog that was seen to give the same answers.
+struct Basis {
+    lookups: Lookups,
+    catalog: Weak<Catalog>,
+}
+
+impl Basis {
+    fn holds_in(&mut self, catalog: &Arc<Catalog>) -> bool {
+        if self.catalog.as_ptr() != Arc::as_ptr(catalog) {
+            if !catalog.agrees_with(&self.lookups) {
+                return false;
+            }
+            self.catalog = Arc::downgrade(catalog);
+        }
+        true
+    }
+}
+
+/// Runs `plan`, and notes what it rests on.
+fn with_basis(
+    context: &SessionContext,
+    plan: impl FnOnce(&SessionContext) -> Result<Prepared>,
+) -> Result<(Arc<Prepared>, Basis)> {
+    let (prepared, lookups) = context.catalog.recording(|catalog| plan(&SessionContext { catalog, ..context.clone() }));
+    Ok((Arc::new(prepared?), Basis { lookups, catalog: Arc::downgrade(&context.catalog) }))
+}
+
 impl CachedPlan {
-    fn new(query: &Query, context: &SessionContext, declared: &[Option<DataType>]) -> Result<Arc<Self>> {
-        let prepared = Arc::new(plan::prepare(query, context, declared)?);
+    fn new(
+        context: &SessionContext,
+        declared: &[Option<DataType>],
+        prepare: impl FnOnce(&SessionContext) -> Result<Prepared>,
+    ) -> Result<Arc<Self>> {
+        let (prepared, basis) = with_basis(context, prepare)?;
         let signature = prepared.assumptions.as_ref().map(|it| it.signature(context, &[])).unwrap_or_default();
         let mut tables = prepared.objects.iter().filter_map(|id| context.catalog.present().table(*id));
         Ok(Arc::new(Self {
@@ -75,7 +106,7 @@ impl CachedPlan {
             variants: Mutex::default(),
             signature,
             declared: declared.to_vec(),
-            catalog: Arc::downgrade(&context.catalog),
+            basis: Mutex::new(basis),
             role: context.role,
             search_path: context.search_path.clone(),
             zone: context.zone.clone(),
@@ -83,8 +114,8 @@ impl CachedPlan {
     }
 
     fn suits(&self, context: &SessionContext) -> bool {
-        self.catalog.as_ptr() == Arc::as_ptr(&context.catalog)
-            && self.role == context.role
+        self.role == context.role
+            && self.basis.lock().holds_in(&context.catalog)
             && self.row_filter_settings.as_ref().is_none_or(|then| *then == row_filter_settings(context))
             && self.search_path == context.search_path
             && self.zone.name() == context.zone.name()
@@ -128,10 +159,13 @@ impl Parsed {
         if let Statement::Copy(statement) = &self.statement
             && let CopyTarget::OutOfRelation { relation, columns } = &statement.target
         {
-            return CachedPlan::new(&copy::relation_query(relation, columns, context)?, context, declared);
+            return CachedPlan::new(context, declared, |context| {
+                plan::prepare(&copy::relation_query(relation, columns, context)?, context, declared)
+            });
         }
         let query = self.query().ok_or_else(|| err!(INTERNAL_ERROR, "the statement has no plan"))?;
-        run_blocking(self.text.len() > LONG_TEXT_BYTES, || CachedPlan::new(query, context, declared))
+        let prepare = |context: &SessionContext| plan::prepare(query, context, declared);
+        run_blocking(self.text.len() > LONG_TEXT_BYTES, || CachedPlan::new(context, declared, prepare))
     }
 
     /// The variant of `plan` that suits these parameters, and a transaction that perhaps `cannot_write`.
@@ -153,8 +187,14 @@ impl Parsed {
             return Ok(prepared.clone());
         }
 
-        let prepare = || plan::prepare_with(query, context, &plan.declared, parameters, occasion.1);
-        let prepared = Arc::new(run_blocking(self.text.len() > LONG_TEXT_BYTES, prepare)?);
+        let prepare =
+            |context: &SessionContext| plan::prepare_with(query, context, &plan.declared, parameters, occasion.1);
+        let (prepared, its_basis) = run_blocking(self.text.len() > LONG_TEXT_BYTES, || with_basis(context, prepare))?;
+        {
+            let mut basis = plan.basis.lock();
+            basis.lookups.add(its_basis.lookups);
+            basis.catalog = its_basis.catalog;
+        }
         let mut variants = plan.variants.lock();
         variants.truncate(VARIANTS_MAX - 1);
         variants.push_front((occasion, prepared.clone()));

@@ -118,8 +118,8 @@ impl Statistics {
             return Ok(());
         }
         let txn = begin_reading(db, ReadMode::Current).await?;
-        let live = txn.catalog().storage_ids();
-        gone.retain(|storage| !live.contains(storage));
+        let catalog = txn.catalog();
+        gone.retain(|storage| catalog.tables_using(*storage).next().is_none());
 
         let stored: Vec<Oid> = gone.iter().copied().filter(|storage| self.stored_version(*storage).is_some()).collect();
         if db.is_housekeeper() && !stored.is_empty() {

@@ -7,6 +7,7 @@ mod cluster;
 pub(crate) mod definitions;
 mod henge;
 mod information_schema;
+pub(crate) mod keys;
 pub(crate) mod names;
 mod pg_empty;
 mod pg_extensions;

@@ -41,6 +41,11 @@ pub fn all_schemas(context: &SessionContext) -> impl Iterator<Item = (Oid, &str)
     schemas(context).map(|schema| (schema.id, schema.name.as_str())).chain(DESCRIBED_SCHEMAS)
 }
 
+pub fn schema_name(context: &SessionContext, oid: Oid) -> Option<&str> {
+    let own = context.catalog.schema(oid).filter(|schema| schema.database == context.database);
+    own.map(|schema| schema.name.as_str()).or(DESCRIBED_SCHEMAS.iter().find(|it| it.0 == oid).map(|it| it.1))
+}
+
 pub fn object_name(context: &SessionContext, kind: Base, oid: Oid) -> Option<String> {
     let name = match kind {
         Base::RegClass => return relation_name(context, oid),
@@ -48,7 +53,7 @@ pub fn object_name(context: &SessionContext, kind: Base, oid: Oid) -> Option<Str
             let pseudo = || PSEUDO_TYPES.iter().find(|(.., own)| *own == oid).map(|(_, name, _)| (*name).to_owned());
             return context.type_with_oid(oid).map(|found| context.type_name(found)).or_else(pseudo);
         }
-        Base::RegNamespace => all_schemas(context).find(|(id, _)| *id == oid)?.1,
+        Base::RegNamespace => schema_name(context, oid)?,
         Base::RegRole => &context.catalog.role(oid)?.name,
         _ => return None,
     };
@@ -70,8 +75,9 @@ pub fn object_id(context: &SessionContext, kind: Base, text: &str) -> Result<Oid
     match (kind, &Vec::from_iter(parts.iter().map(String::as_str))[..]) {
         (Base::RegClass, parts) => relation_id(context, parts),
         (Base::RegNamespace, [name]) => {
-            let found = all_schemas(context).find(|(_, other)| other == name);
-            found.map(|(id, _)| id).ok_or_else(|| err!(INVALID_SCHEMA_NAME, "schema \"{name}\" does not exist"))
+            let described = DESCRIBED_SCHEMAS.iter().find(|(_, other)| other == name).map(|(id, _)| *id);
+            let found = context.catalog.schema_named(context.database, name).map(|schema| schema.id).or(described);
+            found.ok_or_else(|| err!(INVALID_SCHEMA_NAME, "schema \"{name}\" does not exist"))
         }
         (Base::RegRole, [name]) => role_id(context, name),
 

@@ -180,7 +180,7 @@ impl Comment<'_> {
 
 /// Those of the current database, and of what all databases share.
 pub fn comments(context: &SessionContext) -> impl Iterator<Item = Comment<'_>> {
-    let whole = context.catalog.objects().filter(|object| object.comment().is_some()).filter_map(|object| {
+    let whole = context.catalog.listed().filter(|object| object.comment().is_some()).filter_map(|object| {
         let class = match object {
             Object::Database(_) => PG_DATABASE,
             Object::Role(_) => PG_AUTHID,

@@ -2,7 +2,7 @@
 
 use super::definitions::access_list;
 use super::routine_text::{default_text, language_of, routine_name, standard_body_text, type_text};
-use super::{PG_CATALOG, Row, Tables, row};
+use super::{PG_CATALOG, Row, Tables, relations, row};
 use crate::context::SessionContext;
 use crate::functions::built_in_functions;
 use henge_base::Oid;
@@ -44,14 +44,11 @@ const TRIGGERS: &str = "trigger_catalog name, trigger_schema name, trigger_name 
 
 /// Those of the current database.
 pub fn routines(context: &SessionContext) -> impl Iterator<Item = &Arc<Routine>> {
-    context.catalog.routines().filter(|routine| context.catalog.database_of(routine.id) == Some(context.database))
+    relations::objects(context).filter_map(|object| context.catalog.routine(object.id()))
 }
 
 pub fn triggers(context: &SessionContext) -> impl Iterator<Item = (&Object, &Trigger)> {
-    context
-        .catalog
-        .triggers()
-        .filter(|(relation, _)| context.catalog.database_of(relation.id()) == Some(context.database))
+    relations::objects(context).flat_map(|object| object.triggers().iter().map(move |trigger| (object, trigger)))
 }
 
 pub(super) fn declare(tables: &mut Tables) {

@@ -40,7 +40,7 @@ pub fn size(context: &SessionContext, table: Option<&Arc<Table>>) -> (i64, Value
 pub fn statistics_rows(context: &SessionContext) -> Vec<Row> {
     let catalog = &context.catalog;
     let mut rows = Vec::new();
-    for table in catalog.tables().filter(|table| catalog.database_of(table.id) == Some(context.database)) {
+    for table in super::relations::tables(context) {
         let Some(known) = visible(context, table) else { continue };
         for column in
             table.visible_columns().iter().filter(|column| catalog.shown_columns(context.role, table.id)(column))

@@ -2,7 +2,7 @@
 
 use super::definitions::{access_list, expression_default, with_domain_keyword};
 use super::pg_objects::{collation_of, operator_class_of};
-use super::relations::database_name;
+use super::relations::{self, database_name};
 use super::{PG_CATALOG, Row, Tables, row};
 use crate::context::SessionContext;
 use henge_base::Oid;
@@ -20,8 +20,7 @@ const TYPE: &str = "oid oid, typname name, typnamespace oid, typowner oid, typle
 
 pub(super) fn declare(tables: &mut Tables) {
     tables.add_fixed(PG_TYPE, "pg_type", TYPE, |context| {
-        let own = context.catalog.objects().filter(|it| context.catalog.database_of(it.id()) == Some(context.database));
-        let own = own.filter_map(|object| context.catalog.type_of(object.id()));
+        let own = relations::objects(context).filter_map(|object| context.catalog.type_of(object.id()));
         let all =
             Base::ALL.iter().map(|base| DataType::of(*base)).filter(|it| schema_of(context, *it).is_some()).chain(own);
         let with_arrays = all.flat_map(|each| [Some(each), array_of(each)]).flatten();
@@ -60,7 +59,7 @@ pub(super) fn declare_standard_views(tables: &mut Tables) {
 }
 
 pub fn user_types(context: &SessionContext) -> impl Iterator<Item = &Arc<UserType>> {
-    context.catalog.user_types().filter(|found| context.catalog.database_of(found.id) == Some(context.database))
+    relations::objects(context).filter_map(|object| context.catalog.user_type(object.id()))
 }
 
 pub fn domain_checks(context: &SessionContext) -> impl Iterator<Item = (&Arc<UserType>, &DomainCheck)> {

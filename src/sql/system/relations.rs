@@ -5,22 +5,36 @@ use super::described_tables;
 use crate::context::SessionContext;
 use henge_base::Oid;
 use henge_catalog::{
-    BOOTSTRAP_ROLE, Column, ColumnId, Constraint, ConstraintKind, Index, KeyPart, KeySource, Relation, Schema, Table,
+    BOOTSTRAP_ROLE, Column, ColumnId, Constraint, ConstraintKind, Index, KeyPart, KeySource, Object, Relation, Schema,
+    Table,
 };
 use henge_value::DataType;
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub fn schemas(context: &SessionContext) -> impl Iterator<Item = &Arc<Schema>> {
-    context.catalog.schemas().filter(|schema| schema.database == context.database)
+/// Those of the current database that the catalog lists, oldest first. System tables find their objects through this.
+pub fn objects(context: &SessionContext) -> impl Iterator<Item = &Object> {
+    context.catalog.listed().filter(|object| context.catalog.database_of(object.id()) == Some(context.database))
 }
 
+pub fn schemas(context: &SessionContext) -> impl Iterator<Item = &Arc<Schema>> {
+    let catalog = &context.catalog;
+    let near: Vec<&Object> =
+        if catalog.is_narrowed() { objects(context).collect() } else { catalog.children(context.database).collect() };
+    BTreeSet::from_iter(near.into_iter().map(Object::id)).into_iter().filter_map(|id| catalog.schema(id))
+}
+
+/// By schema, and then by name.
 pub fn relations(context: &SessionContext) -> impl Iterator<Item = Relation<'_>> {
-    schemas(context).flat_map(|schema| context.catalog.relations_in(schema.id))
+    let indexes = tables(context).flat_map(|table| table.index_names().map(|(id, _)| Relation::Index(table, id)));
+    let mut all = Vec::from_iter(objects(context).filter_map(|it| context.catalog.relation(it.id())).chain(indexes));
+    all.sort_by_cached_key(|relation| (relation.schema(), relation.name()));
+    all.into_iter()
 }
 
 pub fn tables(context: &SessionContext) -> impl Iterator<Item = &Arc<Table>> {
-    context.catalog.tables().filter(|table| context.catalog.database_of(table.id) == Some(context.database))
+    objects(context).filter_map(|object| context.catalog.table(object.id()))
 }
 
 /// An OID that a client supplies finds nothing in another database.

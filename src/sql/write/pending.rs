@@ -285,7 +285,7 @@ fn constraints_named(context: &Context, name: &QualifiedName) -> Result<Vec<Oid>
     let qualifier: Vec<String> = schema.map(str::to_owned).into_iter().collect();
     let scope = if qualifier.is_empty() { scope } else { NameScope { search_path: &qualifier, ..scope } };
     for schema in catalog.search_schemas(scope) {
-        let tables = catalog.tables().filter(|table| table.schema == schema.id);
+        let tables = catalog.bearing_name(name, Some(schema.id)).filter_map(|object| catalog.table(object.id()));
         let found = Vec::from_iter(tables.flat_map(|table| {
             let triggers =
                 table.triggers.iter().filter(|it| it.is_constraint && it.name == name).map(|it| (it.id, it.deferrable));

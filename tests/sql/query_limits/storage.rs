@@ -151,6 +151,7 @@ async fn a_stalled_disk_read_delays_only_its_own_statement() {
     for (column, stalled, meanwhile, code) in [
         (Column::Rows, "SELECT n FROM t WHERE id = 1", "UPDATE t SET n = n + 1 WHERE id = 2", None),
         (Column::Rows, "INSERT INTO t VALUES (3, 0)", "UPDATE t SET n = n + 1 WHERE id = 2", None),
+        (Column::Rows, "UPDATE t SET n = n WHERE id = 1", "UPDATE t SET n = n WHERE id = 2", None),
         (Column::Groups, "INSERT INTO t VALUES (4, 0)", "UPDATE t SET n = n + 1 WHERE id = 2", None),
         (Column::Groups, "INSERT INTO t VALUES (5, 0)", "INSERT INTO t VALUES (5, 10)", Some("23505")),
     ] {
@@ -246,6 +247,20 @@ async fn scans_that_skip_tombstones_miss_no_row_now_or_in_the_past() {
 }
 
 #[tokio::test]
+async fn a_schema_change_reads_no_other_table_from_the_disk() {
+    let (disk, mut connection) = start_with_cache().await;
+    let change = "CREATE TABLE brief (n int); SELECT 1";
+    connection.text("CREATE TABLE first (n int)").await;
+    let first =
+        moves_of(&disk, &mut connection, change).await + moves_of(&disk, &mut connection, "DROP TABLE brief").await;
+    connection.text(&String::from_iter((0..300).map(|number| format!("CREATE TABLE t{number} (n int);")))).await;
+    connection.text("SELECT 1").await;
+    let later =
+        moves_of(&disk, &mut connection, change).await + moves_of(&disk, &mut connection, "DROP TABLE brief").await;
+    assert!(later <= first + 20, "{first} moves, then {later}");
+}
+
+#[tokio::test]
 async fn the_log_is_read_only_as_far_as_a_query_needs() {
     let (disk, mut connection) = start_with_cache().await;
     connection.text("CREATE TABLE t (id int PRIMARY KEY, n int) ENTITY GROUP ROOT").await;
@@ -254,7 +269,16 @@ async fn the_log_is_read_only_as_far_as_a_query_needs() {
         connection.text("UPDATE t SET n = n + 1 WHERE id = 1").await;
     }
     let whole = moves_of(&disk, &mut connection, "SELECT position FROM henge.log('t', 1)").await;
-    for (clause, positions) in [("LIMIT 2", "1\n2"), ("WHERE operation = 'UPDATE' LIMIT 1", "2")] {
+    let time = connection.text("SELECT committed_at FROM henge.log('t', 1) WHERE position = 399").await;
+    for (clause, positions) in [
+        ("LIMIT 2", "1\n2"),
+        ("WHERE operation = 'UPDATE' LIMIT 1", "2"),
+        ("WHERE position BETWEEN 200 AND 201", "200\n201"),
+        ("WHERE 3 > position", "1\n2"),
+        (&format!("WHERE committed_at >= '{time}'"), "399\n400"),
+        (&format!("WHERE committed_at = '{time}'"), "399"),
+        ("WHERE committed_at < '2000-01-01'", ""),
+    ] {
         let query = format!("SELECT position FROM henge.log('t', 1) {clause}");
         assert_eq!(connection.text(&query).await, positions);
         assert!(moves_of(&disk, &mut connection, &query).await < whole / 10, "{clause}");
@@ -270,7 +294,9 @@ async fn a_dropped_table_leaves_nothing_once_the_retention_has_passed() {
     connection.text("CREATE TABLE t (id int PRIMARY KEY, n int UNIQUE) ENTITY GROUP ROOT").await;
     connection.text("INSERT INTO t SELECT id, id FROM generate_series(1, 600) id").await;
     connection.text("UPDATE t SET n = -n WHERE id < 100").await;
-    connection.text("DROP TABLE t").await;
+    connection.text("CREATE QUEUE q (id int, body text) ENTITY GROUP KEY (id) REFERENCES t").await;
+    connection.text("INSERT INTO q VALUES (1, 'delivered'), (0, 'undeliverable')").await;
+    connection.text("DROP TABLE t CASCADE").await;
     assert!(disk.count(Column::Groups) > 1200);
 
     for _ in 0..300 {

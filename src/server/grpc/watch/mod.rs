@@ -208,7 +208,7 @@ impl<'a> Page<'a> {
         // An adopted row that moves keeps its key. Its deletion from one group must come before its insertion in the
         // other, or a consumer would end up without it.
         let goes_first = |change: &StoredChange| change.table.is_adopted() && change.is_deletion();
-        let has_adopted = self.then.tables().any(|table| table.is_adopted());
+        let has_adopted = self.then.has_adoption();
         for together in entries.chunk_by(|left, right| left.committed_at == right.committed_at) {
             if has_adopted && together.len() > 1 {
                 self.send_changes(&decoder, together, goes_first).await?;

@@ -44,13 +44,15 @@ impl<'a> Difference<'a> {
 /// The list is the same whoever asks, because cursors count its entries.
 pub fn differences<'a>(before: &'a Catalog, after: &'a Catalog) -> Result<Vec<Difference<'a>>> {
     let mut differences = Vec::new();
-    for table in before.tables().filter(|table| after.table(table.id).is_none()) {
+    let affected = after.affected_since(before);
+    for table in affected.iter().filter_map(|id| before.table(*id)).filter(|table| after.table(table.id).is_none()) {
         differences.push(Difference { operation: "DROP", old: Some((&**table, before)), new: None });
     }
 
     let definition =
         |table: &Table, catalog: &Catalog| describe_table(table, catalog, &|_| true).map(|it| it.to_string());
-    for table in after.tables() {
+    // A table's definition shows the names of its columns' types.
+    for table in after.users_of(affected, after).into_iter().filter_map(|object| after.table(object.id())) {
         let new = Some((&**table, after));
         let Some(earlier) = before.table(table.id) else {
             differences.push(Difference { operation: "CREATE", old: None, new });

@@ -18,7 +18,9 @@ impl Planner<'_> {
     pub(in crate::plan) fn for_all_keys(&mut self, id: usize, kind: SubqueryKind) -> Option<(Node, Vec<usize>)> {
         let subquery = &self.subqueries[id];
         let NodeKind::Step(Step::Project(outputs)) = &subquery.root.kind else { return None };
-        if subquery.root.is_volatile() {
+        // A system table gives the rows of one key cheaply, and may have very many keys.
+        let is_system = |node: &Node| matches!(node.kind, NodeKind::Step(Step::Virtual { .. }));
+        if subquery.root.is_volatile() || subquery.root.descendants().any(is_system) {
             return None;
         }
         let (outputs, parameters, mut node) = (outputs.clone(), subquery.parameters.clone(), &subquery.root.inputs[0]);
