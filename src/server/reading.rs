@@ -1,5 +1,6 @@
 //! What the feed, backups and verification need in order to work below SQL statements.
 
+use futures::future::BoxFuture;
 use henge_base::{Error, Oid, Result, Timestamp};
 use henge_catalog::{Table, TxnCatalog};
 use henge_entity::{Db, ReadMode, Txn, TxnOptions};
@@ -71,13 +72,12 @@ pub fn execution_context(engine: &Engine, session: &Session, txn: &Txn) -> execu
 /// Indexes and checks may not call session that need a session.
 struct NoHost;
 
-#[async_trait::async_trait]
 impl Host for NoHost {
-    async fn call(&self, name: &str, _: &[Value], _: &execute::Context) -> Result<Value> {
-        Err(Error::unsupported(format_args!("{name} outside a statement")))
+    fn call<'a>(&'a self, name: &'a str, _: &'a [Value], _: &'a execute::Context) -> BoxFuture<'a, Result<Value>> {
+        Box::pin(async move { Err(Error::unsupported(format_args!("{name} outside a statement"))) })
     }
 
-    async fn rows(&self, name: &str, _: &[Value], _: &execute::Context) -> Result<Vec<Row>> {
-        Err(Error::unsupported(format_args!("{name} outside a statement")))
+    fn rows<'a>(&'a self, name: &'a str, _: &'a [Value], _: &'a execute::Context) -> BoxFuture<'a, Result<Vec<Row>>> {
+        Box::pin(async move { Err(Error::unsupported(format_args!("{name} outside a statement"))) })
     }
 }

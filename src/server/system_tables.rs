@@ -1,6 +1,7 @@
 //! The rows of `henge.nodes`, `henge.shards`, `henge.hot_groups` and `henge.counters`.
 
 use crate::grpc::proto::ClusterStatus;
+use futures::future::BoxFuture;
 use henge_base::{Oid, Result, err};
 use henge_catalog::Catalog;
 use henge_catalog::rows::Layout;
@@ -37,31 +38,32 @@ impl ClusterTables {
     }
 }
 
-#[async_trait::async_trait]
 impl HostedTables for ClusterTables {
-    async fn rows(&self, name: &str, context: &Context) -> Result<Vec<Row>> {
-        if !context.session.catalog.is_superuser(context.session.role) {
-            return Err(err!(INSUFFICIENT_PRIVILEGE, "only a superuser may read {name}"));
-        }
-        match name {
-            "henge.nodes" => Ok(nodes(&self.status().await?)),
-            "henge.shards" => {
-                let status = self.status().await?;
-                let row = |(shard, gid, bytes): (u32, u32, u64)| {
-                    vec![shard.into(), gid.into(), count(bytes), status.shards_moving.contains(&shard).into()]
-                };
-                Ok(status.shards().map(row).collect())
+    fn rows<'a>(&'a self, name: &'a str, context: &'a Context) -> BoxFuture<'a, Result<Vec<Row>>> {
+        Box::pin(async move {
+            if !context.session.catalog.is_superuser(context.session.role) {
+                return Err(err!(INSUFFICIENT_PRIVILEGE, "only a superuser may read {name}"));
             }
-            "henge.hot_groups" => self.hot_groups(context).await,
-            "henge.counters" => Ok(self
-                .node
-                .status()
-                .counters
-                .into_iter()
-                .map(|(name, value)| vec![name.into(), count(value)])
-                .collect()),
-            _ => Err(err!(UNDEFINED_TABLE, "relation \"{name}\" does not exist")),
-        }
+            match name {
+                "henge.nodes" => Ok(nodes(&self.status().await?)),
+                "henge.shards" => {
+                    let status = self.status().await?;
+                    let row = |(shard, gid, bytes): (u32, u32, u64)| {
+                        vec![shard.into(), gid.into(), count(bytes), status.shards_moving.contains(&shard).into()]
+                    };
+                    Ok(status.shards().map(row).collect())
+                }
+                "henge.hot_groups" => self.hot_groups(context).await,
+                "henge.counters" => Ok(self
+                    .node
+                    .status()
+                    .counters
+                    .into_iter()
+                    .map(|(name, value)| vec![name.into(), count(value)])
+                    .collect()),
+                _ => Err(err!(UNDEFINED_TABLE, "relation \"{name}\" does not exist")),
+            }
+        })
     }
 }
 

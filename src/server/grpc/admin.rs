@@ -3,7 +3,7 @@
 use super::errors::reply;
 use super::proto::reconfigure_request::{Change, ChangeMembers};
 use super::proto::restore_request;
-use super::{Service, Stream, credentials, missing, proto, query, request_id_bytes, stream};
+use super::{Reply, Service, Stream, credentials, forward, missing, proto, query, request_id_bytes, stream};
 use crate::{backup, verify};
 use henge_base::{Result, err};
 use henge_shard::{ClusterStatus, Config, Member, NewMember, NodeStatus, Reconfigure, Recovery, ReplicaKind};
@@ -18,12 +18,24 @@ impl Service {
     }
 }
 
-#[tonic::async_trait]
 impl proto::admin_server::Admin for Service {
     type BackupStream = Stream<proto::BackupPart>;
 
-    async fn init(&self, call: Request<proto::InitRequest>) -> tonic::Result<Response<proto::Config>> {
-        reply(async {
+    forward! {
+        init(proto::InitRequest) -> proto::Config;
+        reconfigure(proto::ReconfigureRequest) -> proto::Config;
+        recover(proto::RecoverRequest) -> proto::RecoverResponse;
+        get_config(proto::GetConfigRequest) -> proto::Config;
+        get_status(proto::GetStatusRequest) -> proto::ClusterStatus;
+        verify(proto::VerifyRequest) -> proto::VerifyResponse;
+        backup(proto::BackupRequest) -> Stream<proto::BackupPart>;
+        restore(Streaming<proto::RestoreRequest>) -> proto::RestoreResponse;
+    }
+}
+
+impl Service {
+    fn init(&self, call: Request<proto::InitRequest>) -> Reply<'_, proto::Config> {
+        Box::pin(reply(async move {
             let request = self.admit(call).await?;
             let shard_count = if request.shard_count == 0 { DEFAULT_SHARD_COUNT } else { narrow(request.shard_count)? };
             let (node, members) = (self.0.node.clone(), new_members(request.members)?);
@@ -32,75 +44,62 @@ impl proto::admin_server::Admin for Service {
             initializing.await.map_err(|error| err!(INTERNAL_ERROR, "{error}"))??;
             let _ = self.0.engine.clone().wait_for(Option::is_some).await;
             Ok(Response::new(config_message(self.0.node.config(None).await?)))
-        })
-        .await
+        }))
     }
 
-    async fn reconfigure(&self, call: Request<proto::ReconfigureRequest>) -> tonic::Result<Response<proto::Config>> {
-        reply(async {
+    fn reconfigure(&self, call: Request<proto::ReconfigureRequest>) -> Reply<'_, proto::Config> {
+        Box::pin(reply(async move {
             let request = self.admit(call).await?;
             let id = u128::from_be_bytes(request_id_bytes(&request.request_id)?);
             let change = reconfiguration(request.change.ok_or_else(|| missing("change"))?)?;
             Ok(Response::new(config_message(self.0.node.reconfigure(id, change).await?)))
-        })
-        .await
+        }))
     }
 
-    async fn recover(&self, call: Request<proto::RecoverRequest>) -> tonic::Result<Response<proto::RecoverResponse>> {
-        reply(async {
+    fn recover(&self, call: Request<proto::RecoverRequest>) -> Reply<'_, proto::RecoverResponse> {
+        Box::pin(reply(async move {
             let request = self.admit(call).await?;
             let (node, gid) = (self.0.node.clone(), narrow(request.gid)?);
             // It goes on even if the caller leaves, so that the group is not left with its members expelled and no view.
             let recovering = tokio::spawn(async move { node.recover(gid, request.accept_data_loss).await });
             let recovery = recovering.await.map_err(|error| err!(INTERNAL_ERROR, "{error}"))??;
             Ok(Response::new(recovery_message(recovery)))
-        })
-        .await
+        }))
     }
 
-    async fn get_config(&self, call: Request<proto::GetConfigRequest>) -> tonic::Result<Response<proto::Config>> {
-        reply(async {
+    fn get_config(&self, call: Request<proto::GetConfigRequest>) -> Reply<'_, proto::Config> {
+        Box::pin(reply(async move {
             let request = self.admit(call).await?;
             Ok(Response::new(config_message(self.0.node.config(request.num).await?)))
-        })
-        .await
+        }))
     }
 
-    async fn get_status(
-        &self,
-        call: Request<proto::GetStatusRequest>,
-    ) -> tonic::Result<Response<proto::ClusterStatus>> {
-        reply(async {
+    fn get_status(&self, call: Request<proto::GetStatusRequest>) -> Reply<'_, proto::ClusterStatus> {
+        Box::pin(reply(async move {
             self.admit(call).await?;
             Ok(Response::new(cluster_message(self.0.node.cluster_status().await?)))
-        })
-        .await
+        }))
     }
 
-    async fn verify(&self, call: Request<proto::VerifyRequest>) -> tonic::Result<Response<proto::VerifyResponse>> {
-        reply(async {
+    fn verify(&self, call: Request<proto::VerifyRequest>) -> Reply<'_, proto::VerifyResponse> {
+        Box::pin(reply(async move {
             let credentials = credentials(&call)?;
             let database = self.admit(call).await?.database;
             let session = query::connect(&self.0, &credentials, &database, &[]).await?;
             let problems = verify::now(&self.0.node, &self.0.engine()?, &session).await?;
             Ok(proto::VerifyResponse { problems }.into())
-        })
-        .await
+        }))
     }
 
-    async fn backup(&self, call: Request<proto::BackupRequest>) -> tonic::Result<Response<Self::BackupStream>> {
-        reply(async {
+    fn backup(&self, call: Request<proto::BackupRequest>) -> Reply<'_, Stream<proto::BackupPart>> {
+        Box::pin(reply(async move {
             let (previous, engine) = (self.admit(call).await?.previous, self.0.engine()?);
             Ok(stream(|sender| async move { Ok(backup::take(engine.db(), previous, sender).await?) }))
-        })
-        .await
+        }))
     }
 
-    async fn restore(
-        &self,
-        call: Request<Streaming<proto::RestoreRequest>>,
-    ) -> tonic::Result<Response<proto::RestoreResponse>> {
-        reply(async {
+    fn restore(&self, call: Request<Streaming<proto::RestoreRequest>>) -> Reply<'_, proto::RestoreResponse> {
+        Box::pin(reply(async move {
             let credentials = credentials(&call)?;
             let mut requests = self.admit(call).await?;
             let Some(restore_request::Kind::Plan(plan)) = requests.message().await?.and_then(|request| request.kind)
@@ -110,8 +109,7 @@ impl proto::admin_server::Admin for Service {
             let session = query::connect(&self.0, &credentials, &plan.database, &[]).await?;
             Ok(proto::RestoreResponse { count: backup::restore(&self.0.engine()?, &session, plan, requests).await? }
                 .into())
-        })
-        .await
+        }))
     }
 }
 

@@ -31,8 +31,20 @@ const STREAMS_PER_CONNECTION_MAX: u32 = 1024;
 
 pub(super) type Sender<T> = mpsc::Sender<tonic::Result<T>>;
 type Stream<T> = ReceiverStream<tonic::Result<T>>;
+type Reply<'a, T> = futures::future::BoxFuture<'a, tonic::Result<tonic::Response<T>>>;
 
 struct Service(Arc<Server>);
+
+/// Implements methods of a generated trait by the service's own of the same names. Their futures are then made outside
+/// the trait's lifetime bounds, under which they would be very slow to compile. See `henge_sql::execute::Host`.
+macro_rules! forward {
+    ($($name:ident($request:ty) -> $response:ty;)*) => {$(
+        fn $name<'service: 'reply, 'reply>(&'service self, call: tonic::Request<$request>) -> Reply<'reply, $response> {
+            Service::$name(self, call)
+        }
+    )*};
+}
+use forward;
 
 pub(super) async fn serve(server: Arc<Server>, connections: mpsc::Receiver<Connection>) {
     let (reporter, health) = tonic_health::server::health_reporter();

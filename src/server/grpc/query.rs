@@ -5,7 +5,8 @@ use super::proto::session_request::Kind as Request;
 use super::proto::{self, response};
 use super::replies::Replies;
 use super::{
-    Sender, Service, Stream, credentials, database_or_default, missing, request_id_bytes, stream, values, watch,
+    Reply, Sender, Service, Stream, credentials, database_or_default, forward, missing, request_id_bytes, stream,
+    values, watch,
 };
 use crate::Server;
 use crate::access::Credentials;
@@ -18,17 +19,22 @@ use tokio::task::JoinSet;
 use tonic::metadata::MetadataValue;
 use tonic::{Status, Streaming};
 
-#[tonic::async_trait]
 impl proto::query_server::Query for Service {
     type ExecuteStream = Stream<proto::Response>;
     type SessionStream = Stream<proto::Response>;
     type WatchStream = Stream<proto::WatchEvent>;
 
-    async fn execute(
-        &self,
-        call: tonic::Request<proto::ExecuteRequest>,
-    ) -> tonic::Result<tonic::Response<Self::ExecuteStream>> {
-        reply(async {
+    forward! {
+        execute(proto::ExecuteRequest) -> Stream<proto::Response>;
+        session(Streaming<proto::SessionRequest>) -> Stream<proto::Response>;
+        resolve(proto::RequestId) -> proto::Resolution;
+        watch(proto::WatchRequest) -> Stream<proto::WatchEvent>;
+    }
+}
+
+impl Service {
+    fn execute(&self, call: tonic::Request<proto::ExecuteRequest>) -> Reply<'_, Stream<proto::Response>> {
+        Box::pin(reply(async move {
             let (server, credentials, timeout) = (self.0.clone(), credentials(&call)?, timeout(&call));
             let response = stream(|sender| async move {
                 let request = call.into_inner();
@@ -41,15 +47,11 @@ impl proto::query_server::Query for Service {
                 }
             });
             Ok(with_placement(&self.0, response))
-        })
-        .await
+        }))
     }
 
-    async fn session(
-        &self,
-        call: tonic::Request<Streaming<proto::SessionRequest>>,
-    ) -> tonic::Result<tonic::Response<Self::SessionStream>> {
-        reply(async {
+    fn session(&self, call: tonic::Request<Streaming<proto::SessionRequest>>) -> Reply<'_, Stream<proto::Response>> {
+        Box::pin(reply(async move {
             let (server, credentials) = (self.0.clone(), credentials(&call)?);
             let response = stream(|sender| async move {
                 let mut incoming = call.into_inner();
@@ -60,32 +62,23 @@ impl proto::query_server::Query for Service {
                 Ok(converse(session, incoming, sender).await?)
             });
             Ok(with_placement(&self.0, response))
-        })
-        .await
+        }))
     }
 
-    async fn resolve(
-        &self,
-        call: tonic::Request<proto::RequestId>,
-    ) -> tonic::Result<tonic::Response<proto::Resolution>> {
-        reply(async {
+    fn resolve(&self, call: tonic::Request<proto::RequestId>) -> Reply<'_, proto::Resolution> {
+        Box::pin(reply(async move {
             self.0.log_in(&credentials(&call)?).await?;
             let committed = self.0.engine()?.resolve(request_id(call.get_ref())?).await?;
             Ok(proto::Resolution { committed }.into())
-        })
-        .await
+        }))
     }
 
-    async fn watch(
-        &self,
-        call: tonic::Request<proto::WatchRequest>,
-    ) -> tonic::Result<tonic::Response<Self::WatchStream>> {
-        reply(async {
+    fn watch(&self, call: tonic::Request<proto::WatchRequest>) -> Reply<'_, Stream<proto::WatchEvent>> {
+        Box::pin(reply(async move {
             let server = self.0.clone();
             let session = connect(&server, &credentials(&call)?, &call.get_ref().database, &[]).await?;
             Ok(stream(|sender| async move { Ok(watch::follow(&server, session, call.into_inner(), sender).await?) }))
-        })
-        .await
+        }))
     }
 }
 

@@ -33,8 +33,8 @@ use crate::functions;
 use crate::plan::{Command, Prepared};
 use crate::statistics::collector::Changes;
 use crate::write::PendingWork;
-use async_trait::async_trait;
 use batches::Batches;
+use futures::future::BoxFuture;
 use henge_base::{Oid, Result};
 use henge_entity::{Reach, Txn};
 use henge_value::Value;
@@ -61,13 +61,20 @@ pub struct Context {
 }
 
 /// Runs the functions and fills the system tables that wait or need the session.
-#[async_trait]
+///
+/// Its futures are boxed by hand. `async_trait` would add lifetime bounds, under which the compiler checks `Send` without
+/// its cache, and for a future that holds a session that takes longer than all the rest of this crate's type checking.
 pub trait Host: Send + Sync {
     /// Counts writes towards the next sample of the table, where there is a session to do so.
     fn note_changes(&self, _table: Oid, _changes: Changes) {}
 
-    async fn call(&self, name: &str, arguments: &[Value], context: &Context) -> Result<Value>;
-    async fn rows(&self, name: &str, arguments: &[Value], context: &Context) -> Result<Vec<Row>>;
+    fn call<'a>(&'a self, name: &'a str, arguments: &'a [Value], context: &'a Context) -> BoxFuture<'a, Result<Value>>;
+    fn rows<'a>(
+        &'a self,
+        name: &'a str,
+        arguments: &'a [Value],
+        context: &'a Context,
+    ) -> BoxFuture<'a, Result<Vec<Row>>>;
 }
 
 /// A running statement. All its writes are done before its first batch.

@@ -36,7 +36,7 @@ use crate::bind::Variables;
 use crate::execute::{Context, Host};
 use crate::functions::SessionContext;
 use crate::parse::Command;
-use async_trait::async_trait;
+use futures::future::BoxFuture;
 use henge_base::{Error, Oid, Result};
 use henge_catalog::Catalog;
 use henge_value::Zone;
@@ -73,7 +73,6 @@ pub struct Surroundings {
 }
 
 /// The session that calls are made for.
-#[async_trait]
 pub trait Caller: Host {
     fn bodies(&self) -> &Bodies;
     fn cursors(&self) -> &Mutex<Cursors>;
@@ -84,7 +83,7 @@ pub trait Caller: Host {
     /// Returns what puts the session's settings and cursors back as they are now.
     fn mark(self: Arc<Self>) -> Box<dyn FnOnce() + Send + Sync>;
     /// Runs a statement that acts on the session, such as SET.
-    async fn command(&self, command: &Command, context: &Context) -> Result<()>;
+    fn command<'a>(&'a self, command: &'a Command, context: &'a Context) -> BoxFuture<'a, Result<()>>;
     /// A context whose transaction has not begun, and must not be read.
     fn detached_context(self: Arc<Self>, session: SessionContext) -> Context;
 }

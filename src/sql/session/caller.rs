@@ -8,7 +8,7 @@ use crate::functions::SessionContext;
 use crate::parse::Command;
 use crate::routine::{Bodies, Caller, Cursors, Surroundings, require_settable};
 use crate::write::{self, PendingWork};
-use async_trait::async_trait;
+use futures::future::BoxFuture;
 use henge_base::{Error, Result};
 use henge_catalog::Catalog;
 use henge_entity::TxnOptions;
@@ -47,7 +47,6 @@ impl SessionHandle {
     }
 }
 
-#[async_trait]
 impl Caller for SessionHandle {
     fn bodies(&self) -> &Bodies {
         &self.engine.0.bodies
@@ -77,30 +76,34 @@ impl Caller for SessionHandle {
         Box::new(move || self.go_back_to(&mark))
     }
 
-    async fn command(&self, command: &Command, context: &Context) -> Result<()> {
-        let set = |name: &str, text: Option<&str>, local| {
-            if name != "role" || context.session.calls.is_definer {
-                require_settable(name)?;
+    fn command<'a>(&'a self, command: &'a Command, context: &'a Context) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let set = |name: &str, text: Option<&str>, local| {
+                if name != "role" || context.session.calls.is_definer {
+                    require_settable(name)?;
+                }
+                self.settings.lock().set(name, text, local, &context.session.catalog)
+            };
+            match command {
+                Command::Set { name, values, local } => {
+                    set(name, (!values.is_empty()).then(|| join_values(name, values)).transpose()?.as_deref(), *local)
+                }
+                Command::Reset(Some(name)) => set(name, None, false),
+                Command::SetConstraints { names, deferred } => write::set_constraints(context, names, *deferred).await,
+                Command::Notify { channel, payload } => self.notify(channel, payload),
+                Command::Listen(_) | Command::Unlisten(_) => {
+                    Err(Error::unsupported("LISTEN or UNLISTEN within a routine"))
+                }
+                Command::Lock(lock) => lock_tables(lock, context).await,
+                // Statistics are gathered in the background in any case.
+                Command::Maintain { tag: "ANALYZE", .. } => Ok(()),
+                Command::Close(Some(name)) => self.cursors.lock().close(name),
+                Command::Begin { .. } | Command::Commit { .. } | Command::Rollback { .. } | Command::Savepoint(_) => {
+                    Err(Error::unsupported("a transaction command within a routine"))
+                }
+                _ => Err(Error::unsupported("this command, within a routine,")),
             }
-            self.settings.lock().set(name, text, local, &context.session.catalog)
-        };
-        match command {
-            Command::Set { name, values, local } => {
-                set(name, (!values.is_empty()).then(|| join_values(name, values)).transpose()?.as_deref(), *local)
-            }
-            Command::Reset(Some(name)) => set(name, None, false),
-            Command::SetConstraints { names, deferred } => write::set_constraints(context, names, *deferred).await,
-            Command::Notify { channel, payload } => self.notify(channel, payload),
-            Command::Listen(_) | Command::Unlisten(_) => Err(Error::unsupported("LISTEN or UNLISTEN within a routine")),
-            Command::Lock(lock) => lock_tables(lock, context).await,
-            // Statistics are gathered in the background in any case.
-            Command::Maintain { tag: "ANALYZE", .. } => Ok(()),
-            Command::Close(Some(name)) => self.cursors.lock().close(name),
-            Command::Begin { .. } | Command::Commit { .. } | Command::Rollback { .. } | Command::Savepoint(_) => {
-                Err(Error::unsupported("a transaction command within a routine"))
-            }
-            _ => Err(Error::unsupported("this command, within a routine,")),
-        }
+        })
     }
 
     fn detached_context(self: Arc<Self>, session: SessionContext) -> Context {

@@ -10,7 +10,6 @@ use super::statement_cache::StatementCache;
 use super::statement_log::{AskOtherNodes, StatementLog};
 use crate::execute::{self, Row};
 use crate::statistics::{Statistics, collector};
-use async_trait::async_trait;
 use futures::future::BoxFuture;
 use henge_base::{Result, err};
 use henge_catalog::queue::Deliverer;
@@ -54,9 +53,8 @@ impl Default for EngineOptions {
 }
 
 /// Supplies the system tables whose rows only the server knows, such as `henge.nodes`.
-#[async_trait]
 pub trait HostedTables: Send + Sync {
-    async fn rows(&self, name: &str, context: &execute::Context) -> Result<Vec<Row>>;
+    fn rows<'a>(&'a self, name: &'a str, context: &'a execute::Context) -> BoxFuture<'a, Result<Vec<Row>>>;
 }
 
 /// Cheap to clone.

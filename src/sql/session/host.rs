@@ -6,78 +6,92 @@ use super::{advisory, sizes};
 use crate::execute::{Context, Host, Row};
 use crate::statistics::collector::Changes;
 use crate::{history, system};
-use async_trait::async_trait;
+use futures::future::BoxFuture;
 use henge_base::{Error, Oid, Result, err};
 use henge_catalog::Privilege;
 use henge_value::Value;
 use std::time::Duration;
 
-#[async_trait]
 impl Host for SessionHandle {
     fn note_changes(&self, table: Oid, changes: Changes) {
         self.written.lock().note(table, changes);
     }
 
-    async fn call(&self, name: &str, arguments: &[Value], context: &Context) -> Result<Value> {
-        match (name, arguments) {
-            ("set_config", [Value::Text(setting), text, local]) => {
-                let text = if text.is_null() { None } else { Some(text.as_str()?) };
-                let mut settings = self.settings.lock();
-                settings.set(setting, text, local.is_true(), &context.session.catalog)?;
-                Ok(Value::text(settings.current().text(setting)))
+    fn call<'a>(&'a self, name: &'a str, arguments: &'a [Value], context: &'a Context) -> BoxFuture<'a, Result<Value>> {
+        Box::pin(async move {
+            match (name, arguments) {
+                ("set_config", [Value::Text(setting), text, local]) => {
+                    let text = if text.is_null() { None } else { Some(text.as_str()?) };
+                    let mut settings = self.settings.lock();
+                    settings.set(setting, text, local.is_true(), &context.session.catalog)?;
+                    Ok(Value::text(settings.current().text(setting)))
+                }
+                ("pg_notify", [channel, payload]) => self.notify_function(channel, payload),
+                _ if arguments.iter().any(Value::is_null) => Ok(Value::Null),
+                ("nextval" | "setval" | "currval", [Value::Int(sequence), rest @ ..]) => {
+                    self.sequence_function(name, *sequence as Oid, rest, context).await.map(Value::Int)
+                }
+                ("lastval", []) => self.last_sequence_value(context).await.map(Value::Int),
+                ("pg_sleep", [Value::Float(seconds)]) => {
+                    tokio::time::sleep(Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX)).await;
+                    Ok(Value::text(""))
+                }
+                ("txid_current" | "pg_current_xact_id", []) => Ok(Value::Int(context.txn.id().0 as i64)),
+                ("pg_cancel_backend" | "pg_terminate_backend", [Value::Int(id)]) => {
+                    self.signal(*id as i32, name == "pg_terminate_backend", context).map(Value::Bool)
+                }
+                ("pg_stat_statements_reset", []) if context.session.catalog.is_superuser(context.session.role) => {
+                    self.engine.reset_statements().await;
+                    Ok(Value::text(""))
+                }
+                ("pg_stat_statements_reset", []) => {
+                    Err(err!(INSUFFICIENT_PRIVILEGE, "only a superuser may call {name}"))
+                }
+                (
+                    "pg_relation_size"
+                    | "pg_table_size"
+                    | "pg_indexes_size"
+                    | "pg_total_relation_size"
+                    | "pg_database_size",
+                    [object],
+                ) => Box::pin(sizes::size(name, object, context)).await,
+                ("henge.position", _) => history::position(arguments, context).await,
+                _ if name.contains("_advisory_") => advisory::call(self, name, arguments).await,
+                _ => Err(Error::unsupported(name)),
             }
-            ("pg_notify", [channel, payload]) => self.notify_function(channel, payload),
-            _ if arguments.iter().any(Value::is_null) => Ok(Value::Null),
-            ("nextval" | "setval" | "currval", [Value::Int(sequence), rest @ ..]) => {
-                self.sequence_function(name, *sequence as Oid, rest, context).await.map(Value::Int)
-            }
-            ("lastval", []) => self.last_sequence_value(context).await.map(Value::Int),
-            ("pg_sleep", [Value::Float(seconds)]) => {
-                tokio::time::sleep(Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX)).await;
-                Ok(Value::text(""))
-            }
-            ("txid_current" | "pg_current_xact_id", []) => Ok(Value::Int(context.txn.id().0 as i64)),
-            ("pg_cancel_backend" | "pg_terminate_backend", [Value::Int(id)]) => {
-                self.signal(*id as i32, name == "pg_terminate_backend", context).map(Value::Bool)
-            }
-            ("pg_stat_statements_reset", []) if context.session.catalog.is_superuser(context.session.role) => {
-                self.engine.reset_statements().await;
-                Ok(Value::text(""))
-            }
-            ("pg_stat_statements_reset", []) => Err(err!(INSUFFICIENT_PRIVILEGE, "only a superuser may call {name}")),
-            (
-                "pg_relation_size"
-                | "pg_table_size"
-                | "pg_indexes_size"
-                | "pg_total_relation_size"
-                | "pg_database_size",
-                [object],
-            ) => Box::pin(sizes::size(name, object, context)).await,
-            ("henge.position", _) => history::position(arguments, context).await,
-            _ if name.contains("_advisory_") => advisory::call(self, name, arguments).await,
-            _ => Err(Error::unsupported(name)),
-        }
+        })
     }
 
-    async fn rows(&self, name: &str, arguments: &[Value], context: &Context) -> Result<Vec<Row>> {
-        match (name.split_once('.'), self.engine.0.hosted_tables.get()) {
-            (Some((schema, table @ ("sessions" | "pg_stat_activity"))), _) => Ok(self.sessions(schema, table, context)),
-            (Some(("pg_catalog", "pg_sequences")), _) => {
-                system::sequence_rows(&context.session, &self.engine.0.sequences).await
-            }
-            (Some(("pg_catalog", "pg_stat_statements")), _) => Ok(self.engine.statement_rows(&context.session).await),
-            (Some(("pg_catalog", "pg_stats")), _) => {
-                self.engine.0.statistics.load(&self.engine.0.db, henge_entity::ReadMode::Current).await?;
-                Ok(system::statistics_rows(&context.session))
-            }
+    fn rows<'a>(
+        &'a self,
+        name: &'a str,
+        arguments: &'a [Value],
+        context: &'a Context,
+    ) -> BoxFuture<'a, Result<Vec<Row>>> {
+        Box::pin(async move {
+            match (name.split_once('.'), self.engine.0.hosted_tables.get()) {
+                (Some((schema, table @ ("sessions" | "pg_stat_activity"))), _) => {
+                    Ok(self.sessions(schema, table, context))
+                }
+                (Some(("pg_catalog", "pg_sequences")), _) => {
+                    system::sequence_rows(&context.session, &self.engine.0.sequences).await
+                }
+                (Some(("pg_catalog", "pg_stat_statements")), _) => {
+                    Ok(self.engine.statement_rows(&context.session).await)
+                }
+                (Some(("pg_catalog", "pg_stats")), _) => {
+                    self.engine.0.statistics.load(&self.engine.0.db, henge_entity::ReadMode::Current).await?;
+                    Ok(system::statistics_rows(&context.session))
+                }
 
-            (Some(("henge", "verify_indexes")), _) => crate::write::verify_indexes(context).await,
-            (Some(("henge", "plan_entity_group")), _) => crate::ddl::plan_entity_group(arguments, context),
-            _ if name == "pg_listening_channels" => Ok(self.listening_channels()),
-            (Some(("henge", "log")), _) => history::log(arguments, context).await,
-            (_, Some(tables)) => tables.rows(name, context).await,
-            (_, None) => Err(Error::unsupported(format!("{name} outside a server"))),
-        }
+                (Some(("henge", "verify_indexes")), _) => crate::write::verify_indexes(context).await,
+                (Some(("henge", "plan_entity_group")), _) => crate::ddl::plan_entity_group(arguments, context),
+                _ if name == "pg_listening_channels" => Ok(self.listening_channels()),
+                (Some(("henge", "log")), _) => history::log(arguments, context).await,
+                (_, Some(tables)) => tables.rows(name, context).await,
+                (_, None) => Err(Error::unsupported(format!("{name} outside a server"))),
+            }
+        })
     }
 }
 
