@@ -1,10 +1,12 @@
-//! Everything that a node takes from the outside world, apart from its disk.
+//! Everything that a node takes from the outside world, apart from its store.
 //!
 //! Layers below `server` use this and tokio's timers only, so that a seeded simulator can run them.
 
-use crate::{Rule, VersionRange};
+use crate::scratch::{MemoryFile, ScratchFile};
+use crate::{Result, Rule, VersionRange};
 use bytes::Bytes;
 use futures::future::BoxFuture;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// Room for the largest transaction's log entries, with old and new values, which travel as one reply.
@@ -47,6 +49,16 @@ pub trait Env: Send + Sync + 'static {
     /// Frames may be lost, delayed, repeated or reordered, but not altered, and all the copies of one
     /// reach the same process.
     fn send(&self, address: &str, lane: Lane, frame: Bytes);
+
+    /// A new, empty file, which is deleted when its last handle is dropped.
+    fn scratch_file(&self) -> Result<Arc<dyn ScratchFile>> {
+        Ok(Arc::new(MemoryFile::default()))
+    }
+
+    /// On the disk that holds the store and the scratch files.
+    fn free_disk_bytes(&self) -> u64 {
+        u64::MAX
+    }
 
     /// The simulator gives its nodes different ranges, as if they ran different releases.
     fn versions(&self) -> VersionRange {

@@ -6,6 +6,7 @@ mod error;
 pub mod ids;
 pub mod memory_pool;
 mod rule;
+pub mod scratch;
 mod timestamp;
 mod version;
 

@@ -69,6 +69,20 @@ pub enum Rule {
     ForgottenOutcomeIsUnknown,
     /// A request whose record has expired cannot write another.
     RequestIsRecordedOnce,
+    /// A replica that has heard of a table intent proposes nothing, and opens no group, until it has applied it.
+    TableIntentsAreAwaited,
+    /// A large commit takes its timestamp only when no other intent is left on its tables.
+    LargeCommitOutwaitsRivals,
+    /// A large commit checks the reads that it has spilled.
+    SpilledReadsAreChecked,
+    /// A large commit checks that the catalog at its timestamp is the one that it was planned on.
+    LargeCommitChecksCatalog,
+    /// A table intent is resolved only by a leader that has applied all its writes.
+    TablesAreFreedLast,
+    /// Recovery loads the chunks of a large commit that was decided.
+    RecoveryLoadsChunks,
+    /// No share of a parallel commit is logged beside a table intent, which its read locks did not keep out.
+    ParallelCommitsAvoidTableIntents,
 }
 
 impl Rule {

@@ -10,6 +10,7 @@ use crate::{Replica, State, log};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use henge_base::env::Lane;
+use henge_base::scratch::ScratchFile;
 use henge_base::{Env, Rule, Timestamp, VersionRange};
 use henge_coordinator::clock::{GroupClock, LocalTime, Reckoning, TOLERANCE};
 use henge_coordinator::{Doubts, Period};
@@ -96,6 +97,14 @@ impl Env for ClusterEnv {
 
     fn send(&self, address: &str, lane: Lane, frame: Bytes) {
         self.machine.send(address, lane, frame);
+    }
+
+    fn scratch_file(&self) -> henge_base::Result<Arc<dyn ScratchFile>> {
+        self.machine.scratch_file()
+    }
+
+    fn free_disk_bytes(&self) -> u64 {
+        self.machine.free_disk_bytes()
     }
 
     fn versions(&self) -> VersionRange {

@@ -1,13 +1,18 @@
-//! The real world behind [`Env`]: the system's clocks, tokio and TCP.
+//! The real world behind [`Env`]: the system's clocks, tokio, TCP and scratch files.
 
 use crate::peer::Outbound;
+use crate::scratch::{self, DiskFile};
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use henge_base::Result;
 use henge_base::env::{Env, Lane};
+use henge_base::scratch::ScratchFile;
 use rustix::time::{ClockId, clock_gettime};
 use std::cell::Cell;
 use std::panic::AssertUnwindSafe;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use tokio::runtime::Handle;
 
@@ -26,13 +31,14 @@ pub struct SystemEnv {
     runtime: Handle,
     peer_runtime: Handle,
     outbound: Outbound,
+    data: PathBuf,
 }
 
 impl SystemEnv {
-    pub fn new(outbound: Outbound, peer_runtime: Handle) -> Self {
+    pub fn new(outbound: Outbound, peer_runtime: Handle, data: PathBuf) -> Self {
         let runtimes = [Handle::current(), peer_runtime.clone()];
         std::thread::spawn(|| keep_a_worker_listening(runtimes));
-        Self { runtime: Handle::current(), peer_runtime, outbound }
+        Self { runtime: Handle::current(), peer_runtime, outbound, data }
     }
 }
 
@@ -73,6 +79,14 @@ impl Env for SystemEnv {
             FLUSHES.set(true);
             runtime.block_on(exit_on_panic(task));
         });
+    }
+
+    fn scratch_file(&self) -> Result<Arc<dyn ScratchFile>> {
+        Ok(Arc::new(DiskFile::create(&self.data)?))
+    }
+
+    fn free_disk_bytes(&self) -> u64 {
+        scratch::free_bytes(&self.data)
     }
 
     fn flush(&self) {

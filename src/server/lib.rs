@@ -14,6 +14,7 @@ pub mod peer;
 mod postgres;
 mod private;
 mod reading;
+mod scratch;
 mod system_tables;
 pub mod tls;
 mod verify;
@@ -122,7 +123,8 @@ async fn serve_until(options: ServerOptions, stop: impl Future<Output = ()>) -> 
     let (peer_runtime, peer_tls) = (peer::start_runtime()?, tls.as_ref().map(|tls| tls.peers.clone()));
     let outbound = peer::Outbound::new(&address.to_string(), peer_tls, peer_runtime.clone());
     create_files_privately();
-    let node = Node::open(&options.data, Arc::new(env::SystemEnv::new(outbound, peer_runtime.clone())), options.node)?;
+    let env = env::SystemEnv::new(outbound, peer_runtime.clone(), options.data.clone());
+    let node = Node::open(&options.data, Arc::new(env), options.node)?;
     private::close_data_directory(&options.data)?;
     let (engine_sender, engine) = watch::channel(None);
     let stopping = CancellationToken::new();
