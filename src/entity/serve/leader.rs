@@ -25,6 +25,9 @@ use std::sync::Arc;
 
 /// A site takes over a group by making this many of its writes in a row.
 const WRITES_TO_TAKE_OVER: u8 = 3;
+/// Of writes that overlap others, one in so many counts. Those of several sites arrive in bursts, and each change of
+/// leader would make all the writers wait.
+const BUSY_WRITES_PER_COUNT: u64 = 32;
 
 /// Where a transaction runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -162,7 +165,9 @@ impl<'a> RecordBuilder<'a> {
             end_streak(next);
             return;
         };
-        next.streak = if next.contender == writer { next.streak.saturating_add(1) } else { 1 };
+        let counts =
+            state.queued_commits(group).next().is_none() || next.position.is_multiple_of(BUSY_WRITES_PER_COUNT);
+        next.streak = if next.contender == writer { next.streak } else { 0 }.saturating_add(counts.into());
         next.contender = writer;
 
         let has_earned_it = next.streak >= WRITES_TO_TAKE_OVER || next.changed_position == 0;

@@ -11,6 +11,7 @@ mod prefetch;
 mod read_locks;
 mod reads;
 mod records;
+mod revise;
 mod scan;
 mod second_phase;
 mod server;
@@ -26,6 +27,7 @@ pub use locking::{Exclude, Fence, InheritLocks, ListLocks, Lock, Locked, Release
 pub use measure::Measure;
 pub use reads::{Check, Get, GetHorizon, Open, PointRead, RangeRead, ReadAt, Reads};
 pub use records::{Changes, Checksum, GetView, Journal, Position, PositionsWithin, ShareTime};
+pub use revise::Revise;
 pub use scan::{Page, Pushdown, PushdownFactory, Reduced, ScanRanges};
 pub(crate) use second_phase::OUTCOME_KEPT_FOR;
 pub use second_phase::{Abandon, Decide, Forget, Resolve, Verdict};
@@ -174,6 +176,7 @@ operations! {
     31 => FindIntents,
     32 => UnlockReads,
     33 => HasEnded,
+    34 => Revise,
     40 => Exclude,
     41 => ListLocks,
     42 => InheritLocks,

@@ -68,6 +68,10 @@ impl ReadLocks {
     }
 
     pub fn take(&mut self, author: Author, reads: Arc<Reads>, now: Duration) {
+        // The network may repeat a request.
+        if self.by_attempt.contains_key(&author.attempt) {
+            return;
+        }
         for group in reads.groups() {
             let holders = self.by_group.entry(group).or_default();
             if !holders.contains(&author.attempt) {
@@ -75,8 +79,7 @@ impl ReadLocks {
             }
         }
         let lock = ReadLock { author, reads, taken_at: now, is_wanted: false, release: watch::Sender::new(()) };
-        let earlier = self.by_attempt.insert(author.attempt, lock);
-        assert!(earlier.is_none(), "an attempt sends each leader one request");
+        self.by_attempt.insert(author.attempt, lock);
     }
 
     pub fn release(&mut self, attempt: TxnId) {

@@ -4,7 +4,8 @@ use super::plan::CommitPlan;
 use super::{LockWait, Txn, not_restartable};
 use crate::locks::LockMode;
 use crate::router::Retry;
-use crate::serve::{Answer, Commit, Inquire, Operation, Phase, Piece, Reads, Refusal};
+use crate::serve::{Answer, Commit, Inquire, Operation, Phase, Piece, Reads, Refusal, Revise};
+use bytes::Bytes;
 use futures::future::BoxFuture;
 use henge_base::{Error, NodeId, Result, Timestamp, TxnId, err};
 use henge_replica::Counter;
@@ -146,12 +147,39 @@ impl Txn {
             let groups = plan.groups();
             let leaders = Box::pin(db.leaders(groups.clone())).await.map_err(Error::from)?;
             if let Some(&leader) = leaders.first().filter(|first| leaders.iter().all(|other| other == *first)) {
-                let answer = Box::pin(db.ask_node(leader, &request)).await;
-                return self.conclude(leader, &request, answer).await;
+                return Box::pin(self.forward(leader, request)).await;
             }
             shares = self.shares(plan, &groups.into_iter().zip(leaders).collect());
         }
         Box::pin(self.commit_at_leaders(plan.clone(), shares, author)).await
+    }
+
+    /// Whether it is a lone statement that has written one row and locked none, as when the row is led elsewhere.
+    pub fn could_be_revised(&self) -> bool {
+        let state = self.state();
+        !self.locks_its_writes() && state.work.writes.count == 1 && state.locked.is_empty()
+    }
+
+    /// Lets the row's leader [`Revise`] that write, if the commit turns out to rest on no other read. The caller must
+    /// show its client nothing of either version of the row.
+    pub fn allow_revision(&self, revision: Option<Bytes>) {
+        self.state().revision = revision;
+    }
+
+    /// Sends a one-round commit to the node that leads all its groups.
+    async fn forward(&self, leader: NodeId, commit: Commit) -> Answer<()> {
+        let is_one_write = matches!(&commit.pieces[..], [piece] if piece.writes.len() == 1);
+        let revision = self.state().revision.clone().filter(|_| is_one_write && commit.reads.is_empty());
+        let Some(revision) = revision else {
+            let answer = self.db().ask_node(leader, &commit).await;
+            return self.conclude(leader, &commit, answer).await;
+        };
+
+        // The leader takes the row's lock in this transaction's name, and its other writers may ask after it.
+        self.note_lock_node(self.db().server().origin.node);
+        let request = Revise { commit, revision };
+        let answer = self.db().ask_node(leader, &request).await;
+        self.conclude(leader, &request.commit, answer).await
     }
 
     pub(super) async fn conclude(&self, leader: NodeId, request: &Commit, answer: Answer<Timestamp>) -> Answer<()> {

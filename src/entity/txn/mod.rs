@@ -149,6 +149,8 @@ struct State {
     first_group: Option<GroupKey>,
     statement: StatementStart,
     share: Share,
+    /// How to make its one write from a newer version of the row.
+    revision: Option<Bytes>,
 
     /// The newest versions of the rows that it has locked.
     locked: FxHashMap<Key, Version>,
@@ -202,6 +204,7 @@ impl Txn {
             first_group: None,
             statement: StatementStart::default(),
             share: Share::default(),
+            revision: None,
             locked: FxHashMap::default(),
             locks_hold_through: Timestamp::MAX,
             to_lock: Vec::new(),

@@ -19,6 +19,7 @@ mod narrow;
 mod operators;
 mod pushdown;
 mod pushdown_runner;
+mod revision;
 mod scan;
 mod set;
 mod sort;
@@ -44,6 +45,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 pub use alone::{evaluate_alone, evaluate_at_once, evaluate_detached};
 pub use pushdown_runner::make_pushdown;
+pub use revision::revision;
 
 pub type Row = Vec<Value>;
 

@@ -84,6 +84,11 @@ pub async fn spec(scan: &Scan, consumer: Option<&Consumer<'_>>, frame: Frame<'_>
     Some(Bytes::from(encode(&(SPEC_VERSION, spec)))).filter(|bytes| bytes.len() <= SPEC_BYTES_MAX)
 }
 
+/// Expressions over a table's row in a form that any node can evaluate, if all have one.
+pub async fn portable(exprs: Vec<&Expr>, frame: Frame<'_>) -> Option<Vec<Expr>> {
+    Writer { frame, columns: BTreeSet::new(), parts: 0 }.all_portable(exprs, &[]).await
+}
+
 struct Writer<'a> {
     frame: Frame<'a>,
     /// The positions of the table's columns that the spec reads.

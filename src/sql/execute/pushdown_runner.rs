@@ -6,6 +6,7 @@
 use super::Row;
 use super::batches::row_bytes;
 use super::evaluate::{Evaluator, Memo};
+use super::revision::Reviser;
 use super::sort::compare;
 use crate::functions::{Accumulator, Aggregate, NoSettings, SessionContext};
 use crate::tree::{Expr, Op, SortKey};
@@ -85,23 +86,11 @@ struct PushdownRunner {
 pub fn make_pushdown(server: &ShardServer, spec: &[u8]) -> Option<Box<dyn Pushdown>> {
     if let Some(filter) = ChildFilter::of_spec(spec) {
         return Some(Box::new(filter));
+    } else if let Some(reviser) = Reviser::of_spec(server, spec) {
+        return Some(Box::new(reviser));
     }
     let spec: PushdownSpec = decode(spec.strip_prefix(&[SPEC_VERSION])?).ok()?;
-    let context = SessionContext {
-        calls: Default::default(),
-        zone: Zone::parse(&spec.zone).ok()?,
-        transaction_micros: spec.transaction_micros,
-        statement_micros: spec.transaction_micros,
-        role: 0,
-        session_role: 0,
-        database: 0,
-        search_path: Arc::default(),
-        backend_pid: 0,
-        settings: Arc::new(NoSettings),
-        catalog: Catalog::of(server.cached_metadata()),
-        statistics: Arc::default(),
-        env: server.env().clone(),
-    };
+    let context = context_at_replica(server, &spec.zone, spec.transaction_micros)?;
     Some(Box::new(PushdownRunner {
         row: vec![Value::Null; spec.decoder.width()],
         decoders: split(&spec.decoder, &spec.filter),
@@ -118,6 +107,25 @@ pub fn make_pushdown(server: &ShardServer, spec: &[u8]) -> Option<Box<dyn Pushdo
         turn: Turn::begin(),
         failure: None,
     }))
+}
+
+/// All that portable expressions may use of a session.
+pub fn context_at_replica(server: &ShardServer, zone: &str, transaction_micros: u64) -> Option<SessionContext> {
+    Some(SessionContext {
+        calls: Default::default(),
+        zone: Zone::parse(zone).ok()?,
+        transaction_micros,
+        statement_micros: transaction_micros,
+        role: 0,
+        session_role: 0,
+        database: 0,
+        search_path: Arc::default(),
+        backend_pid: 0,
+        settings: Arc::new(NoSettings),
+        catalog: Catalog::of(server.cached_metadata()),
+        statistics: Arc::default(),
+        env: server.env().clone(),
+    })
 }
 
 /// Decoders for the columns that `filter` tests, and for the others.

@@ -49,11 +49,20 @@ impl Results {
         let (txn, session, budget) = (context.txn.clone(), context.session.clone(), context.memory_bytes_max);
         let (writes, command) = (prepared.writes || prepared.may_write && session.calls.may_write, prepared.command);
         let bytes = if writes { budget } else { HELD_BYTES };
+        let is_lone_update = matches!(command, Command::Update) && txn.options().autocommit;
+        let for_revision = is_lone_update.then(|| (parameters.clone(), context.clone()));
         let mut rows = execute::run(prepared.clone(), parameters, context);
         let (mut ready, mut share) = (VecDeque::new(), Share::default());
         let finished = read(&mut rows, &mut ready, bytes, txn.db(), &mut share).await?;
         if writes && !finished {
             return Err(too_large());
+        }
+        match for_revision.filter(|_| txn.could_be_revised()) {
+            Some((values, context)) => {
+                txn.allow_revision(Box::pin(execute::revision(&prepared, &values, &context)).await)
+            }
+            None if is_lone_update => txn.allow_revision(None),
+            None => {}
         }
         let tag = match command {
             Command::Select => Tag::counted("SELECT", rows.count()),
