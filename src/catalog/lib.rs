@@ -9,6 +9,7 @@
 
 mod extensions;
 mod governed;
+mod group_name;
 mod id_map;
 mod merge;
 mod names;
@@ -32,6 +33,7 @@ mod versioned;
 mod views;
 
 pub use extensions::Extension;
+pub use group_name::GroupName;
 pub use merge::SHARED_PART;
 pub use names::{NameScope, Relation, SYSTEM_SCHEMAS, quote_identifier};
 pub use object_set::Lookups;

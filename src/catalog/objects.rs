@@ -137,6 +137,9 @@ pub struct Role {
     /// The names and values of the settings with which its sessions begin, in any database.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub settings: Vec<(String, String)>,
+    /// The entity group to which every session that logs in or acts as this role is confined.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub entity_group: Option<Arc<crate::GroupName>>,
 }
 
 impl Role {
@@ -154,6 +157,7 @@ impl Role {
             valid_until: None,
             member_of: BTreeMap::new(),
             settings: Vec::new(),
+            entity_group: None,
             comment: None,
         }
     }

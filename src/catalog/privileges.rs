@@ -26,6 +26,8 @@ pub enum Privilege {
     Create,
     Temporary,
     Connect,
+    /// On a root table. It is no part of ALL, and not even the owner has it without a grant.
+    Erase,
     Execute,
 }
 
@@ -190,7 +192,7 @@ impl Catalog {
         }
         let Some((owner, grants)) = self.holder_of_grants(object).and_then(Object::access) else { return false };
 
-        let owner_has_it = !grants.contains(&Grant::renunciation(privilege));
+        let owner_has_it = privilege != Privilege::Erase && !grants.contains(&Grant::renunciation(privilege));
         if role == owner && owner_has_it {
             return true;
         }

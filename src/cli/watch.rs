@@ -71,6 +71,12 @@ fn line(event: &WatchEvent) -> String {
             ("transaction", quoted(&change.transaction.to_string())),
             ("committed_at", quoted(&format_time(change.committed_at))),
         ],
+        (_, Some(change)) if change.operation == "ERASE" => vec![
+            ("table", quoted(&change.table)),
+            ("table_change", quoted(&change.operation)),
+            ("key", document(&change.old)),
+            ("committed_at", quoted(&format_time(change.committed_at))),
+        ],
         (_, Some(change)) => vec![
             ("table", quoted(&change.table)),
             ("table_change", quoted(&change.operation)),

@@ -40,13 +40,19 @@ use proto::session_request::{Commit, Kind};
 use proto::{ExecuteRequest, MESSAGE_BYTES_MAX, RequestId};
 use std::sync::Arc;
 use std::time::Instant;
+use tonic::metadata::BinaryMetadataValue;
 use tonic::transport::Channel;
+
+/// The key of the gRPC metadata that confines a call to one entity group.
+#[doc(hidden)]
+pub const ENTITY_GROUP_KEY: &str = "henge-entity-group-bin";
 
 /// Cheap to clone; clones share their connections.
 #[derive(Clone)]
 pub struct Client {
     nodes: Arc<Nodes>,
     read_mode: ReadMode,
+    entity_group: Option<BinaryMetadataValue>,
 }
 
 impl Client {
@@ -58,12 +64,32 @@ impl Client {
 
     /// Fails if none of the nodes can be reached.
     pub async fn connect_with(options: Options) -> Result<Self> {
-        Ok(Self { nodes: Arc::new(Nodes::connect(options).await?), read_mode: ReadMode::Unspecified })
+        Ok(Self {
+            nodes: Arc::new(Nodes::connect(options).await?),
+            read_mode: ReadMode::Unspecified,
+            entity_group: None,
+        })
     }
 
     /// A client whose queries read in this mode. Writes always read current.
     pub fn with_read_mode(&self, read_mode: ReadMode) -> Self {
         Self { read_mode, ..self.clone() }
+    }
+
+    /// A client whose queries, transactions and sessions are confined to one entity group. `root` is the table's name as
+    /// SQL writes it, and `key` has a value for each column of its key. The values need no escaping.
+    pub fn with_entity_group(&self, root: &str, key: impl IntoIterator<Item = impl ToString>) -> Self {
+        let literals = key.into_iter().map(|value| format!("'{}'", value.to_string().replace('\'', "''")));
+        let name = format!("{root} ({})", Vec::from_iter(literals).join(", "));
+        Self { entity_group: Some(BinaryMetadataValue::from_bytes(name.as_bytes())), ..self.clone() }
+    }
+
+    fn request<M>(&self, message: M) -> tonic::Request<M> {
+        let mut request = self.nodes.request(message);
+        if let Some(name) = &self.entity_group {
+            request.metadata_mut().insert_bin(ENTITY_GROUP_KEY, name.clone());
+        }
+        request
     }
 
     /// Runs SQL as one transaction, at most once, and returns the last statement's rows.
@@ -147,7 +173,7 @@ impl Client {
     {
         let mut attempts = Attempts::new(&self.nodes).once_each();
         loop {
-            let request = self.nodes.request(message.clone());
+            let request = self.request(message.clone());
             match async { Ok(call(attempts.channel().await?, request).await?) }.await {
                 Ok(response) => return Ok(response.into_inner()),
                 Err(error) => attempts.retry_after(self.explain(error)).await?,
@@ -162,7 +188,7 @@ impl Client {
         message: M,
         call: impl AsyncFnOnce(Channel, tonic::Request<M>) -> tonic::Result<tonic::Response<T>>,
     ) -> Result<T> {
-        Ok(call(Attempts::new(&self.nodes).channel().await?, self.nodes.request(message)).await?.into_inner())
+        Ok(call(Attempts::new(&self.nodes).channel().await?, self.request(message)).await?.into_inner())
     }
 
     /// Prefers the next node, if the error is the fault of this one. Returns whether it is.
@@ -191,7 +217,7 @@ impl Client {
         parameters: &[Value],
         request: &Request,
     ) -> Result<Rows> {
-        let mut call = self.nodes.request(ExecuteRequest {
+        let mut call = self.request(ExecuteRequest {
             database: self.options().database.clone(),
             statement: Some(proto::Statement { read_mode: self.read_mode.into(), ..statement(sql, parameters) }),
             request_id: Some(request.id()),
@@ -211,7 +237,7 @@ impl Client {
     async fn resolve(&self, request: &Request) -> Result<bool> {
         let mut attempts = Attempts::new(&self.nodes);
         loop {
-            let call = self.nodes.request(request.id());
+            let call = self.request(request.id());
             match async { Ok(query_client(attempts.channel().await?).resolve(call).await?) }.await {
                 Ok(resolution) => return Ok(resolution.into_inner().committed),
                 Err(error) => attempts.retry_after(error).await.map_err(|error| unknown_outcome(&error))?,

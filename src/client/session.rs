@@ -27,7 +27,7 @@ impl Session {
         let (requests, receiver) = mpsc::channel(4);
         let open = Open { database: client.options().database.clone(), settings: Default::default() };
         requests.try_send(SessionRequest { kind: Some(Kind::Open(open)) }).expect("the channel is new");
-        let call = client.nodes.request(ReceiverStream::new(receiver));
+        let call = client.request(ReceiverStream::new(receiver));
         let responses = client.nodes.receive(query_client(channel).session(call).await?);
         let mut session = Self {
             requests,

@@ -45,6 +45,7 @@ impl Db {
         db.env().spawn(db.clone().keep_recovering().boxed());
         db.env().spawn(db.clone().keep_house().boxed());
         db.env().spawn(db.clone().keep_reclaiming().boxed());
+        db.env().spawn(db.clone().keep_traffic_recent().boxed());
         Ok(db)
     }
 

@@ -9,7 +9,7 @@ use futures::future::join_all;
 use henge_base::TxnId;
 use henge_replica::{Counter, Prepared};
 use henge_storage::GroupKey;
-use henge_storage::payload::{Author, Outcome};
+use henge_storage::payload::{Author, Outcome, decisions_in};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -155,7 +155,8 @@ impl Db {
 
     async fn forget_decisions(&self) {
         let finished = std::mem::take(&mut *self.0.finished.lock());
-        let forget = |batch: &[usize]| Forget(batch.iter().map(|&item| finished[item].clone()).collect());
+        let stored_as = |(primary, attempt): &(GroupKey, TxnId)| (decisions_in(primary.shard()), *attempt);
+        let forget = |batch: &[usize]| Forget(batch.iter().map(|&item| stored_as(&finished[item])).collect());
         if self.gather(finished.len(), |item| finished[item].0.shard(), forget).await.is_err() {
             self.0.finished.lock().extend(finished.into_iter().take(BATCH_WEIGHT_MAX));
         }

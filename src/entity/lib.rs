@@ -21,17 +21,22 @@ mod lock_transfer;
 mod locks;
 mod metadata;
 mod moments;
+mod purge;
 mod reclaim;
 mod router;
 mod schema_archive;
 pub mod serve;
 mod table_locks;
+mod traffic;
 mod txn;
+mod usage;
 
 pub use db::Db;
 pub use henge_storage::journal::{Change, LogEntry};
 pub use metadata::{DecodeMetadata, Metadata};
+pub use purge::{StoredVersions, VersionPage};
 pub use serve::Allotment;
 pub use txn::{
     Cursor, LockWait, READS_MAX, Reach, ReadMode, Savepoint, Scan, Txn, TxnOptions, WRITE_BYTES_MAX, WRITES_MAX,
 };
+pub use usage::Activity;

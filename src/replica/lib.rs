@@ -28,6 +28,7 @@ mod patience;
 mod proposals;
 mod recovery;
 mod retention;
+mod scrub;
 mod snapshot;
 mod store;
 mod timekeeping;

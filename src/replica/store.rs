@@ -3,9 +3,11 @@
 use crate::{Epoch, Identity, Intents, Replica, State};
 use henge_base::{Gid, Result, ShardId, Timestamp};
 use henge_storage::codec::decode;
-use henge_storage::payload::{Action, Author, Entries, Entry, GroupState, Outcome, Payload, Write, outcome_key};
+use henge_storage::payload::{
+    Action, Author, Entries, Entry, GroupState, Outcome, Payload, Write, decisions_in, outcome_key,
+};
 use henge_storage::reserved::CATALOG_HEAD;
-use henge_storage::{Batch, Column, GroupKey, Key, KeyRange, Pair, StorageEngine, journal, versions};
+use henge_storage::{Batch, Column, GroupKey, Key, KeyRange, Pair, StorageEngine, journal, purge, versions};
 use quick_cache::UnitWeighter;
 use quick_cache::unsync::{Cache, DefaultLifecycle};
 use rustc_hash::FxBuildHasher;
@@ -159,11 +161,16 @@ impl Store {
         }
         self.groups.insert(group.clone(), *state);
         if let Some(decision) = decision {
-            batch.put_encoded(Column::Outcomes, &[&outcome_key(group, author.attempt)], decision);
+            batch.put_encoded(
+                Column::Outcomes,
+                &[&outcome_key(&decisions_in(group.shard()), author.attempt)],
+                decision,
+            );
         }
         match action {
             Action::Commit(writes) => self.commit(batch, entry, author, state.timestamp, writes),
             Action::Forget => {}
+            Action::Purge(edits) => purge::apply(batch, group.shard(), state.timestamp, edits),
             Action::Prepare(intent) => {
                 batch.put_encoded(Column::Intents, &[&intent.storage_key()], intent);
                 self.intents.insert(intent);

@@ -2,7 +2,7 @@
 
 use crate::statistics::Statistics;
 use henge_base::{Env, Error, Oid};
-use henge_catalog::{Catalog, NameScope};
+use henge_catalog::{Catalog, GroupName, NameScope};
 use henge_value::{DataType, Zone};
 use std::sync::Arc;
 
@@ -38,6 +38,8 @@ pub struct SessionContext {
     /// The schema names of the `search_path` setting, unquoted; `$user` may be among them.
     pub search_path: Arc<[String]>,
     pub backend_pid: i32,
+    /// The only group of its family that the statement may read and write.
+    pub entity_group: Option<Arc<GroupName>>,
     pub settings: Arc<dyn Settings>,
     pub catalog: Arc<Catalog>,
     pub statistics: Arc<Statistics>,

@@ -112,6 +112,10 @@ impl StorageEngine for CachedEngine {
         self.below.hurry();
     }
 
+    fn scrub(&self) -> BoxFuture<'static, Result<()>> {
+        self.below.scrub()
+    }
+
     fn cursor(&self, column: Column) -> Box<dyn Cursor + '_> {
         self.below.cursor(column)
     }

@@ -11,6 +11,7 @@
 //! - A cursor or an export reads RocksDB alone, after it has moved any backlog that could bear on it.
 
 use crate::backlog::{Backlog, Found};
+use crate::errors::failed;
 use crate::expiry::Expiry;
 use crate::files::OsFileSystem;
 use crate::rocks::RocksStore;
@@ -116,6 +117,15 @@ impl StorageEngine for DiskEngine {
 
     fn hurry(&self) {
         self.writes.store.hurry();
+    }
+
+    fn scrub(&self) -> BoxFuture<'static, Result<()>> {
+        let (writes, (report, outcome)) = (self.writes.clone(), tokio::sync::oneshot::channel());
+        std::thread::spawn(move || {
+            let scrubbed = writes.discard_whole_log().and_then(|()| writes.store.scrub());
+            report.send(scrubbed).ok();
+        });
+        async { outcome.await.map_err(failed)? }.boxed()
     }
 
     fn size(&self, column: Column, start: &[u8], end: &[u8]) -> u64 {

@@ -127,6 +127,11 @@ pub trait StorageEngine: Send + Sync + 'static {
     /// Asks the engine to give back the room of what has expired soon, however little that is.
     fn hurry(&self) {}
 
+    /// Rewrites all its files, so that none holds what has been deleted or has expired.
+    fn scrub(&self) -> BoxFuture<'static, Result<()>> {
+        Box::pin(std::future::ready(Ok(())))
+    }
+
     /// About how much room a key range takes.
     fn size(&self, column: Column, start: &[u8], end: &[u8]) -> u64;
 }

@@ -1,8 +1,9 @@
 //! Which rows each position of each entity group changed, kept as long as the rows' old versions.
 //! It moves with its shard, and serves a group's history and the change feed.
 
-use crate::codec::decode;
+use crate::codec::{decode, encode};
 use crate::payload::{Author, Write};
+use crate::purge::Edit;
 use crate::versions::{self, TIMESTAMP_BYTES, leading_timestamp};
 use crate::{Batch, Column, GroupKey, Key, StorageEngine};
 use bytes::Bytes;
@@ -57,6 +58,59 @@ pub fn append(batch: &mut Batch, group: &GroupKey, position: u64, at: Timestamp,
     let (position, time) = (position.to_be_bytes(), at.0.to_be_bytes());
     batch.put_encoded(Column::Journal, &[group.as_bytes(), &position], &stored);
     batch.put(Column::Timeline, &[&group.shard().0.to_be_bytes(), &time, group.as_bytes(), &position], &[&time]);
+}
+
+/// The edits that remove an entry whole.
+fn removal(journal_key: &[u8], at: Timestamp) -> [Edit; 2] {
+    let shard = &journal_key[..size_of::<ShardId>()];
+    let in_timeline = Edit::deletion(Column::Timeline, &[shard, &at.0.to_be_bytes(), journal_key]);
+    [Edit::deletion(Column::Journal, &[journal_key]), in_timeline]
+}
+
+/// The edits that remove up to `limit` of a group's entries which committed by `through`.
+pub fn remove_through(
+    engine: &dyn StorageEngine,
+    group: &GroupKey,
+    through: Timestamp,
+    limit: usize,
+) -> Result<Vec<Edit>> {
+    let mut removals = Vec::new();
+    if through > Timestamp::ZERO {
+        let mut cursor = engine.cursor(Column::Journal);
+        cursor.seek(group.as_bytes());
+        while let Some((key, value)) = cursor.pair()?.filter(|(key, _)| key.starts_with(group.as_bytes())) {
+            if removals.len() == limit {
+                break;
+            }
+            let at = leading_timestamp(value);
+            removals.extend((at <= through).then(|| removal(key, at)));
+            cursor.next();
+        }
+    }
+    Ok(removals.into_flattened())
+}
+
+/// The edits that take keys out of a group's entries of one commit. An entry that is left with none goes.
+pub fn unlist(engine: &dyn StorageEngine, group: &GroupKey, at: Timestamp, keys: &BTreeSet<&Key>) -> Result<Vec<Edit>> {
+    let prefix = [&group.shard().0.to_be_bytes()[..], &at.0.to_be_bytes(), group.as_bytes()].concat();
+    let (mut timeline, mut edits) = (engine.cursor(Column::Timeline), Vec::new());
+    timeline.seek(&prefix);
+    while let Some((key, _)) = timeline.pair()?.filter(|(key, _)| key.starts_with(&prefix)) {
+        let journal_key = &key[size_of::<ShardId>() + TIMESTAMP_BYTES..];
+        if let Some(value) = engine.get(Column::Journal, journal_key)? {
+            let mut stored: Stored<Key> = decode(&value)?;
+            let count = stored.keys.len();
+            stored.keys.retain(|key| !keys.contains(key));
+            if stored.keys.is_empty() {
+                edits.extend(removal(journal_key, at));
+            } else if stored.keys.len() < count {
+                let (key, value) = (Bytes::copy_from_slice(journal_key), Some(encode(&stored).into()));
+                edits.push(Edit { column: Column::Journal, key, value });
+            }
+        }
+        timeline.next();
+    }
+    Ok(edits)
 }
 
 fn split(journal_key: &[u8]) -> (&[u8], u64) {

@@ -21,6 +21,7 @@ pub mod key;
 mod memory;
 mod packed;
 pub mod payload;
+pub mod purge;
 mod reclaim;
 mod redo;
 pub mod reserved;

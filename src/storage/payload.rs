@@ -1,5 +1,6 @@
 //! What a log record says. It holds row changes and never SQL, so every replica applies it alike.
 
+use crate::purge::Edit;
 use crate::versions::Version;
 use crate::{GroupKey, Key, KeyRange, Pair};
 use bytes::Bytes;
@@ -74,6 +75,8 @@ pub enum Action {
     },
     /// Removes the group's state. Its next entry, if it ever has one, is that of a new group.
     Forget,
+    /// Removes versions and log entries ahead of the retention. It changes no current row.
+    Purge(Vec<Edit>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -105,6 +108,12 @@ pub enum Outcome {
 pub struct Decision {
     pub expires_at: Timestamp,
     pub outcome: Outcome,
+}
+
+/// Stands for all of a shard's groups in the keys of decisions, which last for up to an hour. A group's own key may be
+/// made of a value that has been erased by then. Format 2 used that key, so a decision is looked for under both.
+pub fn decisions_in(shard: ShardId) -> GroupKey {
+    GroupKey::in_shard(shard, 0, &[])
 }
 
 pub fn outcome_key(group: &GroupKey, attempt: TxnId) -> Vec<u8> {
@@ -155,6 +164,7 @@ impl Entries {
         let entry_size = |entry: &Entry| match &entry.action {
             Action::Commit(writes) => writes.iter().map(write_size).sum(),
             Action::Prepare(intent) => intent.writes.iter().map(write_size).sum(),
+            Action::Purge(edits) => edits.iter().map(|edit| 8 + edit.key.len() + length(&edit.value)).sum(),
             Action::Resolve { .. } | Action::Forget => 0,
         };
         self.entries.iter().map(|entry| 64 + entry_size(entry)).sum()

@@ -132,6 +132,10 @@ impl<F: FileSystem> RedoFile<F> {
         Ok(Self { file, next_number: first, written_bytes: 0, padded_to: 0 })
     }
 
+    pub fn next_number(&self) -> u64 {
+        self.next_number
+    }
+
     pub fn written_bytes(&self) -> u64 {
         self.written_bytes
     }

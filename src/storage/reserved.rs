@@ -47,5 +47,14 @@ pub const NOTIFICATIONS: Oid = 2070;
 /// id of all, since an attempt's parts in a group are in the order of their keys.
 pub const STAGING_RECORDS: Oid = Oid::MAX;
 
+/// In each data shard: a tombstone with the time of the latest purge there, by the node that led it.
+pub const PURGES: Oid = 2080;
+/// In one group: the record of each erasure of an entity group, by its transaction.
+pub const ERASURES: Oid = 2081;
+/// Beside them: an empty row for each that is still being seen to.
+pub const UNFINISHED_ERASURES: Oid = 2082;
+/// Beside them: a time by which all the finished ones had finished.
+pub const ERASURES_FINISHED_AT: Oid = 2083;
+
 /// Ids from here on are given to users' objects.
 pub const FIRST_USER_OID: Oid = 16384;

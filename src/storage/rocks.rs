@@ -17,8 +17,8 @@ use henge_base::{Error, Result};
 use parking_lot::{Mutex, RwLock};
 use rocksdb::compaction_filter::Decision;
 use rocksdb::{
-    BlockBasedOptions, Cache, ColumnFamily, ColumnFamilyDescriptor, DB, DBCompressionType, DBRawIterator, FlushOptions,
-    Options, ReadOptions, WriteBatch,
+    BlockBasedOptions, BottommostLevelCompaction, Cache, ColumnFamily, ColumnFamilyDescriptor, CompactOptions, DB,
+    DBCompressionType, DBRawIterator, FlushOptions, LogLevel, Options, ReadOptions, WriteBatch,
 };
 use rustix::process::{Resource, getrlimit};
 use std::collections::BTreeMap;
@@ -130,6 +130,13 @@ impl RocksStore {
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         options.set_max_open_files(OPEN_FILES_MAX.min(descriptors / 4) as i32);
         options.set_keep_log_file_num(3);
+        // RocksDB's diary would quote keys, and its manifest would keep the first and last key of every file that it
+        // ever had. Both would outlast a purge. So each change of files begins a new manifest.
+        options.set_log_level(LogLevel::Warn);
+        options.set_max_manifest_file_size(1);
+        options.set_manifest_preallocation_size(0);
+        // Only releases that tune the manifest's size by themselves know this option.
+        let options = options.get_options_from_string("max_manifest_space_amp_pct=0").unwrap_or(options);
 
         let db = DB::open_cf_descriptors(&options, directory, columns)
             .map_err(|error| if must_exist && !is_hindrance(&error) { damaged(error) } else { disk_error(error) })?;
@@ -158,6 +165,18 @@ impl RocksStore {
             self.db.compact_range_cf(self.family(column), None::<&[u8]>, None::<&[u8]>);
             self.unflushed_rows.lock().clear();
         }
+    }
+
+    /// Rewrites every file.
+    pub fn scrub(&self) -> Result<()> {
+        let mut options = CompactOptions::default();
+        options.set_bottommost_level_compaction(BottommostLevelCompaction::Force);
+        // A manifest still lists the files that its last change removed. Those of `Meta`, which goes last, name no row.
+        for column in Column::ALL.into_iter().rev() {
+            self.db.compact_range_cf_opt(self.family(column), None::<&[u8]>, None::<&[u8]>, &options);
+        }
+        // A compaction reports no error, but one that failed fails this too.
+        self.flush()
     }
 
     pub fn export(self: &Arc<Self>, ranges: Vec<(Vec<u8>, Vec<u8>)>) -> Export {

@@ -56,7 +56,7 @@ pub fn is_tombstone(stored: &[u8]) -> bool {
     stored.get(TIMESTAMP_BYTES) != Some(&1)
 }
 
-fn header(written_at: Timestamp, value: &Option<Bytes>) -> [u8; HEADER_BYTES] {
+pub(crate) fn header(written_at: Timestamp, value: &Option<Bytes>) -> [u8; HEADER_BYTES] {
     let mut header = [u8::from(value.is_some()); HEADER_BYTES];
     header[..TIMESTAMP_BYTES].copy_from_slice(&written_at.0.to_be_bytes());
     header
@@ -138,6 +138,36 @@ pub fn visit_all(
         }
     }
     Ok(())
+}
+
+/// Visits the newest versions in `range`, or else the `superseded` ones. `visit` gets `None` for each step over other
+/// tables' rows. If it breaks, this returns the part of the range that is left.
+pub fn visit_stored(
+    engine: &dyn StorageEngine,
+    range: &KeyRange,
+    superseded: bool,
+    mut visit: impl FnMut(Option<(Key, Version)>) -> ControlFlow<()>,
+) -> Result<Option<KeyRange>> {
+    let (column, extra) = if superseded { (Column::History, TIMESTAMP_BYTES) } else { (Column::Rows, 0) };
+    let mut cursor = engine.cursor(column);
+    cursor.seek(&range.start);
+    while let Some((stored_key, stored)) = cursor.pair()?.filter(|(key, _)| range.spans(key)) {
+        let key = Key::from_bytes(&stored_key[..stored_key.len() - extra]);
+        if range.has_table_of(&key) {
+            let version = Version::decode(Bytes::copy_from_slice(&stored[extra..]));
+            if visit(Some((key, version))).is_break() {
+                return Ok(Some(range.beyond(stored_key, false)));
+            }
+            cursor.next();
+        } else {
+            let start = next_candidate(key.as_bytes(), range, false);
+            if visit(None).is_break() {
+                return Ok(Some(KeyRange { start, ..range.clone() }).filter(|rest| !rest.is_empty()));
+            }
+            cursor.seek(&start);
+        }
+    }
+    Ok(None)
 }
 
 /// Visits ranges of rows as of one timestamp.

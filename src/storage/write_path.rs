@@ -64,6 +64,8 @@ pub struct WritePath<F: FileSystem, S> {
     files: F,
     redo_directory: PathBuf,
     sizes: DiskSizes,
+    /// It is locked while log files are deleted.
+    discarding: Mutex<()>,
     /// The last batch in the store. It is locked throughout a move.
     moved: Mutex<u64>,
     /// It is locked throughout a sync.
@@ -132,6 +134,7 @@ impl<F: FileSystem, S: Store> WritePath<F, S> {
             files,
             redo_directory,
             sizes,
+            discarding: Mutex::default(),
             moved: Mutex::new(last_batch),
             log: Mutex::new(Log { file, watermark, records: Vec::new() }),
             recent: Mutex::new(Recent { last_batch, ..Recent::default() }),
@@ -233,7 +236,24 @@ impl<F: FileSystem, S: Store> WritePath<F, S> {
         if must_move { self.move_backlog() } else { Ok(()) }
     }
 
+    /// Returns once every earlier batch is flushed in the store, and in no log file.
+    pub fn discard_whole_log(&self) -> Result<()> {
+        self.sync_log()?;
+        let first = {
+            let file = &mut self.log.lock().file;
+            self.unless_failed(|| {
+                if file.written_bytes() > 0 {
+                    *file = RedoFile::create(&self.files, &self.redo_directory, file.next_number()).map_err(failed)?;
+                }
+                Ok(())
+            })?;
+            file.next_number()
+        };
+        self.discard_log_before(first)
+    }
+
     fn discard_log_before(&self, number: u64) -> Result<()> {
+        let _one_at_a_time = self.discarding.lock();
         self.unless_failed(|| {
             self.move_backlog()?;
             assert!(*self.moved.lock() + 1 >= number, "the store has every batch of a log file that is deleted");

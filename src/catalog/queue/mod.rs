@@ -11,7 +11,7 @@ mod deliver;
 mod deliverer;
 mod sweeper;
 
-pub use deliver::{ERROR_COLUMN, Taken, file_undeliverable, oldest_messages, queue_of, receive, take_message};
+pub use deliver::{ERROR_COLUMN, Taken, deliver, file_undeliverable, oldest_messages, queue_of, receive, take_message};
 pub use deliverer::Deliverer;
 
 use crate::{TxnCatalog, rows};
@@ -37,6 +37,13 @@ pub enum Message {
     Row { queue: Oid, row: Bytes },
     /// A write to an eventual index.
     Entry { index: Oid, key: Key, value: Option<Bytes> },
+}
+
+impl Message {
+    /// From a row of an outbox.
+    pub fn decode(stored: &[u8]) -> Result<Self> {
+        decode(stored)
+    }
 }
 
 /// A group has one counter for each direction, so that senders never conflict with deliveries.

@@ -23,7 +23,8 @@ use std::collections::HashSet;
 use std::path::Path;
 use url::Url;
 
-const MANIFEST_VERSION: u32 = 1;
+/// A manifest has this version once it lists erasures, so that no release which would ignore them reads it.
+const MANIFEST_VERSION: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 struct Manifest {
@@ -42,11 +43,14 @@ pub struct Backup {
     /// Each with the time from which it holds.
     pub schemas: Vec<(u64, File)>,
     pub data: Vec<File>,
+    /// The records of all the entity groups that had been erased by the time that it ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub erasures: Option<File>,
 }
 
 impl Backup {
     pub fn files(&self) -> impl Iterator<Item = &File> {
-        self.schemas.iter().map(|(_, file)| file).chain(&self.data)
+        self.schemas.iter().map(|(_, file)| file).chain(&self.data).chain(&self.erasures)
     }
 }
 
@@ -158,7 +162,9 @@ impl Archive {
 
     async fn replace_manifest(&self, contents: &Contents) -> Result<()> {
         let backups = serde_json::value::to_raw_value(&contents.backups).expect("plain data");
-        let manifest = Manifest { version: MANIFEST_VERSION, checksum: checksum(backups.get().as_bytes()), backups };
+        let version =
+            if contents.backups.iter().any(|backup| backup.erasures.is_some()) { MANIFEST_VERSION } else { 1 };
+        let manifest = Manifest { version, checksum: checksum(backups.get().as_bytes()), backups };
         let bytes = serde_json::to_vec(&manifest).expect("plain data");
 
         // Some servers ignore a write's condition, and some shared disks a lock. There, this is the only guard.

@@ -90,7 +90,8 @@ async fn write_parts(
     archive: &Archive,
     folder: &str,
 ) -> Result<archive::Backup> {
-    let mut backup = archive::Backup { cluster_id, taken_at, incremental, schemas: Vec::new(), data: Vec::new() };
+    let mut backup =
+        archive::Backup { cluster_id, taken_at, incremental, schemas: Vec::new(), data: Vec::new(), erasures: None };
     let bar = byte_progress(None);
     while let Some(part) = parts.message().await? {
         let name = layout::part_path(folder, backup.files().count());
@@ -99,6 +100,7 @@ async fn write_parts(
                 backup.schemas.push((schema.since, archive.write(name, schema.data).await?))
             }
             Some(backup_part::Kind::Data(data)) => backup.data.push(archive.write(name, data).await?),
+            Some(backup_part::Kind::Erasures(data)) => backup.erasures = Some(archive.write(name, data).await?),
             _ => {
                 return Err(err!(PROTOCOL_VIOLATION, "the node sent a part that this henge does not know")
                     .with_hint("upgrade it"));
@@ -158,6 +160,10 @@ impl Restore {
         let client = self.connection.connect().await?;
 
         let bar = byte_progress(Some(files.iter().map(|file| file.bytes).sum())).with_message("checking");
+        let erasures = match &last.erasures {
+            Some(file) => archive.read(file).await?,
+            None => Default::default(),
+        };
         for file in &files {
             bar.inc(archive.read(file).await?.len() as u64);
         }
@@ -165,7 +171,15 @@ impl Restore {
         bar.set_message("restoring");
 
         let (is_one_group, table) = (self.table.is_some(), self.table.unwrap_or_default());
-        let plan = Plan { as_of, schema, database: self.connection.database, table, group_key: self.key };
+        let plan = Plan {
+            as_of,
+            schema,
+            database: self.connection.database,
+            table,
+            group_key: self.key,
+            erasures,
+            since: chain[0].taken_at,
+        };
         let (sender, receiver) = mpsc::channel(1);
         let sending = async {
             // If the node stops listening, its answer says why.

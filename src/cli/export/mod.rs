@@ -1,7 +1,7 @@
 //! `henge export`: one tenant, as SQL that Henge and PostgreSQL both load.
 //!
-//! It reads in one read-only transaction, so the rows are of one moment. It finds them by following each table's link up
-//! to the root. Rows of shared tables come too where the tenant's refer to them, or the script would not load.
+//! It reads in one read-only transaction of a session that is confined to the tenant, so the rows are of one moment and
+//! none can be another tenant's. Rows of shared tables come too where the tenant's refer to them, or it would not load.
 
 mod order;
 mod rows;
@@ -10,6 +10,7 @@ mod schema;
 use crate::{Connection, err, file_error};
 use clap::Args;
 use henge_client::{Result, Session};
+use henge_value::quote_literal;
 use order::Batch;
 use schema::Table;
 use std::io::{BufWriter, Write};
@@ -37,8 +38,8 @@ impl Export {
         let mut session = self.connection.connect().await?.session().await?;
         let (root, moment) = self.begin(&mut session).await?;
         let mut tables = schema::describe_family(&mut session, root).await?;
-        rows::read_all(&mut session, &mut tables, &self.key).await?;
-        if tables[0].rows.is_empty() {
+        rows::read_all(&mut session, &mut tables).await?;
+        if tables.iter().any(|table| table.oid == root && table.rows.is_empty()) {
             return Err(err!(UNDEFINED_OBJECT, "entity group {} ({}) does not exist", self.table, self.key.join(", ")));
         }
         let batches = order::batches(&mut tables)?;
@@ -59,11 +60,11 @@ impl Export {
     /// Returns the root's id, and the time.
     async fn begin(&self, session: &mut Session) -> Result<(i64, String)> {
         session.execute("BEGIN ISOLATION LEVEL SERIALIZABLE, READ ONLY", &[]).await?;
-        let is_root = "SELECT oid::int8 FROM henge.tables WHERE oid = $1::text::regclass::oid \
-            AND kind = 'root' AND primary_key IS NOT NULL";
-        let found = session.query(is_root, &[self.table.as_str().into()]).await?;
-        let not_root = || err!(WRONG_OBJECT_TYPE, "{} is not the root of named entity groups", self.table);
-        let root = found.first().ok_or_else(not_root)?.get(0)?;
+        let root =
+            session.query("SELECT $1::text::regclass::oid::int8", &[self.table.as_str().into()]).await?.scalar()?;
+        let key = Vec::from_iter(self.key.iter().map(|value| quote_literal(value))).join(", ");
+        let group = format!("{} ({key})", self.table);
+        session.query("SELECT set_config('henge.entity_group', $1, true)", &[group.into()]).await?;
 
         // Names then come with their schemas, and a policy is an error instead of a shorter export.
         let settings = "SET LOCAL search_path = ''; SET LOCAL row_security = off; SET LOCAL TimeZone = 'UTC'; \

@@ -1,18 +1,13 @@
 //! Reading the tenant's rows, and the shared rows that they need.
 
 use super::literal;
-use super::schema::{ForeignKey, Table};
-use crate::err;
+use super::schema::Table;
 use henge_client::{Result, Session};
 use std::collections::{BTreeSet, HashSet};
 
 const KEYS_PER_QUERY: usize = 500;
 
 impl Table {
-    fn names(&self, columns: &[usize]) -> Vec<&str> {
-        columns.iter().map(|place| self.columns[*place].name.as_str()).collect()
-    }
-
     /// What a row holds in some columns, unless that includes a NULL.
     pub fn values(&self, row: usize, columns: impl IntoIterator<Item = usize>) -> Option<Vec<&str>> {
         columns.into_iter().map(|place| self.rows[row][place].as_deref()).collect()
@@ -25,10 +20,10 @@ impl Table {
     }
 }
 
-pub async fn read_all(session: &mut Session, tables: &mut [Table], key: &[String]) -> Result<()> {
+pub async fn read_all(session: &mut Session, tables: &mut [Table]) -> Result<()> {
     for place in 0..tables.len() {
         if !tables[place].is_shared {
-            read(session, tables, place, &tenant_condition(tables, place, key)?).await?;
+            read(session, tables, place, "true").await?;
         }
     }
 
@@ -47,46 +42,6 @@ pub async fn read_all(session: &mut Session, tables: &mut [Table], key: &[String
         }
     }
     Ok(())
-}
-
-/// The condition that picks the tenant's rows from a table of the family. The root is the first table.
-fn tenant_condition(tables: &[Table], mut place: usize, key: &[String]) -> Result<String> {
-    let (mut condition, mut depth) = (String::new(), 0);
-    while place != 0 {
-        let (table, link) = (&tables[place], link_of(tables, place).filter(|_| depth < tables.len()));
-        let unclear =
-            || err!(FEATURE_NOT_SUPPORTED, "cannot tell which foreign key leads from {} to its tenant", table.name);
-        let link = link.ok_or_else(unclear)?;
-        let parent = &tables[link.parent];
-        let (own, its) = (table.names(&link.columns).join(", "), parent.names(&link.parent_columns).join(", "));
-        condition += &format!("({own}) IN (SELECT {its} FROM {} WHERE ", parent.name);
-        (place, depth) = (link.parent, depth + 1);
-    }
-
-    let Table { name, group_key, columns, .. } = &tables[0];
-    let wanted = columns.iter().filter(|column| is_listed(&column.name, group_key)).count();
-    if wanted != key.len() {
-        return Err(err!(INVALID_PARAMETER_VALUE, "an entity group of {name} is named by its ({group_key})"));
-    }
-    let values = Vec::from_iter(key.iter().map(|value| literal(value))).join(", ");
-    Ok(format!("{condition}({group_key}) = ({values}){}", ")".repeat(depth)))
-}
-
-fn is_listed(name: &str, list: &str) -> bool {
-    format!(", {list}, ").contains(&format!(", {name}, "))
-}
-
-/// The foreign key on a child's group key. Of several, only one to the root is sure to be it.
-fn link_of(tables: &[Table], place: usize) -> Option<&ForeignKey> {
-    let table = &tables[place];
-    let is_on_group_key = |key: &&ForeignKey| {
-        let names = table.names(&key.columns);
-        names.join(", ").len() == table.group_key.len() && names.iter().all(|name| is_listed(name, &table.group_key))
-    };
-    let within = table.keys.iter().filter(|key| key.parent != place && !tables[key.parent].is_shared);
-    let keys = Vec::from_iter(within.filter(is_on_group_key));
-    let only = keys.first().filter(|first| keys.iter().all(|key| key.parent == first.parent));
-    keys.iter().find(|key| key.parent == 0).or(only).copied()
 }
 
 /// Conditions that together find the parents of these rows which have not been read.

@@ -11,8 +11,6 @@ pub struct Table {
     schema: String,
     /// Whether it is outside the tenant's family.
     pub is_shared: bool,
-    /// The names of the columns that say which entity group a row is in.
-    pub group_key: String,
     pub columns: Vec<Column>,
     pub keys: Vec<ForeignKey>,
     /// The others, as they are written in CREATE TABLE.
@@ -81,8 +79,8 @@ impl Column {
 
 const FAMILY: &str = "SELECT oid::int8 FROM henge.tables WHERE kind IN ('root', 'child')
     AND root_table = (SELECT root_table FROM henge.tables WHERE oid::int8 = $1) ORDER BY oid::int8 <> $1, oid";
-const NAMES: &str = "SELECT c.oid::regclass::text, quote_ident(n.nspname), coalesce(t.group_key, '')
-    FROM pg_class c JOIN henge.tables t ON t.oid = c.oid JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid::int8 = $1";
+const NAMES: &str = "SELECT c.oid::regclass::text, quote_ident(n.nspname)
+    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid::int8 = $1";
 const COLUMNS: &str = "SELECT attnum::int8, quote_ident(attname), format_type(atttypid, atttypmod), atttypid::int8,
         attnotnull, attidentity::text, attgenerated::text = 's', pg_get_expr(adbin, adrelid),
         pg_get_serial_sequence($2, attname) IS NOT NULL, attname::text
@@ -96,7 +94,7 @@ const CONSTRAINTS: &str =
 const INDEXES: &str = "SELECT pg_get_indexdef(indexrelid) FROM pg_index WHERE indrelid::int8 = $1 AND indisvalid
     AND NOT EXISTS (SELECT FROM pg_constraint WHERE conindid = indexrelid AND contype::text <> 'f') ORDER BY indexrelid";
 
-/// The root, the rest of its family, and then every table that those refer to.
+/// The root's family, and after it every table that those refer to.
 pub async fn describe_family(session: &mut Session, root: i64) -> Result<Vec<Table>> {
     let family = session.query(FAMILY, &[root.into()]).await?;
     let mut oids: Vec<i64> = family.iter().map(|row| row.get(0)).collect::<Result<_>>()?;
@@ -118,17 +116,7 @@ pub async fn describe_family(session: &mut Session, root: i64) -> Result<Vec<Tab
             }
         }
         let is_shared = tables.len() >= family.len();
-        tables.push(Table {
-            oid,
-            name,
-            schema,
-            is_shared,
-            group_key: names[0].get(2)?,
-            columns,
-            keys: Vec::new(),
-            constraints,
-            rows: Vec::new(),
-        });
+        tables.push(Table { oid, name, schema, is_shared, columns, keys: Vec::new(), constraints, rows: Vec::new() });
     }
 
     let places = BTreeMap::from_iter(oids.into_iter().zip(0..));

@@ -304,7 +304,9 @@ impl Commit {
     ) -> Result<(), Halt> {
         let group = read.group.as_ref().ok_or(Refusal::NotLeader)?;
         self.give_way(state.intents().in_range(&read.range).chain(state.queued_intents().in_range(&read.range)))?;
-        if state.latest_group(group)?.timestamp <= read.as_of {
+        // A group that has no position may have been emptied by a purge, and forgotten.
+        let latest = state.latest_group(group)?;
+        if latest.position > 0 && latest.timestamp <= read.as_of {
             return Ok(());
         }
         // A deletion since then may have left no trace.

@@ -12,6 +12,7 @@ use crate::Metadata;
 use bytes::Bytes;
 use henge_base::{Result, Timestamp};
 use henge_storage::payload::Write;
+use henge_storage::purge;
 use henge_storage::versions::{self, Scanner, Version};
 use serde::{Deserialize, Serialize};
 use std::ops::ControlFlow;
@@ -94,6 +95,12 @@ impl<'a> Comparer<'a> {
 
     /// Compares a range in the store at `at` with what was read. The caller must find the history kept back to the read.
     pub fn range_at(&self, read: &RangeRead, at: Timestamp, may_filter: bool) -> Result<Finding> {
+        let (engine, finding) = (&*self.server.replica.engine, self.compare_range(read, at, may_filter)?);
+        let may_be_hidden = purge::may_hide_change(engine, read.range.shard(), read.group.as_ref(), read.as_of)?;
+        Ok(if may_be_hidden { Finding::Changed } else { finding })
+    }
+
+    fn compare_range(&self, read: &RangeRead, at: Timestamp, may_filter: bool) -> Result<Finding> {
         let (engine, Footprint { columns, filter }) = (&*self.server.replica.engine, &read.footprint);
         let mut scanner = Scanner::within(engine, read.group.as_ref(), at);
         if read.footprint.is_whole() {

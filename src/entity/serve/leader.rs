@@ -96,7 +96,7 @@ impl ShardServer {
     }
 
     /// Only this node knows of them, so the group must stay with it.
-    fn has_read_locks_in(&self, state: &State, group: &GroupKey) -> bool {
+    pub(super) fn has_read_locks_in(&self, state: &State, group: &GroupKey) -> bool {
         self.read_locks.lock().in_view(state.view().ballot).any_in(group)
             && self.replica.obeys(Rule::ReadLocksKeepTheLeader)
     }
@@ -154,6 +154,7 @@ impl<'a> RecordBuilder<'a> {
             self.nominate(state, group, &mut next);
             next.changed_position = next.position;
             self.server.hot_groups.lock().note_write(group);
+            self.server.traffic.writes.note(group);
         }
         self.entries.push(Entry { group: group.clone(), state: next, action, decision });
         Ok(())

@@ -61,7 +61,7 @@ impl Operation for Lock {
             };
             let (holder, turn) =
                 match server.when_possible_with(Prefetch::default().with_locks(&self.keys), step).await? {
-                    Ok(locked) => return Ok(locked),
+                    Ok(locked) => return self.allowing_for_purges(server, locked),
                     Err(blocked) => blocked,
                 };
             if !matches!(tokio::time::timeout(Self::WAIT_SLICE, turn).await, Ok(Ok(()))) {

@@ -8,6 +8,7 @@ mod leader;
 mod locking;
 mod measure;
 mod prefetch;
+mod purge;
 mod read_locks;
 mod reads;
 mod records;
@@ -16,6 +17,7 @@ mod scan;
 mod second_phase;
 mod server;
 mod staged;
+mod usage;
 mod waiting;
 
 pub use catalog::{Allot, Allotment, CatalogRows, LoadCatalog, ResizeAllotment};
@@ -25,6 +27,7 @@ pub use forwarded::Inquire;
 pub use leader::{Leaders, Origin};
 pub use locking::{Exclude, Fence, InheritLocks, ListLocks, Lock, Locked, Release, Status, TxnStatus};
 pub use measure::Measure;
+pub use purge::{FindEmptyGroups, Purge, ReadVersions, Removal};
 pub use reads::{Check, Get, GetHorizon, Open, PointRead, RangeRead, ReadAt, Reads};
 pub use records::{Changes, Checksum, GetView, Journal, Position, PositionsWithin, ShareTime};
 pub use revise::Revise;
@@ -33,6 +36,7 @@ pub(crate) use second_phase::OUTCOME_KEPT_FOR;
 pub use second_phase::{Abandon, Decide, Forget, Resolve, Verdict};
 pub use server::ShardServer;
 pub use staged::{FindIntents, HasEnded, STAGING_PART, Staging, UnlockReads};
+pub use usage::{CountTraffic, MeasureGroups, Size};
 
 use henge_base::env::FRAME_BYTES_MAX;
 use henge_base::{Error, NodeId, ShardId, SqlState, Timestamp, TxnId, err};
@@ -184,6 +188,11 @@ operations! {
     44 => ResizeAllotment,
     45 => PositionsWithin,
     46 => Measure,
+    60 => ReadVersions,
+    61 => FindEmptyGroups,
+    62 => Purge,
+    63 => MeasureGroups,
+    64 => CountTraffic,
 }
 
 /// A reply too large for a frame would be dropped, and asked for again for ever. Only reads grow so large.

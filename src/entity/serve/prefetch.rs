@@ -11,7 +11,7 @@ use henge_base::{Result, Timestamp, TxnId, err};
 use henge_replica::{Epoch, Replica, State};
 use henge_storage::codec::decode;
 use henge_storage::key::group_of;
-use henge_storage::payload::{Decision, Outcome, Write, outcome_key};
+use henge_storage::payload::{Decision, Outcome, Write, decisions_in, outcome_key};
 use henge_storage::versions::{self, NEARBY_KEYS_MIN, Version};
 use henge_storage::{Column, GroupKey, Key};
 
@@ -147,7 +147,8 @@ impl<'a> Prefetch<'a> {
 
         if let Some((group, attempt, outcome)) = self.outcome.as_mut().filter(|(group, ..)| is_stale(group.as_bytes()))
         {
-            let stored = engine.get(Column::Outcomes, &outcome_key(group, *attempt))?;
+            let under = |group: &GroupKey| engine.get(Column::Outcomes, &outcome_key(group, *attempt));
+            let stored = under(&decisions_in(group.shard()))?.map_or_else(|| under(group), |found| Ok(Some(found)))?;
             *outcome = stored.map(|stored| decode::<Decision>(&stored)).transpose()?.map(|decision| decision.outcome);
         }
         Ok(())

@@ -225,6 +225,7 @@ impl Operation for Get {
             await_intents(state, through, self.keys.iter().filter_map(|key| state.intents().on_key(key)))
         };
         let get = |engine: &dyn StorageEngine, ()| {
+            self.group.iter().for_each(|group| server.traffic.reads.note(group));
             let found = match self.group.is_some() && self.keys.len() >= NEARBY_KEYS_MIN {
                 true => versions::get_nearby(engine, self.keys.iter(), through)?,
                 false => self

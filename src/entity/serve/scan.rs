@@ -82,6 +82,7 @@ impl ScanRanges {
         engine: &dyn StorageEngine,
         ranges: &[KeyRange],
     ) -> Answer<<Self as Operation>::Output> {
+        self.group.iter().for_each(|group| server.traffic.reads.note(group));
         let mut pushdown = self.spec.as_ref().and_then(|spec| server.pushdown_factory.get()?(server, spec));
         let mut scanner =
             Scanner::within(engine, self.group.as_ref(), self.time.through()).skipping_deleted(self.time.at);

@@ -8,6 +8,7 @@ use crate::catalog_snapshot::CatalogSnapshot;
 use crate::catalog_versions::CatalogLoads;
 use crate::hot_groups::HotGroups;
 use crate::locks::Locks;
+use crate::traffic::Traffic;
 use crate::{DecodeMetadata, Metadata};
 use henge_base::{Env, Result, TxnId};
 use henge_replica::{Replica, State};
@@ -34,6 +35,9 @@ pub struct ShardServer {
     /// What to say of this node's transactions that hold locks, and of its commit attempts that hold intents.
     pub(crate) running: Mutex<FxHashMap<TxnId, TxnStatus>>,
     pub(crate) hot_groups: Mutex<HotGroups>,
+    pub(crate) traffic: Traffic,
+    /// Held while a purge is served.
+    pub(super) purging: tokio::sync::Mutex<()>,
     pub(super) pushdown_factory: OnceLock<PushdownFactory>,
 }
 
@@ -49,6 +53,8 @@ impl ShardServer {
             catalog_loads: Mutex::default(),
             latest_allotment: Mutex::default(),
             hot_groups: Mutex::default(),
+            traffic: Traffic::default(),
+            purging: tokio::sync::Mutex::default(),
             pushdown_factory: OnceLock::new(),
             replica,
         })

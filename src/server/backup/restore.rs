@@ -11,10 +11,12 @@ use bytes::Bytes;
 use henge_base::{Oid, Result, err};
 use henge_catalog::{Catalog, Table, TxnCatalog, rows, sequence};
 use henge_entity::{Db, Txn};
+use henge_sql::erasure::{self, ErasedRows, Record};
+use henge_sql::execute::Context;
 use henge_sql::write::before_commit;
 use henge_sql::{Engine, Session, functions, history};
 use henge_storage::key::KEY_BYTES_MAX;
-use henge_storage::{Key, Span};
+use henge_storage::{Key, Span, codec};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use tonic::Streaming;
@@ -30,7 +32,7 @@ pub async fn restore(
         Source { requests, peeked: None, as_of: plan.as_of, counters: BTreeMap::new(), has_final_counters: false };
     let catalog = Arc::new(decode_catalog(&plan.schema)?.with_changes(source.schema_changes().await?)?);
     match plan.table.is_empty() {
-        true => restore_cluster(engine.db(), &catalog, source).await,
+        true => restore_cluster(engine, session, &plan, catalog, source).await,
         false => restore_group(engine, session, &plan, catalog, source).await,
     }
 }
@@ -97,7 +99,21 @@ impl Source {
     }
 }
 
-async fn restore_cluster(db: &Db, catalog: &Catalog, mut source: Source) -> Result<u64> {
+fn erasures_in(plan: &Plan) -> Result<Vec<Record>> {
+    if plan.erasures.is_empty() { Ok(Vec::new()) } else { codec::decode(&plan.erasures) }
+}
+
+async fn restore_cluster(
+    engine: &Engine,
+    session: &Session,
+    plan: &Plan,
+    then: Arc<Catalog>,
+    mut source: Source,
+) -> Result<u64> {
+    let (db, catalog, records) = (engine.db(), &*then, erasures_in(plan)?);
+    let in_backup = functions::SessionContext { catalog: then.clone(), ..session.context() };
+    let erased = ErasedRows::new(db, &records, plan.since, plan.as_of, &in_backup)?;
+
     // Reserving the backup's ids keeps any later table from meeting rows of a restore that failed.
     db.transact(|txn| publish(txn, None, catalog.next_id())).await?;
     let mut wanted = BTreeSet::new();
@@ -114,14 +130,48 @@ async fn restore_cluster(db: &Db, catalog: &Catalog, mut source: Source) -> Resu
     let mut count = 0;
     while let Some(mut entries) = source.next().await? {
         entries.retain(|entry| wanted.contains(&(entry.root, entry.table)));
-        count += entries.len() as u64;
-        let key = |entry: &Entry| db.group(entry.root, &entry.group).key(entry.table, &entry.rest);
-        write(db, entries.into_iter().map(|entry| (key(&entry), entry.value)).collect()).await?;
+        let writes = writes_for(db, entries, &erased).await?;
+        count += writes.len() as u64;
+        write(db, writes).await?;
     }
     let counters = catalog.sequences().map(|it| (sequence::counter_key(it), source.counters.get(&it.id).cloned()));
     write(db, counters.collect()).await?;
-    db.transact(|txn| publish(txn, Some(catalog), catalog.next_id())).await?;
-    Ok(count)
+    let purged = records.into_iter().map(|record| Record { is_purged: true, ..record }.stored(db));
+    write(db, purged.map(|(key, stored)| (key, Some(stored))).collect()).await?;
+
+    let reading = Context { session: Arc::new(in_backup), ..execution_context(engine, session, &reader(db).await?) };
+    let orphans = &erased.orphans(&reading).await?;
+    let finish = |txn: Txn| async move {
+        publish(txn.clone(), Some(catalog), catalog.next_id()).await?;
+        let mut context = execution_context(engine, session, &txn);
+        Arc::make_mut(&mut context.session).calls.is_undo = true;
+        for of_one_key in orphans {
+            of_one_key.mend(&context).await?;
+        }
+        before_commit(&context).await
+    };
+    db.transact(finish).await.map(|()| count)
+}
+
+/// Not even the keys of erased rows may reach the new cluster, so where there are such, only what exists is deleted.
+async fn writes_for(db: &Db, entries: Vec<Entry>, erased: &ErasedRows) -> Result<Vec<(Key, Option<Bytes>)>> {
+    let key = |entry: &Entry| db.group(entry.root, &entry.group).key(entry.table, &entry.rest);
+    if erased.is_empty() {
+        return Ok(entries.into_iter().map(|entry| (key(&entry), entry.value)).collect());
+    }
+    let mut writes = BTreeMap::new();
+    for entry in entries {
+        let is_erased =
+            entry.value.as_ref().map_or(Ok(false), |stored| erased.takes(&key(&entry), entry.at, stored))?;
+        writes.insert(key(&entry), entry.value.filter(|_| !is_erased));
+    }
+    let deleted = Vec::from_iter(writes.iter().filter(|(_, value)| value.is_none()).map(|(key, _)| key.clone()));
+    for (key, stored) in deleted.iter().zip(reader(db).await?.get_many(&deleted).await?) {
+        if stored.is_none() {
+            writes.remove(key);
+        }
+    }
+    Ok(writes.into_iter().collect())
 }
 
 async fn write(db: &Db, writes: Vec<(Key, Option<Bytes>)>) -> Result<()> {
@@ -157,9 +207,19 @@ async fn restore_group(
     let live = functions::SessionContext { catalog: engine.catalog().await, ..session.context() };
     let (root, group) = find_group(engine.db(), &plan.table, &plan.group_key, &live)?;
     let storages = matching_storages(&then, &live.catalog, &root)?;
+    let mut records = [erasures_in(plan)?, erasure::all_records(&reader(engine.db()).await?).await?].concat();
+    records.retain(|record| record.name.root == root.id);
+    records.sort_by_key(|record| record.erased_at);
+    let erased = ErasedRows::new(engine.db(), &records, plan.since, plan.as_of, &live)?;
+    if erased.covers(&group, plan.as_of) {
+        return Err(err!(UNDEFINED_OBJECT, "that entity group of \"{}\" has been erased since", root.name));
+    }
+
     let (mut wanted, mut bytes) = (BTreeMap::new(), 0);
     while let Some(entries) = source.next().await? {
-        for entry in entries.into_iter().filter(|entry| entry.group == group.values()) {
+        for entry in
+            entries.into_iter().filter(|entry| entry.group == group.values() && !erased.covers(&group, entry.at))
+        {
             let Some(storage) = storages.get(&entry.table) else { continue };
             let key = group.key(*storage, &entry.rest);
             bytes += entry.value.as_ref().map_or(0, Bytes::len);

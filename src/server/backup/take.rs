@@ -9,6 +9,8 @@ use bytes::Bytes;
 use henge_base::{Oid, Result, ShardId, SqlState, Timestamp};
 use henge_catalog::{Catalog, FIRST_USER_OID, TxnCatalog, rows, sequence};
 use henge_entity::{Db, Txn};
+use henge_sql::erasure;
+use henge_storage::codec::encode_tagged;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -31,7 +33,11 @@ pub async fn take(db: &Db, previous: Option<BackupHeader>, sender: Sender<Backup
         Some(since) => backup.send_changes(since).await?,
         None => backup.send_everything().await?,
     }
-    backup.flush().await
+    backup.flush().await?;
+
+    // They are read last, since one that began while the backup ran may have taken only some of its rows from it.
+    let records = erasure::all_records(&reader(db).await?).await?;
+    if records.is_empty() { Ok(()) } else { backup.send(Kind::Erasures(encode_tagged(&records).into())).await }
 }
 
 struct Backup<'a> {

@@ -26,6 +26,7 @@ use tonic_health::server::HealthReporter;
 
 pub(crate) use admin::cluster_message;
 pub(crate) use henge_client::proto;
+pub(crate) use query::connect;
 
 const STREAMS_PER_CONNECTION_MAX: u32 = 1024;
 

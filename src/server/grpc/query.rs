@@ -11,6 +11,7 @@ use super::{
 use crate::Server;
 use crate::access::Credentials;
 use henge_base::{Result, SqlState, err};
+use henge_client::ENTITY_GROUP_KEY;
 use henge_entity::ReadMode;
 use henge_sql::{Canceller, Client, Placement, RequestId, Session, TransactionStatus};
 use std::time::Duration;
@@ -36,9 +37,10 @@ impl Service {
     fn execute(&self, call: tonic::Request<proto::ExecuteRequest>) -> Reply<'_, Stream<proto::Response>> {
         Box::pin(reply(async move {
             let (server, credentials, timeout) = (self.0.clone(), credentials(&call)?, timeout(&call));
+            let group = entity_group(&call)?;
             let response = stream(|sender| async move {
                 let request = call.into_inner();
-                let mut session = connect(&server, &credentials, &request.database, &[]).await?;
+                let mut session = confined(connect(&server, &credentials, &request.database, &[]).await?, group)?;
                 let canceller = session.canceller();
                 let executing = execute(&mut session, request, sender);
                 match timeout {
@@ -52,14 +54,14 @@ impl Service {
 
     fn session(&self, call: tonic::Request<Streaming<proto::SessionRequest>>) -> Reply<'_, Stream<proto::Response>> {
         Box::pin(reply(async move {
-            let (server, credentials) = (self.0.clone(), credentials(&call)?);
+            let (server, credentials, group) = (self.0.clone(), credentials(&call)?, entity_group(&call)?);
             let response = stream(|sender| async move {
                 let mut incoming = call.into_inner();
                 let Some(Request::Open(open)) = incoming.message().await?.and_then(|request| request.kind) else {
                     return Err(missing("open").into());
                 };
                 let session = connect(&server, &credentials, &open.database, &Vec::from_iter(open.settings)).await?;
-                Ok(converse(session, incoming, sender).await?)
+                Ok(converse(confined(session, group)?, incoming, sender).await?)
             });
             Ok(with_placement(&self.0, response))
         }))
@@ -77,12 +79,36 @@ impl Service {
         Box::pin(reply(async move {
             let server = self.0.clone();
             let session = connect(&server, &credentials(&call)?, &call.get_ref().database, &[]).await?;
+            let session = confined(session, entity_group(&call)?)?;
             Ok(stream(|sender| async move { Ok(watch::follow(&server, session, call.into_inner(), sender).await?) }))
         }))
     }
 }
 
-pub(super) async fn connect(
+/// The entity group that the call's metadata confines it to.
+fn entity_group<T>(call: &tonic::Request<T>) -> Result<Option<String>> {
+    let metadata = call.metadata();
+    let plain = metadata.get_all("henge-entity-group").into_iter().map(|value| Some(value.as_bytes().to_vec()));
+    let binary = metadata.get_all_bin(ENTITY_GROUP_KEY).into_iter().map(|value| Some(value.to_bytes().ok()?.to_vec()));
+    let names = Vec::from_iter(plain.chain(binary).map(|name| String::from_utf8(name?).ok()));
+
+    // An empty name is most likely a caller's mistake, and must not open every tenant to it.
+    match &names[..] {
+        [] => Ok(None),
+        [Some(name)] if !name.is_empty() => Ok(Some(name.clone())),
+        _ => Err(err!(INVALID_PARAMETER_VALUE, "a call's metadata may name one entity group, in UTF-8")),
+    }
+}
+
+fn confined(mut session: Session, group: Option<String>) -> Result<Session> {
+    if let Some(group) = group {
+        let catalog = session.context().catalog;
+        session.pin_entity_group(&group, &catalog)?;
+    }
+    Ok(session)
+}
+
+pub(crate) async fn connect(
     server: &Server,
     credentials: &Credentials,
     database: &str,

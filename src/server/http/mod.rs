@@ -1,6 +1,7 @@
 //! The HTTP port: health routes, Prometheus metrics and the status page.
 
 mod metrics;
+mod tenants;
 
 use crate::Server;
 use crate::access::Credentials;
@@ -18,17 +19,22 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 
 /// The page loads nothing from elsewhere, and runs no script but its own.
-const PAGE_POLICY: &str = "default-src 'self'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'";
+const PAGE_POLICY: &str = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; frame-ancestors 'none'";
 
 pub(super) async fn serve(server: Arc<Server>, connections: mpsc::Receiver<Connection>) {
-    let script = ([(header::CONTENT_TYPE, "text/javascript; charset=utf-8")], include_str!("status.js"));
+    let script = |text: &'static str| get(([(header::CONTENT_TYPE, "text/javascript; charset=utf-8")], text));
     let routes = Router::new()
         .route("/health", get("ok\n"))
         .route("/ready", get(ready))
         .route("/ready/local", get(ready_locally))
         .route("/metrics", get(metrics))
         .route("/", get(page))
-        .route("/status.js", get(script))
+        .route("/page.css", get(([(header::CONTENT_TYPE, "text/css; charset=utf-8")], include_str!("page.css"))))
+        .route("/page.js", script(include_str!("page.js")))
+        .route("/status.js", script(include_str!("status.js")))
+        .route("/tenants", get(tenants_page))
+        .route("/tenants.js", script(include_str!("tenants.js")))
+        .route("/tenants.json", get(tenants::data))
         .route("/status.json", get(status))
         .route("/statements.json", get(statements))
         .layer(middleware::from_fn_with_state(server.clone(), refuse_web_pages));
@@ -71,6 +77,12 @@ async fn metrics(State(server): State<Arc<Server>>, headers: HeaderMap) -> Resul
 async fn page(State(server): State<Arc<Server>>, headers: HeaderMap) -> Result<impl IntoResponse, Failure> {
     server.check_administrator(&credentials(&headers)?).await?;
     Ok(([(header::CONTENT_SECURITY_POLICY, PAGE_POLICY)], Html(include_str!("status.html"))))
+}
+
+/// Any role may see it, since it is drawn from that role's own queries.
+async fn tenants_page(State(server): State<Arc<Server>>, headers: HeaderMap) -> Result<impl IntoResponse, Failure> {
+    server.log_in(&credentials(&headers)?).await?;
+    Ok(([(header::CONTENT_SECURITY_POLICY, PAGE_POLICY)], Html(include_str!("tenants.html"))))
 }
 
 /// What the page draws. It is private to the page, and may change.
@@ -143,6 +155,10 @@ impl IntoResponse for Failure {
                 (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Basic realm=\"Henge\"")], text).into_response()
             }
             SqlState::INSUFFICIENT_PRIVILEGE => (StatusCode::FORBIDDEN, text).into_response(),
+            // Bad values, unknown names and the like.
+            code if ["22", "3D", "3F", "42"].iter().any(|class| code.to_string().starts_with(class)) => {
+                (StatusCode::BAD_REQUEST, text).into_response()
+            }
             _ => (StatusCode::SERVICE_UNAVAILABLE, text).into_response(),
         }
     }

@@ -12,21 +12,7 @@ let previous = null;
 
 const colour = (gid) => GROUP_COLOURS[(gid - 1) % GROUP_COLOURS.length];
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
-const whole = (number) => Math.round(number).toLocaleString("en");
-const plural = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 const shardName = (shard) => (shard === SYSTEM_SHARD ? "sys" : String(shard));
-const fill = (id, ...children) => document.getElementById(id).replaceChildren(...children);
-
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
-
-function size(bytes) {
-  const power = Math.min(3, Math.floor(Math.log2(Math.max(bytes, 1)) / 10));
-  return `${(bytes / 1024 ** power).toFixed(power ? 1 : 0)} ${["B", "KiB", "MiB", "GiB"][power]}`;
-}
 
 // The growth per second of a node's counters with this prefix. A restart sets them back.
 function rate(status, node, prefix) {

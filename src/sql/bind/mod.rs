@@ -16,6 +16,7 @@ mod extension;
 mod findings;
 mod from;
 mod group;
+mod group_filter;
 mod insert;
 mod join;
 mod modify;

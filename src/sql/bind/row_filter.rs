@@ -1,7 +1,8 @@
 //! Limits on which of a stored table's rows a statement sees and writes.
 //!
 //! Every scan of a stored table passes through [`Binder::filter_rows`], and every row that a statement writes must pass
-//! [`Binder::row_checks`]. Logs and feeds ask [`reading_conditions`]. Row security is their one source of conditions.
+//! [`Binder::row_checks`]. Logs and feeds ask [`reading_conditions`]. The conditions come from row security,
+//! and from the entity group that the session is confined to.
 //!
 //! A filter sits directly on its scan, behind a barrier. So it can use indexes and be pushed down with the scan, while
 //! the statement's own conditions cannot be seen to meet the rows that it hides.
@@ -64,7 +65,7 @@ impl Binder<'_> {
 
     /// What a stored row must satisfy for each of the kinds of statement to use it.
     fn row_conditions(&mut self, row: TableRow<'_>, commands: &[Privilege]) -> Result<Vec<Expr>> {
-        let mut conditions = Vec::new();
+        let mut conditions = self.group_conditions(row)?;
         if !self.applies_policies(row)? {
             return Ok(conditions);
         }
@@ -85,8 +86,16 @@ impl Binder<'_> {
         command: Privilege,
         reads: bool,
     ) -> Result<Vec<RowCheck>> {
+        // The row writer keeps a confined session to its group, but an upsert's WHERE comes before that.
+        let mut checks = Vec::new();
+        if stage == CheckedRow::Conflicting {
+            for condition in self.group_conditions(row)? {
+                let error = self.context.confined("cannot update a row of another entity group");
+                checks.push(RowCheck { stage, condition, error });
+            }
+        }
         if !self.applies_policies(row)? {
-            return Ok(Vec::new());
+            return Ok(checks);
         }
         let is_new = stage != CheckedRow::Conflicting;
         let mut requirements = self.requirements(row, command, is_new)?;
@@ -94,7 +103,6 @@ impl Binder<'_> {
             requirements.extend(self.requirements(row, Privilege::Select, false)?);
         }
 
-        let mut checks = Vec::new();
         for (mut condition, policy) in requirements {
             self.spell_out_generated(&mut condition, row)?;
             let policy = policy.map(|name| format!(" \"{name}\"")).unwrap_or_default();

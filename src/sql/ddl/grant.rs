@@ -50,7 +50,7 @@ pub fn add_grant(owner: Oid, grants: &mut Vec<Grant>, grant: Grant, with_option:
     if with_option && grant.grantee == PUBLIC {
         return Err(err!(INVALID_GRANT_OPERATION, "grant options can only be granted to roles"));
     }
-    if grant == Grant::plain(owner, grant.privilege) {
+    if grant == Grant::plain(owner, grant.privilege) && grant.privilege != Privilege::Erase {
         grants.retain(|held| *held != Grant::renunciation(grant.privilege));
         return Ok(());
     }
@@ -152,7 +152,9 @@ impl Editor {
         let columns = self.catalog.relation(object.id()).map(columns_of).unwrap_or_default();
         let mut named = Vec::new();
         for (privilege, names) in &change.privileges {
-            if names.is_empty() {
+            if names.is_empty() && *privilege == Some(Privilege::Erase) && matches!(object, Object::Table(_)) {
+                named.push((Privilege::Erase, None));
+            } else if names.is_empty() {
                 let whole = chosen(*privilege, Privilege::all_for(object), object.noun())?;
                 named.extend(whole.into_iter().map(|privilege| (privilege, None)));
             }

@@ -3,6 +3,7 @@
 use super::Editor;
 use super::editor::simple_name;
 use crate::session::{SettingValues, join_setting_values};
+use crate::tenant;
 use henge_base::{Error, Result, err};
 use henge_catalog::{Database, PUBLIC};
 use sqlparser::ast::{AlterRoleOperation, Expr, Ident, ResetConfig, SetConfigValue};
@@ -16,6 +17,9 @@ impl Editor {
         else {
             unreachable!("only SET and RESET change settings");
         };
+        if self.change_binding(role, change)? {
+            return Ok(());
+        }
         let role = match role.value.as_str() {
             "" | "all" if role.quote_style.is_none() => None,
             _ if self.find_role(role)?.id == self.role() => Some(self.find_role(role)?),
@@ -40,6 +44,45 @@ impl Editor {
         database.settings.retain(|_, settings| !settings.is_empty());
         self.catalog.put(database);
         Ok(())
+    }
+
+    /// A role's value of `henge.entity_group` is no default that a session may change, so it is kept apart.
+    /// Returns whether the change was of that setting.
+    fn change_binding(&mut self, role: &Ident, change: &AlterRoleOperation) -> Result<bool> {
+        let (name, value, in_database) = match change {
+            AlterRoleOperation::Set { config_name, config_value, in_database } => {
+                (config_name, config_value, in_database)
+            }
+            AlterRoleOperation::Reset { config_name: ResetConfig::ConfigName(name), in_database } => {
+                (name, &SetConfigValue::Default, in_database)
+            }
+            _ => return Ok(false),
+        };
+        if !simple_name(name)?.eq_ignore_ascii_case(tenant::SETTING) {
+            return Ok(false);
+        }
+        if role.quote_style.is_none() && matches!(role.value.as_str(), "" | "all") {
+            return Err(Error::unsupported("giving every session an entity group").with_hint("Use ALTER ROLE ... SET."));
+        }
+
+        if in_database.is_some() {
+            return Err(Error::unsupported("binding a role in one database").with_hint("Leave out IN DATABASE."));
+        }
+
+        let mut role = self.managed_role(role)?;
+        role.entity_group = match value {
+            SetConfigValue::Default => None,
+            _ if role.superuser => {
+                return Err(err!(INVALID_OBJECT_DEFINITION, "a superuser cannot be bound to a group"));
+            }
+            SetConfigValue::Value(Expr::Tuple(texts)) => {
+                let text = join_setting_values(tenant::SETTING, &Vec::from_iter(texts.iter().map(Expr::to_string)))?;
+                Some(tenant::resolve(&text, self.scope(), &self.catalog)?.into())
+            }
+            _ => return Err(Error::unsupported("binding a role to the current entity group")),
+        };
+        self.catalog.put(role);
+        Ok(true)
     }
 
     fn apply_setting(&self, change: &AlterRoleOperation, settings: &mut Vec<(String, String)>) -> Result<()> {

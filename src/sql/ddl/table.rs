@@ -206,6 +206,9 @@ impl Editor {
         while let Some(table) = unvisited.pop() {
             table.require_writable()?;
             catalog.check_privilege(self.role(), table.id, Privilege::Truncate)?;
+            if self.context.session.is_confined_in(table.id) {
+                return Err(self.context.session.confined(&format!("cannot truncate \"{}\"", table.name)));
+            }
             for referrer in table.referenced_by.iter().filter_map(|id| catalog.table(*id)) {
                 if !self.truncated.insert(referrer.id) {
                     continue;

@@ -121,6 +121,7 @@ pub fn context_at_replica(server: &ShardServer, zone: &str, transaction_micros: 
         database: 0,
         search_path: Arc::default(),
         backend_pid: 0,
+        entity_group: None,
         settings: Arc::new(NoSettings),
         catalog: Catalog::of(server.cached_metadata()),
         statistics: Arc::default(),

@@ -47,6 +47,7 @@ pub use resolve::{
     built_in_parameters, is_aggregate, is_set_function, resolve_aggregate, resolve_function, resolve_operator,
     resolve_set_function,
 };
+pub(crate) use {call::Call, registry::Registry};
 
 use registry::function_names;
 

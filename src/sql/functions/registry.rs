@@ -82,6 +82,7 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     json::register(&mut registry);
     aggregate::register(&mut registry);
     session::register(&mut registry);
+    crate::tenant::register(&mut registry);
     catalog::register(&mut registry);
     super::routines::register(&mut registry);
     types::register(&mut registry);

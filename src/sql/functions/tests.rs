@@ -54,6 +54,7 @@ fn context() -> SessionContext {
         database: BOOTSTRAP_DATABASE,
         search_path: ["public".to_owned()].into(),
         backend_pid: 1,
+        entity_group: None,
         settings: Arc::new(Nowhere),
         catalog: Arc::default(),
         env: Arc::new(Nowhere),

@@ -17,13 +17,14 @@ pub use restore::replace_group;
 pub use viewer::Viewer;
 
 use crate::bind::RowExpression;
+use crate::erasure::{copies_in_views, erase};
 use crate::execute::Context;
 use crate::functions;
 use crate::parse::{Expression, RestorePoint, Undo, name_parts};
 use henge_base::memory_pool::Share;
 use henge_base::{Error, Oid, Result, Timestamp, TxnId, err};
-use henge_catalog::Table;
 use henge_catalog::rows::Layout;
+use henge_catalog::{Privilege, Table};
 use henge_entity::{Db, ReadMode, Txn, TxnOptions};
 use henge_storage::GroupKey;
 use henge_value::{DataType, Value, datetime};
@@ -38,7 +39,7 @@ pub struct Undone {
     pub notices: Vec<Error>,
 }
 
-/// Runs RESTORE ENTITY GROUP or REVERT TRANSACTION.
+/// Runs RESTORE ENTITY GROUP, REVERT TRANSACTION, or the transaction with which ERASE ENTITY GROUP begins.
 pub async fn undo(statement: &Undo, context: &Context) -> Result<Undone> {
     let session = &context.session;
     match statement {
@@ -46,14 +47,16 @@ pub async fn undo(statement: &Undo, context: &Context) -> Result<Undone> {
             let id = evaluate(transaction, DataType::INT8, context).await?.as_int()?;
             Ok(Undone { verb: "REVERT", rows: revert::revert(TxnId(id as u64), context).await?, notices: Vec::new() })
         }
+        Undo::Erase { root, key } => {
+            let root = session.catalog.resolve_table(session.scope(), &name_parts(root))?;
+            session.catalog.check_privilege(session.role, root.id, Privilege::Erase)?;
+            let rows = erase(root, &group_of_statement(root, key, context).await?, context).await?;
+            Ok(Undone { verb: "ERASE", rows, notices: copies_in_views(root.id, &session.catalog) })
+        }
         Undo::Restore { root, key, to } => {
             let root = session.catalog.resolve_table(session.scope(), &name_parts(root))?;
             session.catalog.check_reading(session.role, root.id)?;
-            let mut values = Vec::new();
-            for (expression, data_type) in key.iter().zip(key_types(root, key.len(), session)?) {
-                values.push(evaluate(expression, data_type, context).await?);
-            }
-            let group = Layout::of_table(root).group(context.txn.db(), &values);
+            let group = group_of_statement(root, key, context).await?;
             let moment = match to {
                 RestorePoint::Position(position) => {
                     let position = evaluate(position, DataType::INT8, context).await?.as_int()?;
@@ -79,43 +82,38 @@ async fn evaluate(expression: &Expression, data_type: DataType, context: &Contex
     }
 }
 
-/// The types of the values that name one of the root's groups. They have no modifiers, so that a key is never
-/// rounded into another.
-fn key_types(root: &Table, given: usize, session: &functions::SessionContext) -> Result<Vec<DataType>> {
-    let name = &root.name;
-    if root.root.is_some() {
-        let hint = format!("Its rows are in the entity groups of \"{}\".", session.catalog.root_of(root).name);
-        return Err(err!(WRONG_OBJECT_TYPE, "\"{name}\" is not the root of its entity groups").with_hint(hint));
+async fn group_of_statement(root: &Table, key: &[Expression], context: &Context) -> Result<GroupKey> {
+    context.session.catalog.check_group_key(root, key.len())?;
+    let mut values = Vec::new();
+    for (expression, data_type) in key.iter().zip(Vec::from_iter(root.group_key_types())) {
+        values.push(evaluate(expression, data_type, context).await?);
     }
-    if root.primary_key().is_none() {
-        return Err(err!(WRONG_OBJECT_TYPE, "\"{name}\" has no primary key, so its entity groups have no names"));
-    }
-    let key = &root.key[..root.group_key_len];
-    if given != key.len() {
-        let wanted = key.len();
-        return Err(err!(
-            INVALID_PARAMETER_VALUE,
-            "an entity group of \"{name}\" is named by {wanted} values, not {given}"
-        ));
-    }
-    Ok(key.iter().map(|part| root.column(part.column).data_type.without_typmod()).collect())
+    let group = Layout::of_table(root).group(context.txn.db(), &values);
+    context.session.check_group(&group).map(|()| group)
 }
 
 /// The group of `root` whose key has these text forms, if the role may follow the root's changes.
 pub fn group_named(db: &Db, root: &Table, key: &[&str], session: &functions::SessionContext) -> Result<GroupKey> {
     Viewer::new(Arc::new(session.clone())).check_following(root.id)?;
-    let typed = key.iter().zip(key_types(root, key.len(), session)?);
+    session.catalog.check_group_key(root, key.len())?;
+    let typed = key.iter().zip(root.group_key_types());
     let values = typed.map(|(text, data_type)| Value::parse_text(text, data_type, session));
-    Ok(Layout::of_table(root).group(db, &values.collect::<Result<Vec<_>>>()?))
+    let group = Layout::of_table(root).group(db, &values.collect::<Result<Vec<_>>>()?);
+    session.check_group(&group).map(|()| group)
 }
 
-/// The group that the arguments of `henge.position` or `henge.log` name.
-fn group_of_call(arguments: &[Value], context: &Context) -> Result<GroupKey> {
+pub(crate) fn table_of_call<'a>(arguments: &[Value], context: &'a Context) -> Result<&'a Table> {
     let session = &*context.session;
     let id = arguments.first().unwrap_or(&Value::Null).as_int()? as Oid;
     let root = session.catalog.table(id).filter(|_| session.catalog.database_of(id) == Some(session.database));
     let root = root.ok_or_else(|| err!(WRONG_OBJECT_TYPE, "the first argument must name a table"))?;
     context.txn.depend_on(root.id);
+    Ok(root)
+}
+
+/// The group that the arguments of a function such as `henge.log` name.
+pub(crate) fn group_of_call(arguments: &[Value], context: &Context) -> Result<GroupKey> {
+    let (session, root) = (&*context.session, table_of_call(arguments, context)?);
     let key = Vec::from_iter(arguments[1..].iter().map(|value| value.to_text(DataType::TEXT, session)));
     group_named(context.txn.db(), root, &Vec::from_iter(key.iter().map(String::as_str)), session)
 }
@@ -146,18 +144,18 @@ fn check_same_storage(then: &Table, now: &Arc<Table>) -> Result<()> {
 }
 
 /// Counts what is held in memory against the statement's budget.
-struct Budget<'a> {
+pub(crate) struct Budget<'a> {
     context: &'a Context,
     bytes: usize,
     share: Share,
 }
 
 impl<'a> Budget<'a> {
-    fn of(context: &'a Context) -> Self {
+    pub fn of(context: &'a Context) -> Self {
         Self { context, bytes: 0, share: Share::default() }
     }
 
-    fn spend(&mut self, row: &[Value]) -> Result<()> {
+    pub fn spend(&mut self, row: &[Value]) -> Result<()> {
         self.bytes += row.iter().map(Value::memory_bytes).sum::<usize>();
         if self.bytes > self.context.memory_bytes_max {
             return Err(err!(OUT_OF_MEMORY, "this history does not fit in a query's memory"));

@@ -33,6 +33,10 @@ pub async fn revert(id: TxnId, context: &Context) -> Result<u64> {
     for (storage, changes) in by_storage {
         let Some(old) = then.table(storage).filter(|table| !table.is_queue()) else { continue };
         let table = table_now(old, context)?;
+        // Before any row is read, since an error would name those that have changed.
+        if context.session.is_confined_in(table.id) {
+            changes.iter().try_for_each(|change| context.session.require_own_group(&change.key.group()))?;
+        }
         // A rewrite logs every row as an insert, and deleting those would not bring back the table as it was.
         before.table(table.id).map_or(Ok(()), |earlier| check_same_storage(earlier, table))?;
         differences.push(reversed(table, &changes, &mut changed_since, context).await?);

@@ -49,6 +49,10 @@ impl Viewer {
         Self { session, filters: FxHashMap::default() }
     }
 
+    pub fn session(&self) -> &SessionContext {
+        &self.session
+    }
+
     /// Whether the role sees changes to the table at all.
     pub fn may_follow(&mut self, table: Oid) -> Result<bool> {
         Ok(self.filter(table)?.is_some())
@@ -123,7 +127,7 @@ impl Viewer {
                 reading_conditions(table, &self.session)?.map(|conditions| Arc::new(RowFilter { conditions, initial }))
             }
             Some(_) => None,
-            None => catalog.may_read(role, id).then(Arc::default),
+            None => (catalog.may_read(role, id) && self.session.entity_group.is_none()).then(Arc::default),
         };
         self.filters.insert(id, filter.clone());
         Ok(filter)

@@ -208,9 +208,13 @@ pub fn undo(parser: &mut Parser) -> Parsed<Undo> {
         parser.require("transaction")?;
         return Ok(Undo::Revert { transaction: parser.parse_expr()? });
     }
-    parser.require("restore entity group")?;
+    let erases = parser.eat_any(&["erase", "restore"]) == Some("erase");
+    parser.require("entity group")?;
     let root = parser.parse_object_name(false)?;
     let key = parser.parse_parenthesized(|parser| parser.parse_comma_separated(Parser::parse_expr))?;
+    if erases {
+        return Ok(Undo::Erase { root, key });
+    }
     let to = match parser.eat_any(&["to position", "to timestamp"]) {
         Some("to position") => RestorePoint::Position(parser.parse_expr()?),
         Some(_) => RestorePoint::Timestamp(parser.parse_expr()?),

@@ -17,6 +17,7 @@ mod depth;
 mod dialect;
 mod explain;
 mod extensions;
+mod group_name;
 mod lacking;
 mod routine;
 pub mod scan;
@@ -40,6 +41,7 @@ pub use command::ISOLATION_LEVELS;
 pub use dialect::ALL_FIELDS;
 pub use explain::{ExplainFormat, ExplainOptions, unwrap_explain};
 pub use extensions::ExtensionStatement;
+pub use group_name::parse_group_name;
 pub use routine::{
     AggregateOption, CreateRoutine, ParameterSyntax, RoutineDdl, RoutineName, RoutineOption, TypeSyntax,
 };
@@ -193,7 +195,7 @@ fn statement(parser: &mut Parser) -> Parsed<Statement> {
         }
         "call" => Statement::Query(Box::new(parser.parse_statement()?)),
         "copy" => Statement::Copy(Box::new(copy::copy(parser)?)),
-        "restore" | "revert" => Statement::Undo(Box::new(definition::undo(parser)?)),
+        "restore" | "revert" | "erase" => Statement::Undo(Box::new(definition::undo(parser)?)),
         _ => Statement::Command(command::command(parser)?),
     })
 }
@@ -212,6 +214,7 @@ fn limit_statement(statement: &mut Statement) -> Result<()> {
             Undo::Restore { key, to: RestorePoint::Position(point) | RestorePoint::Timestamp(point), .. } => {
                 depth::limit(key).and(depth::limit(point))
             }
+            Undo::Erase { key, .. } => depth::limit(key),
             Undo::Revert { transaction } => depth::limit(transaction),
         },
         Statement::Ddl(ddl) => match &mut **ddl {

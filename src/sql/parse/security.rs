@@ -75,7 +75,7 @@ pub struct PrivilegeChange {
     pub cascade: bool,
 }
 
-const PRIVILEGES: [(&str, Privilege); 10] = [
+const PRIVILEGES: [(&str, Privilege); 11] = [
     ("select", Privilege::Select),
     ("insert", Privilege::Insert),
     ("update", Privilege::Update),
@@ -85,6 +85,7 @@ const PRIVILEGES: [(&str, Privilege); 10] = [
     ("trigger", Privilege::Trigger),
     ("usage", Privilege::Usage),
     ("create", Privilege::Create),
+    ("erase", Privilege::Erase),
     ("execute", Privilege::Execute),
 ];
 /// Those that a policy can be for.
@@ -113,7 +114,7 @@ pub fn security(parser: &mut Parser) -> Parsed<Option<SecurityDdl>> {
         let roles = identifiers(parser)?;
         parser.require("to")?;
         SecurityDdl::ReassignOwned { roles, heir: parser.parse_identifier()? }
-    } else if (parser.at("grant") || parser.at("revoke")) && names_columns(parser) {
+    } else if (parser.at("grant") || parser.at("revoke")) && needs_own_grammar(parser) {
         let (relations, change) = privilege_change(parser, |parser| {
             parser.eat("table");
             parser.object_names()
@@ -136,9 +137,12 @@ fn cascades(parser: &mut Parser) -> bool {
     parser.eat_any(&["cascade", "restrict"]) == Some("cascade")
 }
 
-fn names_columns(parser: &Parser) -> bool {
+/// Whether a GRANT or REVOKE names columns or ERASE, which sqlparser does not take.
+fn needs_own_grammar(parser: &Parser) -> bool {
     let tokens = (0..).map(|ahead| &parser.peek_nth_token_ref(ahead).token);
-    tokens.take_while(|token| **token != Token::EOF && !is_word(token, "on")).any(|token| *token == Token::LParen)
+    let tokens = Vec::from_iter(tokens.take_while(|token| **token != Token::EOF));
+    let privileges = tokens.iter().position(|token| is_word(token, "on")).map_or(&[][..], |end| &tokens[..end]);
+    privileges.iter().any(|token| **token == Token::LParen || is_word(token, "erase"))
 }
 
 /// One of `choices`, or `None` for ALL.

@@ -174,6 +174,8 @@ pub struct Membership {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Undo {
+    /// `ERASE ENTITY GROUP root (key)`
+    Erase { root: ObjectName, key: Vec<Expr> },
     /// `RESTORE ENTITY GROUP root (key) TO ...`
     Restore { root: ObjectName, key: Vec<Expr>, to: RestorePoint },
     /// `REVERT TRANSACTION id`

@@ -149,7 +149,7 @@ pub fn prepare_with(
 
     let mut program = planner.program(root, effects)?;
     let command = program.root.command();
-    let (scans, whole) = reach::of(&program, &context.catalog);
+    let (scans, whole) = reach::of(&program, context);
     program.scan_reach = scans;
     place::program(&mut program, &planner.subqueries)?;
 
@@ -177,8 +177,7 @@ pub fn prepare_with(
         (prepared.command, prepared.writes) = (Command::Explain, writes && options.analyze);
         prepared.explanation = Some(Explanation {
             options,
-            shows_figures: !hides_rows
-                && prepared.objects.iter().all(|object| context.catalog.may_read(context.role, *object)),
+            shows_figures: !hides_rows && prepared.objects.iter().all(|object| context.reads_all(*object)),
             has_statistics,
             planning_time: context.env.monotonic() - started,
             catalog: context.catalog.clone(),
@@ -246,11 +245,11 @@ impl Planner<'_> {
         // A plan for all keys may never run, so it must not take a statement out of its one entity group.
         self.keyed.retain(|id, _| program.subplans.contains_key(id));
         if !self.keyed.is_empty() {
-            let (before, _) = reach::of(&program, &self.context.catalog);
+            let (before, _) = reach::of(&program, self.context);
             let needed: Vec<usize> = program.subplans.keys().copied().collect();
             let for_all_keys = self.keyed.values().map(|keyed| keyed.subplan).collect();
             self.take_subplans(for_all_keys, &mut program.subplans);
-            if reach::of(&program, &self.context.catalog).0 == before {
+            if reach::of(&program, self.context).0 == before {
                 program.keyed = std::mem::take(&mut self.keyed);
             } else {
                 program.subplans.retain(|id, _| needed.contains(id));

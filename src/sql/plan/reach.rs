@@ -4,6 +4,7 @@
 mod adopted;
 
 use super::{KeyMatch, Operator, Plan, Program, Scan};
+use crate::context::SessionContext;
 use crate::tree::{Action, Assignment, ColumnRef, Expr, Step, Write};
 use adopted::{Place, Places};
 use henge_base::Oid;
@@ -15,9 +16,10 @@ use std::collections::BTreeMap;
 type Group<'p> = Option<(Oid, Vec<&'p Expr>)>;
 
 /// The reach of the statement's scans, and that of all it does.
-pub fn of(program: &Program, catalog: &Catalog) -> (Reach, Reach) {
+pub fn of(program: &Program, context: &SessionContext) -> (Reach, Reach) {
+    let catalog = &*context.catalog;
     let plans = || std::iter::once(&program.root).chain(program.subplans.values()).flat_map(Plan::descendants);
-    let places = Places::new(plans(), catalog);
+    let places = Places::new(plans(), catalog, context.confined_under());
     let (mut pinned, mut read, mut written) = (BTreeMap::new(), Vec::new(), Vec::new());
     for plan in plans() {
         match &plan.operator {

@@ -99,7 +99,7 @@ impl<'a> Interpreter<'a> {
             }
             Turns::Rows(targets, running) => (*targets, running.fields(), running.next().await?),
             Turns::Cursor(record, name) => {
-                let mut fetched = self.runner.cursors().fetch(name, Movement::Forward(1))?;
+                let mut fetched = self.runner.cursors().fetch(name, Movement::Forward(1), self.runner.session())?;
                 (std::slice::from_ref(*record), fetched.columns, fetched.rows.pop())
             }
             Turns::Elements(targets, data_type, values) => match (values.next(), *targets) {

@@ -192,7 +192,9 @@ impl Interpreter<'_> {
         let Value::Int(count) = count else {
             return Err(err!(NULL_VALUE_NOT_ALLOWED, "relative or absolute cursor position is null"));
         };
-        let mut fetched = self.runner.cursors().fetch(&self.cursor_name(cursor)?, movement(count))?;
+        self.runner.refreshed()?;
+        let mut fetched =
+            self.runner.cursors().fetch(&self.cursor_name(cursor)?, movement(count), self.runner.session())?;
         self.row_count = fetched.rows.len() as u64;
         self.set_found(self.row_count > 0);
         self.assign_row(targets, &fetched.columns, fetched.rows.pop()).await

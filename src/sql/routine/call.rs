@@ -153,10 +153,12 @@ pub async fn call_with(callee: &Callee, locals: Locals, context: &Context, reade
         ..session.calls.clone()
     };
     let role = if is_definer { session.catalog.routine_definer(routine)? } else { session.role };
+    let entity_group =
+        session.entity_group.as_ref().or_else(|| session.catalog.binding_of(role).filter(|_| is_definer)).cloned();
     let is_volatile = callee.volatility() == Volatility::Volatile;
     let context = Context {
         txn: if is_volatile { context.txn.thawed() } else { reader.frozen() },
-        session: Arc::new(SessionContext { role, calls, ..SessionContext::clone(session) }),
+        session: Arc::new(SessionContext { role, calls, entity_group, ..SessionContext::clone(session) }),
         ..context.clone()
     };
 

@@ -1,9 +1,12 @@
 //! The cursors that routines open. Each holds all its rows, and lasts until its transaction ends.
 
 use crate::execute::Row;
+use crate::functions::SessionContext;
 use crate::tree::Fields;
 use henge_base::{Error, Result, err};
+use henge_catalog::GroupName;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 const CURSORS_MAX: usize = 1000;
 
@@ -23,6 +26,8 @@ struct Cursor {
     position: i64,
     scrolls: bool,
     serial: u64,
+    /// That of the statement that read its rows.
+    entity_group: Option<Arc<GroupName>>,
 }
 
 #[derive(Clone, Copy)]
@@ -60,6 +65,7 @@ impl Cursors {
         rows: Vec<Row>,
         bytes: usize,
         scrolls: bool,
+        session: &SessionContext,
     ) -> Result<String> {
         self.unnamed += u64::from(name.is_none());
         let name = name.unwrap_or_else(|| format!("<unnamed portal {}>", self.unnamed));
@@ -69,7 +75,18 @@ impl Cursors {
             return Err(err!(PROGRAM_LIMIT_EXCEEDED, "routines may have {CURSORS_MAX} open cursors"));
         }
         self.made += 1;
-        self.open.insert(name.clone(), Cursor { columns, rows, bytes, position: 0, scrolls, serial: self.made });
+        self.open.insert(
+            name.clone(),
+            Cursor {
+                columns,
+                rows,
+                bytes,
+                position: 0,
+                scrolls,
+                serial: self.made,
+                entity_group: session.entity_group.clone(),
+            },
+        );
         Ok(name)
     }
 
@@ -81,8 +98,9 @@ impl Cursors {
         self.open.retain(|_, cursor| cursor.serial <= made);
     }
 
-    pub fn fetch(&mut self, name: &str, movement: Movement) -> Result<Fetched> {
+    pub fn fetch(&mut self, name: &str, movement: Movement, session: &SessionContext) -> Result<Fetched> {
         let cursor = self.open.get_mut(name).ok_or_else(|| missing(name))?;
+        session.check_cursor_of(&cursor.entity_group)?;
         let (from, last) = (cursor.position, cursor.rows.len() as i64);
         let (to, passes_rows) = match movement {
             Movement::Forward(count) => (from.saturating_add(count), count != 0),

@@ -35,6 +35,7 @@ pub(super) struct Planned {
     pub columns: Option<Fields>,
     catalog: Weak<Catalog>,
     role: Oid,
+    confined_under: Option<Oid>,
     search_path: Arc<[String]>,
     zone: Zone,
     /// One for each of the fragment's `slots`.
@@ -114,6 +115,7 @@ impl Fragment {
         let suits = |plan: &&Arc<Planned>| {
             is_current(plan)
                 && plan.role == session.role
+                && plan.confined_under == session.confined_under()
                 && plan.search_path == session.search_path
                 && plan.zone.name() == session.zone.name()
                 && plan.shapes.iter().eq(shapes())
@@ -145,6 +147,7 @@ impl Fragment {
             columns,
             catalog: Arc::downgrade(&session.catalog),
             role: session.role,
+            confined_under: session.confined_under(),
             search_path: session.search_path.clone(),
             zone: session.zone.clone(),
             shapes: shapes().cloned().collect(),

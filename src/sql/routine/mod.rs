@@ -38,7 +38,7 @@ use crate::functions::SessionContext;
 use crate::parse::Command;
 use futures::future::BoxFuture;
 use henge_base::{Error, Oid, Result};
-use henge_catalog::Catalog;
+use henge_catalog::{Catalog, GroupName};
 use henge_value::Zone;
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -70,6 +70,8 @@ pub struct Surroundings {
     pub role: Oid,
     pub search_path: Arc<[String]>,
     pub zone: Zone,
+    /// What `henge.entity_group` has been set to.
+    pub chosen_group: Option<Arc<GroupName>>,
 }
 
 /// The session that calls are made for.

@@ -35,6 +35,10 @@ pub struct Runner {
     surroundings: Surroundings,
     /// Whether something has run since then that could have changed them.
     may_be_stale: bool,
+    /// Whether the calling statement has an entity group. The call then stays in it, whatever it sets.
+    is_confined: bool,
+    /// Whether it has set another all the same.
+    wants_other_group: bool,
     steps: usize,
     turn: Turn,
 }
@@ -100,7 +104,19 @@ impl Runner {
         let own = &context.session.catalog;
         let catalog = if std::ptr::eq(own.present(), &**own) { own.clone() } else { context.txn.catalog() };
         let surroundings = caller.surroundings();
-        Self { context, caller, is_volatile, catalog, surroundings, may_be_stale: true, steps: 0, turn: Turn::begin() }
+        let is_confined = context.session.entity_group.is_some();
+        Self {
+            context,
+            caller,
+            is_volatile,
+            catalog,
+            surroundings,
+            may_be_stale: true,
+            is_confined,
+            wants_other_group: false,
+            steps: 0,
+            turn: Turn::begin(),
+        }
     }
 
     pub fn session(&self) -> &SessionContext {
@@ -121,6 +137,13 @@ impl Runner {
                 ));
             }
             Arc::make_mut(session).role = now.role;
+        }
+        let has_chosen = now.chosen_group != then.chosen_group;
+        if self.is_confined && has_chosen {
+            self.wants_other_group = now.chosen_group != session.entity_group;
+        } else if !self.is_confined && (has_chosen || now.role != then.role) {
+            let group = session.catalog.binding_of(session.role).or(now.chosen_group.as_ref()).cloned();
+            Arc::make_mut(session).entity_group = group;
         }
         if now.search_path != session.search_path {
             Arc::make_mut(session).search_path = now.search_path.clone();
@@ -170,7 +193,7 @@ impl Runner {
             }
             rows.push(row);
         }
-        self.cursors().open(name, running.fields(), rows, bytes, scrolls)
+        self.cursors().open(name, running.fields(), rows, bytes, scrolls, self.session())
     }
 
     pub fn mark(&self) -> Mark {
@@ -239,6 +262,9 @@ impl Runner {
         let Form::Query(prepared) = &plan.form else { return Err(err!(INTERNAL_ERROR, "a statement has no plan")) };
         if prepared.writes {
             self.require_writer(parse::writing_verb(query).unwrap_or("a query that writes or locks rows"))?;
+        }
+        if self.wants_other_group && prepared.objects.iter().any(|id| self.session().is_confined_in(*id)) {
+            return Err(self.session().confined("a routine cannot leave its caller's entity group"));
         }
         let catalog = &self.session().catalog;
         if self.session().calls.is_detached && prepared.objects.iter().any(|id| catalog.table(*id).is_some()) {

@@ -57,6 +57,7 @@ impl Work<'_> {
         match self {
             Self::Query { parsed, .. } => parsed.writing_verb(),
             Self::Ddl(_) => Some("a schema change"),
+            Self::Undo(Undo::Erase { .. }) => Some("ERASE ENTITY GROUP"),
             Self::Undo(_) => Some("an undo"),
             Self::CopyIn(_) => Some("COPY FROM"),
             Self::Lock(lock) => lock.excludes_writers.then_some("LOCK TABLE"),
@@ -332,6 +333,7 @@ impl Session {
             database: self.handle.database.id,
             search_path: values.search_path.clone(),
             backend_pid: self.handle.id,
+            entity_group: values.entity_group(&catalog),
             settings: self.handle.settings.clone(),
             catalog,
             statistics: self.handle.engine.0.statistics.clone(),

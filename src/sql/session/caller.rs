@@ -62,12 +62,17 @@ impl Caller for SessionHandle {
 
     fn surroundings(&self) -> Surroundings {
         let values = self.values();
-        Surroundings { role: values.role, search_path: values.search_path.clone(), zone: values.zone.clone() }
+        Surroundings {
+            role: values.role,
+            search_path: values.search_path.clone(),
+            zone: values.zone.clone(),
+            chosen_group: values.group_choice.group.clone(),
+        }
     }
 
     fn set_local(&self, name: &str, text: &str, catalog: &Catalog) -> Result<String> {
         let mut settings = self.settings.lock();
-        let replaced = settings.current().text(name).to_owned();
+        let replaced = settings.current().restoring_text(name, catalog);
         settings.set(name, Some(text), true, catalog).map(|()| replaced)
     }
 

@@ -64,7 +64,7 @@ impl Session {
             }
             Command::Set { name, values, local } => {
                 self.warn_if(alone && *local, "SET LOCAL");
-                if matches!(name.as_str(), "role" | "session_authorization") {
+                if matches!(name.as_str(), "role" | "session_authorization" | crate::tenant::SETTING) {
                     self.current_context().await?;
                 }
                 let text = (!values.is_empty()).then(|| settings::join_values(name, values)).transpose()?;

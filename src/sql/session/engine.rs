@@ -8,6 +8,7 @@ use super::request::{self, RequestId};
 use super::settings::Values;
 use super::statement_cache::StatementCache;
 use super::statement_log::{AskOtherNodes, StatementLog};
+use crate::erasure;
 use crate::execute::{self, Row};
 use crate::statistics::{Statistics, collector};
 use futures::future::BoxFuture;
@@ -89,7 +90,8 @@ impl Engine {
         db.env().spawn(Box::pin(request::expire_records(db.clone())));
         let statistics = Arc::<Statistics>::default();
         db.env().spawn(Box::pin(collector::run(db.clone(), statistics.clone())));
-        Self(Arc::new_cyclic(|shared| Shared {
+        db.env().spawn(Box::pin(erasure::keep_scrubbing(db.clone())));
+        let engine = Self(Arc::new_cyclic(|shared| Shared {
             statistics,
             sequences: Sequences::new(db.clone()),
             deliverer: Deliverer::start(db.clone(), super::handlers::hand_over(shared.clone())),
@@ -107,7 +109,9 @@ impl Engine {
             draining: AtomicBool::new(false),
             options,
             db,
-        }))
+        }));
+        engine.db().env().spawn(Box::pin(erasure::keep_finishing(engine.clone())));
+        engine
     }
 
     pub fn db(&self) -> &Db {

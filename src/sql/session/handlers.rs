@@ -9,21 +9,17 @@
 
 use super::advisory;
 use super::engine::{Engine, Shared};
-use super::handle::SessionHandle;
-use super::settings::Values;
 use crate::execute::{Context, Row};
-use crate::functions::SessionContext;
-use crate::routine::Calls;
 use crate::trigger::handle_message;
 use crate::write::PendingWork;
-use henge_base::{Error, Result, SqlState, err};
+use henge_base::{Error, Result, SqlState};
 use henge_catalog::queue::{self, Taken};
 use henge_catalog::{Table, TxnCatalog};
 use henge_entity::{Txn, TxnOptions};
 use henge_storage::{GroupKey, Key};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::Weak;
 use std::time::Duration;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
@@ -154,34 +150,11 @@ impl Engine {
 
     /// It runs as the queue's owner, with the settings of a new session.
     async fn run_handler(&self, txn: &Txn, queue: &Table, message: Row, pending: &PendingWork) -> Result<()> {
-        let (catalog, env) = (txn.catalog(), self.db().env());
-        let database = catalog.database_of(queue.id).and_then(|id| catalog.database(id));
-        let (owner, database) =
-            catalog.role(queue.owner).zip(database).ok_or_else(|| err!(UNDEFINED_OBJECT, "the queue has no owner"))?;
-        let mut values = Values::new(owner.id, self.0.options.sessions_max, &catalog);
-        values.apply_stored(owner, database, &catalog);
-        let id = -((env.random() % i32::MAX as u64) as i32) - 1;
-        let handle = Arc::new(SessionHandle::new(self.clone(), id, owner.clone(), database.clone(), values.clone()));
-
-        let session = Arc::new(SessionContext {
-            zone: values.zone,
-            transaction_micros: env.wall_micros(),
-            statement_micros: env.wall_micros(),
-            role: owner.id,
-            session_role: owner.id,
-            database: database.id,
-            search_path: values.search_path,
-            backend_pid: id,
-            settings: handle.settings.clone(),
-            catalog: catalog.clone(),
-            statistics: self.0.statistics.clone(),
-            env: env.clone(),
-            calls: Calls { caller: Some(handle.clone()), may_write: true, ..Calls::default() },
-        });
+        let (handle, session) = self.session_of_owner(queue.id, &txn.catalog())?;
         let context = Context {
             txn: txn.clone(),
             pending: pending.clone(),
-            ..crate::routine::Caller::detached_context(handle.clone(), (*session).clone())
+            ..crate::routine::Caller::detached_context(handle.clone(), session.clone())
         };
         let outcome = handle
             .interruptible(Some(Instant::now() + HANDLER_TIME_MAX), handle_message(queue, message, &context))
@@ -190,6 +163,6 @@ impl Engine {
         advisory::unlock_all(&handle).await;
         outcome.map_err(|error| session.name_types(error))?;
         let outgoing = handle.outgoing.lock();
-        outgoing.write(txn, database.id)
+        outgoing.write(txn, session.database)
     }
 }

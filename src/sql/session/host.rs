@@ -87,8 +87,13 @@ impl Host for SessionHandle {
                 (Some(("henge", "verify_indexes")), _) => crate::write::verify_indexes(context).await,
                 (Some(("henge", "plan_entity_group")), _) => crate::ddl::plan_entity_group(arguments, context),
                 _ if name == "pg_listening_channels" => Ok(self.listening_channels()),
+                (Some(("henge", "entity_groups")), _) => crate::tenant::entity_groups(arguments, context).await,
+                (Some(("henge", "erasures")), _) => crate::erasure::erasures(context).await,
                 (Some(("henge", "log")), _) => history::log(arguments, context).await,
-                (_, Some(tables)) => tables.rows(name, context).await,
+                (_, Some(tables)) => {
+                    context.session.require_unconfined(&format!("read {name}"))?;
+                    tables.rows(name, context).await
+                }
                 (_, None) => Err(Error::unsupported(format!("{name} outside a server"))),
             }
         })
@@ -143,6 +148,9 @@ impl SessionHandle {
     }
 
     fn signal(&self, id: i32, terminate: bool, context: &Context) -> Result<bool> {
+        if id != self.id {
+            context.session.require_unconfined("signal another session")?;
+        }
         let Some(target) = self.engine.session(id) else {
             self.notice("WARNING", err!(WARNING, "PID {id} is not a session on this node"));
             return Ok(false);
@@ -165,6 +173,8 @@ impl SessionHandle {
         let columns = system::find_table(schema, table).map_or(&[][..], |table| &table.columns);
         let mut sessions = self.engine.sessions();
         sessions.retain(|session| context.session.catalog.has_privileges_of(context.session.role, session.user_id));
+        // Another session of the same role may be another tenant's.
+        sessions.retain(|session| context.session.entity_group.is_none() || session.id == self.id);
         sessions.iter().map(|session| columns.iter().map(|(name, _)| session_column(session, name)).collect()).collect()
     }
 }

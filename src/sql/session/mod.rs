@@ -7,6 +7,7 @@
 mod advisory;
 mod analyze;
 mod attempt;
+mod background;
 mod caller;
 mod command;
 mod engine;
@@ -14,6 +15,7 @@ mod handle;
 mod handlers;
 mod host;
 mod impatient;
+mod kept_rows;
 mod listen;
 mod metrics;
 mod named;
@@ -35,6 +37,7 @@ pub use crate::client::{Client, Formats, Reply, Tag};
 pub use crate::parse::parse_flag;
 pub use engine::{Engine, EngineOptions, HostedTables};
 pub use handle::{Canceller, SessionInfo};
+pub(crate) use kept_rows::purge_kept_rows;
 pub use metrics::{LATENCY_BUCKETS, Totals};
 pub use prepared::PreparedStatement;
 pub use request::{Placement, REQUEST_AGE_MAX, RequestId};
@@ -96,6 +99,11 @@ impl Drop for Session {
 }
 
 impl Session {
+    /// Confines a new session to the entity group that `name` names, so that none of its statements can leave that.
+    pub fn pin_entity_group(&mut self, name: &str, catalog: &henge_catalog::Catalog) -> Result<()> {
+        self.handle.settings.lock().pin_group(name, catalog)
+    }
+
     fn new(handle: Arc<SessionHandle>) -> Self {
         let now = Instant::now();
         Self {

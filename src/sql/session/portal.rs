@@ -261,10 +261,11 @@ impl Session {
         client: &mut dyn Client,
     ) -> Result<Tag> {
         let count = count.and_then(|count| count.try_into().ok()).unwrap_or(i64::MAX);
-        let fetched = self.handle.cursors.lock().fetch(name, Movement::Forward(count))?;
+        let context = self.context();
+        let fetched = self.handle.cursors.lock().fetch(name, Movement::Forward(count), &context)?;
         let tag = Tag::counted(if skip { "MOVE" } else { "FETCH" }, fetched.rows.len() as u64);
         if !skip {
-            let mut results = Results::done(tag.clone(), Arc::new(self.context()));
+            let mut results = Results::done(tag.clone(), Arc::new(context));
             (results.columns, results.ready) = (self.routine_cursor_columns(name), fetched.rows.into());
             if call.describes {
                 client.send(Reply::Columns {

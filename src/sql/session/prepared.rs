@@ -52,6 +52,8 @@ pub struct CachedPlan {
     basis: Mutex<Basis>,
     role: Oid,
     search_path: Arc<[String]>,
+    /// The root of the group that the session was confined to.
+    confined_under: Option<Oid>,
     zone: Zone,
     /// The values of [`ROW_FILTER_SETTINGS`], if one of its tables has row security.
     row_filter_settings: Option<RowFilterSettings>,
@@ -108,6 +110,7 @@ impl CachedPlan {
             declared: declared.to_vec(),
             basis: Mutex::new(basis),
             role: context.role,
+            confined_under: context.confined_under(),
             search_path: context.search_path.clone(),
             zone: context.zone.clone(),
         }))
@@ -115,6 +118,7 @@ impl CachedPlan {
 
     fn suits(&self, context: &SessionContext) -> bool {
         self.role == context.role
+            && self.confined_under == context.confined_under()
             && self.basis.lock().holds_in(&context.catalog)
             && self.row_filter_settings.as_ref().is_none_or(|then| *then == row_filter_settings(context))
             && self.search_path == context.search_path

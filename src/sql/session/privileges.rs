@@ -68,7 +68,9 @@ impl Session {
     pub(super) async fn check_still_readable(&self, results: &Results) -> Result<()> {
         let Some(plan) = &results.plan else { return Ok(()) };
         self.handle.interruptible(self.deadline, self.refresh_catalog(&self.handle.values())).await?;
-        let now = self.context().catalog;
+        let context = self.context();
+        context.check_cursor_of(&results.context.entity_group)?;
+        let now = context.catalog;
         if Arc::ptr_eq(&now, &results.context.catalog) {
             return Ok(());
         }

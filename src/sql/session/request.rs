@@ -16,6 +16,7 @@ use crate::client::Tag;
 use crate::execute::Row;
 use crate::functions;
 use crate::plan::ResultColumn;
+use bytes::Bytes;
 use henge_base::{Error, NodeId, Oid, Result, ShardId, Timestamp, TxnId, err};
 use henge_entity::{Db, Scan, Txn, TxnOptions};
 use henge_storage::key::Bounds;
@@ -23,6 +24,7 @@ use henge_storage::reserved::REQUEST_RECORDS;
 use henge_storage::{GroupKey, Key, Span};
 use henge_value::{DataType, Value};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -132,11 +134,15 @@ impl RequestId {
         self.write(txn, Some(committed))
     }
 
-    fn write(self, txn: &Txn, mut committed: Option<Committed>) -> Result<()> {
-        let sources = committed.as_mut().and_then(|committed| committed.sources.take());
-        let record = postcard::to_extend(&(Record { written_by: txn.id(), committed }, sources), vec![RECORD_VERSION]);
-        txn.put(self.key(txn.db()), record.map_err(|error| err!(INTERNAL_ERROR, "{error}"))?.into())
+    fn write(self, txn: &Txn, committed: Option<Committed>) -> Result<()> {
+        txn.put(self.key(txn.db()), encode(Record { written_by: txn.id(), committed })?)
     }
+}
+
+fn encode(mut record: Record) -> Result<Bytes> {
+    let sources = record.committed.as_mut().and_then(|committed| committed.sources.take());
+    let stored = postcard::to_extend(&(record, sources), vec![RECORD_VERSION]);
+    stored.map(Bytes::from).map_err(|error| err!(INTERNAL_ERROR, "{error}"))
 }
 
 fn to_binary(value: &Value, data_type: DataType, context: &functions::SessionContext) -> Vec<u8> {
@@ -157,6 +163,15 @@ fn decode(bytes: &[u8]) -> Result<Record> {
     record.ok_or_else(|| unknown("its record is damaged, or from a newer release"))
 }
 
+/// The record without its rows, if it has any and they were drawn from one of the tables.
+pub(super) fn without_rows_of(stored: &[u8], tables: &BTreeSet<Oid>) -> Option<Bytes> {
+    let mut record = decode(stored).ok()?;
+    let committed = record.committed.as_mut()?;
+    let rows = committed.rows.take()?;
+    let is_from_them = committed.sources.take().is_none_or(|sources| sources.may_include(tables));
+    (is_from_them && !rows.is_empty()).then(|| encode(record).ok())?
+}
+
 pub fn unknown(reason: &str) -> Error {
     err!(STATEMENT_COMPLETION_UNKNOWN, "the outcome of the request is unknown: {reason}")
 }
@@ -164,7 +179,9 @@ pub fn unknown(reason: &str) -> Error {
 impl Committed {
     pub fn replay(self, context: Arc<functions::SessionContext>) -> Result<Results> {
         let lost = || unknown("its rows were not kept").with_detail("The request did commit.");
-        if self.sources.is_some_and(|sources| !sources.are_readable(context.catalog.present())) {
+        if self.sources.is_some_and(|sources| {
+            !(sources.are_readable(context.catalog.present()) && context.may_take_rows_of(&sources.entity_group))
+        }) {
             return Err(unknown("the role may no longer read its rows").with_detail("The request did commit."));
         }
         let rows = self.rows.filter(|_| self.role == context.session_role).ok_or_else(lost)?;

@@ -9,7 +9,6 @@ use std::collections::BTreeSet;
 
 /// NULL for what does not exist, and for what the role may not read, whose size would tell of its rows.
 pub async fn size(function: &str, argument: &Value, context: &Context) -> Result<Value> {
-    let (catalog, role) = (&*context.session.catalog, context.session.role);
     if function == "pg_database_size" {
         return database_size(argument, context).await;
     }
@@ -18,7 +17,7 @@ pub async fn size(function: &str, argument: &Value, context: &Context) -> Result
         return Ok(crate::system::all_tables().iter().any(|table| table.oid == id).then_some(0).into());
     };
     let (Relation::Table(table) | Relation::Index(table, _)) = relation else { return Ok(Value::Int(0)) };
-    if !catalog.may_read(role, table.id) {
+    if !context.session.reads_all(table.id) {
         return Ok(Value::Null);
     }
 
@@ -47,7 +46,7 @@ async fn database_size(argument: &Value, context: &Context) -> Result<Value> {
     catalog.check_privilege(role, database.id, Privilege::Connect)?;
 
     let objects = catalog.children(database.id).flat_map(|schema| catalog.children(schema.id()));
-    let tables = objects.filter_map(|object| catalog.table(object.id())).filter(|it| catalog.may_read(role, it.id));
+    let tables = objects.filter_map(|object| catalog.table(object.id())).filter(|it| context.session.reads_all(it.id));
     let spans = tables.flat_map(|table| rows::spans_of(table)).collect();
     total(spans, context).await
 }

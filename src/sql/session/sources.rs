@@ -5,9 +5,10 @@ use crate::plan::{Operator, Plan, Prepared};
 use crate::system::relations::attributes;
 use crate::tree::Step;
 use henge_base::Oid;
-use henge_catalog::{Catalog, ColumnId, Privilege, View};
+use henge_catalog::{Catalog, ColumnId, GroupName, Privilege, View};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 /// It may name more than the rows needed, and never less. Request records store it.
 #[derive(Default, Serialize, Deserialize)]
@@ -22,6 +23,9 @@ pub struct Sources {
     tables: Vec<(Oid, Vec<ColumnId>)>,
     /// Each view, with its owner and a digest of its query.
     views: Vec<(Oid, (Oid, u128))>,
+    pub entity_group: Option<Arc<GroupName>>,
+    /// If so, it may have read any table.
+    calls_routines: bool,
 }
 
 impl Sources {
@@ -42,6 +46,8 @@ impl Sources {
         let pairs = roles.iter().flat_map(|role| relations.iter().map(move |relation| (*role, *relation)));
         Self {
             role,
+            entity_group: context.entity_group.clone(),
+            calls_routines: relations.iter().any(|id| then.routine(*id).is_some()),
             was_superuser: then.is_superuser(role),
             rights: pairs.clone().filter(|(role, relation)| then.may_read(*role, *relation)).collect(),
             partial_rights: pairs
@@ -50,6 +56,10 @@ impl Sources {
             tables: tables.map(|table| (table.id, table.visible_columns().iter().map(|it| it.id).collect())).collect(),
             views: views.iter().map(|view| (view.id, outline(view))).collect(),
         }
+    }
+
+    pub fn may_include(&self, tables: &BTreeSet<Oid>) -> bool {
+        self.calls_routines || self.tables.iter().any(|(table, _)| tables.contains(table))
     }
 
     pub fn are_readable(&self, now: &Catalog) -> bool {

@@ -10,9 +10,9 @@ use super::statement_log::Usage;
 use super::transaction::{Block, inside_block};
 use crate::client::{Client, Formats, Reply, Tag};
 use crate::copy::{Input, Output};
-use crate::ddl;
-use crate::parse::{Command, Copy, CopyTarget, Statement, Template, redact, unwrap_explain};
+use crate::parse::{Command, Copy, CopyTarget, Statement, Template, Undo, redact, unwrap_explain};
 use crate::plan::explain;
+use crate::{ddl, erasure};
 use henge_base::{Result, err};
 use henge_entity::Reach;
 use henge_value::{DataType, Value};
@@ -205,6 +205,9 @@ impl Session {
                 Some(name) if !alone => return Err(inside_block(name)),
                 _ => Work::Ddl(definition),
             },
+            Statement::Undo(undo) if matches!(**undo, Undo::Erase { .. }) => {
+                return Box::pin(self.erase(undo, alone, client)).await.map(CommandResult::Results);
+            }
             Statement::Undo(undo) => Work::Undo(undo),
             Statement::Copy(copy) => match &copy.target {
                 CopyTarget::Into { table, columns } => {
@@ -216,6 +219,21 @@ impl Session {
             },
         };
         self.perform(work, alone, client).await.map(CommandResult::Results)
+    }
+
+    /// The rows' history can be purged only once their deletion has committed.
+    async fn erase(&mut self, statement: &Undo, alone: bool, client: &mut dyn Client) -> Result<Results> {
+        if !alone {
+            return Err(inside_block("ERASE ENTITY GROUP"));
+        }
+        let results = self.perform(Work::Undo(statement), alone, client).await?;
+        let purged =
+            self.handle.interruptible(self.deadline, Box::pin(erasure::purge_deleted(&self.handle.engine))).await;
+        purged.map(|()| results).map_err(|cause| {
+            err!(STATEMENT_COMPLETION_UNKNOWN, "the rows have been deleted, but their history is not yet erased")
+                .with_detail(&cause.message)
+                .with_hint("The cluster goes on with it. henge.erasures shows when it has finished.")
+        })
     }
 
     async fn copy_out(

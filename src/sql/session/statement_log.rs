@@ -224,7 +224,10 @@ impl Engine {
     /// Those of the roles whose privileges the asker has.
     pub(super) async fn statement_rows(&self, asker: &SessionContext) -> Vec<Row> {
         let mut all = self.costliest_statements().await;
-        all.retain(|totals| asker.catalog.has_privileges_of(asker.role, totals.key.user));
+        // The counts are of all the tenants that a role serves.
+        all.retain(|totals| {
+            asker.entity_group.is_none() && asker.catalog.has_privileges_of(asker.role, totals.key.user)
+        });
         all.into_iter().map(StatementTotals::into_row).collect()
     }
 

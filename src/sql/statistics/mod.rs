@@ -91,5 +91,5 @@ fn shard_count(db: &Db) -> u16 {
 
 /// Whether the session may learn what a table's statistics tell, which is something of every row and column.
 pub(crate) fn are_visible(context: &SessionContext, table: &Table) -> bool {
-    context.catalog.may_read(context.role, table.id)
+    context.reads_all(table.id)
 }

@@ -8,10 +8,11 @@ use super::{ColumnStatistics, Statistics, TableStatistics};
 use bytes::Bytes;
 use henge_base::{Oid, Result};
 use henge_catalog::rows::scan_unordered;
-use henge_catalog::{ColumnId, TxnCatalog};
-use henge_entity::{Db, ReadMode, Txn, TxnOptions};
+use henge_catalog::{ColumnId, Table, TxnCatalog};
+use henge_entity::{Db, ReadMode, StoredVersions, Txn, TxnOptions};
 use henge_storage::codec::{decode, encode};
 use henge_storage::key::Bounds;
+use henge_storage::purge::Doomed;
 use henge_storage::reserved::{STATISTICS, STATISTICS_VERSIONS};
 use henge_storage::{Key, Span};
 use henge_value::{Value, row};
@@ -87,6 +88,28 @@ impl Statistics {
         };
         let version = db.transact(write).await?;
         self.hold(storage, statistics, Some(version));
+        Ok(())
+    }
+
+    /// Samples the tables again, and purges their earlier records, which hold values of rows.
+    pub(crate) async fn forget_values(&self, db: &Db, tables: Vec<Arc<Table>>) -> Result<()> {
+        let catalog = begin_reading(db, ReadMode::Current).await?.catalog();
+        for table in &tables {
+            if catalog.table(table.id).is_some_and(|now| now.storage == table.storage) {
+                self.analyze(db, table.id, true).await?;
+            } else {
+                db.transact(|txn| std::future::ready(txn.delete(key(db, STATISTICS, table.storage)))).await?;
+            }
+        }
+
+        let keys = Vec::from_iter(tables.iter().map(|table| key(db, STATISTICS, table.storage)));
+        let now = begin_reading(db, ReadMode::Current).await?.read_timestamp().await?;
+        let mut pages = StoredVersions::of_keys(db, keys.iter(), now).superseded();
+        while let Some(page) = pages.next_page().await? {
+            let doomed =
+                page.versions.into_iter().map(|(key, it)| Doomed { key, written_at: it.written_at, is_shared: true });
+            db.purge(doomed.collect(), None).await?;
+        }
         Ok(())
     }
 

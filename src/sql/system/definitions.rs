@@ -219,7 +219,7 @@ pub fn constraint_definition(
 }
 
 /// Each privilege, its letter in an access list, and its keyword.
-pub const PRIVILEGES: [(Privilege, char, &str); 12] = [
+pub const PRIVILEGES: [(Privilege, char, &str); 13] = [
     (Privilege::Insert, 'a', "INSERT"),
     (Privilege::Select, 'r', "SELECT"),
     (Privilege::Update, 'w', "UPDATE"),
@@ -232,6 +232,7 @@ pub const PRIVILEGES: [(Privilege, char, &str); 12] = [
     (Privilege::Create, 'C', "CREATE"),
     (Privilege::Temporary, 'T', "TEMPORARY"),
     (Privilege::Connect, 'c', "CONNECT"),
+    (Privilege::Erase, 'E', "ERASE"),
 ];
 
 /// The owner's own privileges and then the grants, each with its grantor filled in.
@@ -240,8 +241,9 @@ pub fn all_grants(object: &Object) -> Vec<Grant> {
     let kept =
         Privilege::all_for(object).iter().filter(|privilege| !grants.contains(&Grant::renunciation(**privilege)));
     let own = kept.map(|privilege| Grant::plain(owner, *privilege));
-    let granted =
-        grants.iter().copied().filter(|it| it.grantee != owner && !it.is_renunciation() && it.column.is_none());
+    let granted = grants.iter().copied().filter(|it| {
+        (it.grantee != owner || it.privilege == Privilege::Erase) && !it.is_renunciation() && it.column.is_none()
+    });
     own.chain(granted).map(|grant| Grant { grantor: grant.grantor.or(Some(owner)), ..grant }).collect()
 }
 

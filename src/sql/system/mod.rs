@@ -71,6 +71,7 @@ const ACTIVITY: &str = "datid oid, datname name, pid int4, usesysid oid, usename
     wait_event_type text, wait_event text, state text, query text, backend_type text";
 const SESSIONS: &str = "pid int4, database name, role name, application_name text, state text, query text, \
     backend_start timestamptz, xact_start timestamptz, query_start timestamptz";
+const ERASURES: &str = "erased_at timestamptz, root_table text, group_key text, role name, rows int8, finished bool";
 
 struct Tables {
     schema: &'static str,
@@ -149,6 +150,7 @@ static TABLES: LazyLock<Vec<VirtualTable>> = LazyLock::new(|| {
     tables.schema = "henge";
     henge::declare(&mut tables);
     tables.declare("sessions", SESSIONS);
+    tables.declare("erasures", ERASURES);
     for (name, columns) in cluster::TABLES {
         tables.declare(name, columns);
     }

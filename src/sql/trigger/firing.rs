@@ -34,8 +34,9 @@ pub struct Firing {
 pub struct Deferral {
     trigger: Arc<BoundTrigger>,
     change: Change,
-    /// The role that made the change.
+    /// The role that made the change, and the entity group that it was confined to.
     role: Oid,
+    entity_group: Option<Arc<henge_catalog::GroupName>>,
 }
 
 impl Firing {
@@ -209,7 +210,8 @@ impl Firing {
             let Trigger { id, deferrable, initially_deferred, .. } = bound.trigger;
             if deferrable && context.pending.is_put_off(id, initially_deferred) {
                 let bytes = change.memory_bytes() + size_of::<Deferral>();
-                let deferral = Deferral { trigger: bound.clone(), change, role: context.session.role };
+                let (role, entity_group) = (context.session.role, context.session.entity_group.clone());
+                let deferral = Deferral { trigger: bound.clone(), change, role, entity_group };
                 context.pending.defer_trigger(deferral, bytes, context.memory_bytes_max)?;
             } else {
                 let own = tables.iter().find(|(other, _)| *other == event).map_or(NO_TABLES, |(_, own)| own);
@@ -250,7 +252,11 @@ impl Deferral {
         let current = triggers.iter().find(|trigger| trigger.id == self.trigger.trigger.id);
         let (Some(current), Some(relation)) = (current, catalog.object(self.trigger.relation)) else { return Ok(()) };
 
-        let session = Arc::new(SessionContext { role: self.role, ..SessionContext::clone(&context.session) });
+        let session = Arc::new(SessionContext {
+            role: self.role,
+            entity_group: self.entity_group,
+            ..SessionContext::clone(&context.session)
+        });
         let is_unchanged = catalog.routine(current.function) == Some(&self.trigger.callee.routine);
         let trigger =
             if is_unchanged { self.trigger } else { Arc::new(BoundTrigger::bind(current, relation, &session)?) };

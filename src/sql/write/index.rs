@@ -103,6 +103,10 @@ impl IndexRules {
         Ok(entries)
     }
 
+    pub fn entry_keys(&self, db: &Db, row: &[Value], context: &SessionContext) -> Result<Vec<Key>> {
+        Ok(self.entries(db, row, context)?.into_iter().map(|entry| entry.key).collect())
+    }
+
     /// What each of the row's entries stores.
     pub(super) fn value(&self, row: &[Value]) -> Bytes {
         Bytes::copy_from_slice(&row::encode(self.stored.iter().map(|(id, position)| (*id, &row[*position]))))

@@ -32,7 +32,11 @@ impl TableWriter {
     /// Fires the BEFORE ROW triggers, which may change `new`. Returns whether the change is to be made.
     pub async fn before_row(&self, old: Option<&Row>, new: Option<&mut Row>) -> Result<bool> {
         match self.firing.as_ref().filter(|firing| firing.has_before_row()) {
-            Some(firing) => Box::pin(firing.before_row(old, new)).await,
+            Some(firing) => {
+                // A cascade may have reached another tenant's row, which no trigger may see.
+                crate::tenant::check_changes(&self.rules.table, std::iter::once((old, None)), &self.context)?;
+                Box::pin(firing.before_row(old, new)).await
+            }
             None => Ok(true),
         }
     }

@@ -11,6 +11,7 @@ use std::sync::Arc;
 /// It reads one snapshot and holds up no one.
 /// Eventual indexes are checked only if no message is on its way.
 pub async fn verify_indexes(context: &Context) -> Result<Vec<Row>> {
+    context.session.require_unconfined("verify indexes")?;
     context.txn.will_read(Reach::ManyGroups);
     let catalog = context.txn.catalog();
     let is_settled = !catalog.has_senders() || queue::waiting_groups(&context.txn).await?.is_empty();

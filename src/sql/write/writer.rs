@@ -6,6 +6,7 @@ use super::foreign_keys::PendingChecks;
 use super::link::pick;
 use crate::execute::{Context, Row};
 use crate::statistics::collector::Changes;
+use crate::tenant::check_changes;
 use crate::tree::is_identical;
 use crate::trigger::Firing;
 use henge_base::{Oid, Result, err};
@@ -57,6 +58,7 @@ impl TableWriter {
             Box::pin(pending_checks.track(link, &rules.layout, rows.iter_mut().collect(), context)).await?;
         }
 
+        check_changes(&rules.table, rows.iter().map(|row| (None, Some(row))), context)?;
         let mut batch = Batch::new(rules, context);
         rows.iter().try_for_each(|row| batch.change(None, Some(row)))?;
         batch.apply().await?;
@@ -75,6 +77,7 @@ impl TableWriter {
 
     fn send(&self, row: &[Value]) -> Result<()> {
         let destination = self.rules.layout.row_key(self.context.txn.db(), row)?.group();
+        self.context.session.check_group(&destination)?;
         self.context.pending.send(self.rules.table.id, destination, encode_within_limit(&self.rules, row)?)
     }
 
@@ -86,6 +89,8 @@ impl TableWriter {
         } else if rules.table.is_queue() {
             return Err(err!(WRONG_OBJECT_TYPE, "cannot update the messages of queue \"{}\"", rules.table.name));
         }
+        // This goes first, since the error of a CHECK quotes the row.
+        check_changes(&rules.table, changes.iter().map(|(old, _)| (Some(old), None)), context)?;
         for (_, new) in changes.iter_mut() {
             rules.require_valid(new, context).await?;
         }
@@ -110,6 +115,7 @@ impl TableWriter {
             }
         }
 
+        check_changes(&rules.table, changes.iter().map(|(old, new)| (Some(old), Some(new))), context)?;
         let mut batch = Batch::new(rules, context);
         changes.iter().try_for_each(|(old, new)| batch.change(Some(old), Some(new)))?;
         batch.apply().await?;
@@ -147,6 +153,7 @@ impl TableWriter {
         if self.rules.is_view {
             return Ok(());
         }
+        check_changes(&self.rules.table, rows.iter().map(|row| (Some(row), None)), &self.context)?;
         for row in rows {
             self.after_row(Some(row), None).await?;
         }

@@ -13,10 +13,10 @@ use super::{Sender, send};
 use crate::Server;
 use crate::reading::{catalog_change_times, find_group, find_table, reader};
 use henge_base::{Oid, Result, Timestamp, err};
-use henge_catalog::{Catalog, Privilege, Table, TxnCatalog};
+use henge_catalog::{Catalog, Privilege, Table, TableKind, TxnCatalog};
 use henge_entity::{Db, LogEntry, Txn};
 use henge_sql::history::{ChangeDecoder, RowChange, StoredChange, Viewer};
-use henge_sql::{Session, functions};
+use henge_sql::{Session, erasure, functions};
 use henge_storage::GroupKey;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -109,6 +109,11 @@ pub async fn follow(
     subject.check_privileges(&first.catalog(), &mut viewer_of(&session, &first))?;
     let now = Cursor::after(first.read_timestamp().await?);
     let mut cursor = if request.cursor.is_empty() { now } else { Cursor::parse(&request.cursor)? };
+
+    // An erasure takes changes out of a transaction that the consumer may be in the middle of, and so moves the count.
+    if cursor.sent > 0 && erasure::all_records(&first).await?.iter().any(|record| record.erased_at > cursor.time) {
+        cursor.sent = 0;
+    }
     drop(first);
 
     let mut last_mark: Option<Instant> = None;
@@ -210,7 +215,10 @@ impl<'a> Page<'a> {
         let goes_first = |change: &StoredChange| change.table.is_adopted() && change.is_deletion();
         let has_adopted = self.then.has_adoption();
         for together in entries.chunk_by(|left, right| left.committed_at == right.committed_at) {
-            if has_adopted && together.len() > 1 {
+            let erasure = together.iter().find_map(|entry| erasure::Record::begun_by(entry).transpose()).transpose()?;
+            if let Some(record) = erasure {
+                self.send_erasure(&decoder, together, &record).await?;
+            } else if has_adopted && together.len() > 1 {
                 self.send_changes(&decoder, together, goes_first).await?;
                 self.send_changes(&decoder, together, |change| !goes_first(change)).await?;
             } else {
@@ -218,6 +226,29 @@ impl<'a> Page<'a> {
             }
         }
         Ok(())
+    }
+
+    /// One event stands for the deletions in the erased group. Foreign keys may have changed rows elsewhere.
+    async fn send_erasure(
+        &mut self,
+        decoder: &ChangeDecoder,
+        entries: &[LogEntry],
+        record: &erasure::Record,
+    ) -> Result<()> {
+        let is_erased = |group: &GroupKey| (group.root(), group.values()) == (record.group.0, &record.group.1[..]);
+        let (time, subject) = (entries[0].committed_at, self.subject);
+        let is_included = record.database == subject.database
+            && subject.table.is_none_or(|table| record.tables.contains(&table))
+            && subject.group.as_ref().is_none_or(|group| group.values() == record.group.1);
+        if self.advance(time) && is_included && record.is_shown_to(self.viewer.session()) {
+            let change = tables::erasure(record, &self.then, time)?;
+            let mark = self.cursor.event(Kind::Resolved(time.unix_micros() as i64 - 1));
+            self.send_event(WatchEvent { table_change: Some(change), ..mark }).await?;
+        }
+
+        let others = Vec::from_iter(entries.iter().filter(|entry| !is_erased(&entry.group)).cloned());
+        // The messages that it deleted elsewhere were undeliverable ones of its own.
+        self.send_changes(decoder, &others, |change| change.table.kind == TableKind::Plain).await
     }
 
     async fn send_changes(

@@ -5,7 +5,10 @@ use crate::reading::reader_at;
 use henge_base::{Result, Timestamp};
 use henge_catalog::{Catalog, Column, Table, TxnCatalog};
 use henge_entity::Txn;
+use henge_sql::erasure::Record;
+use henge_sql::functions::to_jsonb;
 use henge_sql::history::describe_table;
+use henge_value::Json;
 use std::sync::Arc;
 
 pub async fn catalog_at(now: &Txn, time: Timestamp) -> Result<Arc<Catalog>> {
@@ -38,6 +41,23 @@ impl<'a> Difference<'a> {
             committed_at: time.unix_micros() as i64,
         })
     }
+}
+
+/// `then` is the catalog of the erasure's own time.
+pub fn erasure(record: &Record, then: &Catalog, time: Timestamp) -> Result<TableChange> {
+    let root = record.name.root_in(then)?;
+    let mut key = Vec::new();
+    for (part, value) in root.key.iter().zip(record.name.values(root, then)?) {
+        let column = root.column(part.column);
+        key.push((column.name.as_str().into(), to_jsonb(&value, column.data_type, then)?));
+    }
+    Ok(TableChange {
+        table: record.root_name.clone(),
+        operation: "ERASE".into(),
+        old: Some(Json::object(key).to_string()),
+        new: None,
+        committed_at: time.unix_micros() as i64,
+    })
 }
 
 /// Drops come first, since they free names. A rewritten table is truncated, and the commit's rows then fill it.

@@ -27,25 +27,30 @@ pub enum Place<'p> {
 
 pub struct Places<'p> {
     catalog: &'p Catalog,
+    /// The root of the group that the session is confined to.
+    confined_under: Option<Oid>,
     /// The scan that each column comes from, and what it is there.
     origins: BTreeMap<ColumnRef, (&'p Scan, ColumnId)>,
 }
 
 impl<'p> Places<'p> {
-    pub fn new(plans: impl Iterator<Item = &'p Plan>, catalog: &'p Catalog) -> Self {
+    pub fn new(plans: impl Iterator<Item = &'p Plan>, catalog: &'p Catalog, confined_under: Option<Oid>) -> Self {
         let mut origins = BTreeMap::new();
         for plan in plans {
             let Operator::Scan(scan) = &plan.operator else { continue };
             let columns = plan.columns.iter().zip(&scan.table.columns);
             origins.extend(columns.map(|(column, stored)| (*column, (&**scan, stored.id))));
         }
-        Self { catalog, origins }
+        Self { catalog, confined_under, origins }
     }
 
     /// `None` if adoption says nothing of the scan.
     pub fn of(&self, plan: &'p Plan, scan: &'p Scan) -> Option<Place<'p>> {
         let (table, anchor) = (&scan.table, self.anchor(scan)?);
         let root = self.catalog.root_of(table);
+        if self.confined_under == Some(root.id) {
+            return Some(Place::At(root.group_root, Vec::new()));
+        }
         if self.is_reached_from_family(&anchor, table) {
             return Some(Place::Follows);
         }

@@ -45,6 +45,7 @@ pub const DEFINITIONS: &[Definition] = definitions! {
     "default_transaction_isolation" = "serializable", Choice(ISOLATION_LEVELS);
     "default_transaction_read_only" = "off", Flag;
     "henge.abandoned_transaction_timeout" = "1min", Timeout;
+    "henge.entity_group" = "", Text;
     "henge.read_at" = "", Text;
     "henge.read_mode" = "current", Choice(&["current", "snapshot", "inconsistent"]);
     "idle_in_transaction_session_timeout" = "0", Timeout;

@@ -1,9 +1,12 @@
 //! A session's settings. They are immutable values, so that a rollback only puts an older one back.
 
 mod definitions;
+mod entity_group;
 
 use crate::parse::parse_name;
+use crate::tenant;
 use definitions::{DEFINITIONS, Definition, find, parse_timeout};
+use entity_group::GroupChoice;
 use henge_base::{Error, Oid, Result, Timestamp, err};
 use henge_catalog::{Catalog, Database, PUBLIC, Role, quote_identifier};
 use henge_entity::ReadMode;
@@ -31,6 +34,9 @@ pub struct Values {
     pub search_path: Arc<[String]>,
     pub read_mode: ReadMode,
     pub read_at: Option<Timestamp>,
+    pub group_choice: GroupChoice,
+    /// The session's, in which the root of an entity group is looked up.
+    database: Oid,
     pub read_only: bool,
     /// Whether the transaction's level is READ COMMITTED, or READ UNCOMMITTED, which is the same.
     pub read_committed: bool,
@@ -59,6 +65,8 @@ impl Values {
             search_path: ["$user".to_owned(), "public".to_owned()].into(),
             read_mode: ReadMode::Current,
             read_at: None,
+            group_choice: GroupChoice::default(),
+            database: 0,
             read_only: false,
             read_committed: false,
             statement_timeout: None,
@@ -73,6 +81,7 @@ impl Values {
 
     /// Takes on what ALTER DATABASE and ALTER ROLE have set, with the most specific last.
     pub fn apply_stored(&mut self, role: &Role, database: &Database, catalog: &Catalog) {
+        self.database = database.id;
         let lists = [database.settings.get(&PUBLIC), Some(&role.settings), database.settings.get(&role.id)];
         for (name, text) in lists.into_iter().flatten().flatten() {
             // A value may name a role that has gone since. That must not lock anyone out.
@@ -172,6 +181,7 @@ impl Values {
                     _ => ReadMode::Current,
                 }
             }
+            tenant::SETTING => return self.choose_group(text, catalog),
             "henge.read_at" if text.is_empty() => self.read_at = None,
             "henge.read_at" => {
                 let moment = Value::parse_text(&text, DataType::TIMESTAMPTZ, self)?;
@@ -207,6 +217,7 @@ impl Values {
 
     fn become_role(&mut self, role: Oid, catalog: &Catalog) {
         self.role = role;
+        self.show_group(catalog);
         self.texts.insert("is_superuser".to_owned(), if catalog.is_superuser(role) { "on" } else { "off" }.to_owned());
     }
 }
@@ -270,6 +281,9 @@ impl Settings {
 
     /// With no text, resets the setting.
     pub fn set(&mut self, name: &str, text: Option<&str>, local: bool, catalog: &Catalog) -> Result<()> {
+        if text.is_none() && name.eq_ignore_ascii_case(tenant::SETTING) {
+            return self.reset_group(local, catalog);
+        }
         let initial = self.initial.clone();
         let text = text.unwrap_or_else(|| initial.text(name));
         let local = local || find(name).is_some_and(|definition| definition.name.starts_with("transaction_"));
