@@ -13,7 +13,7 @@ pub const SYSTEM_SCHEMAS: [&str; 3] = ["pg_catalog", "information_schema", "heng
 pub struct NameScope<'a> {
     pub database: Oid,
     pub role: Oid,
-    /// Schema names, or `$user`.
+    /// Schema names, `$user` or `pg_temp`, and then perhaps what [`crate::path_with_temporary_schema`] adds.
     pub search_path: &'a [String],
 }
 
@@ -101,11 +101,11 @@ impl Catalog {
         self.objects.children(schema).filter_map(|id| self.relation(id))
     }
 
-    /// The schemas of the search path that exist and that the role may use.
+    /// The schemas of the search path that exist and that the role may use. No temporary one is among them.
     pub fn search_schemas<'a>(&'a self, scope: NameScope<'_>) -> impl Iterator<Item = &'a Arc<Schema>> {
         scope.search_path.iter().filter_map(move |entry| {
             let name = if entry == "$user" { &self.role(scope.role)?.name } else { entry };
-            let schema = self.schema_named(scope.database, name)?;
+            let schema = self.schema_named(scope.database, name).filter(|schema| schema.session().is_none())?;
             self.has_privilege(scope.role, schema.id, Privilege::Usage).then_some(schema)
         })
     }
@@ -128,10 +128,10 @@ impl Catalog {
     /// Fails only for a malformed name, or a schema that the role may not use.
     pub fn find_relation(&self, scope: NameScope<'_>, parts: &[&str]) -> Result<Option<Relation<'_>>> {
         match self.split_name(scope, parts)? {
-            (None, name) => Ok(self.search_schemas(scope).find_map(|schema| self.relation_named(schema.id, name))),
+            (None, name) => Ok(self.relation_schemas(scope).find_map(|schema| self.relation_named(schema.id, name))),
             (Some(schema), name) => {
-                let Some(schema) = self.schema_named(scope.database, schema) else { return Ok(None) };
-                self.check_privilege(scope.role, schema.id, Privilege::Usage)?;
+                let Some(schema) = self.schema_in(scope, schema) else { return Ok(None) };
+                self.check_usage(scope, schema)?;
                 Ok(self.relation_named(schema.id, name))
             }
         }

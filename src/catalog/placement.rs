@@ -98,7 +98,10 @@ impl Table {
     /// The tracked key by which the index is routed if it is local.
     pub fn possible_route(&self, index: &Index) -> Option<&TrackedKey> {
         let KeySource::Column(first) = index.keys.first()?.source else { return None };
-        self.placement.tracked.iter().find(|tracked| !index.unique && tracked.leading == Some(first))
+        self.placement
+            .tracked
+            .iter()
+            .find(|tracked| !index.unique && index.check.is_none() && tracked.leading == Some(first))
     }
 
     pub fn route(&self, index: &Index) -> Option<&TrackedKey> {

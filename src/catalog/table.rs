@@ -55,6 +55,9 @@ pub struct Table {
     /// Whether DDL called it UNLOGGED. It is kept as safely as any other table.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unlogged: bool,
+    /// Whether it is a temporary table that is ON COMMIT DELETE ROWS.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub empties_at_commit: bool,
     /// In the order of their names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub triggers: Vec<crate::Trigger>,
@@ -146,6 +149,20 @@ pub struct Index {
     pub eventual: bool,
     pub state: IndexState,
     pub comment: Option<String>,
+    /// Set if its constraint is kept by searching it, and not by the keys of its entries. It is then not `unique`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<KeyCheck>,
+}
+
+/// A rule on pairs of rows, which they may break until the rule is checked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum KeyCheck {
+    /// A deferrable unique constraint.
+    Unique,
+    /// A deferrable primary key. Its table is stored under a hidden key.
+    PrimaryKey,
+    /// No two rows may satisfy all the operators, of which there is one for each of the index's keys. `=` comes first.
+    Exclusion { method: String, operators: Vec<String> },
 }
 
 impl Index {
@@ -240,6 +257,7 @@ pub enum ConstraintKind {
     PrimaryKey {
         index: Oid,
     },
+    /// Any other constraint that has an index, and so also each [`KeyCheck`].
     Unique {
         index: Oid,
     },
@@ -258,6 +276,9 @@ pub struct ForeignKey {
     pub on_delete: Action,
     pub on_update: Action,
     pub match_full: bool,
+    /// The columns that ON DELETE sets to NULL or to their defaults, unless that is all of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub set_on_delete: Vec<ColumnId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -308,6 +329,16 @@ impl Table {
     /// The constraint, unless the key is hidden.
     pub fn primary_key(&self) -> Option<&Constraint> {
         self.constraints.iter().find(|constraint| matches!(constraint.kind, ConstraintKind::PrimaryKey { .. }))
+    }
+
+    /// The index of a deferrable primary key.
+    pub fn deferrable_key(&self) -> Option<&Index> {
+        self.indexes.iter().find(|index| index.check == Some(KeyCheck::PrimaryKey))
+    }
+
+    /// How the constraint is kept, if that is by a check.
+    pub fn key_check(&self, constraint: &Constraint) -> Option<&KeyCheck> {
+        self.index(constraint.index()?)?.check.as_ref()
     }
 
     pub fn constraint_named(&self, name: &str) -> Option<&Constraint> {

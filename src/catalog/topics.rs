@@ -27,6 +27,7 @@ pub(crate) enum Topic {
     Queue,
     EventualIndex,
     Adoption,
+    TemporarySchema,
     /// One of its indexes may call a user's function.
     IndexWithCall,
 }
@@ -75,6 +76,9 @@ impl Topic {
         if let Object::Routine(routine) = object {
             topics.push(Self::Routine(hash(&[routine.name.as_bytes()]), routine.schema));
             topics.push(Self::RoutineIn(routine.schema));
+        }
+        if let Object::Schema(schema) = object {
+            topics.extend(schema.session().map(|_| Self::TemporarySchema));
         }
         if let Object::View(view) = object {
             topics.push(Self::View(hash(&[view.name.as_bytes()])));

@@ -133,6 +133,7 @@ impl View {
             comment: None,
             key_comment: None,
             unlogged: false,
+            empties_at_commit: false,
             placement: Default::default(),
             triggers: Vec::new(),
             row_security: Default::default(),

@@ -121,8 +121,8 @@ impl Catalog {
             named(name).or_else(|| named(name.strip_prefix('_')?).filter(|it| !it.is_array).map(DataType::array))
         };
         match schema {
-            Some(schema) => within(self.schema_named(scope.database, schema)?.id),
-            None => self.search_schemas(scope).find_map(|schema| within(schema.id)),
+            Some(schema) => within(self.schema_in(scope, schema)?.id),
+            None => self.relation_schemas(scope).find_map(|schema| within(schema.id)),
         }
     }
 

@@ -32,7 +32,14 @@ pub struct Block {
 impl Transaction {
     /// Reads every row, and verifies every index.
     pub fn audit() -> Self {
-        let kinds = [Kind::ReadRoots, Kind::ReadFamilies, Kind::ReadNotes, Kind::ReadSteps, Kind::VerifyIndexes];
+        let kinds = [
+            Kind::ReadRoots,
+            Kind::ReadFamilies,
+            Kind::ReadNotes,
+            Kind::ReadSteps,
+            Kind::ReadBookings,
+            Kind::VerifyIndexes,
+        ];
         let of_kind = |kind| Statement { kind, id: 1, other: 1, k: 1, note: 1, label: 1, v: 0, feature: FEATURES[0] };
         let block = Some(Block { is_read_only: true, ..Block::default() });
         Self {

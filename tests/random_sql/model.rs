@@ -1,6 +1,6 @@
 //! What each statement does when nothing runs beside it. It shares no code with the database.
 
-use super::statement::{CHILDREN, FEATURES, Feature, Kind, LABELS, NOTES, ROOTS, STEPS, Statement, TASKS};
+use super::statement::{BOOKINGS, CHILDREN, FEATURES, Feature, Kind, LABELS, NOTES, ROOTS, STEPS, Statement, TASKS};
 
 pub type Row = Vec<Option<i32>>;
 
@@ -47,6 +47,8 @@ pub struct Model {
     /// Each task's root.
     tasks: [Option<i32>; TASKS],
     steps: [Option<Step>; STEPS],
+    /// Each booking's seat and start.
+    bookings: [Option<(i32, i32)>; BOOKINGS],
     features: [bool; FEATURES.len()],
 }
 
@@ -164,6 +166,7 @@ impl Model {
                 };
                 keyed(&self.tasks).flat_map(of_task).collect()
             }
+            Kind::ReadBookings => keyed(&self.bookings).map(|(id, (seat, start))| row![id, seat, start]).collect(),
             Kind::ProbeNotes => Vec::new(),
             Kind::VerifyIndexes => vec![row![0]],
             _ => unreachable!("{kind:?} is no query"),
@@ -251,6 +254,16 @@ impl Model {
                 self.drop_orphaned_steps();
                 Vec::from_iter(deleted.map(|root| row![root]))
             }
+            Kind::Book => {
+                let (which, seat) = statement.booking();
+                let booking = &mut self.bookings[which - 1];
+                *booking = booking.is_none_or(|(_, start)| start != label).then_some((seat, label));
+                vec![row![i32::from(booking.is_some())]]
+            }
+            Kind::RotateSeats => {
+                self.bookings.iter_mut().flatten().for_each(|(seat, _)| *seat = *seat % BOOKINGS as i32 + 1);
+                keyed(&self.bookings).map(|(id, (seat, _))| row![id, seat]).collect()
+            }
             Kind::DeleteChild => Vec::from_iter(child.take().map(|child| row![child.v])),
             Kind::DeleteUnnoted if keyed(&before.notes).any(|(_, note)| note.root == Some(id as i32)) => Vec::new(),
             Kind::DeleteRoot | Kind::DeleteUnnoted => {
@@ -295,6 +308,8 @@ impl Model {
         let mut peers = self.all_children().filter_map(|(_, _, child)| child.peer);
         let tests = [
             ("23505", has_duplicates(codes())),
+            ("23505", has_duplicates(keyed(&self.bookings).map(|(_, (seat, _))| seat))),
+            ("23P01", has_duplicates(keyed(&self.bookings).flat_map(|(_, (_, start))| [start, start + 1]))),
             ("23505", self.has(Feature::UniqueTags) && has_duplicates(tags())),
             ("23503", parents.any(|id| self.root(id).is_none())),
             ("23503", self.has(Feature::PeerKey) && peers.any(|peer| codes().all(|code| code != peer))),

@@ -10,8 +10,8 @@ use super::history::{Fate, History};
 use super::statement::Kind::{self, *};
 
 /// If one of these returns a row, its locks and pins cover all that it read.
-pub const COVERED: [Kind; 9] =
-    [LockChild, SetRoot, SetChild, UpsertRoot, UpsertChild, UpsertNote, DeleteChild, UpsertTask, UpsertStep];
+pub const COVERED: [Kind; 10] =
+    [LockChild, SetRoot, SetChild, UpsertRoot, UpsertChild, UpsertNote, DeleteChild, UpsertTask, UpsertStep, Book];
 
 /// These search for children again at the commit, so they are as good if nothing comes after them.
 pub const COVERED_IF_LAST: [Kind; 3] = [DeleteRoot, DeleteTask, SetCode];
@@ -59,7 +59,10 @@ pub(super) async fn run_block(
     let fate = match ask(connection, "COMMIT").await {
         Reply::Answer(Ok(_)) => Fate::Committed,
         Reply::Answer(Err(code)) => {
-            assert_eq!(code, "23503", "only a serializable rival's new child can make COMMIT fail");
+            assert!(
+                ["23503", "23505", "23P01"].contains(&code.as_str()),
+                "COMMIT fails only if a rival got past a lock"
+            );
             Fate::NoEffect
         }
         Reply::Refused => Fate::NoEffect,

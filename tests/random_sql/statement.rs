@@ -2,7 +2,7 @@
 
 /// `root` and `child` share entity groups. `note` has its own, and an eventual index that must never decide a write.
 /// `task` is adopted into the groups of `root`, and `step` through `task`, so both move when a task changes its root.
-/// Triggers keep the number of each root's children in `tally`.
+/// Triggers keep the number of each root's children in `tally`. The keys of `booking` are kept by checks.
 pub const SCHEMA: &str = "
     CREATE TABLE root (id int PRIMARY KEY, v int, n int, code int UNIQUE) ENTITY GROUP ROOT;
     CREATE TABLE child (id int, k int, v int, tag int, peer int, PRIMARY KEY (id, k))
@@ -39,8 +39,19 @@ pub const SCHEMA: &str = "
         UPDATE root SET v = coalesce(copied, fallback) WHERE id = which RETURNING v INTO copied;
         IF FOUND THEN RETURN NEXT copied; END IF;
     END $$;
+    CREATE FUNCTION merge_child(which int, place int, value int, label int) RETURNS SETOF int LANGUAGE sql AS $$
+        MERGE INTO child USING (SELECT) s ON id = which AND k = place
+            WHEN MATCHED THEN UPDATE SET tag = label WHEN NOT MATCHED THEN INSERT VALUES (which, place, value, label);
+        SELECT v FROM child WHERE id = which AND k = place $$;
+    CREATE TABLE booking (id int PRIMARY KEY, seat int UNIQUE DEFERRABLE, start int,
+        EXCLUDE USING gist (int4range(start, start + 2) WITH &&));
+    CREATE FUNCTION book(which int, place int, since int) RETURNS SETOF int LANGUAGE sql AS $$
+        MERGE INTO booking USING (SELECT) s ON id = which
+            WHEN MATCHED AND start = since THEN DELETE WHEN MATCHED THEN UPDATE SET seat = place, start = since
+            WHEN NOT MATCHED THEN INSERT VALUES (which, place, since);
+        SELECT count(*) FROM booking WHERE id = which $$;
     CREATE ROLE clerk;
-    GRANT ALL ON root, child, task, step TO clerk";
+    GRANT ALL ON root, child, task, step, booking TO clerk";
 
 /// Each key, code and tag is a number from 1 to one of these. They are few, so that transactions meet.
 pub const ROOTS: usize = 3;
@@ -50,6 +61,8 @@ pub const NOTES: usize = 2;
 pub const TASKS: usize = NOTES;
 pub const STEPS: usize = CHILDREN;
 pub const LABELS: i32 = 8;
+/// A statement names its booking by its note and its child together. There are as many seats.
+pub const BOOKINGS: usize = NOTES * CHILDREN;
 
 /// A part of the schema that comes and goes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -88,6 +101,7 @@ pub enum Kind {
     ReadStep,
     ReadStepsOfTask,
     ReadSteps,
+    ReadBookings,
     /// Shows only whether the role may use `note`.
     ProbeNotes,
     VerifyIndexes,
@@ -116,6 +130,8 @@ pub enum Kind {
     UpsertTask,
     UpsertStep,
     DeleteTask,
+    Book,
+    RotateSeats,
 
     AddFeature,
     DropFeature,
@@ -124,7 +140,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const QUERIES: [Self; 14] = [
+    pub const QUERIES: [Self; 15] = [
         Self::ReadGroup,
         Self::ReadChild,
         Self::ReadNote,
@@ -137,12 +153,13 @@ impl Kind {
         Self::ReadStep,
         Self::ReadStepsOfTask,
         Self::ReadSteps,
+        Self::ReadBookings,
         Self::ProbeNotes,
         Self::VerifyIndexes,
     ];
     pub const LOCKS: [Self; 4] = [Self::LockGroup, Self::LockChild, Self::LockPair, Self::LockRoots];
     /// Each returns the rows that it has written.
-    pub const WRITES: [Self; 19] = [
+    pub const WRITES: [Self; 21] = [
         Self::SetGroup,
         Self::SetRoot,
         Self::SetChild,
@@ -162,6 +179,8 @@ impl Kind {
         Self::UpsertTask,
         Self::UpsertStep,
         Self::DeleteTask,
+        Self::Book,
+        Self::RotateSeats,
     ];
     pub const SCHEMA_CHANGES: [Self; 4] =
         [Self::AddFeature, Self::DropFeature, Self::TruncateChildren, Self::RewriteRoots];
@@ -188,6 +207,11 @@ pub struct Statement {
 }
 
 impl Statement {
+    /// Its booking and its seat, each counted from 1.
+    pub fn booking(&self) -> (usize, i32) {
+        ((self.note - 1) * CHILDREN + self.k, self.v % BOOKINGS as i32 + 1)
+    }
+
     pub fn sql(&self) -> String {
         let Self { kind, id, other, k, note, label, v, feature } = *self;
         let newest_child = "(SELECT max(v) FROM child c WHERE c.id = r.id)";
@@ -207,6 +231,7 @@ impl Statement {
             Kind::ReadStep => format!("SELECT t.root, s.v FROM step s JOIN task t ON t.id = s.task WHERE s.id = {k}"),
             Kind::ReadStepsOfTask => format!("SELECT id, v FROM step WHERE task = {note}"),
             Kind::ReadSteps => "SELECT t.id, t.root, s.id, s.v FROM task t LEFT JOIN step s ON s.task = t.id".into(),
+            Kind::ReadBookings => "SELECT * FROM booking".into(),
             Kind::ProbeNotes => "SELECT v FROM note WHERE false".into(),
             Kind::VerifyIndexes => "SELECT count(*) + miscounted() FROM henge.verify_indexes()".into(),
 
@@ -215,9 +240,10 @@ impl Statement {
             Kind::LockPair => format!("SELECT id, v FROM root WHERE id IN ({id}, {other}) FOR UPDATE"),
             Kind::LockRoots => "SELECT * FROM root FOR UPDATE".into(),
 
-            // About half of these two are calls of functions that do the same in several steps.
+            // About half of these are calls of functions that do the same in several steps.
             Kind::SetGroup if v % 2 == 0 => format!("SELECT set_group({id}, {v})"),
             Kind::CopyValue if v % 2 == 0 => format!("SELECT copy_value({id}, {other}, {v})"),
+            Kind::UpsertChild if v % 2 == 0 => format!("SELECT merge_child({id}, {k}, {v}, {label})"),
             Kind::SetGroup => format!(
                 "WITH children AS (UPDATE child SET v = {v} WHERE id = {id}) \
                  UPDATE root SET v = {v} WHERE id = {id} RETURNING n"
@@ -268,6 +294,8 @@ impl Statement {
                 "INSERT INTO step VALUES ({k}, {note}, {v}) ON CONFLICT (id) DO UPDATE SET task = excluded.task RETURNING v"
             ),
             Kind::DeleteTask => format!("DELETE FROM task WHERE id = {note} RETURNING root"),
+            Kind::Book => format!("SELECT book({}, {}, {label})", self.booking().0, self.booking().1),
+            Kind::RotateSeats => format!("UPDATE booking SET seat = seat % {BOOKINGS} + 1 RETURNING id, seat"),
 
             Kind::AddFeature => match feature {
                 Feature::UniqueTags => "CREATE UNIQUE INDEX by_tag ON child (tag)".into(),

@@ -19,6 +19,7 @@ mod routines;
 mod schema;
 mod sessions;
 mod sqlite_corpus;
+mod statements;
 mod types;
 
 use harness::Connection;

@@ -40,6 +40,10 @@ pub async fn take(db: &Db, previous: Option<BackupHeader>, sender: Sender<Backup
     if records.is_empty() { Ok(()) } else { backup.send(Kind::Erasures(encode_tagged(&records).into())).await }
 }
 
+fn lasting_catalog(reader: &Txn) -> Arc<Catalog> {
+    reader.catalog().without_temporary_objects()
+}
+
 struct Backup<'a> {
     db: &'a Db,
     snapshot: Txn,
@@ -51,7 +55,7 @@ struct Backup<'a> {
 
 impl Backup<'_> {
     async fn send_everything(&mut self) -> Result<()> {
-        let catalog = self.snapshot.catalog();
+        let catalog = lasting_catalog(&self.snapshot);
         // The rest follows as changes, so that no part is too large for a message.
         let empty = Catalog::default();
         self.send(Kind::Schema(Schema { since: self.taken_at, data: encode_catalog(&empty) })).await?;
@@ -70,14 +74,18 @@ impl Backup<'_> {
 
     async fn send_changes(&mut self, since: u64) -> Result<()> {
         self.send_doubts(since).await?;
-        self.send_schemas(since).await?;
+        let (changed, catalog) = (self.send_schemas(since).await?, lasting_catalog(&self.snapshot));
+        // The others are those of temporary tables, and of tables that did not outlast their transactions.
+        let is_kept = |storage: Oid| {
+            storage < FIRST_USER_OID || changed.contains(&storage) || catalog.tables_using(storage).next().is_some()
+        };
         let mut through = Timestamp::from_unix_micros(since);
         while through < Timestamp::from_unix_micros(self.taken_at) {
             let entries;
             (entries, through) = self.snapshot.changes(through).await?;
             // Henge's own entity groups, such as request records, have roots below the users'.
             for entry in entries.into_iter().filter(|entry| entry.group.root() >= FIRST_USER_OID) {
-                for change in entry.changes {
+                for change in entry.changes.into_iter().filter(|change| is_kept(change.key.table())) {
                     self.add(Entry::new(entry.committed_at.unix_micros(), &change.key, change.new)).await?;
                 }
             }
@@ -95,20 +103,27 @@ impl Backup<'_> {
     }
 
     /// A change that touches sequences follows their counters as they were just before it, in case it dropped some.
-    async fn send_schemas(&self, since: u64) -> Result<()> {
+    /// Returns the storage ids that changed tables had.
+    async fn send_schemas(&self, since: u64) -> Result<BTreeSet<Oid>> {
         let (first, last) = (Timestamp::from_unix_micros(since), Timestamp::from_unix_micros(self.taken_at));
-        let mut schema = self.reader_at(since).await?.catalog();
+        let (mut schema, mut storages) = (lasting_catalog(&self.reader_at(since).await?), BTreeSet::new());
         let mut counted = (first, schema.clone());
         for version in catalog_change_times(&self.snapshot, Timestamp(first.0 + 1), last).await? {
             let since = version.unix_micros();
-            let next = self.reader_at(since).await?.catalog();
+            let next = lasting_catalog(&self.reader_at(since).await?);
+            storages.extend(
+                next.touched_since(&schema)
+                    .into_iter()
+                    .filter_map(|id| schema.table(id))
+                    .flat_map(|it| it.storage_ids()),
+            );
             if next.touched_since(&schema).into_iter().any(|id| schema.sequence(id) != next.sequence(id)) {
                 counted = self.send_changed_sequences(since - 1, counted).await?;
             }
             self.send_schema(since, next.changes_since(&schema)).await?;
             schema = next;
         }
-        self.send_changed_sequences(self.taken_at, counted).await.map(drop)
+        self.send_changed_sequences(self.taken_at, counted).await.map(|_| storages)
     }
 
     async fn reader_at(&self, micros: u64) -> Result<Txn> {
@@ -129,7 +144,7 @@ impl Backup<'_> {
         earlier: (Timestamp, Arc<Catalog>),
     ) -> Result<(Timestamp, Arc<Catalog>)> {
         let (past, (mut through, before)) = (self.reader_at(at).await?, earlier);
-        let catalog = past.catalog();
+        let catalog = lasting_catalog(&past);
         let mut ids = BTreeSet::from_iter(catalog.touched_since(&before));
         while through < Timestamp::from_unix_micros(at) {
             let entries;
@@ -141,7 +156,7 @@ impl Backup<'_> {
     }
 
     async fn send_sequences(&self, at: u64, past: &Txn, ids: BTreeSet<Oid>) -> Result<()> {
-        let catalog = past.catalog();
+        let catalog = lasting_catalog(past);
         let sequences = ids.into_iter().filter_map(|id| catalog.sequence(id));
         let (ids, keys): (Vec<_>, Vec<_>) = sequences.map(|it| (it.id, sequence::counter_key(it))).unzip();
         let stored = ids.into_iter().zip(past.get_many(&keys).await?);

@@ -129,7 +129,7 @@ impl Binder<'_> {
         Ok(field.ok_or_else(missing).at(position_of(name.span))?.expr)
     }
 
-    fn subscripts(&mut self, container: Expr, subscripts: &[&Subscript]) -> Result<Expr> {
+    pub(super) fn subscripts(&mut self, container: Expr, subscripts: &[&Subscript]) -> Result<Expr> {
         let data_type = container.data_type;
         if data_type.same_as(DataType::JSONB) {
             return self.jsonb_subscripts(container, subscripts);
@@ -189,7 +189,7 @@ impl Binder<'_> {
     }
 }
 
-fn as_subscript(access: &AccessExpr) -> Option<&Subscript> {
+pub fn as_subscript(access: &AccessExpr) -> Option<&Subscript> {
     if let AccessExpr::Subscript(subscript) = access { Some(subscript) } else { None }
 }
 

@@ -166,9 +166,13 @@ impl Binder<'_> {
                 let equal = self.operator("=", arguments)?;
                 return Ok(Expr { op: Op::NullIf, data_type: equal.arguments[0].data_type, ..equal });
             }
-            ("grouping", 1..=31) if !matches!(self.level().clause, Clause::Plain(_)) => {
+            ("grouping", 1..=31) => {
+                let owner = self.owning_level(arguments.iter());
+                if let Clause::Plain(clause) = self.levels[owner].clause {
+                    return Err(err!(GROUPING_ERROR, "grouping operations are not allowed in {clause}"));
+                }
                 let column = self.new_column("", name);
-                self.level().groupings.push((column, arguments));
+                self.levels[owner].groupings.push((column, arguments));
                 return Ok(Expr::column(column, DataType::INT4));
             }
             _ => return self.resolved_function(name, arguments),
@@ -192,6 +196,15 @@ impl Binder<'_> {
         Ok(Expr::new(Op::Function(function), arguments, result))
     }
 
+    /// The innermost query whose columns are among those used.
+    fn owning_level<'e>(&self, arguments: impl Iterator<Item = &'e Expr>) -> usize {
+        let newest = arguments.flat_map(Expr::columns).max();
+        self.levels
+            .iter()
+            .rposition(|level| newest.is_none_or(|column| level.first_column <= column))
+            .unwrap_or_default()
+    }
+
     /// An aggregate belongs to the innermost query whose columns it uses, and is a column there.
     fn aggregate(&mut self, call: &Call<'_>) -> Result<Expr> {
         let name = &call.name;
@@ -204,9 +217,7 @@ impl Binder<'_> {
             return Err(err!(WRONG_OBJECT_TYPE, "WITHIN GROUP {verdict} aggregate {name}"));
         }
         let bound = self.in_clause(Clause::Plain("aggregate function calls"), |binder| binder.aggregate_call(call))?;
-        let newest = bound.expressions().flat_map(Expr::columns).max();
-        let owner = self.levels.iter().rposition(|level| newest.is_none_or(|column| level.first_column <= column));
-        let owner = owner.unwrap_or_default();
+        let owner = self.owning_level(bound.expressions());
         if let Clause::Plain(clause) = self.levels[owner].clause {
             return Err(err!(GROUPING_ERROR, "aggregate functions are not allowed in {clause}"));
         }

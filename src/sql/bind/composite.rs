@@ -36,32 +36,6 @@ impl Binder<'_> {
         Ok(Expr::new(Op::Row(fields), values, to).at(position))
     }
 
-    /// `whole` with `value` in the field that `path` leads to, for `SET column.field = value`.
-    pub(super) fn with_field(&mut self, whole: Expr, path: &[&str], value: Expr) -> Result<Expr> {
-        let (to, given) = (whole.data_type, value.data_type);
-        let Some((name, rest)) = path.split_first() else {
-            return self.assign_or(value, to, || format!("subfield is of type {to} but expression is of type {given}"));
-        };
-        let fields = self.fields_of_type(to).ok_or_else(|| {
-            err!(DATATYPE_MISMATCH, "cannot assign to field \"{name}\" because {to} is not a composite type")
-        })?;
-        let place = fields.iter().position(|(field, _)| field == name);
-        let place = place.ok_or_else(|| err!(UNDEFINED_COLUMN, "there is no field \"{name}\" in data type {to}"))?;
-
-        // An earlier assignment to another field has taken the value apart already.
-        let mut parts = match whole.op {
-            Op::Row(_) => whole.arguments,
-            _ => {
-                let field = |(number, (_, own)): (usize, &(String, DataType))| {
-                    Ok(Expr::new(Op::RecordField(number), vec![self.copy(&whole)?], *own))
-                };
-                fields.iter().enumerate().map(field).collect::<Result<_>>()?
-            }
-        };
-        parts[place] = self.with_field(parts[place].clone(), rest, value)?;
-        Ok(Expr::new(Op::Row(fields), parts, to))
-    }
-
     /// Prepares the operands of a comparison, if one is of a composite type. Two such types must have like fields.
     pub(super) fn align_records(&mut self, left: &mut Expr, right: &mut Expr) -> Result<()> {
         match (self.fields_of_type(left.data_type), self.fields_of_type(right.data_type)) {

@@ -5,10 +5,13 @@ use super::relation::rename;
 use super::scope::Attribute;
 use super::{Binder, Query, refuse};
 use crate::functions::Coercion;
+use crate::parse::walk::{Part, WalkEvent, walk};
+use crate::parse::{self, Traversal};
 use crate::tree::{ColumnRef, Expr, JoinKind, Node, NodeKind, Step};
-use henge_base::{Result, err};
+use henge_base::{Error, Result, err};
 use henge_value::DataType;
 use sqlparser::ast::{self, SetExpr, SetOperator};
+use std::collections::BTreeSet;
 
 /// A name that WITH has defined.
 pub struct Cte {
@@ -16,6 +19,9 @@ pub struct Cte {
     outputs: Vec<Attribute>,
     source: Source,
     readers: usize,
+    /// How many of its last columns SEARCH and CYCLE have added, and their values where its recursive term reads them.
+    added: usize,
+    carried: Vec<Expr>,
 }
 
 enum Source {
@@ -38,15 +44,19 @@ enum Source {
 impl Binder<'_> {
     pub(super) fn with(&mut self, with: &ast::With) -> Result<()> {
         let first = self.ctes.len();
-        for ast::Cte { alias, query, from, materialized, closing_paren_token: _ } in &with.cte_tables {
-            refuse(&[(from.is_some(), "FROM after a WITH query")])?;
+        for ast::Cte { alias, query, from, materialized, closing_paren_token: _ } in in_order_of_use(with)? {
             let name = alias.name.value.clone();
             if self.ctes[first..].iter().any(|earlier| earlier.name == name) {
                 return Err(err!(DUPLICATE_ALIAS, "WITH query name \"{name}\" specified more than once"));
             }
             let (own, source) = (self.ctes.len(), Source::Unfinished { is_recursive: with.recursive });
-            self.ctes.push(Cte { name, outputs: Vec::new(), source, readers: 0 });
-            let mut bound = if with.recursive { self.recursive(query, alias, own)? } else { self.query(query)? };
+            self.ctes.push(Cte { name, outputs: Vec::new(), source, readers: 0, added: 0, carried: Vec::new() });
+            let traversal = parse::traversal(from.as_ref())?;
+            let mut bound =
+                if with.recursive { self.recursive(query, alias, own, &traversal)? } else { self.query(query)? };
+            if from.is_some() && self.ctes[own].readers == 0 {
+                return Err(err!(SYNTAX_ERROR, "WITH query is not recursive"));
+            }
             self.default_output_types(&mut bound);
             rename(&mut bound.outputs, alias)?;
             let returning = match &bound.node.kind {
@@ -62,7 +72,8 @@ impl Binder<'_> {
                 Some(false) => Source::Silent,
                 _ => Source::Subquery { id, arguments, volatile, inline },
             };
-            self.ctes[own] = Cte { name: alias.name.value.clone(), outputs, source, readers: 0 };
+            self.ctes[own] =
+                Cte { name: alias.name.value.clone(), outputs, source, readers: 0, added: 0, carried: Vec::new() };
         }
         Ok(())
     }
@@ -73,7 +84,13 @@ impl Binder<'_> {
     }
 
     /// Binds the definition of `self.ctes[own]`, which may name itself after a UNION.
-    fn recursive(&mut self, query: &ast::Query, alias: &ast::TableAlias, own: usize) -> Result<Query> {
+    fn recursive(
+        &mut self,
+        query: &ast::Query,
+        alias: &ast::TableAlias,
+        own: usize,
+        traversal: &Traversal,
+    ) -> Result<Query> {
         let SetExpr::SetOperation { left, op: SetOperator::Union, set_quantifier, right } = &*query.body else {
             return self.query(query);
         };
@@ -82,15 +99,29 @@ impl Binder<'_> {
         }
         let all = is_all(*set_quantifier)?;
         self.in_query(query, |binder| {
-            let initial = binder.body(left, Tail::default())?;
+            let mut initial = binder.body(left, Tail::default())?;
             let mut outputs = initial.outputs.clone();
             outputs.iter_mut().filter(|output| output.expr.data_type == DataType::UNKNOWN).for_each(|output| {
                 output.expr.data_type = DataType::TEXT;
             });
             rename(&mut outputs, alias)?;
+            let names = Vec::from_iter(outputs.iter().map(|output| output.name.clone()));
+            binder.add_traversal(traversal, &names, &mut initial, &[])?;
+            outputs.extend_from_slice(&initial.outputs[names.len()..]);
+            binder.ctes[own].added = outputs.len() - names.len();
+
             let working = binder.new_column("", &alias.name.value);
             (binder.ctes[own].outputs, binder.ctes[own].source) = (outputs, Source::Working(working));
-            let step = binder.body(right, Tail::default())?;
+            let mut step = binder.body(right, Tail::default())?;
+            let carried = std::mem::take(&mut binder.ctes[own].carried);
+            if !carried.is_empty() {
+                let keeps_columns = |node: &Node| !matches!(&node.kind, NodeKind::Step(step) if !step.keeps_input());
+                refuse(&[(
+                    !step.node.descendants().all(keeps_columns),
+                    "SEARCH or CYCLE with grouping or a set operation in the recursive term",
+                )])?;
+                binder.add_traversal(traversal, &names, &mut step, &carried)?;
+            }
             match binder.ctes[own].readers {
                 0 => binder.set_operation(initial, SetOperator::Union, all, step),
                 1 => match misplaced_recursion(&step, working) {
@@ -136,8 +167,9 @@ impl Binder<'_> {
         let is_visible =
             |cte: &Cte| cte.name == name && !matches!(cte.source, Source::Unfinished { is_recursive: false });
         let Some(found) = self.ctes.iter().rposition(is_visible) else { return Ok(None) };
-        let (columns, outputs) = self.fresh_columns(name, &self.ctes[found].outputs.clone());
+        let (columns, mut outputs) = self.fresh_columns(name, &self.ctes[found].outputs.clone());
         let cte = &mut self.ctes[found];
+        cte.carried = outputs.split_off(outputs.len() - cte.added).into_iter().map(|output| output.expr).collect();
         cte.readers += 1;
         let step = match &cte.source {
             Source::Unfinished { .. } => {
@@ -157,6 +189,45 @@ impl Binder<'_> {
         self.level().is_recursive_term |= matches!(step, Step::Working { .. });
         Ok(Some(Query { node: Node::leaf(step), outputs }))
     }
+}
+
+/// Under RECURSIVE, a query may name a later one, which must then be bound first.
+fn in_order_of_use(with: &ast::With) -> Result<Vec<&ast::Cte>> {
+    if !with.recursive || with.cte_tables.len() == 1 {
+        return Ok(with.cte_tables.iter().collect());
+    }
+    let mut waiting = Vec::from_iter(with.cte_tables.iter().map(|cte| (cte, tables_named(&cte.query))));
+    let mut ordered = Vec::new();
+    while !waiting.is_empty() {
+        let is_ready = |(own, named): &(&ast::Cte, BTreeSet<String>)| {
+            waiting.iter().all(|(other, _)| {
+                other.alias.name.value == own.alias.name.value || !named.contains(&other.alias.name.value)
+            })
+        };
+        let next = waiting
+            .iter()
+            .position(is_ready)
+            .ok_or_else(|| Error::unsupported("mutual recursion between WITH queries"))?;
+        ordered.push(waiting.remove(next).0);
+    }
+    Ok(ordered)
+}
+
+/// The bare names in its FROM clauses, apart from those that it defines itself.
+fn tables_named(query: &ast::Query) -> BTreeSet<String> {
+    let (mut named, mut defined) = (BTreeSet::new(), BTreeSet::new());
+    walk(&mut query.clone(), |event| {
+        match event {
+            WalkEvent::Enter(Part::Table(ast::TableFactor::Table { name, args: None, .. })) if name.0.len() == 1 => {
+                named.extend(parse::name_parts(name).into_iter().map(str::to_owned))
+            }
+            WalkEvent::Enter(Part::Query(inner)) => defined
+                .extend(inner.with.iter().flat_map(|with| &with.cte_tables).map(|cte| cte.alias.name.value.clone())),
+            _ => {}
+        }
+        std::ops::ControlFlow::Continue(())
+    });
+    &named - &defined
 }
 
 /// Each round of a recursive query sees only the newest rows. That gives the right result only where each of those

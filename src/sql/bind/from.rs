@@ -91,7 +91,7 @@ impl Binder<'_> {
         }
     }
 
-    fn call_source(
+    pub(super) fn call_source(
         &mut self,
         name: &ast::ObjectName,
         list: &[ast::FunctionArg],
@@ -99,6 +99,9 @@ impl Binder<'_> {
         alias: Option<&ast::TableAlias>,
         earlier: &Scope,
     ) -> Result<Source> {
+        if name.to_string() == crate::parse::ROWS_FROM {
+            return self.rows_from(list, with_ordinality, alias, earlier);
+        }
         let (routines, own_name) = (self.routines_named(name)?, function_name(name));
         let source = match routines.is_empty() {
             true => self.function_source(&own_name, &arrange(&own_name, list)?, with_ordinality, alias, earlier),

@@ -4,10 +4,12 @@ use super::query::find_output;
 use super::scope::{Attribute, Clause, find_attribute};
 use super::select::{SelectList, expand};
 use super::{Binder, Locate};
+use crate::parse::GROUP_BY_DISTINCT;
 use crate::tree::{Aggregation, ColumnRef, ColumnSet, Definition, Expr, GroupingSets, Node, Op, Step};
 use henge_base::{Error, Result, err};
 use henge_value::DataType;
 use sqlparser::ast::{self, Expr as Syntax};
+use std::collections::BTreeSet;
 
 /// PostgreSQL's limit.
 const SETS_MAX: usize = 4096;
@@ -41,27 +43,73 @@ impl Binder<'_> {
             ast::GroupByExpr::Expressions(items, modifiers) if modifiers.is_empty() => items,
             other => return Err(Error::unsupported(other)),
         };
+        let is_distinct = matches!(items.first(), Some(Syntax::Identifier(mark)) if mark.quote_style.is_none() && mark.value == GROUP_BY_DISTINCT);
         let mut grouping = Grouping { sets: vec![Vec::new(); usize::from(!items.is_empty())], ..Grouping::default() };
-        for item in items {
-            let mut numbers = |lists: &[Vec<Syntax>]| -> Result<Vec<Vec<usize>>> {
-                let mut number = |syntax| self.group_key(syntax, outputs, &mut grouping);
-                lists.iter().map(|list| list.iter().map(&mut number).collect()).collect()
-            };
-            let choices = match item {
-                Syntax::GroupingSets(lists) => numbers(lists)?,
-                Syntax::Rollup(lists) => {
-                    let units = numbers(lists)?;
-                    (0..=units.len()).rev().map(|length| units[..length].concat()).collect()
-                }
-                Syntax::Cube(lists) => numbers(lists)?
-                    .into_iter()
-                    .try_fold(vec![Vec::new()], |sets, unit| product(&sets, &[unit, Vec::new()]))?,
-                Syntax::Tuple(list) => numbers(std::slice::from_ref(list))?,
-                single => numbers(&[vec![single.clone()]])?,
-            };
+        for item in &items[usize::from(is_distinct)..] {
+            let choices = self.grouping_choices(item, outputs, &mut grouping)?;
             grouping.sets = product(&grouping.sets, &choices)?;
         }
+
+        let mut seen = BTreeSet::new();
+        grouping.sets.retain(|set| !is_distinct || seen.insert(BTreeSet::from_iter(set.iter().copied())));
         Ok(grouping)
+    }
+
+    /// The sets of keys that one item of GROUP BY offers.
+    fn grouping_choices(
+        &mut self,
+        item: &Syntax,
+        outputs: &mut [Attribute],
+        grouping: &mut Grouping,
+    ) -> Result<Vec<Vec<usize>>> {
+        let (is_cube, lists) = match item {
+            Syntax::GroupingSets(lists) => {
+                let mut choices = Vec::new();
+                for list in lists {
+                    match &list[..] {
+                        [only] => choices.append(&mut self.grouping_choices(only, outputs, grouping)?),
+                        keys => choices.push(self.group_keys(keys, outputs, grouping)?),
+                    }
+                }
+                return Ok(choices);
+            }
+            Syntax::Rollup(lists) => (false, lists.clone()),
+            Syntax::Cube(lists) => (true, lists.clone()),
+            // Within GROUPING SETS, the parser takes these two for calls.
+            Syntax::Function(ast::Function { name, args: ast::FunctionArguments::List(list), .. })
+                if ["rollup", "cube"].contains(&name.to_string().as_str()) =>
+            {
+                let units = super::call::plain_arguments(&list.args)?.into_iter().map(|unit| vec![unit.into_owned()]);
+                (name.to_string() == "cube", units.collect())
+            }
+            single => return Ok(vec![self.group_keys(std::slice::from_ref(single), outputs, grouping)?]),
+        };
+
+        let units = lists.iter().map(|list| self.group_keys(list, outputs, grouping)).collect::<Result<Vec<_>>>()?;
+        match is_cube {
+            true => units.into_iter().try_fold(vec![Vec::new()], |sets, unit| product(&sets, &[unit, Vec::new()])),
+            false => Ok((0..=units.len()).rev().map(|length| units[..length].concat()).collect()),
+        }
+    }
+
+    /// Parentheses around keys make no row of them.
+    fn group_keys(
+        &mut self,
+        list: &[Syntax],
+        outputs: &mut [Attribute],
+        grouping: &mut Grouping,
+    ) -> Result<Vec<usize>> {
+        let mut numbers = Vec::new();
+        for item in list {
+            match item {
+                Syntax::Tuple(inner) => numbers.append(&mut self.group_keys(inner, outputs, grouping)?),
+                Syntax::Nested(inner) => {
+                    numbers.append(&mut self.group_keys(std::slice::from_ref(inner), outputs, grouping)?)
+                }
+                key => numbers.push(self.group_key(key, outputs, grouping)?),
+            }
+        }
+        Ok(numbers)
     }
 
     /// Adds a key, unless it is there, and returns its number. Here a name means an input column first.

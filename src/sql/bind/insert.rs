@@ -1,22 +1,21 @@
-//! INSERT, and its ON CONFLICT clause.
+//! INSERT.
 
 use super::query::{Tail, values_rows};
-use super::scope::{Clause, Relation, Scope};
-use super::target::{Target, TargetRow};
-use super::{Binder, Locate, Query, position_of, position_of_name, refuse};
-use crate::parse::name_parts;
-use crate::tree::{Action, CheckedRow, ColumnRef, Expr, Node, OnConflict, RowExpression, Step, Write, implies};
+use super::scope::{Clause, Scope};
+use super::target::Target;
+use super::{Binder, Locate, Query, position_of_name, refuse};
+use crate::parse;
+use crate::tree::{Action, CheckedRow, ColumnRef, Expr, Node, Step, Write};
 use crate::write::TableRules;
-use henge_base::{Error, Oid, Result, err};
-use henge_catalog::{ConstraintKind, Identity, Index, KeySource, Privilege};
-use sqlparser::ast::{self, ConflictTarget, InsertOverriding, OnConflictAction, SetExpr};
-use std::collections::BTreeSet;
+use henge_base::{Error, Result, err};
+use henge_catalog::{Identity, Privilege};
+use sqlparser::ast::{self, AccessExpr, InsertOverriding, SetExpr};
 
 /// Makes whole rows of a table from the values that an INSERT gives.
-struct RowMaker<'t> {
+pub struct RowMaker<'t> {
     target: &'t Target,
-    /// The target's columns that the values are for.
-    targets: Vec<usize>,
+    /// The target's columns that the values are for, each with the path to a part of it, if it has one.
+    targets: Vec<(usize, Vec<AccessExpr>)>,
     /// The positions in the table's row of those that have been given values so far.
     positions: Vec<usize>,
     /// Whether the statement listed them, so that each needs a value.
@@ -25,12 +24,58 @@ struct RowMaker<'t> {
     defaults: Vec<Option<Expr>>,
 }
 
-impl RowMaker<'_> {
+impl<'t> RowMaker<'t> {
+    pub fn new(
+        target: &'t Target,
+        columns: &[ast::ObjectName],
+        overriding: Option<&'t InsertOverriding>,
+    ) -> Result<Self> {
+        let mut targets: Vec<(usize, Vec<AccessExpr>)> = Vec::new();
+        for name in columns {
+            let (column, path) = parse::assignment_target(name)?;
+            let place = target.find_column(&column)?;
+            if targets.iter().any(|(earlier, its_path)| *earlier == place && (path.is_empty() || its_path.is_empty())) {
+                let error = err!(DUPLICATE_COLUMN, "column \"{}\" specified more than once", column.value);
+                return Err(error.at(position_of_name(name)));
+            }
+            targets.push((place, path));
+        }
+
+        let is_listed = !targets.is_empty();
+        if !is_listed {
+            targets.extend((0..target.width()).map(|place| (place, Vec::new())));
+        }
+        let defaults = vec![None; target.table.columns.len()];
+        Ok(Self { target, targets, positions: Vec::new(), is_listed, overriding, defaults })
+    }
+
+    /// The row for one list of VALUES.
+    pub fn row_of_list(&mut self, binder: &mut Binder<'_>, list: &[ast::Expr]) -> Result<Vec<Expr>> {
+        let mut values = Vec::new();
+        for value in list {
+            let fields = match value {
+                ast::Expr::QualifiedWildcard(name, _) => match binder.variable_fields(name)? {
+                    None => {
+                        let relation = binder.find_relation(&parse::name_parts(name))?.clone();
+                        Some(binder.all_columns(&relation, position_of_name(name)))
+                    }
+                    fields => fields,
+                },
+                other => binder.all_fields(other)?,
+            };
+            match fields {
+                Some(fields) => values.extend(fields.into_iter().map(|field| Some(field.expr))),
+                None => values.push(binder.value_or_default(value)?),
+            }
+        }
+        self.row(binder, values)
+    }
+
     /// Only the columns that are given values need the privilege, and need to be writable.
     fn find_positions(&mut self, binder: &Binder<'_>, count: usize) -> Result<()> {
-        for place in self.targets.iter().take(count).skip(self.positions.len()) {
+        for (place, path) in self.targets.iter().take(count).skip(self.positions.len()) {
             let position = binder.written_column(self.target, *place, Privilege::Insert)?;
-            if self.positions.contains(&position) {
+            if path.is_empty() && self.positions.contains(&position) {
                 let column = &self.target.table.columns[position].name;
                 return Err(err!(SYNTAX_ERROR, "multiple assignments to same column \"{column}\""));
             }
@@ -50,8 +95,17 @@ impl RowMaker<'_> {
         }
         self.find_positions(binder, values.len())?;
 
-        let mut given = vec![None; self.target.table.columns.len()];
-        self.positions.iter().zip(values).for_each(|(position, value)| given[*position] = value);
+        let mut given: Vec<Option<Expr>> = vec![None; self.target.table.columns.len()];
+        for ((position, (_, path)), value) in self.positions.iter().zip(&self.targets).zip(values) {
+            given[*position] = if path.is_empty() {
+                value
+            } else {
+                let whole =
+                    given[*position].take().unwrap_or(Expr::null(self.target.table.columns[*position].data_type));
+                Some(binder.with_part(whole, path, value)?)
+            };
+        }
+
         let mut row = Vec::with_capacity(given.len());
         for ((value, column), default) in given.into_iter().zip(&self.target.table.columns).zip(&mut self.defaults) {
             let is_ignored = column.identity.is_some() && self.overriding == Some(&InsertOverriding::User);
@@ -103,22 +157,7 @@ impl Binder<'_> {
             return Err(Error::unsupported("a target that is not one table"));
         };
         let target = self.target(name, Privilege::Insert)?;
-        let mut targets = Vec::new();
-        for name in &insert.columns {
-            let position = target.find_column(name)?;
-            if targets.contains(&position) {
-                return Err(
-                    err!(DUPLICATE_COLUMN, "column \"{name}\" specified more than once").at(position_of_name(name))
-                );
-            }
-            targets.push(position);
-        }
-        let is_listed = !targets.is_empty();
-        if !is_listed {
-            targets.extend(0..target.width());
-        }
-        let (overriding, defaults) = (insert.overriding.as_ref(), vec![None; target.table.columns.len()]);
-        let mut maker = RowMaker { target: &target, targets, positions: Vec::new(), is_listed, overriding, defaults };
+        let mut maker = RowMaker::new(&target, &insert.columns, insert.overriding.as_ref())?;
         let excluded = self.target_row(&target, "excluded")?;
         let node = self.proposed_rows(insert.source.as_deref(), &mut maker, excluded.columns.clone())?;
 
@@ -153,22 +192,6 @@ impl Binder<'_> {
         Ok(Query { node: node.then(Step::Write(Box::new(write))), outputs })
     }
 
-    /// As in PostgreSQL, to name a key in ON CONFLICT is to read its columns.
-    fn name_arbiter_columns(&mut self, target: &Target, row: &TargetRow, arbiters: &[Oid]) {
-        let (table, mut columns) = (&target.table, BTreeSet::new());
-        for arbiter in arbiters {
-            match table.indexes.iter().find(|index| index.id == *arbiter) {
-                Some(index) => columns.extend(key_columns(index).unwrap_or_default()),
-                None => columns.extend(table.declared_key_columns()),
-            }
-        }
-        for (place, attribute) in row.relation.attributes.iter().enumerate() {
-            if target.position(place).is_some_and(|position| columns.contains(&table.columns[position].id)) {
-                self.named_columns.extend(attribute.expr.as_column());
-            }
-        }
-    }
-
     fn proposed_rows(
         &mut self,
         source: Option<&ast::Query>,
@@ -184,114 +207,21 @@ impl Binder<'_> {
             return Ok(node.then(Step::Project(columns.into_iter().zip(row).collect())));
         };
         // Each value takes its column's type directly, whatever the other rows hold.
-        self.level().clause = Clause::Plain("VALUES");
+        // A lone row may call set-returning functions.
+        self.level().clause = if values.rows.len() == 1 { Clause::Output } else { Clause::Plain("VALUES") };
         self.in_query(source, |binder| {
-            let mut rows = Vec::new();
-            for row in values_rows(values)? {
-                let mut values = Vec::new();
-                for value in row.iter() {
-                    let fields = match value {
-                        ast::Expr::QualifiedWildcard(name, _) => binder.variable_fields(name)?,
-                        other => binder.all_fields(other)?,
-                    };
-                    match fields {
-                        Some(fields) => values.extend(fields.into_iter().map(|field| Some(field.expr))),
-                        None => values.push(binder.value_or_default(value)?),
-                    }
-                }
-                rows.push(maker.row(binder, values)?);
+            let mut rows: Vec<_> =
+                values_rows(values)?.map(|list| maker.row_of_list(binder, list)).collect::<Result<_>>()?;
+            let level = binder.level();
+            if !level.aggregates.is_empty() || !level.groupings.is_empty() {
+                return Err(err!(GROUPING_ERROR, "aggregate functions are not allowed in VALUES"));
+            } else if !level.windows.is_empty() {
+                return Err(err!(WINDOWING_ERROR, "window functions are not allowed in VALUES"));
+            } else if level.set_calls.is_empty() {
+                return Ok(Node::leaf(Step::Values { rows, columns }));
             }
-            Ok(Node::leaf(Step::Values { rows, columns }))
+            let items = columns.into_iter().zip(rows.remove(0)).collect();
+            Ok(super::select::expand(Node::unit(), std::mem::take(&mut level.set_calls)).then(Step::Project(items)))
         })
     }
-
-    fn on_conflict(
-        &mut self,
-        target: &Target,
-        row: &TargetRow,
-        clause: &ast::OnConflict,
-        excluded: &TargetRow,
-    ) -> Result<OnConflict> {
-        refuse(&[(self.context.catalog.view(target.table.id).is_some(), "ON CONFLICT on a view")])?;
-        let ast::OnConflict { conflict_target, action } = clause;
-        let arbiters = conflict_target.as_ref().map_or(Ok(Vec::new()), |named| self.arbiters(target, row, named))?;
-        let OnConflictAction::DoUpdate(ast::DoUpdate { assignments, selection }) = action else {
-            return Ok(OnConflict { arbiters, assignments: Vec::new(), filter: None });
-        };
-        if arbiters.is_empty() {
-            return Err(err!(
-                SYNTAX_ERROR,
-                "ON CONFLICT DO UPDATE requires inference specification or constraint name"
-            ));
-        }
-        self.check_target(target, Privilege::Update)?;
-        let mut scope = self.level().scope.clone();
-        scope.extend(Scope::of(Relation { schema: None, ..excluded.relation.clone() }))?;
-        self.in_scope(scope, |binder| {
-            let mut assignments = binder.assignments(target, assignments)?;
-            let mut filter = selection.as_ref().map(|selection| binder.boolean(selection, "WHERE")).transpose()?;
-            for expr in assignments.iter_mut().map(|(_, value)| value).chain(&mut filter) {
-                row.translate(expr);
-                excluded.translate(expr);
-            }
-            Ok(OnConflict { arbiters, assignments, filter })
-        })
-    }
-
-    /// The unique indexes that an ON CONFLICT target describes.
-    fn arbiters(&mut self, written: &Target, row: &TargetRow, target: &ConflictTarget) -> Result<Vec<Oid>> {
-        let table = &*written.table;
-        let (columns, predicate) = match target {
-            ConflictTarget::Columns { columns, predicate } => (columns, predicate),
-            ConflictTarget::OnConstraint(name) => {
-                let name = name_parts(name).join(".");
-                return match table.constraint_named(&name).map(|constraint| &constraint.kind) {
-                    Some(ConstraintKind::PrimaryKey { index } | ConstraintKind::Unique { index }) => Ok(vec![*index]),
-                    Some(_) => Err(err!(WRONG_OBJECT_TYPE, "constraint in ON CONFLICT clause has no associated index")),
-                    None => {
-                        Err(err!(UNDEFINED_OBJECT, "constraint \"{name}\" for table \"{}\" does not exist", table.name))
-                    }
-                };
-            }
-        };
-        let mut named = BTreeSet::new();
-        for column in columns {
-            let missing =
-                || err!(UNDEFINED_COLUMN, "column \"{}\" does not exist", column.value).at(position_of(column.span));
-            let position = written.place_of(&column.value).and_then(|place| written.position(place));
-            named.insert(table.columns[position.ok_or_else(missing)?].id);
-        }
-        let mut promised = self.conditions(predicate.as_ref(), Clause::Plain("index predicates"))?;
-        promised.iter_mut().for_each(|term| row.translate(term));
-        refuse(&[(promised.iter().any(Expr::has_subquery), "a subquery in an index predicate")])?;
-
-        let mut arbiters = Vec::new();
-        if let Some(ConstraintKind::PrimaryKey { index }) = table.primary_key().map(|constraint| &constraint.kind)
-            && named == table.declared_key_columns().into_iter().collect()
-        {
-            arbiters.push(*index);
-        }
-        for index in table.public_indexes().filter(|index| index.unique && key_columns(index).as_ref() == Some(&named))
-        {
-            let needed =
-                index.predicate.as_ref().map(|text| RowExpression::parse(text, Some(table), None, self.context));
-            if needed.transpose()?.is_none_or(|needed| implies(&promised, &needed.over(&row.columns))) {
-                arbiters.push(index.id);
-            }
-        }
-        if arbiters.is_empty() {
-            let wanted = "matching the ON CONFLICT specification";
-            return Err(err!(INVALID_COLUMN_REFERENCE, "there is no unique or exclusion constraint {wanted}"));
-        }
-        Ok(arbiters)
-    }
-}
-
-/// Unless the index has an expression among them.
-fn key_columns(index: &Index) -> Option<BTreeSet<u16>> {
-    let column = |source: &KeySource| match source {
-        KeySource::Column(column) | KeySource::Elements(column) => Some(*column),
-        KeySource::Expression(_) => None,
-    };
-    index.keys.iter().map(|part| column(&part.source)).collect()
 }

@@ -1,7 +1,7 @@
 //! JOIN, with the merged columns of USING and NATURAL.
 
 use super::from::{Source, check_width};
-use super::scope::{Attribute, Clause, Scope, find_attribute};
+use super::scope::{Attribute, Clause, Relation, Scope, find_attribute};
 use super::{Binder, join_place, refuse};
 use crate::parse::name_parts;
 use crate::tree::{Comparison, Expr, JoinKind, Op};
@@ -40,9 +40,10 @@ impl Binder<'_> {
     fn join(&mut self, mut left: Source, mut right: Source, kept: Kept, constraint: &JoinConstraint) -> Result<Source> {
         let shared: Vec<String> = match constraint {
             JoinConstraint::On(_) | JoinConstraint::None => Vec::new(),
-            JoinConstraint::Using(names) => names.iter().map(|name| name_parts(name).join(".")).collect(),
+            JoinConstraint::Using(names) | JoinConstraint::UsingAlias(names, _) => {
+                names.iter().map(|name| name_parts(name).join(".")).collect()
+            }
             JoinConstraint::Natural => shared_names(&left, &right),
-            JoinConstraint::UsingAlias(..) => return Err(Error::unsupported("an alias after USING")),
         };
         let (mut on, mut scope) = (Vec::new(), Scope::default());
         for name in &shared {
@@ -54,8 +55,13 @@ impl Binder<'_> {
         }
         left.scope.relations.iter_mut().for_each(|relation| relation.is_nullable |= kept.right);
         right.scope.relations.iter_mut().for_each(|relation| relation.is_nullable |= kept.left);
+        let merged = scope.attributes.clone();
         scope.extend(left.scope)?;
         scope.extend(right.scope)?;
+        if let (JoinConstraint::UsingAlias(_, alias), Some(first)) = (constraint, scope.relations.first()) {
+            let relations = vec![Relation::plain(&alias.value, None, merged, first.witness)];
+            scope.extend(Scope { relations, attributes: Vec::new() })?;
+        }
         check_width(&scope)?;
         if let JoinConstraint::On(condition) = constraint {
             on = self.in_scope(scope.clone(), |binder| binder.conditions(Some(condition), Clause::Plain("JOIN/ON")))?;

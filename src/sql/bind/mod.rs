@@ -10,7 +10,9 @@ mod call;
 mod coerce;
 mod comparison;
 mod composite;
+mod conflict;
 mod cte;
+mod cursor;
 mod domain;
 mod extension;
 mod findings;
@@ -19,20 +21,24 @@ mod group;
 mod group_filter;
 mod insert;
 mod join;
+mod merge;
 mod modify;
 mod naming;
 mod overload;
+mod parts;
 mod query;
 mod record_set;
 mod relation;
 mod routine;
 mod row;
 mod row_filter;
+mod rows_from;
 mod scalar;
 mod scope;
 mod select;
 mod subquery;
 mod target;
+mod traversal;
 mod user_aggregate;
 mod variables;
 mod window;
@@ -94,6 +100,7 @@ pub fn bind(statement: &ast::Statement, context: &SessionContext, declared: &[Op
     let mut binder = Binder { variables: context.calls.variables.as_deref(), ..Binder::new(context, declared) };
     let mut query = binder.statement(statement).map_err(|error| context.name_types(error))?;
     binder.check_named_columns()?;
+    binder.objects.iter().try_for_each(|id| context.catalog.check_session(context.scope(), *id))?;
     binder.default_output_types(&mut query);
     let describe = |output: &Attribute| ResultColumn {
         name: output.name.clone(),
@@ -188,7 +195,7 @@ impl<'a> Binder<'a> {
             ast::Statement::Update(update) => self.in_level(|binder| binder.update(update)),
             ast::Statement::Delete(delete) => self.in_level(|binder| binder.delete(delete)),
             ast::Statement::Call(call) => self.in_level(|binder| binder.procedure_call(call)),
-            ast::Statement::Merge { .. } => Err(Error::unsupported("MERGE")),
+            ast::Statement::Merge(merge) => self.in_level(|binder| binder.merge_statement(merge)),
             _ => Err(Error::unsupported("a statement other than SELECT, INSERT, UPDATE or DELETE here")),
         }
     }

@@ -6,7 +6,7 @@ use super::scalar::is_keyword;
 use super::scope::{Attribute, Clause, Scope};
 use super::target::{Target, TargetRow, rename_relation};
 use super::{Binder, Query, refuse};
-use crate::parse::{self, name_parts};
+use crate::parse;
 use crate::tree::{Action, Assignment, CheckedRow, Expr, Node, NodeKind, Step, TableRead, Write};
 use crate::write::TableRules;
 use henge_base::{Error, Result, err};
@@ -93,7 +93,11 @@ impl Binder<'_> {
         let scan = Node { kind: NodeKind::Table(read), inputs: Vec::new() };
         let source = Source { node: scan, scope: Scope::of(row.relation.clone()) };
 
-        let mut node = self.sources(Some(source), others)?.filter(self.conditions(selection, Clause::Plain("WHERE"))?);
+        let node = self.sources(Some(source), others)?;
+        let mut node = node.filter(match selection.map(parse::current_of).transpose()?.flatten() {
+            Some(cursor) => self.at_cursor(&cursor, &target, &old)?,
+            None => self.conditions(selection, Clause::Plain("WHERE"))?,
+        });
         if !others.is_empty() && self.context.catalog.view(table.id).is_none() {
             // A row that joins with several others is changed once.
             node = node
@@ -162,7 +166,7 @@ impl Binder<'_> {
                 return Err(err!(SYNTAX_ERROR, "number of columns does not match number of values"));
             }
             for (name, value) in names.iter().zip(values) {
-                let (own_name, fields) = (ast::ObjectName(name.0[..1].into()), &name_parts(name)[1..]);
+                let (own_name, fields) = parse::assignment_target(name)?;
                 let position = self.written_column(written, written.find_column(&own_name)?, Privilege::Update)?;
                 let column = &written.table.columns[position];
                 let earlier = assignments.iter().position(|(earlier, _)| *earlier == position);
@@ -170,8 +174,7 @@ impl Binder<'_> {
                     return Err(err!(SYNTAX_ERROR, "multiple assignments to same column \"{}\"", column.name));
                 }
                 let value = match value {
-                    None if !fields.is_empty() => return Err(Error::unsupported("setting a field to DEFAULT")),
-                    None => self.default_of(column)?,
+                    None if fields.is_empty() => self.default_of(column)?,
                     Some(_) if column.generated.is_some() || column.identity == Some(Identity::Always) => {
                         return Err(err!(
                             GENERATED_ALWAYS,
@@ -180,14 +183,14 @@ impl Binder<'_> {
                         ));
                     }
                     Some(value) if fields.is_empty() => self.assign(value, column)?,
-                    Some(value) => {
+                    value => {
                         in_parts.push(position);
                         let table = self.level().scope.relations[0].name.clone();
                         let whole = match earlier {
                             Some(place) => assignments.remove(place).1,
-                            None => self.attribute(&[&table, name_parts(name)[0]].map(ast::Ident::new))?.expr,
+                            None => self.attribute(&[ast::Ident::new(table), own_name])?.expr,
                         };
-                        self.with_field(whole, fields, value)?
+                        self.with_part(whole, &fields, value)?
                     }
                 };
                 assignments.push((position, value));

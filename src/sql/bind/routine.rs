@@ -39,7 +39,7 @@ impl Binder<'_> {
         let schemas = match schema {
             None if is_stored => Vec::new(),
             None => catalog.search_schemas(self.name_scope()).collect(),
-            Some(schema) => Vec::from_iter(catalog.schema_named(self.context.database, schema)),
+            Some(schema) => Vec::from_iter(catalog.schema_in(self.name_scope(), schema)),
         };
         if !is_stored {
             schemas.iter().try_for_each(|schema| catalog.check_privilege(self.role, schema.id, Privilege::Usage))?;

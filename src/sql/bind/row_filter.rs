@@ -97,7 +97,8 @@ impl Binder<'_> {
         if !self.applies_policies(row)? {
             return Ok(checks);
         }
-        let is_new = stage != CheckedRow::Conflicting;
+        let is_new = !matches!(stage, CheckedRow::Conflicting | CheckedRow::Matched(_));
+        let subject = if matches!(stage, CheckedRow::Matched(_)) { "target" } else { "new" };
         let mut requirements = self.requirements(row, command, is_new)?;
         if reads {
             requirements.extend(self.requirements(row, Privilege::Select, false)?);
@@ -109,7 +110,7 @@ impl Binder<'_> {
             let (clause, table) = (if is_new { "" } else { " (USING expression)" }, &row.table.name);
             let error = err!(
                 INSUFFICIENT_PRIVILEGE,
-                "new row violates row-level security policy{policy}{clause} for table \"{table}\""
+                "{subject} row violates row-level security policy{policy}{clause} for table \"{table}\""
             );
             checks.push(RowCheck { stage, condition, error });
         }

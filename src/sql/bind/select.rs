@@ -39,7 +39,7 @@ fn refuse_other_dialects(select: &ast::Select) -> Result<()> {
         lateral_views, prewhere, connect_by, cluster_by, distribute_by, sort_by, qualify, value_table_mode, flavor,
     } = select;
     refuse(&[
-        (into.is_some(), "SELECT INTO"),
+        (into.is_some(), "SELECT INTO within another statement"),
         (select_modifiers.is_some() || value_table_mode.is_some(), "this SELECT modifier"),
         (top.is_some(), "TOP"),
         (exclude.is_some(), "EXCLUDE"),
@@ -59,7 +59,8 @@ impl Binder<'_> {
         let inputs = node.defined_columns();
         self.define_windows(&select.named_window)?;
         self.level().clause = Clause::Output;
-        let mut outputs = self.outputs(&select.projection)?;
+        let (projection, wants_sources) = crate::parse::split_row_sources(&select.projection);
+        let mut outputs = self.outputs(projection)?;
         let node = node.filter(self.conditions(select.selection.as_ref(), Clause::Plain("WHERE"))?);
         let grouping = self.group_by(&select.group_by, &mut outputs)?;
         let having = self.conditions(select.having.as_ref(), Clause::Having)?;
@@ -89,7 +90,8 @@ impl Binder<'_> {
         let mut node = expand(node, early_calls);
         node = self.share_keys(node, &mut list);
 
-        let SelectList { outputs, mut order, distinct_on, .. } = list;
+        let SelectList { mut outputs, mut order, distinct_on, .. } = list;
+        outputs.extend(wants_sources.then(|| self.row_sources(is_plain)));
         if !distinct_on.is_empty() && !picks_first {
             node = node.then(Step::Distinct(distinct_on.clone()));
         }

@@ -57,6 +57,10 @@ impl Target {
         self.views.first().map_or(&self.table.name, |layer| &layer.view.name)
     }
 
+    pub fn is_view(&self) -> bool {
+        !self.views.is_empty()
+    }
+
     /// The number of its columns.
     pub fn width(&self) -> usize {
         self.views.first().map_or(self.table.visible_columns().len(), |layer| layer.sources.len())
@@ -70,10 +74,10 @@ impl Target {
         }
     }
 
-    pub fn find_column(&self, name: &ast::ObjectName) -> Result<usize> {
-        let column = name_parts(name).join(".");
+    pub fn find_column(&self, name: &ast::Ident) -> Result<usize> {
+        let column = &name.value;
         let missing = || err!(UNDEFINED_COLUMN, "column \"{column}\" of relation \"{}\" does not exist", self.name());
-        self.place_of(&column).ok_or_else(missing).at(position_of_name(name))
+        self.place_of(column).ok_or_else(missing).at(super::position_of(name.span))
     }
 
     /// The position in the table's row of one of the target's columns, unless it is computed.

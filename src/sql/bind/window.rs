@@ -4,6 +4,7 @@ use super::call::Call;
 use super::scope::Clause;
 use super::{Binder, refuse};
 use crate::functions::Coercion;
+use crate::parse::window_parts;
 use crate::tree::{Expr, FrameBound, SortKey, Window, WindowCall, WindowFunction};
 use henge_base::{Result, err};
 use henge_value::DataType;
@@ -50,14 +51,18 @@ impl Binder<'_> {
 
     /// Fills in what a window takes from the one that it names.
     fn inherit(&mut self, window: &ast::WindowSpec) -> Result<ast::WindowSpec> {
-        let Some(name) = &window.window_name else { return Ok(window.clone()) };
-        let mut base = self.named_window(name)?;
+        let (Some(name), _) = window_parts(window.window_name.as_ref())? else { return Ok(window.clone()) };
+        let mut base = self.named_window(&name)?;
         let is_ordered_twice = !base.order_by.is_empty() && !window.order_by.is_empty();
         if !window.partition_by.is_empty() || is_ordered_twice || base.window_frame.is_some() {
             return Err(err!(WINDOWING_ERROR, "cannot override a clause of window \"{}\"", name.value));
         }
         base.order_by.extend_from_slice(&window.order_by);
-        Ok(ast::WindowSpec { window_frame: window.window_frame.clone(), ..base })
+        Ok(ast::WindowSpec {
+            window_frame: window.window_frame.clone(),
+            window_name: window.window_name.clone(),
+            ..base
+        })
     }
 
     pub(super) fn window_call(&mut self, call: &Call<'_>, over: &ast::WindowType) -> Result<Expr> {
@@ -78,9 +83,10 @@ impl Binder<'_> {
             let mut partition = binder.expressions(&window.partition_by)?;
             partition.iter_mut().try_for_each(|key| binder.require_comparable(key, "equality"))?;
             let order = binder.sort_keys(&window.order_by)?;
+            let (_, exclusion) = window_parts(window.window_name.as_ref())?;
             let (start, end) = binder.frame(&window.window_frame.unwrap_or_default(), &order)?;
             let column = binder.new_column("", &call.name);
-            let call = WindowCall { column, function, arguments, filter, start, end };
+            let call = WindowCall { column, function, arguments, filter, start, end, exclusion };
             let windows = &mut binder.level().windows;
             match windows.iter_mut().find(|window| window.partition == partition && window.order == order) {
                 Some(window) => window.calls.push(call),
@@ -167,6 +173,16 @@ impl Binder<'_> {
                 "RANGE with offset PRECEDING/FOLLOWING requires exactly one ORDER BY column"
             ));
         };
+        let is_time = matches!(key.data_type.category(), 'D' | 'T');
+        if !(is_time || key.data_type.category() == 'N')
+            || offset.data_type != DataType::UNKNOWN && offset.data_type.category() != if is_time { 'T' } else { 'N' }
+        {
+            let types = format!("column type {} and offset type {}", key.data_type, offset.data_type);
+            return Err(err!(
+                FEATURE_NOT_SUPPORTED,
+                "RANGE with offset PRECEDING/FOLLOWING is not supported for {types}"
+            ));
+        }
         let (key, offset) = match key.data_type.category() {
             'D' | 'T' => (key.clone(), self.coerce(offset, DataType::INTERVAL, Coercion::Implicit)?),
             // Widened, so that a limit past the key's own range does not overflow.

@@ -113,6 +113,7 @@ impl Shape {
         let scope = NameScope { database: context.database, role: context.role, search_path: &context.search_path };
         let table = context.catalog.resolve_table(scope, &name_parts(input.table))?.clone();
         table.require_writable()?;
+        context.catalog.check_session(scope, table.id)?;
         context.catalog.check_any_column(context.role, table.id, Privilege::Insert)?;
         let columns = copied_columns(&table, input.columns)?;
         for position in &columns {

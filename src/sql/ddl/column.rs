@@ -185,7 +185,9 @@ impl Editor {
     pub fn alter_column(&mut self, id: Oid, name: &Ident, operation: &AlterColumnOperation) -> Result<()> {
         let mut table = self.table(id)?;
         let position = find_column(&table, name)?;
-        let is_key = table.key_columns().contains(&table.columns[position].id);
+        let column = table.columns[position].id;
+        let is_key = table.key_columns().contains(&column)
+            || table.deferrable_key().is_some_and(|index| is_key_of(index, column));
         let subject = format!("column \"{}\" of relation \"{}\"", name.value, table.name);
         let column = &mut table.columns[position];
         match operation {

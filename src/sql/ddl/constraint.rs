@@ -4,10 +4,11 @@ use super::Editor;
 use super::gin::Method;
 use super::grouping::hide_key;
 use super::index::{is_descending, plain_column, require_comparable};
-use crate::parse::name_parts;
+use crate::parse::{SET_ON_DELETE, name_parts};
 use henge_base::{Error, Oid, Result, err};
 use henge_catalog::{
-    Action, ColumnId, Constraint, ConstraintKind, ForeignKey, Index, KeyColumn, KeySource, Privilege, Reference, Table,
+    Action, ColumnId, Constraint, ConstraintKind, ForeignKey, Index, KeyCheck, KeyColumn, KeySource, Privilege,
+    Reference, Table,
 };
 use henge_value::{Base, DataType};
 use sqlparser::ast::{
@@ -81,7 +82,7 @@ fn action(declared: Option<ReferentialAction>) -> Action {
 }
 
 /// Whether a constraint is deferrable, and whether it begins deferred.
-fn timing(characteristics: &Option<ConstraintCharacteristics>) -> Result<(bool, bool)> {
+pub fn timing(characteristics: &Option<ConstraintCharacteristics>) -> Result<(bool, bool)> {
     let ConstraintCharacteristics { deferrable, initially, enforced } = characteristics.unwrap_or_default();
     let is_deferred = initially == Some(DeferrableInitial::Deferred);
     match (deferrable, enforced) {
@@ -93,10 +94,14 @@ fn timing(characteristics: &Option<ConstraintCharacteristics>) -> Result<(bool, 
     }
 }
 
-fn require_immediate(characteristics: &Option<ConstraintCharacteristics>) -> Result<()> {
-    match timing(characteristics)? {
-        (false, _) => Ok(()),
-        (true, _) => Err(Error::unsupported("a DEFERRABLE primary key or unique constraint")),
+/// What a key or an exclusion constraint says of when it is checked.
+fn characteristics_of(constraint: &TableConstraint) -> Option<ConstraintCharacteristics> {
+    match constraint {
+        TableConstraint::PrimaryKey(key) => key.characteristics,
+        TableConstraint::Unique(key) => key.characteristics,
+        TableConstraint::Exclude(key) => key.characteristics,
+        TableConstraint::UniqueUsingIndex(key) | TableConstraint::PrimaryKeyUsingIndex(key) => key.characteristics,
+        _ => None,
     }
 }
 
@@ -121,6 +126,14 @@ fn key_columns(table: &Table, columns: &[ast::IndexColumn], noun: &str) -> Resul
         key.push(KeyColumn { column, descending: is_descending(declared)? });
     }
     Ok(key)
+}
+
+fn deferrable_parent(parent: &Table) -> Error {
+    err!(
+        OBJECT_NOT_IN_PREREQUISITE_STATE,
+        "cannot use a deferrable unique constraint for referenced table \"{}\"",
+        parent.name
+    )
 }
 
 fn missing_constraint(table: &Table, name: &Ident) -> Error {
@@ -170,8 +183,13 @@ impl Editor {
             }
             _ if !validated => return Err(Error::unsupported("NOT VALID on a primary key or unique constraint")),
             _ => {
-                let (name, kind) = self.add_key(&mut table, constraint)?;
-                (name, kind, None)
+                let characteristics = characteristics_of(constraint);
+                let (name, kind) = if timing(&characteristics)?.0 {
+                    self.add_deferrable_key(&mut table, constraint)?
+                } else {
+                    self.add_key(&mut table, constraint)?
+                };
+                (name, kind, characteristics)
             }
         };
         require_new_name(&table, &name)?;
@@ -182,14 +200,13 @@ impl Editor {
         Ok(())
     }
 
-    fn constraint_name(&self, table: &Table, given: &Option<Ident>, columns: &[&str], label: &str) -> String {
+    pub fn constraint_name(&self, table: &Table, given: &Option<Ident>, columns: &[&str], label: &str) -> String {
         given.as_ref().map_or_else(|| self.choose_name(table, columns, label), |name| name.value.clone())
     }
 
     fn add_key(&mut self, table: &mut Table, constraint: &TableConstraint) -> Result<(String, ConstraintKind)> {
         match constraint {
             TableConstraint::PrimaryKey(declared) if declared.index_name.is_none() => {
-                require_immediate(&declared.characteristics)?;
                 // The table is its own primary index, so that includes every column.
                 column_ids(table, &declared.include, "named in key")?;
                 let name = self.constraint_name(table, &declared.name, &[], "pkey");
@@ -197,7 +214,6 @@ impl Editor {
                 Ok((name, self.set_primary_key(table, key_columns(table, &declared.columns, "primary key")?)?))
             }
             TableConstraint::Unique(declared) if declared.index_name.is_none() => {
-                require_immediate(&declared.characteristics)?;
                 let key = key_columns(table, &declared.columns, "unique")?;
                 let columns: Vec<&str> = key.iter().map(|part| table.column(part.column).name.as_str()).collect();
                 let name = self.constraint_name(table, &declared.name, &columns, "key");
@@ -217,13 +233,42 @@ impl Editor {
                 table.indexes.retain(|index| index.name != name);
                 Ok((name, self.set_primary_key(table, key.collect())?))
             }
-            TableConstraint::Exclude(_) => Err(Error::unsupported("an exclusion constraint")),
+            TableConstraint::Exclude(declared) => self.add_exclusion(table, declared),
             other => Err(Error::unsupported(format_args!("the constraint {other}"))),
         }
     }
 
+    /// A table's own key can hold no duplicates even for a moment, so a deferrable primary key is one more index.
+    fn add_deferrable_key(
+        &mut self,
+        table: &mut Table,
+        constraint: &TableConstraint,
+    ) -> Result<(String, ConstraintKind)> {
+        let ((name, kind), check) = match constraint {
+            TableConstraint::Exclude(declared) => return self.add_exclusion(table, declared),
+            TableConstraint::PrimaryKeyUsingIndex(using) => (self.adopt_index(table, using)?, KeyCheck::PrimaryKey),
+            TableConstraint::PrimaryKey(declared) => {
+                key_columns(table, &declared.columns, "primary key")?;
+                let name = self.constraint_name(table, &declared.name, &[], "pkey");
+                self.require_free(table.schema, &name)?;
+                let index = self.new_index(table, &name, &declared.columns, &declared.include, Method::Whole)?;
+                let kind = ConstraintKind::Unique { index: index.id };
+                table.indexes.push(index);
+                ((name, kind), KeyCheck::PrimaryKey)
+            }
+            unique => (self.add_key(table, unique)?, KeyCheck::Unique),
+        };
+        self.make_deferrable(table, &name, check)?;
+
+        // The index may have been all that a foreign key had to refer to.
+        let mut keys = self.catalog.references_to(table);
+        if keys.any(|reference| !is_unique_key(table, &reference.key.parent_columns)) {
+            return Err(deferrable_parent(table));
+        }
+        Ok((name, kind))
+    }
+
     fn adopt_index(&self, table: &mut Table, using: &ast::ConstraintUsingIndex) -> Result<(String, ConstraintKind)> {
-        require_immediate(&using.characteristics)?;
         let old = &using.index_name.value;
         let name = &using.name.as_ref().unwrap_or(&using.index_name).value;
         if name != old {
@@ -241,13 +286,7 @@ impl Editor {
     }
 
     pub fn set_primary_key(&mut self, table: &mut Table, key: Vec<KeyColumn>) -> Result<ConstraintKind> {
-        if table.primary_key().is_some() {
-            return Err(err!(
-                INVALID_TABLE_DEFINITION,
-                "multiple primary keys for table \"{}\" are not allowed",
-                table.name
-            ));
-        }
+        super::exclusion::require_no_primary_key(table)?;
         table.columns.retain(|column| !column.is_hidden());
         for column in table.columns.iter_mut().filter(|column| key.iter().any(|part| part.column == column.id)) {
             column.not_null = true;
@@ -264,7 +303,10 @@ impl Editor {
         let parent = self.catalog.resolve_table(self.scope(), &name_parts(&declared.foreign_table))?;
         parent.require_writable()?;
         self.catalog.check_any_column(self.role(), parent.id, Privilege::References)?;
-        let parent_columns = match &declared.referred_columns[..] {
+        let mut lists =
+            declared.referred_columns.split(|name| name.quote_style.is_none() && name.value == SET_ON_DELETE);
+        let parent_columns = match lists.next().unwrap_or_default() {
+            [] if parent.deferrable_key().is_some() => return Err(deferrable_parent(parent)),
             [] if parent.primary_key().is_some() => parent.declared_key_columns(),
             [] => {
                 return Err(err!(
@@ -285,11 +327,33 @@ impl Editor {
             on_delete: action(declared.on_delete),
             on_update: action(declared.on_update),
             match_full: declared.match_kind == Some(ConstraintReferenceMatchKind::Full),
+            set_on_delete: column_ids(table, lists.next().unwrap_or_default(), PLACE)?,
         };
+        if let Some(stray) = key.set_on_delete.iter().find(|column| !key.columns.contains(column)) {
+            let name = &table.column(*stray).name;
+            return Err(err!(
+                INVALID_COLUMN_REFERENCE,
+                "column \"{name}\" referenced in ON DELETE SET action must be part of foreign key"
+            ));
+        }
         if declared.match_kind == Some(ConstraintReferenceMatchKind::Partial) {
             return Err(Error::unsupported("MATCH PARTIAL"));
         }
         if !is_unique_key(parent, &key.parent_columns) {
+            let is_on_them = |index: &Index| {
+                index.keys.len() == key.parent_columns.len()
+                    && key
+                        .parent_columns
+                        .iter()
+                        .all(|id| index.keys.iter().any(|part| part.source == KeySource::Column(*id)))
+            };
+            if parent
+                .indexes
+                .iter()
+                .any(|index| matches!(index.check, Some(KeyCheck::Unique | KeyCheck::PrimaryKey)) && is_on_them(index))
+            {
+                return Err(deferrable_parent(parent));
+            }
             return Err(err!(
                 INVALID_FOREIGN_KEY,
                 "there is no unique constraint matching given keys for referenced table \"{}\"",

@@ -182,7 +182,7 @@ impl Editor {
         if SYSTEM_SCHEMAS.contains(&name) {
             return Err(err!(INSUFFICIENT_PRIVILEGE, "permission denied: \"{name}\" is a system schema"));
         }
-        let schema = self.catalog.schema_named(self.scope().database, name);
+        let schema = self.catalog.schema_in(self.scope(), name);
         schema.map(|schema| schema.id).ok_or_else(|| err!(INVALID_SCHEMA_NAME, "schema \"{name}\" does not exist"))
     }
 
@@ -192,8 +192,11 @@ impl Editor {
     }
 
     /// The schema that a new relation goes in, and its own name.
-    pub fn place_for<'n>(&self, name: &'n ObjectName) -> Result<(Oid, &'n str)> {
+    pub fn place_for<'n>(&mut self, name: &'n ObjectName) -> Result<(Oid, &'n str)> {
         let (schema, name) = self.catalog.split_name(self.scope(), &name_parts(name))?;
+        if self.means_temporary_schema(schema) {
+            return Ok((self.temporary_schema()?, name));
+        }
         let schema = match schema {
             Some(schema) => self.schema_id(schema)?,
             None => match self.catalog.search_schemas(self.scope()).next() {
@@ -201,6 +204,12 @@ impl Editor {
                 None => return Err(err!(INVALID_SCHEMA_NAME, "no schema has been selected to create in")),
             },
         };
+        if self.catalog.is_temporary(schema) {
+            return Err(err!(
+                INVALID_TABLE_DEFINITION,
+                "cannot create relations in temporary schemas of other sessions"
+            ));
+        }
         self.catalog.check_privilege(self.role(), schema, Privilege::Create)?;
         Ok((schema, name))
     }

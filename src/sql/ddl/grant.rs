@@ -105,7 +105,8 @@ impl Editor {
     pub fn grant_on(&mut self, statement: &ast::Grant, objects: Vec<Oid>) -> Result<()> {
         let ast::Grant { privileges, objects: _, grantees, with_grant_option, as_grantor, granted_by, current_grants } =
             statement;
-        if as_grantor.is_some() || granted_by.is_some() || current_grants.is_some() {
+        self.require_own_name(granted_by)?;
+        if as_grantor.is_some() || current_grants.is_some() {
             return Err(Error::unsupported("naming the grantor"));
         }
         self.change_grants(privileges, objects, grantees, |owner, grants, grant| {
@@ -114,10 +115,8 @@ impl Editor {
     }
 
     pub fn revoke_on(&mut self, statement: &ast::Revoke, objects: Vec<Oid>) -> Result<()> {
-        let ast::Revoke { grant_option_for, privileges, objects: _, grantees, granted_by: None, cascade } = statement
-        else {
-            return Err(Error::unsupported("naming the grantor"));
-        };
+        let ast::Revoke { grant_option_for, privileges, objects: _, grantees, granted_by, cascade } = statement;
+        self.require_own_name(granted_by)?;
         self.change_grants(privileges, objects, grantees, |owner, grants, grant| {
             remove_grant(owner, grants, grant, *grant_option_for, *cascade == Some(CascadeOption::Cascade))
         })
@@ -247,6 +246,15 @@ impl Editor {
             }
             Some(other) => Err(Error::unsupported(format_args!("a privilege on {other}"))),
             None => Err(err!(SYNTAX_ERROR, "a privilege needs ON and an object")),
+        }
+    }
+
+    fn require_own_name(&self, grantor: &Option<ast::Ident>) -> Result<()> {
+        match grantor {
+            Some(name) if self.find_role(name)?.id != self.role() => {
+                Err(err!(FEATURE_NOT_SUPPORTED, "grantor must be current user"))
+            }
+            _ => Ok(()),
         }
     }
 }

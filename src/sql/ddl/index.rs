@@ -143,6 +143,7 @@ impl Editor {
             eventual: false,
             state: IndexState::Public,
             comment: None,
+            check: None,
         };
         index.local = leads_with_group_key(table, &index);
         Ok(index)

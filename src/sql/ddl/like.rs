@@ -3,11 +3,13 @@
 use super::Editor;
 use super::column::append_column;
 use super::editor::wrong_kind;
+use super::exclusion::require_no_primary_key;
 use super::index::{key_name, leads_with_group_key};
 use crate::parse::{LikeOption, ObjectKind, TableLike, name_parts, parse_expression};
 use henge_base::{Oid, Result};
 use henge_catalog::{
-    Column, ColumnId, Constraint, ConstraintKind, Index, KeyColumn, KeySource, Privilege, Relation, Sequence, Table,
+    Column, ColumnId, Constraint, ConstraintKind, Index, KeyCheck, KeyColumn, KeySource, Privilege, Relation, Sequence,
+    Table,
 };
 use std::sync::Arc;
 
@@ -142,9 +144,15 @@ impl Editor {
             names.push(table.column(*column).name.clone());
         }
 
-        let is_constraint = copy.model.constraints.iter().any(|constraint| constraint.index() == Some(original.id));
+        let constraint = copy.model.constraints.iter().find(|constraint| constraint.index() == Some(original.id));
         let names: Vec<&str> = names.iter().map(String::as_str).collect();
-        index.name = self.choose_name(&table, &names, if is_constraint { "key" } else { "idx" });
+        index.name = match index.check {
+            Some(KeyCheck::PrimaryKey) => {
+                require_no_primary_key(&table).map(|()| self.choose_name(&table, &[], "pkey"))?
+            }
+            Some(KeyCheck::Exclusion { .. }) => self.choose_name(&table, &names, "excl"),
+            _ => self.choose_name(&table, &names, if constraint.is_some() { "key" } else { "idx" }),
+        };
         index.id = self.catalog.allocate_id();
         index.storage = index.id;
         // The new table has entity groups of its own, so the index is placed afresh. An eventual one stays global.
@@ -153,8 +161,14 @@ impl Editor {
 
         let (name, kind) = (index.name.clone(), ConstraintKind::Unique { index: index.id });
         table.indexes.push(index);
-        if is_constraint {
-            return self.copy_constraint(table, name, kind, None);
+        if let Some(original) = constraint {
+            table.constraints.push(Constraint {
+                id: self.catalog.allocate_id(),
+                name,
+                kind,
+                comment: None,
+                ..original.clone()
+            });
         }
         self.put_table(table);
         Ok(())

@@ -5,6 +5,7 @@
 //! entity groups, rewrites rows, fills indexes and validates constraints. Whatever is built goes under fresh storage
 //! ids within the statement's transaction, so a commit publishes it whole and a rollback leaves nothing behind.
 
+mod adjustment;
 mod adoption;
 mod alter;
 mod column;
@@ -12,6 +13,7 @@ mod concurrently;
 mod constraint;
 mod drop;
 mod editor;
+mod exclusion;
 mod extension;
 mod gin;
 mod grant;
@@ -36,6 +38,7 @@ mod sequence;
 mod settings;
 mod stored_sql;
 mod table;
+mod temporary;
 mod trigger;
 mod type_text;
 mod type_uses;
@@ -46,6 +49,7 @@ mod view_text;
 
 pub use adoption::plan_entity_group;
 pub use routine_object::find_routine;
+pub use temporary::end_temporary_tables;
 
 use crate::execute::Context;
 use crate::parse::{Ddl, ObjectKind, ViewDdl};
@@ -86,6 +90,10 @@ async fn run(ddl: &Ddl, context: &Context) -> Result<DdlResult> {
         Ddl::View(statement) => Box::pin(edit_view(&mut editor, statement)).await?,
         _ => edit(&mut editor, ddl)?,
     };
+    editor.check_lifetimes()?;
+    if let (Some(caller), Some(_)) = (&context.session.calls.caller, editor.scope().temporary_schema()) {
+        caller.keep_temporary_schema().await?;
+    }
     let firings = Box::pin(editor.begin_truncating()).await?;
     let notices = Box::pin(editor.finish()).await?;
     for firing in firings {
@@ -138,6 +146,7 @@ fn edit(editor: &mut Editor, ddl: &Ddl) -> Result<String> {
         Ddl::CreateRole { name, options, memberships } => {
             (editor.create_role(name, options, memberships), "CREATE ROLE")
         }
+        Ddl::DropTemporary(schemas) => (editor.drop_temporary(schemas), "DISCARD TEMP"),
         Ddl::Membership(change) if change.grant => (editor.change_membership(change), "GRANT ROLE"),
         Ddl::Membership(change) => (editor.change_membership(change), "REVOKE ROLE"),
         Ddl::Extension(statement) => return editor.extension_statement(statement).map(String::from),
@@ -145,6 +154,15 @@ fn edit(editor: &mut Editor, ddl: &Ddl) -> Result<String> {
         Ddl::Security(statement) => return editor.change_security(statement).map(str::to_owned),
         Ddl::View(_) => return Err(henge_base::err!(INTERNAL_ERROR, "a statement on a view took the wrong path")),
         Ddl::Routine(statement) => return editor.edit_routines(statement),
+        Ddl::Adjust { kind, name, if_exists, change } => {
+            editor.adjust(*kind, name, *if_exists, change)?;
+            return Ok(format!("ALTER {}", kind.noun().to_uppercase()));
+        }
+        Ddl::Several(parts) => return editor.edit_several(parts),
+        Ddl::Needless { tag, notice } => {
+            editor.notice(notice.clone());
+            return Ok(tag.clone());
+        }
         Ddl::Standard(statement) => return edit_standard(editor, statement),
     };
     outcome.map(|()| tag.to_owned())
@@ -155,7 +173,7 @@ fn edit_standard(editor: &mut Editor, statement: &Statement) -> Result<String> {
         Statement::AlterTable(alter) => (editor.alter_table(alter), "ALTER TABLE"),
         Statement::Truncate(truncate) => (editor.truncate(truncate), "TRUNCATE TABLE"),
         Statement::CreateView(view) => (editor.create_view(view), "CREATE VIEW"),
-        Statement::CreateSequence { temporary: true, .. } => return Err(Error::unsupported("a temporary sequence")),
+
         Statement::CreateSequence { temporary: false, if_not_exists, name, sequence_options } => {
             (editor.create_sequence(name, *if_not_exists, sequence_options), "CREATE SEQUENCE")
         }

@@ -62,6 +62,9 @@ impl Editor {
             None if user_type.is_some() => {
                 user_type.into_iter().try_for_each(|it| self.require_free_type(it.schema, name))?
             }
+            None if self.catalog.is_temporary(id) && self.catalog.schema(id).is_some() => {
+                return Err(Error::unsupported("renaming a temporary schema"));
+            }
             None if self.catalog.schema(id).is_some() => self.require_free_schema(name)?,
             None if id == self.scope().database => {
                 return Err(err!(FEATURE_NOT_SUPPORTED, "current database cannot be renamed"));
@@ -90,7 +93,9 @@ impl Editor {
         };
         let schema = self.catalog.relation(id).map(Relation::schema).or(self.catalog.user_type(id).map(|it| it.schema));
         let schema = schema.or(self.catalog.routine(id).map(|routine| routine.schema));
-        if let Some(schema) = schema.filter(|_| !self.catalog.is_superuser(self.role())) {
+        if let Some(schema) =
+            schema.filter(|id| !self.catalog.is_superuser(self.role()) && !self.catalog.is_temporary(*id))
+        {
             self.catalog.check_privilege(owner, schema, Privilege::Create)?;
         }
         for part in self.with_parts(id) {
@@ -100,6 +105,9 @@ impl Editor {
     }
 
     pub fn move_to_schema(&mut self, id: Oid, schema: &Ident) -> Result<()> {
+        if schema.value.starts_with(henge_catalog::OWN_TEMPORARY_SCHEMA) || self.catalog.is_temporary(id) {
+            return Err(err!(FEATURE_NOT_SUPPORTED, "cannot move objects into or out of temporary schemas"));
+        }
         let schema = self.schema_id(&schema.value)?;
         self.catalog.check_privilege(self.role(), schema, Privilege::Create)?;
         self.has_renamed = true;

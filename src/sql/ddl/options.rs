@@ -53,8 +53,23 @@ impl Parameter {
     /// Accepts the parameters that tune PostgreSQL's pages and vacuum, which change no result.
     pub fn require_tuning(&self) -> Result<()> {
         let name = self.name.strip_prefix("toast.").unwrap_or(&self.name);
-        let known = ["fillfactor", "parallel_workers", "toast_tuple_target", "deduplicate_items", "fastupdate"];
-        if known.contains(&name) || name.starts_with("autovacuum_") || name.starts_with("vacuum_") {
+        let known = [
+            "fillfactor",
+            "parallel_workers",
+            "toast_tuple_target",
+            "deduplicate_items",
+            "fastupdate",
+            "gin_pending_list_limit",
+            "buffering",
+            "pages_per_range",
+            "autosummarize",
+            "log_autovacuum_min_duration",
+            "user_catalog_table",
+        ];
+        if name == "oids" && self.as_bool()? {
+            return Err(Error::unsupported("a table WITH OIDS"));
+        }
+        if name == "oids" || known.contains(&name) || name.starts_with("autovacuum_") || name.starts_with("vacuum_") {
             return Ok(());
         }
         Err(err!(INVALID_PARAMETER_VALUE, "unrecognized parameter \"{}\"", self.name))

@@ -257,6 +257,7 @@ impl Editor {
                 eventual: false,
                 state: IndexState::Public,
                 comment: None,
+                check: None,
             };
             table.indexes.insert(0, locator);
         }

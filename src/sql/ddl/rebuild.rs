@@ -67,6 +67,7 @@ impl Editor {
         for writer in writers {
             writer.finish_rewrite().await?;
         }
+        Box::pin(self.validate_checked_indexes(&context)).await?;
         let children = BTreeSet::from_iter(foreign_keys.values().map(|[child, _]| *child));
         let references: Vec<_> =
             children.iter().filter_map(|id| catalog.table(*id)).flat_map(Table::references).collect();

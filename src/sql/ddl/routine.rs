@@ -68,7 +68,7 @@ impl Editor {
         Ok(())
     }
 
-    fn new_routine(&self, name: &ObjectName, kind: RoutineKind, parameters: &[ParameterSyntax]) -> Result<Routine> {
+    fn new_routine(&mut self, name: &ObjectName, kind: RoutineKind, parameters: &[ParameterSyntax]) -> Result<Routine> {
         let (schema, name) = self.place_for(name)?;
         Ok(Routine {
             id: 0,

@@ -20,8 +20,8 @@ fn visible_routines(name: &ObjectName, session: &SessionContext) -> Result<Vec<A
         Some(system) if SYSTEM_SCHEMAS.contains(&system) => Vec::new(),
         Some(schema) => {
             let missing = || err!(INVALID_SCHEMA_NAME, "schema \"{schema}\" does not exist");
-            let schema = catalog.schema_named(session.database, schema).ok_or_else(missing)?;
-            catalog.check_privilege(session.role, schema.id, Privilege::Usage)?;
+            let schema = catalog.schema_in(session.scope(), schema).ok_or_else(missing)?;
+            catalog.check_usage(session.scope(), schema)?;
             vec![schema]
         }
     };

@@ -40,7 +40,7 @@ pub fn print(mut tree: impl VisitMut + Display) -> String {
         }
         _ => {}
     });
-    tree.to_string()
+    crate::parse::with_clauses_restored(tree.to_string())
 }
 
 fn needs_parentheses(op: UnaryOperator, operand: &Expr) -> bool {

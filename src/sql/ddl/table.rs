@@ -32,11 +32,12 @@ fn refuse_other_clauses(declared: &CreateTable) -> Result<()> {
         query: declared.query.clone(),
 
         with_data: declared.with_data,
+        on_commit: declared.on_commit,
         ..CreateTableBuilder::new(declared.name.clone()).build()
     };
     Err(Error::unsupported(match declared {
         _ if understood == *declared => return Ok(()),
-        CreateTable { temporary: true, .. } => "CREATE TEMPORARY TABLE",
+
         CreateTable { inherits: Some(_), .. } => "INHERITS",
         CreateTable { partition_by: Some(_), .. } | CreateTable { partition_of: Some(_), .. } => "table partitioning",
         _ => "this form of CREATE TABLE",
@@ -69,6 +70,7 @@ impl Editor {
             comment: None,
             key_comment: None,
             unlogged: false,
+            empties_at_commit: false,
             triggers: Vec::new(),
             row_security: Default::default(),
             materialized: None,
@@ -119,6 +121,7 @@ impl Editor {
             return Ok(None);
         }
         let mut table = Table { unlogged: declared.unlogged, ..self.new_table(schema, name, TableKind::Plain) };
+        self.set_on_commit(&mut table, declared.on_commit)?;
         for column in results {
             let data_type = if column.data_type == DataType::UNKNOWN { DataType::TEXT } else { column.data_type };
             append_column(&mut table, &column.name, data_type)?;

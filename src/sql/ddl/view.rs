@@ -99,8 +99,9 @@ impl Editor {
     pub fn create_view(&mut self, declared: &ast::CreateView) -> Result<()> {
         let mut options = ViewOptions::default();
         table_parameters(&declared.options)?.iter().try_for_each(|parameter| set_option(&mut options, parameter))?;
-        let (schema, name) = self.place_for(&declared.name)?;
         let (query, columns, depends_on) = self.view_definition(declared)?;
+        let (schema, name) = self.place_view(&declared.name, &depends_on)?;
+        let name = name.as_str();
 
         let view = match self.catalog.relation_named(schema, name).filter(|_| declared.or_replace) {
             Some(Relation::View(old)) => {
@@ -271,8 +272,7 @@ fn refuse_other_clauses(declared: &ast::CreateView) -> Result<()> {
         || declared.to.is_some()
         || declared.params.is_some();
     Err(Error::unsupported(match () {
-        () if declared.temporary => "CREATE TEMPORARY VIEW",
-        () if is_foreign => "this form of CREATE VIEW",
+        () if is_foreign || declared.temporary => "this form of CREATE VIEW",
         () => return Ok(()),
     }))
 }

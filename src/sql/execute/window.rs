@@ -4,6 +4,7 @@ use super::Row;
 use super::batches::{Batches, Output};
 use super::frame::{Frame, Reservation};
 use crate::functions::{Accumulator, Aggregate};
+use crate::parse::Exclusion;
 use crate::tree::{FrameBound, Window, WindowCall, WindowFunction};
 use henge_base::{Result, err};
 use henge_value::Value;
@@ -104,15 +105,18 @@ impl Partition<'_> {
             }
             Ntile => return ordinal(tile(current, total, count as usize)),
             Aggregate(function) => {
-                return self.aggregate(call, function, self.extent(call, current).await?, running).await;
+                let (extent, excluded) = (self.extent(call, current).await?, self.excluded(call, current));
+                // What a frame leaves out moves with the current row, so no work can be carried over.
+                running.take_if(|_| call.exclusion != Exclusion::NoOthers);
+                return self.aggregate(call, function, extent, excluded, running).await;
             }
             Lag => current.checked_add_signed(-count as isize),
             Lead => current.checked_add_signed(count as isize),
             NthValue if count < 1 => {
                 return Err(err!(INVALID_ARGUMENT_FOR_NTH_VALUE, "argument of nth_value must be greater than zero"));
             }
-            FirstValue | NthValue => self.extent(call, current).await?.nth(count as usize - 1),
-            LastValue => self.extent(call, current).await?.next_back(),
+            FirstValue | NthValue => self.framed_rows(call, current).await?.nth(count as usize - 1),
+            LastValue => self.framed_rows(call, current).await?.next_back(),
         };
         let value = match source.filter(|row| *row < total) {
             Some(row) => self.argument(call, 0, row).await?,
@@ -126,13 +130,14 @@ impl Partition<'_> {
         call: &WindowCall,
         function: &Aggregate,
         extent: Range<usize>,
+        excluded: [Range<usize>; 2],
         running: &mut Option<Running>,
     ) -> Result<Value> {
         running.take_if(|running| running.rows.start != extent.start || running.rows.end > extent.end);
         let start = || Running { accumulator: function.start(), rows: extent.start..extent.start, result: None };
         let running = running.get_or_insert_with(start);
         let mut arguments = Row::new();
-        for row in &self.rows[running.rows.end..extent.end] {
+        for row in without(running.rows.end..extent.end, excluded).map(|place| &self.rows[place]) {
             self.frame.run.pace(1).await?;
             if self.frame.passes(call.filter.as_slice(), row).await? {
                 self.frame.evaluate_into(call.arguments.iter(), row, &mut arguments).await?;
@@ -145,7 +150,23 @@ impl Partition<'_> {
         Ok(running.result.insert(result).clone())
     }
 
-    /// The rows of the current row's frame.
+    /// The rows that the frame leaves out: those up to the current one, and those after it.
+    fn excluded(&self, call: &WindowCall, current: usize) -> [Range<usize>; 2] {
+        let peers = || (self.group_start(self.group_of(current)), self.group_start(self.group_of(current) + 1));
+        let next = current + 1;
+        match call.exclusion {
+            Exclusion::NoOthers => [0..0, 0..0],
+            Exclusion::CurrentRow => [current..next, next..next],
+            Exclusion::Group => [peers().0..next, next..peers().1],
+            Exclusion::Ties => [peers().0..current, next..peers().1],
+        }
+    }
+
+    async fn framed_rows(&self, call: &WindowCall, current: usize) -> Result<impl DoubleEndedIterator<Item = usize>> {
+        Ok(without(self.extent(call, current).await?, self.excluded(call, current)))
+    }
+
+    /// The rows from the start of the current row's frame to its end.
     async fn extent(&self, call: &WindowCall, current: usize) -> Result<Range<usize>> {
         let (start, end) = (self.edge(&call.start, current, false).await?, self.edge(&call.end, current, true).await?);
         Ok(start..end.max(start))
@@ -183,6 +204,11 @@ impl Partition<'_> {
             }
         }
     }
+}
+
+fn without(rows: Range<usize>, [first, second]: [Range<usize>; 2]) -> impl DoubleEndedIterator<Item = usize> {
+    let part = |start: usize, end: usize| start.max(rows.start)..end.min(rows.end);
+    part(0, first.start).chain(part(first.end, second.start)).chain(part(second.end, usize::MAX))
 }
 
 /// The bucket of a row, counted from 0. The first buckets are one row larger, if the rows do not divide evenly.

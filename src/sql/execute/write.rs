@@ -1,4 +1,6 @@
-//! INSERT, UPDATE, DELETE and row locks. The table's writer sees to constraints and indexes.
+//! INSERT, UPDATE, DELETE, MERGE and row locks. The table's writer sees to constraints and indexes.
+
+mod merge;
 
 use super::Row;
 use super::batches::{Batches, Output};
@@ -17,20 +19,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 pub async fn write(write: &Write, mut input: Batches<'_>, frame: Frame<'_>, output: &mut Output) -> Result<()> {
     let mut table_writer = TableWriter::new(&write.rules, frame.run.context);
-    let (events, assignments): (&[TriggerEvent], &[Assignment]) = match &write.action {
-        Action::Insert(Some(OnConflict { assignments, .. })) if !assignments.is_empty() => {
-            (&[TriggerEvent::Insert, TriggerEvent::Update], assignments)
-        }
-        Action::Insert(_) => (&[TriggerEvent::Insert], &[]),
-        Action::Update { assignments, .. } => (&[TriggerEvent::Update], assignments),
-        Action::Delete { .. } => (&[TriggerEvent::Delete], &[]),
-    };
     if !write.rules.triggers.is_empty() {
-        table_writer.begin_firing(events, assignments.iter().map(|(position, _)| *position).collect()).await?;
+        let (events, assigned) = events_of(&write.action);
+        table_writer.begin_firing(&events, assigned).await?;
     }
     let is_row_by_row = frame.run.is_stepwise || table_writer.is_row_by_row();
 
-    let mut writer = Writer { write, frame, table_writer, upserted: FxHashSet::default(), memory: frame.run.reserve() };
+    let mut writer = Writer { write, frame, table_writer, affected: FxHashSet::default(), memory: frame.run.reserve() };
     let mut waiting = Vec::new().into_iter();
     loop {
         let mut batch = match waiting.next() {
@@ -50,6 +45,7 @@ pub async fn write(write: &Write, mut input: Batches<'_>, frame: Frame<'_>, outp
             Action::Insert(Some(conflict)) => Box::pin(writer.upsert(conflict, &mut batch)).await?,
             Action::Update { old, assignments } => writer.update(old, assignments, &mut batch).await?,
             Action::Delete { old } => writer.delete(old, &mut batch).await?,
+            Action::Merge(merge) => Box::pin(writer.merge(merge, std::mem::take(&mut batch))).await?,
         };
         frame.run.rows_written.fetch_add(written.len() as u64, Relaxed);
         for (mut row, written) in batch.into_iter().zip(written).filter(|_| write.returning).collect::<Vec<_>>() {
@@ -61,12 +57,26 @@ pub async fn write(write: &Write, mut input: Batches<'_>, frame: Frame<'_>, outp
     Ok(())
 }
 
+/// What the statement does, for its triggers, and the positions that it assigns to.
+fn events_of(action: &Action) -> (Vec<TriggerEvent>, Vec<usize>) {
+    let positions = |assignments: &[Assignment]| assignments.iter().map(|(position, _)| *position).collect();
+    match action {
+        Action::Insert(Some(OnConflict { assignments, .. })) if !assignments.is_empty() => {
+            (vec![TriggerEvent::Insert, TriggerEvent::Update], positions(assignments))
+        }
+        Action::Insert(_) => (vec![TriggerEvent::Insert], Vec::new()),
+        Action::Update { assignments, .. } => (vec![TriggerEvent::Update], positions(assignments)),
+        Action::Delete { .. } => (vec![TriggerEvent::Delete], Vec::new()),
+        Action::Merge(merge) => merge::events_of(merge),
+    }
+}
+
 struct Writer<'a> {
     write: &'a Write,
     frame: Frame<'a>,
     table_writer: TableWriter,
-    /// The rows that ON CONFLICT DO UPDATE has inserted or updated.
-    upserted: FxHashSet<Key>,
+    /// The rows that ON CONFLICT DO UPDATE has inserted or updated, or that MERGE has updated or deleted.
+    affected: FxHashSet<Key>,
     memory: Reservation<'a>,
 }
 
@@ -179,7 +189,7 @@ impl Writer<'_> {
                     row
                 }
                 Some(_) if conflict.assignments.is_empty() => continue,
-                Some(existing) if self.upserted.contains(&self.key(&existing)?) => {
+                Some(existing) if self.affected.contains(&self.key(&existing)?) => {
                     return Err(err!(
                         CARDINALITY_VIOLATION,
                         "ON CONFLICT DO UPDATE command cannot affect row a second time"
@@ -211,7 +221,7 @@ impl Writer<'_> {
                 let key = self.key(&row)?;
                 self.memory.add(2 * size_of::<Key>() + key.as_bytes().len())?;
                 self.frame.run.changed.as_ref().map(|changed| changed.lock().insert(key.clone()));
-                self.upserted.insert(key);
+                self.affected.insert(key);
             }
             written.push(row);
             batch.push(proposed);

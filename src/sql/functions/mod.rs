@@ -24,6 +24,7 @@ pub mod extensions;
 mod json;
 mod math;
 mod object_names;
+mod parts;
 mod portable;
 mod registry;
 mod resolve;
@@ -42,6 +43,7 @@ pub use call::{Aggregate, Function, Rows, SetFunction};
 pub use cast::{Cast, Coercion, common_type, is_preferred, resolve_cast};
 pub use json::to_jsonb;
 pub use object_names::built_in_functions;
+pub use parts::set_element;
 pub use registry::reads_catalog;
 pub use resolve::{
     built_in_parameters, is_aggregate, is_set_function, resolve_aggregate, resolve_function, resolve_operator,

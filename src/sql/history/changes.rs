@@ -77,7 +77,7 @@ impl ChangeDecoder {
     }
 
     pub(super) fn table(&self, storage: Oid) -> Option<&Arc<Table>> {
-        self.holder(storage).filter(|table| table.storage == storage)
+        self.holder(storage).filter(|table| table.storage == storage && !self.catalog.is_temporary(table.id))
     }
 
     /// Leaves out index entries and Henge's own records. The list is the same whoever asks.

@@ -36,6 +36,9 @@ pub fn alteration(parser: &mut Parser) -> Parsed<Option<Ddl>> {
     if !parser.at("alter user mapping") && parser.eat_any(&["alter role", "alter user"]).is_some() {
         return alter_role(parser).map(Some);
     }
+    if parser.eat("alter group") {
+        return alter_group(parser).map(Some);
+    }
     if parser.eat("comment on constraint") {
         let name = parser.parse_identifier()?;
         parser.require("on")?;
@@ -92,6 +95,16 @@ fn alter_role(parser: &mut Parser) -> Parsed<Ddl> {
     Ok(Ddl::Standard(Box::new(ast::Statement::AlterRole { name, operation })))
 }
 
+fn alter_group(parser: &mut Parser) -> Parsed<Ddl> {
+    let (start, group) = (parser.index(), parser.parse_identifier()?);
+    let Some(change) = parser.eat_any(&["add user", "drop user"]) else {
+        parser.rewind_to(start);
+        return alter_role(parser);
+    };
+    let members = parser.parse_comma_separated(Parser::parse_identifier)?;
+    Ok(Ddl::Membership(Membership { grant: change == "add user", groups: vec![group], members, admin: false }))
+}
+
 pub fn role_option(parser: &mut Parser) -> Parsed<RoleOption> {
     for (word, option) in [
         ("login", RoleOption::Login as fn(bool) -> RoleOption),
@@ -126,6 +139,11 @@ fn membership(parser: &mut Parser) -> Parsed<Ddl> {
     parser.require(if grant { "to" } else { "from" })?;
     let members = parser.parse_comma_separated(Parser::parse_identifier)?;
     admin |= grant && parser.eat("with admin option");
+    // A membership does not rest on whoever granted it, so neither of these changes anything.
+    if parser.eat("granted by") {
+        parser.parse_identifier()?;
+    }
+    parser.eat_any(&["cascade", "restrict"]);
     Ok(Ddl::Membership(Membership { grant, groups, members, admin }))
 }
 

@@ -1,6 +1,6 @@
 //! The grammar of the statements that act on a session: transactions, settings, cursors and upkeep.
 
-use super::statement::{Command, Discard, TableLock, TransactionModes};
+use super::statement::{Command, Discard, Movement, TableLock, TransactionModes};
 use super::words::{Parsed, Words};
 use henge_base::{Error, err};
 use henge_catalog::Privilege;
@@ -257,35 +257,58 @@ fn prepare(parser: &mut Parser) -> Parsed<Command> {
 
 fn declare(parser: &mut Parser) -> Parsed<Command> {
     let name = parser.name()?;
-    let mut binary = false;
+    let (mut binary, mut scroll) = (false, None);
     while let Some(option) = parser.eat_any(&["binary", "insensitive", "asensitive", "no scroll", "scroll"]) {
         binary |= option == "binary";
-        if option == "scroll" {
-            return Err(Error::unsupported("a SCROLL cursor").into());
+        if option.ends_with("scroll")
+            && scroll.replace(option == "scroll").is_some_and(|earlier| Some(earlier) != scroll)
+        {
+            return Err(err!(INVALID_CURSOR_DEFINITION, "cannot specify both SCROLL and NO SCROLL").into());
         }
     }
     parser.require("cursor")?;
     let hold = parser.eat_any(&["with hold", "without hold"]) == Some("with hold");
     parser.require("for")?;
-    Ok(Command::Declare { name, hold, binary, query: parser.plannable()? })
+    let mut query = parser.plannable()?;
+    if matches!(&*query, sqlparser::ast::Statement::Query(query) if !query.locks.is_empty())
+        && (hold || scroll == Some(true))
+    {
+        return Err(Error::unsupported("FOR UPDATE in a cursor that is SCROLL or WITH HOLD").into());
+    }
+    super::ask_for_row_sources(&mut query);
+    Ok(Command::Declare { name, hold, binary, scroll, query })
 }
 
 fn fetch(parser: &mut Parser, skip: bool) -> Parsed<Command> {
     let is_name = |parser: &Parser| parser.peek_nth_token_ref(1).token == Token::EOF;
-    let mut count = Some(1);
+    let mut movement = Movement::Forward(1);
     if !is_name(parser) {
-        let backward = ["prior", "first", "last", "absolute", "relative", "backward"];
-        parser.eat_any(&["next", "forward"]);
-        if parser.eat_any(&backward).is_some() || parser.consume_token(&Token::Minus) {
-            return Err(err!(OBJECT_NOT_IN_PREREQUISITE_STATE, "cursor can only scan forward").into());
-        } else if parser.eat("all") {
-            count = None;
-        } else if let Token::Number(..) = parser.peek_token_ref().token {
-            count = Some(parser.parse_literal_uint()?);
-        }
+        let directions = ["next", "prior", "first", "last", "absolute", "relative", "forward", "backward"];
+        movement = match parser.eat_any(&directions) {
+            Some("next") => Movement::Forward(1),
+            Some("prior") => Movement::Backward(1),
+            Some("first") => Movement::Absolute(1),
+            Some("last") => Movement::Absolute(-1),
+            Some("absolute") => Movement::Absolute(signed_integer(parser)?),
+            Some("relative") => Movement::Relative(signed_integer(parser)?),
+            Some("backward") => Movement::Backward(row_count(parser)?),
+            _ => Movement::Forward(row_count(parser)?),
+        };
         parser.eat_any(&["from", "in"]);
     }
-    Ok(Command::Fetch { cursor: parser.name()?, count, skip })
+    Ok(Command::Fetch { cursor: parser.name()?, movement, skip })
+}
+
+fn row_count(parser: &mut Parser) -> Parsed<i64> {
+    match parser.peek_token_ref().token {
+        Token::Word(_) => Ok(if parser.eat("all") { i64::MAX } else { 1 }),
+        _ => signed_integer(parser),
+    }
+}
+
+pub fn signed_integer(parser: &mut Parser) -> Parsed<i64> {
+    let text = constant(parser)?;
+    text.parse().map_err(|_| super::tokens::near("syntax error", &text).into())
 }
 
 /// Apart from ANALYZE, the options only tune work that Henge does not need, so they are read and dropped.

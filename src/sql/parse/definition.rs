@@ -13,6 +13,9 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
 pub fn definition(parser: &mut Parser) -> Parsed<Ddl> {
+    if let Some(ddl) = super::adjustment::adjustment(parser)? {
+        return Ok(ddl);
+    }
     if let Some(ddl) = super::routine::routine_statement(parser)? {
         return Ok(Ddl::Routine(Box::new(ddl)));
     }

@@ -67,9 +67,14 @@ impl Dialect for HengeDialect {
         is_custom_type_typed_string(first_keyword: Keyword, qualified: bool) -> bool;
     }
 
+    /// It lets a name follow a WITH query, which is where SEARCH and CYCLE are folded to.
+    fn supports_from_first_insert(&self) -> bool {
+        true
+    }
+
     fn is_column_alias(&self, keyword: &Keyword, parser: &mut Parser) -> bool {
         match keyword {
-            Keyword::FOR => false,
+            Keyword::FOR | Keyword::ON | Keyword::WINDOW => false,
             Keyword::VIEW | Keyword::CLUSTER | Keyword::EXPLAIN | Keyword::EXCLUDE | Keyword::VALUES => true,
             _ => STOCK.is_column_alias(keyword, parser),
         }
@@ -111,6 +116,9 @@ impl Dialect for HengeDialect {
             Token::AtSign => (UnaryOperator::PGAbs, loose),
             Token::PGSquareRoot => (UnaryOperator::PGSquareRoot, loose),
             Token::PGCubeRoot => (UnaryOperator::PGCubeRoot, loose),
+            Token::LParen if opens_compound_query(parser) => {
+                return Some(parser.parse_parenthesized(Parser::parse_query).map(Expr::Subquery));
+            }
             ref marker if is_word(marker, "variadic") => {
                 parser.advance_token();
                 let prefixed = |value| Expr::Prefixed { prefix: "VARIADIC".into(), value: Box::new(value) };
@@ -133,6 +141,26 @@ impl Dialect for HengeDialect {
         (negated || parser.parse_keywords(&[Keyword::BETWEEN, Keyword::SYMMETRIC]))
             .then(|| between_symmetric(parser, left, negated))
     }
+}
+
+/// Whether the parenthesis that comes next holds a query that begins with one in parentheses of its own.
+fn opens_compound_query(parser: &Parser) -> bool {
+    let at = |ahead: usize| &parser.token_at(parser.index() + ahead).token;
+    let first = (1..).find(|ahead| *at(*ahead) != Token::LParen).unwrap_or(1);
+    if first == 1 || !["select", "values", "with"].iter().any(|word| is_word(at(first), word)) {
+        return false;
+    }
+
+    let (mut depth, mut ahead) = (1, 2);
+    while depth > 0 && *at(ahead) != Token::EOF {
+        depth += i32::from(*at(ahead) == Token::LParen) - i32::from(*at(ahead) == Token::RParen);
+        ahead += 1;
+    }
+    continues_query(at(ahead))
+}
+
+pub fn continues_query(token: &Token) -> bool {
+    ["union", "intersect", "except", "order", "limit", "offset", "fetch"].iter().any(|word| is_word(token, word))
 }
 
 /// Whether the word `interval` before this token begins a constant. Otherwise it is a column's name.
@@ -266,8 +294,10 @@ fn is_plain_name(tokens: &[TokenWithSpan], index: usize, word: &str) -> bool {
 }
 
 fn begins_query(previous: &Token) -> bool {
-    *previous == Token::LParen
-        || ["union", "intersect", "except", "explain", "as"].iter().any(|word| is_word(previous, word))
+    matches!(previous, Token::LParen | Token::RParen)
+        || ["union", "intersect", "except", "all", "distinct", "explain", "as", "for"]
+            .iter()
+            .any(|word| is_word(previous, word))
 }
 
 /// The weaker row locks become the stronger ones, and `OF a, b` becomes a clause for each table.

@@ -7,18 +7,23 @@
 //! name, and every kind of string constant arrives as `SingleQuotedString`. A span's column counts
 //! characters from the start of the whole text: see [`position`].
 
+mod adjustment;
 mod alteration;
 mod arguments;
 mod collation;
 mod command;
+mod compound;
 mod copy;
 mod definition;
 mod depth;
 mod dialect;
 mod explain;
 mod extensions;
+mod folding;
 mod group_name;
 mod lacking;
+mod query_forms;
+mod restating;
 mod routine;
 pub mod scan;
 mod security;
@@ -35,13 +40,22 @@ mod view;
 pub mod walk;
 mod words;
 
+pub use adjustment::Adjustment;
 pub use arguments::{parse_flag, split_identifiers};
 pub use collation::require_byte_order;
 pub use command::ISOLATION_LEVELS;
 pub use dialect::ALL_FIELDS;
 pub use explain::{ExplainFormat, ExplainOptions, unwrap_explain};
 pub use extensions::ExtensionStatement;
+pub use folding::{
+    ROW_SOURCES, ask_for_row_sources, assignment_target, conflict_element, current_of, split_overriding,
+    split_row_sources,
+};
 pub use group_name::parse_group_name;
+pub use query_forms::{
+    Exclusion, GROUP_BY_DISTINCT, ROWS_FROM, Traversal, traversal, window_parts, with_clauses_restored,
+};
+pub use restating::SET_ON_DELETE;
 pub use routine::{
     AggregateOption, CreateRoutine, ParameterSyntax, RoutineDdl, RoutineName, RoutineOption, TypeSyntax,
 };
@@ -86,7 +100,7 @@ pub fn parse(text: &str) -> Result<Vec<Statement>> {
         let mut script = tokens::Tokens::new(text);
         let mut statements = Vec::new();
         while let Some(tokens) = script.next_statement()? {
-            statements.push(parse_tokens(text, tokens, &CLIENT_TEXT, statement, limit_statement)?);
+            statements.push(compound::any_statement(text, tokens)?);
         }
         Ok(statements)
     })
@@ -166,7 +180,7 @@ fn parse_tokens<T>(
     let run = || {
         depth::limit_dimensions(&tokens)?;
         let parser = Parser::new(dialect).with_recursion_limit(DEPTH_MAX);
-        let mut parser = parser.with_tokens_with_locations(dialect::respell(tokens));
+        let mut parser = parser.with_tokens_with_locations(dialect::respell(folding::fold_clauses(tokens)));
         match grammar(&mut parser)
             .and_then(|tree| if parser.at_end() { Ok(tree) } else { parser.unexpected("the end") })
         {
@@ -224,7 +238,9 @@ fn limit_statement(statement: &mut Statement) -> Result<()> {
             Ddl::Type(statement) => statement.expressions_mut().try_for_each(depth::limit),
             Ddl::Standard(statement) => depth::limit(statement),
             // Its grammar has seen to that.
-            Ddl::Routine(_) => Ok(()),
+            Ddl::Routine(_) | Ddl::Several(_) | Ddl::Needless { .. } => Ok(()),
+            Ddl::Adjust { change: Adjustment::Parameters(options), .. } => depth::limit(options),
+            Ddl::Adjust { .. } => Ok(()),
             Ddl::Security(SecurityDdl::CreatePolicy { clauses, .. } | SecurityDdl::AlterPolicy { clauses, .. }) => {
                 depth::limit(&mut clauses.using).and(depth::limit(&mut clauses.check))
             }
@@ -237,6 +253,7 @@ fn limit_statement(statement: &mut Statement) -> Result<()> {
             | Ddl::Extension(_)
             | Ddl::Drop { .. }
             | Ddl::CommentOnConstraint { .. }
+            | Ddl::DropTemporary(_)
             | Ddl::Membership(_) => Ok(()),
         },
     }

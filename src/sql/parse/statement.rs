@@ -61,6 +61,8 @@ pub enum Ddl {
         memberships: Vec<Membership>,
     },
     Membership(Membership),
+    /// Drops the temporary schemas with these names, if they exist. SQL has no words for it but DISCARD TEMP.
+    DropTemporary(Vec<String>),
     Extension(super::ExtensionStatement),
     Type(Box<super::TypeStatement>),
     Security(super::SecurityDdl),
@@ -80,6 +82,19 @@ pub enum Ddl {
         change: ObjectChange,
     },
     Routine(Box<super::RoutineDdl>),
+    Adjust {
+        kind: ObjectKind,
+        name: ObjectName,
+        if_exists: bool,
+        change: super::Adjustment,
+    },
+    /// The actions of one ALTER TABLE, or a CREATE SCHEMA and then what it holds.
+    Several(Vec<Ddl>),
+    /// A statement that has nothing to do.
+    Needless {
+        tag: String,
+        notice: String,
+    },
     /// Anything else that sqlparser reads, whether or not Henge implements it.
     Standard(Box<ast::Statement>),
 }
@@ -260,12 +275,14 @@ pub enum Command {
         name: String,
         hold: bool,
         binary: bool,
+        /// `None` unless it says SCROLL or NO SCROLL.
+        scroll: Option<bool>,
         query: Box<ast::Statement>,
     },
-    /// FETCH, or MOVE if the rows are skipped. No count means ALL.
+    /// FETCH, or MOVE if the rows are skipped.
     Fetch {
         cursor: String,
-        count: Option<u64>,
+        movement: Movement,
         skip: bool,
     },
     Discard(Discard),
@@ -309,4 +326,14 @@ pub enum Discard {
     Plans,
     Sequences,
     Temporary,
+}
+
+/// Where FETCH or MOVE takes a cursor. The first two pass rows, and the others give only the one that they reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Movement {
+    Forward(i64),
+    Backward(i64),
+    /// A negative number counts from the end.
+    Absolute(i64),
+    Relative(i64),
 }

@@ -28,6 +28,7 @@ pub fn writing_verb(query: &Query) -> Option<&'static str> {
         ast::Statement::Insert(_) => Some("INSERT"),
         ast::Statement::Update(_) => Some("UPDATE"),
         ast::Statement::Delete(_) => Some("DELETE"),
+        ast::Statement::Merge(_) => Some("MERGE"),
         _ => None,
     }
 }

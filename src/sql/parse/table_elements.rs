@@ -4,7 +4,7 @@ use super::dialect::is_word;
 use super::statement::{BorrowedColumns, LikeOption, TableLike};
 use super::words::{Parsed, Words};
 use sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
-use sqlparser::ast::{CreateTable, CreateTableOptions, WithData};
+use sqlparser::ast::{CreateTable, CreateTableOptions, OnCommit, WithData};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
@@ -107,6 +107,14 @@ fn like_options(parser: &mut Parser) -> Parsed<Vec<LikeOption>> {
 fn storage_parameters(parser: &mut Parser, table: &mut CreateTable) -> Parsed<()> {
     if parser.at("with") {
         table.table_options = CreateTableOptions::With(parser.parse_options(Keyword::WITH)?);
+    }
+    if parser.eat("on commit") {
+        table.on_commit = Some(match parser.eat_any(&["drop", "delete rows", "preserve rows"]) {
+            Some("drop") => OnCommit::Drop,
+            Some("delete rows") => OnCommit::DeleteRows,
+            Some(_) => OnCommit::PreserveRows,
+            None => return parser.unexpected("DROP, DELETE ROWS or PRESERVE ROWS"),
+        });
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use super::statement::ObjectChange;
 use super::words::{Parsed, Words};
 use super::{CLIENT_TEXT, TypeName, name_parts, position, resolve_type};
 use henge_base::{Error, Result, SqlState, err};
-use henge_catalog::{Catalog, NameScope, Privilege};
+use henge_catalog::{Catalog, NameScope};
 use henge_value::DataType;
 use sqlparser::ast::{self, ArrayElemTypeDef, Expr, Ident, ObjectName};
 use sqlparser::parser::Parser;
@@ -347,10 +347,8 @@ pub fn find_type(parsed: &TypeName, catalog: &Catalog, scope: NameScope<'_>) -> 
 
             // Stored text, which has no positions, was checked when it was defined.
             let is_stored = name.0[0].as_ident().is_some_and(|first| position(first.span) == 0);
-            if let Some(schema) =
-                schema.and_then(|schema| catalog.schema_named(scope.database, schema)).filter(|_| !is_stored)
-            {
-                catalog.check_privilege(scope.role, schema.id, Privilege::Usage)?;
+            if let Some(schema) = schema.and_then(|schema| catalog.schema_in(scope, schema)).filter(|_| !is_stored) {
+                catalog.check_usage(scope, schema)?;
             }
             match catalog.find_type(scope, schema, last) {
                 Some(found) if modifiers.is_empty() => Ok(found),

@@ -53,6 +53,7 @@ pub enum Command {
     Insert,
     Update,
     Delete,
+    Merge,
     Explain,
 }
 
@@ -77,6 +78,8 @@ pub struct Prepared {
     pub writes: bool,
     /// Whether a routine that it calls might.
     pub may_write: bool,
+    /// Whether it is a CALL that might end its transaction.
+    pub may_commit: bool,
     /// Whether one might notice in what order rows are computed and written.
     pub is_stepwise: bool,
     /// Whether it reads the catalog as data, which `objects` says nothing of.
@@ -127,6 +130,8 @@ pub fn prepare_with(
         bind::bind(statement, context, declared)?;
     let roots = || std::iter::once(&root).chain(subqueries.iter().map(|query| &query.root));
     let may_write = crate::routine::may_write(&objects, &context.catalog);
+    let may_commit =
+        explain.is_none() && parse::is_call(statement) && crate::routine::may_commit(&objects, "", &context.catalog);
     let is_stepwise = crate::routine::sees_writes(&objects, &context.catalog);
     let (only_reads, reads_catalog) =
         (!writes && !may_write && !roots().any(sets_sequence), roots().any(reads_catalog));
@@ -162,6 +167,7 @@ pub fn prepare_with(
         reach: whole,
         writes,
         may_write,
+        may_commit,
         is_stepwise,
         reads_catalog,
         has_avoided_index: only_reads && planner.has_avoided_index,

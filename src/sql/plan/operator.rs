@@ -216,6 +216,7 @@ impl Plan {
             Some(Action::Insert(_)) => Command::Insert,
             Some(Action::Update { .. }) => Command::Update,
             Some(Action::Delete { .. }) => Command::Delete,
+            Some(Action::Merge(_)) => Command::Merge,
         }
     }
 }

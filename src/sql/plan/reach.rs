@@ -84,6 +84,7 @@ fn written_groups<'p>(write: &'p Write, input: &'p Plan, catalog: &Catalog) -> V
     let assignments: Option<&[Assignment]> = match &write.action {
         Action::Update { assignments, .. } => Some(assignments),
         Action::Insert(_) | Action::Delete { .. } => None,
+        Action::Merge(_) => return vec![None],
     };
     let changes = |column: &ColumnId| {
         assignments.is_none_or(|all| all.iter().any(|(position, _)| table.columns[*position].id == *column))

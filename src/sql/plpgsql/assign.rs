@@ -4,9 +4,10 @@ use super::Interpreter;
 use super::program::{Declared, Part, Slot, Target};
 use crate::bind::Shape;
 use crate::execute::Row;
+use crate::functions::set_element;
 use crate::tree::Fields;
 use henge_base::{Error, Result, err};
-use henge_value::{Array, DataType, Dimension, Value};
+use henge_value::{DataType, Value};
 use std::sync::Arc;
 
 /// A [`Part`] whose subscripts have been evaluated.
@@ -151,38 +152,4 @@ impl Interpreter<'_> {
         }
         Ok(())
     }
-}
-
-/// An array of one dimension grows, with NULLs, to take a subscript outside its bounds.
-fn set_element(whole: &mut Value, subscripts: &[i64], element: Value) -> Result<()> {
-    let array = match whole {
-        Value::Array(array) if !array.elements.is_empty() => Arc::make_mut(array),
-        _ => {
-            let dimensions = subscripts.iter().map(|at| Dimension { lower: *at as i32, length: 1 });
-            *whole = Array::new(&Vec::from_iter(dimensions), vec![element])?.into();
-            return Ok(());
-        }
-    };
-    if subscripts.len() != array.dimensions.len() {
-        return Err(err!(ARRAY_SUBSCRIPT_ERROR, "wrong number of array subscripts"));
-    }
-
-    if let ([at], [dimension]) = (subscripts, &mut array.dimensions[..]) {
-        let before = (i64::from(dimension.lower) - at).max(0) as usize;
-        let length = (array.elements.len() + before).max((at - i64::from(dimension.lower) + 1).max(0) as usize);
-        Array::check_size(length)?;
-        array.elements.splice(..0, std::iter::repeat_n(Value::Null, before));
-        array.elements.resize(length, Value::Null);
-        (dimension.lower, dimension.length) = (dimension.lower.min(*at as i32), length as _);
-    }
-    let mut place = 0;
-    for (at, dimension) in subscripts.iter().zip(&array.dimensions) {
-        let (offset, length) = (at - i64::from(dimension.lower), dimension.length as i64);
-        if !(0..length).contains(&offset) {
-            return Err(err!(ARRAY_SUBSCRIPT_ERROR, "array subscript out of range"));
-        }
-        place = place * length + offset;
-    }
-    array.elements[place as usize] = element;
-    Ok(())
 }

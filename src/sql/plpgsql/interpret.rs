@@ -105,7 +105,10 @@ impl<'a> Interpreter<'a> {
     /// Runs a block that has handlers. Before one of them runs, all that the block did is undone, except to variables.
     async fn guarded(&mut self, block: &'a Block) -> Result<Flow<'a>> {
         let mark = self.runner.mark();
-        let error = match self.statements(&block.body).await {
+        self.runner.open_marks += 1;
+        let outcome = self.statements(&block.body).await;
+        self.runner.open_marks -= 1;
+        let error = match outcome {
             Ok(flow) => return Ok(flow),
             Err(error) => error,
         };

@@ -125,7 +125,7 @@ pub enum Action {
     },
     Close(Slot),
     /// COMMIT or ROLLBACK.
-    EndTransaction,
+    EndTransaction(crate::routine::Ending),
     Nothing,
 }
 

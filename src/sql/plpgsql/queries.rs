@@ -3,7 +3,7 @@
 use super::Interpreter;
 use super::program::{Action, Destination, Opening, Slot, Source, Target};
 use crate::routine::{Fragment, Locals, Movement, Running};
-use henge_base::{Error, Result, err};
+use henge_base::{Result, err};
 use henge_value::{DataType, Value};
 
 impl Interpreter<'_> {
@@ -21,10 +21,8 @@ impl Interpreter<'_> {
                 self.fetch(*cursor, *movement, count.as_ref(), targets).await?
             }
             Action::Close(cursor) => self.runner.cursors().close(&self.cursor_name(*cursor)?)?,
-            _ => {
-                let refusal = Error::unsupported(format_args!("{} within a routine", self.place.1));
-                return Err(refusal.with_hint("A call is one transaction. Make one call for each batch of work."));
-            }
+            Action::EndTransaction(ending) => self.runner.end_transaction(*ending).await?,
+            _ => return Err(err!(INTERNAL_ERROR, "{} took the wrong path", self.place.1)),
         }
         Ok(())
     }

@@ -146,6 +146,7 @@ pub async fn call_with(callee: &Callee, locals: Locals, context: &Context, reade
 
     let is_definer = routine.options.security_definer;
     let calls = Calls {
+        control: None,
         depth: session.calls.depth + 1,
         trigger_depth: session.calls.trigger_depth + u16::from(callee.trigger.is_some()),
         // A materialized view's query, too, runs as another role than the session's.
@@ -164,10 +165,22 @@ pub async fn call_with(callee: &Callee, locals: Locals, context: &Context, reade
 
     let mut runner = Runner::new(context, caller.clone(), is_volatile);
     let _settings = OwnSettings::apply(&routine.options.settings, &**caller, &session.catalog)?;
+    // The role and the settings that a routine takes on could not outlast its transaction.
+    let may_commit = (routine.kind == RoutineKind::Procedure || routine.id == 0)
+        && matches!(parsed.body, Body::PlPgSql(_))
+        && !is_definer
+        && routine.options.settings.is_empty();
+    runner.control = session.calls.control.clone().filter(|_| may_commit);
+    if let Some(control) = &runner.control {
+        Box::pin(control.enter_body()).await?;
+    }
     let outcome = match &parsed.body {
         Body::PlPgSql(program) => Interpreter::new(program, callee, &mut runner, locals).run().await,
         Body::Sql(statements) => Box::pin(sql_body::run(statements, callee, &mut runner, &locals)).await,
     };
+    if let (Some(control), Ok(_)) = (&runner.control, &outcome) {
+        Box::pin(control.leave_body()).await?;
+    }
     outcome.map_err(|error| runner.session().name_types(error))
 }
 

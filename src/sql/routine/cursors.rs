@@ -2,11 +2,14 @@
 
 use crate::execute::Row;
 use crate::functions::SessionContext;
+use crate::parse::{Movement, ROW_SOURCES};
 use crate::tree::Fields;
 use henge_base::{Error, Result, err};
 use henge_catalog::GroupName;
+use henge_value::Value;
+use parking_lot::Mutex;
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 const CURSORS_MAX: usize = 1000;
 
@@ -16,6 +19,8 @@ pub struct Cursors {
     /// How many have ever been opened.
     pub made: u64,
     unnamed: u64,
+    /// Those that DECLARE has opened, for as long as they last.
+    declared: BTreeMap<String, Weak<Mutex<Option<Value>>>>,
 }
 
 struct Cursor {
@@ -30,13 +35,14 @@ struct Cursor {
     entity_group: Option<Arc<GroupName>>,
 }
 
-#[derive(Clone, Copy)]
-pub enum Movement {
-    Forward(i64),
-    Backward(i64),
-    /// A negative number counts from the end.
-    Absolute(i64),
-    Relative(i64),
+/// The [`ROW_SOURCES`] of the row that one of the session's own cursors is on, if it is on one.
+#[derive(Default)]
+pub struct CurrentRow(Arc<Mutex<Option<Value>>>);
+
+impl CurrentRow {
+    pub fn set(&self, sources: Option<Value>) {
+        *self.0.lock() = sources;
+    }
 }
 
 pub struct Fetched {
@@ -48,7 +54,38 @@ fn missing(name: &str) -> Error {
     err!(INVALID_CURSOR_NAME, "cursor \"{name}\" does not exist")
 }
 
+impl Cursor {
+    fn row(&self, number: i64) -> Option<&Row> {
+        self.rows.get(usize::try_from(number - 1).ok()?)
+    }
+}
+
 impl Cursors {
+    pub fn watch(&mut self, name: &str, current: &CurrentRow) {
+        self.declared.retain(|_, cursor| cursor.strong_count() > 0);
+        self.declared.insert(name.to_owned(), Arc::downgrade(&current.0));
+    }
+
+    /// For WHERE CURRENT OF: a part of the key of the table's row that the cursor is on.
+    pub fn current_key(&self, name: &str, table: &Value, place: usize) -> Result<Value> {
+        let sources = match (self.declared.get(name).and_then(Weak::upgrade), self.open.get(name)) {
+            (Some(declared), _) => declared.lock().clone(),
+            (None, Some(own)) => {
+                own.row(own.position).map(|row| row.get(own.columns.len()).cloned().unwrap_or_default())
+            }
+            (None, None) => return Err(missing(name)),
+        };
+        let sources =
+            sources.ok_or_else(|| err!(INVALID_CURSOR_STATE, "cursor \"{name}\" is not positioned on a row"))?;
+
+        let tables = sources.as_record().map_or(&[][..], |record| &record.values);
+        let mut keys = tables.iter().filter_map(|it| it.as_record().ok()).filter(|it| it.values.first() == Some(table));
+        match (keys.next().and_then(|key| key.values.get(place + 1)), keys.next()) {
+            (Some(part), None) => Ok(part.clone()),
+            _ => Err(err!(INVALID_CURSOR_STATE, "cursor \"{name}\" is not a simply updatable scan of that table")),
+        }
+    }
+
     pub fn memory_bytes(&self) -> usize {
         self.open.values().map(|cursor| cursor.bytes).sum()
     }
@@ -75,6 +112,7 @@ impl Cursors {
             return Err(err!(PROGRAM_LIMIT_EXCEEDED, "routines may have {CURSORS_MAX} open cursors"));
         }
         self.made += 1;
+        let columns = columns.iter().filter(|(name, _)| name != ROW_SOURCES).cloned().collect();
         self.open.insert(
             name.clone(),
             Cursor {
@@ -120,7 +158,7 @@ impl Cursors {
             false => vec![to],
         };
         cursor.position = to;
-        let rows = numbers.into_iter().filter_map(|number| cursor.rows.get(usize::try_from(number - 1).ok()?).cloned());
+        let rows = numbers.into_iter().filter_map(|number| Some(cursor.row(number)?[..cursor.columns.len()].to_vec()));
         Ok(Fetched { rows: rows.collect(), columns: cursor.columns.clone() })
     }
 }

@@ -20,6 +20,16 @@ pub fn may_write(objects: &[Oid], catalog: &Catalog) -> bool {
     })
 }
 
+/// Whether a call of one of these procedures, or this code of a DO, might end its transaction.
+pub fn may_commit(procedures: &[Oid], code: &str, catalog: &Catalog) -> bool {
+    let (words, ends) = (words_of(code), |words: &BTreeSet<String>| has_any(words, "commit rollback"));
+    let named = words.iter().flat_map(|word| catalog.all_routines_named(word)).map(|named| named.id);
+    ends(&words)
+        || reaches(named.chain(procedures.iter().copied()).collect(), catalog, |words, routine| {
+            routine.kind == henge_catalog::RoutineKind::Procedure && ends(words)
+        })
+}
+
 /// Whether one of those routines might see what the statement has written so far, or write itself.
 pub fn sees_writes(objects: &[Oid], catalog: &Catalog) -> bool {
     let mut routines = objects.iter().filter_map(|id| catalog.routine(*id));

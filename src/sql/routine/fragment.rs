@@ -87,6 +87,14 @@ impl Fragment {
         }
     }
 
+    /// Makes it the query of a cursor, which WHERE CURRENT OF may name.
+    pub fn for_cursor(mut self) -> Self {
+        if let Ok(Statement::Query(query)) = &mut self.statement {
+            parse::ask_for_row_sources(query);
+        }
+        self
+    }
+
     /// Has its names found along this path, whatever the session's is.
     pub(super) fn along(self, search_path: &[String]) -> Self {
         Self { own_path: Some(search_path.into()), ..self }

@@ -20,16 +20,19 @@ mod effects;
 mod fragment;
 mod runner;
 mod sql_body;
+mod transactions;
 mod values;
 
+pub use crate::parse::Movement;
 pub use aggregate::UserAggregate;
 pub use call::{Bodies, add_context, call, call_with, check_body, run_block};
 pub use callee::{Callee, TRIGGER_VARIABLES};
-pub use cursors::{Cursors, Movement};
+pub use cursors::{CurrentRow, Cursors};
 pub use detached::call_detached;
-pub use effects::{is_as_now, may_call, may_write, sees_writes, uses_tables};
+pub use effects::{is_as_now, may_call, may_commit, may_write, sees_writes, uses_tables};
 pub use fragment::Fragment;
 pub use runner::{Runner, Running};
+pub use transactions::{Control, Ending, INVALID_TRANSACTION_TERMINATION, Part, Tries, invalid_termination};
 pub use values::{Locals, ResultSet, column_type, relation_shape};
 
 use crate::bind::Variables;
@@ -50,6 +53,8 @@ pub struct Calls {
     pub caller: Option<Arc<dyn Caller>>,
     /// Those that the statement can name, while it is being bound.
     pub variables: Option<Arc<Variables>>,
+    /// Set for a CALL or DO whose routine may end the transaction.
+    pub control: Option<Arc<Control>>,
     /// How many bodies of functions are being bound in the places of their calls.
     pub inlining: u16,
     pub depth: u16,
@@ -80,6 +85,12 @@ pub trait Caller: Host {
     fn cursors(&self) -> &Mutex<Cursors>;
     fn tell(&self, severity: &'static str, notice: Error);
     fn surroundings(&self) -> Surroundings;
+
+    /// The name that the session's temporary schema has, or will have.
+    fn temporary_schema(&self) -> String;
+
+    /// Has that schema searched from now on, and kept for as long as the session lasts.
+    fn keep_temporary_schema(&self) -> BoxFuture<'_, Result<()>>;
     /// Changes a setting until the transaction ends, and returns the text that it had.
     fn set_local(&self, name: &str, text: &str, catalog: &Catalog) -> Result<String>;
     /// Returns what puts the session's settings and cursors back as they are now.

@@ -34,7 +34,10 @@ pub struct Runner {
     catalog: Arc<Catalog>,
     surroundings: Surroundings,
     /// Whether something has run since then that could have changed them.
-    may_be_stale: bool,
+    pub(super) may_be_stale: bool,
+    /// Set if the routine may end its transaction, which it cannot while an exception block has a mark.
+    pub(super) control: Option<Arc<super::Control>>,
+    pub open_marks: usize,
     /// Whether the calling statement has an entity group. The call then stays in it, whatever it sets.
     is_confined: bool,
     /// Whether it has set another all the same.
@@ -89,6 +92,24 @@ impl Running {
         Ok(self.ready.pop_front())
     }
 
+    /// Reads all its rows into memory.
+    pub(super) async fn hold(mut self, bytes_max: usize) -> Result<Self> {
+        let mut bytes = 0;
+        while let Some(rows) = self.rows.as_mut()
+            && let Some(batch) = rows.next_batch().await?
+        {
+            bytes += batch.len() * size_of::<Row>() + batch.iter().flatten().map(Value::memory_bytes).sum::<usize>();
+            if bytes > bytes_max {
+                return Err(err!(
+                    OUT_OF_MEMORY,
+                    "the rows of a query in a procedure that commits exceed the memory for one query"
+                ));
+            }
+            self.ready.extend(batch);
+        }
+        Ok(self)
+    }
+
     /// Runs it to its end, and returns how many rows it wrote or returned.
     pub async fn finish(&mut self) -> Result<u64> {
         while self.next().await?.is_some() {
@@ -112,6 +133,8 @@ impl Runner {
             catalog,
             surroundings,
             may_be_stale: true,
+            control: None,
+            open_marks: 0,
             is_confined,
             wants_other_group: false,
             steps: 0,
@@ -218,6 +241,17 @@ impl Runner {
 
     /// The value of an expression, and its type.
     pub async fn evaluate(&mut self, expression: &Fragment, locals: &Locals) -> Result<(Value, DataType)> {
+        match self.control.clone() {
+            Some(control) => Box::pin(self.evaluate_alone(control, expression, locals)).await,
+            None => self.evaluate_within(expression, locals).await,
+        }
+    }
+
+    pub(super) async fn evaluate_within(
+        &mut self,
+        expression: &Fragment,
+        locals: &Locals,
+    ) -> Result<(Value, DataType)> {
         let Statement::Query(query) = expression.statement.as_ref().map_err(Error::clone)? else {
             return Err(err!(INTERNAL_ERROR, "an expression is no query"));
         };
@@ -238,7 +272,7 @@ impl Runner {
     }
 
     async fn evaluate_query(&mut self, expression: &Fragment, locals: &Locals) -> Result<(Value, DataType)> {
-        let mut running = self.start(expression, locals).await?;
+        let mut running = self.start_within(expression, locals).await?;
         let [(_, data_type)] = running.fields()[..] else {
             return Err(err!(SYNTAX_ERROR, "query returned {} columns", running.fields().len()));
         };
@@ -250,6 +284,13 @@ impl Runner {
     }
 
     pub async fn start(&mut self, statement: &Fragment, locals: &Locals) -> Result<Running> {
+        match self.control.clone() {
+            Some(control) => Box::pin(self.start_alone(control, statement, locals)).await,
+            None => self.start_within(statement, locals).await,
+        }
+    }
+
+    pub(super) async fn start_within(&mut self, statement: &Fragment, locals: &Locals) -> Result<Running> {
         self.pace().await?;
         self.refreshed()?;
         self.may_be_stale = true;

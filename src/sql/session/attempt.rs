@@ -92,6 +92,17 @@ impl Session {
         self.handle.advisory_locks.lock().begin_statement();
         self.handle.settings.lock().has_queried = true;
         let outcome = self.attempt_until_settled(&mut work, alone, client).await;
+        let outcome = match outcome {
+            // That is how a lone CALL or DO that may commit declines to run as one statement.
+            Err(error)
+                if alone
+                    && error.code == crate::routine::INVALID_TRANSACTION_TERMINATION
+                    && error.context.is_none() =>
+            {
+                Box::pin(self.call_in_parts(&work, client)).await
+            }
+            outcome => outcome,
+        };
         advisory::end_statement(&self.handle).await;
         outcome
     }
@@ -244,11 +255,17 @@ impl Session {
         }
         // A routine that only might write is still run where nothing may be written.
         let may_become_writer = access.writing.is_none() && self.transaction.may_write(values);
+        if access.alone && matches!(work, Work::Do(code) if crate::routine::may_commit(&[], code, &session.catalog)) {
+            return Err(crate::routine::invalid_termination());
+        }
         if may_become_writer && matches!(work, Work::Do(_)) {
             return Ok(Attempt::NeedsWriter);
         }
         let results = if let Work::Query { parsed, promised, parameters } = work {
             let plan = parsed.plan_as(&session, *promised)?;
+            if plan.prepared.may_commit && access.alone {
+                return Err(crate::routine::invalid_termination());
+            }
             if plan.prepared.writes && access.writing.is_none() || plan.prepared.may_write && may_become_writer {
                 return Ok(Attempt::NeedsWriter);
             }
@@ -312,7 +329,7 @@ impl Session {
         })
     }
 
-    fn execution(&self, txn: &Txn, session: Arc<functions::SessionContext>) -> execute::Context {
+    pub(super) fn execution(&self, txn: &Txn, session: Arc<functions::SessionContext>) -> execute::Context {
         execute::Context {
             txn: txn.clone(),
             session,
@@ -323,7 +340,7 @@ impl Session {
         }
     }
 
-    fn context_with(&self, catalog: Arc<Catalog>, values: &Values) -> functions::SessionContext {
+    pub(super) fn context_with(&self, catalog: Arc<Catalog>, values: &Values) -> functions::SessionContext {
         functions::SessionContext {
             zone: values.zone.clone(),
             transaction_micros: self.transaction.started_micros,
@@ -331,7 +348,7 @@ impl Session {
             role: values.role,
             session_role: values.session_role,
             database: self.handle.database.id,
-            search_path: values.search_path.clone(),
+            search_path: self.handle.search_path(values),
             backend_pid: self.handle.id,
             entity_group: values.entity_group(&catalog),
             settings: self.handle.settings.clone(),
@@ -401,13 +418,29 @@ pub(super) async fn lock_tables(lock: &TableLock, context: &execute::Context) ->
     let functions::SessionContext { catalog, database, role, search_path, .. } = &*context.session;
     let scope = NameScope { database: *database, role: *role, search_path };
     let mut storages = Vec::new();
+    let mut unvisited = Vec::new();
     for name in &lock.tables {
-        let table = catalog.resolve_table(scope, &name_parts(name))?;
-        if !lock.privileges.iter().any(|privilege| catalog.has_privilege(*role, table.id, *privilege)) {
-            catalog.check_privilege(*role, table.id, lock.privileges[0])?;
+        let relation = catalog.resolve_relation(scope, &name_parts(name))?;
+        if catalog.view(relation.id()).is_none() {
+            catalog.resolve_table(scope, &name_parts(name))?;
         }
-        context.txn.depend_on(table.id);
-        storages.extend(lock.excludes_writers.then_some(table.storage));
+        unvisited.push((*role, relation.id()));
+    }
+
+    // To lock a view is to lock what it reads, in the name of whoever does the reading.
+    let mut seen = std::collections::BTreeSet::new();
+    while let Some((user, id)) = unvisited.pop() {
+        if !lock.privileges.iter().any(|privilege| catalog.has_privilege(user, id, *privilege)) {
+            catalog.check_privilege(user, id, lock.privileges[0])?;
+        }
+        context.txn.depend_on(id);
+        storages.extend(catalog.table(id).filter(|_| lock.excludes_writers).map(|table| table.storage));
+        if let Some(view) = catalog.view(id) {
+            let reader = if view.options.invoker == Some(true) { *role } else { catalog.definer(view) };
+            let read =
+                view.depends_on.iter().filter(|id| catalog.table(**id).is_some() || catalog.view(**id).is_some());
+            unvisited.extend(read.map(|id| (reader, *id)).filter(|visit| seen.insert(*visit)));
+        }
     }
     if lock.nowait {
         context.txn.set_lock_timeout(Some(Duration::ZERO));

@@ -64,10 +64,18 @@ impl Caller for SessionHandle {
         let values = self.values();
         Surroundings {
             role: values.role,
-            search_path: values.search_path.clone(),
+            search_path: self.search_path(&values),
             zone: values.zone.clone(),
             chosen_group: values.group_choice.group.clone(),
         }
+    }
+
+    fn temporary_schema(&self) -> String {
+        henge_catalog::temporary_schema_name(self.lock_owner.0)
+    }
+
+    fn keep_temporary_schema(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(self.claim_temporary_schema())
     }
 
     fn set_local(&self, name: &str, text: &str, catalog: &Catalog) -> Result<String> {

@@ -79,11 +79,11 @@ impl Session {
             Command::Prepare { name, types, query } => self.prepare_as(name, types, query, parsed).await,
             Command::Execute { name, arguments } => return self.execute_named(name, arguments, alone, client).await,
             Command::Deallocate(name) => self.deallocate(name.as_deref()),
-            Command::Declare { name, hold, binary, query: _ } => {
-                self.declare((name, *hold, *binary), parsed, call, client).await.map(|()| "DECLARE CURSOR")
+            Command::Declare { name, hold, binary, scroll, query: _ } => {
+                self.declare((name, *hold, *binary, *scroll), parsed, call, client).await.map(|()| "DECLARE CURSOR")
             }
-            Command::Fetch { cursor, count, skip } => {
-                return self.fetch((cursor, *count, *skip), call, client).await.map(CommandResult::Tag);
+            Command::Fetch { cursor, movement, skip } => {
+                return self.fetch((cursor, *movement, *skip), call, client).await.map(CommandResult::Tag);
             }
             Command::Close(Some(name)) => (self.close_portal(name) || self.handle.cursors.lock().close(name).is_ok())
                 .then_some("CLOSE CURSOR")
@@ -93,7 +93,7 @@ impl Session {
                 self.portals.close_all();
                 Ok("CLOSE CURSOR ALL")
             }
-            Command::Discard(what) => self.discard(*what, alone).await,
+            Command::Discard(what) => self.discard(*what, alone, client).await,
             Command::Maintain { tag: "VACUUM", .. } if !alone => Err(inside_block("VACUUM")),
             Command::Maintain { tag, analyzes, tables } => {
                 if *analyzes {
@@ -238,11 +238,11 @@ impl Session {
         Ok("DEALLOCATE")
     }
 
-    async fn discard(&mut self, what: Discard, alone: bool) -> Result<&'static str> {
+    async fn discard(&mut self, what: Discard, alone: bool, client: &mut dyn Client) -> Result<&'static str> {
         match what {
             Discard::All if !alone => return Err(inside_block("DISCARD ALL")),
             Discard::Plans => return Ok("DISCARD PLANS"),
-            Discard::Temporary => return Ok("DISCARD TEMP"),
+            Discard::Temporary => return self.discard_temporary(alone, client).await.map(|()| "DISCARD TEMP"),
             Discard::All | Discard::Sequences => *self.handle.sequence_values.lock() = Default::default(),
         }
         if what == Discard::Sequences {
@@ -250,6 +250,7 @@ impl Session {
         }
         self.portals.close_all();
         self.handle.settings.lock().discard();
+        self.discard_temporary(alone, client).await?;
         advisory::unlock_all(&self.handle).await;
         self.change_listening(ListenChange::Unlisten(None))?;
         self.deallocate(None).map(|_| "DISCARD ALL")

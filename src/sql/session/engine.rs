@@ -69,6 +69,7 @@ pub(super) struct Shared {
     pub deliverer: Deliverer,
     pub listeners: crate::notify::Listeners,
     pub advisory_locks: Arc<AdvisoryLocks>,
+    pub leftovers: Arc<super::temporary::Leftovers>,
     pub statements: StatementCache,
     pub bodies: crate::routine::Bodies,
     pub handlers: super::handlers::Handlers,
@@ -99,6 +100,7 @@ impl Engine {
             handlers: Default::default(),
             listeners: Default::default(),
             advisory_locks: AdvisoryLocks::start(db.clone()),
+            leftovers: Arc::default(),
             statements: StatementCache::default(),
             counters: Counters::default(),
             statement_log: Arc::default(),
@@ -110,6 +112,10 @@ impl Engine {
             options,
             db,
         }));
+        engine
+            .db()
+            .env()
+            .spawn(Box::pin(super::temporary::sweep(Arc::downgrade(&engine.0), engine.0.leftovers.clone())));
         engine.db().env().spawn(Box::pin(erasure::keep_finishing(engine.clone())));
         engine
     }

@@ -28,6 +28,7 @@ pub struct SessionHandle {
     pub activity: Mutex<Activity>,
     pub sequence_values: Mutex<SequenceValues>,
     pub advisory_locks: Mutex<HeldLocks>,
+    pub tenure: super::temporary::Tenure,
     /// Those that routines have opened.
     pub cursors: Mutex<crate::routine::Cursors>,
     pub written: Mutex<super::analyze::Written>,
@@ -101,6 +102,7 @@ impl SessionHandle {
             activity: Mutex::default(),
             sequence_values: Mutex::default(),
             advisory_locks: Mutex::default(),
+            tenure: Mutex::default(),
             cursors: Mutex::default(),
             written: Mutex::default(),
             outgoing: Mutex::default(),

@@ -31,6 +31,9 @@ impl Host for SessionHandle {
                 ("nextval" | "setval" | "currval", [Value::Int(sequence), rest @ ..]) => {
                     self.sequence_function(name, *sequence as Oid, rest, context).await.map(Value::Int)
                 }
+                ("current of", [cursor, table, Value::Int(place)]) => {
+                    self.cursors.lock().current_key(cursor.as_str()?, table, *place as usize)
+                }
                 ("lastval", []) => self.last_sequence_value(context).await.map(Value::Int),
                 ("pg_sleep", [Value::Float(seconds)]) => {
                     tokio::time::sleep(Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX)).await;

@@ -22,8 +22,10 @@ mod named;
 mod portal;
 mod prepared;
 mod privileges;
+mod procedure;
 mod request;
 mod results;
+mod scroll;
 mod settings;
 mod shape;
 mod sizes;
@@ -31,6 +33,7 @@ mod sources;
 mod statement;
 mod statement_cache;
 mod statement_log;
+mod temporary;
 mod transaction;
 
 pub use crate::client::{Client, Formats, Reply, Tag};
@@ -94,6 +97,7 @@ impl Drop for Session {
     fn drop(&mut self) {
         self.roll_back_writer();
         *self.handle.advisory_locks.lock() = Default::default();
+        self.handle.abandon_temporary_schema();
         self.handle.engine.0.sessions.lock().remove(&self.handle.id);
     }
 }

@@ -3,9 +3,11 @@
 use super::attempt::Work;
 use super::prepared::{Columns, Parsed, PreparedStatement};
 use super::results::Results;
+use super::scroll::{Mover, Place};
 use super::transaction::{Block, outside_block};
 use super::{Call, Session};
 use crate::client::{Client, Formats, Reply, Tag};
+use crate::parse::ROW_SOURCES;
 use crate::plan::ResultColumn;
 use crate::routine::Movement;
 use futures::future::BoxFuture;
@@ -24,6 +26,8 @@ pub struct Portal {
     /// It was the session's nth.
     serial: u64,
     lifetime: Lifetime,
+    /// Only a cursor has one.
+    place: Option<Box<Place>>,
 }
 
 enum State {
@@ -72,7 +76,7 @@ impl Portals {
             return Err(err!(PROGRAM_LIMIT_EXCEEDED, "a session may have {PORTALS_MAX} open cursors"));
         }
         self.made += 1;
-        self.put(name, Portal { state, columns, formats, serial: self.made, lifetime });
+        self.put(name, Portal { state, columns, formats, serial: self.made, lifetime, place: None });
         Ok(())
     }
 
@@ -202,7 +206,7 @@ impl Session {
 
     pub(super) async fn declare(
         &mut self,
-        (name, hold, binary): (&str, bool, bool),
+        (name, hold, binary, scroll): (&str, bool, bool, Option<bool>),
         parsed: &Parsed,
         call: Call<'_>,
         client: &mut dyn Client,
@@ -214,21 +218,29 @@ impl Session {
             return Err(err!(SYNTAX_ERROR, "a cursor needs a SELECT or VALUES"));
         }
         let work = Work::Query { parsed, promised: call.promised, parameters: call.parameters };
-        let results = self.perform(work, alone, client).await?;
+        let mut results = self.perform(work, alone, client).await?;
+        results.columns = results.columns.map(|all| all.iter().filter(|it| it.name != ROW_SOURCES).cloned().collect());
         let (columns, formats) = (results.columns.clone(), Formats([binary][..].into()));
         let lifetime = if hold { Lifetime::HeldAtCommit } else { Lifetime::Transaction };
-        self.portals.add(name, State::Started(results), columns, formats, lifetime)
+        self.portals.add(name, State::Started(results), columns, formats, lifetime)?;
+
+        if let Some(portal) = self.portals.named.get_mut(name) {
+            let place =
+                portal.place.insert(Box::new(Place::new(scroll, self.handle.engine.0.options.query_memory_bytes)));
+            self.handle.cursors.lock().watch(name, &place.current);
+        }
+        Ok(())
     }
 
     /// FETCH, or MOVE if `skip`.
     pub(super) async fn fetch(
         &mut self,
-        (name, count, skip): (&str, Option<u64>, bool),
+        (name, movement, skip): (&str, Movement, bool),
         call: Call<'_>,
         client: &mut dyn Client,
     ) -> Result<Tag> {
         let Some(mut portal) = self.portals.take(name) else {
-            return self.fetch_from_routine((name, count, skip), call, client).await;
+            return self.fetch_from_routine((name, movement, skip), call, client).await;
         };
         if let State::Bound(statement, parameters) = &portal.state
             && let Some(parsed) = statement.parsed.as_deref().filter(|_| statement.columns.is_some())
@@ -241,28 +253,25 @@ impl Session {
         };
         self.check_still_readable(results).await?;
         let formats = if call.describes { &portal.formats } else { call.formats };
-        let sent = if skip {
-            self.handle.interruptible(self.deadline, results.send(count, client, |_, _, _, _| {})).await?
-        } else {
-            if call.describes {
-                client.send(Reply::Columns { columns: portal.columns.as_deref().unwrap_or_default(), formats });
-            }
-            self.handle.interruptible(self.deadline, results.send_rows(count, formats, client)).await?
-        };
+        if call.describes && !skip {
+            client.send(Reply::Columns { columns: portal.columns.as_deref().unwrap_or_default(), formats });
+        }
+        let mover =
+            Mover { place: portal.place.get_or_insert_default(), results, client, formats: (!skip).then_some(formats) };
+        let count = self.handle.interruptible(self.deadline, mover.run(movement, self.handle.engine.db())).await?;
         self.portals.put(name, portal);
-        Ok(Tag::counted(if skip { "MOVE" } else { "FETCH" }, sent.rows))
+        Ok(Tag::counted(if skip { "MOVE" } else { "FETCH" }, count))
     }
 
     /// The same for a cursor that a routine has opened.
     async fn fetch_from_routine(
         &mut self,
-        (name, count, skip): (&str, Option<u64>, bool),
+        (name, movement, skip): (&str, Movement, bool),
         call: Call<'_>,
         client: &mut dyn Client,
     ) -> Result<Tag> {
-        let count = count.and_then(|count| count.try_into().ok()).unwrap_or(i64::MAX);
         let context = self.context();
-        let fetched = self.handle.cursors.lock().fetch(name, Movement::Forward(count), &context)?;
+        let fetched = self.handle.cursors.lock().fetch(name, movement, &context)?;
         let tag = Tag::counted(if skip { "MOVE" } else { "FETCH" }, fetched.rows.len() as u64);
         if !skip {
             let mut results = Results::done(tag.clone(), Arc::new(context));

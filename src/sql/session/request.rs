@@ -115,6 +115,18 @@ impl RequestId {
         }
     }
 
+    /// For a call that commits more than once. The first commit records it, and a repeat then has an unknown outcome.
+    pub(super) async fn record_first_part(self, txn: &Txn, role: Oid) -> Result<()> {
+        match self.earlier(&txn.with_lasting_reads()).await? {
+            Earlier::Committed(_) => Err(unknown("it has committed some or all of its transactions")),
+            Earlier::Aborted => Err(super::attempt::aborted()),
+            Earlier::Nothing => self.write(
+                txn,
+                Some(Committed { role, tag: Tag::plain("CALL"), columns: None, rows: None, sources: None }),
+            ),
+        }
+    }
+
     pub(super) fn record(self, txn: &Txn, results: &Results) -> Result<()> {
         let columns = results.columns.as_deref();
         let encode_row = |row: &Row| {

@@ -69,6 +69,7 @@ impl Results {
             Command::Insert => Tag::counted("INSERT 0", rows.count()),
             Command::Update => Tag::counted("UPDATE", rows.count()),
             Command::Delete => Tag::counted("DELETE", rows.count()),
+            Command::Merge => Tag::counted("MERGE", rows.count()),
             Command::Explain => Tag::plain("EXPLAIN"),
         };
         let source = (!finished).then(|| Box::new((rows, txn)));
@@ -127,7 +128,7 @@ impl Results {
         client: &mut dyn Client,
     ) -> impl Future<Output = Result<Sent>> {
         self.send(limit, client, move |client, columns, rows, context| {
-            client.send(Reply::Rows { columns, rows, formats, context });
+            send_visible(client, columns, rows, formats, context);
         })
     }
 
@@ -139,6 +140,19 @@ impl Results {
             self.tag.clone()
         }
     }
+}
+
+/// A cursor's rows may have a value beyond their columns, which stays here.
+pub fn send_visible(
+    client: &mut dyn Client,
+    columns: &[ResultColumn],
+    rows: &[Row],
+    formats: &Formats,
+    context: &functions::SessionContext,
+) {
+    let is_wider = rows.first().is_some_and(|row| row.len() > columns.len());
+    let cut = is_wider.then(|| Vec::from_iter(rows.iter().map(|row| row[..columns.len()].to_vec())));
+    client.send(Reply::Rows { columns, rows: cut.as_deref().unwrap_or(rows), formats, context });
 }
 
 pub fn text_columns(names: &[&str]) -> Columns {

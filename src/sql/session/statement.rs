@@ -36,7 +36,10 @@ pub struct Call<'a> {
 
 impl Session {
     pub(super) fn parse(&self, text: &str, declared: &[Option<DataType>]) -> Result<SmallVec<[Arc<Parsed>; 1]>> {
-        self.handle.engine.0.statements.parse(text, declared, self.handle.database.id, self.handle.user.id)
+        // Names mean other things to a session with temporary objects, so it shares no plans.
+        let handle = &self.handle;
+        let user = if handle.has_temporary_schema() { !(handle.id as u32) } else { handle.user.id };
+        handle.engine.0.statements.parse(text, declared, handle.database.id, user)
     }
 
     pub(super) async fn prepare_text(
@@ -294,7 +297,7 @@ impl Session {
         Ok(results)
     }
 
-    fn send_notices(&self, client: &mut dyn Client) {
+    pub(super) fn send_notices(&self, client: &mut dyn Client) {
         for (severity, notice) in self.handle.notices.lock().drain(..) {
             client.send(Reply::Notice { severity, notice: &notice });
         }

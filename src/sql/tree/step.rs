@@ -134,6 +134,7 @@ pub struct WindowCall {
     pub filter: Option<Expr>,
     pub start: FrameBound,
     pub end: FrameBound,
+    pub exclusion: crate::parse::Exclusion,
 }
 
 #[derive(Clone)]
@@ -183,7 +184,7 @@ pub struct RowLock {
     pub mode: LockMode,
 }
 
-/// INSERT, UPDATE or DELETE. It adds the row written to each input row.
+/// INSERT, UPDATE, DELETE or MERGE. It adds the row written to each input row.
 #[derive(Clone)]
 pub struct Write {
     pub table: Arc<Table>,
@@ -209,6 +210,8 @@ pub enum CheckedRow {
     Proposed,
     /// The row in the way, before ON CONFLICT updates it.
     Conflicting,
+    /// The row that MERGE has matched, before it is updated or deleted.
+    Matched(henge_catalog::Privilege),
     /// Before it replaces another.
     Updated,
     /// Once it has been inserted or updated, and has passed the table's constraints.
@@ -226,6 +229,29 @@ pub enum Action {
     Delete {
         old: Vec<Expr>,
     },
+    Merge(Merge),
+}
+
+#[derive(Clone)]
+pub struct Merge {
+    /// The target's row, which is all NULL where the source's has no match.
+    pub old: Vec<Expr>,
+    pub clauses: Vec<MergeClause>,
+}
+
+#[derive(Clone)]
+pub struct MergeClause {
+    pub when_matched: bool,
+    pub conditions: Vec<Expr>,
+    pub action: MergeAction,
+}
+
+#[derive(Clone)]
+pub enum MergeAction {
+    Insert(Vec<Expr>),
+    Update(Vec<Assignment>),
+    Delete,
+    Nothing,
 }
 
 /// A position in the table's row, and its new value.
@@ -290,6 +316,17 @@ macro_rules! expressions {
                             all.extend(assignments.$iter().map(|(_, expr)| expr).chain(old));
                         }
                         Action::Delete { old } => all.extend(old),
+                        Action::Merge(Merge { old, clauses }) => {
+                            all.extend(old);
+                            for MergeClause { conditions, action, .. } in clauses {
+                                all.extend(conditions);
+                                match action {
+                                    MergeAction::Insert(row) => all.extend(row),
+                                    MergeAction::Update(list) => all.extend(list.$iter().map(|(_, expr)| expr)),
+                                    MergeAction::Delete | MergeAction::Nothing => {}
+                                }
+                            }
+                        }
                     }
                 }
             }

@@ -5,7 +5,7 @@
 
 use crate::functions::SessionContext;
 use crate::tree::Link;
-use henge_base::{Error, err};
+use henge_base::{Error, SqlState, err};
 use henge_catalog::{KeyPart, KeySource, Table, quote_identifier};
 use henge_value::{DataType, Value};
 
@@ -83,13 +83,24 @@ impl Duplicate<'_> {
         if !may_quote(self.table, context) {
             return error;
         }
+        error.with_detail(format!("Key {} {predicate}.", self.show(self.values, context)))
+    }
+
+    fn show(&self, values: &[Value], context: &SessionContext) -> String {
         let fields = self.parts.iter().map(|part| match &part.source {
             KeySource::Column(column) | KeySource::Elements(column) => {
                 (quote_identifier(&self.table.column(*column).name).into_owned(), part.data_type)
             }
             KeySource::Expression(text) => (text.clone(), part.data_type),
         });
-        error.with_detail(format!("Key {} {predicate}.", show_key(fields, self.values, context)))
+        show_key(fields, values, context)
+    }
+
+    pub fn excluded_by(&self, other: &[Value], is_new_index: bool, context: &SessionContext) -> Error {
+        const EXCLUSION_VIOLATION: SqlState = SqlState(*b"23P01");
+        let problem = if is_new_index { "could not create" } else { "conflicting key value violates" };
+        let error = Error::new(EXCLUSION_VIOLATION, format!("{problem} exclusion constraint \"{}\"", self.name));
+        self.describe(error, &format!("conflicts with existing key {}", self.show(other, context)), context)
     }
 
     pub fn on_write(&self, context: &SessionContext) -> Error {

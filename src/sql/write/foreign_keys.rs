@@ -33,6 +33,8 @@ pub enum Cause {
 #[derive(Default)]
 pub struct PendingChecks {
     links: BTreeMap<Oid, Changes>,
+    /// And the deferrable keys.
+    pub keys: super::key_checks::KeyDoubts,
 }
 
 struct Changes {
@@ -47,7 +49,7 @@ struct Changes {
 
 impl PendingChecks {
     pub fn is_empty(&self) -> bool {
-        self.links.is_empty()
+        self.links.is_empty() && self.keys.is_empty()
     }
 
     fn of(&mut self, link: &Arc<Link>) -> &mut Changes {
@@ -134,6 +136,7 @@ impl PendingChecks {
     }
 
     fn absorb(&mut self, other: Self) {
+        self.keys.absorb(other.keys);
         for changes in other.links.into_values() {
             let mine = self.of(&changes.link);
             mine.missing.extend(changes.missing);
@@ -191,6 +194,7 @@ impl PendingChecks {
                 check(&link, cause, keys, context).await?;
             }
         }
+        Box::pin(self.keys.settle(false, context)).await?;
         Ok(cascade.firings)
     }
 }
@@ -411,6 +415,10 @@ async fn repoint(
         let mut new = old.clone();
         let successor = successors.and_then(|successors| successors.get(&link.referenced_key(&old)));
         for (place, position) in link.child_positions.iter().copied().enumerate() {
+            let listed = &link.key.set_on_delete;
+            if successors.is_none() && !listed.is_empty() && !listed.contains(&link.key.columns[place]) {
+                continue;
+            }
             new[position] = match (action, successor) {
                 (Action::Cascade, Some(key)) => casts[place].apply(key[place].clone(), &context.session)?,
                 (Action::SetDefault, _) => defaults[place].evaluate_async(&[], context).await?,

@@ -1,6 +1,7 @@
 //! Work that a transaction puts off until it commits: deferred checks, and sending its messages.
 
 use super::foreign_keys::{Cause, PendingChecks, check};
+use super::key_checks::{IndexName, KeyDoubts};
 use super::link::Values;
 use super::tracking::Whereabouts;
 use crate::execute::Context;
@@ -50,6 +51,11 @@ struct Deferred {
     gone: OrdMap<(Oid, Oid), OrdMap<Values, Option<Values>>>,
     /// Likewise, for tracked keys: each parent key, with a group that it has left.
     left: OrdMap<(Oid, Oid), OrdSet<(Values, GroupKey)>>,
+    /// The doubts of deferred keys. At READ COMMITTED, also those that have been settled by a search that may be overtaken.
+    keys: OrdSet<(IndexName, Values)>,
+    checked_keys: OrdSet<(IndexName, Values)>,
+    /// The temporary tables that the commit drops or empties.
+    ending_tables: OrdSet<Oid>,
     /// What SET CONSTRAINTS said of all constraints, and since then of single ones.
     all_deferred: Option<bool>,
     deferred: OrdMap<Oid, bool>,
@@ -65,11 +71,10 @@ pub struct DeferredCheck {
 impl PendingWork {
     /// Whether `before_commit` has nothing to do.
     pub fn is_empty(&self) -> bool {
-        self.0
-            .lock()
-            .rare
-            .as_ref()
-            .is_none_or(|rare| rare.messages.is_empty() && rare.triggers.is_empty() && rare.checks.is_empty())
+        self.0.lock().rare.as_ref().is_none_or(|rare| {
+            let has_checks = !rare.checks.is_empty() || !rare.keys.is_empty();
+            rare.messages.is_empty() && rare.triggers.is_empty() && rare.ending_tables.is_empty() && !has_checks
+        })
     }
 
     /// The foreign keys with checks still to run.
@@ -145,6 +150,18 @@ impl PendingWork {
         self.0.lock().rare.iter().flat_map(|rare| &rare.triggers).map(Deferral::relation).collect()
     }
 
+    pub fn end_at_commit(&self, table: Oid) {
+        self.with(|rare| rare.ending_tables.insert(table));
+    }
+
+    pub(super) fn defer_keys(&self, index: IndexName, doubts: impl IntoIterator<Item = Values>) {
+        self.with(|rare| rare.keys.extend(doubts.into_iter().map(|values| (index, values))));
+    }
+
+    pub(super) fn note_checked_keys(&self, index: IndexName, doubts: impl IntoIterator<Item = Values>) {
+        self.with(|rare| rare.checked_keys.extend(doubts.into_iter().map(|values| (index, values))));
+    }
+
     pub fn note_nested_write(&self) {
         self.0.lock().has_nested_writes = true;
     }
@@ -202,6 +219,15 @@ async fn run_checks(context: &Context, due: impl Fn(&Constraint) -> bool) -> Res
     Ok(())
 }
 
+async fn settle_keys(
+    context: &Context,
+    all: bool,
+    which: fn(&mut Deferred) -> &mut OrdSet<(IndexName, Values)>,
+) -> Result<()> {
+    let doubts = KeyDoubts::from_iter(context.pending.with(|rare| std::mem::take(which(rare))));
+    if doubts.is_empty() { Ok(()) } else { Box::pin(doubts.settle(all, context)).await }
+}
+
 /// Fires the deferred triggers that are `due`, and those that they defer in turn.
 async fn run_triggers(context: &Context, due: impl Fn(&Trigger) -> bool) -> Result<()> {
     let mut kept = Vector::new();
@@ -238,6 +264,7 @@ pub async fn recheck(context: &Context) -> Result<()> {
     for firing in checks.run(context).await? {
         firing.finish().await?;
     }
+    settle_keys(context, true, |rare| &mut rare.checked_keys).await?;
     before_commit(context).await
 }
 
@@ -245,6 +272,11 @@ pub async fn recheck(context: &Context) -> Result<()> {
 pub async fn before_commit(context: &Context) -> Result<()> {
     run_triggers(context, |_| true).await?;
     run_checks(context, |_| true).await?;
+    settle_keys(context, true, |rare| &mut rare.keys).await?;
+    let ending = Vec::from_iter(context.pending.with(|rare| std::mem::take(&mut rare.ending_tables)));
+    if !ending.is_empty() {
+        Box::pin(crate::ddl::end_temporary_tables(ending, context)).await?;
+    }
     let pending = &context.pending;
     let messages = pending.with(|rare| std::mem::take(&mut rare.messages));
     let home = pending.0.lock().home.clone().or_else(|| context.txn.first_group());
@@ -274,6 +306,7 @@ pub async fn set_constraints(context: &Context, names: &[QualifiedName], deferre
         rare.deferred.extend(named.into_iter().map(|constraint| (constraint, deferred)));
     });
     run_triggers(context, |trigger| !context.pending.is_put_off(trigger.id, trigger.initially_deferred)).await?;
+    settle_keys(context, false, |rare| &mut rare.keys).await?;
     run_checks(context, |constraint| !context.pending.is_deferred(constraint)).await
 }
 
@@ -282,9 +315,11 @@ fn constraints_named(context: &Context, name: &QualifiedName) -> Result<Vec<Oid>
     let (catalog, session) = (context.txn.catalog(), &context.session);
     let scope = NameScope { database: session.database, role: session.role, search_path: &session.search_path };
     let (schema, name) = catalog.split_name(scope, &name_parts(name))?;
-    let qualifier: Vec<String> = schema.map(str::to_owned).into_iter().collect();
-    let scope = if qualifier.is_empty() { scope } else { NameScope { search_path: &qualifier, ..scope } };
-    for schema in catalog.search_schemas(scope) {
+    let schemas = match schema {
+        Some(schema) => Vec::from_iter(catalog.schema_in(scope, schema)),
+        None => catalog.relation_schemas(scope).collect(),
+    };
+    for schema in schemas {
         let tables = catalog.bearing_name(name, Some(schema.id)).filter_map(|object| catalog.table(object.id()));
         let found = Vec::from_iter(tables.flat_map(|table| {
             let triggers =

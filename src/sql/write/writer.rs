@@ -59,9 +59,15 @@ impl TableWriter {
         }
 
         check_changes(&rules.table, rows.iter().map(|row| (None, Some(row))), context)?;
+        if rules.table.empties_at_commit {
+            context.pending.end_at_commit(rules.table.id);
+        }
         let mut batch = Batch::new(rules, context);
         rows.iter().try_for_each(|row| batch.change(None, Some(row)))?;
         batch.apply().await?;
+        if rules.has_key_checks() {
+            Box::pin(pending_checks.keys.note(rules, rows.iter().map(|row| (None, row)).collect(), context)).await?;
+        }
         context.host.note_changes(rules.table.id, Changes { rows: rows.len() as u64, growth: rows.len() as i64 });
 
         for link in rules.parents.iter().filter(|link| link.group_position.is_none()) {
@@ -119,6 +125,14 @@ impl TableWriter {
         let mut batch = Batch::new(rules, context);
         changes.iter().try_for_each(|(old, new)| batch.change(Some(old), Some(new)))?;
         batch.apply().await?;
+        if rules.has_key_checks() {
+            Box::pin(pending_checks.keys.note(
+                rules,
+                changes.iter().map(|(old, new)| (Some(old), new)).collect(),
+                context,
+            ))
+            .await?;
+        }
         context.host.note_changes(rules.table.id, Changes { rows: changes.len() as u64, growth: 0 });
         let changed_in = |positions: &[usize]| -> Vec<&(Row, Row)> {
             changes.iter().filter(|(old, new)| positions.iter().any(|place| old[*place] != new[*place])).collect()
@@ -184,6 +198,12 @@ impl TableWriter {
             && let Some(stored) = txn.get_for_update(&rules.layout.row_key(txn.db(), row)?).await?
         {
             return rows::decode_row(&rules.table, &stored).map(Some);
+        }
+        for index in rules.indexes.iter().filter(|it| it.index.check.is_some() && arbitrates(it.index.id)) {
+            // Such an arbiter is only for DO NOTHING, which has no use for the row in the way.
+            if Box::pin(super::key_checks::is_excluded(index, row, &self.context)).await? {
+                return Ok(Some(row.clone()));
+            }
         }
         for index in &rules.indexes {
             if !(index.index.unique && index.index.state == IndexState::Public && arbitrates(index.index.id)) {

@@ -85,5 +85,6 @@ pub fn differences<'a>(before: &'a Catalog, after: &'a Catalog) -> Result<Vec<Di
             differences.push(Difference { operation: "TRUNCATE", old: new, new });
         }
     }
+    differences.retain(|it| !it.latest().1.is_temporary(it.latest().0.id));
     Ok(differences)
 }

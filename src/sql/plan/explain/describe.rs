@@ -106,6 +106,7 @@ impl Renderer<'_> {
                 Action::Insert(_) => format!("Insert on {}", write.table.name),
                 Action::Update { .. } => format!("Update on {}", write.table.name),
                 Action::Delete { .. } => format!("Delete on {}", write.table.name),
+                Action::Merge(_) => format!("Merge on {}", write.table.name),
             },
         }
     }

@@ -250,7 +250,7 @@ impl Parser<'_> {
             self.reader.require(")")?;
         }
         self.reader.eat_any(&["for", "is"]).ok_or_else(|| self.reader.unexpected())?;
-        let query = self.sql(&[";"])?;
+        let query = self.sql(&[";"])?.for_cursor();
         self.names = outer_names;
         Ok(BoundCursor { parameters, query, scrolls })
     }

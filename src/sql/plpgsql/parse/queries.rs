@@ -22,8 +22,9 @@ impl Parser<'_> {
             Some("move") => ("MOVE", self.fetch(false)?),
             Some("close") => ("CLOSE", Action::Close(self.cursor()?)),
             Some(word) => {
-                self.reader.eat_any(&["and chain", "and no chain"]);
-                (if word == "commit" { "COMMIT" } else { "ROLLBACK" }, Action::EndTransaction)
+                let chains = self.reader.eat_any(&["and chain", "and no chain"]) == Some("and chain");
+                let ending = crate::routine::Ending { commits: word == "commit", chains };
+                (if word == "commit" { "COMMIT" } else { "ROLLBACK" }, Action::EndTransaction(ending))
             }
             None => ("SQL statement", self.plain_sql()?),
         })
@@ -137,7 +138,11 @@ impl Parser<'_> {
         let Some(parameters) = self.variables[cursor].cursor.as_ref().map(|bound| bound.parameters.clone()) else {
             let scrolls = self.reader.eat_any(&["scroll", "no scroll"]) != Some("no scroll");
             self.reader.require("for")?;
-            return Ok(Opening::For { source: self.source(";")?, scrolls });
+            let source = match self.source(";")? {
+                Source::Written(query) => Source::Written(query.for_cursor()),
+                computed => computed,
+            };
+            return Ok(Opening::For { source, scrolls });
         };
 
         let mut arguments = Vec::from_iter(parameters.iter().map(|_| None));

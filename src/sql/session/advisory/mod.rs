@@ -7,14 +7,14 @@
 
 mod table;
 
-pub use table::AdvisoryLocks;
+pub use table::{AdvisoryLocks, Claim, Lock};
 
 use super::handle::SessionHandle;
 use henge_base::{Result, TxnId, err};
 use henge_value::Value;
 use std::collections::BTreeMap;
 use std::time::Duration;
-use table::{Claim, Holders, Lock};
+use table::Holders;
 use tokio::time::Instant;
 
 const LOCKS_PER_SESSION_MAX: usize = 10_000;

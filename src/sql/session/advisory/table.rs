@@ -38,6 +38,12 @@ pub struct Lock {
 const NAME_BYTES: usize = 13;
 const LEASE_BYTES: usize = 8;
 
+impl Lock {
+    fn name(self) -> Vec<u8> {
+        [&self.database.to_be_bytes()[..], &[self.is_pair.into()], &self.key.to_be_bytes()].concat()
+    }
+}
+
 /// The sessions that are in the way, as far as they are known.
 pub type Holders = Vec<TxnId>;
 
@@ -96,7 +102,7 @@ impl AdvisoryLocks {
         owner: &SessionHandle,
         session: Weak<SessionHandle>,
     ) -> Result<Result<Claim, Holders>> {
-        let name = [&lock.database.to_be_bytes()[..], &[lock.is_pair.into()], &lock.key.to_be_bytes()].concat();
+        let name = lock.name();
         let lease = self.lease().await?;
         let holder = [lease.rest(), &owner.id.to_be_bytes()].concat();
         let key = self.group.key(ADVISORY_HOLDS, &[&name[..], &holder, &[lock.shared.into()]].concat());
@@ -120,6 +126,11 @@ impl AdvisoryLocks {
         let is_held = self.db.transact(take).await?;
         let is_leased = self.state.lock().lease.as_ref().is_some_and(|(current, _)| current == lease);
         Ok((is_held && is_leased).then_some(claim).ok_or_else(Holders::new))
+    }
+
+    /// Whether any session of the cluster holds it.
+    pub async fn is_held(&self, lock: Lock) -> Result<bool> {
+        Ok(!self.rows(&self.reader().await?, ADVISORY_HOLDS, &lock.name()).await?.is_empty())
     }
 
     /// The values of other sessions' holds that conflict with this one.
@@ -239,7 +250,10 @@ impl AdvisoryLocks {
             std::mem::take(&mut state.claims).into_values().collect()
         };
         for session in holders.iter().filter_map(Weak::upgrade) {
-            session.terminate(err!(ADMIN_SHUTDOWN, "terminating connection because its advisory locks lapsed"));
+            session.terminate(err!(
+                ADMIN_SHUTDOWN,
+                "terminating connection because its advisory locks lapsed, or its hold on temporary tables"
+            ));
         }
     }
 

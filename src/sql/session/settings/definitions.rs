@@ -16,6 +16,8 @@ pub enum Kind {
     Fixed,
     Text,
     Flag,
+    /// A number, perhaps with a unit of memory or time.
+    Quantity,
     /// A number from 0 to 1.
     Fraction,
     SearchConfiguration,
@@ -88,6 +90,91 @@ pub const DEFINITIONS: &[Definition] = definitions! {
     "work_mem" = "4MB", Text;
     "xmloption" = "content", Choice(&["content", "document"]);
 
+    // These tune parts of PostgreSQL that Henge does without: its planner, buffers, workers and log.
+    "backend_flush_after" = "0", Quantity;
+    "commit_delay" = "0", Quantity;
+    "commit_siblings" = "5", Quantity;
+    "constraint_exclusion" = "partition", Choice(&["partition", "on", "off"]);
+    "cpu_index_tuple_cost" = "0.005", Quantity;
+    "cpu_operator_cost" = "0.0025", Quantity;
+    "cpu_tuple_cost" = "0.01", Quantity;
+    "cursor_tuple_fraction" = "0.1", Quantity;
+    "deadlock_timeout" = "1s", Quantity;
+    "debug_print_parse" = "off", Flag;
+    "debug_print_plan" = "off", Flag;
+    "debug_print_rewritten" = "off", Flag;
+    "default_statistics_target" = "100", Quantity;
+    "effective_cache_size" = "4GB", Quantity;
+    "effective_io_concurrency" = "1", Quantity;
+    "enable_async_append" = "on", Flag;
+    "enable_bitmapscan" = "on", Flag;
+    "enable_gathermerge" = "on", Flag;
+    "enable_hashagg" = "on", Flag;
+    "enable_hashjoin" = "on", Flag;
+    "enable_incremental_sort" = "on", Flag;
+    "enable_indexonlyscan" = "on", Flag;
+    "enable_indexscan" = "on", Flag;
+    "enable_material" = "on", Flag;
+    "enable_memoize" = "on", Flag;
+    "enable_mergejoin" = "on", Flag;
+    "enable_nestloop" = "on", Flag;
+    "enable_parallel_append" = "on", Flag;
+    "enable_parallel_hash" = "on", Flag;
+    "enable_partition_pruning" = "on", Flag;
+    "enable_partitionwise_aggregate" = "off", Flag;
+    "enable_partitionwise_join" = "off", Flag;
+    "enable_seqscan" = "on", Flag;
+    "enable_sort" = "on", Flag;
+    "enable_tidscan" = "on", Flag;
+    "force_parallel_mode" = "off", Choice(&["off", "on", "regress", "0", "1", "true", "false"]);
+    "from_collapse_limit" = "8", Quantity;
+    "geqo" = "on", Flag;
+    "geqo_effort" = "5", Quantity;
+    "geqo_threshold" = "12", Quantity;
+    "gin_pending_list_limit" = "4MB", Quantity;
+    "hash_mem_multiplier" = "2", Quantity;
+    "jit_above_cost" = "100000", Quantity;
+    "jit_expressions" = "on", Flag;
+    "jit_inline_above_cost" = "500000", Quantity;
+    "jit_optimize_above_cost" = "500000", Quantity;
+    "jit_tuple_deforming" = "on", Flag;
+    "join_collapse_limit" = "8", Quantity;
+    "log_duration" = "off", Flag;
+    "log_lock_waits" = "off", Flag;
+    "log_min_duration_statement" = "-1", Quantity;
+    "log_min_error_statement" = "error", Text;
+    "log_min_messages" = "warning", Text;
+    "log_parameter_max_length" = "-1", Quantity;
+    "log_statement" = "none", Choice(&["none", "ddl", "mod", "all"]);
+    "log_temp_files" = "-1", Quantity;
+    "maintenance_io_concurrency" = "10", Quantity;
+    "max_parallel_maintenance_workers" = "2", Quantity;
+    "max_parallel_workers" = "8", Quantity;
+    "max_parallel_workers_per_gather" = "2", Quantity;
+    "min_parallel_index_scan_size" = "512kB", Quantity;
+    "min_parallel_table_scan_size" = "8MB", Quantity;
+    "parallel_leader_participation" = "on", Flag;
+    "parallel_setup_cost" = "1000", Quantity;
+    "parallel_tuple_cost" = "0.1", Quantity;
+    "plan_cache_mode" = "auto", Choice(&["auto", "force_generic_plan", "force_custom_plan"]);
+    "random_page_cost" = "4", Quantity;
+    "recursive_worktable_factor" = "10", Quantity;
+    "seq_page_cost" = "1", Quantity;
+    "tcp_keepalives_count" = "0", Quantity;
+    "tcp_keepalives_idle" = "0", Quantity;
+    "tcp_keepalives_interval" = "0", Quantity;
+    "tcp_user_timeout" = "0", Quantity;
+    "temp_buffers" = "8MB", Quantity;
+    "temp_tablespaces" = "", Text;
+    "track_activities" = "on", Flag;
+    "track_counts" = "on", Flag;
+    "track_functions" = "none", Choice(&["none", "pl", "all"]);
+    "track_io_timing" = "off", Flag;
+    "vacuum_cost_delay" = "0", Quantity;
+    "vacuum_cost_limit" = "200", Quantity;
+    "vacuum_freeze_min_age" = "50000000", Quantity;
+    "vacuum_freeze_table_age" = "150000000", Quantity;
+
     "in_hot_standby" = "off", Fixed;
     "integer_datetimes" = "on", Fixed;
     "is_superuser" = "off", Fixed;
@@ -114,6 +201,12 @@ impl Definition {
         match self.kind {
             Kind::Fixed => Err(err!(CANT_CHANGE_RUNTIME_PARAM, "parameter \"{name}\" cannot be changed")),
             Kind::Text => Ok(text.to_owned()),
+            Kind::Quantity => {
+                let (text, units) = (text.trim(), ["", "B", "kB", "MB", "GB", "TB", "us", "ms", "s", "min", "h", "d"]);
+                let is_in =
+                    |unit: &&str| text.strip_suffix(unit).is_some_and(|number| number.trim().parse::<f64>().is_ok());
+                if units.iter().any(is_in) { Ok(text.to_owned()) } else { Err(self.invalid(text)) }
+            }
             Kind::Fraction => {
                 let fraction = text.trim().parse::<f64>().ok().filter(|number| (0.0..=1.0).contains(number));
                 fraction

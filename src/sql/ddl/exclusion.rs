@@ -1,0 +1,114 @@
+//! Defining the constraints that are kept by a check: exclusion constraints, and deferrable keys.
+
+use super::editor::Editor;
+use super::gin::Method;
+use super::index::{key_name, leads_with_group_key};
+use crate::execute::Context;
+use crate::functions::resolve_operator;
+use crate::write::{IndexRules, validate_index};
+use henge_base::{Error, Result, err};
+use henge_catalog::{ConstraintKind, Index, KeyCheck, KeySource, Table};
+use henge_value::DataType;
+use sqlparser::ast::{ExcludeConstraint, ExcludeConstraintOperator};
+
+/// The operators that give the same answer with their operands exchanged.
+const COMMUTATIVE: [&str; 4] = ["=", "<>", "&&", "-|-"];
+
+impl Editor {
+    pub fn add_exclusion(
+        &mut self,
+        table: &mut Table,
+        declared: &ExcludeConstraint,
+    ) -> Result<(String, ConstraintKind)> {
+        let method = declared.index_method.as_ref().map_or("btree", |name| &name.value).to_owned();
+        if !["btree", "hash", "gist", "spgist"].contains(&method.as_str()) {
+            return Err(Error::unsupported(format_args!("an exclusion constraint with index method {method}")));
+        }
+        let names = Vec::from_iter(declared.elements.iter().map(|element| key_name(&element.column.column.expr)));
+        let name = self.constraint_name(table, &declared.name, &names, "excl");
+        self.require_free(table.schema, &name)?;
+
+        // Rows that agree in the parts compared with `=` must be neighbours in the index, so those parts go first.
+        let mut elements =
+            Vec::from_iter(declared.elements.iter().map(|it| (symbol_of(&it.operator), it.column.clone())));
+        elements.sort_by_key(|(symbol, _)| symbol != "=");
+        let (operators, columns): (Vec<_>, Vec<_>) = elements.into_iter().unzip();
+        let mut index = self.new_index(table, &name, &columns, &declared.include, Method::Whole)?;
+        for (place, symbol) in operators.iter().enumerate() {
+            let (earlier, part) = index.keys.split_at_mut(place);
+            (part[0].descending, part[0].nulls_first) = (false, false);
+            require_usable(symbol, part[0].data_type, &method)?;
+            if earlier.iter().any(|other| other.source == part[0].source) {
+                return Err(Error::unsupported("naming a column twice in an exclusion constraint"));
+            }
+        }
+
+        if let Some(predicate) = &declared.where_clause {
+            index.predicate =
+                Some(self.immutable_expression(predicate, table, Some(DataType::BOOL), "index predicate")?.0);
+        }
+        index.check = Some(KeyCheck::Exclusion { method, operators });
+        let kind = ConstraintKind::Unique { index: index.id };
+        table.indexes.push(index);
+        Ok((name, kind))
+    }
+
+    /// Turns a unique index of the table into that of a deferrable key. Its entries then have other keys.
+    pub fn make_deferrable(&mut self, table: &mut Table, name: &str, check: KeyCheck) -> Result<()> {
+        if check == KeyCheck::PrimaryKey {
+            require_no_primary_key(table)?;
+        }
+        let Some(place) = table.indexes.iter().position(|index| index.name == name) else { return Ok(()) };
+        let index = &table.indexes[place];
+        let (storage, local) = (self.catalog.allocate_id(), leads_with_group_key(table, index));
+        let index = Index { unique: false, check: Some(check), storage, local, scope_declared: false, ..index.clone() };
+
+        for column in table.columns.iter_mut().filter(|_| index.check == Some(KeyCheck::PrimaryKey)) {
+            column.not_null |= index.keys.iter().any(|part| part.source == KeySource::Column(column.id));
+        }
+        table.indexes[place] = index;
+        Ok(())
+    }
+
+    /// Checks the rows that were there before against the constraints whose indexes the statement has filled.
+    pub async fn validate_checked_indexes(&self, context: &Context) -> Result<()> {
+        for table in self.changed_tables() {
+            let Some(old) = self.before.table(table.id) else { continue };
+            let is_filled = |index: &&Index| old.indexes.iter().all(|earlier| earlier.storage != index.storage);
+            for index in table.indexes.iter().filter(|index| index.check.is_some()).filter(is_filled) {
+                validate_index(&IndexRules::bind(&table, index, &context.session)?, context).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn require_no_primary_key(table: &Table) -> Result<()> {
+    if table.primary_key().is_some() || table.deferrable_key().is_some() {
+        return Err(err!(
+            INVALID_TABLE_DEFINITION,
+            "multiple primary keys for table \"{}\" are not allowed",
+            table.name
+        ));
+    }
+    Ok(())
+}
+
+fn symbol_of(operator: &ExcludeConstraintOperator) -> String {
+    let symbol = match operator {
+        ExcludeConstraintOperator::Token(symbol) => symbol,
+        ExcludeConstraintOperator::PGOperator(parts) => parts.last().map_or("", String::as_str),
+    };
+    symbol.replace("!=", "<>")
+}
+
+fn require_usable(symbol: &str, data_type: DataType, method: &str) -> Result<()> {
+    resolve_operator(symbol, &[data_type; 2])?;
+    if !COMMUTATIVE.contains(&symbol) {
+        return Err(err!(WRONG_OBJECT_TYPE, "operator {symbol} is not commutative")
+            .with_detail("Only commutative operators can be used in exclusion constraints."));
+    } else if symbol != "=" && !method.ends_with("gist") {
+        return Err(err!(WRONG_OBJECT_TYPE, "operator {symbol} is not a member of an operator family of {method}"));
+    }
+    Ok(())
+}
