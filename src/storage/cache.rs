@@ -13,12 +13,12 @@ mod pages;
 
 use crate::batch::{Kind, Operation};
 use crate::expiry::Expiry;
-use crate::key::shard_of;
 use crate::{Batch, Column, Cursor, DeletedRanges, Export, StorageEngine};
 use bytes::Bytes;
 use cursor::PageCursor;
 use futures::future::BoxFuture;
 use henge_base::{Result, ShardId};
+use page::Page;
 use pages::{Pages, Place};
 use parking_lot::Mutex;
 use std::sync::Arc;
@@ -49,24 +49,12 @@ impl CachedEngine {
 
     /// Brings the pages that are held up to date with a batch.
     fn note(&self, batch: &Batch) {
-        let mut on_rows = batch.operations().filter(|operation| operation.column == Column::Rows).peekable();
-        let mut changes = Vec::new();
-        while let Some(first) = on_rows.next() {
-            if first.kind == Kind::DeleteRange {
-                self.pages.clear(first.key, first.value);
-                continue;
+        for Operation { kind, key, value, .. } in batch.operations().filter(|it| it.column == Column::Rows) {
+            match kind {
+                Kind::Put => self.pages.set(key, Some(value)),
+                Kind::Delete => self.pages.set(key, None),
+                Kind::DeleteRange => self.pages.clear(key, value),
             }
-
-            // Changes to one shard in rising order of keys are made together, with one copy of each page.
-            changes.clear();
-            let mut next = Some(first);
-            while let Some(Operation { kind, key, value, .. }) = next {
-                changes.push((key, (kind == Kind::Put).then_some(value)));
-                next = on_rows.next_if(|next| {
-                    next.kind != Kind::DeleteRange && next.key > key && shard_of(next.key) == shard_of(key)
-                });
-            }
-            self.pages.change(&changes);
         }
     }
 }
@@ -76,13 +64,14 @@ impl StorageEngine for CachedEngine {
         if column != Column::Rows {
             return self.below.get(column, key);
         }
-        let page = match self.pages.find(key, Place::At(key)) {
-            Some(page) => page,
-            None if self.is_miss_worth_a_load() => self.pages.load(&*self.below, key, Place::At(key), 1)?,
-            None => return self.below.get(column, key),
-        };
-        // A copy, since a transaction may keep it long after the page has left the cache.
-        Ok(page.rows.get(key).map(Bytes::copy_from_slice))
+        let value_in = |page: &Arc<Page>| page.get(key).map(Bytes::copy_from_slice);
+        match self.pages.read(key, Place::At(key), value_in) {
+            Some(value) => Ok(value),
+            None if self.is_miss_worth_a_load() => {
+                Ok(value_in(&self.pages.load(&*self.below, key, Place::At(key), 1)?))
+            }
+            None => self.below.get(column, key),
+        }
     }
 
     fn rows_of(&self, group: &[u8]) -> Box<dyn Cursor + '_> {

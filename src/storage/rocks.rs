@@ -95,10 +95,8 @@ fn column_options(column: Column, cache: &Cache, expiry: Arc<RwLock<Expiry>>) ->
     options.set_write_buffer_size(MEMTABLE_BYTES);
     options.set_max_write_buffer_number(4);
     options.set_compression_type(DBCompressionType::Lz4);
-    if matches!(column, Column::History | Column::Journal | Column::Timeline) {
-        // These are seldom read, so more files cost less than merging them often.
-        options.set_level_zero_file_num_compaction_trigger(10);
-    }
+    // Flushes are small, and most reads stop at a cache or a Bloom filter. So more files cost less than merging them often.
+    options.set_level_zero_file_num_compaction_trigger(10);
 
     if Column::sharded().contains(&column) {
         options.set_periodic_compaction_seconds(REWRITE_FILES_AFTER_SECONDS);

@@ -1,8 +1,7 @@
-//! Rows in one buffer, in the order of their keys. It takes a third of the memory of a map.
+//! Rows of one entity group in one buffer, in the order of their keys. It takes a third of the memory of a map.
 //!
-//! Each row is the length of its *suffix* in two bytes, the suffix, and its value. The suffix is the key less a prefix
-//! that the run's owner knows, such as an entity group's key. After the rows come the offsets at which each begins and
-//! the last ends, and then their count, in four bytes each.
+//! Each row is the length of its *suffix* (its key less the group's) in two bytes, the suffix, and its value. After the
+//! rows come the offsets at which each begins and the last ends, and then their count, in four bytes each.
 
 use crate::key::{ANY_TABLE, KeyRange};
 use bytes::Bytes;
@@ -132,7 +131,7 @@ impl Run {
     }
 
     /// The place of the first row at or after `bound`, which may lie outside the run's `group`.
-    pub(crate) fn first_from(&self, group: &[u8], bound: &[u8]) -> usize {
+    fn first_from(&self, group: &[u8], bound: &[u8]) -> usize {
         match bound.strip_prefix(group) {
             Some(suffix) => self.find(suffix).unwrap_or_else(|place| place),
             None if bound < group => 0,

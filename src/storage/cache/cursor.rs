@@ -3,7 +3,6 @@
 use super::page::{Page, end_of};
 use super::pages::{Pages, Place};
 use crate::{Cursor, Key, StorageEngine};
-use bytes::Bytes;
 use henge_base::{Error, Result};
 use std::sync::Arc;
 
@@ -33,7 +32,7 @@ impl<'a> PageCursor<'a> {
     /// `None` if it could not be loaded.
     fn enter(&mut self, place: Place) -> Option<Arc<Page>> {
         let prefix = self.prefix.as_bytes();
-        let found = self.pages.find(prefix, place).map(Ok).unwrap_or_else(|| {
+        let found = self.pages.read(prefix, place, Arc::clone).map(Ok).unwrap_or_else(|| {
             let count = self.read_ahead;
             if matches!(place, Place::At(_)) {
                 self.read_ahead = (2 * count).min(READ_AHEAD_MAX);
@@ -46,7 +45,7 @@ impl<'a> PageCursor<'a> {
 
     /// Moves to the row at `place` in the page or, if the page has no more, to the first of a later one.
     fn settle_forwards(&mut self, mut page: Option<Arc<Page>>, mut place: usize) {
-        while let Some(last) = page.take_if(|page| place >= page.rows.count() && self.has_prefix(&page.end)) {
+        while let Some(last) = page.take_if(|page| place >= page.count() && self.has_prefix(&page.end)) {
             page = self.enter(Place::At(last.end.as_bytes()));
             // Pages may have been joined meanwhile.
             let begins_there = |page: &Page| page.start == last.end;
@@ -100,26 +99,22 @@ impl Cursor for PageCursor<'_> {
 
     fn next(&mut self) {
         self.place = self.place.saturating_add(1);
-        if self.page.as_ref().is_some_and(|page| self.place == page.rows.count()) {
+        if self.page.as_ref().is_some_and(|page| self.place == page.count()) {
             let page = self.page.take();
             self.settle_forwards(page, self.place);
         }
     }
 
     fn previous(&mut self) {
-        let page = self.page.take().filter(|page| self.place < page.rows.count());
+        let page = self.page.take().filter(|page| self.place < page.count());
         self.settle_backwards(page, self.place);
     }
 
     fn pair(&self) -> Result<Option<(&[u8], &[u8])>> {
         match &self.failure {
             Some(failure) => Err(failure.clone()),
-            None => Ok(self.page.as_ref().and_then(|page| page.rows.row(self.place))),
+            None => Ok(self.page.as_ref().and_then(|page| page.row(self.place))),
         }
-    }
-
-    fn keep(&self, value: &[u8]) -> Bytes {
-        self.page.as_ref().map_or_else(|| Bytes::copy_from_slice(value), |page| page.rows.keep(value))
     }
 
     fn renewals(&self) -> u64 {

@@ -1,58 +1,102 @@
 //! A page: all the stored rows between two keys of one shard.
+//!
+//! Rows lie in a buffer in any order, and *slots* list them in the order of their keys. A write adds its row to the end of
+//! the buffer, unless it fits in the old one's place, so it seldom moves other rows. A slot also holds the four bytes that
+//! follow what all the page's keys have in common, so a search seldom looks at any row but the one that it finds.
 
 use crate::key::prefix_end;
-use crate::{Cursor, Key, Run, RunBuilder};
+use crate::{Cursor, Key};
 use henge_base::Result;
 
-/// A write copies the page that it changes, and a miss reads at least one.
+/// A miss reads at least this much.
 pub const PAGE_BYTES: usize = 8 << 10;
+/// A row is the length of its key in two bytes, that of its value in four, the key and the value.
+const HEADER_BYTES: usize = 6;
 
-/// It is never changed, so readers share it without a lock. A key between its bounds that it lacks is not stored.
+/// A key between its bounds that it lacks is not stored.
+#[derive(Clone)]
 pub struct Page {
     pub start: Key,
     /// The first key beyond it.
     pub end: Key,
-    /// Under their whole keys.
-    pub rows: Run,
+    /// How many bytes the two bounds, and so all keys between them, begin with alike.
+    common_bytes: usize,
+    slots: Vec<Slot>,
+    buffer: Vec<u8>,
+    /// The size of the rows that have slots.
+    live_bytes: usize,
 }
 
-/// A new value for a key, or `None` to remove the key.
-pub type Change<'a> = (&'a [u8], Option<&'a [u8]>);
+#[derive(Clone, Copy)]
+struct Slot {
+    head: u32,
+    offset: u32,
+}
+
+type Row<'a> = (&'a [u8], &'a [u8]);
 
 /// The first key beyond those that begin with `prefix`, which is a shard's or an entity group's.
 pub fn end_of(prefix: &[u8]) -> Key {
     Key::from_bytes(&prefix_end(prefix).expect("no key begins with 0xff alone"))
 }
 
+fn size_of_row((key, value): Row) -> usize {
+    HEADER_BYTES + key.len() + value.len()
+}
+
 /// Whether a page of this size should end before a row. A wide row thus gets a page to itself.
-fn ends_before(page_bytes: usize, row_bytes: usize) -> bool {
-    page_bytes > 0 && page_bytes + row_bytes > PAGE_BYTES
+fn ends_before(page_bytes: usize, row: Row) -> bool {
+    page_bytes > 0 && page_bytes + size_of_row(row) > PAGE_BYTES
 }
 
 impl Page {
+    /// An empty page, whose end `finish` will set.
+    fn begin(start: Key, bytes: usize) -> Self {
+        let buffer = Vec::with_capacity(bytes);
+        Self { end: start.clone(), start, common_bytes: 0, slots: Vec::new(), buffer, live_bytes: 0 }
+    }
+
+    fn push(&mut self, row: Row) {
+        let follows = self.row(self.count().wrapping_sub(1)).is_none_or(|(last, _)| last < row.0);
+        assert!(follows, "the keys in a page rise");
+        let offset = self.append(row);
+        self.slots.push(Slot { head: 0, offset });
+    }
+
+    fn finish(mut self, end: Key) -> Self {
+        self.common_bytes = self.start.as_bytes().iter().zip(end.as_bytes()).take_while(|(a, b)| a == b).count();
+        self.end = end;
+        for place in 0..self.count() {
+            self.slots[place].head = self.head(self.row_at(self.slots[place]).0);
+        }
+        self.slots.shrink_to_fit();
+        self.buffer.shrink_to_fit();
+        self
+    }
+
     /// Reads pages that follow each other from `start`. They end at `limit`, or sooner if `is_enough` says so of their
     /// number and end.
     pub fn read(
         cursor: &mut dyn Cursor,
-        mut start: Key,
+        start: Key,
         limit: &Key,
         is_enough: impl Fn(usize, &Key) -> bool,
     ) -> Result<Vec<Self>> {
-        let (mut pages, mut rows) = (Vec::new(), RunBuilder::with_capacity(PAGE_BYTES));
         cursor.seek(start.as_bytes());
-        while let Some((key, value)) = cursor.pair()?.filter(|(key, _)| *key < limit.as_bytes()) {
-            if ends_before(rows.size(), Run::row_size(key, value.len())) {
-                let end = Key::from_bytes(key);
-                pages.push(Self { start, end: end.clone(), rows: rows.finish() });
+        let (mut pages, mut page) = (Vec::new(), Self::begin(start, PAGE_BYTES));
+        while let Some(row) = cursor.pair()?.filter(|(key, _)| *key < limit.as_bytes()) {
+            if ends_before(page.live_bytes, row) {
+                let end = Key::from_bytes(row.0);
+                pages.push(page.finish(end.clone()));
                 if is_enough(pages.len(), &end) {
                     return Ok(pages);
                 }
-                (start, rows) = (end, RunBuilder::with_capacity(PAGE_BYTES));
+                page = Self::begin(end, PAGE_BYTES);
             }
-            rows.push(key, &[value]);
+            page.push(row);
             cursor.next();
         }
-        pages.push(Self { start, end: limit.clone(), rows: rows.finish() });
+        pages.push(page.finish(limit.clone()));
         Ok(pages)
     }
 
@@ -60,64 +104,136 @@ impl Page {
     pub fn start_before(cursor: &mut dyn Cursor, bound: &[u8], limit: &Key) -> Result<Key> {
         let (mut bytes, mut start) = (0, limit.clone());
         cursor.seek_before(bound);
-        while let Some((key, value)) = cursor.pair()?.filter(|(key, _)| *key >= limit.as_bytes()) {
-            if ends_before(bytes, Run::row_size(key, value.len())) {
+        while let Some(row) = cursor.pair()?.filter(|(key, _)| *key >= limit.as_bytes()) {
+            if ends_before(bytes, row) {
                 return Ok(start);
             }
-            bytes += Run::row_size(key, value.len());
-            start = Key::from_bytes(key);
+            bytes += size_of_row(row);
+            start = Key::from_bytes(row.0);
             cursor.previous();
         }
         Ok(limit.clone())
     }
 
-    /// The page after `changes`, which are in the order of their keys, name each once, and lie within it.
-    pub fn changed(&self, changes: &[Change]) -> Self {
-        let added: usize = changes.iter().filter_map(|(key, value)| Some(Run::row_size(key, (*value)?.len()))).sum();
-        let (mut rows, mut copied) = (RunBuilder::with_capacity(self.rows.size() + added), 0);
-        for (key, value) in changes {
-            let (place, next) = self.rows.find(key).map_or_else(|place| (place, place), |place| (place, place + 1));
-            rows.copy(&self.rows, copied..place);
-            if let Some(value) = value {
-                rows.push(key, &[value]);
-            }
-            copied = next;
+    pub fn count(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.buffer.capacity() + self.slots.capacity() * size_of::<Slot>()
+    }
+
+    #[inline]
+    fn row_at(&self, slot: Slot) -> Row<'_> {
+        let (&[k0, k1, v0, v1, v2, v3], rest) =
+            self.buffer[slot.offset as usize..].split_first_chunk().expect("a slot points at a row");
+        let (key, rest) = rest.split_at(u16::from_ne_bytes([k0, k1]).into());
+        (key, &rest[..u32::from_ne_bytes([v0, v1, v2, v3]) as usize])
+    }
+
+    /// Its key and its value.
+    #[inline]
+    pub fn row(&self, place: usize) -> Option<Row<'_>> {
+        Some(self.row_at(*self.slots.get(place)?))
+    }
+
+    fn rows(&self) -> impl Iterator<Item = Row<'_>> {
+        self.slots.iter().map(|slot| self.row_at(*slot))
+    }
+
+    /// Of two keys within the bounds, the one with the lower head is the lower.
+    fn head(&self, key: &[u8]) -> u32 {
+        let mut head = [0; 4];
+        head.iter_mut().zip(&key[self.common_bytes..]).for_each(|(to, from)| *to = *from);
+        u32::from_be_bytes(head)
+    }
+
+    /// Where the row is, or else where it would be. The key must lie within the bounds, or be the end.
+    fn find(&self, key: &[u8]) -> Result<usize, usize> {
+        let head = self.head(key);
+        self.slots.binary_search_by(|slot| slot.head.cmp(&head).then_with(|| self.row_at(*slot).0.cmp(key)))
+    }
+
+    pub fn get(&self, key: &[u8]) -> Option<&[u8]> {
+        self.row(self.find(key).ok()?).map(|(_, value)| value)
+    }
+
+    /// The place of the first row at or after `key`.
+    pub fn first_from(&self, key: &[u8]) -> usize {
+        self.find(key).unwrap_or_else(|place| place)
+    }
+
+    /// Returns the row's offset.
+    fn append(&mut self, (key, value): Row) -> u32 {
+        let offset = self.buffer.len() as u32;
+        let key_bytes = u16::try_from(key.len()).expect("the limit on keys is far lower");
+        for part in [&key_bytes.to_ne_bytes()[..], &(value.len() as u32).to_ne_bytes(), key, value] {
+            self.buffer.extend_from_slice(part);
         }
-        rows.copy(&self.rows, copied..self.rows.count());
-        Self { start: self.start.clone(), end: self.end.clone(), rows: rows.finish() }
+        self.live_bytes += size_of_row((key, value));
+        offset
+    }
+
+    /// Stores a value under a key that lies within the bounds, or with `None` removes the key.
+    pub fn set(&mut self, key: &[u8], value: Option<&[u8]>) {
+        let found = self.find(key);
+        if let Ok(place) = found {
+            let (slot, old_bytes) = (self.slots[place], self.row_at(self.slots[place]).1.len());
+            if let Some(value) = value.filter(|value| value.len() == old_bytes) {
+                self.buffer[slot.offset as usize + HEADER_BYTES + key.len()..][..old_bytes].copy_from_slice(value);
+                return;
+            }
+            self.live_bytes -= size_of_row(self.row_at(slot));
+            self.slots.remove(place);
+        }
+
+        let needed = value.map_or(0, |value| size_of_row((key, value)));
+        let is_mostly_waste = self.buffer.capacity() > 2 * self.live_bytes + PAGE_BYTES;
+        if self.buffer.len() + needed > self.buffer.capacity() || is_mostly_waste {
+            self.compact(needed + self.live_bytes / 4);
+        }
+        if let Some(value) = value {
+            let slot = Slot { head: self.head(key), offset: self.append((key, value)) };
+            self.slots.insert(found.unwrap_or_else(|place| place), slot);
+        }
+    }
+
+    /// Moves the rows to a new buffer with this much room to spare.
+    fn compact(&mut self, spare_bytes: usize) {
+        let mut buffer = Vec::with_capacity(self.live_bytes + spare_bytes);
+        for place in 0..self.count() {
+            let (slot, offset) = (self.slots[place], buffer.len() as u32);
+            buffer.extend_from_slice(&self.buffer[slot.offset as usize..][..size_of_row(self.row_at(slot))]);
+            self.slots[place].offset = offset;
+        }
+        self.buffer = buffer;
     }
 
     /// Whether it has grown so far that it should be split.
     pub fn is_overfull(&self) -> bool {
-        self.rows.size() > PAGE_BYTES * 3 / 2 && self.rows.count() > 1
+        self.live_bytes > PAGE_BYTES * 3 / 2 && self.count() > 1
     }
 
     pub fn split(&self) -> Vec<Self> {
-        let (mut pages, mut start, mut first) = (Vec::new(), self.start.clone(), 0);
-        for (place, (key, value)) in self.rows.rows(0..self.rows.count()).enumerate() {
-            if ends_before(self.rows.size_of(first..place), Run::row_size(key, value.len())) {
-                let end = Key::from_bytes(key);
-                pages.push(Self { start, end: end.clone(), rows: self.rows.part(first..place) });
-                (start, first) = (end, place);
+        let (mut pages, mut page) = (Vec::new(), Self::begin(self.start.clone(), PAGE_BYTES));
+        for row in self.rows() {
+            if ends_before(page.live_bytes, row) {
+                pages.push(page.finish(Key::from_bytes(row.0)));
+                page = Self::begin(Key::from_bytes(row.0), PAGE_BYTES);
             }
+            page.push(row);
         }
-        pages.push(Self { start, end: self.end.clone(), rows: self.rows.part(first..self.rows.count()) });
+        pages.push(page.finish(self.end.clone()));
         pages
     }
 
     /// One page in place of two, if `next` begins where this ends and they fit.
     pub fn joined(&self, next: &Self) -> Option<Self> {
-        let size = self.rows.size() + next.rows.size();
-        (self.end == next.start && size <= PAGE_BYTES).then(|| {
-            let mut rows = RunBuilder::with_capacity(size);
-            rows.copy(&self.rows, 0..self.rows.count());
-            rows.copy(&next.rows, 0..next.rows.count());
-            Self { start: self.start.clone(), end: next.end.clone(), rows: rows.finish() }
+        let bytes = self.live_bytes + next.live_bytes;
+        (self.end == next.start && bytes <= PAGE_BYTES).then(|| {
+            let mut page = Self::begin(self.start.clone(), bytes);
+            self.rows().chain(next.rows()).for_each(|row| page.push(row));
+            page.finish(next.end.clone())
         })
-    }
-
-    /// The place of the first row at or after `key`.
-    pub fn first_from(&self, key: &[u8]) -> usize {
-        self.rows.find(key).unwrap_or_else(|place| place)
     }
 }
