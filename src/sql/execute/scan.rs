@@ -30,6 +30,7 @@ use std::ops::Bound;
 const LOCKED_READS_MAX: usize = 16;
 /// Half the usual number of shards, so that the first pages nearly always hold the rows wanted.
 const MERGED_PAGE_DIVISOR: usize = 32;
+const LOCAL_PUSHDOWN_COST_MIN: f64 = 1000.0;
 
 pub async fn scan(
     plan: &Plan,
@@ -322,9 +323,10 @@ impl Reader<'_> {
         let is_merged = scan.ordered && matches!(span, Span::Table { .. });
         let page_rows = |rows: usize| if is_merged { rows.min(3 + rows / MERGED_PAGE_DIVISOR) } else { rows };
         let rows_expected = self.demand.rows().map(|rows| page_rows(rows).clamp(1, BATCH_ROWS_MAX));
-        // Within one group on this node, a pushdown would cost more than it saves.
+        // Within one group on this node, a pushdown costs more than it saves, unless it has many rows to reduce.
         let is_far_or_wide = || !matches!(&span, Span::Group { group, .. } if txn.db().holds(group.shard()));
-        let may_push_down = !are_entries && (self.consumer.is_some() || !scan.filter.is_empty()) && is_far_or_wide();
+        let is_worthwhile = || is_far_or_wide() || self.plan.estimate.cost >= LOCAL_PUSHDOWN_COST_MIN;
+        let may_push_down = !are_entries && (self.consumer.is_some() || !scan.filter.is_empty()) && is_worthwhile();
         if self.filtered.is_none() && !are_entries && !scan.filter.is_empty() && txn.heeds_footprints() {
             self.filtered = Some(Box::pin(footprint::filtered_reader(txn, scan, self.frame)).await);
         }
