@@ -30,7 +30,6 @@ use std::ops::Bound;
 const LOCKED_READS_MAX: usize = 16;
 /// Half the usual number of shards, so that the first pages nearly always hold the rows wanted.
 const MERGED_PAGE_DIVISOR: usize = 32;
-const LOCAL_PUSHDOWN_COST_MIN: f64 = 1000.0;
 
 pub async fn scan(
     plan: &Plan,
@@ -325,7 +324,7 @@ impl Reader<'_> {
         let rows_expected = self.demand.rows().map(|rows| page_rows(rows).clamp(1, BATCH_ROWS_MAX));
         // Within one group on this node, a pushdown costs more than it saves, unless it has many rows to reduce.
         let is_far_or_wide = || !matches!(&span, Span::Group { group, .. } if txn.db().holds(group.shard()));
-        let is_worthwhile = || is_far_or_wide() || self.plan.estimate.cost >= LOCAL_PUSHDOWN_COST_MIN;
+        let is_worthwhile = || is_far_or_wide() || !self.plan.is_small();
         let may_push_down = !are_entries && (self.consumer.is_some() || !scan.filter.is_empty()) && is_worthwhile();
         if self.filtered.is_none() && !are_entries && !scan.filter.is_empty() && txn.heeds_footprints() {
             self.filtered = Some(Box::pin(footprint::filtered_reader(txn, scan, self.frame)).await);

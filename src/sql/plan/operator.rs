@@ -180,6 +180,12 @@ impl Plan {
         self.estimate.cost >= LARGE_COST
     }
 
+    /// Whether it is thought to end before work beside the rows could repay setting that up.
+    pub fn is_small(&self) -> bool {
+        const SMALL_COST: f64 = 1000.0;
+        self.estimate.cost < SMALL_COST
+    }
+
     /// This operator and all below it.
     pub fn descendants(&self) -> impl Iterator<Item = &Plan> {
         let mut unvisited = vec![self];
