@@ -7,6 +7,7 @@
 //!
 //! Beside it are the layouts that turn its objects into keys and values: [`rows`], [`queue`] and [`sequence`].
 
+mod collations;
 mod extensions;
 mod governed;
 mod group_name;
@@ -33,6 +34,7 @@ mod types;
 mod versioned;
 mod views;
 
+pub use collations::Collation;
 pub use extensions::Extension;
 pub use group_name::GroupName;
 pub use merge::SHARED_PART;

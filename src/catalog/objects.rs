@@ -23,6 +23,11 @@ pub struct Database {
     pub settings: BTreeMap<Oid, Vec<(String, String)>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub extensions: Vec<Extension>,
+    /// The locale of its default collation. Without one, text sorts by its bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub locale: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub collations: Vec<crate::Collation>,
 }
 
 impl Database {
@@ -37,6 +42,8 @@ impl Database {
             comment: None,
             settings: BTreeMap::new(),
             extensions: Vec::new(),
+            locale: None,
+            collations: Vec::new(),
         }
     }
 }

@@ -86,6 +86,9 @@ pub struct Column {
     pub id: ColumnId,
     pub name: String,
     pub data_type: DataType,
+    /// The one that its COLLATE clause names. Without one, it has its type's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collation: Option<Oid>,
     pub not_null: bool,
     /// Serial and identity columns have one too: a call of `nextval`.
     pub default: Option<String>,
@@ -103,6 +106,7 @@ impl Column {
             id,
             name: name.to_owned(),
             data_type,
+            collation: None,
             not_null: false,
             default: None,
             identity: None,
@@ -145,6 +149,9 @@ pub struct Index {
     pub unique: bool,
     pub nulls_not_distinct: bool,
     pub predicate: Option<String>,
+    /// The version of the sort keys that it was filled with, if its keys or its predicate use any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collation_version: Option<String>,
     /// Fed through a queue, so it may lag behind its table.
     pub eventual: bool,
     pub state: IndexState,
@@ -189,6 +196,12 @@ pub struct KeyPart {
     /// Set if the index holds the terms that this class finds in the source, which is then never a `Column`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub terms: Option<OperatorClass>,
+    /// The one that its COLLATE clause names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collation: Option<Oid>,
+    /// Set if the index holds sort keys in place of the values. The `collation` module of `sql` makes them by this rule.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collation_rule: Option<String>,
 }
 
 impl KeyPart {

@@ -34,6 +34,8 @@ pub enum TypeDefinition {
 pub struct DomainDefinition {
     /// The type that it restricts, which may be another domain.
     pub base: DataType,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collation: Option<Oid>,
     pub not_null: bool,
     pub default: Option<String>,
     /// By name, which is the order that they are tested in.
@@ -63,6 +65,8 @@ pub struct TypeAttribute {
     pub id: ColumnId,
     pub name: String,
     pub data_type: DataType,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collation: Option<Oid>,
     pub comment: Option<String>,
 }
 

@@ -3,7 +3,7 @@
 use crate::statistics::Statistics;
 use henge_base::{Env, Error, Oid};
 use henge_catalog::{Catalog, GroupName, NameScope};
-use henge_value::{DataType, Zone};
+use henge_value::{DataType, Styles, Zone};
 use std::sync::Arc;
 
 /// A session's settings, for `current_setting` and `pg_settings`.
@@ -11,6 +11,14 @@ pub trait Settings: Send + Sync {
     fn get(&self, name: &str) -> Option<String>;
     /// Names and values.
     fn all(&self) -> Vec<(String, String)>;
+
+    /// Makes the numbers of `random()` those that follow from the seed. Without a session, nothing draws any.
+    fn set_seed(&self, _seed: u64) {}
+
+    /// The next of those, if there is a seed.
+    fn seeded_random(&self) -> Option<u64> {
+        None
+    }
 }
 
 pub struct NoSettings;
@@ -28,6 +36,7 @@ impl Settings for NoSettings {
 #[derive(Clone)]
 pub struct SessionContext {
     pub zone: Zone,
+    pub styles: Styles,
     /// Microseconds since 1970, as from `Env::wall_micros`.
     pub transaction_micros: u64,
     pub statement_micros: u64,
@@ -48,6 +57,14 @@ pub struct SessionContext {
 }
 
 impl SessionContext {
+    /// For text that is stored, which every session must write and read alike.
+    pub fn with_default_styles(&self) -> std::borrow::Cow<'_, Self> {
+        match self.styles == Styles::default() {
+            true => std::borrow::Cow::Borrowed(self),
+            false => std::borrow::Cow::Owned(Self { styles: Styles::default(), ..self.clone() }),
+        }
+    }
+
     /// With its schema only if the search path would not find it.
     pub fn type_name(&self, data_type: DataType) -> String {
         self.catalog.type_name(data_type, Some(self.scope()))

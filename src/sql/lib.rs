@@ -2,6 +2,7 @@
 
 mod bind;
 mod client;
+mod collation;
 mod context;
 mod copy;
 mod ddl;

@@ -6,7 +6,7 @@
 use crate::datetime::IntervalFields;
 use crate::types::json_path::JsonPath;
 use crate::types::search::{Configuration, TsQuery, TsVector};
-use crate::types::{Bits, Citext, Input, MacAddress, Network, Ranges, TimeTz};
+use crate::types::{Bits, Citext, Input, MacAddress, Money, Network, Ranges, TimeTz};
 use henge_base::{Error, Oid, Result, err};
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -150,6 +150,7 @@ base_types! {
     TsQuery TSQUERY "tsquery" "tsquery" 3615 3645 -1 'U' => TsQuery;
     RegConfig REGCONFIG "regconfig" "regconfig" 3734 3735 4 'N' => Configuration;
     JsonPath JSONPATH "jsonpath" "jsonpath" 4072 4073 -1 'U' => JsonPath;
+    Money MONEY "money" "money" 790 791 8 'N' => Money;
 }
 
 /// PostgreSQL adds the size of its length word to the modifiers of strings and numerics.
@@ -236,8 +237,7 @@ impl DataType {
             (_, "float", [1..=24]) => Ok(Self::FLOAT4),
             (_, "float", [25..=53]) => Ok(Self::FLOAT8),
             (Some(base), ..) => Self::of(base).with_modifiers(modifiers),
-            (None, "money" | "xml", _)
-            | (None, "point" | "line" | "lseg" | "box" | "path" | "polygon" | "circle", _) => {
+            (None, "xml", _) | (None, "point" | "line" | "lseg" | "box" | "path" | "polygon" | "circle", _) => {
                 Err(Error::unsupported(format_args!("type {name}")))
             }
             (None, ..) => Err(err!(UNDEFINED_OBJECT, "type \"{name}\" does not exist")),

@@ -16,6 +16,7 @@ pub mod key;
 mod numeric;
 mod order;
 pub mod row;
+mod styles;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -28,7 +29,8 @@ pub use json::{Json, Outline};
 pub use key::KeyOrder;
 pub use numeric::{Digits, Numeric};
 pub use smol_str::SmolStr as Text;
-pub use text::{TextContext, Utc, checked_utf8, decode_escapes, decode_hex, quote_literal};
+pub use styles::{DateOrder, DateStyle, IntervalStyle, Styles};
+pub use text::{TextContext, Utc, char_byte, char_value, checked_utf8, decode_escapes, decode_hex, quote_literal};
 pub use types::{Datum, UserTypes};
 
 use henge_base::{Result, err};

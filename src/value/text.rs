@@ -1,7 +1,10 @@
 //! PostgreSQL's text forms.
 
+use crate::datetime::styled;
 use crate::types::{Input, enumeration, record};
-use crate::{Base, DataType, Interval, Json, Outline, UserTypes, Value, Zone, array_text, datetime};
+use crate::{
+    Base, DataType, Interval, IntervalStyle, Json, Outline, Styles, UserTypes, Value, Zone, array_text, datetime,
+};
 use henge_base::{Error, Oid, Result, err};
 use std::fmt::{self, Write};
 use std::num::IntErrorKind;
@@ -13,8 +16,8 @@ pub const NAME_BYTES_MAX: usize = 63;
 pub trait TextContext {
     fn zone(&self) -> &Zone;
 
-    fn has_iso_intervals(&self) -> bool {
-        false
+    fn styles(&self) -> Styles {
+        Styles::default()
     }
 
     /// What `'now'` means, as a `timestamptz`.
@@ -119,7 +122,7 @@ fn parse_uuid(text: &str) -> Result<uuid::Uuid> {
 }
 
 /// The byte of a `"char"`: that of an octal escape such as `\303`, or else the text's first.
-pub(super) fn char_byte(text: &str) -> u8 {
+pub fn char_byte(text: &str) -> u8 {
     match *text.as_bytes() {
         [b'\\', high @ b'0'..=b'7', middle @ b'0'..=b'7', low @ b'0'..=b'7'] => {
             (high - b'0') << 6 | (middle - b'0') << 3 | (low - b'0')
@@ -130,7 +133,7 @@ pub(super) fn char_byte(text: &str) -> u8 {
 }
 
 /// A `"char"` is held as it is written, with an octal escape for a byte beyond ASCII.
-pub(super) fn char_value(byte: u8) -> Value {
+pub fn char_value(byte: u8) -> Value {
     match byte {
         0 => Value::text(""),
         1..0x80 => Value::text(char::from(byte).encode_utf8(&mut [0])),
@@ -188,6 +191,19 @@ fn write_float(value: f64, is_float4: bool, out: &mut impl Write) -> fmt::Result
     }
 }
 
+/// With so many significant digits at most, as C's `%g` has it.
+fn write_rounded(value: f64, digits: i8, out: &mut impl Write) -> fmt::Result {
+    let digits = i32::from(digits.max(1));
+    let scientific = format!("{value:.*e}", digits as usize - 1);
+    let (mantissa, exponent) = scientific.split_once('e').unwrap_or_default();
+    // So few digits are the shortest that read back as the float nearest to them.
+    let shortest = |text: &str| text.parse::<f64>().unwrap_or(value);
+    match exponent.parse::<i32>().unwrap_or(0) {
+        exponent if (-4..digits).contains(&exponent) => write!(out, "{}", shortest(&scientific)),
+        exponent => write!(out, "{}e{exponent:+03}", shortest(mantissa)),
+    }
+}
+
 /// A string as an SQL literal.
 pub fn quote_literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
@@ -212,7 +228,9 @@ impl Value {
             Base::Date | Base::Time | Base::Timestamp | Base::TimestampTz => {
                 datetime::parse_moment(text, base, context)?
             }
-            Base::Interval => Interval::parse(text, data_type.interval_fields())?.into(),
+            Base::Interval => {
+                Interval::parse_in_style(text, data_type.interval_fields(), context.styles().interval)?.into()
+            }
             Base::Json => Outline::validate(text).map(|_| text)?.into(),
             Base::Jsonb => Json::parse(text)?.into(),
             Base::Record | Base::Composite(_) => record::parse(text, data_type, context)?,
@@ -248,20 +266,32 @@ impl Value {
                 out.write_str(&context.object_name(data_type.base, *oid as Oid).unwrap_or_else(|| oid.to_string()))
             }
             Self::Int(value) => out.write_str(itoa::Buffer::new().format(*value)),
-            Self::Float(value) => write_float(*value, data_type.base == Base::Float4, out),
+            Self::Float(value) => match context.styles().extra_float_digits.filter(|_| value.is_finite()) {
+                Some(extra) => write_rounded(*value, if data_type.base == Base::Float4 { 6 } else { 15 } + extra, out),
+                None => write_float(*value, data_type.base == Base::Float4, out),
+            },
             Self::Numeric(value) => write!(out, "{value}"),
             Self::Text(text) => {
                 out.write_str(text)?;
                 (0..data_type.padding_for(text)).try_for_each(|_| out.write_char(' '))
             }
+            Self::Bytes(bytes) if context.styles().escapes_bytes => bytes.iter().try_for_each(|byte| match byte {
+                b'\\' => out.write_str("\\\\"),
+                b' '..=b'~' => out.write_char(char::from(*byte)),
+                _ => write!(out, "\\{byte:03o}"),
+            }),
             Self::Bytes(bytes) => write!(out, "\\x{}", hex::encode(bytes)),
             Self::Uuid(value) => write!(out, "{value}"),
-            Self::Date(date) => datetime::write_date(*date, out),
+            Self::Date(date) => styled::write_date(*date, context.styles(), out),
             Self::Time(micros) => datetime::write_time(micros.unsigned_abs(), out),
-            Self::Timestamp(micros) => datetime::write_timestamp(*micros, None, false, out),
-            Self::TimestampTz(micros) => datetime::write_timestamp(*micros, Some(context.zone()), false, out),
-            Self::Interval(value) if context.has_iso_intervals() => value.write_iso(out),
-            Self::Interval(value) => write!(out, "{value}"),
+            Self::Timestamp(micros) => styled::write_timestamp(*micros, None, context.styles(), out),
+            Self::TimestampTz(micros) => styled::write_timestamp(*micros, Some(context.zone()), context.styles(), out),
+            Self::Interval(value) => match context.styles().interval {
+                IntervalStyle::Postgres => write!(out, "{value}"),
+                IntervalStyle::Verbose => styled::write_verbose(*value, out),
+                IntervalStyle::Standard => styled::write_standard(*value, out),
+                IntervalStyle::Iso => value.write_iso(out),
+            },
             Self::Jsonb(json) => write!(out, "{json}"),
             Self::Array(array) => out.write_str(&array_text::format(array, data_type, context)),
             Self::Record(record) => out.write_str(&record::to_text(record, context)),

@@ -24,6 +24,8 @@ impl KeyPart {
             descending: part.descending,
             nulls_first: part.descending,
             terms: None,
+            collation: None,
+            collation_rule: None,
         }
     }
 }
@@ -64,9 +66,18 @@ impl Layout {
         let suffix = first.iter().chain(last).filter(|_| !index.unique);
         let mut parts: Vec<KeyPart> = Vec::new();
         for part in group_key.iter().chain(&index.keys).chain(suffix) {
-            if parts.iter().all(|earlier| (&earlier.source, earlier.terms) != (&part.source, part.terms)) {
+            // Texts that differ may have one sort key, so only a part that holds the value itself settles it.
+            let repeats = |earlier: &KeyPart| {
+                (&earlier.source, earlier.terms) == (&part.source, part.terms)
+                    && (earlier.collation_rule.is_none() || earlier.collation_rule == part.collation_rule)
+            };
+            if !parts.iter().any(repeats) {
                 parts.push(part.clone());
             }
+        }
+        // A routed index is searched for one value of its leading part, and that value finds the group.
+        if route.is_some() {
+            parts[0].collation_rule = None;
         }
         let root = if index.local { table.group_root } else { index.storage };
         let group_len = if is_local { table.group_key_len } else { 1 };

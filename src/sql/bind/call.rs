@@ -50,6 +50,11 @@ pub fn plain_arguments<'s>(list: &'s [FunctionArg]) -> Result<Vec<Cow<'s, Syntax
     list.iter().map(plain).collect()
 }
 
+/// The keyword that is the second argument of `normalize`.
+fn normal_form(syntax: &Syntax) -> Option<&'static str> {
+    ["nfc", "nfd", "nfkc", "nfkd"].into_iter().find(|form| super::scalar::is_keyword(syntax, form))
+}
+
 /// The parser reads the `ALL (patterns)` after LIKE as a call.
 pub fn argument_of_all(pattern: &Syntax) -> Option<Syntax> {
     let Syntax::Function(function) = pattern else { return None };
@@ -125,6 +130,7 @@ impl Binder<'_> {
             return self.subquery(query, SubqueryKind::Array);
         }
         let routines = self.routines_named(&function.name)?;
+        self.collations.are_involved |= !routines.is_empty();
         if let Some(call) = self.routine_call(function, &routines)? {
             return Ok(call);
         }
@@ -132,6 +138,9 @@ impl Binder<'_> {
         let name = call.name.as_str();
         if let Some(over) = &function.over {
             return self.window_call(&call, over);
+        }
+        if super::hypothetical::is_hypothetical(&call) {
+            return self.hypothetical(&call);
         }
         if call.is_aggregate() {
             return self.aggregate(&call);
@@ -145,7 +154,12 @@ impl Binder<'_> {
         if name == "row" {
             return self.row(call.arguments.iter().map(Cow::as_ref));
         }
-        let arguments = self.arguments(&call.arguments)?;
+        let arguments = match (name, &call.arguments[..]) {
+            ("normalize", [text, form]) if normal_form(form).is_some() => {
+                vec![self.expression(text)?, Expr::constant(normal_form(form), DataType::TEXT)]
+            }
+            _ => self.arguments(&call.arguments)?,
+        };
         if functions::is_set_function(name) {
             return self.set_call_in_list(name, arguments);
         }
@@ -175,15 +189,34 @@ impl Binder<'_> {
                 self.levels[owner].groupings.push((column, arguments));
                 return Ok(Expr::column(column, DataType::INT4));
             }
+            (_, 2) if functions::operator_behind(name).is_some() => return self.operator_by_name(name, arguments),
             _ => return self.resolved_function(name, arguments),
         };
         let data_type = self.unify(&name.to_uppercase(), &mut arguments)?;
         Ok(Expr::new(op, arguments, data_type))
     }
 
+    /// A call such as `int4pl(a, b)`.
+    fn operator_by_name(&mut self, name: &str, arguments: Vec<Expr>) -> Result<Expr> {
+        let takes_them = |(_, types): &(&str, [DataType; 2])| {
+            let mut pairs = arguments.iter().zip(types);
+            pairs.all(|(given, wanted)| functions::resolve_cast(given.data_type, *wanted, Coercion::Implicit).is_ok())
+        };
+        let Some((symbol, types)) = functions::operator_behind(name).filter(takes_them) else {
+            return self.resolved_function(name, arguments);
+        };
+        let operands = self.coerce_arguments(arguments, &types)?;
+        if symbol.starts_with(char::is_alphabetic) {
+            self.function(symbol, operands)
+        } else {
+            self.operator(symbol, operands)
+        }
+    }
+
     fn resolved_function(&mut self, name: &str, arguments: Vec<Expr>) -> Result<Expr> {
         let function = functions::resolve_function(name, &types_of(&arguments))?;
         self.require_extension(&function)?;
+        self.collations.are_involved |= name == "pg_collation_for";
         // A type's name before a literal, as in `date('2025-01-01')`, is that literal cast to the type.
         if let [literal] = &arguments[..]
             && literal.data_type == DataType::UNKNOWN
@@ -217,6 +250,10 @@ impl Binder<'_> {
             return Err(err!(WRONG_OBJECT_TYPE, "WITHIN GROUP {verdict} aggregate {name}"));
         }
         let bound = self.in_clause(Clause::Plain("aggregate function calls"), |binder| binder.aggregate_call(call))?;
+        self.add_aggregate(name, bound)
+    }
+
+    pub(super) fn add_aggregate(&mut self, name: &str, bound: AggregateCall) -> Result<Expr> {
         let owner = self.owning_level(bound.expressions());
         if let Clause::Plain(clause) = self.levels[owner].clause {
             return Err(err!(GROUPING_ERROR, "aggregate functions are not allowed in {clause}"));

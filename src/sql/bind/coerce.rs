@@ -57,7 +57,13 @@ impl Binder<'_> {
         }
         // A literal of a user's type is read now, since a plan serves only one catalog.
         if let Some(value) = expr.as_constant() {
-            match cast.apply(value.clone(), self.context) {
+            // Stored text, which has no positions, is in the default styles.
+            let context = if position == 0 && is_literal {
+                self.context.with_default_styles()
+            } else {
+                std::borrow::Cow::Borrowed(self.context)
+            };
+            match cast.apply(value.clone(), &context) {
                 Ok(result) => {
                     if is_literal {
                         self.note_literal(position, &result, to);

@@ -32,6 +32,11 @@ impl Binder<'_> {
                 let (left, right) = (self.expression(left)?, self.expression(right)?);
                 self.is_distinct(left, right)?.negated_if(matches!(syntax, Syntax::IsNotDistinctFrom(..)))
             }
+            Syntax::IsNormalized { expr, form, negated } => {
+                let form = Expr::constant(form.as_ref().map_or("NFC".to_owned(), ToString::to_string), DataType::TEXT);
+                let text = self.expression(expr)?;
+                self.function("is_normalized", vec![text, form])?.negated_if(*negated)
+            }
             Syntax::Between { expr, negated, low, high } => {
                 let (value, low, high) = (self.expression(expr)?, self.expression(low)?, self.expression(high)?);
                 let again = self.copy(&value)?;
@@ -268,6 +273,9 @@ pub fn is_row(expr: &Expr) -> bool {
 }
 
 fn pair_fields(left: Expr, right: Expr) -> Result<Vec<(Expr, Expr)>> {
+    if left.arguments.is_empty() && right.arguments.is_empty() {
+        return Err(err!(FEATURE_NOT_SUPPORTED, "cannot compare rows of zero length").at(left.position));
+    }
     if left.arguments.len() != right.arguments.len() {
         return Err(err!(SYNTAX_ERROR, "unequal number of entries in row expressions").at(left.position));
     }

@@ -174,10 +174,12 @@ impl Binder<'_> {
     fn domain_check(&mut self, text: &str, base: DataType) -> Result<RowExpression> {
         let syntax = parse_expression(text)?;
         let value = Attribute::new("value", Expr::new(Op::Field(0, ColumnRef(0)), Vec::new(), base));
+        self.collations.are_involved |= base.user_type().is_some();
         self.in_isolation(|binder| {
             binder.level().scope = Scope { relations: Vec::new(), attributes: vec![Rc::new(value)] };
             binder.level().clause = Clause::Plain("check constraints");
-            binder.boolean(&syntax, "CHECK").map(RowExpression::new)
+            let condition = binder.boolean(&syntax, "CHECK")?;
+            binder.collated(condition).map(RowExpression::new)
         })
     }
 }

@@ -109,13 +109,18 @@ impl<'a> Binder<'a> {
     /// The string at `position` has been read as `value`.
     pub(super) fn note_literal(&mut self, position: u32, value: &Value, data_type: DataType) {
         let (Some(findings), catalog) = (&mut self.findings, &self.context.catalog) else { return };
+        let is_restyled = data_type.base == henge_value::Base::Interval
+            && self.context.styles.interval == henge_value::IntervalStyle::Standard;
         let text = match value {
             Value::Int(id) if data_type == DataType::REGCLASS => {
                 let Some(relation) = catalog.relation(*id as Oid) else { return };
                 catalog.qualified_name(relation.schema(), relation.name())
             }
-            _ if data_type.base.innermost().info().category == 'D' || data_type.user_type().is_some() => {
-                value.to_text(data_type, self.context)
+            _ if data_type.base.innermost().info().category == 'D'
+                || data_type.user_type().is_some()
+                || is_restyled =>
+            {
+                value.to_text(data_type, &*self.context.with_default_styles())
             }
             _ => return,
         };

@@ -127,7 +127,7 @@ impl Binder<'_> {
     pub(super) fn built_in_source(
         &mut self,
         name: &str,
-        arguments: Vec<Expr>,
+        mut arguments: Vec<Expr>,
         with_ordinality: bool,
         alias: Option<&ast::TableAlias>,
     ) -> Result<Source> {
@@ -136,6 +136,18 @@ impl Binder<'_> {
             refuse(&[(with_ordinality, "WITH ORDINALITY on a function of records")])?;
             return self.record_source(name, arguments, alias);
         }
+
+        // A row to populate that is NULL has no fields but the declared ones.
+        let declared = self.declared_fields(alias)?;
+        if let (Some(fields), [model, _]) = (&declared, &mut arguments[..])
+            && name.contains("_populate_record")
+            && model.data_type == DataType::RECORD
+        {
+            let empty = henge_value::Value::record(fields.clone(), vec![henge_value::Value::Null; fields.len()]);
+            let choices = vec![model.clone(), Expr::constant(empty, DataType::RECORD)];
+            *model = Expr::new(crate::tree::Op::Coalesce, choices, DataType::RECORD);
+        }
+
         let ordinality = with_ordinality.then(|| self.new_column("", "ordinality"));
         let (node, mut outputs) = if functions::is_set_function(name) {
             let (call, outputs) = self.set_call(name, arguments)?;
@@ -145,6 +157,11 @@ impl Binder<'_> {
             let number = ordinality.map(|column| (column, Expr::constant(1, DataType::INT8)));
             (Node::unit().compute(number.into_iter().collect()), vec![Attribute::new(name, value)])
         };
+        if let (Some(fields), [record], Some(alias)) = (declared, &outputs[..], alias) {
+            let mut outputs = self.as_declared(record.expr.clone(), fields)?;
+            outputs.extend(ordinality.map(|column| Attribute::new("ordinality", Expr::column(column, DataType::INT8))));
+            return self.derived(Query { node, outputs }, &alias.name.value, None);
+        }
         let mut is_scalar = outputs.len() == 1 && !with_ordinality;
         if let [only] = &outputs[..]
             && self.fields_of_type(only.expr.data_type).is_some()

@@ -8,6 +8,7 @@ mod access;
 mod arguments;
 mod call;
 mod coerce;
+mod collation;
 mod comparison;
 mod composite;
 mod conflict;
@@ -19,6 +20,7 @@ mod findings;
 mod from;
 mod group;
 mod group_filter;
+mod hypothetical;
 mod insert;
 mod join;
 mod merge;
@@ -44,6 +46,7 @@ mod variables;
 mod window;
 
 pub use crate::tree::RowExpression;
+pub use collation::{column_rule, key_rule, output_collations, require_collatable};
 pub use domain::{Checks, DomainRules};
 pub use findings::{Findings, StarItem, join_place};
 pub use overload::Polymorphs;
@@ -110,8 +113,10 @@ pub fn bind(statement: &ast::Statement, context: &SessionContext, declared: &[Op
     let is_silent = matches!(&query.node.kind, crate::tree::NodeKind::Step(Step::Write(write)) if !write.returning);
     let is_silent = is_silent || parse::is_call(statement) && query.outputs.is_empty();
     let outputs = (!is_silent).then(|| query.outputs.iter().map(describe).collect());
+    let mut root = binder.project(query);
+    binder.collate_statement(&mut root)?;
     Ok(Bound {
-        root: binder.project(query),
+        root,
         outputs,
         subqueries: binder.subqueries,
         effects: binder.effects,
@@ -138,6 +143,7 @@ struct Binder<'a> {
     record_fields: BTreeMap<ColumnRef, Fields>,
     /// By the OID of each user's type that has been cast to.
     domain_rules: BTreeMap<Oid, Option<std::sync::Arc<DomainRules>>>,
+    collations: collation::Collations,
     /// The columns that the statement's text has named.
     named_columns: ColumnSet,
     /// The columns that it lacks the privilege to name, each with its relation.
@@ -170,6 +176,7 @@ impl<'a> Binder<'a> {
             labels: Vec::new(),
             record_fields: BTreeMap::new(),
             domain_rules: BTreeMap::new(),
+            collations: collation::Collations::default(),
             named_columns: ColumnSet::new(),
             closed_columns: BTreeMap::new(),
             tables_in_policies: Vec::new(),

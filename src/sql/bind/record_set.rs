@@ -1,12 +1,12 @@
-//! `jsonb_to_record` and its kin, whose columns the query declares. Each column is an ordinary extraction and cast.
+//! `jsonb_to_record` and its kin, whose columns the query declares. Each column is read from one member.
 
 use super::from::Source;
 use super::scope::Attribute;
-use super::{Binder, Query, refuse};
-use crate::functions::Coercion;
-use crate::tree::{Expr, Node, Op, Step};
+use super::{Binder, Query};
+use crate::functions::{Cast, Coercion, Volatility, from_json};
+use crate::tree::{Expr, Fields, Node, Op, Step};
 use henge_base::{Result, err};
-use henge_value::DataType;
+use henge_value::{DataType, Value};
 use sqlparser::ast;
 
 pub fn is_record_function(name: &str) -> bool {
@@ -46,21 +46,52 @@ impl Binder<'_> {
         self.derived(Query { node, outputs }, &alias.name.value, None)
     }
 
-    fn json_field(&mut self, object: &Expr, key: &str, to: DataType) -> Result<Expr> {
-        refuse(&[(to.is_array, "an array column in a record made from JSON")])?;
-        let operands = vec![object.clone(), Expr::constant(key, DataType::TEXT)];
-        let text = self.operator("->>", operands.clone())?;
-        if to != DataType::JSON && to != DataType::JSONB {
-            let value = self.coerce(text, to.without_typmod(), Coercion::Explicit)?;
-            return self.coerce(value, to, Coercion::Assignment);
+    /// The columns that an alias declares for a function which returns records. `None` if it declares none.
+    pub(super) fn declared_fields(&mut self, alias: Option<&ast::TableAlias>) -> Result<Option<Fields>> {
+        let Some(alias) = alias.filter(|alias| alias.columns.iter().any(|it| it.data_type.is_some())) else {
+            return Ok(None);
+        };
+        let mut fields = Vec::new();
+        for ast::TableAliasColumnDef { name, data_type } in &alias.columns {
+            let data_type =
+                data_type.as_ref().ok_or_else(|| err!(SYNTAX_ERROR, "column \"{}\" needs a type", name.value))?;
+            fields.push((name.value.clone(), self.named_type(data_type)?));
         }
-        // A JSON null becomes SQL's NULL, here too.
-        let document = self.operator("->", operands)?;
-        let arms = vec![
-            Expr::predicate(Op::IsNull, vec![text]),
-            Expr::null(to),
-            self.coerce(document, to, Coercion::Explicit)?,
-        ];
-        Ok(Expr::new(Op::Case, arms, to))
+        Ok(Some(fields.into()))
+    }
+
+    /// The fields of a record, which must prove to be the declared ones.
+    pub(super) fn as_declared(&mut self, record: Expr, fields: Fields) -> Result<Vec<Attribute>> {
+        if record.data_type != DataType::RECORD {
+            return Err(err!(
+                SYNTAX_ERROR,
+                "a column definition list is only allowed for functions returning \"record\""
+            ));
+        }
+        let wanted = fields.clone();
+        let check = Cast::custom(DataType::RECORD, DataType::RECORD, Volatility::Immutable, move |value, _| {
+            let Value::Record(found) = &value else { return Ok(value) };
+            if found.fields.len() != wanted.len()
+                || found.fields.iter().zip(&*wanted).any(|(own, its)| !own.1.same_as(its.1))
+            {
+                return Err(err!(DATATYPE_MISMATCH, "function return row and query-specified return row do not match"));
+            }
+            Ok(value)
+        });
+        let record = Expr::new(Op::Cast(check), vec![record], DataType::RECORD);
+        let field = |(place, (name, data_type)): (usize, &(String, DataType))| {
+            Ok(Attribute::new(name, Expr::new(Op::RecordField(place), vec![self.copy(&record)?], *data_type)))
+        };
+        fields.iter().enumerate().map(field).collect()
+    }
+
+    fn json_field(&mut self, object: &Expr, key: &str, to: DataType) -> Result<Expr> {
+        let member = self.operator("->", vec![object.clone(), Expr::constant(key, DataType::TEXT)])?;
+        let (from, base) = (member.data_type, to.without_domain());
+        let read = Cast::custom(from, base, Volatility::Stable, move |member, context| match member {
+            Value::Null => Ok(Value::Null),
+            _ => from_json(&member.to_text(from, context), base, context),
+        });
+        self.conform(Expr::new(Op::Cast(read), vec![member], base), to)
     }
 }

@@ -183,6 +183,7 @@ impl Binder<'_> {
     /// Makes a column for each of the table's, hidden ones too, and the relation that names the visible ones.
     pub(super) fn table_relation(&mut self, table: &Arc<Table>, name: &str) -> (Vec<ColumnRef>, Relation) {
         let columns: Vec<ColumnRef> = table.columns.iter().map(|column| self.new_column(name, &column.name)).collect();
+        self.note_collations(table, &columns);
         let attributes = table.visible_columns().iter().zip(&columns).map(|(stored, column)| {
             let expr = Expr::column(*column, stored.data_type);
             Rc::new(Attribute { name: stored.name.clone(), expr, origin: Some((table.id, stored.id as i16)) })

@@ -32,12 +32,24 @@ impl RowExpression {
 
     /// What a column holds when no value is given.
     pub fn default_of(table: &Table, position: usize, context: &SessionContext) -> Result<Self> {
-        Ok(Self::new(Binder::new(context, &[]).default_of(&table.columns[position])?))
+        let mut binder = Binder::new(context, &[]);
+        let default = binder.default_of(&table.columns[position])?;
+        binder.collated(default).map(Self::new)
     }
 }
 
 impl Binder<'_> {
     pub(super) fn row_expression(
+        &mut self,
+        syntax: &ast::Expr,
+        table: Option<&Table>,
+        assign_to: Option<DataType>,
+    ) -> Result<Expr> {
+        let expr = self.uncollated_row_expression(syntax, table, assign_to)?;
+        self.collated(expr)
+    }
+
+    pub(super) fn uncollated_row_expression(
         &mut self,
         syntax: &ast::Expr,
         table: Option<&Table>,

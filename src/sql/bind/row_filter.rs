@@ -45,9 +45,11 @@ pub fn reading_conditions(table: &Table, context: &SessionContext) -> Result<Opt
     // These are the first columns to be made, so their numbers are their positions.
     let mut binder = Binder::new(context, &[]);
     let columns = Vec::from_iter(table.columns.iter().map(|column| binder.new_column(&table.name, &column.name)));
+    binder.note_collations(table, &columns);
     let conditions = binder.row_conditions(TableRow { table, columns: &columns, role }, &[Privilege::Select])?;
     let stands_alone = binder.subqueries.is_empty() && !conditions.iter().any(Expr::is_volatile);
-    Ok(stands_alone.then(|| conditions.into_iter().map(RowExpression::new).collect()))
+    let finished = conditions.into_iter().map(|condition| binder.collated(condition).map(RowExpression::new));
+    stands_alone.then(|| finished.collect()).transpose()
 }
 
 /// Whether the policy reads a table, itself or through a function.

@@ -2,10 +2,10 @@
 
 use super::coerce::types_of;
 use super::scope::Clause;
-use super::{Binder, Locate, position_of, position_of_name, with_stack};
+use super::{Binder, Locate, position_of, with_stack};
 use crate::functions::extensions::Available;
 use crate::functions::{self, Coercion};
-use crate::parse::{find_type, name_parts, require_byte_order};
+use crate::parse::{find_type, name_parts};
 use crate::tree::{Comparison, Expr, Op, SubqueryKind};
 use henge_base::{Error, Result, err};
 use henge_value::{DataType, Value};
@@ -141,6 +141,7 @@ impl Binder<'_> {
         let data_type = find_type(name, &self.context.catalog, self.name_scope())?;
         let found = data_type.user_type().and_then(|(id, _)| self.context.catalog.user_type(id));
         self.objects.extend(found.map(|found| found.id));
+        self.collations.are_involved |= data_type.user_type().is_some();
         Ok(data_type)
     }
 
@@ -160,15 +161,6 @@ impl Binder<'_> {
         let to = DataType::from_name(&name.to_lowercase(), precision.as_slice())?;
         let operand = self.expression(value)?;
         self.coerce(operand, to, Coercion::Explicit)
-    }
-
-    fn collate(&mut self, operand: &Syntax, collation: &ast::ObjectName) -> Result<Expr> {
-        require_byte_order(collation).at(position_of_name(collation))?;
-        let operand = self.expression(operand)?;
-        if operand.data_type.base.info().category != 'S' && operand.data_type != DataType::UNKNOWN {
-            return Err(err!(DATATYPE_MISMATCH, "collations are not supported by type {}", operand.data_type));
-        }
-        Ok(operand)
     }
 
     fn unary(&mut self, op: &UnaryOperator, operand: &Syntax) -> Result<Expr> {

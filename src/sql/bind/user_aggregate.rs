@@ -68,12 +68,14 @@ impl Binder<'_> {
     fn aggregate_step(&mut self, step: &AggregateStep, types: &[DataType]) -> Result<(RowExpression, bool)> {
         let row = Vec::from_iter(types.iter().enumerate().map(|(place, it)| Expr::column(ColumnRef(place), *it)));
         let call = match step {
-            AggregateStep::BuiltIn(name) => match operator_behind(name) {
-                Some("larger") => return Ok((RowExpression::new(self.function("greatest", row)?), true)),
-                Some("smaller") => return Ok((RowExpression::new(self.function("least", row)?), true)),
-                Some(symbol) => self.operator(symbol, row)?,
-                None => self.function(name, row)?,
-            },
+            AggregateStep::BuiltIn(name) => {
+                // The functions that these stand for are strict.
+                let call = self.function(name, row)?;
+                if matches!(call.op, Op::Extreme(_) | Op::Compare(_)) {
+                    return Ok((RowExpression::new(self.collated(call)?), true));
+                }
+                call
+            }
             AggregateStep::Routine(id) => {
                 let given = Given { types: types.to_vec(), names: &[], is_variadic: true };
                 let chosen = self.context.catalog.routine(*id).and_then(|routine| Match::arrange(routine, &given));
@@ -89,24 +91,6 @@ impl Binder<'_> {
         let result = call.data_type.without_typmod();
         Ok((RowExpression::new(self.coerce(call, result, Coercion::Implicit)?), is_strict))
     }
-}
-
-/// What one of the functions behind PostgreSQL's operators does, such as `int4pl` or `numeric_add`.
-fn operator_behind(name: &str) -> Option<&'static str> {
-    let families = ["int2", "int4", "int8", "float4", "float8", "numeric_", "interval_", "text_", "text"];
-    let operations = [
-        ("pl", "+"),
-        ("add", "+"),
-        ("mi", "-"),
-        ("sub", "-"),
-        ("mul", "*"),
-        ("cat", "||"),
-        ("larger", "larger"),
-        ("smaller", "smaller"),
-    ];
-    let operation = families.iter().find_map(|family| name.strip_prefix(family))?;
-    let symbol = operations.iter().find(|(known, _)| *known == operation).map(|(_, symbol)| *symbol);
-    symbol.filter(|_| !name.starts_with("text") || ["cat", "larger", "smaller"].contains(&operation))
 }
 
 /// Checks the definition of an aggregate whose types are fixed, and returns the type of its result.

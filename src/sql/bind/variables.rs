@@ -251,6 +251,6 @@ impl<'a> Binder<'a> {
         if condition.has_subquery() {
             return Err(Error::unsupported("a subquery in a trigger's WHEN condition"));
         }
-        Ok(condition)
+        self.collated(condition)
     }
 }

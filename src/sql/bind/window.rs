@@ -7,7 +7,7 @@ use crate::functions::Coercion;
 use crate::parse::window_parts;
 use crate::tree::{Expr, FrameBound, SortKey, Window, WindowCall, WindowFunction};
 use henge_base::{Result, err};
-use henge_value::DataType;
+use henge_value::{Base, DataType, Value};
 use sqlparser::ast::{self, WindowFrameBound, WindowFrameUnits};
 
 const FUNCTIONS: [(&str, WindowFunction); 11] = [
@@ -173,7 +173,7 @@ impl Binder<'_> {
                 "RANGE with offset PRECEDING/FOLLOWING requires exactly one ORDER BY column"
             ));
         };
-        let is_time = matches!(key.data_type.category(), 'D' | 'T');
+        let (order_type, is_time) = (key.data_type, matches!(key.data_type.category(), 'D' | 'T'));
         if !(is_time || key.data_type.category() == 'N')
             || offset.data_type != DataType::UNKNOWN && offset.data_type.category() != if is_time { 'T' } else { 'N' }
         {
@@ -183,11 +183,25 @@ impl Binder<'_> {
                 "RANGE with offset PRECEDING/FOLLOWING is not supported for {types}"
             ));
         }
-        let (key, offset) = match key.data_type.category() {
-            'D' | 'T' => (key.clone(), self.coerce(offset, DataType::INTERVAL, Coercion::Implicit)?),
-            // Widened, so that a limit past the key's own range does not overflow.
-            _ if key.data_type.base.is_integer() => (Expr { data_type: DataType::INT8, ..key.clone() }, offset),
-            _ => (key.clone(), offset),
+        // The key is widened, so that a limit past its own range neither overflows nor wraps around midnight.
+        let key = match key.data_type.base {
+            Base::Int2 | Base::Int4 => Expr { data_type: DataType::INT8, ..key.clone() },
+            Base::Int8 => self.coerce(key.clone(), DataType::NUMERIC, Coercion::Implicit)?,
+            Base::Float4 => self.coerce(key.clone(), DataType::FLOAT8, Coercion::Implicit)?,
+            Base::Time => self.coerce(key.clone(), DataType::INTERVAL, Coercion::Implicit)?,
+            Base::TimeTz => {
+                let instant = self.operator("+", vec![Expr::constant(Value::Date(0), DataType::DATE), key.clone()])?;
+                self.function("timezone", vec![Expr::constant("UTC", DataType::TEXT), instant])?
+            }
+            _ => key.clone(),
+        };
+        let offset = match offset.data_type {
+            _ if is_time => self.coerce(offset, DataType::INTERVAL, Coercion::Implicit)?,
+            DataType::UNKNOWN if order_type.base.is_integer() => {
+                self.coerce(offset, DataType::INT8, Coercion::Implicit)?
+            }
+            DataType::UNKNOWN => self.coerce(offset, key.data_type, Coercion::Implicit)?,
+            _ => offset,
         };
         let limit = self.operator(if following == order.descending { "-" } else { "+" }, vec![key.clone(), offset])?;
         Ok(FrameBound::Range { key: self.coerce(key, limit.data_type, Coercion::Implicit)?, limit, following })

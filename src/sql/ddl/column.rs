@@ -3,9 +3,9 @@
 use super::Editor;
 use super::editor::find_column;
 use super::stored_sql::{identifier, mentions, rename_in_expressions};
-use crate::bind::RowExpression;
+use crate::bind::{RowExpression, column_rule};
 use crate::functions::{Coercion, Volatility, resolve_cast};
-use crate::parse::require_byte_order;
+use crate::parse::split_retyping;
 use henge_base::{Error, Oid, Result, SqlState, err};
 use henge_catalog::{Column, ColumnId, ConstraintKind, Identity, Index, KeySource, Table};
 use henge_value::{Base, DataType, row};
@@ -87,7 +87,13 @@ impl Editor {
     pub fn append_declared(&self, table: &mut Table, definition: &ColumnDef) -> Result<usize> {
         let data_type =
             serial_type(&definition.data_type).map_or_else(|| self.usable_type(&definition.data_type), Ok)?;
-        append_column(table, &definition.name.value, data_type)
+        let position = append_column(table, &definition.name.value, data_type)?;
+        for option in &definition.options {
+            if let ColumnOption::Collation(name) = &option.option {
+                table.columns[position].collation = Some(self.usable_collation(name, data_type)?);
+            }
+        }
+        Ok(position)
     }
 
     /// Applies what a definition says of a column that `append_declared` added, apart from its constraints.
@@ -120,10 +126,8 @@ impl Editor {
                     let is_always = *generated_as == GeneratedAs::Always;
                     column.identity = Some(if is_always { Identity::Always } else { Identity::ByDefault });
                 }
-                ColumnOption::Collation(_) if column.data_type.base.info().category != 'S' => {
-                    return Err(err!(DATATYPE_MISMATCH, "collations are not supported by type {}", column.data_type));
-                }
-                ColumnOption::Collation(collation) => require_byte_order(collation)?,
+                // `append_declared` has read it, so that expressions are checked under it.
+                ColumnOption::Collation(_) => {}
                 ColumnOption::PrimaryKey(_) | ColumnOption::Unique(_) => {}
                 ColumnOption::ForeignKey(_) | ColumnOption::Check(_) => {}
                 other => {
@@ -217,6 +221,10 @@ impl Editor {
         let (session, old) = (self.session(), table.columns[position].clone());
         let name = &old.name;
         require_storable(name, new)?;
+        let (collation, using) = split_retyping(using);
+        let collation = collation.map(|collation| self.usable_collation(collation, new)).transpose()?;
+        let is_reordered = column_rule(&old, &session)?
+            != column_rule(&Column { data_type: new, collation, ..old.clone() }, &session)?;
         if table.columns.iter().any(|other| other.generated.as_ref().is_some_and(|text| mentions(text, name))) {
             return Err(err!(FEATURE_NOT_SUPPORTED, "cannot alter type of a column used by a generated column"));
         }
@@ -237,7 +245,11 @@ impl Editor {
             Expr::Cast { expr, data_type, .. } => **expr == itself && self.usable_type(data_type) == Ok(new),
             _ => false,
         });
-        if !is_plain || !is_widening(old.data_type, new) || table.indexes.iter().any(|it| computes_from(it, &old)) {
+        if !is_plain
+            || is_reordered
+            || !is_widening(old.data_type, new)
+            || table.indexes.iter().any(|it| computes_from(it, &old))
+        {
             let stored = self.before.table(table.id).map(|stored| &**stored);
             let conversion = RowExpression::bind(using.unwrap_or(&itself), stored, Some(new), &session)?;
             self.conversions.entry(table.id).or_default().insert(old.id, conversion);
@@ -247,6 +259,7 @@ impl Editor {
             self.catalog.put(sequence);
         }
         table.columns[position].data_type = new;
+        table.columns[position].collation = collation;
         self.redefine_expressions(table, name)?;
         self.retype_keys(table)
     }

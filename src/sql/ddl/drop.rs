@@ -197,6 +197,7 @@ impl Editor {
         }
         doomed.iter().for_each(|id| self.catalog.remove(*id));
         self.remove_stranded_extensions(&catalog, cascade)?;
+        self.remove_stranded_collations(&catalog, cascade)?;
         self.remove_users_of_types(&catalog, cascade)?;
         self.remove_users_of_routines(&catalog, cascade)?;
         self.remove_stranded_expressions(&catalog, cascade)

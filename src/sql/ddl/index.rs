@@ -5,8 +5,9 @@ use super::constraint::column_ids;
 use super::editor::{require_plain, simple_name};
 use super::gin::{Method, term_type};
 use super::options::Parameter;
-use crate::bind::RowExpression;
-use crate::parse::{IndexScope, name_parts, require_byte_order};
+use crate::bind::{RowExpression, key_rule};
+use crate::collation::{BYTES, is_deterministic, nondeterministic_refusal};
+use crate::parse::{IndexScope, name_parts};
 use henge_base::{Error, Oid, Result, err};
 use henge_catalog::{ConstraintKind, Index, IndexState, KeyPart, KeySource, OperatorClass, Table};
 use henge_value::DataType;
@@ -19,6 +20,15 @@ pub fn plain_column(expression: &Expr) -> Option<&Ident> {
         Expr::Identifier(name) => Some(name),
         Expr::Nested(inner) => plain_column(inner),
         _ => None,
+    }
+}
+
+/// A key and the name in its COLLATE clause.
+fn split_collation(key: &Expr) -> (&Expr, Option<&sqlparser::ast::ObjectName>) {
+    match key {
+        Expr::Collate { expr, collation } => (expr, Some(collation)),
+        Expr::Nested(inner) if split_collation(inner).1.is_some() => split_collation(inner),
+        _ => (key, None),
     }
 }
 
@@ -140,6 +150,7 @@ impl Editor {
             unique: false,
             nulls_not_distinct: false,
             predicate: None,
+            collation_version: None,
             eventual: false,
             state: IndexState::Public,
             comment: None,
@@ -150,10 +161,7 @@ impl Editor {
     }
 
     fn key_part(&self, table: &Table, declared: &IndexColumn, method: Method) -> Result<KeyPart> {
-        let expression = match &declared.column.expr {
-            Expr::Collate { expr, collation } => require_byte_order(collation).map(|()| &**expr)?,
-            expression => expression,
-        };
+        let (expression, collation) = split_collation(&declared.column.expr);
         let (source, whole) = if let Some(name) = plain_column(expression) {
             let position = table.position_of(&name.value);
             let column = &table.columns
@@ -176,7 +184,19 @@ impl Editor {
         require_comparable(data_type)?;
         let descending = is_descending(declared)?;
         let nulls_first = declared.column.options.nulls_first.unwrap_or(descending);
-        Ok(KeyPart { source, data_type, descending, nulls_first, terms })
+        let collation = collation.map(|name| self.usable_collation(name, whole)).transpose()?;
+        let mut part = KeyPart { source, data_type, descending, nulls_first, terms, collation, collation_rule: None };
+
+        // The classes for patterns ask for byte order.
+        let class = declared.operator_class.as_ref().and_then(|name| name_parts(name).pop());
+        if class.is_some_and(|name| name.ends_with("_pattern_ops")) {
+            match key_rule(table, &part, &self.session())? {
+                rule if !is_deterministic(&rule) => return Err(nondeterministic_refusal("a pattern operator class")),
+                rule if !rule.is_empty() => part.collation = Some(BYTES),
+                _ => {}
+            }
+        }
+        Ok(part)
     }
 
     /// Brings the types of index keys up to date with the table's columns.

@@ -37,9 +37,12 @@ impl TableCopy<'_> {
 
 pub fn copy_columns(model: &Table, table: &mut Table, included: &[LikeOption]) -> Result<()> {
     let copy = |text: &Option<String>, option| text.clone().filter(|_| included.contains(&option));
-    for Column { name, data_type, not_null, default, identity, generated, comment, .. } in model.visible_columns() {
+    for Column { name, data_type, collation, not_null, default, identity, generated, comment, .. } in
+        model.visible_columns()
+    {
         let position = append_column(table, name, *data_type)?;
         let column = &mut table.columns[position];
+        column.collation = *collation;
         column.not_null = *not_null;
         column.default = copy(default, LikeOption::Defaults).filter(|_| identity.is_none());
         column.generated = copy(generated, LikeOption::Generated);
@@ -59,8 +62,12 @@ impl Editor {
                 Ok(Some(TableCopy { model: Table::clone(model).without_placement().into(), included: &like.included }))
             }
             Relation::View(view) => {
-                for column in &view.columns {
-                    append_column(table, &column.name, column.data_type)?;
+                let query = crate::parse::parse_query(&view.query)?;
+                let definer =
+                    crate::functions::SessionContext { role: henge_catalog::BOOTSTRAP_ROLE, ..self.session() };
+                for (column, collation) in view.columns.iter().zip(crate::bind::output_collations(&query, &definer)?) {
+                    let position = append_column(table, &column.name, column.data_type)?;
+                    table.columns[position].collation = collation;
                 }
                 Ok(None)
             }

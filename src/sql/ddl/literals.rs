@@ -83,6 +83,7 @@ fn relation_literal(expression: &mut Expr) -> Option<&mut String> {
 /// It does the same for the types that the tree names.
 pub fn respell_relations(tree: &mut impl VisitMut, known: &Catalog, scope: NameScope, wanted: &Catalog) -> Vec<Oid> {
     respell_types(tree, known, scope, wanted);
+    super::collation::respell_collations(tree, known, scope, wanted);
     super::routine_uses::respell_call_schemas(tree, known, scope.database, wanted);
     let mut found = Vec::new();
     each_expression(tree, |expression| {

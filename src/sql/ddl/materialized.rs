@@ -40,6 +40,7 @@ impl Editor {
         for column in &columns {
             append_column(&mut table, &column.name, column.data_type)?;
         }
+        self.inherit_collations(&mut table, &declared.query)?;
         table.materialized = Some(Materialized { query, depends_on, populated: with_data });
         let id = table.id;
         self.put_table(table);

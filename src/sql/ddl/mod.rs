@@ -8,6 +8,7 @@
 mod adjustment;
 mod adoption;
 mod alter;
+mod collation;
 mod column;
 mod concurrently;
 mod constraint;
@@ -29,6 +30,7 @@ mod options;
 mod placement;
 mod policy;
 mod rebuild;
+mod reindex;
 mod role;
 mod routine;
 mod routine_object;
@@ -149,6 +151,7 @@ fn edit(editor: &mut Editor, ddl: &Ddl) -> Result<String> {
         Ddl::DropTemporary(schemas) => (editor.drop_temporary(schemas), "DISCARD TEMP"),
         Ddl::Membership(change) if change.grant => (editor.change_membership(change), "GRANT ROLE"),
         Ddl::Membership(change) => (editor.change_membership(change), "REVOKE ROLE"),
+        Ddl::Collation(statement) => return editor.collation_statement(statement).map(String::from),
         Ddl::Extension(statement) => return editor.extension_statement(statement).map(String::from),
         Ddl::Type(statement) => return editor.type_statement(statement),
         Ddl::Security(statement) => return editor.change_security(statement).map(str::to_owned),

@@ -6,6 +6,23 @@ use henge_base::{Error, Result, err};
 use henge_catalog::{Database, Privilege, SYSTEM_SCHEMAS, Schema};
 use sqlparser::ast::{Ident, SchemaName};
 
+/// The locale that the options of CREATE DATABASE ask for.
+fn default_locale(options: &[(String, String)]) -> Result<Option<String>> {
+    let option = |wanted: &str| options.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.as_str());
+    if !option("locale_provider").is_some_and(|provider| provider.eq_ignore_ascii_case("icu")) {
+        if option("icu_locale").is_some() {
+            return Err(err!(
+                INVALID_OBJECT_DEFINITION,
+                "ICU locale cannot be specified unless locale provider is ICU"
+            ));
+        }
+        return option("lc_collate").or(option("locale")).map_or(Ok(None), crate::collation::locale_of_name);
+    }
+    let name = option("icu_locale").or(option("locale"));
+    crate::collation::checked_locale(name.ok_or_else(|| err!(INVALID_PARAMETER_VALUE, "ICU locale must be specified"))?)
+        .map(Some)
+}
+
 impl Editor {
     pub fn require_free_database(&self, name: &str) -> Result<()> {
         match self.catalog.database_named(name) {
@@ -36,15 +53,14 @@ impl Editor {
                 ("owner", _) => owner = self.role_to_become(&Ident::new(value))?,
                 // A new database is always empty.
                 ("template", "template0" | "template1" | "default") | ("encoding", "utf8" | "unicode" | "default") => {}
-                ("locale" | "lc_collate" | "lc_ctype", "c" | "posix" | "c.utf8") | ("locale_provider", "libc") => {}
-                ("locale" | "lc_collate" | "lc_ctype", _) => {
-                    self.notice(format!("text sorts by its bytes, not as in locale \"{value}\""));
-                }
+                // ICU serves the C library's locales too, and letters have the same cases in all.
+                ("locale_provider", "libc" | "icu") | ("lc_ctype", _) => {}
+                ("locale" | "lc_collate" | "icu_locale", _) => {}
                 _ => return Err(Error::unsupported(format_args!("CREATE DATABASE with {option} = {value}"))),
             }
         }
         let (database, schema) = (self.catalog.allocate_id(), self.catalog.allocate_id());
-        self.catalog.put(Database::new(database, &name.value, owner));
+        self.catalog.put(Database { locale: default_locale(options)?, ..Database::new(database, &name.value, owner) });
         self.catalog.put(Schema::public(schema, database, owner));
         Ok(())
     }

@@ -254,6 +254,7 @@ impl Editor {
                 unique: true,
                 nulls_not_distinct: false,
                 predicate: None,
+                collation_version: None,
                 eventual: false,
                 state: IndexState::Public,
                 comment: None,

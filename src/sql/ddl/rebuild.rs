@@ -24,6 +24,7 @@ impl Editor {
         self.find_unused_keys().await?;
         self.adapt_columns_to_types()?;
         self.reindex_for_routines();
+        self.follow_renamed_collations()?;
         self.assign_storage()?;
         self.require_no_pending_checks()?;
         self.update_triggers()?;
@@ -32,6 +33,7 @@ impl Editor {
         self.follow_routines()?;
         self.update_policies()?;
         self.follow_changed_types()?;
+        self.collate_indexes()?;
         self.update_grants();
         let context = self.conclude().await?;
         let catalog = context.txn.catalog();

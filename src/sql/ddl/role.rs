@@ -187,6 +187,8 @@ impl Editor {
             ties.extend(policies.map(|policy| format!("target of policy {} on table {}", policy.name, table.name)));
         }
         for database in near.iter().filter_map(|object| self.catalog.database(object.id())) {
+            let owned = database.collations.iter().filter(|collation| collation.owner == role.id);
+            ties.extend(owned.map(|collation| format!("owner of collation {}", collation.name)));
             let mut defaults = database.default_privileges.iter();
             if defaults.any(|it| it.creator == role.id || it.grants.iter().any(|grant| grant.grantee == role.id)) {
                 ties.push(format!("default privileges in database {}", database.name));

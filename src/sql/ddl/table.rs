@@ -126,6 +126,7 @@ impl Editor {
             let data_type = if column.data_type == DataType::UNKNOWN { DataType::TEXT } else { column.data_type };
             append_column(&mut table, &column.name, data_type)?;
         }
+        declared.query.iter().try_for_each(|query| self.inherit_collations(&mut table, query))?;
 
         let id = table.id;
         self.define(table, &declared.columns, likes, &declared.constraints)?;

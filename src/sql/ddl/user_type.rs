@@ -2,7 +2,6 @@
 
 use super::Editor;
 use super::column::append_column;
-use crate::parse::require_byte_order;
 use crate::parse::{AttributeDefinition, AttributeType, NAME_BYTES_MAX, ObjectChange, TypeAction, TypeChange};
 use crate::parse::{TypeName, TypeStatement, find_type, name_parts};
 use henge_base::{Error, Oid, Result, SqlState, err};
@@ -63,12 +62,10 @@ impl Editor {
         Ok(data_type)
     }
 
-    fn attribute_type(&self, AttributeType { name, collation }: &AttributeType) -> Result<DataType> {
+    /// The type, and the collation if one is named.
+    fn attribute_type(&self, AttributeType { name, collation }: &AttributeType) -> Result<(DataType, Option<Oid>)> {
         let data_type = self.usable_type(name)?;
-        if collation.is_some() && data_type.base.info().category != 'S' {
-            return Err(err!(DATATYPE_MISMATCH, "collations are not supported by type {data_type}"));
-        }
-        collation.iter().try_for_each(require_byte_order).map(|()| data_type)
+        Ok((data_type, collation.as_ref().map(|name| self.usable_collation(name, data_type)).transpose()?))
     }
 
     fn named_type(&self, name: &ObjectName, is_domain: bool) -> Result<UserType> {
@@ -109,12 +106,12 @@ impl Editor {
     }
 
     fn bare_domain(&self, base: &AttributeType) -> Result<DomainDefinition> {
-        let base = self.attribute_type(base)?;
+        let (base, collation) = self.attribute_type(base)?;
         if !base.is_storable() {
             return Err(err!(DATATYPE_MISMATCH, "\"{base}\" is not a valid base type for a domain"));
         }
         let default = base.own_domain().and_then(|id| self.catalog.domain(id)?.default.clone());
-        Ok(DomainDefinition { base, not_null: false, default, checks: Vec::new() })
+        Ok(DomainDefinition { base, collation, not_null: false, default, checks: Vec::new() })
     }
 
     fn alter_type(&mut self, mut subject: UserType, changes: &[TypeChange]) -> Result<()> {
@@ -179,8 +176,8 @@ impl Editor {
             place.ok_or_else(|| err!(UNDEFINED_COLUMN, "column \"{wanted}\" of relation \"{name}\" does not exist"))
         };
         let type_of = |(attribute, declared): &AttributeDefinition| match self.attribute_type(declared)? {
-            data_type if data_type.is_storable() => Ok(data_type),
-            data_type => Err(err!(INVALID_TABLE_DEFINITION, "column \"{attribute}\" has pseudo-type {data_type}")),
+            (data_type, collation) if data_type.is_storable() => Ok((data_type, collation)),
+            (data_type, _) => Err(err!(INVALID_TABLE_DEFINITION, "column \"{attribute}\" has pseudo-type {data_type}")),
         };
         match change {
             TypeChange::AddAttribute((new, _)) | TypeChange::RenameAttribute(_, new) if place_of(new).is_ok() => {
@@ -191,12 +188,12 @@ impl Editor {
             }
             TypeChange::AddAttribute(definition) => {
                 *last_attribute += 1;
-                let (id, name, data_type) = (*last_attribute, definition.0.clone(), type_of(definition)?);
-                attributes.push(TypeAttribute { id, name, data_type, comment: None });
+                let (id, name, (data_type, collation)) = (*last_attribute, definition.0.clone(), type_of(definition)?);
+                attributes.push(TypeAttribute { id, name, data_type, collation, comment: None });
             }
             TypeChange::RetypeAttribute(definition) => {
                 let place = place_of(&definition.0)?;
-                attributes[place].data_type = type_of(definition)?;
+                (attributes[place].data_type, attributes[place].collation) = type_of(definition)?;
             }
             TypeChange::RenameAttribute(old, new) => {
                 let place = place_of(old)?;
@@ -212,7 +209,7 @@ impl Editor {
     }
 
     fn change_domain(&mut self, name: &str, domain: &mut DomainDefinition, change: &TypeChange) -> Result<()> {
-        let DomainDefinition { base, not_null, default, checks } = domain;
+        let DomainDefinition { base, not_null, default, checks, .. } = domain;
         let place_of = |wanted: &str| {
             let place = checks.iter().position(|check| check.name == wanted);
             place.ok_or_else(|| err!(UNDEFINED_OBJECT, "constraint \"{wanted}\" of domain \"{name}\" does not exist"))

@@ -20,8 +20,8 @@ use henge_value::Value;
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 
 /// The rows handled between pauses for other tasks: a millisecond or so.
 const WORK_PER_TURN: usize = 4096;
@@ -277,10 +277,7 @@ impl RowExpression {
 
     /// Gives the same result in every session.
     pub fn evaluate_for_storage(&self, row: &[Value], context: &functions::SessionContext) -> Result<Value> {
-        if self.volatility == functions::Volatility::Immutable {
-            return self.evaluate(row, context);
-        }
-        self.evaluate(row, &functions::SessionContext { settings: Arc::new(functions::NoSettings), ..context.clone() })
+        self.evaluate(row, &context.with_default_styles())
     }
 
     pub async fn evaluate_async(&self, row: &[Value], context: &Context) -> Result<Value> {

@@ -79,6 +79,7 @@ pub async fn spec(scan: &Scan, consumer: Option<&Consumer<'_>>, frame: Frame<'_>
         filter,
         reduction,
         zone: context.zone.name().to_owned(),
+        styles: context.styles,
         transaction_micros: context.transaction_micros,
     };
     Some(Bytes::from(encode(&(SPEC_VERSION, spec)))).filter(|bytes| bytes.len() <= SPEC_BYTES_MAX)

@@ -26,7 +26,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 /// Raise it with any change to these types, to `Expr`, or to the meaning of a partial aggregate.
-pub const SPEC_VERSION: u8 = 1;
+pub const SPEC_VERSION: u8 = 2;
 const SUMMARY_BYTES_MAX: usize = 1 << 20;
 const ACCUMULATOR_BYTES: usize = 64;
 
@@ -37,6 +37,7 @@ pub struct PushdownSpec {
     pub filter: Vec<Expr>,
     pub reduction: Option<Reduction>,
     pub zone: String,
+    pub styles: henge_value::Styles,
     pub transaction_micros: u64,
 }
 
@@ -90,7 +91,7 @@ pub fn make_pushdown(server: &ShardServer, spec: &[u8]) -> Option<Box<dyn Pushdo
         return Some(Box::new(reviser));
     }
     let spec: PushdownSpec = decode(spec.strip_prefix(&[SPEC_VERSION])?).ok()?;
-    let context = context_at_replica(server, &spec.zone, spec.transaction_micros)?;
+    let context = context_at_replica(server, &spec.zone, spec.styles, spec.transaction_micros)?;
     Some(Box::new(PushdownRunner {
         row: vec![Value::Null; spec.decoder.width()],
         decoders: split(&spec.decoder, &spec.filter),
@@ -110,10 +111,16 @@ pub fn make_pushdown(server: &ShardServer, spec: &[u8]) -> Option<Box<dyn Pushdo
 }
 
 /// All that portable expressions may use of a session.
-pub fn context_at_replica(server: &ShardServer, zone: &str, transaction_micros: u64) -> Option<SessionContext> {
+pub fn context_at_replica(
+    server: &ShardServer,
+    zone: &str,
+    styles: henge_value::Styles,
+    transaction_micros: u64,
+) -> Option<SessionContext> {
     Some(SessionContext {
         calls: Default::default(),
         zone: Zone::parse(zone).ok()?,
+        styles,
         transaction_micros,
         statement_micros: transaction_micros,
         role: 0,

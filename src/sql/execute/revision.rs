@@ -38,6 +38,7 @@ struct Revision {
     /// Over the new row.
     checks: Vec<Expr>,
     zone: String,
+    styles: henge_value::Styles,
     transaction_micros: u64,
 }
 
@@ -63,6 +64,7 @@ pub async fn revision(prepared: &Prepared, parameters: &[Value], context: &Conte
         assignments: assignments.iter().map(|(position, _)| *position).zip(exprs.by_ref()).collect(),
         checks: exprs.collect(),
         zone: context.session.zone.name().to_owned(),
+        styles: context.session.styles,
         transaction_micros: context.session.transaction_micros,
     };
     Some(Bytes::from(encode(&(TAG, SPEC_VERSION, revision)))).filter(|spec| spec.len() <= SPEC_BYTES_MAX)
@@ -109,7 +111,7 @@ pub struct Reviser {
 impl Reviser {
     pub fn of_spec(server: &ShardServer, spec: &[u8]) -> Option<Self> {
         let revision: Revision = decode(spec.strip_prefix(&[TAG, SPEC_VERSION])?).ok()?;
-        let context = context_at_replica(server, &revision.zone, revision.transaction_micros)?;
+        let context = context_at_replica(server, &revision.zone, revision.styles, revision.transaction_micros)?;
         Some(Self { revision, context, new: None })
     }
 

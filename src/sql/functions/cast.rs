@@ -6,7 +6,7 @@ use super::{SessionContext, Volatility, math};
 use crate::yielding::run_blocking;
 use henge_base::{Result, err};
 use henge_value::datetime::{self, DAY};
-use henge_value::{Array, Base, DataType, Interval, Json, Numeric, UserTypes, Value, Zone};
+use henge_value::{Array, Base, DataType, Interval, Json, Numeric, UserTypes, Value, Zone, char_byte, char_value};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::sync::Arc;
@@ -143,6 +143,7 @@ fn needed_coercion(from: DataType, to: DataType) -> Option<Coercion> {
         }
         (from, to) if from.is_string() && to.is_string() => Some(Implicit),
         (from, to) if (from.is_integer() && to.is_oid()) || (from == Oid && to.is_oid()) => Some(Implicit),
+        (RegProc, RegProcedure) | (RegProcedure, RegProc) => Some(Implicit),
         (from, Oid) if from.is_oid() => Some(Implicit),
         (from, Int4 | Int8) if from.is_oid() => Some(Assignment),
         (Record, Composite(_)) | (Composite(_), Record) => Some(Implicit),
@@ -150,7 +151,7 @@ fn needed_coercion(from: DataType, to: DataType) -> Option<Coercion> {
         (Date, Timestamp | TimestampTz) | (Timestamp, TimestampTz) => Some(Implicit),
         (Timestamp | TimestampTz, Date | Time) | (TimestampTz, Timestamp) | (Interval, Time) => Some(Assignment),
         (Json, Jsonb) | (Jsonb, Json) | (Text | Varchar | Bpchar, Char) => Some(Assignment),
-        (Int4, Bool) | (Bool, Int4) | (Jsonb, Bool) => Some(Explicit),
+        (Int4, Bool | Char) | (Bool | Char, Int4) | (Jsonb, Bool) => Some(Explicit),
         (Jsonb, to) => numeric_rank(to).map(|_| Explicit),
         _ => None,
     });
@@ -183,7 +184,11 @@ pub(super) fn volatility(from: DataType, to: DataType) -> Volatility {
         (Base::Enum(_) | Base::Composite(_), _) | (_, Base::Enum(_) | Base::Composite(_) | Base::TimeTz) => true,
         (Base::TimestampTz | Base::Record, _) | (_, Base::TimestampTz) => true,
         (from, Base::Date | Base::Time | Base::Timestamp) => is_text(from),
-        (Base::Interval, to) if is_text(to) => return Volatility::Styled,
+        (Base::Interval | Base::Date | Base::Timestamp | Base::Float4 | Base::Float8 | Base::Bytea, to)
+            if is_text(to) =>
+        {
+            return Volatility::Styled;
+        }
         (from, to) => (from.is_object_name() && is_text(to)) || (is_text(from) && to.is_object_name()),
     };
     if depends_on_session { Volatility::Stable } else { Volatility::Immutable }
@@ -205,6 +210,11 @@ pub(super) fn convert(value: Value, from: DataType, to: DataType, context: &Sess
         (Value::Record(_), Base::Record) => value,
         (Value::Record(_), Base::Composite(_)) => convert_record(&value, to, context)?,
         (Value::Text(_), base) if base.is_string() && !to.is_array => value.fit(to, true)?,
+        (Value::Text(text), Base::Int4) if from.base == Base::Char => i64::from(char_byte(text) as i8).into(),
+        (Value::Int(code), Base::Char) => {
+            let byte = i8::try_from(*code).map_err(|_| err!(NUMERIC_VALUE_OUT_OF_RANGE, "\"char\" out of range"))?;
+            char_value(byte as u8)
+        }
         (Value::Text(text), _) => Value::parse_text(text, to, context)?,
         (Value::Bool(value), base) if base.is_string() => value.to_string().into(),
         (_, base) if (base.is_string() || (base == Base::Json && from.category() != 'S')) && !to.is_array => {

@@ -83,6 +83,7 @@ pub(super) fn register(registry: &mut Registry) {
     register_integers(registry);
     register_floats(registry);
     register_trigonometry(registry);
+    super::degrees::register(registry);
     register_numerics(registry);
     let identities = ["+(int2) int2", "+(int4) int4", "+(int8) int8", "+(float4) float4", "+(float8) float8"];
     registry.scalars(&identities, |call| Ok(call.value(0).clone()));
@@ -140,8 +141,8 @@ fn register_floats(registry: &mut Registry) {
     for_floats!(registry, "/", divide_floats);
     registry.scalars(&["-(float4) float4", "-(float8) float8"], |call| Ok((-call.float(0)?).into()));
     registry.scalars(&["abs @(float4) float4", "abs @(float8) float8"], |call| Ok(call.float(0)?.abs().into()));
-    registry.scalar("round(float8) float8", |call| Ok(call.float(0)?.round_ties_even().into()));
-    registry.scalar("trunc(float8) float8", |call| Ok(call.float(0)?.trunc().into()));
+    registry.scalar("round dround(float8) float8", |call| Ok(call.float(0)?.round_ties_even().into()));
+    registry.scalar("trunc dtrunc(float8) float8", |call| Ok(call.float(0)?.trunc().into()));
     registry.scalar("floor(float8) float8", |call| Ok(call.float(0)?.floor().into()));
     registry.scalar("ceil ceiling(float8) float8", |call| Ok(call.float(0)?.ceil().into()));
     registry.scalar("sign(float8) float8", |call| {
@@ -152,7 +153,7 @@ fn register_floats(registry: &mut Registry) {
         ..0.0 => Err(err!(INVALID_ARGUMENT_FOR_POWER, "cannot take square root of a negative number")),
         value => Ok(value.sqrt().into()),
     });
-    registry.scalar("exp(float8) float8", |call| {
+    registry.scalar("exp dexp(float8) float8", |call| {
         call.float(0).and_then(|value| checked_float(value.exp(), value.is_infinite(), value.is_infinite()))
     });
     registry.scalar("ln log log10(float8) float8", |call| match call.float(0)? {
@@ -169,7 +170,19 @@ fn register_floats(registry: &mut Registry) {
         checked_float(base.powf(exponent), is_infinite, is_infinite || base == 0.0)
     });
     registry
-        .scalar("random() float8", |call| Ok(((call.context.env.random() >> 11) as f64 / (1_u64 << 53) as f64).into()))
+        .scalar("random() float8", |call| {
+            let bits = call.context.settings.seeded_random().unwrap_or_else(|| call.context.env.random());
+            Ok(((bits >> 11) as f64 / (1_u64 << 53) as f64).into())
+        })
+        .volatile();
+    registry
+        .scalar("setseed(float8) void", |call| match call.float(0)? {
+            seed @ -1.0..=1.0 => {
+                call.context.settings.set_seed(seed.to_bits());
+                Ok("".into())
+            }
+            seed => Err(err!(INVALID_PARAMETER_VALUE, "setseed parameter {seed} is out of allowed range [-1,1]")),
+        })
         .volatile();
     registry.scalar("width_bucket(float8, float8, float8, int4) int4", |call| {
         let exact = |index| call.float(index)?.to_string().parse::<Numeric>();
@@ -212,7 +225,7 @@ fn register_numerics(registry: &mut Registry) {
             registry.scalar(concat!($names, "(numeric) numeric"), |call| call.numeric(0)?.$method().map(Value::Numeric));
         )*};
     }
-    binary_methods!("+" add, "-" subtract, "*" multiply, "/" divide, "div" divide_whole, "% mod" remainder,
+    binary_methods!("+" add, "-" subtract, "*" multiply, "/" divide, "div numeric_div_trunc" divide_whole, "% mod" remainder,
         "^ power pow" power);
     unary_methods!("floor" floor, "ceil ceiling" ceiling, "sqrt" square_root, "exp" exp, "ln" ln);
     registry.scalar("-(numeric) numeric", |call| Ok(call.numeric(0)?.negate().into()));
@@ -229,6 +242,7 @@ fn register_numerics(registry: &mut Registry) {
     });
     registry.scalar("log log10(numeric) numeric", |call| Ok(call.numeric(0)?.logarithm(&10.into())?.into()));
     registry.scalar("log(numeric, numeric) numeric", |call| Ok(call.numeric(1)?.logarithm(call.numeric(0)?)?.into()));
+    registry.scalar("gcd lcm(numeric, numeric) numeric", common_divisor_or_multiple);
     registry.scalar("trim_scale(numeric) numeric", |call| Ok(call.numeric(0)?.trim_scale().into()));
     registry.scalar("scale min_scale(numeric) int4", |call| {
         let number = if call.name == "scale" { call.numeric(0)?.clone() } else { call.numeric(0)?.trim_scale() };
@@ -237,6 +251,22 @@ fn register_numerics(registry: &mut Registry) {
     registry.scalar("width_bucket(numeric, numeric, numeric, int4) int4", |call| {
         width_bucket(call.numeric(0)?, call.numeric(1)?, call.numeric(2)?, call.int(3)?)
     });
+}
+
+fn common_divisor_or_multiple(call: &Call) -> Result<Value> {
+    let (first, second) = (call.numeric(0)?.abs(), call.numeric(1)?.abs());
+    if !first.is_finite() || !second.is_finite() {
+        return Ok(Numeric::NaN.into());
+    }
+    let (work, mut divisor, mut rest) = (super::work::Work::default(), first.clone(), second.clone());
+    while !rest.is_zero() {
+        work.add(100 + Value::from(rest.clone()).memory_bytes())?;
+        (divisor, rest) = (rest.clone(), divisor.remainder(&rest)?);
+    }
+
+    let is_divisor = call.name == "gcd" || divisor.is_zero();
+    let result = if is_divisor { divisor } else { first.divide_whole(&divisor)?.multiply(&second)? };
+    Ok(result.round(first.scale().max(second.scale()))?.into())
 }
 
 fn width_bucket(value: &Numeric, from: &Numeric, to: &Numeric, count: i64) -> Result<Value> {

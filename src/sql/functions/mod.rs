@@ -15,11 +15,14 @@
 //! session (nextval, pg_sleep, set_config, `henge.position`...) are only declared here, and marked `hosted`.
 
 mod aggregate;
+mod aliases;
 mod array;
 mod call;
 mod cast;
 mod catalog;
+mod collation;
 mod datetime;
+mod degrees;
 pub mod extensions;
 mod json;
 mod math;
@@ -39,9 +42,10 @@ mod work;
 
 pub use crate::context::{NoSettings, SessionContext, Settings};
 pub use aggregate::Accumulator;
+pub use aliases::operator_behind;
 pub use call::{Aggregate, Function, Rows, SetFunction};
 pub use cast::{Cast, Coercion, common_type, is_preferred, resolve_cast};
-pub use json::to_jsonb;
+pub use json::{from_json, to_jsonb};
 pub use object_names::built_in_functions;
 pub use parts::set_element;
 pub use registry::reads_catalog;
@@ -57,7 +61,7 @@ use registry::function_names;
 pub enum Volatility {
     /// Depends on its arguments alone.
     Immutable,
-    /// Depends on `IntervalStyle` too. In an index or a generated column, that is always `postgres`.
+    /// Depends on how the session writes values. An index or a generated column always uses the default styles.
     Styled,
     /// Fixed within a statement.
     Stable,

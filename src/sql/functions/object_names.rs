@@ -14,8 +14,8 @@ impl TextContext for SessionContext {
         &self.zone
     }
 
-    fn has_iso_intervals(&self) -> bool {
-        self.settings.get("IntervalStyle").is_some_and(|style| style == "iso_8601")
+    fn styles(&self) -> henge_value::Styles {
+        self.styles
     }
 
     fn now(&self) -> Option<i64> {

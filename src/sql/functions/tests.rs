@@ -47,6 +47,7 @@ fn context() -> SessionContext {
         statistics: Arc::default(),
         calls: Default::default(),
         zone: Zone::parse("America/New_York").unwrap(),
+        styles: Default::default(),
         transaction_micros: 0,
         statement_micros: 0,
         role: BOOTSTRAP_ROLE,

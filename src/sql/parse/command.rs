@@ -196,7 +196,11 @@ fn set(parser: &mut Parser) -> Parsed<Command> {
         }
     };
     let mut values = Vec::new();
-    if !(parser.eat("default") || name == "timezone" && parser.eat("local")) {
+    if name == "timezone" && parser.eat("interval") {
+        let offset = constant(parser)?;
+        let is_hours = parser.eat_any(&["hour to minute", "hour"]).is_some() && !offset.contains(':');
+        values.push(format!("INTERVAL '{offset}{}'", if is_hours { " hours" } else { "" }));
+    } else if !(parser.eat("default") || name == "timezone" && parser.eat("local")) {
         values.push(constant(parser)?);
         while parser.consume_token(&Token::Comma) {
             values.push(constant(parser)?);

@@ -19,6 +19,9 @@ pub fn definition(parser: &mut Parser) -> Parsed<Ddl> {
     if let Some(ddl) = super::routine::routine_statement(parser)? {
         return Ok(Ddl::Routine(Box::new(ddl)));
     }
+    if let Some(statement) = super::collation::collation_statement(parser)? {
+        return Ok(Ddl::Collation(statement));
+    }
     if let Some(statement) = super::extensions::extension_statement(parser)? {
         return Ok(Ddl::Extension(statement));
     }

@@ -100,6 +100,11 @@ impl Dialect for HengeDialect {
             {
                 Some(Ok(self.prec_value(Precedence::PgOther)))
             }
+            Token::Word(Word { keyword: Keyword::SIMILAR, .. })
+                if !is_word(&parser.peek_nth_token_ref(1).token, "to") =>
+            {
+                Some(Ok(self.prec_unknown()))
+            }
             Token::Word(Word { keyword: Keyword::OPERATOR | Keyword::MATCH, .. }) => Some(Ok(self.prec_unknown())),
             _ => STOCK.get_next_precedence(parser),
         }
@@ -119,6 +124,11 @@ impl Dialect for HengeDialect {
             Token::LParen if opens_compound_query(parser) => {
                 return Some(parser.parse_parenthesized(Parser::parse_query).map(Expr::Subquery));
             }
+            Token::Word(Word { keyword: Keyword::SUBSTRING, .. })
+                if parser.peek_nth_token_ref(1).token == Token::LParen =>
+            {
+                return Some(substring(parser));
+            }
             ref marker if is_word(marker, "variadic") => {
                 parser.advance_token();
                 let prefixed = |value| Expr::Prefixed { prefix: "VARIADIC".into(), value: Box::new(value) };
@@ -137,6 +147,10 @@ impl Dialect for HengeDialect {
     }
 
     fn parse_infix(&self, parser: &mut Parser, left: &Expr, _precedence: u8) -> Option<Result<Expr, ParserError>> {
+        if parser.parse_keyword(Keyword::COLLATE) {
+            let collation = parser.parse_object_name(false);
+            return Some(collation.map(|collation| Expr::Collate { expr: Box::new(left.clone()), collation }));
+        }
         let negated = parser.parse_keywords(&[Keyword::NOT, Keyword::BETWEEN, Keyword::SYMMETRIC]);
         (negated || parser.parse_keywords(&[Keyword::BETWEEN, Keyword::SYMMETRIC]))
             .then(|| between_symmetric(parser, left, negated))
@@ -161,6 +175,30 @@ fn opens_compound_query(parser: &Parser) -> bool {
 
 pub fn continues_query(token: &Token) -> bool {
     ["union", "intersect", "except", "order", "limit", "offset", "fetch"].iter().any(|word| is_word(token, word))
+}
+
+/// All the forms of SUBSTRING. `SIMILAR pattern ESCAPE escape` is the newer spelling of `FROM pattern FOR escape`.
+fn substring(parser: &mut Parser) -> Result<Expr, ParserError> {
+    parser.advance_token();
+    parser.expect_token(&Token::LParen)?;
+    let expr = Box::new(parser.parse_expr()?);
+    let special = parser.peek_token_ref().token == Token::Comma;
+    let mut after = |introduction: &[Keyword]| {
+        let is_there = if special {
+            parser.consume_token(&Token::Comma)
+        } else {
+            parser.parse_one_of_keywords(introduction).is_some()
+        };
+        is_there.then(|| parser.parse_expr().map(Box::new)).transpose()
+    };
+
+    let (mut substring_from, substring_for) =
+        (after(&[Keyword::FROM, Keyword::SIMILAR])?, after(&[Keyword::FOR, Keyword::ESCAPE])?);
+    if substring_from.is_none() {
+        substring_from = after(&[Keyword::FROM])?;
+    }
+    parser.expect_token(&Token::RParen)?;
+    Ok(Expr::Substring { expr, substring_from, substring_for, special, shorthand: false })
 }
 
 /// Whether the word `interval` before this token begins a constant. Otherwise it is a column's name.
@@ -244,7 +282,8 @@ fn respelling(tokens: &[TokenWithSpan], index: usize) -> Option<(usize, Vec<Toke
         "isnull" if previous.is_some_and(|token| *token != Token::Period && !is_word(token, "as")) => {
             Some((1, words("is null")))
         }
-        "collate" => super::collation::needless_clause(tokens, index).map(|length| (length, Vec::new())),
+        "collate" => super::collation::retyping(tokens, index),
+        "collation" if is_word(at(1), "for") && *at(2) == Token::LParen => Some((2, words("pg_collation_for"))),
         "between" if is_word(at(1), "asymmetric") => Some((2, words("between"))),
         "table" if previous.is_none_or(begins_query) && is_table_name(at(1)) => {
             Some((1, vec![word("select"), Token::Mul, word("from")]))

@@ -5,21 +5,18 @@ use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 /// Statements that are lacking as a whole, by their first words.
 pub const STATEMENTS: &[&str] = &[
-    "alter collation",
     "alter text search",
     "alter publication",
     "alter subscription",
     "alter system",
     "comment on policy",
     "create cast",
-    "create collation",
     "create event trigger",
     "create publication",
     "create subscription",
     "create tablespace",
     "create text search",
     "drop cast",
-    "drop collation",
     "drop event trigger",
     "drop publication",
     "drop subscription",
@@ -30,7 +27,6 @@ pub const STATEMENTS: &[&str] = &[
 /// A statement's first words, the tokens at which its parsing stops, and the name for them. `_` is any token, and `|`
 /// parts alternatives.
 const CLAUSES: &[(&str, &str, &str)] = &[
-    ("", "collation for (", "COLLATION FOR"),
     ("", "xmlelement|xmlpi|xmlparse|xmlserialize ( _ _", "XML"),
     ("create table _ of", "of _", "a typed table"),
     ("alter table", "of _", "a typed table"),
@@ -39,7 +35,6 @@ const CLAUSES: &[(&str, &str, &str)] = &[
     ("create", "as execute _", "CREATE TABLE AS EXECUTE"),
     ("create table", ") using _", "a table access method"),
     ("create|alter", "tablespace _", "TABLESPACE"),
-    ("alter table", "collate _", "a collation that does not sort by bytes"),
     ("grant|revoke", "on language|tablespace _", "a privilege on that kind of object"),
 ];
 

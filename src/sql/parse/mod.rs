@@ -42,7 +42,7 @@ mod words;
 
 pub use adjustment::Adjustment;
 pub use arguments::{parse_flag, split_identifiers};
-pub use collation::require_byte_order;
+pub use collation::{CollationDdl, CollationDefinition, split_retyping};
 pub use command::ISOLATION_LEVELS;
 pub use dialect::ALL_FIELDS;
 pub use explain::{ExplainFormat, ExplainOptions, unwrap_explain};
@@ -204,9 +204,8 @@ fn statement(parser: &mut Parser) -> Parsed<Statement> {
             Statement::Query(parser.plannable()?)
         }
         "explain" => Statement::Query(Box::new(parser.parse_statement()?)),
-        "create" | "alter" | "drop" | "truncate" | "comment" | "grant" | "revoke" | "refresh" | "reassign" => {
-            Statement::Ddl(Box::new(definition::definition(parser)?))
-        }
+        "create" | "alter" | "drop" | "truncate" | "comment" | "grant" | "revoke" | "refresh" | "reassign"
+        | "reindex" => Statement::Ddl(Box::new(definition::definition(parser)?)),
         "call" => Statement::Query(Box::new(parser.parse_statement()?)),
         "copy" => Statement::Copy(Box::new(copy::copy(parser)?)),
         "restore" | "revert" | "erase" => Statement::Undo(Box::new(definition::undo(parser)?)),
@@ -250,6 +249,7 @@ fn limit_statement(statement: &mut Statement) -> Result<()> {
             Ddl::AlterSequence { .. } | Ddl::AlterIdentity { .. } | Ddl::AlterObject { .. } => Ok(()),
             Ddl::CreateRole { .. }
             | Ddl::CreateDatabase { .. }
+            | Ddl::Collation(_)
             | Ddl::Extension(_)
             | Ddl::Drop { .. }
             | Ddl::CommentOnConstraint { .. }

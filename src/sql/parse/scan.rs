@@ -33,6 +33,7 @@ impl Lexeme<'_> {
 }
 
 /// Yields everything but blanks and comments.
+#[derive(Clone)]
 pub struct Scanner<'a> {
     text: &'a str,
     offset: usize,
@@ -77,6 +78,7 @@ fn lexeme(text: &str) -> (Kind, Option<usize>) {
         [b'e' | b'E', b'\'', ..] => (Kind::PrefixedString, quoted(rest, 1, true)),
         [b'n' | b'N' | b'b' | b'B' | b'x' | b'X', b'\'', ..] => (Kind::PrefixedString, quoted(rest, 1, false)),
         [b'u' | b'U', b'&', b'\'', ..] => (Kind::PrefixedString, quoted(rest, 2, false)),
+        [b'u' | b'U', b'&', b'"', ..] => (Kind::QuotedWord, quoted(rest, 2, false)),
         [b'.', b'.', ..] => (Kind::Punctuation, Some(2)),
         [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => (Kind::Number, Some(number(rest))),
         [b'$', b'0'..=b'9', ..] => (Kind::Parameter, Some(1 + digits(&rest[1..]))),

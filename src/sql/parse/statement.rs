@@ -63,6 +63,7 @@ pub enum Ddl {
     Membership(Membership),
     /// Drops the temporary schemas with these names, if they exist. SQL has no words for it but DISCARD TEMP.
     DropTemporary(Vec<String>),
+    Collation(super::CollationDdl),
     Extension(super::ExtensionStatement),
     Type(Box<super::TypeStatement>),
     Security(super::SecurityDdl),

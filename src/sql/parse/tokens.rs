@@ -74,7 +74,7 @@ impl<'a> Tokens<'a> {
             body.see(lexeme.text);
             let after_newline = self.text[self.offset..lexeme.offset].contains('\n');
             let span = Span::new(self.advance(lexeme.offset), self.advance(lexeme.end()));
-            let token = convert(lexeme).map_err(|error| error.with_position(super::position(span)))?;
+            let token = self.convert_with_escape(lexeme).map_err(|error| error.with_position(super::position(span)))?;
             self.count_token(&token, tokens.is_empty())?;
             match (&token, tokens.last_mut().map(|last| &mut last.token)) {
                 (Token::SemiColon, None) => continue,
@@ -89,6 +89,24 @@ impl<'a> Tokens<'a> {
             tokens.push(TokenWithSpan { token, span });
         }
         Ok((!tokens.is_empty()).then_some(tokens))
+    }
+
+    /// `U&'...'` and `U&"..."` may be followed by UESCAPE, with the character that stands for the backslash.
+    fn convert_with_escape(&mut self, lexeme: Lexeme) -> Result<Token> {
+        if !matches!(lexeme.text.as_bytes(), [b'u' | b'U', b'&', ..]) || lexeme.kind == Kind::Unterminated {
+            return convert(lexeme);
+        }
+        let mut ahead = self.scanner.clone();
+        if !ahead.next().is_some_and(|next| next.text.eq_ignore_ascii_case("uescape")) {
+            return convert(lexeme);
+        }
+
+        let is_fit =
+            |escape: &char| !escape.is_ascii_hexdigit() && !escape.is_whitespace() && !"+'\"".contains(*escape);
+        let given = ahead.next().filter(|next| next.kind == Kind::String && next.text.len() == 3);
+        let escape = given.and_then(|given| given.text.chars().nth(1)).filter(is_fit);
+        self.scanner = ahead;
+        unicode_token(lexeme.text, escape.ok_or_else(|| err!(SYNTAX_ERROR, "invalid Unicode escape character"))?)
     }
 
     fn count_token(&mut self, token: &Token, is_first: bool) -> Result<()> {
@@ -123,6 +141,7 @@ pub fn near(problem: &str, text: &str) -> Error {
 fn convert(Lexeme { kind, text, offset: _ }: Lexeme) -> Result<Token> {
     Ok(match kind {
         Kind::Word => word(text),
+        Kind::QuotedWord | Kind::PrefixedString if text.starts_with(['u', 'U']) => unicode_token(text, '\\')?,
         Kind::QuotedWord if text.len() == 2 => return Err(near("zero-length delimited identifier", text)),
         Kind::QuotedWord => name(text[1..text.len() - 1].replace("\"\"", "\""), Some('"'), Keyword::NoKeyword),
         Kind::Number if text.parse::<f64>().is_err() => return Err(near("trailing junk after numeric literal", text)),
@@ -173,7 +192,6 @@ fn prefixed_string(text: &str) -> Result<Token> {
     let string = match text.as_bytes()[0].to_ascii_lowercase() {
         b'e' => unescape(&text[2..text.len() - 1])?,
         b'n' => unquote(&text[1..]),
-        b'u' => unescape_unicode(&unquote(&text[2..]))?,
         b'b' => return Ok(Token::SingleQuotedByteStringLiteral(unquote(&text[1..]))),
         _ => return Ok(Token::HexStringLiteral(unquote(&text[1..]))),
     };
@@ -244,17 +262,29 @@ fn unescape(body: &str) -> Result<String> {
         .map_err(|_| err!(CHARACTER_NOT_IN_REPERTOIRE, "invalid byte sequence for encoding \"UTF8\""))
 }
 
-fn unescape_unicode(mut body: &str) -> Result<String> {
+fn unicode_token(text: &str, marker: char) -> Result<Token> {
+    let quote = &text[2..3];
+    let content = unescape_unicode(&text[3..text.len() - 1].replace(&quote.repeat(2), quote), marker)?;
+    match quote {
+        _ if content.contains('\0') => Err(err!(SYNTAX_ERROR, "invalid Unicode escape value")),
+        "'" => Ok(Token::SingleQuotedString(content)),
+        _ if content.is_empty() => Err(near("zero-length delimited identifier", text)),
+        _ => Ok(name(content, Some('"'), Keyword::NoKeyword)),
+    }
+}
+
+/// The `marker`, which is ASCII, begins each escape.
+fn unescape_unicode(mut body: &str, marker: char) -> Result<String> {
     let mut string = String::new();
-    while let Some((plain, escape)) = body.split_once('\\') {
+    while let Some((plain, escape)) = body.split_once(marker) {
         string.push_str(plain);
         let mut rest = escape.as_bytes();
         string.push(match rest {
-            [marker @ (b'\\' | b'+'), after @ ..] => {
+            [first, after @ ..] if *first == b'+' || *first == marker as u8 => {
                 rest = after;
-                if *marker == b'+' { take_character(&mut rest, 6, b"\\")? } else { '\\' }
+                if *first == b'+' { take_character(&mut rest, 6, &[marker as u8])? } else { marker }
             }
-            _ => take_character(&mut rest, 4, b"\\")?,
+            _ => take_character(&mut rest, 4, &[marker as u8])?,
         });
         body = &escape[escape.len() - rest.len()..];
     }

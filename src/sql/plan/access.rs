@@ -4,6 +4,7 @@
 //! of where to look: each row is fetched from the table, given once, and tested against every condition. Rows can still
 //! be missed, so it is used only where no write can follow from the result.
 
+use super::collated::implied_on_key;
 use super::cost::{Estimate, Opening, ROW_COST, ScanWork};
 use super::estimate::{Estimator, GROUP_ROWS, LIST_ROWS};
 use super::facts::{Facts, Want};
@@ -11,6 +12,7 @@ use super::matching::{Conditions, Use};
 use super::rewrite::implied_bounds;
 use super::{EventualIndexes, Fetch, KeyMatch, KeyRange, Operator, Plan, Planner, Scan};
 use crate::bind::RowExpression;
+use crate::collation;
 use crate::functions::Volatility;
 use crate::tree::{ColumnSet, Expr, Op, SortKey, TableRead};
 use henge_base::Result;
@@ -46,10 +48,14 @@ impl Planner<'_> {
 
         // Conditions that only follow from the others may bound a key, and need no testing.
         all.extend(Vec::from_iter(all.iter().flat_map(implied_bounds)));
+        let indexes = Vec::from_iter(read.table.complete_indexes().filter(|index| collation::is_current(index)));
+        for part in indexes.iter().flat_map(|index| &index.keys).filter(|part| part.collation_rule.is_some()) {
+            all.extend(implied_on_key(&all[..required], &self.key_part(read, part)?)?);
+        }
         let conditions = Conditions { all, columns: read.columns.iter().copied().collect() };
         let has_statistics = self.estimator.statistics(&read.table).is_some();
         let mut paths = Vec::new();
-        for index in std::iter::once(None).chain(read.table.complete_indexes().map(Some)) {
+        for index in std::iter::once(None).chain(indexes.into_iter().map(Some)) {
             let Some(path) = self.path(read, index, &conditions, required, want)? else { continue };
             if path.is_eventual() && self.eventual_indexes == EventualIndexes::Avoid {
                 self.has_avoided_index = true;
@@ -87,6 +93,17 @@ impl Planner<'_> {
         Ok(RowExpression::parse(text, Some(&read.table), None, self.context)?.over(&read.columns))
     }
 
+    /// What a part of a key holds.
+    fn key_part(&self, read: &TableRead, part: &KeyPart) -> Result<Expr> {
+        let value = match &part.source {
+            KeySource::Column(id) | KeySource::Elements(id) => {
+                Expr::column(read.columns[read.table.position(*id)], read.table.column(*id).data_type)
+            }
+            KeySource::Expression(text) => self.stored_expression(read, text)?,
+        };
+        value.keyed(part.collation_rule.as_deref().unwrap_or_default())
+    }
+
     /// `None` if the index lacks some of the rows wanted, or is of no help.
     fn path<'t>(
         &self,
@@ -103,15 +120,10 @@ impl Planner<'_> {
             return Ok(None);
         }
         let layout = index.map_or_else(|| Layout::of_table(table), |index| Layout::of_index(table, index));
-        let parts = layout.parts.iter().map(|part| match &part.source {
-            KeySource::Column(id) | KeySource::Elements(id) => {
-                Ok(Expr::column(read.columns[table.position(*id)], table.column(*id).data_type))
-            }
-            KeySource::Expression(text) => self.stored_expression(read, text),
-        });
-        let parts: Vec<Expr> = parts.collect::<Result<_>>()?;
-        // This session may print intervals in another style than the index does.
-        if parts.iter().chain(&predicate).any(|expr| expr.volatility() == Volatility::Styled) {
+        let parts: Vec<Expr> = layout.parts.iter().map(|part| self.key_part(read, part)).collect::<Result<_>>()?;
+        // This session may write values in another style than the index does.
+        let is_styled = |expr: &Expr| expr.volatility() == Volatility::Styled;
+        if self.context.styles != henge_value::Styles::default() && parts.iter().chain(&predicate).any(is_styled) {
             return Ok(None);
         }
         let (prefix, range, uses) = match_key(&layout, &parts, conditions);
@@ -212,7 +224,8 @@ fn direction(
 ) -> Option<bool> {
     let is_fixed = |expr: &Expr| matches!(conditions.values_of(expr), Some((KeyMatch::Equal(_) | KeyMatch::Null, _)));
     let is_never_null = |expr: &Expr| {
-        let is_declared = |(column, stored): (_, &Column)| stored.not_null && expr.as_column() == Some(column);
+        let is_declared =
+            |(column, stored): (_, &Column)| stored.not_null && expr.unkeyed().as_column() == Some(column);
         read.columns.iter().copied().zip(&read.table.columns).any(is_declared)
             || conditions.imply(&Expr::predicate(Op::IsNotNull, vec![expr.clone()]))
     };

@@ -146,7 +146,10 @@ fn order_for(call: &AggregateCall) -> Option<SortKey> {
     let (order, value) = match (call.function.name, &call.arguments[..], &call.filter) {
         ("min", [value], None) => (KeyOrder::ASCENDING, value),
         ("max", [value], None) => (KeyOrder::DESCENDING, value),
+        ("henge.min_by", [_, key], None) => (KeyOrder::ASCENDING, key),
+        ("henge.max_by", [_, key], None) => (KeyOrder::DESCENDING, key),
         _ => return None,
     };
-    (value.as_column().is_some() && value.data_type != DataType::RECORD).then(|| SortKey { expr: value.clone(), order })
+    (value.unkeyed().as_column().is_some() && value.data_type != DataType::RECORD)
+        .then(|| SortKey { expr: value.clone(), order })
 }

@@ -13,6 +13,7 @@
 
 mod access;
 mod build;
+mod collated;
 mod cost;
 mod estimate;
 pub mod explain;

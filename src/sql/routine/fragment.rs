@@ -38,6 +38,7 @@ pub(super) struct Planned {
     confined_under: Option<Oid>,
     search_path: Arc<[String]>,
     zone: Zone,
+    styles: henge_value::Styles,
     /// One for each of the fragment's `slots`.
     shapes: Vec<Shape>,
     /// The values of `ROW_FILTER_SETTINGS`, if one of its tables has row security.
@@ -126,6 +127,7 @@ impl Fragment {
                 && plan.confined_under == session.confined_under()
                 && plan.search_path == session.search_path
                 && plan.zone.name() == session.zone.name()
+                && plan.styles == session.styles
                 && plan.shapes.iter().eq(shapes())
                 && !plan.is_outdated(session)
                 && plan.filter_settings.as_ref().is_none_or(|then| *then == filter_settings(session))
@@ -158,6 +160,7 @@ impl Fragment {
             confined_under: session.confined_under(),
             search_path: session.search_path.clone(),
             zone: session.zone.clone(),
+            styles: session.styles,
             shapes: shapes().cloned().collect(),
         });
 

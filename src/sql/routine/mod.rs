@@ -77,6 +77,7 @@ pub struct Surroundings {
     pub zone: Zone,
     /// What `henge.entity_group` has been set to.
     pub chosen_group: Option<Arc<GroupName>>,
+    pub styles: henge_value::Styles,
 }
 
 /// The session that calls are made for.

@@ -174,6 +174,9 @@ impl Runner {
         if now.zone.name() != session.zone.name() {
             Arc::make_mut(session).zone = now.zone.clone();
         }
+        if now.styles != session.styles {
+            Arc::make_mut(session).styles = now.styles;
+        }
         self.surroundings = now;
 
         let catalog = self.context.txn.catalog();

@@ -343,6 +343,7 @@ impl Session {
     pub(super) fn context_with(&self, catalog: Arc<Catalog>, values: &Values) -> functions::SessionContext {
         functions::SessionContext {
             zone: values.zone.clone(),
+            styles: values.styles,
             transaction_micros: self.transaction.started_micros,
             statement_micros: self.statement_micros,
             role: values.role,

@@ -29,6 +29,7 @@ impl Engine {
         let context = SessionContext {
             entity_group: values.entity_group(catalog),
             zone: values.zone,
+            styles: values.styles,
             transaction_micros: env.wall_micros(),
             statement_micros: env.wall_micros(),
             role: owner.id,

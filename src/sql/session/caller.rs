@@ -67,6 +67,7 @@ impl Caller for SessionHandle {
             search_path: self.search_path(&values),
             zone: values.zone.clone(),
             chosen_group: values.group_choice.group.clone(),
+            styles: values.styles,
         }
     }
 

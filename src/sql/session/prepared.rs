@@ -55,6 +55,7 @@ pub struct CachedPlan {
     /// The root of the group that the session was confined to.
     confined_under: Option<Oid>,
     zone: Zone,
+    styles: henge_value::Styles,
     /// The values of [`ROW_FILTER_SETTINGS`], if one of its tables has row security.
     row_filter_settings: Option<RowFilterSettings>,
 }
@@ -113,6 +114,7 @@ impl CachedPlan {
             confined_under: context.confined_under(),
             search_path: context.search_path.clone(),
             zone: context.zone.clone(),
+            styles: context.styles,
         }))
     }
 
@@ -123,6 +125,7 @@ impl CachedPlan {
             && self.row_filter_settings.as_ref().is_none_or(|then| *then == row_filter_settings(context))
             && self.search_path == context.search_path
             && self.zone.name() == context.zone.name()
+            && self.styles == context.styles
             && self.prepared.assumptions.as_ref().is_none_or(|it| it.hold(&context.statistics))
     }
 }

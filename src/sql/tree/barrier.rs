@@ -13,7 +13,7 @@ use crate::stack::with_stack;
 use henge_value::{DataType, Value};
 
 /// Functions that have a result for all arguments, and that an index may serve.
-const TOTAL_FUNCTIONS: [&str; 5] = ["@>", "&&", "starts_with", "lower", "upper"];
+const TOTAL_FUNCTIONS: [&str; 6] = ["@>", "&&", "starts_with", "lower", "upper", crate::collation::KEY_FUNCTION];
 
 /// A query's conditions on a view, by where they are tested.
 #[derive(Default)]

@@ -206,7 +206,7 @@ fn with_guard_reads(context: &Context) -> Context {
 
 /// The row or index entry that exists while a parent has these values. `None` if none can have them.
 fn parent_key(link: &Link, values: &[Value], context: &Context) -> Option<Key> {
-    link.to_parent.layout.lookup_key(context.txn.db(), link.to_parent.prefix.iter().map(|place| &values[*place]))
+    link.to_parent.lookup_key(context.txn.db(), values)
 }
 
 /// The groups of those parents that exist. At READ COMMITTED they can then be neither deleted nor moved.

@@ -1,6 +1,7 @@
 //! A row's entries in one index, and filling a new index.
 
 use super::errors::Duplicate;
+use crate::collation;
 use crate::execute::Row;
 use crate::functions::SessionContext;
 use crate::functions::search::terms::terms_of;
@@ -64,6 +65,7 @@ impl IndexRules {
             let value = expression.evaluate_for_storage(row, context);
             value.map_err(|error| super::errors::from_expression(error, &self.table, context))
         };
+        collation::require_current(&self.index)?;
         let mut entries = SmallVec::new();
         if let Some(predicate) = &self.predicate
             && !evaluate(predicate)?.is_true()
@@ -84,8 +86,11 @@ impl IndexRules {
             values.push(value);
         }
 
-        let entry = |values: Vec<Value>| {
-            self.layout.entry_key(db, &values, row).map(|(key, exclusive)| Entry { key, exclusive, values })
+        let entry = |values: Vec<Value>| -> Result<Entry> {
+            let keys =
+                self.index.collation_version.as_ref().map(|_| collation::index_keys(&self.layout.parts, &values));
+            let (key, exclusive) = self.layout.entry_key(db, keys.as_ref().unwrap_or(&values), row)?;
+            Ok(Entry { key, exclusive, values })
         };
         if repeated.is_empty() {
             entries.push(entry(values)?);

@@ -1,6 +1,7 @@
 //! A foreign key, resolved: how to find a child's parent, and a parent's children.
 
 use super::RowPages;
+use crate::collation;
 use crate::execute::{Context, Row};
 use crate::tree::{KeyPath, Link};
 use henge_base::{Result, err};
@@ -22,6 +23,7 @@ impl KeyPath {
     /// The table's own, then those of its indexes that are complete and up to date.
     fn all(table: &Table, columns: &[u16]) -> impl Iterator<Item = KeyPath> {
         let usable = table.public_indexes().filter(|index| !(index.eventual || index.is_repeated()));
+        let usable = usable.filter(|index| collation::is_current(index) && !tells_too_little(index));
         let indexes = usable.filter(|index| index.predicate.is_none()).map(|index| Layout::of_index(table, index));
         std::iter::once(Layout::of_table(table)).chain(indexes).map(|layout| {
             let place = |source: &KeySource| columns.iter().position(|column| *source == KeySource::Column(*column));
@@ -29,9 +31,23 @@ impl KeyPath {
         })
     }
 
+    /// The key of the row or entry with these values of the foreign key. `None` if none can have them.
+    pub(super) fn lookup_key(&self, db: &henge_entity::Db, values: &[Value]) -> Option<Key> {
+        let leading = self.prefix.iter().map(|place| &values[*place]);
+        match self.layout.parts.iter().any(|part| part.collation_rule.is_some()) {
+            true => self.layout.lookup_key(db, &collation::index_keys(&self.layout.parts, leading)),
+            false => self.layout.lookup_key(db, leading),
+        }
+    }
+
     fn values(&self, values: &[Value]) -> Values {
         self.prefix.iter().map(|place| values[*place].clone()).collect()
     }
+}
+
+/// Under a nondeterministic collation, an entry does not show that its row has the very text that is looked for.
+fn tells_too_little(index: &henge_catalog::Index) -> bool {
+    !index.keys.iter().flat_map(|part| &part.collation_rule).all(|rule| collation::is_deterministic(rule))
 }
 
 pub fn pick(row: &[Value], positions: &[usize]) -> Values {
@@ -50,6 +66,9 @@ impl Link {
         let broken = || err!(INTERNAL_ERROR, "foreign key \"{}\" refers to no unique key", constraint.name);
         let parent = catalog.table(key.parent).ok_or_else(broken)?;
         let to_parent = path_to_parent(parent, key);
+        if to_parent.is_none() {
+            parent.indexes.iter().try_for_each(collation::require_current)?;
+        }
 
         // An entity group is found by the very bytes of its key, so a child must spell that as its root does.
         let group_key = if child.root == Some(parent.id) { &child.key[..child.group_key_len] } else { &[] };
@@ -63,7 +82,8 @@ impl Link {
         // Such a column is searched over a range, so it is the last part of a key that helps.
         let to_children = KeyPath::all(child, &key.columns).map(|mut path| {
             let ranged = path.prefix.iter().position(|place| ignores_blanks[*place]);
-            path.prefix.truncate(ranged.map_or(usize::MAX, |part| part + 1));
+            let is_by_bytes = |part: usize| path.layout.parts[part].collation_rule.is_none();
+            path.prefix.truncate(ranged.map_or(usize::MAX, |part| part + usize::from(is_by_bytes(part))));
             path
         });
         let to_children = to_children.min_by_key(|path| std::cmp::Reverse(path.prefix.len()));
@@ -113,7 +133,7 @@ impl Link {
         let mut missing = BTreeSet::new();
         let (mut keys, mut asked) = (Vec::new(), Vec::new());
         for values in wanted {
-            if let Some(key) = path.layout.lookup_key(txn.db(), path.prefix.iter().map(|place| &values[*place])) {
+            if let Some(key) = path.lookup_key(txn.db(), &values) {
                 keys.push(key);
                 asked.push(values);
             } else {
@@ -161,13 +181,14 @@ impl Link {
 
         let mut spans = Vec::with_capacity(prefixes.len());
         for prefix in prefixes {
-            let span = match prefix.split_at(exact_parts) {
+            let keys = collation::index_keys(&path.layout.parts, &prefix);
+            let span = match keys.split_at(exact_parts) {
                 (exact, [text]) => {
                     // `!` is the character after the blank.
                     let end = Value::from(format!("{}!", text.as_str()?));
                     path.layout.span(db, exact, Bound::Included(text), Bound::Excluded(&end))
                 }
-                _ => path.layout.prefix_span(db, &prefix),
+                _ => path.layout.prefix_span(db, &keys),
             };
             spans.push((span, prefix));
         }

@@ -33,7 +33,7 @@ async fn find_groups(
     near: Option<&GroupKey>,
 ) -> Result<BTreeMap<Values, GroupKey>> {
     txn.depend_on(parent.id);
-    let key_of = |values: &Values| path.layout.lookup_key(txn.db(), path.prefix.iter().map(|place| &values[*place]));
+    let key_of = |values: &Values| path.lookup_key(txn.db(), values);
     let (asked, keys): (Vec<&Values>, Vec<_>) = wanted.filter_map(|values| Some((values, key_of(values)?))).unzip();
     let groups = locate::groups(txn, parent, &keys, near).await?;
     Ok(asked.into_iter().zip(groups).filter_map(|(values, group)| Some((values.clone(), group?))).collect())

@@ -1,13 +1,15 @@
 //! Decides which of a date's numbers is its year, its month and its day.
 //!
-//! A first number of three digits or more is a year, and month and day follow it. Otherwise the order is month, day,
-//! year, as under PostgreSQL's `DateStyle` of `MDY`. A month's name may stand anywhere.
+//! A first number of three digits or more is a year, and month and day follow it. Otherwise the order is that of
+//! the session's `DateStyle`. A month's name may stand anywhere.
 
 use super::CalendarDate;
 use super::tokens::{Fault, Keyword, Reading, integer, keyword};
+use crate::DateOrder;
 
 #[derive(Default)]
 pub(super) struct DateParts {
+    order: DateOrder,
     year: Option<i64>,
     month: Option<i64>,
     day: Option<i64>,
@@ -19,6 +21,10 @@ pub(super) struct DateParts {
 }
 
 impl DateParts {
+    pub fn new(order: DateOrder) -> Self {
+        Self { order, ..Self::default() }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.year.is_none() && self.month.is_none() && self.day.is_none()
     }
@@ -58,13 +64,20 @@ impl DateParts {
 
     pub(crate) fn add_number<'a>(&mut self, digits: &str) -> Reading<'a, ()> {
         let (number, is_long) = (integer(digits)?, digits.len() > 2);
+        let is_year = is_long || self.order == DateOrder::YearFirst;
         match (self.year, self.month, self.day) {
             _ if self.is_whole() => return Err(Fault::Syntax),
             (Some(_), None, None) if digits.len() == 3 && (1..=366).contains(&number) => {
                 self.day_of_year = Some(number);
             }
-            (None, None, None) if is_long => self.set_year(digits)?,
-            (None, Some(_), None) if is_long && self.has_named_month => self.set_year(digits)?,
+            (None, None, None) if is_year => self.set_year(digits)?,
+            (None, None, None) if self.order == DateOrder::DayFirst => self.day = Some(number),
+            (None, Some(_), None) if is_year && self.has_named_month => self.set_year(digits)?,
+            // In `08-Jan-1999`, the number that was taken for the year was the day.
+            (Some(day), Some(_), None) if is_long && self.has_named_month && self.has_short_year => {
+                self.day = Some(day);
+                self.set_year(digits)?;
+            }
             (_, None, _) => self.month = Some(number),
             (_, Some(_), None) => self.day = Some(number),
             (_, Some(_), Some(_)) => self.set_year(digits)?,

@@ -6,6 +6,7 @@
 use super::interval_fields::{Field, IntervalFields};
 use super::tokens::{Clock, Fault, Reading, Token, integer, split_fraction, tokenize};
 use super::{DAY, HOUR, Interval, MINUTE, SECOND};
+use crate::IntervalStyle;
 use henge_base::{Result, err};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,10 +48,20 @@ fn unit_named(word: &str) -> Option<Unit> {
 impl Interval {
     /// The fields decide what a number without a unit means, and whether `3:45` is hours or minutes.
     pub fn parse(input: &str, fields: IntervalFields) -> Result<Self> {
+        Self::parse_in_style(input, fields, IntervalStyle::Postgres)
+    }
+
+    /// In SQL's own style, a leading minus sign applies to every part, unless another has a sign.
+    pub(crate) fn parse_in_style(input: &str, fields: IntervalFields, style: IntervalStyle) -> Result<Self> {
         let mut sum = Sum::default();
         let read = match input.strip_prefix('P') {
             Some(rest) => sum.add_iso(rest),
-            None => tokenize(input).and_then(|tokens| sum.add_tokens(&tokens, fields)),
+            None => tokenize(input).and_then(|tokens| {
+                let is_signed = |token: &Token| matches!(token, Token::Signed { .. });
+                sum.is_all_negative = style == IntervalStyle::Standard
+                    && matches!(&tokens[..], [Token::Signed { is_negative: true, .. }, rest @ ..] if !rest.iter().any(is_signed));
+                sum.add_tokens(&tokens, fields)
+            }),
         };
         match read.and_then(|()| sum.check()) {
             Ok(()) => Self::new(sum.years * 12 + sum.months, sum.days, sum.micros),
@@ -89,6 +100,7 @@ struct Sum {
     micros: i128,
     /// A bit for each unit that has been given.
     used_units: u16,
+    is_all_negative: bool,
 }
 
 impl Sum {
@@ -155,7 +167,7 @@ impl Sum {
                 token = rest.split_off_last().ok_or(Fault::Syntax)?;
             }
             let (is_negative, text) = match *token {
-                Token::Number(text) | Token::Clock(text) | Token::Compound(text) => (false, text),
+                Token::Number(text) | Token::Clock(text) | Token::Compound(text) => (self.is_all_negative, text),
                 Token::Signed { is_negative, rest } => (is_negative, rest),
                 Token::Word(_) => return Err(Fault::Syntax),
             };

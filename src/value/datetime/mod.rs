@@ -9,6 +9,7 @@ mod interval;
 mod interval_fields;
 mod interval_text;
 mod parse;
+pub(super) mod styled;
 mod tokens;
 mod zone;
 

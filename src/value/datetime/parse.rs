@@ -83,7 +83,8 @@ struct Fields {
 
 fn read<'a>(input: &'a str, base: Base, context: &dyn TextContext) -> Reading<'a, Moment> {
     let tokens = tokenize(input)?;
-    let mut fields = Fields { is_time_only: base == Base::Time, ..Fields::default() };
+    let date = DateParts::new(context.styles().order);
+    let mut fields = Fields { is_time_only: base == Base::Time, date, ..Fields::default() };
     let mut rest = &tokens[..];
 
     // A time may come after a date, which then serves only to give its zone a meaning.

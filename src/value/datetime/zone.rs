@@ -74,8 +74,15 @@ impl Zone {
         Self { name: name.into(), rules: Rules::Fixed { seconds_east } }
     }
 
-    /// A value of the `TimeZone` setting, where a plain number is hours east of Greenwich.
+    /// A value of the `TimeZone` setting, where a plain number is hours east of Greenwich. So is `INTERVAL '-08:00'`.
     pub fn parse(name: &str) -> Result<Self> {
+        if let Some((_, quoted)) = name.split_at_checked(8).filter(|(word, _)| word.eq_ignore_ascii_case("interval")) {
+            let offset = super::Interval::parse(quoted.trim().trim_matches('\''), super::IntervalFields::ALL).ok();
+            let offset = offset.filter(|it| (it.months, it.days) == (0, 0) && (-DAY..=DAY).contains(&it.micros));
+            return offset
+                .map(|offset| Self::fixed(offset.micros / SECOND))
+                .ok_or_else(|| err!(INVALID_PARAMETER_VALUE, "invalid value for parameter \"TimeZone\": \"{name}\""));
+        }
         let hours = name.parse::<f64>().ok().filter(|hours| hours.abs() <= 24.0);
         hours
             .map(|hours| Self::fixed((hours * 3600.0) as i64))

@@ -1,7 +1,9 @@
 //! Aggregates. Counts, sums and extremes are here, since they are the ones that run over whole tables.
 
 mod collect;
+mod hypothetical;
 mod statistics;
+mod steps;
 
 use super::SessionContext;
 use super::math::{add_floats, checked_integer};
@@ -36,7 +38,9 @@ fn malformed_partial() -> Error {
 
 pub(super) fn register(registry: &mut Registry) {
     collect::register(registry);
+    hypothetical::register(registry);
     statistics::register(registry);
+    steps::register(registry);
     registry.aggregate("count(any?) int8", |_| Box::new(Count(0)));
     for signature in ["sum(int2) int8", "sum(int4) int8"] {
         registry.aggregate(signature, |_| sum_integers(|sum, _| checked_integer(sum.try_into().ok(), Base::Int8)));

@@ -52,8 +52,8 @@ const DECADE: i64 = 10 * YEAR;
 fn field(call: &Call) -> Result<Field> {
     let name = call.text(0)?.to_ascii_lowercase();
     Ok(match name.strip_suffix('s').filter(|singular| singular.len() > 1).unwrap_or(&name) {
-        "microsecond" | "usec" | "us" => Field::Clock(1),
-        "millisecond" | "msec" | "ms" => Field::Clock(1000),
+        "microsecond" | "microsecon" | "usecond" | "usec" | "us" => Field::Clock(1),
+        "millisecond" | "millisecon" | "msecond" | "msec" | "ms" => Field::Clock(1000),
         "second" | "sec" | "s" => Field::Clock(SECOND),
         "minute" | "min" | "m" => Field::Clock(MINUTE),
         "hour" | "hr" | "h" => Field::Clock(HOUR),
@@ -62,18 +62,18 @@ fn field(call: &Call) -> Result<Field> {
         "month" | "mon" => Field::Months(1),
         "quarter" | "qtr" => Field::Months(3),
         "year" | "yr" | "y" => Field::Months(YEAR),
-        "decade" => Field::Months(DECADE),
-        "century" | "centurie" => Field::Months(100 * YEAR),
-        "millennium" | "millennia" => Field::Months(1000 * YEAR),
+        "decade" | "dec" => Field::Months(DECADE),
+        "century" | "centurie" | "cent" | "c" => Field::Months(100 * YEAR),
+        "millennium" | "millennia" | "mil" => Field::Months(1000 * YEAR),
         "dow" => Field::DayOfWeek,
         "isodow" => Field::IsoDayOfWeek,
         "doy" => Field::DayOfYear,
         "isoyear" => Field::IsoYear,
-        "julian" => Field::Julian,
+        "julian" | "j" => Field::Julian,
         "epoch" => Field::Epoch,
         "timezone" => Field::Offset,
-        "timezone_hour" => Field::OffsetHour,
-        "timezone_minute" => Field::OffsetMinute,
+        "timezone_hour" | "timezone_h" => Field::OffsetHour,
+        "timezone_minute" | "timezone_m" => Field::OffsetMinute,
         _ => return Err(err!(INVALID_PARAMETER_VALUE, "unit \"{name}\" not recognized for type {}", call.types[1])),
     })
 }

@@ -13,7 +13,7 @@ use henge_value::datetime::{
     CalendarDate, DAY, HOUR, MINUTE, SECOND, UNIX_EPOCH, checked_date, checked_timestamp, date_to_timestamp,
     from_unix_micros, is_finite, is_finite_date, out_of_range, timestamp_at, timestamp_to_date,
 };
-use henge_value::{Base, Interval, Value, Zone};
+use henge_value::{Base, DataType, Interval, Value, Zone};
 
 pub(super) fn register(registry: &mut Registry) {
     fields::register(registry);
@@ -57,7 +57,7 @@ fn register_clocks(registry: &mut Registry) {
             _ => Value::Time(local_now(call)?.rem_euclid(DAY)),
         };
         let typmod = call.optional_int(0).unwrap_or(-1) as i32;
-        value.fit(henge_value::DataType { typmod, ..call.result }, true)
+        value.fit(DataType { typmod, ..call.result }, true)
     }
     registry.scalar("now transaction_timestamp() timestamptz", now).stable();
     registry.scalar("current_timestamp(int4?) timestamptz", now).stable();
@@ -70,6 +70,21 @@ fn register_clocks(registry: &mut Registry) {
     registry
         .scalar("clock_timestamp() timestamptz", |call| Ok(Value::from_unix_micros(call.context.env.wall_micros())))
         .volatile();
+    registry
+        .scalar("timeofday() text", |call| {
+            let to_char = super::resolve_function("to_char", &[DataType::TIMESTAMPTZ, DataType::TEXT])?;
+            let now = Value::from_unix_micros(call.context.env.wall_micros());
+            to_char.call(&[now, "Dy Mon DD HH24:MI:SS.US YYYY TZ".into()], call.context)
+        })
+        .volatile();
+    for signature in ["timestamp(date, time) timestamp", "timestamptz(date, time) timestamptz"] {
+        let on_date = |call: &Call| {
+            let local = Interval::from_micros(call.micros(1)?).add_to(date_to_timestamp(call.date(0)?)?, &UTC)?;
+            let zone = if call.name == "timestamp" { &UTC } else { &call.context.zone };
+            Ok(timestamp(call, zone.to_instant(local)?))
+        };
+        registry.scalar(signature, on_date).stable();
+    }
 }
 
 /// The operands of `+`, `-` or `*` with the one that passes the test last.
@@ -217,7 +232,14 @@ fn register_functions(registry: &mut Registry) {
     registry.scalars(&bins, date_bin);
     for signature in [
         "overlaps(element, element, element, element) bool",
+        "overlaps(time, interval, time, interval) bool",
+        "overlaps(time, interval, time, time) bool",
+        "overlaps(time, time, time, interval) bool",
         "overlaps(timestamp, interval, timestamp, interval) bool",
+        "overlaps(timestamp, interval, timestamp, timestamp) bool",
+        "overlaps(timestamp, timestamp, timestamp, interval) bool",
+        "overlaps(timestamptz, interval, timestamptz, timestamptz) bool",
+        "overlaps(timestamptz, timestamptz, timestamptz, interval) bool",
         "overlaps(timestamptz, interval, timestamptz, interval) bool",
     ] {
         registry.scalar(signature, overlaps).takes_nulls().stable();
@@ -274,6 +296,9 @@ fn date_bin(call: &Call) -> Result<Value> {
     if stride.span() <= 0 {
         return Err(err!(DATETIME_FIELD_OVERFLOW, "stride must be greater than zero"));
     }
+    if is_finite(source) && source.checked_sub(origin).is_none() {
+        return Err(out_of_range("interval"));
+    }
     let excess = (i128::from(source) - i128::from(origin)).rem_euclid(stride.span());
     Ok(timestamp(call, if is_finite(source) { checked_timestamp(i128::from(source) - excess)? } else { source }))
 }
@@ -289,6 +314,7 @@ fn overlaps(call: &Call) -> Result<Value> {
             [Value::TimestampTz(at), Value::Interval(length)] => {
                 Value::TimestampTz(length.add_to(*at, &call.context.zone)?)
             }
+            [Value::Time(at), Value::Interval(length)] => Value::Time((at + length.micros % DAY).rem_euclid(DAY)),
             [Value::Null, Value::Interval(_)] => Value::Null,
             [_, end] => end.clone(),
         };

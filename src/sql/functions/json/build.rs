@@ -6,14 +6,29 @@ use henge_base::{Result, err};
 use henge_value::{Base, DataType, Dimension, Json, TextContext, Value, datetime};
 
 pub(super) fn register(registry: &mut Registry) {
-    let conversions = ["to_json(any) json", "row_to_json(record) json", "array_to_json(array) json"];
-    registry.scalars(&conversions, |call| Ok(to_json(call.value(0), call.types[0], call.context).into()));
+    registry.scalar("to_json(any) json", |call| Ok(to_json(call.value(0), call.types[0], call.context).into()));
+    registry.scalars(&["row_to_json(record, bool?) json", "array_to_json(array, bool?) json"], |call| {
+        let text = to_json(call.value(0), call.types[0], call.context);
+        Ok(if call.value(1).is_true() { with_line_breaks(&text)? } else { text }.into())
+    });
     registry.scalar("to_jsonb(any) jsonb", |call| Ok(to_jsonb(call.value(0), call.types[0], call.context)?.into()));
     registry.scalar("json_build_array(any?...) json", build_array).takes_nulls();
     registry.scalar("jsonb_build_array(any?...) jsonb", build_array).takes_nulls();
     registry.scalar("json_build_object(any?...) json", build_object).takes_nulls();
     registry.scalar("jsonb_build_object(any?...) jsonb", build_object).takes_nulls();
     registry.scalars(&["json_object(text[], text[]?) json", "jsonb_object(text[], text[]?) jsonb"], object_from_arrays);
+}
+
+/// Puts each of the outermost items or members on a line of its own.
+fn with_line_breaks(text: &str) -> Result<String> {
+    Ok(match henge_value::Outline::of(text)? {
+        henge_value::Outline::Array(items) => format!("[{}]", items.join(",\n ")),
+        henge_value::Outline::Object(members) => {
+            let members = members.iter().map(|(key, value)| format!("{}:{value}", Json::quote(key)));
+            format!("{{{}}}", Vec::from_iter(members).join(",\n "))
+        }
+        henge_value::Outline::Scalar(_) => text.to_owned(),
+    })
 }
 
 pub fn to_json(value: &Value, data_type: DataType, context: &dyn TextContext) -> String {
@@ -30,6 +45,7 @@ pub fn to_json(value: &Value, data_type: DataType, context: &dyn TextContext) ->
         Value::Numeric(number) if number.is_finite() => number.to_string(),
         Value::Text(text) if data_type.base == Base::Json => text.to_string(),
         Value::Jsonb(json) => json.to_string(),
+        Value::Date(_) => Json::quote(&value.to_text(data_type, &henge_value::Utc)),
         Value::Timestamp(micros) => strict_timestamp(*micros, None),
         Value::TimestampTz(micros) => strict_timestamp(*micros, Some(context.zone())),
         Value::Array(array) => {

@@ -9,17 +9,19 @@ use henge_value::{Json, Value};
 pub(super) fn register(registry: &mut Registry) {
     registry
         .scalar("||(jsonb, jsonb) jsonb", |call| checked(concatenate(call.jsonb(0)?.clone(), call.jsonb(1)?.clone())));
-    registry.scalar("-(jsonb, text) jsonb", |call| remove_keys(call, &call.arguments[1..]));
-    registry.scalar("-(jsonb, text[]) jsonb", |call| remove_keys(call, &call.array(1)?.elements));
-    registry.scalar("-(jsonb, int4) jsonb", |call| match call.jsonb(0)? {
+    registry.scalar("- jsonb_delete(jsonb, text) jsonb", |call| remove_keys(call, &call.arguments[1..]));
+    registry.scalar("- jsonb_delete(jsonb, text[]) jsonb", |call| remove_keys(call, &call.array(1)?.elements));
+    registry.scalar("- jsonb_delete(jsonb, int4) jsonb", |call| match call.jsonb(0)? {
         Json::Object(_) => Err(err!(INVALID_PARAMETER_VALUE, "cannot delete from object using integer index")),
         _ => edit(call, &[call.int(1)?.to_string().into()], Edit::Delete),
     });
-    registry.scalar("#-(jsonb, text[]) jsonb", |call| edit(call, &call.array(1)?.elements, Edit::Delete));
+    registry
+        .scalar("#- jsonb_delete_path(jsonb, text[]) jsonb", |call| edit(call, &call.array(1)?.elements, Edit::Delete));
     registry.scalar("jsonb_set(jsonb, text[], jsonb, bool?) jsonb", |call| {
         let creates = call.arguments.get(3).is_none_or(Value::is_true);
         edit(call, &call.array(1)?.elements, Edit::Set { new: call.jsonb(2)?.clone(), creates })
     });
+    registry.scalar("jsonb_set_lax(jsonb, text[], jsonb, bool?, text?) jsonb", set_lax).takes_nulls();
     registry.scalar("jsonb_insert(jsonb, text[], jsonb, bool?) jsonb", |call| {
         let after = call.value(3).is_true();
         edit(call, &call.array(1)?.elements, Edit::Insert { new: call.jsonb(2)?.clone(), after })
@@ -27,6 +29,26 @@ pub(super) fn register(registry: &mut Registry) {
     registry.scalar("jsonb_strip_nulls(jsonb) jsonb", |call| Ok(without_nulls(call.jsonb(0)?).into()));
     registry.scalar("json_strip_nulls(json) json", |call| Ok(text_without_nulls(call.text(0)?)?.into()));
     registry.scalar("jsonb_pretty(jsonb) text", |call| Ok(pretty(call.jsonb(0)?, "\n").into()));
+}
+
+/// `jsonb_set`, with a last argument that says what a NULL for the new value means.
+fn set_lax(call: &Call) -> Result<Value> {
+    if [0, 1, 3].iter().any(|index| call.arguments.get(*index).is_some_and(Value::is_null)) {
+        return Ok(Value::Null);
+    }
+    let (path, creates) = (&call.array(1)?.elements, call.arguments.get(3).is_none_or(Value::is_true));
+    let treatment = if call.arguments.len() > 4 { call.optional_text(4) } else { Some("use_json_null") };
+    match (call.value(2), treatment) {
+        (Value::Jsonb(new), Some(_)) => edit(call, path, Edit::Set { new: Json::clone(new), creates }),
+        (_, Some("use_json_null")) => edit(call, path, Edit::Set { new: Json::Null, creates }),
+        (_, Some("delete_key")) => edit(call, path, Edit::Delete),
+        (_, Some("return_target")) => Ok(call.value(0).clone()),
+        (_, Some("raise_exception")) => Err(err!(NULL_VALUE_NOT_ALLOWED, "JSON value must not be null")),
+        _ => Err(err!(
+            INVALID_PARAMETER_VALUE,
+            "null_value_treatment must be \"delete_key\", \"return_target\", \"use_json_null\", or \"raise_exception\""
+        )),
+    }
 }
 
 fn checked(json: Json) -> Result<Value> {

@@ -7,6 +7,7 @@ mod populate;
 
 pub use build::to_jsonb;
 pub(super) use build::{members_text, to_json};
+pub use populate::from_json;
 
 use super::call::{Call, Rows, column_of};
 use super::registry::Registry;
@@ -50,7 +51,8 @@ pub(super) fn register(registry: &mut Registry) {
     }
     for_types!("json", "jsonb");
     registry.scalar("@> jsonb_contains(jsonb, jsonb) bool", |call| Ok(contains(call.jsonb(0)?, call.jsonb(1)?).into()));
-    registry.scalar("<@(jsonb, jsonb) bool", |call| Ok(contains(call.jsonb(1)?, call.jsonb(0)?).into()));
+    registry
+        .scalar("<@ jsonb_contained(jsonb, jsonb) bool", |call| Ok(contains(call.jsonb(1)?, call.jsonb(0)?).into()));
     registry.scalar("? jsonb_exists(jsonb, text) bool", |call| Ok(has_key(call.jsonb(0)?, call.text(1)?).into()));
     registry.scalar("?| jsonb_exists_any(jsonb, text[]) bool", |call| Ok(keys_found(call)?.any(|it| it).into()));
     registry.scalar("?& jsonb_exists_all(jsonb, text[]) bool", |call| Ok(keys_found(call)?.all(|it| it).into()));

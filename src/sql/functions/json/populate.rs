@@ -4,7 +4,7 @@ use crate::bind::{Checks, DomainRules};
 use crate::functions::SessionContext;
 use crate::functions::call::{Call, column_of};
 use crate::functions::registry::Registry;
-use henge_base::{Result, err};
+use henge_base::{Error, Result, err};
 use henge_value::{Array, Base, DataType, Json, Outline, UserTypes, Value};
 
 pub(super) fn register(registry: &mut Registry) {
@@ -48,7 +48,11 @@ fn fill(model: &Value, object: &str, data_type: DataType, context: &SessionConte
         Value::Record(record) => Some(record.fields.clone()),
         _ => data_type.base.user_type().and_then(|id| context.catalog.fields(id)),
     };
-    let fields = fields.ok_or_else(|| err!(DATATYPE_MISMATCH, "the row to populate must be of a composite type"))?;
+    let fields = fields.ok_or_else(|| match data_type.base {
+        Base::Record => Error::unsupported("populating a row of no known type")
+            .with_hint("Give a record that is not NULL, or call the function in FROM with a column definition list."),
+        _ => err!(DATATYPE_MISMATCH, "the row to populate must be of a composite type"),
+    })?;
     let Outline::Object(members) = Outline::of(object)? else {
         return Err(err!(INVALID_PARAMETER_VALUE, "cannot populate a row from JSON that is not an object"));
     };
@@ -59,6 +63,11 @@ fn fill(model: &Value, object: &str, data_type: DataType, context: &SessionConte
         member.map_or_else(|| Ok(old.clone()), |(_, text)| convert(old, text, *field_type, context))
     });
     Ok(Value::record(fields.clone(), values.collect::<Result<_>>()?))
+}
+
+/// The value of that type which a JSON text stands for.
+pub fn from_json(text: &str, to: DataType, context: &SessionContext) -> Result<Value> {
+    convert(&Value::Null, text, to, context)
 }
 
 fn convert(old: &Value, text: &str, to: DataType, context: &SessionContext) -> Result<Value> {
@@ -72,8 +81,10 @@ fn convert(old: &Value, text: &str, to: DataType, context: &SessionContext) -> R
             let inner = to.element().filter(|_| !is_nested).unwrap_or(to);
             let elements = items.iter().map(|item| convert(&Value::Null, item, inner, context));
             let elements = elements.collect::<Result<Vec<_>>>()?;
-            Ok(if is_nested { Array::stack(&elements)?.into() } else { Value::array(elements) })
+            let malformed = |_| err!(INVALID_TEXT_REPRESENTATION, "malformed JSON array");
+            Ok(if is_nested { Array::stack(&elements).map_err(malformed)?.into() } else { Value::array(elements) })
         }
+        (_, None) => Err(err!(INVALID_TEXT_REPRESENTATION, "expected JSON array")),
         _ => Value::parse_text(text, to, context),
     }
 }

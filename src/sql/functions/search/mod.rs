@@ -39,6 +39,15 @@ pub(super) fn register(registry: &mut Registry) {
     registry.scalar("ts_headline(regconfig, text, tsquery, text?) text", headline);
     registry.scalar("ts_headline(text, tsquery, text?) text", headline).stable();
 
+    for signature in
+        ["ts_headline(regconfig, json, tsquery, text?) json", "ts_headline(regconfig, jsonb, tsquery, text?) jsonb"]
+    {
+        registry.scalar(signature, document_headline);
+    }
+    for signature in ["ts_headline(json, tsquery, text?) json", "ts_headline(jsonb, tsquery, text?) jsonb"] {
+        registry.scalar(signature, document_headline).stable();
+    }
+
     registry.scalar("get_current_ts_config() regconfig", |call| current(call.context).map(Value::boxed)).stable();
     registry.scalar("pg_ts_config_is_visible(oid) bool", |call| {
         Ok(Configuration::named(&call.int(0)?.to_string()).ok().map(|_| true).into())
@@ -120,6 +129,33 @@ fn to_tsquery(call: &Call) -> Result<Value> {
 
 fn join(call: &Call, operator: Operator) -> Result<Value> {
     Ok(Value::boxed(TsQuery(Query::join_any(query(call, 0)?.cloned(), operator, query(call, 1)?.cloned())?)))
+}
+
+/// Marks the words in each of a document's strings.
+fn document_headline(call: &Call) -> Result<Value> {
+    use henge_value::{Json, Outline};
+    fn marked(text: &str, mark: &dyn Fn(&str) -> Result<String>) -> Result<String> {
+        Ok(match Outline::of(text)? {
+            Outline::Scalar(Json::String(content)) => Json::quote(&mark(&content)?),
+            Outline::Scalar(_) => text.trim_ascii().to_owned(),
+            Outline::Array(items) => {
+                format!("[{}]", items.iter().map(|item| marked(item, mark)).collect::<Result<Vec<_>>>()?.join(","))
+            }
+            Outline::Object(members) => {
+                let members =
+                    members.iter().map(|(key, value)| Ok(format!("{}:{}", Json::quote(key), marked(value, mark)?)));
+                format!("{{{}}}", members.collect::<Result<Vec<_>>>()?.join(","))
+            }
+        })
+    }
+
+    let (configuration, first) = configuration(call)?;
+    let (query, options) = (query(call, first + 1)?, call.optional_text(first + 2).unwrap_or_default());
+    // Parsing refuses a text that is too deep to recurse over.
+    let document = call.printed(first);
+    Json::parse(&document)?;
+    let text = marked(&document, &|content| headline::headline(configuration, content, query, options))?;
+    Value::parse_text(&text, call.result, call.context)
 }
 
 fn headline(call: &Call) -> Result<Value> {

@@ -5,7 +5,7 @@ use crate::functions::call::Call;
 use crate::functions::registry::Registry;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use henge_base::{Error, Result, err};
-use henge_value::{Value, checked_utf8, decode_escapes, decode_hex};
+use henge_value::{Value, decode_escapes, decode_hex};
 use sha2::Digest;
 use std::ops::Range;
 
@@ -36,9 +36,48 @@ pub(super) fn register(registry: &mut Registry) {
     });
     registry.scalar("encode(bytea, text) text", encode);
     registry.scalar("decode(text, text) bytea", decode);
-    registry.scalar("convert_to(text, name) bytea", |call| check_utf8(call).and(Ok(call.text(0)?.as_bytes().into())));
-    registry.scalar("convert_from(bytea, name) text", |call| {
-        check_utf8(call).and(Ok(checked_utf8(call.bytes(0)?)?.into()))
+    registry.scalar("get_bit(bytea, int8) int4", |call| {
+        let (place, mask) = bit_place(call)?;
+        Ok(i64::from(call.bytes(0)?[place] & mask != 0).into())
+    });
+    registry.scalar("set_bit(bytea, int8, int4) bytea", |call| {
+        let (mut bytes, (place, mask)) = (call.bytes(0)?.to_vec(), bit_place(call)?);
+        match call.int(2)? {
+            0 => bytes[place] &= !mask,
+            1 => bytes[place] |= mask,
+            _ => return Err(err!(INVALID_PARAMETER_VALUE, "new bit must be 0 or 1")),
+        }
+        Ok(bytes.into())
+    });
+    registry.scalar("bit_count(bytea) int8", |call| {
+        Ok(call.bytes(0)?.iter().map(|byte| i64::from(byte.count_ones())).sum::<i64>().into())
+    });
+    registry.scalar("btrim ltrim rtrim(bytea, bytea) bytea", |call| {
+        let (bytes, mut is_kept) = (call.bytes(0)?, [true; 256]);
+        call.bytes(1)?.iter().for_each(|byte| is_kept[usize::from(*byte)] = false);
+        let is_trimmed = |byte: &&u8| !is_kept[usize::from(**byte)];
+        let bytes = &bytes[if call.name == "rtrim" { 0 } else { bytes.iter().take_while(is_trimmed).count() }..];
+        let excess = if call.name == "ltrim" { 0 } else { bytes.iter().rev().take_while(is_trimmed).count() };
+        Ok(bytes[..bytes.len() - excess].into())
+    });
+    let binary_forms = [
+        "boolsend(bool) bytea",
+        "int2send(int2) bytea",
+        "int4send(int4) bytea",
+        "int8send(int8) bytea",
+        "float4send(float4) bytea",
+        "float8send(float8) bytea",
+        "numeric_send(numeric) bytea",
+        "textsend(text) bytea",
+        "uuid_send(uuid) bytea",
+        "date_send(date) bytea",
+        "timestamp_send(timestamp) bytea",
+        "timestamptz_send(timestamptz) bytea",
+    ];
+    registry.scalars(&binary_forms, |call| {
+        let mut bytes = Vec::new();
+        call.value(0).to_binary(call.types[0], call.context, &mut bytes);
+        Ok(bytes.into())
     });
     registry.scalar("md5(text) text", |call| Ok(hex::encode(md5::Md5::digest(call.text(0)?)).into()));
     registry.scalar("md5(bytea) text", |call| Ok(hex::encode(md5::Md5::digest(call.bytes(0)?)).into()));
@@ -67,11 +106,13 @@ fn index(call: &Call) -> Result<usize> {
     Ok(index as usize)
 }
 
-fn check_utf8(call: &Call) -> Result<()> {
-    match call.text(1)?.to_ascii_uppercase().as_str() {
-        "UTF8" | "UTF-8" => Ok(()),
-        other => Err(Error::unsupported(format_args!("the encoding {other}"))),
+/// The byte that holds a bit, and its mask. Bits count from the least of the first byte.
+fn bit_place(call: &Call) -> Result<(usize, u8)> {
+    let (index, last) = (call.int(1)?, call.bytes(0)?.len() as i64 * 8 - 1);
+    if !(0..=last).contains(&index) {
+        return Err(err!(ARRAY_SUBSCRIPT_ERROR, "index {index} out of valid range, 0..{last}"));
     }
+    Ok((index as usize / 8, 1 << (index % 8)))
 }
 
 fn unknown_encoding(name: &str) -> Error {

@@ -20,10 +20,28 @@ pub(super) fn register(registry: &mut Registry) {
         })?;
         Ok((matched != call.name.starts_with('!')).into())
     });
-    registry.scalar("like_escape(text, text) text", like_escape);
+    registry.scalar("like notlike(text, text) bool", |call| like_or_not(call, call.text(0)?, call.text(1)?));
+    registry.scalar("~~ !~~ like notlike(bytea, bytea) bool", |call| {
+        like_or_not(call, &as_characters(call.bytes(0)?), &as_characters(call.bytes(1)?))
+    });
+    registry.scalar("like_escape(text, text) text", |call| Ok(like_escape(call.text(0)?, call.text(1)?)?.into()));
+    registry.scalar("like_escape(bytea, bytea) bytea", |call| {
+        let pattern = like_escape(&as_characters(call.bytes(0)?), &as_characters(call.bytes(1)?))?;
+        Ok(Vec::from_iter(pattern.chars().map(|character| character as u8)).into())
+    });
     registry.scalar("similar_to_escape(text, text?) text", |call| {
         Ok(similar_to_regex(call.text(0)?, call.optional_text(1).unwrap_or("\\"))?.into())
     });
+}
+
+fn like_or_not(call: &Call, text: &str, pattern: &str) -> Result<Value> {
+    let matched = run_blocking(text.len() * pattern.len() > MANY_STEPS, || is_like(text, pattern))?;
+    Ok((matched != matches!(call.name, "!~~" | "notlike")).into())
+}
+
+/// A character for each byte.
+fn as_characters(bytes: &[u8]) -> String {
+    bytes.iter().copied().map(char::from).collect()
 }
 
 fn dangling_escape() -> Error {
@@ -65,8 +83,8 @@ fn escape_character(escape: &str) -> Result<Option<char>> {
 }
 
 /// Rewrites a pattern so that its escape character is the backslash.
-fn like_escape(call: &Call) -> Result<Value> {
-    let (mut characters, escape) = (call.text(0)?.chars(), escape_character(call.text(1)?)?);
+fn like_escape(given: &str, escape: &str) -> Result<String> {
+    let (mut characters, escape) = (given.chars(), escape_character(escape)?);
     let mut pattern = String::new();
     while let Some(character) = characters.next() {
         match character {
@@ -75,7 +93,7 @@ fn like_escape(call: &Call) -> Result<Value> {
             _ => pattern.push(character),
         }
     }
-    Ok(pattern.into())
+    Ok(pattern)
 }
 
 /// Two escaped double quotes cut the pattern in three. The middle becomes the only capturing group, and takes as

@@ -5,6 +5,7 @@ mod format;
 mod like;
 mod number_format;
 mod regex;
+mod unicode;
 
 use super::call::{Call, check_length, column_of};
 use super::cast::convert;
@@ -19,6 +20,7 @@ pub(super) fn register(registry: &mut Registry) {
     like::register(registry);
     number_format::register(registry);
     regex::register(registry);
+    unicode::register(registry);
     register_measures(registry);
     register_parts(registry);
     register_changes(registry);
@@ -48,7 +50,9 @@ pub(super) fn overlay_range(call: &Call, inserted_length: i64) -> Result<Range<i
 }
 
 fn register_measures(registry: &mut Registry) {
-    registry.scalar("length char_length character_length(text) int4", |call| Ok(character_count(call.text(0)?).into()));
+    registry.scalar("length char_length character_length textlen(text) int4", |call| {
+        Ok(character_count(call.text(0)?).into())
+    });
     registry.scalars(&["octet_length(text) int4", "octet_length(bpchar) int4"], |call| {
         Ok((call.printed(0).len() as i64).into())
     });
@@ -58,6 +62,11 @@ fn register_measures(registry: &mut Registry) {
         Ok(text.find(call.text(1)?).map_or(0, |offset| character_count(&text[..offset]) + 1).into())
     });
     registry.scalar("starts_with ^@(text, text) bool", |call| Ok(call.text(0)?.starts_with(call.text(1)?).into()));
+    // These compare bytes, whatever the collation.
+    registry.scalars(&["~<~ ~<=~ ~>~ ~>=~(text, text) bool", "~<~ ~<=~ ~>~ ~>=~(bpchar, bpchar) bool"], |call| {
+        let comparison = crate::tree::Comparison::from_symbol(call.name.trim_matches('~'));
+        Ok(comparison.map(|comparison| comparison.holds(call.value(0).cmp(call.value(1)))).into())
+    });
     registry.scalar("ascii(text) int4", |call| Ok(call.text(0)?.chars().next().map_or(0, u32::from).into()));
     registry.scalar("chr(int4) text", |call| match char::from_u32(call.int(0)? as u32) {
         Some(character @ '\u{1}'..) => Ok(character.to_string().into()),

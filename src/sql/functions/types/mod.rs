@@ -3,6 +3,7 @@
 mod bits;
 mod citext;
 mod enumeration;
+mod money;
 mod network;
 mod range;
 mod time_tz;
@@ -15,6 +16,7 @@ pub(super) fn register(registry: &mut Registry) {
     bits::register(registry);
     citext::register(registry);
     enumeration::register(registry);
+    money::register(registry);
     network::register(registry);
     range::register(registry);
     time_tz::register(registry);

@@ -21,9 +21,10 @@ const FURTHER_WEIGHT: f64 = 0.7;
 
 /// Functions that are quick on any short value, and so may be tried on a column's values while planning.
 #[rustfmt::skip]
-const QUICK_FUNCTIONS: [&str; 26] = [
+const QUICK_FUNCTIONS: [&str; 27] = [
     "~~", "~~*", "!~~", "!~~*", "@>", "<@", "&&", "?", "->", "->>", "#>>", "+", "-", "*", "/", "%", "lower", "upper",
     "left", "length", "substr", "substring", "starts_with", "extract", "date_part", "date_trunc",
+    crate::collation::KEY_FUNCTION,
 ];
 const TRIED_SIZE_MAX: usize = 40;
 const TRIED_CONDITIONS_MAX: usize = 32;
@@ -63,6 +64,9 @@ impl Estimator<'_> {
     }
 
     fn share_of(&self, condition: &Expr) -> f64 {
+        if let Some(on_texts) = crate::plan::collated::on_texts(condition) {
+            return self.share_of(&on_texts);
+        }
         if let Some((value, array)) = condition.as_membership() {
             let guess = || (self.count(array) * self.mean_share(value)).min(1.0);
             let measured = self.probe(value, || Test::OneOf(array.clone()));

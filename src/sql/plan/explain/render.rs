@@ -61,6 +61,9 @@ impl Renderer<'_> {
         let operand = |number: usize| self.operand(&arguments[number], false);
         let infix = |symbol: &str| self.list(arguments, &format!(" {symbol} "));
         let call = |name: &str| format!("{name}({})", self.list(arguments, ", "));
+        if let Some((_, rule)) = expr.as_key() {
+            return format!("{} COLLATE \"{rule}\"", operand(0));
+        }
         match &expr.op {
             Op::Constant(_) if self.hides_constants => "?".into(),
             Op::Array if self.hides_constants && arguments.iter().all(|item| item.as_constant().is_some()) => {

@@ -7,10 +7,10 @@ use crate::parse::parse_name;
 use crate::tenant;
 use definitions::{DEFINITIONS, Definition, find, parse_timeout};
 use entity_group::GroupChoice;
-use henge_base::{Error, Oid, Result, Timestamp, err};
+use henge_base::{Oid, Result, Timestamp, err};
 use henge_catalog::{Catalog, Database, PUBLIC, Role, quote_identifier};
 use henge_entity::ReadMode;
-use henge_value::{DataType, TextContext, Value, Zone, datetime};
+use henge_value::{DataType, IntervalStyle, Styles, TextContext, Value, Zone, datetime};
 use imbl::OrdMap;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -31,6 +31,7 @@ pub struct Values {
     pub session_role: Oid,
     pub role: Oid,
     pub zone: Zone,
+    pub styles: Styles,
     pub search_path: Arc<[String]>,
     pub read_mode: ReadMode,
     pub read_at: Option<Timestamp>,
@@ -62,6 +63,7 @@ impl Values {
             session_role: role,
             role,
             zone: Zone::default(),
+            styles: Styles::default(),
             search_path: ["$user".to_owned(), "public".to_owned()].into(),
             read_mode: ReadMode::Current,
             read_at: None,
@@ -163,16 +165,18 @@ impl Values {
                 self.zone = Zone::parse(&text)?;
                 return Ok(self.zone.name().to_owned());
             }
+            "DateStyle" => return self.styles.set_date_style(&text).ok_or_else(|| definition.invalid(&text)),
             "IntervalStyle" => {
-                let style = text.to_lowercase();
-                return match style.as_str() {
-                    "postgres" | "iso_8601" => Ok(style),
-                    "postgres_verbose" | "sql_standard" => {
-                        Err(Error::unsupported(format!("IntervalStyle = '{style}'"))
-                            .with_hint("Use 'postgres' or 'iso_8601'."))
-                    }
-                    _ => Err(definition.invalid(&text)),
-                };
+                let name = text.to_lowercase();
+                self.styles.interval = IntervalStyle::named(&name).ok_or_else(|| definition.invalid(&text))?;
+                return Ok(name);
+            }
+            "bytea_output" => self.styles.escapes_bytes = text == "escape",
+            "extra_float_digits" => {
+                let extra = text.trim().parse::<i8>().ok().filter(|extra| (-15..=3).contains(extra));
+                let extra = extra.ok_or_else(|| definition.invalid(&text).with_hint("Give a number from -15 to 3."))?;
+                self.styles.extra_float_digits = (extra <= 0).then_some(extra);
+                return Ok(extra.to_string());
             }
             "henge.read_mode" => {
                 self.read_mode = match text.as_str() {
@@ -267,12 +271,14 @@ pub struct Settings {
     pub uncommitted: Option<Uncommitted>,
     /// Whether the transaction has run a statement on data, after which its isolation level cannot change.
     pub has_queried: bool,
+    /// The state of `random()`, once `setseed` has been called. No rollback takes it back.
+    seed: Option<u64>,
 }
 
 impl Settings {
     pub fn new(initial: Values) -> Self {
         let initial = Arc::new(initial);
-        Self { committed: initial.clone(), initial, uncommitted: None, has_queried: false }
+        Self { committed: initial.clone(), initial, uncommitted: None, has_queried: false, seed: None }
     }
 
     pub fn current(&self) -> &Arc<Values> {
@@ -355,5 +361,16 @@ impl crate::functions::Settings for parking_lot::Mutex<Settings> {
 
     fn all(&self) -> Vec<(String, String)> {
         self.lock().current().all()
+    }
+
+    fn set_seed(&self, seed: u64) {
+        self.lock().seed = Some(seed);
+    }
+
+    fn seeded_random(&self) -> Option<u64> {
+        let mut settings = self.lock();
+        let state = settings.seed.as_mut()?;
+        *state = state.wrapping_add(1);
+        Some(xxhash_rust::xxh3::xxh3_64(&state.to_le_bytes()))
     }
 }

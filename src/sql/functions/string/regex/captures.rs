@@ -30,7 +30,7 @@ impl Divider<'_, '_> {
     /// The part is known to match exactly this span.
     fn divide(&mut self, part: &Part, span: Span) -> Result<()> {
         match &part.shape {
-            Shape::Plain => Ok(()),
+            Shape::Plain | Shape::Reference(_) => Ok(()),
             Shape::Capture(number, inner) => {
                 self.groups[*number] = Some(span.clone());
                 self.divide(inner, span)
@@ -50,7 +50,7 @@ impl Divider<'_, '_> {
                 let is_taken = body.preference == Preference::Longest && self.matches_exactly(body, &span)?;
                 if is_taken { self.divide(body, span) } else { Ok(()) }
             }
-            Shape::Iteration { body, max } => {
+            Shape::Iteration { body, max, .. } => {
                 let start = self.last_repetition(part, body, *max, &span)?;
                 self.divide(body, start..span.end)
             }

@@ -64,7 +64,11 @@ fn parameter(call: &Call, index: usize, name: &str, allowed: RangeInclusive<i64>
 
 fn search<T>(text: &str, pattern: &str, flags: Flags, work: impl FnOnce(&mut Search) -> Result<T>) -> Result<T> {
     let regex = Regex::cached(pattern, flags)?;
-    run_blocking(text.len() as u64 * regex.program.size() > MANY_STEPS, || work(&mut Search::new(&regex, text)))
+    // Back-references may take a pass for each place in the text.
+    let passes = if regex.program.has_references { text.len() as u64 } else { 1 };
+    run_blocking((text.len() as u64 * regex.program.size()).saturating_mul(passes) > MANY_STEPS, || {
+        work(&mut Search::new(&regex, text))
+    })
 }
 
 /// For the functions whose first two arguments are the text and the pattern.

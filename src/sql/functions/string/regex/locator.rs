@@ -15,6 +15,9 @@ pub struct Locator {
 
 impl Locator {
     pub fn new(pattern: &Pattern) -> Option<Self> {
+        if pattern.has_references || !pattern.look_arounds.is_empty() {
+            return None;
+        }
         let hir = translate(&pattern.root, pattern);
         let config =
             meta::Config::new().which_captures(WhichCaptures::Implicit).nfa_size_limit(Some(AUTOMATON_BYTES_MAX));
@@ -40,7 +43,9 @@ fn translate(node: &Node, pattern: &Pattern) -> Hir {
     match node {
         Node::Character(character) => Hir::literal(character.to_string().into_bytes()),
         Node::Class(index) => Hir::class(Class::Unicode(pattern.classes[*index].clone())),
+        Node::Reference(..) => unreachable!("a pattern with a back-reference has no locator"),
         Node::Constraint(constraint) => Hir::look(match constraint {
+            Constraint::Around(_) => unreachable!("a pattern with a look-around has no locator"),
             Constraint::TextStart => Look::Start,
             Constraint::TextEnd => Look::End,
             Constraint::LineStart => Look::StartLF,

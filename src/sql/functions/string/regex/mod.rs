@@ -1,4 +1,4 @@
-//! PostgreSQL's regular expressions, without back-references and look-around.
+//! PostgreSQL's regular expressions.
 //!
 //! They choose among the ways to match otherwise than Perl's do. Of the matches that begin earliest, the longest is
 //! taken, or the shortest if the pattern's first quantifier is not greedy. Only then is that span divided among the
@@ -7,7 +7,8 @@
 //! `syntax` parses a pattern, and `program` makes of it one automaton in which every part has its own entry and
 //! exit. `scan` runs a part forward or backward over the text, and `search` and `captures` build on that. Whether
 //! and where a match begins does not depend on any preference, so `locator` leaves that to regex-automata, which is
-//! much faster. Nothing backtracks, and a call that takes too many steps is refused.
+//! much faster. One scan of the text finds all the places where a look-around holds. Only `references` backtracks, for
+//! patterns with back-references. A call that takes too many steps is refused.
 
 mod captures;
 mod classes;
@@ -15,6 +16,7 @@ mod escapes;
 mod functions;
 mod locator;
 mod program;
+mod references;
 mod scan;
 mod search;
 mod syntax;
@@ -75,7 +77,7 @@ impl Flags {
 
 struct Regex {
     program: Program,
-    /// `None` if the pattern is too large for it.
+    /// `None` if the pattern is too large for it, or has what it lacks.
     locator: Option<Locator>,
 }
 

@@ -4,7 +4,7 @@
 //! exit. So any part can be run by itself, in either direction.
 
 use super::classes;
-use super::syntax::{Constraint, Node, Pattern, Preference, Quantifier};
+use super::syntax::{Constraint, LookAround, Node, Pattern, Preference, Quantifier};
 use super::too_complex;
 use henge_base::Result;
 use regex_syntax::hir::ClassUnicode;
@@ -83,9 +83,12 @@ pub enum Shape {
     Capture(usize, Box<Part>),
     Sequence(Vec<Part>),
     Alternatives(Vec<Part>),
-    /// From no repetitions up to `max`.
+    /// A back-reference to this group.
+    Reference(usize),
+    /// Only a pattern with back-references has one whose `min` is not 0.
     Iteration {
         body: Box<Part>,
+        min: u32,
         max: Option<u32>,
     },
 }
@@ -97,13 +100,25 @@ pub struct Program {
     pub sets: Vec<CharacterSet>,
     pub state_count: usize,
     pub group_count: usize,
+    pub look_arounds: Vec<LookAround<Part>>,
+    pub has_references: bool,
+    pub ignores_case: bool,
 }
 
 impl Program {
     pub fn new(pattern: &Pattern) -> Result<Self> {
-        let mut builder = Builder { edges: Vec::new(), state_count: 2 };
+        let mut builder = Builder { edges: Vec::new(), state_count: 2, has_references: pattern.has_references };
         let root = builder.part(&pattern.root, 0, 1)?;
-        let Builder { edges, state_count } = builder;
+        let mut look_arounds = Vec::new();
+        for LookAround { body, is_behind, is_negated } in &pattern.look_arounds {
+            look_arounds.push(LookAround {
+                body: builder.apart(body)?,
+                is_behind: *is_behind,
+                is_negated: *is_negated,
+            });
+        }
+
+        let Builder { edges, state_count, .. } = builder;
         let reversed = edges.iter().map(|edge| Edge { from: edge.to, to: edge.from, ..*edge }).collect();
         Ok(Self {
             root,
@@ -112,6 +127,9 @@ impl Program {
             sets: pattern.classes.iter().map(CharacterSet::new).collect(),
             state_count: state_count as usize,
             group_count: pattern.group_count,
+            look_arounds,
+            has_references: pattern.has_references,
+            ignores_case: pattern.ignores_case,
         })
     }
 
@@ -128,6 +146,7 @@ struct Traits {
     preference: Option<Preference>,
     /// It holds both preferences.
     is_mixed: bool,
+    /// It holds a capturing group, or a reference to one.
     has_captures: bool,
 }
 
@@ -135,6 +154,7 @@ impl Traits {
     fn of(node: &Node) -> Self {
         match node {
             Node::Character(_) | Node::Class(_) | Node::Constraint(_) => Self::default(),
+            Node::Reference(..) => Self { has_captures: true, ..Self::default() },
             Node::Repeat(_, Quantifier { max: Some(0), .. }) => Self::default(),
             Node::Repeat(body, quantifier) => {
                 Self { preference: quantifier.preference, ..Self::default() }.then(Self::of(body))
@@ -169,6 +189,7 @@ impl Traits {
 struct Builder {
     edges: Vec<Edge>,
     state_count: State,
+    has_references: bool,
 }
 
 impl Builder {
@@ -190,12 +211,19 @@ impl Builder {
         Ok((entry, exit))
     }
 
+    /// A part that no edge leads to, which is only ever run by itself.
+    fn apart(&mut self, node: &Node) -> Result<Part> {
+        let (entry, exit) = (self.state(), self.state());
+        self.part(node, entry, exit)
+    }
+
     /// Adds a node's edges, and keeps no record of its parts.
     fn node(&mut self, node: &Node, from: State, to: State) -> Result<()> {
         match node {
             Node::Character(character) => self.edge(from, Label::Character(*character), to),
             Node::Class(index) => self.edge(from, Label::Class(*index as u32), to),
             Node::Constraint(constraint) => self.edge(from, Label::Constraint(*constraint), to),
+            Node::Reference(_, like_group) => self.node(like_group, from, to),
             Node::Group { branches, .. } => branches.iter().try_for_each(|branch| self.nodes(branch, from, to)),
             Node::Repeat(body, quantifier) => self.repeat(body, quantifier.min, quantifier.max, from, to),
         }
@@ -247,6 +275,12 @@ impl Builder {
                     (None, shape) => shape,
                 }
             }
+            Node::Reference(number, _) => self.node(node, from, to).map(|()| Shape::Reference(*number))?,
+            // Every repetition has to be tested, and not only the last.
+            Node::Repeat(body, Quantifier { min, max, .. }) if traits.has_captures && self.has_references => {
+                self.node(node, from, to)?;
+                Shape::Iteration { body: Box::new(self.apart(body)?), min: *min, max: *max }
+            }
             // The groups are those of the last repetition, which gets what the earlier ones together leave.
             Node::Repeat(body, Quantifier { min: min @ 1.., max, .. }) if traits.has_captures => {
                 let middle = self.state();
@@ -262,7 +296,7 @@ impl Builder {
                     Some(max) => self.repeat(body, 0, Some(max - 1), after, to)?,
                     None => [entry, to].into_iter().try_for_each(|next| self.edge(after, Label::Empty, next))?,
                 }
-                Shape::Iteration { body: Box::new(self.part(body, entry, exit)?), max: *max }
+                Shape::Iteration { body: Box::new(self.part(body, entry, exit)?), min: 0, max: *max }
             }
             _ => {
                 self.node(node, from, to)?;

@@ -3,7 +3,7 @@
 use super::classes::is_word_character;
 use super::program::{Label, Part, Program, State};
 use super::syntax::{Constraint, Preference};
-use henge_base::{Result, err};
+use henge_base::{Error, Result, err};
 use std::ops::Range;
 
 /// A call may take this many steps, and so many passes over its text besides, but never more than `STEPS_MAX`.
@@ -51,19 +51,27 @@ pub struct Scanner<'a> {
     /// States to be followed at this offset, and those that its character leads to.
     pending: Vec<State>,
     following: Vec<State>,
+    /// For each look-around, the offsets at which its body matches.
+    around: Vec<Offsets>,
 }
 
 impl<'a> Scanner<'a> {
     pub fn new(program: &'a Program, text: &'a str) -> Self {
         let steps_left = (FREE_STEPS + PASSES_MAX * program.size() * text.len() as u64).min(STEPS_MAX);
-        Self { program, text, steps_left, reached_in: Vec::new(), round: 0, pending: Vec::new(), following: Vec::new() }
+        Self {
+            program,
+            text,
+            steps_left,
+            reached_in: Vec::new(),
+            round: 0,
+            pending: Vec::new(),
+            following: Vec::new(),
+            around: Vec::new(),
+        }
     }
 
-    fn spend(&mut self, steps: u64) -> Result<()> {
-        self.steps_left = self.steps_left.checked_sub(steps).ok_or_else(|| {
-            err!(PROGRAM_LIMIT_EXCEEDED, "the regular expression takes too many steps on this text")
-                .with_hint("Simplify the pattern, or apply it to shorter pieces of the text.")
-        })?;
+    pub fn spend(&mut self, steps: u64) -> Result<()> {
+        self.steps_left = self.steps_left.checked_sub(steps).ok_or_else(too_many_steps)?;
         Ok(())
     }
 
@@ -109,6 +117,52 @@ impl<'a> Scanner<'a> {
         }
     }
 
+    /// Everywhere that a match of the part from the start of the span ends, in order.
+    pub fn all_ends(&mut self, part: &Part, span: Span) -> Result<Vec<usize>> {
+        let (mut at, mut ends) = (span.start, Vec::new());
+        self.begin();
+        self.pending.push(part.entry);
+        while !self.pending.is_empty() {
+            let next = self.text[at..span.end].chars().next();
+            if self.advance::<true>(at, next, part.exit)? {
+                // Callers keep these lists, so they are paid for as sets of starts are.
+                self.spend(8)?;
+                ends.push(at);
+            }
+            at += next.map_or(0, char::len_utf8);
+        }
+        Ok(ends)
+    }
+
+    /// Scans the text for each look-around, unless that has been done. It must precede any other scan.
+    pub fn look_around(&mut self) -> Result<()> {
+        let (program, whole) = (self.program, 0..self.text.len());
+        for look in &program.look_arounds[self.around.len()..] {
+            let found = if look.is_behind {
+                self.ends_anywhere(&look.body)?
+            } else {
+                self.starts(&look.body, whole.clone(), |_| true)?
+            };
+            self.around.push(found);
+        }
+        Ok(())
+    }
+
+    /// Every offset at which a match of the part ends, wherever it begins.
+    fn ends_anywhere(&mut self, part: &Part) -> Result<Offsets> {
+        let text = self.text;
+        self.spend(4 * text.len() as u64)?;
+        let mut ends = Offsets::within(&(0..text.len()));
+        self.begin();
+        for (at, next) in text.char_indices().map(|(at, next)| (at, Some(next))).chain([(text.len(), None)]) {
+            self.pending.push(part.entry);
+            if self.advance::<true>(at, next, part.exit)? {
+                ends.insert(at);
+            }
+        }
+        Ok(ends)
+    }
+
     fn begin(&mut self) {
         self.reached_in.resize(self.program.state_count, 0);
         self.pending.clear();
@@ -130,9 +184,7 @@ impl<'a> Scanner<'a> {
                 steps += 1;
                 match (edge.label, character) {
                     (Label::Empty, _) => self.pending.push(edge.to),
-                    (Label::Constraint(constraint), _) if holds(constraint, self.text, at) => {
-                        self.pending.push(edge.to)
-                    }
+                    (Label::Constraint(constraint), _) if self.holds(constraint, at) => self.pending.push(edge.to),
                     (Label::Character(wanted), Some(found)) if wanted == found => self.following.push(edge.to),
                     (Label::Class(index), Some(found)) if program.sets[index as usize].contains(found) => {
                         self.following.push(edge.to)
@@ -145,19 +197,27 @@ impl<'a> Scanner<'a> {
         self.spend(steps)?;
         Ok(self.reached_in[goal as usize] == self.round)
     }
+
+    fn holds(&self, constraint: Constraint, at: usize) -> bool {
+        let (before, after) = self.text.split_at(at);
+        let in_words = || (before.ends_with(is_word_character), after.starts_with(is_word_character));
+        match constraint {
+            Constraint::TextStart => before.is_empty(),
+            Constraint::TextEnd => after.is_empty(),
+            Constraint::LineStart => before.is_empty() || before.ends_with('\n'),
+            Constraint::LineEnd => after.is_empty() || after.starts_with('\n'),
+            Constraint::WordStart => in_words() == (false, true),
+            Constraint::WordEnd => in_words() == (true, false),
+            Constraint::WordBoundary => matches!(in_words(), (false, true) | (true, false)),
+            Constraint::NoWordBoundary => matches!(in_words(), (false, false) | (true, true)),
+            Constraint::Around(index) => {
+                self.around[index as usize].contains(at) != self.program.look_arounds[index as usize].is_negated
+            }
+        }
+    }
 }
 
-fn holds(constraint: Constraint, text: &str, at: usize) -> bool {
-    let (before, after) = text.split_at(at);
-    let in_words = || (before.ends_with(is_word_character), after.starts_with(is_word_character));
-    match constraint {
-        Constraint::TextStart => before.is_empty(),
-        Constraint::TextEnd => after.is_empty(),
-        Constraint::LineStart => before.is_empty() || before.ends_with('\n'),
-        Constraint::LineEnd => after.is_empty() || after.starts_with('\n'),
-        Constraint::WordStart => in_words() == (false, true),
-        Constraint::WordEnd => in_words() == (true, false),
-        Constraint::WordBoundary => matches!(in_words(), (false, true) | (true, false)),
-        Constraint::NoWordBoundary => matches!(in_words(), (false, false) | (true, true)),
-    }
+pub fn too_many_steps() -> Error {
+    err!(PROGRAM_LIMIT_EXCEEDED, "the regular expression takes too many steps on this text")
+        .with_hint("Simplify the pattern, or apply it to shorter pieces of the text.")
 }

@@ -5,6 +5,8 @@ use super::escapes::{self, Escape};
 use super::{Flags, invalid, too_complex};
 use henge_base::{Error, Result};
 use regex_syntax::hir::ClassUnicode;
+use std::collections::BTreeMap;
+use std::rc::Rc;
 
 const PATTERN_BYTES_MAX: usize = 256 << 10;
 const DEPTH_MAX: usize = 100;
@@ -14,6 +16,17 @@ pub struct Pattern {
     pub root: Node,
     pub classes: Vec<ClassUnicode>,
     pub group_count: usize,
+    /// One that is within another comes before it.
+    pub look_arounds: Vec<LookAround<Node>>,
+    pub has_references: bool,
+    pub ignores_case: bool,
+}
+
+/// `(?=body)`, `(?!body)`, `(?<=body)` or `(?<!body)`.
+pub struct LookAround<Body> {
+    pub body: Body,
+    pub is_behind: bool,
+    pub is_negated: bool,
 }
 
 pub enum Node {
@@ -27,6 +40,8 @@ pub enum Node {
         branches: Vec<Vec<Node>>,
     },
     Repeat(Box<Node>, Quantifier),
+    /// A back-reference to a group, and a node that matches whatever that group can have captured.
+    Reference(usize, Rc<Node>),
 }
 
 #[derive(Clone, Copy)]
@@ -53,13 +68,27 @@ pub enum Constraint {
     WordEnd,
     WordBoundary,
     NoWordBoundary,
+    /// An index into the pattern's look-arounds.
+    Around(u32),
 }
 
 pub fn parse(pattern: &str, flags: Flags) -> Result<Pattern> {
     if pattern.len() > PATTERN_BYTES_MAX {
         return Err(too_complex());
     }
-    let mut parser = Parser { rest: pattern, flags, classes: Vec::new(), class_ranges: 0, group_count: 0 };
+    let may_refer = pattern.as_bytes().windows(2).any(|pair| matches!(pair, [b'\\', b'1'..=b'9']));
+    let mut parser = Parser {
+        rest: pattern,
+        flags,
+        classes: Vec::new(),
+        class_ranges: 0,
+        group_count: 0,
+        look_arounds: Vec::new(),
+        is_looking_around: false,
+        closed_groups: BTreeMap::new(),
+        has_references: false,
+        may_refer,
+    };
     parser.prefixes()?;
     let branches = if parser.flags.is_literal {
         let literal = std::mem::take(&mut parser.rest);
@@ -74,6 +103,9 @@ pub fn parse(pattern: &str, flags: Flags) -> Result<Pattern> {
         root: Node::Group { number: None, branches },
         classes: parser.classes,
         group_count: parser.group_count,
+        look_arounds: parser.look_arounds,
+        has_references: parser.has_references,
+        ignores_case: parser.flags.ignores_case,
     })
 }
 
@@ -100,6 +132,13 @@ struct Parser<'a> {
     classes: Vec<ClassUnicode>,
     class_ranges: usize,
     group_count: usize,
+    look_arounds: Vec<LookAround<Node>>,
+    /// Within a look-around, parentheses capture nothing.
+    is_looking_around: bool,
+    /// What a reference to each group that has ended may match. It is kept only if the pattern may have a reference.
+    closed_groups: BTreeMap<usize, Rc<Node>>,
+    may_refer: bool,
+    has_references: bool,
 }
 
 impl Parser<'_> {
@@ -192,10 +231,11 @@ impl Parser<'_> {
                 Escape::Character(character) => self.character(character),
                 Escape::Class(class) => self.class(class),
                 Escape::Constraint(constraint) => Ok(Node::Constraint(constraint)),
-                Escape::BackReference(number) if number > self.group_count => {
-                    Err(invalid("invalid backreference number"))
+                Escape::BackReference(number) => {
+                    let group = self.closed_groups.get(&number).filter(|_| !self.is_looking_around);
+                    self.has_references = true;
+                    Ok(Node::Reference(number, group.ok_or_else(|| invalid("invalid backreference number"))?.clone()))
                 }
-                Escape::BackReference(_) => Err(Error::unsupported("a back-reference in a regular expression")),
             },
             character => self.character(character),
         }
@@ -205,14 +245,55 @@ impl Parser<'_> {
         if depth > DEPTH_MAX {
             return Err(too_complex());
         }
-        if ["?=", "?!", "?<=", "?<!"].iter().any(|start| self.rest.starts_with(start)) {
-            return Err(Error::unsupported("look-around in a regular expression"));
+        if let Some(start) = ["?=", "?!", "?<=", "?<!"].into_iter().find(|start| self.eat(start)) {
+            let was_looking_around = std::mem::replace(&mut self.is_looking_around, true);
+            let body = self.group_body(None, depth)?;
+            self.is_looking_around = was_looking_around;
+            self.look_arounds.push(LookAround {
+                body,
+                is_behind: start.contains('<'),
+                is_negated: start.contains('!'),
+            });
+            return Ok(Node::Constraint(Constraint::Around(self.look_arounds.len() as u32 - 1)));
         }
-        let captures = !self.eat("?:");
+
+        let captures = !self.eat("?:") && !self.is_looking_around;
         self.group_count += usize::from(captures);
         let number = captures.then_some(self.group_count);
+        let group = self.group_body(number, depth)?;
+        if let (Some(number), true) = (number, self.may_refer) {
+            let loosened = self.loosened(&group)?;
+            self.closed_groups.insert(number, Rc::new(loosened));
+        }
+        Ok(group)
+    }
+
+    fn group_body(&mut self, number: Option<usize>, depth: usize) -> Result<Node> {
         let branches = self.branches(depth)?;
         if self.eat(")") { Ok(Node::Group { number, branches }) } else { Err(unbalanced()) }
+    }
+
+    /// A node that matches the same texts and perhaps others, wherever they stand, and captures nothing.
+    fn loosened(&mut self, node: &Node) -> Result<Node> {
+        // Nested groups are copied once for each level, which this bounds.
+        self.class_ranges += 1;
+        if self.class_ranges > classes::RANGES_MAX {
+            return Err(too_complex());
+        }
+        Ok(match node {
+            Node::Character(character) => Node::Character(*character),
+            Node::Class(index) => Node::Class(*index),
+            Node::Constraint(_) => Node::Group { number: None, branches: vec![Vec::new()] },
+            Node::Repeat(body, quantifier) => Node::Repeat(Box::new(self.loosened(body)?), *quantifier),
+            Node::Group { branches, .. } => {
+                let branches = branches.iter().map(|branch| branch.iter().map(|it| self.loosened(it)).collect());
+                Node::Group { number: None, branches: branches.collect::<Result<_>>()? }
+            }
+            Node::Reference(..) => {
+                let anything = self.class(classes::complement(ClassUnicode::empty(), Flags::default()))?;
+                Node::Repeat(Box::new(anything), Quantifier { min: 0, max: None, preference: None })
+            }
+        })
     }
 
     fn character(&mut self, character: char) -> Result<Node> {

@@ -1,0 +1,351 @@
+//! CREATE, ALTER and DROP COLLATION, and what they do to the columns, indexes and stored SQL that use a collation.
+
+use super::Editor;
+use super::drop::describe;
+use super::stored_sql::{each_expression, identifier, print};
+use super::type_text::expressions_of;
+use super::view::{definition_of, set_definition};
+use crate::bind::{output_collations, require_collatable};
+use crate::collation::{self, DEFAULT};
+use crate::parse::{CollationDdl, CollationDefinition, ObjectChange, parse_expression, parse_flag, parse_query};
+use henge_base::{Error, Oid, Result, SqlState, err};
+use henge_catalog::{BOOTSTRAP_ROLE, Catalog, Collation, ConstraintKind, KeySource, NameScope, Object, Privilege};
+use henge_catalog::{Table, TypeDefinition, UserType};
+use henge_value::DataType;
+use sqlparser::ast::{Expr, Ident, ObjectName, Owner, VisitMut};
+use std::sync::Arc;
+
+/// Finds in `known` the users' collations that a tree names, and gives each the full name that it has in `wanted`.
+pub fn respell_collations(tree: &mut impl VisitMut, known: &Catalog, scope: NameScope, wanted: &Catalog) -> Vec<Oid> {
+    let mut found = Vec::new();
+    each_expression(tree, |expression| {
+        let Expr::Collate { collation: name, .. } = expression else { return };
+        let Ok(Collation { id, .. }) = collation::find(name, known, scope) else { return };
+        found.push(*id);
+        if let Some(own) = wanted.collations(scope.database).iter().find(|own| own.id == *id) {
+            *name = vec![identifier(wanted.schema_name(own.schema)), identifier(&own.name)].into();
+        }
+    });
+    found
+}
+
+fn may_name_collations(text: &str) -> bool {
+    text.contains(" COLLATE ")
+}
+
+/// The locale, and whether it is deterministic.
+fn read_options(options: &[(String, String)]) -> Result<(Option<String>, bool)> {
+    const KNOWN: [&str; 6] = ["locale", "lc_collate", "lc_ctype", "provider", "deterministic", "version"];
+    for (place, (name, _)) in options.iter().enumerate() {
+        if !KNOWN.contains(&name.as_str()) {
+            return Err(err!(SYNTAX_ERROR, "collation attribute \"{name}\" not recognized"));
+        } else if options[..place].iter().any(|(earlier, _)| earlier == name) {
+            return Err(err!(SYNTAX_ERROR, "conflicting or redundant options"));
+        }
+    }
+    let option = |wanted: &str| options.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.as_str());
+    let required =
+        |name: Option<_>| name.ok_or_else(|| err!(INVALID_OBJECT_DEFINITION, "parameter \"locale\" must be specified"));
+    let deterministic = option("deterministic").map_or(Some(true), parse_flag);
+    let deterministic = deterministic.ok_or_else(|| err!(SYNTAX_ERROR, "deterministic requires a Boolean value"))?;
+
+    let locale = match option("provider").unwrap_or("libc").to_lowercase().as_str() {
+        "icu" => Some(collation::checked_locale(required(option("locale"))?)?),
+        "libc" if deterministic => collation::locale_of_name(required(option("locale").or(option("lc_collate")))?)?,
+        "libc" => {
+            return Err(err!(FEATURE_NOT_SUPPORTED, "nondeterministic collations not supported with this provider"));
+        }
+        other => return Err(err!(INVALID_OBJECT_DEFINITION, "unrecognized collation provider: {other}")),
+    };
+    Ok((locale, deterministic))
+}
+
+impl Editor {
+    /// Returns the command tag.
+    pub fn collation_statement(&mut self, statement: &CollationDdl) -> Result<&'static str> {
+        match statement {
+            CollationDdl::Create { name, if_not_exists, definition } => {
+                self.create_collation(name, *if_not_exists, definition).map(|()| "CREATE COLLATION")
+            }
+            CollationDdl::Alter(name, change) => self.alter_collation(name, change).map(|()| "ALTER COLLATION"),
+            CollationDdl::RefreshVersion(name) => {
+                collation::find(name, &self.catalog, self.scope())?;
+                self.notice("version has not changed: each index records its own, and REINDEX renews that".into());
+                Ok("ALTER COLLATION")
+            }
+            CollationDdl::Comment(name, text) => {
+                self.put_collation(Collation { comment: text.clone(), ..self.owned_collation(name)? });
+                Ok("COMMENT")
+            }
+            CollationDdl::Drop { names, if_exists, cascade } => {
+                let earlier = self.catalog.clone();
+                for name in names {
+                    match self.owned_collation(name) {
+                        Ok(dropped) => self.remove_collation(&dropped, &earlier, *cascade)?,
+                        Err(error) => {
+                            self.excuse(*if_exists && error.code != SqlState::INSUFFICIENT_PRIVILEGE, error)?
+                        }
+                    }
+                }
+                Ok("DROP COLLATION")
+            }
+            CollationDdl::Reindex(kind, name) => self.reindex(kind, name).map(|()| "REINDEX"),
+        }
+    }
+
+    /// The id of the collation in a COLLATE clause on that type.
+    pub fn usable_collation(&self, name: &ObjectName, data_type: DataType) -> Result<Oid> {
+        require_collatable(data_type)?;
+        let found = collation::find(name, &self.catalog, self.scope())?;
+        if self.catalog.schema(found.schema).is_some() {
+            self.catalog.check_privilege(self.role(), found.schema, Privilege::Usage)?;
+        }
+        Ok(found.id)
+    }
+
+    /// Gives the columns of a table that is made from a query the collations of its outputs.
+    pub fn inherit_collations(&self, table: &mut Table, query: &sqlparser::ast::Query) -> Result<()> {
+        let collations = output_collations(query, &self.session())?;
+        table.columns.iter_mut().zip(collations).for_each(|(column, collation)| column.collation = collation);
+        Ok(())
+    }
+
+    fn owned_collation(&self, name: &ObjectName) -> Result<Collation> {
+        let found = collation::find(name, &self.catalog, self.scope())?;
+        if self.catalog.schema(found.schema).is_none() {
+            return Err(err!(INSUFFICIENT_PRIVILEGE, "permission denied: {name} is a built-in collation"));
+        }
+        if !self.catalog.is_superuser(self.role()) && !self.catalog.has_privileges_of(self.role(), found.owner) {
+            return Err(err!(INSUFFICIENT_PRIVILEGE, "must be owner of collation {}", found.name));
+        }
+        Ok(found.clone())
+    }
+
+    fn edit_collations(&mut self, change: impl FnOnce(&mut Vec<Collation>)) {
+        self.edit(self.scope().database, |object| {
+            if let Object::Database(database) = object {
+                change(&mut Arc::make_mut(database).collations);
+            }
+        });
+    }
+
+    fn put_collation(&mut self, collation: Collation) {
+        self.edit_collations(|all| {
+            all.retain(|other| other.id != collation.id);
+            all.push(collation);
+        });
+    }
+
+    fn require_free_collation(&self, schema: Oid, name: &str) -> Result<()> {
+        match self.catalog.collations(self.scope().database).iter().any(|it| it.schema == schema && it.name == name) {
+            true => Err(err!(DUPLICATE_OBJECT, "collation \"{name}\" already exists")),
+            false => Ok(()),
+        }
+    }
+
+    fn create_collation(&mut self, name: &ObjectName, if_not_exists: bool, given: &CollationDefinition) -> Result<()> {
+        let (schema, name) = self.place_for(name)?;
+        let (locale, deterministic) = match given {
+            CollationDefinition::Options(options) => read_options(options)?,
+            CollationDefinition::From(model) => match collation::find(model, &self.catalog, self.scope())? {
+                Collation { id: DEFAULT, .. } => {
+                    return Err(err!(INVALID_OBJECT_DEFINITION, "collation \"default\" cannot be copied"));
+                }
+                model => (model.locale.clone(), model.deterministic),
+            },
+        };
+        if let Err(taken) = self.require_free_collation(schema, name) {
+            return self.excuse(if_not_exists, taken);
+        }
+
+        let (id, name, owner) = (self.catalog.allocate_id(), name.to_owned(), self.role());
+        self.put_collation(Collation { id, schema, name, owner, locale, deterministic, comment: None });
+        Ok(())
+    }
+
+    fn alter_collation(&mut self, name: &ObjectName, change: &ObjectChange) -> Result<()> {
+        let mut subject = self.owned_collation(name)?;
+        match change {
+            ObjectChange::Rename(new) => subject.name.clone_from(&new.value),
+            ObjectChange::Schema(new) => subject.schema = self.schema_id(&new.value)?,
+            ObjectChange::Owner(Owner::Ident(new)) => subject.owner = self.role_to_become(new)?,
+            ObjectChange::Owner(Owner::SessionUser) => subject.owner = self.context.session.session_role,
+            ObjectChange::Owner(_) => subject.owner = self.role(),
+            _ => return Err(Error::unsupported("this form of ALTER COLLATION")),
+        }
+        if !matches!(change, ObjectChange::Owner(_)) {
+            self.catalog.check_privilege(self.role(), subject.schema, Privilege::Create)?;
+            self.require_free_collation(subject.schema, &subject.name)?;
+        }
+        self.put_collation(subject);
+        Ok(())
+    }
+
+    /// For the names in stored SQL, which have their schemas.
+    fn stored_scope(&self) -> NameScope<'static> {
+        NameScope { database: self.scope().database, role: BOOTSTRAP_ROLE, search_path: &[] }
+    }
+
+    fn objects_of_database(&self) -> Vec<Oid> {
+        let is_near = |id: &Oid| self.catalog.database_of(*id) == Some(self.scope().database);
+        self.catalog.objects().map(Object::id).filter(is_near).collect()
+    }
+
+    /// Brings stored SQL up to date with the names of collations, and of their schemas.
+    pub fn follow_renamed_collations(&mut self) -> Result<()> {
+        let (before, scope) = (self.before.clone(), self.stored_scope());
+        let is_renamed = |old: &Collation| {
+            collation::with_id(&self.catalog, scope.database, old.id).is_some_and(|new| {
+                self.catalog.qualified_name(new.schema, &new.name) != before.qualified_name(old.schema, &old.name)
+            })
+        };
+        if !before.collations(scope.database).iter().any(is_renamed) {
+            return Ok(());
+        }
+
+        for id in self.objects_of_database() {
+            let Some(original) = self.catalog.object(id).cloned() else { continue };
+            let mut object = original.clone();
+            for text in expressions_of(&mut object).into_iter().filter(|text| may_name_collations(text)) {
+                let mut expression = parse_expression(text)?;
+                respell_collations(&mut expression, &before, scope, &self.catalog);
+                *text = print(expression);
+            }
+            if let Some((text, _)) = definition_of(&original).filter(|(text, _)| may_name_collations(text)) {
+                let mut query = parse_query(text)?;
+                respell_collations(&mut query, &before, scope, &self.catalog);
+                set_definition(&mut object, &print(query));
+            }
+            if object != original {
+                self.catalog.put(object);
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops those whose schemas were in `earlier`, and are gone.
+    pub fn remove_stranded_collations(&mut self, earlier: &Catalog, cascade: bool) -> Result<()> {
+        for stranded in self.catalog.collations(self.scope().database).to_vec() {
+            if self.catalog.schema(stranded.schema).is_none() {
+                let schema = format!("schema {}", earlier.schema_name(stranded.schema));
+                self.require_cascade(cascade, &schema, &format!("collation {}", stranded.name))?;
+                self.remove_collation(&stranded, earlier, cascade)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops all that uses the collation, and then the collation.
+    fn remove_collation(&mut self, dropped: &Collation, earlier: &Catalog, cascade: bool) -> Result<()> {
+        let (subject, scope) = (format!("collation {}", dropped.name), self.stored_scope());
+        let removal = Removal { id: dropped.id, subject, earlier, scope, cascade };
+        let catalog = self.catalog.clone();
+        for id in self.objects_of_database() {
+            match self.catalog.object(id).cloned() {
+                Some(Object::Table(table)) if table.materialized.is_none() => {
+                    self.remove_from_table(&table, &removal)?
+                }
+                Some(Object::UserType(found)) => self.remove_from_type(&found, &removal)?,
+                Some(object) if removal.is_used_by_view(&object) => {
+                    self.require_cascade(cascade, &removal.subject, &describe(&object))?;
+                    self.drops_broken_views = true;
+                    self.remove_object(id)?;
+                }
+                _ => {}
+            }
+        }
+        self.edit_collations(|all| all.retain(|other| other.id != dropped.id));
+        self.remove_users_of_types(&catalog, cascade)
+    }
+
+    fn remove_from_table(&mut self, table: &Table, removal: &Removal<'_>) -> Result<()> {
+        let (id, name, Removal { subject, cascade, .. }) = (table.id, &table.name, removal);
+        for index in &table.indexes {
+            let uses = |part: &henge_catalog::KeyPart| {
+                part.collation == Some(removal.id)
+                    || matches!(&part.source, KeySource::Expression(text) if removal.is_named_in(text))
+            };
+            if index.keys.iter().any(uses) || index.predicate.iter().any(|text| removal.is_named_in(text)) {
+                self.require_cascade(*cascade, subject, &format!("index {}", index.name))?;
+                self.remove_index(id, index.id, true)?;
+            }
+        }
+        for constraint in &table.constraints {
+            if matches!(&constraint.kind, ConstraintKind::Check { expression } if removal.is_named_in(expression)) {
+                self.require_cascade(*cascade, subject, &format!("constraint {} on table {name}", constraint.name))?;
+                self.remove_constraint(id, constraint.id, true)?;
+            }
+        }
+        for policy in &table.row_security.policies {
+            if policy.using.iter().chain(&policy.check).any(|text| removal.is_named_in(text)) {
+                self.require_cascade(*cascade, subject, &format!("policy {} on table {name}", policy.name))?;
+                let mut table = self.table(id)?;
+                table.row_security.policies.retain(|other| other.id != policy.id);
+                self.put_table(table);
+            }
+        }
+
+        for column in table.visible_columns() {
+            let dependent = format!("column {} of table {name}", column.name);
+            if column.collation == Some(removal.id) || column.generated.iter().any(|text| removal.is_named_in(text)) {
+                self.require_cascade(*cascade, subject, &dependent)?;
+                super::editor::require_plain(table)?;
+                if self.table(id)?.position_of(&column.name).is_some() {
+                    self.drop_column(id, &Ident::new(&column.name), false, true)?;
+                }
+            } else if column.default.iter().any(|text| removal.is_named_in(text)) {
+                self.require_cascade(*cascade, subject, &format!("default value for {dependent}"))?;
+                let mut table = self.table(id)?;
+                table.columns.iter_mut().filter(|it| it.id == column.id).for_each(|it| it.default = None);
+                self.put_table(table);
+            }
+        }
+        Ok(())
+    }
+
+    fn remove_from_type(&mut self, original: &UserType, removal: &Removal<'_>) -> Result<()> {
+        let mut kept = original.clone();
+        let is_dropped = match &mut kept.definition {
+            TypeDefinition::Domain(domain) => {
+                domain.checks.retain(|check| !removal.is_named_in(&check.expression));
+                domain.collation == Some(removal.id) || domain.default.iter().any(|text| removal.is_named_in(text))
+            }
+            TypeDefinition::Composite(composite) => {
+                composite.attributes.retain(|attribute| attribute.collation != Some(removal.id));
+                false
+            }
+            _ => false,
+        };
+        if is_dropped || kept != *original {
+            self.require_cascade(removal.cascade, &removal.subject, &format!("type {}", original.name))?;
+            if is_dropped { self.remove_object(original.id)? } else { self.catalog.put(kept) }
+        }
+        Ok(())
+    }
+}
+
+/// The dropping of a collation, with the catalog that had it.
+struct Removal<'a> {
+    id: Oid,
+    subject: String,
+    earlier: &'a Catalog,
+    scope: NameScope<'static>,
+    cascade: bool,
+}
+
+impl Removal<'_> {
+    fn is_in(&self, mut tree: impl VisitMut) -> bool {
+        respell_collations(&mut tree, self.earlier, self.scope, self.earlier).contains(&self.id)
+    }
+
+    fn is_named_in(&self, expression: &str) -> bool {
+        may_name_collations(expression) && parse_expression(expression).is_ok_and(|tree| self.is_in(tree))
+    }
+
+    fn is_used_by_view(&self, object: &Object) -> bool {
+        let has_it = |table: &Table| table.columns.iter().any(|column| column.collation == Some(self.id));
+        let names_it = |text: &str| may_name_collations(text) && parse_query(text).is_ok_and(|tree| self.is_in(tree));
+        matches!(object, Object::Table(table) if has_it(table))
+            || definition_of(object).is_some_and(|it| names_it(it.0))
+    }
+}
