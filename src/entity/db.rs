@@ -1,5 +1,6 @@
 //! A node's handle on the whole cluster's data: the client's side of every operation.
 
+use crate::progress::Trackers;
 use crate::router::{Retry, Routes};
 use crate::serve::{Refusal, ShardServer};
 use crate::{DecodeMetadata, Metadata, Txn, TxnOptions};
@@ -10,10 +11,14 @@ use henge_replica::Replica;
 use henge_storage::GroupKey;
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 const DISTANT_ROUND_TRIP_MIN: Duration = Duration::from_millis(15);
+
+/// Up to this size a transaction locks only its rows, and every replica holds its prepared writes in memory.
+const SPILL_BYTES: usize = 64 << 20;
 
 /// Begins transactions, and routes their operations to the [`ShardServer`] of this node or another. Cheap to clone.
 #[derive(Clone)]
@@ -28,6 +33,8 @@ pub(crate) struct Shared {
     /// The least time that each other node has taken to grant a lock.
     round_trips: Mutex<FxHashMap<NodeId, Duration>>,
     memory_pool: OnceLock<MemoryPool>,
+    spill_bytes: AtomicUsize,
+    pub trackers: Trackers,
     shard_count: u16,
 }
 
@@ -41,6 +48,8 @@ impl Db {
             finished: Mutex::default(),
             round_trips: Mutex::default(),
             memory_pool: OnceLock::new(),
+            spill_bytes: AtomicUsize::new(SPILL_BYTES),
+            trackers: Trackers::default(),
         }));
         db.env().spawn(db.clone().keep_recovering().boxed());
         db.env().spawn(db.clone().keep_house().boxed());
@@ -69,6 +78,16 @@ impl Db {
     /// Bounds the memory of all the transactions that have a limit of their own. Only the first call counts.
     pub fn limit_memory(&self, bytes_max: usize) {
         self.0.memory_pool.get_or_init(|| MemoryPool::new(bytes_max));
+    }
+
+    /// Makes this node's transactions spill at another size, so that small tests can take the path of large ones.
+    #[cfg(feature = "testing")]
+    pub fn spill_above(&self, bytes: usize) {
+        self.0.spill_bytes.store(bytes, Relaxed);
+    }
+
+    pub(crate) fn spill_bytes(&self) -> usize {
+        self.0.spill_bytes.load(Relaxed)
     }
 
     /// The group of root storage `root` whose key columns encode to `values`.

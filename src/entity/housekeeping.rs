@@ -1,12 +1,14 @@
 //! Background work: finishing what dead nodes left, and letting go of what no one needs.
 
 use crate::Db;
+use crate::loading::Loading;
+use crate::progress::Stage;
 use crate::router::BATCH_WEIGHT_MAX;
 use crate::serve::{
     Abandon, Answer, Decide, FindIntents, Forget, HasEnded, Resolve, STAGING_PART, Status, TxnStatus, Verdict,
 };
 use futures::future::join_all;
-use henge_base::TxnId;
+use henge_base::{Rule, TxnId};
 use henge_replica::{Counter, Prepared};
 use henge_storage::GroupKey;
 use henge_storage::payload::{Author, Outcome, decisions_in};
@@ -76,12 +78,30 @@ impl Db {
         let version = self.replica().inspect(|state| state.catalog_version());
         tokio::time::timeout(RECOVER_EVERY, self.catalog_from(self.replica().identity.gid, version)).await.ok();
         let outcome = self.outcome_of_abandoned(*author, primary).await?;
+
+        // An intent later than its commit came from a repeated message, and has no chunks.
+        let must_load = |intent: &&Arc<Prepared>| {
+            let is_committed = matches!(outcome, Outcome::Committed(at) if intent.prepared_at <= at);
+            is_committed && intent.is_table_intent() && self.replica().obeys(Rule::RecoveryLoadsChunks)
+        };
+        let (to_load, intents): (Vec<_>, Vec<_>) = intents.iter().partition(must_load);
         let items: Vec<_> = intents.iter().map(|intent| (intent.group.clone(), intent.writes.count())).collect();
         let resolve = |batch: &[usize]| {
             let parts = batch.iter().map(|&item| (intents[item].group.clone(), intents[item].part)).collect();
             Resolve { author: *author, origin: None, outcome, parts }
         };
         self.scatter(&items, resolve).await?;
+
+        if let Outcome::Committed(committed_at) = outcome
+            && !to_load.is_empty()
+        {
+            let tracker = self.track(author.txn, None, author.role);
+            tracker.enter(Stage::Applying);
+            let loading = Loading { db: self, author: *author, origin: None, committed_at, tracker };
+            for intent in to_load {
+                loading.finish_shard(intent.group.shard()).await?;
+            }
+        }
         self.replica().transport.counters.add(Counter::TransactionsRecovered, 1);
         Ok(())
     }

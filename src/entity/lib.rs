@@ -17,10 +17,12 @@ mod hot_groups;
 mod housekeeping;
 #[cfg(feature = "testing")]
 mod in_memory;
+mod loading;
 mod lock_transfer;
 mod locks;
 mod metadata;
 mod moments;
+mod progress;
 mod purge;
 mod reclaim;
 mod router;
@@ -32,11 +34,10 @@ mod txn;
 mod usage;
 
 pub use db::Db;
-pub use henge_storage::journal::{Change, LogEntry};
+pub use henge_storage::journal::{Change, LogEntry, LogPlace};
 pub use metadata::{DecodeMetadata, Metadata};
+pub use progress::{Progress, Stage};
 pub use purge::{StoredVersions, VersionPage};
 pub use serve::Allotment;
-pub use txn::{
-    Cursor, LockWait, READS_MAX, Reach, ReadMode, Savepoint, Scan, Txn, TxnOptions, WRITE_BYTES_MAX, WRITES_MAX,
-};
+pub use txn::{ChangesAt, Cursor, LockWait, Reach, ReadMode, Savepoint, Scan, Txn, TxnOptions};
 pub use usage::Activity;

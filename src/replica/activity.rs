@@ -16,7 +16,8 @@ use crate::{Replica, Value};
 use henge_base::Timestamp;
 use henge_paxos::StateChange;
 use henge_storage::GroupKey;
-use henge_storage::payload::Payload;
+use henge_storage::large;
+use henge_storage::payload::{Action, Payload};
 use rustc_hash::FxBuildHasher;
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -39,6 +40,8 @@ pub(crate) struct Activity {
     /// The newest record of all, and the newest that touched the catalog.
     heard: AtomicU64,
     catalog_heard: AtomicU64,
+    /// The newest that prepared a table intent. It counts as an entry of every group.
+    table_intents_heard: AtomicU64,
     epoch: AtomicU64,
     /// The last epoch that may have changed any group, as a new view or a moving shard does.
     all_changed_in: AtomicU64,
@@ -50,6 +53,7 @@ impl Activity {
             stripes: std::iter::repeat_with(Stripe::default).take(STRIPES).collect(),
             heard: AtomicU64::default(),
             catalog_heard: AtomicU64::default(),
+            table_intents_heard: AtomicU64::default(),
             epoch: AtomicU64::default(),
             all_changed_in: AtomicU64::default(),
         }
@@ -70,6 +74,9 @@ impl Activity {
                         self.stripe(entry.group.as_bytes()).heard.fetch_max(record.timestamp.0, SeqCst);
                         if entry.group == *catalog_group {
                             self.catalog_heard.fetch_max(record.timestamp.0, SeqCst);
+                        }
+                        if matches!(entry.action, Action::Prepare(_)) && large::is_its_group(&entry.group) {
+                            self.table_intents_heard.fetch_max(record.timestamp.0, SeqCst);
                         }
                     }
                     // Last, so that whoever sees this timestamp also sees that the catalog is changing.
@@ -105,6 +112,10 @@ impl Activity {
 
     pub fn catalog_heard(&self) -> Timestamp {
         Timestamp(self.catalog_heard.load(SeqCst))
+    }
+
+    pub fn table_intents_heard(&self) -> Timestamp {
+        Timestamp(self.table_intents_heard.load(SeqCst))
     }
 
     pub fn heard_in(&self, group: &[u8]) -> Timestamp {

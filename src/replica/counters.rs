@@ -18,6 +18,8 @@ counters! {
     RowsPushedDown "rows_pushed_down",
     CommitsOneRound "commits_one_round",
     CommitsTwoPhase "commits_two_phase",
+    CommitsLarge "commits_large",
+    BytesSpilled "bytes_spilled",
     Conflicts "conflicts",
     Deadlocks "deadlocks",
     TransactionsRecovered "transactions_recovered",

@@ -37,6 +37,8 @@ pub struct Intents {
     by_group: BTreeMap<GroupKey, OfGroup>,
     groups_by_attempt: BTreeMap<TxnId, BTreeSet<GroupKey>>,
     count_by_time: BTreeMap<Timestamp, usize>,
+    /// It is nearly always zero, which spares each check a lookup.
+    pub(super) table_intent_count: usize,
 }
 
 /// An intent's hold on one key.
@@ -95,6 +97,7 @@ impl Intents {
         let intents = self.by_group.entry(intent.group.clone()).or_default();
         let (Ok(index) | Err(index)) = place(intents, intent.author.attempt, intent.part);
         intents.insert(index, Arc::new(Prepared::pack(intent)));
+        self.table_intent_count += usize::from(intents[index].is_table_intent());
         self.groups_by_attempt.entry(intent.author.attempt).or_default().insert(intent.group.clone());
         *self.count_by_time.entry(intent.prepared_at).or_default() += 1;
     }
@@ -102,6 +105,7 @@ impl Intents {
     pub fn remove(&mut self, attempt: TxnId, group: &GroupKey, part: u32) -> Option<Arc<Prepared>> {
         let intents = self.by_group.get_mut(group)?;
         let intent = intents.remove(place(intents, attempt, part).ok()?);
+        self.table_intent_count -= usize::from(intent.is_table_intent());
         if intents.iter().all(|other| other.author.attempt != attempt)
             && let Entry::Occupied(mut groups) = self.groups_by_attempt.entry(attempt)
             && groups.get_mut().remove(group)
@@ -133,10 +137,17 @@ impl Intents {
         place(intents, attempt, part).ok().map(|index| &intents[index])
     }
 
-    pub fn any_in(&self, group: &GroupKey) -> bool {
-        self.by_group.contains_key(group)
+    pub(super) fn of_group(&self, group: &GroupKey) -> &[Arc<Prepared>] {
+        self.by_group.get(group).map_or(&[], |intents| intents)
     }
 
+    /// Whether some prepared write may lie in the group.
+    pub fn any_in(&self, group: &GroupKey) -> bool {
+        self.by_group.contains_key(group)
+            || self.on_tables_in(group.shard()).any(|intent| intent.holds_under(group.root()))
+    }
+
+    /// It leaves out table intents, unlike [`Self::all_on`].
     pub fn on_key(&self, key: &Key) -> Option<Claim<'_>> {
         let mut intents = &self.by_group.get(group_of(key.as_bytes()))?[..];
         while let Some(first) = intents.first() {
@@ -160,9 +171,10 @@ impl Intents {
         let before = self.by_group.range::<[u8], _>((Unbounded, Excluded(&range.start[..]))).next_back();
         let from = self.by_group.range::<[u8], _>((Included(&range.start[..]), range.bounds().1));
         let intents = before.into_iter().chain(from).flat_map(|(_, intents)| intents);
-        intents.flat_map(|intent| {
+        let on_keys = intents.flat_map(|intent| {
             intent.writes.in_range(intent.group.as_bytes(), range).map(|(_, value)| claim(intent, value))
-        })
+        });
+        on_keys.chain(self.on_tables_of(range))
     }
 
     pub fn earliest(&self) -> Option<Timestamp> {

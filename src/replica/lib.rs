@@ -31,6 +31,7 @@ mod retention;
 mod scrub;
 mod snapshot;
 mod store;
+mod table_intents;
 mod timekeeping;
 mod transport;
 mod upkeep;

@@ -100,6 +100,7 @@ impl Queue {
     fn commits(&self, group: &[u8]) -> impl Iterator<Item = (Timestamp, &[Write])> {
         self.newest_first(group).filter_map(|entry| match &entry.action {
             Action::Commit(writes) => Some((entry.state.timestamp, &writes[..])),
+            Action::Load { committed_at, writes } => Some((*committed_at, &writes[..])),
             _ => None,
         })
     }

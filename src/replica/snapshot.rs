@@ -94,7 +94,7 @@ impl Snapshot<'_> {
 
     /// Whether all that this node has heard of the group is applied, at or below safe time, and not merely prepared.
     pub fn is_quiet(&self, group: &[u8]) -> bool {
-        self.last_heard(group) <= self.published.facts.settled_through
+        self.last_heard(group).max(self.replica.table_intents_heard()) <= self.published.facts.settled_through
     }
 
     /// Whether the shard's rows are here, with their history back to `time`.

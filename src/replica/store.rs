@@ -1,5 +1,6 @@
 //! Applying records: the state that the log describes, and what of it is kept in memory.
 
+use crate::table_intents::TableTimes;
 use crate::{Epoch, Identity, Intents, Replica, State};
 use henge_base::{Gid, Result, ShardId, Timestamp};
 use henge_storage::codec::decode;
@@ -7,7 +8,7 @@ use henge_storage::payload::{
     Action, Author, Entries, Entry, GroupState, Outcome, Payload, Write, decisions_in, outcome_key,
 };
 use henge_storage::reserved::CATALOG_HEAD;
-use henge_storage::{Batch, Column, GroupKey, Key, KeyRange, Pair, StorageEngine, journal, purge, versions};
+use henge_storage::{Batch, Column, GroupKey, Key, KeyRange, Pair, StorageEngine, journal, large, purge, versions};
 use quick_cache::UnitWeighter;
 use quick_cache::unsync::{Cache, DefaultLifecycle};
 use rustc_hash::FxBuildHasher;
@@ -69,6 +70,7 @@ pub struct Store {
     /// Whether a check may ask for groups that are not in memory.
     may_read_disk: bool,
     pub intents: Intents,
+    pub(super) table_times: TableTimes,
     pub catalog_group: GroupKey,
     pub catalog_head: Key,
     pub catalog_version: Timestamp,
@@ -91,7 +93,17 @@ impl Store {
         }
         let lifecycle = DefaultLifecycle::default();
         let groups = Cache::with(GROUPS_CACHED_MAX, GROUPS_CACHED_MAX as u64, UnitWeighter, FxBuildHasher, lifecycle);
-        Ok(Self { engine, groups, may_read_disk: false, intents, catalog_group, catalog_head, catalog_version })
+        let table_times = TableTimes::default();
+        Ok(Self {
+            engine,
+            groups,
+            may_read_disk: false,
+            intents,
+            table_times,
+            catalog_group,
+            catalog_head,
+            catalog_version,
+        })
     }
 
     pub fn group(&mut self, group: &GroupKey) -> Result<GroupState> {
@@ -171,6 +183,13 @@ impl Store {
             Action::Commit(writes) => self.commit(batch, entry, author, state.timestamp, writes),
             Action::Forget => {}
             Action::Purge(edits) => purge::apply(batch, group.shard(), state.timestamp, edits),
+            Action::Chunk { number, bytes } => {
+                // One that was queued behind its intent's resolution would never be deleted.
+                if self.intents.get(author.attempt, group, large::TABLES_PART).is_some() {
+                    batch.put(Column::Chunks, &[&large::chunk_key(group, author.attempt, *number)], &[bytes]);
+                }
+            }
+            Action::Load { committed_at, writes } => self.commit(batch, entry, author, *committed_at, writes),
             Action::Prepare(intent) => {
                 batch.put_encoded(Column::Intents, &[&intent.storage_key()], intent);
                 self.intents.insert(intent);
@@ -178,6 +197,14 @@ impl Store {
             Action::Resolve { part, outcome } => {
                 let Some(intent) = self.intents.remove(author.attempt, group, *part) else { return };
                 batch.delete(Column::Intents, &[&intent.storage_key()]);
+                if large::is_its_group(group) {
+                    if intent.is_table_intent() {
+                        let [first, end] = [0, u32::MAX].map(|number| large::chunk_key(group, author.attempt, number));
+                        batch.delete_range(Column::Chunks, &first, &end);
+                    }
+                    return;
+                }
+
                 // An intent later than its commit came from a repeated message, after the real one.
                 if let Outcome::Committed(at) = *outcome
                     && intent.prepared_at <= at
@@ -192,6 +219,7 @@ impl Store {
         for write in writes {
             assert!(write.old.written_at < at, "a row's versions have rising timestamps");
             versions::write(batch, &write.key, at, &write.new, &write.old);
+            self.table_times.note(write.key.table(), at);
         }
         if entry.group == self.catalog_group {
             self.catalog_version = self.catalog_version.max(at);

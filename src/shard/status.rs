@@ -39,6 +39,7 @@ pub struct NodeStatus {
     /// Shards served, by number (`ShardId::SYSTEM.0` for the system shard), with approximate bytes.
     pub shard_bytes: BTreeMap<u16, u64>,
     pub moves: Vec<MoveStatus>,
+    pub large_transactions: Vec<LargeTransaction>,
     /// Running totals by Prometheus-style name. `messages_sent` leaves out heartbeats.
     pub counters: BTreeMap<String, u64>,
     /// Root storage id, encoded key values and recent writes.
@@ -51,6 +52,16 @@ pub struct MoveStatus {
     pub from: Gid,
     pub to: Gid,
     pub bytes_copied: u64,
+}
+
+/// See [`henge_entity::Progress`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LargeTransaction {
+    pub stage: String,
+    pub seconds: u64,
+    pub writes: u64,
+    pub writes_done: u64,
+    pub bytes: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -83,6 +94,13 @@ impl Node {
             (shard.0, replica.engine.size(Column::Rows, &range.start, &range.end))
         };
         let hottest = mover.db.server().hottest_groups(HOTTEST_GROUPS_SHOWN);
+        let large_transactions = mover.db.large_transactions().into_iter().map(|progress| LargeTransaction {
+            stage: progress.stage.name().into(),
+            seconds: now.saturating_sub(progress.since).as_secs(),
+            writes: progress.writes,
+            writes_done: progress.writes_done,
+            bytes: progress.bytes,
+        });
         NodeStatus {
             id: Some(replica.identity.id),
             gid: Some(replica.identity.gid),
@@ -105,6 +123,7 @@ impl Node {
                 .map(size)
                 .collect(),
             moves: mover.moves.lock().clone(),
+            large_transactions: large_transactions.collect(),
             counters,
             hottest_groups: hottest
                 .into_iter()

@@ -28,10 +28,12 @@ pub enum Column {
     Intents,
     /// Commit decisions.
     Outcomes,
+    /// The writes of large commits, until they are in the rows.
+    Chunks,
 }
 
 impl Column {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Meta,
         Self::Log,
         Self::Rows,
@@ -41,6 +43,7 @@ impl Column {
         Self::Timeline,
         Self::Intents,
         Self::Outcomes,
+        Self::Chunks,
     ];
 
     /// The columns whose keys begin with a shard, and move with it.

@@ -22,7 +22,7 @@ impl Expiry {
     pub(crate) fn is_obsolete(&self, column: Column, key: &[u8], value: &[u8]) -> bool {
         let is_dropped = |key| !self.dropped.is_empty() && self.dropped.contains(&table_of(key));
         match column {
-            Column::Meta | Column::Log | Column::Groups | Column::Intents => false,
+            Column::Meta | Column::Log | Column::Groups | Column::Intents | Column::Chunks => false,
             Column::Rows => (is_tombstone(value) && leading_timestamp(value) < self.horizon) || is_dropped(key),
             Column::History => {
                 leading_timestamp(value) < self.horizon || is_dropped(&key[..key.len() - TIMESTAMP_BYTES])

@@ -41,6 +41,53 @@ impl LogEntry {
     }
 }
 
+/// A place among all groups' entries, which are in the order of their times, then their groups, then their positions.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LogPlace {
+    time: Timestamp,
+    within: Within,
+}
+
+/// One transaction's entries share a time, and there may be too many for one page.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+enum Within {
+    After(GroupKey, u64),
+    End,
+}
+
+impl LogPlace {
+    /// Past every entry of that time.
+    pub fn after(time: Timestamp) -> Self {
+        Self { time, within: Within::End }
+    }
+
+    pub fn past(entry: &LogEntry) -> Self {
+        Self { time: entry.committed_at, within: Within::After(entry.group.clone(), entry.position) }
+    }
+
+    /// The latest time whose entries all come before this place.
+    pub fn complete_through(&self) -> Timestamp {
+        if self.within == Within::End { self.time } else { self.time.just_before() }
+    }
+
+    /// The time of the transaction that it lies in the middle of, if it does.
+    pub fn splits(&self) -> Option<Timestamp> {
+        (self.within != Within::End).then_some(self.time)
+    }
+
+    /// The least timeline key of the shard that comes after this place.
+    fn start_in(&self, shard: ShardId) -> Vec<u8> {
+        let at = |time: u64| [&shard.0.to_be_bytes()[..], &time.to_be_bytes()].concat();
+        match &self.within {
+            // A group's key begins with its shard, so this is before or past all of another shard's entries.
+            Within::After(group, position) => {
+                [&at(self.time.0), group.as_bytes(), &position.to_be_bytes(), &[0]].concat()
+            }
+            Within::End => at(self.time.0.saturating_add(1)),
+        }
+    }
+}
+
 /// The values are in the rows' versions.
 #[derive(Serialize, Deserialize)]
 struct Stored<K> {
@@ -214,15 +261,15 @@ pub fn positions_within(
     Ok(found)
 }
 
-/// The shards' entries after `after` and up to `through`, in order of time, with the time through which
-/// they are complete. It stops once they reach `bytes_max`, but never within one timestamp.
+/// The shards' entries after `after` and up to `through`, in order, with the place up to which they are complete.
+/// It stops between two transactions once they reach `bytes_max`, and within one at twice that.
 pub fn of_shards(
     engine: &dyn StorageEngine,
     shards: &[ShardId],
-    after: Timestamp,
+    after: &LogPlace,
     through: Timestamp,
     bytes_max: usize,
-) -> Result<(Vec<LogEntry>, Timestamp)> {
+) -> Result<(Vec<LogEntry>, LogPlace)> {
     let mut cursor = engine.cursor(Column::Timeline);
     // The shard's first timeline key from `start` on, after its time so that keys sort by that.
     let mut first_from = |shard: ShardId, start: &[u8]| -> Result<_> {
@@ -233,15 +280,17 @@ pub fn of_shards(
     };
     let mut heads = BTreeSet::new();
     for &shard in shards {
-        heads.extend(first_from(
-            shard,
-            &[&shard.0.to_be_bytes()[..], &after.0.saturating_add(1).to_be_bytes()].concat(),
-        )?);
+        heads.extend(first_from(shard, &after.start_in(shard))?);
     }
-    let (mut entries, mut bytes, mut last) = (Vec::new(), 0, after);
+    let (mut entries, mut bytes) = (Vec::<LogEntry>::new(), 0);
     while let Some((time, shard, mut key)) = heads.pop_first() {
-        if bytes >= bytes_max && time > last {
-            return Ok((entries, time.just_before()));
+        let end = match entries.last() {
+            Some(last) if bytes >= bytes_max && time > last.committed_at => Some(LogPlace::after(time.just_before())),
+            Some(last) if bytes >= 2 * bytes_max => Some(LogPlace::past(last)),
+            _ => None,
+        };
+        if let Some(end) = end {
+            return Ok((entries, end));
         }
         let journal_key = &key[size_of::<ShardId>() + TIMESTAMP_BYTES..];
         if let Some(value) = engine.get(Column::Journal, journal_key)? {
@@ -249,9 +298,8 @@ pub fn of_shards(
             bytes += entry.bytes();
             entries.push(entry);
         }
-        last = time;
         key.push(0);
         heads.extend(first_from(shard, &key)?);
     }
-    Ok((entries, through))
+    Ok((entries, LogPlace::after(through)))
 }

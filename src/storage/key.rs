@@ -116,6 +116,10 @@ impl Key {
         GroupKey::from_bytes(group_of(&self.0))
     }
 
+    pub fn root(&self) -> Oid {
+        read_oid(&self.0[SHARD_BYTES..])
+    }
+
     pub fn table(&self) -> Oid {
         table_of(&self.0)
     }
@@ -261,6 +265,16 @@ impl KeyRange {
     /// For the `range` method of ordered maps. Filter what it yields with `has_table_of`.
     pub fn bounds(&self) -> (Bound<&[u8]>, Bound<&[u8]>) {
         (Bound::Included(&self.start), Bound::Excluded(self.end.as_slice().max(&self.start)))
+    }
+
+    pub fn only_table(&self) -> Option<Oid> {
+        Some(self.table).filter(|table| *table != ANY_TABLE)
+    }
+
+    /// The root of all its groups, if its bounds show that there is only one.
+    pub fn only_root(&self) -> Option<Oid> {
+        let header = self.start.get(..GROUP_HEADER_BYTES).filter(|header| self.end.starts_with(header))?;
+        Some(read_oid(&header[SHARD_BYTES..]))
     }
 
     pub fn has_table_of(&self, key: &Key) -> bool {

@@ -17,6 +17,7 @@ pub mod expiry;
 mod files;
 pub mod journal;
 pub mod key;
+pub mod large;
 #[cfg(any(test, feature = "testing"))]
 mod memory;
 mod packed;

@@ -77,6 +77,16 @@ pub enum Action {
     Forget,
     /// Removes versions and log entries ahead of the retention. It changes no current row.
     Purge(Vec<Edit>),
+    /// Stores some writes of a large commit, beside the author's table intent.
+    Chunk {
+        number: u32,
+        bytes: Bytes,
+    },
+    /// Applies writes of a large commit that has been decided. Its table intent guards them until all are applied.
+    Load {
+        committed_at: Timestamp,
+        writes: Vec<Write>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -162,7 +172,8 @@ impl Entries {
         let write_size =
             |write: &Write| 16 + write.key.as_bytes().len() + length(&write.new) + length(&write.old.value);
         let entry_size = |entry: &Entry| match &entry.action {
-            Action::Commit(writes) => writes.iter().map(write_size).sum(),
+            Action::Chunk { bytes, .. } => bytes.len(),
+            Action::Commit(writes) | Action::Load { writes, .. } => writes.iter().map(write_size).sum(),
             Action::Prepare(intent) => intent.writes.iter().map(write_size).sum(),
             Action::Purge(edits) => edits.iter().map(|edit| 8 + edit.key.len() + length(&edit.value)).sum(),
             Action::Resolve { .. } | Action::Forget => 0,

@@ -42,6 +42,8 @@ pub const STATISTICS: Oid = 2060;
 pub const STATISTICS_VERSIONS: Oid = 2061;
 /// The latest notifications of each database, which listeners read from its log.
 pub const NOTIFICATIONS: Oid = 2070;
+/// In every shard: the root of the one group whose log holds table intents and chunks. It has no rows.
+pub const LARGE_COMMITS: Oid = 2090;
 
 /// In the primary group of a parallel commit, only ever as an intent: the list of its leaders' groups. It is the last
 /// id of all, since an attempt's parts in a group are in the order of their keys.

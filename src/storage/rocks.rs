@@ -41,7 +41,7 @@ const REWRITE_FILES_AFTER_SECONDS: u64 = 24 * 3600;
 /// However often it is wanted, reclaiming room takes a twentieth of the time at most.
 const REST_PER_COMPACTION: u32 = 19;
 const COLUMN_NAMES: [&str; Column::ALL.len()] =
-    ["default", "log", "rows", "history", "groups", "journal", "timeline", "intents", "outcomes"];
+    ["default", "log", "rows", "history", "groups", "journal", "timeline", "intents", "outcomes", "chunks"];
 const LAST_BATCH: &[u8] = b"batch";
 
 pub struct RocksStore {

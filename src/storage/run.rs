@@ -85,6 +85,16 @@ impl Default for Run {
 }
 
 impl Run {
+    /// For a scratch file. They mean nothing to another process.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// Takes what [`Self::as_bytes`] gave.
+    pub fn from_bytes(bytes: Bytes) -> Self {
+        Self(bytes)
+    }
+
     pub fn row_size(suffix: &[u8], value_bytes: usize) -> usize {
         LENGTH_BYTES + suffix.len() + value_bytes + OFFSET_BYTES
     }

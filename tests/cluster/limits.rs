@@ -58,10 +58,6 @@ async fn past_each_limit_on_size_the_client_is_refused_and_the_node_carries_on()
         ("INSERT INTO note VALUES (repeat('x', 5000))".into(), "54000"),
         (format!("SELECT n FROM {endless} ORDER BY -n"), "53200 query exceeds its memory budget"),
         (format!("SELECT string_agg(repeat('x', 1000), '') FROM {endless}"), "53200 query exceeds its memory budget"),
-        (
-            format!("INSERT INTO note SELECT n, repeat('x', 4000000) FROM {endless}"),
-            "54000 a transaction may write at most",
-        ),
         (numbered(10_001, "PREPARE p# AS SELECT;"), "54000"),
         (format!("DEALLOCATE ALL; BEGIN; {}", numbered(1001, "DECLARE c# CURSOR FOR SELECT;")), "54000"),
     ] {
@@ -72,18 +68,20 @@ async fn past_each_limit_on_size_the_client_is_refused_and_the_node_carries_on()
 }
 
 #[tokio::test]
-async fn a_transaction_is_refused_once_it_really_takes_its_memory() {
-    const BUDGET_MIB: u64 = 64;
-    let cluster = capped_node(&[&format!("--transaction-memory-mb={BUDGET_MIB}")]);
+async fn a_transaction_spills_its_writes_and_is_refused_only_for_its_locks() {
+    let cluster = capped_node(&["--transaction-memory-mb=4"]);
     let (node, client) = (&cluster.nodes[0], connect(&cluster.nodes[0]).await);
-    rows(&client, "CREATE TABLE number (n bigint PRIMARY KEY); INSERT INTO number SELECT generate_series(-999, 0)")
-        .await;
+    rows(&client, "CREATE TABLE number (n bigint PRIMARY KEY, words text)").await;
     let before = node.peak_memory_mib();
-    let refusal = refusal(&client, "BEGIN; INSERT INTO number SELECT generate_series(1, 1000000000000)").await;
-    assert_eq!(refusal, "53200 the transaction exceeds its memory budget of 64 MiB");
+    rows(&client, "BEGIN; INSERT INTO number SELECT n, repeat('x', 8000) FROM generate_series(1, 20000) n; ROLLBACK")
+        .await;
     let taken = node.peak_memory_mib() - before;
-    assert!((BUDGET_MIB / 2..BUDGET_MIB * 3 / 2).contains(&taken), "it took {taken} MiB");
-    assert_eq!(rows(&client, "ROLLBACK; INSERT INTO number VALUES (1); SELECT count(*) FROM number").await, "1001");
+    assert!(taken < 80, "160 MB of rows took {taken} MiB");
+
+    rows(&client, "INSERT INTO number SELECT generate_series(1, 30000)").await;
+    let refusal = refusal(&client, "BEGIN; SELECT FROM number FOR UPDATE").await;
+    assert_eq!(refusal, "53200 the transaction exceeds its memory budget of 4 MiB");
+    assert_eq!(rows(&client, "ROLLBACK; INSERT INTO number VALUES (0); SELECT count(*) FROM number").await, "30001");
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use super::deliver::deliver;
 use super::{sweeper, waiting_groups};
 use crate::Catalog;
 use henge_base::{Result, SqlState, Timestamp};
-use henge_entity::{Db, TxnOptions};
+use henge_entity::{Db, LogPlace, TxnOptions};
 use henge_storage::GroupKey;
 use henge_storage::reserved::OUTBOX;
 use parking_lot::Mutex;
@@ -118,17 +118,17 @@ impl Deliverer {
         let reader = self.0.db.begin(TxnOptions { read_only: true, ..TxnOptions::default() });
         reader.begin_statement().await?;
         let now = reader.read_timestamp().await?;
-        let Some(mut through) = after else {
+        let Some(mut place) = after.map(LogPlace::after) else {
             self.wake(waiting_groups(&reader).await?);
             return Ok(now);
         };
-        while through < now {
-            let (entries, complete_through) = reader.changes(through).await?;
+        while place.complete_through() < now {
+            let entries;
+            (entries, place) = reader.changes(place).await?;
             let changes = entries.iter().flat_map(|entry| &entry.changes);
             let sends = changes.filter(|change| change.key.table() == OUTBOX && change.new.is_some());
             self.wake(sends.map(|change| change.key.group()));
-            through = complete_through;
         }
-        Ok(through)
+        Ok(place.complete_through())
     }
 }

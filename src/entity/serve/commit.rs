@@ -11,6 +11,7 @@ use bytes::Bytes;
 use henge_base::{Rule, Timestamp, err};
 use henge_paxos::Ballot;
 use henge_replica::{Claim, Intents, Proposal, State};
+use henge_storage::large::{self, ANCHOR_PART};
 use henge_storage::payload::{Action, Author, Decision, Intent, Outcome, Write};
 use henge_storage::reserved::REQUEST_RECORDS;
 use henge_storage::{GroupKey, Key};
@@ -19,14 +20,14 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 /// A transaction's writes in one group, or one part of them.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Piece {
     pub group: GroupKey,
     pub part: u32,
     pub writes: Vec<PieceWrite>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PieceWrite {
     pub key: Key,
     pub new: Option<Bytes>,
@@ -55,7 +56,7 @@ pub struct Commit {
     pub author: Author,
     pub origin: Origin,
     pub phase: Phase,
-    /// The version on which the writes were planned. `None` for writes to the catalog itself.
+    /// The version on which the writes were planned. `None` for writes to the catalog itself, and for table intents.
     pub catalog_version: Option<Timestamp>,
     /// For a part of a parallel commit, the only view in which it may be served.
     pub view: Option<Ballot>,
@@ -65,9 +66,9 @@ pub struct Commit {
 }
 
 impl Operation for Commit {
-    /// The record's timestamp. For a prepare in the catalog it is instead the leader's clock once the record is visible.
+    /// The record's timestamp. For a prepare in the catalog, or of table intents, it is instead the leader's clock once the record is visible.
     /// That is above the clock of every roster member at the moment it heard of the record, so whatever they proposed in
-    /// ignorance of the schema change is earlier.
+    /// ignorance of it is earlier.
     type Output = Timestamp;
 
     async fn serve(&self, server: &ShardServer) -> Answer<Timestamp> {
@@ -85,8 +86,8 @@ impl Operation for Commit {
         if let Some(proposal) = proposal {
             visible(proposal).await?;
         }
-        let is_in_catalog = matches!(self.phase, Phase::Prepare { .. }) && self.catalog_version.is_none();
-        Ok(if is_in_catalog { server.replica.inspect(|state| state.clock()) } else { timestamp })
+        let binds_all_leaders = matches!(self.phase, Phase::Prepare { .. }) && self.catalog_version.is_none();
+        Ok(if binds_all_leaders { server.replica.inspect(|state| state.clock()) } else { timestamp })
     }
 }
 
@@ -100,6 +101,12 @@ impl Commit {
         match &self.phase {
             Phase::OneRound if self.is_forwarded(server) => self.pieces.first().map(|piece| &piece.group),
             Phase::Stage { primary, staging: Some(_) } => Some(primary),
+            // So an anchor never comes back after an abort, and vouches for its attempt however old that is.
+            Phase::Prepare { primary } if large::is_its_group(primary) => self
+                .pieces
+                .first()
+                .filter(|first| (&first.group, first.part) == (primary, ANCHOR_PART))
+                .map(|_| primary),
             _ => None,
         }
     }
@@ -138,6 +145,13 @@ impl Commit {
         if self.view.is_some_and(|view| view != state.view().ballot) && server.replica.obeys(Rule::SharesLandInOneView)
         {
             return Err(Refusal::NotLeader.into());
+        }
+        // Another share's read locks may be on rows that a large commit is replacing, at an earlier timestamp.
+        if self.view.is_some()
+            && state.intents().has_table_intents()
+            && server.replica.obeys(Rule::ParallelCommitsAvoidTableIntents)
+        {
+            return Err(Refusal::Unsure.into());
         }
         server.require_room(state)?;
         // After an outage the lease can be back a heartbeat before the time is. A write made in between would be dated
@@ -344,5 +358,5 @@ fn check_first_record(server: &ShardServer, state: &mut State, group: &GroupKey,
 }
 
 pub(super) fn claims_on<'a>(state: &'a State, key: &Key) -> impl Iterator<Item = Claim<'a>> + use<'a> {
-    state.intents().on_key(key).into_iter().chain(state.queued_intents().on_key(key))
+    state.intents().all_on(key).chain(state.queued_intents().all_on(key))
 }

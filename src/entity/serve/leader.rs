@@ -63,6 +63,7 @@ impl ShardServer {
         let groups = groups.into_iter();
         self.require_lease(state)?;
         groups.clone().try_for_each(|group| self.require_shard(state, group.shard()))?;
+        self.require_table_intents_applied(state)?;
         require_in_memory(state, groups.clone())?;
 
         for group in groups {
@@ -150,10 +151,14 @@ impl<'a> RecordBuilder<'a> {
             next = GroupState { timestamp: self.timestamp, nominee: group.first_leader(), ..GroupState::default() };
         }
 
-        if matches!(action, Action::Commit(_) | Action::Resolve { outcome: Outcome::Committed(_), .. }) {
+        if let Action::Commit(_) | Action::Load { .. } | Action::Resolve { outcome: Outcome::Committed(_), .. } = action
+        {
             self.nominate(state, group, &mut next);
             next.changed_position = next.position;
-            self.server.hot_groups.lock().note_write(group);
+            // A large commit says nothing of where the traffic is, and would crowd out the groups that do.
+            if !matches!(action, Action::Load { .. }) {
+                self.server.hot_groups.lock().note_write(group);
+            }
             self.server.traffic.writes.note(group);
         }
         self.entries.push(Entry { group: group.clone(), state: next, action, decision });

@@ -4,6 +4,7 @@ mod catalog;
 mod commit;
 mod footprint;
 mod forwarded;
+mod large;
 mod leader;
 mod locking;
 mod measure;
@@ -24,6 +25,7 @@ pub use catalog::{Allot, Allotment, CatalogRows, LoadCatalog, ResizeAllotment};
 pub use commit::{Commit, Phase, Piece, PieceWrite};
 pub use footprint::Footprint;
 pub use forwarded::Inquire;
+pub use large::{AwaitRivals, FetchChunk, FreeSpace, FreeTables, LastWrites, Load, StoreChunk};
 pub use leader::{Leaders, Origin};
 pub use locking::{Exclude, Fence, InheritLocks, ListLocks, Lock, Locked, Release, Status, TxnStatus};
 pub use measure::Measure;
@@ -193,6 +195,13 @@ operations! {
     62 => Purge,
     63 => MeasureGroups,
     64 => CountTraffic,
+    70 => AwaitRivals,
+    71 => LastWrites,
+    72 => StoreChunk,
+    73 => FetchChunk,
+    74 => Load,
+    75 => FreeTables,
+    76 => FreeSpace,
 }
 
 /// A reply too large for a frame would be dropped, and asked for again for ever. Only reads grow so large.

@@ -40,6 +40,7 @@ impl Operation for Open {
         let open = |state: &mut State| -> Result<Opened, Halt> {
             server.require_shard(state, group.shard())?;
             let horizon = state.horizon().ok_or(Halt::Wait(Refusal::Busy))?;
+            server.require_table_intents_applied(state)?;
             let is_clean = !state.intents().any_in(group);
             let at = state.applied_group(group)?.timestamp.max(state.safe_time());
             Ok(Opened { at: is_clean.then_some(at), horizon, view: state.view().clone() })
@@ -128,7 +129,12 @@ impl ShardServer {
 
     /// Holds a read until nothing more can commit at or below `time`. If it is all in one group, that
     /// group's log says so, and safe time need not.
-    fn require_time(&self, state: &mut State, time: Timestamp, group: Option<&GroupKey>) -> Result<(), Halt> {
+    pub(super) fn require_time(
+        &self,
+        state: &mut State,
+        time: Timestamp,
+        group: Option<&GroupKey>,
+    ) -> Result<(), Halt> {
         if time <= state.safe_time() || time == Timestamp::MAX {
             return Ok(());
         }
@@ -222,7 +228,7 @@ impl Operation for Get {
             let mut runs = self.keys.chunk_by(|left, right| left.shard() == right.shard());
             runs.try_for_each(|run| server.require_shard_at(state, run[0].shard(), through))?;
             server.require_time(state, through, self.group.as_ref())?;
-            await_intents(state, through, self.keys.iter().filter_map(|key| state.intents().on_key(key)))
+            await_intents(state, through, self.keys.iter().flat_map(|key| state.intents().all_on(key)))
         };
         let get = |engine: &dyn StorageEngine, ()| {
             self.group.iter().for_each(|group| server.traffic.reads.note(group));
@@ -332,7 +338,7 @@ impl Operation for Check {
 
             let intents = state.intents();
             let on_points =
-                points.iter().filter_map(|read| intents.on_key(&read.key).filter(|claim| read.is_threatened_by(claim)));
+                points.iter().flat_map(|read| intents.all_on(&read.key).filter(|claim| read.is_threatened_by(claim)));
             let claims = on_points.chain(ranges.iter().flat_map(|read| intents.in_range(&read.range)));
             let Some(author) = self.prepared else { return await_intents(state, self.at, claims) };
             let mut rivals = claims.map(|claim| claim.intent).filter(|rival| rival.author.attempt != author.attempt);

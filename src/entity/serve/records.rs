@@ -5,7 +5,7 @@ use super::{Answer, Operation, Refusal, ShardServer};
 use henge_base::{Oid, ShardId, Timestamp};
 use henge_paxos::View;
 use henge_replica::{State, TimeReport};
-use henge_storage::journal::{self, LogEntry};
+use henge_storage::journal::{self, LogEntry, LogPlace};
 use henge_storage::key::table_of;
 use henge_storage::payload::GroupState;
 use henge_storage::versions::Scanner;
@@ -16,7 +16,7 @@ use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::Arc;
 use xxhash_rust::xxh3::Xxh3;
 
-/// A page of log entries ends with the transaction that reaches this.
+/// A page of log entries ends soon after it reaches this.
 const LOG_PAGE_BYTES: usize = 1 << 20;
 const KEYS_PER_CHECKSUM: usize = 20_000;
 
@@ -126,22 +126,24 @@ impl Operation for PositionsWithin {
 #[derive(Serialize, Deserialize)]
 pub struct Changes {
     pub shards: Vec<ShardId>,
-    pub after: Timestamp,
+    pub after: LogPlace,
     pub through: Timestamp,
 }
 
 impl Operation for Changes {
-    /// With the time through which they are complete.
-    type Output = (Vec<LogEntry>, Timestamp);
+    /// With the place up to which they are complete.
+    type Output = (Vec<LogEntry>, LogPlace);
 
     async fn serve(&self, server: &ShardServer) -> Answer<Self::Output> {
         let ranges: Vec<_> = self.shards.iter().map(|shard| KeyRange::whole_shard(*shard)).collect();
         let gate = |state: &mut State| {
             server.require_ranges(state, &ranges, self.through, None)?;
-            self.shards.iter().try_for_each(|shard| server.require_history(state, *shard, self.after))
+            self.shards
+                .iter()
+                .try_for_each(|shard| server.require_history(state, *shard, self.after.complete_through()))
         };
         let changes = |engine: &dyn StorageEngine, ()| {
-            Ok(journal::of_shards(engine, &self.shards, self.after, self.through, LOG_PAGE_BYTES)?)
+            Ok(journal::of_shards(engine, &self.shards, &self.after, self.through, LOG_PAGE_BYTES)?)
         };
         server.read_rows(gate, changes).await
     }

@@ -20,8 +20,8 @@ use super::staged::{STAGING_PART, Staging};
 use super::{Answer, Halt, Operation, Refusal, ShardServer};
 use henge_base::{Rule, Timestamp, TxnId, err};
 use henge_replica::{Proposal, State};
-use henge_storage::GroupKey;
 use henge_storage::payload::{Action, Author, Decision, Outcome, Payload};
+use henge_storage::{GroupKey, large};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -94,10 +94,12 @@ impl Decide {
         // is committed already, at a time below any schema change that its leaders had not heard of.
         let prepared_at = intent.map_or(Timestamp::MAX, |intent| intent.prepared_at);
         let is_staged = Staging::find(state, &self.primary, attempt)?.is_some();
+        // A large one has checked the catalog at its timestamp, and its anchor shows that it was never aborted.
+        let is_checked = is_staged || large::is_its_group(&self.primary);
         let decision = match self.wanted {
             Outcome::Committed(at)
                 if prepared_at <= at
-                    && (is_staged
+                    && (is_checked
                         || !(is_too_old(state, attempt) || is_overtaken(server, state, attempt, prepared_at)?)) =>
             {
                 state.observe(at);

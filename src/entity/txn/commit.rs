@@ -1,6 +1,7 @@
 //! Committing: choosing the path, and trying again for as long as nothing that was read has changed.
 
 use super::plan::CommitPlan;
+use super::spill::SpilledReads;
 use super::{LockWait, Txn, not_restartable};
 use crate::locks::LockMode;
 use crate::router::Retry;
@@ -76,8 +77,11 @@ impl Txn {
             Box::pin(self.lock_head_for_draft()).await?;
         }
         self.check_plan()?;
-        let (mut writes, reads, changed) = {
+        let (mut writes, reads, spilled_reads, changed) = {
             let state = &mut *self.state();
+            if state.has_large_tables() {
+                self.spill_writes(state, usize::MAX)?;
+            }
             let mut reads = if self.forgets_reads() {
                 self.forget_statement(state);
                 let mut reads = state.kept.reads();
@@ -90,18 +94,26 @@ impl Txn {
             reads.points.extend(state.locked_reads());
             self.db().replica().observe(state.time.at.max(state.time.floor));
             let changed = state.changes_catalog().then(|| state.catalog.clone());
-            (state.work.writes.clone(), reads, changed)
+            let spilled_reads = match &state.large {
+                Some(large) if self.forgets_reads() => large.lasting_reads.clone(),
+                Some(large) => large.reads.clone(),
+                None => SpilledReads::default(),
+            };
+            (state.work.writes.clone(), reads, spilled_reads, changed)
         };
         if let Some(catalog) = &changed {
             let of_catalog = Box::pin(self.catalog_writes(catalog)).await?;
             of_catalog.iter().for_each(|(key, row)| writes.insert(key, row.as_deref()));
         }
-        CommitPlan::new(&writes, reads, &self.state().row_sizes, changed.is_some())
+        Ok(CommitPlan::new(&writes, reads, spilled_reads, &self.state().row_sizes, changed.is_some()))
     }
 
     async fn commit_writes(&self) -> Result<()> {
         let (db, plan) = (self.db(), Arc::new(self.plan().await?));
-        let spans_groups = plan.pieces.first().map(|first| &first.group) != plan.pieces.last().map(|last| &last.group);
+        if !plan.spilled.is_empty() {
+            Box::pin(self.require_disk_space(&plan)).await?;
+        }
+        let spans_groups = plan.spans_groups();
         let (mut retry, mut waiting) = (Retry::default(), self.waiting());
         let mut needs_two_phases = !plan.fits_one_round();
         loop {

@@ -57,14 +57,15 @@ impl Txn {
     /// Finds the locked rows and the plain reads together at one time. A read at that time waits until the locked
     /// versions are replicated, and does not find them if they were dropped.
     async fn confirm_reads_with_locks(&self) -> Result<()> {
-        let (reads, at) = {
+        let (reads, at, has_moved) = {
             let state = self.state();
             let at = state.time.at.max(state.floor());
             let mut reads = if at > state.time.at { state.reads.clone() } else { Reads::default() };
             reads.points.extend(state.locked_reads());
-            (reads, at)
+            (reads, at, at > state.time.at)
         };
-        if self.hold_at(&reads, at).await? { Ok(()) } else { Err(Refusal::Conflict.into()) }
+        let holds = self.hold_at(&reads, at).await? && (!has_moved || self.spilled_reads_hold_at(at).await?);
+        if holds { Ok(()) } else { Err(Refusal::Conflict.into()) }
     }
 
     /// Commits no writes on the condition that the locked rows are unchanged. Each leader answers once all that it
@@ -147,17 +148,23 @@ impl Txn {
             let state = self.state();
             (state.reads.clone(), state.passing_reads.clone())
         };
-        Ok(self.hold_at(&reads, at).await? && (passing.is_empty() || self.hold_at(&passing, at).await?))
+        Ok(self.hold_at(&reads, at).await?
+            && (passing.is_empty() || self.hold_at(&passing, at).await?)
+            && self.spilled_reads_hold_at(at).await?)
+    }
+
+    async fn spilled_reads_hold_at(&self, at: Timestamp) -> Result<bool> {
+        let spilled = self.state().spilled_reads();
+        if spilled.is_empty() {
+            return Ok(true);
+        }
+        verdict(Box::pin(self.check_many_reads((&Reads::default(), &spilled), Timestamp::ZERO, at, None)).await)
     }
 
     pub(super) async fn hold_at(&self, reads: &Reads, at: Timestamp) -> Result<bool> {
         let group = only_group(reads);
         let check = |reads| Check { reads, at, group: group.clone(), prepared: None };
-        match self.check_reads(reads, check).await {
-            Ok(()) => Ok(true),
-            Err(Refusal::Conflict) => Ok(false),
-            Err(refusal) => Err(refusal.into()),
-        }
+        verdict(self.check_reads(reads, check).await)
     }
 
     /// Sends each replica group the `check` of its share of the reads.
@@ -175,6 +182,15 @@ impl Txn {
             self.db().gather(ranges.len(), |item| ranges[item].range.shard(), of_ranges).await?;
         }
         Ok(())
+    }
+}
+
+/// Whether a check found that its reads hold.
+fn verdict(answer: Answer<()>) -> Result<bool> {
+    match answer {
+        Ok(()) => Ok(true),
+        Err(Refusal::Conflict) => Ok(false),
+        Err(refusal) => Err(refusal.into()),
     }
 }
 

@@ -4,11 +4,37 @@ use super::{Txn, restartable};
 use crate::serve::{Changes, Get, Journal, Position, PositionsWithin, RangeRead, ReadAt};
 use futures::future::BoxFuture;
 use henge_base::{Result, ShardId, Timestamp};
-use henge_storage::journal::LogEntry;
+use henge_storage::journal::{LogEntry, LogPlace};
 use henge_storage::{GroupKey, Key};
 use std::ops::RangeInclusive;
 
+/// One transaction's entries in every group, a page at a time.
+pub struct ChangesAt {
+    txn: Txn,
+    time: Timestamp,
+    place: LogPlace,
+}
+
+impl ChangesAt {
+    pub fn next_page(&mut self) -> BoxFuture<'_, Result<Option<Vec<LogEntry>>>> {
+        Box::pin(async move {
+            if self.place.complete_through() >= self.time.min(self.txn.read_timestamp().await?) {
+                return Ok(None);
+            }
+            let (mut entries, place) = self.txn.changes(self.place.clone()).await?;
+            self.place = place;
+            entries.retain(|entry| entry.committed_at == self.time);
+            Ok(Some(entries))
+        })
+    }
+}
+
 impl Txn {
+    /// The entries that were committed at `time`.
+    pub fn changes_at(&self, time: Timestamp) -> ChangesAt {
+        ChangesAt { txn: self.clone(), time, place: LogPlace::after(time.just_before()) }
+    }
+
     /// Reading a group's log counts as reading all its rows, so that a position can serve as an ETag.
     async fn time_for_log(&self, group: &GroupKey) -> Result<Timestamp> {
         let time = self.time_for(Some(group), std::iter::once(group.shard())).await?;
@@ -74,9 +100,9 @@ impl Txn {
     }
 
     /// The entries committed after `after`, up to the read timestamp, in timestamp order, in pages.
-    /// Returns them and the timestamp through which they are complete. Fails with 72000 if some may
-    /// have expired.
-    pub fn changes(&self, after: Timestamp) -> BoxFuture<'_, Result<(Vec<LogEntry>, Timestamp)>> {
+    /// Returns them and the place up to which they are complete, which may lie within a large transaction.
+    /// Fails with 72000 if some may have expired.
+    pub fn changes(&self, after: LogPlace) -> BoxFuture<'_, Result<(Vec<LogEntry>, LogPlace)>> {
         self.changes_in(self.db().data_shards().collect(), after)
     }
 
@@ -84,23 +110,23 @@ impl Txn {
     pub fn changes_in(
         &self,
         shards: Vec<ShardId>,
-        after: Timestamp,
-    ) -> BoxFuture<'_, Result<(Vec<LogEntry>, Timestamp)>> {
+        after: LogPlace,
+    ) -> BoxFuture<'_, Result<(Vec<LogEntry>, LogPlace)>> {
         Box::pin(async move {
             let read_at = self.read_timestamp().await?;
             let request = |batch: &[usize]| Changes {
                 shards: batch.iter().map(|&item| shards[item]).collect(),
-                after,
+                after: after.clone(),
                 through: read_at,
             };
             let answers = self.db().gather(shards.len(), |item| shards[item], request).await?;
-            let through = answers.iter().map(|(_, (_, through))| *through).fold(read_at, Timestamp::min);
+            let end = answers.iter().map(|(_, (_, end))| end.clone()).fold(LogPlace::after(read_at), LogPlace::min);
             let mut entries: Vec<_> = answers.into_iter().flat_map(|(_, (entries, _))| entries).collect();
-            entries.retain(|entry| entry.committed_at <= through);
+            entries.retain(|entry| LogPlace::past(entry) <= end);
             entries.sort_by(|left, right| {
                 (left.committed_at, &left.group, left.position).cmp(&(right.committed_at, &right.group, right.position))
             });
-            Ok((entries, through.max(after)))
+            Ok((entries, end.max(after)))
         })
     }
 }

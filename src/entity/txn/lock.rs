@@ -120,10 +120,14 @@ impl Txn {
     /// `get`: writers of one row then queue instead of restarting, and need no cluster-wide timestamp.
     pub fn get_for_update<'a>(&'a self, key: &'a Key) -> BoxFuture<'a, Result<Option<Bytes>>> {
         Box::pin(async move {
-            if let Some(value) = self.own_value(&self.state(), key) {
+            if let Some(value) = self.own_value(&self.state(), key)? {
                 return Ok(value);
             }
-            if self.state().has_locked(key) {
+            let needs_no_lock = {
+                let state = self.state();
+                state.has_locked(key) || state.is_large(key.table())
+            };
+            if needs_no_lock {
                 return self.get(key).await;
             }
             self.use_tables(std::slice::from_ref(key)).await?;
@@ -141,7 +145,7 @@ impl Txn {
                 }
                 Err(_) => Box::pin(self.lock(std::slice::from_ref(key), LockWait::Wait)).await?,
             }
-            Ok(self.own_value(&self.state(), key).flatten())
+            Ok(self.own_value(&self.state(), key)?.flatten())
         })
     }
 
@@ -257,6 +261,9 @@ impl Txn {
         Box::pin(async move {
             self.check_plan()?;
             self.await_broken_writers().await?;
+            if let Some(keeping_up) = self.keep_up_with_spills() {
+                keeping_up.await?;
+            }
             self.lock_writes().await?;
             self.use_tables(&[]).await?;
             self.keep_what_outlasts_statement();

@@ -7,12 +7,14 @@
 //! Rows that it means to write are locked and read at their leaders (`lock`), so that rivals queue.
 //! What a client sees without a commit is checked too (`confirm`), and so is the catalog that it was planned on (`schema`).
 //! A transaction may ask to have each statement isolated by itself instead (`read_committed`).
+//! One that outgrows memory goes on in scratch files (`spill`), and has a commit of its own kind (`large`).
 
 mod commit;
 mod confirm;
 mod deadlock;
 mod draft;
 mod history;
+mod large;
 mod lock;
 mod parallel;
 mod past;
@@ -22,14 +24,15 @@ mod read_committed;
 mod scan;
 mod schema;
 mod size;
+mod spill;
 mod tables;
 mod time;
 mod two_phase;
 mod writes;
 
+pub use history::ChangesAt;
 pub use lock::LockWait;
 pub use scan::{Cursor, Scan};
-pub use size::{READS_MAX, WRITE_BYTES_MAX, WRITES_MAX};
 
 use crate::Db;
 use crate::catalog_snapshot::CatalogSnapshot;
@@ -45,6 +48,7 @@ use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 use writes::Writes;
 
@@ -77,8 +81,11 @@ pub struct TxnOptions {
     /// Recorded in each written group's history.
     pub role: Oid,
     /// The most that its writes, reads and locks may take on this node, past which it fails with 53200.
+    /// It spills its writes and reads well before that.
     /// Only a transaction that has this limit draws on the node's memory pool.
     pub memory_bytes_max: Option<usize>,
+    /// While this is set, long work fails with 57014. So does a large commit that is not yet decided.
+    pub cancel: Option<Arc<AtomicBool>>,
 }
 
 /// What a statement's plan will read.
@@ -151,6 +158,9 @@ struct State {
     share: Share,
     /// How to make its one write from a newer version of the row.
     revision: Option<Bytes>,
+    large: Option<Box<spill::Large>>,
+    /// The earliest read time that it has had.
+    earliest_read: Timestamp,
 
     /// The newest versions of the rows that it has locked.
     locked: FxHashMap<Key, Version>,
@@ -205,6 +215,8 @@ impl Txn {
             statement: StatementStart::default(),
             share: Share::default(),
             revision: None,
+            large: None,
+            earliest_read: Timestamp::MAX,
             locked: FxHashMap::default(),
             locks_hold_through: Timestamp::MAX,
             to_lock: Vec::new(),
@@ -248,6 +260,10 @@ impl Txn {
                     state.dependencies.clear();
                 }
                 state.passing_reads = Reads::default();
+                if let Some(large) = &mut state.large {
+                    large.reads.begin_statement();
+                    large.lasting_reads.begin_statement();
+                }
                 state.statement = StatementStart {
                     work: state.work.clone(),
                     reads: state.read_sets().map(|reads| (reads.points.len(), reads.ranges.len())),
@@ -276,6 +292,10 @@ impl Txn {
                     reads.points.truncate(points);
                     reads.ranges.truncate(ranges);
                 }
+                if let Some(large) = &mut state.large {
+                    large.reads.restart_statement();
+                    large.lasting_reads.restart_statement();
+                }
                 state.passing_reads = Reads::default();
                 if self.forgets_reads() {
                     self.forget_statement(state);
@@ -301,7 +321,7 @@ impl Txn {
         self.frozen.clone().unwrap_or_else(|| self.state().work.writes.clone())
     }
 
-    /// Buffers a write of a row or unique index entry. Fails with 54000 past the size limits.
+    /// Buffers a write of a row or unique index entry. Fails with 53100 if it must spill and the disk is full.
     pub fn put(&self, key: Key, value: Bytes) -> Result<()> {
         self.write(key, Some(value), true)
     }
@@ -323,11 +343,11 @@ impl Txn {
             ));
         }
         let state = &mut *self.state();
-        if needs_lock && self.locks_its_writes() && !state.has_locked(&key) {
+        if needs_lock && self.locks_its_writes() && !state.has_locked(&key) && !state.is_large(key.table()) {
             state.to_lock.push(key.clone());
         }
-        state.check_room_for_write(key.as_bytes().len() + value.as_ref().map_or(0, Bytes::len))?;
         state.work.writes.insert(&key, value.as_deref());
+        self.spill_if_full(state, key.table())?;
         self.check_size(state)
     }
 
@@ -358,6 +378,11 @@ impl Txn {
     pub fn rollback(&self) {
         let state = &mut *self.state();
         state.work = Savepoint::default();
+        if state.large.is_some() {
+            // Its scratch files go now, however long a handle on it lasts.
+            state.statement.work = Savepoint::default();
+            state.large.take_if(|_| !state.is_committing);
+        }
         state.shrink_share();
         state.directory = None;
         state.cluster_version = None;
@@ -380,12 +405,13 @@ impl State {
     fn has_locked(&self, key: &Key) -> bool {
         // An absent key's lock vouches only for what was written under it. Had the lock been lost, a later statement could
         // build on a rival's row, and the commit find the key absent again.
-        let vouches = |stamp: &Timestamp| *stamp != Timestamp::ZERO || self.statement.work.writes.get(key).is_some();
+        let vouches =
+            |stamp: &Timestamp| *stamp != Timestamp::ZERO || self.statement.work.writes.buffered(key).is_some();
         self.locked.contains_key(key) || self.kept.locks.get(key).is_some_and(vouches)
     }
 
     fn has_writes(&self) -> bool {
-        self.work.writes.count > 0 || self.changes_catalog()
+        !self.work.writes.is_empty() || self.changes_catalog()
     }
 
     fn changes_catalog(&self) -> bool {

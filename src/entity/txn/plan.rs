@@ -1,12 +1,12 @@
 //! Dividing a transaction's writes and reads into requests of bounded size.
 
-use super::WRITE_BYTES_MAX;
+use super::spill::{Layers, SpilledReads};
 use super::writes::{Writes, row_in};
 use crate::router::BATCH_WEIGHT_MAX;
 use crate::serve::{Piece, PieceWrite, RangeRead, Reads};
 use bytes::Bytes;
-use henge_base::{Oid, Result, Timestamp, err};
-use henge_storage::{GroupKey, Key, Run};
+use henge_base::{Oid, Timestamp};
+use henge_storage::{GroupKey, Key, Run, large};
 use smallvec::SmallVec;
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,6 +14,8 @@ use std::sync::Arc;
 /// This many bytes weigh as much as one more key.
 const BYTES_PER_WEIGHT: usize = 256;
 const SCANNED_ROWS_PER_WEIGHT: usize = 8;
+/// A schema change that has scanned more checks its reads before it holds everyone up, as a large commit does.
+const ROWS_CHECKED_IN_SCHEMA_CHANGE_MAX: usize = 100_000;
 const ONE_ROUND_WEIGHT_MAX: usize = 2 * BATCH_WEIGHT_MAX;
 
 /// Stands for the stamp of a key that was written without being read.
@@ -27,6 +29,14 @@ pub(super) struct CommitPlan {
     /// Reads that no piece checks.
     pub reads: Arc<Reads>,
     pub changes_catalog: bool,
+    /// The writes and reads that are in scratch files. No piece writes a table that these do.
+    pub spilled: Layers,
+    pub spilled_reads: SpilledReads,
+}
+
+/// That of one write, with the row that it replaces.
+pub(super) fn weight_of(bytes: usize) -> usize {
+    1 + bytes / BYTES_PER_WEIGHT
 }
 
 /// It shares the transaction's buffers, and becomes a [`Piece`] only for as long as a request takes.
@@ -39,12 +49,17 @@ pub(super) struct PlannedPiece {
 }
 
 impl CommitPlan {
-    pub fn new(writes: &Writes, mut reads: Reads, sizes: &RowSizes, changes_catalog: bool) -> Result<Self> {
+    pub fn new(
+        writes: &Writes,
+        mut reads: Reads,
+        spilled_reads: SpilledReads,
+        sizes: &RowSizes,
+        changes_catalog: bool,
+    ) -> Self {
         reads.points.sort_unstable();
         reads.points.dedup();
         let mut points = std::mem::take(&mut reads.points).into_iter().peekable();
         let (mut pieces, mut stamps) = (Vec::<PlannedPiece>::new(), Vec::with_capacity(writes.count));
-        let mut replaced_bytes = 0;
         for (group, run) in writes.runs() {
             for (place, (suffix, value)) in run.rows(0..run.count()).enumerate() {
                 let (key, mut expected) = (Key::in_group(group, suffix), UNREAD);
@@ -75,21 +90,42 @@ impl CommitPlan {
                     None => piece.rows.push((run.clone(), place..place + 1)),
                 }
                 let old_bytes = if expected == Timestamp::ZERO { 0 } else { sizes.mean(key.table()) };
-                replaced_bytes += old_bytes;
-                piece.weight += 1 + (key.as_bytes().len() + value.len() + old_bytes) / BYTES_PER_WEIGHT;
+                piece.weight += weight_of(key.as_bytes().len() + value.len() + old_bytes);
                 stamps.push(expected);
             }
         }
         reads.points.extend(points);
-        if replaced_bytes > WRITE_BYTES_MAX {
-            let error = err!(
-                PROGRAM_LIMIT_EXCEEDED,
-                "a transaction may update or delete at most {} MiB of rows",
-                WRITE_BYTES_MAX >> 20
-            );
-            return Err(error.with_hint("Split the work into several transactions, or use TRUNCATE."));
+        let (reads, spilled) = (Arc::new(reads), writes.spilled.clone());
+        Self { pieces, stamps, reads, changes_catalog, spilled, spilled_reads }
+    }
+
+    pub fn is_large(&self) -> bool {
+        let rows_read = || self.reads.points.len() + self.reads.ranges.iter().map(|read| read.rows).sum::<usize>();
+        !self.spilled.is_empty()
+            || !self.spilled_reads.is_empty()
+            || (self.changes_catalog && rows_read() > ROWS_CHECKED_IN_SCHEMA_CHANGE_MAX)
+    }
+
+    /// The group whose log decides a two-phase commit.
+    pub fn primary(&self) -> GroupKey {
+        if !self.is_large() {
+            return self.pieces[0].group.clone();
         }
-        Ok(Self { pieces, stamps, reads: Arc::new(reads), changes_catalog })
+        let spilled_to = self.spilled.all().filter_map(|(_, layer)| layer.places.first()).map(|(shard, _)| *shard);
+        large::group_in(spilled_to.min().unwrap_or_else(|| self.pieces[0].group.shard()))
+    }
+
+    /// The places of the pieces of each kind. Catalog shards sort last.
+    pub fn rows_and_catalog(&self) -> (Range<usize>, Range<usize>) {
+        let catalog_from = self.pieces.partition_point(|piece| piece.group.shard().catalog_owner().is_none());
+        (0..catalog_from, catalog_from..self.pieces.len())
+    }
+
+    /// Whether it writes more than one group.
+    pub fn spans_groups(&self) -> bool {
+        let buffered = [self.pieces.first(), self.pieces.last()].into_iter().flatten().map(|piece| &piece.group);
+        let mut groups = buffered.chain(self.spilled.all().flat_map(|(_, layer)| &layer.outer_groups));
+        groups.next().is_some_and(|first| groups.any(|other| other != first))
     }
 
     pub fn piece(&self, index: usize) -> Piece {
@@ -114,6 +150,7 @@ impl CommitPlan {
         let scanned: usize = self.reads.ranges.iter().map(weight).sum();
         // A schema change needs the gap between the phases, in which every leader learns of it.
         !self.changes_catalog
+            && !self.is_large()
             && self.pieces.iter().map(|piece| piece.weight).sum::<usize>() + self.reads.len() + scanned
                 <= ONE_ROUND_WEIGHT_MAX
             && self.reads.ranges.iter().all(|read| read.group.is_some())
@@ -134,14 +171,20 @@ impl CommitPlan {
 
 /// The bytes and the number of the rows read from each table. A log entry holds the rows that it replaces,
 /// and this is all that is known of their size until a leader looks them up.
-#[derive(Default)]
-pub(super) struct RowSizes(SmallVec<[(Oid, usize, usize); 4]>);
+#[derive(Clone, Default)]
+pub(super) struct RowSizes {
+    by_table: SmallVec<[(Oid, usize, usize); 4]>,
+    bytes: usize,
+    /// An estimate of what the buffered writes replace.
+    replaced_bytes: usize,
+}
 
 impl RowSizes {
     pub fn note(&mut self, table: Oid, bytes: usize, rows: usize) {
-        match self.0.iter_mut().find(|(other, ..)| *other == table) {
+        self.bytes += bytes;
+        match self.by_table.iter_mut().find(|(other, ..)| *other == table) {
             Some((_, all_bytes, all_rows)) => (*all_bytes, *all_rows) = (*all_bytes + bytes, *all_rows + rows),
-            None => self.0.push((table, bytes, rows)),
+            None => self.by_table.push((table, bytes, rows)),
         }
     }
 
@@ -149,7 +192,24 @@ impl RowSizes {
         value.iter().for_each(|value| self.note(key.table(), value.len(), 1));
     }
 
-    fn mean(&self, table: Oid) -> usize {
-        self.0.iter().find(|(other, ..)| *other == table).map_or(0, |(_, bytes, rows)| bytes / rows.max(&1))
+    /// Counts a write of the table, and returns what the buffered ones may replace. It counts nothing while all that
+    /// was read is within `negligible` bytes.
+    pub fn note_replaced(&mut self, table: Oid, negligible: usize) -> usize {
+        if self.bytes > negligible {
+            self.replaced_bytes += self.mean(table);
+        }
+        self.replaced_bytes
+    }
+
+    pub fn forget_replaced(&mut self) {
+        self.replaced_bytes = 0;
+    }
+
+    pub fn has_read(&self, table: Oid) -> bool {
+        self.by_table.iter().any(|(other, _, rows)| *other == table && *rows > 0)
+    }
+
+    pub fn mean(&self, table: Oid) -> usize {
+        self.by_table.iter().find(|(other, ..)| *other == table).map_or(0, |(_, bytes, rows)| bytes / rows.max(&1))
     }
 }

@@ -55,9 +55,9 @@ impl Txn {
     }
 
     /// The value that this transaction has written, or has locked, if any.
-    pub(super) fn own_value(&self, state: &State, key: &Key) -> Option<Option<Bytes>> {
-        let written = self.frozen.as_ref().unwrap_or(&state.work.writes).get(key);
-        written.or_else(|| state.locked.get(key).map(|version| version.value.clone()))
+    pub(super) fn own_value(&self, state: &State, key: &Key) -> Result<Option<Option<Bytes>>> {
+        let written = self.frozen.as_ref().unwrap_or(&state.work.writes).get(key)?;
+        Ok(written.or_else(|| state.locked.get(key).map(|version| version.value.clone())))
     }
 
     /// With `only_existence`, a row that is found joins the read set without its stamp, so that any version satisfies it.
@@ -66,7 +66,7 @@ impl Txn {
         {
             let state = self.state();
             for (place, key) in keys.iter().enumerate() {
-                match self.own_value(&state, key) {
+                match self.own_value(&state, key)? {
                     Some(value) => known.push((place, value)),
                     None => unknown.push(key.clone()),
                 }

@@ -141,6 +141,7 @@ impl Txn {
         // The commit must still come after all that was seen.
         self.db().replica().observe(state.time.at.max(state.time.floor));
         state.time = Time::default();
+        state.keep_reads_of_large_tables();
         state.reads = Reads::default();
         state.footprint_bytes = 0;
         state.depends_on_whole_catalog = false;
@@ -161,12 +162,15 @@ impl Txn {
         if self.takes_key_locks() {
             let state = self.state();
             let is_safe = |key: &Key| {
-                state.has_locked(key) || state.kept.pins.contains(key) || state.work.writes.get(key).is_some()
+                state.has_locked(key) || state.kept.pins.contains(key) || state.work.writes.buffered(key).is_some()
             };
             wanted.extend(keys.filter(|key| !is_safe(key)).cloned());
         }
         Box::pin(async move {
             self.use_tables(&[]).await?;
+            if self.state().has_large_tables() {
+                return self.note_instead_of_pinning(wanted);
+            }
             let mut are_all_there = true;
             let note = |keys: Vec<Key>, locked: crate::serve::Locked| {
                 let state = &mut *self.state();
@@ -181,11 +185,22 @@ impl Txn {
         })
     }
 
+    /// Leaders keep pins in memory, so a large transaction takes none. A rival's deletion then fails its commit.
+    fn note_instead_of_pinning(&self, keys: Vec<Key>) -> Result<()> {
+        let state = &mut *self.state();
+        for key in keys.iter().filter(|_| self.forgets_reads()) {
+            if state.work.writes.get(key)?.is_none() {
+                state.kept.lasting.points.push(PointRead::of_existence(key));
+            }
+        }
+        self.check_size(state)
+    }
+
     /// For keys that the statement has deleted: waits until no one else has them pinned, and moves to a time that
     /// covers what those others wrote. Does nothing unless the transaction [forgets its reads](Self::forgets_reads).
     pub fn claim_removal<'a>(&'a self, keys: impl Iterator<Item = Key>) -> BoxFuture<'a, Result<()>> {
         let mut wanted = Vec::new();
-        if self.takes_key_locks() && self.forgets_reads() {
+        if self.takes_key_locks() && self.forgets_reads() && !self.state().has_large_tables() {
             wanted.extend(keys);
             let state = self.state();
             wanted.retain(|key| !state.kept.removals.contains(key));
@@ -222,8 +237,9 @@ impl Txn {
     /// After a commit has met a conflict: whether it can have been with the guards alone, which are then dropped.
     pub(super) async fn drop_failed_guards(&self) -> Result<bool> {
         let others = {
-            let kept = &mut self.state().kept;
-            if std::mem::take(&mut kept.guards).is_empty() {
+            let State { kept, large, .. } = &mut *self.state();
+            let has_spilled = large.as_ref().is_some_and(|it| !(it.tables.is_empty() && it.lasting_reads.is_empty()));
+            if std::mem::take(&mut kept.guards).is_empty() || has_spilled {
                 return Ok(false);
             }
             kept.reads()

@@ -8,6 +8,7 @@
 //! Shards are hashed, so an ordered scan of a table is a *merge*: it holds a page from every shard, gives out the rows
 //! up to the first key that some shard has yet to reach, and then reads on in the shards that are furthest behind.
 
+use super::writes::spilled_row;
 use super::{State, Txn, Writes, restartable};
 use crate::Db;
 use crate::serve::{Page, RangeRead, Reduced, Refusal, ScanRanges};
@@ -24,6 +25,9 @@ const PAGE_ROWS_MAX: usize = 2048;
 
 /// An ordered scan holds a page from every shard at once.
 const MERGED_PAGE_ROWS_MAX: usize = 256;
+
+/// A page takes in about this much of the writes that were spilled, for each row that it was to have.
+const SPILLED_BYTES_PER_PAGE_ROW: usize = 2048;
 
 type Row = (Key, Bytes);
 type Answered = (ScanRanges, Vec<Page>, Reduced);
@@ -146,6 +150,15 @@ impl Cursor {
         let time = txn.time_for(self.group.as_ref(), self.unread.iter().map(KeyRange::shard)).await?;
         let as_of = if time.at == Timestamp::MAX { self.applied_through() } else { time.at };
 
+        // A range may hold any number of the transaction's own rows, so only a part of it is asked for.
+        let parts = (!self.writes.spilled.is_empty()).then(|| {
+            let bytes_max = self.page_rows * SPILLED_BYTES_PER_PAGE_ROW / self.unread.len();
+            let bytes_max = bytes_max.min(txn.spill_bytes());
+            Vec::from_iter(
+                self.unread.iter().map(|range| self.writes.spilled.first_part(range, self.reverse, bytes_max)),
+            )
+        });
+
         let share = self.unread.len().div_ceil(requests_max);
         let request_for = |ranges: &[KeyRange]| ScanRanges {
             ranges: ranges.to_vec(),
@@ -156,7 +169,7 @@ impl Cursor {
             per_range: self.is_merged,
             spec: self.spec.clone(),
         };
-        let (first, others) = self.unread.split_at(share);
+        let (first, others) = parts.as_ref().unwrap_or(&self.unread).split_at(share);
         let others: Vec<_> =
             others.chunks(share).map(|ranges| ask_in_background(txn.db(), request_for(ranges))).collect();
         let mut answers: SmallVec<[_; 1]> = smallvec![ask(txn.db(), request_for(first)).await?];
@@ -164,11 +177,18 @@ impl Cursor {
             answers.push(answer.await.map_err(|_| restartable(Refusal::NotReady))??);
         }
 
-        self.unread.clear();
+        let mut wholes = std::mem::take(&mut self.unread).into_iter();
         let state = &mut *txn.state();
         let mut reductions = Reductions::new();
         for (request, pages, reduced) in answers {
-            self.take_pages(state, request, pages, reduced.rows, as_of);
+            assert!(pages.len() <= request.ranges.len(), "a replica sends at most one page of each range");
+            let mut pages = pages.into_iter();
+            for (asked, whole) in request.ranges.into_iter().zip(&mut wholes) {
+                match pages.next() {
+                    Some(page) => self.take_page(state, [asked, whole], page, reduced.rows, as_of)?,
+                    None => self.unread.push(whole),
+                }
+            }
             reductions.push(reduced);
         }
         txn.check_size(state)?;
@@ -183,40 +203,40 @@ impl Cursor {
         if is_local { db.replica().inspect(|state| state.snapshot_time()) } else { Timestamp::MAX }
     }
 
-    /// Adds the pages to the read set and to `fetched`, and puts back what the request left unread.
-    fn take_pages(
+    /// Adds a page to the read set and to `fetched`, and puts back what it left unread of the whole range.
+    fn take_page(
         &mut self,
         state: &mut State,
-        request: ScanRanges,
-        pages: Vec<Page>,
+        [mut range, whole]: [KeyRange; 2],
+        Page { rows, rest }: Page,
         rows_pushed_down: usize,
         as_of: Timestamp,
-    ) {
-        assert!(pages.len() <= request.ranges.len(), "a replica sends at most one page of each range");
-        let mut ranges = request.ranges.into_iter();
-        for (Page { rows, rest }, mut range) in pages.into_iter().zip(&mut ranges) {
-            if let Some(rest) = &rest {
-                range = range.without(rest, self.reverse);
-            }
-            let (count, bytes) = (rows.len(), rows.iter().map(|(_, row)| row.len()).sum());
-            let rows = overlay(rows, &self.writes, &range, self.reverse);
-            if self.txn.tracks_reads(&state.time) {
-                state.row_sizes.note(range.table, bytes, count);
-                let (group, footprint) =
-                    (self.group.clone(), self.txn.footprint.as_deref().cloned().unwrap_or_default());
-                self.txn
-                    .note_range(state, RangeRead { range, group, as_of, rows: count + rows_pushed_down, footprint });
-            }
-
-            match rest {
-                Some(rest) if self.is_merged => {
-                    self.paused.push((Key::from_bytes(if self.reverse { &rest.end } else { &rest.start }), rest));
-                }
-                rest => self.unread.extend(rest),
-            }
-            if self.fetched.is_empty() { self.fetched = rows } else { self.fetched.extend(rows) }
+    ) -> Result<()> {
+        if let Some(rest) = &rest {
+            range = range.without(rest, self.reverse);
         }
-        self.unread.extend(ranges);
+        let rest = (rest.is_some() || range != whole).then(|| whole.without(&range, !self.reverse));
+
+        let (count, bytes) = (rows.len(), rows.iter().map(|(_, row)| row.len()).sum());
+        let rows = overlay(rows, &self.writes, &range, self.reverse)?;
+        if self.txn.tracks_reads(&state.time) {
+            state.row_sizes.note(range.table, bytes, count);
+            let (group, footprint) = (self.group.clone(), self.txn.footprint.as_deref().cloned().unwrap_or_default());
+            self.txn.note_range(state, RangeRead { range, group, as_of, rows: count + rows_pushed_down, footprint });
+        }
+
+        match rest {
+            Some(rest) if self.is_merged => {
+                self.paused.push((Key::from_bytes(if self.reverse { &rest.end } else { &rest.start }), rest));
+            }
+            rest => self.unread.extend(rest),
+        }
+        if self.fetched.is_empty() {
+            self.fetched = rows;
+        } else {
+            self.fetched.extend(rows);
+        }
+        Ok(())
     }
 
     /// Gives out the rows that no unread row can precede.
@@ -257,14 +277,20 @@ fn ask_in_background(db: &Db, request: ScanRanges) -> oneshot::Receiver<Result<A
 }
 
 /// The rows of `range` as the transaction's own writes leave them.
-fn overlay(rows: Vec<Row>, writes: &Writes, range: &KeyRange, reverse: bool) -> Vec<Row> {
-    if writes.count == 0 {
-        return rows;
+fn overlay(rows: Vec<Row>, writes: &Writes, range: &KeyRange, reverse: bool) -> Result<Vec<Row>> {
+    if writes.is_empty() {
+        return Ok(rows);
     }
-    let mut own = writes.in_range(range).peekable();
-    if own.peek().is_none() {
-        return rows;
+    // A key's newest write comes last.
+    let mut own = Vec::new();
+    if !writes.spilled.is_empty() {
+        writes.spilled.visit(range, |key, value| own.push((key, spilled_row(&value))))?;
     }
+    own.extend(writes.in_range(range));
+    if own.is_empty() {
+        return Ok(rows);
+    }
+
     let mut merged: BTreeMap<_, _> = rows.into_iter().collect();
     for (key, value) in own {
         match value {
@@ -272,5 +298,5 @@ fn overlay(rows: Vec<Row>, writes: &Writes, range: &KeyRange, reverse: bool) -> 
             None => merged.remove(&key),
         };
     }
-    if reverse { merged.into_iter().rev().collect() } else { merged.into_iter().collect() }
+    Ok(if reverse { merged.into_iter().rev().collect() } else { merged.into_iter().collect() })
 }

@@ -195,9 +195,10 @@ impl Txn {
     /// The caller has found that the plain reads hold at `at`.
     async fn move_to(&self, scope: Scope, at: Timestamp) -> Result<()> {
         self.require_locks_at(at).await?;
-        let time = &mut self.state().time;
-        time.scope = scope;
-        time.at = at;
+        let state = &mut *self.state();
+        state.time.scope = scope;
+        state.time.at = at;
+        state.earliest_read = state.earliest_read.min(at);
         Ok(())
     }
 
@@ -346,7 +347,7 @@ impl Txn {
             let state = &mut *self.state();
             // A lone query that takes a cluster-wide time at once cannot be restarted a second time for leaving a group.
             state.time.expects_many_groups |= self.options().read_only;
-            if state.reads.is_empty() {
+            if state.reads.is_empty() && state.spilled_reads().is_empty() {
                 state.time.scope = Scope::Unset;
             }
             state.time.is_set()

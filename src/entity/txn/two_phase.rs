@@ -49,6 +49,7 @@ impl Txn {
             let mut reply = Reply { txn: txn.clone(), caller: Some(caller) };
             match shares {
                 Some(shares) => txn.commit_in_parallel(&plan, shares, author, reply).await,
+                None if plan.is_large() => reply.send(Box::pin(txn.run_large_phases(&plan, author)).await),
                 None => reply.send(txn.run_phases(&plan, author).await),
             }
             txn.db().server().running.lock().remove(&author.attempt);
@@ -58,15 +59,9 @@ impl Txn {
 
     async fn run_phases(&self, plan: &CommitPlan, author: Author) -> Answer<()> {
         let db = self.db();
-        // Catalog shards sort last. Every statement waits while they are prepared, so they go last and
-        // are resolved first.
-        let catalog_from = plan.pieces.partition_point(|piece| piece.group.shard().catalog_owner().is_none());
-        let (rows, catalog) = (0..catalog_from, catalog_from..plan.pieces.len());
-        if !catalog.is_empty() {
-            // Fails, before anyone is made to wait, if a replica group is down.
-            let groups = plan.pieces[catalog.clone()].iter().map(|piece| piece.group.clone());
-            db.leaders(groups.collect()).await.map_err(|refusal| Refusal::Failed(refusal.into()))?;
-        }
+        // Every statement waits while the catalog is prepared, so it goes last and is resolved first.
+        let (rows, catalog) = plan.rows_and_catalog();
+        self.require_catalog_leaders(plan).await?;
         let prepared = async {
             let latest = self.prepare(plan, author, rows.clone()).await?;
             self.prepare(plan, author, catalog.clone()).await?;
@@ -75,7 +70,7 @@ impl Txn {
             let commit_at = if is_announced { latest } else { db.replica().next_timestamp() };
             self.check_at_commit(plan, author, commit_at).await.map(|()| commit_at)
         };
-        let (primary, origin) = (plan.pieces[0].group.clone(), Some(db.server().origin.clone()));
+        let (primary, origin) = (plan.primary(), Some(db.server().origin.clone()));
         let refusal = match prepared.await {
             Ok(commit_at) => {
                 let decide = Decide { author, origin, primary: primary.clone(), wanted: Outcome::Committed(commit_at) };
@@ -102,11 +97,20 @@ impl Txn {
         Err(refusal)
     }
 
-    async fn prepare(&self, plan: &CommitPlan, author: Author, pieces: Range<usize>) -> Answer<Timestamp> {
+    /// Fails, before anyone is made to wait, if the plan changes the catalog and a replica group is down.
+    pub(super) async fn require_catalog_leaders(&self, plan: &CommitPlan) -> Answer<()> {
+        let groups: Vec<_> = plan.pieces[plan.rows_and_catalog().1].iter().map(|piece| piece.group.clone()).collect();
+        if !groups.is_empty() {
+            self.db().leaders(groups).await.map_err(|refusal| Refusal::Failed(refusal.into()))?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn prepare(&self, plan: &CommitPlan, author: Author, pieces: Range<usize>) -> Answer<Timestamp> {
         let is_catalog =
             plan.pieces.get(pieces.start).is_some_and(|piece| piece.group.shard().catalog_owner().is_some());
         let catalog_version = (!is_catalog).then(|| self.state().catalog.version);
-        let (phase, no_reads) = (Phase::Prepare { primary: plan.pieces[0].group.clone() }, Arc::new(Reads::default()));
+        let (phase, no_reads) = (Phase::Prepare { primary: plan.primary() }, Arc::new(Reads::default()));
         let request = |batch: &[usize]| {
             let batch = batch.iter().map(|item| plan.piece(pieces.start + item)).collect();
             self.commit_request(author, phase.clone(), catalog_version, batch, no_reads.clone())

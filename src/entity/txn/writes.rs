@@ -1,8 +1,10 @@
 //! A transaction's buffered writes: a persistent map of short runs, so that savepoints and open cursors cost nothing
-//! and a write takes little more than its own bytes.
+//! and a write takes little more than its own bytes. Beneath them lie the writes that have been spilled.
 
 use super::Txn;
+use super::spill::Layers;
 use bytes::Bytes;
+use henge_base::Result;
 use henge_storage::key::{ANY_TABLE, group_of};
 use henge_storage::{Key, KeyRange, Run, RunBuilder};
 use imbl::OrdMap;
@@ -11,7 +13,7 @@ use imbl::OrdMap;
 const RUN_BYTES_MAX: usize = 2048;
 
 /// What a write and a run take beside their own bytes, with the spare room of what holds them.
-const WRITE_OVERHEAD_BYTES: usize = 96;
+pub(super) const WRITE_OVERHEAD_BYTES: usize = 96;
 const RUN_OVERHEAD_BYTES: usize = 224;
 
 /// The first byte of a value in a run.
@@ -22,9 +24,11 @@ const PUT: u8 = 1;
 pub(super) struct Writes {
     /// By the least key that each may hold. Left unallocated by the many transactions that never write.
     runs: Option<OrdMap<Key, Run>>,
+    /// Of the buffered writes.
     pub count: usize,
-    /// Of keys and values.
-    pub bytes: usize,
+    /// Of their keys and values.
+    bytes: usize,
+    pub spilled: Layers,
 }
 
 /// The row in a run's value, or `None` for a deletion.
@@ -32,17 +36,34 @@ pub(super) fn row_in(value: &[u8]) -> Option<&[u8]> {
     value.strip_prefix(&[PUT])
 }
 
+pub(super) fn spilled_row(value: &Bytes) -> Option<Bytes> {
+    row_in(value).map(|row| value.slice_ref(row))
+}
+
 fn run_for<'a>(runs: &'a OrdMap<Key, Run>, key: &Key) -> Option<(&'a Key, &'a Run)> {
     runs.get_prev(key).filter(|(least, _)| group_of(least.as_bytes()) == group_of(key.as_bytes()))
 }
 
 impl Writes {
-    pub fn memory_bytes(&self) -> usize {
+    pub fn is_empty(&self) -> bool {
+        self.count == 0 && self.spilled.is_empty()
+    }
+
+    /// The memory that spilling them all would free.
+    pub fn buffered_bytes(&self) -> usize {
         self.bytes + self.count * WRITE_OVERHEAD_BYTES + self.runs.as_ref().map_or(0, OrdMap::len) * RUN_OVERHEAD_BYTES
     }
 
     /// `Some(None)` if the row was deleted.
-    pub fn get(&self, key: &Key) -> Option<Option<Bytes>> {
+    pub fn get(&self, key: &Key) -> Result<Option<Option<Bytes>>> {
+        match self.buffered(key) {
+            None if !self.spilled.is_empty() => Ok(self.spilled.get(key)?.map(|value| spilled_row(&value))),
+            buffered => Ok(buffered),
+        }
+    }
+
+    /// Likewise, but it misses a write that has been spilled.
+    pub fn buffered(&self, key: &Key) -> Option<Option<Bytes>> {
         let (_, run) = run_for(self.runs.as_ref()?, key)?;
         Some(row_in(run.get(key.suffix())?).map(|row| run.keep(row)))
     }
@@ -81,11 +102,12 @@ impl Writes {
         }
     }
 
-    /// In the order of their keys, each with its group's.
+    /// The buffered ones, in the order of their keys, each with its group's.
     pub fn runs(&self) -> impl Iterator<Item = (&[u8], &Run)> {
         self.runs.iter().flatten().map(|(least, run)| (group_of(least.as_bytes()), run))
     }
 
+    /// The buffered ones only.
     pub fn in_range<'a>(&'a self, range: &'a KeyRange) -> impl Iterator<Item = (Key, Option<Bytes>)> + 'a {
         let runs = self.runs.iter().flat_map(|runs| {
             let begun = runs.get_prev(&range.start[..]).filter(|(least, _)| least.as_bytes() != range.start);
@@ -106,8 +128,9 @@ impl Txn {
     }
 
     /// Whether the transaction has changed the key since `earlier` was frozen.
-    pub fn has_written_since(&self, earlier: &Self, key: &Key) -> bool {
-        earlier.frozen.as_ref().is_some_and(|then| then.get(key) != self.state().work.writes.get(key))
+    pub fn has_written_since(&self, earlier: &Self, key: &Key) -> Result<bool> {
+        let Some(then) = &earlier.frozen else { return Ok(false) };
+        Ok(then.get(key)? != self.state().work.writes.get(key)?)
     }
 }
 
@@ -144,7 +167,7 @@ mod tests {
             assert!(writes.runs().all(|(_, run)| run.count() == 1 || (1..=RUN_BYTES_MAX).contains(&run.size())));
             for _ in 0..30 {
                 let key = any_key(&mut random);
-                assert_eq!(writes.get(&key), model.get(&key).cloned());
+                assert_eq!(writes.buffered(&key), model.get(&key).cloned());
                 let bounds = |most| Bounds { start: vec![most / 3], end: Some(vec![most]) };
                 let in_group = Span::Group { group: key.group(), table: 8, rest: bounds(random.random()) };
                 let across = Span::Table { root: 7, table: 7, groups: bounds(random.random_range(0..5)) };

@@ -8,7 +8,7 @@ use crate::reading::{catalog_change_times, reader, reader_at};
 use bytes::Bytes;
 use henge_base::{Oid, Result, ShardId, SqlState, Timestamp};
 use henge_catalog::{Catalog, FIRST_USER_OID, TxnCatalog, rows, sequence};
-use henge_entity::{Db, Txn};
+use henge_entity::{Db, LogPlace, Txn};
 use henge_sql::erasure;
 use henge_storage::codec::encode_tagged;
 use std::collections::BTreeSet;
@@ -21,7 +21,8 @@ pub async fn take(db: &Db, previous: Option<BackupHeader>, sender: Sender<Backup
     let snapshot = reader_at(db, Timestamp::from_unix_micros(taken_at)).await?;
     let cluster_id = db.replica().identity.cluster;
     let since = match previous.filter(|previous| previous.cluster_id == cluster_id && previous.taken_at <= taken_at) {
-        Some(previous) => match snapshot.changes(Timestamp::from_unix_micros(previous.taken_at)).await {
+        Some(previous) => match snapshot.changes(LogPlace::after(Timestamp::from_unix_micros(previous.taken_at))).await
+        {
             Err(error) if error.code == SqlState::SNAPSHOT_TOO_OLD => None,
             outcome => outcome.map(|_| Some(previous.taken_at))?,
         },
@@ -79,10 +80,10 @@ impl Backup<'_> {
         let is_kept = |storage: Oid| {
             storage < FIRST_USER_OID || changed.contains(&storage) || catalog.tables_using(storage).next().is_some()
         };
-        let mut through = Timestamp::from_unix_micros(since);
-        while through < Timestamp::from_unix_micros(self.taken_at) {
+        let mut place = LogPlace::after(Timestamp::from_unix_micros(since));
+        while place.complete_through() < Timestamp::from_unix_micros(self.taken_at) {
             let entries;
-            (entries, through) = self.snapshot.changes(through).await?;
+            (entries, place) = self.snapshot.changes(place).await?;
             // Henge's own entity groups, such as request records, have roots below the users'.
             for entry in entries.into_iter().filter(|entry| entry.group.root() >= FIRST_USER_OID) {
                 for change in entry.changes.into_iter().filter(|change| is_kept(change.key.table())) {
@@ -143,16 +144,17 @@ impl Backup<'_> {
         at: u64,
         earlier: (Timestamp, Arc<Catalog>),
     ) -> Result<(Timestamp, Arc<Catalog>)> {
-        let (past, (mut through, before)) = (self.reader_at(at).await?, earlier);
+        let (past, (since, before)) = (self.reader_at(at).await?, earlier);
         let catalog = lasting_catalog(&past);
         let mut ids = BTreeSet::from_iter(catalog.touched_since(&before));
-        while through < Timestamp::from_unix_micros(at) {
+        let mut place = LogPlace::after(since);
+        while place.complete_through() < Timestamp::from_unix_micros(at) {
             let entries;
-            (entries, through) = past.changes_in(vec![ShardId::SYSTEM], through).await?;
+            (entries, place) = past.changes_in(vec![ShardId::SYSTEM], place).await?;
             ids.extend(entries.iter().filter_map(|entry| Some(catalog.sequence_counted_in(&entry.group)?.id)));
         }
         self.send_sequences(at, &past, ids).await?;
-        Ok((through, catalog))
+        Ok((place.complete_through(), catalog))
     }
 
     async fn send_sequences(&self, at: u64, past: &Txn, ids: BTreeSet<Oid>) -> Result<()> {

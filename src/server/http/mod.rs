@@ -95,6 +95,11 @@ async fn status(State(server): State<Arc<Server>>, headers: HeaderMap) -> Result
         complaints.filter_map(|(id, clock)| Some((id.into(), clock?.complaint()?))).collect();
     let verifications = cluster.nodes.iter().filter_map(|(_, _, status)| status.as_ref()?.verification.clone());
     let verification = verifications.max_by_key(|verification| verification.finished_at);
+    let large: BTreeMap<_, _> = cluster
+        .nodes
+        .iter()
+        .filter_map(|(_, member, it)| Some((member.id, it.as_ref()?.large_transactions.clone())))
+        .collect();
     let cluster = crate::grpc::cluster_message(cluster);
     let nodes = cluster.nodes.iter().filter_map(|node| {
         let member = node.member.as_ref()?;
@@ -116,6 +121,7 @@ async fn status(State(server): State<Arc<Server>>, headers: HeaderMap) -> Result
         "nodes": Vec::from_iter(nodes),
         "shards": Vec::from_iter(shards),
         "verification": verification,
+        "largeTransactions": large,
         "latencyBuckets": totals.latency_buckets,
     })))
 }

@@ -101,6 +101,18 @@ function drawShards(status) {
   fill("moves", ...(lines.length ? lines : ["None under way."]).map((line) => element("li", {}, line)));
 }
 
+function describeLarge(node, { stage, seconds, writes, writes_done: done, bytes }) {
+  // A node that has taken over another's commit does not know its size.
+  const extent = writes ? `${whole(writes)} rows and index entries, ${size(bytes)}` : `${whole(done)} rows and index entries so far`;
+  const share = writes && done ? ` ${Math.min(100, Math.floor((100 * done) / writes))}% of` : "";
+  return `Node ${node}, for ${whole(seconds)} s: ${stage}${share} ${extent}`;
+}
+
+function drawLarge({ largeTransactions }) {
+  const lines = Object.entries(largeTransactions).flatMap(([node, all]) => all.map((one) => describeLarge(node, one)));
+  fill("large", ...(lines.length ? lines : ["None under way."]).map((line) => element("li", {}, line)));
+}
+
 function drawVerification({ verification }) {
   if (!verification) return fill("verification", element("li", {}, "None has run yet."));
   const { finished_at: finishedAt, differences, unchecked } = verification;
@@ -134,6 +146,7 @@ function draw(status) {
   drawFigures(status);
   drawGroups(status, gids, sites);
   drawShards(status);
+  drawLarge(status);
   drawVerification(status);
 }
 

@@ -8,6 +8,7 @@ use super::frame::{Frame, Reservation};
 use super::operators::Demand;
 use crate::tree::{Action, Assignment, CheckedRow, Expr, LockMode, OnConflict, RowLock, Write};
 use crate::write::TableWriter;
+use crate::write::stash::keys_held_max;
 use henge_base::{Result, SqlState, err};
 use henge_catalog::TriggerEvent;
 use henge_catalog::rows::Layout;
@@ -174,6 +175,21 @@ impl Writer<'_> {
         Ok(rows)
     }
 
+    fn note_affected(&mut self, key: Key) -> Result<()> {
+        if self.affected.len() <= keys_held_max(self.frame.run.context) {
+            self.memory.add(2 * size_of::<Key>() + key.as_bytes().len())?;
+            self.affected.insert(key);
+        }
+        Ok(())
+    }
+
+    /// Past the keys that it holds, it counts any row that the statement has changed, even through a trigger.
+    fn has_affected(&self, key: &Key) -> Result<bool> {
+        let run = self.frame.run;
+        let has_more = self.affected.len() > keys_held_max(run.context);
+        Ok(self.affected.contains(key) || (has_more && run.context.txn.has_written_since(run.reader, key)?))
+    }
+
     /// One row at a time, since each may conflict with the one before.
     async fn upsert(&mut self, conflict: &OnConflict, batch: &mut Vec<Row>) -> Result<Vec<Row>> {
         let mut written = Vec::new();
@@ -189,7 +205,7 @@ impl Writer<'_> {
                     row
                 }
                 Some(_) if conflict.assignments.is_empty() => continue,
-                Some(existing) if self.affected.contains(&self.key(&existing)?) => {
+                Some(existing) if self.has_affected(&self.key(&existing)?)? => {
                     return Err(err!(
                         CARDINALITY_VIOLATION,
                         "ON CONFLICT DO UPDATE command cannot affect row a second time"
@@ -219,9 +235,8 @@ impl Writer<'_> {
             self.check(CheckedRow::Written, [(&proposed, &row)]).await?;
             if !conflict.assignments.is_empty() {
                 let key = self.key(&row)?;
-                self.memory.add(2 * size_of::<Key>() + key.as_bytes().len())?;
                 self.frame.run.changed.as_ref().map(|changed| changed.lock().insert(key.clone()));
-                self.affected.insert(key);
+                self.note_affected(key)?;
             }
             written.push(row);
             batch.push(proposed);

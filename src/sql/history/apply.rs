@@ -1,19 +1,62 @@
-//! Writes the differences that an undo has found.
+//! Writes the differences that an undo has found. Those that are too many for memory wait in a scratch file.
 
 use crate::execute::{Context, Row};
-use crate::write::{TableRules, TableWriter};
+use crate::write::stash::{Stash, row_bytes_held_max};
+use crate::write::{TableRules, TableWriter, pause};
 use henge_base::Result;
 use henge_catalog::{Privilege, Table, is_group_column};
 use henge_value::{Value, row};
+use rustc_hash::FxBuildHasher;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::sync::Arc;
+
+/// Rows that leave and arrive are matched in this many parts, one at a time.
+const PARTS_FOR_MOVES: u64 = 256;
 
 /// What must change in one table.
 pub struct Difference {
     pub table: Arc<Table>,
-    deletes: Vec<Row>,
-    updates: Vec<(Row, Row)>,
-    inserts: Vec<Row>,
+    deletes: Pile<Row>,
+    updates: Pile<(Row, Row)>,
+    inserts: Pile<Row>,
+}
+
+/// Rows in batches, of which all but the last are spilled.
+struct Pile<T> {
+    spilled: Vec<Stash<Vec<T>>>,
+    held: Vec<T>,
+    held_bytes: usize,
+    count: usize,
+}
+
+impl<T> Default for Pile<T> {
+    fn default() -> Self {
+        Self { spilled: Vec::new(), held: Vec::new(), held_bytes: 0, count: 0 }
+    }
+}
+
+impl<T: Serialize + DeserializeOwned> Pile<T> {
+    fn push(&mut self, item: T, bytes: usize, context: &Context) -> Result<()> {
+        if self.held_bytes > row_bytes_held_max(context) {
+            self.spilled.push(Stash::spill(&std::mem::take(&mut self.held), context)?);
+            self.held_bytes = 0;
+        }
+        self.held.push(item);
+        self.held_bytes += bytes;
+        self.count += 1;
+        Ok(())
+    }
+
+    fn batches(self) -> impl Iterator<Item = Result<Vec<T>>> {
+        self.spilled.into_iter().chain([Stash::Held(self.held)]).map(Stash::take)
+    }
+}
+
+fn bytes_of(row: &Row) -> usize {
+    row.iter().map(Value::memory_bytes).sum()
 }
 
 /// Equal values are not enough, since 1.0 and 1.00 are equal. Where a row's parents are is no part of the row.
@@ -26,67 +69,120 @@ pub fn is_same_row(table: &Table, left: Option<&Row>, right: Option<&Row>) -> bo
 
 impl Difference {
     pub fn new(table: &Arc<Table>) -> Self {
-        Self { table: table.clone(), deletes: Vec::new(), updates: Vec::new(), inserts: Vec::new() }
+        Self { table: table.clone(), deletes: Pile::default(), updates: Pile::default(), inserts: Pile::default() }
     }
 
     /// One key's row as it is, and as it shall be.
-    pub fn add(&mut self, current: Option<Row>, wanted: Option<Row>) {
+    pub fn add(&mut self, current: Option<Row>, wanted: Option<Row>, context: &Context) -> Result<()> {
         if is_same_row(&self.table, current.as_ref(), wanted.as_ref()) {
-            return;
+            return Ok(());
         }
+        self.push(current, wanted, context)
+    }
+
+    fn push(&mut self, current: Option<Row>, wanted: Option<Row>, context: &Context) -> Result<()> {
+        let bytes = current.iter().chain(&wanted).map(bytes_of).sum();
         match (current, wanted) {
-            (Some(current), Some(wanted)) => self.updates.push((current, wanted)),
-            (current, wanted) => {
-                self.deletes.extend(current);
-                self.inserts.extend(wanted);
-            }
+            (Some(current), Some(wanted)) => self.updates.push((current, wanted), bytes, context),
+            (Some(current), None) => self.deletes.push(current, bytes, context),
+            (None, Some(wanted)) => self.inserts.push(wanted, bytes, context),
+            (None, None) => Ok(()),
         }
     }
 
     pub fn row_count(&self) -> usize {
-        self.deletes.len() + self.updates.len() + self.inserts.len()
+        self.deletes.count + self.updates.count + self.inserts.count
     }
 
     /// An adopted row that leaves one group for another is updated. Deleting it would set off cascades.
-    fn join_moves(&mut self) {
+    async fn join_moves(&mut self, context: &Context) -> Result<()> {
         let positions = Vec::from_iter(self.table.declared_key().iter().map(|part| self.table.position(part.column)));
         let key = |row: &Row| -> Vec<Value> { positions.iter().map(|position| row[*position].clone()).collect() };
-        let mut leaving: BTreeMap<_, _> = self.deletes.drain(..).map(|row| (key(&row), row)).collect();
-        for arriving in std::mem::take(&mut self.inserts) {
-            match leaving.remove(&key(&arriving)) {
-                Some(current) => self.updates.push((current, arriving)),
-                None => self.inserts.push(arriving),
+        let fits = self.deletes.spilled.is_empty() && self.inserts.spilled.is_empty();
+        let part_of = |row: &Row| if fits { 0 } else { FxBuildHasher.hash_one(key(row)) % PARTS_FOR_MOVES };
+
+        // For each part, the rows that leave and those that arrive.
+        let mut parts = BTreeMap::<u64, [Vec<Stash<Vec<Row>>>; 2]>::new();
+        for (side, pile) in [&mut self.deletes, &mut self.inserts].map(std::mem::take).into_iter().enumerate() {
+            for batch in pile.batches() {
+                pause(context).await?;
+                let mut by_part = BTreeMap::<u64, Vec<Row>>::new();
+                batch?.into_iter().for_each(|row| by_part.entry(part_of(&row)).or_default().push(row));
+                for (part, rows) in by_part {
+                    let rows = if fits { Stash::Held(rows) } else { Stash::spill(&rows, context)? };
+                    parts.entry(part).or_default()[side].push(rows);
+                }
             }
         }
-        self.deletes.extend(leaving.into_values());
+
+        for [leaving, arriving] in parts.into_values() {
+            pause(context).await?;
+            let mut by_key = BTreeMap::new();
+            for rows in leaving {
+                by_key.extend(rows.take()?.into_iter().map(|row| (key(&row), row)));
+            }
+            for rows in arriving {
+                rows.take()?
+                    .into_iter()
+                    .try_for_each(|row| self.push(by_key.remove(&key(&row)), Some(row), context))?;
+            }
+            by_key.into_values().try_for_each(|row| self.push(Some(row), None, context))?;
+        }
+        Ok(())
     }
 
     fn check_privileges(&self, context: &Context) -> Result<()> {
         self.table.require_writable()?;
-        let (session, counts) = (&context.session, [self.deletes.len(), self.updates.len(), self.inserts.len()]);
+        let (session, counts) = (&context.session, [self.deletes.count, self.updates.count, self.inserts.count]);
         let needed = [Privilege::Delete, Privilege::Update, Privilege::Insert].into_iter().zip(counts);
         needed
             .filter(|(_, count)| *count > 0)
             .try_for_each(|(privilege, _)| session.catalog.check_privilege(session.role, self.table.id, privilege))
+    }
+
+    /// In this order, each step frees the unique values that the next may need.
+    async fn write(self, context: &Context) -> Result<TableWriter> {
+        let mut writer = TableWriter::new(&TableRules::bind(&self.table, &context.session)?, context);
+        for rows in self.deletes.batches() {
+            pause(context).await?;
+            writer.delete(&rows?).await?;
+        }
+        if !self.updates.spilled.is_empty() {
+            for changes in &self.updates.spilled {
+                pause(context).await?;
+                writer.vacate(&changes.clone().take()?).await?;
+            }
+            writer.vacate(&self.updates.held).await?;
+        }
+        for changes in self.updates.batches() {
+            pause(context).await?;
+            writer.update(&mut changes?).await?;
+        }
+        for rows in self.inserts.batches() {
+            pause(context).await?;
+            writer.insert(&mut rows?).await?;
+        }
+        Ok(writer)
     }
 }
 
 /// Writes them as one statement, so that foreign keys are judged only once every table has changed.
 pub async fn apply(mut differences: Vec<Difference>, context: &Context) -> Result<u64> {
     differences.retain(|difference| difference.row_count() > 0);
-    differences.iter_mut().filter(|difference| difference.table.is_adopted()).for_each(Difference::join_moves);
-    differences.iter().try_for_each(|difference| difference.check_privileges(context))?;
-    let mut writers = Vec::new();
     for difference in &mut differences {
-        let mut writer = TableWriter::new(&TableRules::bind(&difference.table, &context.session)?, context);
-        // In this order, each step frees the unique values that the next may need.
-        writer.delete(&difference.deletes).await?;
-        writer.update(&mut difference.updates).await?;
-        writer.insert(&mut difference.inserts).await?;
-        writers.push(writer);
+        if difference.table.is_adopted() && difference.deletes.count > 0 && difference.inserts.count > 0 {
+            difference.join_moves(context).await?;
+        }
+        difference.check_privileges(context)?;
+    }
+
+    let row_count = differences.iter().map(|difference| difference.row_count() as u64).sum();
+    let mut writers = Vec::new();
+    for difference in differences {
+        writers.push(difference.write(context).await?);
     }
     for writer in writers {
         writer.finish().await?;
     }
-    Ok(differences.iter().map(|difference| difference.row_count() as u64).sum())
+    Ok(row_count)
 }

@@ -1,18 +1,17 @@
 //! RESTORE ENTITY GROUP: makes a group's rows what they were at one moment.
 
 use super::apply::{Difference, apply};
-use super::{Budget, ChangeDecoder, PAGE_ENTRIES, Undone, check_same_storage, past};
+use super::{ChangeDecoder, PAGE_ENTRIES, Undone, check_same_storage, past};
 use crate::execute::Context;
 use crate::write::pause;
 use bytes::Bytes;
 use henge_base::{Error, Result, Timestamp, err};
 use henge_catalog::rows::{RowDecoder, scan_unordered};
 use henge_catalog::{Table, TxnCatalog};
-use henge_entity::{LogEntry, Txn};
+use henge_entity::{Cursor, LogEntry, Txn};
 use henge_storage::key::Bounds;
 use henge_storage::{GroupKey, Key, Span};
-use henge_value::Value;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 /// The most transactions that are each named in a notice.
@@ -48,15 +47,51 @@ fn tables_of(root: &Arc<Table>, context: &Context) -> Result<Vec<Arc<Table>>> {
     checked.collect()
 }
 
-async fn stored_rows(txn: &Txn, group: &GroupKey, table: &Table, context: &Context) -> Result<BTreeMap<Key, Bytes>> {
-    let span = Span::Group { group: group.clone(), table: table.storage, rest: Bounds::default() };
-    let (mut cursor, mut rows, mut budget) = (scan_unordered(txn, span), BTreeMap::new(), Budget::of(context));
-    while let Some(page) = cursor.next_page().await? {
-        pause(context).await?;
-        page.iter().try_for_each(|(_, stored)| budget.spend(&[Value::from(&stored[..])]))?;
-        rows.extend(page);
+/// What a group shall hold.
+enum Wanted<'a> {
+    /// What this transaction sees in it.
+    Past(Txn),
+    Rows(&'a BTreeMap<Key, Bytes>),
+}
+
+static NO_ROWS: BTreeMap<Key, Bytes> = BTreeMap::new();
+
+/// One table's rows in a group, in the order of their keys.
+struct StoredRows {
+    cursor: Option<Cursor>,
+    page: VecDeque<(Key, Bytes)>,
+}
+
+impl StoredRows {
+    fn seen_by(txn: &Txn, group: &GroupKey, table: &Table) -> Self {
+        let span = Span::Group { group: group.clone(), table: table.storage, rest: Bounds::default() };
+        Self { cursor: Some(scan_unordered(txn, span)), page: VecDeque::new() }
     }
-    Ok(rows)
+
+    fn wanted(wanted: &Wanted, group: &GroupKey, table: &Table) -> Self {
+        match wanted {
+            Wanted::Past(then) => Self::seen_by(then, group, table),
+            Wanted::Rows(rows) => {
+                let of_table = rows.iter().filter(|(key, _)| key.table() == table.storage);
+                Self { cursor: None, page: of_table.map(|(key, row)| (key.clone(), row.clone())).collect() }
+            }
+        }
+    }
+
+    async fn next_key(&mut self, context: &Context) -> Result<Option<Key>> {
+        if let Some(cursor) = self.cursor.as_mut().filter(|_| self.page.is_empty()) {
+            pause(context).await?;
+            match cursor.next_page().await? {
+                Some(page) => self.page = page.into(),
+                None => self.cursor = None,
+            }
+        }
+        Ok(self.page.front().map(|(key, _)| key.clone()))
+    }
+
+    fn take(&mut self, key: &Key) -> Option<Bytes> {
+        self.page.pop_front_if(|(next, _)| next == key).map(|(_, row)| row)
+    }
 }
 
 pub async fn restore(
@@ -65,14 +100,13 @@ pub async fn restore(
     moment: Option<Timestamp>,
     context: &Context,
 ) -> Result<Undone> {
-    let (mut wanted, mut notices, mut after) = (BTreeMap::new(), Vec::new(), 0);
+    let (mut wanted, mut notices, mut after) = (Wanted::Rows(&NO_ROWS), Vec::new(), 0);
     if let Some(moment) = moment {
         let then = past(context, moment).await?;
         let catalog = then.catalog();
         for table in tables_of(root, context)? {
             if let Some(old) = catalog.table(table.id) {
                 check_same_storage(old, &table)?;
-                wanted.append(&mut stored_rows(&then, group, &table, context).await?);
             }
         }
         let old_children = catalog.table(root.id).map(|root| catalog.children_of(root)).unwrap_or_default();
@@ -83,8 +117,9 @@ pub async fn restore(
             }
         }
         after = then.position(group).await?;
+        wanted = Wanted::Past(then);
     }
-    let rows = replace_group(root, group, &wanted, context).await?;
+    let rows = replace(root, group, &wanted, context).await?;
     notices.extend(partly_undone(group, after, context).await?);
     Ok(Undone { verb: "RESTORE", rows, notices })
 }
@@ -97,6 +132,10 @@ pub async fn replace_group(
     wanted: &BTreeMap<Key, Bytes>,
     context: &Context,
 ) -> Result<u64> {
+    replace(root, group, &Wanted::Rows(wanted), context).await
+}
+
+async fn replace(root: &Arc<Table>, group: &GroupKey, wanted: &Wanted<'_>, context: &Context) -> Result<u64> {
     let tables = tables_of(root, context)?;
     let changed = apply(differences(&tables, group, wanted, context).await?, context).await?;
     // A foreign key's action may have gone on to change rows that were already right.
@@ -112,41 +151,60 @@ pub async fn replace_group(
 async fn differences(
     tables: &[Arc<Table>],
     group: &GroupKey,
-    wanted: &BTreeMap<Key, Bytes>,
+    wanted: &Wanted<'_>,
     context: &Context,
 ) -> Result<Vec<Difference>> {
     let mut differences = Vec::new();
     for table in tables {
         let (decoder, mut difference) = (RowDecoder::whole(table)?, Difference::new(table));
-        let mut current = stored_rows(&context.txn, group, table, context).await?;
-        for (key, stored) in wanted.iter().filter(|(key, _)| key.table() == table.storage) {
-            let present = current.remove(key).map(|present| decoder.decode(&present)).transpose()?;
-            difference.add(present, Some(decoder.decode(stored)?));
-        }
-        for surplus in current.values() {
-            difference.add(Some(decoder.decode(surplus)?), None);
+        let decode = |stored: Option<Bytes>| stored.map(|stored| decoder.decode(&stored)).transpose();
+        let mut current = StoredRows::seen_by(&context.txn, group, table);
+        let mut wanted = StoredRows::wanted(wanted, group, table);
+        while let Some(key) = current.next_key(context).await?.into_iter().chain(wanted.next_key(context).await?).min()
+        {
+            let (current, wanted) = (current.take(&key), wanted.take(&key));
+            if current != wanted {
+                difference.add(decode(current)?, decode(wanted)?, context)?;
+            }
         }
         differences.push(difference);
     }
     Ok(differences)
 }
 
+async fn any_entry_at(time: Timestamp, is_wanted: impl Fn(&LogEntry) -> bool, context: &Context) -> Result<bool> {
+    let mut pages = past(context, time).await?.changes_at(time);
+    while let Some(entries) = pages.next_page().await? {
+        pause(context).await?;
+        if entries.iter().any(&is_wanted) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 /// A notice for each transaction after that position whose changes to other groups' rows remain.
 async fn partly_undone(group: &GroupKey, mut after: u64, context: &Context) -> Result<Vec<Error>> {
     let (decoder, mut notices) = (ChangeDecoder::new(&context.session.catalog), Vec::new());
+    let mut seen = BTreeSet::new();
     let changes_rows =
         |entry: &LogEntry| entry.changes.iter().any(|change| decoder.table(change.key.table()).is_some());
     loop {
         let page = context.txn.log(group, after, PAGE_ENTRIES).await?;
         for entry in page.iter().filter(|entry| entry.spans_groups && changes_rows(entry)) {
+            // A large transaction has many entries in one group.
+            if !seen.insert(entry.txn) {
+                continue;
+            }
             pause(context).await?;
             if notices.len() == NOTICES_MAX {
                 notices.push(err!(WARNING, "later transactions may be undone only in part too"));
                 return Ok(notices);
             }
             // Its other groups may hold nothing but index entries, which have just been put right.
-            let (all, _) = past(context, entry.committed_at).await?.changes(entry.committed_at.just_before()).await?;
-            if all.iter().any(|other| other.txn == entry.txn && other.group != *group && changes_rows(other)) {
+            let is_elsewhere =
+                |other: &LogEntry| other.txn == entry.txn && other.group != *group && changes_rows(other);
+            if any_entry_at(entry.committed_at, is_elsewhere, context).await? {
                 let id = entry.txn.0 as i64;
                 notices.push(
                     err!(WARNING, "transaction {id} is undone only in part: it also changed other entity groups")

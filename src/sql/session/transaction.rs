@@ -173,6 +173,7 @@ impl Session {
                 first_attempt: transaction.first_attempt,
                 role: values.role,
                 memory_bytes_max,
+                cancel: Some(self.handle.cancelled.clone()),
                 ..TxnOptions::default()
             });
             self.handle.advisory_locks.lock().writer = Some(writer.id());
@@ -300,7 +301,7 @@ impl Session {
         Ok(())
     }
 
-    /// This is not cancelled, which would only make the outcome unknown.
+    /// This is not interrupted, which would only make the outcome unknown. A large commit looks for a cancel request itself.
     pub(super) async fn commit_writer(&mut self) -> Result<()> {
         let Some(writer) = &self.transaction.writer else { return Ok(()) };
         if let Some(reason) = self.handle.termination() {

@@ -153,6 +153,9 @@ impl<'a> Batch<'a> {
     /// Makes the additions, unless a claimed key is taken.
     pub async fn apply(mut self) -> Result<()> {
         let txn = &self.context.txn;
+        if let Some(keeping_up) = txn.keep_up_with_spills() {
+            keeping_up.await?;
+        }
         for (index, row_key, key, value) in std::mem::take(&mut self.additions) {
             self.write_entry(index, &row_key, key, Some(value))?;
         }

@@ -3,9 +3,10 @@
 //! A child's parent is probed as soon as the child is written. Only the keys found missing are remembered, and they
 //! are probed again when the statement ends, or at commit if the constraint is deferred. The keys that parents give
 //! up are collected, and their children are dealt with when the statement ends. Cascades run from a work list, so
-//! their depth costs no stack.
+//! their depth costs no stack. Keys that are too many for memory wait in a scratch file, and are dealt with in batches.
 
 use super::link::{Values, pick};
+use super::stash::{Stash, keys_held_max};
 use super::tracking::Whereabouts;
 use super::{RowPages, TableRules, TableWriter, errors, pause};
 use crate::bind::RowExpression;
@@ -16,8 +17,10 @@ use crate::trigger::Firing;
 use henge_base::{Oid, Result};
 use henge_catalog::rows::{Layout, locate};
 use henge_catalog::{Action, Reference, TriggerEvent};
+use henge_entity::Txn;
 use henge_storage::{GroupKey, Key};
 use henge_value::Value;
+use serde::{Deserialize, Serialize};
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -40,6 +43,15 @@ pub struct PendingChecks {
 struct Changes {
     link: Arc<Link>,
     missing: BTreeSet<Values>,
+    gone: Gone,
+    /// What those two held each time that they grew too large, oldest first.
+    earlier_missing: Vec<Stash<BTreeSet<Values>>>,
+    earlier_gone: Vec<Stash<Gone>>,
+}
+
+/// The keys that parents have given up, and the groups that they have left.
+#[derive(Default, Serialize, Deserialize)]
+struct Gone {
     deleted: BTreeSet<Values>,
     /// From old key to new.
     rekeyed: BTreeMap<Values, Values>,
@@ -56,10 +68,23 @@ impl PendingChecks {
         self.links.entry(link.constraint.id).or_insert_with(|| Changes {
             link: link.clone(),
             missing: BTreeSet::new(),
-            deleted: BTreeSet::new(),
-            rekeyed: BTreeMap::new(),
-            left: Whereabouts::new(),
+            gone: Gone::default(),
+            earlier_missing: Vec::new(),
+            earlier_gone: Vec::new(),
         })
+    }
+
+    /// Call it between batches of rows, so that a key stays with the groups that it has left.
+    pub fn spill_if_full(&mut self, context: &Context) -> Result<()> {
+        for Changes { missing, gone, earlier_missing, earlier_gone, .. } in self.links.values_mut() {
+            if missing.len() > keys_held_max(context) {
+                earlier_missing.push(Stash::spill(&std::mem::take(missing), context)?);
+            }
+            if gone.deleted.len() + gone.rekeyed.len() + gone.left.len() > keys_held_max(context) {
+                earlier_gone.push(Stash::spill(&std::mem::take(gone), context)?);
+            }
+        }
+        Ok(())
     }
 
     pub async fn require_parents(&mut self, link: &Arc<Link>, children: Vec<&Row>, context: &Context) -> Result<()> {
@@ -91,7 +116,7 @@ impl PendingChecks {
             if let Entry::Vacant(missing) = groups.entry(key) {
                 let changes = self.of(link);
                 changes.missing.insert(missing.key().clone());
-                changes.left.entry(missing.key().clone()).or_default().insert(link.waiting_group(context));
+                changes.gone.left.entry(missing.key().clone()).or_default().insert(link.waiting_group(context));
                 missing.insert(link.waiting_group(context));
             }
         }
@@ -105,17 +130,20 @@ impl PendingChecks {
     pub fn left_behind(&mut self, link: &Arc<Link>, parent: &[Value], group: GroupKey) {
         let values = pick(parent, &link.parent_positions);
         if !values.iter().any(Value::is_null) {
-            self.of(link).left.entry(values).or_default().insert(group);
+            self.of(link).gone.left.entry(values).or_default().insert(group);
         }
     }
 
     /// For a tracked key: has the children that are in these places filed with their parents, if they are not.
     pub(super) fn refile_from(&mut self, link: &Arc<Link>, left: Whereabouts) {
-        merge(&mut self.of(link).left, left);
+        merge(&mut self.of(link).gone.left, left);
     }
 
     pub fn forget_missing(&mut self) {
-        self.links.values_mut().for_each(|changes| changes.missing.clear());
+        for changes in self.links.values_mut() {
+            changes.missing.clear();
+            changes.earlier_missing.clear();
+        }
     }
 
     /// A parent row was deleted, or its key changed to that of `successor`.
@@ -130,20 +158,23 @@ impl PendingChecks {
     /// A parent key that has gone, with the key that took its place, if any.
     pub(super) fn key_gone(&mut self, link: &Arc<Link>, old: Values, successor: Option<Values>) {
         match successor {
-            Some(successor) => drop(self.of(link).rekeyed.insert(old, successor)),
-            None => drop(self.of(link).deleted.insert(old)),
+            Some(successor) => drop(self.of(link).gone.rekeyed.insert(old, successor)),
+            None => drop(self.of(link).gone.deleted.insert(old)),
         }
     }
 
-    fn absorb(&mut self, other: Self) {
+    fn absorb(&mut self, other: Self, context: &Context) -> Result<()> {
         self.keys.absorb(other.keys);
         for changes in other.links.into_values() {
             let mine = self.of(&changes.link);
             mine.missing.extend(changes.missing);
-            mine.deleted.extend(changes.deleted);
-            mine.rekeyed.extend(changes.rekeyed);
-            merge(&mut mine.left, changes.left);
+            mine.gone.deleted.extend(changes.gone.deleted);
+            mine.gone.rekeyed.extend(changes.gone.rekeyed);
+            merge(&mut mine.gone.left, changes.gone.left);
+            mine.earlier_missing.extend(changes.earlier_missing);
+            mine.earlier_gone.extend(changes.earlier_gone);
         }
+        self.spill_if_full(context)
     }
 
     /// Returns the AFTER triggers of the tables that its actions changed.
@@ -156,47 +187,64 @@ impl PendingChecks {
             rules: BTreeMap::new(),
             doubts: Vec::new(),
             left: BTreeMap::new(),
+            earlier_left: Vec::new(),
         };
         loop {
             pause(context).await?;
             // Children are refiled only when no action is left to run, so that none moves just before it is deleted.
-            let Some((_, Changes { link, missing, deleted, rekeyed, left })) = self.links.pop_first() else {
-                let Some((_, (link, left))) = cascade.left.pop_first() else { break };
-                self.absorb(cascade.refile(&link, &left).await?);
+            let Some((_, Changes { link, missing, gone, earlier_missing, earlier_gone })) = self.links.pop_first()
+            else {
+                let Some((link, left)) = cascade.next_left()? else { break };
+                self.absorb(cascade.refile(&link, &left).await?, context)?;
                 continue;
             };
-            if context.txn.forgets_reads() {
-                let gone = deleted.iter().chain(rekeyed.keys()).chain(left.keys());
-                context.txn.claim_removal(gone.filter_map(|values| parent_key(&link, values, context))).await?;
-                let successors = rekeyed.iter().map(|(old, new)| (old.clone(), Some(new.clone())));
-                context.pending.note_gone(
-                    &link,
-                    deleted.iter().map(|old| (old.clone(), None)).chain(successors),
-                    &left,
-                );
-            }
 
-            if !left.is_empty() {
-                let known =
-                    cascade.left.entry(link.constraint.id).or_insert_with(|| (link.clone(), Whereabouts::new()));
-                merge(&mut known.1, left);
+            let mut before_rekeying = None;
+            for gone in earlier_gone.into_iter().chain([Stash::Held(gone)]) {
+                let Gone { deleted, rekeyed, left } = gone.take()?;
+                claim_removals(&link, &deleted, &rekeyed, &left, context).await?;
+                cascade.note_left(&link, left);
+                self.absorb(cascade.act(&link, link.key.on_delete, deleted, None).await?, context)?;
+                if !rekeyed.is_empty() {
+                    let since = before_rekeying.get_or_insert_with(|| context.txn.frozen());
+                    let (keys, rekeying) =
+                        (rekeyed.keys().cloned().collect(), Rekeying { successors: &rekeyed, since });
+                    self.absorb(cascade.act(&link, link.key.on_update, keys, Some(rekeying)).await?, context)?;
+                }
+                cascade.spill_left_if_full(&link)?;
             }
-            self.absorb(cascade.act(&link, link.key.on_delete, deleted, None).await?);
-            self.absorb(
-                cascade.act(&link, link.key.on_update, rekeyed.keys().cloned().collect(), Some(&rekeyed)).await?,
-            );
-            cascade.doubts.push((link, Cause::ChildWritten, missing));
+            cascade.doubts.extend(earlier_missing.into_iter().map(|keys| (link.clone(), Cause::ChildWritten, keys)));
+            cascade.check_later(&link, Cause::ChildWritten, missing)?;
         }
-        for (link, cause, keys) in cascade.doubts.into_iter().filter(|(.., keys)| !keys.is_empty()) {
+
+        for (link, cause, keys) in cascade.doubts {
             if context.pending.is_deferred(&link.constraint) {
                 context.pending.defer(&link, cause, keys);
             } else {
-                check(&link, cause, keys, context).await?;
+                check(&link, cause, keys.take()?, context).await?;
             }
         }
         Box::pin(self.keys.settle(false, context)).await?;
         Ok(cascade.firings)
     }
+}
+
+/// At READ COMMITTED: keeps new children off the keys, and remembers them for `recheck`. A large transaction does
+/// neither. A rival's new child then fails its commit.
+async fn claim_removals(
+    link: &Link,
+    deleted: &BTreeSet<Values>,
+    rekeyed: &BTreeMap<Values, Values>,
+    left: &Whereabouts,
+    context: &Context,
+) -> Result<()> {
+    if context.txn.forgets_reads() && !context.txn.has_large_tables() {
+        let gone = deleted.iter().chain(rekeyed.keys()).chain(left.keys());
+        context.txn.claim_removal(gone.filter_map(|values| parent_key(link, values, context))).await?;
+        let successors = rekeyed.iter().map(|(old, new)| (old.clone(), Some(new.clone())));
+        context.pending.note_gone(link, deleted.iter().map(|old| (old.clone(), None)).chain(successors), left);
+    }
+    Ok(())
 }
 
 /// For the search for a deleted parent's children, which `recheck` can repeat.
@@ -254,9 +302,10 @@ struct Cascade<'a> {
     firings: Vec<Firing>,
     rules: BTreeMap<Oid, Arc<TableRules>>,
     /// Keys to check once every action has run.
-    doubts: Vec<(Arc<Link>, Cause, BTreeSet<Values>)>,
+    doubts: Vec<(Arc<Link>, Cause, Stash<BTreeSet<Values>>)>,
     /// By constraint, the children that are still to be refiled.
     left: BTreeMap<Oid, (Arc<Link>, Whereabouts)>,
+    earlier_left: Vec<(Arc<Link>, Stash<Whereabouts>)>,
 }
 
 impl Cascade<'_> {
@@ -286,17 +335,54 @@ impl Cascade<'_> {
         }
     }
 
+    fn check_later(&mut self, link: &Arc<Link>, cause: Cause, keys: BTreeSet<Values>) -> Result<()> {
+        if let count @ 1.. = keys.len() {
+            self.doubts.push((link.clone(), cause, Stash::of_keys(keys, count, self.context)?));
+        }
+        Ok(())
+    }
+
     /// Has a key checked at the end. For a tracked key, refiling finds the children that have lost their parents.
-    fn doubt(&mut self, link: &Arc<Link>, gone: BTreeSet<Values>) {
-        if link.group_position.is_none() {
-            self.doubts.push((link.clone(), Cause::ParentGone, gone));
+    fn doubt(&mut self, link: &Arc<Link>, gone: BTreeSet<Values>) -> Result<()> {
+        if link.group_position.is_none() { self.check_later(link, Cause::ParentGone, gone) } else { Ok(()) }
+    }
+
+    fn note_left(&mut self, link: &Arc<Link>, left: Whereabouts) {
+        if !left.is_empty() {
+            let known = self.left.entry(link.constraint.id).or_insert_with(|| (link.clone(), Whereabouts::new()));
+            merge(&mut known.1, left);
+        }
+    }
+
+    fn spill_left_if_full(&mut self, link: &Link) -> Result<()> {
+        if let Entry::Occupied(known) = self.left.entry(link.constraint.id)
+            && known.get().1.len() > keys_held_max(self.context)
+        {
+            let (link, left) = known.remove();
+            self.earlier_left.push((link, Stash::spill(&left, self.context)?));
+        }
+        Ok(())
+    }
+
+    fn next_left(&mut self) -> Result<Option<(Arc<Link>, Whereabouts)>> {
+        match self.earlier_left.pop() {
+            Some((link, left)) => Ok(Some((link, left.take()?))),
+            None => Ok(self.left.pop_first().map(|(_, known)| known)),
         }
     }
 
     /// Files children under the groups where their parents now are.
     async fn refile(&mut self, link: &Arc<Link>, left: &Whereabouts) -> Result<PendingChecks> {
+        let (context, parents, mut caused) = (self.context, left.keys().cloned().collect(), PendingChecks::default());
+        let mut children = link.children_left(&parents, left, context)?;
+        while let Some(children) = children.next(context).await? {
+            caused.absorb(self.refile_rows(link, children).await?, context)?;
+        }
+        Ok(caused)
+    }
+
+    async fn refile_rows(&mut self, link: &Arc<Link>, children: Vec<Row>) -> Result<PendingChecks> {
         let (context, position) = (self.context, link.group_position.expect("only tracked keys leave children"));
-        let children = link.children_left(&left.keys().cloned().collect(), left, usize::MAX, context).await?;
         let keys: BTreeSet<Values> = children.iter().map(|row| link.referenced_key(row)).collect();
         let (groups, waiting) = (link.parent_groups(keys.iter(), None, context).await?, link.waiting_group(context));
 
@@ -325,7 +411,7 @@ impl Cascade<'_> {
         writer.replace(&mut changes).await?;
         // It is the parent that has changed, and a violation must say so.
         writer.pending_checks.forget_missing();
-        self.doubts.push((link.clone(), Cause::ParentGone, orphaned));
+        self.check_later(link, Cause::ParentGone, orphaned)?;
         Ok(writer.pending_checks)
     }
 
@@ -335,66 +421,106 @@ impl Cascade<'_> {
         link: &Arc<Link>,
         action: Action,
         gone: BTreeSet<Values>,
-        successors: Option<&BTreeMap<Values, Values>>,
+        rekeying: Option<Rekeying<'_>>,
     ) -> Result<PendingChecks> {
         let context = self.context;
         if gone.is_empty() {
             return Ok(PendingChecks::default());
         }
         if action == Action::NoAction {
-            self.doubt(link, gone);
-            return Ok(PendingChecks::default());
+            return self.doubt(link, gone).map(|()| PendingChecks::default());
         }
-        let enough = if action == Action::Restrict { 1 } else { usize::MAX };
-        let children = match self.left.get(&link.constraint.id) {
-            Some((_, left)) => link.children_left(&gone, left, enough, context).await?,
-            None => link.children(&gone, enough, context).await?,
+        let mut children = match self.left.get(&link.constraint.id) {
+            Some((_, left)) => link.children_left(&gone, left, context)?,
+            None => link.children(&gone, context)?,
         };
-        let Some(first) = children.first() else { return Ok(PendingChecks::default()) };
         if action == Action::Restrict {
-            return Err(errors::still_referenced(link, &link.referenced_key(first), &context.session));
+            return match children.first(context).await? {
+                Some(child) => Err(errors::still_referenced(link, &link.referenced_key(&child), &context.session)),
+                None => Ok(PendingChecks::default()),
+            };
         }
+
+        let Some(mut found) = children.next(context).await? else { return Ok(PendingChecks::default()) };
         let mut writer = self.writer(link)?;
-        let event =
-            if action == Action::Cascade && successors.is_none() { TriggerEvent::Delete } else { TriggerEvent::Update };
+        let deletes = action == Action::Cascade && rekeying.is_none();
+        let event = if deletes { TriggerEvent::Delete } else { TriggerEvent::Update };
+        let sift = |rows, writer: &TableWriter| match &rekeying {
+            Some(rekeying) => not_yet_repointed(rows, writer, rekeying.since),
+            None => Ok(rows),
+        };
+        found = sift(found, &writer)?;
         writer.firing = self.firing(&writer.rules, link, event).await?;
 
-        // A BEFORE trigger may spare a child, or leave it pointing at the key that has gone.
-        let (is_doubtful, found_in) = (writer.has_before_row(), context.txn.frozen());
-        let mut children = children;
-        while !children.is_empty() {
-            let batch = if writer.is_row_by_row() { vec![children.remove(0)] } else { std::mem::take(&mut children) };
-            if event == TriggerEvent::Delete {
-                let mut doomed = Vec::new();
-                for child in batch {
-                    if writer.before_row(Some(&child), None).await? {
-                        writer.require_unchanged(&child, &found_in)?;
-                        doomed.push(child);
+        let found_in = context.txn.frozen();
+        let successors = rekeying.as_ref().map(|rekeying| rekeying.successors);
+        loop {
+            let mut rest = found.into_iter();
+            while rest.len() > 0 {
+                let batch = Vec::from_iter(rest.by_ref().take(if writer.is_row_by_row() { 1 } else { usize::MAX }));
+                match deletes {
+                    true => delete_children(&mut writer, batch, &found_in).await?,
+                    false => {
+                        let changes = repoint(link, action, batch, successors, context).await?;
+                        update_children(&mut writer, changes, &found_in).await?
                     }
                 }
-                writer.delete(&doomed).await?;
-            } else {
-                let mut changes = Vec::new();
-                for (old, mut new) in repoint(link, action, batch, successors, context).await? {
-                    if writer.before_row(Some(&old), Some(&mut new)).await? {
-                        writer.require_unchanged(&old, &found_in)?;
-                        changes.push((old, new));
-                    }
-                }
-                writer.update(&mut changes).await?;
             }
+            let Some(more) = children.next(context).await? else { break };
+            found = sift(more, &writer)?;
         }
-        self.firings.extend(writer.firing);
 
-        if is_doubtful
+        // A BEFORE trigger may spare a child, or leave it pointing at the key that has gone. The default may be that
+        // very key. So may a new key, once it is rounded to the child's type.
+        let is_doubtful = writer.has_before_row()
             || action == Action::SetDefault
-            || action == Action::Cascade && successors.is_some() && link.converts_keys()
-        {
-            // The default may be the very key that went. So may a new key, once it is rounded to the child's type.
-            self.doubt(link, gone);
+            || action == Action::Cascade && rekeying.is_some() && link.converts_keys();
+        self.firings.extend(writer.firing);
+        if is_doubtful {
+            self.doubt(link, gone)?;
         }
         Ok(writer.pending_checks)
     }
+}
+
+struct Rekeying<'a> {
+    /// From old key to new.
+    successors: &'a BTreeMap<Values, Values>,
+    /// The transaction as it was before the statement's first such child was changed.
+    since: &'a Txn,
+}
+
+/// A child that an earlier batch has repointed may now hold a key that another parent has given up. It stays there.
+fn not_yet_repointed(children: Vec<Row>, writer: &TableWriter, since: &Txn) -> Result<Vec<Row>> {
+    let (txn, mut kept) = (&writer.context.txn, Vec::with_capacity(children.len()));
+    for child in children {
+        if !txn.has_written_since(since, &writer.rules.layout.row_key(txn.db(), &child)?)? {
+            kept.push(child);
+        }
+    }
+    Ok(kept)
+}
+
+async fn delete_children(writer: &mut TableWriter, children: Vec<Row>, found_in: &Txn) -> Result<()> {
+    let mut doomed = Vec::new();
+    for child in children {
+        if writer.before_row(Some(&child), None).await? {
+            writer.require_unchanged(&child, found_in)?;
+            doomed.push(child);
+        }
+    }
+    writer.delete(&doomed).await
+}
+
+async fn update_children(writer: &mut TableWriter, changes: Vec<(Row, Row)>, found_in: &Txn) -> Result<()> {
+    let mut allowed = Vec::new();
+    for (old, mut new) in changes {
+        if writer.before_row(Some(&old), Some(&mut new)).await? {
+            writer.require_unchanged(&old, found_in)?;
+            allowed.push((old, new));
+        }
+    }
+    writer.update(&mut allowed).await
 }
 
 /// Pairs each child with what SET NULL, SET DEFAULT or ON UPDATE CASCADE makes of it.
@@ -454,7 +580,7 @@ pub async fn check(link: &Link, cause: Cause, keys: BTreeSet<Values>, context: &
         return Err(errors::missing_parent(link, first, &context.session));
     }
     let waiting = link.all_waiting(missing.iter(), context);
-    let Some(orphan) = link.children_left(&missing, &waiting, 1, context).await?.into_iter().next() else {
+    let Some(orphan) = link.children_left(&missing, &waiting, context)?.first(context).await? else {
         return Ok(());
     };
     let values = pick(&orphan, &link.child_positions);

@@ -130,6 +130,9 @@ impl IndexRules {
 
     /// Writes the entries of existing rows. Writers may already have added some of them.
     pub async fn fill(&self, txn: &Txn, rows: &[Row], context: &SessionContext) -> Result<()> {
+        if let Some(keeping_up) = txn.keep_up_with_spills() {
+            keeping_up.await?;
+        }
         let mut exclusive = Vec::new();
         for row in rows {
             let value = self.value(row);

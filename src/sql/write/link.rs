@@ -1,11 +1,11 @@
 //! A foreign key, resolved: how to find a child's parent, and a parent's children.
 
-use super::RowPages;
+use super::children::Children;
 use crate::collation;
-use crate::execute::{Context, Row};
+use crate::execute::Context;
 use crate::tree::{KeyPath, Link};
 use henge_base::{Result, err};
-use henge_catalog::rows::{self, Layout};
+use henge_catalog::rows::Layout;
 use henge_catalog::{Catalog, ForeignKey, KeySource, Reference, Table};
 use henge_storage::{Key, Span};
 use henge_value::{Base, DataType, Value};
@@ -145,28 +145,9 @@ impl Link {
         Ok(missing)
     }
 
-    /// The child rows that refer to any of `parents`. It may stop once it has `enough`.
-    pub async fn children(&self, parents: &BTreeSet<Values>, enough: usize, context: &Context) -> Result<Vec<Row>> {
-        context.txn.depend_on(self.child.id);
-        let (mut children, searching) = (Vec::new(), self.searching(&context.txn, parents)?);
-        for (span, prefix) in self.child_spans(parents, context)? {
-            // Ranges may overlap, and a row counts only in the one that was meant for it.
-            let is_wanted = |row: &Row| {
-                let key = self.referenced_key(row);
-                parents.contains(&key)
-                    && prefix.iter().zip(&self.to_children.prefix).all(|(value, place)| *value == key[*place])
-            };
-            let is_index = span.table() != self.child.storage;
-            let mut pages = RowPages::of_span(if is_index { &context.txn } else { &searching }, &self.child, span)?;
-            while let Some(page) = pages.next(context).await? {
-                let rows = if is_index { self.rows_behind(&page, context).await? } else { page };
-                children.extend(rows.into_iter().filter(is_wanted));
-                if children.len() >= enough {
-                    return Ok(children);
-                }
-            }
-        }
-        Ok(children)
+    /// The child rows that refer to any of `parents`.
+    pub(super) fn children<'a>(&'a self, parents: &'a BTreeSet<Values>, context: &Context) -> Result<Children<'a>> {
+        Children::in_spans(self, parents, self.child_spans(parents, context)?, context)
     }
 
     /// Where to look for children, and the leading key values that each span is searched for.
@@ -193,13 +174,5 @@ impl Link {
             spans.push((span, prefix));
         }
         Ok(spans)
-    }
-
-    pub(super) async fn rows_behind(&self, entries: &[Row], context: &Context) -> Result<Vec<Row>> {
-        let layout = Layout::of_table(&self.child);
-        let keys: Vec<Key> =
-            entries.iter().map(|entry| layout.row_key(context.txn.db(), entry)).collect::<Result<_>>()?;
-        let stored = context.txn.get_many(&keys).await?;
-        stored.iter().flatten().map(|stored| rows::decode_row(&self.child, stored)).collect()
     }
 }

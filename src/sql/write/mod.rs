@@ -11,6 +11,7 @@
 
 mod batch;
 mod child_filter;
+mod children;
 mod errors;
 mod foreign_keys;
 mod index;
@@ -19,6 +20,7 @@ mod link;
 mod orphans;
 mod pending;
 mod rules;
+pub mod stash;
 mod tracking;
 mod triggers;
 mod verify;

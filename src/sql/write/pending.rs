@@ -3,18 +3,21 @@
 use super::foreign_keys::{Cause, PendingChecks, check};
 use super::key_checks::{IndexName, KeyDoubts};
 use super::link::Values;
+use super::stash::Stash;
 use super::tracking::Whereabouts;
 use crate::execute::Context;
 use crate::parse::{QualifiedName, name_parts};
 use crate::tree::Link;
 use crate::trigger::Deferral;
 use bytes::Bytes;
+use henge_base::scratch::ScratchFile;
 use henge_base::{Oid, Result, err};
 use henge_catalog::queue::{self, Deliverer, Message};
 use henge_catalog::{Constraint, NameScope, Trigger, TxnCatalog};
 use henge_storage::{GroupKey, Key};
 use imbl::{OrdMap, OrdSet, Vector};
 use parking_lot::Mutex;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// Bounds the messages that one transaction holds before its own size limit sees them.
@@ -47,6 +50,9 @@ struct Deferred {
     outboxes: OrdSet<GroupKey>,
     /// By child table, constraint and cause.
     checks: OrdMap<(Oid, Oid, Cause), OrdSet<Values>>,
+    /// More keys for those checks, from statements that had too many for memory.
+    spilled_checks: OrdMap<(Oid, Oid, Cause), Vector<Stash<BTreeSet<Values>>>>,
+    scratch_file: Option<Arc<dyn ScratchFile>>,
     /// At READ COMMITTED, by child table and constraint: the parent keys that have gone, and their successors.
     gone: OrdMap<(Oid, Oid), OrdMap<Values, Option<Values>>>,
     /// Likewise, for tracked keys: each parent key, with a group that it has left.
@@ -104,6 +110,14 @@ impl PendingWork {
 
     fn with<T>(&self, change: impl FnOnce(&mut Deferred) -> T) -> T {
         change(self.0.lock().rare.get_or_insert_default())
+    }
+
+    /// The one that all the transaction's stashes share.
+    pub(super) fn scratch_file(&self, context: &Context) -> Result<Arc<dyn ScratchFile>> {
+        self.with(|rare| match &rare.scratch_file {
+            Some(file) => Ok(file.clone()),
+            None => Ok(rare.scratch_file.insert(context.txn.db().env().scratch_file()?).clone()),
+        })
     }
 
     pub(super) fn note_write(&self, key: &Key) {
@@ -170,11 +184,14 @@ impl PendingWork {
         self.0.lock().has_nested_writes
     }
 
-    /// Whether a deferred check has found children of this key without their parent.
+    /// Whether a deferred check may have found children of this key without their parent.
     pub(super) fn awaits(&self, link: &Link, key: &Values) -> bool {
         let state = self.0.lock();
-        let keys = |cause| state.rare.as_ref()?.checks.get(&(link.child.id, link.constraint.id, cause));
-        [Cause::ChildWritten, Cause::ParentGone].into_iter().filter_map(keys).any(|keys| keys.contains(key))
+        let Some(rare) = &state.rare else { return false };
+        [Cause::ChildWritten, Cause::ParentGone].into_iter().any(|cause| {
+            let name = (link.child.id, link.constraint.id, cause);
+            rare.spilled_checks.contains_key(&name) || rare.checks.get(&name).is_some_and(|keys| keys.contains(key))
+        })
     }
 
     pub(super) fn note_gone(
@@ -191,8 +208,15 @@ impl PendingWork {
         });
     }
 
-    pub(super) fn defer(&self, link: &Link, cause: Cause, keys: impl IntoIterator<Item = Values>) {
-        self.with(|rare| rare.checks.entry((link.child.id, link.constraint.id, cause)).or_default().extend(keys));
+    pub(super) fn defer(&self, link: &Link, cause: Cause, keys: Stash<BTreeSet<Values>>) {
+        let name = (link.child.id, link.constraint.id, cause);
+        self.with(|rare| {
+            let held = rare.checks.entry(name).or_default();
+            match keys {
+                Stash::Held(keys) => held.extend(keys),
+                spilled => rare.spilled_checks.entry(name).or_default().push_back(spilled),
+            }
+        });
     }
 }
 
@@ -206,15 +230,22 @@ async fn run_checks(context: &Context, due: impl Fn(&Constraint) -> bool) -> Res
                 continue;
             }
             let link = Link::new(&catalog, reference)?;
-            if link.group_position.is_some() && context.txn.forgets_reads() {
-                // A rival may have supplied the parents for which these children wait.
-                let mut checks = PendingChecks::default();
-                checks.refile_from(&link, link.all_waiting(keys.iter(), context));
-                checks.run(context).await?;
+            let spilled = context.pending.with(|rare| rare.spilled_checks.get(&name).cloned()).unwrap_or_default();
+            for keys in spilled.into_iter().chain([Stash::Held(keys.into_iter().collect())]) {
+                let keys = keys.take()?;
+                if link.group_position.is_some() && context.txn.forgets_reads() {
+                    // A rival may have supplied the parents for which these children wait.
+                    let mut checks = PendingChecks::default();
+                    checks.refile_from(&link, link.all_waiting(keys.iter(), context));
+                    checks.run(context).await?;
+                }
+                check(&link, cause, keys, context).await?;
             }
-            check(&link, cause, keys.into_iter().collect(), context).await?;
         }
-        context.pending.with(|rare| rare.checks.remove(&name));
+        context.pending.with(|rare| {
+            rare.checks.remove(&name);
+            rare.spilled_checks.remove(&name);
+        });
     }
     Ok(())
 }

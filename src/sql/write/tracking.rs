@@ -10,9 +10,9 @@
 //! reads, so a move and a new child that miss each other cannot both commit. At READ COMMITTED the first read is a pin,
 //! and the second a guard.
 
-use super::RowPages;
+use super::children::Children;
 use super::link::{Values, path_to_parent};
-use crate::execute::{Context, Row};
+use crate::execute::Context;
 use crate::tree::{KeyPath, Link};
 use henge_base::{Oid, Result, err};
 use henge_catalog::rows::{Layout, WAITING_GROUP, locate};
@@ -73,14 +73,13 @@ impl Link {
         find_groups(&context.txn, &self.parent, &self.to_parent, wanted, near).await
     }
 
-    /// The children of parents that may have left the groups where their children are. It may stop at `enough`.
-    pub(super) async fn children_left(
-        &self,
-        parents: &BTreeSet<Values>,
+    /// The children of parents that may have left the groups where their children are.
+    pub(super) fn children_left<'a>(
+        &'a self,
+        parents: &'a BTreeSet<Values>,
         whereabouts: &Whereabouts,
-        enough: usize,
         context: &Context,
-    ) -> Result<Vec<Row>> {
+    ) -> Result<Children<'a>> {
         let (child, db) = (&self.child, context.txn.db());
         let places =
             || parents.iter().flat_map(|key| whereabouts.get(key).into_iter().flatten().map(move |at| (key, at)));
@@ -99,22 +98,9 @@ impl Link {
                 |group: &GroupKey| Span::Group { group: group.clone(), table: child.storage, rest: Bounds::default() };
             groups.into_iter().map(whole).collect()
         } else {
-            return self.children(parents, enough, context).await;
+            return self.children(parents, context);
         };
 
-        context.txn.depend_on(child.id);
-        let txn = if routed.is_some() { context.txn.clone() } else { self.searching(&context.txn, parents)? };
-        let mut children = Vec::new();
-        for span in spans {
-            let mut pages = RowPages::of_span(&txn, child, span)?;
-            while let Some(page) = pages.next(context).await? {
-                let rows = if routed.is_some() { self.rows_behind(&page, context).await? } else { page };
-                children.extend(rows.into_iter().filter(|row| parents.contains(&self.referenced_key(row))));
-                if children.len() >= enough {
-                    return Ok(children);
-                }
-            }
-        }
-        Ok(children)
+        Children::in_spans(self, parents, spans.into_iter().map(|span| (span, Vec::new())).collect(), context)
     }
 }

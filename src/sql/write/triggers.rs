@@ -54,7 +54,7 @@ impl TableWriter {
         let txn = &self.context.txn;
         if self.rules.is_view
             || !self.context.pending.has_nested_writes()
-            || !txn.has_written_since(reader, &self.rules.layout.row_key(txn.db(), row)?)
+            || !txn.has_written_since(reader, &self.rules.layout.row_key(txn.db(), row)?)?
         {
             return Ok(());
         }

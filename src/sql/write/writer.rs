@@ -22,12 +22,19 @@ pub struct TableWriter {
     /// The triggers that it fires, if it has been told to.
     pub(super) firing: Option<Firing>,
     pub(super) pending_checks: PendingChecks,
+    has_vacated: bool,
 }
 
 impl TableWriter {
     pub fn new(rules: &Arc<TableRules>, context: &Context) -> Self {
         context.txn.depend_on(rules.table.id);
-        Self { rules: rules.clone(), context: context.clone(), firing: None, pending_checks: PendingChecks::default() }
+        Self {
+            rules: rules.clone(),
+            context: context.clone(),
+            firing: None,
+            pending_checks: PendingChecks::default(),
+            has_vacated: false,
+        }
     }
 
     /// Fills in the rows' generated columns, and their hidden keys where those are NULL. On a queue, it sends them.
@@ -78,7 +85,7 @@ impl TableWriter {
                 pending_checks.left_behind(link, row, link.waiting_group(context));
             }
         }
-        Ok(())
+        pending_checks.spill_if_full(context)
     }
 
     fn send(&self, row: &[Value]) -> Result<()> {
@@ -109,7 +116,7 @@ impl TableWriter {
 
     /// Updates rows whose new values are known to pass NOT NULL and CHECK.
     pub(super) async fn replace(&mut self, changes: &mut [(Row, Row)]) -> Result<()> {
-        let Self { rules, context, pending_checks, .. } = self;
+        let Self { rules, context, pending_checks, has_vacated, .. } = self;
         for link in &rules.parents {
             let Some(group) = link.group_position else { continue };
             let is_changed = |(old, new): &&mut (Row, Row)| {
@@ -123,7 +130,7 @@ impl TableWriter {
 
         check_changes(&rules.table, changes.iter().map(|(old, new)| (Some(old), Some(new))), context)?;
         let mut batch = Batch::new(rules, context);
-        changes.iter().try_for_each(|(old, new)| batch.change(Some(old), Some(new)))?;
+        changes.iter().try_for_each(|(old, new)| batch.change((!*has_vacated).then_some(old), Some(new)))?;
         batch.apply().await?;
         if rules.has_key_checks() {
             Box::pin(pending_checks.keys.note(
@@ -160,7 +167,16 @@ impl TableWriter {
                 }
             }
         }
-        Ok(())
+        pending_checks.spill_if_full(context)
+    }
+
+    /// For an update in several batches, in which one row may take a key that a later one gives up. Call this for every
+    /// batch first, and then `update`. In between, the rows are absent.
+    pub async fn vacate(&mut self, changes: &[(Row, Row)]) -> Result<()> {
+        self.has_vacated = true;
+        let mut batch = Batch::new(&self.rules, &self.context);
+        changes.iter().try_for_each(|(old, _)| batch.change(Some(old), None))?;
+        batch.apply().await
     }
 
     pub async fn delete(&mut self, rows: &[Row]) -> Result<()> {
@@ -183,7 +199,7 @@ impl TableWriter {
                 pending_checks.left_behind(link, row, rules.layout.group_of(context.txn.db(), row));
             }
         }
-        Ok(())
+        pending_checks.spill_if_full(context)
     }
 
     /// For ON CONFLICT: locks and returns the row that is in the way of this one in one of the `arbiters`, which are

@@ -7,7 +7,7 @@ use crate::run::Run;
 use crate::world::{millis, sleep};
 use henge_base::{Result, SqlState, Timestamp};
 use henge_catalog::{Table, TxnCatalog, rows};
-use henge_entity::{Db, ReadMode, Txn, TxnOptions};
+use henge_entity::{Db, LogPlace, ReadMode, Txn, TxnOptions};
 use henge_value::{DataType, Utc, Value};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -101,12 +101,13 @@ async fn read_cells(db: &Db, read_mode: ReadMode) -> Result<(Timestamp, Cells)> 
 }
 
 /// Brings `cells` from `since` to the present by the log, in which no step may be missing or have a wrong old row.
-async fn follow(db: &Db, mut since: Timestamp, mut cells: Cells) -> Result<(Timestamp, Cells)> {
+async fn follow(db: &Db, since: Timestamp, mut cells: Cells) -> Result<(Timestamp, Cells)> {
     let (txn, table) = begin(db, ReadMode::Current).await?;
     let end = txn.read_timestamp().await?;
-    while since < end {
+    let mut place = LogPlace::after(since);
+    while place.complete_through() < end {
         let entries;
-        (entries, since) = txn.changes(since).await?;
+        (entries, place) = txn.changes(place).await?;
         for change in entries.iter().flat_map(|entry| &entry.changes).filter(|it| it.key.table() == table.storage) {
             let [old, new] = [&change.old, &change.new].map(|row| row.as_ref().map(|row| decode(&table, row)));
             let (id, _) = old.or(new).expect("the log has a change without rows");

@@ -14,7 +14,7 @@ use crate::Server;
 use crate::reading::{catalog_change_times, find_group, find_table, reader};
 use henge_base::{Oid, Result, Timestamp, err};
 use henge_catalog::{Catalog, Privilege, Table, TableKind, TxnCatalog};
-use henge_entity::{Db, LogEntry, Txn};
+use henge_entity::{Db, LogEntry, LogPlace, Txn};
 use henge_sql::history::{ChangeDecoder, RowChange, StoredChange, Viewer};
 use henge_sql::{Session, erasure, functions};
 use henge_storage::GroupKey;
@@ -123,8 +123,9 @@ pub async fn follow(
         let txn = reader(db).await?;
         let mut viewer = viewer_of(&session, &txn);
         subject.check_privileges(&txn.catalog(), &mut viewer)?;
-        let (entries, through) = txn.changes(cursor.time.just_before()).await?;
-        let page = Page::send(&txn, &subject, viewer, &sender, cursor, &entries, through);
+        let (entries, end) = txn.changes(LogPlace::after(cursor.time.just_before())).await?;
+        let through = end.splits().unwrap_or(end.complete_through());
+        let page = Page::send(&txn, &subject, viewer, &sender, cursor, &entries, end);
         let (has_sent, is_caught_up) = (page.await?, through >= txn.read_timestamp().await?);
         if is_caught_up && subject.is_dropped(&txn.catalog()) {
             return Err(err!(UNDEFINED_TABLE, "the table has been dropped"));
@@ -163,7 +164,7 @@ struct Page<'a> {
 }
 
 impl<'a> Page<'a> {
-    /// Returns whether any change was of interest.
+    /// Returns whether any change was of interest. If the entries end within a transaction, it sends all of that too.
     async fn send(
         txn: &Txn,
         subject: &'a Subject,
@@ -171,8 +172,10 @@ impl<'a> Page<'a> {
         sender: &'a Sender<WatchEvent>,
         start: Cursor,
         mut entries: &[LogEntry],
-        through: Timestamp,
+        end: LogPlace,
     ) -> Result<bool> {
+        let through = end.splits().unwrap_or(end.complete_through());
+        entries = &entries[..entries.partition_point(|entry| entry.committed_at <= end.complete_through())];
         let then = tables::catalog_at(txn, start.time.just_before()).await?;
         let cursor = Cursor { sent: 0, ..start };
         let mut page = Self { subject, viewer, sender, now: txn.catalog(), then, start, cursor, has_sent: false };
@@ -183,6 +186,9 @@ impl<'a> Page<'a> {
             page.send_tables(tables::catalog_at(txn, time).await?, time).await?;
         }
         page.send_rows(entries).await?;
+        if let Some(time) = end.splits() {
+            page.send_large_transaction(txn, time).await?;
+        }
         Ok(page.has_sent)
     }
 
@@ -210,14 +216,11 @@ impl<'a> Page<'a> {
 
     async fn send_rows(&mut self, entries: &[LogEntry]) -> Result<()> {
         let decoder = ChangeDecoder::new(&self.then);
-        // An adopted row that moves keeps its key. Its deletion from one group must come before its insertion in the
-        // other, or a consumer would end up without it.
-        let goes_first = |change: &StoredChange| change.table.is_adopted() && change.is_deletion();
         let has_adopted = self.then.has_adoption();
         for together in entries.chunk_by(|left, right| left.committed_at == right.committed_at) {
-            let erasure = together.iter().find_map(|entry| erasure::Record::begun_by(entry).transpose()).transpose()?;
-            if let Some(record) = erasure {
-                self.send_erasure(&decoder, together, &record).await?;
+            if let Some(record) = erasure_in(together)? {
+                self.send_erasure(&record, together[0].committed_at).await?;
+                self.send_beside_erasure(&decoder, together, &record).await?;
             } else if has_adopted && together.len() > 1 {
                 self.send_changes(&decoder, together, goes_first).await?;
                 self.send_changes(&decoder, together, |change| !goes_first(change)).await?;
@@ -228,15 +231,38 @@ impl<'a> Page<'a> {
         Ok(())
     }
 
-    /// One event stands for the deletions in the erased group. Foreign keys may have changed rows elsewhere.
-    async fn send_erasure(
-        &mut self,
-        decoder: &ChangeDecoder,
-        entries: &[LogEntry],
-        record: &erasure::Record,
-    ) -> Result<()> {
-        let is_erased = |group: &GroupKey| (group.root(), group.values()) == (record.group.0, &record.group.1[..]);
-        let (time, subject) = (entries[0].committed_at, self.subject);
+    /// Sends what `send_rows` would, and in the same order, but reads it a page at a time for each step.
+    async fn send_large_transaction(&mut self, txn: &Txn, time: Timestamp) -> Result<()> {
+        let (decoder, mut erasure) = (ChangeDecoder::new(&self.then), None);
+        let mut pages = txn.changes_at(time);
+        while erasure.is_none()
+            && let Some(entries) = pages.next_page().await?
+        {
+            erasure = erasure_in(&entries)?;
+        }
+
+        if let Some(record) = erasure {
+            self.send_erasure(&record, time).await?;
+            let mut pages = txn.changes_at(time);
+            while let Some(entries) = pages.next_page().await? {
+                self.send_beside_erasure(&decoder, &entries, &record).await?;
+            }
+            return Ok(());
+        }
+
+        let passes: &[bool] = if self.then.has_adoption() { &[true, false] } else { &[false] };
+        for is_first_of_two in passes {
+            let mut pages = txn.changes_at(time);
+            while let Some(entries) = pages.next_page().await? {
+                self.send_changes(&decoder, &entries, |change| goes_first(change) == *is_first_of_two).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// One event stands for the deletions in the erased group.
+    async fn send_erasure(&mut self, record: &erasure::Record, time: Timestamp) -> Result<()> {
+        let subject = self.subject;
         let is_included = record.database == subject.database
             && subject.table.is_none_or(|table| record.tables.contains(&table))
             && subject.group.as_ref().is_none_or(|group| group.values() == record.group.1);
@@ -245,7 +271,17 @@ impl<'a> Page<'a> {
             let mark = self.cursor.event(Kind::Resolved(time.unix_micros() as i64 - 1));
             self.send_event(WatchEvent { table_change: Some(change), ..mark }).await?;
         }
+        Ok(())
+    }
 
+    /// Foreign keys may have changed rows outside the erased group.
+    async fn send_beside_erasure(
+        &mut self,
+        decoder: &ChangeDecoder,
+        entries: &[LogEntry],
+        record: &erasure::Record,
+    ) -> Result<()> {
+        let is_erased = |group: &GroupKey| (group.root(), group.values()) == (record.group.0, &record.group.1[..]);
         let others = Vec::from_iter(entries.iter().filter(|entry| !is_erased(&entry.group)).cloned());
         // The messages that it deleted elsewhere were undeliverable ones of its own.
         self.send_changes(decoder, &others, |change| change.table.kind == TableKind::Plain).await
@@ -283,6 +319,16 @@ impl<'a> Page<'a> {
         self.has_sent = true;
         send(self.sender, event).await
     }
+}
+
+fn erasure_in(entries: &[LogEntry]) -> Result<Option<erasure::Record>> {
+    entries.iter().find_map(|entry| erasure::Record::begun_by(entry).transpose()).transpose()
+}
+
+/// An adopted row that moves keeps its key. Its deletion from one group must come before its insertion in the other, or
+/// a consumer would end up without it.
+fn goes_first(change: &StoredChange) -> bool {
+    change.table.is_adopted() && change.is_deletion()
 }
 
 fn describe(change: RowChange, entry: &LogEntry, catalog: &Catalog) -> Change {

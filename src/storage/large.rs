@@ -1,0 +1,37 @@
+//! Where a large commit keeps its records. `docs/design/large.md` has the protocol.
+//!
+//! Each shard has one entity group for them, which never holds a row. An attempt prepares a *table intent* there,
+//! whose keys name the tables that it writes in the shard, and then stores the writes themselves as numbered *chunks*.
+
+use crate::payload::outcome_key;
+use crate::reserved::LARGE_COMMITS;
+use crate::{GroupKey, Key};
+use henge_base::{Oid, ShardId, TxnId};
+
+/// In the primary group only: an intent without keys, which the decision resolves.
+pub const ANCHOR_PART: u32 = 0;
+/// The table intent. Resolving it deletes the attempt's chunks in the shard.
+pub const TABLES_PART: u32 = 1;
+
+pub fn group_in(shard: ShardId) -> GroupKey {
+    GroupKey::in_shard(shard, LARGE_COMMITS, &[])
+}
+
+pub fn is_its_group(group: &GroupKey) -> bool {
+    group.root() == LARGE_COMMITS
+}
+
+/// The key by which a table intent holds a table, whose entity groups are those of `root`.
+pub fn table_key(shard: ShardId, table: Oid, root: Oid) -> Key {
+    group_in(shard).key(table, &root.to_be_bytes())
+}
+
+/// The table and the root in the suffix of such a key.
+pub fn table_and_root(suffix: &[u8]) -> (Oid, Oid) {
+    let [table, root] = suffix.as_chunks().0 else { panic!("a table intent's key names a table and a root") };
+    (Oid::from_be_bytes(*table), Oid::from_be_bytes(*root))
+}
+
+pub fn chunk_key(group: &GroupKey, attempt: TxnId, number: u32) -> Vec<u8> {
+    [&outcome_key(group, attempt)[..], &number.to_be_bytes()].concat()
+}
