@@ -1,0 +1,1 @@
+UPDATE other SET writes = writes + 1 WHERE id = 1;
