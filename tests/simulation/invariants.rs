@@ -16,6 +16,9 @@ pub struct Agreed {
 impl Agreed {
     /// One value per group and position, on every disk, for ever.
     pub fn check_logs(&mut self, world: &World) -> Result<(), String> {
+        if world.state().rewrites_logs {
+            return Ok(());
+        }
         if std::mem::take(&mut world.state().has_lost_writes) {
             self.entries.clear();
         }

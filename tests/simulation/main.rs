@@ -8,6 +8,7 @@ mod bad_days;
 mod bank;
 mod concurrent_sql;
 mod disk;
+mod erasure;
 mod faults;
 mod hazards;
 mod history;

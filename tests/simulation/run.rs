@@ -167,7 +167,7 @@ impl Run {
     }
 
     /// Those that belong to a group that is in use.
-    fn members(&self) -> Vec<usize> {
+    pub fn members(&self) -> Vec<usize> {
         let dbs: Vec<_> =
             self.world.machines().filter_map(|machine| Some((machine, self.world.db(machine)?))).collect();
         let catalog = dbs.iter().map(|(_, db)| db.known_catalog()).max_by_key(|catalog| catalog.version).unwrap();

@@ -95,6 +95,8 @@ pub struct State {
     pub failure: Option<String>,
     /// Set it when the only disks that held some writes are gone, so that their positions may be used again.
     pub has_lost_writes: bool,
+    /// Set it if the run erases entity groups, which takes keys out of log entries and lets positions begin again.
+    pub rewrites_logs: bool,
     skipped: Duration,
 }
 
@@ -130,6 +132,7 @@ impl World {
             trace: 0,
             failure: None,
             has_lost_writes: false,
+            rewrites_logs: false,
             skipped: Duration::ZERO,
         };
         Arc::new(Self { climate, began: Instant::now(), state: Mutex::new(state) })

@@ -2,8 +2,6 @@
 //!
 //! `HENGE_ADOPTION_SEEDS=100` tries more seeds.
 
-mod plans;
-
 use crate::harness::{Connection, engine};
 use rand::prelude::*;
 

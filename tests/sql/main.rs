@@ -20,6 +20,7 @@ mod schema;
 mod sessions;
 mod sqlite_corpus;
 mod statements;
+mod tenants;
 mod types;
 
 use harness::Connection;

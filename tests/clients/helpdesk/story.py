@@ -1,4 +1,4 @@
-"""The help desk is adopted while it runs, and one company is then undone and exported while the others write.
+"""The help desk is adopted while it runs, and one company is then undone, exported and erased while the others write.
 
 DATABASE_URL names an empty database, HENGE the program, and HENGE_HOST a node.
 """
@@ -93,8 +93,11 @@ class Story(unittest.TestCase):
         Attachment.objects.create(reply=replies.earliest("id"), name="acme.pdf")
         self.assertIn("Single entity group", replies.explain())
 
+        # A deletion that forgets its filter reaches one company only, and is undone.
         [(position,)] = sql("SELECT henge.position('desk_company', %s)", acme.id)
-        self.assertEqual(Ticket.objects.filter(inbox__company=acme).delete()[0], 41)
+        with transaction.atomic():
+            sql("SELECT set_config('henge.entity_group', %s, true)", f"desk_company ({acme.id})")
+            self.assertEqual(Ticket.objects.all().delete()[0], 41)
         self.others_go_on()
         sql(f"RESTORE ENTITY GROUP desk_company ({acme.id}) TO POSITION {position}")
         self.assertEqual((replies.count(), Attachment.objects.get().name), (20, "acme.pdf"))
@@ -102,7 +105,10 @@ class Story(unittest.TestCase):
         export = [os.environ["HENGE"], "export", "desk_company", str(acme.id)]
         script = subprocess.run(export, check=True, stdout=subprocess.PIPE, text=True).stdout
         self.assertEqual([word in script for word in ("acme.pdf", "standard", "bolt")], [True, True, False])
+        sql(f"ERASE ENTITY GROUP desk_company ({acme.id})")
         self.others_go_on()
+        self.assertEqual(sql("SELECT count(*) FROM henge.log('desk_company', %s)", acme.id), [(0,)])
+        self.assertEqual(sorted(Agent.objects.values_list("company__name", flat=True)), ["bolt", "cove"])
 
         for customer in self.customers:
             customer.stopping = True

@@ -1,11 +1,14 @@
-//! An adopted tenant on real nodes: its feed, backups and export.
+//! A tenant's whole life on real nodes: its feed, backups, export and erasure, and the page that shows it.
 
+mod erasure;
 mod export;
+mod page;
 
 use crate::harness::{Background, Cluster, Node, command, run};
 use serde_json::Value;
 use std::process::Command;
 
+/// The long runs of letters survive compression, so a search of a node's files would find them.
 const TRACKER: &str = "
     CREATE TABLE org (id serial PRIMARY KEY, name text UNIQUE);
     CREATE TABLE project (id serial PRIMARY KEY, org int NOT NULL REFERENCES org, name text UNIQUE);
@@ -13,9 +16,9 @@ const TRACKER: &str = "
     CREATE TABLE favourite (id int PRIMARY KEY, task int REFERENCES task ON DELETE SET NULL);
     CREATE INDEX ON task (project);
     ALTER TABLE org SET (entity_group_adopt = true);
-    INSERT INTO org VALUES (1, 'Acme'), (2, 'Bolt');
-    INSERT INTO project VALUES (1, 1, 'first'), (2, 2, 'second');
-    INSERT INTO task VALUES (1, 1, 'paint'), (2, 2, 'other');
+    INSERT INTO org VALUES (1, 'QZJXKVWB'), (2, 'HMPYGFDC');
+    INSERT INTO project VALUES (1, 1, 'WKQJZXUV'), (2, 2, 'second');
+    INSERT INTO task VALUES (1, 1, 'JVXQWZKY'), (2, 2, 'other');
     INSERT INTO favourite VALUES (1, 1), (2, 2)";
 
 fn events(feed: &Background) -> Vec<Value> {
@@ -45,8 +48,44 @@ fn a_move_is_fed_in_order_and_a_tenant_comes_back_from_a_backup() {
     assert_eq!(operations, ["DELETE", "INSERT", "DELETE", "INSERT", "DELETE"]);
 
     node.henge(&["restore", &directory, "--table", "org", "--key", "1"]).ok();
-    assert_eq!(node.sql("SELECT title FROM task WHERE project IN (1, 2) ORDER BY id"), "paint\nlast");
+    assert_eq!(node.sql("SELECT title FROM task WHERE project IN (1, 2) ORDER BY id"), "JVXQWZKY\nlast");
     cluster.admin(&["verify"]).ok();
+}
+
+#[tokio::test]
+async fn the_rust_client_confines_each_request() {
+    let cluster = Cluster::start(1);
+    cluster.nodes[0].sql(TRACKER);
+    let (client, titles) = (cluster.client().await, "SELECT string_agg(title, ' ' ORDER BY id) FROM task");
+    let second = client.with_entity_group("org", [2]);
+    assert_eq!(second.query(titles, &[]).await.unwrap().scalar::<String>().unwrap(), "other");
+    let updated = second.transaction(async |txn| txn.execute("UPDATE task SET title = 'mine'", &[]).await).await;
+    assert_eq!(updated.unwrap(), 1);
+    assert_eq!(client.query(titles, &[]).await.unwrap().scalar::<String>().unwrap(), "JVXQWZKY mine");
+    let reset = format!("RESET ALL; RESET henge.entity_group; {titles}");
+    assert_eq!(second.query(&reset, &[]).await.unwrap().scalar::<String>().unwrap(), "mine");
+    assert!(second.execute("SET henge.entity_group = 'org (1)'", &[]).await.is_err());
+    assert!(client.with_entity_group("org", ["2'), (1"]).query(titles, &[]).await.is_err());
+}
+
+#[test]
+fn the_feed_of_a_bound_role_has_its_tenant_alone() {
+    let cluster = Cluster::start(1);
+    let node = &cluster.nodes[0];
+    node.sql(TRACKER);
+    node.sql("CREATE ROLE clerk LOGIN; GRANT SELECT ON ALL TABLES IN SCHEMA public TO clerk");
+    let mut feeds = [watch(node, &[]), watch(node, &["--user", "clerk"])];
+    node.sql("ALTER ROLE clerk SET henge.entity_group = 'org (2)'");
+    node.henge(&["watch", "org", "1", "--user", "clerk"]).fails_with(&["another entity group"]);
+
+    node.sql("UPDATE task SET title = title || '!'; UPDATE org SET name = name || '!'");
+    node.sql("ERASE ENTITY GROUP org (2)");
+    node.sql("INSERT INTO org VALUES (3, 'third'); DELETE FROM org WHERE id = 3");
+    node.sql("INSERT INTO favourite VALUES (987, NULL)");
+    feeds.iter_mut().for_each(|feed| feed.wait_for("987"));
+    let has = |word| feeds.each_ref().map(|feed| feed.output().contains(word));
+    assert_eq!(["JVXQWZKY!", "QZJXKVWB!", "third"].map(has), [[true, false]; 3]);
+    assert_eq!(has("ERASE"), [true, true]);
 }
 
 #[test]
