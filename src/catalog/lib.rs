@@ -38,11 +38,11 @@ pub use collations::Collation;
 pub use extensions::Extension;
 pub use group_name::GroupName;
 pub use merge::SHARED_PART;
-pub use names::{NameScope, Relation, SYSTEM_SCHEMAS, quote_identifier};
+pub use names::{NameScope, RESERVED_WORDS, Relation, SYSTEM_SCHEMAS, quote_identifier};
 pub use object_set::Lookups;
 pub use objects::{Database, Object, Role, Schema, Sequence, View, ViewColumn};
 pub use password::ScramVerifier;
-pub use placement::{HIDDEN_GROUP, Placement, TrackedKey, is_group_column};
+pub use placement::{Awaited, HIDDEN_GROUP, Placement, TrackedKey, is_group_column};
 pub use privileges::{DefaultPrivileges, DefaultsFor, Grant, PUBLIC, Privilege};
 pub use routine::*;
 pub use row_security::{Policy, RowSecurity};
@@ -64,6 +64,10 @@ use topics::Topic;
 pub const BOOTSTRAP_ROLE: Oid = 10;
 pub const BOOTSTRAP_DATABASE: Oid = 5;
 pub const BOOTSTRAP_SCHEMA: Oid = 2200;
+
+/// The database `postgres`, to which tools connect in order to create or list the others, and its schema.
+const TOOLS_DATABASE: Oid = 6;
+const TOOLS_SCHEMA: Oid = 2201;
 
 /// The parents under which databases and roles are named.
 const DATABASE_NAMES: Oid = 0;
@@ -91,6 +95,8 @@ impl Default for Catalog {
         catalog.put(Role { superuser: true, login: true, create_database: true, create_role: true, ..plain });
         catalog.put(Database::new(BOOTSTRAP_DATABASE, "henge", BOOTSTRAP_ROLE));
         catalog.put(Schema::public(BOOTSTRAP_SCHEMA, BOOTSTRAP_DATABASE, BOOTSTRAP_ROLE));
+        catalog.put(Database::new(TOOLS_DATABASE, "postgres", BOOTSTRAP_ROLE));
+        catalog.put(Schema::public(TOOLS_SCHEMA, TOOLS_DATABASE, BOOTSTRAP_ROLE));
         catalog
     }
 }

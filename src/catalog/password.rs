@@ -59,6 +59,12 @@ impl ScramVerifier {
         hmac::verify(&key, &offered.stored_key, hmac::sign(&key, &self.stored_key).as_ref()).is_ok()
     }
 
+    pub fn to_text(&self) -> String {
+        let [salt, stored, server] =
+            [&self.salt[..], &self.stored_key, &self.server_key].map(|it| BASE64_STANDARD.encode(it));
+        format!("{PREFIX}{}:{salt}${stored}:{server}", self.iterations)
+    }
+
     /// Reads PostgreSQL's text form, which psql's `\password` and pg_dumpall send.
     pub fn parse(text: &str) -> Option<Self> {
         let (parameters, keys) = text.strip_prefix(PREFIX)?.split_once('$')?;

@@ -36,6 +36,20 @@ impl Placement {
     }
 }
 
+/// The place that a table from a dump will take once its keys have been added.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Awaited {
+    /// The name of the foreign key that will be its link.
+    pub link: String,
+    /// Its [`Table::key_count`] when it has them all.
+    pub keys: usize,
+    pub is_declared: bool,
+    /// Set if it will be a queue, to the name of the table for its undeliverable messages.
+    pub undeliverable: Option<String>,
+    /// Unique indexes that cannot be local before then.
+    pub local_indexes: Vec<Oid>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TrackedKey {
     pub constraint: Oid,
@@ -81,6 +95,11 @@ impl Table {
             ConstraintKind::ForeignKey(key) => Some((constraint, key)),
             _ => None,
         })
+    }
+
+    /// How many primary and foreign keys it has.
+    pub fn key_count(&self) -> usize {
+        self.foreign_keys().count() + usize::from(self.primary_key().is_some())
     }
 
     pub fn foreign_key(&self, constraint: Oid) -> Option<&ForeignKey> {

@@ -226,9 +226,8 @@ impl Sequences {
         directory.all().count() == 1 && directory.active().all(is_full)
     }
 
-    /// For each sequence that has been used, a value at or beyond all that it has given. It is the last one given
-    /// if this node reserved the latest block.
-    pub async fn last_values(&self, sequences: &[Arc<Sequence>]) -> Result<Vec<Option<i64>>> {
+    /// The state of each, without the values that this node holds unused. Those that other nodes hold count as given.
+    pub async fn counters(&self, sequences: &[Arc<Sequence>]) -> Result<Vec<Counter>> {
         let read = |txn: Txn| async move {
             let mut counters = Vec::new();
             for sequence in sequences {
@@ -236,12 +235,11 @@ impl Sequences {
             }
             Ok(counters)
         };
-        let mut last_values = Vec::new();
+        let mut states = Vec::new();
         for (sequence, counter) in sequences.iter().zip(self.db.transact(read).await?) {
-            let counter = self.block(sequence).lock().await.without_unused(counter);
-            last_values.push(counter.is_called.then_some(counter.last_value));
+            states.push(self.block(sequence).lock().await.without_unused(counter));
         }
-        Ok(last_values)
+        Ok(states)
     }
 
     /// `setval`.

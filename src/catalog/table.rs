@@ -38,6 +38,8 @@ pub struct Table {
     pub grouping_declared: bool,
     #[serde(default, skip_serializing_if = "Placement::is_default")]
     pub placement: Placement,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub awaited: Option<crate::Awaited>,
     /// The `root` part of its keys, shared by a root and its children.
     pub group_root: Oid,
     /// The `table` part of its rows' keys. TRUNCATE and rewrites take a new one.

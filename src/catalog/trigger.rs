@@ -135,6 +135,7 @@ impl View {
             unlogged: false,
             empties_at_commit: false,
             placement: Default::default(),
+            awaited: None,
             triggers: Vec::new(),
             row_security: Default::default(),
             materialized: None,

@@ -2,8 +2,8 @@
 
 use crate::statistics::Statistics;
 use henge_base::{Env, Error, Oid};
-use henge_catalog::{Catalog, GroupName, NameScope};
-use henge_value::{DataType, Styles, Zone};
+use henge_catalog::{Catalog, GroupName, NameScope, quote_identifier};
+use henge_value::{Base, DataType, Styles, Zone};
 use std::sync::Arc;
 
 /// A session's settings, for `current_setting` and `pg_settings`.
@@ -67,7 +67,16 @@ impl SessionContext {
 
     /// With its schema only if the search path would not find it.
     pub fn type_name(&self, data_type: DataType) -> String {
-        self.catalog.type_name(data_type, Some(self.scope()))
+        let name = self.catalog.type_name(data_type, Some(self.scope()));
+        let is_citext = data_type.base == Base::Citext && data_type.user_type().is_none();
+        if is_citext { self.extension_prefix("citext") + &name } else { name }
+    }
+
+    /// The schema of an installed extension and a dot, or nothing if the search path finds its objects.
+    pub fn extension_prefix(&self, name: &str) -> String {
+        let home = self.catalog.extension(self.database, name).and_then(|it| self.catalog.schema(it.schema));
+        let hidden = home.filter(|home| self.catalog.search_schemas(self.scope()).all(|schema| schema.id != home.id));
+        hidden.map(|home| format!("{}.", quote_identifier(&home.name))).unwrap_or_default()
     }
 
     pub fn type_with_oid(&self, oid: Oid) -> Option<DataType> {

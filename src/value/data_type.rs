@@ -151,6 +151,13 @@ base_types! {
     RegConfig REGCONFIG "regconfig" "regconfig" 3734 3735 4 'N' => Configuration;
     JsonPath JSONPATH "jsonpath" "jsonpath" 4072 4073 -1 'U' => JsonPath;
     Money MONEY "money" "money" 790 791 8 'N' => Money;
+    RegOper REGOPER "regoper" "regoper" 2203 2208 4 'N';
+    RegOperator REGOPERATOR "regoperator" "regoperator" 2204 2209 4 'N';
+    RegCollation REGCOLLATION "regcollation" "regcollation" 4191 4192 4 'N';
+    RegDictionary REGDICTIONARY "regdictionary" "regdictionary" 3769 3770 4 'N';
+    Xid XID "xid" "xid" 28 1011 4 'N';
+    AclItem ACLITEM "aclitem" "aclitem" 1033 1034 12 'U';
+    NodeTree NODE_TREE "pg_node_tree" "pg_node_tree" 194 0 -1 'Z';
 }
 
 /// PostgreSQL adds the size of its length word to the modifiers of strings and numerics.
@@ -194,11 +201,12 @@ impl Base {
         matches!(
             self,
             Self::RegClass | Self::RegType | Self::RegNamespace | Self::RegProc | Self::RegProcedure | Self::RegRole
-        )
+        ) || matches!(self, Self::RegOper | Self::RegOperator | Self::RegCollation | Self::RegDictionary)
     }
 
+    /// Whether its values are numbers of 32 bits with no sign.
     pub fn is_oid(self) -> bool {
-        self == Self::Oid || self.is_object_name()
+        matches!(self, Self::Oid | Self::Xid) || self.is_object_name()
     }
 
     /// Finds a type by its `pg_type` name or one of SQL's spellings, in lower case.

@@ -253,13 +253,8 @@ impl Decoder<'_> {
         }
         Ok(match data_type.base {
             Base::Bool => Value::Bool(self.integer::<u8>()? != 0),
-            Base::Int2 | Base::Int4 | Base::Int8 | Base::Oid => Value::Int(self.integer()?),
-            Base::RegClass
-            | Base::RegType
-            | Base::RegNamespace
-            | Base::RegProc
-            | Base::RegProcedure
-            | Base::RegRole => Value::Int(self.integer()?),
+            Base::Int2 | Base::Int4 | Base::Int8 => Value::Int(self.integer()?),
+            base if base.is_oid() => Value::Int(self.integer()?),
             Base::Date => Value::Date(self.integer()?),
             Base::Time => Value::Time(self.integer()?),
             Base::Timestamp => Value::Timestamp(self.integer()?),
@@ -280,6 +275,8 @@ impl Decoder<'_> {
             | Base::Name
             | Base::Char
             | Base::Json
+            | Base::AclItem
+            | Base::NodeTree
             | Base::Unknown
             | Base::Void => String::from_utf8(self.bytes()?).map_err(|_| corrupt())?.into(),
             _ => return Err(Error::unsupported(format_args!("showing a {data_type} key"))),

@@ -235,12 +235,9 @@ impl Value {
             Base::Jsonb => Json::parse(text)?.into(),
             Base::Record | Base::Composite(_) => record::parse(text, data_type, context)?,
             Base::Enum(_) => enumeration::parse(text, data_type, context)?,
-            Base::RegClass
-            | Base::RegType
-            | Base::RegNamespace
-            | Base::RegProc
-            | Base::RegProcedure
-            | Base::RegRole => match text {
+            Base::Xid => parse_integer(text, Base::Oid)?.into(),
+            Base::AclItem | Base::NodeTree => without_zero_byte(text)?.into(),
+            _ if base.is_object_name() => match text {
                 "-" => Self::Int(0),
                 _ => text.parse::<Oid>().or_else(|_| context.object_id(base, text))?.into(),
             },

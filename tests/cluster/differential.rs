@@ -5,7 +5,7 @@
 #[path = "../sql/differential/generator.rs"]
 mod generator;
 #[path = "../sql/differential/postgres.rs"]
-mod reference;
+pub mod reference;
 #[path = "../sql/differential/schema.rs"]
 mod schema;
 

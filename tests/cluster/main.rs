@@ -14,6 +14,7 @@ mod data_model;
 mod differential;
 mod disks;
 mod drivers;
+mod dump;
 mod faults;
 mod interfaces;
 mod limits;

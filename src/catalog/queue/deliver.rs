@@ -162,6 +162,34 @@ async fn destination(txn: &Txn, queue: &Table, row: &[Value]) -> Result<Option<G
     Ok((txn.exist(&[group.key(root.storage, &[])]).await? == [true]).then_some(group))
 }
 
+/// The messages in the outboxes that would now become rows of `table`, which is a queue or a queue's undeliverable
+/// table. One that a handler has yet to run for counts as undeliverable, since no row could stand for it in its queue.
+pub async fn messages_on_their_way(txn: &Txn, table: &Table) -> Result<Vec<Vec<Value>>> {
+    let catalog = txn.catalog();
+    let id = if let TableKind::Undeliverable { queue } = table.kind { queue } else { table.id };
+    let Some(own) = catalog.table(id).filter(|own| own.is_queue()) else { return Ok(Vec::new()) };
+
+    let mut found = Vec::new();
+    for root in catalog.outbox_roots() {
+        let span = Span::Table { root, table: OUTBOX, groups: Bounds::default() };
+        let mut cursor = txn.scan(Scan { span, reverse: false, ordered: true, rows_expected: None });
+        while let Some(page) = cursor.next_page().await? {
+            for (_, stored) in page {
+                let Message::Row { queue, row } = decode(&stored)? else { continue };
+                if queue != id {
+                    continue;
+                }
+                let mut row = rows::decode_row(own, &row)?;
+                let arrives = !has_handler(own) && destination(txn, own, &row).await?.is_some();
+                row.truncate(own.visible_columns().len());
+                row.resize(table.visible_columns().len(), Value::Null);
+                found.extend((arrives == table.is_queue()).then_some(row));
+            }
+        }
+    }
+    Ok(found)
+}
+
 /// Appends a message to its group's queue or, if that group has no root row, to the queue's undeliverable ones.
 pub async fn receive(txn: &Txn, queue: &Table, mut row: Vec<Value>) -> Result<()> {
     let Some(group) = destination(txn, queue, &row).await? else { return file_undeliverable(txn, queue, row, None) };

@@ -11,7 +11,10 @@ mod deliver;
 mod deliverer;
 mod sweeper;
 
-pub use deliver::{ERROR_COLUMN, Taken, deliver, file_undeliverable, oldest_messages, queue_of, receive, take_message};
+pub use deliver::{
+    ERROR_COLUMN, Taken, deliver, file_undeliverable, messages_on_their_way, oldest_messages, queue_of, receive,
+    take_message,
+};
 pub use deliverer::Deliverer;
 
 use crate::{TxnCatalog, rows};

@@ -134,6 +134,13 @@ impl Binder<'_> {
         if data_type.same_as(DataType::JSONB) {
             return self.jsonb_subscripts(container, subscripts);
         }
+        if let (DataType::NAME, [Subscript::Index { index }]) = (data_type, subscripts) {
+            // A name is an array of characters, counted from 0.
+            let place = vec![self.subscript(index)?, Expr::constant(1, DataType::INT4)];
+            let arguments = vec![container, self.operator("+", place)?, Expr::constant(1, DataType::INT4)];
+            let character = self.function("substr", arguments)?;
+            return self.coerce(character, DataType::CHAR, Coercion::Explicit);
+        }
         let element = data_type.element().ok_or_else(|| {
             err!(DATATYPE_MISMATCH, "cannot subscript type {data_type} because it does not support subscripting")
                 .at(container.position)

@@ -8,7 +8,7 @@ use super::{Binder, Query, position_of_name, refuse};
 use crate::parse::{self, name_parts};
 use crate::system::{self, VirtualTable};
 use crate::tree::{ColumnRef, Expr, Node, NodeKind, Step, TableRead};
-use henge_base::{Error, Oid, Result, err};
+use henge_base::{Oid, Result, err};
 use henge_catalog::{BOOTSTRAP_ROLE, Privilege, SYSTEM_SCHEMAS, Table, View, ViewOptions};
 use henge_value::DataType;
 use sqlparser::ast;
@@ -39,8 +39,11 @@ impl Binder<'_> {
                 let source = match relation {
                     henge_catalog::Relation::Table(table) => self.table_source(table, alias)?,
                     henge_catalog::Relation::View(view) => self.view_source(view, alias)?,
-                    henge_catalog::Relation::Sequence(_) => {
-                        return Err(Error::unsupported("reading a sequence as a table"));
+                    henge_catalog::Relation::Sequence(sequence) => {
+                        let id = vec![Expr::constant(sequence.id, DataType::REGCLASS)];
+                        let mut source = self.built_in_source("henge.sequence_state", id, false, alias)?;
+                        source.scope.relations[0].name = alias.map_or(name, |alias| &alias.name.value).to_owned();
+                        source
                     }
                     henge_catalog::Relation::Index(..) => {
                         return Err(err!(WRONG_OBJECT_TYPE, "\"{name}\" is an index"));
@@ -96,7 +99,10 @@ impl Binder<'_> {
             (column, Attribute::new(name, Expr::column(column, *data_type)))
         };
         let (columns, outputs) = table.columns.iter().map(attribute).unzip();
-        self.named_rows(Query { node: Node::leaf(Step::Virtual { table, columns }), outputs }, table.name, alias)
+        let rows = Query { node: Node::leaf(Step::Virtual { table, columns }), outputs };
+        let mut source = self.named_rows(rows, table.name, alias)?;
+        source.scope.relations[0].oid = (!table.is_view).then_some(table.oid);
+        Ok(source)
     }
 
     pub(super) fn view_source(&mut self, view: &View, alias: Option<&ast::TableAlias>) -> Result<Source> {
@@ -194,6 +200,7 @@ impl Binder<'_> {
             attributes: attributes.collect(),
             own_names: None,
             table: Some((table.clone(), columns.as_slice().into())),
+            oid: Some(table.id),
             witness: columns[table.position(table.key[0].column)],
             is_nullable: false,
             is_scalar: false,

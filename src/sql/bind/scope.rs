@@ -35,6 +35,8 @@ pub struct Relation {
     pub own_names: Option<Rc<[String]>>,
     /// The stored table, and all its columns.
     pub table: Option<(Arc<Table>, Rc<[ColumnRef]>)>,
+    /// Its `tableoid`, if it is a stored table or one of the system's.
+    pub oid: Option<Oid>,
     /// A column that is NULL only where an outer join found no row.
     pub witness: ColumnRef,
     pub is_nullable: bool,
@@ -46,7 +48,7 @@ impl Relation {
     /// One that is no stored table, and has no alias.
     pub fn plain(name: &str, schema: Option<String>, attributes: Vec<Rc<Attribute>>, witness: ColumnRef) -> Self {
         let (name, is_nullable, is_scalar) = (name.to_owned(), false, false);
-        Self { name, schema, attributes, own_names: None, table: None, witness, is_nullable, is_scalar }
+        Self { name, schema, attributes, own_names: None, table: None, oid: None, witness, is_nullable, is_scalar }
     }
 }
 
@@ -205,13 +207,20 @@ impl Binder<'_> {
     fn lookup(&self, names: &[&str]) -> Result<Attribute> {
         let (name, qualifier) = names.split_last().ok_or_else(|| Error::unsupported("an empty name"))?;
         if !qualifier.is_empty() {
-            let found = find_attribute(&self.find_relation(qualifier)?.attributes, name)?;
-            let found = found.ok_or_else(|| err!(UNDEFINED_COLUMN, "column {} does not exist", names.join(".")))?;
-            return Ok(Attribute::clone(found));
+            let relation = self.find_relation(qualifier)?;
+            let found = find_attribute(&relation.attributes, name)?.map(|found| Attribute::clone(found));
+            let missing = || err!(UNDEFINED_COLUMN, "column {} does not exist", names.join("."));
+            return found.or_else(|| system_column(relation, name)).ok_or_else(missing);
         }
         for level in self.levels.iter().rev() {
             if let Some(found) = find_attribute(&level.scope.attributes, name)? {
                 return Ok(Attribute::clone(found));
+            }
+            let mut hidden = level.scope.relations.iter().filter_map(|relation| system_column(relation, name));
+            match (hidden.next(), hidden.next()) {
+                (Some(only), None) => return Ok(only),
+                (_, Some(_)) => return Err(err!(AMBIGUOUS_COLUMN, "column reference \"{name}\" is ambiguous")),
+                (None, None) => {}
             }
         }
         let relation = self.find_relation(names);
@@ -288,9 +297,21 @@ fn whole_row(relation: &Relation) -> Expr {
     let table = relation.table.as_ref().filter(|(table, _)| table.visible_columns().len() == fields.len());
     let data_type = table.map_or(DataType::RECORD, |(table, _)| DataType::of(Base::Composite(table.id)));
     let row = Expr { data_type, ..record(fields.iter()) };
+    unless_absent(relation, row)
+}
+
+/// `tableoid`, which `*` leaves out. PostgreSQL's other such columns tell of its own storage.
+fn system_column(relation: &Relation, name: &str) -> Option<Attribute> {
+    let oid = relation.oid.filter(|_| name == "tableoid")?;
+    Some(Attribute::new(name, unless_absent(relation, Expr::constant(oid, DataType::OID))))
+}
+
+/// The value, or NULL where an outer join found no row of the relation.
+fn unless_absent(relation: &Relation, value: Expr) -> Expr {
     if !relation.is_nullable {
-        return row;
+        return value;
     }
+    let data_type = value.data_type;
     let is_absent = Expr::predicate(Op::IsNull, vec![Expr::column(relation.witness, DataType::BOOL)]);
-    Expr::new(Op::Case, vec![is_absent, Expr::null(data_type), row], data_type)
+    Expr::new(Op::Case, vec![is_absent, Expr::null(data_type), value], data_type)
 }

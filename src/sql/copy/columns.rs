@@ -3,7 +3,7 @@
 use crate::functions::SessionContext;
 use crate::parse::{Identifier, QualifiedName, Query, name_parts, parse_query};
 use henge_base::{Result, err};
-use henge_catalog::Table;
+use henge_catalog::{Table, TableKind};
 
 /// Row positions of the named columns, or else of all that are not generated.
 pub fn copied_columns(table: &Table, names: &[Identifier]) -> Result<Vec<usize>> {
@@ -30,12 +30,25 @@ pub fn copied_columns(table: &Table, names: &[Identifier]) -> Result<Vec<usize>>
 pub fn relation_query(relation: &QualifiedName, columns: &[Identifier], context: &SessionContext) -> Result<Query> {
     let quote = |name: &str| Identifier::with_quote('"', name).to_string();
     let parts = name_parts(relation);
-    let list = match context.catalog.resolve_table(context.scope(), &parts) {
+    let list: Vec<String> = match context.catalog.resolve_table(context.scope(), &parts) {
         Ok(table) => copied_columns(table, columns)?.into_iter().map(|it| quote(&table.columns[it].name)).collect(),
         // It is a view or a system table, or else the binder will say what is wrong.
         Err(_) if columns.is_empty() => vec!["*".to_owned()],
         Err(_) => columns.iter().map(|column| quote(&column.value)).collect(),
     };
+    let found = context.catalog.resolve_table(context.scope(), &parts).ok();
     let relation = Vec::from_iter(parts.into_iter().map(quote)).join(".");
-    parse_query(&format!("SELECT {} FROM {relation}", list.join(", "))).map(Query::Query)
+    let mut query = format!("SELECT {} FROM {relation}", list.join(", "));
+
+    // A message that has been sent and has not arrived is in no table, and a dump must not lose it.
+    if let Some(table) = found.filter(|it| it.kind != TableKind::Plain && context.catalog.may_read(context.role, it.id))
+    {
+        let row_type = context.catalog.qualified_name(table.schema, &table.name);
+        let fields = Vec::from_iter(list.iter().map(|column| format!("(message::{row_type}).{column}"))).join(", ");
+        query += &format!(
+            " UNION ALL SELECT {fields} FROM henge.messages_on_their_way({}::oid) AS waiting (message)",
+            table.id
+        );
+    }
+    parse_query(&query).map(Query::Query)
 }

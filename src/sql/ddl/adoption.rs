@@ -51,6 +51,8 @@ fn reason_to_stay(catalog: &Catalog, table: &Table) -> Option<String> {
     let root = catalog.root_of(table);
     if table.kind != TableKind::Plain {
         Some("it holds the messages of a queue".into())
+    } else if table.awaited.is_some() {
+        Some("it waits for the rest of its keys".into())
     } else if table.placement.adopts {
         Some("it adopts tables itself".into())
     } else if table.grouping_declared {

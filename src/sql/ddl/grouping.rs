@@ -52,7 +52,7 @@ fn foreign_keys(table: &Table) -> impl Iterator<Item = &ForeignKey> {
 fn possible_roots<'a>(catalog: &'a Catalog, table: &'a Table) -> impl Iterator<Item = &'a Table> {
     foreign_keys(table).filter_map(|key| {
         let parent = catalog.table(key.parent).filter(|parent| parent.root.is_none() && parent.id != table.id);
-        let parent = parent.filter(|parent| parent.placement.link.is_none())?;
+        let parent = parent.filter(|parent| parent.placement.link.is_none() && parent.awaited.is_none())?;
         table.key_columns().starts_with(&linked_columns(key, parent)?).then_some(&**parent)
     })
 }
@@ -248,6 +248,7 @@ impl Editor {
             table.grouping_declared = false;
         }
         let is_free = !table.grouping_declared && table.kind == TableKind::Plain && table.primary_key().is_some();
+        let is_free = is_free && table.awaited.is_none();
         if root.is_none() && is_free && !table.placement.adopts && catalog.children_of(table).is_empty() {
             root = possible_roots(catalog, table).next().cloned();
         }

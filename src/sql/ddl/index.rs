@@ -115,7 +115,7 @@ impl Editor {
         if declared.concurrently {
             index.state = IndexState::Building;
         }
-        place(&table, &mut index, scope, &declared.with)?;
+        place(&mut table, &mut index, scope, &declared.with)?;
         let ids = (table.id, index.id);
         table.indexes.push(index);
         self.put_table(table);
@@ -245,7 +245,7 @@ impl Editor {
 }
 
 /// Applies LOCAL, GLOBAL and the WITH list.
-fn place(table: &Table, index: &mut Index, mut scope: Option<IndexScope>, parameters: &[Expr]) -> Result<()> {
+pub fn place(table: &mut Table, index: &mut Index, mut scope: Option<IndexScope>, parameters: &[Expr]) -> Result<()> {
     for parameter in parameters.iter().map(Parameter::of_index) {
         match parameter.name.as_str() {
             "consistency" => index.eventual = parameter.choose(&["transactional", "eventual"])? == 1,
@@ -258,6 +258,7 @@ fn place(table: &Table, index: &mut Index, mut scope: Option<IndexScope>, parame
     if let Some(scope) = scope.or(index.eventual.then_some(IndexScope::Global)) {
         (index.local, index.scope_declared) = (scope == IndexScope::Local, true);
     }
+    super::awaited::put_off_locality(table, index);
     let complaint = match () {
         () if index.eventual && index.unique => "an eventual index cannot be unique",
         () if index.eventual && index.local => "a local index cannot be eventual: it commits with its rows",

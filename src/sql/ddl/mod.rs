@@ -8,6 +8,7 @@
 mod adjustment;
 mod adoption;
 mod alter;
+mod awaited;
 mod collation;
 mod column;
 mod concurrently;
@@ -38,6 +39,7 @@ mod routine_uses;
 mod security;
 mod sequence;
 mod settings;
+mod shown_sql;
 mod stored_sql;
 mod table;
 mod temporary;
@@ -45,13 +47,18 @@ mod trigger;
 mod type_text;
 mod type_uses;
 mod user_type;
+mod uses;
 mod view;
 mod view_options;
 mod view_text;
 
-pub use adoption::plan_entity_group;
+pub use adoption::{declared_child, leads_primary_key, plan_entity_group};
+pub use grouping::linked_columns;
 pub use routine_object::find_routine;
+pub use routine_uses::Site;
+pub use shown_sql::{body_statement, view_query, with_extension_schemas};
 pub use temporary::end_temporary_tables;
+pub use uses::{Uses, uses_of};
 
 use crate::execute::Context;
 use crate::parse::{Ddl, ObjectKind, ViewDdl};
@@ -97,7 +104,9 @@ async fn run(ddl: &Ddl, context: &Context) -> Result<DdlResult> {
         caller.keep_temporary_schema().await?;
     }
     let firings = Box::pin(editor.begin_truncating()).await?;
+    let new_queues = editor.settle_awaited()?;
     let notices = Box::pin(editor.finish()).await?;
+    Box::pin(awaited::refill_queues(&new_queues, context)).await?;
     for firing in firings {
         Box::pin(firing.finish()).await?;
     }
@@ -127,6 +136,7 @@ fn edit(editor: &mut Editor, ddl: &Ddl) -> Result<String> {
         Ddl::CreateQueue { name, if_not_exists, columns, key } => {
             (editor.create_queue(name, *if_not_exists, columns, key), "CREATE QUEUE")
         }
+        Ddl::AddKey { table, key, options } => (editor.add_key_with(table, (**key).clone(), options), "ALTER TABLE"),
         Ddl::CreateDatabase { name, options } => (editor.create_database(name, options), "CREATE DATABASE"),
         Ddl::AlterSequence { name, if_exists, options, restart } => {
             (editor.alter_sequence(name, *if_exists, options, restart), "ALTER SEQUENCE")

@@ -29,6 +29,13 @@ impl Editor {
     /// `ALTER TABLE ... SET (name = value)`
     pub fn set_table_option(&mut self, id: Oid, parameter: &Parameter) -> Result<()> {
         let mut table = self.table(id)?;
+        if table.awaited.is_some()
+            && parameter.name.starts_with("entity_group")
+            && parameter.name != "entity_group_link"
+        {
+            return Err(err!(INVALID_TABLE_DEFINITION, "\"{}\" is waiting for its entity_group_link", table.name)
+                .with_hint("Add its keys, or RESET that option."));
+        }
         match parameter.name.as_str() {
             "entity_group_adopt" => {
                 table.placement.adopts = parameter.as_bool()?;
@@ -40,6 +47,7 @@ impl Editor {
                 let columns = column_ids(&table, &column_list(&parameter.value)?, "named in key")?;
                 return self.declare_link(id, &columns, None);
             }
+            "entity_group_link" if parameter.value == "false" => table.awaited = None,
             "entity_group_root" if parameter.as_bool()? => {
                 (table.root, table.placement.link, table.grouping_declared) = (None, None, true);
                 make_root(&mut table);

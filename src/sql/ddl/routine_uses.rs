@@ -23,7 +23,7 @@ use std::sync::Arc;
 
 /// The part of an object that a stored text belongs to.
 #[derive(Clone, Copy, PartialEq)]
-enum Site {
+pub enum Site {
     Default(ColumnId),
     Generated(ColumnId),
     Check(Oid),
@@ -34,7 +34,7 @@ enum Site {
     Whole,
 }
 
-fn sites(object: &mut Object) -> Vec<(Site, &mut String)> {
+pub fn sites(object: &mut Object) -> Vec<(Site, &mut String)> {
     let mut found: Vec<(Site, &mut String)> = Vec::new();
     let triggers = match object {
         Object::Table(table) => {
@@ -84,7 +84,7 @@ fn sites(object: &mut Object) -> Vec<(Site, &mut String)> {
 }
 
 /// Calls `change` with the name of every function in a tree.
-fn each_call(tree: &mut impl VisitMut, change: &mut dyn FnMut(&mut ObjectName)) {
+pub fn each_call(tree: &mut impl VisitMut, change: &mut dyn FnMut(&mut ObjectName)) {
     walk(tree, |event| {
         match event {
             WalkEvent::Enter(Part::Expr(Expr::Function(call))) => change(&mut call.name),
@@ -131,46 +131,42 @@ fn may_name(text: &str, routines: &[&Arc<Routine>]) -> bool {
     routines.iter().any(|routine| text.contains(&routine.name.replace('"', "\"\"")))
 }
 
-impl Editor {
-    /// The users' routines that a text calls in `catalog`, by position.
-    fn calls_in(&self, text: &str, site: Site, object: Oid, catalog: &Catalog) -> Result<BTreeMap<u32, Oid>> {
-        let (database, search_path) = (catalog.database_of(object).unwrap_or_default(), Arc::default());
-        let mut context = SessionContext {
-            role: BOOTSTRAP_ROLE,
-            database,
-            search_path,
-            catalog: Arc::new(catalog.clone()),
-            ..self.session()
-        };
-        if let Some(domain) = catalog.domain(object) {
-            let mut names = Names::new(Conflict::UseVariable);
-            names.add(None, "value", 0);
-            let variables = Some(Arc::new(Variables { names, shapes: vec![Shape::of(domain.base, &context)] }));
-            context.calls = Calls { variables, ..context.calls };
-        }
-        if let (Site::Policy(_), Some(table)) = (site, catalog.table(object)) {
+/// Binds a stored text. Returns what was found, and the position from which the text's own are counted.
+pub fn study_site(text: &str, site: Site, object: Oid, session: &SessionContext) -> Result<(Findings, u32)> {
+    let catalog = &*session.catalog;
+    let (database, search_path) = (catalog.database_of(object).unwrap_or_default(), Arc::default());
+    let mut context = SessionContext { role: BOOTSTRAP_ROLE, database, search_path, ..session.clone() };
+    if let Some(domain) = catalog.domain(object) {
+        let mut names = Names::new(Conflict::UseVariable);
+        names.add(None, "value", 0);
+        let variables = Some(Arc::new(Variables { names, shapes: vec![Shape::of(domain.base, &context)] }));
+        context.calls = Calls { variables, ..context.calls };
+    }
+
+    let table = catalog.table(object).map(|it| &**it);
+    let findings = match (site, table) {
+        (Site::Policy(_), Some(table)) => {
             // A policy is studied as the end of a query.
             let query = super::policy::as_query(text, table, catalog);
             let start = (query.chars().count() - text.chars().count()) as u32;
-            let calls = Findings::of_query(&*locate_query(&query)?, &context)?.routines;
-            return Ok(calls
-                .into_iter()
-                .filter_map(|(position, (id, ..))| Some((position.checked_sub(start)?, id)))
-                .collect());
+            return Ok((Findings::of_query(&*locate_query(&query)?, &context)?, start));
         }
-        let findings = match site {
-            Site::Whole if catalog.relation(object).is_some() => Findings::of_query(&*locate_query(text)?, &context)?,
-            Site::Trigger(_) => {
-                Findings::of_expression(&locate_expression(text)?, None, None, &condition_context(object, &context))?
-            }
-            _ => Findings::of_expression(
-                &locate_expression(text)?,
-                catalog.table(object).map(|it| &**it),
-                None,
-                &context,
-            )?,
-        };
-        Ok(findings.routines.into_iter().map(|(position, (id, ..))| (position, id)).collect())
+        (Site::Whole, _) if catalog.relation(object).is_some() => Findings::of_query(&*locate_query(text)?, &context)?,
+        (Site::Trigger(_), _) => {
+            Findings::of_expression(&locate_expression(text)?, None, None, &condition_context(object, &context))?
+        }
+        _ => Findings::of_expression(&locate_expression(text)?, table, None, &context)?,
+    };
+    Ok((findings, 0))
+}
+
+impl Editor {
+    /// The users' routines that a text calls in `catalog`, by position.
+    fn calls_in(&self, text: &str, site: Site, object: Oid, catalog: &Catalog) -> Result<BTreeMap<u32, Oid>> {
+        let session = SessionContext { catalog: Arc::new(catalog.clone()), ..self.session() };
+        let (findings, start) = study_site(text, site, object, &session)?;
+        let calls = findings.routines.into_iter();
+        Ok(calls.filter_map(|(position, (id, ..))| Some((position.checked_sub(start)?, id))).collect())
     }
 
     /// Drops all that calls a routine which was in `earlier`, and is gone.

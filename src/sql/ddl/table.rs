@@ -61,6 +61,7 @@ impl Editor {
             root: None,
             grouping_declared: false,
             placement: Placement::default(),
+            awaited: None,
             group_root: id,
             storage: id,
             indexes: Vec::new(),
@@ -115,12 +116,21 @@ impl Editor {
         results: &[ResultColumn],
     ) -> Result<Option<Oid>> {
         refuse_other_clauses(declared)?;
-        let grouping = Declaration::new(grouping, &table_parameters(&declared.table_options)?)?;
+        let mut parameters = table_parameters(&declared.table_options)?;
+        let awaited = super::awaited::take_awaited(&mut parameters)?;
+        if awaited.is_some() && *grouping != Grouping::default() {
+            return Err(err!(
+                INVALID_TABLE_DEFINITION,
+                "entity_group_link cannot be combined with entity group clauses"
+            ));
+        }
+        let grouping = Declaration::new(grouping, &parameters)?;
         let (schema, name) = self.place_for(&declared.name)?;
         if !self.is_wanted(schema, name, declared.if_not_exists)? {
             return Ok(None);
         }
-        let mut table = Table { unlogged: declared.unlogged, ..self.new_table(schema, name, TableKind::Plain) };
+        let mut table =
+            Table { awaited, unlogged: declared.unlogged, ..self.new_table(schema, name, TableKind::Plain) };
         self.set_on_commit(&mut table, declared.on_commit)?;
         for column in results {
             let data_type = if column.data_type == DataType::UNKNOWN { DataType::TEXT } else { column.data_type };

@@ -2,7 +2,9 @@
 
 use super::call::Call;
 use super::registry::Registry;
-use crate::system::definitions::{self, PRIVILEGES};
+use crate::ddl::{view_query, with_extension_schemas};
+use crate::system::access_lists::PRIVILEGES;
+use crate::system::definitions;
 use crate::system::keys::around;
 use crate::system::names::{is_visible, object_id, role_id, schema_name};
 use crate::system::pg_objects::{UTF8, comments};
@@ -17,11 +19,24 @@ pub(super) fn register(registry: &mut Registry) {
         registry.scalar(signature, body).stable().reads_catalog();
     };
     stable("pg_table_is_visible(oid) bool", |call| Ok(is_visible(call.context, oid(call)?).into()));
-    stable("pg_get_indexdef(oid, int4?, bool?) text", index_definition);
-    stable("pg_get_constraintdef(oid, bool?) text", constraint_definition);
+    stable("pg_get_indexdef(oid, int4?, bool?) text", |call| shown(call, index_definition(call)?));
+    stable("pg_get_constraintdef(oid, bool?) text", |call| shown(call, constraint_definition(call)?));
+    // Expressions are stored as SQL already.
+    stable("pg_get_expr(text, oid, bool?) text", |call| {
+        let text = call.text(0)?;
+        shown(call, Value::text(if call.value(2).is_true() { definitions::unparenthesized(text) } else { text }))
+    });
     stable("pg_get_viewdef(regclass, bool?) text", view_definition);
     stable("pg_get_viewdef(regclass, int4) text", view_definition);
     stable("pg_get_serial_sequence(text, text) text", serial_sequence);
+    stable("pg_is_other_temp_schema(oid) bool", |call| {
+        let (id, catalog) = (oid(call)?, &call.context.catalog);
+        Ok((catalog.schema(id).is_some() && catalog.check_session(call.context.scope(), id).is_err()).into())
+    });
+    stable("pg_my_temp_schema() oid", |call| {
+        let own = call.context.catalog.schema_in(call.context.scope(), henge_catalog::OWN_TEMPORARY_SCHEMA);
+        Ok(own.map_or(0, |schema| schema.id).into())
+    });
     stable("pg_get_userbyid(oid) name", |call| {
         let (id, catalog) = (oid(call)?, &call.context.catalog);
         Ok(catalog.role(id).map_or_else(|| format!("unknown (OID={id})"), |role| role.name.clone()).into())
@@ -34,6 +49,9 @@ pub(super) fn register(registry: &mut Registry) {
     stable("to_regrole(text) regrole", find_object);
     stable("to_regproc(text) regproc", find_object);
     stable("to_regprocedure(text) regprocedure", find_object);
+    stable("to_regoper(text) regoper", find_object);
+    stable("to_regoperator(text) regoperator", find_object);
+    stable("to_regcollation(text) regcollation", find_object);
     stable("has_function_privilege(any, text) bool", has_privilege);
     stable("has_function_privilege(any, any, text) bool", has_privilege);
     stable(
@@ -58,17 +76,10 @@ pub(super) fn register(registry: &mut Registry) {
 
 /// Those whose answers do not depend on the catalog.
 fn register_fixed(registry: &mut Registry) {
-    // Expressions are stored as SQL already.
-    registry.scalar("pg_get_expr(text, oid, bool?) text", |call| {
-        let text = call.text(0)?;
-        Ok(Value::text(if call.value(2).is_true() { definitions::unparenthesized(text) } else { text }))
-    });
     registry.scalar("pg_tablespace_location(oid) text", |_| Ok(Value::text("")));
     registry.scalar("pg_encoding_to_char(int4) name", |call| Ok(if call.int(0)? == UTF8 { "UTF8" } else { "" }.into()));
-    // All functions and collations are built in, and all relations are permanent.
+    // All collations are built in.
     registry.scalar(" pg_collation_is_visible(oid) bool", |_| Ok(true.into()));
-    registry.scalar("pg_is_other_temp_schema(oid) bool", |_| Ok(false.into()));
-    registry.scalar("pg_my_temp_schema() oid", |_| Ok(0.into()));
     // PostgreSQL answers these with NULL for an OID that names nothing, and Henge has no such objects.
     let of_absent_objects = [
         "pg_get_ruledef(oid, bool?) text",
@@ -83,6 +94,10 @@ fn register_fixed(registry: &mut Registry) {
 
 fn oid(call: &Call) -> Result<Oid> {
     Ok(call.int(0)? as Oid)
+}
+
+fn shown(call: &Call, sql: Value) -> Result<Value> {
+    Ok(if sql.is_null() { sql } else { with_extension_schemas(sql.as_str()?, call.context).into() })
 }
 
 fn format_type(call: &Call) -> Result<Value> {
@@ -125,11 +140,8 @@ fn constraint_definition(call: &Call) -> Result<Value> {
 }
 
 fn view_definition(call: &Call) -> Result<Value> {
-    let query = match relations::relation(call.context, oid(call)?) {
-        Some(Relation::View(view)) => Some(&view.query),
-        Some(Relation::Table(table)) => table.materialized.as_ref().map(|view| &view.query),
-        _ => None,
-    };
+    let view = relations::relation(call.context, oid(call)?).and_then(|it| call.context.catalog.object(it.id()));
+    let query = view.and_then(|view| view_query(view, call.context));
     Ok(query.map(|query| format!(" {query};")).into())
 }
 

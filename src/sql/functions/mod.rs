@@ -24,7 +24,9 @@ mod collation;
 mod datetime;
 mod degrees;
 pub mod extensions;
+mod introspection;
 mod json;
+pub mod listing;
 mod math;
 mod object_names;
 mod parts;
@@ -46,7 +48,7 @@ pub use aliases::operator_behind;
 pub use call::{Aggregate, Function, Rows, SetFunction};
 pub use cast::{Cast, Coercion, common_type, is_preferred, resolve_cast};
 pub use json::{from_json, to_jsonb};
-pub use object_names::built_in_functions;
+pub use object_names::parameter_names;
 pub use parts::set_element;
 pub use registry::reads_catalog;
 pub use resolve::{
@@ -54,8 +56,6 @@ pub use resolve::{
     resolve_set_function,
 };
 pub(crate) use {call::Call, registry::Registry};
-
-use registry::function_names;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum Volatility {

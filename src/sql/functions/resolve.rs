@@ -238,6 +238,7 @@ fn comparable_types(left: DataType, right: DataType) -> Option<Vec<DataType>> {
         Ok(common) if either(Base::Bpchar) && common.base.is_string() && !either(Base::Text) => DataType::BPCHAR,
         Ok(common) if common.scalar().is_some_and(Base::is_string) => DataType::TEXT,
         Ok(common) => common.without_typmod(),
+        Err(_) if [left, right].iter().all(|it| it.scalar().is_some_and(Base::is_oid)) => DataType::OID,
         Err(_) if is_implicit(left, DataType::TEXT) && is_implicit(right, DataType::TEXT) => DataType::TEXT,
         Err(_) => return None,
     };

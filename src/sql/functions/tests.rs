@@ -180,7 +180,7 @@ fn no_value_makes_a_cast_panic_or_leave_its_type() {
 fn system_tables_hold_values_of_their_columns_types() {
     let (context, mut row_count) = (context(), 0);
     for table in crate::system::all_tables() {
-        for row in table.rows.map(|rows| rows(&context).unwrap()).unwrap_or_default() {
+        for row in table.rows(&context, true).unwrap() {
             row_count += 1;
             for (value, (name, data_type)) in row.into_iter().zip(&table.columns) {
                 check(&format!("{table:?}.{name}"), Ok(value), *data_type, &context);

@@ -182,7 +182,7 @@ fn restart_value(parser: &mut Parser) -> Parsed<Option<Expr>> {
     Ok(has_number.then(|| parser.parse_number()).transpose()?)
 }
 
-/// Reads SET SCHEMA or a change of identity. For any other ALTER TABLE, it goes back to the start.
+/// Reads SET SCHEMA, RESET, a key with options or a change of identity. For any other ALTER TABLE, it goes back to the start.
 fn alter_table(parser: &mut Parser) -> Parsed<Option<Ddl>> {
     let start = parser.index();
     parser.require("alter table")?;
@@ -206,8 +206,29 @@ fn alter_table(parser: &mut Parser) -> Parsed<Option<Ddl>> {
             return Ok(Some(Ddl::AlterIdentity { table, if_exists, column, change }));
         }
     }
+    if !if_exists && let Some((key, options)) = key_with_options(parser)? {
+        return Ok(Some(Ddl::AddKey { table, key: Box::new(key), options }));
+    }
     parser.rewind_to(start);
     Ok(None)
+}
+
+/// Reads ADD with a primary key or unique constraint, if that has a WITH list.
+fn key_with_options(parser: &mut Parser) -> Parsed<Option<(ast::TableConstraint, Vec<Expr>)>> {
+    let Ok(Some(mut key)) = (if parser.eat("add") { parser.parse_optional_table_constraint() } else { Ok(None) })
+    else {
+        return Ok(None);
+    };
+    let characteristics = match &mut key {
+        ast::TableConstraint::PrimaryKey(declared) if parser.eat("with") => &mut declared.characteristics,
+        ast::TableConstraint::Unique(declared) if parser.eat("with") => &mut declared.characteristics,
+        _ => return Ok(None),
+    };
+    let options = parser.parse_parenthesized(|parser| parser.parse_comma_separated(Parser::parse_expr))?;
+    let deferrable = parser.eat("deferrable").then_some(true);
+    let initially = parser.eat("initially deferred").then_some(ast::DeferrableInitial::Deferred);
+    *characteristics = deferrable.map(|_| ast::ConstraintCharacteristics { deferrable, initially, enforced: None });
+    Ok(Some((key, options)))
 }
 
 fn identity_change(parser: &mut Parser) -> Parsed<Option<IdentityChange>> {

@@ -178,8 +178,10 @@ fn set(parser: &mut Parser) -> Parsed<Command> {
             parser.require("to")?;
         }
         name
-    } else if parser.at("transaction snapshot") {
-        return Err(Error::unsupported("SET TRANSACTION SNAPSHOT").with_hint("Set henge.read_at instead.").into());
+    } else if parser.eat("transaction snapshot") {
+        // An exported snapshot is a moment to read at.
+        let values = vec![parser.parse_literal_string()?];
+        return Ok(Command::Set { name: "henge.read_at".to_owned(), values, local: true });
     } else if parser.eat("transaction") {
         return Ok(Command::SetTransaction(transaction_modes(parser)?));
     } else if parser.eat("constraints") {

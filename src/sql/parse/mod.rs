@@ -233,6 +233,7 @@ fn limit_statement(statement: &mut Statement) -> Result<()> {
         Statement::Ddl(ddl) => match &mut **ddl {
             Ddl::CreateTable { table, .. } => depth::limit(table),
             Ddl::CreateIndex { index, .. } => depth::limit(index),
+            Ddl::AddKey { key, options, .. } => depth::limit(key).and(depth::limit(options)),
             Ddl::CreateQueue { columns, .. } => depth::limit(columns),
             Ddl::Type(statement) => statement.expressions_mut().try_for_each(depth::limit),
             Ddl::Standard(statement) => depth::limit(statement),

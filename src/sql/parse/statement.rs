@@ -33,6 +33,12 @@ pub enum Ddl {
         key: GroupKeyClause,
     },
     /// Options are in lower case, each with its value.
+    /// `ALTER TABLE ... ADD` a primary key or unique constraint that has a WITH list.
+    AddKey {
+        table: ObjectName,
+        key: Box<ast::TableConstraint>,
+        options: Vec<Expr>,
+    },
     CreateDatabase {
         name: Ident,
         options: Vec<(String, String)>,

@@ -231,6 +231,7 @@ impl Session {
     fn deallocate(&mut self, name: Option<&str>) -> Result<&'static str> {
         let Some(name) = name else {
             self.statements.retain(|name, _| name.is_empty());
+            self.handle.named_statements.lock().clear();
             return Ok("DEALLOCATE ALL");
         };
         self.statement(name)?;

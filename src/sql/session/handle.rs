@@ -28,6 +28,8 @@ pub struct SessionHandle {
     pub activity: Mutex<Activity>,
     pub sequence_values: Mutex<SequenceValues>,
     pub advisory_locks: Mutex<HeldLocks>,
+    /// For `pg_prepared_statements`. The session itself decides how long each lasts.
+    pub named_statements: Mutex<BTreeMap<String, std::sync::Weak<super::prepared::PreparedStatement>>>,
     pub tenure: super::temporary::Tenure,
     /// Those that routines have opened.
     pub cursors: Mutex<crate::routine::Cursors>,
@@ -102,6 +104,7 @@ impl SessionHandle {
             activity: Mutex::default(),
             sequence_values: Mutex::default(),
             advisory_locks: Mutex::default(),
+            named_statements: Mutex::default(),
             tenure: Mutex::default(),
             cursors: Mutex::default(),
             written: Mutex::default(),

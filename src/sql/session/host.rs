@@ -34,6 +34,13 @@ impl Host for SessionHandle {
                 ("current of", [cursor, table, Value::Int(place)]) => {
                     self.cursors.lock().current_key(cursor.as_str()?, table, *place as usize)
                 }
+                ("pg_sequence_last_value", [Value::Int(id)]) => {
+                    let state = system::sequence_state(*id as Oid, &context.session, &self.engine.0.sequences).await?;
+                    Ok(state.is_called.then_some(state.last_value).into())
+                }
+                ("pg_export_snapshot", []) => {
+                    Ok(format!("{}{}", super::settings::SNAPSHOT_PREFIX, context.txn.read_timestamp().await?.0).into())
+                }
                 ("lastval", []) => self.last_sequence_value(context).await.map(Value::Int),
                 ("pg_sleep", [Value::Float(seconds)]) => {
                     tokio::time::sleep(Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX)).await;
@@ -75,6 +82,13 @@ impl Host for SessionHandle {
             match (name.split_once('.'), self.engine.0.hosted_tables.get()) {
                 (Some((schema, table @ ("sessions" | "pg_stat_activity"))), _) => {
                     Ok(self.sessions(schema, table, context))
+                }
+                (Some(("pg_catalog", "pg_prepared_statements")), _) => Ok(self.prepared_rows()),
+                (Some(("pg_catalog", "pg_locks")), _) => self.lock_rows().await,
+                (Some(("pg_catalog", "pg_stat_database")), _) => Ok(self.database_rows(context)),
+                (Some(("henge", "sequence_state")), _) => self.sequence_row(arguments, context).await,
+                (Some(("henge", "messages_on_their_way")), _) => {
+                    Box::pin(super::introspection::waiting_messages(arguments, context)).await
                 }
                 (Some(("pg_catalog", "pg_sequences")), _) => {
                     system::sequence_rows(&context.session, &self.engine.0.sequences).await

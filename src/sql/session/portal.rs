@@ -129,7 +129,12 @@ impl Session {
                     "a session may have {NAMED_STATEMENTS_MAX} prepared statements"
                 ));
             }
-            None => drop(self.statements.insert(name.to_owned(), statement)),
+            None => {
+                if !name.is_empty() {
+                    self.handle.named_statements.lock().insert(name.to_owned(), Arc::downgrade(&statement));
+                }
+                self.statements.insert(name.to_owned(), statement);
+            }
         }
         Ok(())
     }
@@ -141,6 +146,7 @@ impl Session {
 
     pub fn close_statement(&mut self, name: &str) {
         self.statements.remove(name);
+        self.handle.named_statements.lock().remove(name);
     }
 
     pub fn bind(

@@ -1,17 +1,16 @@
 //! Catalog objects as SQL. Clients parse this text, so its wording is PostgreSQL's.
 
 use super::names::{object_id, relation_name};
+use super::options::{index_options, is_portable, with_clause};
 use super::relations::IndexView;
 use crate::context::SessionContext;
 use crate::parse::scan::{Kind, Lexeme, Scanner};
 use crate::parse::{find_type, parse_data_type};
-use henge_base::Oid;
 use henge_catalog::{
-    Action, Column, ColumnId, Constraint, ConstraintKind, ForeignKey, Grant, KeyPart, KeySource, Object, PUBLIC,
-    Privilege, Table, quote_identifier,
+    Action, Column, ColumnId, Constraint, ConstraintKind, ForeignKey, KeyCheck, KeyPart, KeySource, Table,
+    quote_identifier,
 };
-use henge_value::{Base, DataType, Value, quote_literal};
-use std::collections::BTreeMap;
+use henge_value::{Base, DataType, quote_literal};
 use std::sync::Arc;
 
 fn lexemes(expression: &str) -> Vec<Lexeme<'_>> {
@@ -133,7 +132,7 @@ fn parenthesized(expression: &str, pretty: bool) -> String {
     if pretty { expression.to_owned() } else { format!("({expression})") }
 }
 
-/// The expression without the parentheses that enclose all of it, if there are such.
+/// The expression without the parentheses that enclose all of it, unless they are a subquery's own.
 pub fn unparenthesized(expression: &str) -> &str {
     let Some(inner) = expression.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')) else { return expression };
     let depth = Scanner::new(inner).try_fold(0_usize, |depth, lexeme| match lexeme.text {
@@ -141,23 +140,36 @@ pub fn unparenthesized(expression: &str) -> &str {
         ")" => depth.checked_sub(1),
         _ => Some(depth),
     });
-    if depth == Some(0) { inner } else { expression }
+    if depth == Some(0) && !inner.starts_with("SELECT ") && !inner.starts_with("WITH ") {
+        unparenthesized(inner)
+    } else {
+        expression
+    }
+}
+
+/// The keys of a repeated index as far as PostgreSQL's GIN can have them: in no order, and plain values only with
+/// the extension for those.
+fn gin_keys(context: &SessionContext, index: &IndexView) -> Vec<KeyPart> {
+    let takes_plain = context.catalog.extension(context.database, "btree_gin").is_some();
+    let kept = index.keys.iter().filter(|part| takes_plain || part.is_repeated());
+    kept.map(|part| KeyPart { descending: false, nulls_first: false, ..part.clone() }).collect()
 }
 
 pub fn index_definition(context: &SessionContext, index: &IndexView, pretty: bool) -> String {
     let table = index.table;
     let qualified = || context.catalog.qualified_name(table.schema, &table.name);
     let predicate = index.index.and_then(|index| index.predicate.as_ref());
+    let is_plain_gin = index.is_repeated() && is_portable(context);
     format!(
         "CREATE {}INDEX {} ON {} USING {} ({}){}{}{}{}",
         clause(index.is_unique(), "UNIQUE "),
         quote_identifier(index.name),
         relation_name(context, table.id).filter(|_| pretty).unwrap_or_else(qualified),
-        if index.is_repeated() { "gin" } else { "btree" },
-        key_list(table, &index.keys),
-        include_clause(index),
+        if index.is_repeated() { "gin" } else { index.exclusion().map_or("btree", |(method, _)| method) },
+        if is_plain_gin { key_list(table, &gin_keys(context, index)) } else { key_list(table, &index.keys) },
+        if is_plain_gin { String::new() } else { include_clause(index) },
         nulls_clause(index),
-        clause(index.index.is_some_and(|index| index.eventual), " WITH (consistency='eventual')"),
+        with_clause(&index_options(context, index)),
         predicate.map(|text| format!(" WHERE {}", parenthesized(text, pretty))).unwrap_or_default(),
     )
 }
@@ -174,12 +186,13 @@ pub fn action_names(action: Action) -> (&'static str, &'static str) {
 }
 
 /// Its letter in `pg_constraint`, and its words.
-pub fn constraint_names(constraint: &Constraint) -> (&'static str, &'static str) {
-    match constraint.kind {
-        ConstraintKind::PrimaryKey { .. } => ("p", "PRIMARY KEY"),
-        ConstraintKind::Unique { .. } => ("u", "UNIQUE"),
-        ConstraintKind::Check { .. } => ("c", "CHECK"),
-        ConstraintKind::ForeignKey(_) => ("f", "FOREIGN KEY"),
+pub fn constraint_names(table: &Table, constraint: &Constraint) -> (&'static str, &'static str) {
+    match (&constraint.kind, table.key_check(constraint)) {
+        (ConstraintKind::PrimaryKey { .. }, _) | (_, Some(KeyCheck::PrimaryKey)) => ("p", "PRIMARY KEY"),
+        (_, Some(KeyCheck::Exclusion { .. })) => ("x", "EXCLUDE"),
+        (ConstraintKind::Unique { .. }, _) => ("u", "UNIQUE"),
+        (ConstraintKind::Check { .. }, _) => ("c", "CHECK"),
+        (ConstraintKind::ForeignKey(_), _) => ("f", "FOREIGN KEY"),
     }
 }
 
@@ -189,14 +202,24 @@ fn foreign_key_body(context: &SessionContext, table: &Table, key: &ForeignKey) -
         _ => format!(" ON {event} {}", action_names(action).1),
     };
     Some(format!(
-        " ({}) REFERENCES {}({}){}{}{}",
+        " ({}) REFERENCES {}({}){}{}{}{}",
         column_list(table, &key.columns),
         relation_name(context, key.parent)?,
         column_list(context.catalog.table(key.parent)?, &key.parent_columns),
         clause(key.match_full, " MATCH FULL"),
         on("UPDATE", key.on_update),
         on("DELETE", key.on_delete),
+        clause(!key.set_on_delete.is_empty(), &format!(" ({})", column_list(table, &key.set_on_delete))),
     ))
+}
+
+fn exclusion_body(index: &IndexView, pretty: bool) -> Option<String> {
+    let (method, operators) = index.exclusion()?;
+    let parts =
+        index.keys.iter().zip(operators).map(|(part, it)| format!("{} WITH {it}", key_source(index.table, part)));
+    let predicate = index.index?.predicate.as_ref().map(|text| format!(" WHERE ({})", parenthesized(text, pretty)));
+    let (parts, include) = (Vec::from_iter(parts).join(", "), include_clause(index));
+    Some(format!(" USING {method} ({parts}){include}{}", predicate.unwrap_or_default()))
 }
 
 pub fn constraint_definition(
@@ -208,61 +231,15 @@ pub fn constraint_definition(
     let body = match &constraint.kind {
         ConstraintKind::PrimaryKey { index } | ConstraintKind::Unique { index } => {
             let index = IndexView::of(table, *index);
-            format!("{} ({}){}", nulls_clause(&index), column_list(table, &index.key_columns()), include_clause(&index))
+            let columns = column_list(table, &Vec::from_iter(index.key_columns().into_iter().filter(|it| *it != 0)));
+            let of_key = || format!("{} ({columns}){}", nulls_clause(&index), include_clause(&index));
+            exclusion_body(&index, pretty).unwrap_or_else(of_key)
         }
         ConstraintKind::Check { expression } => format!(" ({})", parenthesized(expression, pretty)),
         ConstraintKind::ForeignKey(key) => foreign_key_body(context, table, key).unwrap_or_default(),
     };
     let deferral =
         [clause(constraint.deferrable, " DEFERRABLE"), clause(constraint.initially_deferred, " INITIALLY DEFERRED")];
-    [constraint_names(constraint).1, &body, &deferral.concat(), clause(!constraint.validated, " NOT VALID")].concat()
-}
-
-/// Each privilege, its letter in an access list, and its keyword.
-pub const PRIVILEGES: [(Privilege, char, &str); 13] = [
-    (Privilege::Insert, 'a', "INSERT"),
-    (Privilege::Select, 'r', "SELECT"),
-    (Privilege::Update, 'w', "UPDATE"),
-    (Privilege::Delete, 'd', "DELETE"),
-    (Privilege::Truncate, 'D', "TRUNCATE"),
-    (Privilege::References, 'x', "REFERENCES"),
-    (Privilege::Trigger, 't', "TRIGGER"),
-    (Privilege::Execute, 'X', "EXECUTE"),
-    (Privilege::Usage, 'U', "USAGE"),
-    (Privilege::Create, 'C', "CREATE"),
-    (Privilege::Temporary, 'T', "TEMPORARY"),
-    (Privilege::Connect, 'c', "CONNECT"),
-    (Privilege::Erase, 'E', "ERASE"),
-];
-
-/// The owner's own privileges and then the grants, each with its grantor filled in.
-pub fn all_grants(object: &Object) -> Vec<Grant> {
-    let Some((owner, grants)) = object.access() else { return Vec::new() };
-    let kept =
-        Privilege::all_for(object).iter().filter(|privilege| !grants.contains(&Grant::renunciation(**privilege)));
-    let own = kept.map(|privilege| Grant::plain(owner, *privilege));
-    let granted = grants.iter().copied().filter(|it| {
-        (it.grantee != owner || it.privilege == Privilege::Erase) && !it.is_renunciation() && it.column.is_none()
-    });
-    own.chain(granted).map(|grant| Grant { grantor: grant.grantor.or(Some(owner)), ..grant }).collect()
-}
-
-/// Items such as `ann=rw/henge`, or NULL if nothing was granted.
-pub fn access_list(context: &SessionContext, oid: Oid) -> Value {
-    let has_grants = |grants: &[Grant]| grants.iter().any(|grant| grant.column.is_none());
-    let object = context.catalog.object(oid).filter(|object| object.access().is_some_and(|it| has_grants(it.1)));
-    object.map_or(Value::Null, |object| access_text(context, &all_grants(object)))
-}
-
-/// Grants whose grantors are filled in, as an array of `grantee=privileges/grantor`.
-pub fn access_text(context: &SessionContext, grants: &[Grant]) -> Value {
-    let mut letters = BTreeMap::<_, String>::new();
-    for (privilege, letter, _) in PRIVILEGES {
-        for grant in grants.iter().filter(|grant| grant.privilege == privilege) {
-            let held = letters.entry((grant.grantee, grant.grantor.unwrap_or(PUBLIC))).or_default();
-            held.extend([letter].into_iter().chain(grant.grantable.then_some('*')));
-        }
-    }
-    let name = |role| context.catalog.role(role).map(|role| quote_identifier(&role.name)).unwrap_or_default();
-    Value::array(letters.into_iter().map(|((to, by), held)| format!("{}={held}/{}", name(to), name(by)).into()))
+    [constraint_names(table, constraint).1, &body, &deferral.concat(), clause(!constraint.validated, " NOT VALID")]
+        .concat()
 }

@@ -52,7 +52,7 @@ fn table(context: &SessionContext, relation: Relation) -> Option<Row> {
 
 fn columns(context: &SessionContext) -> Vec<Row> {
     let mut rows = Vec::new();
-    for relation in relations::relations(context).filter(|relation| !matches!(relation, Relation::Index(..))) {
+    for relation in relations::relations(context).filter(|it| matches!(it, Relation::Table(_) | Relation::View(_))) {
         for (position, attribute) in (1..).zip(relations::attributes(relation)) {
             let computed = attribute.column.and_then(|column| match &column.generated {
                 Some(expression) => Some(format!("generated always as ({expression}) stored")),
@@ -65,7 +65,7 @@ fn columns(context: &SessionContext) -> Vec<Row> {
                 position,
                 attribute.name,
                 attribute.data_type.to_string(),
-                !attribute.not_null(),
+                !attribute.not_null,
                 computed.or_else(|| attribute.default(context)),
             ]);
         }

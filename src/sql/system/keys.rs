@@ -3,7 +3,7 @@
 //! A table's function describes the objects that the catalog *lists*. Values for these columns narrow the listing to a
 //! few objects, whose rows include all that have those values. A column that is not named here narrows nothing.
 
-use super::VirtualTable;
+use super::{DERIVED_OID_BIT, DESCRIBED_SCHEMAS, VirtualTable};
 use crate::context::SessionContext;
 use henge_base::Oid;
 use henge_catalog::{FIRST_USER_OID, Object};
@@ -53,6 +53,8 @@ impl VirtualTable {
                 ("conname", Name),
             ],
             (_, "pg_type") => &[("oid", Id), ("typrelid", OptionalId), ("typnamespace", Schema), ("typname", Name)],
+            (_, "pg_aggregate") => &[("aggfnoid", Id)],
+            (_, "pg_rewrite") => &[("oid", Id), ("ev_class", Id)],
             (_, "pg_enum") => &[("enumtypid", Id)],
             (_, "pg_sequence") => &[("seqrelid", Id)],
             (_, "pg_depend") => &[("objid", Id), ("refobjid", Reference)],
@@ -143,8 +145,17 @@ impl Narrowing {
             let holders = |id: Oid| match catalog.object(id).or(catalog.object(DataType::split_user_oid(id).0)) {
                 Some(object) if *key != Reference => vec![object.id()],
                 None if id < FIRST_USER_OID => Vec::new(),
-                _ => catalog.mentioning(id).into_iter().map(Object::id).collect(),
+                _ if *key != Reference => catalog.mentioning(id).into_iter().map(Object::id).collect(),
+                // Stored SQL refers to things by name, and a schema's objects may not mention it at all.
+                _ => {
+                    let element = DataType::split_user_oid(id).0;
+                    let by_name = catalog.users_of([element], catalog).into_iter().chain(catalog.children(id));
+                    catalog.mentioning(element).into_iter().chain(by_name).map(Object::id).collect()
+                }
             };
+            if ids(values).any(|id| id & DERIVED_OID_BIT != 0 || *key == Reference && id < FIRST_USER_OID) {
+                return None;
+            }
             return Some(ids(values).flat_map(holders).chain(schemas_named(values)).collect());
         }
 
@@ -166,6 +177,16 @@ impl Narrowing {
             (None, names) => found.extend(names?.into_iter().flat_map(|name| catalog.bearing_name(name, None))),
         }
         Some(found.into_iter().map(Object::id).collect())
+    }
+
+    /// False if no row about one of the system's own objects can be wanted.
+    pub fn allows_built_ins(&self) -> bool {
+        self.0.iter().all(|(key, values)| match key {
+            Id | OptionalId | Reference => ids(values).any(|id| !(FIRST_USER_OID..DERIVED_OID_BIT).contains(&id)),
+            Schema => ids(values).any(|id| DESCRIBED_SCHEMAS.iter().any(|schema| schema.0 == id)),
+            SchemaName => names(values).any(|name| DESCRIBED_SCHEMAS.iter().any(|schema| schema.1 == name)),
+            Namespace | Name => true,
+        })
     }
 
     /// The context in which a system table's function gives all the wanted rows, and few others.

@@ -1,12 +1,13 @@
 //! Between OIDs and names, for `regclass` and its kin.
 
+use super::pg_types::pseudo_types;
 use super::relations::{self, schemas};
 use super::{DESCRIBED_SCHEMAS, all_tables, find_table};
 use crate::context::SessionContext;
 use crate::parse::{find_type, parse_data_type, split_identifiers};
 use henge_base::{Oid, Result, err};
-use henge_catalog::{PSEUDO_TYPES, quote_identifier};
-use henge_value::{Base, DataType};
+use henge_catalog::quote_identifier;
+use henge_value::{Base, DataType, Value};
 
 /// Whether a relation's bare name finds it. `None` if there is no such relation.
 pub fn is_visible(context: &SessionContext, oid: Oid) -> Option<bool> {
@@ -50,26 +51,23 @@ pub fn object_name(context: &SessionContext, kind: Base, oid: Oid) -> Option<Str
     let name = match kind {
         Base::RegClass => return relation_name(context, oid),
         Base::RegType => {
-            let pseudo = || PSEUDO_TYPES.iter().find(|(.., own)| *own == oid).map(|(_, name, _)| (*name).to_owned());
+            let pseudo =
+                || pseudo_types().find(|(_, own)| *own == oid).map(|(name, _)| quote_identifier(name).into_owned());
             return context.type_with_oid(oid).map(|found| context.type_name(found)).or_else(pseudo);
         }
         Base::RegNamespace => schema_name(context, oid)?,
         Base::RegRole => &context.catalog.role(oid)?.name,
-        _ => return None,
+        _ => {
+            let found = listed(context, kind)?.into_iter().find(|row| row[0] == Value::from(oid))?;
+            return Some(quote_identifier(found[1].as_str().ok()?).into_owned());
+        }
     };
     Some(quote_identifier(name).into_owned())
 }
 
 pub fn object_id(context: &SessionContext, kind: Base, text: &str) -> Result<Oid> {
     if kind == Base::RegType {
-        if let Some((.., oid)) =
-            PSEUDO_TYPES.iter().find(|(_, name, _)| *name == text.trim_start_matches("pg_catalog."))
-        {
-            return Ok(*oid);
-        }
-
-        let found = parse_data_type(text).map(|name| find_type(&name, &context.catalog, context.scope()));
-        return found.unwrap_or_else(|_| DataType::parse(text)).map(DataType::oid);
+        return type_id(context, text);
     }
     let parts = split_identifiers(text)?;
     match (kind, &Vec::from_iter(parts.iter().map(String::as_str))[..]) {
@@ -80,9 +78,34 @@ pub fn object_id(context: &SessionContext, kind: Base, text: &str) -> Result<Oid
             found.ok_or_else(|| err!(INVALID_SCHEMA_NAME, "schema \"{name}\" does not exist"))
         }
         (Base::RegRole, [name]) => role_id(context, name),
-
+        (_, [name] | [_, name]) if listed(context, kind).is_some() => {
+            let found = listed(context, kind).into_iter().flatten().find(|row| row[1].as_str() == Ok(name));
+            let noun = if kind == Base::RegCollation { "collation" } else { "text search dictionary" };
+            Ok(found.ok_or_else(|| err!(UNDEFINED_OBJECT, "{noun} \"{name}\" does not exist"))?[0].as_int()? as Oid)
+        }
         _ => Err(err!(INVALID_NAME, "invalid name syntax")),
     }
+}
+
+fn type_id(context: &SessionContext, text: &str) -> Result<Oid> {
+    let parts = split_identifiers(text).unwrap_or_default();
+    if let [name] | ["pg_catalog", name] = Vec::from_iter(parts.iter().map(String::as_str))[..]
+        && let Some((_, oid)) = pseudo_types().find(|(own, _)| *own == name)
+    {
+        return Ok(oid);
+    }
+    let found = parse_data_type(text).map(|name| find_type(&name, &context.catalog, context.scope()));
+    found.unwrap_or_else(|_| DataType::parse(text)).map(DataType::oid)
+}
+
+/// The rows of the system table that lists objects of this kind. Each begins with an OID and a name.
+fn listed(context: &SessionContext, kind: Base) -> Option<Vec<super::Row>> {
+    let name = match kind {
+        Base::RegCollation => "pg_collation",
+        Base::RegDictionary => "pg_ts_dict",
+        _ => return None,
+    };
+    find_table("pg_catalog", name)?.rows(context, true).ok()
 }
 
 pub fn role_id(context: &SessionContext, name: &str) -> Result<Oid> {

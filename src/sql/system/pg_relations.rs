@@ -1,88 +1,105 @@
 //! The tables of `pg_catalog` that describe relations, their columns, indexes and constraints.
 
-use super::definitions::{self, access_list, action_names, constraint_names};
-use super::pg_objects::{BTREE, GIN, HEAP, collation_of, gin_class_id, operator_class_of};
-use super::pg_types::domain_checks;
-use super::relations::{self, Attribute, Class, IndexView, classes, constrained_columns, referenced_index, role_name};
-use super::{PG_CATALOG, Row, Tables, row};
+use super::access_lists::{access_list, access_text};
+use super::definitions::{self, action_names, constraint_names};
+use super::options::{index_options, table_options};
+use super::pg_objects::collation_of;
+use super::pg_operators::{BTREE, GIN, HEAP, gin_class_id, operator_class_of};
+use super::pg_types::{alignment, domain_checks, is_by_value, storage};
+use super::relations::{
+    self, Attribute, Class, IndexView, classes, constrained_columns, referenced_index, role_name, system_classes,
+};
+use super::{DERIVED_OID_BIT, Row, Tables, described_tables, row};
 use crate::context::SessionContext;
+use crate::ddl::view_query;
 use henge_base::Oid;
-use henge_catalog::{ColumnId, Constraint, ConstraintKind, Identity, IndexState, KeySource, Relation, Table};
-use henge_value::{Array, Value};
+use henge_catalog::{
+    BOOTSTRAP_ROLE, Column, ColumnId, Constraint, ConstraintKind, Identity, IndexState, KeySource, Relation, Table,
+};
+use henge_value::{Array, DataType, Value};
 use std::sync::Arc;
 
 pub const PG_CLASS: Oid = 1259;
 pub const PG_CONSTRAINT: Oid = 2606;
 
-const CLASS: &str = "oid oid, relname name, relnamespace oid, reltype oid, reloftype oid=0, relowner oid, relam oid, \
-    relfilenode oid=0, reltablespace oid=0, relpages int4, reltuples float4, relallvisible int4=0, \
-    reltoastrelid oid=0, relhasindex bool, relisshared bool=f, relpersistence char, relkind char, relnatts int2, \
-    relchecks int2, relhasrules bool=f, relhastriggers bool, relhassubclass bool=f, relrowsecurity bool, \
-    relforcerowsecurity bool, relispopulated bool, relreplident char=d, relispartition bool=f, relacl text[], \
-    reloptions text[], relpartbound text=";
-const ATTRIBUTE: &str = "attrelid oid, attname name, atttypid oid, attstattarget int4=-1, attlen int2, attnum int2, \
-    attndims int4, atttypmod int4, attstorage char, attcompression char='', attnotnull bool, atthasdef bool, \
-    atthasmissing bool, attidentity char, attgenerated char, attisdropped bool=f, attislocal bool=t, \
-    attinhcount int4=0, attcollation oid, attacl text[], attoptions text[]=, attfdwoptions text[]=";
-const INDEX: &str = "indexrelid oid, indrelid oid, indnatts int2, indnkeyatts int2, indisunique bool, \
-    indnullsnotdistinct bool, indisprimary bool, indisexclusion bool=f, indimmediate bool=t, indisclustered bool=f, \
-    indisvalid bool, indisready bool=t, indislive bool=t, indisreplident bool=f, indkey int2vector, \
-    indcollation oidvector, indclass oidvector, indoption int2vector, indexprs text, indpred text";
-const CONSTRAINT: &str = "oid oid, conname name, connamespace oid, contype char, condeferrable bool, condeferred bool, \
-    convalidated bool, conrelid oid, contypid oid, conindid oid, conparentid oid=0, confrelid oid, confupdtype char, \
-    confdeltype char, confmatchtype char, conislocal bool=t, coninhcount int4=0, connoinherit bool=f, conkey int2[], \
-    confkey int2[], confdelsetcols int2[]=, conexclop oid[]=, conbin text";
-const SEQUENCE: &str = "seqrelid oid, seqtypid oid, seqstart int8, seqincrement int8, seqmax int8, seqmin int8, seqcache int8, seqcycle bool";
-const DEPEND: &str = "classid oid=1259, objid oid, objsubid int4=0, refclassid oid=1259, refobjid oid, refobjsubid int4, \
-    deptype char";
+const CLASS: &str = "oid relname relnamespace relowner relnatts";
+const OWN_CLASS: &str = "reltype relam relfilenode relpages reltuples relhasindex relpersistence relkind relchecks \
+    relhasrules relhastriggers relrowsecurity relforcerowsecurity relispopulated relreplident relacl reloptions";
+const ATTRIBUTE: &str = "attrelid attname atttypid attlen attnum attndims atttypmod attbyval attalign attstorage \
+    attnotnull atthasdef atthasmissing attidentity attgenerated attcollation attacl attisdropped";
+const INDEX: &str = "indexrelid indrelid indnatts indnkeyatts indisunique indnullsnotdistinct indisprimary \
+    indisexclusion indimmediate indisvalid indkey indcollation indclass indoption indexprs indpred";
+const CONSTRAINT: &str = "oid conname connamespace contype condeferrable condeferred convalidated conrelid contypid \
+    conindid confrelid confupdtype confdeltype confmatchtype connoinherit conkey confkey confdelsetcols conbin";
 
 pub fn declare(tables: &mut Tables) {
-    tables.add_fixed(PG_CLASS, "pg_class", CLASS, |context| classes(context).map(|it| class(context, &it)).collect());
-    tables.add_fixed(1249, "pg_attribute", ATTRIBUTE, |context| {
-        classes(context)
-            .flat_map(|class| class.attributes.into_iter().map(move |it| attribute(context, class.oid, &it)))
-            .collect()
+    tables.fill("pg_class", &format!("{CLASS} {OWN_CLASS}"), |context| {
+        classes(context).map(|it| [any_class(context, &it), class(context, &it)].concat()).collect()
     });
-    tables.add_fixed(2604, "pg_attrdef", "oid oid, adrelid oid, adnum int2, adbin text", defaults);
-    tables.add_fixed(2610, "pg_index", INDEX, |context| relations::indexes(context).map(index).collect());
-    tables.add_fixed(PG_CONSTRAINT, "pg_constraint", CONSTRAINT, |context| {
+    let columns = format!("{CLASS} relkind relam relisshared relpersistence relispopulated relreplident reltuples");
+    tables.fill_built_in("pg_class", &columns, |context| {
+        Vec::from_iter(system_classes().map(|(class, table)| {
+            let (kind, method) = if table.is_view { ("v", 0) } else { ("r", HEAP) };
+            [any_class(context, &class), row![kind, method, table.is_shared, "p", true, "n", -1.0]].concat()
+        }))
+    });
+    tables
+        .fill("pg_attribute", ATTRIBUTE, |context| classes(context).flat_map(|it| attributes(context, &it)).collect());
+    tables.fill_built_in("pg_attribute", ATTRIBUTE, |context| {
+        system_classes().flat_map(|(class, _)| attributes(context, &class)).collect()
+    });
+    tables.fill("pg_attrdef", "oid adrelid adnum adbin", defaults);
+    tables.fill("pg_index", INDEX, |context| relations::indexes(context).map(index).collect());
+    tables.fill("pg_constraint", CONSTRAINT, |context| {
         let of_tables = relations::constraints(context).map(|(table, found)| constraint(context, table, found));
         of_tables.chain(domain_checks(context).map(|(domain, check)| domain_constraint(domain, check))).collect()
     });
-    tables.add_fixed(2224, "pg_sequence", SEQUENCE, |context| {
+    tables.fill("pg_sequence", "*", |context| {
         Vec::from_iter(
             sequences(context)
                 .map(|it| row![it.id, it.data_type.oid(), it.start, it.increment, it.max, it.min, it.cache, it.cycle]),
         )
     });
-    tables.add_fixed(2608, "pg_depend", DEPEND, owned_sequences);
+    // PostgreSQL keeps a view's query as a rule. Here that has the view's OID.
+    tables.fill("pg_rewrite", "oid rulename ev_class", |context| {
+        let views = relations::objects(context).filter(|object| has_query(context, object.id()));
+        views.map(|view| row![view.id(), "_RETURN", view.id()]).collect()
+    });
     declare_views(tables);
 }
 
 fn declare_views(tables: &mut Tables) {
-    let columns = "schemaname name, tablename name, tableowner name, tablespace name=, hasindexes bool, \
-        hasrules bool=f, hastriggers bool, rowsecurity bool";
-    tables.add("pg_tables", columns, |context| {
+    let columns = "schemaname tablename tableowner hasindexes hastriggers rowsecurity";
+    tables.fill("pg_tables", columns, |context| {
         Vec::from_iter(relations::tables(context).filter(|table| table.materialized.is_none()).map(|table| {
             let (schema, owner) = (context.catalog.schema_name(table.schema), role_name(context, table.owner));
             row![schema, &table.name, owner, has_index(table), has_foreign_keys(table), table.row_security.enabled]
         }))
     });
-    tables.add("pg_views", "schemaname name, viewname name, viewowner name, definition text", |context| {
-        let views = relations::relations(context).filter_map(|relation| context.catalog.view(relation.id()));
-        Vec::from_iter(views.map(|view| {
-            let schema = context.catalog.schema_name(view.schema);
-            row![schema, &view.name, role_name(context, view.owner), format!(" {};", view.query)]
+    tables.fill_built_in("pg_tables", columns, |context| {
+        let listed = described_tables().filter(|(_, table)| !table.is_view);
+        listed
+            .map(|(_, it)| row![it.schema, it.name, role_name(context, BOOTSTRAP_ROLE), false, false, false])
+            .collect()
+    });
+    tables.fill("pg_views", "schemaname viewname viewowner definition", |context| {
+        Vec::from_iter(relations::objects(context).filter_map(|object| {
+            let view = context.catalog.view(object.id())?;
+            let (schema, query) = (context.catalog.schema_name(view.schema), view_query(object, context)?);
+            Some(row![schema, &view.name, role_name(context, view.owner), format!(" {query};")])
         }))
     });
-    let columns = "schemaname name, tablename name, indexname name, tablespace name=, indexdef text";
-    tables.add("pg_indexes", columns, |context| {
+    tables.fill_built_in("pg_views", "schemaname viewname viewowner", |context| {
+        let listed = described_tables().filter(|(_, table)| table.is_view);
+        listed.map(|(_, view)| row![view.schema, view.name, role_name(context, BOOTSTRAP_ROLE)]).collect()
+    });
+    tables.fill("pg_indexes", "schemaname tablename indexname indexdef", |context| {
         Vec::from_iter(relations::indexes(context).map(|index| {
             let definition = definitions::index_definition(context, &index, false);
             row![context.catalog.schema_name(index.table.schema), &index.table.name, index.name, definition]
         }))
     });
-    tables.declare("pg_sequences", super::pg_sequences::COLUMNS);
+    tables.host("pg_sequences", "*");
 }
 
 pub fn sequences(context: &SessionContext) -> impl Iterator<Item = &Arc<henge_catalog::Sequence>> {
@@ -108,46 +125,85 @@ fn is_unlogged(context: &SessionContext, class: &Class) -> bool {
     table.is_some_and(|table| table.unlogged)
 }
 
+fn has_query(context: &SessionContext, id: Oid) -> bool {
+    context.catalog.view(id).is_some() || context.catalog.table(id).is_some_and(|table| table.materialized.is_some())
+}
+
+/// The greatest number that a column has had.
+fn last_column(context: &SessionContext, class: &Class) -> ColumnId {
+    let of_table = context.catalog.table(class.oid).map(|table| table.next_column - 1);
+    of_table.or(class.attributes.last().map(|last| last.number)).unwrap_or(0)
+}
+
+fn any_class(context: &SessionContext, class: &Class) -> Row {
+    row![class.oid, class.name, class.schema, class.owner, i64::from(last_column(context, class))]
+}
+
 fn class(context: &SessionContext, class: &Class) -> Row {
-    let (kind, method, table, index) = match class.relation {
-        Some(Relation::Table(table)) => (if table.materialized.is_some() { "m" } else { "r" }, HEAP, Some(table), None),
+    let (kind, method, table, options) = match class.relation {
+        Some(Relation::Table(table)) if table.materialized.is_some() => ("m", HEAP, Some(table), Vec::new()),
+        Some(Relation::Table(table)) => ("r", HEAP, Some(table), table_options(context, table)),
         Some(Relation::Index(table, id)) => {
-            ("i", if IndexView::of(table, id).is_repeated() { GIN } else { BTREE }, None, table.index(id))
+            let index = IndexView::of(table, id);
+            ("i", if index.is_repeated() { GIN } else { BTREE }, None, index_options(context, &index))
         }
-        Some(Relation::Sequence(_)) => ("S", 0, None, None),
-        None if context.catalog.user_type(class.oid).is_some() => ("c", 0, None, None),
-        None if class.schema == PG_CATALOG => ("r", HEAP, None, None),
-        Some(Relation::View(_)) | None => ("v", 0, None, None),
+        Some(Relation::Sequence(_)) => ("S", 0, None, Vec::new()),
+        Some(Relation::View(view)) => ("v", 0, None, view.options.settings()),
+        None => ("c", 0, None, Vec::new()),
     };
-    let mut options = context.catalog.view(class.oid).map(|view| view.options.settings()).unwrap_or_default();
-    options.extend(index.filter(|index| index.eventual).map(|_| "consistency=eventual".to_owned()));
     let constraints = table.into_iter().flat_map(|table| &table.constraints);
     let (pages, rows) = super::pg_stats::size(context, table);
     row![
-        class.oid,
-        class.name,
-        class.schema,
         context.catalog.type_of(class.oid).map_or(0, |_| class.oid),
-        class.owner,
         method,
+        table.map_or(0, |table| table.storage),
         pages,
         rows,
         table.is_some_and(|table| has_index(table)),
-        if is_unlogged(context, class) { "u" } else { "p" },
+        match context.catalog.is_temporary(class.schema) {
+            true => "t",
+            false if is_unlogged(context, class) => "u",
+            false => "p",
+        },
         kind,
-        class.attributes.len() as i64,
         constraints.filter(|constraint| matches!(constraint.kind, ConstraintKind::Check { .. })).count() as i64,
-        table.is_some_and(has_foreign_keys),
+        has_query(context, class.oid),
+        table.is_some_and(has_foreign_keys)
+            || context.catalog.view(class.oid).is_some_and(|it| !it.triggers.is_empty()),
         table.is_some_and(|table| table.row_security.enabled),
         table.is_some_and(|table| table.row_security.forced),
         table.and_then(|table| table.materialized.as_ref()).is_none_or(|view| view.populated),
+        if table.is_some() { "d" } else { "n" },
         class.relation.map(|_| access_list(context, class.oid)),
         (!options.is_empty()).then(|| Value::array(options.into_iter().map(Value::from))),
     ]
 }
 
+/// As in PostgreSQL, a dropped column leaves a row, so that the numbers have no gaps.
+fn attributes(context: &SessionContext, class: &Class) -> Vec<Row> {
+    Vec::from_iter((1..=last_column(context, class)).map(|number| {
+        if let Ok(place) = class.attributes.binary_search_by_key(&number, |it| it.number) {
+            return [attribute(context, class.oid, &class.attributes[place]), row![false]].concat();
+        }
+        let name = &format!("........pg.dropped.{number}........");
+        let gone = Attribute { number, name, data_type: DataType::INT4, not_null: false, column: None };
+        let mut row = [attribute(context, class.oid, &gone), row![true]].concat();
+        row[2] = Value::Int(0);
+        row
+    }))
+}
+
+pub fn has_default(column: &Column) -> bool {
+    column.generated.is_some() || (column.identity.is_none() && column.default.is_some())
+}
+
+/// Its OID in `pg_attrdef`.
+pub fn default_id(table: Oid, column: ColumnId) -> Oid {
+    DERIVED_OID_BIT | table << 11 | Oid::from(column)
+}
+
 fn attribute(context: &SessionContext, relation: Oid, attribute: &Attribute) -> Row {
-    let Attribute { number, name, data_type, column } = *attribute;
+    let Attribute { number, name, data_type, not_null, column } = *attribute;
     let identity = column.and_then(|column| column.identity);
     let grants = super::pg_security::column_grants(context, relation, number);
     let is_generated = column.is_some_and(|column| column.generated.is_some());
@@ -159,14 +215,16 @@ fn attribute(context: &SessionContext, relation: Oid, attribute: &Attribute) -> 
         i64::from(number),
         i64::from(data_type.is_array),
         if data_type.domain.is_some() { -1 } else { data_type.typmod },
-        if data_type.length() < 0 { "x" } else { "p" },
-        attribute.not_null(),
-        is_generated || (identity.is_none() && column.is_some_and(|column| column.default.is_some())),
+        is_by_value(data_type),
+        alignment(data_type),
+        storage(data_type),
+        not_null,
+        column.is_some_and(has_default),
         column.is_some_and(|column| column.missing.is_some()),
         identity.map_or("", |identity| if identity == Identity::Always { "a" } else { "d" }),
         if is_generated { "s" } else { "" },
         collation_of(data_type),
-        (!grants.is_empty()).then(|| definitions::access_text(context, &grants)),
+        (!grants.is_empty()).then(|| access_text(context, &grants)),
     ]
 }
 
@@ -175,7 +233,7 @@ fn defaults(context: &SessionContext) -> Vec<Row> {
     Vec::from_iter(columns.filter_map(|(table, column)| {
         let text = column.generated.as_ref().map(|expression| format!("({expression})"));
         let text = text.or_else(|| definitions::default_text(context, column))?;
-        Some(row![table.id << 11 ^ Oid::from(column.id), table.id, i64::from(column.id), text])
+        Some(row![default_id(table.id, column.id), table.id, i64::from(column.id), text])
     }))
 }
 
@@ -193,7 +251,9 @@ fn index(view: IndexView) -> Row {
         view.keys.len() as i64,
         view.is_unique(),
         view.index.is_some_and(|index| index.nulls_not_distinct),
-        view.index.is_none(),
+        view.is_primary(),
+        view.exclusion().is_some(),
+        view.table.constraints.iter().all(|it| it.index() != Some(view.id) || !it.deferrable),
         view.index.is_none_or(|index| index.state == IndexState::Public),
         vector(view.all_columns()),
         vector(view.keys.iter().map(|part| collation_of(part.data_type))),
@@ -207,7 +267,7 @@ fn index(view: IndexView) -> Row {
 fn domain_constraint(domain: &henge_catalog::UserType, check: &henge_catalog::DomainCheck) -> Row {
     let text = format!("({})", definitions::with_domain_keyword(&check.expression));
     let own = row![check.id, &check.name, domain.schema, "c", false, false, check.validated, 0, domain.id];
-    [own, row![0, 0, " ", " ", " ", Value::Null, Value::Null, text]].concat()
+    [own, row![0, 0, " ", " ", " ", false, Value::Null, Value::Null, Value::Null, text]].concat()
 }
 
 fn constraint(context: &SessionContext, table: &Arc<Table>, constraint: &Constraint) -> Row {
@@ -224,7 +284,7 @@ fn constraint(context: &SessionContext, table: &Arc<Table>, constraint: &Constra
         constraint.id,
         &constraint.name,
         table.schema,
-        constraint_names(constraint).0,
+        constraint_names(table, constraint).0,
         constraint.deferrable,
         constraint.initially_deferred,
         constraint.validated,
@@ -235,17 +295,10 @@ fn constraint(context: &SessionContext, table: &Arc<Table>, constraint: &Constra
         key.map_or(" ", |key| action_names(key.on_update).0),
         key.map_or(" ", |key| action_names(key.on_delete).0),
         key.map_or(" ", |key| if key.match_full { "f" } else { "s" }),
+        check.is_none(),
         numbers(&constrained_columns(table, constraint)),
         key.map(|key| numbers(&key.parent_columns)),
+        key.filter(|key| !key.set_on_delete.is_empty()).map(|key| numbers(&key.set_on_delete)),
         check,
     ]
-}
-
-/// The only dependencies listed, and the ones that clients ask for.
-fn owned_sequences(context: &SessionContext) -> Vec<Row> {
-    Vec::from_iter(sequences(context).filter_map(|sequence| {
-        let (table, column) = sequence.owned_by?;
-        let is_identity = context.catalog.is_identity_sequence(sequence);
-        Some(row![sequence.id, table, i64::from(column), if is_identity { "i" } else { "a" }])
-    }))
 }

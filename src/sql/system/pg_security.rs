@@ -1,6 +1,6 @@
 //! The tables of `pg_catalog` that describe policies, default privileges and materialized views.
 
-use super::definitions::{PRIVILEGES, access_text};
+use super::access_lists::{PRIVILEGES, access_text};
 use super::relations::{self, role_name};
 use super::{Row, Tables, row};
 use crate::context::SessionContext;
@@ -8,28 +8,20 @@ use henge_base::Oid;
 use henge_catalog::{ColumnId, DefaultPrivileges, DefaultsFor, Grant, Object, PUBLIC, Policy, Privilege, Table};
 use henge_value::Value;
 
-const POLICY: &str = "oid oid, polname name, polrelid oid, polcmd char, polpermissive bool, polroles oid[], \
-    polqual text, polwithcheck text";
-const POLICIES: &str = "schemaname name, tablename name, policyname name, permissive text, roles name[], cmd text, \
-    qual text, with_check text";
-const DEFAULT_ACL: &str = "oid oid, defaclrole oid, defaclnamespace oid, defaclobjtype char, defaclacl text[]";
-const MATVIEWS: &str = "schemaname name, matviewname name, matviewowner name, tablespace name=, hasindexes bool, \
-    ispopulated bool, definition text";
-
 pub fn declare(tables: &mut Tables) {
-    tables.add_fixed(3256, "pg_policy", POLICY, |context| {
+    tables.fill("pg_policy", "*", |context| {
         Vec::from_iter(policies(context).map(|(table, it)| {
             let roles = Value::array(it.roles.iter().map(|role| Value::from(*role)));
             let letter = command(it).map_or('*', |known| known.1).to_string();
             row![it.id, &it.name, table.id, letter, it.permissive, roles, shown(&it.using), shown(&it.check)]
         }))
     });
-    tables.add("pg_policies", POLICIES, |context| policies(context).map(|it| named_policy(context, it)).collect());
-    tables.add_fixed(826, "pg_default_acl", DEFAULT_ACL, |context| {
+    tables.fill("pg_policies", "*", |context| policies(context).map(|it| named_policy(context, it)).collect());
+    tables.fill("pg_default_acl", "*", |context| {
         let all = context.catalog.database(context.database).into_iter().flat_map(|it| &it.default_privileges);
         all.map(|entry| default_privileges(context, entry)).collect()
     });
-    tables.add("pg_matviews", MATVIEWS, |context| {
+    tables.fill("pg_matviews", "schemaname matviewname matviewowner hasindexes ispopulated definition", |context| {
         Vec::from_iter(relations::tables(context).filter_map(|table| {
             let (schema, owner) = (context.catalog.schema_name(table.schema), role_name(context, table.owner));
             let view = table.materialized.as_ref()?;
@@ -39,7 +31,7 @@ pub fn declare(tables: &mut Tables) {
                 owner,
                 !table.indexes.is_empty(),
                 view.populated,
-                format!(" {};", view.query)
+                format!(" {};", crate::ddl::view_query(context.catalog.object(table.id)?, context)?)
             ])
         }))
     });
@@ -55,7 +47,8 @@ fn command(policy: &Policy) -> Option<(Privilege, char, &'static str)> {
 
 /// PostgreSQL puts parentheses around all but a single word.
 fn shown(condition: &Option<String>) -> Option<String> {
-    condition.as_ref().map(|text| if text.contains(' ') { format!("({text})") } else { text.clone() })
+    let bare = condition.as_deref().map(super::definitions::unparenthesized);
+    bare.map(|text| if text.contains(' ') { format!("({text})") } else { text.to_owned() })
 }
 
 fn named_policy(context: &SessionContext, (table, policy): (&Table, &Policy)) -> Row {

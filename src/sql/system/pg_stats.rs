@@ -8,8 +8,8 @@ use henge_value::Value;
 use std::sync::Arc;
 
 /// Values of all types share these columns, so they are shown as text.
-const STATS: &str = "schemaname name, tablename name, attname name, inherited bool, null_frac float4, avg_width int4, \
-    n_distinct float4, most_common_vals text[], most_common_freqs float4[], histogram_bounds text[], correlation float4";
+const STATS: &str = "schemaname tablename attname inherited null_frac avg_width n_distinct most_common_vals \
+    most_common_freqs histogram_bounds";
 const STATEMENTS: &str = "userid oid, dbid oid, toplevel bool, queryid int8, query text, calls int8, \
     total_exec_time float8, min_exec_time float8, max_exec_time float8, mean_exec_time float8, \
     stddev_exec_time float8, rows int8, retries int8, cross_group_share float8, plan text";
@@ -17,11 +17,11 @@ const PAGE_BYTES: f64 = 8192.0;
 
 /// The session that reads one of these fetches its newest figures.
 pub fn declare(tables: &mut Tables) {
-    tables.declare("pg_stats", STATS);
+    tables.host("pg_stats", STATS);
     tables.declare("pg_stat_statements", STATEMENTS);
 }
 
-fn visible(context: &SessionContext, table: &Table) -> Option<Arc<TableStatistics>> {
+pub fn visible(context: &SessionContext, table: &Table) -> Option<Arc<TableStatistics>> {
     context.statistics.of(table.storage).filter(|_| statistics::are_visible(context, table))
 }
 
@@ -70,6 +70,5 @@ fn column_row(context: &SessionContext, table: &Table, column: &Column, known: &
         list(common.iter().map(|(value, _)| text(value)).collect()),
         list(common.iter().map(|(_, share)| float4(*share)).collect()),
         list(known.histogram.iter().map(text).collect()),
-        Value::Null,
     ]
 }

@@ -1,36 +1,47 @@
 //! The tables that describe types: the built-in ones, users' own, and the rows of relations.
 
-use super::definitions::{access_list, expression_default, with_domain_keyword};
-use super::pg_objects::{collation_of, operator_class_of};
+use super::access_lists::access_list;
+use super::definitions::{expression_default, with_domain_keyword};
+use super::pg_objects::collation_of;
+use super::pg_operators::operator_class_of;
 use super::relations::{self, database_name};
 use super::{PG_CATALOG, Row, Tables, row};
 use crate::context::SessionContext;
+use crate::functions::is_preferred;
+use crate::functions::listing::{ANY, CSTRING, INTERNAL, function_stem, id_of};
 use henge_base::Oid;
-use henge_catalog::{BOOTSTRAP_ROLE, DomainCheck, Object, UserType};
+use henge_catalog::{BOOTSTRAP_ROLE, DomainCheck, Object, PSEUDO_TYPES, UserType};
 use henge_value::types::RANGE_TYPES;
 use henge_value::{Base, DataType, UserTypes, Value};
 use std::sync::Arc;
 
 pub const PG_TYPE: Oid = 1247;
 
-const TYPE: &str = "oid oid, typname name, typnamespace oid, typowner oid, typlen int2, typbyval bool, \
-    typtype char, typcategory char, typisdefined bool=t, typdelim char=',', typrelid oid, typelem oid, typarray oid, \
-    typinput text, typstorage char, typnotnull bool, typbasetype oid, typtypmod int4, typndims int4, \
-    typcollation oid, typdefaultbin text, typdefault text, typacl text[]";
+const TYPE: &str = "oid typname typnamespace typowner typlen typbyval typtype typcategory typispreferred typdelim \
+    typrelid typelem typarray typinput typoutput typreceive typsend typalign typstorage typnotnull typbasetype \
+    typtypmod typndims typcollation typdefaultbin typdefault typacl";
+
+/// The types that only the signatures of built-in functions have.
+const INTERNAL_TYPES: [(&str, Oid); 3] = [("cstring", CSTRING), ("any", ANY), ("internal", INTERNAL)];
 
 pub(super) fn declare(tables: &mut Tables) {
-    tables.add_fixed(PG_TYPE, "pg_type", TYPE, |context| {
+    tables.fill_built_in("pg_type", TYPE, |context| {
+        with_arrays(context, Base::ALL.iter().filter(|base| **base != Base::Citext).map(|base| DataType::of(*base)))
+    });
+    let columns = "oid typname typtype typcategory typnamespace typowner typlen typdelim typalign typstorage typtypmod";
+    tables.fill_built_in("pg_type", columns, |_| {
+        Vec::from_iter(pseudo_types().map(|(name, oid)| {
+            let (kind, category) = if name == "refcursor" { ("b", "U") } else { ("p", "P") };
+            row![oid, name, kind, category, PG_CATALOG, BOOTSTRAP_ROLE, -1, ",", "i", "p", -1]
+        }))
+    });
+    tables.fill("pg_type", TYPE, |context| {
         let own = relations::objects(context).filter_map(|object| context.catalog.type_of(object.id()));
-        let all =
-            Base::ALL.iter().map(|base| DataType::of(*base)).filter(|it| schema_of(context, *it).is_some()).chain(own);
-        let with_arrays = all.flat_map(|each| [Some(each), array_of(each)]).flatten();
-        with_arrays.map(|each| type_row(context, each)).collect()
+        with_arrays(context, schema_of(context, DataType::CITEXT).map(|_| DataType::CITEXT).into_iter().chain(own))
     });
-    tables.add_fixed(3501, "pg_enum", "oid oid, enumtypid oid, enumsortorder float4, enumlabel name", |context| {
-        user_types(context).flat_map(|found| label_rows(context, found.id)).collect()
-    });
-    let columns = "rngtypid oid, rngsubtype oid, rngmultitypid oid, rngcollation oid=0, rngsubopc oid";
-    tables.add_fixed(3541, "pg_range", columns, |_| {
+    tables
+        .fill("pg_enum", "*", |context| user_types(context).flat_map(|found| label_rows(context, found.id)).collect());
+    tables.fill("pg_range", "rngtypid rngsubtype rngmultitypid rngsubopc", |_| {
         let oid = |base: Base| base.info().oid;
         RANGE_TYPES
             .map(|it| row![oid(it.range), oid(it.subtype), oid(it.multirange), operator_class_of(it.subtype)])
@@ -38,24 +49,32 @@ pub(super) fn declare(tables: &mut Tables) {
     });
 }
 
-pub(super) fn declare_standard_views(tables: &mut Tables) {
-    let columns = "domain_catalog name, domain_schema name, domain_name name, data_type varchar, \
-        character_maximum_length int4, domain_default varchar, udt_catalog name, udt_schema name, udt_name name";
-    tables.add("domains", columns, |context| {
-        Vec::from_iter(user_types(context).filter_map(|found| {
-            let (base, limit) = found.as_domain().map(|it| (it.base, it.base.character_limit().map(|it| it as i64)))?;
-            let rest = row![standard_name(base), limit, domain_default(context, found)];
-            Some([full_name(context, found.data_type()), rest, full_name(context, base)].concat())
-        }))
-    });
-    let columns = "constraint_catalog name, constraint_schema name, constraint_name name, domain_catalog name, \
-        domain_schema name, domain_name name, is_deferrable varchar=NO, initially_deferred varchar=NO";
-    tables.add("domain_constraints", columns, |context| {
-        Vec::from_iter(domain_checks(context).map(|(domain, check)| {
-            let own = row![database_name(context), context.catalog.schema_name(domain.schema), &check.name];
-            [own, full_name(context, domain.data_type())].concat()
-        }))
-    });
+/// The name and OID of each type that has no values.
+pub fn pseudo_types() -> impl Iterator<Item = (&'static str, Oid)> {
+    PSEUDO_TYPES.into_iter().map(|(_, name, oid)| (name, oid)).chain(INTERNAL_TYPES)
+}
+
+fn with_arrays(context: &SessionContext, types: impl Iterator<Item = DataType>) -> Vec<Row> {
+    types.flat_map(|each| [Some(each), array_of(each)]).flatten().map(|each| type_row(context, each)).collect()
+}
+
+// These three tell how PostgreSQL would store a value of this length.
+
+pub fn is_by_value(data_type: DataType) -> bool {
+    matches!(data_type.length(), 1 | 2 | 4 | 8)
+}
+
+pub fn alignment(data_type: DataType) -> &'static str {
+    match data_type.length() {
+        1 | 64 => "c",
+        2 => "s",
+        8 => "d",
+        _ => "i",
+    }
+}
+
+pub fn storage(data_type: DataType) -> &'static str {
+    if data_type.length() < 0 { "x" } else { "p" }
 }
 
 pub fn user_types(context: &SessionContext) -> impl Iterator<Item = &Arc<UserType>> {
@@ -103,53 +122,52 @@ pub fn full_name(context: &SessionContext, data_type: DataType) -> Row {
     row![database_name(context), schema, internal_name(context, data_type)]
 }
 
-pub fn standard_name(data_type: DataType) -> &'static str {
-    match data_type.base {
-        _ if data_type.is_array => "ARRAY",
-        Base::Enum(_) | Base::Composite(_) | Base::Citext => "USER-DEFINED",
-        base => base.info().sql_name,
-    }
-}
-
-fn domain_default(context: &SessionContext, found: &UserType) -> Option<String> {
+pub fn domain_default(context: &SessionContext, found: &UserType) -> Option<String> {
     let domain = found.as_domain()?;
     Some(expression_default(context, domain.default.as_ref()?, domain.base))
 }
 
-/// Its `typtype`, and the function that reads its text.
-fn kind_of(data_type: DataType) -> (&'static str, String) {
-    let (kind, input) = match data_type.base {
-        _ if data_type.own_domain().is_some() => ("d", "domain_in"),
-        Base::Record if data_type.is_array => ("p", "array_in"),
-        _ if data_type.is_array => ("b", "array_in"),
-        Base::Enum(_) => ("e", "enum_in"),
-        Base::Composite(_) => ("c", "record_in"),
-        base if base.is_multirange() => ("m", "multirange_in"),
-        base if base.range_type().is_some() => ("r", "range_in"),
-        base => return (if data_type.is_storable() { "b" } else { "p" }, format!("{}in", base.info().name)),
-    };
-    (kind, input.to_owned())
+/// Its `typtype`.
+fn kind_of(data_type: DataType) -> &'static str {
+    match data_type.base {
+        _ if data_type.own_domain().is_some() => "d",
+        _ if !data_type.is_storable() => "p",
+        _ if data_type.is_array => "b",
+        Base::Enum(_) => "e",
+        Base::Composite(_) => "c",
+        base if base.is_multirange() => "m",
+        base if base.range_type().is_some() => "r",
+        _ => "b",
+    }
 }
 
 fn type_row(context: &SessionContext, data_type: DataType) -> Row {
     let (object, own) = (object_of(context, data_type), context.catalog.user_type(data_type.oid()));
     let (domain, default) = (own.and_then(|it| it.as_domain()), own.and_then(|it| domain_default(context, it)));
-    let (kind, input) = kind_of(data_type);
-    let has_grants = own.is_some_and(|it| it.grants != UserType::default_grants());
+    let (kind, stem) = (kind_of(data_type), function_stem(data_type));
+    // A domain's values are written by its base's functions.
+    let base_stem = function_stem(data_type.without_domain());
+    let function = |stem: &str, suffix: &str| id_of(&format!("{stem}{suffix}"));
     row![
         data_type.oid(),
         internal_name(context, data_type),
         schema_of(context, data_type),
         object.and_then(Object::access).map_or(BOOTSTRAP_ROLE, |(owner, _)| owner),
         data_type.length(),
-        matches!(data_type.length(), 1 | 2 | 4 | 8),
+        is_by_value(data_type),
         kind,
         data_type.category().to_string(),
+        domain.is_none() && is_preferred(data_type),
+        ",",
         if kind == "c" { data_type.oid() } else { 0 },
         data_type.element().filter(|_| domain.is_none()).map_or(0, DataType::oid),
         array_of(data_type).map_or(0, DataType::oid),
-        input,
-        if data_type.length() < 0 { "x" } else { "p" },
+        function(&stem, "in"),
+        function(&base_stem, "out"),
+        function(&stem, "recv"),
+        function(&base_stem, "send"),
+        alignment(data_type),
+        storage(data_type),
         domain.is_some_and(|it| it.not_null),
         domain.map_or(0, |it| it.base.oid()),
         domain.filter(|it| it.base.own_domain().is_none()).map_or(-1, |it| it.base.typmod),
@@ -157,7 +175,7 @@ fn type_row(context: &SessionContext, data_type: DataType) -> Row {
         collation_of(data_type),
         default.as_ref(),
         default.as_ref(),
-        has_grants.then(|| access_list(context, data_type.oid())),
+        own.map(|_| access_list(context, data_type.oid())),
     ]
 }
 

@@ -1,12 +1,12 @@
 //! The current database's relations, seen alike whatever their kind.
 
 use super::definitions::default_text;
-use super::described_tables;
+use super::{VirtualTable, described_tables};
 use crate::context::SessionContext;
 use henge_base::Oid;
 use henge_catalog::{
-    BOOTSTRAP_ROLE, Column, ColumnId, Constraint, ConstraintKind, Index, KeyPart, KeySource, Object, Relation, Schema,
-    Table,
+    BOOTSTRAP_ROLE, Column, ColumnId, Constraint, ConstraintKind, Index, KeyCheck, KeyPart, KeySource, Object,
+    Relation, Schema, Table,
 };
 use henge_value::DataType;
 use std::borrow::Cow;
@@ -85,7 +85,20 @@ impl<'a> IndexView<'a> {
     }
 
     pub fn is_unique(&self) -> bool {
-        self.index.is_none_or(|index| index.unique)
+        self.index
+            .is_none_or(|index| index.unique || matches!(index.check, Some(KeyCheck::Unique | KeyCheck::PrimaryKey)))
+    }
+
+    pub fn is_primary(&self) -> bool {
+        self.index.is_none_or(|index| index.check == Some(KeyCheck::PrimaryKey))
+    }
+
+    /// The method and the operators of its exclusion constraint.
+    pub fn exclusion(&self) -> Option<(&'a str, &'a [String])> {
+        match &self.index?.check {
+            Some(KeyCheck::Exclusion { method, operators }) => Some((method, operators)),
+            _ => None,
+        }
     }
 
     pub fn storing(&self) -> &'a [ColumnId] {
@@ -130,7 +143,9 @@ pub fn constrained_columns(table: &Arc<Table>, constraint: &Constraint) -> Vec<C
 pub fn referenced_index<'a>(parent: &'a Arc<Table>, columns: &[ColumnId]) -> Option<IndexView<'a>> {
     let matches = |index: &IndexView| {
         let keys = index.key_columns();
-        index.is_unique() && keys.len() == columns.len() && keys.iter().all(|key| columns.contains(key))
+        index.index.is_none_or(|own| own.unique)
+            && keys.len() == columns.len()
+            && keys.iter().all(|key| columns.contains(key))
     };
     parent.index_names().map(|(id, _)| IndexView::of(parent, id)).find(matches)
 }
@@ -140,22 +155,27 @@ pub struct Attribute<'a> {
     pub number: ColumnId,
     pub name: &'a str,
     pub data_type: DataType,
+    pub not_null: bool,
     /// If the relation is a table.
     pub column: Option<&'a Column>,
 }
 
 impl Attribute<'_> {
-    pub fn not_null(&self) -> bool {
-        self.column.is_some_and(|column| column.not_null)
-    }
-
     pub fn default(&self, context: &SessionContext) -> Option<String> {
         default_text(context, self.column?)
     }
 }
 
 fn numbered<'a>(columns: impl IntoIterator<Item = (&'a str, DataType)>) -> Vec<Attribute<'a>> {
-    (1..).zip(columns).map(|(number, (name, data_type))| Attribute { number, name, data_type, column: None }).collect()
+    (1..)
+        .zip(columns)
+        .map(|(number, (name, data_type))| Attribute { number, name, data_type, not_null: false, column: None })
+        .collect()
+}
+
+pub fn system_attributes(table: &VirtualTable) -> Vec<Attribute<'static>> {
+    let columns = numbered(table.columns.iter().copied()).into_iter().zip(&table.not_null);
+    columns.map(|(column, not_null)| Attribute { not_null: *not_null, ..column }).collect()
 }
 
 pub fn attributes(relation: Relation<'_>) -> Vec<Attribute<'_>> {
@@ -164,10 +184,15 @@ pub fn attributes(relation: Relation<'_>) -> Vec<Attribute<'_>> {
             number: column.id,
             name: &column.name,
             data_type: column.data_type,
+            not_null: column.not_null,
             column: Some(column),
         })),
         Relation::View(view) => numbered(view.columns.iter().map(|column| (column.name.as_str(), column.data_type))),
-        Relation::Sequence(_) => Vec::new(),
+        Relation::Sequence(_) => {
+            let state =
+                numbered([("last_value", DataType::INT8), ("log_cnt", DataType::INT8), ("is_called", DataType::BOOL)]);
+            state.into_iter().map(|column| Attribute { not_null: true, ..column }).collect()
+        }
         Relation::Index(table, id) => {
             let index = IndexView::of(table, id);
             let stored = index.storing().iter().map(|column| table.column(*column).data_type);
@@ -188,6 +213,7 @@ pub struct Class<'a> {
     pub relation: Option<Relation<'a>>,
 }
 
+/// Those of users.
 pub fn classes(context: &SessionContext) -> impl Iterator<Item = Class<'_>> {
     let own = relations(context).map(|relation| Class {
         oid: relation.id(),
@@ -198,7 +224,8 @@ pub fn classes(context: &SessionContext) -> impl Iterator<Item = Class<'_>> {
         relation: Some(relation),
     });
     let composites = super::pg_types::user_types(context).filter_map(|found| {
-        let attribute = |(number, name, data_type)| Attribute { number, name, data_type, column: None };
+        let attribute =
+            |(number, name, data_type)| Attribute { number, name, data_type, not_null: false, column: None };
         let attributes = context.catalog.attributes_of(found.id)?.into_iter().map(attribute).collect();
         Some(Class {
             oid: found.id,
@@ -209,12 +236,12 @@ pub fn classes(context: &SessionContext) -> impl Iterator<Item = Class<'_>> {
             relation: None,
         })
     });
-    own.chain(composites).chain(described_tables().map(|(schema, table)| Class {
-        oid: table.oid,
-        name: table.name,
-        schema,
-        owner: BOOTSTRAP_ROLE,
-        attributes: numbered(table.columns.iter().copied()),
-        relation: None,
-    }))
+    own.chain(composites)
+}
+
+pub fn system_classes() -> impl Iterator<Item = (Class<'static>, &'static VirtualTable)> {
+    described_tables().map(|(schema, table)| {
+        let (oid, name, attributes) = (table.oid, table.name, system_attributes(table));
+        (Class { oid, name, schema, owner: BOOTSTRAP_ROLE, attributes, relation: None }, table)
+    })
 }

@@ -1,7 +1,9 @@
 //! Routines and triggers as SQL. Clients parse this text, so its wording is PostgreSQL's.
 
+use super::definitions::{expression_default, unparenthesized};
 use super::names::relation_name;
 use crate::context::SessionContext;
+use crate::ddl::{body_statement, with_extension_schemas};
 use crate::parse::scan::{Kind, Scanner};
 use henge_catalog::{
     DeclaredType, Object, ParameterMode, Routine, RoutineBody, RoutineKind, RoutineParameter, RoutineVolatility,
@@ -41,7 +43,11 @@ pub fn default_text(parameter: &RoutineParameter, context: &SessionContext) -> O
     let text = parameter.default.as_ref()?;
     let is_untyped =
         matches!(&Vec::from_iter(Scanner::new(text))[..], [only] if only.kind == Kind::String || only.text == "NULL");
-    Some(if is_untyped { format!("{text}::{}", type_text(parameter.data_type, context)) } else { text.clone() })
+    Some(match parameter.data_type {
+        _ if is_untyped => format!("{text}::{}", type_text(parameter.data_type, context)),
+        DeclaredType::Exact(exact) => with_extension_schemas(&expression_default(context, text, exact), context),
+        _ => with_extension_schemas(text, context),
+    })
 }
 
 fn parameter_text(
@@ -86,8 +92,9 @@ pub fn language_of(routine: &Routine) -> &'static str {
     }
 }
 
-pub fn standard_body_text(routine: &Routine) -> Option<String> {
-    let RoutineBody::Standard { statements, is_return, .. } = &routine.body else { return None };
+pub fn standard_body_text(routine: &Routine, context: &SessionContext) -> Option<String> {
+    let RoutineBody::Standard { statements, is_return, search_path } = &routine.body else { return None };
+    let statements = Vec::from_iter(statements.iter().map(|it| body_statement(it, routine, search_path, context)));
     Some(match is_return {
         true => statements.concat().replacen("SELECT", "RETURN", 1),
         false => format!("BEGIN ATOMIC\n{}END", String::from_iter(statements.iter().map(|it| format!(" {it};\n")))),
@@ -135,7 +142,7 @@ pub fn routine_definition(routine: &Routine, context: &SessionContext) -> String
         }
         lines.push(format!("AS {quote}${text}{quote}$"));
     }
-    lines.extend(standard_body_text(routine));
+    lines.extend(standard_body_text(routine, context));
     lines.join("\n") + "\n"
 }
 
@@ -167,7 +174,8 @@ pub fn trigger_definition(relation: &Object, trigger: &Trigger, is_pretty: bool,
     parts.extend(
         trigger
             .condition
-            .as_ref()
+            .as_deref()
+            .map(unparenthesized)
             .map(|text| if is_pretty { format!("WHEN ({text})") } else { format!("WHEN (({text}))") }),
     );
 
@@ -175,5 +183,5 @@ pub fn trigger_definition(relation: &Object, trigger: &Trigger, is_pretty: bool,
         catalog.routine(trigger.function).map(|function| routine_name(function, context)).unwrap_or_default();
     let arguments = Vec::from_iter(trigger.arguments.iter().map(|argument| quote_literal(argument)));
     parts.push(format!("EXECUTE FUNCTION {function}({})", arguments.join(", ")));
-    parts.join(" ")
+    with_extension_schemas(&parts.join(" "), context)
 }

@@ -8,6 +8,7 @@ mod generator;
 mod postgres;
 mod schema;
 mod statistics;
+mod system_tables;
 
 use crate::harness::{self, Connection};
 use generator::{Generator, Statement};

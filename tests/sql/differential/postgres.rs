@@ -11,6 +11,7 @@ use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
 const NOBODY: u32 = 65534;
 
 pub struct Postgres {
+    pub port: u16,
     programs: PathBuf,
     directory: TempDir,
     client: Option<Client>,
@@ -20,12 +21,12 @@ impl Postgres {
     pub async fn start() -> Self {
         let output = Command::new("pg_config").arg("--bindir").output().expect("`make test` installs PostgreSQL");
         let programs = PathBuf::from(String::from_utf8(output.stdout).unwrap().trim());
-        let mut server = Self { programs, directory: TempDir::new().unwrap(), client: None };
+        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let mut server = Self { port, programs, directory: TempDir::new().unwrap(), client: None };
         if rustix::process::geteuid().is_root() {
             chown(server.directory.path(), Some(NOBODY), Some(NOBODY)).unwrap();
         }
-        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let options = format!("-F -h 127.0.0.1 -p {port} -k '' -c jit=off");
+        let options = format!("-F -h 127.0.0.1 -p {} -k '' -c jit=off", server.port);
         assert!(
             server.run("initdb", &["--locale=C", "--encoding=UTF8", "--auth=trust", "--no-sync", "--username=test"])
         );

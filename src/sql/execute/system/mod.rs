@@ -16,11 +16,10 @@ use super::operators::{Demand, open};
 use super::{Context, Row};
 use crate::plan::explain::address;
 use crate::plan::{Operator, Plan};
-use crate::system::VirtualTable;
 use crate::system::keys::{Key, KeyValue, Narrowing};
+use crate::system::{PG_CATALOG, VirtualTable};
 use crate::tree::{ColumnRef, Step};
-use henge_base::Result;
-use henge_value::Value;
+use henge_base::{Oid, Result};
 use parking_lot::Mutex;
 use region::{Leaf, Region};
 use rustc_hash::FxHashMap;
@@ -30,19 +29,23 @@ use std::sync::Arc;
 /// A leaf that is not a system table is run an extra time for its values, if it has no more rows than this.
 const LIST_ROWS_MAX: usize = 10_000;
 
-/// By address, the operators of the regions that are running, with the rows of those leaves that have been worked out.
 #[derive(Default)]
-pub struct Regions(Mutex<FxHashMap<usize, Option<Vec<Row>>>>);
+pub struct Regions {
+    /// By address, the operators of the regions that are running, with the rows of leaves that have been worked out.
+    running: Mutex<FxHashMap<usize, Option<Vec<Row>>>>,
+    /// By OID, the tables that the statement has needed whole. A correlated subquery may need one for each outer row.
+    whole: Mutex<FxHashMap<Oid, Arc<Vec<Row>>>>,
+}
 
 impl Regions {
     pub fn begins_at(&self, plan: &Plan) -> bool {
         matches!(plan.operator, Operator::Join(_) | Operator::Step(Step::Filter(_)))
-            && !self.0.lock().contains_key(&address(plan))
+            && !self.running.lock().contains_key(&address(plan))
             && plan.descendants().any(|plan| region::table_of(plan).is_some())
     }
 
     pub fn take_rows(&self, plan: &Plan) -> Option<Vec<Row>> {
-        self.0.lock().get_mut(&address(plan))?.take()
+        self.running.lock().get_mut(&address(plan))?.take()
     }
 }
 
@@ -51,7 +54,7 @@ struct Running<'a>(&'a Regions, &'a [&'a Plan]);
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {
-        let mut running = self.0.0.lock();
+        let mut running = self.0.running.lock();
         self.1.iter().for_each(|plan| _ = running.remove(&address(plan)));
     }
 }
@@ -71,7 +74,7 @@ pub async fn run_region(
     output: &mut Output,
 ) -> Result<()> {
     let region = Region::of(plan);
-    regions.0.lock().extend(region.operators.iter().map(|plan| (address(plan), None)));
+    regions.running.lock().extend(region.operators.iter().map(|plan| (address(plan), None)));
     let _running = Running(regions, &region.operators);
 
     let mut known = Known::new();
@@ -93,7 +96,7 @@ pub async fn run_region(
             }
         }
         if leaf.table.is_some() {
-            regions.0.lock().insert(address(leaf.plan), Some(rows));
+            regions.running.lock().insert(address(leaf.plan), Some(rows));
         }
     }
 
@@ -104,7 +107,7 @@ pub async fn run_region(
     Ok(())
 }
 
-/// The next leaf to work out. One that is neither narrowed nor of use to another is left until its rows are asked for.
+/// The next leaf to work out. A list that is of use to no other is left until its rows are asked for.
 fn choose(region: &Region, waiting: &[&Leaf], known: &Known, frame: Frame<'_>) -> Option<(usize, Narrowing)> {
     let is_waiting = |column: &ColumnRef| waiting.iter().any(|leaf| leaf.plan.columns.contains(column));
     let candidates = waiting.iter().enumerate().filter_map(|(place, leaf)| {
@@ -115,6 +118,9 @@ fn choose(region: &Region, waiting: &[&Leaf], known: &Known, frame: Frame<'_>) -
             Some(_) if narrowing.rank().is_some() => 1,
             // There are fewer schemas than anything in them.
             Some(table) if is_of_use => 2 + u8::from(table.name != "pg_namespace"),
+            // Its rows are kept for the statement, which spares working them out again.
+            None if leaf.table.is_some_and(|table| !table.is_hosted()) => 4,
+            Some(_) => 4,
             _ => return None,
         };
         Some(((turn, narrowing.rank(), leaf.conditions.is_empty()), place, narrowing))
@@ -130,8 +136,8 @@ fn narrowing_of(leaf: &Leaf, known: &Known, frame: Frame<'_>) -> Narrowing {
             narrowing.add(key, values.clone());
         }
         if key == Key::Id && leaf.conditions.iter().any(|it| conditions::requires_visible(it, *column)) {
-            let schemas = session.catalog.search_schemas(session.scope());
-            narrowing.add(Key::Schema, schemas.map(|schema| KeyValue::Id(schema.id)).collect());
+            let schemas = session.catalog.relation_schemas(session.scope());
+            narrowing.add(Key::Schema, schemas.map(|schema| schema.id).chain([PG_CATALOG]).map(KeyValue::Id).collect());
         }
     }
     narrowing
@@ -141,18 +147,29 @@ fn narrowing_of(leaf: &Leaf, known: &Known, frame: Frame<'_>) -> Narrowing {
 async fn rows_of(leaf: &Leaf<'_>, narrowing: &Narrowing, known: &Known, frame: Frame<'_>) -> Result<Option<Vec<Row>>> {
     let Some(table) = leaf.table else { return Ok(list_rows(leaf.plan, frame).await) };
     let context = Context { session: Arc::new(narrowing.apply(frame.session())), ..frame.run.context.clone() };
-    let is_allowed = |(column, value): (&ColumnRef, &Value)| {
-        known.get(column).is_none_or(|allowed| KeyValue::of(value).is_none_or(|value| allowed.contains(&value)))
+    let limits = Vec::from_iter(leaf.plan.columns.iter().enumerate().filter_map(|(at, it)| Some((at, known.get(it)?))));
+    let is_allowed = |row: &Row| {
+        limits.iter().all(|(at, allowed)| KeyValue::of(&row[*at]).is_none_or(|value| allowed.contains(&value)))
     };
 
+    let with_built_ins = narrowing.allows_built_ins();
+    let is_whole = with_built_ins && !table.is_hosted() && !context.session.catalog.is_narrowed();
+    let cache = frame.run.regions.as_ref().filter(|_| is_whole).map(|regions| &regions.whole);
+    let cached = cache.and_then(|cache| cache.lock().get(&table.oid).cloned());
+    let rows = match cached {
+        Some(rows) => rows,
+        None => Arc::new(rows_with(table, &context, with_built_ins).await?),
+    };
+    cache.into_iter().for_each(|cache| _ = cache.lock().insert(table.oid, rows.clone()));
+
     let mut kept = Vec::new();
-    for row in table_rows(table, &context).await? {
-        frame.run.pace(1).await?;
-        let mut is_wanted = leaf.plan.columns.iter().zip(&row).all(is_allowed);
+    frame.run.pace(rows.len()).await?;
+    for row in rows.iter().filter(|row| is_allowed(row)) {
+        let mut is_wanted = true;
         for condition in &leaf.conditions {
-            is_wanted = is_wanted && frame.evaluate(condition, &row).await.map_or(true, |value| value.is_true());
+            is_wanted = is_wanted && frame.evaluate(condition, row).await.map_or(true, |value| value.is_true());
         }
-        kept.extend(is_wanted.then_some(row));
+        kept.extend(is_wanted.then(|| row.clone()));
     }
     Ok(Some(kept))
 }
@@ -169,10 +186,14 @@ async fn list_rows(plan: &Plan, frame: Frame<'_>) -> Option<Vec<Row>> {
 }
 
 pub async fn table_rows(table: &VirtualTable, context: &Context) -> Result<Vec<Row>> {
-    match table.rows {
-        Some(rows) => rows(&context.session),
-        None => context.host.rows(&format!("{}.{}", table.schema, table.name), &[], context).await,
+    rows_with(table, context, true).await
+}
+
+async fn rows_with(table: &VirtualTable, context: &Context, with_built_ins: bool) -> Result<Vec<Row>> {
+    if !table.is_hosted() {
+        return table.rows(&context.session, with_built_ins);
     }
+    Ok(table.complete(context.host.rows(&format!("{}.{}", table.schema, table.name), &[], context).await?))
 }
 
 pub async fn give(rows: Vec<Row>, output: &mut Output) -> Result<()> {

@@ -73,7 +73,7 @@ impl<'a> Region<'a> {
             return self.leaves.push(Leaf { plan, table: None, conditions: Vec::new() });
         }
         match &plan.operator {
-            Operator::Step(Step::Virtual { table, .. }) if table.rows.is_some() || table.has_keys() => {
+            Operator::Step(Step::Virtual { table, .. }) if !table.is_hosted() || table.has_keys() => {
                 let conditions = above.iter().filter(|it| is_repeatable(it) && !it.has_subquery()).collect();
                 self.leaves.push(Leaf { plan, table: Some(table), conditions });
             }

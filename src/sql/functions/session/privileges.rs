@@ -1,9 +1,9 @@
 //! Functions that tell of privileges on columns, and of row security.
 
 use super::{Call, Registry};
-use crate::system::definitions::PRIVILEGES;
+use crate::system::access_lists::PRIVILEGES;
 use crate::system::names::{is_visible, object_id, role_id};
-use crate::system::relations::classes;
+use crate::system::relations::{classes, system_classes};
 use henge_base::{Oid, Result, err};
 use henge_catalog::{ColumnId, Object, PUBLIC, Privilege};
 use henge_value::{Base, Value};
@@ -41,7 +41,12 @@ fn has_column_privilege(call: &Call) -> Result<Value> {
 
     let mut columns = match catalog.relation(relation) {
         Some(found) => crate::system::relations::attributes(found),
-        None => classes(context).find(|class| class.oid == relation).map(|it| it.attributes).unwrap_or_default(),
+        None => system_classes()
+            .map(|(class, _)| -> crate::system::relations::Class { class })
+            .chain(classes(context))
+            .find(|class| class.oid == relation)
+            .map(|it| it.attributes)
+            .unwrap_or_default(),
     };
     match call.value(last - 1) {
         _ if !names_column => {}

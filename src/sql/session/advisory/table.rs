@@ -133,6 +133,18 @@ impl AdvisoryLocks {
         Ok(!self.rows(&self.reader().await?, ADVISORY_HOLDS, &lock.name()).await?.is_empty())
     }
 
+    /// Every hold in the cluster, with the id that its session has at its own node.
+    pub async fn holds(&self) -> Result<Vec<(Lock, i32)>> {
+        let read = |(key, _): (Key, Bytes)| {
+            let (database, rest) = key.rest().split_first_chunk()?;
+            let ((is_pair, rest), (shared, _)) = (rest.split_first()?, rest.split_last()?);
+            let (database, key) = (Oid::from_be_bytes(*database), i64::from_be_bytes(*rest.first_chunk()?));
+            let session = i32::from_be_bytes(*rest[..rest.len() - 1].last_chunk()?);
+            Some((Lock { database, is_pair: *is_pair != 0, key, shared: *shared != 0 }, session))
+        };
+        Ok(self.rows(&self.reader().await?, ADVISORY_HOLDS, &[]).await?.into_iter().filter_map(read).collect())
+    }
+
     /// The values of other sessions' holds that conflict with this one.
     async fn rivals(&self, txn: &Txn, hold: &Key) -> Result<Vec<Bytes>> {
         let (name, holder) = (&hold.rest()[..NAME_BYTES], &hold.rest()[..hold.rest().len() - 1]);

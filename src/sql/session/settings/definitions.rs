@@ -51,6 +51,7 @@ pub const DEFINITIONS: &[Definition] = definitions! {
     "extra_float_digits" = "1", Text;
     "henge.abandoned_transaction_timeout" = "1min", Timeout;
     "henge.entity_group" = "", Text;
+    "henge.portable_dump" = "off", Flag;
     "henge.read_at" = "", Text;
     "henge.read_mode" = "current", Choice(&["current", "snapshot", "inconsistent"]);
     "idle_in_transaction_session_timeout" = "0", Timeout;
@@ -192,6 +193,20 @@ pub const DEFINITIONS: &[Definition] = definitions! {
 
 pub fn find(name: &str) -> Option<&'static Definition> {
     DEFINITIONS.iter().find(|definition| definition.name.eq_ignore_ascii_case(name))
+}
+
+/// For `pg_settings`: whether the setting is fixed, the kind of its values, their list if there is one, and its default.
+pub fn describe_setting(name: &str) -> Option<(bool, &'static str, &'static [&'static str], &'static str)> {
+    let definition = find(name)?;
+    let (kind, choices) = match definition.kind {
+        Kind::Choice(choices) => ("enum", choices),
+        Kind::Fraction | Kind::Quantity if definition.default.contains('.') => ("real", &[][..]),
+        Kind::Quantity => ("integer", &[][..]),
+        _ if matches!(definition.default, "on" | "off") => ("bool", &[][..]),
+        _ if definition.default.parse::<i64>().is_ok() => ("integer", &[][..]),
+        _ => ("string", &[][..]),
+    };
+    Some((matches!(definition.kind, Kind::Fixed), kind, choices, definition.default))
 }
 
 impl Definition {

@@ -3,6 +3,8 @@
 mod definitions;
 mod entity_group;
 
+pub use definitions::describe_setting;
+
 use crate::parse::parse_name;
 use crate::tenant;
 use definitions::{DEFINITIONS, Definition, find, parse_timeout};
@@ -16,6 +18,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+/// Begins what `pg_export_snapshot` gives. The rest is a timestamp, which is finer than a microsecond.
+pub const SNAPSHOT_PREFIX: &str = "snapshot-";
 const SETTINGS_MAX: usize = 1000;
 const SETTING_BYTES_MAX: usize = 64 << 10;
 
@@ -187,6 +191,10 @@ impl Values {
             }
             tenant::SETTING => return self.choose_group(text, catalog),
             "henge.read_at" if text.is_empty() => self.read_at = None,
+            "henge.read_at" if text.starts_with(SNAPSHOT_PREFIX) => {
+                let exact = text[SNAPSHOT_PREFIX.len()..].parse().map_err(|_| definition.invalid(&text))?;
+                self.read_at = Some(Timestamp(exact));
+            }
             "henge.read_at" => {
                 let moment = Value::parse_text(&text, DataType::TIMESTAMPTZ, self)?;
                 self.read_at = Some(Timestamp::from_unix_micros(datetime::to_unix_micros(moment.as_micros()?)));

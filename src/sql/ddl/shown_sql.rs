@@ -1,0 +1,92 @@
+//! Stored SQL as a client must be shown it, if running it again in that session is to give the same object.
+
+use super::literals::respell_relations;
+use super::routine_uses::each_call;
+use super::stored_sql::{identifier, print};
+use super::view::study;
+use crate::functions::SessionContext;
+use crate::functions::extensions::Available;
+use crate::parse::scan::{Kind, Scanner};
+use crate::parse::{Statement, name_parts, parse};
+use henge_catalog::{BOOTSTRAP_ROLE, NameScope, Object, Routine, quote_identifier};
+use sqlparser::ast::{self, ObjectName, SelectItem, SetExpr};
+use std::ops::ControlFlow;
+
+/// Gives their schemas to the functions, types and operator classes of extensions that are off the search path.
+pub fn with_extension_schemas(text: &str, context: &SessionContext) -> String {
+    let extensions = context.catalog.extensions(context.database);
+    if extensions.iter().all(|extension| context.extension_prefix(&extension.name).is_empty()) {
+        return text.to_owned();
+    }
+
+    let (lexemes, mut shown) = (Vec::from_iter(Scanner::new(text)), text.to_owned());
+    for (place, word) in lexemes.iter().enumerate().rev().filter(|(_, lexeme)| lexeme.kind == Kind::Word) {
+        let before = place.checked_sub(1).map_or("", |earlier| lexemes[earlier].text);
+        let after = lexemes.get(place + 1).map_or("", |next| next.text);
+        let extension = match (before, word.text, after) {
+            ("::", "citext", _) | ("AS", "citext", ")" | "[") => Some("citext"),
+            ("." | "AS" | "REFERENCES", ..) => None,
+            (_, "gin_trgm_ops", "," | ")") => Some("pg_trgm"),
+            (_, name, "(") => Available::with_function(name).map(|found| found.name),
+            _ => None,
+        };
+        shown.insert_str(word.offset, &extension.map(|name| context.extension_prefix(name)).unwrap_or_default());
+    }
+    shown
+}
+
+/// The query of a view or materialized view, with results that are named as its columns are.
+pub fn view_query(object: &Object, context: &SessionContext) -> Option<String> {
+    let (text, _) = super::view::definition_of(object)?;
+    let columns = Vec::from_iter(context.catalog.attributes_of(object.id())?.into_iter().map(|(_, name, _)| name));
+    let studied = study(text, &SessionContext { role: BOOTSTRAP_ROLE, ..context.clone() }).ok();
+    let Some((mut query, findings)) = studied.filter(|(_, findings)| findings.names != columns) else {
+        return Some(with_extension_schemas(text, context));
+    };
+
+    // A new name would change what ORDER BY, GROUP BY or DISTINCT ON means by the old one, or by the new.
+    let is_plain = |select: &ast::Select| {
+        let has_no_groups = matches!(&select.group_by, ast::GroupByExpr::Expressions(keys, _) if keys.is_empty());
+        has_no_groups && select.distinct.is_none() && select.projection.len() == findings.names.len()
+    };
+    let renamed = match &mut *query.body {
+        SetExpr::Select(select) if query.order_by.is_none() && is_plain(select) => {
+            let items = select.projection.iter().zip(&columns).map(|(item, name)| match item {
+                SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => {
+                    Some(SelectItem::ExprWithAlias { expr: expr.clone(), alias: identifier(name) })
+                }
+                _ => None,
+            });
+            items.collect::<Option<_>>().map(|items| select.projection = items)
+        }
+        _ => None,
+    };
+    let list = Vec::from_iter(columns.iter().map(|name| identifier(name).to_string())).join(", ");
+    let wrapped = || format!("SELECT {list} FROM ({text}) AS {} ({list})", quote_identifier(object.name()));
+    Some(with_extension_schemas(&renamed.map_or_else(wrapped, |()| print(query)), context))
+}
+
+/// A statement of a routine's standard body, which finds names along `path`, for a session that has another path.
+pub fn body_statement(text: &str, routine: &Routine, path: &[String], context: &SessionContext) -> String {
+    let catalog = &*context.catalog;
+    let has_same_path = catalog.search_schemas(context.scope()).map(|schema| &schema.name).eq(path);
+    let parsed = parse(text).ok().and_then(|mut all| all.pop()).filter(|_| !has_same_path);
+    let Some(Statement::Query(mut tree)) = parsed else { return with_extension_schemas(text, context) };
+
+    let qualify = |name: &mut ObjectName, is_call: bool| {
+        let used = routine.depends_on.iter().chain([&routine.id]).filter_map(|id| catalog.object(*id));
+        let named = used.filter(|it| name_parts(name) == [it.name()] && matches!(it, Object::Routine(_)) == is_call);
+        let place_on_path = |it: &&Object| path.iter().position(|schema| schema == catalog.schema_name(it.parent()));
+        if let Some(found) = named.filter(|it| place_on_path(it).is_some()).min_by_key(place_on_path) {
+            *name = vec![identifier(catalog.schema_name(found.parent())), identifier(found.name())].into();
+        }
+    };
+    each_call(&mut tree, &mut |name| qualify(name, true));
+    let _: ControlFlow<()> = ast::visit_relations_mut(&mut tree, |name| {
+        qualify(name, false);
+        ControlFlow::Continue(())
+    });
+    let scope = NameScope { database: context.database, role: BOOTSTRAP_ROLE, search_path: path };
+    respell_relations(&mut tree, catalog, scope, catalog);
+    with_extension_schemas(&print(tree), context)
+}
