@@ -5,7 +5,7 @@ export PATH := $(PATH):$(HOME)/.cargo/bin
 HENGE := target/release/henge
 SOAK_SECONDS ?= 1200
 
-.PHONY: build demo package test lint bench soak setup
+.PHONY: build demo package test lint compat bench soak setup
 
 build: setup
 	cargo build --release --locked
@@ -27,6 +27,10 @@ lint:
 	cargo clippy --locked --all-targets -- -D warnings
 	target/venv/bin/ruff check
 	target/venv/bin/mypy --ignore-missing-imports $$(git ls-files '*.py')
+
+compat: build
+	@scripts/setup compat
+	target/compat/python/bin/python tests/compat/run.py --henge $(HENGE) $(PROGRAMS)
 
 bench: build
 	@scripts/setup bench
