@@ -17,7 +17,7 @@ use henge_base::Timestamp;
 use henge_paxos::StateChange;
 use henge_storage::GroupKey;
 use henge_storage::large;
-use henge_storage::payload::{Action, Payload};
+use henge_storage::payload::{Action, Entry, Outcome, Payload};
 use rustc_hash::FxBuildHasher;
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -37,7 +37,7 @@ struct Stripe {
 
 pub(crate) struct Activity {
     stripes: Box<[Stripe]>,
-    /// The newest record of all, and the newest that touched the catalog.
+    /// The latest write of any record, and the newest record that touched the catalog.
     heard: AtomicU64,
     catalog_heard: AtomicU64,
     /// The newest that prepared a table intent. It counts as an entry of every group.
@@ -45,6 +45,24 @@ pub(crate) struct Activity {
     epoch: AtomicU64,
     /// The last epoch that may have changed any group, as a new view or a moving shard does.
     all_changed_in: AtomicU64,
+}
+
+/// The latest time that a reader must reach to see what a record writes.
+///
+/// Resolved rows are dated by their commit, and not by the record that resolves them. A read at the commit's time finds
+/// either the rows, or their intents, for which it waits. So the records that follow the answer to a parallel commit do
+/// not hold up the client's next read of other rows.
+fn latest_write(payload: &Payload, timestamp: Timestamp) -> Timestamp {
+    let of_entry = |entry: &Entry| match entry.action {
+        Action::Resolve { outcome: Outcome::Committed(at), .. } => at,
+        Action::Resolve { outcome: Outcome::Aborted, .. } => Timestamp::ZERO,
+        _ => timestamp,
+    };
+    match payload {
+        Payload::Entries(record) => record.entries.iter().map(of_entry).max().unwrap_or(timestamp),
+        Payload::Forget(_) => Timestamp::ZERO,
+        _ => timestamp,
+    }
 }
 
 impl Activity {
@@ -80,7 +98,7 @@ impl Activity {
                         }
                     }
                     // Last, so that whoever sees this timestamp also sees that the catalog is changing.
-                    self.heard.fetch_max(record.timestamp.0, SeqCst);
+                    self.heard.fetch_max(latest_write(&record.value, record.timestamp).0, SeqCst);
                 }
                 StateChange::Apply(record) => {
                     changes_store = true;

@@ -12,6 +12,7 @@ mod erasure;
 mod faults;
 mod hazards;
 mod history;
+mod hot_rows;
 mod invariants;
 mod lists;
 mod liveness;

@@ -63,7 +63,7 @@ impl Tenants {
         before
     }
 
-    /// The median. Without a request id, each transaction comes straight after the last.
+    /// The median. Each transaction comes straight after the last.
     async fn round_trips(&mut self, transaction: &str, has_request_id: bool) -> f64 {
         let (own, far) = (self.create_at(HERE).await, self.create_at(ELSEWHERE).await);
         sleep(1000).await;
@@ -78,11 +78,6 @@ impl Tenants {
             let began = world.now();
             self.run.sql(HERE, text, has_request_id.then_some(request)).await.unwrap().unwrap();
             times.push(world.now() - began);
-            if has_request_id {
-                // With its record, a write elsewhere has two leaders. Its decision is logged after the answer, and a
-                // read of several groups that came at once would wait a round trip for that.
-                sleep(1000).await;
-            }
         }
         times.sort();
         times[TRIES / 2].as_millis() as f64 / ROUND_TRIP_MS
