@@ -17,6 +17,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub const SHARED_PART: Oid = 0;
+/// No database has this id, so editing the header under it keeps no DDL waiting.
+pub(crate) const HEADER_PART: Oid = 1;
 /// Stands for the allotter of ids that were taken without one, under the lock of the whole catalog.
 const NO_ALLOTTER: u64 = 0;
 
@@ -111,6 +113,7 @@ impl Catalog {
     fn merged_header(&self, base: &Self, newer: &Self) -> Option<Header> {
         let (own, mut merged) = (&*self.header, Header::clone(&newer.header));
         merged.has_had_senders |= own.has_had_senders;
+        merged.setvals += own.setvals - base.header.setvals;
         merged.retired_roots.extend(own.retired_roots.difference(&base.header.retired_roots));
         base.header.retired_roots.difference(&own.retired_roots).for_each(|root| _ = merged.retired_roots.remove(root));
         let Some(lowest) = self.draft.lowest_id else { return Some(merged) };

@@ -11,13 +11,19 @@
 //! quiet one once another node has reserved a later block, so that values go on rising. Any other node looks at the
 //! counter once a second, and where there are such nodes, `setval` waits that long.
 //!
+//! A node that cannot reach the system shard goes on with the values that it has reserved. It cannot tell an outage from
+//! a partition, behind which a `setval` may run. So with several replica groups, `setval` also raises a count in the
+//! catalog, which every group has a current copy of, and a block is good for as long as that count is what it was before
+//! the counter was last read. A sequence with a large CACHE keeps a spare block for such times.
+//!
 //! RESTART gives a sequence a new counter, and deletes the old one's row. A statement that was planned earlier may
 //! still come for that row. It must not take it for unused and count from the start again, so it is sent on to the
 //! sequence's *successor*: its definition in the current catalog.
 
-use crate::{Sequence, TxnCatalog};
-use henge_base::cluster::ReplicaKind;
-use henge_base::{Oid, Result, ShardId, Timestamp, err};
+use crate::merge::HEADER_PART;
+use crate::{Catalog, Sequence, TxnCatalog};
+use henge_base::cluster::{Directory, ReplicaKind};
+use henge_base::{Oid, Result, ShardId, SqlState, Timestamp, err};
 use henge_entity::{Db, Txn};
 use henge_storage::reserved::SEQUENCES;
 use henge_storage::{GroupKey, Key};
@@ -37,6 +43,9 @@ const SLOW: Duration = Duration::from_millis(40);
 const VALUES_RESERVED_AHEAD: i64 = 32;
 /// How long a node that cannot watch a counter goes on using its block without a look at it.
 const TRUSTED: Duration = Duration::from_secs(1);
+/// How long a node that has values in hand waits for the system shard, and how long it then does without.
+const COUNTER_AWAITED_FOR: Duration = Duration::from_secs(1);
+const COUNTER_DONE_WITHOUT_FOR: Duration = Duration::from_secs(10);
 
 /// A sequence's durable state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,6 +77,12 @@ struct Block {
     checked_through: Timestamp,
     /// Whether another node has reserved a later block.
     is_overtaken: bool,
+    /// With several replica groups, the catalog's count of `setval`s from before the counter was last read.
+    setvals: Option<u64>,
+    /// Until then, the system shard is taken to be out of reach.
+    cut_off_until: Duration,
+    /// The first value, the size and the last value of the block that is to follow.
+    spare: Option<(i64, i64, i64)>,
     /// Set once the counter is found to be gone.
     successor: Option<Arc<Sequence>>,
 }
@@ -79,6 +94,15 @@ enum Outcome<T> {
 }
 
 impl Block {
+    fn take_value(&mut self, increment: i64) -> i64 {
+        let value = self.given.wrapping_add(increment);
+        (self.given, self.remaining) = (value, self.remaining - 1);
+        if let Some((first, count, end)) = self.spare.take_if(|_| self.remaining == 0) {
+            (self.given, self.remaining, self.end) = (first.wrapping_sub(increment), count, end);
+        }
+        value
+    }
+
     /// The counter without this block's unused values, if no block has been reserved after this one. Every value
     /// that any node has given is still at or before it, since this block's first was given at once.
     fn without_unused(&self, counter: Counter) -> Counter {
@@ -103,7 +127,7 @@ impl Block {
         let is_busy = now < self.used_at + self.busy_interval() && self.remaining == 0;
         let was_brief = now < self.reserved_at + BUSY.max(self.reserving_took * 50);
         let is_far = self.reserving_took >= SLOW;
-        let size = if is_busy && was_brief { self.size * 2 } else { self.size / 2 };
+        let size = if is_busy && was_brief { self.size.saturating_mul(2) } else { self.size / 2 };
         match (is_far, self.is_latest(counter)) {
             (true, true) => size.max(VALUES_RESERVED_AHEAD),
             (_, false) if !is_busy => 1,
@@ -159,17 +183,20 @@ impl Sequences {
         if block.remaining > 0 {
             self.check(&mut block, sequence).await?;
         }
-        let would_fall_behind = block.is_overtaken && now >= block.used_at + block.busy_interval();
+        let would_fall_behind =
+            block.is_overtaken && now >= block.used_at + block.busy_interval() && !is_stocked(sequence);
         if block.remaining > 0 && block.settings == settings && !would_fall_behind {
+            let is_low = is_stocked(sequence) && block.remaining <= sequence.cache / 2 && block.spare.is_none();
+            if is_low && block.setvals.is_some() && now >= block.cut_off_until {
+                Box::pin(self.reserve_spare(&mut block, sequence, caller)).await;
+            }
             block.used_at = now;
-            block.given = block.given.wrapping_add(sequence.increment);
-            block.remaining -= 1;
-            return Ok(Outcome::Done(block.given));
+            return Ok(Outcome::Done(block.take_value(sequence.increment)));
         }
 
         // The old block may hand back its unused values. It is emptied first, so that it cannot give them too if
         // the commit's outcome is unknown.
-        let old = std::mem::take(&mut *block);
+        let (old, setvals) = (std::mem::take(&mut *block), self.known_setvals());
         let (given, count, counter) = match self.db.transact(|txn| reserve(txn, sequence, caller, &old, now)).await? {
             Outcome::Done(reserved) => reserved,
             Outcome::Restarted(successor) => {
@@ -191,9 +218,45 @@ impl Sequences {
             last_reserving_took: reserved_at - now,
             used_at: reserved_at,
             checked_at: now,
+            setvals,
             ..Block::default()
         };
         Ok(Outcome::Done(given))
+    }
+
+    /// The block in use hands nothing back, and so stays good whatever becomes of this.
+    async fn reserve_spare(&self, block: &mut Block, sequence: &Sequence, caller: &Txn) {
+        let (none, now) = (Block::default(), self.db.env().monotonic());
+        let reserving = self.db.transact(|txn| reserve(txn, sequence, caller, &none, now));
+        match tokio::time::timeout(COUNTER_AWAITED_FOR, reserving).await {
+            Ok(Ok(Outcome::Done((first, count, counter)))) if counter.generation == block.generation => {
+                block.spare = Some((first, count, counter.last_value));
+            }
+            _ => block.cut_off_until = now + COUNTER_DONE_WITHOUT_FOR,
+        }
+    }
+
+    fn known_setvals(&self) -> Option<u64> {
+        let known = self.db.known_catalog();
+        has_several_groups(&known.directory).then(|| Catalog::of(known.metadata.clone()).header.setvals)
+    }
+
+    /// The counter, or `None` if that is out of reach and the block is known to be good all the same.
+    async fn look_at_counter(&self, block: &mut Block, sequence: &Sequence) -> Result<Option<Counter>> {
+        if let Some(setvals) = block.setvals {
+            if self.db.env().monotonic() >= block.cut_off_until {
+                match tokio::time::timeout(COUNTER_AWAITED_FOR, self.state(sequence)).await {
+                    Ok(Err(error)) if error.code == SqlState::CANNOT_CONNECT_NOW => {}
+                    Ok(result) => return result.map(Some),
+                    Err(_) => {}
+                }
+                block.cut_off_until = self.db.env().monotonic() + COUNTER_DONE_WITHOUT_FOR;
+            }
+            if Catalog::of(self.db.current_catalog().await?.metadata.clone()).header.setvals == setvals {
+                return Ok(None);
+            }
+        }
+        self.state(sequence).await.map(Some)
     }
 
     /// Reads the counter, unless it cannot have changed, and notes what that means for the block.
@@ -209,11 +272,15 @@ impl Sequences {
             (is_known, replica.safe_time())
         };
         if !is_known {
-            let counter = self.state(sequence).await?;
+            let setvals = self.known_setvals();
+            let Some(counter) = Box::pin(self.look_at_counter(block, sequence)).await? else {
+                block.is_overtaken = false;
+                return Ok(());
+            };
             if counter.generation != block.generation {
-                block.remaining = 0;
+                (block.remaining, block.spare) = (0, None);
             }
-            block.is_overtaken = !block.is_latest(counter);
+            (block.is_overtaken, block.setvals) = (!block.is_latest(counter), setvals);
             (block.checked_at, block.checked_through) = (now, safe_time);
         }
         Ok(())
@@ -276,14 +343,23 @@ impl Sequences {
                 Outcome::Restarted(successor) => return Ok(Outcome::Restarted(successor)),
             };
             txn.put(counter_key(sequence), encode(Counter { last_value, is_called, generation: old.generation + 1 }))?;
-            Ok(Outcome::Done(old.is_called || old.generation > 0))
+            let was_used = old.is_called || old.generation > 0;
+            let is_counted = was_used && has_several_groups(&txn.directory());
+            if is_counted {
+                count_setval(txn).await?;
+            }
+            Ok(Outcome::Done((was_used, is_counted)))
         };
-        let may_have_blocks = match self.db.transact(write).await? {
-            Outcome::Done(was_used) => was_used,
+        let (may_have_blocks, is_counted) = match self.db.transact(write).await? {
+            Outcome::Done(done) => done,
             Outcome::Restarted(successor) => return Ok(Outcome::Restarted(successor)),
         };
 
         drop(block);
+        // A second group may have joined while that transaction ran.
+        if may_have_blocks && !is_counted && has_several_groups(&self.db.current_catalog().await?.directory) {
+            self.db.transact(count_setval).await?;
+        }
         if may_have_blocks && !self.does_every_node_watch() {
             // A tenth longer, for clocks that run at different rates.
             tokio::time::sleep(TRUSTED + TRUSTED / 10).await;
@@ -295,6 +371,29 @@ impl Sequences {
     pub async fn state(&self, sequence: &Sequence) -> Result<Counter> {
         self.db.transact(|txn| async move { read_counter(&txn, sequence).await }).await
     }
+}
+
+/// Whether its CACHE asks for larger blocks than any other sequence gets. A node then keeps its block however quiet it is.
+fn is_stocked(sequence: &Sequence) -> bool {
+    sequence.cache > BLOCK_VALUES_MAX
+}
+
+/// Groups that have left count too, so once this is true it stays so.
+fn has_several_groups(directory: &Directory) -> bool {
+    directory.all().count() > 1
+}
+
+async fn count_setval(txn: Txn) -> Result<()> {
+    txn.lock_metadata(HEADER_PART).await?;
+    let mut catalog = Catalog::clone(&txn.catalog());
+    Arc::make_mut(&mut catalog.header).setvals += 1;
+    txn.set_catalog(catalog);
+    Ok(())
+}
+
+/// The stored form of a counter that has given no value.
+pub fn unused_counter(sequence: &Sequence) -> bytes::Bytes {
+    encode(Counter { last_value: sequence.first, is_called: false, generation: 0 })
 }
 
 /// Where the counter is stored. Without a row there, the sequence is unused.
@@ -332,7 +431,7 @@ async fn reserve(
         Outcome::Done(counter) => counter,
         Outcome::Restarted(successor) => return Ok(Outcome::Restarted(successor)),
     };
-    let size = old.next_size(counter, now).max(sequence.cache).clamp(1, BLOCK_VALUES_MAX);
+    let size = old.next_size(counter, now).min(BLOCK_VALUES_MAX).max(sequence.cache).max(1);
     let (first, count) = next_block(sequence, old.without_unused(counter), size)?;
     let last_value = first.wrapping_add((count - 1).wrapping_mul(sequence.increment));
     let counter = Counter { last_value, is_called: true, ..counter };

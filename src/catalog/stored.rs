@@ -26,6 +26,9 @@ pub(super) struct Header {
     pub allotter: u64,
     #[serde(default)]
     pub allotted_from: Oid,
+    /// How often `setval` has voided reserved values while the cluster had several replica groups.
+    #[serde(default)]
+    pub setvals: u64,
 }
 
 impl Default for Header {
@@ -36,6 +39,7 @@ impl Default for Header {
             has_had_senders: false,
             allotter: 0,
             allotted_from: 0,
+            setvals: 0,
         }
     }
 }

@@ -89,7 +89,7 @@ fn nodes(status: &ClusterStatus) -> Vec<Row> {
 
 /// The root table and key of an entity group, unless it is an index's or Henge's own.
 fn name_group(catalog: &Catalog, root: Oid, mut values: &[u8]) -> Option<(String, String)> {
-    let table = catalog.tables().find(|table| table.group_root == root && table.root.is_none())?;
+    let table = catalog.tables_using(root).find(|table| table.group_root == root && table.root.is_none())?;
     let layout = Layout::of_table(table);
     let parts = layout.parts.iter().take(layout.group_len).map(|part| {
         Some(key::decode(&mut values, part.data_type, part.order()).ok()?.to_text(part.data_type, catalog))

@@ -89,6 +89,48 @@ fn a_restore_brings_back_the_schema_of_its_moment_or_one_group() {
         .fails_in_one_line(&["no such entity group"]);
 }
 
+fn bytes_below(path: &Path) -> u64 {
+    let Ok(entries) = fs::read_dir(path) else { return path.metadata().unwrap().len() };
+    entries.map(|entry| bytes_below(&entry.unwrap().path())).sum()
+}
+
+#[test]
+fn increments_hold_only_the_changes_to_the_schema_and_restore_any_moment_of_it() {
+    let cluster = Cluster::start(1);
+    let (node, path) = (&cluster.nodes[0], cluster.path("backup"));
+    let directory = path.display().to_string();
+    let tables = String::from_iter((0..40).map(|number| format!("CREATE TABLE t{number} (id serial PRIMARY KEY);")));
+    node.sql(&format!("BEGIN; {tables} INSERT INTO t0 DEFAULT VALUES; INSERT INTO t1 DEFAULT VALUES; COMMIT"));
+    node.henge(&["backup", &directory]).ok();
+    let whole = bytes_below(&path);
+
+    let outline = "SELECT string_agg(table_name || '.' || column_name, ' ' ORDER BY table_name, column_name)
+                   FROM information_schema.columns WHERE table_schema = 'public'";
+    let mut moments = Vec::new();
+    for changes in [
+        ["ALTER TABLE t2 RENAME TO renamed", "ALTER TABLE t3 RENAME TO t2", "DROP TABLE t4"],
+        ["INSERT INTO t0 DEFAULT VALUES", "ALTER SEQUENCE t1_id_seq RESTART 1000", "ALTER TABLE t2 ADD note text"],
+    ] {
+        changes.iter().for_each(|change| drop(node.sql(change)));
+        moments.push((node.sql("SELECT now()"), node.sql(outline)));
+        node.sql(&format!("DROP TABLE t1{}", moments.len()));
+        node.henge(&["backup", &directory]).ok();
+    }
+    let increments = bytes_below(&path) - whole;
+    assert!(increments < whole / 2, "{increments} bytes follow {whole}");
+
+    // The first sequence was last used in the whole backup, or in an increment. The second has not been since RESTART.
+    for ((moment, expected), next_values) in moments.iter().zip(["t,f", "t,t"]) {
+        let restored = empty_cluster();
+        let copy = &restored.nodes[0];
+        copy.henge(&["restore", &directory, "--as-of", moment]).ok();
+        assert_eq!(&copy.sql(outline), expected);
+        let next = "SELECT nextval('t0_id_seq') > (SELECT max(id) FROM t0), nextval('t1_id_seq') = 1000";
+        assert_eq!(copy.sql(next), next_values);
+        copy.sql("CREATE TABLE later (id serial PRIMARY KEY); INSERT INTO later DEFAULT VALUES");
+    }
+}
+
 #[test]
 fn a_damaged_or_partial_backup_is_refused_before_anything_changes() {
     let (cluster, target) = (Cluster::start(1), empty_cluster());

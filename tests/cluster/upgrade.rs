@@ -17,6 +17,7 @@ fn a_backup_in_format_2_restores_whole() {
     cluster.nodes[0].henge(&["restore", copy_of_fixture(2, "backup", cluster.path("backup")).to_str().unwrap()]).ok();
     assert_whole(&cluster);
     cluster.admin(&["verify"]).ok();
+    takes_schema_changes(cluster);
 }
 
 #[test]
@@ -64,5 +65,21 @@ fn opens_whole_and_takes_writes(format: u32) {
     sql("INSERT INTO item (id, price) VALUES (1, 1)");
     assert_eq!(sql("SELECT count(DISTINCT number) FROM item"), "3");
     assert_eq!(sql("SELECT count(*) FROM henge.log('owner', 1)"), "1");
+    cluster.admin(&["verify"]).ok();
+    takes_schema_changes(cluster);
+}
+
+/// What depends on an old object is found, and a restart reads the new rows of the catalog together with the old.
+fn takes_schema_changes(mut cluster: Cluster) {
+    let node = &mut cluster.nodes[0];
+    node.try_sql("DROP TABLE item").fails_with(&["2BP01"]);
+    node.sql("ALTER TABLE item RENAME TO article; ALTER SEQUENCE item_number_seq RENAME TO numbers");
+    node.sql("DROP INDEX owner_by_tag; CREATE TABLE later (id serial PRIMARY KEY)");
+    node.restart();
+    cluster.wait_until_ready([0]);
+
+    let node = &cluster.nodes[0];
+    node.sql("INSERT INTO later DEFAULT VALUES; INSERT INTO article (id, price) VALUES (2, 1)");
+    assert_eq!(node.sql("SELECT total FROM worth WHERE name = 'Ravi'"), "8.00");
     cluster.admin(&["verify"]).ok();
 }

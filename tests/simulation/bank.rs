@@ -40,7 +40,7 @@ const SCHEMA: &str = "
     CREATE TRIGGER handle BEFORE INSERT ON notice FOR EACH ROW EXECUTE FUNCTION handle();";
 
 #[derive(Default)]
-struct Rows(Vec<String>);
+pub struct Rows(pub Vec<String>);
 
 #[async_trait]
 impl Client for Rows {

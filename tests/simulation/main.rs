@@ -21,6 +21,8 @@ mod overload;
 mod round_trips;
 mod rules;
 mod run;
+mod schema_changes;
+mod sequences;
 mod shards;
 mod time;
 mod upgrades;

@@ -4,6 +4,7 @@
 //! sent earlier must still arrive. So its messages are delivered, and then its counters deleted.
 
 use super::deliver::deliver;
+use crate::merge::HEADER_PART;
 use crate::{Catalog, TxnCatalog, rows};
 use henge_base::{Oid, Result};
 use henge_entity::{Db, Txn, TxnOptions};
@@ -15,8 +16,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Taking swept roots out of the catalog is a change to it, so that is done for many at once.
 const FORGOTTEN_TOGETHER_MIN: usize = 64;
-/// No database has this id, so editing the header under it keeps no DDL waiting.
-const HEADER_PART: Oid = 1;
 
 /// Sweeps the retired roots that are not yet among the `swept`.
 pub(super) async fn sweep(db: &Db, hand_over: &(dyn Fn(GroupKey) + Sync), swept: &mut BTreeSet<Oid>) -> Result<()> {

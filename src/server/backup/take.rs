@@ -159,10 +159,13 @@ impl Backup<'_> {
 
     async fn send_sequences(&self, at: u64, past: &Txn, ids: BTreeSet<Oid>) -> Result<()> {
         let catalog = lasting_catalog(past);
-        let sequences = ids.into_iter().filter_map(|id| catalog.sequence(id));
-        let (ids, keys): (Vec<_>, Vec<_>) = sequences.map(|it| (it.id, sequence::counter_key(it))).unzip();
-        let stored = ids.into_iter().zip(past.get_many(&keys).await?);
-        let counters = stored.filter_map(|(id, counter)| Some((id, counter?))).collect();
+        let sequences = Vec::from_iter(ids.into_iter().filter_map(|id| catalog.sequence(id)));
+        let keys = Vec::from_iter(sequences.iter().map(|it| sequence::counter_key(it)));
+
+        // An unused counter is sent too, or a restore would keep the one from before a RESTART.
+        let stored = sequences.into_iter().zip(past.get_many(&keys).await?);
+        let counters =
+            stored.map(|(it, counter)| (it.id, counter.unwrap_or_else(|| sequence::unused_counter(it)))).collect();
         self.send(Kind::Data(encode(&Data::Sequences { at, counters }))).await
     }
 

@@ -32,9 +32,10 @@ impl Sources {
     pub fn of(plan: &Prepared, context: &SessionContext) -> Self {
         let (then, role) = (&*context.catalog, context.role);
         let mut relations = BTreeSet::from_iter(plan.objects.iter().copied());
-        if reads_logs(plan) {
-            // Which logs is known only as it runs.
-            let tables = then.tables().map(|table| table.id);
+        if !then.is_superuser(role) && reads_logs(plan) {
+            // Which logs is known only as it runs, and a log may have rows of any table that was once in its group.
+            let objects = then.children(context.database).flat_map(|schema| then.children(schema.id()));
+            let tables = objects.filter_map(|object| then.table(object.id())).map(|table| table.id);
             relations.extend(tables.filter(|table| then.has_any_column_privilege(role, *table, Privilege::Select)));
         }
 
