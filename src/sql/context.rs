@@ -19,6 +19,18 @@ pub trait Settings: Send + Sync {
     fn seeded_random(&self) -> Option<u64> {
         None
     }
+
+    fn spill_limits(&self) -> SpillLimits {
+        SpillLimits::default()
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct SpillLimits {
+    /// What one operator may hold in memory, if that is less than the query's budget allows.
+    pub operator_bytes: Option<u64>,
+    /// What one statement's scratch files may take together.
+    pub disk_bytes: Option<u64>,
 }
 
 pub struct NoSettings;

@@ -16,7 +16,7 @@ fn fill_disk(node: &Node) {
 }
 
 /// Nodes inherit this. A write past their limit then fails, as on a full disk, and does not kill them.
-fn ignore_the_file_size_signal() {
+pub fn ignore_the_file_size_signal() {
     // SAFETY: it installs no handler.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
 }

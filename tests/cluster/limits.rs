@@ -1,6 +1,7 @@
 //! Limits under a memory cap, and clients that ask for too much.
 
 mod descriptors;
+mod spill;
 
 use crate::harness::workload;
 use crate::harness::{Cluster, Node, PATIENCE, eventually, henge};
@@ -56,8 +57,11 @@ async fn past_each_limit_on_size_the_client_is_refused_and_the_node_carries_on()
         ("SELECT ('[0' || repeat(',0', 5000000) || ']')::jsonb".into(), "54000 a jsonb document may hold"),
         ("INSERT INTO note VALUES ('b', repeat('x', 17000000))".into(), "54000 row is too big"),
         ("INSERT INTO note VALUES (repeat('x', 5000))".into(), "54000"),
-        (format!("SELECT n FROM {endless} ORDER BY -n"), "53200 query exceeds its memory budget"),
-        (format!("SELECT string_agg(repeat('x', 1000), '') FROM {endless}"), "53200 query exceeds its memory budget"),
+        (format!("SET LOCAL temp_file_limit = '1MB'; SELECT n FROM {endless} ORDER BY -n"), "53400"),
+        (
+            "SELECT string_agg(repeat('x', 1000), '') FROM generate_series(1, 40000)".into(),
+            "53200 query exceeds its memory budget",
+        ),
         (numbered(10_001, "PREPARE p# AS SELECT;"), "54000"),
         (format!("DEALLOCATE ALL; BEGIN; {}", numbered(1001, "DECLARE c# CURSOR FOR SELECT;")), "54000"),
     ] {
@@ -94,6 +98,8 @@ async fn sessions_that_each_fit_cannot_together_take_more_than_the_node_allows()
     // Both take 20 MB, since a sort counts its keys as well as its rows.
     let sorted = format!("{large} WHERE n > 1250 ORDER BY body DESC");
     let sort = format!("SELECT count(body) FROM ({sorted} OFFSET 1) sorted");
+    let sort_in_memory = format!("SET LOCAL temp_file_limit = 0; {sort}");
+    let array = format!("SELECT cardinality(ARRAY(SELECT body FROM ({large}) l))");
     for (holds, frees) in [
         (format!("BEGIN; INSERT INTO note {large}"), "ROLLBACK"),
         (format!("BEGIN; SAVEPOINT s; INSERT INTO note {large}"), "ROLLBACK TO s"),
@@ -101,15 +107,17 @@ async fn sessions_that_each_fit_cannot_together_take_more_than_the_node_allows()
         (format!("DECLARE c CURSOR WITH HOLD FOR {large}; COMMIT"), "CLOSE c"),
     ] {
         assert_eq!(refusal(&holder, &holds).await, "none", "{holds}");
-        assert_eq!(refusal(&other, &sort).await, REFUSAL, "{holds}");
+        assert_eq!(refusal(&other, &array).await, REFUSAL, "{holds}");
+        assert!(refusal(&other, &sort_in_memory).await.starts_with("53400"), "{holds}");
+        assert_eq!(rows(&other, &sort).await, "249");
         assert_eq!(rows(&other, "UPDATE note SET body = body WHERE id = 0 RETURNING body").await, "kept");
         rows(&holder, frees).await;
-        assert_eq!(refusal(&other, &sort).await, "none", "{holds}; {frees}");
+        assert_eq!(refusal(&other, &sort_in_memory).await, "none", "{holds}; {frees}");
     }
 
     // Their own budgets add up to more than the cap.
     let clients = join_all((0..16).map(|_| connect(&cluster.nodes[0]))).await;
-    let endless = "SELECT repeat(n::text, 1000) FROM generate_series(1, 1000000000000) n ORDER BY 1";
+    let endless = "SELECT ARRAY(SELECT repeat(n::text, 1000) FROM generate_series(1, 1000000000000) n)";
     assert_eq!(join_all(clients.iter().map(|client| refusal(client, endless))).await, [REFUSAL; 16]);
     assert_eq!(rows(&other, &sort).await, "249");
 }

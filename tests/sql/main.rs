@@ -34,9 +34,10 @@ fn scripts_below(directory: &Path) -> Vec<PathBuf> {
 }
 
 /// Goes on after a failing record, and returns every failure.
-async fn run_script(path: PathBuf) -> Vec<String> {
+async fn run_script(path: PathBuf, spill_after: &str) -> Vec<String> {
     let engine = harness::engine().await;
-    let mut runner = Runner::new(|| async { Ok(Connection::open(&engine).await) });
+    let settings = [("henge.spill_after".to_owned(), spill_after.to_owned())];
+    let mut runner = Runner::new(|| async { engine.connect("henge", "henge", &settings).await.map(Connection) });
     let mut failures = Vec::new();
     for record in sqllogictest::parse_file(&path).unwrap() {
         if matches!(record, Record::Halt { .. }) {
@@ -49,16 +50,30 @@ async fn run_script(path: PathBuf) -> Vec<String> {
 
 #[test]
 fn scripts() {
-    let wanted = std::env::var("SLT").unwrap_or_default();
+    run_scripts(&std::env::var("SLT").unwrap_or_default(), "-1");
+}
+
+/// `SLT=.slt` runs them all.
+#[test]
+fn spilled_queries_give_the_scripted_rows() {
+    run_scripts(&std::env::var("SLT").unwrap_or("queries/select".to_owned()), "0");
+}
+
+fn run_scripts(wanted: &str, spill_after: &'static str) {
     let mut paths = scripts_below(Path::new(env!("CARGO_MANIFEST_DIR")));
-    paths.retain(|path| path.to_string_lossy().contains(&wanted));
+    paths.retain(|path| path.to_string_lossy().contains(wanted));
     paths.sort();
     assert!(!paths.is_empty(), "no script matches {wanted:?}");
     let mut failures = Vec::new();
     for path in paths {
         let panicked = vec![format!("{} panicked", path.display())];
-        let run =
-            || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(run_script(path));
+        let run = move || {
+            tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .unwrap()
+                .block_on(run_script(path, spill_after))
+        };
         failures.extend(std::thread::Builder::new().stack_size(8 << 20).spawn(run).unwrap().join().unwrap_or(panicked));
     }
     assert!(failures.is_empty(), "{}\n{} records failed", failures.join("\n"), failures.len());

@@ -1,6 +1,7 @@
 //! What the engine promises besides right rows: bounded memory, bounded depth, types and error positions.
 
 mod catalog;
+mod spill;
 mod storage;
 
 use crate::harness::{self, Connection};
@@ -12,27 +13,15 @@ async fn connect() -> Connection {
 }
 
 #[tokio::test]
-async fn operators_that_hold_rows_stop_at_the_budget_and_those_that_stream_do_not() {
+async fn values_stop_at_the_budget_and_operators_that_stream_need_no_disk() {
     let options = EngineOptions { query_memory_bytes: 512 << 10, ..EngineOptions::default() };
     let mut connection =
         Connection::open(&Engine::start(Db::in_memory(henge_catalog::Catalog::decode_metadata).await, options)).await;
+    connection.text("SET temp_file_limit = 0").await;
     let many = "generate_series(1, 40000)";
-    for holds in [
-        format!("SELECT n FROM {many} n ORDER BY n DESC"),
-        format!("SELECT DISTINCT n FROM {many} n"),
-        format!("SELECT n, count(*) FROM {many} n GROUP BY n"),
-        format!("SELECT array_agg(n) FROM {many} n"),
-        format!("SELECT count(DISTINCT n) FROM {many} n"),
-        format!("SELECT count(*) FROM {many} a JOIN {many} b ON a = b"),
-        format!("SELECT sum(n) OVER () FROM {many} n"),
-        format!("SELECT 1 EXCEPT SELECT n FROM {many} n"),
-        format!("SELECT 0 IN (SELECT n FROM {many} n)"),
-        format!("WITH kept AS MATERIALIZED (SELECT n FROM {many} n) SELECT count(*) FROM kept"),
-        "WITH RECURSIVE r (n) AS (SELECT 1 UNION SELECT n + 1 FROM r) SELECT count(*) FROM r".to_owned(),
-        format!("SELECT {} FROM generate_series(1, 1) n", ["repeat(n::text, 400000)"; 4].join(", ")),
-    ] {
-        assert_eq!(connection.code(&holds).await, "53200", "{holds}");
-    }
+    let wide = format!("SELECT {} FROM generate_series(1, 1) n", ["repeat(n::text, 400000)"; 4].join(", "));
+    assert_eq!(connection.code(&wide).await, "53200");
+    assert_eq!(connection.code(&format!("SELECT ARRAY(SELECT {many})")).await, "53200");
     assert_eq!(connection.text(&format!("SELECT count(*), sum(n) FROM {many} n")).await, "40000 800020000");
     assert_eq!(connection.text(&format!("SELECT n FROM {many} n ORDER BY n DESC LIMIT 1")).await, "40000");
     assert_eq!(connection.query(&format!("SELECT n FROM {many} n")).await.unwrap().rows.len(), 40000);

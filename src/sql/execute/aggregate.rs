@@ -1,9 +1,13 @@
-//! GROUP BY and aggregates, by hash table. Groups come out in the order in which they were first seen.
+//! GROUP BY and aggregates, by hash table. Groups come out in the order in which they were first seen, for as long as
+//! they fit in memory.
+
+mod overflow;
 
 use super::batches::Output;
-use super::frame::{Frame, Reservation};
+use super::frame::Frame;
 use super::operators::open_for;
 use super::pushdown::Purpose;
+use super::spill::{Allowance, Sorter};
 use super::{Row, sort};
 use crate::functions::{Accumulator, SessionContext};
 use crate::plan::Plan;
@@ -40,20 +44,27 @@ impl State {
         call: &AggregateCall,
         values: &Row,
         context: &SessionContext,
-        memory: &mut Reservation<'_>,
+        memory: &mut Allowance<'_>,
     ) -> Result<()> {
         match self {
             // A result of fixed size has a state of fixed size.
-            Self::Running(accumulator) if call.function.result.length() > 0 => accumulator.add(values, context),
+            Self::Running(accumulator) if call.function.result.length() > 0 => accumulator.add(values, context)?,
             Self::Running(accumulator) => {
                 let before = accumulator.memory_bytes();
                 accumulator.add(values, context)?;
-                memory.add(accumulator.memory_bytes().saturating_sub(before))
+                memory.add(accumulator.memory_bytes().saturating_sub(before));
             }
-            Self::Distinct(seen) if seen.contains(values) => Ok(()),
-            Self::Distinct(seen) => memory.add_row(values).map(|()| _ = seen.insert(values.clone())),
-            Self::Ordered(rows) => memory.add_row(values).map(|()| rows.push(values.clone())),
+            Self::Distinct(seen) if seen.contains(values) => {}
+            Self::Distinct(seen) => {
+                memory.add_row(values);
+                seen.insert(values.clone());
+            }
+            Self::Ordered(rows) => {
+                memory.add_row(values);
+                rows.push(values.clone());
+            }
         }
+        Ok(())
     }
 
     fn finish(self, call: &AggregateCall, context: &SessionContext) -> Result<Value> {
@@ -80,41 +91,48 @@ struct Groups<'a> {
     numbers: FxHashMap<Row, usize>,
     /// Those of each group's calls, one group after another.
     states: Vec<State>,
-    memory: Reservation<'a>,
+    memory: Allowance<'a>,
+    /// The rows that have come since the memory was full.
+    deferred: Option<Box<Sorter<'a>>>,
+    bytes_written_in_scan: u64,
+}
+
+/// The key of a row's group in one grouping set.
+fn key_in_set(key: &Row, set: usize, members: &[bool]) -> Row {
+    let values = key.iter().zip(members).map(|(value, is_member)| if *is_member { value.clone() } else { Value::Null });
+    values.chain([Value::Int(set as i64)]).collect()
 }
 
 impl Groups<'_> {
     /// The place of the group's first state.
-    fn find_or_add(&mut self, key: &Row) -> Result<usize> {
+    fn find_or_add(&mut self, key: &Row) -> usize {
         let calls = &self.aggregation.calls;
         if let Some(number) = self.numbers.get(key) {
-            return Ok(number * calls.len());
+            return number * calls.len();
         }
-        self.memory.add_row(key).and_then(|()| self.memory.add(calls.len() * STATE_BYTES))?;
+        self.memory.add_row(key);
+        self.memory.add(calls.len() * STATE_BYTES);
         self.numbers.insert(key.clone(), self.numbers.len());
         self.states.extend(calls.iter().map(|(_, call)| State::new(call)));
-        Ok(self.states.len() - calls.len())
+        self.states.len() - calls.len()
     }
 
     /// Lists the groups that a row with these keys belongs to: one for each grouping set that passes `is_wanted`.
-    fn find_all(&mut self, key: &Row, is_wanted: impl Fn(&[bool]) -> bool, found: &mut Vec<usize>) -> Result<()> {
+    fn find_all(&mut self, key: &Row, is_wanted: impl Fn(&[bool]) -> bool, found: &mut Vec<usize>) {
         found.clear();
-        let Some(sets) = &self.aggregation.sets else { return self.find_or_add(key).map(|place| found.push(place)) };
+        let Some(sets) = &self.aggregation.sets else { return found.push(self.find_or_add(key)) };
         for (number, members) in sets.members.iter().enumerate().filter(|(_, members)| is_wanted(members)) {
-            let values =
-                key.iter().zip(members).map(|(value, is_member)| if *is_member { value.clone() } else { Value::Null });
-            found.push(self.find_or_add(&values.chain([Value::Int(number as i64)]).collect())?);
+            found.push(self.find_or_add(&key_in_set(key, number, members)));
         }
-        Ok(())
     }
 
     fn merge(&mut self, key: &Row, partials: &[Row]) -> Result<()> {
-        let first = self.find_or_add(key)?;
+        let first = self.find_or_add(key);
         for (state, partial) in self.states[first..].iter_mut().zip(partials) {
             if let State::Running(accumulator) = state {
                 let before = accumulator.memory_bytes();
                 accumulator.merge(partial)?;
-                self.memory.add(accumulator.memory_bytes().saturating_sub(before))?;
+                self.memory.add(accumulator.memory_bytes().saturating_sub(before));
             }
         }
         Ok(())
@@ -123,17 +141,26 @@ impl Groups<'_> {
 
 pub async fn aggregate(aggregation: &Aggregation, input: &Plan, frame: Frame<'_>, output: &mut Output) -> Result<()> {
     let Aggregation { keys, calls, sets } = aggregation;
-    let empty =
-        || Groups { aggregation, numbers: FxHashMap::default(), states: Vec::new(), memory: frame.run.reserve() };
+    let empty = || Groups {
+        aggregation,
+        numbers: FxHashMap::default(),
+        states: Vec::new(),
+        memory: frame.run.allowance(),
+        deferred: None,
+        bytes_written_in_scan: 0,
+    };
     let mut groups = empty();
     let (mut key, mut values, mut found) = (vec![Value::Null; keys.len()], Row::new(), Vec::new());
     // A group without keys exists even if there are no rows.
     if keys.is_empty() || sets.is_some() {
-        groups.find_all(&key, |members| !members.contains(&true), &mut found)?;
+        groups.find_all(&key, |members| !members.contains(&true), &mut found);
     }
     // The groups are lent to the scan while it runs, for it to merge the replicas' partial aggregates into.
     let lent = Mutex::new(empty());
-    let merge = Box::new(|key, partials: Vec<Row>| lent.lock().merge(&key, &partials));
+    let merge = Box::new(|key, partials: Vec<Row>| match &mut *lent.lock() {
+        groups if groups.memory.is_exceeded() => groups.merge_or_defer(&key, &partials, frame),
+        groups => groups.merge(&key, &partials),
+    });
     let mut input = open_for(Purpose::Aggregate(aggregation, merge), input, frame);
     loop {
         std::mem::swap(&mut groups, &mut lent.lock());
@@ -141,12 +168,16 @@ pub async fn aggregate(aggregation: &Aggregation, input: &Plan, frame: Frame<'_>
         std::mem::swap(&mut groups, &mut lent.lock());
         let Some(batch) = batch else { break };
         for row in batch {
+            if groups.memory.is_exceeded() {
+                Box::pin(groups.add_or_defer(&row, frame)).await?;
+                continue;
+            }
             if !keys.is_empty() {
                 key.clear();
                 for (_, expr) in keys {
                     key.push(frame.evaluate(expr, &row).await?);
                 }
-                groups.find_all(&key, |_| true, &mut found)?;
+                groups.find_all(&key, |_| true, &mut found);
                 frame.run.pace(found.len()).await?;
             }
             for (number, (_, call)) in calls.iter().enumerate() {
@@ -168,6 +199,11 @@ pub async fn aggregate(aggregation: &Aggregation, input: &Plan, frame: Frame<'_>
     }
     let mut rows = vec![Row::new(); groups.numbers.len()];
     groups.numbers.into_iter().for_each(|(key, number)| rows[number] = key);
+    if let Some(deferred) = groups.deferred {
+        let spilling = &frame.run.spilling;
+        spilling.swap_bytes_written(spilling.swap_bytes_written(0) + groups.bytes_written_in_scan);
+        return Box::pin(overflow::finish(aggregation, (rows, groups.states), *deferred, frame, output)).await;
+    }
     let mut states = groups.states.into_iter();
     for mut row in rows {
         for ((_, call), state) in calls.iter().zip(&mut states) {

@@ -179,9 +179,10 @@ impl<'a> Evaluator<'a, '_> {
                 let (value, array) = (self.operand(value)?, self.operand(array)?);
                 membership::quantify(&value, test, &array, *all, self.context)?
             }
-            (Op::In { rows }, [value, set]) => {
-                membership::contains(&*self.operand(set)?, &*self.operand(value)?, *rows)
-            }
+            (Op::In { rows }, [value, set]) => match &*self.operand(set)? {
+                set if membership::is_stored(set) => self.wait_for(expr, false)?,
+                set => membership::contains(set, &*self.operand(value)?, *rows),
+            },
             (Op::Sorted, [array]) => match &*self.operand(array)? {
                 Value::Array(array) => membership::sorted(array.elements.clone()),
                 _ => Value::Null,

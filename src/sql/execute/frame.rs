@@ -2,6 +2,7 @@
 
 use super::batches::row_bytes;
 use super::evaluate::{Evaluator, Interrupt, Memo};
+use super::spill::Spilling;
 use super::subquery::Results;
 use super::system::Regions;
 use super::{Context, Row};
@@ -45,6 +46,7 @@ pub struct Run<'a> {
     pub is_stepwise: bool,
     /// Set in a statement that may read system tables.
     pub regions: Option<Regions>,
+    pub spilling: Spilling,
     memory_bytes: AtomicUsize,
     share: Mutex<Share>,
     work: AtomicUsize,
@@ -67,6 +69,7 @@ impl<'a> Run<'a> {
             profile: None,
             is_stepwise: false,
             regions: None,
+            spilling: Spilling::default(),
             memory_bytes: AtomicUsize::new(0),
             share: Mutex::default(),
             work: AtomicUsize::new(0),
@@ -78,12 +81,18 @@ impl<'a> Run<'a> {
         Frame { run: self, outer: &[] }
     }
 
-    /// Call it in every loop whose length the data decides.
     #[inline]
-    pub async fn pace(&self, rows: usize) -> Result<()> {
+    pub fn check_cancelled(&self) -> Result<()> {
         if self.context.cancel.load(Relaxed) {
             return Err(err!(QUERY_CANCELED, "canceling statement due to user request"));
         }
+        Ok(())
+    }
+
+    /// Call it in every loop whose length the data decides.
+    #[inline]
+    pub async fn pace(&self, rows: usize) -> Result<()> {
+        self.check_cancelled()?;
         let work = self.work.load(Relaxed) + rows;
         self.work.store(if work < WORK_PER_TURN { work } else { 0 }, Relaxed);
         if work >= WORK_PER_TURN {
@@ -92,17 +101,27 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// Charges memory until the statement ends, or `refund` is called.
+    /// Charges memory that cannot be spilled, until the statement ends or `refund` is called.
     pub fn charge(&self, bytes: usize) -> Result<()> {
-        let (before, limit) = (self.memory_bytes.fetch_add(bytes, Relaxed), self.context.memory_bytes_max);
-        if before + bytes > limit {
+        let (granted, limit) = (self.hold(bytes), self.context.memory_bytes_max);
+        if self.memory_bytes() - self.spilling.held_bytes() > limit {
             return Err(err!(OUT_OF_MEMORY, "query exceeds its memory budget of {} kB", limit >> 10)
-                .with_hint("Add a LIMIT, a narrower condition, or an index that gives the order."));
+                .with_hint("A single value or row, and the keys by which a scan reads, have to fit in memory."));
         }
+        granted
+    }
+
+    /// Counts memory, whether or not the node has that much left.
+    pub fn hold(&self, bytes: usize) -> Result<()> {
+        let before = self.memory_bytes.fetch_add(bytes, Relaxed);
         if units(before + bytes) > units(before) {
             self.context.txn.db().hold_memory(&mut self.share.lock(), before + bytes)?;
         }
         Ok(())
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.memory_bytes.load(Relaxed)
     }
 
     /// Adds `value` to the `width` of a row that is being computed, which must fit in what is left of the budget.
@@ -203,6 +222,7 @@ impl Frame<'_> {
             let context = self.run.context;
             let answer = match op {
                 Op::Subquery { id, kind, volatile } => self.run.subquery(*id, *kind, *volatile, arguments).await?,
+                Op::In { rows } => self.run.stored_set(&arguments[1])?.contains(&arguments[0], *rows, self.run).await?,
                 Op::Function(function) => match &function.routine {
                     Some(callee) => crate::routine::call(callee, arguments, context, self.run.reader)
                         .await?

@@ -2,10 +2,10 @@
 
 use super::Row;
 use super::batches::{Batches, Output};
-use super::frame::{Frame, Reservation};
+use super::frame::Frame;
 use super::operators::{Demand, open};
 use super::scan::{BatchSize, footprint, get_rows, point_key};
-use super::subquery::collect;
+use super::spill::{self, Allowance};
 use crate::plan::{Join, JoinMethod, Operator, Plan};
 use crate::tree::{Expr, JoinKind};
 use henge_base::{Result, err};
@@ -29,6 +29,12 @@ pub async fn join(join: &Join, inputs: &[Plan], frame: Frame<'_>, demand: Demand
 /// The numbers of the rows with each key.
 type HashTable = FxHashMap<Row, SmallVec<[usize; 2]>>;
 
+/// The side of a hash join that is to be held.
+enum Held<'a> {
+    InMemory(Vec<Row>, HashTable, Allowance<'a>),
+    TooLarge(Batches<'a>),
+}
+
 struct Joiner<'a> {
     join: &'a Join,
     frame: Frame<'a>,
@@ -36,7 +42,7 @@ struct Joiner<'a> {
     right: &'a Plan,
 }
 
-impl Joiner<'_> {
+impl<'a> Joiner<'a> {
     /// Emits the pair if it matches and pairs are wanted. Returns whether it matches.
     async fn try_pair(&self, left: &[Value], right: &[Value], output: &mut Output) -> Result<bool> {
         self.try_joined([left, right].concat(), output).await
@@ -68,26 +74,49 @@ impl Joiner<'_> {
         output.push(left).await;
     }
 
-    /// A key with a NULL in it matches nothing, and is left out.
-    async fn hash_table(&self, rows: &[Row], keys: &[&Expr], memory: &mut Reservation<'_>) -> Result<HashTable> {
-        let mut table = HashTable::default();
-        for (number, row) in rows.iter().enumerate() {
-            self.frame.run.pace(1).await?;
-            let key = self.frame.evaluate_all(keys.iter().copied(), row).await?;
-            if !key.iter().any(Value::is_null) {
-                memory.add_row(&key)?;
-                table.entry(key).or_default().push(number);
+    async fn hold(&self, side: &'a Plan, keys: &[&Expr]) -> Result<Held<'a>> {
+        let (mut input, mut memory) = (open(side, self.frame, Demand::All), self.frame.run.allowance());
+        let (mut rows, mut table) = (Vec::new(), HashTable::default());
+        while let Some(batch) = input.next().await? {
+            for row in batch {
+                self.frame.run.pace(1).await?;
+                // A key with a NULL in it matches nothing, and is left out.
+                let key = self.frame.evaluate_all(keys.iter().copied(), &row).await?;
+                if !key.iter().any(Value::is_null) {
+                    memory.add_row(&key);
+                    table.entry(key).or_default().push(rows.len());
+                }
+                memory.add_row(&row);
+                rows.push(row);
+            }
+            if memory.is_exceeded() {
+                return Ok(Held::TooLarge(spill::put_back(rows.into_iter(), input)));
             }
         }
-        Ok(table)
+        Ok(Held::InMemory(rows, table, memory))
+    }
+
+    async fn on_disk(
+        &self,
+        (left, left_keys): (Batches<'_>, &[&Expr]),
+        (right, right_keys): (Batches<'_>, &[&Expr]),
+        output: &mut Output,
+    ) -> Result<()> {
+        let (left, right) = ((left, self.left_width, left_keys), (right, self.right.columns.len(), right_keys));
+        Box::pin(spill::join(self.join, left, right, self.frame, output)).await
     }
 
     /// Holds the left rows, and marks those that are matched as the right ones stream past.
-    async fn hash_left(&self, keys: &[(Expr, Expr)], left: &Plan, output: &mut Output) -> Result<()> {
-        let (frame, mut memory) = (self.frame, self.frame.run.reserve());
+    async fn hash_left(&self, keys: &[(Expr, Expr)], left: &'a Plan, output: &mut Output) -> Result<()> {
+        let frame = self.frame;
         let (left_keys, right_keys): (Vec<&Expr>, Vec<&Expr>) = keys.iter().map(|(left, right)| (left, right)).unzip();
-        let rows = collect(left, frame, &mut memory).await?;
-        let mut table = self.hash_table(&rows, &left_keys, &mut memory).await?;
+        let (rows, mut table, _memory) = match self.hold(left, &left_keys).await? {
+            Held::InMemory(rows, table, memory) => (rows, table, memory),
+            Held::TooLarge(left) => {
+                let right = open(self.right, frame, Demand::All);
+                return self.on_disk((left, &left_keys), (right, &right_keys), output).await;
+            }
+        };
 
         // A row that is decided leaves the table. Once all have, the other right rows can change nothing.
         let (mut was_matched, mut key) = (vec![false; rows.len()], Row::new());
@@ -122,9 +151,13 @@ impl Joiner<'_> {
             return Ok(());
         }
         let (left_keys, right_keys): (Vec<&Expr>, Vec<&Expr>) = keys.iter().map(|(left, right)| (left, right)).unzip();
-        let mut memory = frame.run.reserve();
-        let rows = collect(self.right, frame, &mut memory).await?;
-        let table = self.hash_table(&rows, &right_keys, &mut memory).await?;
+        let (rows, table, _memory) = match self.hold(self.right, &right_keys).await? {
+            Held::InMemory(rows, table, memory) => (rows, table, memory),
+            Held::TooLarge(right) => {
+                let left = spill::put_back(batch.unwrap_or_default().into_iter(), left);
+                return self.on_disk((left, &left_keys), (right, &right_keys), output).await;
+            }
+        };
         let (mut was_matched, mut key) = (vec![false; rows.len()], Row::new());
         while let Some(left_rows) = batch {
             for row in left_rows {

@@ -44,7 +44,7 @@ fn compare_rows(left: &[Value], comparison: Comparison, right: &[Value]) -> Opti
     (!is_unknown).then(|| comparison.holds(std::cmp::Ordering::Equal))
 }
 
-fn has_null(value: &Value) -> bool {
+pub fn has_null(value: &Value) -> bool {
     fields(value).iter().any(Value::is_null)
 }
 
@@ -56,6 +56,18 @@ pub fn sorted(mut elements: Vec<Value>) -> Value {
     Value::array(elements)
 }
 
+/// A subquery's set that is too large for memory is on disk, and the subquery's id stands for it.
+pub fn is_stored(set: &Value) -> bool {
+    matches!(set, Value::Int(_))
+}
+
+pub fn equals(value: &Value, element: &Value, rows: bool) -> Option<bool> {
+    match rows {
+        true => compare_rows(fields(value), Comparison::Equal, fields(element)),
+        false => (!value.is_null() && !element.is_null()).then(|| value == element),
+    }
+}
+
 pub fn contains(set: &Value, value: &Value, rows: bool) -> Value {
     let Value::Array(set) = set else { return Value::Null };
     let (whole, with_nulls) = set.elements.split_at(set.elements.partition_point(|element| !has_null(element)));
@@ -63,11 +75,7 @@ pub fn contains(set: &Value, value: &Value, rows: bool) -> Value {
         return Value::Bool(true);
     }
     for element in if has_null(value) { &set.elements } else { with_nulls } {
-        let truth = match rows {
-            true => compare_rows(fields(value), Comparison::Equal, fields(element)),
-            false => (!value.is_null() && !element.is_null()).then(|| value == element),
-        };
-        match truth {
+        match equals(value, element, rows) {
             Some(true) => return Value::Bool(true),
             Some(false) => {}
             None => return Value::Null,

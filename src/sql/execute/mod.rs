@@ -2,7 +2,7 @@
 //!
 //! Each operator is an async function that pulls [`Batches`] from its inputs and pushes rows to an `Output`. Nothing
 //! runs until rows are asked for, and dropping [`Rows`] stops it all. Operators that hold rows charge them to the
-//! statement's memory budget, and long loops pause now and then for other tasks and for cancellation.
+//! statement's memory budget, and [`spill`] what exceeds it. Long loops pause now and then for other tasks and for cancellation.
 //!
 //! Scans read the transaction as it was when the statement began, so a statement never sees its own writes.
 
@@ -23,6 +23,7 @@ mod revision;
 mod scan;
 mod set;
 mod sort;
+mod spill;
 mod statement;
 mod subquery;
 mod system;
@@ -46,6 +47,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 pub use alone::{evaluate_alone, evaluate_at_once, evaluate_detached};
 pub use pushdown_runner::make_pushdown;
 pub use revision::revision;
+pub use spill::{RowReader, RowWriter, Scratch};
 
 pub type Row = Vec<Value>;
 
@@ -56,7 +58,7 @@ pub struct Context {
     pub session: Arc<functions::SessionContext>,
     /// Once set, the statement soon fails with 57014.
     pub cancel: Arc<AtomicBool>,
-    /// The most that its sorts, hash tables and buffers may hold, past which it fails with 53200.
+    /// The most that its sorts, hash tables and buffers may hold, past which they spill to disk.
     pub memory_bytes_max: usize,
     pub host: Arc<dyn Host>,
     pub pending: PendingWork,
@@ -115,7 +117,9 @@ pub fn run(prepared: Arc<Prepared>, parameters: Vec<Value>, context: Context) ->
         if let Some(count) = count {
             count.store(changed.count, Ordering::Relaxed);
         }
-        output.push_all(changed.rows).await;
+        for row in changed.rows.into_rows() {
+            output.push(row?).await;
+        }
         Ok(output)
     });
     Rows { batches: Mutex::new(batches), returned: 0, written }

@@ -3,6 +3,7 @@
 use super::batches::{Batches, Output};
 use super::frame::Frame;
 use super::pushdown::{Consumer, Purpose};
+use super::spill::{self, Sieve};
 use super::{Row, aggregate, expand, join, scan, set, sort, system, window, write};
 use crate::plan::{Operator, Plan};
 use crate::system::VirtualTable;
@@ -170,8 +171,12 @@ async fn count(plan: &Plan, mut input: Batches<'_>, frame: Frame<'_>, output: &m
     let clock = &frame.session().env;
     loop {
         let started = clock.monotonic();
+        // The count is put aside while the input runs, so that each operator is left with its own.
+        let spilled_above = frame.run.spilling.swap_bytes_written(0);
         let batch = input.next().await?;
+        let spilled_bytes = frame.run.spilling.swap_bytes_written(spilled_above);
         frame.run.count(plan, |counts| {
+            counts.spilled_bytes += spilled_bytes;
             counts.rows += batch.as_ref().map_or(0, Vec::len) as u64;
             counts.time += clock.monotonic() - started;
         });
@@ -208,11 +213,7 @@ async fn system_table(table: &VirtualTable, frame: Frame<'_>, output: &mut Outpu
 
 async fn shared(id: usize, volatile: bool, arguments: &[Expr], frame: Frame<'_>, output: &mut Output) -> Result<()> {
     let arguments = frame.evaluate_all(arguments.iter(), &[]).await?;
-    for row in frame.run.shared(id, volatile, arguments).await?.iter() {
-        frame.run.pace(1).await?;
-        output.push(row.clone()).await;
-    }
-    Ok(())
+    frame.run.shared(id, volatile, arguments).await?.emit(frame.run, output).await
 }
 
 async fn filter(conditions: &[Expr], mut input: Batches<'_>, frame: Frame<'_>, output: &mut Output) -> Result<()> {
@@ -279,14 +280,21 @@ async fn project(items: &[Definition], mut input: Batches<'_>, frame: Frame<'_>,
 }
 
 async fn distinct(keys: &[Expr], mut input: Batches<'_>, frame: Frame<'_>, output: &mut Output) -> Result<()> {
-    let (mut seen, mut key, mut memory) = (FxHashSet::<Row>::default(), Row::new(), frame.run.reserve());
+    let (mut seen, mut key, mut memory) = (FxHashSet::<Row>::default(), Row::new(), frame.run.allowance());
     while let Some(batch) = input.next().await? {
-        for row in batch {
+        let mut rows = batch.into_iter();
+        while let Some(row) = rows.next() {
             frame.evaluate_into(keys.iter(), &row, &mut key).await?;
-            if !seen.contains(&key) {
-                memory.add_row(&key)?;
-                seen.insert(key.clone());
-                output.push(row).await;
+            if seen.contains(&key) {
+                continue;
+            }
+            seen.insert(key.clone());
+            output.push(row).await;
+            if !memory.add_row(&key) {
+                drop(memory);
+                let (counts, rest) = (seen.into_iter().map(|key| (key, 1)).collect(), spill::put_back(rows, input));
+                let sieve = Sieve { keep_matches: false, all: false };
+                return Box::pin(spill::sift(sieve, counts, None, (Some(keys), rest), frame, output)).await;
             }
         }
     }

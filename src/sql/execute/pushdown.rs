@@ -158,7 +158,9 @@ impl Writer<'_> {
                     for argument in &expr.arguments {
                         arguments.push(self.portable(argument, steps, depth + 1).await?);
                     }
-                    Some(Expr::new(expr.op.clone(), arguments, expr.data_type))
+                    let has_stored_set = matches!(expr.op, Op::In { .. })
+                        && arguments[1].as_constant().is_some_and(super::membership::is_stored);
+                    (!has_stored_set).then(|| Expr::new(expr.op.clone(), arguments, expr.data_type))
                 }
                 _ => None,
             }

@@ -281,6 +281,9 @@ impl Reader<'_> {
             };
             let mut list = match (wanted, self.frame.evaluate(expr, &[]).await?) {
                 (KeyMatch::OneOf(_), Value::Array(array)) => array.elements.clone(),
+                (KeyMatch::OneOf(_), set) if super::membership::is_stored(&set) => {
+                    self.frame.run.stored_set(&set)?.to_vec(self.frame.run).await?
+                }
                 (KeyMatch::AllOf(_), Value::Array(array)) if array.elements.is_empty() => return Ok(None),
                 (KeyMatch::AllOf(_), Value::Array(array)) => array.elements[..1].to_vec(),
                 (_, value) => vec![value],

@@ -2,13 +2,15 @@
 
 use super::Row;
 use super::batches::Output;
-use super::frame::Frame;
+use super::frame::{Frame, Run};
 use super::operators::{Demand, open};
+use super::spill::{self, Allowance, SeenRows, Sieve, SpoolWriter};
 use crate::plan::Plan;
 use crate::tree::Expr;
-use henge_base::Result;
+use henge_base::{Result, err};
 use henge_value::Value;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
 
 pub async fn append(inputs: &[Plan], frame: Frame<'_>, demand: Demand, output: &mut Output) -> Result<()> {
     for input in inputs {
@@ -28,73 +30,96 @@ pub async fn matches(
     frame: Frame<'_>,
     output: &mut Output,
 ) -> Result<()> {
-    let (mut counts, mut memory) = (FxHashMap::<Row, usize>::default(), frame.run.reserve());
-    let mut right = open(&inputs[1], frame, Demand::All);
-    while let Some(batch) = right.next().await? {
+    let (sieve, mut counts) = (Sieve { keep_matches, all }, FxHashMap::<Row, usize>::default());
+    let (mut right, mut memory) = (open(&inputs[1], frame, Demand::All), frame.run.allowance());
+    while !memory.is_exceeded()
+        && let Some(batch) = right.next().await?
+    {
         for row in batch {
             if !counts.contains_key(&row) {
-                memory.add_row(&row)?;
+                memory.add_row(&row);
             }
             *counts.entry(row).or_default() += 1;
         }
     }
+
     let mut left = open(&inputs[0], frame, Demand::All);
-    while let Some(batch) = left.next().await? {
+    while !memory.is_exceeded() {
+        let Some(batch) = left.next().await? else { return Ok(()) };
         for row in batch {
-            let count = counts.get_mut(&row).filter(|count| **count > 0);
-            let is_kept = count.is_some() == keep_matches;
-            match (count, all) {
-                (Some(count), true) => *count -= 1,
-                // The row's later copies are to have the other fate.
-                (Some(count), false) if keep_matches => *count = 0,
-                (None, false) if !keep_matches => {
-                    memory.add_row(&row)?;
-                    counts.insert(row.clone(), 1);
+            let is_kept = match counts.get_mut(&row) {
+                Some(count) => sieve.keeps(count),
+                None => {
+                    let mut count = 0;
+                    let is_kept = sieve.keeps(&mut count);
+                    if count > 0 {
+                        memory.add_row(&row);
+                        counts.insert(row.clone(), count);
+                    }
+                    is_kept
                 }
-                _ => {}
-            }
+            };
             if is_kept {
                 output.push(row).await;
             }
         }
     }
-    Ok(())
+    drop(memory);
+    Box::pin(spill::sift(sieve, Vec::from_iter(counts), Some(right), (None, left), frame, output)).await
 }
 
 /// Rows stream out as they are found, so a LIMIT can end a recursion that would not end by itself.
 pub async fn recursive(all: bool, inputs: &[Plan], frame: Frame<'_>, output: &mut Output) -> Result<()> {
-    let (mut seen, mut seen_memory) = (FxHashSet::<Row>::default(), frame.run.reserve());
-    let (mut plan, mut outer, mut _working_memory) = (&inputs[0], frame.outer.to_vec(), frame.run.reserve());
+    let (mut plan, mut outer, mut seen) = (&inputs[0], frame.outer.to_vec(), SeenRows::new(frame.run));
+    let mut _working = None;
     loop {
-        let (mut added, mut memory) = (Vec::new(), frame.run.reserve());
+        let mut added = SpoolWriter::new(frame.run);
         let mut input = open(plan, Frame { outer: &outer, ..frame }, Demand::All);
         while let Some(batch) = input.next().await? {
             for row in batch {
-                if !all {
-                    if !seen.insert(row.clone()) {
-                        continue;
-                    }
-                    seen_memory.add_row(&row)?;
+                if all || seen.insert(&row).await? {
+                    added.push(row.clone())?;
+                    output.push(row).await;
                 }
-                memory.add_row(&row)?;
-                added.push(Value::array(row.iter().cloned()));
-                output.push(row).await;
             }
         }
         drop(input);
-        if added.is_empty() {
+        if added.len() == 0 {
             return Ok(());
         }
+
+        let table = WorkingTable::new(added, frame.run)?;
         outer.truncate(frame.outer.len());
-        outer.push(Value::array(added));
-        (plan, _working_memory) = (&inputs[1], memory);
+        outer.push(Value::Int(table.number));
+        (plan, _working) = (&inputs[1], Some(table));
     }
 }
 
-pub async fn working(rows: &Expr, frame: Frame<'_>, output: &mut Output) -> Result<()> {
-    for row in &frame.evaluate(rows, &[]).await?.as_array()?.elements {
-        frame.run.pace(8).await?;
-        output.push(row.as_array()?.elements.clone()).await;
+/// The rows that one round of a recursion has added. The next round finds them by a number that no others ever have.
+struct WorkingTable<'a> {
+    run: &'a Run<'a>,
+    number: i64,
+    _memory: Allowance<'a>,
+}
+
+impl<'a> WorkingTable<'a> {
+    fn new(rows: SpoolWriter<'a>, run: &'a Run<'a>) -> Result<Self> {
+        let ((rows, _memory), mut results) = (rows.finish()?, run.results.lock());
+        results.working_tables_made += 1;
+        let number = results.working_tables_made;
+        results.working_tables.insert(number, Arc::new(rows));
+        Ok(Self { run, number, _memory })
     }
-    Ok(())
+}
+
+impl Drop for WorkingTable<'_> {
+    fn drop(&mut self) {
+        self.run.results.lock().working_tables.remove(&self.number);
+    }
+}
+
+pub async fn working(number: &Expr, frame: Frame<'_>, output: &mut Output) -> Result<()> {
+    let number = frame.evaluate(number, &[]).await?.as_int()?;
+    let rows = frame.run.results.lock().working_tables.get(&number).cloned();
+    rows.ok_or_else(|| err!(INTERNAL_ERROR, "a recursion has lost its rows"))?.emit(frame.run, output).await
 }

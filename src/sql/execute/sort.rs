@@ -1,10 +1,11 @@
 //! ORDER BY. Rows are sorted in short runs, between which other tasks get a turn, and the runs are then merged.
-//! Under a LIMIT, only the rows that can still be among the first are held.
+//! Under a LIMIT, only the rows that can still be among the first are held. Rows that do not fit go to a [`Sorter`].
 
 use super::Row;
 use super::batches::{BATCH_ROWS_MAX, Batches, Output};
 use super::frame::Frame;
 use super::operators::Demand;
+use super::spill::Sorter;
 use crate::tree::SortKey;
 use henge_base::Result;
 use henge_value::Value;
@@ -58,27 +59,33 @@ pub async fn sort(
         _ => None,
     };
     let run_rows = kept.map_or(RUN_ROWS, |kept| (2 * kept).max(BATCH_ROWS_MAX));
-    let (mut runs, mut current, mut memory) = (Vec::new(), Vec::new(), frame.run.reserve());
+    let (mut runs, mut current, mut memory) = (Vec::new(), Vec::new(), frame.run.allowance());
     while let Some(batch) = input.next().await? {
         for row in batch {
             let mut values = SmallVec::new();
             for key in keys {
                 values.push(frame.evaluate(&key.expr, &row).await?);
             }
-            memory.add_row(&row).and_then(|()| memory.add_row(&values))?;
+            memory.add_row(&row);
+            memory.add_row(&values);
             current.push(Entry { keys, values, row });
         }
-        if current.len() >= run_rows {
+        if current.len() >= run_rows || memory.is_exceeded() {
             current.sort();
             frame.run.pace(current.len()).await?;
             match kept {
                 None => runs.push(std::mem::take(&mut current).into_iter()),
                 Some(kept) => {
                     current.truncate(kept);
-                    memory = frame.run.reserve();
-                    current.iter().try_for_each(|entry| memory.add_row(&entry.row))?;
+                    memory.clear();
+                    current.iter().for_each(|entry| _ = memory.add_row(&entry.row));
                 }
             }
+        }
+        if memory.is_exceeded() {
+            drop(memory);
+            runs.push(current.into_iter());
+            return Box::pin(sort_on_disk(keys, runs, input, frame, output)).await;
         }
     }
     current.sort();
@@ -91,6 +98,38 @@ pub async fn sort(
     while let Some(Reverse((entry, number))) = heads.pop() {
         heads.extend(runs[number].next().map(|next| Reverse((next, number))));
         frame.run.pace(1).await?;
+        output.push(entry.row).await;
+    }
+    Ok(())
+}
+
+async fn sort_on_disk(
+    keys: &[SortKey],
+    held: Vec<std::vec::IntoIter<Entry<'_>>>,
+    mut input: Batches<'_>,
+    frame: Frame<'_>,
+    output: &mut Output,
+) -> Result<()> {
+    let mut sorter = Sorter::new(frame.run, Vec::from_iter(keys.iter().map(|key| key.order)));
+    for run in held {
+        for Entry { values, row, .. } in run {
+            sorter.push(0, values.into_iter().chain(row).collect()).await?;
+        }
+    }
+    while let Some(batch) = input.next().await? {
+        for row in batch {
+            let mut values = Row::with_capacity(keys.len() + row.len());
+            for key in keys {
+                values.push(frame.evaluate(&key.expr, &row).await?);
+            }
+            values.extend(row);
+            sorter.push(0, values).await?;
+        }
+    }
+
+    let mut sorted = sorter.finish().await?;
+    while let Some(mut entry) = sorted.next().await? {
+        entry.row.drain(..keys.len());
         output.push(entry.row).await;
     }
     Ok(())

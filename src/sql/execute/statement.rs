@@ -1,10 +1,11 @@
 //! One statement from start to end: its data-modifying WITH queries, its main plan, its foreign keys, its triggers.
 
+use super::Context;
 use super::batches::Output;
 use super::frame::Run;
 use super::operators::{Demand, open};
+use super::spill::Spool;
 use super::subquery::collect;
-use super::{Context, Row};
 use crate::plan::explain::Explanation;
 use crate::plan::{Prepared, Program};
 use henge_base::Result;
@@ -18,7 +19,7 @@ use std::sync::atomic::Ordering::Relaxed;
 pub struct Changed {
     pub count: u64,
     /// Those that it returns.
-    pub rows: Vec<Row>,
+    pub rows: Spool,
 }
 
 /// A statement that only reads streams its rows to `output`. Any other holds them until it has finished.
@@ -56,7 +57,7 @@ async fn change(program: &Program, run: &Run<'_>) -> Result<Changed> {
         run.shared(*id, true, Vec::new()).await?;
     }
     run.rows_written.store(0, Relaxed);
-    let rows = collect(&program.root, run.frame(), &mut run.reserve()).await?;
+    let (rows, _) = collect(&program.root, run.frame()).await?;
     let writers = std::mem::take(&mut *run.writers.lock());
     let mut firings = Vec::new();
     for writer in writers {
@@ -80,5 +81,5 @@ async fn explain(prepared: &Prepared, explanation: &Explanation, run: &Run<'_>) 
     }
     let (elapsed, profile) = (clock.monotonic() - started, run.profile.as_ref().map(|profile| profile.lock()));
     let lines = explanation.rows(prepared, profile.as_deref(), elapsed)?;
-    Ok(Changed { count: 0, rows: lines.into_iter().map(|line| vec![Value::from(line)]).collect() })
+    Ok(Changed { count: 0, rows: Vec::from_iter(lines.into_iter().map(|line| vec![Value::from(line)])).into() })
 }

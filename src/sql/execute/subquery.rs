@@ -1,9 +1,10 @@
 //! Subqueries and WITH queries. Each remembers its last result, and so runs once unless its arguments change.
 
-use super::frame::{Frame, Reservation, Run};
+use super::frame::{Frame, Run};
 use super::keyed::Answers;
+use super::membership;
 use super::operators::{Demand, open};
-use super::{Row, membership};
+use super::spill::{Allowance, Spool, SpoolWriter, StoredSet};
 use crate::plan::{KeyedSubquery, Plan};
 use crate::tree::SubqueryKind;
 use henge_base::{Result, err};
@@ -15,7 +16,12 @@ use std::sync::Arc;
 #[derive(Default)]
 pub struct Results {
     values: BTreeMap<usize, Remembered<Value>>,
-    rows: BTreeMap<usize, Remembered<Arc<[Row]>>>,
+    /// Sets are apart from other values, since their memory can be spilled. One that is has its id for a value.
+    sets: BTreeMap<usize, Remembered<Value>>,
+    stored_sets: BTreeMap<usize, Arc<StoredSet>>,
+    rows: BTreeMap<usize, Remembered<Arc<Spool>>>,
+    pub working_tables: BTreeMap<i64, Arc<Spool>>,
+    pub working_tables_made: i64,
     /// The subqueries that have a plan for all keys, and how each is being answered.
     pub keyed_plans: BTreeMap<usize, KeyedSubquery>,
     pub keyed: BTreeMap<usize, Answers>,
@@ -51,6 +57,9 @@ impl Run<'_> {
         volatile: bool,
         arguments: Vec<Value>,
     ) -> Result<Value> {
+        if kind == SubqueryKind::Set && !self.results.lock().keyed_plans.contains_key(&id) {
+            return self.set(id, volatile, arguments).await;
+        }
         if let Some(known) = self.results.lock().values.get(&id).and_then(|last| last.recall(&arguments, volatile)) {
             return Ok(known);
         }
@@ -87,6 +96,41 @@ impl Run<'_> {
         Ok(result)
     }
 
+    /// The result of a subquery after IN.
+    async fn set(&self, id: usize, volatile: bool, arguments: Vec<Value>) -> Result<Value> {
+        if let Some(known) = self.results.lock().sets.get(&id).and_then(|last| last.recall(&arguments, volatile)) {
+            return Ok(known);
+        }
+        let (mut values, mut memory) = (Vec::new(), self.allowance());
+        let mut input = open(self.subplan(id)?, Frame { run: self, outer: &arguments }, Demand::All);
+        while !memory.is_exceeded()
+            && let Some(batch) = input.next().await?
+        {
+            for value in batch.into_iter().map(|mut row| row.pop().unwrap_or_default()) {
+                memory.add(value.memory_bytes());
+                values.push(value);
+            }
+        }
+
+        let (result, bytes) = if memory.is_exceeded() {
+            drop(memory);
+            let (set, memory) = Box::pin(StoredSet::of(values, input, self)).await?;
+            self.results.lock().stored_sets.insert(id, Arc::new(set));
+            (Value::Int(id as i64), memory.detach())
+        } else {
+            drop(input);
+            (membership::sorted(values), memory.detach())
+        };
+        let remembered = Remembered { arguments, result: result.clone(), bytes };
+        self.release(self.results.lock().sets.insert(id, remembered).map_or(0, |replaced| replaced.bytes));
+        Ok(result)
+    }
+
+    pub fn stored_set(&self, id: &Value) -> Result<Arc<StoredSet>> {
+        let set = self.results.lock().stored_sets.get(&(id.as_int()? as usize)).cloned();
+        set.ok_or_else(|| err!(INTERNAL_ERROR, "a subquery has lost its rows"))
+    }
+
     /// Runs a subquery for the values of its rows, or at least the first `wanted` of them.
     pub(super) async fn called_values(
         &self,
@@ -109,7 +153,7 @@ impl Run<'_> {
     }
 
     /// The rows of a WITH query.
-    pub async fn shared(&self, id: usize, volatile: bool, arguments: Vec<Value>) -> Result<Arc<[Row]>> {
+    pub async fn shared(&self, id: usize, volatile: bool, arguments: Vec<Value>) -> Result<Arc<Spool>> {
         // Its readers must agree, so even a volatile one is kept for as long as its arguments are.
         let last = self.results.lock().rows.get(&id).and_then(|last| match volatile {
             true => (last.arguments == arguments).then(|| last.result.clone()),
@@ -118,21 +162,19 @@ impl Run<'_> {
         if let Some(known) = last {
             return Ok(known);
         }
-        let mut memory = self.reserve();
-        let rows: Arc<[Row]> =
-            collect(self.subplan(id)?, Frame { run: self, outer: &arguments }, &mut memory).await?.into();
-        let remembered = Remembered { arguments, result: rows.clone(), bytes: memory.detach() };
-        self.refund(self.results.lock().rows.insert(id, remembered).map_or(0, |replaced| replaced.bytes));
+        let (rows, memory) = collect(self.subplan(id)?, Frame { run: self, outer: &arguments }).await?;
+        let (rows, bytes) = (Arc::new(rows), memory.detach());
+        let remembered = Remembered { arguments, result: rows.clone(), bytes };
+        self.release(self.results.lock().rows.insert(id, remembered).map_or(0, |replaced| replaced.bytes));
         Ok(rows)
     }
 }
 
-/// All of a plan's rows, charged to `memory`.
-pub async fn collect(plan: &Plan, frame: Frame<'_>, memory: &mut Reservation<'_>) -> Result<Vec<Row>> {
-    let (mut input, mut rows) = (open(plan, frame, Demand::All), Vec::new());
+/// All of a plan's rows, and the memory that must be kept for as long as they are.
+pub async fn collect<'a>(plan: &'a Plan, frame: Frame<'a>) -> Result<(Spool, Allowance<'a>)> {
+    let (mut input, mut rows) = (open(plan, frame, Demand::All), SpoolWriter::new(frame.run));
     while let Some(batch) = input.next().await? {
-        batch.iter().try_for_each(|row| memory.add_row(row))?;
-        rows.extend(batch);
+        batch.into_iter().try_for_each(|row| rows.push(row))?;
     }
-    Ok(rows)
+    rows.finish()
 }

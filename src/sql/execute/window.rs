@@ -1,48 +1,54 @@
-//! Window functions. The input comes sorted, and one partition at a time is held in memory.
+//! Window functions. The input comes sorted, and one partition at a time is spooled.
+
+mod peers;
 
 use super::Row;
 use super::batches::{Batches, Output};
-use super::frame::{Frame, Reservation};
+use super::frame::Frame;
+use super::spill::{Spool, SpoolWriter};
 use crate::functions::{Accumulator, Aggregate};
 use crate::parse::Exclusion;
 use crate::tree::{FrameBound, Window, WindowCall, WindowFunction};
 use henge_base::{Result, err};
 use henge_value::Value;
+use peers::Peers;
+use smallvec::SmallVec;
+use std::collections::VecDeque;
 use std::ops::Range;
 
 pub async fn window(window: &Window, mut input: Batches<'_>, frame: Frame<'_>, output: &mut Output) -> Result<()> {
-    let new_partition =
-        || Partition { window, frame, rows: Vec::new(), group_starts: Vec::new(), memory: frame.run.reserve() };
-    let (mut partition, mut partition_key, mut order_key) = (new_partition(), Row::new(), Row::new());
+    let (mut rows, mut peers) = (SpoolWriter::new(frame.run), Peers::default());
+    let (mut partition_key, mut order_key) = (Row::new(), Row::new());
     while let Some(batch) = input.next().await? {
         for row in batch {
             let key = frame.evaluate_all(window.partition.iter(), &row).await?;
             if key != partition_key {
-                std::mem::replace(&mut partition, new_partition()).finish(output).await?;
+                let (rows, _memory) = std::mem::replace(&mut rows, SpoolWriter::new(frame.run)).finish()?;
+                Partition { window, frame, rows, peers: std::mem::take(&mut peers) }.finish(output).await?;
                 partition_key = key;
             }
             let mut key = Row::with_capacity(window.order.len());
             for sort_key in &window.order {
                 key.push(frame.evaluate(&sort_key.expr, &row).await?);
             }
-            if key != order_key || partition.rows.is_empty() {
-                partition.group_starts.push(partition.rows.len());
+            let begins_group = key != order_key || rows.len() == 0;
+            if begins_group {
                 order_key = key;
             }
-            partition.memory.add_row(&row)?;
-            partition.rows.push(row);
+            peers.add_row(begins_group);
+            rows.push(row)?;
         }
     }
-    partition.finish(output).await
+    let (rows, _memory) = rows.finish()?;
+    Partition { window, frame, rows, peers }.finish(output).await
 }
 
 struct Partition<'a> {
     window: &'a Window,
     frame: Frame<'a>,
-    rows: Vec<Row>,
-    /// Where each group of peers, which are equal in the window's order, begins.
-    group_starts: Vec<usize>,
-    memory: Reservation<'a>,
+    rows: Spool,
+    /// Peers are rows that are equal in the window's order.
+    peers: Peers,
 }
 
 /// An aggregate over some rows. While a frame only grows at its end, those rows need not be added again.
@@ -53,40 +59,48 @@ struct Running {
 }
 
 impl Partition<'_> {
-    async fn finish(mut self, output: &mut Output) -> Result<()> {
-        for call in &self.window.calls {
-            let (mut results, mut running) = (Vec::with_capacity(self.rows.len()), None);
-            for current in 0..self.rows.len() {
-                self.frame.run.pace(1).await?;
-                let result = self.result(call, current, &mut running).await?;
-                self.memory.add(result.memory_bytes())?;
-                results.push(result);
+    /// Later rows may need the earlier ones. So the results are kept to be added to the rows at the end, or if memory
+    /// is short, to copies of the rows at once.
+    async fn finish(self, output: &mut Output) -> Result<()> {
+        let (calls, mut memory) = (&self.window.calls, self.frame.run.allowance());
+        let mut running = SmallVec::<[_; 2]>::from_iter(calls.iter().map(|_| None));
+        let (mut results, mut emitted) = (VecDeque::new(), 0);
+        for current in 0..self.rows.len() {
+            self.frame.run.pace(1).await?;
+            for (call, running) in calls.iter().zip(&mut running) {
+                let result = self.result(call, current, running).await?;
+                if self.rows.is_in_memory() {
+                    memory.add(result.memory_bytes());
+                }
+                results.push_back(result);
             }
-            self.rows.iter_mut().zip(results).for_each(|(row, result)| row.push(result));
+            while emitted <= current && (memory.is_exceeded() || !self.rows.is_in_memory()) {
+                let row = self.rows.get(emitted)?.iter().cloned().chain(results.drain(..calls.len())).collect();
+                output.push(row).await;
+                emitted += 1;
+            }
         }
-        output.push_all(self.rows).await;
+
+        if emitted < self.rows.len() {
+            for row in self.rows.into_rows() {
+                let mut row = row?;
+                row.extend(results.drain(..calls.len()));
+                output.push(row).await;
+            }
+        }
         Ok(())
-    }
-
-    fn group_of(&self, row: usize) -> usize {
-        self.group_starts.partition_point(|start| *start <= row) - 1
-    }
-
-    /// Past the last group, this is the end of the partition.
-    fn group_start(&self, group: usize) -> usize {
-        self.group_starts.get(group).copied().unwrap_or(self.rows.len())
     }
 
     async fn argument(&self, call: &WindowCall, number: usize, row: usize) -> Result<Option<Value>> {
         match call.arguments.get(number) {
-            Some(argument) => self.frame.evaluate(argument, &self.rows[row]).await.map(Some),
+            Some(argument) => self.frame.evaluate(argument, &self.rows.get(row)?).await.map(Some),
             None => Ok(None),
         }
     }
 
     async fn result(&self, call: &WindowCall, current: usize, running: &mut Option<Running>) -> Result<Value> {
         use WindowFunction::*;
-        let (group, total) = (self.group_of(current), self.rows.len());
+        let (group, total) = (self.peers.group_of(current), self.rows.len());
         let ordinal = |index: usize| Ok(Value::Int(index as i64 + 1));
         let count = match call.function {
             Ntile => self.argument(call, 0, current).await?,
@@ -96,10 +110,10 @@ impl Partition<'_> {
         let Value::Int(count) = count.unwrap_or(Value::Int(1)) else { return Ok(Value::Null) };
         let source = match &call.function {
             RowNumber => return ordinal(current),
-            Rank => return ordinal(self.group_start(group)),
+            Rank => return ordinal(self.peers.group_start(group)),
             DenseRank => return ordinal(group),
-            PercentRank => return Ok(Value::Float(self.group_start(group) as f64 / (total - 1).max(1) as f64)),
-            CumeDist => return Ok(Value::Float(self.group_start(group + 1) as f64 / total as f64)),
+            PercentRank => return Ok(Value::Float(self.peers.group_start(group) as f64 / (total - 1).max(1) as f64)),
+            CumeDist => return Ok(Value::Float(self.peers.group_start(group + 1) as f64 / total as f64)),
             Ntile if count < 1 => {
                 return Err(err!(INVALID_ARGUMENT_FOR_NTILE, "argument of ntile must be greater than zero"));
             }
@@ -137,7 +151,8 @@ impl Partition<'_> {
         let start = || Running { accumulator: function.start(), rows: extent.start..extent.start, result: None };
         let running = running.get_or_insert_with(start);
         let mut arguments = Row::new();
-        for row in without(running.rows.end..extent.end, excluded).map(|place| &self.rows[place]) {
+        for number in without(running.rows.end..extent.end, excluded) {
+            let row = &self.rows.get(number)?;
             self.frame.run.pace(1).await?;
             if self.frame.passes(call.filter.as_slice(), row).await? {
                 self.frame.evaluate_into(call.arguments.iter(), row, &mut arguments).await?;
@@ -152,7 +167,10 @@ impl Partition<'_> {
 
     /// The rows that the frame leaves out: those up to the current one, and those after it.
     fn excluded(&self, call: &WindowCall, current: usize) -> [Range<usize>; 2] {
-        let peers = || (self.group_start(self.group_of(current)), self.group_start(self.group_of(current) + 1));
+        let peers = || {
+            let group = self.peers.group_of(current);
+            (self.peers.group_start(group), self.peers.group_start(group + 1))
+        };
         let next = current + 1;
         match call.exclusion {
             Exclusion::NoOthers => [0..0, 0..0],
@@ -182,12 +200,12 @@ impl Partition<'_> {
                     return Err(err!(NULL_VALUE_NOT_ALLOWED, "frame offset must not be null"));
                 };
                 let offset = usize::try_from(offset).map_err(|_| negative())?;
-                let from = usize::from(is_end) + if *groups { self.group_of(current) } else { current };
+                let from = usize::from(is_end) + if *groups { self.peers.group_of(current) } else { current };
                 let to = if *following { from.saturating_add(offset) } else { from.saturating_sub(offset) };
-                Ok(if *groups { self.group_start(to) } else { to.min(self.rows.len()) })
+                Ok(if *groups { self.peers.group_start(to) } else { to.min(self.rows.len()) })
             }
             FrameBound::Range { key, limit, following } => {
-                let (order, row) = (self.window.order[0].order, &self.rows[current]);
+                let (order, row) = (self.window.order[0].order, &self.rows.get(current)?);
                 let (own, limit) = (self.frame.evaluate(key, row).await?, self.frame.evaluate(limit, row).await?);
                 let direction = order.compare(&limit, &own);
                 if direction.is_ne() && direction.is_gt() != *following {
@@ -196,7 +214,7 @@ impl Partition<'_> {
                 let (mut low, mut high) = (0, self.rows.len());
                 while low < high {
                     let middle = low.midpoint(high);
-                    let ordering = order.compare(&self.frame.evaluate(key, &self.rows[middle]).await?, &limit);
+                    let ordering = order.compare(&self.frame.evaluate(key, &self.rows.get(middle)?).await?, &limit);
                     (low, high) =
                         if ordering.is_lt() || is_end && ordering.is_eq() { (middle + 1, high) } else { (low, middle) };
                 }

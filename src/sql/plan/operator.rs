@@ -94,6 +94,8 @@ pub struct Join {
     pub on: Vec<Expr>,
     /// Whether a hash join holds its left input instead, whose order is then lost.
     pub holds_left: bool,
+    /// Whether a hash join must give its rows in the order of the left ones even when it spills.
+    pub keeps_order: bool,
 }
 
 /// The second plan of a correlated subquery, which answers it for all keys at once.

@@ -43,7 +43,13 @@ impl Planner<'_> {
         let mut plan = self.plan(view, inside, want)?;
         if !ahead.is_empty() {
             let (gate, facts, estimate) = (self.plan(&Node::unit(), ahead, Want::ANY)?, plan.facts, plan.estimate);
-            let join = Join { kind: JoinKind::Inner, method: JoinMethod::Loop, on: Vec::new(), holds_left: false };
+            let join = Join {
+                kind: JoinKind::Inner,
+                method: JoinMethod::Loop,
+                on: Vec::new(),
+                holds_left: false,
+                keeps_order: false,
+            };
             plan = Plan::join(gate, join, plan, facts, estimate);
         }
         Ok(self.filter(plan, after))

@@ -140,7 +140,8 @@ impl RequestId {
             role: results.context.session_role,
             tag: results.tag.clone(),
             columns: columns.map(|all| all.iter().map(|it| (it.name.clone(), it.data_type.oid())).collect()),
-            rows: (bytes <= RECORDED_ROW_BYTES_MAX).then(|| results.ready.iter().map(encode_row).collect()),
+            rows: (results.is_all_ready() && bytes <= RECORDED_ROW_BYTES_MAX)
+                .then(|| results.ready.iter().map(encode_row).collect()),
             sources: columns.and(results.plan.as_ref()).map(|plan| Sources::of(plan, &results.context)),
         };
         self.write(txn, Some(committed))

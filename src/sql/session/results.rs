@@ -2,11 +2,11 @@
 
 use super::prepared::Columns;
 use crate::client::{Client, Formats, Reply, Tag};
-use crate::execute::{self, Row, Rows};
+use crate::execute::{self, Row, RowReader, RowWriter, Rows, Scratch};
 use crate::functions;
 use crate::plan::{Command, Prepared, ResultColumn};
+use henge_base::Result;
 use henge_base::memory_pool::Share;
-use henge_base::{Result, err};
 use henge_entity::{Db, Txn};
 use henge_value::{DataType, Value};
 use std::collections::VecDeque;
@@ -24,6 +24,8 @@ pub struct Results {
     pub ready: VecDeque<Row>,
     /// The query that is still running.
     source: Option<Box<(Rows, Txn)>>,
+    /// The rows after those that are ready, of a query that has run to its end.
+    stored: Option<Box<RowReader>>,
     /// For the rows that are ready.
     share: Share,
 }
@@ -36,7 +38,16 @@ pub struct Sent {
 
 impl Results {
     pub fn done(tag: Tag, context: Arc<functions::SessionContext>) -> Self {
-        Self { tag, columns: None, context, plan: None, ready: VecDeque::new(), source: None, share: Share::default() }
+        Self {
+            tag,
+            columns: None,
+            context,
+            plan: None,
+            ready: VecDeque::new(),
+            source: None,
+            stored: None,
+            share: Share::default(),
+        }
     }
 
     /// Runs a plan to its end if it writes, and otherwise until there is enough to send.
@@ -48,14 +59,14 @@ impl Results {
     ) -> Result<Self> {
         let (txn, session, budget) = (context.txn.clone(), context.session.clone(), context.memory_bytes_max);
         let (writes, command) = (prepared.writes || prepared.may_write && session.calls.may_write, prepared.command);
-        let bytes = if writes { budget } else { HELD_BYTES };
         let is_lone_update = matches!(command, Command::Update) && txn.options().autocommit;
         let for_revision = is_lone_update.then(|| (parameters.clone(), context.clone()));
         let mut rows = execute::run(prepared.clone(), parameters, context);
         let (mut ready, mut share) = (VecDeque::new(), Share::default());
-        let finished = read(&mut rows, &mut ready, bytes, txn.db(), &mut share).await?;
+        let (mut finished, mut stored) = (read(&mut rows, &mut ready, txn.db(), &mut share).await?, None);
         if writes && !finished {
-            return Err(too_large());
+            stored = Box::pin(read_rest(&mut rows, &mut ready, budget, (txn.db(), &session), &mut share)).await?;
+            finished = true;
         }
         match for_revision.filter(|_| txn.could_be_revised()) {
             Some((values, context)) => {
@@ -73,21 +84,41 @@ impl Results {
             Command::Explain => Tag::plain("EXPLAIN"),
         };
         let source = (!finished).then(|| Box::new((rows, txn)));
-        Ok(Self { tag, columns, context: session, plan: Some(prepared), ready, source, share })
+        Ok(Self { tag, columns, context: session, plan: Some(prepared), ready, source, stored, share })
     }
 
-    /// Reads the remaining rows into memory, so that they outlast the transaction.
+    pub fn is_all_ready(&self) -> bool {
+        self.source.is_none() && self.stored.is_none()
+    }
+
+    /// Reads the remaining rows, so that they outlast the transaction. Those beyond the `budget` wait on disk.
     pub async fn hold(&mut self, budget: usize) -> Result<()> {
-        self.read_on(budget).await?;
-        if self.source.is_some() { Err(too_large()) } else { Ok(()) }
-    }
-
-    async fn read_on(&mut self, bytes: usize) -> Result<()> {
         if let Some((rows, txn)) = self.source.as_deref_mut() {
             txn.begin_statement().await?;
-            let finished = read(rows, &mut self.ready, bytes, txn.db(), &mut self.share).await?;
+            self.stored = read_rest(rows, &mut self.ready, budget, (txn.db(), &self.context), &mut self.share).await?;
+            txn.end_statement().await?;
+            self.source = None;
+        }
+        Ok(())
+    }
+
+    async fn read_on(&mut self) -> Result<()> {
+        if let Some((rows, txn)) = self.source.as_deref_mut() {
+            txn.begin_statement().await?;
+            let finished = read(rows, &mut self.ready, txn.db(), &mut self.share).await?;
             txn.end_statement().await?;
             self.source.take_if(|_| finished);
+        }
+
+        let mut bytes = 0;
+        while let Some(stored) = self.stored.as_mut().filter(|_| bytes < HELD_BYTES) {
+            match stored.next_row()? {
+                Some(row) => {
+                    bytes += bytes_of([&row]);
+                    self.ready.push_back(row);
+                }
+                None => self.stored = None,
+            }
         }
         Ok(())
     }
@@ -101,13 +132,13 @@ impl Results {
     ) -> Result<Sent> {
         const BATCH_ROWS: u64 = 1024;
         let mut rows = 0;
-        while limit != Some(rows) && (!self.ready.is_empty() || self.source.is_some()) {
+        while limit != Some(rows) && (!self.ready.is_empty() || !self.is_all_ready()) {
             if rows > 0 {
                 client.flush().await?;
                 tokio::task::coop::consume_budget().await;
             }
             if self.ready.is_empty() {
-                Box::pin(self.read_on(HELD_BYTES)).await?;
+                Box::pin(self.read_on()).await?;
             }
             let count = limit.map_or(BATCH_ROWS, |limit| BATCH_ROWS.min(limit - rows)).min(self.ready.len() as u64);
             let columns = self.columns.as_deref().unwrap_or_default();
@@ -160,12 +191,16 @@ pub fn text_columns(names: &[&str]) -> Columns {
     Some(names.iter().map(column).collect())
 }
 
-/// Reads about `bytes` of rows, and says whether they were the last.
-async fn read(rows: &mut Rows, ready: &mut VecDeque<Row>, bytes: usize, db: &Db, share: &mut Share) -> Result<bool> {
+fn bytes_of<'a>(rows: impl IntoIterator<Item = &'a Row>) -> usize {
+    rows.into_iter().map(|row| size_of::<Row>() + row.iter().map(Value::memory_bytes).sum::<usize>()).sum()
+}
+
+/// Reads about [`HELD_BYTES`] of rows, and says whether they were the last.
+async fn read(rows: &mut Rows, ready: &mut VecDeque<Row>, db: &Db, share: &mut Share) -> Result<bool> {
     let mut held = 0;
-    while held < bytes {
+    while held < HELD_BYTES {
         let Some(batch) = rows.next_batch().await? else { return Ok(true) };
-        held += batch.len() * size_of::<Row>() + batch.iter().flatten().map(Value::memory_bytes).sum::<usize>();
+        held += bytes_of(&batch);
         db.hold_memory(share, held)?;
         if ready.is_empty() {
             *ready = batch.into();
@@ -176,6 +211,24 @@ async fn read(rows: &mut Rows, ready: &mut VecDeque<Row>, bytes: usize, db: &Db,
     Ok(false)
 }
 
-fn too_large() -> henge_base::Error {
-    err!(OUT_OF_MEMORY, "the rows held until commit exceed the memory for one query")
+/// Reads all the remaining rows, and returns those that did not fit in memory.
+async fn read_rest(
+    rows: &mut Rows,
+    ready: &mut VecDeque<Row>,
+    budget: usize,
+    (db, session): (&Db, &functions::SessionContext),
+    share: &mut Share,
+) -> Result<Option<Box<RowReader>>> {
+    let (mut held, mut writer) = (bytes_of(&*ready), None::<RowWriter>);
+    while let Some(batch) = rows.next_batch().await? {
+        held += bytes_of(&batch);
+        if writer.is_none() && (held > budget || db.hold_memory(share, held).is_err()) {
+            writer = Some(Scratch::new(session).writer()?);
+        }
+        match &mut writer {
+            Some(writer) => batch.iter().try_for_each(|row| writer.push(0, row))?,
+            None => ready.extend(batch),
+        }
+    }
+    writer.map(|writer| Ok(Box::new(RowReader::new(writer.finish()?)))).transpose()
 }

@@ -122,6 +122,15 @@ impl Node {
         peak.trim().parse::<u64>().unwrap() >> 10
     }
 
+    /// Its open files in the data directory that have no name.
+    pub fn scratch_files(&self) -> usize {
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", self.pid().as_raw_nonzero())).unwrap();
+        let files = descriptors.filter_map(|descriptor| fs::read_link(descriptor.ok()?.path()).ok());
+        let is_nameless = |name: &str| name.starts_with(['#', '.']) && name.ends_with("(deleted)");
+        let is_scratch = |file: &PathBuf| file.file_name().and_then(|name| name.to_str()).is_some_and(is_nameless);
+        files.filter(|file| file.starts_with(&self.data) && is_scratch(file)).count()
+    }
+
     pub fn exit_status(&mut self) -> Option<ExitStatus> {
         self.process.as_mut()?.try_wait().unwrap()
     }

@@ -1,5 +1,5 @@
 //! Seeded queries and writes, run on PostgreSQL and on Henge with and without indexes, and with statistics that are
-//! absent, stale or wrong. All must agree.
+//! absent, stale or wrong, and with next to no memory. All must agree.
 //!
 //! `SEEDS=100..200 cargo test --test sql differential` runs other seeds.
 
@@ -19,6 +19,7 @@ use schema::{INDEXES, TABLES, normalized};
 use std::ops::Range;
 
 const STATEMENTS_PER_SEED: usize = 250;
+const ON_DISK: &str = "SET henge.spill_after = '1kB'";
 const MISLED: &str = "with stale and then wrong statistics";
 
 /// Those that `SEEDS` names, or else the usual ones.
@@ -32,7 +33,8 @@ fn seeds(usual: Range<u64>) -> Range<u64> {
 async fn compare(postgres: &Postgres, setup: &str, statements: &[Statement]) -> Result<usize, String> {
     postgres.query(&format!("DROP TABLE IF EXISTS a, b, c; {TABLES}")).await.unwrap();
     let mut henges = Vec::new();
-    for (name, indexes) in [("without indexes", ""), ("with indexes", INDEXES), (MISLED, INDEXES)] {
+    for (name, indexes) in [("without indexes", ""), ("with indexes", INDEXES), (MISLED, INDEXES), ("on disk", ON_DISK)]
+    {
         let mut connection = Connection::open(&harness::engine().await).await;
         connection.text(&format!("{TABLES}; {indexes}; {setup}")).await;
         henges.push((name, connection));

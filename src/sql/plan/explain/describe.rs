@@ -57,7 +57,7 @@ impl Renderer<'_> {
         }
     }
 
-    fn join(&self, Join { kind, method, on, holds_left }: &Join) -> Description {
+    fn join(&self, Join { kind, method, on, holds_left, .. }: &Join) -> Description {
         let (method, keys) = match method {
             JoinMethod::Hash(keys) if keys.is_empty() => ("Materialized", &[][..]),
             JoinMethod::Hash(keys) => ("Hash", &keys[..]),

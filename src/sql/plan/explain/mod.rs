@@ -41,6 +41,8 @@ pub struct Counts {
     pub read: u64,
     /// That of its inputs included.
     pub time: Duration,
+    /// What it wrote to scratch files, in all its loops and passes.
+    pub spilled_bytes: u64,
 }
 
 /// By each operator's `address`.
@@ -145,6 +147,16 @@ impl Printer<'_> {
         Some(self.profile?.get(&address(plan)).copied().unwrap_or_default())
     }
 
+    /// That of the step that is shown for this one, and of those that it stands for.
+    fn spilled_kb(&self, mut plan: &Plan) -> Option<u64> {
+        let (last, mut bytes) = (shown(plan), self.counts(plan)?.spilled_bytes);
+        while !std::ptr::eq(plan, last) {
+            plan = &plan.inputs[0];
+            bytes += self.counts(plan)?.spilled_bytes;
+        }
+        (bytes > 0).then(|| bytes.div_ceil(1024))
+    }
+
     /// The columns of a plan's rows, for VERBOSE.
     fn outputs(&self, plan: &Plan) -> Vec<String> {
         match &plan.operator {
@@ -167,14 +179,15 @@ impl Printer<'_> {
     }
 
     fn lines(&self, plan: &Plan, depth: usize, lines: &mut Vec<String>) {
-        let (outputs, plan) = (self.outputs(plan), shown(plan));
+        let (outputs, spilled_kb, plan) = (self.outputs(plan), self.spilled_kb(plan), shown(plan));
         let describe::Description { mut title, mut details, .. } = self.renderer.describe(&plan.operator);
-        if let Some(Counts { loops, rows, read, time }) = self.counts(plan) {
+        if let Some(Counts { loops, rows, read, time, .. }) = self.counts(plan) {
             let read = if matches!(plan.operator, Operator::Scan(_)) { format!(" read={read}") } else { String::new() };
             title += &format!(" (actual rows={rows}{read} loops={loops})");
             if self.options.timing != Some(false) {
                 title += &format!(" (time={:.3} ms)", milliseconds(time));
             }
+            details.extend(spilled_kb.map(|size| ("Spilled", format!("{size} kB"))));
         }
         if self.shows_costs {
             let estimate = plan.estimate;
@@ -202,7 +215,7 @@ impl Printer<'_> {
                 "a plan of more than {DOCUMENT_DEPTH_MAX} levels is shown only as text"
             ));
         }
-        let (outputs, plan) = (self.outputs(plan), shown(plan));
+        let (outputs, spilled_kb, plan) = (self.outputs(plan), self.spilled_kb(plan), shown(plan));
         let description = self.renderer.describe(&plan.operator);
         let texts = [("Node Type", description.node_type)].into_iter().chain(name.map(|name| ("Subplan Name", name)));
         let texts = texts.chain(description.parts).chain(description.details);
@@ -213,13 +226,14 @@ impl Printer<'_> {
             fields.push(("Total Cost", Document::number(plan.estimate.cost, 2)));
             fields.push(("Plan Rows", Document::number(plan.estimate.rows, 0)));
         }
-        if let Some(Counts { loops, rows, read, time }) = self.counts(plan) {
+        if let Some(Counts { loops, rows, read, time, .. }) = self.counts(plan) {
             let mean = |total: f64, decimals| Document::number(total / loops.max(1) as f64, decimals);
             fields.extend(
                 (self.options.timing != Some(false)).then(|| ("Actual Total Time", mean(milliseconds(time), 3))),
             );
             fields.push(("Actual Rows", mean(rows as f64, 0)));
             fields.push(("Actual Loops", Document::number(loops as f64, 0)));
+            fields.extend(spilled_kb.map(|size| ("Disk Usage", Document::number(size as f64, 0))));
             fields.extend(
                 matches!(plan.operator, Operator::Scan(_)).then(|| ("Rows Read", Document::number(read as f64, 0))),
             );

@@ -39,9 +39,21 @@ impl Planner<'_> {
             (Method::Hash { holds_left }, _) => self.hash_join([left, right], kind, on, holds_left, facts, joined),
             (Method::Lookup, Operator::Scan(scan)) => {
                 on.append(&mut scan.filter);
-                Plan::join(left, Join { kind, method: JoinMethod::Lookup, on, holds_left: false }, right, facts, joined)
+                Plan::join(
+                    left,
+                    Join { kind, method: JoinMethod::Lookup, on, holds_left: false, keeps_order: false },
+                    right,
+                    facts,
+                    joined,
+                )
             }
-            _ => Plan::join(left, Join { kind, method: JoinMethod::Loop, on, holds_left: false }, right, facts, joined),
+            _ => Plan::join(
+                left,
+                Join { kind, method: JoinMethod::Loop, on, holds_left: false, keeps_order: false },
+                right,
+                facts,
+                joined,
+            ),
         };
         Plan { estimate: extension.estimate, ..self.filter(plan, region.conditions_of(&extension.after)) }
     }
@@ -84,7 +96,13 @@ impl Planner<'_> {
 
         let [left, right] = sides;
         let (left, right) = if holds_left { (self.narrowed(left), right) } else { (left, self.narrowed(right)) };
-        Plan::join(left, Join { kind, method: JoinMethod::Hash(keys), on, holds_left }, right, facts, estimate)
+        Plan::join(
+            left,
+            Join { kind, method: JoinMethod::Hash(keys), on, holds_left, keeps_order: facts.is_ordered },
+            right,
+            facts,
+            estimate,
+        )
     }
 
     /// Drops the columns that nothing uses from rows that are to be held, if those are most of them.

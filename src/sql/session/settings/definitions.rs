@@ -23,6 +23,8 @@ pub enum Kind {
     SearchConfiguration,
     /// Milliseconds, unless it has a unit. Zero turns it off.
     Timeout,
+    /// Kilobytes, unless it has a unit. -1 is no limit.
+    Size,
     Choice(&'static [&'static str]),
     /// Henge has only the default behaviour, which has these other spellings.
     Only(&'static [&'static str]),
@@ -54,6 +56,7 @@ pub const DEFINITIONS: &[Definition] = definitions! {
     "henge.portable_dump" = "off", Flag;
     "henge.read_at" = "", Text;
     "henge.read_mode" = "current", Choice(&["current", "snapshot", "inconsistent"]);
+    "henge.spill_after" = "-1", Size;
     "idle_in_transaction_session_timeout" = "0", Timeout;
     "idle_session_timeout" = "0", Timeout;
     "IntervalStyle" = "postgres", Text;
@@ -65,6 +68,7 @@ pub const DEFINITIONS: &[Definition] = definitions! {
     "search_path" = "\"$user\", public", Text;
     "session_authorization" = "", Text;
     "statement_timeout" = "0", Timeout;
+    "temp_file_limit" = "-1", Size;
     "TimeZone" = "UTC", Text;
     "transaction_deferrable" = "off", Flag;
     "transaction_isolation" = "serializable", Choice(ISOLATION_LEVELS);
@@ -238,6 +242,9 @@ impl Definition {
             Kind::Timeout => parse_timeout(text).map(show_timeout).ok_or_else(|| {
                 self.invalid(text).with_hint("Give milliseconds, or a number with us, ms, s, min, h or d.")
             }),
+            Kind::Size => parse_size(text).map(show_size).ok_or_else(|| {
+                self.invalid(text).with_hint("Give -1, kilobytes, or a whole number with kB, MB, GB or TB.")
+            }),
             Kind::Choice(choices) => match choices.iter().find(|choice| choice.eq_ignore_ascii_case(text)) {
                 Some(choice) => Ok((*choice).to_owned()),
                 None => Err(self.invalid(text).with_hint(format!("Available values: {}.", choices.join(", ")))),
@@ -254,6 +261,24 @@ impl Definition {
 
     pub fn invalid(&self, text: &str) -> Error {
         err!(INVALID_PARAMETER_VALUE, "invalid value for parameter \"{}\": \"{text}\"", self.name)
+    }
+}
+
+const UNIT_BYTES: [(&str, u64); 4] = [("TB", 1 << 40), ("GB", 1 << 30), ("MB", 1 << 20), ("kB", 1 << 10)];
+
+/// In bytes. The inner `None` is no limit.
+pub fn parse_size(text: &str) -> Option<Option<u64>> {
+    let (text, number) = (text.trim(), text.trim().trim_end_matches(char::is_alphabetic));
+    let unit = Some(&text[number.len()..]).filter(|unit| !unit.is_empty()).unwrap_or("kB");
+    let (_, unit_bytes) = UNIT_BYTES.iter().find(|(name, _)| *name == unit)?;
+    if text == "-1" { Some(None) } else { number.trim().parse::<u64>().ok()?.checked_mul(*unit_bytes).map(Some) }
+}
+
+fn show_size(bytes: Option<u64>) -> String {
+    let Some(bytes) = bytes else { return "-1".to_owned() };
+    match UNIT_BYTES.iter().find(|(_, unit)| bytes > 0 && bytes.is_multiple_of(*unit)) {
+        Some((name, unit)) => format!("{}{name}", bytes / unit),
+        None => "0".to_owned(),
     }
 }
 

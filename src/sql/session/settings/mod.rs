@@ -5,9 +5,10 @@ mod entity_group;
 
 pub use definitions::describe_setting;
 
+use crate::context::SpillLimits;
 use crate::parse::parse_name;
 use crate::tenant;
-use definitions::{DEFINITIONS, Definition, find, parse_timeout};
+use definitions::{DEFINITIONS, Definition, find, parse_size, parse_timeout};
 use entity_group::GroupChoice;
 use henge_base::{Oid, Result, Timestamp, err};
 use henge_catalog::{Catalog, Database, PUBLIC, Role, quote_identifier};
@@ -50,6 +51,9 @@ pub struct Values {
     pub abandoned_timeout: Option<Duration>,
     pub idle_in_transaction_timeout: Option<Duration>,
     pub idle_timeout: Option<Duration>,
+    spill_limits: SpillLimits,
+    /// The lowest `temp_file_limit` that is stored for the role or the database. Only a superuser may go above it.
+    disk_bytes_max: Option<u64>,
 }
 
 impl TextContext for Values {
@@ -80,6 +84,8 @@ impl Values {
             abandoned_timeout: find("henge.abandoned_transaction_timeout").and_then(|it| parse_timeout(it.default)),
             idle_in_transaction_timeout: None,
             idle_timeout: None,
+            spill_limits: SpillLimits::default(),
+            disk_bytes_max: None,
         };
         values.authorize(role, catalog);
         values
@@ -94,6 +100,7 @@ impl Values {
             if let Err(error) = self.set(name, text, catalog) {
                 tracing::warn!(role = role.name, name, error = error.message, "a stored setting was not applied");
             }
+            self.disk_bytes_max = self.spill_limits.disk_bytes;
         }
     }
 
@@ -164,6 +171,15 @@ impl Values {
             "henge.abandoned_transaction_timeout" => self.abandoned_timeout = timeout,
             "idle_in_transaction_session_timeout" => self.idle_in_transaction_timeout = timeout,
             "idle_session_timeout" => self.idle_timeout = timeout,
+            "henge.spill_after" => self.spill_limits.operator_bytes = parse_size(&text).flatten(),
+            "temp_file_limit" => {
+                let limit = parse_size(&text).flatten();
+                let is_raised = limit.unwrap_or(u64::MAX) > self.disk_bytes_max.unwrap_or(u64::MAX);
+                if is_raised && !catalog.is_superuser(self.role) {
+                    return Err(err!(INSUFFICIENT_PRIVILEGE, "permission denied to raise \"temp_file_limit\""));
+                }
+                self.spill_limits.disk_bytes = limit;
+            }
             "search_path" => self.search_path = parse_search_path(&text).ok_or_else(|| definition.invalid(&text))?,
             "TimeZone" => {
                 self.zone = Zone::parse(&text)?;
@@ -380,5 +396,9 @@ impl crate::functions::Settings for parking_lot::Mutex<Settings> {
         let state = settings.seed.as_mut()?;
         *state = state.wrapping_add(1);
         Some(xxhash_rust::xxh3::xxh3_64(&state.to_le_bytes()))
+    }
+
+    fn spill_limits(&self) -> SpillLimits {
+        self.lock().current().spill_limits
     }
 }
