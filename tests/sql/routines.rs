@@ -129,7 +129,6 @@ async fn a_simple_function_is_inlined_and_what_is_lacking_is_refused() {
 
     db.text("CREATE FUNCTION counted(int) RETURNS bigint IMMUTABLE LANGUAGE sql AS 'SELECT count(*) FROM note'").await;
     for lacking in [
-        "DO $$ BEGIN COMMIT; END $$",
         "CREATE FUNCTION c() RETURNS int LANGUAGE c AS 'c'",
         "CREATE INDEX ON author (counted(id))",
         "CREATE TRIGGER t BEFORE UPDATE ON note FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()",

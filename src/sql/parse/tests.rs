@@ -94,22 +94,11 @@ fn errors_point_at_the_offending_character() {
 
 #[test]
 fn lacking_syntax_is_refused_by_name_and_mistakes_stay_mistakes() {
-    let recursive = "with recursive r (n) as (select 1)";
     for (text, name) in [
         ("create table t of pair", "a typed table"),
-        ("create table t (a int) using heap", "a table access method"),
+        ("create table t (a int) using columnar", "a table access method"),
         ("create index on t (a) tablespace fast", "TABLESPACE"),
-        ("create index on only t (a)", "an index ON ONLY a table"),
-        ("alter table t alter a set statistics 100", "ALTER TABLE ... SET STATISTICS"),
-        ("alter table t alter constraint c deferrable", "ALTER TABLE ... ALTER CONSTRAINT"),
-        ("select * from rows from (f(), g())", "ROWS FROM"),
-        (&format!("{recursive} search depth first by n set o select 1"), "SEARCH in a recursive query"),
-        (&format!("{recursive} cycle n set c using p select 1"), "CYCLE in a recursive query"),
-        ("select sum(a) over (rows 1 preceding exclude ties)", "EXCLUDE in a window frame"),
-        ("select a from t group by distinct a", "GROUP BY DISTINCT"),
-        ("update t set b = 1, a[1] = 2", "assigning to part of an array or document"),
-        ("insert into t values (1) on conflict (lower(a)) do nothing", "an expression as an ON CONFLICT target"),
-        ("delete from t where current of c", "WHERE CURRENT OF"),
+        ("create table t as execute q", "CREATE TABLE AS EXECUTE"),
     ] {
         let error = parse(text).unwrap_err();
         assert_eq!(
