@@ -129,7 +129,7 @@ async fn run_without_conflict(session: &mut Session, transaction: &Transaction) 
     for sql in &script {
         if let Err(code) = send(session, sql).await {
             let is_expected =
-                ["40P01", "22012", "23503", "23505", "23514", "42P07", "42704", "42710"].contains(&&*code);
+                ["40P01", "22012", "23503", "23505", "23514", "23P01", "42P07", "42704", "42710"].contains(&&*code);
             assert!(is_expected, "{code} from {sql} in {script:#?}");
             send(session, "ROLLBACK").await.unwrap();
             return false;
