@@ -146,6 +146,14 @@ impl Binder<'_> {
         Ok((self.frame_bound(start, frame.units, order)?, self.frame_bound(end, frame.units, order)?))
     }
 
+    /// The parser makes an interval of a bare string, whose type should follow from the frame.
+    fn frame_offset(&mut self, offset: &ast::Expr) -> Result<Expr> {
+        match offset {
+            ast::Expr::Interval(ast::Interval { value, leading_field: None, .. }) => self.expression(value),
+            other => self.expression(other),
+        }
+    }
+
     fn frame_bound(
         &mut self,
         bound: &WindowFrameBound,
@@ -158,8 +166,8 @@ impl Binder<'_> {
             WindowFrameBound::CurrentRow => {
                 return Ok(FrameBound::Count { offset: Expr::constant(0, DataType::INT8), following: false, groups });
             }
-            WindowFrameBound::Preceding(Some(offset)) => (self.expression(offset)?, false),
-            WindowFrameBound::Following(Some(offset)) => (self.expression(offset)?, true),
+            WindowFrameBound::Preceding(Some(offset)) => (self.frame_offset(offset)?, false),
+            WindowFrameBound::Following(Some(offset)) => (self.frame_offset(offset)?, true),
         };
         if !offset.columns().is_empty() {
             return Err(err!(INVALID_COLUMN_REFERENCE, "argument of {units} must not contain variables"));

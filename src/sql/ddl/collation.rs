@@ -223,6 +223,20 @@ impl Editor {
         Ok(())
     }
 
+    pub fn reassign_collations(&mut self, owners: &[Oid], heir: Oid) {
+        self.collations_of(owners).into_iter().for_each(|owned| self.put_collation(Collation { owner: heir, ..owned }));
+    }
+
+    pub fn remove_collations_of(&mut self, owners: &[Oid], cascade: bool) -> Result<()> {
+        let earlier = self.catalog.clone();
+        self.collations_of(owners).iter().try_for_each(|owned| self.remove_collation(owned, &earlier, cascade))
+    }
+
+    fn collations_of(&self, owners: &[Oid]) -> Vec<Collation> {
+        let all = self.catalog.collations(self.scope().database).iter();
+        all.filter(|collation| owners.contains(&collation.owner)).cloned().collect()
+    }
+
     /// Drops those whose schemas were in `earlier`, and are gone.
     pub fn remove_stranded_collations(&mut self, earlier: &Catalog, cascade: bool) -> Result<()> {
         for stranded in self.catalog.collations(self.scope().database).to_vec() {

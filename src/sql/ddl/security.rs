@@ -187,6 +187,7 @@ impl Editor {
             }
             self.edit(id, |object| object.access_mut().into_iter().for_each(|(owner, _)| *owner = heir));
         }
+        self.reassign_collations(&roles, heir);
         Ok(())
     }
 
@@ -196,6 +197,7 @@ impl Editor {
         doomed.retain(|id| self.catalog.database(*id).is_none());
         self.drops_broken_views = cascade;
         self.remove_all(doomed, cascade)?;
+        self.remove_collations_of(&roles, cascade)?;
 
         // As in PostgreSQL, a grant or a policy stays unless the statement's role could have taken it away singly.
         let mine = self.objects_naming(&roles).filter(|object| self.catalog.owns(self.role(), object.id()));

@@ -13,6 +13,7 @@ use henge_base::{Result, err};
 use henge_value::Value;
 use peers::Peers;
 use smallvec::SmallVec;
+use std::cmp::Ordering;
 use std::collections::VecDeque;
 use std::ops::Range;
 
@@ -207,14 +208,22 @@ impl Partition<'_> {
             FrameBound::Range { key, limit, following } => {
                 let (order, row) = (self.window.order[0].order, &self.rows.get(current)?);
                 let (own, limit) = (self.frame.evaluate(key, row).await?, self.frame.evaluate(limit, row).await?);
+                // An infinite offset, taken from an infinite key, reaches every number.
+                let reaches_all = is_nan(&limit) && is_infinite(&own);
                 let direction = order.compare(&limit, &own);
-                if direction.is_ne() && direction.is_gt() != *following {
+                if !reaches_all
+                    && (direction.is_ne() && direction.is_gt() != *following || is_nan(&limit) != is_nan(&own))
+                {
                     return Err(negative());
                 }
                 let (mut low, mut high) = (0, self.rows.len());
                 while low < high {
                     let middle = low.midpoint(high);
-                    let ordering = order.compare(&self.frame.evaluate(key, &self.rows.get(middle)?).await?, &limit);
+                    let ordering = match self.frame.evaluate(key, &self.rows.get(middle)?).await? {
+                        other if !reaches_all => order.compare(&other, &limit),
+                        other if other.is_null() || is_nan(&other) => order.compare(&other, &own),
+                        _ => Ordering::Equal,
+                    };
                     (low, high) =
                         if ordering.is_lt() || is_end && ordering.is_eq() { (middle + 1, high) } else { (low, middle) };
                 }
@@ -222,6 +231,15 @@ impl Partition<'_> {
             }
         }
     }
+}
+
+fn is_nan(value: &Value) -> bool {
+    matches!(value, Value::Float(it) if it.is_nan()) || matches!(value, Value::Numeric(it) if it.is_nan())
+}
+
+fn is_infinite(value: &Value) -> bool {
+    matches!(value, Value::Float(it) if it.is_infinite())
+        || matches!(value, Value::Numeric(it) if !it.is_finite() && !it.is_nan())
 }
 
 fn without(rows: Range<usize>, [first, second]: [Range<usize>; 2]) -> impl DoubleEndedIterator<Item = usize> {

@@ -3,7 +3,6 @@
 use crate::functions::call::{Call, check_length};
 use crate::functions::cast::convert;
 use crate::functions::registry::Registry;
-use crate::parse::split_identifiers;
 use henge_base::{Result, err};
 use henge_catalog::quote_identifier;
 use henge_value::{DataType, Value};
@@ -19,9 +18,6 @@ pub(super) fn register(registry: &mut Registry) {
     registry.scalar("quote_ident(text) text", |call| Ok(Value::text(quote_identifier(call.text(0)?))));
     registry.scalar("quote_literal(any) text", quote_cast);
     registry.scalar("quote_nullable(any) text", quote_cast).takes_nulls();
-    registry.scalar("parse_ident(text) text[]", |call| {
-        Ok(Value::array(split_identifiers(call.text(0)?)?.into_iter().map(Value::from)))
-    });
 }
 
 fn join(call: &Call, first: usize, separator: &str) -> Result<Value> {
