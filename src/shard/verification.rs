@@ -59,7 +59,8 @@ impl Node {
                 let mut answered = members.iter().zip(&sums).map(|(member, sum)| (&member.address, sum));
                 for (address, _) in answered.clone().filter(|(_, sum)| sum.is_none()) {
                     found.unchecked.push(format!(
-                        "{address} did not give a checksum of shard {}: it is down or behind, or the shard is moving",
+                        "{address} did not give a checksum of shard {}: it is down or behind, or the shard is moving \
+                         or has a tenant that is being erased",
                         shard.0
                     ));
                 }

@@ -5,9 +5,9 @@
 use super::commit::claims_on;
 use super::leader::{RecordBuilder, visible};
 use super::prefetch::Prefetch;
-use super::{Answer, Halt, Lock, Locked, Operation, ShardServer};
+use super::{Answer, Halt, Lock, Locked, Operation, RangeRead, Refusal, ShardServer};
 use bytes::Bytes;
-use henge_base::{Result, Timestamp};
+use henge_base::{Result, ShardId, Timestamp};
 use henge_replica::State;
 use henge_storage::codec::decode;
 use henge_storage::payload::{Action, Author, GroupState};
@@ -162,6 +162,28 @@ impl Operation for Purge {
 
         self.forget_emptied(server).await?;
         Ok(has_cut_log)
+    }
+}
+
+/// For readers that do not hold the replica's lock. One of those may find a row gone from the store before the cache has
+/// the purge's trace. A batch is written under the lock, so taking that for a moment waits until both are there.
+impl ShardServer {
+    pub(super) fn latest_purge(&self, shard: ShardId) -> Result<Timestamp> {
+        self.replica.inspect(|_| ());
+        purge::latest(&*self.replica.engine, shard)
+    }
+
+    /// Call it after the ranges have been found unchanged.
+    pub(super) fn require_no_hidden_change(&self, ranges: &[RangeRead]) -> Answer<()> {
+        if !ranges.is_empty() {
+            self.replica.inspect(|_| ());
+        }
+        for read in ranges {
+            if purge::may_hide_change(&*self.replica.engine, read.range.shard(), read.group.as_ref(), read.as_of)? {
+                return Err(Refusal::Conflict);
+            }
+        }
+        Ok(())
     }
 }
 

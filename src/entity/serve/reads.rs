@@ -357,7 +357,8 @@ impl Operation for Check {
                     return Err(Refusal::Conflict);
                 }
             }
-            ranges.iter().try_for_each(|read| comparer.range_at(read, self.at, true)?.require_same())
+            ranges.iter().try_for_each(|read| comparer.range_at(read, self.at, true)?.require_same())?;
+            server.require_no_hidden_change(ranges)
         };
         let shortcut = |snapshot: &Snapshot| {
             let mut shards =

@@ -173,6 +173,11 @@ impl Operation for Checksum {
                 }
                 if rows < KEYS_PER_CHECKSUM { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
             })?;
+
+            // Another replica may have hashed the rows that a purge has taken from this one.
+            if server.latest_purge(self.range.shard())? > self.at {
+                return Err(Refusal::Conflict);
+            }
             Ok((hash.digest(), rest))
         };
         server.read_rows(gate, checksum).await

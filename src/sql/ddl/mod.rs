@@ -82,7 +82,8 @@ pub async fn execute(ddl: &Ddl, context: &Context) -> Result<DdlResult> {
 
 async fn run(ddl: &Ddl, context: &Context) -> Result<DdlResult> {
     // A schema change reads and rewrites whole tables. TRUNCATE judges each of its own.
-    if !matches!(ddl, Ddl::Standard(statement) if matches!(**statement, Statement::Truncate(_))) {
+    let truncates = matches!(ddl, Ddl::Standard(statement) if matches!(**statement, Statement::Truncate(_)));
+    if !truncates && !matches!(ddl, Ddl::DropTemporary(_)) {
         context.session.require_unconfined("change the schema")?;
     }
     if let Ddl::CreateIndex { index, scope } = ddl

@@ -91,8 +91,9 @@ pub(crate) async fn keep_finishing(engine: Engine) {
         if db.holds(record::group(&db).shard())
             && db.is_housekeeper()
             && let Err(error) = Box::pin(finish(&engine, &mut last_look)).await
+            && !last_look.is_empty()
         {
-            tracing::debug!(%error, "cannot finish an erasure yet");
+            tracing::warn!(%error, "cannot finish an erasure yet");
         }
     }
 }

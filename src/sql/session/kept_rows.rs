@@ -21,7 +21,7 @@ pub async fn purge_kept_rows(db: &Db, tables: &BTreeSet<Oid>, through: Timestamp
     };
 
     // Only a version that has been replaced may go, or its request could take effect again.
-    let mut pages = StoredVersions::in_span(db, &span, through).newest();
+    let mut pages = StoredVersions::in_span(db, &span, now(db).await?).newest();
     while let Some(page) = pages.next_page().await? {
         let keys = Vec::from_iter(page.versions.into_iter().filter(has_rows).map(|(key, _)| key));
         if !keys.is_empty() {
@@ -30,14 +30,18 @@ pub async fn purge_kept_rows(db: &Db, tables: &BTreeSet<Oid>, through: Timestamp
         tokio::task::yield_now().await;
     }
 
-    let now = begin_reading(db, ReadMode::Current).await?.read_timestamp().await?;
-    let mut pages = StoredVersions::in_span(db, &span, now).superseded();
+    let mut pages = StoredVersions::in_span(db, &span, now(db).await?).superseded();
     while let Some(page) = pages.next_page().await? {
         let doomed = |(key, version): (Key, Version)| Doomed { key, written_at: version.written_at, is_shared: true };
         db.purge(page.versions.into_iter().filter(has_rows).map(doomed).collect(), None).await?;
         tokio::task::yield_now().await;
     }
     Ok(())
+}
+
+/// The erasure itself may be older than the retention by now, and nothing can be read as of then.
+async fn now(db: &Db) -> Result<Timestamp> {
+    begin_reading(db, ReadMode::Current).await?.read_timestamp().await
 }
 
 async fn strip(txn: Txn, keys: &[Key], tables: &BTreeSet<Oid>) -> Result<()> {

@@ -276,6 +276,7 @@ impl Session {
         call: Call<'_>,
         client: &mut dyn Client,
     ) -> Result<Tag> {
+        self.handle.interruptible(self.deadline, self.refresh_privileges(&self.handle.values())).await?;
         let context = self.context();
         let fetched = self.handle.cursors.lock().fetch(name, movement, &context)?;
         let tag = Tag::counted(if skip { "MOVE" } else { "FETCH" }, fetched.rows.len() as u64);

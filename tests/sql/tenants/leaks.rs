@@ -110,7 +110,7 @@ const PROBES: &[(&str, &str)] = &[
     ("BEGIN; SELECT opens()", "SELECT fetches('opened')"),
     ("PREPARE p (int) AS SELECT * FROM task WHERE id = $1; EXECUTE p (70)", "EXECUTE p (70)"),
     (
-        "SELECT definer(); BEGIN ISOLATION LEVEL READ COMMITTED; TABLE task",
+        "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT definer(); TABLE task",
         "SELECT definer() UNION SELECT title FROM task",
     ),
     // The past
@@ -189,7 +189,7 @@ impl Bench {
         let moments = [("UNADOPTED", unadopted), ("EARLIER", owner.text("SELECT now()").await)];
 
         let mut neighbour = Connection(engine.connect("ann", "henge", &[]).await.unwrap());
-        neighbour.text("SELECT 'seven'").await;
+        neighbour.text("SELECT 1 AS seven").await;
         Self { engine, owner, moments, _neighbour: neighbour }
     }
 
