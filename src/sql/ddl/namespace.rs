@@ -2,7 +2,7 @@
 
 use super::Editor;
 use super::editor::simple_name;
-use henge_base::{Error, Result, err};
+use henge_base::{Error, Result, SqlState, err};
 use henge_catalog::{Database, Privilege, SYSTEM_SCHEMAS, Schema};
 use sqlparser::ast::{Ident, SchemaName};
 
@@ -53,14 +53,22 @@ impl Editor {
                 ("owner", _) => owner = self.role_to_become(&Ident::new(value))?,
                 // A new database is always empty.
                 ("template", "template0" | "template1" | "default") | ("encoding", "utf8" | "unicode" | "default") => {}
-                // ICU serves the C library's locales too, and letters have the same cases in all.
+                // Letters have the same cases in every locale.
                 ("locale_provider", "libc" | "icu") | ("lc_ctype", _) => {}
                 ("locale" | "lc_collate" | "icu_locale", _) => {}
                 _ => return Err(Error::unsupported(format_args!("CREATE DATABASE with {option} = {value}"))),
             }
         }
+        let locale = match default_locale(options) {
+            // A dump names the locale of the server that it came from, and should load all the same.
+            Err(unknown) if unknown.code == SqlState::INVALID_PARAMETER_VALUE => {
+                self.notice(format!("text sorts by its bytes: {}", unknown.message));
+                None
+            }
+            found => found?,
+        };
         let (database, schema) = (self.catalog.allocate_id(), self.catalog.allocate_id());
-        self.catalog.put(Database { locale: default_locale(options)?, ..Database::new(database, &name.value, owner) });
+        self.catalog.put(Database { locale, ..Database::new(database, &name.value, owner) });
         self.catalog.put(Schema::public(schema, database, owner));
         Ok(())
     }
