@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use henge_base::{Error, Result};
 use henge_entity::Db;
 use henge_sql::{Client, Engine, EngineOptions, Reply, Session};
@@ -99,20 +100,35 @@ impl Connection {
     }
 }
 
+fn script_output<'a>(
+    connection: &'a mut Connection,
+    sql: &'a str,
+) -> BoxFuture<'a, Result<DBOutput<DefaultColumnType>>> {
+    Box::pin(async move {
+        let answer = connection.query(sql).await?;
+        Ok(match answer.columns {
+            Some(columns) => DBOutput::Rows { types: vec![DefaultColumnType::Any; columns.len()], rows: answer.rows },
+            None => DBOutput::StatementComplete(answer.count),
+        })
+    })
+}
+
 #[async_trait]
 impl AsyncDB for Connection {
     type Error = Error;
     type ColumnType = DefaultColumnType;
 
-    async fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>> {
-        let answer = self.query(sql).await?;
-        Ok(match answer.columns {
-            Some(columns) => DBOutput::Rows { types: vec![DefaultColumnType::Any; columns.len()], rows: answer.rows },
-            None => DBOutput::StatementComplete(answer.count),
-        })
+    // These two make no future of their own, which would be slow to compile. See `henge_sql::execute::Host`.
+    fn run<'session: 'run, 'sql: 'run, 'run>(
+        &'session mut self,
+        sql: &'sql str,
+    ) -> BoxFuture<'run, Result<DBOutput<DefaultColumnType>>> {
+        script_output(self, sql)
     }
 
-    async fn shutdown(&mut self) {}
+    fn shutdown<'session: 'run, 'run>(&'session mut self) -> BoxFuture<'run, ()> {
+        Box::pin(std::future::ready(()))
+    }
 
     async fn sleep(duration: Duration) {
         tokio::time::sleep(duration).await;
