@@ -4,6 +4,7 @@ mod commands;
 mod copy;
 mod input;
 mod output;
+mod progress;
 mod script;
 
 use crate::{Connection, Succeeded, one_line};
@@ -81,6 +82,8 @@ pub struct Shell {
     shows_timing: bool,
     /// Ctrl-C, at a terminal. Elsewhere it ends the process, and the node then cancels the statement.
     interrupts: Option<Signal>,
+    /// At a terminal, the name under which the session's progress is found.
+    session_name: Option<String>,
     /// How many `\i` commands are under way.
     depth: usize,
     /// The key of a `\restrict` that is in force.
@@ -97,6 +100,7 @@ impl Shell {
             is_quiet: false,
             shows_timing: false,
             interrupts: None,
+            session_name: None,
             depth: 0,
             restriction: None,
         })
@@ -126,6 +130,7 @@ impl Shell {
         loop {
             if input.is_terminal() && names_are_stale && self.session.status() == TransactionStatus::Idle {
                 input.set_names(self.names().await);
+                self.session_name = progress::name_of(&mut self.session).await.ok();
                 names_are_stale = false;
             }
             let (items, at_end) = match input.next_line(&self.prompt(splitter.is_empty()))? {
@@ -188,6 +193,7 @@ impl Shell {
             match self.client.session().await {
                 Ok(session) => {
                     self.session = session;
+                    self.session_name = progress::name_of(&mut self.session).await.ok();
                     eprintln!("Connected again. The old session's settings and any open transaction are gone.");
                 }
                 Err(error) => eprintln!("Cannot connect again yet: {}", one_line(&error)),
@@ -243,6 +249,7 @@ impl Shell {
                 biased;
                 _ = interrupts.recv() => self.session.cancel().await,
                 response = self.session.next() => return response,
+                never = progress::show(&self.client, self.session_name.as_deref()) => match never {},
             }
         }
     }

@@ -64,6 +64,8 @@ pub struct SequenceValues {
 #[derive(Clone, Debug)]
 pub struct SessionInfo {
     pub id: i32,
+    /// The name by which its transactions know it.
+    pub lock_owner: TxnId,
     pub user_id: Oid,
     pub user: String,
     pub database_id: Oid,
@@ -126,6 +128,7 @@ impl SessionHandle {
         let activity = self.activity.lock();
         let in_transaction = activity.running || activity.status != TransactionStatus::Idle;
         SessionInfo {
+            lock_owner: self.lock_owner,
             id: self.id,
             user_id: self.user.id,
             user: self.user.name.clone(),

@@ -101,6 +101,7 @@ impl Host for SessionHandle {
                     Ok(system::statistics_rows(&context.session))
                 }
 
+                (Some(("henge", "progress")), _) => Ok(self.engine.progress_rows(&context.session)),
                 (Some(("henge", "verify_indexes")), _) => crate::write::verify_indexes(context).await,
                 (Some(("henge", "plan_entity_group")), _) => crate::ddl::plan_entity_group(arguments, context),
                 _ if name == "pg_listening_channels" => Ok(self.listening_channels()),

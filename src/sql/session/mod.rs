@@ -24,6 +24,7 @@ mod portal;
 mod prepared;
 mod privileges;
 mod procedure;
+mod progress;
 mod request;
 mod results;
 mod scroll;

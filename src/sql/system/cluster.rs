@@ -8,5 +8,9 @@ pub(super) const TABLES: &[(&str, &str)] = &[
     ),
     ("shards", "shard int4, gid int4, bytes int8, moving bool"),
     ("hot_groups", "root_table text, group_key text, shard int4, recent_writes int8"),
+    (
+        "progress",
+        "pid int4, transaction int8, stage text, seconds int8, writes int8, writes_done int8, bytes int8, query text",
+    ),
     ("counters", "name text, value int8"),
 ];
