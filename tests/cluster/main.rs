@@ -17,6 +17,7 @@ mod drivers;
 mod dump;
 mod faults;
 mod interfaces;
+mod large;
 mod limits;
 mod notifications;
 mod packaging;

@@ -105,10 +105,10 @@ impl Workload {
 }
 
 /// Each seed draws its own statements, shape of cluster and faults, and whether an operator is at work.
-fn mixed_run(seed: u64) -> Result<[usize; 3], String> {
+fn mixed_run(seed: u64, climate: Climate) -> Result<[usize; 3], String> {
     let mut size = [0; 3];
     let checked = &mut size;
-    simulate(seed, climate_of(seed), |run| async move {
+    simulate(seed, climate, |run| async move {
         let world = &run.world;
         run.init(some_kinds(world), 6).await;
         let workload = Workload::start(&run, Generator::at_both_levels(seed, Mix::of_seed(seed))).await;
@@ -137,9 +137,18 @@ fn mixed_run(seed: u64) -> Result<[usize; 3], String> {
 
 #[test]
 fn any_seed_has_a_serial_order() {
+    check_seeds(climate_of);
+}
+
+#[test]
+fn transactions_that_spill_have_a_serial_order() {
+    check_seeds(|seed| crate::large::with_tiny_buffers(climate_of(seed)));
+}
+
+fn check_seeds(climate_of: fn(u64) -> Climate) {
     let (seeds, mut totals, mut failures) = (crate::seeds(0..2), [0; 3], 0);
     for seed in seeds.clone() {
-        match mixed_run(seed) {
+        match mixed_run(seed, climate_of(seed)) {
             Ok(size) => totals.iter_mut().zip(size).for_each(|(total, count)| *total += count),
             Err(failure) => {
                 println!("{failure}");

@@ -71,6 +71,9 @@ pub fn leftovers(world: &World) -> Option<String> {
         if !db.replica().inspect(|state| state.intents().is_empty()) {
             return Some(format!("m{machine} still has prepared writes"));
         }
+        if db.replica().engine.size(Column::Chunks, &[], &[0xff, 0xff]) > 0 {
+            return Some(format!("m{machine} still has chunks of a large commit"));
+        }
         for (shard, _) in directory.config.assignments() {
             let (mut cursor, range) = (db.replica().engine.cursor(Column::Rows), KeyRange::whole_shard(shard));
             cursor.seek(&range.start);

@@ -14,6 +14,7 @@ mod hazards;
 mod history;
 mod hot_rows;
 mod invariants;
+mod large;
 mod lists;
 mod liveness;
 mod model;
@@ -36,7 +37,11 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Each seed draws its own shape of cluster, mix of faults, and whether an operator is at work.
 fn mixed_run(seed: u64) -> Result<Report, String> {
-    simulate(seed, climate_of(seed), |run| async move {
+    mixed_run_in(seed, climate_of(seed))
+}
+
+fn mixed_run_in(seed: u64, climate: world::Climate) -> Result<Report, String> {
+    simulate(seed, climate, |run| async move {
         let world = &run.world;
         run.init(some_kinds(world), 6).await;
         run.start_load(3, 2);

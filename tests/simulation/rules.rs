@@ -2,6 +2,7 @@
 //!
 //! With its rule switched off, a script must come to the violation that it names. With the rule on, it must pass.
 
+mod large;
 mod parallel_commit;
 
 use crate::faults::{self, Fault};

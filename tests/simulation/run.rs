@@ -30,6 +30,7 @@ pub struct Run {
 pub struct Report {
     pub trace: u64,
     pub commits: usize,
+    pub large_commits: u64,
 }
 
 pub const CALM: Climate = Climate {
@@ -38,6 +39,7 @@ pub const CALM: Climate = Climate {
     retention: Duration::from_secs(3600),
     log_kept_for: Duration::from_secs(600),
     omitted: None,
+    spill_bytes: [None; 3],
 };
 
 pub fn climate_of(seed: u64) -> Climate {
@@ -50,6 +52,7 @@ pub fn climate_of(seed: u64) -> Climate {
         retention: Duration::from_secs(choice(2, &[5, 3600, 3600])),
         log_kept_for: Duration::from_secs(choice(3, &[1, 600])),
         omitted: None,
+        spill_bytes: [None; 3],
     }
 }
 
@@ -226,6 +229,7 @@ impl Run {
         });
         checks.await.ok_or("the checks died")??;
         self.check_bank(members[0]).await?;
-        Ok(Report { trace: self.world.state().trace, commits: self.lists.commits() })
+        let large_commits = self.counter("commits_large");
+        Ok(Report { trace: self.world.state().trace, commits: self.lists.commits(), large_commits })
     }
 }

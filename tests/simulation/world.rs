@@ -5,6 +5,7 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::{BoxFuture, poll_fn};
 use henge_base::env::Lane;
+use henge_base::scratch::{DISK_RESERVE_BYTES, MemoryFile, ScratchFile, disk_full};
 use henge_base::{Env, Rule, VersionRange};
 use henge_entity::Db;
 use henge_shard::{Node, NodeOptions};
@@ -53,6 +54,8 @@ pub struct Climate {
     pub retention: Duration,
     pub log_kept_for: Duration,
     pub omitted: Option<Rule>,
+    /// The size at which transactions spill, if not the usual one. Machines take these in turn.
+    pub spill_bytes: [Option<usize>; 3],
 }
 
 #[derive(Default)]
@@ -81,6 +84,7 @@ pub struct Machine {
     pub is_disk_stalled: bool,
     pub added_sync_ms: u64,
     pub fails_next_sync: bool,
+    pub free_disk_bytes: u64,
     /// Those of the release that it runs when it next starts.
     pub versions: VersionRange,
     clock_rate: f64,
@@ -193,6 +197,7 @@ impl World {
             is_disk_stalled: false,
             added_sync_ms: 0,
             fails_next_sync: false,
+            free_disk_bytes: u64::MAX,
             versions: VersionRange::OF_THIS_RELEASE,
             clock_rate,
         };
@@ -234,7 +239,9 @@ impl World {
         let world = self.clone();
         let this = process.clone();
         process.spawn(async move {
-            let engine = Engine::start(node.joined().await, EngineOptions::default());
+            let db = node.joined().await;
+            world.climate.spill_bytes[machine % 3].into_iter().for_each(|bytes| db.spill_above(bytes));
+            let engine = Engine::start(db, EngineOptions::default());
             this.life.lock().engine = Some(engine);
             let error = node.failed().await;
             if error.message != crate::disk::INJECTED_FAILURE {
@@ -398,6 +405,17 @@ impl Env for SimulatedEnv {
                 }
             });
         }
+    }
+
+    fn scratch_file(&self) -> henge_base::Result<Arc<dyn ScratchFile>> {
+        if self.free_disk_bytes() < DISK_RESERVE_BYTES {
+            return Err(disk_full("for a scratch file"));
+        }
+        Ok(Arc::new(MemoryFile::default()))
+    }
+
+    fn free_disk_bytes(&self) -> u64 {
+        self.0.world.state().machines[self.0.machine].free_disk_bytes
     }
 
     fn omitted_rule(&self) -> Option<Rule> {

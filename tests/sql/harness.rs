@@ -18,7 +18,11 @@ pub async fn engine() -> Engine {
 }
 
 pub async fn sampling_engine() -> Engine {
-    Engine::start(Db::in_memory(henge_catalog::Catalog::decode_metadata).await, EngineOptions::default())
+    let db = Db::in_memory(henge_catalog::Catalog::decode_metadata).await;
+    if let Ok(bytes) = std::env::var("HENGE_SPILL_BYTES") {
+        db.spill_above(bytes.parse().expect("HENGE_SPILL_BYTES is a number"));
+    }
+    Engine::start(db, EngineOptions::default())
 }
 
 /// The last statement's answer. NULL is `NULL`, and the empty string is `(empty)`.

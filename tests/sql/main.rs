@@ -11,6 +11,7 @@ mod gin;
 mod harness;
 mod history;
 mod isolation;
+mod large;
 mod notifications;
 mod planner;
 mod pushdown;
