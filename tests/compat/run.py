@@ -71,6 +71,7 @@ def redmine(trial: Trial) -> None:
     for link in ("Gemfile.lock", "instances", "config/database.yml"):
         (trial.directory / link).unlink()
     (trial.directory / "config/database.yml").write_text(f"production:\n  adapter: postgresql\n  url: {trial.url}\n")
+    (trial.directory / "Gemfile.local").write_text('gem "pg"\n')
     use = (
         "project = Project.create!(name: 'Shop', identifier: 'shop');"
         "Issue.create!(project: project, tracker: Tracker.first, author: User.first, subject: 'Broken till');"

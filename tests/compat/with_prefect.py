@@ -7,8 +7,8 @@ os.environ["PREFECT_SERVER_DATABASE_CONNECTION_URL"] = os.environ["DATABASE_URL"
 )
 os.environ["PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS"] = "600"
 
-from prefect import flow, get_client, task  # noqa: E402
-from prefect.variables import Variable  # noqa: E402
+from prefect import flow, get_client, task
+from prefect.variables import Variable
 
 
 @task
