@@ -90,7 +90,10 @@ impl Catalog {
             for (id, name) in indexes.chain([(object.id(), object.name())]) {
                 let Some(by_name) = Topic::mentions_of(&schema.name, name) else { return self.objects().collect() };
                 let topics = by_name.into_iter().chain([Topic::MentionsId(id)]);
-                found.extend(topics.flat_map(|topic| self.objects.about(topic)).map(Object::id).chain([id]));
+                // Another database may use the same names for objects of its own.
+                let is_near = |user: &Oid| self.database_of(*user).is_none_or(|own| own == schema.database);
+                let users = topics.flat_map(|topic| self.objects.about(topic)).map(Object::id);
+                found.extend(users.filter(is_near).chain([id]));
             }
         }
         found.into_iter().filter_map(|id| self.object(id)).collect()

@@ -50,7 +50,7 @@ impl Intents {
     }
 
     pub fn on_tables_in(&self, shard: ShardId) -> impl Iterator<Item = &Prepared> {
-        let of_group = self.has_table_intents().then(|| self.of_group(&large::group_in(shard))).unwrap_or_default();
+        let of_group = if self.has_table_intents() { self.of_group(&large::group_in(shard)) } else { &[] };
         of_group.iter().map(|intent| &**intent).filter(|intent| intent.is_table_intent())
     }
 

@@ -158,3 +158,20 @@ async fn a_commit_that_is_cancelled_before_its_decision_leaves_nothing() {
     assert_eq!(db.text("INSERT INTO shop VALUES (1); SELECT count(*) FROM shop").await, "1");
     assert_eq!(engine.db().replica().engine.size(henge_storage::Column::Chunks, &[], &[0xff, 0xff]), 0);
 }
+
+#[tokio::test]
+async fn an_update_of_a_large_table_through_a_covering_index_loses_no_rivals_write() {
+    let engine = spilling_engine(4000).await;
+    let (mut large, mut rival) = (Connection::open(&engine).await, Connection::open(&engine).await);
+    large.text("CREATE TABLE t (id int PRIMARY KEY, v int); CREATE INDEX ON t (v) WHERE v < 10").await;
+    large.text("INSERT INTO t VALUES (0, 1)").await;
+    large.text("BEGIN ISOLATION LEVEL READ COMMITTED; INSERT INTO t SELECT generate_series(1, 500), 100").await;
+    large.text("UPDATE t SET v = v + 1 WHERE v < 10").await;
+
+    // The rival waits, or else one of the two fails.
+    rival.text("SET lock_timeout = 300").await;
+    let outcomes = [rival.query("UPDATE t SET v = 5 WHERE id = 0").await.is_ok(), large.query("COMMIT").await.is_ok()];
+    assert_ne!(outcomes, [true, true]);
+    assert_eq!(rival.text("SELECT v FROM t WHERE v < 10").await, if outcomes[0] { "5" } else { "2" });
+    assert_eq!(rival.text("SELECT count(*) FROM henge.verify_indexes()").await, "0");
+}

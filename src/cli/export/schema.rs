@@ -85,7 +85,7 @@ const COLUMNS: &str = "SELECT attnum::int8, quote_ident(attname), format_type(at
         attnotnull, attidentity::text, attgenerated::text = 's', pg_get_expr(adbin, adrelid),
         pg_get_serial_sequence($2, attname) IS NOT NULL, attname::text
     FROM pg_attribute LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
-    WHERE attrelid::int8 = $1 AND attnum > 0 ORDER BY attnum";
+    WHERE attrelid::int8 = $1 AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
 /// Rows may break a constraint that has not been validated, so those are left out.
 const CONSTRAINTS: &str =
     "SELECT quote_ident(conname), pg_get_constraintdef(oid), contype::text = 'f', confrelid::int8,
@@ -191,9 +191,9 @@ const TYPE: &str = "SELECT CASE typtype::text
             (SELECT string_agg(' ' || pg_get_constraintdef(oid), '') FROM pg_constraint WHERE contypid = t.oid AND convalidated))
         WHEN 'c' THEN format('CREATE TYPE %s AS (%s)', format_type(t.oid, NULL),
             (SELECT string_agg(format('%I %s', attname, format_type(atttypid, atttypmod)), ', ' ORDER BY attnum)
-             FROM pg_attribute WHERE attrelid = typrelid))
+             FROM pg_attribute WHERE attrelid = typrelid AND NOT attisdropped))
         END,
-        concat_ws(' ', typelem, typbasetype, (SELECT string_agg(atttypid::text, ' ') FROM pg_attribute WHERE attrelid = typrelid))
+        concat_ws(' ', typelem, typbasetype, (SELECT string_agg(atttypid::text, ' ') FROM pg_attribute WHERE attrelid = typrelid AND NOT attisdropped))
     FROM pg_type t WHERE t.oid::int8 = $1";
 
 /// A type is made after those that it uses, and so has a higher id.

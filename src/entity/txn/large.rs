@@ -28,7 +28,7 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use henge_base::scratch::{DISK_RESERVE_BYTES, disk_full};
-use henge_base::{Gid, Oid, Result, Rule, ShardId, Timestamp, TxnId};
+use henge_base::{Oid, Result, Rule, ShardId, Timestamp, TxnId};
 use henge_replica::Counter;
 use henge_storage::codec::encode;
 use henge_storage::key::group_of;
@@ -71,11 +71,8 @@ impl Txn {
             needed += (replaced + RECORD_BYTES_PER_WRITE) * layer.count as u64;
         }
 
-        let (places, mut by_owner) = (plan.spilled.places(), BTreeMap::<Gid, u64>::new());
-        for shard in places.keys() {
-            *by_owner.entry(db.owners()(*shard)).or_default() += needed / places.len() as u64;
-        }
-        for (gid, needed) in by_owner {
+        // Nearly all of it may lie in one shard, so each replica group must have room for the whole.
+        for gid in BTreeSet::from_iter(plan.spilled.places().keys().copied().map(db.owners())) {
             for member in db.members(gid).into_iter().filter(|member| !db.is_silent(gid, member.id)) {
                 let free = db.ask_node(member.id, &FreeSpace).await.unwrap_or(u64::MAX);
                 if free < needed + DISK_RESERVE_BYTES {

@@ -184,8 +184,8 @@ async fn publish(txn: Txn, replacement: Option<&Catalog>, next_id: Oid) -> Resul
     txn.lock_catalog().await?;
     let current = txn.catalog();
     // The rows of a dropped table's id are reclaimed, and the backup may use the same id.
-    if current.objects().count() > Catalog::default().objects().count() || !txn.db().known_catalog().dropped.is_empty()
-    {
+    let has_own_objects = current.objects().any(|object| object.id() >= henge_catalog::FIRST_USER_OID);
+    if has_own_objects || !txn.db().known_catalog().dropped.is_empty() {
         return Err(err!(OBJECT_NOT_IN_PREREQUISITE_STATE, "this cluster has been used already")
             .with_hint("restore into a new one, or bring back one entity group with --table and --key"));
     }

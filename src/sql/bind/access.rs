@@ -41,23 +41,29 @@ impl Binder<'_> {
 
     /// `ROW(..)`. Its literals stay untyped, so that a comparison of rows can give them types.
     pub(super) fn row<'s>(&mut self, items: impl Iterator<Item = &'s Syntax>) -> Result<Expr> {
+        self.expanded(items).map(anonymous_row)
+    }
+
+    /// The items of a list, with each `relation.*` and `(record).*` spread out.
+    pub(super) fn expanded<'s>(&mut self, items: impl Iterator<Item = &'s Syntax>) -> Result<Vec<Expr>> {
         let mut values = Vec::new();
         for item in items {
-            match item {
-                Syntax::QualifiedWildcard(name, _) => {
-                    if let Some(fields) = self.variable_fields(name)? {
-                        values.extend(fields.into_iter().map(|field| field.expr));
-                        continue;
-                    }
-                    let relation = self.find_relation(&name_parts(name))?.clone();
-                    values.extend(
-                        self.all_columns(&relation, position_of_name(name)).into_iter().map(|field| field.expr),
-                    );
-                }
-                other => values.push(self.expression(other)?),
+            match self.starred(item)? {
+                Some(fields) => values.extend(fields.into_iter().map(|field| field.expr)),
+                None => values.push(self.expression(item)?),
             }
         }
-        Ok(anonymous_row(values))
+        Ok(values)
+    }
+
+    /// The fields that `syntax` stands for, if it ends in a star.
+    pub(super) fn starred(&mut self, syntax: &Syntax) -> Result<Option<Vec<Attribute>>> {
+        let Syntax::QualifiedWildcard(name, _) = syntax else { return self.all_fields(syntax) };
+        if let Some(fields) = self.variable_fields(name)? {
+            return Ok(Some(fields));
+        }
+        let relation = self.find_relation(&name_parts(name))?.clone();
+        Ok(Some(self.all_columns(&relation, position_of_name(name))))
     }
 
     /// The fields that `syntax` stands for, if it is `(record).*`.

@@ -102,12 +102,23 @@ impl Binder<'_> {
         if name.to_string() == crate::parse::ROWS_FROM {
             return self.rows_from(list, with_ordinality, alias, earlier);
         }
+        let list = &Vec::from_iter(list.iter().filter(|argument| !self.is_void_parameter(argument)).cloned())[..];
         let (routines, own_name) = (self.routines_named(name)?, function_name(name));
         let source = match routines.is_empty() {
             true => self.function_source(&own_name, &arrange(&own_name, list)?, with_ordinality, alias, earlier),
             false => self.routine_source((name, &routines), list, with_ordinality, alias, earlier),
         };
         source.at(position_of_name(name))
+    }
+
+    /// JDBC passes one of these in the place of each result, and PostgreSQL leaves them out of the call.
+    fn is_void_parameter(&self, argument: &ast::FunctionArg) -> bool {
+        let ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(Syntax::Value(literal))) = argument else {
+            return false;
+        };
+        let ast::Value::Placeholder(name) = &literal.value else { return false };
+        let place = name.strip_prefix('$').and_then(|digits| digits.parse::<usize>().ok()?.checked_sub(1));
+        place.and_then(|place| self.parameters.get(place)) == Some(&Some(DataType::VOID))
     }
 
     fn function_source(

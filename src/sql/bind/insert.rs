@@ -53,17 +53,7 @@ impl<'t> RowMaker<'t> {
     pub fn row_of_list(&mut self, binder: &mut Binder<'_>, list: &[ast::Expr]) -> Result<Vec<Expr>> {
         let mut values = Vec::new();
         for value in list {
-            let fields = match value {
-                ast::Expr::QualifiedWildcard(name, _) => match binder.variable_fields(name)? {
-                    None => {
-                        let relation = binder.find_relation(&parse::name_parts(name))?.clone();
-                        Some(binder.all_columns(&relation, position_of_name(name)))
-                    }
-                    fields => fields,
-                },
-                other => binder.all_fields(other)?,
-            };
-            match fields {
+            match binder.starred(value)? {
                 Some(fields) => values.extend(fields.into_iter().map(|field| Some(field.expr))),
                 None => values.push(binder.value_or_default(value)?),
             }

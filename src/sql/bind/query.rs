@@ -118,9 +118,12 @@ impl Binder<'_> {
     }
 
     fn values(&mut self, values: &ast::Values) -> Result<Query> {
-        let rows =
-            values_rows(values)?.map(|row| self.in_clause(Clause::Plain("VALUES"), |binder| binder.expressions(row)));
+        let rows = values_rows(values)?
+            .map(|row| self.in_clause(Clause::Plain("VALUES"), |binder| binder.expanded(row.iter())));
         let mut rows: Vec<Vec<Expr>> = rows.collect::<Result<_>>()?;
+        if rows.windows(2).any(|pair| pair[0].len() != pair[1].len()) {
+            return Err(err!(SYNTAX_ERROR, "VALUES lists must all be the same length"));
+        }
         let (mut columns, mut outputs) = (Vec::new(), Vec::new());
         for number in 0..rows.first().map_or(0, Vec::len) {
             let data_type = self.unify("VALUES", rows.iter_mut().map(|row| &mut row[number]))?;

@@ -69,8 +69,8 @@ impl Editor {
     pub fn edit_several(&mut self, parts: &[Ddl]) -> Result<String> {
         let (first, rest) = parts.split_first().ok_or_else(|| err!(INTERNAL_ERROR, "a statement has no parts"))?;
         let (tag, outer) = (super::edit(self, first)?, self.context.session.clone());
-        let made = self.catalog.touched_since(&self.before).into_iter().filter_map(|id| self.catalog.schema(id));
-        if let Some(schema) = made.last().filter(|_| tag == "CREATE SCHEMA").cloned() {
+        let mut made = self.catalog.touched_since(&self.before).into_iter().filter_map(|id| self.catalog.schema(id));
+        if let Some(schema) = made.next_back().filter(|_| tag == "CREATE SCHEMA").cloned() {
             let session = Arc::make_mut(&mut self.context.session);
             session.search_path = [schema.name.clone()].into_iter().chain(outer.search_path.iter().cloned()).collect();
             session.role = schema.owner;

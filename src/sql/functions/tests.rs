@@ -1,6 +1,6 @@
 //! Calls every overload and cast with extreme arguments. What they should answer is in `tests/sql/expressions`.
 
-use super::registry::{Body, Parameter, overloads};
+use super::registry::{Body, Parameter, function_names, overloads};
 use super::*;
 use henge_base::env::Lane;
 use henge_base::{Env, Result, SqlState};

@@ -39,6 +39,7 @@ struct Path<'t> {
     positions: Vec<usize>,
     /// Whether to scan backwards, if either direction gives the order wanted.
     reverse: Option<bool>,
+    for_update: bool,
 }
 
 impl Planner<'_> {
@@ -158,7 +159,19 @@ impl Planner<'_> {
         let is_wanted =
             |position: &usize| [&self.used, &checked].iter().any(|set| set.contains(&read.columns[*position]));
         let positions = (0..read.columns.len()).filter(is_wanted).collect();
-        Ok(Some(Path { index, layout, parts, guaranteed, prefix, range, uses, filter, positions, reverse }))
+        Ok(Some(Path {
+            index,
+            layout,
+            parts,
+            guaranteed,
+            prefix,
+            range,
+            uses,
+            filter,
+            positions,
+            reverse,
+            for_update: read.for_update,
+        }))
     }
 }
 
@@ -265,10 +278,12 @@ impl Path<'_> {
         self.index.is_some_and(|index| index.eventual)
     }
 
+    /// A row that will be written is always read in its own table. A large transaction relies on that read in place of a lock.
     fn needs_fetch(&self, table: &Table) -> bool {
         self.index.is_some_and(|index| {
             let held = entry_columns(table, index);
-            index.is_repeated() || index.eventual || !self.positions.iter().all(|position| held.contains(position))
+            let is_covered = self.positions.iter().all(|position| held.contains(position));
+            self.for_update || index.is_repeated() || index.eventual || !is_covered
         })
     }
 

@@ -93,7 +93,7 @@ pub struct Committed {
 
 pub enum Earlier {
     Nothing,
-    Committed(Committed),
+    Committed(Box<Committed>),
     Aborted,
 }
 
@@ -109,7 +109,7 @@ impl RequestId {
     /// Locks the record, and says what became of earlier attempts.
     pub(super) async fn earlier(self, txn: &Txn) -> Result<Earlier> {
         match txn.get_for_update(&self.key(txn.db())).await? {
-            Some(record) => Ok(decode(&record)?.committed.map_or(Earlier::Aborted, Earlier::Committed)),
+            Some(record) => Ok(decode(&record)?.committed.map(Box::new).map_or(Earlier::Aborted, Earlier::Committed)),
             None if self.age > REQUEST_AGE_MAX => Err(unknown("the request is too old to have a record")),
             None => Ok(Earlier::Nothing),
         }

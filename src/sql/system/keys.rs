@@ -22,13 +22,15 @@ pub enum Key {
     OptionalId,
     /// An id that the object refers to, or 0.
     Reference,
+    /// An id that the object refers to in any way, even by a name in its SQL.
+    Dependency,
     Schema,
     SchemaName,
     /// The name of the object, or of a part of it.
     Name,
 }
 
-use Key::{Id, Name, Namespace, OptionalId, Reference, Schema, SchemaName};
+use Key::{Dependency, Id, Name, Namespace, OptionalId, Reference, Schema, SchemaName};
 
 type Keys = &'static [(&'static str, Key)];
 
@@ -40,7 +42,7 @@ impl VirtualTable {
     fn keys(&self) -> Keys {
         match (self.schema, self.name) {
             (_, "pg_namespace") => &[("oid", Id), ("nspname", Namespace)],
-            (_, "pg_class") => &[("oid", Id), ("relnamespace", Schema), ("relname", Name)],
+            (_, "pg_class") => &[("oid", Id), ("reltype", OptionalId), ("relnamespace", Schema), ("relname", Name)],
             (_, "pg_attribute") => &[("attrelid", Id)],
             (_, "pg_attrdef") => &[("adrelid", Id)],
             (_, "pg_index") => &[("indexrelid", Id), ("indrelid", Id)],
@@ -57,7 +59,7 @@ impl VirtualTable {
             (_, "pg_rewrite") => &[("oid", Id), ("ev_class", Id)],
             (_, "pg_enum") => &[("enumtypid", Id)],
             (_, "pg_sequence") => &[("seqrelid", Id)],
-            (_, "pg_depend") => &[("objid", Id), ("refobjid", Reference)],
+            (_, "pg_depend") => &[("objid", Id), ("refobjid", Dependency)],
             (_, "pg_description" | "pg_shdescription") => &[("objoid", Id)],
             (_, "pg_policy") => &[("oid", Id), ("polrelid", Id)],
             (_, "pg_trigger") => &[("oid", Id), ("tgrelid", Id)],
@@ -141,11 +143,11 @@ impl Narrowing {
         let schemas_named = |values| {
             Vec::from_iter(names(values).filter_map(|name| Some(catalog.schema_named(context.database, name)?.id)))
         };
-        if let Some((key, values)) = self.fewest(&[Namespace, Id, OptionalId, Reference]) {
+        if let Some((key, values)) = self.fewest(&[Namespace, Id, OptionalId, Reference, Dependency]) {
             let holders = |id: Oid| match catalog.object(id).or(catalog.object(DataType::split_user_oid(id).0)) {
-                Some(object) if *key != Reference => vec![object.id()],
+                Some(object) if !matches!(key, Reference | Dependency) => vec![object.id()],
                 None if id < FIRST_USER_OID => Vec::new(),
-                _ if *key != Reference => catalog.mentioning(id).into_iter().map(Object::id).collect(),
+                _ if *key != Dependency => catalog.mentioning(id).into_iter().map(Object::id).collect(),
                 // Stored SQL refers to things by name, and a schema's objects may not mention it at all.
                 _ => {
                     let element = DataType::split_user_oid(id).0;
@@ -153,7 +155,7 @@ impl Narrowing {
                     catalog.mentioning(element).into_iter().chain(by_name).map(Object::id).collect()
                 }
             };
-            if ids(values).any(|id| id & DERIVED_OID_BIT != 0 || *key == Reference && id < FIRST_USER_OID) {
+            if ids(values).any(|id| id & DERIVED_OID_BIT != 0 || *key == Dependency && id < FIRST_USER_OID) {
                 return None;
             }
             return Some(ids(values).flat_map(holders).chain(schemas_named(values)).collect());
@@ -182,7 +184,9 @@ impl Narrowing {
     /// False if no row about one of the system's own objects can be wanted.
     pub fn allows_built_ins(&self) -> bool {
         self.0.iter().all(|(key, values)| match key {
-            Id | OptionalId | Reference => ids(values).any(|id| !(FIRST_USER_OID..DERIVED_OID_BIT).contains(&id)),
+            Id | OptionalId | Reference | Dependency => {
+                ids(values).any(|id| !(FIRST_USER_OID..DERIVED_OID_BIT).contains(&id))
+            }
             Schema => ids(values).any(|id| DESCRIBED_SCHEMAS.iter().any(|schema| schema.0 == id)),
             SchemaName => names(values).any(|name| DESCRIBED_SCHEMAS.iter().any(|schema| schema.1 == name)),
             Namespace | Name => true,

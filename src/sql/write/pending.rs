@@ -20,6 +20,8 @@ use parking_lot::Mutex;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+type SpilledKeys = Stash<BTreeSet<Values>>;
+
 /// Bounds the messages that one transaction holds before its own size limit sees them.
 const MESSAGE_BYTES_MAX: usize = 256 << 20;
 const MESSAGE_OVERHEAD_BYTES: usize = 128;
@@ -51,7 +53,7 @@ struct Deferred {
     /// By child table, constraint and cause.
     checks: OrdMap<(Oid, Oid, Cause), OrdSet<Values>>,
     /// More keys for those checks, from statements that had too many for memory.
-    spilled_checks: OrdMap<(Oid, Oid, Cause), Vector<Stash<BTreeSet<Values>>>>,
+    spilled_checks: OrdMap<(Oid, Oid, Cause), Vector<SpilledKeys>>,
     scratch_file: Option<Arc<dyn ScratchFile>>,
     /// At READ COMMITTED, by child table and constraint: the parent keys that have gone, and their successors.
     gone: OrdMap<(Oid, Oid), OrdMap<Values, Option<Values>>>,

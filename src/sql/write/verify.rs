@@ -1,6 +1,7 @@
 //! Checks indexes against their tables.
 
 use super::{IndexRules, RowPages, pause};
+use crate::context::SessionContext;
 use crate::execute::{Context, Row};
 use henge_base::Result;
 use henge_catalog::{Index, Table, TxnCatalog, queue, rows};
@@ -44,6 +45,10 @@ struct Differences {
 async fn compare(table: &Arc<Table>, index: &Index, context: &Context) -> Result<Differences> {
     let txn = &context.txn;
     txn.depend_on(table.id);
+    // A superuser verifies every database, and the names in an index's expressions are those of its own.
+    let database = context.session.catalog.database_of(table.id).unwrap_or(context.session.database);
+    let context =
+        &Context { session: Arc::new(SessionContext { database, ..(*context.session).clone() }), ..context.clone() };
     let rules = IndexRules::bind(table, index, &context.session)?;
     let mut differences = Differences::default();
     let mut matched = 0;

@@ -43,14 +43,14 @@ fn take(page: &[LogEntry], seen: &mut Vec<(u64, u16)>) {
 }
 
 #[test]
-fn pages_of_shards_end_with_the_transaction_that_fills_them_and_miss_nothing() {
+fn pages_of_shards_end_soon_after_they_are_full_and_miss_nothing() {
     let engine = MemoryEngine::default();
     let mut expected = fill(&engine);
     expected.retain(|(at, shard)| *at <= END.0 && *shard != 1);
-    let (mut after, mut seen) = (Timestamp::ZERO, Vec::new());
-    while after < END {
+    let (mut after, mut seen) = (journal::LogPlace::after(Timestamp::ZERO), Vec::new());
+    while after.complete_through() < END {
         let page;
-        (page, after) = journal::of_shards(&engine, &[3, 0, 2].map(ShardId), after, END, PAGE_BYTES).unwrap();
+        (page, after) = journal::of_shards(&engine, &[3, 0, 2].map(ShardId), &after, END, PAGE_BYTES).unwrap();
         take(&page, &mut seen);
     }
     assert_eq!(seen, expected);

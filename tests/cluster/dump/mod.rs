@@ -79,6 +79,11 @@ fn every_feature_survives_a_plain_dump() {
         SELECT has_function_privilege('clerk', 'a_count(int)', 'execute'), has_type_privilege('clerk', 'address', 'usage');
         SET ROLE \"Night Shift\"; SELECT count(*) FROM customer";
     assert_eq!(sql(&copy, behaviour), sql(&source, behaviour));
+
+    // The two databases now have objects of the same names, which neither may take for its own.
+    let other = new_database(&cluster, "other");
+    sql(&other, "CREATE TYPE mood AS ENUM (); ALTER TYPE mood RENAME TO feeling");
+    assert_eq!(sql(&other, "SELECT * FROM henge.verify_indexes()"), "");
 }
 
 #[test]
