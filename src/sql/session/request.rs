@@ -218,7 +218,7 @@ impl Committed {
 pub async fn fence(db: &Db, request: RequestId) -> Result<Option<Committed>> {
     db.transact(|txn| async move {
         match request.earlier(&txn).await? {
-            Earlier::Committed(committed) => Ok(Some(committed)),
+            Earlier::Committed(committed) => Ok(Some(*committed)),
             Earlier::Aborted => Ok(None),
             Earlier::Nothing => request.write(&txn, None).map(|()| None),
         }
