@@ -130,7 +130,9 @@ pub fn prepare_with(
     let Bound { root, outputs, subqueries, effects, labels, parameter_types, objects, writes } =
         bind::bind(statement, context, declared)?;
     let roots = || std::iter::once(&root).chain(subqueries.iter().map(|query| &query.root));
-    let may_write = crate::routine::may_write(&objects, &context.catalog);
+    // At READ COMMITTED a plain query is a transaction apart, whose id would not be the one in the log.
+    let asks_for_id = roots().any(|root| calls(root, &["txid_current", "pg_current_xact_id"]));
+    let may_write = asks_for_id || crate::routine::may_write(&objects, &context.catalog);
     let may_commit =
         explain.is_none() && parse::is_call(statement) && crate::routine::may_commit(&objects, "", &context.catalog);
     let is_stepwise = crate::routine::sees_writes(&objects, &context.catalog);
@@ -195,8 +197,12 @@ pub fn prepare_with(
 
 /// `setval` is the one way for a query to store a value that it has read.
 fn sets_sequence(root: &Node) -> bool {
-    let is_setval = |part: &Expr| matches!(&part.op, Op::Function(function) if function.name == "setval");
-    root.descendants().flat_map(Node::expressions).any(|expr| expr.any(&is_setval))
+    calls(root, &["setval"])
+}
+
+fn calls(root: &Node, names: &[&str]) -> bool {
+    let is_call = |part: &Expr| matches!(&part.op, Op::Function(function) if names.contains(&function.name));
+    root.descendants().flat_map(Node::expressions).any(|expr| expr.any(&is_call))
 }
 
 fn reads_catalog(root: &Node) -> bool {

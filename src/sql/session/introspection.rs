@@ -10,7 +10,9 @@ use henge_value::{Base, DataType, UserTypes, Value};
 impl SessionHandle {
     /// The advisory locks of the whole cluster. As in PostgreSQL, those on rows are not listed.
     pub(super) async fn lock_rows(&self) -> Result<Vec<Row>> {
-        Ok(Vec::from_iter(self.engine.0.advisory_locks.holds().await?.into_iter().map(|(lock, session)| {
+        // Those of no database stand for temporary schemas.
+        let holds = self.engine.0.advisory_locks.holds().await?.into_iter().filter(|(lock, _)| lock.database != 0);
+        Ok(Vec::from_iter(holds.map(|(lock, session)| {
             let (high, low) = ((lock.key >> 32) as Oid, lock.key as Oid);
             let (parts, mode) = (1 + i64::from(lock.is_pair), if lock.shared { "ShareLock" } else { "ExclusiveLock" });
             let names = ["advisory".into(), lock.database.into(), high.into(), low.into(), parts.into()];

@@ -9,7 +9,7 @@ use henge_entity::Db;
 use henge_sql::{Engine, EngineOptions};
 use henge_storage::expiry::Expiry;
 use henge_storage::key::shard_of;
-use henge_storage::{Batch, CachedEngine, Column, Cursor, Export, MemoryEngine, StorageEngine};
+use henge_storage::{Batch, CachedEngine, Column, Cursor, DeletedRanges, Export, MemoryEngine, StorageEngine};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use std::collections::BTreeSet;
@@ -19,20 +19,23 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
-/// It holds no group, so every read reaches the disk.
+/// It holds no page, so every read reaches the disk.
 const TINY_CACHE_BYTES: usize = 2;
 
 /// The next read of the column says that it has begun, and waits to be released.
 type Stall = (Column, oneshot::Sender<()>, mpsc::Receiver<()>);
 
-#[derive(Default)]
 struct Disk {
-    memory: MemoryEngine,
+    memory: Box<dyn StorageEngine>,
     moves: AtomicUsize,
     stall: Mutex<Option<Stall>>,
 }
 
 impl Disk {
+    fn over(memory: impl StorageEngine) -> Arc<Self> {
+        Arc::new(Self { memory: Box::new(memory), moves: AtomicUsize::default(), stall: Mutex::default() })
+    }
+
     fn begin_read(&self, column: Column) {
         let stall = self.stall.lock().unwrap().take_if(|(stalled, ..)| *stalled == column);
         if let Some((_, begun, released)) = stall {
@@ -102,6 +105,10 @@ impl StorageEngine for Disk {
         self.memory.write(batch)
     }
 
+    fn deleted_ranges(&self) -> Option<&DeletedRanges> {
+        self.memory.deleted_ranges()
+    }
+
     fn sync(&self) -> BoxFuture<'static, Result<()>> {
         self.memory.sync()
     }
@@ -128,7 +135,7 @@ async fn start(store: Arc<dyn StorageEngine>, retention: Duration) -> (Db, Engin
 }
 
 async fn start_with_cache() -> (Arc<Disk>, Connection) {
-    let disk = Arc::new(Disk::default());
+    let disk = Disk::over(MemoryEngine::default());
     let (_, _, connection) = start(Arc::new(CachedEngine::new(disk.clone(), TINY_CACHE_BYTES)), DAY).await;
     (disk, connection)
 }
@@ -141,7 +148,7 @@ async fn moves_of(disk: &Disk, connection: &mut Connection, sql: &str) -> usize 
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_stalled_disk_read_delays_only_its_own_statement() {
-    let disk = Arc::new(Disk::default());
+    let disk = Disk::over(MemoryEngine::default());
     let (_, engine, mut other) = start(disk.clone(), DAY).await;
     other
         .text("CREATE TABLE t (id int PRIMARY KEY, n int) ENTITY GROUP ROOT; INSERT INTO t VALUES (1, 0), (2, 0)")
@@ -197,7 +204,9 @@ async fn reads_of_quiet_groups_do_not_wait_for_the_replicas_lock() {
 async fn taking_a_job_costs_the_same_however_many_are_done() {
     let done: usize = std::env::var("HENGE_JOBS").map_or(2000, |count| count.parse().unwrap());
     for (order, is_done) in [("id", format!("id <= {done}")), ("id DESC", "id > 1000".to_owned())] {
-        let (disk, mut connection) = start_with_cache().await;
+        // Above the cache, the moves are those of the scan alone, and not of the pages that it loads.
+        let disk = Disk::over(CachedEngine::new(Arc::new(MemoryEngine::default()), TINY_CACHE_BYTES));
+        let (_, _, mut connection) = start(disk.clone(), DAY).await;
         connection.text("CREATE TABLE job (id int PRIMARY KEY) ENTITY GROUP ROOT").await;
         connection.text(&format!("INSERT INTO job SELECT generate_series(1, {})", done + 1000)).await;
         let take = format!("DELETE FROM job WHERE id = (SELECT id FROM job ORDER BY {order} LIMIT 1)");
@@ -287,7 +296,7 @@ async fn the_log_is_read_only_as_far_as_a_query_needs() {
 
 #[tokio::test]
 async fn a_dropped_table_leaves_nothing_once_the_retention_has_passed() {
-    let disk = Arc::new(Disk::default());
+    let disk = Disk::over(MemoryEngine::default());
     let (_, _, mut connection) = start(disk.clone(), Duration::from_secs(1)).await;
     let counts = || Vec::from_iter(Column::sharded().iter().map(|column| (*column, disk.count(*column))));
     let at_first = counts();
