@@ -72,9 +72,11 @@ pub async fn revision(prepared: &Prepared, parameters: &[Value], context: &Conte
 
 /// The parts of a statement that updates one row, found by its key, and has no other effect.
 fn plain_update(prepared: &Prepared) -> Option<(&Write, &Scan, &[Assignment])> {
-    let root = &prepared.program.root;
-    let Operator::Step(Step::Write(write)) = &root.operator else { return None };
-    let (Action::Update { old, assignments }, Operator::Scan(scan)) = (&write.action, &root.inputs[0].operator) else {
+    // The root only projects what is returned.
+    let writing = prepared.program.root.inputs.first()?;
+    let Operator::Step(Step::Write(write)) = &writing.operator else { return None };
+    let (Action::Update { old, assignments }, Operator::Scan(scan)) = (&write.action, &writing.inputs[0].operator)
+    else {
         return None;
     };
     let rules = &*write.rules;

@@ -12,7 +12,7 @@ pub fn register(registry: &mut Registry) {
         Ok(key(call.value(0), call.text(1)?))
     });
     registry
-        .scalar("henge.collated_extreme(bool, text, any...) text", |call| {
+        .scalar("henge.collated_extreme(bool, text, text...) text", |call| {
             let (is_greatest, rule) = (call.value(0).is_true(), call.optional_text(1).unwrap_or_default());
             let values = call.arguments[2..].iter().filter(|value| !value.is_null());
             let by_key = |value: &&Value| key(value, rule);

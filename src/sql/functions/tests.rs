@@ -1,6 +1,6 @@
 //! Calls every overload and cast with extreme arguments. What they should answer is in `tests/sql/expressions`.
 
-use super::registry::{Body, Parameter, function_names, overloads};
+use super::registry::{Body, Overload, Parameter, function_names, overloads};
 use super::*;
 use henge_base::env::Lane;
 use henge_base::{Env, Result, SqlState};
@@ -9,6 +9,7 @@ use henge_value::{Base, DataType, Value, Zone};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -143,7 +144,7 @@ fn exercise(name: &str, body: Body, types: &[DataType], samples: &mut Samples, c
 fn no_arguments_make_a_function_panic_or_leave_its_type() {
     let context = context();
     let mut samples = Samples::new(&context);
-    for overload in function_names().into_iter().flat_map(overloads) {
+    let mut try_out = |overload: &Overload| {
         let arities = Vec::from_iter((0..8).filter_map(|count| overload.parameters_for(count)));
         for _ in 0..100 {
             let element = DataType { is_array: false, ..samples.any_type() };
@@ -160,7 +161,11 @@ fn no_arguments_make_a_function_panic_or_leave_its_type() {
             let is_concrete = parameters.iter().all(|parameter| matches!(parameter, Parameter::Exact(_)));
             assert!(resolved.is_ok() || !is_concrete, "{resolved:?}");
         }
-    }
+    };
+
+    let all = function_names().into_iter().flat_map(overloads);
+    let failed = all.filter(|overload| catch_unwind(AssertUnwindSafe(|| try_out(overload))).is_err());
+    assert_eq!(Vec::from_iter(failed.map(|overload| overload.name)), [""; 0]);
 }
 
 #[test]

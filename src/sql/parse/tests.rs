@@ -175,7 +175,8 @@ const CORPUS: &[&str] = &[
     "begin isolation level repeatable read , read only deferrable",
     "set local search_path to a , \"B\" , 'c'",
     "set constraints all deferred",
-    "declare c no scroll cursor with hold for select 1 from t for key share",
+    "declare c no scroll cursor without hold for select 1 from t for key share",
+    "declare c scroll cursor with hold for select 1 from t",
     "fetch forward 10 from c",
     "vacuum analyze t ( a ) , u",
 ];

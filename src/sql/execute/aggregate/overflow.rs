@@ -168,9 +168,12 @@ struct Finishing<'a> {
 
 impl<'a> Finishing<'a> {
     async fn resume(call: &'a AggregateCall, state: State, frame: Frame<'a>) -> Result<Self> {
-        let memory = frame.run.reserve();
+        let mut memory = frame.run.reserve();
         let held: Vec<Row> = match state {
-            State::Running(accumulator) => return Ok(Self { call, frame, rows: None, accumulator, memory }),
+            State::Running(accumulator) => {
+                memory.add(accumulator.memory_bytes())?;
+                return Ok(Self { call, frame, rows: None, accumulator, memory });
+            }
             State::Ordered(rows) => rows,
             State::Distinct(seen) => seen.into_iter().collect(),
         };
