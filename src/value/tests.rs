@@ -1,7 +1,7 @@
 //! Seeded property tests of the encodings, and their frozen bytes.
 
 use crate::datetime::{CalendarDate, DAY};
-use crate::types::{Bits, Citext, MacAddress, Network, Ranges, Span, TimeTz};
+use crate::types::{Bits, Citext, MacAddress, Money, Network, Ranges, Span, TimeTz};
 use crate::*;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -103,6 +103,7 @@ fn boxed_value(random: &mut StdRng, base: Base) -> Value {
         Base::Bit | Base::Varbit => {
             Value::boxed((0..random.random_range(0..20)).map(|_| random.random_ratio(1, 5)).collect::<Bits>())
         }
+        Base::Money => Value::boxed(Money(integer(random, 64))),
         Base::Citext => Value::boxed(Citext(string(random).into())),
         Base::TsVector => one_of(random, base, &["", "a", "a:1", "a:1A,3 b:2", "'é b' ab:7C"]),
         Base::TsQuery => one_of(random, base, &["a", "ab:*", "a & !b", "a:AB | b <-> c", "(a | b) <2> é"]),

@@ -9,7 +9,10 @@ use std::cmp::Ordering;
 
 pub fn register(registry: &mut Registry) {
     registry.scalars(&["henge.collation_key(text, text) bytea", "henge.collation_key(text[], text) bytea[]"], |call| {
-        Ok(key(call.value(0), call.text(1)?))
+        match call.text(1)? {
+            "" => Err(err!(INVALID_PARAMETER_VALUE, "byte order needs no key")),
+            rule => Ok(key(call.value(0), rule)),
+        }
     });
     registry
         .scalar("henge.collated_extreme(bool, text, text...) text", |call| {

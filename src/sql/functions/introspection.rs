@@ -37,7 +37,7 @@ pub(super) fn register(registry: &mut Registry) {
         Ok(data_type.and_then(DataType::character_limit).map(|limit| limit as i64).into())
     });
     let visible = "pg_operator_is_visible pg_opclass_is_visible pg_opfamily_is_visible pg_conversion_is_visible \
-        pg_ts_config_is_visible pg_ts_dict_is_visible pg_ts_parser_is_visible pg_ts_template_is_visible \
+        pg_ts_dict_is_visible pg_ts_parser_is_visible pg_ts_template_is_visible \
         pg_statistics_obj_is_visible(oid) bool";
     registry.scalar(visible, |_| Ok(true.into()));
     registry.scalar("pg_char_to_encoding(name) int4", |call| {
