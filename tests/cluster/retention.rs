@@ -1,11 +1,19 @@
 //! History that has been discarded stays refused, whatever the retention is changed to.
 
 use crate::harness::{Cluster, eventually, henge};
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 fn lone_node(flags: &[&str]) -> Cluster {
     let cluster = Cluster::unformed(1, flags);
     henge(&["init", "--nodes", &cluster.peer_addresses([0]), "--shards", "4"]).ok();
     cluster
+}
+
+fn table_files(data: &Path) -> BTreeSet<PathBuf> {
+    let paths = std::fs::read_dir(data.join("store")).unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.extension().is_some_and(|extension| extension == "sst")).collect()
 }
 
 #[test]
@@ -19,11 +27,14 @@ fn raising_the_retention_after_a_compaction_spoils_no_read_undo_or_backup() {
     let moment = node.sql("SELECT now()");
     node.sql("UPDATE item SET n = 1 WHERE id <= 50; DELETE FROM item WHERE id > 75");
 
-    // The rows and their history are compacted as soon as a dropped table has expired.
+    // The rows and their history are compacted as soon as a dropped table has expired. Nothing else makes table files
+    // in so small a store.
+    let before = table_files(&node.data);
     node.sql("DROP TABLE scrap");
-    let has_compacted_history = |line: &str| line.contains("[history]") && line.contains("Compacted");
     eventually("the history is compacted", || {
-        std::fs::read_to_string(node.data.join("store/LOG")).unwrap().lines().any(has_compacted_history)
+        let files = table_files(&node.data);
+        std::thread::sleep(Duration::from_millis(500));
+        files != before && files == table_files(&node.data)
     });
     node.arguments.retain(|argument| !argument.starts_with("--retention"));
     node.restart();
