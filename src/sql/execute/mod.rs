@@ -45,6 +45,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 pub use alone::{evaluate_alone, evaluate_at_once, evaluate_detached};
+pub use batches::row_bytes;
 pub use pushdown_runner::make_pushdown;
 pub use revision::revision;
 pub use spill::{RowReader, RowWriter, Scratch};

@@ -192,7 +192,7 @@ pub fn text_columns(names: &[&str]) -> Columns {
 }
 
 fn bytes_of<'a>(rows: impl IntoIterator<Item = &'a Row>) -> usize {
-    rows.into_iter().map(|row| size_of::<Row>() + row.iter().map(Value::memory_bytes).sum::<usize>()).sum()
+    rows.into_iter().map(|row| execute::row_bytes(row)).sum()
 }
 
 /// Reads about [`HELD_BYTES`] of rows, and says whether they were the last.
