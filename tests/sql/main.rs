@@ -4,6 +4,7 @@
 //! `SLT=wallet cargo test --test sql scripts`.
 
 mod adoption;
+mod collations;
 mod copy;
 mod differential;
 mod expressions;

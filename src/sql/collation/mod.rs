@@ -23,7 +23,7 @@ mod icu;
 mod names;
 
 pub use icu::VERSION;
-pub use names::{BYTES, DEFAULT, find, locale_of_name, with_id};
+pub use names::{BYTES, DEFAULT, built_in, find, find_bare, locale_of_name, with_id};
 
 use crate::functions::{resolve_aggregate, resolve_function};
 use crate::tree::{Expr, Op};

@@ -43,10 +43,7 @@ static BUILT_IN: LazyLock<Vec<Collation>> = LazyLock::new(|| {
         comment: None,
     };
     let mut all = Vec::from_iter(BYTE_ORDERS.map(|(id, name)| collation(id, name.to_owned(), None)));
-    for (first, tag) in (FIRST_LOCALE..)
-        .step_by(1 + SPELLINGS.len())
-        .zip(LOCALES.split(' ').filter(|tag| super::checked_locale(tag).is_ok()))
-    {
+    for (first, tag) in (FIRST_LOCALE..).step_by(1 + SPELLINGS.len()).zip(LOCALES.split(' ')) {
         all.push(collation(first, format!("{tag}-x-icu"), Some(tag)));
         if tag.split_once('-').is_some_and(|(_, country)| country.len() == 2) {
             let names = SPELLINGS.map(|encoding| tag.replace('-', "_") + encoding);
@@ -56,24 +53,32 @@ static BUILT_IN: LazyLock<Vec<Collation>> = LazyLock::new(|| {
     all
 });
 
+pub fn built_in() -> &'static [Collation] {
+    &BUILT_IN
+}
+
 pub fn with_id(catalog: &Catalog, database: Oid, id: Oid) -> Option<&Collation> {
     let found = BUILT_IN.binary_search_by_key(&id, |collation| collation.id).ok();
     found.map(|place| &BUILT_IN[place]).or_else(|| catalog.collations(database).iter().find(|own| own.id == id))
 }
 
+/// A built-in collation, or else the first of that name along the search path.
+pub fn find_bare<'c>(name: &str, catalog: &'c Catalog, scope: NameScope<'_>) -> Option<&'c Collation> {
+    let within = |schema| catalog.collations(scope.database).iter().find(|it| it.schema == schema && it.name == name);
+    let built_in = BUILT_IN.iter().find(|collation| collation.name == name);
+    built_in.or_else(|| catalog.search_schemas(scope).find_map(|schema| within(schema.id)))
+}
+
 pub fn find<'c>(name: &ObjectName, catalog: &'c Catalog, scope: NameScope<'_>) -> Result<&'c Collation> {
     let (schema, last) = catalog.split_name(scope, &name_parts(name))?;
-    let built_in = || BUILT_IN.iter().find(|collation| collation.name == last);
-    let within =
-        |schema: Oid| catalog.collations(scope.database).iter().find(|it| it.schema == schema && it.name == last);
-
     let found = match schema {
-        Some("pg_catalog") => built_in(),
+        Some("pg_catalog") => BUILT_IN.iter().find(|collation| collation.name == last),
         Some(schema) => {
             let missing = || err!(INVALID_SCHEMA_NAME, "schema \"{schema}\" does not exist");
-            within(catalog.schema_named(scope.database, schema).ok_or_else(missing)?.id)
+            let schema = catalog.schema_named(scope.database, schema).ok_or_else(missing)?.id;
+            catalog.collations(scope.database).iter().find(|it| it.schema == schema && it.name == last)
         }
-        None => built_in().or_else(|| catalog.search_schemas(scope).find_map(|schema| within(schema.id))),
+        None => find_bare(last, catalog, scope),
     };
     found.ok_or_else(|| {
         err!(UNDEFINED_OBJECT, "collation \"{}\" for encoding \"UTF8\" does not exist", name_parts(name).join("."))

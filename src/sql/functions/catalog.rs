@@ -78,8 +78,18 @@ pub(super) fn register(registry: &mut Registry) {
 fn register_fixed(registry: &mut Registry) {
     registry.scalar("pg_tablespace_location(oid) text", |_| Ok(Value::text("")));
     registry.scalar("pg_encoding_to_char(int4) name", |call| Ok(if call.int(0)? == UTF8 { "UTF8" } else { "" }.into()));
-    // All collations are built in.
-    registry.scalar(" pg_collation_is_visible(oid) bool", |_| Ok(true.into()));
+    registry
+        .scalar("pg_collation_is_visible(oid) bool", |call| {
+            let (catalog, scope) = (&call.context.catalog, call.context.scope());
+            let Some(asked) = crate::collation::with_id(catalog, scope.database, call.int(0)? as Oid) else {
+                return Ok(Value::Null);
+            };
+            Ok(crate::collation::find_bare(&asked.name, catalog, scope)
+                .is_some_and(|found| found.id == asked.id)
+                .into())
+        })
+        .stable()
+        .reads_catalog();
     // PostgreSQL answers these with NULL for an OID that names nothing, and Henge has no such objects.
     let of_absent_objects = [
         "pg_get_ruledef(oid, bool?) text",

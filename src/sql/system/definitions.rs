@@ -102,7 +102,7 @@ pub fn key_source(table: &Table, part: &KeyPart) -> String {
     }
 }
 
-pub fn key_list(table: &Table, parts: &[KeyPart]) -> String {
+pub fn key_list(catalog: &henge_catalog::Catalog, table: &Table, parts: &[KeyPart]) -> String {
     let order = |part: &KeyPart| match (part.descending, part.nulls_first) {
         (false, false) => "",
         (false, true) => " NULLS FIRST",
@@ -112,7 +112,10 @@ pub fn key_list(table: &Table, parts: &[KeyPart]) -> String {
     let class = |part: &KeyPart| {
         part.terms.filter(|it| !it.is_default()).map(|it| format!(" {}", it.name())).unwrap_or_default()
     };
-    Vec::from_iter(parts.iter().map(|part| key_source(table, part) + &class(part) + order(part))).join(", ")
+    Vec::from_iter(parts.iter().map(|part| {
+        key_source(table, part) + &super::pg_collations::clause(catalog, table, part) + &class(part) + order(part)
+    }))
+    .join(", ")
 }
 
 fn clause(applies: bool, text: &str) -> &str {
@@ -166,7 +169,11 @@ pub fn index_definition(context: &SessionContext, index: &IndexView, pretty: boo
         quote_identifier(index.name),
         relation_name(context, table.id).filter(|_| pretty).unwrap_or_else(qualified),
         if index.is_repeated() { "gin" } else { index.exclusion().map_or("btree", |(method, _)| method) },
-        if is_plain_gin { key_list(table, &gin_keys(context, index)) } else { key_list(table, &index.keys) },
+        if is_plain_gin {
+            key_list(&context.catalog, table, &gin_keys(context, index))
+        } else {
+            key_list(&context.catalog, table, &index.keys)
+        },
         if is_plain_gin { String::new() } else { include_clause(index) },
         nulls_clause(index),
         with_clause(&index_options(context, index)),

@@ -45,7 +45,11 @@ fn table(context: &SessionContext, relation: Relation) -> Option<Row> {
         kind,
         table.and_then(|table| relation_name(context, context.catalog.root_of(table).id)),
         group_key.filter(|(table, key)| !table.column(key[0]).is_hidden()).map(|(table, key)| column_list(table, &key)),
-        table.filter(|table| table.primary_key().is_some()).map(|table| key_list(table, &key_parts(table))),
+        table.filter(|table| table.primary_key().is_some()).map(|table| key_list(
+            &context.catalog,
+            table,
+            &key_parts(table)
+        )),
         role_name(context, relations::owner(relation)),
     ])
 }
@@ -83,7 +87,7 @@ fn index(context: &SessionContext, view: &IndexView) -> Row {
         view.is_unique(),
         view.is_repeated(),
         if view.index.is_some_and(|index| index.eventual) { "eventual" } else { "transactional" },
-        key_list(view.table, &view.keys),
+        key_list(&context.catalog, view.table, &view.keys),
         Some(column_list(view.table, view.storing())).filter(|list| !list.is_empty()),
         index_definition(context, view, true),
     ]

@@ -13,6 +13,7 @@ mod layout;
 pub(crate) mod names;
 pub(crate) mod options;
 mod pg_activity;
+mod pg_collations;
 mod pg_depend;
 pub(crate) mod pg_extensions;
 pub(crate) mod pg_objects;
@@ -63,6 +64,7 @@ static TABLES: LazyLock<Vec<VirtualTable>> = LazyLock::new(|| {
     tables.open("pg_catalog", include_str!("layout/pg_catalog.txt"));
     pg_relations::declare(&mut tables);
     pg_objects::declare(&mut tables);
+    pg_collations::declare(&mut tables);
     pg_roles::declare(&mut tables);
     pg_types::declare(&mut tables);
     pg_operators::declare(&mut tables);

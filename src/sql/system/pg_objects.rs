@@ -1,4 +1,4 @@
-//! The tables of `pg_catalog` that describe schemas, databases, collations, comments, settings and time zones.
+//! The tables of `pg_catalog` that describe schemas, databases, comments, settings and time zones.
 
 use super::access_lists::access_list;
 use super::names::all_schemas;
@@ -10,7 +10,7 @@ use crate::session::describe_setting;
 use henge_base::Oid;
 use henge_catalog::{BOOTSTRAP_ROLE, ColumnId, TypeDefinition};
 use henge_value::datetime::{SECOND, from_unix_micros};
-use henge_value::{Base, DataType, Interval, Value, Zone};
+use henge_value::{Interval, Value, Zone};
 use std::collections::BTreeMap;
 
 /// PostgreSQL's number for the encoding.
@@ -19,25 +19,33 @@ pub const UTF8: i64 = 6;
 pub const PG_AUTHID: Oid = 1260;
 pub const PG_DATABASE: Oid = 1262;
 pub const PG_NAMESPACE: Oid = 2615;
-const DEFAULT_COLLATION: Oid = 100;
-const C_COLLATION: Oid = 950;
 
 pub(super) fn declare(tables: &mut Tables) {
     tables.fill("pg_namespace", "oid nspname nspowner nspacl", |context| {
         let owner = |id| context.catalog.schema(id).map_or(BOOTSTRAP_ROLE, |schema| schema.owner);
         all_schemas(context).map(|(id, name)| row![id, name, owner(id), access_list(context, id)]).collect()
     });
-    tables.fill("pg_database", "oid datname datdba datacl datlocprovider datcollate datctype", |context| {
-        let all = context.catalog.databases();
-        all.map(|it| row![it.id, &it.name, it.owner, access_list(context, it.id), "c", "C", "C.UTF-8"]).collect()
-    });
+    tables.fill(
+        "pg_database",
+        "oid datname datdba datacl datlocprovider datcollate datctype daticulocale",
+        |context| {
+            let all = context.catalog.databases();
+            Vec::from_iter(all.map(|it| {
+                let provider = if it.locale.is_some() { "i" } else { "c" };
+                row![
+                    it.id,
+                    &it.name,
+                    it.owner,
+                    access_list(context, it.id),
+                    provider,
+                    "C",
+                    "C.UTF-8",
+                    it.locale.as_ref()
+                ]
+            }))
+        },
+    );
     tables.fill("pg_tablespace", "oid spcname spcowner", |_| vec![row![1663, "pg_default", BOOTSTRAP_ROLE]]);
-    let columns =
-        "oid collname collnamespace collowner collprovider collisdeterministic collencoding collcollate collctype";
-    tables.fill("pg_collation", columns, |_| {
-        let all = [(DEFAULT_COLLATION, "default"), (C_COLLATION, "C"), (951, "POSIX")];
-        all.map(|(id, name)| row![id, name, super::PG_CATALOG, BOOTSTRAP_ROLE, "c", true, -1, "C", "C"]).into()
-    });
 
     tables.fill("pg_description", "*", |context| {
         let own = comments(context).filter(|comment| !comment.is_shared());
@@ -61,14 +69,6 @@ pub(super) fn declare(tables: &mut Tables) {
             .filter(|zone| zone[1].as_str().is_ok_and(|it| it.starts_with(char::is_alphabetic)));
         BTreeMap::from_iter(named.map(|zone| (zone[1].clone(), zone[1..].to_vec()))).into_values().collect()
     });
-}
-
-pub fn collation_of(data_type: DataType) -> Oid {
-    match data_type.base {
-        Base::Name => C_COLLATION,
-        base if base.info().category == 'S' => DEFAULT_COLLATION,
-        _ => 0,
-    }
 }
 
 fn zones(context: &SessionContext) -> Vec<Row> {
@@ -125,4 +125,5 @@ pub fn comments(context: &SessionContext) -> impl Iterator<Item = Comment<'_>> {
         .chain(attributes)
         .filter_map(|(object, class, column, text)| Some(Comment { object, class, column, text: text? }))
         .chain(super::pg_extensions::comments(context))
+        .chain(super::pg_collations::comments(context))
 }

@@ -3,7 +3,6 @@
 use super::access_lists::{access_list, access_text};
 use super::definitions::{self, action_names, constraint_names};
 use super::options::{index_options, table_options};
-use super::pg_objects::collation_of;
 use super::pg_operators::{BTREE, GIN, HEAP, gin_class_id, operator_class_of};
 use super::pg_types::{alignment, domain_checks, is_by_value, storage};
 use super::relations::{
@@ -49,7 +48,7 @@ pub fn declare(tables: &mut Tables) {
         system_classes().flat_map(|(class, _)| attributes(context, &class)).collect()
     });
     tables.fill("pg_attrdef", "oid adrelid adnum adbin", defaults);
-    tables.fill("pg_index", INDEX, |context| relations::indexes(context).map(index).collect());
+    tables.fill("pg_index", INDEX, |context| relations::indexes(context).map(|view| index(context, view)).collect());
     tables.fill("pg_constraint", CONSTRAINT, |context| {
         let of_tables = relations::constraints(context).map(|(table, found)| constraint(context, table, found));
         of_tables.chain(domain_checks(context).map(|(domain, check)| domain_constraint(domain, check))).collect()
@@ -223,7 +222,7 @@ fn attribute(context: &SessionContext, relation: Oid, attribute: &Attribute) -> 
         column.is_some_and(|column| column.missing.is_some()),
         identity.map_or("", |identity| if identity == Identity::Always { "a" } else { "d" }),
         if is_generated { "s" } else { "" },
-        collation_of(data_type),
+        super::pg_collations::of_attribute(&context.catalog, relation, attribute),
         (!grants.is_empty()).then(|| access_text(context, &grants)),
     ]
 }
@@ -241,7 +240,7 @@ fn vector<T: Into<i64>>(numbers: impl IntoIterator<Item = T>) -> Array {
     Array::counted_from(0, numbers.into_iter().map(|number| Value::Int(number.into())).collect())
 }
 
-fn index(view: IndexView) -> Row {
+fn index(context: &SessionContext, view: IndexView) -> Row {
     let expressions = view.keys.iter().filter(|part| matches!(part.source, KeySource::Expression(_)));
     let expressions = Vec::from_iter(expressions.map(|part| definitions::key_source(view.table, part)));
     row![
@@ -256,7 +255,7 @@ fn index(view: IndexView) -> Row {
         view.table.constraints.iter().all(|it| it.index() != Some(view.id) || !it.deferrable),
         view.index.is_none_or(|index| index.state == IndexState::Public),
         vector(view.all_columns()),
-        vector(view.keys.iter().map(|part| collation_of(part.data_type))),
+        vector(super::pg_collations::of_index(&context.catalog, &view)),
         vector(view.keys.iter().map(|part| part.terms.map_or(operator_class_of(part.data_type.base), gin_class_id))),
         vector(view.keys.iter().map(|part| u8::from(part.descending) | u8::from(part.nulls_first) << 1)),
         (!expressions.is_empty()).then(|| expressions.join(", ")),

@@ -2,7 +2,6 @@
 
 use super::access_lists::access_list;
 use super::definitions::{expression_default, with_domain_keyword};
-use super::pg_objects::collation_of;
 use super::pg_operators::operator_class_of;
 use super::relations::{self, database_name};
 use super::{PG_CATALOG, Row, Tables, row};
@@ -172,7 +171,7 @@ fn type_row(context: &SessionContext, data_type: DataType) -> Row {
         domain.map_or(0, |it| it.base.oid()),
         domain.filter(|it| it.base.own_domain().is_none()).map_or(-1, |it| it.base.typmod),
         i64::from(domain.is_some_and(|it| it.base.is_array)),
-        collation_of(data_type),
+        super::pg_collations::of_type(&context.catalog, data_type),
         default.as_ref(),
         default.as_ref(),
         own.map(|_| access_list(context, data_type.oid())),

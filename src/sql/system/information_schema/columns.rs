@@ -18,7 +18,7 @@ const COLUMN: &str = "table_* column_name ordinal_position dtd_identifier column
     identity_cycle is_generated generation_expression";
 
 pub fn declare(tables: &mut Tables) {
-    tables.fill("columns", &format!("{COLUMN} {SHAPE} is_updatable"), |context| {
+    tables.fill("columns", &format!("{COLUMN} {SHAPE} is_updatable collation_name"), |context| {
         let of = |relation| {
             let columns = relations::attributes(relation).into_iter().zip(writable_columns(context, relation));
             columns.map(move |(it, is_writable)| {
@@ -27,7 +27,7 @@ pub fn declare(tables: &mut Tables) {
         };
         tables_and_views(context).flat_map(of).collect()
     });
-    tables.fill_built_in("columns", &format!("{COLUMN} {SHAPE} is_updatable"), |context| {
+    tables.fill_built_in("columns", &format!("{COLUMN} {SHAPE} is_updatable collation_name"), |context| {
         let mut rows = Vec::new();
         for (schema, table) in described_tables() {
             let columns = relations::system_attributes(table).into_iter();
@@ -183,6 +183,7 @@ fn column(context: &SessionContext, relation: Oid, attribute: &Attribute, is_wri
         if generated.is_some() { "ALWAYS" } else { "NEVER" },
         generated,
     ];
+    let collation = crate::system::pg_collations::to_show(context, relation, attribute).map(|it| &it.name);
     let own_type = full_name(context, base_of(context, data_type));
-    [own, domain_name, own_type, computed, shape(data_type), row![yes_or_no(is_writable)]].concat()
+    [own, domain_name, own_type, computed, shape(data_type), row![yes_or_no(is_writable), collation]].concat()
 }
