@@ -27,6 +27,7 @@ mod security;
 mod soak;
 mod statement_log;
 mod store;
+mod temporary;
 mod tenants;
 mod transactions;
 mod tutorial;

@@ -29,6 +29,15 @@ async fn every_format_reads_back_what_it_wrote() {
 }
 
 #[tokio::test]
+async fn where_chooses_rows_after_their_defaults_and_before_their_checks() {
+    let mut db = table().await;
+    let copy = "COPY t (size) FROM STDIN WHERE size > 0 AND id <> 2";
+    assert_eq!(db.copy_in(copy, b"5\n6\n-1\n\\N\n7\n").await.unwrap().tag, "COPY 2");
+    assert_eq!(db.text("SELECT id, size FROM t ORDER BY id").await, "1 5\n5 7");
+    assert_eq!(db.code("COPY t TO STDOUT WHERE size > 0").await, "42601");
+}
+
+#[tokio::test]
 async fn a_table_reads_back_generated_columns_and_awkward_values() {
     let mut db = Connection::open(&engine().await).await;
     db.text(

@@ -11,7 +11,8 @@ use crate::{Client, Reply, functions};
 use bytes::Bytes;
 use henge_base::{Error, Result, err};
 use henge_catalog::{NameScope, Privilege, Table};
-use henge_value::{Value, checked_utf8};
+use henge_value::{DataType, Value, checked_utf8};
+use sqlparser::ast;
 use std::sync::Arc;
 
 const BATCH_ROWS: usize = 2048;
@@ -23,6 +24,7 @@ const KEPT_BYTES_MAX: usize = 64 << 20;
 pub struct Input<'a> {
     table: &'a QualifiedName,
     columns: &'a [Identifier],
+    filter: Option<&'a ast::Expr>,
     options: Options,
     kept: Vec<Bytes>,
     received_bytes: usize,
@@ -31,9 +33,23 @@ pub struct Input<'a> {
 }
 
 impl<'a> Input<'a> {
-    pub fn new(table: &'a QualifiedName, columns: &'a [Identifier], options: &[(String, OptionValue)]) -> Result<Self> {
+    pub fn new(
+        table: &'a QualifiedName,
+        columns: &'a [Identifier],
+        filter: Option<&'a ast::Expr>,
+        options: &[(String, OptionValue)],
+    ) -> Result<Self> {
         let options = Options::new(options, true)?;
-        Ok(Self { table, columns, options, kept: Vec::new(), received_bytes: 0, has_begun: false, has_ended: false })
+        Ok(Self {
+            table,
+            columns,
+            filter,
+            options,
+            kept: Vec::new(),
+            received_bytes: 0,
+            has_begun: false,
+            has_ended: false,
+        })
     }
 
     pub fn can_repeat(&self) -> bool {
@@ -60,11 +76,8 @@ pub async fn load(input: &mut Input<'_>, context: &Context, client: &mut dyn Cli
     let shape = Shape::new(input, &context.session)?;
     let mut writer = TableWriter::new(&TableRules::bind(&shape.table, &context.session)?, context);
     writer.begin_firing(&[henge_catalog::TriggerEvent::Insert], Vec::new()).await?;
-    let rows_max = if writer.is_row_by_row() || shape.defaults.iter().any(|(_, default)| default.calls_routine) {
-        1
-    } else {
-        BATCH_ROWS
-    };
+    let calls_routine = shape.defaults.iter().map(|(_, it)| it).chain(&shape.filter).any(|it| it.calls_routine);
+    let rows_max = if writer.is_row_by_row() || calls_routine { 1 } else { BATCH_ROWS };
     if !std::mem::replace(&mut input.has_begun, true) {
         client.send(Reply::CopyIn { binary: input.options.format == Format::Binary, columns: shape.columns.len() });
         client.flush().await?;
@@ -104,6 +117,7 @@ struct Shape {
     force_null: Vec<bool>,
     force_not_null: Vec<bool>,
     defaults: Vec<(usize, RowExpression)>,
+    filter: Option<RowExpression>,
     /// For each of `columns`.
     domains: Vec<Option<Arc<DomainRules>>>,
 }
@@ -126,7 +140,9 @@ impl Shape {
         let omitted = copied_columns(&table, &[])?.into_iter().filter(|position| !columns.contains(position));
         let names: Vec<_> = columns.iter().map(|position| table.columns[*position].name.as_str()).collect();
         let default = |position| Ok((position, RowExpression::default_of(&table, position, context)?));
+        let filter = input.filter.map(|it| RowExpression::bind(it, Some(&table), Some(DataType::BOOL), context));
         Ok(Self {
+            filter: filter.transpose()?,
             force_null: chosen(&input.options.force_null, &names)?,
             force_not_null: chosen(&input.options.force_not_null, &names)?,
             domains: columns
@@ -214,6 +230,11 @@ impl Batch<'_> {
         let mut row = self.shape.row(record, options, &self.context.session)?;
         for (position, default) in &self.shape.defaults {
             row[*position] = default.evaluate_async(&[], self.context).await?;
+        }
+        if let Some(filter) = &self.shape.filter
+            && !filter.evaluate_async(&row, self.context).await?.is_true()
+        {
+            return Ok(());
         }
         if !self.writer.before_row(None, Some(&mut row)).await? {
             return Ok(());

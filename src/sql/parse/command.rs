@@ -53,7 +53,8 @@ pub fn command(parser: &mut Parser) -> Parsed<Command> {
         }
         "lock" => Command::Lock(lock(parser)?),
         "do" => Command::Do(super::routine::code_block(parser)?),
-        "cluster" | "reindex" | "load" | "security" | "import" => {
+        "cluster" => cluster(parser)?,
+        "load" | "security" | "import" => {
             return Err(Error::unsupported(verb.to_uppercase()).into());
         }
         _ => {
@@ -61,6 +62,21 @@ pub fn command(parser: &mut Parser) -> Parsed<Command> {
             return parser.unexpected("a statement");
         }
     })
+}
+
+/// Rows are stored in the order of their primary key, and stay so.
+fn cluster(parser: &mut Parser) -> Parsed<Command> {
+    if parser.peek_token_ref().token == Token::LParen {
+        parser.parse_utility_options()?;
+    }
+    parser.eat("verbose");
+    let mut table = (!parser.at_end()).then(|| parser.parse_object_name(false)).transpose()?;
+    if parser.eat("using") {
+        parser.name()?;
+    } else if parser.eat("on") {
+        table = Some(parser.parse_object_name(false)?);
+    }
+    Ok(Command::Maintain { tag: "CLUSTER", analyzes: false, tables: Vec::from_iter(table) })
 }
 
 fn lock(parser: &mut Parser) -> Parsed<TableLock> {

@@ -8,7 +8,7 @@ use sqlparser::tokenizer::Token;
 
 pub fn copy(parser: &mut Parser) -> Parsed<Copy> {
     parser.require("copy")?;
-    let target = if parser.consume_token(&Token::LParen) {
+    let mut target = if parser.consume_token(&Token::LParen) {
         let query = parser.plannable()?;
         parser.expect_token(&Token::RParen)?;
         parser.require("to")?;
@@ -17,7 +17,7 @@ pub fn copy(parser: &mut Parser) -> Parsed<Copy> {
         let table = parser.parse_object_name(false)?;
         let columns = if parser.peek_token_ref().token == Token::LParen { parser.column_list()? } else { Vec::new() };
         match parser.eat_any(&["from", "to"]) {
-            Some("from") => CopyTarget::Into { table, columns },
+            Some("from") => CopyTarget::Into { table, columns, filter: None },
             Some(_) => CopyTarget::OutOfRelation { relation: table, columns },
             None => return parser.unexpected("FROM or TO"),
         }
@@ -31,8 +31,10 @@ pub fn copy(parser: &mut Parser) -> Parsed<Copy> {
     }
     parser.eat("with");
     let options = if parser.consume_token(&Token::LParen) { options(parser)? } else { legacy_options(parser)? };
-    if parser.at("where") {
-        return Err(Error::unsupported("COPY ... WHERE").into());
+    if let CopyTarget::Into { filter, .. } = &mut target
+        && parser.eat("where")
+    {
+        *filter = Some(Box::new(parser.parse_expr()?));
     }
     Ok(Copy { target, options })
 }

@@ -221,7 +221,8 @@ fn limit_statement(statement: &mut Statement) -> Result<()> {
         Statement::Command(_) => Ok(()),
         Statement::Copy(copy) => match &mut copy.target {
             CopyTarget::OutOf(query) => depth::limit(query),
-            CopyTarget::Into { .. } | CopyTarget::OutOfRelation { .. } => Ok(()),
+            CopyTarget::Into { filter, .. } => depth::limit(filter),
+            CopyTarget::OutOfRelation { .. } => Ok(()),
         },
         Statement::Undo(undo) => match &mut **undo {
             Undo::Restore { key, to: RestorePoint::Position(point) | RestorePoint::Timestamp(point), .. } => {

@@ -15,6 +15,9 @@ pub fn restate(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
     if draft.has(0, "select|with") || *draft.at(0) == Token::LParen {
         draft.select_into();
     }
+    if draft.has(0, "merge|with|explain|prepare") {
+        draft.enclose_merge_source();
+    }
     if draft.has(0, "create") {
         draft.temporary()?;
         draft.recursive_view();
@@ -78,6 +81,18 @@ impl Draft {
     fn replace(&mut self, range: Range<usize>, tokens: Vec<Token>) {
         let span = self.0[range.start.min(self.0.len() - 1)].span;
         self.0.splice(range, tokens.into_iter().map(|token| TokenWithSpan { token, span }));
+    }
+
+    /// sqlparser takes a join as the source of a MERGE only in parentheses.
+    fn enclose_merge_source(&mut self) -> Option<()> {
+        let merge = self.outermost(0).find(|place| self.has(*place, "merge into"))?;
+        let using = self.outermost(merge).find(|place| self.has(*place, "using"))?;
+        let is_action = |place: usize| self.has(place, "when matched") || self.has(place, "when not matched");
+        let on = self.outermost(using).take_while(|it| !is_action(*it)).filter(|it| self.has(*it, "on")).last()?;
+        self.outermost(using).take_while(|place| *place < on).find(|place| self.has(*place, "join"))?;
+        self.replace(on..on, vec![Token::RParen]);
+        self.replace(using + 1..using + 1, vec![Token::LParen]);
+        Some(())
     }
 
     /// `SELECT .. INTO t ..` is `CREATE TABLE t AS SELECT .. ..`.

@@ -220,7 +220,7 @@ pub struct Copy {
 #[derive(Clone, Debug, PartialEq)]
 pub enum CopyTarget {
     /// FROM STDIN.
-    Into { table: ObjectName, columns: Vec<Ident> },
+    Into { table: ObjectName, columns: Vec<Ident>, filter: Option<Box<Expr>> },
     /// A query TO STDOUT.
     OutOf(Box<ast::Statement>),
     /// A table or view TO STDOUT. Which columns that means depends on the catalog.

@@ -213,8 +213,8 @@ impl Session {
             }
             Statement::Undo(undo) => Work::Undo(undo),
             Statement::Copy(copy) => match &copy.target {
-                CopyTarget::Into { table, columns } => {
-                    Work::CopyIn(Box::new(Input::new(table, columns, &copy.options)?))
+                CopyTarget::Into { table, columns, filter } => {
+                    Work::CopyIn(Box::new(Input::new(table, columns, filter.as_deref(), &copy.options)?))
                 }
                 CopyTarget::OutOf(_) | CopyTarget::OutOfRelation { .. } => {
                     return Box::pin(self.copy_out(copy, parsed, call, client)).await;
