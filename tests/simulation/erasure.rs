@@ -6,12 +6,14 @@
 //! `HENGE_SEEDS=100..200` chooses the seeds.
 
 use crate::faults;
+use crate::large::with_tiny_buffers;
 use crate::run::{Run, climate_of, simulate, some_kinds};
 use crate::world::{Climate, sleep};
 use futures::future::join_all;
 use henge_base::SqlState;
 use henge_storage::{Column, StorageEngine};
 use std::cell::{Cell, RefCell};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -132,6 +134,9 @@ impl Run {
             assert!(self.world.now() < began + WAIT_MAX, "an erasure never finishes");
             sleep(500).await;
         }
+        // The time of the last erasure is read from a snapshot, which lags, and stays below any intent.
+        self.settle().await.unwrap();
+        sleep(1000).await;
         let scrubbed = |machine| self.world.db(machine).unwrap().replica().scrubbed_through().unwrap();
         let last = self
             .world
@@ -193,14 +198,24 @@ async fn erase_under_load(run: Arc<Run>, seed: u64) {
     assert_eq!(run.sql_in_the_end("SELECT count(*) FROM henge.verify_indexes()").await, ["0"]);
 }
 
-#[test]
-fn an_erased_tenant_leaves_every_disk() {
+fn erase_in_each(seeds: Range<u64>, climate_of: impl Fn(u64) -> Climate) {
     let mut failures = Vec::new();
-    for seed in crate::seeds(0..3) {
+    for seed in crate::seeds(seeds) {
         // Nothing expires by itself, but the log is trimmed.
         let climate =
             Climate { retention: Duration::from_secs(3600), log_kept_for: Duration::from_secs(5), ..climate_of(seed) };
         failures.extend(simulate(seed, climate, |run| erase_under_load(run, seed)).err());
     }
     assert!(failures.is_empty(), "{:.6000}", failures.join("\n"));
+}
+
+#[test]
+fn an_erased_tenant_leaves_every_disk() {
+    erase_in_each(0..3, climate_of);
+}
+
+/// The erasures and the other writes then take the path of large commits, whose chunks hold rows too.
+#[test]
+fn an_erased_tenant_leaves_every_disk_with_tiny_buffers() {
+    erase_in_each(0..1, |seed| with_tiny_buffers(climate_of(seed)));
 }

@@ -31,7 +31,7 @@ pub enum Step {
     LockAndAppend(usize),
 }
 
-fn key(db: &Db, list: usize) -> Key {
+pub fn key(db: &Db, list: usize) -> Key {
     db.group(TABLE, &[(list / LISTS_PER_GROUP) as u8]).key(TABLE, &[list as u8])
 }
 

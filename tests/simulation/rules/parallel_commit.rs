@@ -21,7 +21,7 @@ async fn spread_leaders(run: &Arc<Run>) {
 }
 
 /// Machine 1 reads list 2 and appends to list 0. Its commit reaches machine 0 only after `meanwhile`, or most of a second.
-async fn commit_late(run: &Arc<Run>, meanwhile: impl Future<Output = ()> + Send + 'static) {
+pub(super) async fn commit_late(run: &Arc<Run>, meanwhile: impl Future<Output = ()> + Send + 'static) {
     let world = &run.world;
     world.state().network.tap = Some(Vec::new());
     world.state().network.cut.insert((1, 0));
@@ -41,7 +41,7 @@ async fn commit_late(run: &Arc<Run>, meanwhile: impl Future<Output = ()> + Send 
 }
 
 /// The other half of a write skew with [`commit_late`].
-async fn skew(run: Arc<Run>, machine: usize) {
+pub(super) async fn skew(run: Arc<Run>, machine: usize) {
     run.transact(machine, &[Read(0), Append(2)]).await;
 }
 
