@@ -6,7 +6,9 @@
 use crate::Column;
 use crate::batch::{Kind, Operation, operations};
 use crate::key::group_of;
+use crate::versions::{TIMESTAMP_BYTES, leading_timestamp};
 use bytes::Bytes;
+use henge_base::Timestamp;
 use rustc_hash::FxHashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -31,7 +33,8 @@ pub struct Backlog {
     indexed_bytes: usize,
     is_written: [bool; Column::ALL.len()],
     has_range: [bool; Column::ALL.len()],
-    /// By the hash of a key, or of the group of a row's key, where the last operation on it begins.
+    has_history_deletions: bool,
+    /// Where the last operation begins, by the hash of a key, of the group of a row's key, or of a replaced version.
     last: FxHashMap<u64, usize>,
 }
 
@@ -41,6 +44,15 @@ fn key_hash(column: Column, key: &[u8]) -> u64 {
 
 fn group_hash(group: &[u8]) -> u64 {
     xxh3_64_with_seed(group, u64::MAX)
+}
+
+fn replacement_hash(row: &[u8], replaced_at: Timestamp) -> u64 {
+    xxh3_64_with_seed(row, replaced_at.0)
+}
+
+/// The row that an operation on `History` is about, and when that version was replaced.
+fn replacement<'a>(operation: &Operation<'a>) -> (&'a [u8], Timestamp) {
+    (&operation.key[..operation.key.len().saturating_sub(TIMESTAMP_BYTES)], leading_timestamp(operation.value))
 }
 
 impl Backlog {
@@ -70,8 +82,12 @@ impl Backlog {
     fn index(&mut self) {
         for operation @ Operation { kind, column, key, .. } in operations(&self.bytes[self.indexed_bytes..]) {
             self.is_written[column as usize] = true;
+            self.has_history_deletions |= column == Column::History && kind != Kind::Put;
             if kind == Kind::DeleteRange {
                 self.has_range[column as usize] = true;
+            } else if column == Column::History {
+                let (row, replaced_at) = replacement(&operation);
+                self.last.insert(replacement_hash(row, replaced_at), self.indexed_bytes);
             } else if column.is_read_by_key() {
                 self.last.insert(key_hash(column, key), self.indexed_bytes);
                 if column == Column::Rows {
@@ -90,6 +106,19 @@ impl Backlog {
     pub fn may_touch_rows_of(&mut self, group: &[u8]) -> bool {
         self.index();
         self.has_range[Column::Rows as usize] || self.last.contains_key(&group_hash(group))
+    }
+
+    /// Finds in `History` the row's version that was replaced at `time`.
+    pub fn find_replaced(&mut self, row: &[u8], time: Timestamp) -> Found {
+        self.index();
+        if self.has_history_deletions {
+            return Found::Unknown;
+        }
+        match self.last.get(&replacement_hash(row, time)).and_then(|start| operations(&self.bytes[*start..]).next()) {
+            None => Found::Nothing,
+            Some(last) if last.column != Column::History || replacement(&last) != (row, time) => Found::Unknown,
+            Some(last) => Found::Value(Some(Bytes::copy_from_slice(last.value))),
+        }
     }
 
     pub fn find(&mut self, column: Column, key: &[u8]) -> Found {

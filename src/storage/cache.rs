@@ -17,7 +17,7 @@ use crate::{Batch, Column, Cursor, DeletedRanges, Export, StorageEngine};
 use bytes::Bytes;
 use cursor::PageCursor;
 use futures::future::BoxFuture;
-use henge_base::{Result, ShardId};
+use henge_base::{Result, ShardId, Timestamp};
 use page::Page;
 use pages::{Pages, Place};
 use parking_lot::Mutex;
@@ -72,6 +72,10 @@ impl StorageEngine for CachedEngine {
             }
             None => self.below.get(column, key),
         }
+    }
+
+    fn recently_replaced(&self, row: &[u8], time: Timestamp) -> Option<Bytes> {
+        self.below.recently_replaced(row, time)
     }
 
     fn rows_of(&self, group: &[u8]) -> Box<dyn Cursor + '_> {

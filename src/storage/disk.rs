@@ -9,6 +9,7 @@
 //!
 //! - A read by key looks in those three places, in that order. The first that knows the key has its newest value.
 //! - A cursor or an export reads RocksDB alone, after it has moved any backlog that could bear on it.
+//! - Small moves are dear, so a read just behind a row's newest version finds the one before it in the backlog.
 
 use crate::backlog::{Backlog, Found};
 use crate::errors::failed;
@@ -20,7 +21,7 @@ use crate::{Batch, Column, Cursor, DiskSizes, Export, StorageEngine};
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use henge_base::Result;
+use henge_base::{Result, Timestamp};
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -84,6 +85,15 @@ impl StorageEngine for DiskEngine {
 
     fn cursor(&self, column: Column) -> Box<dyn Cursor + '_> {
         self.cursor_past(column, |backlog| backlog.touches(column))
+    }
+
+    fn recently_replaced(&self, row: &[u8], time: Timestamp) -> Option<Bytes> {
+        let recent = &mut *self.writes.recent.lock();
+        let found = match recent.backlog.find_replaced(row, time) {
+            Found::Nothing => recent.in_transit.find_replaced(row, time),
+            found => found,
+        };
+        if let Found::Value(value) = found { value } else { None }
     }
 
     fn rows_of(&self, group: &[u8]) -> Box<dyn Cursor + '_> {

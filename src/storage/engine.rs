@@ -5,7 +5,7 @@ use crate::{Batch, DeletedRanges};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
-use henge_base::{Result, ShardId};
+use henge_base::{Result, ShardId, Timestamp};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -75,11 +75,6 @@ pub trait Cursor {
     /// The key and value here, or `None` past either end.
     fn pair(&self) -> Result<Option<(&[u8], &[u8])>>;
 
-    /// Makes all or part of the value that `pair` gave outlast the cursor.
-    fn keep(&self, value: &[u8]) -> Bytes {
-        Bytes::copy_from_slice(value)
-    }
-
     /// How often it has moved on to a later state of the column. Only those of `rows_of` and `rows_in` ever do.
     fn renewals(&self) -> u64 {
         0
@@ -94,6 +89,12 @@ pub trait StorageEngine: Send + Sync + 'static {
     fn get(&self, column: Column, key: &[u8]) -> Result<Option<Bytes>>;
 
     fn cursor(&self, column: Column) -> Box<dyn Cursor + '_>;
+
+    /// The value in `History` of the row's version that was replaced at `time`, if the engine can find it at less cost
+    /// than a cursor would. `None` says nothing.
+    fn recently_replaced(&self, _row: &[u8], _time: Timestamp) -> Option<Bytes> {
+        None
+    }
 
     /// A cursor on `Rows` that is good only for the keys of one entity group.
     fn rows_of(&self, _group: &[u8]) -> Box<dyn Cursor + '_> {

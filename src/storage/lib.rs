@@ -7,6 +7,7 @@
 
 mod backlog;
 mod batch;
+pub mod bloom;
 mod cache;
 pub mod codec;
 mod deleted;

@@ -24,6 +24,9 @@ const STEPS_PER_SEEK: usize = 10;
 /// A scan that has taken to seeking tries stepping again this often.
 const SEEKS_PER_TRIAL: usize = 16;
 
+/// A read that is further behind than this many versions of a row seeks in the history.
+const RECENT_VERSIONS_MAX: usize = 64;
+
 /// The default is that of a row that never existed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Version {
@@ -80,7 +83,7 @@ pub fn newest(engine: &dyn StorageEngine, key: &[u8]) -> Result<Version> {
 pub fn get(engine: &dyn StorageEngine, key: &[u8], at: Timestamp) -> Result<Version> {
     match newest(engine, key)? {
         version if version.written_at <= at => Ok(version),
-        _ => superseded(&mut *engine.cursor(Column::History), key, at),
+        newer => before(engine, key, newer.written_at, at),
     }
 }
 
@@ -105,12 +108,32 @@ pub fn get_nearby<'key>(
         }
         steps_left = STEPS_PER_SEEK;
         versions[index] = match rows.pair()?.filter(|(here, _)| *here == key) {
-            Some((_, stored)) if leading_timestamp(stored) <= at => Version::decode(rows.keep(stored)),
-            Some(_) => superseded(&mut *engine.cursor(Column::History), key, at)?,
+            Some((_, stored)) if leading_timestamp(stored) <= at => Version::decode(Bytes::copy_from_slice(stored)),
+            Some((_, newer)) => before(engine, key, leading_timestamp(newer), at)?,
             None => Version::default(),
         };
     }
     Ok(versions)
+}
+
+/// The version at `at` of a row that was last written later, at `written_at`.
+fn before(engine: &dyn StorageEngine, key: &[u8], written_at: Timestamp, at: Timestamp) -> Result<Version> {
+    match shortly_before(engine, key, written_at, at) {
+        Some(version) => Ok(version),
+        None => superseded(&mut *engine.cursor(Column::History), key, at),
+    }
+}
+
+/// Likewise, if the engine has every version in between at hand.
+fn shortly_before(engine: &dyn StorageEngine, key: &[u8], mut written_at: Timestamp, at: Timestamp) -> Option<Version> {
+    for _ in 0..RECENT_VERSIONS_MAX {
+        let version = Version::decode(engine.recently_replaced(key, written_at)?.slice(TIMESTAMP_BYTES..));
+        if version.written_at <= at {
+            return Some(version);
+        }
+        written_at = version.written_at;
+    }
+    None
 }
 
 fn superseded(history: &mut dyn Cursor, key: &[u8], at: Timestamp) -> Result<Version> {
@@ -241,6 +264,8 @@ impl<'engine> Scanner<'engine> {
                 }
                 let flow = if written_at <= self.at {
                     visit(key, written_at, (!is_tombstone(stored)).then(|| &stored[HEADER_BYTES..]))
+                } else if let Some(version) = shortly_before(self.engine, key, written_at, self.at) {
+                    visit(key, version.written_at, version.value.as_deref())
                 } else {
                     // A cursor on the history from before this version was read may lack its predecessor.
                     self.history.take_if(|(renewals, _)| *renewals != rows.renewals());

@@ -147,6 +147,11 @@ impl<'a> Prefetch<'a> {
 
         if let Some((group, attempt, outcome)) = self.outcome.as_mut().filter(|(group, ..)| is_stale(group.as_bytes()))
         {
+            // A decision is an entry in the group's log, and is dated after its attempt began.
+            if replica.snapshot().last_heard(group.as_bytes()) < Timestamp(attempt.0) {
+                *outcome = None;
+                return Ok(());
+            }
             let under = |group: &GroupKey| engine.get(Column::Outcomes, &outcome_key(group, *attempt));
             let stored = under(&decisions_in(group.shard()))?.map_or_else(|| under(group), |found| Ok(Some(found)))?;
             *outcome = stored.map(|stored| decode::<Decision>(&stored)).transpose()?.map(|decision| decision.outcome);
@@ -164,9 +169,6 @@ fn read_run(replica: &Replica, rows: &mut [(&Key, Version)]) -> Result<()> {
         return Ok(());
     }
     let found = versions::get_nearby(&*replica.engine, rows.iter().map(|(key, _)| *key), Timestamp::MAX)?;
-    for ((_, version), stored) in rows.iter_mut().zip(found) {
-        // The log must not keep alive the whole cached group that the value is a slice of.
-        *version = Version { value: stored.value.as_deref().map(Bytes::copy_from_slice), ..stored };
-    }
+    rows.iter_mut().zip(found).for_each(|((_, version), stored)| *version = stored);
     Ok(())
 }

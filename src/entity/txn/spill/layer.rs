@@ -3,10 +3,10 @@
 //! The file holds *blocks*, each a [`Run`] of whole keys. Memory holds a filter of the keys and a bound for each
 //! block, which together take a few bytes for each write.
 
-use super::filter::{Filter, KeyHash};
 use bytes::Bytes;
 use henge_base::scratch::ScratchFile;
 use henge_base::{Oid, Result, ShardId};
+use henge_storage::bloom::{Filter, KeyHash};
 use henge_storage::{GroupKey, Key, KeyRange, Run, RunBuilder};
 use parking_lot::Mutex;
 use std::cmp::Reverse;

@@ -2,10 +2,10 @@
 //!
 //! Layers never change, so a savepoint or an open cursor just keeps the stacks that it saw.
 
-use super::filter::KeyHash;
 use super::layer::{Layer, Merge};
 use bytes::Bytes;
 use henge_base::{Oid, Result, ShardId};
+use henge_storage::bloom::KeyHash;
 use henge_storage::{Key, KeyRange};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

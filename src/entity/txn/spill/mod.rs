@@ -5,7 +5,6 @@
 //! If it changes rows that they had, it fences them instead. Like all locks, that only spares it a conflict: its reads
 //! are kept (`reads`), and the commit checks them.
 
-mod filter;
 mod layer;
 mod layers;
 mod reads;

@@ -1,13 +1,16 @@
-//! A Bloom filter of a layer's keys, so that the search for a key that was never written seldom reads a file.
+//! A Bloom filter: a set of keys that may answer yes for a key that it lacks, and never no for one that it has.
 //!
-//! A key sets one bit in each word of one block, so a test costs a single cache miss.
+//! A key sets one bit in each word of one block, so a test costs a single cache miss. Filters travel between nodes, so
+//! the choice of bits is part of the cluster's version.
 
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
 const WORDS_PER_BLOCK: usize = 8;
 /// This gives each key two bytes, and lets about one absent key in 800 through.
 const KEYS_PER_BLOCK: usize = 16;
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Filter(Box<[[u32; WORDS_PER_BLOCK]]>);
 
 /// It serves for any number of filters.
@@ -34,7 +37,8 @@ impl Filter {
     }
 
     fn place(&self, hash: KeyHash) -> usize {
-        (hash.block % self.0.len() as u64) as usize
+        // The high half of the product is as even as a remainder, and needs no division.
+        ((u128::from(hash.block) * self.0.len() as u128) >> 64) as usize
     }
 
     pub fn insert(&mut self, hash: KeyHash) {
