@@ -68,6 +68,41 @@ async fn pushed_work_gives_the_same_answers_from_fewer_rows() {
 }
 
 #[tokio::test]
+async fn a_hash_join_has_the_replicas_keep_back_only_rows_that_match_nothing() {
+    let engine = engine().await;
+    let mut connection = Connection::open(&engine).await;
+    connection.text(TABLE).await;
+    // Its values equal the sales' without being spelt alike.
+    let offers = "
+        CREATE TABLE offer (price numeric, shop char(9), weight float4, took interval);
+        INSERT INTO offer VALUES (1.5, 'shop 6', 2, '0.5 minutes'), (2, 'shop 1', -0.0, NULL), (NULL, NULL, 9, '1 hour');
+        ANALYZE";
+    connection.text(offers).await;
+    let filtered = [
+        "SELECT id FROM sale JOIN offer USING (price) ORDER BY 1",
+        "SELECT id FROM sale s JOIN offer o ON s.price = o.price AND s.shop::bpchar = o.shop WHERE id > 9 ORDER BY 1",
+        "SELECT id FROM sale s JOIN offer o ON s.weight - 2 = o.weight ORDER BY 1",
+        "SELECT o.weight, id FROM offer o LEFT JOIN sale s USING (took) ORDER BY 1",
+    ];
+    let whole = [
+        "SELECT count(*), count(o.shop) FROM sale LEFT JOIN offer o USING (price)",
+        "SELECT count(*), count(id) FROM offer FULL JOIN sale USING (price)",
+        "SELECT count(*) FROM sale s WHERE NOT EXISTS (SELECT FROM offer o WHERE o.price = s.price)",
+    ];
+    for query in filtered {
+        assert!(compare(&engine, &mut connection, query).await > ROWS * 2 / 3, "{query}");
+    }
+    for query in whole {
+        assert_eq!(compare(&engine, &mut connection, query).await, 0, "{query}");
+    }
+
+    connection.text("BEGIN; DELETE FROM sale WHERE id = 6; UPDATE sale SET price = 2 WHERE id = 1").await;
+    for query in filtered {
+        compare(&engine, &mut connection, query).await;
+    }
+}
+
+#[tokio::test]
 async fn a_transaction_sees_its_own_writes_and_conflicts_on_rows_that_were_kept_back() {
     let engine = engine().await;
     let (mut first, mut second) = (Connection::open(&engine).await, Connection::open(&engine).await);

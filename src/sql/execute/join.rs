@@ -3,26 +3,32 @@
 use super::Row;
 use super::batches::{Batches, Output};
 use super::frame::Frame;
-use super::operators::{Demand, open};
+use super::operators::{Demand, open, open_for};
+use super::pushdown::Purpose;
+use super::pushdown_runner::join_key_hash;
 use super::scan::{BatchSize, footprint, get_rows, point_key};
 use super::spill::{self, Allowance};
 use crate::plan::{Join, JoinMethod, Operator, Plan};
 use crate::tree::{Expr, JoinKind};
 use henge_base::{Result, err};
+use henge_storage::bloom::Filter;
 use henge_value::Value;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+
+/// A filter of so many keys is 160 KB, in each request of a scan.
+const FILTERED_KEYS_MAX: usize = 1 << 16;
 
 pub async fn join(join: &Join, inputs: &[Plan], frame: Frame<'_>, demand: Demand, output: &mut Output) -> Result<()> {
     let joiner = Joiner { join, frame, left_width: inputs[0].columns.len(), right: &inputs[1] };
     if let (JoinMethod::Hash(keys), true) = (&join.method, join.holds_left) {
         return Box::pin(joiner.hash_left(keys, &inputs[0], output)).await;
     }
-    let left = open(&inputs[0], frame, demand.loosened());
+    let left = || open(&inputs[0], frame, demand.loosened());
     match &join.method {
-        JoinMethod::Hash(keys) => Box::pin(joiner.hash(keys, left, output)).await,
-        JoinMethod::Loop => joiner.nested_loop(left, demand, output).await,
-        JoinMethod::Lookup => Box::pin(joiner.lookup(left, output)).await,
+        JoinMethod::Hash(keys) => Box::pin(joiner.hash(keys, &inputs[0], demand, output)).await,
+        JoinMethod::Loop => joiner.nested_loop(left(), demand, output).await,
+        JoinMethod::Lookup => Box::pin(joiner.lookup(left(), output)).await,
     }
 }
 
@@ -96,6 +102,22 @@ impl<'a> Joiner<'a> {
         Ok(Held::InMemory(rows, table, memory))
     }
 
+    /// Whether `side` is worth a filter of the held keys, which has the replicas keep back rows that match nothing.
+    fn is_worth_filtering(&self, side: &Plan) -> bool {
+        let run = self.frame.run;
+        !side.is_small() && run.regions.is_none() && !run.is_stepwise
+    }
+
+    /// Opens the side that streams past `table`, for a join that has no use for its unmatched rows.
+    fn open_filtered(&self, side: &'a Plan, keys: &[&'a Expr], table: &HashTable) -> Batches<'a> {
+        if table.len() > FILTERED_KEYS_MAX {
+            return open(side, self.frame, Demand::All);
+        }
+        let (mut held, mut buffer) = (Filter::for_keys(table.len()), Vec::new());
+        table.keys().for_each(|key| held.insert(join_key_hash(key, &mut buffer)));
+        open_for(Purpose::Join(keys.to_vec(), held), side, self.frame)
+    }
+
     async fn on_disk(
         &self,
         (left, left_keys): (Batches<'_>, &[&Expr]),
@@ -107,7 +129,7 @@ impl<'a> Joiner<'a> {
     }
 
     /// Holds the left rows, and marks those that are matched as the right ones stream past.
-    async fn hash_left(&self, keys: &[(Expr, Expr)], left: &'a Plan, output: &mut Output) -> Result<()> {
+    async fn hash_left(&self, keys: &'a [(Expr, Expr)], left: &'a Plan, output: &mut Output) -> Result<()> {
         let frame = self.frame;
         let (left_keys, right_keys): (Vec<&Expr>, Vec<&Expr>) = keys.iter().map(|(left, right)| (left, right)).unzip();
         let (rows, mut table, _memory) = match self.hold(left, &left_keys).await? {
@@ -120,7 +142,10 @@ impl<'a> Joiner<'a> {
 
         // A row that is decided leaves the table. Once all have, the other right rows can change nothing.
         let (mut was_matched, mut key) = (vec![false; rows.len()], Row::new());
-        let mut right = open(self.right, frame, Demand::All);
+        let mut right = match self.is_worth_filtering(self.right) {
+            true => self.open_filtered(self.right, &right_keys, &table),
+            false => open(self.right, frame, Demand::All),
+        };
         while !table.is_empty()
             && let Some(batch) = right.next().await?
         {
@@ -144,9 +169,15 @@ impl<'a> Joiner<'a> {
         Ok(())
     }
 
-    async fn hash(&self, keys: &[(Expr, Expr)], mut left: Batches<'_>, output: &mut Output) -> Result<()> {
+    /// Holds the right rows, and looks up the left ones as they stream past.
+    async fn hash(&self, keys: &'a [(Expr, Expr)], plan: &'a Plan, demand: Demand, output: &mut Output) -> Result<()> {
         let (frame, is_full) = (self.frame, self.join.kind == JoinKind::Full);
-        let mut batch = left.next().await?;
+        let is_filtered = matches!((self.join.kind, demand), (JoinKind::Inner | JoinKind::Semi, Demand::All))
+            && matches!(plan.operator, Operator::Scan(_))
+            && self.is_worth_filtering(plan);
+        // Unless it waits for the filter, the left side goes first: if it is empty, nothing need be held.
+        let mut left = open(plan, frame, demand.loosened());
+        let mut batch = if is_filtered { Some(Vec::new()) } else { left.next().await? };
         if batch.is_none() && !is_full {
             return Ok(());
         }
@@ -158,6 +189,13 @@ impl<'a> Joiner<'a> {
                 return self.on_disk((left, &left_keys), (right, &right_keys), output).await;
             }
         };
+        if is_filtered {
+            if table.is_empty() {
+                return Ok(());
+            }
+            left = self.open_filtered(plan, &left_keys, &table);
+        }
+
         let (mut was_matched, mut key) = (vec![false; rows.len()], Row::new());
         while let Some(left_rows) = batch {
             for row in left_rows {

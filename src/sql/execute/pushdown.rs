@@ -3,13 +3,14 @@
 
 use super::Row;
 use super::frame::Frame;
-use super::pushdown_runner::{PushdownSpec, Reduction, SPEC_VERSION};
+use super::pushdown_runner::{JoinFilter, PushdownSpec, Reduction, SPEC_VERSION};
 use crate::functions::Volatility;
 use crate::plan::Scan;
 use crate::tree::{AggregateCall, Aggregation, ColumnRef, Definition, Expr, Op, SortKey, Test};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use henge_base::Result;
+use henge_storage::bloom::Filter;
 use henge_storage::codec::encode;
 use henge_value::Base;
 use std::collections::BTreeSet;
@@ -27,6 +28,8 @@ pub type Merge<'a> = Box<dyn Fn(Row, Vec<Row>) -> Result<()> + Send + Sync + 'a>
 pub enum Purpose<'a> {
     Aggregate(&'a Aggregation, Merge<'a>),
     First(&'a [SortKey], usize),
+    /// A hash join, which has no use for a row unless the filter may hold these values of it.
+    Join(Vec<&'a Expr>, Filter),
 }
 
 pub struct Consumer<'a> {
@@ -36,6 +39,10 @@ pub struct Consumer<'a> {
 }
 
 impl Consumer<'_> {
+    pub fn is_join(&self) -> bool {
+        matches!(self.purpose, Purpose::Join(..))
+    }
+
     /// Whether its result has the same rows in whatever order its input comes, ties in a sort aside.
     pub fn ignores_order(&self) -> bool {
         let is_divisible = |(_, call): &(_, AggregateCall)| {
@@ -47,6 +54,7 @@ impl Consumer<'_> {
         match self.purpose {
             Purpose::Aggregate(aggregation, _) => aggregation.calls.iter().all(is_divisible),
             Purpose::First(..) => true,
+            Purpose::Join(..) => false,
         }
     }
 }
@@ -70,13 +78,20 @@ pub async fn spec(scan: &Scan, consumer: Option<&Consumer<'_>>, frame: Frame<'_>
         }
         _ => None,
     };
-    if filter.is_empty() && reduction.is_none() {
+    let join_filter = match consumer {
+        Some(Consumer { purpose: Purpose::Join(keys, held), steps }) => {
+            writer.all_portable(keys.clone(), steps).await.map(|keys| JoinFilter { keys, held: held.clone() })
+        }
+        _ => None,
+    };
+    if filter.is_empty() && join_filter.is_none() && reduction.is_none() {
         return None;
     }
     let context = frame.session();
     let spec = PushdownSpec {
         decoder: scan.decoder.only(&writer.columns),
         filter,
+        join_filter,
         reduction,
         zone: context.zone.name().to_owned(),
         styles: context.styles,
@@ -115,7 +130,7 @@ impl Writer<'_> {
                 let keys = self.all_portable(keys.iter().map(|(_, key)| key).collect(), steps).await?;
                 Some(Reduction::Groups { keys, calls })
             }
-            Purpose::Aggregate(..) => None,
+            Purpose::Aggregate(..) | Purpose::Join(..) => None,
         }
     }
 

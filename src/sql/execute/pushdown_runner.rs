@@ -1,5 +1,5 @@
-//! What a replica does for another's scan: it drops the rows that fail the filter, and may reduce the rest to partial
-//! aggregates or to the first few in some order.
+//! What a replica does for another's scan: it drops the rows that fail the filter or can have no partner in a hash
+//! join, and may reduce the rest to partial aggregates or to the first few in some order.
 //!
 //! A row on which an expression fails is let through, so that the error is raised only if the query gets that far.
 
@@ -17,7 +17,9 @@ use henge_base::{Error, Result, err};
 use henge_catalog::Catalog;
 use henge_catalog::rows::RowDecoder;
 use henge_entity::serve::{Pushdown, ShardServer};
+use henge_storage::bloom::{Filter, KeyHash};
 use henge_storage::codec::{decode, encode};
+use henge_value::key::{self, KeyOrder};
 use henge_value::{Value, Zone};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -26,19 +28,36 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 /// Raise it with any change to these types, to `Expr`, or to the meaning of a partial aggregate.
-pub const SPEC_VERSION: u8 = 2;
+pub const SPEC_VERSION: u8 = 3;
 const SUMMARY_BYTES_MAX: usize = 1 << 20;
 const ACCUMULATOR_BYTES: usize = 64;
+/// A join filter that has let so many rows in a row through is not worth testing for the rest of a request.
+const FUTILE_TESTS_MAX: usize = 64;
 
 /// Its expressions use only constants and the table's columns.
 #[derive(Serialize, Deserialize)]
 pub struct PushdownSpec {
     pub decoder: RowDecoder,
     pub filter: Vec<Expr>,
+    pub join_filter: Option<JoinFilter>,
     pub reduction: Option<Reduction>,
     pub zone: String,
     pub styles: henge_value::Styles,
     pub transaction_micros: u64,
+}
+
+/// The keys in a join's hash table, and how to find a row's key.
+#[derive(Serialize, Deserialize)]
+pub struct JoinFilter {
+    pub keys: Vec<Expr>,
+    pub held: Filter,
+}
+
+/// Equal values have one encoding, on every node. `buffer` is only room to work in.
+pub fn join_key_hash(values: &[Value], buffer: &mut Vec<u8>) -> KeyHash {
+    buffer.clear();
+    values.iter().for_each(|value| key::encode(value, KeyOrder::ASCENDING, buffer));
+    KeyHash::of(buffer)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -73,6 +92,8 @@ struct PushdownRunner {
     /// The row's keys, and for each call its arguments unless FILTER rejects it.
     key: Row,
     arguments: Vec<(bool, Row)>,
+    encoded_key: Vec<u8>,
+    futile_tests: usize,
     groups: FxHashMap<Row, usize>,
     accumulators: Vec<Box<dyn Accumulator>>,
     /// Candidates by their sort keys. The first `count` are in order once `is_sorted`.
@@ -92,13 +113,16 @@ pub fn make_pushdown(server: &ShardServer, spec: &[u8]) -> Option<Box<dyn Pushdo
     }
     let spec: PushdownSpec = decode(spec.strip_prefix(&[SPEC_VERSION])?).ok()?;
     let context = context_at_replica(server, &spec.zone, spec.styles, spec.transaction_micros)?;
+    let join_keys = spec.join_filter.iter().flat_map(|join_filter| &join_filter.keys);
     Some(Box::new(PushdownRunner {
         row: vec![Value::Null; spec.decoder.width()],
-        decoders: split(&spec.decoder, &spec.filter),
+        decoders: split(&spec.decoder, spec.filter.iter().chain(join_keys)),
         spec,
         context,
         key: Row::new(),
         arguments: Vec::new(),
+        encoded_key: Vec::new(),
+        futile_tests: 0,
         groups: FxHashMap::default(),
         accumulators: Vec::new(),
         first_rows: Vec::new(),
@@ -137,7 +161,7 @@ pub fn context_at_replica(
 }
 
 /// Decoders for the columns that `filter` tests, and for the others.
-pub fn split(decoder: &RowDecoder, filter: &[Expr]) -> (RowDecoder, RowDecoder) {
+pub fn split<'a>(decoder: &RowDecoder, filter: impl IntoIterator<Item = &'a Expr>) -> (RowDecoder, RowDecoder) {
     let mut tested = BTreeSet::new();
     for condition in filter {
         condition.visit(&mut |part| {
@@ -153,7 +177,12 @@ pub fn split(decoder: &RowDecoder, filter: &[Expr]) -> (RowDecoder, RowDecoder) 
 impl PushdownRunner {
     /// Whether the row passes the filter. If so, leaves in `key` and `arguments` what the reduction needs of it.
     fn evaluate(&mut self, stored: &[u8]) -> Option<bool> {
-        let Self { spec, context, decoders: (tested, others), row, key, arguments, .. } = self;
+        let Self { spec, context, decoders: (tested, others), row, key, arguments, encoded_key, futile_tests, .. } =
+            self;
+        let join_filter = spec.join_filter.as_ref().filter(|_| *futile_tests < FUTILE_TESTS_MAX);
+        if spec.filter.is_empty() && join_filter.is_none() && spec.reduction.is_none() {
+            return Some(true);
+        }
         tested.decode_into(stored, row).ok()?;
         let mut evaluator =
             Evaluator { context, parameters: &[], once: &[], outer: &[], row, memo: &mut Memo::default() };
@@ -161,6 +190,15 @@ impl PushdownRunner {
             if !evaluator.holds(condition).ok()? {
                 return Some(false);
             }
+        }
+        if let Some(JoinFilter { keys, held }) = join_filter {
+            key.clear();
+            for expr in keys {
+                key.push(evaluator.value(expr).ok()?);
+            }
+            let may_match = held.may_hold(join_key_hash(key, encoded_key));
+            *futile_tests = if may_match { *futile_tests + 1 } else { 0 };
+            return Some(may_match);
         }
 
         if spec.reduction.is_some() {

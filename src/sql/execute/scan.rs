@@ -345,7 +345,7 @@ impl Reader<'_> {
 
         // Shards that are read together give their rows in no fixed order, which only a large scan is worth.
         let takes_all = matches!(self.demand, Demand::All) && self.plan.is_large();
-        let is_parallel = self.consumer.map_or(takes_all, Consumer::ignores_order);
+        let is_parallel = self.consumer.filter(|it| !it.is_join()).map_or(takes_all, Consumer::ignores_order);
         loop {
             let helpers = (is_parallel && cursor.parallelism() > 1).then(|| Helpers::take(cursor.parallelism() - 1));
             cursor.allow_parallel_reads(1 + helpers.as_ref().map_or(0, Helpers::count));

@@ -6,8 +6,8 @@
 use super::facts::{Facts, Want};
 
 /// Reading one key, among others in a batch.
-const GET_COST: f64 = 3.5;
-const OPEN_GROUP_COST: f64 = 8.0;
+const GET_COST: f64 = 6.0;
+const OPEN_GROUP_COST: f64 = 12.0;
 const OPEN_TABLE_COST: f64 = 250.0;
 /// A round trip to another replica group.
 const REQUEST_COST: f64 = 400.0;

@@ -54,19 +54,26 @@ fn is_like(text: &str, pattern: &str) -> Result<bool> {
         let is_continuation = |byte: &&u8| **byte & 0xc0 == 0x80;
         &text[1 + text[1..].iter().take_while(is_continuation).count()..]
     }
+    /// Skips to where what follows a `%` could begin. No byte that begins a character is also found inside one.
+    fn first_candidate<'a>(text: &'a [u8], pattern: &[u8]) -> &'a [u8] {
+        match pattern {
+            [] | [b'%' | b'_' | b'\\', ..] => text,
+            [wanted, ..] => &text[text.iter().position(|byte| byte == wanted).unwrap_or(text.len())..],
+        }
+    }
     let (mut text, mut pattern) = (text.as_bytes(), pattern.as_bytes());
     let mut retry = None;
     loop {
         (text, pattern) = match (text, pattern) {
             ([], []) | (_, [b'%']) => return Ok(true),
-            (_, [b'%', rest @ ..]) => *retry.insert((text, rest)),
+            (_, [b'%', rest @ ..]) => *retry.insert((first_candidate(text, rest), rest)),
             ([], _) => return Ok(false),
             (_, [b'\\']) => return Err(dangling_escape()),
             (_, [b'_', rest @ ..]) => (after_character(text), rest),
             ([byte, after @ ..], [b'\\', wanted, rest @ ..]) if byte == wanted => (after, rest),
             ([byte, after @ ..], [wanted, rest @ ..]) if byte == wanted && *wanted != b'\\' => (after, rest),
             _ => match retry {
-                Some((start, rest)) => *retry.insert((after_character(start), rest)),
+                Some((start, rest)) => *retry.insert((first_candidate(after_character(start), rest), rest)),
                 None => return Ok(false),
             },
         };
