@@ -34,6 +34,7 @@ impl Editor {
         self.update_policies()?;
         self.follow_changed_types()?;
         self.collate_indexes()?;
+        self.check_collations_of_references()?;
         self.update_grants();
         let context = self.conclude().await?;
         let catalog = context.txn.catalog();

@@ -6,8 +6,9 @@ use crate::bind::{RowExpression, column_rule, key_rule};
 use crate::collation::{self, VERSION, nondeterministic_refusal};
 use crate::functions::SessionContext;
 use crate::parse::{ObjectKind, name_parts};
+use crate::write::path_to_parent;
 use henge_base::{Oid, Result, err};
-use henge_catalog::{ColumnId, Index, IndexState, KeySource, Relation, Table};
+use henge_catalog::{ColumnId, Index, IndexState, KeySource, Reference, Relation, Table};
 use sqlparser::ast::ObjectName;
 
 /// Whether where a row's entry lies, or whether it has one, depends on ICU's sort keys.
@@ -88,11 +89,6 @@ impl Editor {
                 continue;
             }
             require_deterministic(&original, &original.key_columns(), "a primary key", &session)?;
-            for reference in original.references().chain(self.catalog.references_to(&original)) {
-                let (key, parent) = (reference.key, self.table(reference.key.parent)?);
-                require_deterministic(reference.table, &key.columns, "a foreign key", &session)?;
-                require_deterministic(&parent, &key.parent_columns, "a foreign key", &session)?;
-            }
 
             let mut table = Table::clone(&original);
             let first_declared = table.indexes.len() - table.declared_indexes().len();
@@ -129,6 +125,38 @@ impl Editor {
             }
             if table != *original {
                 self.catalog.put(table);
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses foreign keys that could not match texts as their parents' columns do.
+    pub fn check_collations_of_references(&self) -> Result<()> {
+        let changed = self.changed_tables();
+        if changed.is_empty() {
+            return Ok(());
+        }
+        let session = self.session();
+        for table in changed.iter().filter(|table| self.catalog.database_of(table.id) == Some(session.database)) {
+            for Reference { table: child, constraint, key } in
+                table.references().chain(self.catalog.references_to(table))
+            {
+                let parent = self.table(key.parent)?;
+                if child.tracked(constraint.id).is_some() {
+                    let place = "a foreign key within an entity group";
+                    require_deterministic(child, &key.columns, place, &session)?;
+                    require_deterministic(&parent, &key.parent_columns, place, &session)?;
+                }
+                let place = "a foreign key to an index with a COLLATE clause";
+                let Some(path) = path_to_parent(&parent, key) else {
+                    parent.indexes.iter().try_for_each(collation::require_current)?;
+                    return Err(nondeterministic_refusal(place));
+                };
+                for (column, rule) in key.parent_columns.iter().zip(path.loose_rules()) {
+                    if rule.is_none() {
+                        require_deterministic(&parent, &[*column], place, &session)?;
+                    }
+                }
             }
         }
         Ok(())

@@ -15,6 +15,9 @@ pub fn restate(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
     if draft.has(0, "select|with") || *draft.at(0) == Token::LParen {
         draft.select_into();
     }
+    if draft.has(0, "explain") {
+        draft.spell_out_explain_options();
+    }
     if draft.has(0, "merge|with|explain|prepare") {
         draft.enclose_merge_source();
     }
@@ -81,6 +84,13 @@ impl Draft {
     fn replace(&mut self, range: Range<usize>, tokens: Vec<Token>) {
         let span = self.0[range.start.min(self.0.len() - 1)].span;
         self.0.splice(range, tokens.into_iter().map(|token| TokenWithSpan { token, span }));
+    }
+
+    /// sqlparser takes a parenthesis after EXPLAIN for the start of its options, even where it opens the query.
+    fn spell_out_explain_options(&mut self) {
+        if *self.at(1) == Token::LParen && (*self.at(2) == Token::LParen || self.has(2, "select|with|values|table")) {
+            self.replace(1..1, vec![Token::LParen, word("verbose"), word("off"), Token::RParen]);
+        }
     }
 
     /// sqlparser takes a join as the source of a MERGE only in parentheses.

@@ -54,6 +54,8 @@ pub struct Link {
     /// For each column, whether the parent is a char(n) and the child is not. Blanks that end the child's value then
     /// do not count.
     pub ignores_blanks: Vec<bool>,
+    /// For each column, the parent's collation rule if that is nondeterministic. The child's text may then differ.
+    pub loose_rules: Vec<Option<String>>,
     /// If the key is tracked, the position of the child's hidden column that holds the parent's entity group.
     pub group_position: Option<usize>,
 }

@@ -45,7 +45,7 @@ impl Link {
     /// A handle for searching the child's own rows, and not an index, for the children of `parents`.
     pub(super) fn searching(&self, txn: &Txn, parents: &BTreeSet<Values>) -> Result<Txn> {
         // Each key takes a few bytes at least.
-        if self.ignores_blanks.contains(&true) || parents.len() > Footprint::FILTER_BYTES_MAX / 4 {
+        if self.ignores_blanks.contains(&true) || self.is_loose() || parents.len() > Footprint::FILTER_BYTES_MAX / 4 {
             return Ok(txn.clone());
         }
         let positions = self.child_positions.clone();

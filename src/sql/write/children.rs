@@ -10,12 +10,14 @@ use henge_catalog::rows::{self, Layout};
 use henge_entity::Txn;
 use henge_storage::{Key, Span};
 use henge_value::Value;
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 /// Each span is read as it is when its turn comes, so a child that the caller moves to a later one is found again.
 pub struct Children<'a> {
     link: &'a Link,
-    parents: &'a BTreeSet<Values>,
+    /// In canonical form.
+    parents: Cow<'a, BTreeSet<Values>>,
     /// For the spans of the child's own rows.
     searching: Txn,
     /// Each with the leading key values that it is searched for.
@@ -38,6 +40,10 @@ impl<'a> Children<'a> {
     ) -> Result<Self> {
         context.txn.depend_on(link.child.id);
         let searching = link.searching(&context.txn, parents)?;
+        let parents = match link.is_loose() {
+            true => Cow::Owned(parents.iter().map(|key| link.canonical(key.clone())).collect()),
+            false => Cow::Borrowed(parents),
+        };
         Ok(Self { link, parents, searching, spans: spans.into_iter(), current: None })
     }
 
@@ -78,7 +84,7 @@ impl<'a> Children<'a> {
             // Ranges may overlap, and a row counts only in the one that was meant for it.
             let mut rows = if search.is_index { rows_behind(link, &page, context).await? } else { page };
             rows.retain(|row| {
-                let key = link.referenced_key(row);
+                let key = link.canonical(link.referenced_key(row));
                 self.parents.contains(&key)
                     && search.prefix.iter().zip(&link.to_children.prefix).all(|(value, place)| *value == key[*place])
             });

@@ -453,7 +453,7 @@ impl Cascade<'_> {
         writer.firing = self.firing(&writer.rules, link, event).await?;
 
         let found_in = context.txn.frozen();
-        let successors = rekeying.as_ref().map(|rekeying| rekeying.successors);
+        let successors = rekeying.as_ref().map(|rekeying| link.by_canonical_key(rekeying.successors));
         loop {
             let mut rest = found.into_iter();
             while rest.len() > 0 {
@@ -461,7 +461,7 @@ impl Cascade<'_> {
                 match deletes {
                     true => delete_children(&mut writer, batch, &found_in).await?,
                     false => {
-                        let changes = repoint(link, action, batch, successors, context).await?;
+                        let changes = repoint(link, action, batch, successors.as_deref(), context).await?;
                         update_children(&mut writer, changes, &found_in).await?
                     }
                 }
@@ -539,7 +539,7 @@ async fn repoint(
     let mut changes = Vec::with_capacity(children.len());
     for old in children {
         let mut new = old.clone();
-        let successor = successors.and_then(|successors| successors.get(&link.referenced_key(&old)));
+        let successor = successors.and_then(|successors| successors.get(&link.canonical(link.referenced_key(&old))));
         for (place, position) in link.child_positions.iter().copied().enumerate() {
             let listed = &link.key.set_on_delete;
             if successors.is_none() && !listed.is_empty() && !listed.contains(&link.key.columns[place]) {

@@ -6,10 +6,11 @@ use crate::execute::Context;
 use crate::tree::{KeyPath, Link};
 use henge_base::{Result, err};
 use henge_catalog::rows::Layout;
-use henge_catalog::{Catalog, ForeignKey, KeySource, Reference, Table};
+use henge_catalog::{Catalog, ForeignKey, KeyPart, KeySource, Reference, Table};
 use henge_storage::{Key, Span};
 use henge_value::{Base, DataType, Value};
-use std::collections::BTreeSet;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -23,7 +24,7 @@ impl KeyPath {
     /// The table's own, then those of its indexes that are complete and up to date.
     fn all(table: &Table, columns: &[u16]) -> impl Iterator<Item = KeyPath> {
         let usable = table.public_indexes().filter(|index| !(index.eventual || index.is_repeated()));
-        let usable = usable.filter(|index| collation::is_current(index) && !tells_too_little(index));
+        let usable = usable.filter(|index| collation::is_current(index));
         let indexes = usable.filter(|index| index.predicate.is_none()).map(|index| Layout::of_index(table, index));
         std::iter::once(Layout::of_table(table)).chain(indexes).map(|layout| {
             let place = |source: &KeySource| columns.iter().position(|column| *source == KeySource::Column(*column));
@@ -40,25 +41,36 @@ impl KeyPath {
         }
     }
 
+    /// For each column of the foreign key, the nondeterministic rule by which this path finds its values, if any.
+    pub fn loose_rules(&self) -> Vec<Option<String>> {
+        let mut rules = vec![None; self.prefix.len()];
+        for (part, place) in self.layout.parts.iter().zip(&self.prefix) {
+            rules[*place] = loose_rule(part).cloned();
+        }
+        rules
+    }
+
     fn values(&self, values: &[Value]) -> Values {
         self.prefix.iter().map(|place| values[*place].clone()).collect()
     }
 }
 
-/// Under a nondeterministic collation, an entry does not show that its row has the very text that is looked for.
-fn tells_too_little(index: &henge_catalog::Index) -> bool {
-    !index.keys.iter().flat_map(|part| &part.collation_rule).all(|rule| collation::is_deterministic(rule))
+/// The part's rule, if texts that differ may be equal under it.
+fn loose_rule(part: &KeyPart) -> Option<&String> {
+    part.collation_rule.as_ref().filter(|rule| !collation::is_deterministic(rule))
 }
 
 pub fn pick(row: &[Value], positions: &[usize]) -> Values {
     positions.iter().map(|position| row[*position].clone()).collect()
 }
 
-/// The unique key that a foreign key refers to.
-pub(super) fn path_to_parent(parent: &Table, key: &ForeignKey) -> Option<KeyPath> {
+/// The unique key that a foreign key refers to. Of several, it is one that holds texts equal as the columns do.
+pub fn path_to_parent(parent: &Table, key: &ForeignKey) -> Option<KeyPath> {
     let width = key.columns.len();
     KeyPath::all(parent, &key.parent_columns)
-        .find(|path| path.layout.unique && path.layout.parts.len() == width && path.prefix.len() == width)
+        .filter(|path| path.layout.unique && path.layout.parts.len() == width && path.prefix.len() == width)
+        .filter(|path| path.layout.parts.iter().all(|part| part.collation.is_none() || loose_rule(part).is_none()))
+        .min_by_key(|path| std::cmp::Reverse(path.layout.parts.iter().filter_map(loose_rule).count()))
 }
 
 impl Link {
@@ -69,6 +81,7 @@ impl Link {
         if to_parent.is_none() {
             parent.indexes.iter().try_for_each(collation::require_current)?;
         }
+        let to_parent = to_parent.ok_or_else(broken)?;
 
         // An entity group is found by the very bytes of its key, so a child must spell that as its root does.
         let group_key = if child.root == Some(parent.id) { &child.key[..child.group_key_len] } else { &[] };
@@ -79,8 +92,13 @@ impl Link {
         };
         let ignores_blanks: Vec<bool> = key.columns.iter().zip(&key.parent_columns).map(ignores_blanks).collect();
 
-        // Such a column is searched over a range, so it is the last part of a key that helps.
+        let loose_rules = to_parent.loose_rules();
         let to_children = KeyPath::all(child, &key.columns).map(|mut path| {
+            let is_unlike = |(part, place): (&KeyPart, &usize)| loose_rule(part) != loose_rules[*place].as_ref();
+            let unlike = path.layout.parts.iter().zip(&path.prefix).position(is_unlike);
+            path.prefix.truncate(unlike.unwrap_or(usize::MAX));
+
+            // A column whose blanks are ignored is searched over a range, so it is the last part of a key that helps.
             let ranged = path.prefix.iter().position(|place| ignores_blanks[*place]);
             let is_by_bytes = |part: usize| path.layout.parts[part].collation_rule.is_none();
             path.prefix.truncate(ranged.map_or(usize::MAX, |part| part + usize::from(is_by_bytes(part))));
@@ -91,9 +109,10 @@ impl Link {
         Ok(Arc::new(Self {
             child_positions: key.columns.iter().map(|column| child.position(*column)).collect(),
             parent_positions: key.parent_columns.iter().map(|column| parent.position(*column)).collect(),
-            to_parent: to_parent.ok_or_else(broken)?,
+            to_parent,
             to_children: to_children.ok_or_else(broken)?,
             ignores_blanks,
+            loose_rules,
             group_position: child.tracked(constraint.id).map(|tracked| child.position(tracked.group_column)),
             child: child.clone(),
             parent: parent.clone(),
@@ -120,6 +139,28 @@ impl Link {
             other => other.clone(),
         };
         self.child_positions.iter().zip(&self.ignores_blanks).map(value).collect()
+    }
+
+    pub(super) fn is_loose(&self) -> bool {
+        self.loose_rules.iter().any(Option::is_some)
+    }
+
+    /// A form of a key that is the same for all that refer to one parent.
+    pub(super) fn canonical(&self, mut key: Values) -> Values {
+        for (value, rule) in key.iter_mut().zip(&self.loose_rules) {
+            if let Some(rule) = rule {
+                *value = collation::key(value, rule);
+            }
+        }
+        key
+    }
+
+    /// The same map, to be searched with canonical keys.
+    pub(super) fn by_canonical_key<'a>(&self, map: &'a BTreeMap<Values, Values>) -> Cow<'a, BTreeMap<Values, Values>> {
+        match self.is_loose() {
+            true => Cow::Owned(map.iter().map(|(key, value)| (self.canonical(key.clone()), value.clone())).collect()),
+            false => Cow::Borrowed(map),
+        }
     }
 
     /// Those of `wanted` that no parent row has.
@@ -150,10 +191,11 @@ impl Link {
         Children::in_spans(self, parents, self.child_spans(parents, context)?, context)
     }
 
-    /// Where to look for children, and the leading key values that each span is searched for.
+    /// Where to look for children, and the canonical leading key values that each span is searched for.
     fn child_spans(&self, parents: &BTreeSet<Values>, context: &Context) -> Result<Vec<(Span, Values)>> {
         let (path, db) = (&self.to_children, context.txn.db());
-        let prefixes: BTreeSet<Values> = parents.iter().map(|values| path.values(values)).collect();
+        let prefixes = parents.iter().map(|values| (path.values(&self.canonical(values.clone())), values));
+        let prefixes: BTreeMap<Values, &Values> = prefixes.collect();
         let is_ranged = path.prefix.last().is_some_and(|place| self.ignores_blanks[*place]);
         let exact_parts = path.prefix.len() - usize::from(is_ranged);
         if exact_parts < path.layout.group_len && prefixes.len() > SCATTERED_LOOKUPS_MAX {
@@ -161,8 +203,8 @@ impl Link {
         }
 
         let mut spans = Vec::with_capacity(prefixes.len());
-        for prefix in prefixes {
-            let keys = collation::index_keys(&path.layout.parts, &prefix);
+        for (prefix, values) in prefixes {
+            let keys = collation::index_keys(&path.layout.parts, path.prefix.iter().map(|place| &values[*place]));
             let span = match keys.split_at(exact_parts) {
                 (exact, [text]) => {
                     // `!` is the character after the blank.

@@ -30,6 +30,7 @@ pub use crate::tree::{IndexRules, TableRules};
 pub use child_filter::ChildFilter;
 pub use foreign_keys::validate_foreign_key;
 pub use key_checks::validate_index;
+pub use link::path_to_parent;
 pub use orphans::Orphans;
 pub use pending::{DeferredCheck, PendingSavepoint, PendingWork, before_commit, recheck, set_constraints};
 pub use tracking::routed_group;
