@@ -76,6 +76,7 @@ async fn an_index_of_another_version_is_not_trusted_until_it_is_rebuilt() {
 
     // To this release, such an index looks empty.
     let age = async |txn: henge_entity::Txn| {
+        txn.lock_catalog().await?;
         let mut catalog = Catalog::clone(&txn.catalog());
         let mut table = Table::clone(catalog.tables().find(|table| table.name == "word").unwrap());
         (table.indexes[0].collation_version, table.indexes[0].storage) = (Some("1.0".into()), catalog.allocate_id());

@@ -312,7 +312,9 @@ impl Path<'_> {
 
         let fetches = self.needs_fetch(table);
         let row_bytes = statistics.filter(|_| fetches || self.index.is_none()).map_or(0.0, |known| known.row_bytes);
-        let (startup, cost) = ScanWork { opening, spans, read, fetches, row_bytes }.costs(estimator.remote_share());
+        let is_local = self.index.is_some_and(|index| index.local);
+        let (startup, cost) =
+            ScanWork { opening, spans, read, fetches, is_local, row_bytes }.costs(estimator.remote_share());
         let rows = if statistics.is_some() { read } else { read * estimator.share(&self.filter) };
         Estimate { rows, cost: cost + estimator.subquery_cost(&self.filter, read), startup }
     }

@@ -7,6 +7,8 @@ use super::facts::{Facts, Want};
 
 /// Reading one key, among others in a batch.
 const GET_COST: f64 = 6.0;
+/// The same, where the keys are of one entity group, and so lie together.
+const LOCAL_GET_COST: f64 = 3.5;
 const OPEN_GROUP_COST: f64 = 12.0;
 const OPEN_TABLE_COST: f64 = 250.0;
 /// A round trip to another replica group.
@@ -81,6 +83,8 @@ pub struct ScanWork {
     pub read: f64,
     /// Whether each entry's row is then read from the table.
     pub fetches: bool,
+    /// Whether those rows are in their entries' entity group.
+    pub is_local: bool,
     /// The size of a row, or 0 if it reads only entries.
     pub row_bytes: f64,
 }
@@ -94,7 +98,8 @@ impl ScanWork {
             Opening::Group => (OPEN_GROUP_COST + request, OPEN_GROUP_COST + request),
             Opening::Table => (OPEN_TABLE_COST + request, OPEN_TABLE_COST + request),
         };
-        let fetch = if self.fetches { GET_COST + request / KEYS_PER_REQUEST } else { 0.0 };
+        let get = if self.is_local { LOCAL_GET_COST } else { GET_COST };
+        let fetch = if self.fetches { get + request / KEYS_PER_REQUEST } else { 0.0 };
         let each_row = 1.0 + self.row_bytes / WIDE_ROW_BYTES + fetch;
         (first, first + (self.spans - 1.0).max(0.0) * further + self.read * each_row)
     }

@@ -7,7 +7,7 @@ use crate::functions::resolve_function;
 use crate::tree::{Comparison, Expr, Op, SubqueryKind, Test};
 use henge_base::{Oid, Result};
 use henge_catalog::quote_identifier;
-use henge_value::{DataType, Value};
+use henge_value::{Base, DataType, Value};
 
 /// What searches texts or arrays by their bytes.
 #[rustfmt::skip]
@@ -39,7 +39,7 @@ impl Binder<'_> {
         let own = self.of_type(result);
         match inputs {
             _ if own == Derived::None => own,
-            Derived::Fields(_) if result.base.is_record() => inputs,
+            Derived::Fields(_) if result.base == Base::Record => inputs,
             Derived::None | Derived::Implicit(DEFAULT) | Derived::Fields(_) => own,
             _ if result.base.is_record() => own,
             _ => inputs,
