@@ -90,8 +90,10 @@ impl Binder<'_> {
         };
         let mut attributes = Vec::new();
         for (number, (name, data_type)) in fields.iter().enumerate() {
+            // A field of a named type has the collation that the type declares, whatever it was made from.
+            let is_collated = record.data_type != DataType::RECORD && self.collations.are_involved;
             let value = match record.op {
-                Op::Row(_) => record.arguments[number].clone(),
+                Op::Row(_) if !is_collated => record.arguments[number].clone(),
                 _ => Expr::new(Op::RecordField(number), vec![self.copy(&record)?], *data_type),
             };
             attributes.push(Attribute::new(name, value));

@@ -76,7 +76,11 @@ fn cluster(parser: &mut Parser) -> Parsed<Command> {
     } else if parser.eat("on") {
         table = Some(parser.parse_object_name(false)?);
     }
-    Ok(Command::Maintain { tag: "CLUSTER", analyzes: false, tables: Vec::from_iter(table) })
+    Ok(Command::Maintain {
+        tag: "CLUSTER",
+        analyzes: false,
+        tables: Vec::from_iter(table.map(|table| (table, Vec::new()))),
+    })
 }
 
 fn lock(parser: &mut Parser) -> Parsed<TableLock> {
@@ -347,8 +351,8 @@ fn maintain(parser: &mut Parser, tag: &'static str) -> Parsed<Command> {
     }
     let mut tables = Vec::new();
     while !parser.at_end() && (tables.is_empty() || parser.consume_token(&Token::Comma)) {
-        tables.push(parser.parse_object_name(false)?);
-        optional_list(parser, Parser::parse_identifier)?;
+        let (table, columns) = (parser.parse_object_name(false)?, optional_list(parser, Parser::parse_identifier)?);
+        tables.push((table, columns.into_iter().map(|column| column.value).collect()));
     }
     Ok(Command::Maintain { tag, analyzes, tables })
 }

@@ -297,7 +297,8 @@ pub enum Command {
     Maintain {
         analyzes: bool,
         tag: &'static str,
-        tables: Vec<ObjectName>,
+        /// Each with the columns named, though all are analyzed.
+        tables: Vec<(ObjectName, Vec<String>)>,
     },
     Lock(TableLock),
     /// With its code.

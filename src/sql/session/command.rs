@@ -13,7 +13,7 @@ use crate::parse::{
     Command, Discard, Expression, QualifiedName, Query, Statement, TransactionModes, TypeName, find_type, name_parts,
 };
 use henge_base::{Result, err};
-use henge_catalog::NameScope;
+use henge_catalog::{NameScope, Relation};
 use henge_value::Value;
 use std::sync::Arc;
 
@@ -96,10 +96,9 @@ impl Session {
             Command::Discard(what) => self.discard(*what, alone, client).await,
             Command::Maintain { tag: "VACUUM", .. } if !alone => Err(inside_block("VACUUM")),
             Command::Maintain { tag, analyzes, tables } => {
+                self.check_tables(tables).await?;
                 if *analyzes {
-                    self.analyze(tables).await?
-                } else {
-                    self.check_tables(tables).await?
+                    self.analyze(&Vec::from_iter(tables.iter().map(|(name, _)| name.clone()))).await?;
                 }
                 if *tag == "VACUUM" {
                     self.handle.engine.db().vacuum().await;
@@ -257,9 +256,20 @@ impl Session {
         self.deallocate(None).map(|_| "DISCARD ALL")
     }
 
-    async fn check_tables(&mut self, tables: &[QualifiedName]) -> Result<()> {
+    async fn check_tables(&mut self, tables: &[(QualifiedName, Vec<String>)]) -> Result<()> {
         let context = self.current_context().await?;
         let scope = NameScope { database: context.database, role: context.role, search_path: &context.search_path };
-        tables.iter().try_for_each(|table| context.catalog.resolve_relation(scope, &name_parts(table)).map(drop))
+        for (name, columns) in tables {
+            if let Relation::Table(table) = context.catalog.resolve_relation(scope, &name_parts(name))?
+                && let Some(column) = columns.iter().find(|column| table.position_of(column).is_none())
+            {
+                return Err(err!(
+                    UNDEFINED_COLUMN,
+                    "column \"{column}\" of relation \"{}\" does not exist",
+                    table.name
+                ));
+            }
+        }
+        Ok(())
     }
 }
