@@ -90,6 +90,9 @@ pub struct View {
 pub struct ViewColumn {
     pub name: String,
     pub data_type: DataType,
+    /// Unless it is that of its type.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collation: Option<Oid>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -117,7 +117,10 @@ impl View {
             kind: TableKind::Plain,
             columns: (1..)
                 .zip(&self.columns)
-                .map(|(id, column)| Column::new(id, &column.name, column.data_type))
+                .map(|(id, column)| Column {
+                    collation: column.collation,
+                    ..Column::new(id, &column.name, column.data_type)
+                })
                 .collect(),
             next_column: self.columns.len() as ColumnId + 1,
             key: vec![KeyColumn { column: 1, descending: false }],

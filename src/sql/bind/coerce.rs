@@ -53,7 +53,7 @@ impl Binder<'_> {
         }
         let cast = functions::resolve_cast(expr.data_type, to, coercion).at(position)?;
         if cast.is_identity() {
-            return Ok(Expr { data_type: to, ..expr });
+            return self.relabel(expr, to);
         }
         // A literal of a user's type is read now, since a plan serves only one catalog.
         if let Some(value) = expr.as_constant() {

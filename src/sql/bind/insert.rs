@@ -149,6 +149,7 @@ impl Binder<'_> {
         let target = self.target(name, Privilege::Insert)?;
         let mut maker = RowMaker::new(&target, &insert.columns, insert.overriding.as_ref())?;
         let excluded = self.target_row(&target, "excluded")?;
+        self.collations.of_target.extend(&excluded.columns);
         let node = self.proposed_rows(insert.source.as_deref(), &mut maker, excluded.columns.clone())?;
 
         let alias = insert.table_alias.as_ref().map_or(target.name(), |alias| &alias.alias.value);

@@ -134,7 +134,8 @@ impl Binder<'_> {
             other => self.expression(other)?,
         };
         self.keep_padding(&mut operand, to)?;
-        Ok(Expr { data_type: to, ..self.coerce(operand, to, Coercion::Explicit)? })
+        let converted = self.coerce(operand, to, Coercion::Explicit)?;
+        self.relabel(converted, to)
     }
 
     pub(super) fn named_type(&mut self, name: &ast::DataType) -> Result<DataType> {

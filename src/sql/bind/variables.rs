@@ -186,7 +186,8 @@ impl Binder<'_> {
         };
         let (call, mut rows) =
             self.set_call("unnest", vec![Expr { data_type: DataType::RECORD.array(), ..variables.value(entry.slot) }])?;
-        let row = rows.remove(0).expr;
+        let data_type = variables.shapes[entry.slot].data_type.element().unwrap_or(DataType::RECORD);
+        let row = Expr { data_type, ..rows.remove(0).expr };
         let fields = variables.shapes[entry.slot].known_fields(name)?.iter().enumerate();
         let outputs = fields.map(|(place, (name, data_type))| {
             Attribute::new(name, Expr::new(Op::RecordField(place), vec![row.clone()], *data_type))

@@ -1,10 +1,10 @@
 //! The built-in collations, and finding any collation by its name or id.
 
-use crate::parse::name_parts;
+use crate::parse::{QualifiedName, name_parts};
 use crate::system::PG_CATALOG;
 use henge_base::{Oid, Result, err};
 use henge_catalog::{BOOTSTRAP_ROLE, Catalog, Collation, NameScope};
-use sqlparser::ast::ObjectName;
+
 use std::sync::LazyLock;
 
 /// The database's own.
@@ -69,7 +69,7 @@ pub fn find_bare<'c>(name: &str, catalog: &'c Catalog, scope: NameScope<'_>) -> 
     built_in.or_else(|| catalog.search_schemas(scope).find_map(|schema| within(schema.id)))
 }
 
-pub fn find<'c>(name: &ObjectName, catalog: &'c Catalog, scope: NameScope<'_>) -> Result<&'c Collation> {
+pub fn find<'c>(name: &QualifiedName, catalog: &'c Catalog, scope: NameScope<'_>) -> Result<&'c Collation> {
     let (schema, last) = catalog.split_name(scope, &name_parts(name))?;
     let found = match schema {
         Some("pg_catalog") => BUILT_IN.iter().find(|collation| collation.name == last),

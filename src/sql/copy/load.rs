@@ -5,14 +5,13 @@ use super::options::{Format, Header, Options, chosen};
 use super::records::{Field, Record, Records};
 use crate::bind::{Checks, DomainRules, RowExpression};
 use crate::execute::{Context, Row};
-use crate::parse::{Identifier, OptionValue, QualifiedName, name_parts};
+use crate::parse::{Expression, Identifier, OptionValue, QualifiedName, name_parts};
 use crate::write::{self, TableRules, TableWriter};
 use crate::{Client, Reply, functions};
 use bytes::Bytes;
 use henge_base::{Error, Result, err};
 use henge_catalog::{NameScope, Privilege, Table};
 use henge_value::{DataType, Value, checked_utf8};
-use sqlparser::ast;
 use std::sync::Arc;
 
 const BATCH_ROWS: usize = 2048;
@@ -24,7 +23,7 @@ const KEPT_BYTES_MAX: usize = 64 << 20;
 pub struct Input<'a> {
     table: &'a QualifiedName,
     columns: &'a [Identifier],
-    filter: Option<&'a ast::Expr>,
+    filter: Option<&'a Expression>,
     options: Options,
     kept: Vec<Bytes>,
     received_bytes: usize,
@@ -36,7 +35,7 @@ impl<'a> Input<'a> {
     pub fn new(
         table: &'a QualifiedName,
         columns: &'a [Identifier],
-        filter: Option<&'a ast::Expr>,
+        filter: Option<&'a Expression>,
         options: &[(String, OptionValue)],
     ) -> Result<Self> {
         let options = Options::new(options, true)?;

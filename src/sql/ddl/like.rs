@@ -62,12 +62,9 @@ impl Editor {
                 Ok(Some(TableCopy { model: Table::clone(model).without_placement().into(), included: &like.included }))
             }
             Relation::View(view) => {
-                let query = crate::parse::parse_query(&view.query)?;
-                let definer =
-                    crate::functions::SessionContext { role: henge_catalog::BOOTSTRAP_ROLE, ..self.session() };
-                for (column, collation) in view.columns.iter().zip(crate::bind::output_collations(&query, &definer)?) {
+                for column in &view.columns {
                     let position = append_column(table, &column.name, column.data_type)?;
-                    table.columns[position].collation = collation;
+                    table.columns[position].collation = column.collation;
                 }
                 Ok(None)
             }

@@ -79,8 +79,10 @@ impl Editor {
         if writes {
             return Err(err!(FEATURE_NOT_SUPPORTED, "views must not contain data-modifying statements or FOR UPDATE"));
         }
+        let columns =
+            names.into_iter().zip(types).zip(crate::bind::output_collations(&declared.query, &self.session())?);
         let mut columns =
-            Vec::from_iter(names.into_iter().zip(types).map(|(name, data_type)| ViewColumn { name, data_type }));
+            Vec::from_iter(columns.map(|((name, data_type), collation)| ViewColumn { name, data_type, collation }));
         if declared.columns.len() > columns.len() {
             return Err(err!(SYNTAX_ERROR, "CREATE VIEW specifies more column names than columns"));
         }
@@ -137,9 +139,15 @@ impl Editor {
         if columns.len() < old.columns.len() {
             return Err(err!(INVALID_TABLE_DEFINITION, "cannot drop columns from view"));
         }
-        if let Some((before, after)) = old.columns.iter().zip(columns).find(|(before, after)| before != after) {
-            let ViewColumn { name, data_type } = before;
+        // A view of format 2 records no collation for the system tables' columns, which are in byte order.
+        let collation = |column: &ViewColumn| column.collation.filter(|id| *id != crate::collation::BYTES);
+        let differs = |(before, after): &(&ViewColumn, &ViewColumn)| {
+            (&before.name, before.data_type, collation(before)) != (&after.name, after.data_type, collation(after))
+        };
+        if let Some((before, after)) = old.columns.iter().zip(columns).find(differs) {
+            let ViewColumn { name, data_type, .. } = before;
             let change = match *name == after.name {
+                true if *data_type == after.data_type => format!("collation of view column \"{name}\""),
                 true => format!("data type of view column \"{name}\" from {data_type} to {}", after.data_type),
                 false => format!("name of view column \"{name}\" to \"{}\"", after.name),
             };
@@ -236,7 +244,7 @@ impl Editor {
             let column = old.column(*number as u16);
             match new.columns.iter().find(|kept| kept.id == column.id) {
                 None => lost = Some(format!("column {} of table {}", column.name, old.name)),
-                Some(kept) if kept.data_type != column.data_type => {
+                Some(kept) if (kept.data_type, kept.collation) != (column.data_type, column.collation) => {
                     return Err(err!(FEATURE_NOT_SUPPORTED, "cannot alter type of a column used {usage}")
                         .with_detail(format!("{dependent} depends on column \"{}\"", column.name)));
                 }

@@ -3,7 +3,7 @@
 use super::batches::{Batches, Output};
 use super::frame::Frame;
 use super::pushdown::{Consumer, Purpose};
-use super::spill::{self, Sieve};
+use super::spill::{self, MatchRule};
 use super::{Row, aggregate, expand, join, scan, set, sort, system, window, write};
 use crate::plan::{Operator, Plan};
 use crate::system::VirtualTable;
@@ -293,8 +293,8 @@ async fn distinct(keys: &[Expr], mut input: Batches<'_>, frame: Frame<'_>, outpu
             if !memory.add_row(&key) {
                 drop(memory);
                 let (counts, rest) = (seen.into_iter().map(|key| (key, 1)).collect(), spill::put_back(rows, input));
-                let sieve = Sieve { keep_matches: false, all: false };
-                return Box::pin(spill::sift(sieve, counts, None, (Some(keys), rest), frame, output)).await;
+                let rule = MatchRule { keep_matches: false, all: false };
+                return Box::pin(spill::match_rows(rule, counts, None, (Some(keys), rest), frame, output)).await;
             }
         }
     }

@@ -4,7 +4,7 @@ use super::Row;
 use super::batches::Output;
 use super::frame::{Frame, Run};
 use super::operators::{Demand, open};
-use super::spill::{self, Allowance, SeenRows, Sieve, SpoolWriter};
+use super::spill::{self, Allowance, MatchRule, SeenRows, SpoolWriter};
 use crate::plan::Plan;
 use crate::tree::Expr;
 use henge_base::{Result, err};
@@ -30,7 +30,7 @@ pub async fn matches(
     frame: Frame<'_>,
     output: &mut Output,
 ) -> Result<()> {
-    let (sieve, mut counts) = (Sieve { keep_matches, all }, FxHashMap::<Row, usize>::default());
+    let (rule, mut counts) = (MatchRule { keep_matches, all }, FxHashMap::<Row, usize>::default());
     let (mut right, mut memory) = (open(&inputs[1], frame, Demand::All), frame.run.allowance());
     while !memory.is_exceeded()
         && let Some(batch) = right.next().await?
@@ -48,10 +48,10 @@ pub async fn matches(
         let Some(batch) = left.next().await? else { return Ok(()) };
         for row in batch {
             let is_kept = match counts.get_mut(&row) {
-                Some(count) => sieve.keeps(count),
+                Some(count) => rule.keeps(count),
                 None => {
                     let mut count = 0;
-                    let is_kept = sieve.keeps(&mut count);
+                    let is_kept = rule.keeps(&mut count);
                     if count > 0 {
                         memory.add_row(&row);
                         counts.insert(row.clone(), count);
@@ -65,7 +65,7 @@ pub async fn matches(
         }
     }
     drop(memory);
-    Box::pin(spill::sift(sieve, Vec::from_iter(counts), Some(right), (None, left), frame, output)).await
+    Box::pin(spill::match_rows(rule, Vec::from_iter(counts), Some(right), (None, left), frame, output)).await
 }
 
 /// Rows stream out as they are found, so a LIMIT can end a recursion that would not end by itself.

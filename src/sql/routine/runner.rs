@@ -391,7 +391,7 @@ impl Runner {
                 self.refreshed()?;
             }
             Statement::Copy(_) => return Err(Error::unsupported("COPY within a routine")),
-            _ => return Err(Error::unsupported("an undo within a routine")),
+            _ => return Err(Error::unsupported("an undo or ERASE within a routine")),
         }
         Ok(Running::done(0))
     }

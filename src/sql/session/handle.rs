@@ -30,7 +30,7 @@ pub struct SessionHandle {
     pub advisory_locks: Mutex<HeldLocks>,
     /// For `pg_prepared_statements`. The session itself decides how long each lasts.
     pub named_statements: Mutex<BTreeMap<String, std::sync::Weak<super::prepared::PreparedStatement>>>,
-    pub tenure: super::temporary::Tenure,
+    pub schema_claim: super::temporary::SchemaClaim,
     /// Those that routines have opened.
     pub cursors: Mutex<crate::routine::Cursors>,
     pub written: Mutex<super::analyze::Written>,
@@ -107,7 +107,7 @@ impl SessionHandle {
             sequence_values: Mutex::default(),
             advisory_locks: Mutex::default(),
             named_statements: Mutex::default(),
-            tenure: Mutex::default(),
+            schema_claim: Mutex::default(),
             cursors: Mutex::default(),
             written: Mutex::default(),
             outgoing: Mutex::default(),

@@ -32,7 +32,7 @@ pub struct Leftovers {
 }
 
 /// A session's hold on its temporary schema.
-pub type Tenure = Mutex<Option<Claim>>;
+pub type SchemaClaim = Mutex<Option<Claim>>;
 
 /// No database has the id 0.
 fn lock_of(session: u64) -> Lock {
@@ -41,7 +41,7 @@ fn lock_of(session: u64) -> Lock {
 
 impl SessionHandle {
     pub(super) fn has_temporary_schema(&self) -> bool {
-        self.tenure.lock().is_some()
+        self.schema_claim.lock().is_some()
     }
 
     /// The path along which its statements find names.
@@ -58,13 +58,13 @@ impl SessionHandle {
             let claim = self.engine.0.advisory_locks.acquire(lock_of(self.lock_owner.0), self, holder).await?;
             let lapsed =
                 |_| err!(SERIALIZATION_FAILURE, "could not create the temporary schema: the node's lease lapsed");
-            *self.tenure.lock() = Some(claim.map_err(lapsed)?);
+            *self.schema_claim.lock() = Some(claim.map_err(lapsed)?);
         }
         Ok(())
     }
 
     pub(super) fn abandon_temporary_schema(&self) {
-        if self.tenure.lock().take().is_some() {
+        if self.schema_claim.lock().take().is_some() {
             let leftovers = &self.engine.0.leftovers;
             leftovers.schemas.lock().entry(self.database.id).or_default().push(self.temporary_schema());
             leftovers.added.notify_one();

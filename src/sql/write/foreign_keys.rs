@@ -445,11 +445,11 @@ impl Cascade<'_> {
         let mut writer = self.writer(link)?;
         let deletes = action == Action::Cascade && rekeying.is_none();
         let event = if deletes { TriggerEvent::Delete } else { TriggerEvent::Update };
-        let sift = |rows, writer: &TableWriter| match &rekeying {
+        let still_due = |rows, writer: &TableWriter| match &rekeying {
             Some(rekeying) => not_yet_repointed(rows, writer, rekeying.since),
             None => Ok(rows),
         };
-        found = sift(found, &writer)?;
+        found = still_due(found, &writer)?;
         writer.firing = self.firing(&writer.rules, link, event).await?;
 
         let found_in = context.txn.frozen();
@@ -467,14 +467,14 @@ impl Cascade<'_> {
                 }
             }
             let Some(more) = children.next(context).await? else { break };
-            found = sift(more, &writer)?;
+            found = still_due(more, &writer)?;
         }
 
         // A BEFORE trigger may spare a child, or leave it pointing at the key that has gone. The default may be that
-        // very key. So may a new key, once it is rounded to the child's type.
+        // very key. So may a new key, once it is rounded to the child's type, or if it differs only in spelling.
         let is_doubtful = writer.has_before_row()
             || action == Action::SetDefault
-            || action == Action::Cascade && rekeying.is_some() && link.converts_keys();
+            || action == Action::Cascade && rekeying.is_some() && (link.converts_keys() || link.is_loose());
         self.firings.extend(writer.firing);
         if is_doubtful {
             self.doubt(link, gone)?;

@@ -81,6 +81,19 @@ async fn a_serializable_rival_cannot_leave_an_orphan() {
 }
 
 #[tokio::test]
+async fn a_key_that_is_respelt_and_then_changed_leaves_no_orphan() {
+    let (_, mut open, mut other) = two_sessions().await;
+    let schema = "CREATE COLLATION folded (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+        CREATE TABLE tag (id int PRIMARY KEY, name text COLLATE folded UNIQUE); INSERT INTO tag VALUES (1, 'a');
+        CREATE TABLE tagged (id int PRIMARY KEY, name text REFERENCES tag (name) ON UPDATE CASCADE)";
+    other.text(schema).await;
+    open.text(&format!("{BEGIN}; UPDATE tag SET name = 'A'; UPDATE tag SET name = 'b'")).await;
+    other.text("INSERT INTO tagged VALUES (1, 'A')").await;
+    assert_eq!(open.code("COMMIT").await, "23503");
+    assert_eq!(other.text("SELECT tag.name FROM tagged JOIN tag USING (name)").await, "a");
+}
+
+#[tokio::test]
 async fn a_serializable_rival_cannot_leave_a_child_behind_in_a_move() {
     let (_, mut open, mut other) = two_sessions().await;
     let schema = "

@@ -1,6 +1,6 @@
 //! The collations of expressions.
 
-use super::{Derived, use_key};
+use super::{AS_DERIVED, Derived, use_key};
 use crate::bind::{Binder, Locate, with_stack};
 use crate::collation::{self, CLAUSE_FUNCTION, DEFAULT, EXTREME_FUNCTION};
 use crate::functions::resolve_function;
@@ -11,11 +11,12 @@ use henge_value::{Base, DataType, Value};
 
 /// What searches texts or arrays by their bytes.
 #[rustfmt::skip]
-const SEARCHES: [&str; 33] = [
+const SEARCHES: [&str; 34] = [
     "~~", "!~~", "~~*", "!~~*", "~", "!~", "~*", "!~*", "^@", "@>", "<@", "&&", "position", "strpos", "replace",
     "split_part", "starts_with", "string_to_array", "string_to_table", "regexp_count", "regexp_instr", "regexp_like",
     "regexp_match", "regexp_matches", "regexp_replace", "regexp_substr", "regexp_split_to_array",
     "regexp_split_to_table", "array_position", "array_positions", "array_remove", "array_replace", "mode",
+    "hashtext",
 ];
 
 /// What hypothetical-set aggregates are bound as.
@@ -75,9 +76,9 @@ impl Binder<'_> {
             }
             Op::Switch => self.collate_switch(expr, inputs),
             Op::Function(function) if function.name == CLAUSE_FUNCTION => {
-                let id = expr.arguments[1].as_constant().and_then(|id| id.as_int().ok());
+                let id = expr.arguments[1].as_constant().and_then(|id| id.as_int().ok()).map(|id| id as Oid);
                 *expr = Expr { data_type: expr.data_type, ..expr.arguments.swap_remove(0) };
-                Ok(id.map_or(Derived::None, |id| Derived::Explicit(id as Oid)))
+                Ok(id.filter(|id| *id != AS_DERIVED).map_or(inputs.swap_remove(0), Derived::Explicit))
             }
             Op::Function(function) if function.name == "pg_collation_for" => {
                 super::require_collatable(expr.arguments[0].data_type)?;
@@ -113,6 +114,7 @@ impl Binder<'_> {
             },
             Op::IsDistinct | Op::In { .. } | Op::NullIf => self.equality_rule(inputs)?,
             Op::Extreme(_) => self.rule(inputs, "string comparison")?,
+            Op::Function(function) if function.name == "width_bucket" => self.rule(inputs, "string comparison")?,
             Op::Function(function) | Op::Quantified { test: Test::Function(function), .. } => {
                 return self.require_searchable(function.name, inputs);
             }

@@ -48,12 +48,17 @@ impl Derived {
     }
 }
 
+/// In the place of a collation in a clause: the operand keeps its own.
+const AS_DERIVED: Oid = 0;
+
 /// What the pass knows so far.
 #[derive(Default)]
 pub struct Collations {
     /// Whether the statement may involve a collation other than the default.
     pub are_involved: bool,
     columns: BTreeMap<ColumnRef, Derived>,
+    /// The columns of a row to be inserted. They have their table's collations, whatever their values were made from.
+    pub of_target: Vec<ColumnRef>,
     /// Those of the outputs of each subquery that has been visited, and of each recursive query by its working column.
     subqueries: BTreeMap<usize, Vec<Derived>>,
     working: BTreeMap<ColumnRef, Vec<Derived>>,
@@ -135,11 +140,22 @@ impl Binder<'_> {
         Ok(Expr::new(clause, vec![operand, Expr::constant(id, DataType::OID)], data_type))
     }
 
+    /// Gives an expression another type with the same values. If it was of a domain, it keeps that one's collation.
+    pub(super) fn relabel(&mut self, expr: Expr, data_type: DataType) -> Result<Expr> {
+        let own = (expr.data_type.domain.is_some() && data_type.domain.is_none()).then(|| self.of_type(expr.data_type));
+        if matches!(own, Some(Derived::Implicit(id)) if id != DEFAULT) && expr.as_column().is_none() {
+            self.collations.are_involved = true;
+            let clause = Op::Function(resolve_function(CLAUSE_FUNCTION, &[DataType::TEXT, DataType::OID])?);
+            return Ok(Expr::new(clause, vec![expr, Expr::constant(AS_DERIVED, DataType::OID)], data_type));
+        }
+        Ok(Expr { data_type, ..expr })
+    }
+
     /// Notes the collations of the columns that stand for a table's.
     pub(super) fn note_collations(&mut self, table: &Table, columns: &[ColumnRef]) {
         for (stored, column) in table.columns.iter().zip(columns) {
-            if let Some(id) = stored.collation {
-                self.collations.columns.insert(*column, Derived::Implicit(id));
+            if stored.collation.is_some() || stored.data_type.domain.is_some() {
+                self.collations.columns.insert(*column, self.declared(stored.collation, stored.data_type));
             }
             self.collations.are_involved |= stored.collation.is_some() || stored.data_type.user_type().is_some();
         }
@@ -185,6 +201,7 @@ impl Binder<'_> {
         };
         let declared: Vec<Option<Oid>> = match catalog.object(id) {
             Some(Object::Table(table)) => table.visible_columns().iter().map(|column| column.collation).collect(),
+            Some(Object::View(view)) => view.columns.iter().map(|column| column.collation).collect(),
             Some(Object::UserType(found)) => match &found.definition {
                 TypeDefinition::Composite(composite) => composite.attributes.iter().map(|it| it.collation).collect(),
                 _ => Vec::new(),

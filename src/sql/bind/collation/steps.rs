@@ -110,7 +110,7 @@ impl Binder<'_> {
     }
 
     fn note_collation(&mut self, column: ColumnRef, derived: Derived) {
-        if derived != Derived::None {
+        if derived != Derived::None && !self.collations.of_target.contains(&column) {
             self.collations.columns.insert(column, derived);
         }
     }

@@ -13,17 +13,17 @@
 
 mod file;
 mod join;
+mod matching;
 mod memory;
 mod sets;
-mod sift;
 mod sorter;
 mod spool;
 
 pub use file::{Entry, RowReader, RowWriter, Scratch};
 pub use join::join;
+pub use matching::{MatchRule, match_rows};
 pub use memory::{Allowance, Spilling};
 pub use sets::{SeenRows, StoredSet};
-pub use sift::{Sieve, sift};
 pub use sorter::{Sorted, Sorter};
 pub use spool::{Spool, SpoolWriter};
 

@@ -10,14 +10,14 @@ use henge_value::Value;
 
 /// Which rows to keep. DISTINCT is an EXCEPT of nothing.
 #[derive(Clone, Copy)]
-pub struct Sieve {
+pub struct MatchRule {
     /// INTERSECT, or else EXCEPT.
     pub keep_matches: bool,
     /// Whether each of the count matches one row.
     pub all: bool,
 }
 
-impl Sieve {
+impl MatchRule {
     /// Whether to keep a row whose key has this count. The count becomes what the next such row must find.
     #[inline]
     pub fn keeps(self, count: &mut usize) -> bool {
@@ -30,10 +30,10 @@ impl Sieve {
     }
 }
 
-/// Goes on from the `counts` so far. The `counted` rows add to them, and then the `input` is sifted, and keeps its order.
+/// Goes on from the `counts` so far. The `counted` rows add to them, and then the `input` is filtered by the rule, and keeps its order.
 /// Without `keys`, the whole row is the key.
-pub async fn sift(
-    sieve: Sieve,
+pub async fn match_rows(
+    rule: MatchRule,
     counts: Vec<(Row, usize)>,
     counted: Option<Batches<'_>>,
     (keys, mut input): (Option<&[Expr]>, Batches<'_>),
@@ -76,7 +76,7 @@ pub async fn sift(
         let mut count = 0;
         while let Some(mut rest) = sorted.next_with(&key).await? {
             match rest.pop() {
-                Some(Value::Int(number)) if sieve.keeps(&mut count) => kept.push(number as u64, rest).await?,
+                Some(Value::Int(number)) if rule.keeps(&mut count) => kept.push(number as u64, rest).await?,
                 Some(Value::Int(_)) => {}
                 _ => count += rest[0].as_int()? as usize,
             }
