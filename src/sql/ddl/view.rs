@@ -177,8 +177,12 @@ impl Editor {
     pub fn looks_different(&self, id: Oid) -> bool {
         let outline = |catalog: &Catalog| {
             let relation = catalog.relation(id)?;
-            let types: Vec<_> =
-                catalog.table(id).iter().flat_map(|it| it.visible_columns()).map(|it| it.data_type).collect();
+            let types: Vec<_> = catalog
+                .table(id)
+                .iter()
+                .flat_map(|it| it.visible_columns())
+                .map(|it| (it.data_type, it.collation))
+                .collect();
             Some((
                 catalog.qualified_name(relation.schema(), relation.name()),
                 format!("{:?}", columns_of(relation)),
