@@ -49,7 +49,7 @@ pub use call::{Aggregate, Function, Rows, SetFunction};
 pub use cast::{Cast, Coercion, common_type, is_preferred, resolve_cast};
 pub use json::{from_json, to_jsonb};
 pub use object_names::parameter_names;
-pub use parts::set_element;
+pub use parts::{set_element, with_member};
 pub use registry::reads_catalog;
 pub use resolve::{
     built_in_parameters, is_aggregate, is_set_function, resolve_aggregate, resolve_function, resolve_operator,

@@ -26,12 +26,7 @@ impl Function {
 
     /// Its arguments are the document, the new value and the steps, each an integer or a text.
     pub fn set_member(arguments: Vec<DataType>) -> Self {
-        Self::unnamed("set member", arguments, |call| {
-            let document = if call.value(0).is_null() { None } else { Some(call.jsonb(0)?.clone()) };
-            let new = if call.value(1).is_null() { Json::Null } else { call.jsonb(1)?.clone() };
-            let document = set_member(document, &call.arguments[2..], new, true)?;
-            document.check_depth().map(|()| document.into())
-        })
+        Self::unnamed("set member", arguments, |call| with_member(call.value(0), &call.arguments[2..], call.value(1)))
     }
 
     /// A part of the key of the row that a cursor is on. Its arguments are the cursor, the table and the part's place.
@@ -138,6 +133,13 @@ fn set_slice(call: &Call) -> Result<Value> {
         array.elements[offset] = element.clone();
     }
     Ok(whole)
+}
+
+/// A `jsonb` document with a new value at the end of a path, whose steps are integers or texts.
+pub fn with_member(document: &Value, path: &[Value], new: &Value) -> Result<Value> {
+    let json = |value: &Value| if let Value::Jsonb(json) = value { Some(Json::clone(json)) } else { None };
+    let document = set_member(json(document), path, json(new).unwrap_or(Json::Null), true)?;
+    document.check_depth().map(|()| document.into())
 }
 
 /// What is missing on the way is made: an array for a step that is a number, and otherwise an object.

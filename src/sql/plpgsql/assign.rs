@@ -1,19 +1,19 @@
-//! Assignment to variables, to the fields of rows and to the elements of arrays.
+//! Assignment to variables, to the fields of rows and to the parts of arrays and documents.
 
 use super::Interpreter;
 use super::program::{Declared, Part, Slot, Target};
 use crate::bind::Shape;
 use crate::execute::Row;
-use crate::functions::set_element;
+use crate::functions::{set_element, with_member};
 use crate::tree::Fields;
-use henge_base::{Error, Result, err};
+use henge_base::{Result, err};
 use henge_value::{DataType, Value};
 use std::sync::Arc;
 
 /// A [`Part`] whose subscripts have been evaluated.
 enum Step<'a> {
     Field(&'a str),
-    Element(Vec<i64>),
+    Element(Vec<(Value, DataType)>),
 }
 
 impl Interpreter<'_> {
@@ -62,14 +62,11 @@ impl Interpreter<'_> {
             steps.push(match part {
                 Part::Field(name) => Step::Field(name),
                 Part::Element(subscripts) => {
-                    let mut numbers = Vec::new();
+                    let mut values = Vec::new();
                     for subscript in subscripts {
-                        let Value::Int(number) = Box::pin(self.evaluate_as(subscript, DataType::INT4)).await? else {
-                            return Err(err!(NULL_VALUE_NOT_ALLOWED, "array subscript in assignment must not be null"));
-                        };
-                        numbers.push(number);
+                        values.push(Box::pin(self.evaluate(subscript)).await?);
                     }
-                    Step::Element(numbers)
+                    Step::Element(values)
                 }
             });
         }
@@ -115,8 +112,16 @@ impl Interpreter<'_> {
                     *value = part;
                 }
             }
-            [Step::Element(_), ..] if shape.data_type.same_as(DataType::JSONB) => {
-                return Err(Error::unsupported("assigning to part of a jsonb variable").with_hint("Use jsonb_set."));
+            [Step::Element(subscripts)] if shape.data_type.same_as(DataType::JSONB) => {
+                let is_step = |own: DataType| {
+                    [DataType::INT2, DataType::INT4].contains(&own) || own == DataType::UNKNOWN || own.category() == 'S'
+                };
+                if let Some((_, other)) = subscripts.iter().find(|(_, own)| !is_step(*own)) {
+                    return Err(err!(DATATYPE_MISMATCH, "subscript type {other} is not supported"));
+                }
+                let path = Vec::from_iter(subscripts.iter().map(|(step, _)| step.clone()));
+                let member = self.runner.convert(new.0, new.1, &Shape::plain(DataType::JSONB))?;
+                *whole = self.runner.convert(with_member(whole, &path, &member)?, DataType::JSONB, shape)?;
             }
             [Step::Element(subscripts), rest @ ..] => {
                 let element = shape.data_type.element().ok_or_else(|| {
@@ -126,6 +131,11 @@ impl Interpreter<'_> {
                         shape.data_type
                     )
                 })?;
+                let number = |(value, from): &(Value, DataType)| {
+                    let number = self.runner.convert(value.clone(), *from, &Shape::plain(DataType::INT4))?.as_int();
+                    number.map_err(|_| err!(NULL_VALUE_NOT_ALLOWED, "array subscript in assignment must not be null"))
+                };
+                let subscripts = &subscripts.iter().map(number).collect::<Result<Vec<_>>>()?;
                 let mut part = if let Value::Array(array) = whole { array.get(subscripts) } else { Value::Null };
                 self.set_part(&mut part, &Shape::of(element, session), rest, new, name)?;
                 set_element(whole, subscripts, part)?;
