@@ -204,6 +204,9 @@ pub struct KeyPart {
     /// Set if the index holds sort keys in place of the values. The `collation` module of `sql` makes them by this rule.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub collation_rule: Option<String>,
+    /// Whether it was declared with a class such as `text_pattern_ops`. Only the catalogs show a difference.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub for_patterns: bool,
 }
 
 impl KeyPart {

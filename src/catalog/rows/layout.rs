@@ -26,6 +26,7 @@ impl KeyPart {
             terms: None,
             collation: None,
             collation_rule: None,
+            for_patterns: false,
         }
     }
 }

@@ -185,11 +185,21 @@ impl Editor {
         let descending = is_descending(declared)?;
         let nulls_first = declared.column.options.nulls_first.unwrap_or(descending);
         let collation = collation.map(|name| self.usable_collation(name, whole)).transpose()?;
-        let mut part = KeyPart { source, data_type, descending, nulls_first, terms, collation, collation_rule: None };
+        let class = declared.operator_class.as_ref().and_then(|name| name_parts(name).pop());
+        let for_patterns = class.is_some_and(|name| name.ends_with("_pattern_ops"));
+        let mut part = KeyPart {
+            source,
+            data_type,
+            descending,
+            nulls_first,
+            terms,
+            collation,
+            collation_rule: None,
+            for_patterns,
+        };
 
         // The classes for patterns ask for byte order.
-        let class = declared.operator_class.as_ref().and_then(|name| name_parts(name).pop());
-        if class.is_some_and(|name| name.ends_with("_pattern_ops")) {
+        if for_patterns {
             match key_rule(table, &part, &self.session())? {
                 rule if !is_deterministic(&rule) => return Err(nondeterministic_refusal("a pattern operator class")),
                 rule if !rule.is_empty() => part.collation = Some(BYTES),

@@ -110,7 +110,9 @@ pub fn key_list(catalog: &henge_catalog::Catalog, table: &Table, parts: &[KeyPar
         (true, false) => " DESC NULLS LAST",
     };
     let class = |part: &KeyPart| {
-        part.terms.filter(|it| !it.is_default()).map(|it| format!(" {}", it.name())).unwrap_or_default()
+        let gin = part.terms.filter(|it| !it.is_default()).map(|it| it.name());
+        let name = gin.or(super::pg_operators::pattern_class(part).map(|(_, name)| name));
+        name.map(|name| format!(" {name}")).unwrap_or_default()
     };
     Vec::from_iter(parts.iter().map(|part| {
         key_source(table, part) + &super::pg_collations::clause(catalog, table, part) + &class(part) + order(part)

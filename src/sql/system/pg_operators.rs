@@ -6,7 +6,7 @@ use crate::context::SessionContext;
 use crate::functions::listing::{self, BuiltIn, COMPARISONS};
 use crate::functions::{Coercion, resolve_cast};
 use henge_base::Oid;
-use henge_catalog::OperatorClass;
+use henge_catalog::{KeyPart, OperatorClass};
 use henge_value::{Base, DataType};
 use std::sync::LazyLock;
 
@@ -15,6 +15,9 @@ pub const BTREE: Oid = 403;
 pub const GIN: Oid = 2742;
 
 const FIRST_OPERATOR_CLASS: Oid = 10_000;
+const FIRST_PATTERN_CLASS: Oid = 10_800;
+const PATTERN_CLASSES: [(Base, &str); 3] =
+    [(Base::Text, "text_pattern_ops"), (Base::Varchar, "varchar_pattern_ops"), (Base::Bpchar, "bpchar_pattern_ops")];
 const FIRST_GIN_CLASS: Oid = 10_900;
 /// pg_dump takes a cast for a user's if its OID is not among the system's, so these are counted.
 const FIRST_CAST: Oid = 10_000;
@@ -41,7 +44,18 @@ pub fn declare(tables: &mut Tables) {
     tables.fill("pg_cast", "oid castsource casttarget castcontext castmethod", casts);
 }
 
-pub fn gin_class_id(class: OperatorClass) -> Oid {
+pub fn class_of_part(part: &KeyPart) -> Oid {
+    let plain = || pattern_class(part).map_or(operator_class_of(part.data_type.base), |(id, _)| id);
+    part.terms.map_or_else(plain, gin_class_id)
+}
+
+/// The id and name of the part's class, if that is one for patterns.
+pub fn pattern_class(part: &KeyPart) -> Option<(Oid, &'static str)> {
+    let mut all = (FIRST_PATTERN_CLASS..).zip(PATTERN_CLASSES).filter(|_| part.for_patterns);
+    all.find(|(_, (base, _))| part.data_type.scalar() == Some(*base)).map(|(id, (_, name))| (id, name))
+}
+
+fn gin_class_id(class: OperatorClass) -> Oid {
     FIRST_GIN_CLASS + class as Oid
 }
 
@@ -62,7 +76,11 @@ fn classes() -> impl Iterator<Item = Row> {
         .map(|base| row![operator_class_of(*base), BTREE, format!("{}_ops", base.info().name), base.info().oid, true]);
     let inputs = [DataType::TEXT.array(), DataType::JSONB, DataType::JSONB, DataType::TSVECTOR, DataType::TEXT];
     let gin = OperatorClass::ALL.into_iter().zip(inputs);
-    plain.chain(gin.map(|(class, input)| row![gin_class_id(class), GIN, class.name(), input.oid(), class.is_default()]))
+    let patterns = (FIRST_PATTERN_CLASS..).zip(PATTERN_CLASSES);
+    let patterns = patterns.map(|(id, (base, name))| row![id, BTREE, name, base.info().oid, false]);
+    plain
+        .chain(patterns)
+        .chain(gin.map(|(class, input)| row![gin_class_id(class), GIN, class.name(), input.oid(), class.is_default()]))
 }
 
 fn operator(context: &SessionContext, it: &BuiltIn) -> Option<Row> {

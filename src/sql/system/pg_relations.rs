@@ -3,7 +3,7 @@
 use super::access_lists::{access_list, access_text};
 use super::definitions::{self, action_names, constraint_names};
 use super::options::{index_options, table_options};
-use super::pg_operators::{BTREE, GIN, HEAP, gin_class_id, operator_class_of};
+use super::pg_operators::{BTREE, GIN, HEAP, class_of_part};
 use super::pg_types::{alignment, domain_checks, is_by_value, storage};
 use super::relations::{
     self, Attribute, Class, IndexView, classes, constrained_columns, referenced_index, role_name, system_classes,
@@ -256,7 +256,7 @@ fn index(context: &SessionContext, view: IndexView) -> Row {
         view.index.is_none_or(|index| index.state == IndexState::Public),
         vector(view.all_columns()),
         vector(super::pg_collations::of_index(&context.catalog, &view)),
-        vector(view.keys.iter().map(|part| part.terms.map_or(operator_class_of(part.data_type.base), gin_class_id))),
+        vector(view.keys.iter().map(class_of_part)),
         vector(view.keys.iter().map(|part| u8::from(part.descending) | u8::from(part.nulls_first) << 1)),
         (!expressions.is_empty()).then(|| expressions.join(", ")),
         view.index.and_then(|index| index.predicate.as_ref()).map(|text| format!("({text})")),

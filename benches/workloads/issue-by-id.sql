@@ -1,0 +1,2 @@
+\set id random(1, :issues)
+SELECT title, status FROM issues WHERE id = :id;
