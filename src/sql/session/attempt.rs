@@ -22,6 +22,7 @@ use henge_base::{Error, Result, SqlState, err};
 use henge_catalog::{Catalog, NameScope};
 use henge_entity::{ReadMode, Txn};
 use henge_value::Value;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -116,7 +117,8 @@ impl Session {
         let handle = self.handle.clone();
         let (mut attempts, mark) = (0, alone.then(|| handle.session_mark()));
         let failure = loop {
-            let step = handle.interruptible(self.deadline, self.attempt(work, alone, client)).await;
+            // Pinned here, this large future is not copied into the one that waits for it.
+            let step = handle.interruptible(self.deadline, pin!(self.attempt(work, alone, client))).await;
             let step = if alone { self.conclude(step).await } else { step };
             let error = match step {
                 Ok(Attempt::Done(results)) => return Ok(results),
