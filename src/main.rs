@@ -1,5 +1,5 @@
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: henge_allocator::Allocator = henge_allocator::Allocator;
 
 fn main() {
     henge_cli::main()

@@ -33,7 +33,7 @@ use run::{Report, climate_of, simulate, some_kinds};
 use std::ops::Range;
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: henge_allocator::Allocator = henge_allocator::Allocator;
 
 /// Each seed draws its own shape of cluster, mix of faults, and whether an operator is at work.
 fn mixed_run(seed: u64) -> Result<Report, String> {
