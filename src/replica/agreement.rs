@@ -14,7 +14,7 @@ use crate::heartbeat::Heartbeat;
 use crate::{Replica, State, log};
 use henge_base::{NodeId, Result, Timestamp};
 use henge_paxos::{Applied, Ballot};
-use henge_storage::codec::decode;
+use henge_storage::codec::decode_compact;
 use henge_storage::{Column, StorageEngine};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -43,7 +43,7 @@ impl Tips {
 /// `None` if the log has been trimmed past the record.
 fn logged_timestamp(engine: &dyn StorageEngine, proposer: NodeId, number: u64) -> Result<Option<Timestamp>> {
     let Some(record) = engine.get(Column::Log, &log::record_key(proposer, number))? else { return Ok(None) };
-    let (_, _, _, timestamp): (NodeId, u64, Ballot, Timestamp) = decode(&record)?;
+    let (_, _, _, timestamp): (NodeId, u64, Ballot, Timestamp) = decode_compact(&record)?;
     Ok(Some(timestamp))
 }
 

@@ -29,6 +29,15 @@ use tokio::sync::oneshot;
 
 const TICK: Duration = Duration::from_millis(20);
 
+/// Roughly what a step adds to a batch.
+fn written_bytes(step: &StateChange<Value>) -> usize {
+    match step {
+        StateChange::Hold(record) => 128 + record.value.size(),
+        StateChange::Apply(record) => 256 + record.value.size() * 3 / 2,
+        _ => 0,
+    }
+}
+
 impl State {
     pub(super) fn wants_disk(&self) -> bool {
         let has_batch = self.paxos.has_unsent() && !self.pacing.holds_back();
@@ -159,6 +168,8 @@ impl Replica {
     }
 
     fn take_steps(&self, state: &mut State, batch: &mut Batch, steps: Vec<StateChange<Value>>) -> Result<()> {
+        // Growing it would copy it several times.
+        batch.reserve(steps.iter().map(written_bytes).sum());
         let mut applied = 0;
         for step in steps {
             match step {

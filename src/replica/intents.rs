@@ -4,7 +4,7 @@
 //! needs an entry for each group and not for each key.
 
 use henge_base::{ShardId, Timestamp, TxnId};
-use henge_storage::codec::{decode, encode_onto};
+use henge_storage::codec::{decode_compact, encode_onto};
 use henge_storage::key::group_of;
 use henge_storage::payload::{Intent, Write};
 use henge_storage::versions::Version;
@@ -49,7 +49,7 @@ pub struct Claim<'a> {
 }
 
 fn change(value: &[u8]) -> Change<'_> {
-    decode(value).expect("it was encoded by this process")
+    decode_compact(value).expect("it was encoded by this process")
 }
 
 fn claim<'a>(intent: &'a Prepared, value: &[u8]) -> Claim<'a> {

@@ -5,7 +5,7 @@ use crate::{Identity, Value};
 use henge_base::{NodeId, Result, Timestamp};
 use henge_coordinator::lease::Ceilings;
 use henge_paxos::{Applied, Ballot, Frontier, Record, Saved, View};
-use henge_storage::codec::{decode, encode, encode_tagged};
+use henge_storage::codec::{decode, decode_compact, encode, encode_tagged};
 use henge_storage::{Batch, Column, Cursor, StorageEngine};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -60,7 +60,7 @@ pub fn load(engine: &dyn StorageEngine) -> Result<(Saved<Value>, Progress, Ceili
     let mut cursor = engine.cursor(Column::Log);
     cursor.seek(&[]);
     while let Some((_, bytes)) = cursor.pair()? {
-        let record: Record<Value> = decode(bytes)?;
+        let record: Record<Value> = decode_compact(bytes)?;
         let applied = applied.frontier.of(record.proposer);
         if record.number <= applied {
             cursor.seek(&record_key(record.proposer, applied + 1));
@@ -115,7 +115,7 @@ pub fn read(
 ) -> Result<Option<Vec<Record<Value>>>> {
     let expect = |cursor: &dyn Cursor, proposer, number| -> Result<Option<Record<Value>>> {
         let found = cursor.pair()?.filter(|(key, _)| *key == record_key(proposer, number));
-        found.map(|(_, bytes)| decode(bytes)).transpose()
+        found.map(|(_, bytes)| decode_compact(bytes)).transpose()
     };
     let mut heads = Vec::new();
     for (proposer, _) in through.iter().filter(|(proposer, count)| *count > after.of(*proposer)) {

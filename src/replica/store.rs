@@ -3,7 +3,7 @@
 use crate::table_intents::TableTimes;
 use crate::{Epoch, Identity, Intents, Replica, State};
 use henge_base::{Gid, Result, ShardId, Timestamp};
-use henge_storage::codec::decode;
+use henge_storage::codec::decode_compact;
 use henge_storage::payload::{
     Action, Author, Entries, Entry, GroupState, Outcome, Payload, Write, decisions_in, outcome_key,
 };
@@ -22,7 +22,7 @@ pub fn catalog_group(gid: Gid) -> GroupKey {
 
 fn read_group(engine: &dyn StorageEngine, group: &GroupKey) -> Result<GroupState> {
     let unused = GroupState { nominee: group.first_leader(), ..GroupState::default() };
-    engine.get(Column::Groups, group.as_bytes())?.map_or(Ok(unused), |state| decode(&state))
+    engine.get(Column::Groups, group.as_bytes())?.map_or(Ok(unused), |state| decode_compact(&state))
 }
 
 /// Groups' states that were read without the lock, each with the epoch in which its read began.
@@ -87,7 +87,7 @@ impl Store {
             let mut cursor = engine.cursor(Column::Intents);
             cursor.seek(&[]);
             while let Some((_, intent)) = cursor.pair()? {
-                intents.insert(&decode(intent)?);
+                intents.insert(&decode_compact(intent)?);
                 cursor.next();
             }
         }
@@ -146,7 +146,7 @@ impl Store {
                 for Pair { column, key, value } in pairs {
                     batch.put(*column, &[key], &[value]);
                     if *column == Column::Intents {
-                        self.intents.insert(&decode(value)?);
+                        self.intents.insert(&decode_compact(value)?);
                     }
                 }
             }

@@ -14,7 +14,7 @@ use bytes::Bytes;
 use futures::FutureExt;
 use henge_base::env::Lane;
 use henge_base::{ClusterVersion, Env, NodeId, Result, VersionRange};
-use henge_storage::codec::{decode, encode, encode_tagged};
+use henge_storage::codec::{decode, decode_compact, encode, encode_tagged};
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
@@ -204,10 +204,10 @@ impl Transport {
 
     /// Handles replies and probes, and returns whatever else is meant for this node.
     pub fn receive<'frame>(&self, frame: &'frame [u8]) -> Option<Incoming<'frame>> {
-        let (header, envelope): (Header, Envelope) = match decode(frame) {
+        let (header, envelope): (Header, Envelope) = match decode_compact(frame) {
             Ok(decoded) => decoded,
             Err(error) => {
-                match decode::<Header>(frame) {
+                match decode_compact::<Header>(frame) {
                     Ok(header) if !self.versions.contains(header.written_at) => self.warn_of_version("a peer", header),
                     _ => self.warn(format_args!("ignored a peer's frame: {error}")),
                 }

@@ -3,16 +3,19 @@
 //! An insert at a random place in a memtable is mostly cache misses. Thousands of them, sorted, cost a fraction
 //! as much each, and a key that was written many times is inserted once.
 
-use crate::Column;
 use crate::batch::{Kind, Operation, operations};
-use crate::key::group_of;
+use crate::key::{group_of, shard_of};
 use crate::versions::{TIMESTAMP_BYTES, leading_timestamp};
+use crate::{Batch, Column};
 use bytes::Bytes;
-use henge_base::Timestamp;
+use henge_base::{ShardId, Timestamp};
 use rustc_hash::FxHashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+/// With more operations on a shard's rows, moving the backlog costs less than going through them for each reader.
+const ROWS_LISTED_MAX: usize = 1024;
 
 /// What a backlog knows of a key.
 pub enum Found {
@@ -36,6 +39,8 @@ pub struct Backlog {
     has_history_deletions: bool,
     /// Where the last operation begins, by the hash of a key, of the group of a row's key, or of a replaced version.
     last: FxHashMap<u64, usize>,
+    /// Where each operation on a row begins.
+    rows: FxHashMap<ShardId, Vec<usize>>,
 }
 
 fn key_hash(column: Column, key: &[u8]) -> u64 {
@@ -92,6 +97,7 @@ impl Backlog {
                 self.last.insert(key_hash(column, key), self.indexed_bytes);
                 if column == Column::Rows {
                     self.last.insert(group_hash(group_of(key)), self.indexed_bytes);
+                    self.rows.entry(shard_of(key)).or_default().push(self.indexed_bytes);
                 }
             }
             self.indexed_bytes += operation.size();
@@ -106,6 +112,18 @@ impl Backlog {
     pub fn may_touch_rows_of(&mut self, group: &[u8]) -> bool {
         self.index();
         self.has_range[Column::Rows as usize] || self.last.contains_key(&group_hash(group))
+    }
+
+    /// Adds its operations on the rows in a range of one shard to `changes`. `None` if it had better be moved.
+    pub fn list_rows(&mut self, start: &[u8], end: &[u8], changes: &mut Batch) -> Option<()> {
+        self.index();
+        let places = self.rows.get(&shard_of(start)).map_or(&[][..], Vec::as_slice);
+        if self.has_range[Column::Rows as usize] || places.len() > ROWS_LISTED_MAX {
+            return None;
+        }
+        let of_shard = places.iter().filter_map(|place| operations(&self.bytes[*place..]).next());
+        of_shard.filter(|operation| (start..end).contains(&operation.key)).for_each(|operation| changes.add(operation));
+        Some(())
     }
 
     /// Finds in `History` the row's version that was replaced at `time`.

@@ -49,6 +49,11 @@ impl Batch {
         self.push(Kind::DeleteRange, column, &[start], |bytes| bytes.extend_from_slice(end));
     }
 
+    /// Makes room for operations of about this size.
+    pub fn reserve(&mut self, bytes: usize) {
+        self.0.reserve(bytes);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -65,6 +70,10 @@ impl Batch {
         // The lengths are known only now.
         let lengths = [key_end - start - HEADER_BYTES, bytes.len() - key_end].map(|length| length as u32);
         bytes[start + 2..start + HEADER_BYTES].copy_from_slice(lengths.map(u32::to_be_bytes).as_flattened());
+    }
+
+    pub(super) fn add(&mut self, Operation { kind, column, key, value }: Operation) {
+        self.push(kind, column, &[key], |bytes| bytes.extend_from_slice(value));
     }
 
     pub(super) fn as_bytes(&self) -> &[u8] {

@@ -11,8 +11,9 @@
 //! [`decode`] reads either, so a record that format 2 stored compactly needs no rewriting. A tagged type that was
 //! stored so must keep its old shape for reading when it gains a field; the tests of frozen bytes fail otherwise.
 
-use henge_base::{Result, err};
+use henge_base::{Error, Result, err};
 use serde::{Deserialize, Serialize};
+use std::any::type_name;
 use std::fmt::Display;
 
 /// No compact encoding begins like this. Most begin with a varint, and postcard never pads one with a zero byte.
@@ -40,11 +41,20 @@ pub fn is_tagged(bytes: &[u8]) -> bool {
 }
 
 pub fn decode<'bytes, T: Deserialize<'bytes>>(bytes: &'bytes [u8]) -> Result<T> {
-    let damaged = |cause: &dyn Display| err!(DATA_CORRUPTED, "cannot decode {}: {cause}", std::any::type_name::<T>());
     match bytes.strip_prefix(TAGGED_MARKER) {
-        Some(tagged) => rmp_serde::from_slice(tagged).map_err(|error| damaged(&error)),
-        None => postcard::from_bytes(bytes).map_err(|error| damaged(&error)),
+        Some(tagged) => rmp_serde::from_slice(tagged).map_err(|error| undecodable(type_name::<T>(), &error)),
+        None => decode_compact(bytes),
     }
+}
+
+/// For a type that is never tagged. A reader of tagged fields takes long to compile, and this has none.
+pub fn decode_compact<'bytes, T: Deserialize<'bytes>>(bytes: &'bytes [u8]) -> Result<T> {
+    postcard::from_bytes(bytes).map_err(|error| undecodable(type_name::<T>(), &error))
+}
+
+#[cold]
+fn undecodable(name: &str, cause: &dyn Display) -> Error {
+    err!(DATA_CORRUPTED, "cannot decode {name}: {cause}")
 }
 
 /// For `#[serde(with = ...)]`: one tagged field inside a compact message.

@@ -10,6 +10,7 @@
 //! - A read by key looks in those three places, in that order. The first that knows the key has its newest value.
 //! - A cursor or an export reads RocksDB alone, after it has moved any backlog that could bear on it.
 //! - Small moves are dear, so a read just behind a row's newest version finds the one before it in the backlog.
+//!   For the same reason, the cache takes a copy of the backlog's rows first, and lays that over what RocksDB has.
 
 use crate::backlog::{Backlog, Found};
 use crate::errors::failed;
@@ -98,6 +99,21 @@ impl StorageEngine for DiskEngine {
 
     fn rows_of(&self, group: &[u8]) -> Box<dyn Cursor + '_> {
         self.cursor_past(Column::Rows, |backlog| backlog.may_touch_rows_of(group))
+    }
+
+    fn lagging_rows(&self, start: &[u8], end: &[u8]) -> (Box<dyn Cursor + '_>, Batch) {
+        let mut changes = Batch::default();
+        let listed = {
+            let recent = &mut *self.writes.recent.lock();
+            [&mut recent.in_transit, &mut recent.backlog]
+                .into_iter()
+                .try_for_each(|it| it.list_rows(start, end, &mut changes))
+        };
+        // The cursor is made second, so it has all that had left the two backlogs by then.
+        match listed {
+            Some(()) => (self.writes.store.cursor(Column::Rows, None), changes),
+            None => (self.cursor(Column::Rows), Batch::default()),
+        }
     }
 
     fn write(&self, batch: Batch) -> Result<()> {

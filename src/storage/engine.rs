@@ -106,6 +106,12 @@ pub trait StorageEngine: Send + Sync + 'static {
         self.cursor(Column::Rows)
     }
 
+    /// For a reader of some rows of one shard: a cursor on `Rows` that may lag, and the puts and deletes of those rows
+    /// that it may lack, oldest first. Together they give each row as it is now, or as it is a little later.
+    fn lagging_rows(&self, _start: &[u8], _end: &[u8]) -> (Box<dyn Cursor + '_>, Batch) {
+        (self.cursor(Column::Rows), Batch::default())
+    }
+
     /// Readers see the batch at once. It may be lost in a crash until a later `sync` ends.
     fn write(&self, batch: Batch) -> Result<()>;
 

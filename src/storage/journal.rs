@@ -1,7 +1,7 @@
 //! Which rows each position of each entity group changed, kept as long as the rows' old versions.
 //! It moves with its shard, and serves a group's history and the change feed.
 
-use crate::codec::{decode, encode};
+use crate::codec::{decode_compact, encode};
 use crate::payload::{Author, Write};
 use crate::purge::Edit;
 use crate::versions::{self, TIMESTAMP_BYTES, leading_timestamp};
@@ -145,7 +145,7 @@ pub fn unlist(engine: &dyn StorageEngine, group: &GroupKey, at: Timestamp, keys:
     while let Some((key, _)) = timeline.pair()?.filter(|(key, _)| key.starts_with(&prefix)) {
         let journal_key = &key[size_of::<ShardId>() + TIMESTAMP_BYTES..];
         if let Some(value) = engine.get(Column::Journal, journal_key)? {
-            let mut stored: Stored<Key> = decode(&value)?;
+            let mut stored: Stored<Key> = decode_compact(&value)?;
             let count = stored.keys.len();
             stored.keys.retain(|key| !keys.contains(key));
             if stored.keys.is_empty() {
@@ -166,7 +166,7 @@ fn split(journal_key: &[u8]) -> (&[u8], u64) {
 }
 
 fn load(engine: &dyn StorageEngine, journal_key: &[u8], value: &[u8]) -> Result<LogEntry> {
-    let Stored::<Key> { committed_at, txn, role, spans_groups, keys } = decode(value)?;
+    let Stored::<Key> { committed_at, txn, role, spans_groups, keys } = decode_compact(value)?;
     let change = |key: Key| {
         let old = versions::get(engine, key.as_bytes(), committed_at.just_before())?.value;
         Ok(Change { old, new: versions::get(engine, key.as_bytes(), committed_at)?.value, key })

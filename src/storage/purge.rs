@@ -6,7 +6,7 @@
 //! that a row it read has been deleted. So a purge leaves a *trace* in its shard: a tombstone with the purge's timestamp,
 //! which names nothing and expires like any other. Whoever relies on finding no tombstone looks for a trace as well.
 
-use crate::codec::decode;
+use crate::codec::decode_compact;
 use crate::payload::GroupState;
 use crate::reserved::PURGES;
 use crate::versions::{self, Version, leading_timestamp};
@@ -97,6 +97,6 @@ pub fn may_hide_change(
     }
     // A group that has no state may have been emptied and forgotten.
     let stored = group.map(|group| engine.get(Column::Groups, group.as_bytes())).transpose()?.flatten();
-    let state = stored.map(|stored| decode::<GroupState>(&stored)).transpose()?;
+    let state = stored.map(|stored| decode_compact::<GroupState>(&stored)).transpose()?;
     Ok(state.is_none_or(|state| state.timestamp > since))
 }

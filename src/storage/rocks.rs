@@ -94,7 +94,9 @@ fn column_options(column: Column, cache: &Cache, expiry: Arc<RwLock<Expiry>>) ->
 
     options.set_write_buffer_size(MEMTABLE_BYTES);
     options.set_max_write_buffer_number(4);
-    options.set_compression_type(DBCompressionType::Lz4);
+    // These columns take most of what is written, and keep it for minutes at most.
+    let is_passing = matches!(column, Column::Log | Column::Intents | Column::Chunks);
+    options.set_compression_type(if is_passing { DBCompressionType::None } else { DBCompressionType::Lz4 });
     // Flushes are small, and most reads stop at a cache or a Bloom filter. So more files cost less than merging them often.
     options.set_level_zero_file_num_compaction_trigger(10);
 

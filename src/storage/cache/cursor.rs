@@ -72,7 +72,7 @@ impl Cursor for PageCursor<'_> {
     fn seek(&mut self, key: &[u8]) {
         let prefix = self.prefix.clone();
         let key = key.max(prefix.as_bytes());
-        let here = self.page.take().filter(|page| (page.start.as_bytes()..page.end.as_bytes()).contains(&key));
+        let here = self.page.take().filter(|page| page.spans(key));
         if !key.starts_with(prefix.as_bytes()) {
             return;
         }

@@ -2,11 +2,15 @@
 //!
 //! Rows lie in a buffer in any order, and *slots* list them in the order of their keys. A write adds its row to the end of
 //! the buffer, unless it fits in the old one's place, so it seldom moves other rows. A slot also holds the four bytes that
-//! follow what all the page's keys have in common, so a search seldom looks at any row but the one that it finds.
+//! follow what all the page's keys have in common, which spares a search for a key's place some looks at rows.
+//!
+//! The rows of an entity group agree in those bytes, and each look at a row may miss the processor's caches. So a read by
+//! key does not search. It runs through the rows' *fingerprints*, which are short hashes that lie side by side.
 
 use crate::key::prefix_end;
 use crate::{Cursor, Key};
 use henge_base::Result;
+use xxhash_rust::xxh3::xxh3_64;
 
 /// A miss reads at least this much.
 pub const PAGE_BYTES: usize = 8 << 10;
@@ -22,6 +26,8 @@ pub struct Page {
     /// How many bytes the two bounds, and so all keys between them, begin with alike.
     common_bytes: usize,
     slots: Vec<Slot>,
+    /// One for each slot.
+    fingerprints: Vec<u16>,
     buffer: Vec<u8>,
     /// The size of the rows that have slots.
     live_bytes: usize,
@@ -40,6 +46,10 @@ pub fn end_of(prefix: &[u8]) -> Key {
     Key::from_bytes(&prefix_end(prefix).expect("no key begins with 0xff alone"))
 }
 
+fn fingerprint(key: &[u8]) -> u16 {
+    xxh3_64(key) as u16
+}
+
 fn size_of_row((key, value): Row) -> usize {
     HEADER_BYTES + key.len() + value.len()
 }
@@ -53,7 +63,8 @@ impl Page {
     /// An empty page, whose end `finish` will set.
     fn begin(start: Key, bytes: usize) -> Self {
         let buffer = Vec::with_capacity(bytes);
-        Self { end: start.clone(), start, common_bytes: 0, slots: Vec::new(), buffer, live_bytes: 0 }
+        let (slots, fingerprints) = Default::default();
+        Self { end: start.clone(), start, common_bytes: 0, slots, fingerprints, buffer, live_bytes: 0 }
     }
 
     fn push(&mut self, row: Row) {
@@ -61,6 +72,7 @@ impl Page {
         assert!(follows, "the keys in a page rise");
         let offset = self.append(row);
         self.slots.push(Slot { head: 0, offset });
+        self.fingerprints.push(fingerprint(row.0));
     }
 
     fn finish(mut self, end: Key) -> Self {
@@ -70,6 +82,7 @@ impl Page {
             self.slots[place].head = self.head(self.row_at(self.slots[place]).0);
         }
         self.slots.shrink_to_fit();
+        self.fingerprints.shrink_to_fit();
         self.buffer.shrink_to_fit();
         self
     }
@@ -119,8 +132,13 @@ impl Page {
         self.slots.len()
     }
 
+    /// Whether the key lies within its bounds.
+    pub fn spans(&self, key: &[u8]) -> bool {
+        (self.start.as_bytes()..self.end.as_bytes()).contains(&key)
+    }
+
     pub fn memory_bytes(&self) -> usize {
-        self.buffer.capacity() + self.slots.capacity() * size_of::<Slot>()
+        self.buffer.capacity() + self.slots.capacity() * (size_of::<Slot>() + size_of::<u16>())
     }
 
     #[inline]
@@ -148,19 +166,20 @@ impl Page {
         u32::from_be_bytes(head)
     }
 
-    /// Where the row is, or else where it would be. The key must lie within the bounds, or be the end.
-    fn find(&self, key: &[u8]) -> Result<usize, usize> {
-        let head = self.head(key);
-        self.slots.binary_search_by(|slot| slot.head.cmp(&head).then_with(|| self.row_at(*slot).0.cmp(key)))
+    fn place_of(&self, key: &[u8]) -> Option<usize> {
+        let wanted = fingerprint(key);
+        let mut candidates = self.fingerprints.iter().zip(&self.slots);
+        candidates.position(|(found, slot)| *found == wanted && self.row_at(*slot).0 == key)
     }
 
     pub fn get(&self, key: &[u8]) -> Option<&[u8]> {
-        self.row(self.find(key).ok()?).map(|(_, value)| value)
+        self.row(self.place_of(key)?).map(|(_, value)| value)
     }
 
-    /// The place of the first row at or after `key`.
+    /// The place of the first row at or after `key`, which must lie within the bounds, or be the end.
     pub fn first_from(&self, key: &[u8]) -> usize {
-        self.find(key).unwrap_or_else(|place| place)
+        let head = self.head(key);
+        self.slots.partition_point(|slot| slot.head.cmp(&head).then_with(|| self.row_at(*slot).0.cmp(key)).is_lt())
     }
 
     /// Returns the row's offset.
@@ -176,8 +195,8 @@ impl Page {
 
     /// Stores a value under a key that lies within the bounds, or with `None` removes the key.
     pub fn set(&mut self, key: &[u8], value: Option<&[u8]>) {
-        let found = self.find(key);
-        if let Ok(place) = found {
+        let found = self.place_of(key);
+        if let Some(place) = found {
             let (slot, old_bytes) = (self.slots[place], self.row_at(self.slots[place]).1.len());
             if let Some(value) = value.filter(|value| value.len() == old_bytes) {
                 self.buffer[slot.offset as usize + HEADER_BYTES + key.len()..][..old_bytes].copy_from_slice(value);
@@ -185,6 +204,7 @@ impl Page {
             }
             self.live_bytes -= size_of_row(self.row_at(slot));
             self.slots.remove(place);
+            self.fingerprints.remove(place);
         }
 
         let needed = value.map_or(0, |value| size_of_row((key, value)));
@@ -193,8 +213,10 @@ impl Page {
             self.compact(needed + self.live_bytes / 4);
         }
         if let Some(value) = value {
+            let place = found.unwrap_or_else(|| self.first_from(key));
             let slot = Slot { head: self.head(key), offset: self.append((key, value)) };
-            self.slots.insert(found.unwrap_or_else(|place| place), slot);
+            self.slots.insert(place, slot);
+            self.fingerprints.insert(place, fingerprint(key));
         }
     }
 

@@ -11,8 +11,9 @@
 //! - If it comes afterwards, it changes the new page. That does no harm if the load had read its rows already.
 
 use super::page::{PAGE_BYTES, Page, end_of};
+use crate::batch::{Kind, Operation};
 use crate::key::shard_of;
-use crate::{Column, Key, StorageEngine};
+use crate::{Key, StorageEngine};
 use henge_base::Result;
 use parking_lot::RwLock;
 use quick_cache::sync::Cache;
@@ -61,7 +62,7 @@ pub enum Place<'a> {
     JustBefore(&'a [u8]),
 }
 
-impl<'a> Place<'a> {
+impl Place<'_> {
     fn is_before(self, end: &Key) -> bool {
         match self {
             Self::At(key) => key < end.as_bytes(),
@@ -70,10 +71,10 @@ impl<'a> Place<'a> {
     }
 
     /// The first keys of pages that begin no later.
-    fn starts(self) -> (Bound<&'a [u8]>, Bound<&'a [u8]>) {
+    fn starts(self) -> (Bound<Key>, Bound<Key>) {
         match self {
-            Self::At(key) => (Unbounded, Included(key)),
-            Self::JustBefore(key) => (Unbounded, Excluded(key)),
+            Self::At(key) => (Unbounded, Included(Key::from_bytes(key))),
+            Self::JustBefore(key) => (Unbounded, Excluded(Key::from_bytes(key))),
         }
     }
 }
@@ -102,7 +103,7 @@ impl Lifecycle<Key, usize> for Hooks {
 impl Index {
     /// The only page that could hold `place`.
     fn candidate(&self, place: Place) -> Option<&Arc<Page>> {
-        self.pages.range::<[u8], _>(place.starts()).next_back().map(|(_, page)| page)
+        self.pages.range(place.starts()).next_back().map(|(_, page)| page)
     }
 }
 
@@ -171,21 +172,30 @@ impl Pages {
         };
 
         let read = || {
-            let cursor = &mut *below.cursor(Column::Rows);
+            let least = if let Place::At(key) = place { key } else { gap_start.as_bytes() };
+            let (mut cursor, changes) = below.lagging_rows(least, gap_end.as_bytes());
             let start = match place {
                 Place::At(key) => Key::from_bytes(key),
-                Place::JustBefore(key) => Page::start_before(cursor, key, &gap_start)?,
+                Place::JustBefore(key) => Page::start_before(&mut *cursor, key, &gap_start)?,
             };
-            Page::read(cursor, start, &gap_end, |read, end| read >= count && place.is_before(end))
+            let mut pages =
+                Page::read(&mut *cursor, start, &gap_end, |read, end| read >= count && place.is_before(end))?;
+            for Operation { kind, key, value, .. } in changes.operations() {
+                if let Some(page) = pages.iter_mut().find(|page| page.spans(key)) {
+                    page.set(key, (kind == Kind::Put).then_some(value));
+                }
+            }
+            let in_size = |page: Page| if page.is_overfull() { page.split() } else { vec![page] };
+            Ok(Vec::from_iter(pages.into_iter().flat_map(in_size).map(Arc::new)))
         };
-        let pages = read().map(|pages| Vec::from_iter(pages.into_iter().map(Arc::new)));
+        let pages: Result<_> = read();
 
         let mut evicted = Evicted::new();
         {
             let index = &mut *self.index(shard).write();
             let load = index.loads.iter().position(|load| load.number == number).expect("only a load removes itself");
             if let (Some(written), Ok(pages)) = (index.loads.swap_remove(load).written, &pages) {
-                let is_stale = |page: &Page| written.iter().any(|key| (&page.start..&page.end).contains(&key));
+                let is_stale = |page: &Page| written.iter().any(|key| page.spans(key.as_bytes()));
                 for page in pages.iter().filter(|page| !is_stale(page)) {
                     self.add(index, page.clone(), &mut evicted);
                 }
@@ -250,7 +260,7 @@ impl Pages {
                 written.push(Key::from_bytes(key));
             }
 
-            let candidate = index.pages.range_mut::<[u8], _>(Place::At(key).starts()).next_back();
+            let candidate = index.pages.range_mut(Place::At(key).starts()).next_back();
             let Some((_, page)) = candidate.filter(|(_, page)| key < page.end.as_bytes()) else { return };
             let (weighed, page) = (page.memory_bytes(), Arc::make_mut(page));
             page.set(key, value);

@@ -141,6 +141,29 @@ fn a_read_never_misses_a_finished_write_while_pages_are_loaded_and_evicted() {
 }
 
 #[test]
+fn a_miss_finds_the_backlogs_rows_without_moving_it() {
+    let directory = tempfile::tempdir().unwrap();
+    let disk = Arc::new(DiskEngine::open(directory.path(), DiskSizes::with_cache(1 << 20)).unwrap());
+    let write = |row, value: Option<&[u8]>| {
+        let mut batch = Batch::default();
+        match value {
+            Some(value) => batch.put(Column::Rows, &[key(0, row).as_bytes()], &[value]),
+            None => batch.delete(Column::Rows, &[key(0, row).as_bytes()]),
+        }
+        disk.write(batch).unwrap();
+    };
+    (0..3).for_each(|row| write(row, Some(b"old")));
+    disk.compact();
+    [(1, Some(&b"new"[..])), (2, None), (3, Some(b"new"))].into_iter().for_each(|(row, value)| write(row, value));
+
+    let engine = CachedEngine::new(disk.clone(), 1 << 20);
+    let found = [0, 1, 2, 3].map(|row| engine.get(Column::Rows, key(0, row).as_bytes()).unwrap());
+    assert_eq!(found, [Some("old".into()), Some("new".into()), None, Some("new".into())]);
+    let shard = KeyRange::whole_shard(ShardId(0));
+    assert_eq!(disk.lagging_rows(&shard.start, &shard.end).1.operations().count(), 3);
+}
+
+#[test]
 fn a_scan_of_the_past_is_whole_while_its_rows_are_replaced() {
     let engine = CachedEngine::new(Arc::new(MemoryEngine::default()), 1 << 20);
     let keys = Vec::from_iter((0..100).map(|group| key(group, 0)).filter(|key| key.shard() == ShardId(0)));
