@@ -77,7 +77,19 @@ pub(super) fn member_since(replica: &Replica) -> Result<Timestamp> {
 impl Db {
     /// The newest catalog version that this node has seen. It may be stale.
     pub fn known_catalog(&self) -> Arc<CatalogSnapshot> {
-        self.server().catalog.read().clone()
+        self.server().catalog.load_full()
+    }
+
+    pub fn known_catalog_version(&self) -> Timestamp {
+        self.server().catalog.load().version
+    }
+
+    /// Whether this node can tell by itself that the newest version it has seen is this one, and is in force.
+    pub(super) fn is_catalog_in_force(&self, version: Timestamp) -> bool {
+        let (known, replica) = (self.server().catalog.load(), self.replica());
+        known.version == version
+            && replica.snapshot().horizon().is_some_and(|horizon| horizon.catalog_version == version)
+            && known.is_kept_by(replica.identity.gid)
     }
 
     /// The directory that a commit has prepared in this node's copy, and may already have applied in the others.
@@ -92,10 +104,7 @@ impl Db {
     pub fn current_catalog(&self) -> BoxFuture<'_, Result<Arc<CatalogSnapshot>>> {
         Box::pin(async move {
             let known = self.known_catalog();
-            let horizon = self.replica().snapshot().horizon();
-            if horizon.is_some_and(|horizon| horizon.catalog_version == known.version)
-                && known.is_kept_by(self.replica().identity.gid)
-            {
+            if self.is_catalog_in_force(known.version) {
                 return Ok(known);
             }
             Box::pin(self.refresh_catalog()).await
@@ -155,8 +164,8 @@ impl Db {
 
             match self.ask_group(gid, &LoadCatalog { at: None, version_min: version, base: Some(base.version) }).await {
                 Ok(rows) if rows.version > self.known_catalog().version => {
-                    let (loaded, mut known) = (base.with_rows(self, rows)?, self.server().catalog.write());
-                    if loaded.version > known.version {
+                    let (loaded, _one_at_a_time) = (base.with_rows(self, rows)?, self.server().catalog_loads.lock());
+                    if loaded.version > self.known_catalog_version() {
                         let Identity { gid, id, .. } = *self.replica().identity;
                         let is_unlisted = loaded.directory.members(gid).iter().all(|member| member.id != id);
                         let is_disowned = is_unlisted && loaded.is_kept_by(gid);
@@ -164,7 +173,7 @@ impl Db {
                         if let Some(active) = loaded.cluster_version {
                             self.replica().transport.note_version(active);
                         }
-                        *known = Arc::new(loaded);
+                        self.server().catalog.store(Arc::new(loaded));
                     }
                 }
                 Ok(_) => {}

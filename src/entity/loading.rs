@@ -9,7 +9,7 @@ use crate::serve::{Answer, FetchChunk, FreeTables, Load, Origin, Piece, Refusal}
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use henge_base::{ShardId, SqlState, Timestamp};
-use henge_storage::codec::decode;
+use henge_storage::codec::decode_compact;
 use henge_storage::large;
 use henge_storage::payload::Author;
 
@@ -32,7 +32,7 @@ impl Loading<'_> {
         for number in 0.. {
             let fetch = FetchChunk { attempt: self.author.attempt, group: group.clone(), number };
             let Some(chunk) = self.db.ask(shard, &fetch).await? else { break };
-            loads.push(self.load(decode(&chunk)?));
+            loads.push(self.load(decode_compact(&chunk)?));
             if loads.len() == CHUNKS_IN_FLIGHT {
                 loaded_through = loaded_through.max(loads.next().await.expect("some are in flight")?);
             }

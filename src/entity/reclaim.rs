@@ -9,7 +9,7 @@ use crate::serve::{Answer, Changes, Forget, OUTCOME_KEPT_FOR};
 use futures::future::BoxFuture;
 use henge_base::{Oid, Result, ShardId, Timestamp, TxnId};
 use henge_paxos::Ballot;
-use henge_storage::codec::decode;
+use henge_storage::codec::decode_compact;
 use henge_storage::journal::LogPlace;
 use henge_storage::payload::{Decision, GroupState, Outcome};
 use henge_storage::reserved::REQUEST_RECORDS;
@@ -189,7 +189,7 @@ impl Db {
         let (mut cursor, mut page) = (self.replica().engine.cursor(column), Vec::new());
         cursor.seek(start);
         while let Some((key, value)) = cursor.pair()?.filter(|(key, _)| *key < end && page.len() < KEYS_PER_PAGE) {
-            page.push((key.to_vec(), decode(value)?));
+            page.push((key.to_vec(), decode_compact(value)?));
             cursor.next();
         }
         if let Some((last, _)) = page.last() {

@@ -12,7 +12,7 @@ use std::time::Duration;
 /// One who has not asked again for this long has given up waiting.
 const WISH_LAPSES_AFTER: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum TablePart {
     /// By the object's id. A schema change excludes its users.
     Definition(Oid),

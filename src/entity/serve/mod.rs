@@ -44,7 +44,7 @@ use henge_base::env::FRAME_BYTES_MAX;
 use henge_base::{Error, NodeId, ShardId, SqlState, Timestamp, TxnId, err};
 use henge_replica::{Snapshot, State};
 use henge_storage::Key;
-use henge_storage::codec::{decode, encode, encode_tagged, tagged};
+use henge_storage::codec::{decode_compact, encode, encode_tagged, tagged};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -137,7 +137,7 @@ macro_rules! operations {
         impl Request {
             pub fn decode(bytes: &[u8]) -> Result<Self, Error> {
                 match bytes.split_first() {
-                    $(Some(($number, operation)) => decode(operation).map(Self::$operation),)*
+                    $(Some(($number, operation)) => decode_compact(operation).map(Self::$operation),)*
                     _ => Err(err!(FEATURE_NOT_SUPPORTED, "there is no operation {:?}", bytes.first())),
                 }
             }
@@ -258,7 +258,7 @@ mod tests {
     fn a_reply_too_large_to_send_becomes_an_error() {
         let received = |bytes_max| {
             let reply = encode_answer(&Ok(vec![7_u8; 100]), false, bytes_max);
-            decode::<Answer<Vec<u8>>>(&reply).unwrap().map_err(|refusal| Error::from(refusal).code)
+            decode_compact::<Answer<Vec<u8>>>(&reply).unwrap().map_err(|refusal| Error::from(refusal).code)
         };
         assert_eq!([received(102), received(101)], [Ok(vec![7; 100]), Err(SqlState::PROGRAM_LIMIT_EXCEEDED)]);
     }

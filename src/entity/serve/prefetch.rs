@@ -9,7 +9,7 @@ use super::{Halt, PointRead, RangeRead, Reads, ShardServer};
 use bytes::Bytes;
 use henge_base::{Result, Timestamp, TxnId, err};
 use henge_replica::{Epoch, Replica, State};
-use henge_storage::codec::decode;
+use henge_storage::codec::decode_compact;
 use henge_storage::key::group_of;
 use henge_storage::payload::{Decision, Outcome, Write, decisions_in, outcome_key};
 use henge_storage::versions::{self, NEARBY_KEYS_MIN, Version};
@@ -154,7 +154,8 @@ impl<'a> Prefetch<'a> {
             }
             let under = |group: &GroupKey| engine.get(Column::Outcomes, &outcome_key(group, *attempt));
             let stored = under(&decisions_in(group.shard()))?.map_or_else(|| under(group), |found| Ok(Some(found)))?;
-            *outcome = stored.map(|stored| decode::<Decision>(&stored)).transpose()?.map(|decision| decision.outcome);
+            *outcome =
+                stored.map(|stored| decode_compact::<Decision>(&stored)).transpose()?.map(|decision| decision.outcome);
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use super::{Answer, Halt, Lock, Locked, Operation, RangeRead, Refusal, ShardServ
 use bytes::Bytes;
 use henge_base::{Result, ShardId, Timestamp};
 use henge_replica::State;
-use henge_storage::codec::decode;
+use henge_storage::codec::decode_compact;
 use henge_storage::payload::{Action, Author, GroupState};
 use henge_storage::purge::{self, Doomed, Edit};
 use henge_storage::versions::{self, Version};
@@ -226,7 +226,7 @@ impl Purge {
             let Some(stored) = engine.get(Column::Groups, group.as_bytes())? else { continue };
             let mark = server.replica.inspect(|state| server.replica.discarded_through(state, group.shard()));
             if is_empty(engine, group.as_bytes(), mark)? {
-                emptied.push((group, decode::<GroupState>(&stored)?));
+                emptied.push((group, decode_compact::<GroupState>(&stored)?));
             }
         }
         if emptied.is_empty() {

@@ -10,10 +10,11 @@ use crate::hot_groups::HotGroups;
 use crate::locks::Locks;
 use crate::traffic::Traffic;
 use crate::{DecodeMetadata, Metadata};
+use arc_swap::ArcSwap;
 use henge_base::{Env, Result, TxnId};
 use henge_replica::{Replica, State};
 use henge_storage::GroupKey;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -21,8 +22,8 @@ use std::sync::{Arc, OnceLock};
 pub struct ShardServer {
     pub(crate) replica: Arc<Replica>,
     pub(crate) origin: Origin,
-    /// The newest catalog that this node has loaded.
-    pub(crate) catalog: RwLock<Arc<CatalogSnapshot>>,
+    /// The newest catalog that this node has loaded. It is replaced under the lock of `catalog_loads`.
+    pub(crate) catalog: ArcSwap<CatalogSnapshot>,
     /// Its version, if it gives this node's GID to a replica group that this node is not in; otherwise 0.
     pub(crate) disowned_at: AtomicU64,
     pub(crate) catalog_loads: Mutex<CatalogLoads>,
@@ -45,7 +46,7 @@ impl ShardServer {
     pub(crate) fn new(replica: Arc<Replica>, site: &str, decode_metadata: DecodeMetadata) -> Result<Self> {
         Ok(Self {
             origin: Origin { node: replica.identity.id, site: site.into() },
-            catalog: RwLock::new(Arc::new(CatalogSnapshot::on_disk(&replica, decode_metadata)?)),
+            catalog: ArcSwap::from_pointee(CatalogSnapshot::on_disk(&replica, decode_metadata)?),
             disowned_at: AtomicU64::default(),
             locks: Mutex::new(Locks::new(replica.identity.id)),
             read_locks: Mutex::default(),
@@ -66,7 +67,7 @@ impl ShardServer {
 
     /// The newest metadata that this node has seen, without waiting. It may be stale.
     pub fn cached_metadata(&self) -> Arc<dyn Metadata> {
-        self.catalog.read().metadata.clone()
+        self.catalog.load().metadata.clone()
     }
 
     /// Lets the layer that knows SQL run beside the rows. Until it is called, scans send all that they read.

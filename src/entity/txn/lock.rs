@@ -257,7 +257,22 @@ impl Txn {
     }
 
     /// Locks the keys given to `put` and `delete`, waiting for their holders.
-    pub fn end_statement(&self) -> BoxFuture<'_, Result<()>> {
+    pub async fn end_statement(&self) -> Result<()> {
+        if self.has_loose_ends() { self.tie_loose_ends().await } else { Ok(()) }
+    }
+
+    /// False if no step of `tie_loose_ends` would do anything, as after most statements.
+    fn has_loose_ends(&self) -> bool {
+        let state = self.state();
+        state.work.is_misplanned
+            || state.work.metadata.is_some()
+            || state.large.is_some()
+            || !state.to_lock.is_empty()
+            || !state.passing_reads.is_empty()
+            || self.forgets_reads()
+    }
+
+    fn tie_loose_ends(&self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
             self.check_plan()?;
             self.await_broken_writers().await?;

@@ -437,6 +437,8 @@ impl Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.release_locks(&mut self.state.lock());
+        if !self.state.get_mut().lock_nodes.is_empty() {
+            self.release_locks(&mut self.state.lock());
+        }
     }
 }

@@ -34,7 +34,14 @@ impl Txn {
     }
 
     pub fn get<'a>(&'a self, key: &'a Key) -> BoxFuture<'a, Result<Option<Bytes>>> {
-        Box::pin(async move { Ok(self.read_keys(std::slice::from_ref(key), false).await?.pop().flatten()) })
+        Box::pin(async move {
+            if let Some(value) = self.own_value(&self.state(), key)? {
+                return Ok(value);
+            }
+            let (keys, mut versions) = self.fetch(vec![key.clone()]).await?;
+            self.note_versions(keys, &versions, false)?;
+            Ok(versions.pop().and_then(|version| version.value))
+        })
     }
 
     /// One request per replica group, so prefer it to a loop of `get`.
@@ -61,6 +68,21 @@ impl Txn {
     }
 
     /// With `only_existence`, a row that is found joins the read set without its stamp, so that any version satisfies it.
+    fn note_versions(&self, keys: Vec<Key>, versions: &[Version], only_existence: bool) -> Result<()> {
+        let state = &mut *self.state();
+        if keys.is_empty() || !self.tracks_reads(&state.time) {
+            return Ok(());
+        }
+        for (key, version) in keys.into_iter().zip(versions) {
+            state.row_sizes.note_row(&key, &version.value);
+            let stamp = (!only_existence || version.value.is_none()).then(|| version.stamp());
+            let footprint = self.footprint.as_ref().filter(|_| !only_existence && version.value.is_some());
+            let columns = footprint.and_then(|footprint| footprint.columns.clone());
+            self.note_point(state, PointRead { key, stamp, columns });
+        }
+        self.check_size(state)
+    }
+
     async fn read_keys(&self, keys: &[Key], only_existence: bool) -> Result<Vec<Option<Bytes>>> {
         let (mut known, mut unknown) = (Vec::new(), Vec::with_capacity(keys.len()));
         {
@@ -73,18 +95,7 @@ impl Txn {
             }
         }
         let (unknown, versions) = self.fetch(unknown).await?;
-
-        let state = &mut *self.state();
-        if self.tracks_reads(&state.time) {
-            unknown.iter().zip(&versions).for_each(|(key, version)| state.row_sizes.note_row(key, &version.value));
-            let stamp = |version: &Version| (!only_existence || version.value.is_none()).then(|| version.stamp());
-            for (key, version) in unknown.into_iter().zip(&versions) {
-                let footprint = self.footprint.as_ref().filter(|_| !only_existence && version.value.is_some());
-                let columns = footprint.and_then(|footprint| footprint.columns.clone());
-                self.note_point(state, PointRead { key, stamp: stamp(version), columns });
-            }
-            self.check_size(state)?;
-        }
+        self.note_versions(unknown, &versions, only_existence)?;
 
         // Both lists are in the order of `keys`.
         let (mut known, mut versions) = (known.into_iter().peekable(), versions.into_iter());

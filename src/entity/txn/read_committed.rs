@@ -36,10 +36,10 @@ pub(super) struct Kept {
     pub lasting: Reads,
     pub guards: Reads,
     /// The dependencies of the statements that have ended.
-    pub objects: BTreeSet<Oid>,
+    pub objects: FxHashSet<Oid>,
     /// The tables that it uses, and those whose users it has excluded.
-    pub tables: BTreeSet<TablePart>,
-    pub excluded: BTreeSet<TablePart>,
+    pub tables: FxHashSet<TablePart>,
+    pub excluded: FxHashSet<TablePart>,
 }
 
 impl Kept {

@@ -134,12 +134,15 @@ impl Txn {
 
     /// Before a statement is planned. A current read's time is left for the first read to choose, if it can be.
     pub(super) async fn choose_read_time(&self) -> Result<()> {
-        if self.state().time.is_set() {
-            return Ok(());
-        }
+        let catalog_version = match &*self.state() {
+            state if state.time.is_set() => return Ok(()),
+            state => state.catalog.version,
+        };
         match self.options().read_mode {
             ReadMode::Current => {
-                self.adopt(self.db().current_catalog().await?)?;
+                if !self.db().is_catalog_in_force(catalog_version) {
+                    self.adopt(self.db().current_catalog().await?)?;
+                }
                 if self.has_fixed_time() {
                     Box::pin(self.widen(&[], false)).await?;
                 }

@@ -127,6 +127,10 @@ impl Txn {
         Self { shared: self.shared.clone(), frozen: None, span: self.span, footprint: None }
     }
 
+    pub fn is_frozen(&self) -> bool {
+        self.frozen.is_some()
+    }
+
     /// Whether the transaction has changed the key since `earlier` was frozen.
     pub fn has_written_since(&self, earlier: &Self, key: &Key) -> Result<bool> {
         let Some(then) = &earlier.frozen else { return Ok(false) };

@@ -8,7 +8,7 @@ use crate::serve::{Answer, Check, LastWrites, PointRead, RangeRead, Reads};
 use crate::txn::{State, Txn};
 use henge_base::scratch::ScratchFile;
 use henge_base::{Oid, Result, Rule, ShardId, Timestamp};
-use henge_storage::codec::{decode, encode};
+use henge_storage::codec::{decode_compact, encode};
 use henge_storage::key::ANY_TABLE;
 use henge_storage::payload::Author;
 use std::collections::{BTreeMap, BTreeSet};
@@ -124,7 +124,7 @@ impl Txn {
         for segment in &spilled.segments {
             if is_checked && may_have_changed(segment.table, segment.since) {
                 self.pause().await?;
-                let (points, ranges) = decode(&segment.file.read(segment.offset, segment.length)?)?;
+                let (points, ranges) = decode_compact(&segment.file.read(segment.offset, segment.length)?)?;
                 self.check_reads(&Reads { points, ranges }, check).await?;
             }
         }
