@@ -100,6 +100,10 @@ impl SessionContext {
         self.catalog.name_types(error, self.scope())
     }
 
+    pub fn has_search_path(&self, path: &Arc<[String]>) -> bool {
+        Arc::ptr_eq(&self.search_path, path) || self.search_path == *path
+    }
+
     pub fn scope(&self) -> NameScope<'_> {
         NameScope { database: self.database, role: self.role, search_path: &self.search_path }
     }

@@ -1,5 +1,6 @@
 //! A logged-in connection: the simple and extended query protocols.
 
+use super::body::Body;
 use super::wire::{BUFFER_BYTES, Frame, Wire, malformed};
 use futures::FutureExt;
 use henge_base::{Error, Result, err};
@@ -8,9 +9,7 @@ use henge_sql::session::SettingValues;
 use henge_sql::{Client, Formats, Reply, Session, TransactionStatus};
 use henge_value::{DataType, TextContext, Utc, Value, checked_utf8};
 use pgwire::messages::data::{NoData, ParameterDescription};
-use pgwire::messages::extendedquery::{
-    Bind, BindComplete, Close, CloseComplete, Describe, Execute, Parse, ParseComplete,
-};
+use pgwire::messages::extendedquery::{BindComplete, CloseComplete, Parse, ParseComplete};
 use pgwire::messages::response::{self, ReadyForQuery};
 use pgwire::messages::startup::{BackendKeyData, ParameterStatus, SecretKey};
 use std::panic::AssertUnwindSafe;
@@ -176,7 +175,7 @@ impl Connection {
     }
 
     async fn fail(&mut self, error: Error) -> Result<()> {
-        Box::pin(self.session.fail()).await;
+        self.session.fail().await;
         Err(error)
     }
 
@@ -184,8 +183,8 @@ impl Connection {
         let outcome = match frame.kind {
             b'P' => self.parse(frame).await,
             b'B' => self.bind(frame).await,
-            b'D' => frame.decode().and_then(|message| self.describe(message)),
-            b'C' => frame.decode().map(|message| self.close(message)),
+            b'D' => target(&frame).and_then(|(kind, name)| self.describe(kind, name)),
+            b'C' => target(&frame).map(|(kind, name)| self.close(kind, name)),
             _ => self.execute(frame).await,
         };
         match outcome {
@@ -211,11 +210,13 @@ impl Connection {
     }
 
     async fn bind(&mut self, frame: Frame) -> Result<()> {
-        let message: Bind = frame.decode()?;
-        let name = message.statement_name.as_deref().unwrap_or_default();
+        let mut body = Body(&frame.body);
+        let (portal, name, parameter_formats) = (body.name()?, body.name()?, formats(&mut body)?);
+        let (encoded, result_formats): (Vec<_>, _) = (body.list(Body::value)?, formats(&mut body)?);
+        body.end()?;
+
         let statement = self.session.statement(name)?.clone();
-        let (given, types) = (message.parameters.len(), &statement.parameter_types);
-        let parameter_formats = formats(&message.parameter_format_codes)?;
+        let (given, types) = (encoded.len(), &statement.parameter_types);
         if given != types.len() {
             let required = types.len();
             return Err(err!(
@@ -229,7 +230,7 @@ impl Connection {
             |data_type: &DataType| data_type.scalar().is_some_and(|base| base.is_integer() || base.is_string());
         let decode = |context: Option<SessionContext>| {
             let text_context = context.as_ref().map_or(&Utc as &dyn TextContext, |context| context);
-            let values = message.parameters.iter().zip(types).enumerate().map(|(index, (bytes, data_type))| {
+            let values = encoded.iter().zip(types).enumerate().map(|(index, (bytes, data_type))| {
                 let value = match bytes {
                     None => Ok(Value::Null),
                     Some(bytes) if parameter_formats.is_binary(index) => {
@@ -249,15 +250,14 @@ impl Connection {
             parameters = decode(Some(self.session.current_context().await?));
         }
         let parameters = parameters.map_err(|error| self.session.context().name_types(error))?;
-        let portal = message.portal_name.as_deref().unwrap_or_default();
-        self.session.bind(portal, statement, parameters, formats(&message.result_column_format_codes)?)?;
+        self.session.bind(portal, statement, parameters, result_formats)?;
         self.wire.put(BindComplete::new());
         Ok(())
     }
 
-    fn describe(&mut self, message: Describe) -> Result<()> {
-        let (name, text) = (message.name.as_deref().unwrap_or_default(), Formats::default());
-        let (columns, formats) = match message.target_type {
+    fn describe(&mut self, kind: u8, name: &str) -> Result<()> {
+        let text = Formats::default();
+        let (columns, formats) = match kind {
             b'P' => self.session.describe_portal(name)?,
             b'S' => {
                 let statement = self.session.statement(name)?;
@@ -273,9 +273,8 @@ impl Connection {
         Ok(())
     }
 
-    fn close(&mut self, message: Close) {
-        let name = message.name.as_deref().unwrap_or_default();
-        if message.target_type == b'S' {
+    fn close(&mut self, kind: u8, name: &str) {
+        if kind == b'S' {
             self.session.close_statement(name);
         } else {
             self.session.close_portal(name);
@@ -284,18 +283,27 @@ impl Connection {
     }
 
     async fn execute(&mut self, frame: Frame) -> Result<()> {
-        let Execute { name, max_rows, .. } = frame.decode()?;
+        let mut body = Body(&frame.body);
+        let (name, max_rows) = (body.name()?, i32::from_be_bytes(body.bytes()?));
+        body.end()?;
         let limit = (max_rows > 0).then_some(max_rows as u64);
         // With its Sync already here, a lone statement can be committed, and retried, as a whole.
         let last = self.wire.next_kind() == Some(b'S');
-        self.session.execute(name.as_deref().unwrap_or_default(), limit, last, &mut self.wire).await
+        self.session.execute(name, limit, last, &mut self.wire).await
     }
 }
 
-fn formats(codes: &[i16]) -> Result<Formats> {
-    let is_binary = |code: &i16| match code {
-        0 | 1 => Ok(*code == 1),
-        _ => Err(err!(INVALID_PARAMETER_VALUE, "unsupported format code: {code}")),
+/// What a Describe or a Close is of: `S` and a statement's name, or `P` and a portal's.
+fn target(frame: &Frame) -> Result<(u8, &str)> {
+    let mut body = Body(&frame.body);
+    let ([kind], name) = (body.bytes()?, body.name()?);
+    body.end().map(|()| (kind, name))
+}
+
+fn formats(body: &mut Body) -> Result<Formats> {
+    let is_binary = |body: &mut Body| match i16::from_be_bytes(body.bytes()?) {
+        code @ (0 | 1) => Ok(code == 1),
+        code => Err(err!(INVALID_PARAMETER_VALUE, "unsupported format code: {code}")),
     };
-    codes.iter().map(is_binary).collect::<Result<_>>().map(Formats)
+    body.list(is_binary).map(Formats)
 }

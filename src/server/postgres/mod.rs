@@ -3,6 +3,7 @@
 //! pgwire supplies the messages and SCRAM. The loop is ours, so that a statement runs on its connection's
 //! task, with one read and one write of the socket for each round trip.
 
+mod body;
 mod connection;
 mod startup;
 mod wire;

@@ -7,13 +7,12 @@ use henge_base::{Error, Result, err};
 use henge_sql::execute::Row;
 use henge_sql::functions::SessionContext;
 use henge_sql::plan::ResultColumn;
+use henge_sql::session::Tag;
 use henge_sql::{Client, Formats, Reply};
 use pgwire::messages::copy::{CopyDone, CopyInResponse, CopyOutResponse};
-use pgwire::messages::data::{FieldDescription, RowDescription};
 use pgwire::messages::extendedquery::PortalSuspended;
 use pgwire::messages::response::{EmptyQueryResponse, ErrorResponse, NoticeResponse, NotificationResponse};
 use pgwire::messages::{DecodeContext, Message};
-use std::fmt::Write;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 pub const MESSAGE_BYTES_MAX: usize = 128 << 20;
@@ -151,21 +150,33 @@ impl Wire {
         let _ = tokio::time::timeout(std::time::Duration::from_secs(1), self.write_out()).await;
     }
 
+    /// Many clients ask for it with each execution, and pgwire's `RowDescription` would copy every name.
     pub fn put_columns(&mut self, columns: &[ResultColumn], formats: &Formats) {
-        let describe = |(index, column): (usize, &ResultColumn)| {
-            let ((table, number), data_type) = (column.origin.unwrap_or_default(), column.data_type.as_result());
-            let (name, format) = (column.name.clone(), formats.is_binary(index).into());
-            FieldDescription::new(
-                name,
-                table as i32,
-                number,
-                data_type.oid(),
-                data_type.length(),
-                data_type.typmod,
-                format,
-            )
-        };
-        self.put(RowDescription::new(columns.iter().enumerate().map(describe).collect()));
+        self.put_with(b'T', |Wire { output, .. }| {
+            output.put_u16(columns.len() as u16);
+            for (index, column) in columns.iter().enumerate() {
+                let ((table, number), data_type) = (column.origin.unwrap_or_default(), column.data_type.as_result());
+                output.put_slice(column.name.as_bytes());
+                output.put_u8(0);
+                output.put_u32(table);
+                output.put_i16(number);
+                output.put_u32(data_type.oid());
+                output.put_i16(data_type.length());
+                output.put_i32(data_type.typmod);
+                output.put_i16(formats.is_binary(index).into());
+            }
+        });
+    }
+
+    fn put_tag(&mut self, tag: &Tag) {
+        self.put_with(b'C', |Wire { output, .. }| {
+            output.put_slice(tag.verb.as_bytes());
+            if let Some(rows) = tag.rows {
+                output.put_u8(b' ');
+                output.put_slice(itoa::Buffer::new().format(rows).as_bytes());
+            }
+            output.put_u8(0);
+        });
     }
 
     /// Writes values straight into the buffer, where pgwire's `DataRow` would need one for each row.
@@ -214,9 +225,7 @@ impl Client for Wire {
             Reply::Rows { columns, rows, formats, context } => {
                 rows.iter().for_each(|row| self.put_with(b'D', |wire| wire.put_row(columns, row, formats, context)));
             }
-            Reply::Complete(tag) => {
-                self.put_with(b'C', |wire| wire.is_broken |= write!(wire.output, "{tag}\0").is_err())
-            }
+            Reply::Complete(tag) => self.put_tag(&tag),
             Reply::Empty => self.put(EmptyQueryResponse::new()),
             Reply::Suspended => self.put(PortalSuspended::new()),
             Reply::Notification(it) => {

@@ -130,7 +130,6 @@ impl Binder<'_> {
             return self.subquery(query, SubqueryKind::Array);
         }
         let routines = self.routines_named(&function.name)?;
-        self.collations.are_involved |= !routines.is_empty();
         if let Some(call) = self.routine_call(function, &routines)? {
             return Ok(call);
         }

@@ -104,7 +104,6 @@ impl Binder<'_> {
         }
         let list = &Vec::from_iter(list.iter().filter(|argument| !self.is_void_parameter(argument)).cloned())[..];
         let (routines, own_name) = (self.routines_named(name)?, function_name(name));
-        self.collations.are_involved |= !routines.is_empty();
         let source = match routines.is_empty() {
             true => self.function_source(&own_name, &arrange(&own_name, list)?, with_ordinality, alias, earlier),
             false => self.routine_source((name, &routines), list, with_ordinality, alias, earlier),

@@ -30,7 +30,7 @@ pub struct Resolved {
 
 impl Binder<'_> {
     /// In the order of the search path.
-    pub(super) fn routines_named(&self, name: &ast::ObjectName) -> Result<Vec<Arc<Routine>>> {
+    pub(super) fn routines_named(&mut self, name: &ast::ObjectName) -> Result<Vec<Arc<Routine>>> {
         let (parts, catalog, is_stored) = (name_parts(name), &self.context.catalog, position_of_name(name) == 0);
         if parts.last().is_none_or(|last| !catalog.may_have_routine(last)) {
             return Ok(Vec::new());
@@ -44,7 +44,9 @@ impl Binder<'_> {
         if !is_stored {
             schemas.iter().try_for_each(|schema| catalog.check_privilege(self.role, schema.id, Privilege::Usage))?;
         }
-        Ok(schemas.into_iter().flat_map(|schema| catalog.routines_named(schema.id, name)).cloned().collect())
+        let routines = Vec::from_iter(schemas.into_iter().flat_map(|it| catalog.routines_named(it.id, name)).cloned());
+        self.collations.are_involved |= !routines.is_empty();
+        Ok(routines)
     }
 
     /// A call in an expression. `None` leaves it to the built-in functions and to aggregates.

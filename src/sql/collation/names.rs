@@ -4,7 +4,6 @@ use crate::parse::{QualifiedName, name_parts};
 use crate::system::PG_CATALOG;
 use henge_base::{Oid, Result, err};
 use henge_catalog::{BOOTSTRAP_ROLE, Catalog, Collation, NameScope};
-
 use std::sync::LazyLock;
 
 /// The database's own.

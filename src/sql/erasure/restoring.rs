@@ -5,6 +5,7 @@ use super::delete::addressee;
 use crate::context::SessionContext;
 use crate::execute::Context;
 use crate::write::Orphans;
+use futures::future::BoxFuture;
 use henge_base::{Oid, Result, err};
 use henge_catalog::rows::{Layout, decode_row};
 use henge_catalog::{Catalog, Table};
@@ -86,19 +87,21 @@ impl ErasedRows {
 
     /// Once the rows are loaded: those that refer to rows which were left out. There are none unless an erasure came
     /// after the restored moment, since an earlier one has seen to its own.
-    pub async fn orphans(&self, context: &Context) -> Result<Vec<Orphans>> {
-        let later = self.erased_at.iter().filter(|(_, erased_at)| **erased_at >= self.as_of);
-        let roots = BTreeSet::from_iter(later.map(|(group, _)| group.root()));
-        let parents =
-            self.tables.iter().filter(|(id, table)| **id == table.storage && roots.contains(&table.group_root));
+    pub fn orphans<'a>(&'a self, context: &'a Context) -> BoxFuture<'a, Result<Vec<Orphans>>> {
+        Box::pin(async move {
+            let later = self.erased_at.iter().filter(|(_, erased_at)| **erased_at >= self.as_of);
+            let roots = BTreeSet::from_iter(later.map(|(group, _)| group.root()));
+            let parents =
+                self.tables.iter().filter(|(id, table)| **id == table.storage && roots.contains(&table.group_root));
 
-        let mut orphans = Vec::new();
-        for reference in Vec::from_iter(parents.flat_map(|(_, parent)| self.catalog.references_to(parent))) {
-            // A row is left out together with the one that its link refers to.
-            if reference.table.placement.link != Some(reference.constraint.id) {
-                orphans.push(Orphans::find(reference, context).await?);
+            let mut orphans = Vec::new();
+            for reference in Vec::from_iter(parents.flat_map(|(_, parent)| self.catalog.references_to(parent))) {
+                // A row is left out together with the one that its link refers to.
+                if reference.table.placement.link != Some(reference.constraint.id) {
+                    orphans.push(Orphans::find(reference, context).await?);
+                }
             }
-        }
-        Ok(orphans)
+            Ok(orphans)
+        })
     }
 }

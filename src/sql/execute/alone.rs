@@ -5,15 +5,9 @@ use super::evaluate::{Evaluator, Interrupt, Memo};
 use super::frame::Run;
 use crate::functions::SessionContext;
 use crate::routine::call_detached;
-use crate::tree::{Expr, Op};
+use crate::tree::Expr;
 use henge_base::{Error, Result};
 use henge_value::Value;
-
-/// `None`, with nothing done, if the expression has a call that may wait.
-pub fn evaluate_at_once(expr: &Expr, parameters: &[Value], context: &SessionContext) -> Option<Result<Value>> {
-    let may_wait = expr.any(&|part| matches!(&part.op, Op::Function(function) if function.hosted));
-    (!may_wait).then(|| evaluate_detached(expr, parameters, context))
-}
 
 pub async fn evaluate_alone(expr: &Expr, parameters: &[Value], context: &Context) -> Result<Value> {
     let mut run = Run::new(context);

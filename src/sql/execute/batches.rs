@@ -41,6 +41,11 @@ impl<'a> Batches<'a> {
         Self { producer: Some(Box::pin(produce(output))), handoff }
     }
 
+    /// Whether it is known that no batch is left.
+    pub fn has_ended(&self) -> bool {
+        self.producer.is_none()
+    }
+
     /// The next rows, of which there is at least one, or `None` at the end.
     pub fn next(&mut self) -> impl Future<Output = Result<Option<Vec<Row>>>> {
         poll_fn(|waker| {
@@ -94,14 +99,21 @@ impl Output {
         }
     }
 
-    /// Hands on a batch as it is. It must not be empty.
-    pub async fn pass(&mut self, mut batch: Vec<Row>) {
+    /// About how many rows its consumer wants next.
+    pub fn rows_wanted(&self) -> usize {
+        self.capacity
+    }
+
+    /// Hands on a batch as it is. It must not be empty. If it `is_last`, it goes with the end, which saves a pause.
+    pub async fn pass(&mut self, mut batch: Vec<Row>, is_last: bool) {
         if self.rows.is_empty() {
             self.rows = batch;
         } else {
             self.rows.append(&mut batch);
         }
-        self.flush().await;
+        if !is_last {
+            self.flush().await;
+        }
     }
 
     /// Pauses until the consumer wants more. The consumer is the one polling, so there is no one to wake.

@@ -63,7 +63,7 @@ async fn stream_log(
 ) -> Result<()> {
     let arguments = frame.evaluate_all(call.arguments.iter(), row).await?;
     let positions = log_bounds::positions(conditions, call.columns[0], frame).await;
-    let mut reader = LogReader::open(&arguments, positions, frame.run.context)?;
+    let mut reader = LogReader::open(&arguments, positions, frame.run.context)?.expecting(output.rows_wanted());
     if let Some(times) = log_bounds::times(conditions, call.columns[1], frame).await {
         reader.confine_to(times).await?;
     }

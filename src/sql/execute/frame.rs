@@ -8,8 +8,8 @@ use super::system::Regions;
 use super::{Context, Row};
 use crate::bind::RowExpression;
 use crate::functions;
-use crate::plan::Plan;
 use crate::plan::explain::{self, Counts, Profile};
+use crate::plan::{KeyedSubquery, Plan};
 use crate::tree::{Expr, Op};
 use crate::write::TableWriter;
 use crate::yielding::Turn;
@@ -34,6 +34,7 @@ pub struct Run<'a> {
     pub reader: &'a Txn,
     pub parameters: &'a [Value],
     pub subplans: &'a BTreeMap<usize, Plan>,
+    pub keyed_plans: &'a BTreeMap<usize, KeyedSubquery>,
     pub once: Box<[OnceLock<Value>]>,
     pub results: Mutex<Results>,
     /// Those that have written, and have yet to check foreign keys.
@@ -56,11 +57,13 @@ pub struct Run<'a> {
 impl<'a> Run<'a> {
     pub fn new(context: &'a Context) -> Self {
         static NO_SUBPLANS: BTreeMap<usize, Plan> = BTreeMap::new();
+        static NO_KEYED_PLANS: BTreeMap<usize, KeyedSubquery> = BTreeMap::new();
         Self {
             context,
             reader: &context.txn,
             parameters: &[],
             subplans: &NO_SUBPLANS,
+            keyed_plans: &NO_KEYED_PLANS,
             once: Box::default(),
             results: Mutex::default(),
             writers: Mutex::default(),
@@ -197,13 +200,23 @@ impl Frame<'_> {
         Evaluator { context: self.session(), parameters, once, outer: self.outer, row, memo }.value(expr)
     }
 
+    /// The value of a column, a parameter or a constant. Loops try this first, since it spares them a future.
+    #[inline]
+    pub fn at_hand(&self, expr: &Expr, row: &[Value]) -> Option<Value> {
+        match &expr.op {
+            Op::Field(place, _) => row.get(*place),
+            Op::Parameter(number) => self.run.parameters.get(*number),
+            Op::Constant(value) => Some(value),
+            _ => None,
+        }
+        .cloned()
+    }
+
     /// It waits, and allocates, only if the expression reaches a subquery or a hosted function.
     #[inline]
     pub async fn evaluate(&self, expr: &Expr, row: &[Value]) -> Result<Value> {
-        if let Op::Field(place, _) = expr.op
-            && let Some(value) = row.get(place)
-        {
-            return Ok(value.clone());
+        if let Some(value) = self.at_hand(expr, row) {
+            return Ok(value);
         }
         if self.run.turn.is_over() {
             self.run.pace(WORK_PER_TURN).await?;
@@ -260,7 +273,10 @@ impl Frame<'_> {
         values.clear();
         let mut width = 0;
         for expr in all {
-            let value = self.evaluate(expr, row).await?;
+            let value = match self.at_hand(expr, row) {
+                Some(value) => value,
+                None => self.evaluate(expr, row).await?,
+            };
             self.run.widen(&mut width, &value)?;
             values.push(value);
         }

@@ -4,6 +4,8 @@
 //! runs until rows are asked for, and dropping [`Rows`] stops it all. Operators that hold rows charge them to the
 //! statement's memory budget, and [`spill`] what exceeds it. Long loops pause now and then for other tasks and for cancellation.
 //!
+//! A plan that handles one row at most can do without all that, and is run by [`single`].
+//!
 //! Scans read the transaction as it was when the statement began, so a statement never sees its own writes.
 
 mod aggregate;
@@ -22,6 +24,7 @@ mod pushdown_runner;
 mod revision;
 mod scan;
 mod set;
+mod single;
 mod sort;
 mod spill;
 mod statement;
@@ -44,10 +47,11 @@ use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-pub use alone::{evaluate_alone, evaluate_at_once, evaluate_detached};
+pub use alone::{evaluate_alone, evaluate_detached};
 pub use batches::row_bytes;
 pub use pushdown_runner::make_pushdown;
 pub use revision::revision;
+pub use single::run_single;
 pub use spill::{RowReader, RowWriter, Scratch};
 
 pub type Row = Vec<Value>;
@@ -105,12 +109,16 @@ impl Rows {
     }
 }
 
-/// Starts a statement, between the transaction's `begin_statement` and `end_statement`.
-pub fn run(prepared: Arc<Prepared>, parameters: Vec<Value>, context: Context) -> Rows {
+fn begin(prepared: &Prepared, context: &Context) {
     prepared.objects.iter().for_each(|object| context.txn.depend_on(*object));
     if prepared.program.scan_reach == Reach::ManyGroups {
         context.txn.will_read(Reach::ManyGroups);
     }
+}
+
+/// Starts a statement, between the transaction's `begin_statement` and `end_statement`.
+pub fn run(prepared: Arc<Prepared>, parameters: Vec<Value>, context: Context) -> Rows {
+    begin(&prepared, &context);
     let written = (!matches!(prepared.command, Command::Select | Command::Explain)).then(Arc::<AtomicU64>::default);
     let (reader, count) = (context.txn.frozen(), written.clone());
     let batches = Batches::new(None, |mut output| async move {

@@ -146,21 +146,26 @@ fn only_drops_columns(items: &[Definition]) -> bool {
     places().all(|place| place.is_some()) && places().is_sorted_by(|before, after| before < after)
 }
 
-/// A projection that only drops columns needs no evaluation and no new rows, so it takes a batch at a time.
+/// For a projection that only drops columns.
+fn keep_only(items: &[Definition], row: &mut Row) {
+    for (number, (_, expr)) in items.iter().enumerate() {
+        if let Op::Field(place, _) = expr.op {
+            row.swap(number, place);
+        }
+    }
+    row.truncate(items.len());
+}
+
+/// Such a projection needs no evaluation and no new rows, so it takes a batch at a time.
 async fn keep_columns(items: &[Definition], mut input: Batches<'_>, output: &mut Output) -> Result<()> {
     while let Some(mut batch) = input.next().await? {
         for row in &mut batch {
-            for (number, (_, expr)) in items.iter().enumerate() {
-                if let Op::Field(place, _) = expr.op {
-                    row.swap(number, place);
-                }
-            }
-            row.truncate(items.len());
+            keep_only(items, row);
             if row.capacity() > 2 * items.len() + 4 {
                 row.shrink_to_fit();
             }
         }
-        output.pass(batch).await;
+        output.pass(batch, input.has_ended()).await;
     }
     Ok(())
 }
@@ -181,19 +186,23 @@ async fn count(plan: &Plan, mut input: Batches<'_>, frame: Frame<'_>, output: &m
             counts.time += clock.monotonic() - started;
         });
         let Some(batch) = batch else { return Ok(()) };
-        output.pass(batch).await;
+        output.pass(batch, false).await;
     }
 }
 
-async fn values(rows: &[Vec<Expr>], frame: Frame<'_>, output: &mut Output) -> Result<()> {
-    // A value that is wrong whatever else happens is found before any row draws on a sequence.
+/// A value that is wrong whatever else happens is found before any row draws on a sequence.
+pub async fn check_values(rows: &[Vec<Expr>], frame: Frame<'_>) -> Result<()> {
     if rows.first().is_some_and(|row| row.iter().any(Expr::is_volatile)) {
         let may_fail = |expr: &&Expr| !expr.arguments.is_empty() && !expr.is_volatile() && !expr.has_subquery();
         for expr in rows.iter().flatten().filter(may_fail) {
             frame.evaluate(expr, &[]).await?;
         }
     }
+    Ok(())
+}
 
+async fn values(rows: &[Vec<Expr>], frame: Frame<'_>, output: &mut Output) -> Result<()> {
+    check_values(rows, frame).await?;
     for row in rows {
         frame.run.pace(1).await?;
         output.push(frame.evaluate_all(row.iter(), &[]).await?).await;
@@ -230,17 +239,31 @@ async fn filter(conditions: &[Expr], mut input: Batches<'_>, frame: Frame<'_>, o
     Ok(())
 }
 
+/// The row with the items' values after its own.
+#[inline]
+pub async fn computed(items: &[Definition], mut row: Row, frame: Frame<'_>) -> Result<Row> {
+    row.reserve_exact(items.len());
+    let mut width = 0;
+    for (_, expr) in items {
+        let value = frame.evaluate(expr, &row).await?;
+        frame.run.widen(&mut width, &value)?;
+        row.push(value);
+    }
+    Ok(row)
+}
+
+pub async fn projected(items: &[Definition], mut row: Row, frame: Frame<'_>) -> Result<Row> {
+    if only_drops_columns(items) {
+        keep_only(items, &mut row);
+        return Ok(row);
+    }
+    frame.evaluate_all(items.iter().map(|(_, expr)| expr), &row).await
+}
+
 async fn compute(items: &[Definition], mut input: Batches<'_>, frame: Frame<'_>, output: &mut Output) -> Result<()> {
     while let Some(batch) = input.next().await? {
-        for mut row in batch {
-            row.reserve_exact(items.len());
-            let mut width = 0;
-            for (_, expr) in items {
-                let value = frame.evaluate(expr, &row).await?;
-                frame.run.widen(&mut width, &value)?;
-                row.push(value);
-            }
-            output.push(row).await;
+        for row in batch {
+            output.push(computed(items, row, frame).await?).await;
             if frame.run.is_stepwise {
                 output.step().await;
             }
@@ -313,6 +336,10 @@ async fn row_count(expr: &Option<Expr>, frame: Frame<'_>, clause: &str, code: Sq
     }
 }
 
+pub async fn limit_of(count: &Option<Expr>, frame: Frame<'_>) -> Result<Option<usize>> {
+    row_count(count, frame, "LIMIT", SqlState::INVALID_ROW_COUNT_IN_LIMIT).await
+}
+
 async fn limit(
     [count, offset]: [&Option<Expr>; 2],
     ties: &[Expr],
@@ -320,7 +347,7 @@ async fn limit(
     frame: Frame<'_>,
     output: &mut Output,
 ) -> Result<()> {
-    let count = row_count(count, frame, "LIMIT", SqlState::INVALID_ROW_COUNT_IN_LIMIT).await?;
+    let count = limit_of(count, frame).await?;
     let offset = row_count(offset, frame, "OFFSET", SqlState::INVALID_ROW_COUNT_IN_OFFSET).await?.unwrap_or(0);
     if count == Some(0) {
         return Ok(());

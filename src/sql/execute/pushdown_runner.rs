@@ -18,7 +18,7 @@ use henge_catalog::Catalog;
 use henge_catalog::rows::RowDecoder;
 use henge_entity::serve::{Pushdown, ShardServer};
 use henge_storage::bloom::{Filter, KeyHash};
-use henge_storage::codec::{decode, encode};
+use henge_storage::codec::{decode_compact, encode};
 use henge_value::key::{self, KeyOrder};
 use henge_value::{Value, Zone};
 use rustc_hash::FxHashMap;
@@ -111,7 +111,7 @@ pub fn make_pushdown(server: &ShardServer, spec: &[u8]) -> Option<Box<dyn Pushdo
     } else if let Some(reviser) = Reviser::of_spec(server, spec) {
         return Some(Box::new(reviser));
     }
-    let spec: PushdownSpec = decode(spec.strip_prefix(&[SPEC_VERSION])?).ok()?;
+    let spec: PushdownSpec = decode_compact(spec.strip_prefix(&[SPEC_VERSION])?).ok()?;
     let context = context_at_replica(server, &spec.zone, spec.styles, spec.transaction_micros)?;
     let join_keys = spec.join_filter.iter().flat_map(|join_filter| &join_filter.keys);
     Some(Box::new(PushdownRunner {

@@ -17,7 +17,7 @@ use henge_base::Result;
 use henge_catalog::ColumnId;
 use henge_catalog::rows::RowDecoder;
 use henge_entity::serve::{Pushdown, ShardServer};
-use henge_storage::codec::{decode, encode};
+use henge_storage::codec::{decode_compact, encode};
 use henge_value::{Value, row};
 use serde::{Deserialize, Serialize};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -112,7 +112,7 @@ pub struct Reviser {
 
 impl Reviser {
     pub fn of_spec(server: &ShardServer, spec: &[u8]) -> Option<Self> {
-        let revision: Revision = decode(spec.strip_prefix(&[TAG, SPEC_VERSION])?).ok()?;
+        let revision: Revision = decode_compact(spec.strip_prefix(&[TAG, SPEC_VERSION])?).ok()?;
         let context = context_at_replica(server, &revision.zone, revision.styles, revision.transaction_micros)?;
         Some(Self { revision, context, new: None })
     }

@@ -19,7 +19,7 @@ use bytes::Bytes;
 use henge_base::{Result, err};
 use henge_catalog::rows::{Layout, locate};
 use henge_entity::Txn;
-use henge_storage::codec::decode;
+use henge_storage::codec::decode_compact;
 use henge_storage::{Key, Span};
 use henge_value::{Base, DataType, Value};
 use page::emit_all;
@@ -39,25 +39,31 @@ pub async fn scan(
     consumer: Option<Consumer<'_>>,
     output: &mut Output,
 ) -> Result<()> {
-    let txn = &*footprint::reader(scan, frame);
-    if !scan.is_single() {
-        let reader = Reader {
-            txn,
-            filtered: None,
-            plan,
-            scan,
-            frame,
-            demand,
-            consumer: consumer.as_ref(),
-            spec: None,
-            batch_size: BatchSize::FIRST,
-            seen: FxHashSet::default(),
-            memory: frame.run.reserve(),
-        };
-        return Box::pin(reader.read(output)).await;
+    if scan.is_single() {
+        output.push_all(single(plan, scan, frame).await?).await;
+        return Ok(());
     }
+    let reader = Reader {
+        txn: &footprint::reader(scan, frame),
+        filtered: None,
+        plan,
+        scan,
+        frame,
+        demand,
+        consumer: consumer.as_ref(),
+        spec: None,
+        batch_size: BatchSize::FIRST,
+        seen: FxHashSet::default(),
+        memory: frame.run.reserve(),
+    };
+    Box::pin(reader.read(output)).await
+}
+
+/// The row of a scan that reads one key.
+pub async fn single(plan: &Plan, scan: &Scan, frame: Frame<'_>) -> Result<Option<Row>> {
+    let txn = &*footprint::reader(scan, frame);
     frame.run.pace(1).await?;
-    let Some(key) = point_key(scan, frame, &[]).await? else { return Ok(()) };
+    let Some(key) = point_key(scan, frame, &[]).await? else { return Ok(None) };
     let is_located = is_located(scan);
     let mut stored = match scan.for_update {
         true => get_for_update(scan, txn, &key).await?,
@@ -70,11 +76,8 @@ pub async fn scan(
     if let (Some(fetch), Some(entry), false) = (&scan.fetch, &stored, is_located) {
         stored = txn.get(&fetch.layout.row_key(txn.db(), &fetch.key_decoder.decode(entry)?)?).await?;
     }
-    let Some(row) = stored.map(|stored| scan.decoder.decode(&stored)).transpose()? else { return Ok(()) };
-    if frame.passes(&scan.filter, &row).await? {
-        output.push(row).await;
-    }
-    Ok(())
+    let Some(row) = stored.map(|stored| scan.decoder.decode(&stored)).transpose()? else { return Ok(None) };
+    Ok((scan.filter.is_empty() || frame.passes(&scan.filter, &row).await?).then_some(row))
 }
 
 /// Whether the scan looks for rows of an adopted table by their primary keys.
@@ -94,7 +97,10 @@ pub async fn point_key(scan: &Scan, frame: Frame<'_>, row: &[Value]) -> Result<O
     let mut values = smallvec::SmallVec::<[Value; 4]>::new();
     for part in &scan.prefix {
         let Some(expr) = part.value() else { return Ok(None) };
-        values.push(frame.evaluate(expr, row).await?);
+        values.push(match frame.at_hand(expr, row) {
+            Some(value) => value,
+            None => frame.evaluate(expr, row).await?,
+        });
     }
     Ok(scan.layout.lookup_key(frame.run.reader.db(), &values).filter(|_| !values.iter().any(Value::is_null)))
 }
@@ -354,7 +360,7 @@ impl Reader<'_> {
 
             self.note_read(page.len() + pushdowns.iter().map(|reduced| reduced.rows).sum::<usize>()).await?;
             for reduced in pushdowns.iter().filter(|reduced| !reduced.summary.is_empty()) {
-                Box::pin(self.take_summary(decode(&reduced.summary)?, output)).await?;
+                Box::pin(self.take_summary(decode_compact(&reduced.summary)?, output)).await?;
             }
             let Some(fetch) = scan.fetch.as_ref().filter(|_| are_entries) else {
                 let count = page.len();

@@ -89,6 +89,14 @@ pub async fn sort(
         }
     }
     current.sort();
+    if runs.is_empty() {
+        frame.run.pace(current.len()).await?;
+        for entry in current {
+            output.push(entry.row).await;
+        }
+        return Ok(());
+    }
+
     runs.push(current.into_iter());
     // Ties go to the earlier run, so the sort is stable.
     let mut heads = BinaryHeap::new();

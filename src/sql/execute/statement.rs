@@ -34,7 +34,7 @@ pub async fn execute(
     let mut run = Run::new(context);
     (run.reader, run.parameters, run.subplans) = (reader, parameters, &program.subplans);
     run.once = (0..program.once_slots).map(|_| OnceLock::new()).collect();
-    run.results.get_mut().keyed_plans.clone_from(&program.keyed);
+    run.keyed_plans = &program.keyed;
     run.is_stepwise = prepared.is_stepwise;
     run.regions = prepared.reads_catalog.then(Default::default);
     run.changed = (!program.effects.is_empty()).then(Default::default);
@@ -47,7 +47,7 @@ pub async fn execute(
     }
     let mut rows = open(&program.root, run.frame(), Demand::All);
     while let Some(batch) = rows.next().await? {
-        output.pass(batch).await;
+        output.pass(batch, rows.has_ended()).await;
     }
     Ok(Changed::default())
 }
@@ -58,16 +58,24 @@ async fn change(program: &Program, run: &Run<'_>) -> Result<Changed> {
     }
     run.rows_written.store(0, Relaxed);
     let (rows, _) = collect(&program.root, run.frame()).await?;
+    finish_writers(run).await?;
+    Ok(Changed { count: run.rows_written.load(Relaxed), rows })
+}
+
+/// Once all rows are written: the foreign keys' actions and checks, and then the AFTER triggers.
+pub async fn finish_writers(run: &Run<'_>) -> Result<()> {
     let writers = std::mem::take(&mut *run.writers.lock());
     let mut firings = Vec::new();
     for writer in writers {
         writer.require_same_table()?;
-        firings.append(&mut writer.settle().await?);
+        if writer.has_work_left() {
+            firings.append(&mut Box::pin(writer.settle()).await?);
+        }
     }
     for firing in firings {
         Box::pin(firing.finish()).await?;
     }
-    Ok(Changed { count: run.rows_written.load(Relaxed), rows })
+    Ok(())
 }
 
 async fn explain(prepared: &Prepared, explanation: &Explanation, run: &Run<'_>) -> Result<Changed> {

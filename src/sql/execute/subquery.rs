@@ -5,26 +5,25 @@ use super::keyed::Answers;
 use super::membership;
 use super::operators::{Demand, open};
 use super::spill::{Allowance, Spool, SpoolWriter, StoredSet};
-use crate::plan::{KeyedSubquery, Plan};
+use crate::plan::Plan;
 use crate::tree::SubqueryKind;
 use henge_base::{Result, err};
 use henge_value::{Array, Value};
-use std::collections::BTreeMap;
+use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 /// The last result of each subquery, by id.
 #[derive(Default)]
 pub struct Results {
-    values: BTreeMap<usize, Remembered<Value>>,
+    values: FxHashMap<usize, Remembered<Value>>,
     /// Sets are apart from other values, since their memory can be spilled. One that is has its id for a value.
-    sets: BTreeMap<usize, Remembered<Value>>,
-    stored_sets: BTreeMap<usize, Arc<StoredSet>>,
-    rows: BTreeMap<usize, Remembered<Arc<Spool>>>,
-    pub working_tables: BTreeMap<i64, Arc<Spool>>,
+    sets: FxHashMap<usize, Remembered<Value>>,
+    stored_sets: FxHashMap<usize, Arc<StoredSet>>,
+    rows: FxHashMap<usize, Remembered<Arc<Spool>>>,
+    pub working_tables: FxHashMap<i64, Arc<Spool>>,
     pub working_tables_made: i64,
-    /// The subqueries that have a plan for all keys, and how each is being answered.
-    pub keyed_plans: BTreeMap<usize, KeyedSubquery>,
-    pub keyed: BTreeMap<usize, Answers>,
+    /// How each subquery that has a plan for all keys is being answered.
+    pub keyed: FxHashMap<usize, Answers>,
 }
 
 struct Remembered<T> {
@@ -57,7 +56,7 @@ impl Run<'_> {
         volatile: bool,
         arguments: Vec<Value>,
     ) -> Result<Value> {
-        if kind == SubqueryKind::Set && !self.results.lock().keyed_plans.contains_key(&id) {
+        if kind == SubqueryKind::Set && !self.keyed_plans.contains_key(&id) {
             return self.set(id, volatile, arguments).await;
         }
         if let Some(known) = self.results.lock().values.get(&id).and_then(|last| last.recall(&arguments, volatile)) {
@@ -68,9 +67,8 @@ impl Run<'_> {
             SubqueryKind::Scalar => Some(2),
             SubqueryKind::Array | SubqueryKind::Set => None,
         };
-        let keyed = self.results.lock().keyed_plans.get(&id).cloned();
-        let mut values = match keyed {
-            Some(keyed) => Box::pin(self.keyed_values(id, &keyed, &arguments, wanted)).await?,
+        let mut values = match self.keyed_plans.get(&id) {
+            Some(keyed) => Box::pin(self.keyed_values(id, keyed, &arguments, wanted)).await?,
             None => self.called_values(id, &arguments, wanted).await?,
         };
         let mut memory = self.reserve();

@@ -19,14 +19,13 @@ use rustc_hash::FxHashSet;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub async fn write(write: &Write, mut input: Batches<'_>, frame: Frame<'_>, output: &mut Output) -> Result<()> {
-    let mut table_writer = TableWriter::new(&write.rules, frame.run.context);
+    let mut writer = Writer::new(write, frame);
     if !write.rules.triggers.is_empty() {
         let (events, assigned) = events_of(&write.action);
-        table_writer.begin_firing(&events, assigned).await?;
+        writer.table_writer.begin_firing(&events, assigned).await?;
     }
-    let is_row_by_row = frame.run.is_stepwise || table_writer.is_row_by_row();
+    let is_row_by_row = frame.run.is_stepwise || writer.table_writer.is_row_by_row();
 
-    let mut writer = Writer { write, frame, table_writer, affected: FxHashSet::default(), memory: frame.run.reserve() };
     let mut waiting = Vec::new().into_iter();
     loop {
         let mut batch = match waiting.next() {
@@ -39,23 +38,22 @@ pub async fn write(write: &Write, mut input: Batches<'_>, frame: Frame<'_>, outp
         if is_row_by_row && batch.len() > 1 {
             waiting = batch.split_off(1).into_iter();
         }
-        frame.run.pace(8 * batch.len()).await?;
-        // Leaves in `batch` the input rows that led to a write, and gives the rows written.
-        let written = match &write.action {
-            Action::Insert(None) => writer.insert(&mut batch).await?,
-            Action::Insert(Some(conflict)) => Box::pin(writer.upsert(conflict, &mut batch)).await?,
-            Action::Update { old, assignments } => writer.update(old, assignments, &mut batch).await?,
-            Action::Delete { old } => writer.delete(old, &mut batch).await?,
-            Action::Merge(merge) => Box::pin(writer.merge(merge, std::mem::take(&mut batch))).await?,
-        };
-        frame.run.rows_written.fetch_add(written.len() as u64, Relaxed);
-        for (mut row, written) in batch.into_iter().zip(written).filter(|_| write.returning).collect::<Vec<_>>() {
-            row.extend(written);
-            output.push(row).await;
-        }
+        output.push_all(writer.take(batch).await?).await;
     }
     frame.run.writers.lock().push(writer.table_writer);
     Ok(())
+}
+
+/// The same for one input row at most, and a table without triggers.
+pub async fn single(write: &Write, row: Option<Row>, frame: Frame<'_>) -> Result<Option<Row>> {
+    let Some(row) = row else { return Ok(None) };
+    let mut writer = Writer::new(write, frame);
+    let returned = writer.take(vec![row]).await?.pop();
+    writer.table_writer.require_same_table()?;
+    if writer.table_writer.has_work_left() {
+        frame.run.writers.lock().push(writer.table_writer);
+    }
+    Ok(returned)
 }
 
 /// What the statement does, for its triggers, and the positions that it assigns to.
@@ -81,7 +79,30 @@ struct Writer<'a> {
     memory: Reservation<'a>,
 }
 
-impl Writer<'_> {
+impl<'a> Writer<'a> {
+    fn new(write: &'a Write, frame: Frame<'a>) -> Self {
+        let table_writer = TableWriter::new(&write.rules, frame.run.context);
+        Self { write, frame, table_writer, affected: FxHashSet::default(), memory: frame.run.reserve() }
+    }
+
+    /// Writes what a batch of input rows calls for, and returns the rows for RETURNING.
+    async fn take(&mut self, mut batch: Vec<Row>) -> Result<Vec<Row>> {
+        let (write, run) = (self.write, self.frame.run);
+        run.pace(8 * batch.len()).await?;
+        // Each leaves in `batch` the input rows that led to a write, and gives the rows written.
+        let written = match &write.action {
+            Action::Insert(None) => self.insert(&mut batch).await?,
+            Action::Insert(Some(conflict)) => Box::pin(self.upsert(conflict, &mut batch)).await?,
+            Action::Update { old, assignments } => self.update(old, assignments, &mut batch).await?,
+            Action::Delete { old } => self.delete(old, &mut batch).await?,
+            Action::Merge(merge) => Box::pin(self.merge(merge, std::mem::take(&mut batch))).await?,
+        };
+        run.rows_written.fetch_add(written.len() as u64, Relaxed);
+        batch.truncate(if write.returning { written.len() } else { 0 });
+        batch.iter_mut().zip(written).for_each(|(row, written)| row.extend(written));
+        Ok(batch)
+    }
+
     async fn insert(&mut self, batch: &mut Vec<Row>) -> Result<Vec<Row>> {
         if self.table_writer.has_before_row() {
             for mut row in std::mem::take(batch) {
@@ -100,13 +121,13 @@ impl Writer<'_> {
 
     /// Applies the conditions of policies and views to pairs of an input row and a row of the table.
     async fn check<'r>(&self, stage: CheckedRow, rows: impl IntoIterator<Item = (&'r Row, &'r Row)>) -> Result<()> {
-        let checks = Vec::from_iter(self.write.checks.iter().filter(|check| check.stage == stage));
-        if checks.is_empty() {
+        let checks = self.write.checks.iter().filter(move |check| check.stage == stage);
+        if checks.clone().next().is_none() {
             return Ok(());
         }
         for (input, row) in rows {
             let both = [&input[..], row].concat();
-            for check in &checks {
+            for check in checks.clone() {
                 if !self.frame.evaluate(&check.condition, &both).await?.is_true() {
                     return Err(check.error.clone());
                 }

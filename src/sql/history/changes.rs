@@ -175,6 +175,11 @@ impl<'a> LogReader<'a> {
         Ok(Self { context, group, positions, page_entries: Self::FIRST_PAGE_ENTRIES, current, earlier: None, viewer })
     }
 
+    /// Begins with a smaller page, if its reader may want fewer rows than that holds.
+    pub fn expecting(self, rows: usize) -> Self {
+        Self { page_entries: rows.clamp(1, self.page_entries), ..self }
+    }
+
     /// Leaves out the positions before the first, and after the last, that committed within these times.
     pub async fn confine_to(&mut self, times: RangeInclusive<Timestamp>) -> Result<()> {
         let Some(group) = &self.group else { return Ok(()) };

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 /// The transaction's catalog for a statement of `role`, under the privileges of the newest that this node has seen.
 pub fn with_present_privileges(txn: &Txn, role: Oid) -> Arc<Catalog> {
-    if txn.db().known_catalog().version <= txn.catalog_version() {
+    if txn.db().known_catalog_version() <= txn.catalog_version() {
         return txn.catalog();
     }
     let options = txn.options();

@@ -5,6 +5,7 @@ use super::{ChangeDecoder, PAGE_ENTRIES, Undone, check_same_storage, past};
 use crate::execute::Context;
 use crate::write::pause;
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use henge_base::{Error, Result, Timestamp, err};
 use henge_catalog::rows::{RowDecoder, scan_unordered};
 use henge_catalog::{Table, TxnCatalog};
@@ -126,13 +127,13 @@ pub async fn restore(
 
 /// Makes the group hold exactly these stored rows, and returns how many rows changed. Keys that are not those
 /// of its tables' rows are ignored.
-pub async fn replace_group(
-    root: &Arc<Table>,
-    group: &GroupKey,
-    wanted: &BTreeMap<Key, Bytes>,
-    context: &Context,
-) -> Result<u64> {
-    replace(root, group, &Wanted::Rows(wanted), context).await
+pub fn replace_group<'a>(
+    root: &'a Arc<Table>,
+    group: &'a GroupKey,
+    wanted: &'a BTreeMap<Key, Bytes>,
+    context: &'a Context,
+) -> BoxFuture<'a, Result<u64>> {
+    Box::pin(async move { replace(root, group, &Wanted::Rows(wanted), context).await })
 }
 
 async fn replace(root: &Arc<Table>, group: &GroupKey, wanted: &Wanted<'_>, context: &Context) -> Result<u64> {

@@ -43,7 +43,7 @@ pub fn command(parser: &mut Parser) -> Parsed<Command> {
         }),
         "vacuum" => maintain(parser, "VACUUM")?,
         "analyze" | "analyse" => maintain(parser, "ANALYZE")?,
-        "checkpoint" => Command::Maintain { tag: "CHECKPOINT", analyzes: false, tables: Vec::new() },
+        "checkpoint" => Command::Maintain { tag: "CHECKPOINT", analyzes: false, tables: Vec::new(), index: None },
         "listen" => Command::Listen(parser.name()?),
         "unlisten" => Command::Unlisten((!parser.consume_token(&Token::Mul)).then(|| parser.name()).transpose()?),
         "notify" => {
@@ -71,15 +71,18 @@ fn cluster(parser: &mut Parser) -> Parsed<Command> {
     }
     parser.eat("verbose");
     let mut table = (!parser.at_end()).then(|| parser.parse_object_name(false)).transpose()?;
+    let mut index = None;
     if parser.eat("using") {
-        parser.name()?;
+        index = Some(parser.parse_identifier()?.value);
     } else if parser.eat("on") {
-        table = Some(parser.parse_object_name(false)?);
+        let first = table.replace(parser.parse_object_name(false)?);
+        index = first.and_then(|name| Some((*super::name_parts(&name).last()?).to_owned()));
     }
     Ok(Command::Maintain {
         tag: "CLUSTER",
         analyzes: false,
         tables: Vec::from_iter(table.map(|table| (table, Vec::new()))),
+        index,
     })
 }
 
@@ -354,5 +357,5 @@ fn maintain(parser: &mut Parser, tag: &'static str) -> Parsed<Command> {
         let (table, columns) = (parser.parse_object_name(false)?, optional_list(parser, Parser::parse_identifier)?);
         tables.push((table, columns.into_iter().map(|column| column.value).collect()));
     }
-    Ok(Command::Maintain { tag, analyzes, tables })
+    Ok(Command::Maintain { tag, analyzes, tables, index: None })
 }

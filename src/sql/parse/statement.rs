@@ -293,12 +293,14 @@ pub enum Command {
         skip: bool,
     },
     Discard(Discard),
-    /// VACUUM, ANALYZE or CHECKPOINT, of which only analysis is any work for Henge.
+    /// VACUUM, ANALYZE, CLUSTER or CHECKPOINT. The last two are no work for Henge.
     Maintain {
         analyzes: bool,
         tag: &'static str,
         /// Each with the columns named, though all are analyzed.
         tables: Vec<(ObjectName, Vec<String>)>,
+        /// The one that CLUSTER names.
+        index: Option<String>,
     },
     Lock(TableLock),
     /// With its code.

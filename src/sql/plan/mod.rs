@@ -83,6 +83,8 @@ pub struct Prepared {
     pub may_commit: bool,
     /// Whether one might notice in what order rows are computed and written.
     pub is_stepwise: bool,
+    /// Whether [`crate::execute::run_single`] can run it.
+    pub is_single_row: bool,
     /// Whether it reads the catalog as data, which `objects` says nothing of.
     pub reads_catalog: bool,
     /// Whether [`EventualIndexes::Use`] might give a better plan.
@@ -138,6 +140,9 @@ pub fn prepare_with(
     let is_stepwise = crate::routine::sees_writes(&objects, &context.catalog);
     let (only_reads, reads_catalog) =
         (!writes && !may_write && !roots().any(sets_sequence), roots().any(reads_catalog));
+    let calls_routine = objects.iter().any(|id| context.catalog.routine(*id).is_some())
+        || root.descendants().flat_map(Node::expressions).any(|it| it.any(&|part| part.op.routine().is_some()));
+    let is_plain = explain.is_none() && !is_stepwise && !reads_catalog && !calls_routine;
     let hides_rows = roots().flat_map(Node::descendants).any(|node| matches!(node.kind, NodeKind::Barrier));
     let eventual_indexes = if only_reads { eventual_indexes } else { EventualIndexes::Avoid };
     let mut planner = Planner {
@@ -172,6 +177,7 @@ pub fn prepare_with(
         may_write,
         may_commit,
         is_stepwise,
+        is_single_row: is_plain && program.subplans.is_empty() && program.root.is_chain_over_one_row(),
         reads_catalog,
         has_avoided_index: only_reads && planner.has_avoided_index,
         command,

@@ -176,6 +176,23 @@ impl Operator {
 }
 
 impl Plan {
+    /// Whether it is simple steps above a read by key, or above one row of values.
+    pub(super) fn is_chain_over_one_row(&self) -> bool {
+        let mut plan = self;
+        loop {
+            match &plan.operator {
+                Operator::Scan(scan) => return scan.is_single(),
+                Operator::Step(Step::Values { rows, .. }) => return rows.len() == 1,
+                Operator::Step(Step::Filter(_) | Step::Compute(_) | Step::Project(_)) => {}
+                Operator::Step(Step::Limit { offset: None, ties, .. }) if ties.is_empty() => {}
+                // A statement's BEFORE triggers must fire before it reads.
+                Operator::Step(Step::Write(write)) if write.rules.triggers.is_empty() => {}
+                _ => return false,
+            }
+            plan = &plan.inputs[0];
+        }
+    }
+
     /// Whether it is thought to be worth several cores.
     pub fn is_large(&self) -> bool {
         const LARGE_COST: f64 = 20_000.0;

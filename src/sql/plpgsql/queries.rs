@@ -82,7 +82,7 @@ impl Interpreter<'_> {
             }
         }
 
-        if is_written && running.is_planned() {
+        if is_written && running.is_planned {
             self.set_found(self.row_count > 0);
         }
         Ok(())

@@ -6,7 +6,7 @@ use crate::functions::SessionContext;
 use crate::parse::scan::{Kind, Scanner};
 use crate::parse::{self, Query, Statement, lexeme_value};
 use crate::plan::{self, Prepared};
-use crate::tree::Fields;
+use crate::tree::{Fields, Op};
 use henge_base::{Oid, Result, SqlState, err};
 use henge_catalog::Catalog;
 use henge_value::Zone;
@@ -59,7 +59,8 @@ impl Planned {
 }
 
 pub(super) enum Form {
-    Scalar(Scalar),
+    /// With whether it has a call that may wait.
+    Scalar(Scalar, bool),
     Query(Arc<Prepared>),
 }
 
@@ -125,7 +126,7 @@ impl Fragment {
             is_current(plan)
                 && plan.role == session.role
                 && plan.confined_under == session.confined_under()
-                && plan.search_path == session.search_path
+                && session.has_search_path(&plan.search_path)
                 && plan.zone.name() == session.zone.name()
                 && plan.styles == session.styles
                 && plan.shapes.iter().eq(shapes())
@@ -140,7 +141,10 @@ impl Fragment {
         let (calls, search_path) = (Calls { variables, ..session.calls.clone() }, self.search_path(session).clone());
         let context = SessionContext { calls, search_path, ..session.clone() };
         let (form, columns) = match as_scalar.then(|| Scalar::bind(query, &context)).transpose()?.flatten() {
-            Some(scalar) => (Form::Scalar(scalar), None),
+            Some(scalar) => {
+                let may_wait = scalar.expr.any(&|part| matches!(&part.op, Op::Function(function) if function.hosted));
+                (Form::Scalar(scalar, may_wait), None)
+            }
             None => {
                 let prepared = plan::prepare(query, &context, &[])?;
                 let columns =

@@ -61,6 +61,8 @@ pub struct Running {
     pub changes_rows: bool,
     /// The one that it calls, if it is a CALL.
     pub procedure: Option<Arc<Routine>>,
+    /// Whether it is a query, INSERT, UPDATE or DELETE.
+    pub is_planned: bool,
     rows: Option<Rows>,
     ready: VecDeque<Row>,
     count: u64,
@@ -69,11 +71,6 @@ pub struct Running {
 impl Running {
     pub fn done(count: u64) -> Self {
         Self { count, ..Self::default() }
-    }
-
-    /// Whether it is a query, INSERT, UPDATE or DELETE.
-    pub fn is_planned(&self) -> bool {
-        self.rows.is_some()
     }
 
     pub fn fields(&self) -> Fields {
@@ -168,7 +165,7 @@ impl Runner {
             let group = session.catalog.binding_of(session.role).or(now.chosen_group.as_ref()).cloned();
             Arc::make_mut(session).entity_group = group;
         }
-        if now.search_path != session.search_path {
+        if !session.has_search_path(&now.search_path) {
             Arc::make_mut(session).search_path = now.search_path.clone();
         }
         if now.zone.name() != session.zone.name() {
@@ -259,17 +256,16 @@ impl Runner {
             return Err(err!(INTERNAL_ERROR, "an expression is no query"));
         };
         let plan = expression.plan(query, locals, self.refreshed()?, true)?;
-        let Form::Scalar(scalar) = &plan.form else {
+        let Form::Scalar(scalar, may_wait) = &plan.form else {
             return Box::pin(self.evaluate_query(expression, locals)).await;
         };
 
         scalar.objects.iter().for_each(|object| self.context.txn.depend_on(*object));
-        let value = match execute::evaluate_at_once(&scalar.expr, &locals.values, self.session()) {
-            Some(value) => value?,
-            None => {
-                self.may_be_stale = true;
-                Box::pin(execute::evaluate_alone(&scalar.expr, &locals.values, &self.context)).await?
-            }
+        let value = if *may_wait {
+            self.may_be_stale = true;
+            Box::pin(execute::evaluate_alone(&scalar.expr, &locals.values, &self.context)).await?
+        } else {
+            execute::evaluate_detached(&scalar.expr, &locals.values, self.session())?
         };
         Ok((value, scalar.expr.data_type))
     }
@@ -317,14 +313,21 @@ impl Runner {
             ));
         }
 
-        let is_procedure = |routine: &&Arc<Routine>| routine.kind == RoutineKind::Procedure;
         let mut running = Running {
             columns: plan.columns.clone(),
             changes_rows: !matches!(prepared.command, plan::Command::Select | plan::Command::Explain),
-            procedure: prepared.objects.iter().filter_map(|id: &Oid| catalog.routine(*id)).find(is_procedure).cloned(),
-            rows: Some(execute::run(prepared.clone(), locals.values.clone(), self.context.clone())),
+            is_planned: true,
             ..Running::default()
         };
+        if prepared.is_single_row {
+            let (row, count) = execute::run_single(prepared, &locals.values, &self.context).await?;
+            running.ready.extend(row);
+            return Ok(Running { count, ..running });
+        }
+
+        let mut routines = prepared.objects.iter().filter_map(|id: &Oid| catalog.routine(*id));
+        running.procedure = routines.find(|routine| routine.kind == RoutineKind::Procedure).cloned();
+        running.rows = Some(execute::run(prepared.clone(), locals.values.clone(), self.context.clone()));
         running.read_on().await?;
         self.check_catalog_read(prepared)?;
         Ok(running)

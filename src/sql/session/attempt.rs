@@ -19,7 +19,7 @@ use crate::{ddl, execute, functions, history, write};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use henge_base::{Error, Result, SqlState, err};
-use henge_catalog::{Catalog, NameScope};
+use henge_catalog::Catalog;
 use henge_entity::{ReadMode, Txn};
 use henge_value::Value;
 use std::pin::pin;
@@ -204,7 +204,8 @@ impl Session {
         let mut pending = self.transaction.writer.is_some().then(|| self.pending.savepoint());
         let (mut restarts, mark) = (0, self.handle.session_mark());
         loop {
-            let step = self.run_once(work, access, &txn, &values, client).await;
+            let session = self.shared_context(with_present_privileges(&txn, values.role), &values);
+            let step = self.run_once(work, access, (&txn, session), &values, client).await;
             match step.map_err(|error| account_for(error, &txn)) {
                 Ok(Attempt::NeedsWriter) => {
                     txn.end_statement().await?;
@@ -238,11 +239,10 @@ impl Session {
         &self,
         work: &mut Work<'_>,
         access: Access,
-        txn: &Txn,
+        (txn, session): (&Txn, Arc<functions::SessionContext>),
         values: &Values,
         client: &mut dyn Client,
     ) -> Result<Attempt> {
-        let session = Arc::new(self.context_with(with_present_privileges(txn, values.role), values));
         if !work.is_part_of_commit() {
             self.check_roles(&session, &session.catalog)?;
         }
@@ -274,7 +274,7 @@ impl Session {
             let prepared = parsed.variant(&plan, &session, parameters, self.cannot_write(access, values))?;
             let planned_on = prepared.reads_catalog.then(|| txn.catalog_version());
             let context = self.execution(txn, session);
-            let results = Results::start(prepared, plan.columns.clone(), parameters.to_vec(), context).await;
+            let results = Results::start(prepared, plan.columns.clone(), parameters, context).await;
             if planned_on.is_some_and(|version| version != txn.catalog_version()) {
                 return Err(catalog_outrun());
             }
@@ -292,7 +292,7 @@ impl Session {
         };
         if commits_next && !self.pending.is_empty() {
             let session = Arc::new(self.context_with(with_present_privileges(txn, values.role), values));
-            Box::pin(write::before_commit(&self.execution(txn, session))).await?;
+            write::before_commit(&self.execution(txn, session)).await?;
         }
         if commits_next {
             self.handle.outgoing.lock().write(txn, self.handle.database.id)?;
@@ -340,6 +340,26 @@ impl Session {
             host: self.handle.clone(),
             pending: self.pending.clone(),
         }
+    }
+
+    /// The last statement's context is used again if only the time has moved on. A new one would count references to
+    /// several things that all the node's sessions share.
+    fn shared_context(&mut self, catalog: Arc<Catalog>, values: &Arc<Values>) -> Arc<functions::SessionContext> {
+        if let Some((earlier_values, earlier)) = &mut self.last_context
+            && Arc::ptr_eq(earlier_values, values)
+            && Arc::ptr_eq(&earlier.catalog, &catalog)
+            && Arc::ptr_eq(&earlier.search_path, &values.search_path)
+            && !self.handle.has_temporary_schema()
+            && let Some(context) = Arc::get_mut(earlier)
+        {
+            context.transaction_micros = self.transaction.started_micros;
+            context.statement_micros = self.statement_micros;
+            context.calls.may_write = self.transaction.wrote && self.transaction.may_write(values);
+            return earlier.clone();
+        }
+        let context = Arc::new(self.context_with(catalog, values));
+        self.last_context = Some((values.clone(), context.clone()));
+        context
     }
 
     pub(super) fn context_with(&self, catalog: Arc<Catalog>, values: &Values) -> functions::SessionContext {
@@ -418,8 +438,7 @@ fn account_for(error: Error, txn: &Txn) -> Error {
 
 /// Readers are never held up. The weak modes only make the transaction fail if a table's definition changes.
 pub(super) async fn lock_tables(lock: &TableLock, context: &execute::Context) -> Result<()> {
-    let functions::SessionContext { catalog, database, role, search_path, .. } = &*context.session;
-    let scope = NameScope { database: *database, role: *role, search_path };
+    let (functions::SessionContext { catalog, role, .. }, scope) = (&*context.session, context.session.scope());
     let mut storages = Vec::new();
     let mut unvisited = Vec::new();
     for name in &lock.tables {

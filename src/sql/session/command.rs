@@ -13,7 +13,7 @@ use crate::parse::{
     Command, Discard, Expression, QualifiedName, Query, Statement, TransactionModes, TypeName, find_type, name_parts,
 };
 use henge_base::{Result, err};
-use henge_catalog::{NameScope, Relation};
+use henge_catalog::Relation;
 use henge_value::Value;
 use std::sync::Arc;
 
@@ -95,8 +95,8 @@ impl Session {
             }
             Command::Discard(what) => self.discard(*what, alone, client).await,
             Command::Maintain { tag: "VACUUM", .. } if !alone => Err(inside_block("VACUUM")),
-            Command::Maintain { tag, analyzes, tables } => {
-                self.check_tables(tables).await?;
+            Command::Maintain { tag, analyzes, tables, index } => {
+                self.check_tables(tables, index.as_deref()).await?;
                 if *analyzes {
                     self.analyze(&Vec::from_iter(tables.iter().map(|(name, _)| name.clone()))).await?;
                 }
@@ -256,13 +256,16 @@ impl Session {
         self.deallocate(None).map(|_| "DISCARD ALL")
     }
 
-    async fn check_tables(&mut self, tables: &[(QualifiedName, Vec<String>)]) -> Result<()> {
+    async fn check_tables(&mut self, tables: &[(QualifiedName, Vec<String>)], index: Option<&str>) -> Result<()> {
         let context = self.current_context().await?;
-        let scope = NameScope { database: context.database, role: context.role, search_path: &context.search_path };
         for (name, columns) in tables {
-            if let Relation::Table(table) = context.catalog.resolve_relation(scope, &name_parts(name))?
-                && let Some(column) = columns.iter().find(|column| table.position_of(column).is_none())
-            {
+            let Relation::Table(table) = context.catalog.resolve_relation(context.scope(), &name_parts(name))? else {
+                continue;
+            };
+            if let Some(index) = index.filter(|index| table.index_names().all(|(_, own)| own != *index)) {
+                return Err(err!(UNDEFINED_OBJECT, "index \"{index}\" for table \"{}\" does not exist", table.name));
+            }
+            if let Some(column) = columns.iter().find(|column| table.position_of(column).is_none()) {
                 return Err(err!(
                     UNDEFINED_COLUMN,
                     "column \"{column}\" of relation \"{}\" does not exist",

@@ -92,6 +92,8 @@ pub struct Session {
     deadline: Option<Instant>,
     finished: Instant,
     usage: statement_log::Usage,
+    /// The last statement's, with the settings that it was made from.
+    last_context: Option<(Arc<SettingValues>, Arc<crate::functions::SessionContext>)>,
     /// Kept between waits, as moving a timer later costs next to nothing.
     idle_timer: Option<Pin<Box<Sleep>>>,
 }
@@ -127,6 +129,7 @@ impl Session {
             deadline: None,
             finished: now,
             usage: statement_log::Usage::default(),
+            last_context: None,
             idle_timer: None,
         }
     }
@@ -193,26 +196,22 @@ impl Session {
     async fn end_call(&mut self, outcome: Result<()>) -> Result<()> {
         self.request = None;
         if outcome.is_err() {
-            Box::pin(self.fail()).await;
+            self.fail().await;
         }
         outcome
     }
 
     /// Commits the transaction that the portals run since the last call share, unless a block is open.
     pub fn sync<'a>(&'a mut self, client: &'a mut dyn Client) -> BoxFuture<'a, Result<()>> {
-        Box::pin(async move {
-            match self.transaction.block {
-                Block::Implicit => {
-                    self.start_clock();
-                    self.commit(client).await
-                }
-                Block::None => {
-                    self.portals.end_transaction(true);
-                    Ok(())
-                }
-                Block::Explicit | Block::Failed => Ok(()),
+        match self.transaction.block {
+            Block::Implicit => {
+                self.start_clock();
+                return Box::pin(self.commit(client));
             }
-        })
+            Block::None => self.portals.end_transaction(true),
+            Block::Explicit | Block::Failed => {}
+        }
+        Box::pin(std::future::ready(Ok(())))
     }
 
     /// Waits, while the client says nothing, for a reason to end the session. It may be dropped at any time.

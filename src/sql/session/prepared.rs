@@ -123,7 +123,7 @@ impl CachedPlan {
             && self.confined_under == context.confined_under()
             && self.basis.lock().holds_in(&context.catalog)
             && self.row_filter_settings.as_ref().is_none_or(|then| *then == row_filter_settings(context))
-            && self.search_path == context.search_path
+            && context.has_search_path(&self.search_path)
             && self.zone.name() == context.zone.name()
             && self.styles == context.styles
             && self.prepared.assumptions.as_ref().is_none_or(|it| it.hold(&context.statistics))

@@ -120,8 +120,7 @@ async fn call_once(work: &Work<'_>, context: &Context) -> Result<Results> {
         Work::Query { parsed, promised, parameters } => {
             let plan = parsed.plan_as(&context.session, *promised)?;
             let mut results =
-                Results::start(plan.prepared.clone(), plan.columns.clone(), parameters.to_vec(), context.clone())
-                    .await?;
+                Results::start(plan.prepared.clone(), plan.columns.clone(), parameters, context.clone()).await?;
             results.hold(context.memory_bytes_max).await?;
             results.tag = Tag::plain("CALL");
             Ok(results)

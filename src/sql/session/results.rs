@@ -5,6 +5,7 @@ use crate::client::{Client, Formats, Reply, Tag};
 use crate::execute::{self, Row, RowReader, RowWriter, Rows, Scratch};
 use crate::functions;
 use crate::plan::{Command, Prepared, ResultColumn};
+use futures::future::OptionFuture;
 use henge_base::Result;
 use henge_base::memory_pool::Share;
 use henge_entity::{Db, Txn};
@@ -54,37 +55,54 @@ impl Results {
     pub async fn start(
         prepared: Arc<Prepared>,
         columns: Columns,
-        parameters: Vec<Value>,
+        parameters: &[Value],
         context: execute::Context,
     ) -> Result<Self> {
-        let (txn, session, budget) = (context.txn.clone(), context.session.clone(), context.memory_bytes_max);
-        let (writes, command) = (prepared.writes || prepared.may_write && session.calls.may_write, prepared.command);
-        let is_lone_update = matches!(command, Command::Update) && txn.options().autocommit;
-        let for_revision = is_lone_update.then(|| (parameters.clone(), context.clone()));
-        let mut rows = execute::run(prepared.clone(), parameters, context);
-        let (mut ready, mut share) = (VecDeque::new(), Share::default());
-        let (mut finished, mut stored) = (read(&mut rows, &mut ready, txn.db(), &mut share).await?, None);
-        if writes && !finished {
-            stored = Box::pin(read_rest(&mut rows, &mut ready, budget, (txn.db(), &session), &mut share)).await?;
-            finished = true;
+        let mut results = Self { columns, ..Self::done(Tag::plain(""), context.session.clone()) };
+        let count = if prepared.is_single_row {
+            let (row, count) = execute::run_single(&prepared, parameters, &context).await?;
+            context.txn.db().hold_memory(&mut results.share, bytes_of(&row))?;
+            results.ready.extend(row);
+            count
+        } else {
+            results.read_first(&prepared, parameters, &context).await?
+        };
+
+        let txn = &context.txn;
+        if prepared.command == Command::Update && txn.options().autocommit {
+            let revision = txn.could_be_revised().then(|| Box::pin(execute::revision(&prepared, parameters, &context)));
+            txn.allow_revision(OptionFuture::from(revision).await.flatten());
         }
-        match for_revision.filter(|_| txn.could_be_revised()) {
-            Some((values, context)) => {
-                txn.allow_revision(Box::pin(execute::revision(&prepared, &values, &context)).await)
-            }
-            None if is_lone_update => txn.allow_revision(None),
-            None => {}
-        }
-        let tag = match command {
-            Command::Select => Tag::counted("SELECT", rows.count()),
-            Command::Insert => Tag::counted("INSERT 0", rows.count()),
-            Command::Update => Tag::counted("UPDATE", rows.count()),
-            Command::Delete => Tag::counted("DELETE", rows.count()),
-            Command::Merge => Tag::counted("MERGE", rows.count()),
+        results.tag = match prepared.command {
+            Command::Select => Tag::counted("SELECT", count),
+            Command::Insert => Tag::counted("INSERT 0", count),
+            Command::Update => Tag::counted("UPDATE", count),
+            Command::Delete => Tag::counted("DELETE", count),
+            Command::Merge => Tag::counted("MERGE", count),
             Command::Explain => Tag::plain("EXPLAIN"),
         };
-        let source = (!finished).then(|| Box::new((rows, txn)));
-        Ok(Self { tag, columns, context: session, plan: Some(prepared), ready, source, stored, share })
+        results.plan = Some(prepared);
+        Ok(results)
+    }
+
+    /// Returns the count for the command tag.
+    async fn read_first(
+        &mut self,
+        prepared: &Arc<Prepared>,
+        values: &[Value],
+        context: &execute::Context,
+    ) -> Result<u64> {
+        let execute::Context { txn, session, memory_bytes_max, .. } = context;
+        let Self { ready, share, .. } = self;
+        let mut rows = execute::run(prepared.clone(), values.to_vec(), context.clone());
+        let mut finished = read(&mut rows, ready, txn.db(), share).await?;
+        if !finished && (prepared.writes || prepared.may_write && session.calls.may_write) {
+            self.stored = Box::pin(read_rest(&mut rows, ready, *memory_bytes_max, (txn.db(), session), share)).await?;
+            finished = true;
+        }
+        let count = rows.count();
+        self.source = (!finished).then(|| Box::new((rows, txn.clone())));
+        Ok(count)
     }
 
     pub fn is_all_ready(&self) -> bool {

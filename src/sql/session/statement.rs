@@ -127,7 +127,10 @@ impl Session {
     }
 
     pub(super) fn start_clock(&mut self) {
-        self.handle.cancelled.store(false, SeqCst);
+        // A store costs far more than a load, and the flag is seldom set.
+        if self.handle.cancelled.load(SeqCst) {
+            self.handle.cancelled.store(false, SeqCst);
+        }
         self.started = Instant::now();
         self.finished = self.started;
         self.deadline = self.handle.settings.lock().current().statement_timeout.map(|timeout| self.started + timeout);
@@ -153,7 +156,10 @@ impl Session {
         self.usage = Usage::default();
         {
             let mut activity = self.handle.activity.lock();
-            (activity.running, activity.text) = (true, Some(parsed.text.clone()));
+            activity.running = true;
+            if activity.text.as_ref().is_none_or(|last| !Arc::ptr_eq(last, &parsed.text)) {
+                activity.text = Some(parsed.text.clone());
+            }
             (activity.statement_micros, activity.transaction_micros) =
                 (self.statement_micros, self.transaction.started_micros);
         }

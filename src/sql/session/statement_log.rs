@@ -13,7 +13,7 @@ use crate::plan::{Prepared, explain};
 use futures::future::BoxFuture;
 use henge_base::Oid;
 use henge_entity::Reach;
-use henge_storage::codec::{decode, encode};
+use henge_storage::codec::{decode_compact, encode};
 use henge_value::Value;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -155,7 +155,7 @@ impl StatementLog {
     /// Answers a node, which may be this one.
     pub fn answer(&self, question: &[u8]) -> Vec<u8> {
         let mut all: Vec<StatementTotals> = Vec::new();
-        match decode::<Question>(question) {
+        match decode_compact::<Question>(question) {
             Ok(Question::Totals) => self.0.iter().for_each(|part| all.extend(part.lock().values().cloned())),
             Ok(Question::Reset) => self.0.iter().for_each(|part| part.lock().clear()),
             Err(error) => tracing::debug!(%error, "cannot read a question about statements"),
@@ -208,7 +208,7 @@ impl Engine {
         Box::pin(async move {
             let mut merged = BTreeMap::<StatementKey, StatementTotals>::new();
             for answer in self.ask_nodes(Question::Totals).await {
-                for totals in decode::<Vec<StatementTotals>>(&answer).unwrap_or_default() {
+                for totals in decode_compact::<Vec<StatementTotals>>(&answer).unwrap_or_default() {
                     match merged.entry(totals.key) {
                         Entry::Vacant(place) => _ = place.insert(totals),
                         Entry::Occupied(known) => known.into_mut().absorb(totals),

@@ -18,6 +18,7 @@ use super::{Session, TransactionStatus};
 use crate::client::{Client, Tag};
 use crate::parse::TransactionModes;
 use crate::write::{PendingSavepoint, PendingWork};
+use futures::future::BoxFuture;
 use henge_base::{Error, Result, TxnId, err};
 use henge_entity::{ReadMode, Txn, TxnOptions};
 use smallvec::SmallVec;
@@ -339,19 +340,21 @@ impl Session {
     }
 
     /// After any error. A block that has no savepoint to return to lets go of its locks at once.
-    pub async fn fail(&mut self) {
-        self.handle.engine.0.counters.count_error();
-        self.request = None;
-        if self.transaction.status() == TransactionStatus::Idle {
-            self.finish(false).await;
-        } else {
-            self.transaction.block = Block::Failed;
-            if self.transaction.savepoints.is_empty() {
-                self.roll_back_writer();
-                self.release_transaction_locks().await;
+    pub fn fail(&mut self) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            self.handle.engine.0.counters.count_error();
+            self.request = None;
+            if self.transaction.status() == TransactionStatus::Idle {
+                self.finish(false).await;
+            } else {
+                self.transaction.block = Block::Failed;
+                if self.transaction.savepoints.is_empty() {
+                    self.roll_back_writer();
+                    self.release_transaction_locks().await;
+                }
             }
-        }
-        self.handle.activity.lock().status = self.transaction.status();
+            self.handle.activity.lock().status = self.transaction.status();
+        })
     }
 
     /// Rolls back a block whose client has gone quiet, and keeps the reason for its next statement.

@@ -10,7 +10,7 @@ use henge_base::{Oid, Result};
 use henge_catalog::rows::scan_unordered;
 use henge_catalog::{ColumnId, Table, TxnCatalog};
 use henge_entity::{Db, ReadMode, StoredVersions, Txn, TxnOptions};
-use henge_storage::codec::{decode, encode};
+use henge_storage::codec::{decode_compact, encode};
 use henge_storage::key::Bounds;
 use henge_storage::purge::Doomed;
 use henge_storage::reserved::{STATISTICS, STATISTICS_VERSIONS};
@@ -51,7 +51,7 @@ fn key(db: &Db, table: Oid, storage: Oid) -> Key {
 
 async fn newest_version(txn: &Txn) -> Result<u64> {
     let head = txn.get(&key(txn.db(), STATISTICS_VERSIONS, HEAD)).await?;
-    head.map_or(Ok(0), |stored| decode(&stored))
+    head.map_or(Ok(0), |stored| decode_compact(&stored))
 }
 
 /// The version of each record, by storage id.
@@ -61,7 +61,7 @@ async fn versions(txn: &Txn) -> Result<BTreeMap<Oid, u64>> {
     let (mut cursor, mut versions) = (scan_unordered(txn, span), BTreeMap::new());
     while let Some(page) = cursor.next_page().await? {
         for (key, stored) in page {
-            versions.insert(key.rest().try_into().map_or(HEAD, Oid::from_be_bytes), decode(&stored)?);
+            versions.insert(key.rest().try_into().map_or(HEAD, Oid::from_be_bytes), decode_compact(&stored)?);
         }
     }
     versions.remove(&HEAD);
@@ -180,7 +180,7 @@ fn encode_record(statistics: &TableStatistics) -> Bytes {
 }
 
 fn decode_record(stored: &[u8]) -> Option<TableStatistics> {
-    let Record { rows, row_bytes, columns } = decode(stored.strip_prefix(&[RECORD_FORMAT])?).ok()?;
+    let Record { rows, row_bytes, columns } = decode_compact(stored.strip_prefix(&[RECORD_FORMAT])?).ok()?;
     let mut statistics = TableStatistics { rows, row_bytes, columns: BTreeMap::new() };
     for ColumnRecord { id, type_oid, null_share, bytes, distinct, common_shares, bounds, values } in columns {
         let mut reader = row::Reader::new(&values).ok()?;

@@ -7,7 +7,7 @@ use henge_base::Result;
 use henge_catalog::rows::RowDecoder;
 use henge_entity::Txn;
 use henge_entity::serve::{Footprint, Pushdown};
-use henge_storage::codec::{decode, encode};
+use henge_storage::codec::{decode_compact, encode};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
@@ -23,7 +23,7 @@ pub struct ChildFilter {
 
 impl ChildFilter {
     pub fn of_spec(spec: &[u8]) -> Option<Self> {
-        decode(spec.strip_prefix(&[TAG])?).ok()
+        decode_compact(spec.strip_prefix(&[TAG])?).ok()
     }
 }
 

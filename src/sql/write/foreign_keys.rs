@@ -88,6 +88,11 @@ impl PendingChecks {
     }
 
     pub async fn require_parents(&mut self, link: &Arc<Link>, children: Vec<&Row>, context: &Context) -> Result<()> {
+        if let [child] = children[..]
+            && link.finds_parent_of(child, context).await?
+        {
+            return Ok(());
+        }
         let wanted = referenced_keys(link, children, context)?;
         if !wanted.is_empty() {
             let missing = without_parent(link, wanted, context).await?;

@@ -163,6 +163,17 @@ impl Link {
         }
     }
 
+    /// The quick check for a lone child, which builds no sets. False says nothing.
+    pub(super) async fn finds_parent_of(&self, child: &[Value], context: &Context) -> Result<bool> {
+        let values = self.referenced_key(child);
+        if self.parent.is_adopted() || values.iter().any(Value::is_null) {
+            return Ok(false);
+        }
+        let Some(key) = self.to_parent.lookup_key(context.txn.db(), &values) else { return Ok(false) };
+        context.txn.depend_on(self.parent.id);
+        Ok(context.txn.exist(std::slice::from_ref(&key)).await?[0])
+    }
+
     /// Those of `wanted` that no parent row has.
     pub async fn without_parent(&self, wanted: BTreeSet<Values>, context: &Context) -> Result<BTreeSet<Values>> {
         let (txn, path) = (&context.txn, &self.to_parent);

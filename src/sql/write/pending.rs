@@ -10,6 +10,7 @@ use crate::parse::{QualifiedName, name_parts};
 use crate::tree::Link;
 use crate::trigger::Deferral;
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use henge_base::scratch::ScratchFile;
 use henge_base::{Oid, Result, err};
 use henge_catalog::queue::{self, Deliverer, Message};
@@ -302,27 +303,29 @@ pub async fn recheck(context: &Context) -> Result<()> {
 }
 
 /// The last statement of every transaction with pending work.
-pub async fn before_commit(context: &Context) -> Result<()> {
-    run_triggers(context, |_| true).await?;
-    run_checks(context, |_| true).await?;
-    settle_keys(context, true, |rare| &mut rare.keys).await?;
-    let ending = Vec::from_iter(context.pending.with(|rare| std::mem::take(&mut rare.ending_tables)));
-    if !ending.is_empty() {
-        Box::pin(crate::ddl::end_temporary_tables(ending, context)).await?;
-    }
-    let pending = &context.pending;
-    let messages = pending.with(|rare| std::mem::take(&mut rare.messages));
-    let home = pending.0.lock().home.clone().or_else(|| context.txn.first_group());
-    // A transaction that touched no row has no group of its own, so each message waits where it is going.
-    let mut outboxes = std::collections::BTreeMap::<GroupKey, Vec<Message>>::new();
-    for (destination, message) in messages {
-        outboxes.entry(home.clone().unwrap_or(destination)).or_default().push(message);
-    }
-    for (group, messages) in outboxes {
-        queue::send(&context.txn, &group, &messages).await?;
-        pending.note_outbox(group);
-    }
-    Ok(())
+pub fn before_commit(context: &Context) -> BoxFuture<'_, Result<()>> {
+    Box::pin(async move {
+        run_triggers(context, |_| true).await?;
+        run_checks(context, |_| true).await?;
+        settle_keys(context, true, |rare| &mut rare.keys).await?;
+        let ending = Vec::from_iter(context.pending.with(|rare| std::mem::take(&mut rare.ending_tables)));
+        if !ending.is_empty() {
+            Box::pin(crate::ddl::end_temporary_tables(ending, context)).await?;
+        }
+        let pending = &context.pending;
+        let messages = pending.with(|rare| std::mem::take(&mut rare.messages));
+        let home = pending.0.lock().home.clone().or_else(|| context.txn.first_group());
+        // A transaction that touched no row has no group of its own, so each message waits where it is going.
+        let mut outboxes = std::collections::BTreeMap::<GroupKey, Vec<Message>>::new();
+        for (destination, message) in messages {
+            outboxes.entry(home.clone().unwrap_or(destination)).or_default().push(message);
+        }
+        for (group, messages) in outboxes {
+            queue::send(&context.txn, &group, &messages).await?;
+            pending.note_outbox(group);
+        }
+        Ok(())
+    })
 }
 
 /// `SET CONSTRAINTS`. No names means all.

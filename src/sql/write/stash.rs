@@ -3,7 +3,7 @@
 use crate::execute::Context;
 use henge_base::Result;
 use henge_base::scratch::ScratchFile;
-use henge_storage::codec::{decode, encode};
+use henge_storage::codec::{decode_compact, encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::sync::Arc;
@@ -41,7 +41,7 @@ impl<T: Serialize + DeserializeOwned> Stash<T> {
     pub fn take(self) -> Result<T> {
         match self {
             Self::Held(value) => Ok(value),
-            Self::Spilled { file, offset, length } => decode(&file.read(offset, length)?),
+            Self::Spilled { file, offset, length } => decode_compact(&file.read(offset, length)?),
         }
     }
 }

@@ -53,6 +53,7 @@ impl TableWriter {
     pub fn require_unchanged(&self, row: &[Value], reader: &Txn) -> Result<()> {
         let txn = &self.context.txn;
         if self.rules.is_view
+            || !reader.is_frozen()
             || !self.context.pending.has_nested_writes()
             || !txn.has_written_since(reader, &self.rules.layout.row_key(txn.db(), row)?)?
         {

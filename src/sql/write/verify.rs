@@ -3,6 +3,7 @@
 use super::{IndexRules, RowPages, pause};
 use crate::context::SessionContext;
 use crate::execute::{Context, Row};
+use futures::future::BoxFuture;
 use henge_base::Result;
 use henge_catalog::{Index, Table, TxnCatalog, queue, rows};
 use henge_entity::Reach;
@@ -11,28 +12,30 @@ use std::sync::Arc;
 /// `henge.verify_indexes()`: a row for each index that differs from its table, among all that the role may read.
 /// It reads one snapshot and holds up no one.
 /// Eventual indexes are checked only if no message is on its way.
-pub async fn verify_indexes(context: &Context) -> Result<Vec<Row>> {
-    context.session.require_unconfined("verify indexes")?;
-    context.txn.will_read(Reach::ManyGroups);
-    let catalog = context.txn.catalog();
-    let is_settled = !catalog.has_senders() || queue::waiting_groups(&context.txn).await?.is_empty();
-    let mut faults = Vec::new();
-    let session = &context.session;
-    let may_read = |table: &&Arc<Table>| {
-        let is_here = catalog.database_of(table.id) == Some(session.database);
-        session.catalog.is_superuser(session.role) || (is_here && session.catalog.may_read(session.role, table.id))
-    };
-    for table in catalog.tables().filter(may_read) {
-        for index in table.complete_indexes().filter(|index| is_settled || !index.eventual) {
-            let Differences { missing, wrong, stray } = compare(table, index, context).await?;
-            if missing + wrong + stray > 0 {
-                let name = catalog.qualified_name(table.schema, &index.name);
-                let fault = format!("index {name}: {missing} missing, {wrong} wrong and {stray} stray entries");
-                faults.push(vec![fault.into()]);
+pub fn verify_indexes(context: &Context) -> BoxFuture<'_, Result<Vec<Row>>> {
+    Box::pin(async move {
+        context.session.require_unconfined("verify indexes")?;
+        context.txn.will_read(Reach::ManyGroups);
+        let catalog = context.txn.catalog();
+        let is_settled = !catalog.has_senders() || queue::waiting_groups(&context.txn).await?.is_empty();
+        let mut faults = Vec::new();
+        let session = &context.session;
+        let may_read = |table: &&Arc<Table>| {
+            let is_here = catalog.database_of(table.id) == Some(session.database);
+            session.catalog.is_superuser(session.role) || (is_here && session.catalog.may_read(session.role, table.id))
+        };
+        for table in catalog.tables().filter(may_read) {
+            for index in table.complete_indexes().filter(|index| is_settled || !index.eventual) {
+                let Differences { missing, wrong, stray } = compare(table, index, context).await?;
+                if missing + wrong + stray > 0 {
+                    let name = catalog.qualified_name(table.schema, &index.name);
+                    let fault = format!("index {name}: {missing} missing, {wrong} wrong and {stray} stray entries");
+                    faults.push(vec![fault.into()]);
+                }
             }
         }
-    }
-    Ok(faults)
+        Ok(faults)
+    })
 }
 
 #[derive(Default)]

@@ -250,6 +250,11 @@ impl TableWriter {
         Ok(())
     }
 
+    /// Whether [`Self::settle`] has anything to do or to return.
+    pub fn has_work_left(&self) -> bool {
+        self.firing.is_some() || !self.pending_checks.is_empty()
+    }
+
     /// Runs foreign keys' actions and checks. Call it once all of the statement's writers have written.
     /// It returns the triggers that are still to fire: its own, then those of the tables that the actions changed.
     pub async fn settle(self) -> Result<Vec<Firing>> {

@@ -40,8 +40,10 @@ async fn bounds(conditions: &[Expr], column: ColumnRef, frame: Frame<'_>) -> (i6
         match comparison {
             Comparison::NotEqual => {}
             Comparison::Equal => (first, last) = (first.max(bound), last.min(bound)),
-            Comparison::Less | Comparison::LessOrEqual => last = last.min(bound),
-            Comparison::Greater | Comparison::GreaterOrEqual => first = first.max(bound),
+            Comparison::Less => last = last.min(bound.saturating_sub(1)),
+            Comparison::LessOrEqual => last = last.min(bound),
+            Comparison::Greater => first = first.max(bound.saturating_add(1)),
+            Comparison::GreaterOrEqual => first = first.max(bound),
         }
     }
     (first, last)

@@ -44,7 +44,7 @@ pub fn put_back<'a>(rows: std::vec::IntoIter<Row>, mut rest: Batches<'a>) -> Bat
     Batches::new(None, |mut output| async move {
         output.push_all(rows).await;
         while let Some(batch) = rest.next().await? {
-            output.pass(batch).await;
+            output.pass(batch, false).await;
         }
         Ok(output)
     })

@@ -102,7 +102,7 @@ pub async fn run_region(
 
     let mut rows = open(plan, frame, demand);
     while let Some(batch) = rows.next().await? {
-        output.pass(batch).await;
+        output.pass(batch, false).await;
     }
     Ok(())
 }
