@@ -1,12 +1,6 @@
-//! PostgreSQL's wire protocol, version 3.0.
-//!
-//! pgwire supplies the messages and SCRAM. The loop is ours, so that a statement runs on its connection's
-//! task, with one read and one write of the socket for each round trip.
+//! The PostgreSQL port: admits a connection, logs it in, and hands it to `henge_postgres`.
 
-mod body;
-mod connection;
 mod startup;
-mod wire;
 
 use crate::listen::admission::{Kind, Lobby, Places};
 use henge_base::{Error, err};
@@ -44,7 +38,7 @@ pub async fn serve(
                 return wire.close(&too_many_clients(&places)).await;
             };
             drop(lobby_place);
-            connection::run(wire, session).await;
+            henge_postgres::run(wire, session).await;
         });
     }
     drop(listener);

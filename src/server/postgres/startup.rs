@@ -1,10 +1,11 @@
 //! From a new socket to a session: TLS, the start-up message, and the password.
 
-use super::wire::{MESSAGE_BYTES_MAX, Wire, malformed};
 use crate::login;
+use crate::tls::Closing;
 use bytes::{Buf, BufMut, BytesMut};
 use henge_base::{Error, Result, err};
 use henge_catalog::ScramVerifier;
+use henge_postgres::{MESSAGE_BYTES_MAX, Wire, malformed};
 use henge_sql::{Engine, Session};
 use pgwire::api::auth::sasl::scram::{ScramSecret, ScramServerAuth};
 use pgwire::messages::startup::{Authentication, NegotiateProtocolVersion, SASLInitialResponse, Startup};
@@ -34,7 +35,7 @@ pub async fn log_in(
     socket2::SockRef::from(&socket).set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(KEEPALIVE_AFTER))?;
     let mut first = [0];
     socket.peek(&mut first).await?;
-    let mut wire = Wire::new(Box::new(socket), LOGIN_MESSAGE_BYTES_MAX);
+    let mut wire = Wire::new(Box::new(Closing(socket)), LOGIN_MESSAGE_BYTES_MAX);
     let mut is_encrypted = false;
     if let (Some(tls), [TLS_HANDSHAKE]) = (&tls, first) {
         (wire, is_encrypted) = (encrypt(wire, tls).await?, true);
@@ -85,7 +86,7 @@ pub async fn log_in(
 
 /// Whatever was read in the clear stays behind with the old buffer.
 async fn encrypt(wire: Wire, tls: &TlsAcceptor) -> Result<Wire> {
-    Ok(Wire::new(Box::new(tls.accept(wire.stream).await?), LOGIN_MESSAGE_BYTES_MAX))
+    Ok(Wire::new(Box::new(Closing(tls.accept(wire.stream).await?)), LOGIN_MESSAGE_BYTES_MAX))
 }
 
 /// The first messages have a length and a code, but no type byte.

@@ -1,6 +1,5 @@
 //! A connection's socket and buffers: frames in, replies out.
 
-use crate::tls::Closing;
 use async_trait::async_trait;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use henge_base::{Error, Result, err};
@@ -26,7 +25,7 @@ pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
 
 pub struct Wire {
-    pub stream: Closing<Box<dyn Stream>>,
+    pub stream: Box<dyn Stream>,
     pub input: BytesMut,
     pub output: BytesMut,
     pub message_bytes_max: usize,
@@ -55,7 +54,7 @@ pub fn malformed() -> Error {
 impl Wire {
     pub fn new(stream: Box<dyn Stream>, message_bytes_max: usize) -> Self {
         let (input, output) = (BytesMut::new(), BytesMut::new());
-        Self { stream: Closing(stream), input, output, message_bytes_max, is_broken: false, scratch: Vec::new() }
+        Self { stream, input, output, message_bytes_max, is_broken: false, scratch: Vec::new() }
     }
 
     /// The type of the next frame, if any of it has arrived.

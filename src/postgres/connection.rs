@@ -3,6 +3,7 @@
 use super::body::Body;
 use super::wire::{BUFFER_BYTES, Frame, Wire, malformed};
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use henge_base::{Error, Result, err};
 use henge_sql::functions::SessionContext;
 use henge_sql::session::SettingValues;
@@ -40,9 +41,14 @@ struct Connection {
     is_skipping: bool,
 }
 
-/// A panic ends this connection alone.
-pub async fn run(wire: Wire, session: Session) {
-    let mut connection = Connection { wire, session, reported: None, is_skipping: false };
+/// Serves a connection until it ends. A panic ends this connection alone.
+///
+/// A future's code is compiled by the crate that polls it. The box keeps it in this one, which is optimized for speed.
+pub fn run(wire: Wire, session: Session) -> BoxFuture<'static, ()> {
+    Box::pin(serve(Connection { wire, session, reported: None, is_skipping: false }))
+}
+
+async fn serve(mut connection: Connection) {
     let reason = match AssertUnwindSafe(connection.converse()).catch_unwind().await {
         Ok(Ok(())) => return,
         Ok(Err(reason)) => reason,
@@ -211,11 +217,12 @@ impl Connection {
 
     async fn bind(&mut self, frame: Frame) -> Result<()> {
         let mut body = Body(&frame.body);
-        let (portal, name, parameter_formats) = (body.name()?, body.name()?, formats(&mut body)?);
+        let (portal, name) = (body.name()?, body.name()?);
+        let statement = self.session.statement(name)?.clone();
+        let parameter_formats = formats(&mut body)?;
         let (encoded, result_formats): (Vec<_>, _) = (body.list(Body::value)?, formats(&mut body)?);
         body.end()?;
 
-        let statement = self.session.statement(name)?.clone();
         let (given, types) = (encoded.len(), &statement.parameter_types);
         if given != types.len() {
             let required = types.len();
