@@ -64,10 +64,10 @@ use henge_storage::StorageEngine;
 use henge_storage::payload::Payload;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, SetOnce, oneshot};
 
 type Value = Arc<Payload>;
 
@@ -93,7 +93,7 @@ pub struct Replica {
     clock: clock::Clock,
     disk_wanted: Notify,
     fell_behind: Notify,
-    failure: OnceLock<Error>,
+    failure: SetOnce<Error>,
     /// Rises before rows are removed wholesale, so that a read that overlapped can tell.
     wipes: AtomicU64,
     /// Rises with the mark of discarded history, for the same reason.
@@ -214,7 +214,7 @@ impl Replica {
             clock,
             disk_wanted: Notify::new(),
             fell_behind: Notify::new(),
-            failure: OnceLock::new(),
+            failure: SetOnce::new(),
             wipes: AtomicU64::new(0),
             expiries: AtomicU64::new(0),
             log_bytes: AtomicU64::new(0),
@@ -245,7 +245,8 @@ impl Replica {
         state.has_failed = true;
         state.queue = proposals::Queue::default();
         state.sync_waiters.clear();
-        self.failure.get_or_init(|| error);
+        // The first error is the cause of the others.
+        let _ = self.failure.set(error);
         self.publish(state);
         state.wake_all();
     }
@@ -256,10 +257,6 @@ impl Replica {
     }
 
     pub async fn failed(&self) -> Error {
-        loop {
-            if let Some(error) = self.wait_until(Duration::from_secs(3600), |_| self.failure.get().cloned()).await {
-                return error;
-            }
-        }
+        self.failure.wait().await.clone()
     }
 }

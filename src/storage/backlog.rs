@@ -16,6 +16,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// With more operations on a shard's rows, moving the backlog costs less than going through them for each reader.
 const ROWS_LISTED_MAX: usize = 1024;
+/// Likewise for copying them, during which writers wait.
+const LISTED_BYTES_MAX: usize = 64 << 10;
 
 /// What a backlog knows of a key.
 pub enum Found {
@@ -122,8 +124,8 @@ impl Backlog {
             return None;
         }
         let of_shard = places.iter().filter_map(|place| operations(&self.bytes[*place..]).next());
-        of_shard.filter(|operation| (start..end).contains(&operation.key)).for_each(|operation| changes.add(operation));
-        Some(())
+        let mut in_range = of_shard.filter(|operation| (start..end).contains(&operation.key));
+        in_range.try_for_each(|it| (changes.as_bytes().len() + it.size() <= LISTED_BYTES_MAX).then(|| changes.add(it)))
     }
 
     /// Finds in `History` the row's version that was replaced at `time`.

@@ -53,7 +53,7 @@ impl Column {
 
     /// Whether lookups of single keys are common enough to deserve an index.
     pub(super) fn is_read_by_key(self) -> bool {
-        matches!(self, Self::Rows | Self::Groups | Self::Outcomes)
+        matches!(self, Self::Rows | Self::Groups | Self::Outcomes | Self::Meta)
     }
 }
 
