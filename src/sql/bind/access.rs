@@ -186,13 +186,7 @@ impl Binder<'_> {
                 return Err(err!(DATATYPE_MISMATCH, "jsonb subscript does not support slices"));
             };
             let step = self.expression(index)?;
-            let is_integer = [DataType::INT2, DataType::INT4].contains(&step.data_type);
-            if !is_integer && step.data_type != DataType::UNKNOWN && step.data_type.category() != 'S' {
-                let error = err!(DATATYPE_MISMATCH, "subscript type {} is not supported", step.data_type);
-                return Err(error
-                    .with_hint("jsonb subscript must be coercible to either integer or text.")
-                    .at(step.position));
-            }
+            require_jsonb_subscript(step.data_type).map_err(|error| error.at(step.position))?;
             path.push(self.coerce(step, DataType::TEXT, Coercion::Explicit)?);
         }
         self.operator("#>", vec![document, Expr::new(Op::Array, path, DataType::TEXT.array())])
@@ -202,6 +196,15 @@ impl Binder<'_> {
         let index = self.expression(syntax)?;
         self.assign_or(index, DataType::INT4, || "array subscript must have type integer".into())
     }
+}
+
+/// A key is a text, and an index is an integer.
+pub fn require_jsonb_subscript(data_type: DataType) -> Result<()> {
+    if [DataType::INT2, DataType::INT4, DataType::UNKNOWN].contains(&data_type) || data_type.category() == 'S' {
+        return Ok(());
+    }
+    Err(err!(DATATYPE_MISMATCH, "subscript type {data_type} is not supported")
+        .with_hint("jsonb subscript must be coercible to either integer or text."))
 }
 
 pub fn as_subscript(access: &AccessExpr) -> Option<&Subscript> {

@@ -46,6 +46,7 @@ mod variables;
 mod window;
 
 pub use crate::tree::RowExpression;
+pub use access::require_jsonb_subscript;
 pub use collation::{column_rule, key_rule, output_collations, require_collatable};
 pub use domain::{Checks, DomainRules};
 pub use findings::{Findings, StarItem, join_place};

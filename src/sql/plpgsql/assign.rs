@@ -2,7 +2,7 @@
 
 use super::Interpreter;
 use super::program::{Declared, Part, Slot, Target};
-use crate::bind::Shape;
+use crate::bind::{Shape, require_jsonb_subscript};
 use crate::execute::Row;
 use crate::functions::{set_element, with_member};
 use crate::tree::Fields;
@@ -113,12 +113,7 @@ impl Interpreter<'_> {
                 }
             }
             [Step::Element(subscripts)] if shape.data_type.same_as(DataType::JSONB) => {
-                let is_step = |own: DataType| {
-                    [DataType::INT2, DataType::INT4].contains(&own) || own == DataType::UNKNOWN || own.category() == 'S'
-                };
-                if let Some((_, other)) = subscripts.iter().find(|(_, own)| !is_step(*own)) {
-                    return Err(err!(DATATYPE_MISMATCH, "subscript type {other} is not supported"));
-                }
+                subscripts.iter().try_for_each(|(_, data_type)| require_jsonb_subscript(*data_type))?;
                 let path = Vec::from_iter(subscripts.iter().map(|(step, _)| step.clone()));
                 let member = self.runner.convert(new.0, new.1, &Shape::plain(DataType::JSONB))?;
                 *whole = self.runner.convert(with_member(whole, &path, &member)?, DataType::JSONB, shape)?;
