@@ -15,6 +15,8 @@ pub enum Rule {
     RestartedNodeStandsBack,
     /// A restarted node assumes that it has just granted everyone a lease.
     RestartAssumesGrants,
+    /// The id of an attempt to commit leaves its node only once no restart could issue it again.
+    AttemptIdsOutliveRestarts,
     /// A view starts only once the leases of those who did not promise have run out.
     OutwaitOldLeases,
     /// A node installs a view only once it holds everything that the view keeps.

@@ -9,15 +9,27 @@
 //!
 //! A record's timestamp is issued and proposed in one hold of the lock, above Paxos's clock, so it is above everything
 //! that has been announced. A timestamp that is issued without the lock dates no record, so no announcement binds it.
+//!
+//! `issued` is lost in a restart. The clock may be ahead of the time of day, and stand where it stood before, so the same
+//! timestamps can be issued again. One that is to name something on other nodes' disks is therefore *reserved* first: a
+//! time at or above it is stored here, and a restart resumes above that. A leased node's own ceiling is such a time
+//! already, so it seldom waits.
 
-use crate::{Replica, State};
-use henge_base::{NodeId, Timestamp, TxnId};
+use crate::{Replica, State, log};
+use henge_base::{NodeId, Rule, Timestamp, TxnId};
+use henge_storage::Batch;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+
+/// One sync serves a node with no lease for this long. A restart can push its clock this far ahead.
+const RESERVED_AHEAD: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub(crate) struct Clock {
     heard: AtomicU64,
     issued: AtomicU64,
+    /// A restart would resume above this.
+    stored: AtomicU64,
 }
 
 impl Clock {
@@ -30,6 +42,10 @@ impl Clock {
         if timestamp > self.heard() {
             self.heard.fetch_max(timestamp.0, SeqCst);
         }
+    }
+
+    pub fn note_stored(&self, timestamp: Timestamp) {
+        self.stored.fetch_max(timestamp.0, SeqCst);
     }
 
     fn issue(&self, above: Timestamp, time_micros: u64, node: NodeId) -> Timestamp {
@@ -59,6 +75,28 @@ impl Replica {
     /// transaction that only reads changes nothing that is announced or published.
     pub fn next_txn_id(&self) -> TxnId {
         TxnId(self.clock.issue(Timestamp::ZERO, self.last_confirmed_micros(), self.identity.id).0)
+    }
+
+    /// Whether no restart can issue `timestamp` again.
+    pub fn is_reserved(&self, timestamp: Timestamp) -> bool {
+        timestamp.0 <= self.clock.stored.load(SeqCst) || !self.obeys(Rule::AttemptIdsOutliveRestarts)
+    }
+
+    /// Reserves all that `next_timestamp` has returned. False if the replica has failed instead.
+    pub async fn reserve_timestamps(&self) -> bool {
+        let through = {
+            // The clock never falls, and writes keep the order of the lock, so the stored time never falls either.
+            let (state, mut batch) = (&mut *self.lock(), Batch::default());
+            let through = state.paxos.clock().plus(RESERVED_AHEAD);
+            log::put_meta(&mut batch, log::RESERVED, &through);
+            self.process_ready_with(state, batch, |_| {});
+            through
+        };
+        let is_stored = self.await_sync().await;
+        if is_stored {
+            self.clock.note_stored(through);
+        }
+        is_stored
     }
 
     /// Takes note of a timestamp that another node has issued. One that a client names must never come here.

@@ -214,6 +214,7 @@ impl Replica {
 
     pub(super) fn send_grant(&self, state: &mut State, holder: NodeId, grant: Grant) {
         if holder == self.identity.id {
+            self.clock.note_stored(grant.ceiling);
             self.on_grant(state, holder, grant);
         } else {
             self.send(state, &[holder], Lane::Heartbeat, GroupMessage::Grant(grant));

@@ -164,9 +164,10 @@ impl Replica {
         moved.iter().for_each(|(node, (_, address))| peers.change_address(*node, address));
         *transport.moved.write() = moved;
 
-        // The clock resumes above whatever this node may have announced, or let expire.
+        // The clock resumes above whatever this node may have announced, let expire, or named an attempt by.
         let mut paxos = Paxos::new(identity.id, saved, env.omitted_rule());
         paxos.observe(ceilings.get(&identity.id).copied().unwrap_or_default().max(progress.safe_time));
+        paxos.observe(log::meta(&*engine, log::RESERVED)?.unwrap_or_default());
         let may_have_granted = paxos.promised().round > 0 && Rule::RestartAssumesGrants.is_kept(env.omitted_rule());
         let longest_grant = LEASE_FOR_GRANTER * log::meta::<u32>(&*engine, log::LEASE_STRETCH)?.unwrap_or(1);
         let forgotten_until = if may_have_granted { env.monotonic() + longest_grant } else { Duration::ZERO };

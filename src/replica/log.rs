@@ -16,6 +16,7 @@ pub const VIEW: &[u8] = b"view";
 pub const APPLIED: &[u8] = b"applied";
 pub const PROGRESS: &[u8] = b"progress";
 pub const CEILINGS: &[u8] = b"ceilings";
+pub const RESERVED: &[u8] = b"reserved";
 pub const LEASE_STRETCH: &[u8] = b"lease stretch";
 pub const DISCARDED: &[u8] = b"discarded";
 pub const UPTIME: &[u8] = b"uptime";

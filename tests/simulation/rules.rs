@@ -6,6 +6,7 @@ mod large;
 mod parallel_commit;
 
 use crate::faults::{self, Fault};
+use crate::history::Ending;
 use crate::lists::{LISTS, Step, shard_of};
 use crate::run::{CALM, Run, simulate};
 use crate::world::{Climate, millis, sleep};
@@ -112,6 +113,27 @@ fn a_restarted_node_stands_back() {
 #[test]
 fn a_restarted_node_assumes_that_it_has_granted_leases() {
     is_needed_under(Rule::RestartAssumesGrants, STALE_READ, CALM, &[Fault::IsolateAndBounceOthers]);
+}
+
+/// A witness has no ceiling, and its copy of the record is lost with the power.
+#[test]
+fn a_restarted_node_repeats_no_attempt_id() {
+    const REPEATED: &str = "the id of an attempt can be issued again";
+    is_needed(Rule::AttemptIdsOutliveRestarts, REPEATED, SLOW_DISKS, async |run| {
+        let (world, witness) = (&run.world, 2);
+        run.init(&[Full, Full, Witness], 1).await;
+        run.settle().await.unwrap();
+        let replica = || world.db(witness).unwrap().replica().clone();
+        replica().observe(replica().next_timestamp().plus(millis(900)));
+        assert_eq!(run.transact(witness, &[Step::Append(0)]).await, Ending::Committed);
+        let above_attempt = replica().next_timestamp();
+
+        world.partition(&[witness]);
+        world.crash(witness);
+        world.start(witness);
+        sleep(100).await;
+        assert!(replica().next_timestamp() > above_attempt, "{REPEATED}");
+    });
 }
 
 #[test]

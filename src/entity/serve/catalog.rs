@@ -126,7 +126,8 @@ impl Operation for Allot {
         let mut latest = server.latest_allotment.lock();
         let (allotter, number, start) = match &*latest {
             Some(latest) => (latest.allotter, latest.number + 1, latest.ids.end.max(self.start_min)),
-            None => (server.replica.next_txn_id().0, 0, self.start_min),
+            // Not a timestamp, which an earlier run may have issued too.
+            None => (server.env().random().max(1), 0, self.start_min),
         };
         let end = start.checked_add(self.count).filter(|end| *end <= IDS_END);
         let end =

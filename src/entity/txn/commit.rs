@@ -12,6 +12,9 @@ use henge_base::{Error, NodeId, Result, Timestamp, TxnId, err};
 use henge_replica::Counter;
 use henge_storage::payload::{Author, Outcome};
 use std::sync::Arc;
+use std::time::Duration;
+
+const OWN_DISK_AWAITED_FOR: Duration = Duration::from_secs(5);
 
 pub(super) fn outcome_unknown() -> Error {
     err!(
@@ -159,11 +162,24 @@ impl Txn {
             let groups = plan.groups();
             let leaders = Box::pin(db.leaders(groups.clone())).await.map_err(Error::from)?;
             if let Some(&leader) = leaders.first().filter(|first| leaders.iter().all(|other| other == *first)) {
+                self.reserve(author.attempt).await?;
                 return Box::pin(self.forward(leader, request)).await;
             }
             shares = self.shares(plan, &groups.into_iter().zip(leaders).collect());
         }
+        self.reserve(author.attempt).await?;
         Box::pin(self.commit_at_leaders(plan.clone(), shares, author)).await
+    }
+
+    /// Intents and decisions are stored under their attempt's id, and outlive this process. If the next process issued
+    /// that id again, it would keep recovery away from them, or take them for its own.
+    async fn reserve(&self, attempt: TxnId) -> Answer<()> {
+        let replica = self.db().replica();
+        let reserve = || Box::pin(tokio::time::timeout(OWN_DISK_AWAITED_FOR, replica.reserve_timestamps()));
+        if replica.is_reserved(Timestamp(attempt.0)) || reserve().await == Ok(true) {
+            return Ok(());
+        }
+        Err(Refusal::NotReady)
     }
 
     /// Whether it is a lone statement that has written one row and locked none, as when the row is led elsewhere.
