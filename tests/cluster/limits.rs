@@ -126,6 +126,7 @@ async fn sessions_that_each_fit_cannot_together_take_more_than_the_node_allows()
 async fn past_the_limits_on_sessions_and_transactions_only_the_newcomer_is_refused() {
     let cluster = capped_node(&["--max-connections=3", "--max-transactions=2"]);
     let node = &cluster.nodes[0];
+    eventually("the session of `henge init` has ended", || node.metric("henge_sessions") == 0);
     let clients = join_all([node; 3].map(connect)).await;
     let refused = tokio_postgres::connect(&node.postgres_url(), NoTls).await.err().unwrap();
     assert_eq!(refused.code(), Some(&SqlState::TOO_MANY_CONNECTIONS));
