@@ -14,7 +14,8 @@ use henge_storage::payload::{Author, Outcome};
 use std::sync::Arc;
 use std::time::Duration;
 
-const OWN_DISK_AWAITED_FOR: Duration = Duration::from_secs(5);
+/// The sync that is under way must end first, and each may take as long as the longest stall that is not an outage.
+const OWN_DISK_AWAITED_FOR: Duration = Duration::from_secs(30);
 
 pub(super) fn outcome_unknown() -> Error {
     err!(
@@ -159,10 +160,11 @@ impl Txn {
                 Err(Refusal::NotLeader | Refusal::NotOwner | Refusal::NotReady) => {}
                 answer => return self.conclude(me, &request, answer).await,
             }
+            // First, since the leaders could change while a slow disk syncs.
+            self.reserve(author.attempt).await?;
             let groups = plan.groups();
             let leaders = Box::pin(db.leaders(groups.clone())).await.map_err(Error::from)?;
             if let Some(&leader) = leaders.first().filter(|first| leaders.iter().all(|other| other == *first)) {
-                self.reserve(author.attempt).await?;
                 return Box::pin(self.forward(leader, request)).await;
             }
             shares = self.shares(plan, &groups.into_iter().zip(leaders).collect());
@@ -179,7 +181,7 @@ impl Txn {
         if replica.is_reserved(Timestamp(attempt.0)) || reserve().await == Ok(true) {
             return Ok(());
         }
-        Err(Refusal::NotReady)
+        Err(err!(CANNOT_CONNECT_NOW, "this node cannot write to its disk").with_hint("Use another node.").into())
     }
 
     /// Whether it is a lone statement that has written one row and locked none, as when the row is led elsewhere.
