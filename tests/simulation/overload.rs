@@ -78,11 +78,14 @@ fn links_of_200_kilobytes_a_second_carry_writes_of_a_megabyte() {
 
 #[test]
 fn disks_that_all_take_seconds_to_sync_keep_one_view() {
-    overloaded(0, |run| async move {
-        run.world.state().machines.iter_mut().for_each(|machine| machine.added_sync_ms = 2500);
-        let ballots = run.load(4, 10, 10).await;
-        assert!(ballots <= 4, "{ballots} ballots");
-    });
+    // Much depends on how the disks' syncs happen to line up.
+    for seed in 0..4 {
+        overloaded(seed, |run| async move {
+            run.world.state().machines.iter_mut().for_each(|machine| machine.added_sync_ms = 2500);
+            let ballots = run.load(8, 10, 10).await;
+            assert!(ballots <= 4, "{ballots} ballots");
+        });
+    }
 }
 
 #[test]
