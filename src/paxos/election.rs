@@ -26,11 +26,10 @@ use std::time::Duration;
 /// Long enough to outwait a lease and cross a continent a few times.
 pub const ELECTION_TIMEOUT: Duration = Duration::from_millis(2500);
 
-/// How long a majority waits for the rest of the wanted roster.
-const STRAGGLER_WAIT: Duration = Duration::from_millis(600);
-/// A promise waits for the sync that is under way and then for its own, and each unit of stretch stands for 350 ms of a
-/// sync. With less, one slow member could be left off every view, and be the reason for the next.
-const STRAGGLER_WAIT_PER_STRETCH: Duration = Duration::from_millis(800);
+/// How long a majority waits for the rest of the wanted roster. A promise waits for the sync that is under way and then
+/// for its own, and each unit of stretch stands for 350 ms of a sync. With less than twice that, one slow member could
+/// be left off every view, and be the reason for the next.
+const STRAGGLER_WAIT: Duration = Duration::from_millis(800);
 const INSTALL_OVERDUE: Duration = Duration::from_millis(2200);
 const RESEND_AFTER: Duration = Duration::from_millis(200);
 
@@ -80,7 +79,7 @@ impl<V: Clone> Election<V> {
 
         // Safety needs no more. But a straggler would be left off the roster, and its lease would have to be outwaited.
         let has_roster_answered = self.wanted_roster.iter().all(|node| self.has_promised(*node));
-        if !has_roster_answered && now < self.began_at + STRAGGLER_WAIT + STRAGGLER_WAIT_PER_STRETCH * (stretch - 1) {
+        if !has_roster_answered && now < self.began_at + STRAGGLER_WAIT * stretch {
             return None;
         }
 

@@ -1,7 +1,7 @@
 //! Machines and links that are slow for a long time. The cluster must come to rest, and go on working.
 
 use crate::run::{CALM, Run, simulate};
-use crate::world::sleep;
+use crate::world::{millis, sleep};
 use henge_shard::ReplicaKind::Full;
 use std::sync::Arc;
 
@@ -86,6 +86,41 @@ fn disks_that_all_take_seconds_to_sync_keep_one_view() {
             assert!(ballots <= 4, "{ballots} ballots");
         });
     }
+}
+
+/// Such syncs are just too quick to stretch any time-out.
+#[test]
+fn disks_that_all_take_a_third_of_a_second_to_sync_end_on_the_roster() {
+    for seed in 0..4 {
+        overloaded(seed, |run| async move {
+            run.world.state().machines.iter_mut().for_each(|machine| machine.added_sync_ms = 335);
+            run.world.crash(2);
+            sleep(5000).await;
+            run.world.start(2);
+            let ballots = run.load(30, 10, 10).await;
+            assert!(ballots <= 4, "{ballots} ballots");
+            assert_eq!(run.world.node(0).unwrap().status().roster.len(), 3);
+        });
+    }
+}
+
+#[test]
+fn a_node_whose_disk_has_stalled_refuses_writes_and_holds_up_no_other() {
+    overloaded(0, |run| async move {
+        let insert = |machine, id: u32| run.sql(machine, format!("INSERT INTO note VALUES ({id})"), None);
+        run.world.state().machines[2].added_sync_ms = 60_000;
+        insert(0, 1).await.unwrap().unwrap();
+        sleep(5000).await;
+
+        let began = run.world.now();
+        let error = insert(2, 2).await.unwrap().unwrap_err();
+        assert_eq!(error.code.as_str(), "57P03", "{error:?}");
+        assert!(run.world.now() - began < millis(31_000));
+        insert(1, 2).await.unwrap().unwrap();
+        run.world.state().machines[2].added_sync_ms = 0;
+        sleep(30_000).await;
+        insert(2, 3).await.unwrap().unwrap();
+    });
 }
 
 #[test]

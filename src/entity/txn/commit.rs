@@ -150,18 +150,22 @@ impl Txn {
     /// A refusal means that the attempt had no effect.
     async fn attempt(&self, plan: &Arc<CommitPlan>, author: Author, needs_two_phases: bool) -> Answer<()> {
         let (db, me) = (self.db(), self.db().server().origin.node);
-        let mut shares = None;
+        let mut led_elsewhere = None;
         if !needs_two_phases {
             let catalog_version = Some(self.state().catalog.version);
             let pieces = (0..plan.pieces.len()).map(|index| plan.piece(index)).collect();
             let request = self.commit_request(author, Phase::OneRound, catalog_version, pieces, plan.reads.clone());
             // Most writes are made where their groups are led, so trying is the quickest way to ask.
             match request.serve(db.server()).await {
-                Err(Refusal::NotLeader | Refusal::NotOwner | Refusal::NotReady) => {}
+                Err(Refusal::NotLeader | Refusal::NotOwner | Refusal::NotReady) => led_elsewhere = Some(request),
                 answer => return self.conclude(me, &request, answer).await,
             }
-            // First, since the leaders could change while a slow disk syncs.
-            self.reserve(author.attempt).await?;
+        }
+
+        // Before the leaders are looked up, since they could change while a slow disk syncs.
+        self.reserve(author.attempt).await?;
+        let mut shares = None;
+        if let Some(request) = led_elsewhere {
             let groups = plan.groups();
             let leaders = Box::pin(db.leaders(groups.clone())).await.map_err(Error::from)?;
             if let Some(&leader) = leaders.first().filter(|first| leaders.iter().all(|other| other == *first)) {
@@ -169,7 +173,6 @@ impl Txn {
             }
             shares = self.shares(plan, &groups.into_iter().zip(leaders).collect());
         }
-        self.reserve(author.attempt).await?;
         Box::pin(self.commit_at_leaders(plan.clone(), shares, author)).await
     }
 

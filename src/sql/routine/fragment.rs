@@ -59,8 +59,7 @@ impl Planned {
 }
 
 pub(super) enum Form {
-    /// With whether it has a call that may wait.
-    Scalar(Scalar, bool),
+    Scalar { scalar: Scalar, may_wait: bool },
     Query(Arc<Prepared>),
 }
 
@@ -143,7 +142,7 @@ impl Fragment {
         let (form, columns) = match as_scalar.then(|| Scalar::bind(query, &context)).transpose()?.flatten() {
             Some(scalar) => {
                 let may_wait = scalar.expr.any(&|part| matches!(&part.op, Op::Function(function) if function.hosted));
-                (Form::Scalar(scalar, may_wait), None)
+                (Form::Scalar { scalar, may_wait }, None)
             }
             None => {
                 let prepared = plan::prepare(query, &context, &[])?;

@@ -256,7 +256,7 @@ impl Runner {
             return Err(err!(INTERNAL_ERROR, "an expression is no query"));
         };
         let plan = expression.plan(query, locals, self.refreshed()?, true)?;
-        let Form::Scalar(scalar, may_wait) = &plan.form else {
+        let Form::Scalar { scalar, may_wait } = &plan.form else {
             return Box::pin(self.evaluate_query(expression, locals)).await;
         };
 
