@@ -38,6 +38,7 @@ mod rows_from;
 mod scalar;
 mod scope;
 mod select;
+pub mod stored;
 mod subquery;
 mod target;
 mod traversal;

@@ -10,15 +10,14 @@ use super::Editor;
 use super::adoption::{flaw, leads_primary_key};
 use super::grouping::{column_list, hide_key, linked_columns};
 use super::index::{holds_group_key, place};
-use super::options::Parameter;
 use crate::execute::Context;
-use henge_base::{Result, err};
+use crate::parse::{ConstraintDefinition, ConstraintRule, Parameter};
+use henge_base::{Oid, Result, err};
 use henge_catalog::rows::{self, Layout};
 use henge_catalog::{
     Awaited, Constraint, ConstraintKind, Index, KeyColumn, Relation, Table, TableKind, TxnCatalog, queue,
 };
 use henge_entity::Scan;
-use sqlparser::ast::{Expr, ObjectName, OrderBySort, TableConstraint};
 use std::sync::Arc;
 
 /// Takes these options out of a new table's, and returns what they say.
@@ -52,41 +51,31 @@ pub fn put_off_locality(table: &mut Table, index: &mut Index) {
 }
 
 impl Editor {
-    /// `ALTER TABLE ... ADD PRIMARY KEY (...) WITH (...)`, and the same for UNIQUE.
-    pub fn add_key_with(&mut self, name: &ObjectName, mut key: TableConstraint, options: &[Expr]) -> Result<()> {
-        let table = self.owned_table(name)?.without_placement();
-        super::editor::require_plain(&table)?;
-        table.require_writable()?;
-        let (id, is_primary) = (table.id, matches!(key, TableConstraint::PrimaryKey(_)));
-        self.catalog.put(table);
-
-        let columns = match &mut key {
-            TableConstraint::PrimaryKey(declared) => &mut declared.columns,
-            TableConstraint::Unique(declared) => &mut declared.columns,
-            _ => return Err(err!(SYNTAX_ERROR, "only a primary key or unique constraint takes WITH")),
-        };
-        let (directions, others): (Vec<_>, Vec<_>) =
-            options.iter().cloned().partition(|option| Parameter::of_index(option).name == "descending");
-        for direction in directions.iter().map(Parameter::of_index) {
+    /// `ALTER TABLE ... ADD`, where the WITH list of a key may have Henge's own options, as in a dump.
+    pub fn add_constraint_with_options(&mut self, id: Oid, declared: &ConstraintDefinition) -> Result<()> {
+        let mut declared = declared.clone();
+        let ConstraintRule::Key(key) = &mut declared.rule else { return self.add_constraint(id, &declared) };
+        let mut options = Vec::from_iter(key.parameters.extract_if(.., |option| option.require_tuning().is_err()));
+        for direction in options.extract_if(.., |option| option.name == "descending") {
             for name in column_list(&direction.value)? {
-                let is_named = |expr: &Expr| matches!(expr, Expr::Identifier(own) if own.value == name.value);
-                let column = columns.iter_mut().find(|it| is_named(&it.column.expr));
+                let column =
+                    key.columns.iter_mut().find(|it| it.plain_column().is_some_and(|it| it.value == name.value));
                 let missing = || err!(UNDEFINED_COLUMN, "column \"{}\" is not in the key", name.value);
-                column.ok_or_else(missing)?.column.options.sort = Some(OrderBySort::Desc);
+                column.ok_or_else(missing)?.descending = true;
             }
         }
-        self.add_constraint(id, &key, true)?;
+        self.add_constraint(id, &declared)?;
 
         // A deferrable primary key has an index, as a unique constraint does.
-        if is_primary && self.table(id)?.deferrable_key().is_none() {
-            return others.iter().map(Parameter::of_index).try_for_each(|option| match option.name.as_str() {
-                "entity_group_adopt" => self.set_table_option(id, &option),
+        if options.is_empty() || declared.is_primary_key() && !declared.timing.deferrable {
+            return options.iter().try_for_each(|option| match option.name.as_str() {
+                "entity_group_adopt" => self.set_table_option(id, option),
                 _ => option.require_tuning(),
             });
         }
         let mut table = self.table(id)?;
         let mut index = table.indexes.pop().expect("the constraint has just added its index");
-        place(&mut table, &mut index, None, &others)?;
+        place(&mut table, &mut index, None, &options)?;
         table.indexes.push(index);
         self.put_table(table);
         Ok(())

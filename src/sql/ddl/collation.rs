@@ -2,32 +2,20 @@
 
 use super::Editor;
 use super::drop::describe;
-use super::stored_sql::{each_expression, identifier, print};
-use super::type_text::expressions_of;
-use super::view::{definition_of, set_definition};
+use super::stored_sql::expressions_of;
+use super::view::set_definition;
+use crate::bind::stored::{definition_of, print, respell_collations};
 use crate::bind::{output_collations, require_collatable};
 use crate::collation::{self, DEFAULT};
-use crate::parse::{CollationDdl, CollationDefinition, ObjectChange, parse_expression, parse_flag, parse_query};
-use henge_base::{Error, Oid, Result, SqlState, err};
+use crate::parse::{
+    CollationDdl, CollationDefinition, Identifier, ObjectChange, QualifiedName, Select, SyntaxTree, parse_expression,
+    parse_flag, parse_query,
+};
+use henge_base::{Oid, Result, SqlState, err};
 use henge_catalog::{BOOTSTRAP_ROLE, Catalog, Collation, ConstraintKind, KeySource, NameScope, Object, Privilege};
 use henge_catalog::{Table, TypeDefinition, UserType};
 use henge_value::DataType;
-use sqlparser::ast::{Expr, Ident, ObjectName, Owner, VisitMut};
 use std::sync::Arc;
-
-/// Finds in `known` the users' collations that a tree names, and gives each the full name that it has in `wanted`.
-pub fn respell_collations(tree: &mut impl VisitMut, known: &Catalog, scope: NameScope, wanted: &Catalog) -> Vec<Oid> {
-    let mut found = Vec::new();
-    each_expression(tree, |expression| {
-        let Expr::Collate { collation: name, .. } = expression else { return };
-        let Ok(Collation { id, .. }) = collation::find(name, known, scope) else { return };
-        found.push(*id);
-        if let Some(own) = wanted.collations(scope.database).iter().find(|own| own.id == *id) {
-            *name = vec![identifier(wanted.schema_name(own.schema)), identifier(&own.name)].into();
-        }
-    });
-    found
-}
 
 fn may_name_collations(text: &str) -> bool {
     text.contains(" COLLATE ")
@@ -94,7 +82,7 @@ impl Editor {
     }
 
     /// The id of the collation in a COLLATE clause on that type.
-    pub fn usable_collation(&self, name: &ObjectName, data_type: DataType) -> Result<Oid> {
+    pub fn usable_collation(&self, name: &QualifiedName, data_type: DataType) -> Result<Oid> {
         require_collatable(data_type)?;
         let found = collation::find(name, &self.catalog, self.scope())?;
         if self.catalog.schema(found.schema).is_some() {
@@ -104,13 +92,13 @@ impl Editor {
     }
 
     /// Gives the columns of a table that is made from a query the collations of its outputs.
-    pub fn inherit_collations(&self, table: &mut Table, query: &sqlparser::ast::Query) -> Result<()> {
+    pub fn inherit_collations(&self, table: &mut Table, query: &Select) -> Result<()> {
         let collations = output_collations(query, &self.session())?;
         table.columns.iter_mut().zip(collations).for_each(|(column, collation)| column.collation = collation);
         Ok(())
     }
 
-    fn owned_collation(&self, name: &ObjectName) -> Result<Collation> {
+    fn owned_collation(&self, name: &QualifiedName) -> Result<Collation> {
         let found = collation::find(name, &self.catalog, self.scope())?;
         if self.catalog.schema(found.schema).is_none() {
             return Err(err!(INSUFFICIENT_PRIVILEGE, "permission denied: {name} is a built-in collation"));
@@ -143,7 +131,12 @@ impl Editor {
         }
     }
 
-    fn create_collation(&mut self, name: &ObjectName, if_not_exists: bool, given: &CollationDefinition) -> Result<()> {
+    fn create_collation(
+        &mut self,
+        name: &QualifiedName,
+        if_not_exists: bool,
+        given: &CollationDefinition,
+    ) -> Result<()> {
         let (schema, name) = self.place_for(name)?;
         let (locale, deterministic) = match given {
             CollationDefinition::Options(options) => read_options(options)?,
@@ -163,15 +156,12 @@ impl Editor {
         Ok(())
     }
 
-    fn alter_collation(&mut self, name: &ObjectName, change: &ObjectChange) -> Result<()> {
+    fn alter_collation(&mut self, name: &QualifiedName, change: &ObjectChange) -> Result<()> {
         let mut subject = self.owned_collation(name)?;
         match change {
             ObjectChange::Rename(new) => subject.name.clone_from(&new.value),
             ObjectChange::Schema(new) => subject.schema = self.schema_id(&new.value)?,
-            ObjectChange::Owner(Owner::Ident(new)) => subject.owner = self.role_to_become(new)?,
-            ObjectChange::Owner(Owner::SessionUser) => subject.owner = self.context.session.session_role,
-            ObjectChange::Owner(_) => subject.owner = self.role(),
-            _ => return Err(Error::unsupported("this form of ALTER COLLATION")),
+            ObjectChange::Owner(new) => subject.owner = self.role_to_become(new)?,
         }
         if !matches!(change, ObjectChange::Owner(_)) {
             self.catalog.check_privilege(self.role(), subject.schema, Privilege::Create)?;
@@ -305,7 +295,7 @@ impl Editor {
                 self.require_cascade(*cascade, subject, &dependent)?;
                 super::editor::require_plain(table)?;
                 if self.table(id)?.position_of(&column.name).is_some() {
-                    self.drop_column(id, &Ident::new(&column.name), false, true)?;
+                    self.drop_column(id, &Identifier::new(&column.name), false, true)?;
                 }
             } else if column.default.iter().any(|text| removal.is_named_in(text)) {
                 self.require_cascade(*cascade, subject, &format!("default value for {dependent}"))?;
@@ -348,7 +338,7 @@ struct Removal<'a> {
 }
 
 impl Removal<'_> {
-    fn is_in(&self, mut tree: impl VisitMut) -> bool {
+    fn is_in(&self, mut tree: impl SyntaxTree) -> bool {
         respell_collations(&mut tree, self.earlier, self.scope, self.earlier).contains(&self.id)
     }
 

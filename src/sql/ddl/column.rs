@@ -2,22 +2,19 @@
 
 use super::Editor;
 use super::editor::find_column;
-use super::stored_sql::{identifier, mentions, rename_in_expressions};
+use super::stored_sql::rename_in_expressions;
+use crate::bind::stored::{cast_of_column, column_reference, identifier, mentions};
 use crate::bind::{RowExpression, column_rule};
 use crate::functions::{Coercion, Volatility, resolve_cast};
-use crate::parse::split_retyping;
+use crate::parse::{ColumnChange, ColumnClause, ColumnDefinition, Expression, Identifier, TypeName};
 use henge_base::{Error, Oid, Result, SqlState, err};
-use henge_catalog::{Column, ColumnId, ConstraintKind, Identity, Index, KeySource, Table};
+use henge_catalog::{Column, ColumnId, ConstraintKind, Index, KeySource, Table};
 use henge_value::{Base, DataType, row};
-use sqlparser::ast::{
-    self, AlterColumnOperation, ColumnDef, ColumnOption, Expr, GeneratedAs, GeneratedExpressionMode, Ident,
-    TableConstraint,
-};
 
 /// Dropped columns count too, as in PostgreSQL.
 const COLUMNS_MAX: ColumnId = 1600;
 
-fn serial_type(data_type: &ast::DataType) -> Option<DataType> {
+fn serial_type(data_type: &TypeName) -> Option<DataType> {
     match data_type.to_string().to_lowercase().as_str() {
         "smallserial" | "serial2" => Some(DataType::INT2),
         "serial" | "serial4" => Some(DataType::INT4),
@@ -48,22 +45,6 @@ pub fn append_column(table: &mut Table, name: &str, data_type: DataType) -> Resu
     Ok(position)
 }
 
-/// A column's own constraints, as the table constraints that they are short for.
-pub fn constraints_of(definition: &ColumnDef) -> impl Iterator<Item = TableConstraint> {
-    definition.options.iter().filter_map(|option| {
-        let (name, columns) = (option.name.clone(), vec![definition.name.clone().into()]);
-        Some(match option.option.clone() {
-            ColumnOption::PrimaryKey(key) => ast::PrimaryKeyConstraint { name, columns, ..key }.into(),
-            ColumnOption::Unique(key) => ast::UniqueConstraint { name, columns, ..key }.into(),
-            ColumnOption::Check(check) => ast::CheckConstraint { name, ..check }.into(),
-            ColumnOption::ForeignKey(key) => {
-                ast::ForeignKeyConstraint { name, columns: vec![definition.name.clone()], ..key }.into()
-            }
-            _ => return None,
-        })
-    })
-}
-
 /// Whether every stored value of one type is already the right value of the other.
 fn is_widening(old: DataType, new: DataType) -> bool {
     let is_varying = |data_type: DataType| matches!(data_type.scalar(), Some(Base::Text | Base::Varchar));
@@ -84,55 +65,37 @@ fn is_key_of(index: &Index, column: ColumnId) -> bool {
 }
 
 impl Editor {
-    pub fn append_declared(&self, table: &mut Table, definition: &ColumnDef) -> Result<usize> {
+    pub fn append_declared(&self, table: &mut Table, definition: &ColumnDefinition) -> Result<usize> {
         let data_type =
             serial_type(&definition.data_type).map_or_else(|| self.usable_type(&definition.data_type), Ok)?;
         let position = append_column(table, &definition.name.value, data_type)?;
-        for option in &definition.options {
-            if let ColumnOption::Collation(name) = &option.option {
-                table.columns[position].collation = Some(self.usable_collation(name, data_type)?);
-            }
-        }
+        let collation = definition.collation.as_ref().map(|name| self.usable_collation(name, data_type));
+        table.columns[position].collation = collation.transpose()?;
         Ok(position)
     }
 
     /// Applies what a definition says of a column that `append_declared` added, apart from its constraints.
-    pub fn describe_column(&mut self, table: &mut Table, position: usize, definition: &ColumnDef) -> Result<()> {
+    pub fn describe_column(&mut self, table: &mut Table, position: usize, definition: &ColumnDefinition) -> Result<()> {
         let mut column = table.columns[position].clone();
         if serial_type(&definition.data_type).is_some() {
             self.number_column(table, &mut column, None, &[])?;
         }
         let subject = format!("column \"{}\" of table \"{}\"", column.name, table.name);
         let mut is_nullable = false;
-        for option in definition.options.iter().map(|option| &option.option) {
-            let has_default = column.default.is_some() || column.generated.is_some();
-            match option {
-                ColumnOption::Null => is_nullable = true,
-                ColumnOption::NotNull => column.not_null = true,
-                ColumnOption::Default(_) | ColumnOption::Generated { .. } if has_default => {
+        for clause in &definition.clauses {
+            match clause {
+                ColumnClause::Null => is_nullable = true,
+                ColumnClause::NotNull => column.not_null = true,
+                _ if column.default.is_some() || column.generated.is_some() => {
                     return Err(err!(SYNTAX_ERROR, "multiple default values specified for {subject}"));
                 }
-                ColumnOption::Default(value) => column.default = self.default_expression(value, column.data_type)?,
-                ColumnOption::Generated { generation_expr: Some(expression), generation_expr_mode, .. } => {
-                    if *generation_expr_mode != Some(GeneratedExpressionMode::Stored) {
-                        return Err(Error::unsupported("a generated column that is not STORED"));
-                    }
+                ColumnClause::Default(value) => column.default = self.default_expression(value, column.data_type)?,
+                ColumnClause::Generated(expression) => {
                     let data_type = Some(column.data_type);
                     column.generated =
                         Some(self.immutable_expression(expression, table, data_type, "generation expression")?.0);
                 }
-                ColumnOption::Generated { generated_as, sequence_options, .. } => {
-                    self.number_column(table, &mut column, None, sequence_options.as_deref().unwrap_or_default())?;
-                    let is_always = *generated_as == GeneratedAs::Always;
-                    column.identity = Some(if is_always { Identity::Always } else { Identity::ByDefault });
-                }
-                // `append_declared` has read it, so that expressions are checked under it.
-                ColumnOption::Collation(_) => {}
-                ColumnOption::PrimaryKey(_) | ColumnOption::Unique(_) => {}
-                ColumnOption::ForeignKey(_) | ColumnOption::Check(_) => {}
-                other => {
-                    return Err(Error::unsupported(format_args!("{} on a column", super::leading_keywords(other))));
-                }
+                ColumnClause::Identity(identity) => self.add_identity(table, &mut column, identity)?,
             }
         }
         if is_nullable && column.not_null {
@@ -149,7 +112,7 @@ impl Editor {
         }
     }
 
-    pub fn add_column(&mut self, id: Oid, definition: &ColumnDef, if_not_exists: bool) -> Result<()> {
+    pub fn add_column(&mut self, id: Oid, definition: &ColumnDefinition, if_not_exists: bool) -> Result<()> {
         let mut table = self.table(id)?;
         if table.position_of(&definition.name.value).is_some() {
             return self.excuse(if_not_exists, name_taken(&table, &definition.name));
@@ -171,10 +134,10 @@ impl Editor {
             }
         }
         self.put_table(table);
-        self.add_constraints(id, constraints_of(definition).collect())
+        self.add_constraints(id, &definition.constraints)
     }
 
-    pub fn rename_column(&mut self, id: Oid, old: &Ident, new: &Ident) -> Result<()> {
+    pub fn rename_column(&mut self, id: Oid, old: &Identifier, new: &Identifier) -> Result<()> {
         let mut table = self.table(id)?;
         let position = find_column(&table, old)?;
         if table.position_of(&new.value).is_some() {
@@ -186,7 +149,7 @@ impl Editor {
         Ok(())
     }
 
-    pub fn alter_column(&mut self, id: Oid, name: &Ident, operation: &AlterColumnOperation) -> Result<()> {
+    pub fn alter_column(&mut self, id: Oid, name: &Identifier, change: &ColumnChange) -> Result<()> {
         let mut table = self.table(id)?;
         let position = find_column(&table, name)?;
         let column = table.columns[position].id;
@@ -194,35 +157,37 @@ impl Editor {
             || table.deferrable_key().is_some_and(|index| is_key_of(index, column));
         let subject = format!("column \"{}\" of relation \"{}\"", name.value, table.name);
         let column = &mut table.columns[position];
-        match operation {
-            AlterColumnOperation::SetDataType { data_type, using, .. } => {
-                self.retype_column(&mut table, position, self.usable_type(data_type)?, using.as_ref())?;
+        match change {
+            ColumnChange::Type { data_type, collation, using } => {
+                let data_type = self.usable_type(data_type)?;
+                let collation = collation.as_ref().map(|name| self.usable_collation(name, data_type)).transpose()?;
+                self.retype_column(&mut table, position, data_type, collation, using.as_deref())?;
             }
-            AlterColumnOperation::SetNotNull => column.not_null = true,
-            AlterColumnOperation::DropNotNull if is_key => {
+            ColumnChange::NotNull(true) => column.not_null = true,
+            ColumnChange::NotNull(false) if is_key => {
                 return Err(err!(INVALID_TABLE_DEFINITION, "column \"{}\" is in a primary key", name.value));
             }
             _ if column.identity.is_some() => return Err(err!(SYNTAX_ERROR, "{subject} is an identity column")),
-            AlterColumnOperation::DropNotNull => column.not_null = false,
+            ColumnChange::NotNull(false) => column.not_null = false,
             _ if column.generated.is_some() => return Err(err!(SYNTAX_ERROR, "{subject} is a generated column")),
-            AlterColumnOperation::SetDefault { value } => {
-                column.default = self.default_expression(value, column.data_type)?;
-            }
-            AlterColumnOperation::DropDefault => column.default = None,
-            other => {
-                return Err(Error::unsupported(format_args!("ALTER COLUMN {} here", super::leading_keywords(other))));
-            }
+            ColumnChange::Default(Some(value)) => column.default = self.default_expression(value, column.data_type)?,
+            ColumnChange::Default(None) => column.default = None,
         }
         self.put_table(table);
         Ok(())
     }
 
-    fn retype_column(&mut self, table: &mut Table, position: usize, new: DataType, using: Option<&Expr>) -> Result<()> {
+    fn retype_column(
+        &mut self,
+        table: &mut Table,
+        position: usize,
+        new: DataType,
+        collation: Option<Oid>,
+        using: Option<&Expression>,
+    ) -> Result<()> {
         let (session, old) = (self.session(), table.columns[position].clone());
         let name = &old.name;
         require_storable(name, new)?;
-        let (collation, using) = split_retyping(using);
-        let collation = collation.map(|collation| self.usable_collation(collation, new)).transpose()?;
         let is_reordered = column_rule(&old, &session)?
             != column_rule(&Column { data_type: new, collation, ..old.clone() }, &session)?;
         if table.columns.iter().any(|other| other.generated.as_ref().is_some_and(|text| mentions(text, name))) {
@@ -240,11 +205,9 @@ impl Editor {
                 "default for column \"{name}\" cannot be cast automatically to type {new}"
             ));
         }
-        let itself = Expr::Identifier(identifier(name));
-        let is_plain = using.is_none_or(|using| match using {
-            Expr::Cast { expr, data_type, .. } => **expr == itself && self.usable_type(data_type) == Ok(new),
-            _ => false,
-        });
+        let itself = column_reference(name);
+        let is_plain =
+            using.is_none_or(|using| cast_of_column(using, name).is_some_and(|cast| self.usable_type(cast) == Ok(new)));
         if !is_plain
             || is_reordered
             || !is_widening(old.data_type, new)
@@ -264,7 +227,7 @@ impl Editor {
         self.retype_keys(table)
     }
 
-    pub fn drop_column(&mut self, id: Oid, name: &Ident, if_exists: bool, cascade: bool) -> Result<()> {
+    pub fn drop_column(&mut self, id: Oid, name: &Identifier, if_exists: bool, cascade: bool) -> Result<()> {
         let table = self.table(id)?;
         let column = match find_column(&table, name) {
             Ok(position) => &table.columns[position],
@@ -275,7 +238,7 @@ impl Editor {
         {
             let describe = |column: &Column| format!("column {} of table {}", column.name, table.name);
             self.require_cascade(cascade, &describe(column), &describe(other))?;
-            self.drop_column(id, &Ident::new(&other.name), false, true)?;
+            self.drop_column(id, &Identifier::new(&other.name), false, true)?;
         }
         for constraint in &table.constraints {
             let is_involved = match &constraint.kind {
@@ -304,6 +267,6 @@ impl Editor {
     }
 }
 
-fn name_taken(table: &Table, name: &Ident) -> Error {
+fn name_taken(table: &Table, name: &Identifier) -> Error {
     err!(DUPLICATE_COLUMN, "column \"{}\" of relation \"{}\" already exists", name.value, table.name)
 }

@@ -7,14 +7,13 @@
 
 use super::editor::{Editor, with_catalog};
 use crate::execute::Context;
-use crate::parse::IndexScope;
+use crate::parse::CreateIndex;
 use crate::write::{IndexRules, PendingWork, pause};
 use henge_base::{Error, Oid, Result, err};
 use henge_catalog::rows::{self, Layout, RowDecoder};
 use henge_catalog::{IndexState, TxnCatalog};
 use henge_entity::{Txn, TxnOptions};
 use henge_storage::Key;
-use sqlparser::ast::CreateIndex;
 
 const ROWS_PER_STEP: usize = 512;
 /// A step that meets writers is split. Once this small, it locks its rows and so cannot starve.
@@ -40,8 +39,8 @@ async fn commit_edit<T: Send>(
     context.txn.db().transact(attempt).await
 }
 
-pub async fn create_index(declared: &CreateIndex, scope: Option<IndexScope>, context: &Context) -> Result<Vec<Error>> {
-    let (created, notices) = commit_edit(context, |editor| editor.create_index(declared, scope)).await?;
+pub async fn create_index(declared: &CreateIndex, context: &Context) -> Result<Vec<Error>> {
+    let (created, notices) = commit_edit(context, |editor| editor.create_index(declared)).await?;
     let Some((table, index)) = created else { return Ok(notices) };
     let build = Build { context, table, index };
     let outcome = match build.backfill().await {

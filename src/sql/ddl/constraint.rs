@@ -3,18 +3,17 @@
 use super::Editor;
 use super::gin::Method;
 use super::grouping::hide_key;
-use super::index::{is_descending, plain_column, require_comparable};
-use crate::parse::{SET_ON_DELETE, name_parts};
+use super::index::require_comparable;
+use crate::parse::{
+    ConstraintDefinition, ConstraintRule, ForeignKeyDefinition, Identifier, IndexKey, KeyDefinition, Parameter, Timing,
+    name_parts,
+};
 use henge_base::{Error, Oid, Result, err};
 use henge_catalog::{
     Action, ColumnId, Constraint, ConstraintKind, ForeignKey, Index, KeyCheck, KeyColumn, KeySource, Privilege,
     Reference, Table,
 };
 use henge_value::{Base, DataType};
-use sqlparser::ast::{
-    self, ConstraintCharacteristics, ConstraintReferenceMatchKind, DeferrableInitial, Ident, NullsDistinctOption,
-    ReferentialAction, TableConstraint,
-};
 use std::collections::BTreeSet;
 
 /// Whether equal values of the two types have equal keys.
@@ -71,59 +70,26 @@ fn is_unique_key(table: &Table, columns: &[ColumnId]) -> bool {
     wanted.len() == columns.len() && keys.any(|key| key.iter().collect::<BTreeSet<_>>() == wanted)
 }
 
-fn action(declared: Option<ReferentialAction>) -> Action {
-    match declared {
-        None | Some(ReferentialAction::NoAction) => Action::NoAction,
-        Some(ReferentialAction::Restrict) => Action::Restrict,
-        Some(ReferentialAction::Cascade) => Action::Cascade,
-        Some(ReferentialAction::SetNull) => Action::SetNull,
-        Some(ReferentialAction::SetDefault) => Action::SetDefault,
-    }
-}
-
-/// Whether a constraint is deferrable, and whether it begins deferred.
-pub fn timing(characteristics: &Option<ConstraintCharacteristics>) -> Result<(bool, bool)> {
-    let ConstraintCharacteristics { deferrable, initially, enforced } = characteristics.unwrap_or_default();
-    let is_deferred = initially == Some(DeferrableInitial::Deferred);
-    match (deferrable, enforced) {
-        (_, Some(false)) => Err(Error::unsupported("NOT ENFORCED")),
-        (Some(false), _) if is_deferred => {
-            Err(err!(SYNTAX_ERROR, "constraint declared INITIALLY DEFERRED must be DEFERRABLE"))
-        }
-        _ => Ok((deferrable.unwrap_or(is_deferred), is_deferred)),
-    }
-}
-
-/// What a key or an exclusion constraint says of when it is checked.
-fn characteristics_of(constraint: &TableConstraint) -> Option<ConstraintCharacteristics> {
-    match constraint {
-        TableConstraint::PrimaryKey(key) => key.characteristics,
-        TableConstraint::Unique(key) => key.characteristics,
-        TableConstraint::Exclude(key) => key.characteristics,
-        TableConstraint::UniqueUsingIndex(key) | TableConstraint::PrimaryKeyUsingIndex(key) => key.characteristics,
-        _ => None,
-    }
-}
-
-pub fn column_ids(table: &Table, names: &[Ident], place: &str) -> Result<Vec<ColumnId>> {
-    let id = |name: &Ident| match table.position_of(&name.value) {
+pub fn column_ids(table: &Table, names: &[Identifier], place: &str) -> Result<Vec<ColumnId>> {
+    let id = |name: &Identifier| match table.position_of(&name.value) {
         Some(position) => Ok(table.columns[position].id),
         None => Err(err!(UNDEFINED_COLUMN, "column \"{}\" {place} does not exist", name.value)),
     };
     names.iter().map(id).collect()
 }
 
-fn key_columns(table: &Table, columns: &[ast::IndexColumn], noun: &str) -> Result<Vec<KeyColumn>> {
+fn key_columns(table: &Table, columns: &[IndexKey], noun: &str) -> Result<Vec<KeyColumn>> {
     let mut key: Vec<KeyColumn> = Vec::new();
     for declared in columns {
-        let name = plain_column(&declared.column.expr)
+        let name = declared
+            .plain_column()
             .ok_or_else(|| err!(SYNTAX_ERROR, "a {noun} constraint takes columns, not expressions"))?;
         let column = column_ids(table, std::slice::from_ref(name), "named in key")?[0];
         if key.iter().any(|earlier| earlier.column == column) {
             return Err(err!(DUPLICATE_COLUMN, "column \"{}\" appears twice in {noun} constraint", name.value));
         }
         require_comparable(table.column(column).data_type)?;
-        key.push(KeyColumn { column, descending: is_descending(declared)? });
+        key.push(KeyColumn { column, descending: declared.descending });
     }
     Ok(key)
 }
@@ -136,11 +102,11 @@ fn deferrable_parent(parent: &Table) -> Error {
     )
 }
 
-fn missing_constraint(table: &Table, name: &Ident) -> Error {
+fn missing_constraint(table: &Table, name: &Identifier) -> Error {
     err!(UNDEFINED_OBJECT, "constraint \"{}\" of relation \"{}\" does not exist", name.value, table.name)
 }
 
-pub fn find_constraint<'a>(table: &'a mut Table, name: &Ident) -> Result<&'a mut Constraint> {
+pub fn find_constraint<'a>(table: &'a mut Table, name: &Identifier) -> Result<&'a mut Constraint> {
     let missing = missing_constraint(table, name);
     table.constraints.iter_mut().find(|constraint| constraint.name == name.value).ok_or(missing)
 }
@@ -154,123 +120,111 @@ pub fn require_new_name(table: &Table, name: &str) -> Result<()> {
 
 impl Editor {
     /// Keys come first, since a table's foreign keys may refer to them.
-    pub fn add_constraints(&mut self, table: Oid, mut constraints: Vec<TableConstraint>) -> Result<()> {
-        constraints.sort_by_key(|constraint| match constraint {
-            TableConstraint::PrimaryKey(_) => 0,
-            TableConstraint::ForeignKey(_) => 2,
-            _ => 1,
-        });
-        constraints.iter().try_for_each(|constraint| self.add_constraint(table, constraint, true))
+    pub fn add_constraints<'a>(
+        &mut self,
+        table: Oid,
+        constraints: impl IntoIterator<Item = &'a ConstraintDefinition>,
+    ) -> Result<()> {
+        let mut constraints = Vec::from_iter(constraints);
+        constraints.sort_by_key(|it| (!it.is_primary_key(), matches!(it.rule, ConstraintRule::ForeignKey(_))));
+        constraints.into_iter().try_for_each(|constraint| self.add_constraint(table, constraint))
     }
 
-    pub fn add_constraint(&mut self, id: Oid, constraint: &TableConstraint, validated: bool) -> Result<()> {
+    pub fn add_constraint(&mut self, id: Oid, declared: &ConstraintDefinition) -> Result<()> {
+        let ConstraintDefinition { name, rule, timing: Timing { deferrable, initially_deferred }, validated } =
+            declared;
         let mut table = self.table(id)?;
-        let (name, kind, characteristics) = match constraint {
-            TableConstraint::Check(ast::CheckConstraint { name, expr, no_inherit: _, enforced: None | Some(true) }) => {
-                let (expression, bound) = self.row_expression(expr, &table, Some(DataType::BOOL))?;
+        let (name, kind) = match rule {
+            ConstraintRule::Check(condition) => {
+                let (expression, bound) = self.row_expression(condition, &table, Some(DataType::BOOL))?;
                 let only_column = if let [position] = bound.columns[..] { &table.columns[position].name } else { "" };
-                (
-                    self.constraint_name(&table, name, &[only_column], "check"),
-                    ConstraintKind::Check { expression },
-                    None,
-                )
+                (self.constraint_name(&table, name, &[only_column], "check"), ConstraintKind::Check { expression })
             }
-            TableConstraint::ForeignKey(declared) => {
-                let columns: Vec<&str> = declared.columns.iter().map(|column| column.value.as_str()).collect();
-                let name = self.constraint_name(&table, &declared.name, &columns, "fkey");
-                let key = self.foreign_key(&table, &name, declared)?;
-                (name, ConstraintKind::ForeignKey(key), declared.characteristics)
+            ConstraintRule::ForeignKey(key) => {
+                let columns: Vec<&str> = key.columns.iter().map(|column| column.value.as_str()).collect();
+                let name = self.constraint_name(&table, name, &columns, "fkey");
+                let key = self.foreign_key(&table, &name, key)?;
+                (name, ConstraintKind::ForeignKey(key))
             }
-            _ if !validated => return Err(Error::unsupported("NOT VALID on a primary key or unique constraint")),
-            _ => {
-                let characteristics = characteristics_of(constraint);
-                let (name, kind) = if timing(&characteristics)?.0 {
-                    self.add_deferrable_key(&mut table, constraint)?
-                } else {
-                    self.add_key(&mut table, constraint)?
-                };
-                (name, kind, characteristics)
+            ConstraintRule::Exclusion(exclusion) => self.add_exclusion(&mut table, name, exclusion)?,
+            ConstraintRule::Key(key) => self.add_key(&mut table, name, key, *deferrable)?,
+            ConstraintRule::KeyOnIndex { is_primary: true, index } if !deferrable => {
+                let (name, _) = self.adopt_index(&mut table, name, index)?;
+                let adopted = table.indexes.iter().find(|index| index.name == name).and_then(unique_columns);
+                let key = adopted.into_iter().flatten().map(|column| KeyColumn { column, descending: false });
+                table.indexes.retain(|index| index.name != name);
+                (name, self.set_primary_key(&mut table, key.collect())?)
             }
+            ConstraintRule::KeyOnIndex { index, .. } => self.adopt_index(&mut table, name, index)?,
         };
+        if *deferrable && matches!(rule, ConstraintRule::Key(_) | ConstraintRule::KeyOnIndex { .. }) {
+            self.defer_key(&mut table, &name, declared.is_primary_key())?;
+        }
+
         require_new_name(&table, &name)?;
-        let (deferrable, initially_deferred) = timing(&characteristics)?;
-        let id = self.catalog.allocate_id();
-        table.constraints.push(Constraint { id, name, kind, deferrable, initially_deferred, validated, comment: None });
+        table.constraints.push(Constraint {
+            id: self.catalog.allocate_id(),
+            name,
+            kind,
+            deferrable: *deferrable,
+            initially_deferred: *initially_deferred,
+            validated: *validated,
+            comment: None,
+        });
         self.put_table(table);
         Ok(())
     }
 
-    pub fn constraint_name(&self, table: &Table, given: &Option<Ident>, columns: &[&str], label: &str) -> String {
+    pub fn constraint_name(&self, table: &Table, given: &Option<Identifier>, columns: &[&str], label: &str) -> String {
         given.as_ref().map_or_else(|| self.choose_name(table, columns, label), |name| name.value.clone())
     }
 
-    fn add_key(&mut self, table: &mut Table, constraint: &TableConstraint) -> Result<(String, ConstraintKind)> {
-        match constraint {
-            TableConstraint::PrimaryKey(declared) if declared.index_name.is_none() => {
-                // The table is its own primary index, so that includes every column.
-                column_ids(table, &declared.include, "named in key")?;
-                let name = self.constraint_name(table, &declared.name, &[], "pkey");
-                self.require_free(table.schema, &name)?;
-                Ok((name, self.set_primary_key(table, key_columns(table, &declared.columns, "primary key")?)?))
-            }
-            TableConstraint::Unique(declared) if declared.index_name.is_none() => {
-                let key = key_columns(table, &declared.columns, "unique")?;
-                let columns: Vec<&str> = key.iter().map(|part| table.column(part.column).name.as_str()).collect();
-                let name = self.constraint_name(table, &declared.name, &columns, "key");
-                self.require_free(table.schema, &name)?;
-                let mut index = self.new_index(table, &name, &declared.columns, &declared.include, Method::Whole)?;
-                index.unique = true;
-                index.nulls_not_distinct = declared.nulls_distinct == NullsDistinctOption::NotDistinct;
-                let kind = ConstraintKind::Unique { index: index.id };
-                table.indexes.push(index);
-                Ok((name, kind))
-            }
-            TableConstraint::UniqueUsingIndex(using) => self.adopt_index(table, using),
-            TableConstraint::PrimaryKeyUsingIndex(using) => {
-                let (name, _) = self.adopt_index(table, using)?;
-                let adopted = table.indexes.iter().find(|index| index.name == name).and_then(unique_columns);
-                let key = adopted.into_iter().flatten().map(|column| KeyColumn { column, descending: false });
-                table.indexes.retain(|index| index.name != name);
-                Ok((name, self.set_primary_key(table, key.collect())?))
-            }
-            TableConstraint::Exclude(declared) => self.add_exclusion(table, declared),
-            other => Err(Error::unsupported(format_args!("the constraint {other}"))),
-        }
-    }
-
     /// A table's own key can hold no duplicates even for a moment, so a deferrable primary key is one more index.
-    fn add_deferrable_key(
+    fn add_key(
         &mut self,
         table: &mut Table,
-        constraint: &TableConstraint,
+        name: &Option<Identifier>,
+        declared: &KeyDefinition,
+        deferrable: bool,
     ) -> Result<(String, ConstraintKind)> {
-        let ((name, kind), check) = match constraint {
-            TableConstraint::Exclude(declared) => return self.add_exclusion(table, declared),
-            TableConstraint::PrimaryKeyUsingIndex(using) => (self.adopt_index(table, using)?, KeyCheck::PrimaryKey),
-            TableConstraint::PrimaryKey(declared) => {
-                key_columns(table, &declared.columns, "primary key")?;
-                let name = self.constraint_name(table, &declared.name, &[], "pkey");
-                self.require_free(table.schema, &name)?;
-                let index = self.new_index(table, &name, &declared.columns, &declared.include, Method::Whole)?;
-                let kind = ConstraintKind::Unique { index: index.id };
-                table.indexes.push(index);
-                ((name, kind), KeyCheck::PrimaryKey)
-            }
-            unique => (self.add_key(table, unique)?, KeyCheck::Unique),
+        declared.parameters.iter().try_for_each(Parameter::require_tuning)?;
+        let key = key_columns(table, &declared.columns, if declared.is_primary { "primary key" } else { "unique" })?;
+        let columns: Vec<&str> = key.iter().map(|part| table.column(part.column).name.as_str()).collect();
+        let name = match declared.is_primary {
+            true => self.constraint_name(table, name, &[], "pkey"),
+            false => self.constraint_name(table, name, &columns, "key"),
         };
-        self.make_deferrable(table, &name, check)?;
-
-        // The index may have been all that a foreign key had to refer to.
-        let mut keys = self.catalog.references_to(table);
-        if keys.any(|reference| !is_unique_key(table, &reference.key.parent_columns)) {
-            return Err(deferrable_parent(table));
+        self.require_free(table.schema, &name)?;
+        if declared.is_primary && !deferrable {
+            // The table is its own primary index, so that includes every column.
+            column_ids(table, &declared.include, "named in key")?;
+            return Ok((name, self.set_primary_key(table, key)?));
         }
+
+        let index = self.new_index(table, &name, &declared.columns, &declared.include, Method::Whole)?;
+        let kind = ConstraintKind::Unique { index: index.id };
+        table.indexes.push(Index { unique: true, nulls_not_distinct: declared.nulls_not_distinct, ..index });
         Ok((name, kind))
     }
 
-    fn adopt_index(&self, table: &mut Table, using: &ast::ConstraintUsingIndex) -> Result<(String, ConstraintKind)> {
-        let old = &using.index_name.value;
-        let name = &using.name.as_ref().unwrap_or(&using.index_name).value;
+    fn defer_key(&mut self, table: &mut Table, name: &str, is_primary: bool) -> Result<()> {
+        self.make_deferrable(table, name, if is_primary { KeyCheck::PrimaryKey } else { KeyCheck::Unique })?;
+
+        // The index may have been all that a foreign key had to refer to.
+        let mut keys = self.catalog.references_to(table);
+        match keys.any(|reference| !is_unique_key(table, &reference.key.parent_columns)) {
+            true => Err(deferrable_parent(table)),
+            false => Ok(()),
+        }
+    }
+
+    fn adopt_index(
+        &self,
+        table: &mut Table,
+        name: &Option<Identifier>,
+        index: &Identifier,
+    ) -> Result<(String, ConstraintKind)> {
+        let (old, name) = (&index.value, &name.as_ref().unwrap_or(index).value);
         if name != old {
             self.require_free(table.schema, name)?;
         }
@@ -298,14 +252,12 @@ impl Editor {
         Ok(ConstraintKind::PrimaryKey { index: self.catalog.allocate_id() })
     }
 
-    fn foreign_key(&self, table: &Table, name: &str, declared: &ast::ForeignKeyConstraint) -> Result<ForeignKey> {
+    fn foreign_key(&self, table: &Table, name: &str, declared: &ForeignKeyDefinition) -> Result<ForeignKey> {
         const PLACE: &str = "referenced in foreign key constraint";
-        let parent = self.catalog.resolve_table(self.scope(), &name_parts(&declared.foreign_table))?;
+        let parent = self.catalog.resolve_table(self.scope(), &name_parts(&declared.parent))?;
         parent.require_writable()?;
         self.catalog.check_any_column(self.role(), parent.id, Privilege::References)?;
-        let mut lists =
-            declared.referred_columns.split(|name| name.quote_style.is_none() && name.value == SET_ON_DELETE);
-        let parent_columns = match lists.next().unwrap_or_default() {
+        let parent_columns = match &declared.parent_columns[..] {
             [] if parent.deferrable_key().is_some() => return Err(deferrable_parent(parent)),
             [] if parent.primary_key().is_some() => parent.declared_key_columns(),
             [] => {
@@ -324,10 +276,10 @@ impl Editor {
             columns: column_ids(table, &declared.columns, PLACE)?,
             parent: parent.id,
             parent_columns,
-            on_delete: action(declared.on_delete),
-            on_update: action(declared.on_update),
-            match_full: declared.match_kind == Some(ConstraintReferenceMatchKind::Full),
-            set_on_delete: column_ids(table, lists.next().unwrap_or_default(), PLACE)?,
+            on_delete: declared.on_delete,
+            on_update: declared.on_update,
+            match_full: declared.match_full,
+            set_on_delete: column_ids(table, &declared.set_on_delete, PLACE)?,
         };
         if let Some(stray) = key.set_on_delete.iter().find(|column| !key.columns.contains(column)) {
             let name = &table.column(*stray).name;
@@ -335,9 +287,6 @@ impl Editor {
                 INVALID_COLUMN_REFERENCE,
                 "column \"{name}\" referenced in ON DELETE SET action must be part of foreign key"
             ));
-        }
-        if declared.match_kind == Some(ConstraintReferenceMatchKind::Partial) {
-            return Err(Error::unsupported("MATCH PARTIAL"));
         }
         if !is_unique_key(parent, &key.parent_columns) {
             let is_on_them = |index: &Index| {
@@ -371,7 +320,7 @@ impl Editor {
         Ok(key)
     }
 
-    pub fn rename_constraint(&mut self, id: Oid, old: &Ident, new: &Ident) -> Result<()> {
+    pub fn rename_constraint(&mut self, id: Oid, old: &Identifier, new: &Identifier) -> Result<()> {
         let mut table = self.table(id)?;
         require_new_name(&table, &new.value)?;
         let constraint = find_constraint(&mut table, old)?;
@@ -383,7 +332,7 @@ impl Editor {
         Ok(())
     }
 
-    pub fn drop_constraint(&mut self, id: Oid, name: &Ident, if_exists: bool, cascade: bool) -> Result<()> {
+    pub fn drop_constraint(&mut self, id: Oid, name: &Identifier, if_exists: bool, cascade: bool) -> Result<()> {
         let table = self.table(id)?;
         match table.constraint_named(&name.value) {
             Some(constraint) => {

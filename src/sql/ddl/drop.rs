@@ -2,11 +2,10 @@
 
 use super::Editor;
 use super::editor::{kind_of, simple_name, wrong_kind};
-use super::literals::relations_named_in;
-use crate::parse::{ObjectKind, name_parts};
+use crate::bind::stored::relations_named_in;
+use crate::parse::{ObjectKind, QualifiedName, name_parts};
 use henge_base::{Oid, Result, SqlState, err};
 use henge_catalog::{Catalog, ConstraintKind, Object, Reference, Relation, TableKind};
-use sqlparser::ast::ObjectName;
 use std::collections::BTreeSet;
 
 pub fn describe_reference(reference: Reference) -> String {
@@ -55,7 +54,13 @@ impl Editor {
         Ok(())
     }
 
-    pub fn drop_named(&mut self, kind: ObjectKind, names: &[ObjectName], if_exists: bool, cascade: bool) -> Result<()> {
+    pub fn drop_named(
+        &mut self,
+        kind: ObjectKind,
+        names: &[QualifiedName],
+        if_exists: bool,
+        cascade: bool,
+    ) -> Result<()> {
         self.drops_broken_views = cascade;
         let mut doomed = Vec::new();
         for name in names {
@@ -84,7 +89,7 @@ impl Editor {
         }
     }
 
-    fn find_to_drop(&self, kind: ObjectKind, name: &ObjectName) -> Result<Oid> {
+    fn find_to_drop(&self, kind: ObjectKind, name: &QualifiedName) -> Result<Oid> {
         let id = match kind {
             ObjectKind::Database => self.database_id(simple_name(name)?)?,
             ObjectKind::Schema => self.schema_id(simple_name(name)?)?,
@@ -97,7 +102,7 @@ impl Editor {
         Ok(id)
     }
 
-    fn find_relation_to_drop(&self, kind: ObjectKind, name: &ObjectName) -> Result<Oid> {
+    fn find_relation_to_drop(&self, kind: ObjectKind, name: &QualifiedName) -> Result<Oid> {
         let parts = name_parts(name);
         let Some(relation) = self.catalog.find_relation(self.scope(), &parts)? else {
             let mut error = err!(UNDEFINED_TABLE, "{} \"{}\" does not exist", kind.noun(), parts.last().unwrap_or(&""));

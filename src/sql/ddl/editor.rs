@@ -3,12 +3,11 @@
 use crate::bind::RowExpression;
 use crate::execute::Context;
 use crate::functions;
-use crate::parse::{ObjectKind, name_parts};
+use crate::parse::{Identifier, ObjectKind, QualifiedName, name_parts};
 use henge_base::{Error, Oid, Result, SqlState, err};
 use henge_catalog::{
     Catalog, ColumnId, ConstraintKind, NameScope, Privilege, Relation, SYSTEM_SCHEMAS, Table, TableKind, TxnCatalog,
 };
-use sqlparser::ast::{Ident, ObjectName};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -38,14 +37,14 @@ pub fn with_catalog(context: &Context, catalog: Arc<Catalog>) -> Context {
     Context { session, ..context.clone() }
 }
 
-pub fn find_column(table: &Table, name: &Ident) -> Result<usize> {
+pub fn find_column(table: &Table, name: &Identifier) -> Result<usize> {
     table.position_of(&name.value).ok_or_else(|| {
         err!(UNDEFINED_COLUMN, "column \"{}\" of relation \"{}\" does not exist", name.value, table.name)
     })
 }
 
 /// The name of something that no schema holds.
-pub fn simple_name(name: &ObjectName) -> Result<&str> {
+pub fn simple_name(name: &QualifiedName) -> Result<&str> {
     match name_parts(name)[..] {
         [name] => Ok(name),
         _ => Err(err!(SYNTAX_ERROR, "improper qualified name (too many dotted names): {name}")),
@@ -150,8 +149,11 @@ impl Editor {
 
     /// A copy to edit and give to `put_table`.
     pub fn table(&self, id: Oid) -> Result<Table> {
-        let table = self.catalog.table(id).ok_or_else(|| err!(UNDEFINED_TABLE, "relation {id} does not exist"))?;
-        Ok((**table).clone())
+        match self.catalog.relation(id) {
+            Some(Relation::Table(table)) => Ok(Table::clone(table)),
+            Some(other) => Err(wrong_kind(other.name(), ObjectKind::Table)),
+            None => Err(err!(UNDEFINED_TABLE, "relation {id} does not exist")),
+        }
     }
 
     /// Stores a table, and tells the tables that it refers to, or used to.
@@ -192,7 +194,7 @@ impl Editor {
     }
 
     /// The schema that a new relation goes in, and its own name.
-    pub fn place_for<'n>(&mut self, name: &'n ObjectName) -> Result<(Oid, &'n str)> {
+    pub fn place_for<'n>(&mut self, name: &'n QualifiedName) -> Result<(Oid, &'n str)> {
         let (schema, name) = self.catalog.split_name(self.scope(), &name_parts(name))?;
         if self.means_temporary_schema(schema) {
             return Ok((self.temporary_schema()?, name));
@@ -234,7 +236,7 @@ impl Editor {
     }
 
     /// The id and kind of a relation that the role owns. `None` if it is missing and that is excused.
-    pub fn owned_relation(&mut self, name: &ObjectName, if_exists: bool) -> Result<Option<(Oid, ObjectKind)>> {
+    pub fn owned_relation(&mut self, name: &QualifiedName, if_exists: bool) -> Result<Option<(Oid, ObjectKind)>> {
         let relation = match self.catalog.resolve_relation(self.scope(), &name_parts(name)) {
             Ok(relation) => relation,
             Err(error) => {
@@ -247,7 +249,7 @@ impl Editor {
     }
 
     /// A table or queue that the role owns.
-    pub fn owned_table(&self, name: &ObjectName) -> Result<Table> {
+    pub fn owned_table(&self, name: &QualifiedName) -> Result<Table> {
         let table = self.catalog.resolve_table(self.scope(), &name_parts(name))?;
         self.catalog.check_owner(self.role(), table.id)?;
         Ok((**table).clone())

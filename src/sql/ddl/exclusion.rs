@@ -2,14 +2,14 @@
 
 use super::editor::Editor;
 use super::gin::Method;
-use super::index::{key_name, leads_with_group_key};
+use super::index::leads_with_group_key;
 use crate::execute::Context;
 use crate::functions::resolve_operator;
+use crate::parse::{ExclusionDefinition, Identifier, Parameter};
 use crate::write::{IndexRules, validate_index};
 use henge_base::{Error, Result, err};
 use henge_catalog::{ConstraintKind, Index, KeyCheck, KeySource, Table};
 use henge_value::DataType;
-use sqlparser::ast::{ExcludeConstraint, ExcludeConstraintOperator};
 
 /// The operators that give the same answer with their operands exchanged.
 const COMMUTATIVE: [&str; 4] = ["=", "<>", "&&", "-|-"];
@@ -18,21 +18,22 @@ impl Editor {
     pub fn add_exclusion(
         &mut self,
         table: &mut Table,
-        declared: &ExcludeConstraint,
+        name: &Option<Identifier>,
+        declared: &ExclusionDefinition,
     ) -> Result<(String, ConstraintKind)> {
-        let method = declared.index_method.as_ref().map_or("btree", |name| &name.value).to_owned();
+        let method = declared.method.clone();
         if !["btree", "hash", "gist", "spgist"].contains(&method.as_str()) {
             return Err(Error::unsupported(format_args!("an exclusion constraint with index method {method}")));
         }
-        let names = Vec::from_iter(declared.elements.iter().map(|element| key_name(&element.column.column.expr)));
-        let name = self.constraint_name(table, &declared.name, &names, "excl");
+        declared.parameters.iter().try_for_each(Parameter::require_tuning)?;
+        let names = Vec::from_iter(declared.elements.iter().map(|(key, _)| key.label()));
+        let name = self.constraint_name(table, name, &names, "excl");
         self.require_free(table.schema, &name)?;
 
         // Rows that agree in the parts compared with `=` must be neighbours in the index, so those parts go first.
-        let mut elements =
-            Vec::from_iter(declared.elements.iter().map(|it| (symbol_of(&it.operator), it.column.clone())));
-        elements.sort_by_key(|(symbol, _)| symbol != "=");
-        let (operators, columns): (Vec<_>, Vec<_>) = elements.into_iter().unzip();
+        let mut elements = declared.elements.clone();
+        elements.sort_by_key(|(_, symbol)| symbol != "=");
+        let (columns, operators): (Vec<_>, Vec<_>) = elements.into_iter().unzip();
         let mut index = self.new_index(table, &name, &columns, &declared.include, Method::Whole)?;
         for (place, symbol) in operators.iter().enumerate() {
             let (earlier, part) = index.keys.split_at_mut(place);
@@ -43,7 +44,7 @@ impl Editor {
             }
         }
 
-        if let Some(predicate) = &declared.where_clause {
+        if let Some(predicate) = &declared.predicate {
             index.predicate =
                 Some(self.immutable_expression(predicate, table, Some(DataType::BOOL), "index predicate")?.0);
         }
@@ -92,14 +93,6 @@ pub fn require_no_primary_key(table: &Table) -> Result<()> {
         ));
     }
     Ok(())
-}
-
-fn symbol_of(operator: &ExcludeConstraintOperator) -> String {
-    let symbol = match operator {
-        ExcludeConstraintOperator::Token(symbol) => symbol,
-        ExcludeConstraintOperator::PGOperator(parts) => parts.last().map_or("", String::as_str),
-    };
-    symbol.replace("!=", "<>")
 }
 
 fn require_usable(symbol: &str, data_type: DataType, method: &str) -> Result<()> {

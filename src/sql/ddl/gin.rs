@@ -1,11 +1,10 @@
 //! The operator classes that an index's key may name.
 
 use super::Editor;
-use crate::parse::name_parts;
+use crate::parse::{QualifiedName, name_parts};
 use henge_base::{Error, Result, err};
 use henge_catalog::OperatorClass;
 use henge_value::{Base, DataType};
-use sqlparser::ast::ObjectName;
 
 /// What an index makes of a key that has parts, such as an array.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,7 +44,7 @@ impl Editor {
     /// The class whose terms the index holds for a key. `None` if it holds the value.
     pub fn operator_class(
         &self,
-        named: Option<&ObjectName>,
+        named: Option<&QualifiedName>,
         data_type: DataType,
         method: Method,
     ) -> Result<Option<OperatorClass>> {

@@ -1,38 +1,14 @@
 //! GRANT and REVOKE of privileges on objects.
 
 use super::Editor;
-use super::editor::{simple_name, wrong_kind};
-use super::view_text::columns_of;
-use crate::parse::{ObjectKind, PrivilegeChange, name_parts};
-use henge_base::{Error, Oid, Result, err};
-use henge_catalog::{ColumnId, Grant, Object, PUBLIC, Privilege, Relation};
-use sqlparser::ast::{self, Action, CascadeOption, GrantObjects, GranteeName, GranteesType, ObjectName, Privileges};
-
-fn privileges_for(declared: &Privileges, object: &Object) -> Result<Vec<Privilege>> {
-    let possible = Privilege::all_for(object);
-    let Privileges::Actions(actions) = declared else { return Ok(possible.to_vec()) };
-    let convert = |action: &Action| {
-        let privilege = match action {
-            Action::Select { columns: None } => Privilege::Select,
-            Action::Insert { columns: None } => Privilege::Insert,
-            Action::Update { columns: None } => Privilege::Update,
-            Action::References { columns: None } => Privilege::References,
-            Action::Delete => Privilege::Delete,
-            Action::Truncate => Privilege::Truncate,
-            Action::Trigger => Privilege::Trigger,
-            Action::Usage => Privilege::Usage,
-            Action::Create { obj_type: None } => Privilege::Create,
-            Action::Connect => Privilege::Connect,
-            Action::Temporary => Privilege::Temporary,
-            other => return Err(Error::unsupported(format_args!("the privilege {other}"))),
-        };
-        match possible.contains(&privilege) {
-            true => Ok(privilege),
-            false => Err(err!(INVALID_GRANT_OPERATION, "invalid privilege type {action} for {}", object.noun())),
-        }
-    };
-    actions.iter().map(convert).collect()
-}
+use super::editor::wrong_kind;
+use super::routine_object::find_routine;
+use crate::bind::stored::columns_of;
+use crate::parse::{
+    GrantedObjects, Identifier, ObjectKind, PrivilegeChange, PrivilegeStatement, QualifiedName, name_parts,
+};
+use henge_base::{Oid, Result, err};
+use henge_catalog::{ColumnId, Grant, Object, PUBLIC, Privilege, Relation, RoutineKind};
 
 /// The privilege, if it is among those `possible`, or all of them for `None`.
 pub fn chosen(privilege: Option<Privilege>, possible: &[Privilege], noun: &str) -> Result<Vec<Privilege>> {
@@ -94,38 +70,11 @@ pub fn remove_unsupported(grants: &mut Vec<Grant>) -> bool {
 }
 
 impl Editor {
-    pub fn grant(&mut self, statement: &ast::Grant) -> Result<()> {
-        self.grant_on(statement, self.granted_objects(&statement.objects)?)
-    }
-
-    pub fn revoke(&mut self, statement: &ast::Revoke) -> Result<()> {
-        self.revoke_on(statement, self.granted_objects(&statement.objects)?)
-    }
-
-    pub fn grant_on(&mut self, statement: &ast::Grant, objects: Vec<Oid>) -> Result<()> {
-        let ast::Grant { privileges, objects: _, grantees, with_grant_option, as_grantor, granted_by, current_grants } =
-            statement;
-        self.require_own_name(granted_by)?;
-        if as_grantor.is_some() || current_grants.is_some() {
-            return Err(Error::unsupported("naming the grantor"));
-        }
-        self.change_grants(privileges, objects, grantees, |owner, grants, grant| {
-            add_grant(owner, grants, grant, *with_grant_option)
-        })
-    }
-
-    pub fn revoke_on(&mut self, statement: &ast::Revoke, objects: Vec<Oid>) -> Result<()> {
-        let ast::Revoke { grant_option_for, privileges, objects: _, grantees, granted_by, cascade } = statement;
-        self.require_own_name(granted_by)?;
-        self.change_grants(privileges, objects, grantees, |owner, grants, grant| {
-            remove_grant(owner, grants, grant, *grant_option_for, *cascade == Some(CascadeOption::Cascade))
-        })
-    }
-
-    /// A GRANT or REVOKE in which some of the privileges name columns.
-    pub fn change_column_grants(&mut self, relations: &[ObjectName], change: &PrivilegeChange) -> Result<()> {
+    pub fn change_privileges(&mut self, PrivilegeStatement { objects, change }: &PrivilegeStatement) -> Result<()> {
+        self.require_own_name(&change.grantor)?;
+        let objects = self.granted_objects(objects)?;
         let grantees: Vec<Oid> = change.grantees.iter().map(|name| self.role_or_public(name)).collect::<Result<_>>()?;
-        for id in self.granted_objects(&Some(GrantObjects::Tables(relations.to_vec())))? {
+        for id in objects {
             let Some(mut object) = self.catalog.object(id).cloned() else { continue };
             for (privilege, column) in self.named_privileges(&object, change)? {
                 let grantor = self.grantor(&object, privilege, column)?;
@@ -157,7 +106,7 @@ impl Editor {
                 let whole = chosen(*privilege, Privilege::all_for(object), object.noun())?;
                 named.extend(whole.into_iter().map(|privilege| (privilege, None)));
             }
-            for ast::Ident { value: name, .. } in names {
+            for Identifier { value: name, .. } in names {
                 let (number, _) = columns.iter().find(|(_, own)| own == name).ok_or_else(|| {
                     err!(UNDEFINED_COLUMN, "column \"{name}\" of relation \"{}\" does not exist", object.name())
                 })?;
@@ -166,29 +115,6 @@ impl Editor {
             }
         }
         Ok(named)
-    }
-
-    /// Calls `change` with each object's owner and grants, for each privilege and grantee.
-    fn change_grants(
-        &mut self,
-        privileges: &Privileges,
-        objects: Vec<Oid>,
-        grantees: &[ast::Grantee],
-        change: impl Fn(Oid, &mut Vec<Grant>, Grant) -> Result<()>,
-    ) -> Result<()> {
-        let grantees: Vec<Oid> = grantees.iter().map(|grantee| self.grantee(grantee)).collect::<Result<_>>()?;
-        for id in objects {
-            let Some(mut object) = self.catalog.object(id).cloned() else { continue };
-            for privilege in privileges_for(privileges, &object)? {
-                let grantor = self.grantor(&object, privilege, None)?;
-                let Some((owner, grants)) = object.access_mut() else { continue };
-                for grantee in &grantees {
-                    change(*owner, grants, Grant { grantor, ..Grant::plain(*grantee, privilege) })?;
-                }
-            }
-            self.catalog.put(object);
-        }
-        Ok(())
     }
 
     /// In whose name the role may grant the privilege: the owner's, or that of a holder of the grant option.
@@ -207,49 +133,46 @@ impl Editor {
         option.map(|grant| Some(grant.grantee)).ok_or_else(denied)
     }
 
-    fn grantee(&self, grantee: &ast::Grantee) -> Result<Oid> {
-        match (&grantee.grantee_type, &grantee.name) {
-            (GranteesType::Public, None) => Ok(PUBLIC),
-            (_, Some(GranteeName::ObjectName(name))) => match simple_name(name)? {
-                "public" => Ok(PUBLIC),
-                name => Ok(self.find_role(&ast::Ident::new(name))?.id),
-            },
-            _ => Err(Error::unsupported(format_args!("the grantee {grantee}"))),
-        }
-    }
-
-    fn granted_objects(&self, objects: &Option<GrantObjects>) -> Result<Vec<Oid>> {
-        let each = |names: &[ObjectName], find: &dyn Fn(&ObjectName) -> Result<Oid>| names.iter().map(find).collect();
-        let schema = |name: &ObjectName| self.schema_id(simple_name(name)?);
-        let all_in = |schemas: &[ObjectName], is_wanted: fn(&Relation) -> bool| {
-            let schemas: Vec<Oid> = each(schemas, &schema)?;
-            let relations = schemas.into_iter().flat_map(|schema| self.catalog.relations_in(schema));
-            Ok(relations.filter(is_wanted).map(Relation::id).collect())
+    fn granted_objects(&self, objects: &GrantedObjects) -> Result<Vec<Oid>> {
+        let each =
+            |names: &[QualifiedName], find: &dyn Fn(&QualifiedName) -> Result<Oid>| names.iter().map(find).collect();
+        let schemas =
+            |names: &[Identifier]| names.iter().map(|name| self.schema_id(&name.value)).collect::<Result<Vec<_>>>();
+        let all_in = |names: &[Identifier], is_wanted: &dyn Fn(&Object) -> bool| {
+            let within = schemas(names)?.into_iter().flat_map(|schema| self.catalog.children(schema));
+            Ok(within.filter(|object| is_wanted(object)).map(Object::id).collect())
         };
         match objects {
-            Some(GrantObjects::Databases(names)) => each(names, &|name| self.database_id(simple_name(name)?)),
-            Some(GrantObjects::Schemas(names)) => each(names, &schema),
-            Some(GrantObjects::Sequences(names)) => {
+            GrantedObjects::Databases(names) => names.iter().map(|name| self.database_id(&name.value)).collect(),
+            GrantedObjects::Schemas(names) => schemas(names),
+            GrantedObjects::Sequences(names) => {
                 each(names, &|name| Ok(self.catalog.resolve_sequence(self.scope(), &name_parts(name))?.id))
             }
-            Some(GrantObjects::Tables(names)) => {
+            GrantedObjects::Relations(names) => {
                 each(names, &|name| match self.catalog.resolve_relation(self.scope(), &name_parts(name))? {
                     index @ Relation::Index(..) => Err(wrong_kind(index.name(), ObjectKind::Table)),
                     relation => Ok(relation.id()),
                 })
             }
-            Some(GrantObjects::AllTablesInSchema { schemas }) => {
-                all_in(schemas, |relation| matches!(relation, Relation::Table(_) | Relation::View(_)))
+            GrantedObjects::Types { names, are_domains } => {
+                each(names, &|name| Ok(self.named_type(name, *are_domains)?.id))
             }
-            Some(GrantObjects::AllSequencesInSchema { schemas }) => {
-                all_in(schemas, |relation| matches!(relation, Relation::Sequence(_)))
+            GrantedObjects::Routines(names) => {
+                let session = self.session();
+                names.iter().map(|name| Ok(find_routine(name, &session)?.id)).collect()
             }
-            Some(other) => Err(Error::unsupported(format_args!("a privilege on {other}"))),
-            None => Err(err!(SYNTAX_ERROR, "a privilege needs ON and an object")),
+            GrantedObjects::TablesIn(names) => all_in(names, &|it| matches!(it, Object::Table(_) | Object::View(_))),
+            GrantedObjects::SequencesIn(names) => all_in(names, &|it| matches!(it, Object::Sequence(_))),
+            GrantedObjects::RoutinesIn { schemas, kind } => {
+                // FUNCTIONS takes in aggregates too.
+                let is_of_kind =
+                    |own| kind.is_none_or(|kind| (kind == RoutineKind::Procedure) == (own == RoutineKind::Procedure));
+                all_in(schemas, &|it| matches!(it, Object::Routine(routine) if is_of_kind(routine.kind)))
+            }
         }
     }
 
-    fn require_own_name(&self, grantor: &Option<ast::Ident>) -> Result<()> {
+    pub fn require_own_name(&self, grantor: &Option<Identifier>) -> Result<()> {
         match grantor {
             Some(name) if self.find_role(name)?.id != self.role() => {
                 Err(err!(FEATURE_NOT_SUPPORTED, "grantor must be current user"))

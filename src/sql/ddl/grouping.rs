@@ -7,16 +7,17 @@
 use super::Editor;
 use super::constraint::column_ids;
 use super::index::{holds_group_key, leads_with_group_key};
-use super::options::Parameter;
-use super::stored_sql::identifier;
-use crate::parse::{Grouping, name_parts, parse_name};
+use crate::bind::stored::identifier;
+use crate::parse::{
+    ConstraintDefinition, ConstraintRule, ForeignKeyDefinition, Grouping, Identifier, Parameter, QualifiedName,
+    name_parts, parse_name,
+};
 use henge_base::{Error, Oid, Result, err};
 use henge_catalog::{
     Action, Catalog, Column, ColumnId, ConstraintKind, ForeignKey, HIDDEN_BATCH, HIDDEN_NUMBER, KeyColumn, Table,
     TableKind,
 };
 use henge_value::DataType;
-use sqlparser::ast::{self, Ident, ObjectName, ReferentialAction};
 
 /// Keeps the first `kept` columns of the key, and adds hidden ones that make it unique.
 pub fn hide_key(table: &mut Table, kept: usize) {
@@ -61,12 +62,12 @@ fn invalid(message: String) -> Error {
     err!(INVALID_TABLE_DEFINITION, "{message}")
 }
 
-fn object_name(text: &str) -> Result<ObjectName> {
+fn object_name(text: &str) -> Result<QualifiedName> {
     Ok(parse_name(text)?.iter().map(|part| identifier(part)).collect::<Vec<_>>().into())
 }
 
-pub fn column_list(text: &str) -> Result<Vec<Ident>> {
-    text.split(',').map(|name| parse_name(name).map(|parts| Ident::new(parts.join(".")))).collect()
+pub fn column_list(text: &str) -> Result<Vec<Identifier>> {
+    text.split(',').map(|name| parse_name(name).map(|parts| Identifier::new(parts.join(".")))).collect()
 }
 
 /// Settles the scope of each index by the table's group key.
@@ -81,19 +82,11 @@ pub fn place_indexes(table: &mut Table) {
 }
 
 /// The foreign key that an `ENTITY GROUP KEY` clause stands for.
-fn link_constraint(table: &Table, columns: &[ColumnId], parent: [&str; 2], cascade: bool) -> ast::TableConstraint {
-    let link = ast::ForeignKeyConstraint {
-        name: None,
-        index_name: None,
-        columns: columns.iter().map(|column| Ident::new(&table.column(*column).name)).collect(),
-        foreign_table: Vec::from(parent.map(Ident::new)).into(),
-        referred_columns: Vec::new(),
-        on_delete: cascade.then_some(ReferentialAction::Cascade),
-        on_update: None,
-        match_kind: None,
-        characteristics: None,
-    };
-    link.into()
+fn link_constraint(table: &Table, columns: &[ColumnId], parent: [&str; 2], cascade: bool) -> ConstraintDefinition {
+    let columns = columns.iter().map(|column| Identifier::new(&table.column(*column).name)).collect();
+    let link = ForeignKeyDefinition::new(columns, Vec::from(parent.map(Identifier::new)).into());
+    let on_delete = if cascade { Action::Cascade } else { Action::NoAction };
+    ConstraintDefinition::unnamed(ConstraintRule::ForeignKey(ForeignKeyDefinition { on_delete, ..link }))
 }
 
 /// What a statement says of a table's entity groups, in clauses or in its WITH list.
@@ -101,9 +94,9 @@ fn link_constraint(table: &Table, columns: &[ColumnId], parent: [&str; 2], casca
 pub struct Declaration {
     is_root: bool,
     adopts: bool,
-    in_table: Option<ObjectName>,
-    root: Option<ObjectName>,
-    columns: Option<Vec<Ident>>,
+    in_table: Option<QualifiedName>,
+    root: Option<QualifiedName>,
+    columns: Option<Vec<Identifier>>,
     cascade: bool,
 }
 
@@ -169,7 +162,7 @@ impl Editor {
         let name = [self.catalog.schema_name(root.schema), &root.name];
         let link = link_constraint(&table, &columns, name, declared.cascade);
         self.put_table(table);
-        if has_link { Ok(()) } else { self.add_constraint(id, &link, true) }
+        if has_link { Ok(()) } else { self.add_constraint(id, &link) }
     }
 
     /// Sees to a group key that does not begin the primary key, or refers to a child. Returns whether it is one.
@@ -178,7 +171,7 @@ impl Editor {
             return Ok(false);
         };
         let columns = column_ids(table, names, "named in key")?;
-        let find = |name: &ObjectName| self.catalog.resolve_table(self.scope(), &name_parts(name)).cloned();
+        let find = |name: &QualifiedName| self.catalog.resolve_table(self.scope(), &name_parts(name)).cloned();
         let named = declared.root.as_ref().map(find).transpose()?;
         let host = declared.in_table.as_ref().map(find).transpose()?;
         let leads = table.primary_key().is_none() || table.key_columns().starts_with(&columns);
@@ -211,13 +204,13 @@ impl Editor {
         self.put_table(table.clone());
         if let Some(parent) = parent.as_ref().filter(|_| !has_link) {
             let name = [self.catalog.schema_name(parent.schema), &parent.name];
-            self.add_constraint(table.id, &link_constraint(&table, &columns, name, declared.cascade), true)?;
+            self.add_constraint(table.id, &link_constraint(&table, &columns, name, declared.cascade))?;
         }
         self.declare_link(table.id, &columns, parent.map(|parent| parent.id)).map(|()| true)
     }
 
     fn declared_root(&self, table: &Table, declared: &Declaration) -> Result<Option<Table>> {
-        let find = |name: &ObjectName| self.catalog.resolve_table(self.scope(), &name_parts(name));
+        let find = |name: &QualifiedName| self.catalog.resolve_table(self.scope(), &name_parts(name));
         let host = declared.in_table.as_ref().map(find).transpose()?.map(|host| self.catalog.root_of(host));
         let named = declared.root.as_ref().map(find).transpose()?.map(|named| &**named);
         let complaint = match named.or(host) {

@@ -2,43 +2,16 @@
 
 use super::Editor;
 use super::constraint::column_ids;
-use super::editor::{require_plain, simple_name};
+use super::editor::require_plain;
 use super::gin::{Method, term_type};
-use super::options::Parameter;
 use crate::bind::{RowExpression, key_rule};
 use crate::collation::{BYTES, is_deterministic, nondeterministic_refusal};
-use crate::parse::{IndexScope, name_parts};
+use crate::parse::{CreateIndex, Identifier, IndexKey, IndexScope, IndexedValue, Parameter, name_parts};
 use henge_base::{Error, Oid, Result, err};
 use henge_catalog::{ConstraintKind, Index, IndexState, KeyPart, KeySource, OperatorClass, Table};
 use henge_value::DataType;
-use sqlparser::ast::{CreateIndex, Expr, Ident, IndexColumn, IndexType, OrderBySort};
 
 const KEY_COLUMNS_MAX: usize = 32;
-
-pub fn plain_column(expression: &Expr) -> Option<&Ident> {
-    match expression {
-        Expr::Identifier(name) => Some(name),
-        Expr::Nested(inner) => plain_column(inner),
-        _ => None,
-    }
-}
-
-/// A key and the name in its COLLATE clause.
-fn split_collation(key: &Expr) -> (&Expr, Option<&sqlparser::ast::ObjectName>) {
-    match key {
-        Expr::Collate { expr, collation } => (expr, Some(collation)),
-        Expr::Nested(inner) if split_collation(inner).1.is_some() => split_collation(inner),
-        _ => (key, None),
-    }
-}
-
-pub fn is_descending(column: &IndexColumn) -> Result<bool> {
-    match column.column.options.sort {
-        None | Some(OrderBySort::Asc) => Ok(false),
-        Some(OrderBySort::Desc) => Ok(true),
-        Some(OrderBySort::Using(_)) => Err(Error::unsupported("USING in a key")),
-    }
-}
 
 pub fn require_comparable(data_type: DataType) -> Result<()> {
     if data_type.is_comparable() && data_type.is_storable() {
@@ -64,50 +37,36 @@ pub fn holds_group_key(table: &Table, index: &Index) -> bool {
     group_key(table).is_some_and(|key| key.iter().all(|column| index.keys.iter().any(|part| part.source == *column)))
 }
 
-/// What a key contributes to a name that is chosen for its index.
-pub fn key_name(expression: &Expr) -> &str {
-    match expression {
-        Expr::Identifier(name) => &name.value,
-        Expr::Function(call) => name_parts(&call.name).pop().unwrap_or("expr"),
-        Expr::Nested(inner) | Expr::Cast { expr: inner, .. } | Expr::Collate { expr: inner, .. } => key_name(inner),
-        _ => "expr",
-    }
-}
-
 impl Editor {
     /// Returns the ids of the table and the index, unless the index was there already.
-    pub fn create_index(&mut self, declared: &CreateIndex, scope: Option<IndexScope>) -> Result<Option<(Oid, Oid)>> {
-        let CreateIndex { name, table_name, using, columns, include, predicate, .. } = declared;
-        if declared.r#async || !declared.index_options.is_empty() || !declared.alter_options.is_empty() {
-            return Err(Error::unsupported("this form of CREATE INDEX"));
-        }
-        let mut table = self.owned_table(table_name)?;
+    pub fn create_index(&mut self, declared: &CreateIndex) -> Result<Option<(Oid, Oid)>> {
+        let CreateIndex { name, keys, include, predicate, .. } = declared;
+        let mut table = self.owned_table(&declared.table)?;
         require_plain(&table)?;
-        let key_names: Vec<&str> = columns.iter().map(|key| key_name(&key.column.expr)).collect();
         let name = match name {
-            Some(name) => simple_name(name)?.to_owned(),
-            None => self.choose_name(&table, &key_names, "idx"),
+            Some(name) => name.value.clone(),
+            None => self.choose_name(&table, &Vec::from_iter(keys.iter().map(IndexKey::label)), "idx"),
         };
         if !self.is_wanted(table.schema, &name, declared.if_not_exists)? {
             return Ok(None);
         }
-        let method = match using {
+        let method = match (declared.method.as_str(), declared.unique) {
             // A unique index compares whole arrays, as in PostgreSQL.
-            None | Some(IndexType::BTree | IndexType::Hash | IndexType::BRIN) if declared.unique => Method::Whole,
-            None | Some(IndexType::BTree | IndexType::Hash | IndexType::BRIN) => Method::Elements,
-            Some(IndexType::GIN | IndexType::GiST) if !declared.unique => Method::Gin,
-            Some(method) if declared.unique => return Err(Error::unsupported(format_args!("a unique {method} index"))),
-            Some(method) => return Err(Error::unsupported(format_args!("index method {method}"))),
+            ("btree" | "hash" | "brin", true) => Method::Whole,
+            ("btree" | "hash" | "brin", false) => Method::Elements,
+            ("gin" | "gist", false) => Method::Gin,
+            (method, true) => return Err(Error::unsupported(format_args!("a unique {method} index"))),
+            (method, false) => return Err(Error::unsupported(format_args!("index method {method}"))),
         };
-        let mut index = self.new_index(&table, &name, columns, include, method)?;
+        let mut index = self.new_index(&table, &name, keys, include, method)?;
         // A GIN index answers the searches of text that a GiST one would.
         let is_on_text = |part: &KeyPart| matches!(part.terms, Some(OperatorClass::TsVector | OperatorClass::Trigram));
-        if *using == Some(IndexType::GiST) && !index.keys.iter().any(is_on_text) {
+        if declared.method == "gist" && !index.keys.iter().any(is_on_text) {
             return Err(Error::unsupported("a GiST index on anything but a tsvector or trigrams"));
         }
         index.unique = declared.unique;
         index.local = leads_with_group_key(&table, &index);
-        index.nulls_not_distinct = declared.nulls_distinct == Some(false);
+        index.nulls_not_distinct = declared.nulls_not_distinct;
         if let Some(predicate) = predicate {
             let (text, _) = self.immutable_expression(predicate, &table, Some(DataType::BOOL), "index predicate")?;
             index.predicate = Some(text);
@@ -115,7 +74,7 @@ impl Editor {
         if declared.concurrently {
             index.state = IndexState::Building;
         }
-        place(&mut table, &mut index, scope, &declared.with)?;
+        place(&mut table, &mut index, declared.scope, &declared.parameters)?;
         let ids = (table.id, index.id);
         table.indexes.push(index);
         self.put_table(table);
@@ -127,8 +86,8 @@ impl Editor {
         &mut self,
         table: &Table,
         name: &str,
-        columns: &[IndexColumn],
-        storing: &[Ident],
+        columns: &[IndexKey],
+        storing: &[Identifier],
         method: Method,
     ) -> Result<Index> {
         if columns.len() > KEY_COLUMNS_MAX {
@@ -160,16 +119,18 @@ impl Editor {
         Ok(index)
     }
 
-    fn key_part(&self, table: &Table, declared: &IndexColumn, method: Method) -> Result<KeyPart> {
-        let (expression, collation) = split_collation(&declared.column.expr);
-        let (source, whole) = if let Some(name) = plain_column(expression) {
-            let position = table.position_of(&name.value);
-            let column = &table.columns
-                [position.ok_or_else(|| err!(UNDEFINED_COLUMN, "column \"{}\" does not exist", name.value))?];
-            (KeySource::Column(column.id), column.data_type)
-        } else {
-            let (text, bound) = self.immutable_expression(expression, table, None, "index expression")?;
-            (KeySource::Expression(text), bound.data_type)
+    fn key_part(&self, table: &Table, declared: &IndexKey, method: Method) -> Result<KeyPart> {
+        let (source, whole) = match &declared.value {
+            IndexedValue::Column(Identifier { value: name, .. }) => {
+                let position = table.position_of(name);
+                let column = &table.columns
+                    [position.ok_or_else(|| err!(UNDEFINED_COLUMN, "column \"{name}\" does not exist"))?];
+                (KeySource::Column(column.id), column.data_type)
+            }
+            IndexedValue::Expression(expression) => {
+                let (text, bound) = self.immutable_expression(expression, table, None, "index expression")?;
+                (KeySource::Expression(text), bound.data_type)
+            }
         };
 
         let class = self.operator_class(declared.operator_class.as_ref(), whole, method)?;
@@ -182,9 +143,9 @@ impl Editor {
             (source, _, None) => (source, whole, None),
         };
         require_comparable(data_type)?;
-        let descending = is_descending(declared)?;
-        let nulls_first = declared.column.options.nulls_first.unwrap_or(descending);
-        let collation = collation.map(|name| self.usable_collation(name, whole)).transpose()?;
+        let descending = declared.descending;
+        let nulls_first = declared.nulls_first.unwrap_or(descending);
+        let collation = declared.collation.as_ref().map(|name| self.usable_collation(name, whole)).transpose()?;
         let class = declared.operator_class.as_ref().and_then(|name| name_parts(name).pop());
         let for_patterns = class.is_some_and(|name| name.ends_with("_pattern_ops"));
         let mut part = KeyPart {
@@ -255,8 +216,13 @@ impl Editor {
 }
 
 /// Applies LOCAL, GLOBAL and the WITH list.
-pub fn place(table: &mut Table, index: &mut Index, mut scope: Option<IndexScope>, parameters: &[Expr]) -> Result<()> {
-    for parameter in parameters.iter().map(Parameter::of_index) {
+pub fn place(
+    table: &mut Table,
+    index: &mut Index,
+    mut scope: Option<IndexScope>,
+    parameters: &[Parameter],
+) -> Result<()> {
+    for parameter in parameters {
         match parameter.name.as_str() {
             "consistency" => index.eventual = parameter.choose(&["transactional", "eventual"])? == 1,
             "scope" if scope.is_none() => {

@@ -4,8 +4,8 @@ use super::Editor;
 use super::column::append_column;
 use super::editor::wrong_kind;
 use super::exclusion::require_no_primary_key;
-use super::index::{key_name, leads_with_group_key};
-use crate::parse::{LikeOption, ObjectKind, TableLike, name_parts, parse_expression};
+use super::index::leads_with_group_key;
+use crate::parse::{LikeOption, ObjectKind, TableLike, key_label, name_parts, parse_expression};
 use henge_base::{Oid, Result};
 use henge_catalog::{
     Column, ColumnId, Constraint, ConstraintKind, Index, KeyCheck, KeyColumn, KeySource, Privilege, Relation, Sequence,
@@ -140,7 +140,7 @@ impl Editor {
                     *column = copy.counterpart(&table, *column);
                     table.column(*column).name.clone()
                 }
-                KeySource::Expression(text) => key_name(&parse_expression(text)?).to_owned(),
+                KeySource::Expression(text) => key_label(&parse_expression(text)?).to_owned(),
             });
         }
         for column in &mut index.storing {

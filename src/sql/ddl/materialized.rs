@@ -6,17 +6,15 @@
 use super::Editor;
 use super::column::append_column;
 use super::editor::wrong_kind;
-use super::options::{Parameter, table_parameters};
 use super::view::plan_query;
 use crate::execute::{self, Context, Row};
 use crate::functions::SessionContext;
-use crate::parse::{ObjectKind, parse_query};
+use crate::parse::{CreateView, ObjectKind, Parameter, QualifiedName, parse_query};
 use crate::write::{RowPages, TableRules, TableWriter};
 use henge_base::memory_pool::Share;
 use henge_base::{Oid, Result, err};
 use henge_catalog::{Index, KeySource, Materialized, Table, TableKind};
 use henge_value::{Value, row};
-use sqlparser::ast::{CreateView, ObjectName};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -26,10 +24,7 @@ const BATCH_ROWS: usize = 1024;
 impl Editor {
     /// Returns the command tag.
     pub async fn create_materialized(&mut self, declared: &CreateView, with_data: bool) -> Result<String> {
-        if declared.or_replace {
-            return Err(err!(SYNTAX_ERROR, "a materialized view cannot be replaced"));
-        }
-        table_parameters(&declared.options)?.iter().try_for_each(Parameter::require_tuning)?;
+        declared.parameters.iter().try_for_each(Parameter::require_tuning)?;
         let (schema, name) = self.place_for(&declared.name)?;
         let (query, columns, depends_on) = self.view_definition(declared)?;
         if !self.is_wanted(schema, name, declared.if_not_exists)? {
@@ -51,7 +46,7 @@ impl Editor {
         Ok(format!("SELECT {}", self.fill(id).await?))
     }
 
-    pub async fn refresh(&mut self, name: &ObjectName, concurrently: bool, with_data: bool) -> Result<()> {
+    pub async fn refresh(&mut self, name: &QualifiedName, concurrently: bool, with_data: bool) -> Result<()> {
         let mut table = self.owned_table(name)?;
         let Some(definition) = &mut table.materialized else {
             return Err(wrong_kind(&table.name, ObjectKind::MaterializedView));

@@ -1,10 +1,10 @@
 //! CREATE DATABASE and CREATE SCHEMA.
 
 use super::Editor;
-use super::editor::simple_name;
-use henge_base::{Error, Result, SqlState, err};
+use crate::parse::{CreateSchema, Ddl, Identifier};
+use henge_base::{Error, Oid, Result, SqlState, err};
 use henge_catalog::{Database, Privilege, SYSTEM_SCHEMAS, Schema};
-use sqlparser::ast::{Ident, SchemaName};
+use std::sync::Arc;
 
 /// The locale that the options of CREATE DATABASE ask for.
 fn default_locale(options: &[(String, String)]) -> Result<Option<String>> {
@@ -42,7 +42,7 @@ impl Editor {
         Ok(())
     }
 
-    pub fn create_database(&mut self, name: &Ident, options: &[(String, String)]) -> Result<()> {
+    pub fn create_database(&mut self, name: &Identifier, options: &[(String, String)]) -> Result<()> {
         if !self.catalog.role(self.role()).is_some_and(|role| role.superuser || role.create_database) {
             return Err(err!(INSUFFICIENT_PRIVILEGE, "permission denied to create database"));
         }
@@ -50,7 +50,7 @@ impl Editor {
         let mut owner = self.role();
         for (option, value) in options {
             match (option.as_str(), value.to_lowercase().replace('-', "").as_str()) {
-                ("owner", _) => owner = self.role_to_become(&Ident::new(value))?,
+                ("owner", _) => owner = self.role_to_become(&Identifier::new(value))?,
                 // A new database is always empty.
                 ("template", "template0" | "template1" | "default") | ("encoding", "utf8" | "unicode" | "default") => {}
                 // Letters have the same cases in every locale.
@@ -73,19 +73,35 @@ impl Editor {
         Ok(())
     }
 
-    pub fn create_schema(&mut self, declared: &SchemaName, if_not_exists: bool) -> Result<()> {
+    pub fn create_schema(&mut self, declared: &CreateSchema) -> Result<()> {
         let database = self.scope().database;
         self.catalog.check_privilege(self.role(), database, Privilege::Create)?;
-        let (name, owner) = match declared {
-            SchemaName::Simple(name) => (simple_name(name)?.to_owned(), self.role()),
-            SchemaName::NamedAuthorization(name, owner) => (simple_name(name)?.to_owned(), self.role_to_become(owner)?),
-            SchemaName::UnnamedAuthorization(owner) => (self.find_role(owner)?.name, self.role_to_become(owner)?),
-        };
+        let owner = declared.owner.as_ref().map_or(Ok(self.role()), |owner| self.role_to_become(owner))?;
+        let name = declared.name.as_ref().map(|name| &name.value).or(self.catalog.role(owner).map(|role| &role.name));
+        let name = name.cloned().unwrap_or_default();
         if let Err(taken) = self.require_free_schema(&name) {
-            return self.excuse(if_not_exists && !name.starts_with("pg_"), taken);
+            return self.excuse(declared.if_not_exists && !name.starts_with("pg_"), taken);
         }
+
         let id = self.catalog.allocate_id();
-        self.catalog.put(Schema { id, database, name, owner, grants: Vec::new(), comment: None });
-        Ok(())
+        self.catalog.put(Schema { id, database, name: name.clone(), owner, grants: Vec::new(), comment: None });
+        self.create_elements(name, owner, &declared.elements)
+    }
+
+    /// They are made within the schema, and as its owner.
+    fn create_elements(&mut self, schema: String, owner: Oid, elements: &[Ddl]) -> Result<()> {
+        let outer = self.context.session.clone();
+        let session = Arc::make_mut(&mut self.context.session);
+        session.search_path = [schema].into_iter().chain(outer.search_path.iter().cloned()).collect();
+        session.role = owner;
+        elements.iter().try_for_each(|element| super::edit(self, element).map(drop))?;
+        self.context.session = outer;
+
+        let mut made =
+            self.catalog.touched_since(&self.before).into_iter().filter(|id| self.before.object(*id).is_none());
+        match made.any(|id| self.catalog.is_temporary(id)) {
+            true => Err(err!(INVALID_TABLE_DEFINITION, "cannot create temporary relation in non-temporary schema")),
+            false => Ok(()),
+        }
     }
 }

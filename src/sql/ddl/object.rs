@@ -3,10 +3,9 @@
 use super::Editor;
 use super::constraint::find_constraint;
 use super::editor::{find_column, simple_name, wrong_kind};
-use crate::parse::{ObjectChange, ObjectKind};
+use crate::parse::{CommentSubject, Identifier, ObjectChange, ObjectKind, QualifiedName};
 use henge_base::{Error, Oid, Result, err};
 use henge_catalog::{Object, Privilege, Relation, TableKind};
-use sqlparser::ast::{CommentObject, Ident, ObjectName, Owner};
 use std::sync::Arc;
 
 impl Editor {
@@ -18,7 +17,7 @@ impl Editor {
     }
 
     /// An object of that kind that the role owns. As in PostgreSQL, any relation passes for a table.
-    fn owned_object(&mut self, kind: ObjectKind, name: &ObjectName, if_exists: bool) -> Result<Option<Oid>> {
+    pub fn owned_object(&mut self, kind: ObjectKind, name: &QualifiedName, if_exists: bool) -> Result<Option<Oid>> {
         let id = match kind {
             ObjectKind::Database => self.database_id(simple_name(name)?)?,
             ObjectKind::Schema => self.schema_id(simple_name(name)?)?,
@@ -34,22 +33,11 @@ impl Editor {
         self.catalog.check_owner(self.role(), id).map(|()| Some(id))
     }
 
-    pub fn alter_object(
-        &mut self,
-        kind: ObjectKind,
-        name: &ObjectName,
-        if_exists: bool,
-        change: &ObjectChange,
-    ) -> Result<()> {
-        let Some(id) = self.owned_object(kind, name, if_exists)? else { return Ok(()) };
+    pub fn change_object(&mut self, id: Oid, change: &ObjectChange) -> Result<()> {
         match change {
             ObjectChange::Rename(new) => self.rename(id, &new.value),
             ObjectChange::Owner(owner) => self.give_away(id, owner),
             ObjectChange::Schema(schema) => self.move_to_schema(id, schema),
-            ObjectChange::ResetOptions(_) if self.catalog.table(id).is_none() => {
-                Err(wrong_kind(&name.to_string(), kind))
-            }
-            ObjectChange::ResetOptions(names) => self.reset_options(id, names),
         }
     }
 
@@ -85,12 +73,8 @@ impl Editor {
         ids
     }
 
-    pub fn give_away(&mut self, id: Oid, owner: &Owner) -> Result<()> {
-        let owner = match owner {
-            Owner::Ident(name) => self.role_to_become(name)?,
-            Owner::CurrentRole | Owner::CurrentUser => self.role(),
-            Owner::SessionUser => self.role_to_become(&Ident::new("session_user"))?,
-        };
+    pub fn give_away(&mut self, id: Oid, owner: &Identifier) -> Result<()> {
+        let owner = self.role_to_become(owner)?;
         let schema = self.catalog.relation(id).map(Relation::schema).or(self.catalog.user_type(id).map(|it| it.schema));
         let schema = schema.or(self.catalog.routine(id).map(|routine| routine.schema));
         if let Some(schema) =
@@ -104,7 +88,7 @@ impl Editor {
         Ok(())
     }
 
-    pub fn move_to_schema(&mut self, id: Oid, schema: &Ident) -> Result<()> {
+    pub fn move_to_schema(&mut self, id: Oid, schema: &Identifier) -> Result<()> {
         if schema.value.starts_with(henge_catalog::OWN_TEMPORARY_SCHEMA) || self.catalog.is_temporary(id) {
             return Err(err!(FEATURE_NOT_SUPPORTED, "cannot move objects into or out of temporary schemas"));
         }
@@ -140,19 +124,12 @@ impl Editor {
         Ok(())
     }
 
-    pub fn comment(&mut self, kind: CommentObject, name: &ObjectName, text: &Option<String>) -> Result<()> {
-        let text = text.clone().filter(|text| !text.is_empty());
-        let id = match kind {
-            CommentObject::Column => return self.comment_on_column(name, text),
-            CommentObject::Database => self.owned_object(ObjectKind::Database, name, false)?,
-            CommentObject::Schema => self.owned_object(ObjectKind::Schema, name, false)?,
-            CommentObject::Table => self.owned_object(ObjectKind::Table, name, false)?,
-            CommentObject::View => self.owned_object(ObjectKind::View, name, false)?,
-            CommentObject::MaterializedView => self.owned_object(ObjectKind::MaterializedView, name, false)?,
-            CommentObject::Sequence => self.owned_object(ObjectKind::Sequence, name, false)?,
-            CommentObject::Index => self.owned_object(ObjectKind::Index, name, false)?,
-            CommentObject::Role | CommentObject::User => Some(self.managed_role(&Ident::new(simple_name(name)?))?.id),
-            other => return Err(Error::unsupported(format_args!("COMMENT ON {other}"))),
+    pub fn comment(&mut self, subject: &CommentSubject, text: Option<String>) -> Result<()> {
+        let id = match subject {
+            CommentSubject::Column { relation, name } => return self.comment_on_column(relation, name, text),
+            CommentSubject::Constraint { table, name } => return self.comment_on_constraint(table, name, text),
+            CommentSubject::Object(kind, name) => self.owned_object(*kind, name, false)?,
+            CommentSubject::Role(name) => Some(self.managed_role(name)?.id),
         };
         let Some(id) = id else { return Ok(()) };
         if let Some(Relation::Index(table, _)) = self.catalog.relation(id) {
@@ -168,23 +145,20 @@ impl Editor {
         Ok(())
     }
 
-    fn comment_on_column(&mut self, name: &ObjectName, text: Option<String>) -> Result<()> {
-        let mut table_name = name.clone();
-        let column = table_name.0.pop().and_then(|part| part.as_ident().cloned()).filter(|_| !table_name.0.is_empty());
-        let column = column.ok_or_else(|| err!(SYNTAX_ERROR, "column name must be qualified"))?;
-        if self.comment_on_attribute(&table_name, &column.value, &text)? {
+    fn comment_on_column(&mut self, relation: &QualifiedName, name: &Identifier, text: Option<String>) -> Result<()> {
+        if self.comment_on_attribute(relation, &name.value, &text)? {
             return Ok(());
         }
-        let mut table = self.owned_table(&table_name)?;
-        let position = find_column(&table, &column)?;
+        let mut table = self.owned_table(relation)?;
+        let position = find_column(&table, name)?;
         table.columns[position].comment = text;
         self.put_table(table);
         Ok(())
     }
 
-    pub fn comment_on_constraint(&mut self, table: &ObjectName, name: &Ident, text: &Option<String>) -> Result<()> {
+    fn comment_on_constraint(&mut self, table: &QualifiedName, name: &Identifier, text: Option<String>) -> Result<()> {
         let mut table = self.owned_table(table)?;
-        find_constraint(&mut table, name)?.comment = text.clone().filter(|text| !text.is_empty());
+        find_constraint(&mut table, name)?.comment = text;
         self.put_table(table);
         Ok(())
     }

@@ -1,43 +1,9 @@
-//! The `WITH (name = value)` lists of tables and indexes, and other small clauses.
+//! The values in the `WITH (name = value)` lists of tables, indexes and views.
 
-use crate::parse::name_parts;
+use crate::parse::Parameter;
 use henge_base::{Error, Result, err};
-use sqlparser::ast::{self, BinaryOperator, Expr, SqlOption};
-
-pub struct Parameter {
-    pub name: String,
-    pub value: String,
-}
-
-/// A word, number or string, as its bare text.
-pub fn constant_text(expression: &Expr) -> String {
-    match expression {
-        Expr::Value(constant) => constant.value.clone().into_string().unwrap_or_else(|| constant.to_string()),
-        Expr::Identifier(word) => word.value.clone(),
-        other => other.to_string(),
-    }
-}
 
 impl Parameter {
-    pub fn of_table(option: &SqlOption) -> Result<Self> {
-        match option {
-            SqlOption::KeyValue { key, value } => {
-                Ok(Self { name: name_parts(key).join("."), value: constant_text(value) })
-            }
-            SqlOption::Ident(key) => Ok(Self { name: name_parts(key).join("."), value: "true".into() }),
-            other => Err(Error::unsupported(super::leading_keywords(other))),
-        }
-    }
-
-    pub fn of_index(option: &Expr) -> Self {
-        match option {
-            Expr::BinaryOp { left, op: BinaryOperator::Eq, right } => {
-                Self { name: constant_text(left), value: constant_text(right) }
-            }
-            other => Self { name: constant_text(other), value: "true".into() },
-        }
-    }
-
     /// The place of the value among `choices`.
     pub fn choose(&self, choices: &[&str]) -> Result<usize> {
         choices.iter().position(|choice| choice.eq_ignore_ascii_case(&self.value)).ok_or_else(|| {
@@ -73,13 +39,5 @@ impl Parameter {
             return Ok(());
         }
         Err(err!(INVALID_PARAMETER_VALUE, "unrecognized parameter \"{}\"", self.name))
-    }
-}
-
-pub fn table_parameters(options: &ast::CreateTableOptions) -> Result<Vec<Parameter>> {
-    match options {
-        ast::CreateTableOptions::None => Ok(Vec::new()),
-        ast::CreateTableOptions::With(list) => list.iter().map(Parameter::of_table).collect(),
-        other => Err(Error::unsupported(super::leading_keywords(other))),
     }
 }

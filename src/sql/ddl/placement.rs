@@ -6,9 +6,8 @@ use super::adoption::{
     Links, ancestors, choose_links, column_names, declared_child, flaw, leads_primary_key, require_fit_to_adopt,
 };
 use super::constraint::column_ids;
-use super::editor::require_plain;
 use super::grouping::{column_list, hide_key, linked_columns, place_indexes};
-use super::options::Parameter;
+use crate::parse::Parameter;
 use crate::write::RowPages;
 use henge_base::{Error, Oid, Result, err};
 use henge_catalog::rows::Layout;
@@ -63,9 +62,6 @@ impl Editor {
 
     /// `ALTER TABLE ... RESET (name, ...)`
     pub fn reset_options(&mut self, id: Oid, names: &[String]) -> Result<()> {
-        let table = self.table(id)?.without_placement();
-        require_plain(&table)?;
-        self.catalog.put(table);
         for name in names {
             let mut table = self.table(id)?;
             if name != "entity_group_key" {

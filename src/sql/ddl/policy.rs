@@ -5,16 +5,15 @@
 
 use super::Editor;
 use super::editor::require_plain;
-use super::literals::{pin_literals, respell_relations};
-use super::stored_sql::{each_expression, identifier, print};
-use super::view::{require_same_meaning, study, unrestricted_scope};
-use super::view_text::{respell, spell_out};
-use crate::bind::Findings;
+use super::view::require_same_meaning;
+use crate::bind::stored::{
+    condition_of, identifier, pin_literals, print, rename_own_columns, respell, respell_relations, spell_out, study,
+    unrestricted_scope,
+};
 use crate::functions::SessionContext;
-use crate::parse::{PolicyClauses, PolicyName, name_parts, position};
+use crate::parse::{PolicyClauses, PolicyName, name_parts};
 use henge_base::{Oid, Result, SqlState, err};
 use henge_catalog::{BOOTSTRAP_ROLE, Catalog, PUBLIC, Policy, Privilege, Table};
-use sqlparser::ast::{Expr, Query, SetExpr};
 use std::collections::BTreeSet;
 
 pub(super) fn as_query(condition: &str, table: &Table, catalog: &Catalog) -> String {
@@ -22,38 +21,9 @@ pub(super) fn as_query(condition: &str, table: &Table, catalog: &Catalog) -> Str
     format!("SELECT 1 FROM {schema}.{name} WHERE {condition}")
 }
 
-fn condition_of(query: Query) -> Result<Expr> {
-    let condition = if let SetExpr::Select(select) = *query.body { select.selection } else { None };
-    condition.ok_or_else(|| err!(INTERNAL_ERROR, "a policy has lost its condition"))
-}
-
 fn place_of(table: &Table, name: &str) -> Result<usize> {
     let place = table.row_security.policies.iter().position(|policy| policy.name == name);
     place.ok_or_else(|| err!(UNDEFINED_OBJECT, "policy \"{name}\" for table \"{}\" does not exist", table.name))
-}
-
-/// Gives the references to the policy's own row the names that its table and columns have now.
-fn rename_own_columns(condition: &mut Expr, findings: &Findings, old: &Table, new: &Table) {
-    // The table is the first that the query binds, so its columns are numbered by their positions.
-    let renamed = |at| {
-        let column = old.visible_columns().get(findings.references.get(&at)?.0)?;
-        Some((&column.name, &new.columns.iter().find(|kept| kept.id == column.id)?.name))
-    };
-    let has_subquery = findings.relations.len() > 1;
-    each_expression(condition, |part| {
-        let parts = match part {
-            Expr::Identifier(name) => std::slice::from_ref(name),
-            Expr::CompoundIdentifier(parts) => &parts[..],
-            _ => return,
-        };
-        let Some((before, now)) = renamed(position(parts[0].span)) else { return };
-        // Within a subquery, a bare name might come to mean one of that query's columns.
-        if parts.len() > 1 || has_subquery {
-            *part = Expr::CompoundIdentifier(vec![identifier(&new.name), identifier(now)]);
-        } else if before != now {
-            *part = Expr::Identifier(identifier(now));
-        }
-    });
 }
 
 impl Editor {

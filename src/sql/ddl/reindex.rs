@@ -5,11 +5,10 @@ use super::editor::{simple_name, wrong_kind};
 use crate::bind::{RowExpression, column_rule, key_rule};
 use crate::collation::{self, VERSION, nondeterministic_refusal};
 use crate::functions::SessionContext;
-use crate::parse::{ObjectKind, name_parts};
+use crate::parse::{ObjectKind, QualifiedName, name_parts};
 use crate::write::path_to_parent;
 use henge_base::{Oid, Result, err};
 use henge_catalog::{ColumnId, Index, IndexState, KeySource, Reference, Relation, Table};
-use sqlparser::ast::ObjectName;
 
 /// Whether where a row's entry lies, or whether it has one, depends on ICU's sort keys.
 fn uses_sort_keys(table: &Table, index: &Index, session: &SessionContext) -> Result<bool> {
@@ -37,7 +36,7 @@ fn require_deterministic(table: &Table, columns: &[ColumnId], place: &str, sessi
 
 impl Editor {
     /// Gives indexes fresh storage, which the end of the statement fills.
-    pub fn reindex(&mut self, kind: &str, name: &ObjectName) -> Result<()> {
+    pub fn reindex(&mut self, kind: &str, name: &QualifiedName) -> Result<()> {
         let database = self.scope().database;
         let (tables, only): (Vec<Oid>, Option<Oid>) = match kind {
             "index" => match self.catalog.resolve_relation(self.scope(), &name_parts(name))? {

@@ -2,21 +2,34 @@
 
 use super::Editor;
 use super::drop::describe;
-use super::editor::simple_name;
-use super::options::constant_text;
-use crate::parse::Membership;
+use crate::parse::{Identifier, Membership, RoleDdl, RoleOption};
 use henge_base::{Error, Oid, Result, SqlState, err};
 use henge_catalog::{BOOTSTRAP_ROLE, Database, Object, PUBLIC, Role, ScramVerifier};
 use henge_value::{DataType, Value, datetime};
-use sqlparser::ast::{AlterRoleOperation, Ident, ObjectName, Password, RoleOption};
 
 fn denied(action: &str) -> Error {
     err!(INSUFFICIENT_PRIVILEGE, "permission denied to {action}")
 }
 
 impl Editor {
+    /// Returns the command tag.
+    pub fn role_statement(&mut self, statement: &RoleDdl) -> Result<&'static str> {
+        let (outcome, tag) = match statement {
+            RoleDdl::Create { name, options, memberships } => {
+                (self.create_role(name, options, memberships), "CREATE ROLE")
+            }
+            RoleDdl::Alter { name, options } => (self.alter_role(name, options), "ALTER ROLE"),
+            RoleDdl::Rename { old, new } => (self.rename_role(old, new), "ALTER ROLE"),
+            RoleDdl::Drop { names, if_exists } => (self.drop_roles(names, *if_exists), "DROP ROLE"),
+            RoleDdl::Membership(change) if change.grant => (self.change_membership(change), "GRANT ROLE"),
+            RoleDdl::Membership(change) => (self.change_membership(change), "REVOKE ROLE"),
+            RoleDdl::Setting(setting) => (self.change_setting(setting), setting.tag),
+        };
+        outcome.map(|()| tag)
+    }
+
     /// By name, or as CURRENT_USER and the like.
-    pub fn find_role(&self, name: &Ident) -> Result<Role> {
+    pub fn find_role(&self, name: &Identifier) -> Result<Role> {
         let role = match name.value.as_str() {
             "current_user" | "current_role" if name.quote_style.is_none() => self.catalog.role(self.role()),
             "session_user" if name.quote_style.is_none() => self.catalog.role(self.context.session.session_role),
@@ -26,12 +39,12 @@ impl Editor {
             .ok_or_else(|| err!(UNDEFINED_OBJECT, "role \"{}\" does not exist", name.value))
     }
 
-    pub fn role_or_public(&self, name: &Ident) -> Result<Oid> {
+    pub fn role_or_public(&self, name: &Identifier) -> Result<Oid> {
         if name.value == "public" { Ok(PUBLIC) } else { Ok(self.find_role(name)?.id) }
     }
 
     /// A role that may be made the owner of something.
-    pub fn role_to_become(&self, name: &Ident) -> Result<Oid> {
+    pub fn role_to_become(&self, name: &Identifier) -> Result<Oid> {
         let role = self.find_role(name)?;
         match self.catalog.may_become(self.role(), role.id) {
             true => Ok(role.id),
@@ -47,7 +60,7 @@ impl Editor {
         self.catalog.role(self.role()).is_some_and(|me| me.superuser || me.create_role && !is_privileged)
     }
 
-    pub fn managed_role(&self, name: &Ident) -> Result<Role> {
+    pub fn managed_role(&self, name: &Identifier) -> Result<Role> {
         Some(self.find_role(name)?).filter(|role| self.may_manage(role)).ok_or_else(|| denied("change role"))
     }
 
@@ -62,7 +75,7 @@ impl Editor {
         }
     }
 
-    pub fn create_role(&mut self, name: &Ident, options: &[RoleOption], memberships: &[Membership]) -> Result<()> {
+    fn create_role(&mut self, name: &Identifier, options: &[RoleOption], memberships: &[Membership]) -> Result<()> {
         let mut role = Role::new(self.catalog.allocate_id(), &name.value);
         options.iter().try_for_each(|option| self.set_option(&mut role, option))?;
         if !self.may_manage(&role) {
@@ -77,21 +90,16 @@ impl Editor {
         match option {
             RoleOption::Login(allowed) => role.login = *allowed,
             RoleOption::Inherit(inherits) => role.inherit = *inherits,
-            RoleOption::SuperUser(allowed) => role.superuser = *allowed,
-            RoleOption::CreateDB(allowed) => role.create_database = *allowed,
+            RoleOption::Superuser(allowed) => role.superuser = *allowed,
+            RoleOption::CreateDatabase(allowed) => role.create_database = *allowed,
             RoleOption::CreateRole(allowed) => role.create_role = *allowed,
-            RoleOption::Password(Password::NullPassword) => role.password = None,
-            RoleOption::Password(Password::Password(text)) => role.password = self.verifier(&constant_text(text))?,
+            RoleOption::BypassRowSecurity(allowed) => role.bypass_row_security = *allowed,
+            RoleOption::Password(text) => role.password = self.verifier(text.as_deref().unwrap_or_default())?,
             RoleOption::ValidUntil(moment) => {
-                let moment = Value::parse_text(&constant_text(moment), DataType::TIMESTAMPTZ, &*self.context.session)?;
+                let moment = Value::parse_text(moment, DataType::TIMESTAMPTZ, &*self.context.session)?;
                 let micros = Some(moment.as_micros()?).filter(|micros| *micros != i64::MAX);
                 role.valid_until = micros.map(|micros| micros.saturating_sub(datetime::from_unix_micros(0)));
             }
-            RoleOption::BypassRLS(allowed) => role.bypass_row_security = *allowed,
-            RoleOption::Replication(false) => {}
-            RoleOption::ConnectionLimit(limit) if constant_text(limit) == "-1" => {}
-            RoleOption::ConnectionLimit(_) => return Err(Error::unsupported("CONNECTION LIMIT")),
-            RoleOption::Replication(true) => return Err(Error::unsupported("REPLICATION")),
         }
         Ok(())
     }
@@ -106,24 +114,24 @@ impl Editor {
             .then(|| ScramVerifier::parse(password).unwrap_or_else(|| ScramVerifier::new(password, &salt))))
     }
 
-    pub fn alter_role(&mut self, name: &Ident, operation: &AlterRoleOperation) -> Result<()> {
-        let mut role = self.find_role(name)?;
-        let is_own_password = role.id == self.role()
-            && matches!(operation, AlterRoleOperation::WithOptions { options } if matches!(options[..], [RoleOption::Password(_)]));
-        let was_manageable = self.may_manage(&role);
-        match operation {
-            AlterRoleOperation::WithOptions { options } => {
-                options.iter().try_for_each(|option| self.set_option(&mut role, option))?;
-            }
-            AlterRoleOperation::RenameRole { .. } if role.id == self.context.session.session_role => {
-                return Err(err!(FEATURE_NOT_SUPPORTED, "session user cannot be renamed"));
-            }
-            AlterRoleOperation::RenameRole { role_name } => {
-                self.require_free_role(&role_name.value)?;
-                role.name.clone_from(&role_name.value);
-            }
-            _ => return Err(Error::unsupported("this form of ALTER ROLE")),
+    fn rename_role(&mut self, old: &Identifier, new: &Identifier) -> Result<()> {
+        let role = self.find_role(old)?;
+        if role.id == self.context.session.session_role {
+            return Err(err!(FEATURE_NOT_SUPPORTED, "session user cannot be renamed"));
         }
+        self.require_free_role(&new.value)?;
+        if !self.may_manage(&role) {
+            return Err(denied("alter role"));
+        }
+        self.catalog.put(Role { name: new.value.clone(), ..role });
+        Ok(())
+    }
+
+    fn alter_role(&mut self, name: &Identifier, options: &[RoleOption]) -> Result<()> {
+        let mut role = self.find_role(name)?;
+        let is_own_password = role.id == self.role() && matches!(options, [RoleOption::Password(_)]);
+        let was_manageable = self.may_manage(&role);
+        options.iter().try_for_each(|option| self.set_option(&mut role, option))?;
         let is_allowed = is_own_password || was_manageable && self.may_manage(&role);
         if !is_allowed || role.id == BOOTSTRAP_ROLE && !role.superuser {
             return Err(denied("alter role"));
@@ -132,7 +140,7 @@ impl Editor {
         Ok(())
     }
 
-    pub fn change_membership(&mut self, change: &Membership) -> Result<()> {
+    fn change_membership(&mut self, change: &Membership) -> Result<()> {
         for (group, member) in change.groups.iter().flat_map(|group| change.members.iter().map(move |it| (group, it))) {
             let (group, mut member) = (self.find_role(group)?, self.find_role(member)?);
             let is_admin = |role: &Role| {
@@ -159,9 +167,9 @@ impl Editor {
         Ok(())
     }
 
-    pub fn drop_roles(&mut self, names: &[ObjectName], if_exists: bool) -> Result<()> {
+    fn drop_roles(&mut self, names: &[Identifier], if_exists: bool) -> Result<()> {
         for name in names {
-            match self.managed_role(&Ident::with_quote('"', simple_name(name)?)) {
+            match self.managed_role(&Identifier::with_quote('"', &name.value)) {
                 Ok(role) => self.drop_role(&role)?,
                 Err(error) => self.excuse(if_exists && error.code == SqlState::UNDEFINED_OBJECT, error)?,
             }

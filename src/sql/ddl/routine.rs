@@ -1,10 +1,11 @@
 //! CREATE FUNCTION, CREATE PROCEDURE and CREATE AGGREGATE.
 
 use super::Editor;
-use super::stored_sql::print;
 use crate::bind::aggregate_result;
+use crate::bind::stored::print;
 use crate::parse::{
-    AggregateOption, CreateRoutine, ParameterSyntax, RoutineOption, TypeSyntax, find_type, name_parts, parse_flag,
+    AggregateOption, CreateRoutine, ParameterSyntax, QualifiedName, RoutineOption, TypeSyntax, find_type, name_parts,
+    parse_flag,
 };
 use crate::routine::{check_body, column_type};
 use crate::session::join_values;
@@ -15,7 +16,6 @@ use henge_catalog::{
     RoutineBody, RoutineKind, RoutineOptions, RoutineParameter, RoutineVolatility,
 };
 use henge_value::DataType;
-use sqlparser::ast::ObjectName;
 use std::sync::Arc;
 
 /// PostgreSQL's limit.
@@ -68,7 +68,12 @@ impl Editor {
         Ok(())
     }
 
-    fn new_routine(&mut self, name: &ObjectName, kind: RoutineKind, parameters: &[ParameterSyntax]) -> Result<Routine> {
+    fn new_routine(
+        &mut self,
+        name: &QualifiedName,
+        kind: RoutineKind,
+        parameters: &[ParameterSyntax],
+    ) -> Result<Routine> {
         let (schema, name) = self.place_for(name)?;
         Ok(Routine {
             id: 0,
@@ -276,7 +281,7 @@ impl Editor {
 
     pub fn create_aggregate(
         &mut self,
-        name: &ObjectName,
+        name: &QualifiedName,
         parameters: &[ParameterSyntax],
         options: &[(String, AggregateOption)],
         or_replace: bool,
@@ -321,7 +326,7 @@ impl Editor {
     }
 
     /// The function that takes these types: a user's, or else one that is built in.
-    fn aggregate_step(&self, name: &ObjectName, types: &[DeclaredType]) -> Result<AggregateStep> {
+    fn aggregate_step(&self, name: &QualifiedName, types: &[DeclaredType]) -> Result<AggregateStep> {
         let takes = |routine: &&Arc<Routine>| {
             let fits = |(own, given): (DeclaredType, &DeclaredType)| own == *given || own.fixed().is_none();
             let is_plain = routine.kind == RoutineKind::Function && !routine.returns_set;

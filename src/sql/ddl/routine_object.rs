@@ -1,18 +1,16 @@
-//! The statements about routines that exist: ALTER, DROP, COMMENT, GRANT and REVOKE.
+//! The statements about routines that exist: ALTER, DROP and COMMENT.
 
 use super::Editor;
-use super::editor::simple_name;
 use super::routine::declared_type;
 use crate::functions::SessionContext;
-use crate::parse::{ObjectChange, RoutineDdl, RoutineName, RoutineOption, name_parts};
+use crate::parse::{ObjectChange, QualifiedName, RoutineDdl, RoutineName, RoutineOption, name_parts};
 use crate::system::routine_text::routine_title;
-use henge_base::{Oid, Result, SqlState, err};
+use henge_base::{Result, SqlState, err};
 use henge_catalog::{DeclaredType, ParameterMode, Privilege, Routine, RoutineKind, SYSTEM_SCHEMAS};
-use sqlparser::ast::{ObjectName, Statement};
 use std::sync::Arc;
 
 /// Those that a name may mean, in the order of the search path.
-fn visible_routines(name: &ObjectName, session: &SessionContext) -> Result<Vec<Arc<Routine>>> {
+fn visible_routines(name: &QualifiedName, session: &SessionContext) -> Result<Vec<Arc<Routine>>> {
     let catalog = &session.catalog;
     let (schema, name) = catalog.split_name(session.scope(), &name_parts(name))?;
     let schemas = match schema {
@@ -105,19 +103,11 @@ impl Editor {
                 self.catalog.put(routine);
                 Ok("COMMENT".to_owned())
             }
-            RoutineDdl::Privileges { statement, names, kind, schemas } => {
-                let ids = self.granted_routines(names, *kind, schemas)?;
-                match statement {
-                    Statement::Grant(grant) => self.grant_on(grant, ids).map(|()| "GRANT".to_owned()),
-                    Statement::Revoke(revoke) => self.revoke_on(revoke, ids).map(|()| "REVOKE".to_owned()),
-                    _ => Err(err!(INTERNAL_ERROR, "a statement about privileges is neither GRANT nor REVOKE")),
-                }
-            }
             RoutineDdl::Trigger(statement) => self.edit_trigger(statement).map(str::to_owned),
         }
     }
 
-    pub fn visible_routines(&self, name: &ObjectName) -> Result<Vec<Arc<Routine>>> {
+    pub fn visible_routines(&self, name: &QualifiedName) -> Result<Vec<Arc<Routine>>> {
         visible_routines(name, &self.session())
     }
 
@@ -131,7 +121,6 @@ impl Editor {
         let mut routine = self.owned_routine(name)?;
         match change {
             ObjectChange::Owner(owner) => return self.give_away(routine.id, owner),
-            ObjectChange::ResetOptions(_) => return Err(err!(SYNTAX_ERROR, "a routine has no options to reset")),
             ObjectChange::Rename(new) => routine.name.clone_from(&new.value),
             ObjectChange::Schema(schema) => routine.schema = self.schema_id(&schema.value)?,
         }
@@ -168,25 +157,5 @@ impl Editor {
             }
         }
         self.remove_all(doomed, cascade)
-    }
-
-    fn granted_routines(
-        &self,
-        names: &[RoutineName],
-        kind: Option<RoutineKind>,
-        schemas: &[ObjectName],
-    ) -> Result<Vec<Oid>> {
-        let schemas: Vec<Oid> = schemas.iter().map(|name| self.schema_id(simple_name(name)?)).collect::<Result<_>>()?;
-        let is_of_kind = |routine: &&Arc<Routine>| {
-            kind.is_none_or(|kind| (kind == RoutineKind::Procedure) == (routine.kind == RoutineKind::Procedure))
-        };
-        let within = schemas.iter().flat_map(|schema| self.catalog.children(*schema));
-        let within = within.filter_map(|object| self.catalog.routine(object.id())).filter(is_of_kind);
-        let session = self.session();
-        names
-            .iter()
-            .map(|name| Ok(find_routine(name, &session)?.id))
-            .chain(within.map(|routine| Ok(routine.id)))
-            .collect()
     }
 }

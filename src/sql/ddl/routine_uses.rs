@@ -5,20 +5,17 @@
 
 use super::Editor;
 use super::drop::describe;
-use super::stored_sql::{identifier, print};
+use crate::bind::stored::{print, rename_calls, respell_call_schemas};
 use crate::bind::{Conflict, Findings, Names, Shape, Variables};
 use crate::functions::SessionContext;
-use crate::parse::walk::{Part, WalkEvent, walk};
-use crate::parse::{locate_expression, locate_query, name_parts, parse_expression, parse_query, position};
+use crate::parse::{Identifier, locate_expression, locate_query, parse_expression, parse_query};
 use crate::routine::{Calls, may_call};
 use crate::trigger::condition_context;
 use henge_base::{Error, Oid, Result, err};
 use henge_catalog::{
     BOOTSTRAP_ROLE, Catalog, ColumnId, ConstraintKind, KeySource, Object, Policy, Routine, TypeDefinition,
 };
-use sqlparser::ast::{Expr, Ident, ObjectName, TableFactor, VisitMut};
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 /// The part of an object that a stored text belongs to.
@@ -81,49 +78,6 @@ pub fn sites(object: &mut Object) -> Vec<(Site, &mut String)> {
     };
     found.extend(triggers.iter_mut().filter_map(|it| Some((Site::Trigger(it.id), it.condition.as_mut()?))));
     found
-}
-
-/// Calls `change` with the name of every function in a tree.
-pub fn each_call(tree: &mut impl VisitMut, change: &mut dyn FnMut(&mut ObjectName)) {
-    walk(tree, |event| {
-        match event {
-            WalkEvent::Enter(Part::Expr(Expr::Function(call))) => change(&mut call.name),
-            WalkEvent::Enter(Part::Table(
-                TableFactor::Table { name, args: Some(_), .. } | TableFactor::Function { name, .. },
-            )) => change(name),
-            _ => {}
-        }
-        ControlFlow::Continue(())
-    });
-}
-
-fn position_of(name: &ObjectName) -> u32 {
-    name.0.first().and_then(|part| part.as_ident()).map_or(0, |first| position(first.span))
-}
-
-fn full_name(schema: &str, name: &str) -> ObjectName {
-    Vec::<Ident>::from([identifier(schema), identifier(name)]).into()
-}
-
-/// Gives each call that binding found to be of a user's function its schema.
-pub fn qualify_calls(tree: &mut impl VisitMut, findings: &Findings) {
-    each_call(tree, &mut |name| {
-        if let Some((_, schema, own)) = findings.routines.get(&position_of(name)) {
-            *name = full_name(schema, own);
-        }
-    });
-}
-
-/// Gives the schemas in calls the names that they have in `wanted`.
-pub fn respell_call_schemas(tree: &mut impl VisitMut, known: &Catalog, database: Oid, wanted: &Catalog) {
-    each_call(tree, &mut |name| {
-        if let [schema, own] = name_parts(name)[..]
-            && let Some(now) = known.schema_named(database, schema).and_then(|then| wanted.schema(then.id))
-            && now.name != schema
-        {
-            *name = full_name(&now.name, own);
-        }
-    });
 }
 
 /// Spares the parsing of most texts.
@@ -220,7 +174,7 @@ impl Editor {
             (Site::Index(index), _) => return self.remove_index(id, index, true),
             (Site::Check(check), Object::Table(_)) => return self.remove_constraint(id, check, true),
             (Site::Generated(column), Object::Table(table)) => {
-                return self.drop_column(id, &Ident::new(&table.column(column).name), true, true);
+                return self.drop_column(id, &Identifier::new(&table.column(column).name), true, true);
             }
             (Site::Default(column), Object::Table(table)) => {
                 let position = table.position(column);
@@ -341,21 +295,4 @@ impl Editor {
         }
         Ok(())
     }
-}
-
-/// The text, with the names that the `called` routines have now.
-fn rename_calls(text: &str, is_query: bool, called: &BTreeMap<u32, Oid>, now: &Catalog) -> Result<String> {
-    let mut rename = |name: &mut ObjectName| {
-        if let Some(routine) = called.get(&position_of(name)).and_then(|id| now.routine(*id)) {
-            *name = full_name(now.schema_name(routine.schema), &routine.name);
-        }
-    };
-    if is_query {
-        let mut query = locate_query(text)?;
-        each_call(&mut query, &mut rename);
-        return Ok(print(query));
-    }
-    let mut expression = locate_expression(text)?;
-    each_call(&mut expression, &mut rename);
-    Ok(print(expression))
 }

@@ -2,10 +2,9 @@
 
 use super::Editor;
 use super::grant::{add_grant, remove_grant};
-use crate::parse::{PrivilegeChange, SecurityDdl};
+use crate::parse::{Identifier, PrivilegeChange, SecurityDdl};
 use henge_base::{Oid, Result, err};
 use henge_catalog::{BOOTSTRAP_ROLE, DefaultPrivileges, DefaultsFor, Grant, Object, Privilege};
-use sqlparser::ast::Ident;
 use std::sync::Arc;
 
 impl Editor {
@@ -18,9 +17,6 @@ impl Editor {
             SecurityDdl::AlterPolicy { policy, clauses } => (self.alter_policy(policy, clauses), "ALTER POLICY"),
             SecurityDdl::RenamePolicy { policy, new_name } => (self.rename_policy(policy, new_name), "ALTER POLICY"),
             SecurityDdl::DropPolicy { policy, if_exists } => (self.drop_policy(policy, *if_exists), "DROP POLICY"),
-            SecurityDdl::ColumnPrivileges { relations, change } => {
-                (self.change_column_grants(relations, change), if change.grant { "GRANT" } else { "REVOKE" })
-            }
             SecurityDdl::DefaultPrivileges { creators, schemas, kind, change } => {
                 (self.alter_default_privileges(creators, schemas, *kind, change), "ALTER DEFAULT PRIVILEGES")
             }
@@ -52,8 +48,8 @@ impl Editor {
 
     fn alter_default_privileges(
         &mut self,
-        creators: &[Ident],
-        schemas: &[Ident],
+        creators: &[Identifier],
+        schemas: &[Identifier],
         kind: DefaultsFor,
         change: &PrivilegeChange,
     ) -> Result<()> {
@@ -61,6 +57,7 @@ impl Editor {
             let message = "cannot use IN SCHEMA clause when using GRANT/REVOKE ON SCHEMAS";
             return Err(err!(INVALID_GRANT_OPERATION, "{message}"));
         }
+        self.require_own_name(&change.grantor)?;
         let mut creators = creators.iter().map(|name| self.role_to_become(name)).collect::<Result<Vec<_>>>()?;
         creators.extend(creators.is_empty().then(|| self.role()));
         let mut schemas = schemas.iter().map(|it| self.schema_id(&it.value).map(Some)).collect::<Result<Vec<_>>>()?;
@@ -149,7 +146,7 @@ impl Editor {
     }
 
     /// The roles, whose privileges the statement's role must have.
-    fn roles_to_act_for(&self, names: &[Ident], verb: &str) -> Result<Vec<Oid>> {
+    fn roles_to_act_for(&self, names: &[Identifier], verb: &str) -> Result<Vec<Oid>> {
         let find = |name| match self.find_role(name)?.id {
             role if self.catalog.has_privileges_of(self.role(), role) => Ok(role),
             _ => Err(err!(INSUFFICIENT_PRIVILEGE, "permission denied to {verb} objects")),
@@ -176,7 +173,7 @@ impl Editor {
         near.into_iter().filter(move |object| matches!(object, Object::Database(_)) || is_here(object))
     }
 
-    fn reassign_owned(&mut self, names: &[Ident], heir: &Ident) -> Result<()> {
+    fn reassign_owned(&mut self, names: &[Identifier], heir: &Identifier) -> Result<()> {
         let roles = self.roles_to_act_for(names, "reassign")?;
         let heir = self.roles_to_act_for(std::slice::from_ref(heir), "reassign")?[0];
         for id in self.owned_by(&roles)? {
@@ -191,7 +188,7 @@ impl Editor {
         Ok(())
     }
 
-    fn drop_owned(&mut self, names: &[Ident], cascade: bool) -> Result<()> {
+    fn drop_owned(&mut self, names: &[Identifier], cascade: bool) -> Result<()> {
         let roles = self.roles_to_act_for(names, "drop")?;
         let mut doomed = self.owned_by(&roles)?;
         doomed.retain(|id| self.catalog.database(*id).is_none());

@@ -2,17 +2,16 @@
 
 use super::Editor;
 use super::editor::{find_column, require_plain, wrong_kind};
-use super::options::constant_text;
-use crate::parse::{IdentityChange, ObjectKind, name_parts, resolve_type};
+use crate::parse::{
+    Identifier, IdentityChange, IdentityDefinition, ObjectKind, QualifiedName, SequenceOption, name_parts, resolve_type,
+};
 use henge_base::{Oid, Result, err};
 use henge_catalog::sequence::counter_key;
 use henge_catalog::{Column, Identity, Sequence, Table};
 use henge_value::{Base, DataType};
-use sqlparser::ast::{Expr, Ident, ObjectName, SequenceOptions};
 
-fn integer(expression: &Expr) -> Result<i64> {
-    let text = constant_text(expression);
-    text.parse().map_err(|_| err!(NUMERIC_VALUE_OUT_OF_RANGE, "value \"{text}\" is out of range for type bigint"))
+fn identity(always: bool) -> Identity {
+    if always { Identity::Always } else { Identity::ByDefault }
 }
 
 fn range_of(data_type: DataType) -> Result<(i64, i64)> {
@@ -87,23 +86,24 @@ impl Editor {
         }
     }
 
-    fn configure(&self, sequence: &mut Sequence, options: &[SequenceOptions], is_new: bool) -> Result<()> {
+    fn configure(&self, sequence: &mut Sequence, options: &[SequenceOption], is_new: bool) -> Result<()> {
         // The inner `None` asks for the default, which depends on options that may come later.
-        let (mut min, mut max, mut start) = (is_new.then_some(None), is_new.then_some(None), None);
+        let (mut min, mut max, mut start, mut restart) = (is_new.then_some(None), is_new.then_some(None), None, None);
         for option in options {
             match option {
-                SequenceOptions::DataType(data_type) => retype(sequence, resolve_type(data_type)?)?,
-                SequenceOptions::IncrementBy(number, _) => sequence.increment = integer(number)?,
-                SequenceOptions::MinValue(number) => min = Some(number.as_ref().map(integer).transpose()?),
-                SequenceOptions::MaxValue(number) => max = Some(number.as_ref().map(integer).transpose()?),
-                SequenceOptions::StartWith(number, _) => start = Some(integer(number)?),
-                SequenceOptions::Cache(number) => sequence.cache = integer(number)?,
-                SequenceOptions::Cycle(no_cycle) => sequence.cycle = !no_cycle,
-                SequenceOptions::OwnedBy(_) if self.catalog.is_identity_sequence(sequence) => {
+                SequenceOption::Type(data_type) => retype(sequence, resolve_type(data_type)?)?,
+                SequenceOption::Increment(number) => sequence.increment = *number,
+                SequenceOption::Min(number) => min = Some(*number),
+                SequenceOption::Max(number) => max = Some(*number),
+                SequenceOption::Start(number) => start = Some(*number),
+                SequenceOption::Restart(number) => restart = Some(*number),
+                SequenceOption::Cache(number) => sequence.cache = *number,
+                SequenceOption::Cycle(cycles) => sequence.cycle = *cycles,
+                SequenceOption::OwnedBy(_) if self.catalog.is_identity_sequence(sequence) => {
                     return Err(err!(FEATURE_NOT_SUPPORTED, "cannot change ownership of identity sequence"));
                 }
-                SequenceOptions::OwnedBy(None) => sequence.owned_by = None,
-                SequenceOptions::OwnedBy(Some(column)) => self.link_to_column(sequence, column)?,
+                SequenceOption::OwnedBy(None) => sequence.owned_by = None,
+                SequenceOption::OwnedBy(Some(column)) => self.link_to_column(sequence, column)?,
             }
         }
         let ((lowest, highest), ascends) = (range_of(sequence.data_type)?, sequence.increment > 0);
@@ -111,13 +111,18 @@ impl Editor {
         sequence.max = max.map_or(sequence.max, |max| max.unwrap_or(if ascends { highest } else { -1 }));
         let natural_start = if ascends { sequence.min } else { sequence.max };
         sequence.start = start.unwrap_or(if is_new { natural_start } else { sequence.start });
-        if is_new {
-            sequence.first = sequence.start;
+
+        let first = restart.flatten().unwrap_or(sequence.start);
+        match restart {
+            _ if is_new => sequence.first = first,
+            Some(_) => self.restart(sequence, first)?,
+            // It matters only while the sequence is unused.
+            None => sequence.first = sequence.first.max(sequence.min).min(sequence.max),
         }
         Ok(())
     }
 
-    fn link_to_column(&self, sequence: &mut Sequence, column: &ObjectName) -> Result<()> {
+    fn link_to_column(&self, sequence: &mut Sequence, column: &QualifiedName) -> Result<()> {
         let parts = name_parts(column);
         let Some((column, table @ [_, ..])) = parts.split_last() else {
             return Err(err!(SYNTAX_ERROR, "invalid OWNED BY option").with_hint("Specify OWNED BY table.column."));
@@ -129,7 +134,7 @@ impl Editor {
                 "sequence must have same owner and schema as table it is linked to"
             ));
         }
-        sequence.owned_by = Some((table.id, table.columns[find_column(table, &Ident::new(*column))?].id));
+        sequence.owned_by = Some((table.id, table.columns[find_column(table, &Identifier::new(*column))?].id));
         Ok(())
     }
 
@@ -141,9 +146,9 @@ impl Editor {
 
     pub fn create_sequence(
         &mut self,
-        name: &ObjectName,
+        name: &QualifiedName,
         if_not_exists: bool,
-        options: &[SequenceOptions],
+        options: &[SequenceOption],
     ) -> Result<()> {
         let (schema, name) = self.place_for(name)?;
         if !self.is_wanted(schema, name, if_not_exists)? {
@@ -154,34 +159,22 @@ impl Editor {
         self.put_sequence(sequence)
     }
 
-    pub fn alter_sequence(
-        &mut self,
-        name: &ObjectName,
-        if_exists: bool,
-        options: &[SequenceOptions],
-        restart: &Option<Option<Expr>>,
-    ) -> Result<()> {
+    pub fn alter_sequence(&mut self, name: &QualifiedName, if_exists: bool, options: &[SequenceOption]) -> Result<()> {
         let Some((id, _)) = self.owned_relation(name, if_exists)? else { return Ok(()) };
         let sequence = self.catalog.sequence(id).ok_or_else(|| wrong_kind(&name.to_string(), ObjectKind::Sequence))?;
-        self.reconfigure((**sequence).clone(), options, restart)
+        self.reconfigure((**sequence).clone(), options)
     }
 
-    fn reconfigure(
-        &mut self,
-        mut sequence: Sequence,
-        options: &[SequenceOptions],
-        restart: &Option<Option<Expr>>,
-    ) -> Result<()> {
+    fn reconfigure(&mut self, mut sequence: Sequence, options: &[SequenceOption]) -> Result<()> {
         self.configure(&mut sequence, options, false)?;
-        match restart {
-            Some(value) => {
-                let first = value.as_ref().map_or(Ok(sequence.start), integer)?;
-                self.restart(&mut sequence, first)?;
-            }
-            // It matters only while the sequence is unused.
-            None => sequence.first = sequence.first.max(sequence.min).min(sequence.max),
-        }
         self.put_sequence(sequence)
+    }
+
+    pub fn add_identity(&mut self, table: &Table, column: &mut Column, declared: &IdentityDefinition) -> Result<()> {
+        let name = declared.sequence.as_ref().and_then(|name| name_parts(name).pop());
+        self.number_column(table, column, name, &declared.options)?;
+        column.identity = Some(identity(declared.always));
+        Ok(())
     }
 
     /// Creates the sequence of a serial or identity column, and makes it the column's default.
@@ -190,7 +183,7 @@ impl Editor {
         table: &Table,
         column: &mut Column,
         name: Option<&str>,
-        options: &[SequenceOptions],
+        options: &[SequenceOption],
     ) -> Result<()> {
         if range_of(column.data_type).is_err() {
             return Err(err!(INVALID_PARAMETER_VALUE, "identity column type must be smallint, integer, or bigint"));
@@ -213,34 +206,22 @@ impl Editor {
         owned.map(|sequence| (**sequence).clone()).collect()
     }
 
-    pub fn alter_identity(
-        &mut self,
-        name: &ObjectName,
-        if_exists: bool,
-        column: &Ident,
-        change: &IdentityChange,
-    ) -> Result<()> {
-        let Some((id, _)) = self.owned_relation(name, if_exists)? else { return Ok(()) };
-        let mut table = self.owned_table(name)?;
+    pub fn alter_identity(&mut self, id: Oid, column: &Identifier, change: &IdentityChange) -> Result<()> {
+        let mut table = self.table(id)?;
         require_plain(&table)?;
         table.require_writable()?;
         let position = find_column(&table, column)?;
         let mut column = table.columns[position].clone();
         let subject = format!("column \"{}\" of relation \"{}\"", column.name, table.name);
         let refusal = |reason: &str| err!(OBJECT_NOT_IN_PREREQUISITE_STATE, "{subject} {reason}");
-        let identity = |always| if always { Identity::Always } else { Identity::ByDefault };
         match change {
-            IdentityChange::Add { .. } if column.default.is_some() || column.generated.is_some() => {
+            IdentityChange::Add(_) if column.default.is_some() || column.generated.is_some() => {
                 return Err(refusal("already has a default value"));
             }
-            IdentityChange::Add { .. } if !column.not_null => {
+            IdentityChange::Add(_) if !column.not_null => {
                 return Err(refusal("must be declared NOT NULL before identity can be added"));
             }
-            IdentityChange::Add { always, sequence, options } => {
-                let name = sequence.as_ref().and_then(|name| name_parts(name).pop());
-                self.number_column(&table, &mut column, name, options)?;
-                column.identity = Some(identity(*always));
-            }
+            IdentityChange::Add(declared) => self.add_identity(&table, &mut column, declared)?,
             _ if column.identity.is_none() => {
                 let is_excused = *change == IdentityChange::Drop { if_exists: true };
                 return self.excuse(is_excused, refusal("is not an identity column"));
@@ -249,10 +230,10 @@ impl Editor {
                 (column.identity, column.default) = (None, None);
                 self.sequences_of(id, Some(column.id)).iter().try_for_each(|owned| self.remove_object(owned.id))?;
             }
-            IdentityChange::Set { always, options, restart } => {
+            IdentityChange::Set { always, options } => {
                 column.identity = always.map(identity).or(column.identity);
                 for sequence in self.sequences_of(id, Some(column.id)) {
-                    self.reconfigure(sequence, options, restart)?;
+                    self.reconfigure(sequence, options)?;
                 }
             }
         }

@@ -1,31 +1,29 @@
 //! The settings with which the sessions of a role, or in a database, begin.
 
 use super::Editor;
-use super::editor::simple_name;
+use crate::parse::{SettingChange, StoredSetting};
 use crate::session::{SettingValues, join_setting_values};
 use crate::tenant;
 use henge_base::{Error, Result, err};
 use henge_catalog::{Database, PUBLIC};
-use sqlparser::ast::{AlterRoleOperation, Expr, Ident, ResetConfig, SetConfigValue};
 
 const SETTINGS_MAX: usize = 100;
 
 impl Editor {
-    /// `role` is empty for ALTER DATABASE.
-    pub fn change_setting(&mut self, role: &Ident, change: &AlterRoleOperation) -> Result<()> {
-        let (AlterRoleOperation::Set { in_database, .. } | AlterRoleOperation::Reset { in_database, .. }) = change
-        else {
-            unreachable!("only SET and RESET change settings");
-        };
-        if self.change_binding(role, change)? {
-            return Ok(());
+    pub fn change_setting(&mut self, setting: &StoredSetting) -> Result<()> {
+        let StoredSetting { role, database, change, .. } = setting;
+        if let SettingChange::Set { name, .. } | SettingChange::SetFromCurrent(name) | SettingChange::Reset(name) =
+            change
+            && name.eq_ignore_ascii_case(tenant::SETTING)
+        {
+            return self.change_binding(setting);
         }
-        let role = match role.value.as_str() {
-            "" | "all" if role.quote_style.is_none() => None,
-            _ if self.find_role(role)?.id == self.role() => Some(self.find_role(role)?),
-            _ => Some(self.managed_role(role)?),
+        let role = match role {
+            None => None,
+            Some(name) if self.find_role(name)?.id == self.role() => Some(self.find_role(name)?),
+            Some(name) => Some(self.managed_role(name)?),
         };
-        let Some(database) = in_database else {
+        let Some(database) = database else {
             let Some(mut role) = role else {
                 return Err(Error::unsupported("ALTER ROLE ALL").with_hint("Use ALTER DATABASE ... SET."));
             };
@@ -34,7 +32,7 @@ impl Editor {
             return Ok(());
         };
 
-        let id = self.database_id(simple_name(database)?)?;
+        let id = self.database_id(&database.value)?;
         if role.is_none() {
             self.catalog.check_owner(self.role(), id)?;
         }
@@ -47,63 +45,45 @@ impl Editor {
     }
 
     /// A role's value of `henge.entity_group` is no default that a session may change, so it is kept apart.
-    /// Returns whether the change was of that setting.
-    fn change_binding(&mut self, role: &Ident, change: &AlterRoleOperation) -> Result<bool> {
-        let (name, value, in_database) = match change {
-            AlterRoleOperation::Set { config_name, config_value, in_database } => {
-                (config_name, config_value, in_database)
-            }
-            AlterRoleOperation::Reset { config_name: ResetConfig::ConfigName(name), in_database } => {
-                (name, &SetConfigValue::Default, in_database)
-            }
-            _ => return Ok(false),
-        };
-        if !simple_name(name)?.eq_ignore_ascii_case(tenant::SETTING) {
-            return Ok(false);
-        }
-        if role.quote_style.is_none() && matches!(role.value.as_str(), "" | "all") {
+    fn change_binding(&mut self, StoredSetting { role, database, change, .. }: &StoredSetting) -> Result<()> {
+        let Some(role) = role else {
             return Err(Error::unsupported("giving every session an entity group").with_hint("Use ALTER ROLE ... SET."));
-        }
-
-        if in_database.is_some() {
+        };
+        if database.is_some() {
             return Err(Error::unsupported("binding a role in one database").with_hint("Leave out IN DATABASE."));
         }
 
         let mut role = self.managed_role(role)?;
-        role.entity_group = match value {
-            SetConfigValue::Default => None,
+        role.entity_group = match change {
+            SettingChange::Reset(_) | SettingChange::ResetAll => None,
             _ if role.superuser => {
                 return Err(err!(INVALID_OBJECT_DEFINITION, "a superuser cannot be bound to a group"));
             }
-            SetConfigValue::Value(Expr::Tuple(texts)) => {
-                let text = join_setting_values(tenant::SETTING, &Vec::from_iter(texts.iter().map(Expr::to_string)))?;
+            SettingChange::Set { values, .. } => {
+                let text = join_setting_values(tenant::SETTING, values)?;
                 Some(tenant::resolve(&text, self.scope(), &self.catalog)?.into())
             }
-            _ => return Err(Error::unsupported("binding a role to the current entity group")),
+            SettingChange::SetFromCurrent(_) => {
+                return Err(Error::unsupported("binding a role to the current entity group"));
+            }
         };
         self.catalog.put(role);
-        Ok(true)
+        Ok(())
     }
 
-    fn apply_setting(&self, change: &AlterRoleOperation, settings: &mut Vec<(String, String)>) -> Result<()> {
-        let (name, value) = match change {
-            AlterRoleOperation::Set { config_name, config_value, .. } => (simple_name(config_name)?, config_value),
-            AlterRoleOperation::Reset { config_name: ResetConfig::ConfigName(name), .. } => {
-                (simple_name(name)?, &SetConfigValue::Default)
+    fn apply_setting(&self, change: &SettingChange, settings: &mut Vec<(String, String)>) -> Result<()> {
+        let (name, text) = match change {
+            SettingChange::Set { name, values } => (name.as_str(), join_setting_values(name, values)?),
+            SettingChange::SetFromCurrent(name) => {
+                let unknown = || err!(UNDEFINED_OBJECT, "unrecognized configuration parameter \"{name}\"");
+                (name.as_str(), self.context.session.settings.get(name).ok_or_else(unknown)?)
             }
-            _ => {
-                settings.clear();
+            SettingChange::Reset(name) => {
+                settings.retain(|(other, _)| !other.eq_ignore_ascii_case(name));
                 return Ok(());
             }
-        };
-        let text = match value {
-            SetConfigValue::Value(Expr::Tuple(texts)) => {
-                join_setting_values(name, &Vec::from_iter(texts.iter().map(Expr::to_string)))?
-            }
-            SetConfigValue::FromCurrent => (self.context.session.settings.get(name))
-                .ok_or_else(|| err!(UNDEFINED_OBJECT, "unrecognized configuration parameter \"{name}\""))?,
-            _ => {
-                settings.retain(|(other, _)| !other.eq_ignore_ascii_case(name));
+            SettingChange::ResetAll => {
+                settings.clear();
                 return Ok(());
             }
         };

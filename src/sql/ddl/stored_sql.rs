@@ -2,72 +2,17 @@
 //! things that it names are renamed.
 
 use super::Editor;
-use crate::bind::RowExpression;
+use crate::bind::stored::{
+    is_null, may_name_relations, mentions, pin_literals, print, rename_column, respell_relations, unqualified,
+    unrestricted_scope,
+};
+use crate::bind::{Findings, RowExpression};
 use crate::functions::Volatility;
-use crate::parse::parse_expression;
-use crate::parse::walk::any_expression;
+use crate::parse::{Expression, locate_expression, parse_expression};
 use henge_base::{Result, err};
-use henge_catalog::{ConstraintKind, Index, KeySource, Table, quote_identifier};
+use henge_catalog::{ConstraintKind, Index, KeySource, Object, Table, TypeDefinition};
 use henge_value::DataType;
-use sqlparser::ast::{self, Expr, Ident, UnaryOperator, VisitMut};
-use std::fmt::Display;
-
-pub fn identifier(name: &str) -> Ident {
-    // sqlparser gives a meaning to some words, such as `exists`, that PostgreSQL does not reserve.
-    let is_plain = quote_identifier(name) == name && matches!(parse_expression(name), Ok(Expr::Identifier(_)));
-    if is_plain { Ident::new(name) } else { Ident::with_quote('"', name) }
-}
-
-pub fn each_expression(tree: &mut impl VisitMut, mut change: impl FnMut(&mut Expr)) {
-    any_expression(tree, |expression| {
-        change(expression);
-        false
-    });
-}
-
-/// Text that parses back to the same tree, which sqlparser's printing alone does not promise.
-pub fn print(mut tree: impl VisitMut + Display) -> String {
-    each_expression(&mut tree, |expression| match expression {
-        // It takes these quotes for ones that are escaped already.
-        Expr::Value(constant) => match &constant.value {
-            ast::Value::SingleQuotedString(text) if text.contains("''") || text.contains("\\'") => {
-                constant.value = ast::Value::EscapedStringLiteral(text.clone());
-            }
-            _ => {}
-        },
-        Expr::UnaryOp { op, expr: operand } if needs_parentheses(*op, operand) => {
-            **operand = Expr::Nested(operand.clone());
-        }
-        _ => {}
-    });
-    crate::parse::with_clauses_restored(tree.to_string())
-}
-
-fn needs_parentheses(op: UnaryOperator, operand: &Expr) -> bool {
-    match operand {
-        // Two minus signs would begin a comment.
-        Expr::UnaryOp { .. } => true,
-        // In stored text, a prefix operator takes only the term that follows it.
-        Expr::BinaryOp { .. } => op != UnaryOperator::Not,
-        _ => false,
-    }
-}
-
-/// Drops the table's name from column references, so that the text outlives it.
-fn unqualified(expression: &Expr) -> Expr {
-    let mut expression = expression.clone();
-    each_expression(&mut expression, |part| {
-        if let Expr::CompoundIdentifier(names) = part
-            && let Some(column) = names.pop()
-        {
-            *part = Expr::Identifier(column);
-        }
-    });
-    while let Expr::Nested(inner) = expression {
-        expression = *inner;
-    }
-    expression
-}
+use std::sync::Arc;
 
 /// The expressions of a table that may name its columns.
 fn row_expressions(table: &mut Table) -> impl Iterator<Item = &mut String> {
@@ -91,28 +36,50 @@ pub fn index_expressions(indexes: &mut [Index]) -> impl Iterator<Item = &mut Str
 
 pub fn rename_in_expressions(table: &mut Table, old: &str, new: &str) -> Result<()> {
     for text in row_expressions(table) {
-        let mut expression = parse_expression(text)?;
-        each_expression(&mut expression, |part| {
-            if matches!(part, Expr::Identifier(name) if name.value == old) {
-                *part = Expr::Identifier(identifier(new));
-            }
-        });
-        *text = print(expression);
+        *text = rename_column(text, old, new)?;
     }
     Ok(())
 }
 
-/// Whether a stored expression reads the column.
-pub fn mentions(text: &str, column: &str) -> bool {
-    let is_column = |part: &mut Expr| matches!(part, Expr::Identifier(name) if name.value == column);
-    parse_expression(text).is_ok_and(|mut expression| any_expression(&mut expression, is_column))
+/// Indexes and generated columns must be immutable, so only defaults and checks can name a relation.
+fn defaults_and_checks(table: &mut Table) -> impl Iterator<Item = &mut String> {
+    let checks = table.constraints.iter_mut().filter_map(|constraint| match &mut constraint.kind {
+        ConstraintKind::Check { expression } => Some(expression),
+        _ => None,
+    });
+    table.columns.iter_mut().filter_map(|column| column.default.as_mut()).chain(checks)
+}
+
+/// All the expressions that a table stores.
+fn relation_expressions(table: &mut Table) -> Vec<&mut String> {
+    let checks = table.constraints.iter_mut().filter_map(|constraint| match &mut constraint.kind {
+        ConstraintKind::Check { expression } => Some(expression),
+        _ => None,
+    });
+    let columns = table.columns.iter_mut().flat_map(|column| column.default.iter_mut().chain(&mut column.generated));
+    let policies = table.row_security.policies.iter_mut().flat_map(|it| it.using.iter_mut().chain(&mut it.check));
+    columns.chain(checks).chain(index_expressions(&mut table.indexes)).chain(policies).collect()
+}
+
+/// Every stored expression of a table or a domain. A view's query is not one.
+pub fn expressions_of(object: &mut Object) -> Vec<&mut String> {
+    match object {
+        Object::Table(table) => relation_expressions(Arc::make_mut(table)),
+        Object::UserType(found) => match &mut Arc::make_mut(found).definition {
+            TypeDefinition::Domain(domain) => {
+                domain.checks.iter_mut().map(|check| &mut check.expression).chain(domain.default.as_mut()).collect()
+            }
+            _ => Vec::new(),
+        },
+        _ => Vec::new(),
+    }
 }
 
 impl Editor {
     /// Checks an expression over a table's row, and returns its text to store.
     pub fn row_expression(
         &self,
-        expression: &Expr,
+        expression: &Expression,
         table: &Table,
         data_type: Option<DataType>,
     ) -> Result<(String, RowExpression)> {
@@ -130,7 +97,7 @@ impl Editor {
     /// The same for an expression whose results are stored, and so must never change. `place` names it in errors.
     pub fn immutable_expression(
         &self,
-        expression: &Expr,
+        expression: &Expression,
         table: &Table,
         data_type: Option<DataType>,
         place: &str,
@@ -143,9 +110,8 @@ impl Editor {
     }
 
     /// Checks a default, and returns its text to store. A plain NULL is the same as none, unless it overrides a domain's.
-    pub fn default_expression(&self, expression: &Expr, data_type: DataType) -> Result<Option<String>> {
-        let is_null = matches!(expression, Expr::Value(constant) if constant.value == ast::Value::Null);
-        if is_null && data_type.own_domain().is_none() {
+    pub fn default_expression(&self, expression: &Expression, data_type: DataType) -> Result<Option<String>> {
+        if is_null(expression) && data_type.own_domain().is_none() {
             return Ok(None);
         }
         RowExpression::bind(expression, None, Some(data_type), &self.session())?;
@@ -160,6 +126,35 @@ impl Editor {
         }
         for text in index_expressions(&mut table.indexes).filter(|text| mentions(text, column)) {
             self.immutable_expression(&parse_expression(text)?, &retyped, None, "index expression")?;
+        }
+        Ok(())
+    }
+
+    /// The text of an expression, with its literals as this session reads them now.
+    pub fn pinned(&self, text: &str, table: Option<&Table>, data_type: Option<DataType>) -> Result<String> {
+        let mut expression = locate_expression(text)?;
+        let findings = Findings::of_expression(&expression, table, data_type, &self.session())?;
+        pin_literals(&mut expression, &findings);
+        respell_relations(&mut expression, &self.catalog, self.scope(), &self.catalog);
+        Ok(print(expression))
+    }
+
+    /// Brings the literals of defaults and checks up to date with the names that the statement changed.
+    pub fn follow_renamed_relations(&mut self) -> Result<()> {
+        if !self.has_renamed {
+            return Ok(());
+        }
+        let (before, now) = (self.before.clone(), self.catalog.clone());
+        for original in self.users_of_changes().into_iter().filter_map(|id| now.table(id)) {
+            let mut table = (**original).clone();
+            for text in defaults_and_checks(&mut table).filter(|text| may_name_relations(text)) {
+                let mut expression = parse_expression(text)?;
+                respell_relations(&mut expression, &before, unrestricted_scope(&now, original.id), &now);
+                *text = print(expression);
+            }
+            if table != **original {
+                self.catalog.put(table);
+            }
         }
         Ok(())
     }

@@ -1,48 +1,22 @@
 //! CREATE TABLE, CREATE QUEUE and TRUNCATE.
 
 use super::Editor;
-use super::column::{append_column, constraints_of};
+use super::column::append_column;
 use super::grouping::{Declaration, hide_key};
 use super::like::copy_columns;
-use super::options::table_parameters;
 use super::view::plan_query;
 use crate::execute;
-use crate::parse::{GroupKeyClause, Grouping, TableLike, name_parts};
+use crate::parse::{
+    ColumnDefinition, ConstraintDefinition, ConstraintRule, CreateQueue, CreateTable, Grouping, QualifiedName,
+    TableLike, TableSource, Truncate, name_parts,
+};
 use crate::plan::ResultColumn;
 use crate::write::{TableRules, TableWriter};
 use henge_base::{Error, Oid, Result, err};
 use henge_catalog::{Placement, Privilege, Table, TableKind};
 use henge_value::{DataType, Value};
-use sqlparser::ast::helpers::stmt_create_table::CreateTableBuilder;
-use sqlparser::ast::{
-    self, CascadeOption, ColumnDef, CreateTable, Ident, ObjectName, TableConstraint, TruncateIdentityOption,
-};
 use std::collections::BTreeSet;
 use std::sync::Arc;
-
-/// The parser takes every vendor's clauses, so anything beyond those that are read here is refused.
-fn refuse_other_clauses(declared: &CreateTable) -> Result<()> {
-    let understood = CreateTable {
-        // Such a table may lose its rows in a crash. Keeping them is no breach of that.
-        unlogged: declared.unlogged,
-        if_not_exists: declared.if_not_exists,
-        columns: declared.columns.clone(),
-        constraints: declared.constraints.clone(),
-        table_options: declared.table_options.clone(),
-        query: declared.query.clone(),
-
-        with_data: declared.with_data,
-        on_commit: declared.on_commit,
-        ..CreateTableBuilder::new(declared.name.clone()).build()
-    };
-    Err(Error::unsupported(match declared {
-        _ if understood == *declared => return Ok(()),
-
-        CreateTable { inherits: Some(_), .. } => "INHERITS",
-        CreateTable { partition_by: Some(_), .. } | CreateTable { partition_of: Some(_), .. } => "table partitioning",
-        _ => "this form of CREATE TABLE",
-    }))
-}
 
 impl Editor {
     /// A root with no columns and a hidden key.
@@ -83,9 +57,9 @@ impl Editor {
     fn define(
         &mut self,
         mut table: Table,
-        columns: &[ColumnDef],
+        columns: &[ColumnDefinition],
         likes: &[TableLike],
-        constraints: &[TableConstraint],
+        constraints: &[ConstraintDefinition],
     ) -> Result<()> {
         let (mut positions, mut copies) = (Vec::new(), Vec::new());
         for place in 0..=columns.len() {
@@ -104,19 +78,12 @@ impl Editor {
         self.put_table(table);
 
         copies.iter().try_for_each(|copy| self.finish_copy(id, copy))?;
-        self.add_constraints(id, columns.iter().flat_map(constraints_of).chain(constraints.iter().cloned()).collect())
+        self.add_constraints(id, columns.iter().flat_map(|column| &column.constraints).chain(constraints))
     }
 
     /// Returns the table's id, unless it was there already. `results` are the columns of AS SELECT.
-    pub fn create_table(
-        &mut self,
-        declared: &CreateTable,
-        grouping: &Grouping,
-        likes: &[TableLike],
-        results: &[ResultColumn],
-    ) -> Result<Option<Oid>> {
-        refuse_other_clauses(declared)?;
-        let mut parameters = table_parameters(&declared.table_options)?;
+    pub fn create_table(&mut self, declared: &CreateTable, results: &[ResultColumn]) -> Result<Option<Oid>> {
+        let (grouping, mut parameters) = (&declared.grouping, declared.parameters.clone());
         let awaited = super::awaited::take_awaited(&mut parameters)?;
         if awaited.is_some() && *grouping != Grouping::default() {
             return Err(err!(
@@ -129,6 +96,7 @@ impl Editor {
         if !self.is_wanted(schema, name, declared.if_not_exists)? {
             return Ok(None);
         }
+        // An unlogged table may lose its rows in a crash. Keeping them is no breach of that.
         let mut table =
             Table { awaited, unlogged: declared.unlogged, ..self.new_table(schema, name, TableKind::Plain) };
         self.set_on_commit(&mut table, declared.on_commit)?;
@@ -136,24 +104,17 @@ impl Editor {
             let data_type = if column.data_type == DataType::UNKNOWN { DataType::TEXT } else { column.data_type };
             append_column(&mut table, &column.name, data_type)?;
         }
-        declared.query.iter().try_for_each(|query| self.inherit_collations(&mut table, query))?;
+        declared.source.iter().try_for_each(|source| self.inherit_collations(&mut table, &source.query))?;
 
         let id = table.id;
-        self.define(table, &declared.columns, likes, &declared.constraints)?;
+        self.define(table, &declared.columns, &declared.likes, &declared.constraints)?;
         self.declare_grouping(id, &grouping)?;
         Ok(Some(id))
     }
 
     /// Returns the command tag.
-    pub async fn create_table_as(
-        &mut self,
-        declared: &CreateTable,
-        grouping: &Grouping,
-        names: &[Ident],
-    ) -> Result<String> {
-        let (Some(query), []) = (&declared.query, &declared.columns[..]) else {
-            return Err(err!(SYNTAX_ERROR, "CREATE TABLE AS takes its columns from the query"));
-        };
+    pub async fn create_table_as(&mut self, declared: &CreateTable, source: &TableSource) -> Result<String> {
+        let TableSource { query, names, with_data } = source;
         let prepared = Arc::new(plan_query(query, &self.session())?);
         let mut results = prepared.columns.clone().unwrap_or_default();
         if names.len() > results.len() {
@@ -161,8 +122,8 @@ impl Editor {
         }
         results.iter_mut().zip(names).for_each(|(result, name)| result.name.clone_from(&name.value));
 
-        let created = self.create_table(declared, grouping, &[], &results)?;
-        let Some(id) = created.filter(|_| declared.with_data.is_none_or(|with| with.data)) else {
+        let created = self.create_table(declared, &results)?;
+        let Some(id) = created.filter(|_| *with_data) else {
             return Ok("CREATE TABLE AS".into());
         };
         self.assign_storage()?;
@@ -181,18 +142,13 @@ impl Editor {
         Ok(format!("SELECT {count}"))
     }
 
-    pub fn create_queue(
-        &mut self,
-        name: &ObjectName,
-        if_not_exists: bool,
-        columns: &[ColumnDef],
-        key: &GroupKeyClause,
-    ) -> Result<()> {
-        if columns.iter().flat_map(constraints_of).any(|constraint| !matches!(constraint, TableConstraint::Check(_))) {
+    pub fn create_queue(&mut self, CreateQueue { name, if_not_exists, columns, key }: &CreateQueue) -> Result<()> {
+        let mut constraints = columns.iter().flat_map(|column| &column.constraints);
+        if constraints.any(|constraint| !matches!(constraint.rule, ConstraintRule::Check(_))) {
             return Err(Error::unsupported("a key or foreign key on a queue"));
         }
         let (schema, name) = self.place_for(name)?;
-        if !self.is_wanted(schema, name, if_not_exists)? {
+        if !self.is_wanted(schema, name, *if_not_exists)? {
             return Ok(());
         }
         let mut undeliverable = self.new_table(schema, name, TableKind::Plain);
@@ -209,13 +165,10 @@ impl Editor {
         Ok(())
     }
 
-    pub fn truncate(&mut self, statement: &ast::Truncate) -> Result<()> {
-        if statement.partitions.is_some() || statement.on_cluster.is_some() || statement.if_exists {
-            return Err(Error::unsupported("this form of TRUNCATE"));
-        }
+    pub fn truncate(&mut self, statement: &Truncate) -> Result<()> {
         let catalog = self.before.clone();
-        let find = |target: &ast::TruncateTableTarget| catalog.resolve_table(self.scope(), &name_parts(&target.name));
-        let mut unvisited: Vec<_> = statement.table_names.iter().map(find).collect::<Result<_>>()?;
+        let find = |name: &QualifiedName| catalog.resolve_table(self.scope(), &name_parts(name));
+        let mut unvisited: Vec<_> = statement.tables.iter().map(find).collect::<Result<_>>()?;
         self.truncated = unvisited.iter().map(|table| table.id).collect();
         while let Some(table) = unvisited.pop() {
             table.require_writable()?;
@@ -227,7 +180,7 @@ impl Editor {
                 if !self.truncated.insert(referrer.id) {
                     continue;
                 }
-                if statement.cascade != Some(CascadeOption::Cascade) {
+                if !statement.cascade {
                     return Err(err!(
                         FEATURE_NOT_SUPPORTED,
                         "cannot truncate a table referenced in a foreign key constraint"
@@ -242,7 +195,7 @@ impl Editor {
                 unvisited.push(referrer);
             }
             self.catalog.put((**table).clone());
-            if statement.identity == Some(TruncateIdentityOption::Restart) {
+            if statement.restarts_identity {
                 for mut sequence in self.sequences_of(table.id, None) {
                     catalog.check_owner(self.role(), sequence.id)?;
                     let start = sequence.start;

@@ -1,14 +1,15 @@
 //! Making and dropping a session's temporary schema, ON COMMIT, and keeping what lasts from resting on what does not.
 
 use super::editor::Editor;
+use crate::bind::stored::definition_of;
 use crate::execute::Context;
+use crate::parse::{OnCommit, QualifiedName, name_parts};
 use crate::write::{RowPages, TableRules, TableWriter};
 use henge_base::{Error, Oid, Result, err};
 use henge_catalog::{
     BOOTSTRAP_ROLE, Catalog, Grant, NameScope, OWN_TEMPORARY_SCHEMA, Object, PUBLIC, Privilege, Schema, Table,
     TableKind, TxnCatalog, path_with_temporary_schema,
 };
-use sqlparser::ast::OnCommit;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -92,8 +93,8 @@ impl Editor {
     }
 
     /// The schema of a new view. One that reads a temporary relation is temporary too, unless its name says otherwise.
-    pub fn place_view(&mut self, name: &sqlparser::ast::ObjectName, depends_on: &[Oid]) -> Result<(Oid, String)> {
-        let (parts, ending) = (crate::parse::name_parts(name), self.ending());
+    pub fn place_view(&mut self, name: &QualifiedName, depends_on: &[Oid]) -> Result<(Oid, String)> {
+        let (parts, ending) = (name_parts(name), self.ending());
         if let ([name], true) = (&parts[..], depends_on.iter().any(|id| ending.contains(id))) {
             self.notice(format!("view \"{name}\" will be a temporary view"));
             return Ok((self.temporary_schema()?, (*name).to_owned()));
@@ -155,7 +156,7 @@ impl Editor {
         let own_type = self.catalog.type_of(object.id());
         let mut parts = Vec::from_iter(own_type.into_iter().flat_map(|it| self.catalog.types_within(it)));
         parts.extend(object.triggers().iter().map(|trigger| trigger.function));
-        parts.extend(super::view::definition_of(object).into_iter().flat_map(|(_, depends_on)| depends_on));
+        parts.extend(definition_of(object).into_iter().flat_map(|(_, depends_on)| depends_on));
         if let Object::Table(table) = object {
             parts.extend(table.foreign_keys().map(|(_, key)| key.parent));
             parts.extend(table.row_security.policies.iter().flat_map(|policy| &policy.depends_on));

@@ -1,12 +1,11 @@
 //! CREATE, ALTER and DROP TRIGGER, and what a change to a table's columns does to its triggers.
 
 use super::Editor;
-use super::literals::{pin_literals, respell_relations};
 use super::routine_object::find_routine;
-use super::stored_sql::{each_expression, identifier, print};
+use crate::bind::stored::{pin_literals, print, rename_row_fields, respell_relations};
 use crate::bind::{Findings, Scalar};
 use crate::parse::{
-    CreateTrigger, RoutineName, TriggerAction, TriggerDdl, locate_expression, name_parts, parse_expression,
+    CreateTrigger, Expression, Identifier, RoutineName, TriggerAction, TriggerDdl, locate_expression, name_parts,
 };
 use crate::tree::Op;
 use crate::trigger::{BoundTrigger, Firing, condition_context};
@@ -16,7 +15,6 @@ use henge_catalog::{
     TriggerTiming, queue,
 };
 use henge_value::DataType;
-use sqlparser::ast::{Expr, Ident};
 
 /// The trigger functions that come with PostgreSQL.
 const LACKING_FUNCTIONS: [&str; 4] =
@@ -99,7 +97,7 @@ impl Editor {
         trigger.function = function.id;
 
         let columns = self.catalog.attributes_of(relation.id()).unwrap_or_default();
-        for Ident { value: name, .. } in &declared.columns {
+        for Identifier { value: name, .. } in &declared.columns {
             let missing =
                 || err!(UNDEFINED_COLUMN, "column \"{name}\" of relation \"{}\" does not exist", relation.name());
             let (id, ..) = columns.iter().find(|(_, own, _)| own == name).ok_or_else(missing)?;
@@ -137,7 +135,7 @@ impl Editor {
         Ok(())
     }
 
-    fn trigger_condition(&self, condition: &Expr, trigger: &Trigger, relation: Oid) -> Result<String> {
+    fn trigger_condition(&self, condition: &Expression, trigger: &Trigger, relation: Oid) -> Result<String> {
         let context = condition_context(relation, &self.session());
         let mut condition = locate_expression(&print(condition.clone()))?;
         let findings = Findings::of_expression(&condition, None, None, &context)?;
@@ -161,22 +159,14 @@ impl Editor {
     }
 
     /// ALTER TABLE's ENABLE and DISABLE TRIGGER. Foreign keys are not triggers here, and so stay in force.
-    pub fn set_trigger_state(&mut self, id: Oid, name: &Ident, state: TriggerState) -> Result<()> {
-        let mut table = self.table(id)?;
-        let is_all = name.quote_style.is_none() && ["all", "user"].contains(&name.value.as_str());
-        if !is_all && !table.triggers.iter().any(|trigger| trigger.name == name.value) {
-            return Err(err!(
-                UNDEFINED_OBJECT,
-                "trigger \"{}\" for table \"{}\" does not exist",
-                name.value,
-                table.name
-            ));
+    pub fn set_trigger_state(&mut self, id: Oid, name: Option<&Identifier>, state: TriggerState) -> Result<()> {
+        let (mut table, name) = (self.table(id)?, name.map(|name| &name.value));
+        if let Some(name) = name.filter(|name| table.triggers.iter().all(|trigger| trigger.name != **name)) {
+            return Err(err!(UNDEFINED_OBJECT, "trigger \"{name}\" for table \"{}\" does not exist", table.name));
         }
-        table
-            .triggers
-            .iter_mut()
-            .filter(|trigger| is_all || trigger.name == name.value)
-            .for_each(|it| it.state = state);
+        for trigger in table.triggers.iter_mut().filter(|trigger| name.is_none_or(|name| trigger.name == *name)) {
+            trigger.state = state;
+        }
         self.put_table(table);
         Ok(())
     }
@@ -191,21 +181,9 @@ impl Editor {
             for mut trigger in table.triggers.iter().cloned() {
                 let mut used = trigger.columns.clone();
                 if let Some(text) = &mut trigger.condition {
-                    let mut condition = parse_expression(text)?;
-                    each_expression(&mut condition, |part| {
-                        if let Expr::CompoundIdentifier(parts) = part
-                            && let Some(column) =
-                                old.position_of(&parts[1].value).map(|position| old.columns[position].id)
-                        {
-                            used.push(column);
-                            table
-                                .columns
-                                .iter()
-                                .filter(|new| new.id == column)
-                                .for_each(|new| parts[1] = identifier(&new.name));
-                        }
-                    });
-                    *text = print(condition);
+                    let read;
+                    (*text, read) = rename_row_fields(text, &old, &table)?;
+                    used.extend(read);
                 }
 
                 let dependent = format!("trigger {} on table {}", trigger.name, table.name);

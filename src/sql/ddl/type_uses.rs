@@ -6,20 +6,19 @@
 use super::Editor;
 use super::drop::describe;
 use super::editor::require_plain;
-use super::stored_sql::print;
-use super::type_text::{expressions_of, may_name_any, reshape, respell_types};
-use super::view::{definition_of, set_definition, unrestricted_scope};
+use super::stored_sql::expressions_of;
+use super::view::set_definition;
+use crate::bind::stored::{definition_of, may_name_any, print, reshape, respell_types, unrestricted_scope};
 use crate::bind::{DomainRules, Findings, RowExpression};
 use crate::functions::extensions::Available;
 use crate::functions::{Cast, SessionContext, Volatility};
-use crate::parse::{locate_query, parse_expression, parse_query};
+use crate::parse::{Identifier, locate_query, parse_expression, parse_query};
 use crate::tree::{ColumnRef, Expr, Op};
 use crate::write::TableRules;
 use henge_base::{Oid, Result, err};
 use henge_catalog::{BOOTSTRAP_ROLE, Catalog, ConstraintKind, DomainDefinition, KeySource, Object, Table};
 use henge_catalog::{OperatorClass, TypeDefinition, UserType};
 use henge_value::{Base, DataType, RECORD_DEPTH_MAX};
-use sqlparser::ast::Ident;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -303,7 +302,7 @@ impl Editor {
                 self.require_cascade(cascade, &subject, &dependent)?;
                 require_plain(table)?;
                 if self.table(id)?.position_of(&column.name).is_some() {
-                    self.drop_column(id, &Ident::new(&column.name), false, true)?;
+                    self.drop_column(id, &Identifier::new(&column.name), false, true)?;
                 }
             } else if let Some(subject) = column.default.as_ref().and_then(|text| gone.named_in(text, id)) {
                 self.require_cascade(cascade, &subject, &format!("default value for {dependent}"))?;

@@ -2,14 +2,15 @@
 
 use super::Editor;
 use super::column::append_column;
-use crate::parse::{AttributeDefinition, AttributeType, NAME_BYTES_MAX, ObjectChange, TypeAction, TypeChange};
+use crate::parse::{
+    AttributeDefinition, AttributeType, Expression, NAME_BYTES_MAX, QualifiedName, TypeAction, TypeChange,
+};
 use crate::parse::{TypeName, TypeStatement, find_type, name_parts};
 use henge_base::{Error, Oid, Result, SqlState, err};
 use henge_catalog::{CompositeDefinition, DomainCheck, DomainDefinition, Privilege, TableKind};
 use henge_catalog::{TypeAttribute, TypeDefinition, UserType};
 use henge_value::DataType;
 use henge_value::types::Label;
-use sqlparser::ast::{self, Expr, GrantObjects, ObjectName};
 
 /// Dropped attributes count too.
 const ATTRIBUTES_MAX: u16 = 1600;
@@ -46,9 +47,6 @@ impl Editor {
                 self.drop_types(names, *is_domain, *if_exists, *cascade)?;
                 "DROP"
             }
-            TypeAction::Privileges(statement) => {
-                return self.change_type_privileges(statement, *is_domain).map(String::from);
-            }
         };
         Ok(format!("{verb} {noun}"))
     }
@@ -68,7 +66,7 @@ impl Editor {
         Ok((data_type, collation.as_ref().map(|name| self.usable_collation(name, data_type)).transpose()?))
     }
 
-    fn named_type(&self, name: &ObjectName, is_domain: bool) -> Result<UserType> {
+    pub fn named_type(&self, name: &QualifiedName, is_domain: bool) -> Result<UserType> {
         let data_type = find_type(&TypeName::Custom(name.clone(), Vec::new()), &self.catalog, self.scope())?;
         let found = match data_type.user_type() {
             Some((id, false)) => self.catalog.user_type(id),
@@ -87,7 +85,7 @@ impl Editor {
         }
     }
 
-    fn owned_type(&self, name: &ObjectName, is_domain: bool) -> Result<UserType> {
+    fn owned_type(&self, name: &QualifiedName, is_domain: bool) -> Result<UserType> {
         let found = self.named_type(name, is_domain)?;
         self.catalog.check_owner(self.role(), found.id).map(|()| found)
     }
@@ -97,7 +95,7 @@ impl Editor {
         self.require_free(schema, name).map_err(|_| err!(DUPLICATE_OBJECT, "type \"{name}\" already exists"))
     }
 
-    fn create_type(&mut self, name: &ObjectName, definition: TypeDefinition, changes: &[TypeChange]) -> Result<()> {
+    fn create_type(&mut self, name: &QualifiedName, definition: TypeDefinition, changes: &[TypeChange]) -> Result<()> {
         let (schema, name) = self.place_for(name)?;
         self.require_free_type(schema, name)?;
         let (id, name, owner, grants) =
@@ -118,9 +116,7 @@ impl Editor {
         let (id, name) = (subject.id, subject.name.clone());
         for change in changes {
             match (change, &mut subject.definition) {
-                (TypeChange::Object(ObjectChange::Rename(new)), _) => return self.rename(id, &new.value),
-                (TypeChange::Object(ObjectChange::Owner(owner)), _) => return self.give_away(id, owner),
-                (TypeChange::Object(ObjectChange::Schema(schema)), _) => return self.move_to_schema(id, schema),
+                (TypeChange::Object(change), _) => return self.change_object(id, change),
                 (TypeChange::Comment(text), _) => subject.comment.clone_from(text),
                 (_, TypeDefinition::Enum(labels)) => self.change_enum(&name, labels, change)?,
                 (_, TypeDefinition::Domain(domain)) => self.change_domain(&name, domain, change)?,
@@ -245,13 +241,13 @@ impl Editor {
     }
 
     /// A new check's id, and its text to store. It is read as a check of a table whose only column is `value`.
-    fn domain_check(&mut self, expression: &Expr, base: DataType) -> Result<(Oid, String)> {
+    fn domain_check(&mut self, expression: &Expression, base: DataType) -> Result<(Oid, String)> {
         let mut table = self.new_table(0, "", TableKind::Plain);
         append_column(&mut table, "value", base)?;
         Ok((table.id, self.row_expression(expression, &table, Some(DataType::BOOL))?.0))
     }
 
-    fn drop_types(&mut self, names: &[ObjectName], is_domain: bool, if_exists: bool, cascade: bool) -> Result<()> {
+    fn drop_types(&mut self, names: &[QualifiedName], is_domain: bool, if_exists: bool, cascade: bool) -> Result<()> {
         let mut doomed = Vec::new();
         for name in names {
             match self.named_type(name, is_domain) {
@@ -263,22 +259,8 @@ impl Editor {
         self.remove_all(doomed, cascade)
     }
 
-    fn change_type_privileges(&mut self, statement: &ast::Statement, is_domain: bool) -> Result<&'static str> {
-        let find = |objects: &Option<GrantObjects>| -> Result<Vec<Oid>> {
-            let Some(GrantObjects::Tables(names)) = objects else {
-                return Err(err!(SYNTAX_ERROR, "expected a type's name"));
-            };
-            names.iter().map(|name| self.named_type(name, is_domain).map(|found| found.id)).collect()
-        };
-        match statement {
-            ast::Statement::Grant(grant) => self.grant_on(grant, find(&grant.objects)?).map(|()| "GRANT"),
-            ast::Statement::Revoke(revoke) => self.revoke_on(revoke, find(&revoke.objects)?).map(|()| "REVOKE"),
-            other => Err(Error::unsupported(super::leading_keywords(other))),
-        }
-    }
-
     /// COMMENT ON COLUMN, for a composite type. Returns whether `owner` names one.
-    pub fn comment_on_attribute(&mut self, owner: &ObjectName, name: &str, text: &Option<String>) -> Result<bool> {
+    pub fn comment_on_attribute(&mut self, owner: &QualifiedName, name: &str, text: &Option<String>) -> Result<bool> {
         let Ok(mut subject) = self.named_type(owner, false) else { return Ok(false) };
         let TypeDefinition::Composite(composite) = &mut subject.definition else { return Ok(false) };
         self.catalog.check_owner(self.role(), subject.id)?;

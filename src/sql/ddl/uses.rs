@@ -1,15 +1,12 @@
 //! What each of an object's stored texts names, for the system tables that list dependencies.
 
-use super::literals::respell_relations;
 use super::routine_uses::{Site, sites, study_site};
-use super::type_text::respell_types;
-use super::view::unrestricted_scope;
+use crate::bind::stored::{respell_relations, respell_types, unrestricted_scope};
 use crate::functions::SessionContext;
-use crate::parse::{parse_expression, parse_query};
+use crate::parse::{SyntaxTree, parse_expression, parse_query};
 use henge_base::Oid;
 use henge_catalog::{Catalog, Object};
 use henge_value::DataType;
-use sqlparser::ast::VisitMut;
 use std::collections::BTreeSet;
 
 pub struct Uses {
@@ -23,7 +20,7 @@ pub struct Uses {
     pub grouped_by_key: BTreeSet<Oid>,
 }
 
-fn named_in(mut tree: impl VisitMut, object: Oid, catalog: &Catalog) -> (Vec<DataType>, Vec<Oid>) {
+fn named_in(mut tree: impl SyntaxTree, object: Oid, catalog: &Catalog) -> (Vec<DataType>, Vec<Oid>) {
     let scope = unrestricted_scope(catalog, object);
     (respell_types(&mut tree, catalog, scope, catalog), respell_relations(&mut tree, catalog, scope, catalog))
 }

@@ -1,51 +1,28 @@
 //! Defining views, and what a change to the relations that they read does to them.
 //!
-//! A view is stored as text, which [`super::view_text`] keeps true. What a view depends on is found by binding that
+//! A view is stored as text, which [`crate::bind::stored`] keeps true. What a view depends on is found by binding that
 //! text, so the catalog need not list columns. A column that a view reads cannot be dropped or retyped, and a primary
 //! key that its GROUP BY relies on cannot be dropped.
 
 use super::Editor;
-use super::literals::{pin_literals, respell_relations};
-use super::options::table_parameters;
-use super::stored_sql::print;
 use super::view_options::set_option;
-use super::view_text::{columns_of, respell, spell_out};
 use crate::bind::Findings;
+use crate::bind::stored::{
+    columns_of, definition_of, pin_literals, print, respell, respell_relations, spell_out, study, unrestricted_scope,
+};
 use crate::functions::SessionContext;
-use crate::parse::{ObjectKind, locate_query};
+use crate::parse::{CreateView, Identifier, ObjectKind, Select, statement_of};
 use crate::plan::{self, Prepared};
-use henge_base::{Error, Oid, Result, err};
-use henge_catalog::{BOOTSTRAP_ROLE, Catalog, NameScope, Object, Relation, View, ViewColumn, ViewOptions};
-use sqlparser::ast::{self, Ident, Query};
+use henge_base::{Oid, Result, err};
+use henge_catalog::{BOOTSTRAP_ROLE, Catalog, Object, Relation, View, ViewColumn, ViewOptions};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub fn plan_query(query: &Query, context: &SessionContext) -> Result<Prepared> {
-    let prepared = plan::prepare(&ast::Statement::Query(Box::new(query.clone())), context, &[])?;
+pub fn plan_query(query: &Select, context: &SessionContext) -> Result<Prepared> {
+    let prepared = plan::prepare(&statement_of(query), context, &[])?;
     match prepared.parameter_types[..] {
         [] => Ok(prepared),
         _ => Err(err!(UNDEFINED_PARAMETER, "there is no parameter $1")),
-    }
-}
-
-/// For the names in an object's stored SQL, which are qualified, and were checked when it was defined.
-pub fn unrestricted_scope(catalog: &Catalog, object: Oid) -> NameScope<'static> {
-    NameScope { database: catalog.database_of(object).unwrap_or_default(), role: BOOTSTRAP_ROLE, search_path: &[] }
-}
-
-/// Parses a view's text, and binds it to learn what it means.
-pub fn study(text: &str, context: &SessionContext) -> Result<(Box<Query>, Findings)> {
-    let query = locate_query(text)?;
-    let findings = Findings::of_query(&query, context)?;
-    Ok((query, findings))
-}
-
-/// The query of a view or a materialized view, and the relations that it names.
-pub fn definition_of(object: &Object) -> Option<(&String, &[Oid])> {
-    match object {
-        Object::View(view) => Some((&view.query, &view.depends_on)),
-        Object::Table(table) => table.materialized.as_ref().map(|view| (&view.query, &view.depends_on[..])),
-        _ => None,
     }
 }
 
@@ -72,8 +49,7 @@ fn require_distinct(columns: &[ViewColumn]) -> Result<()> {
 
 impl Editor {
     /// The text to store for a view's query, its columns, and the relations that it names.
-    pub fn view_definition(&self, declared: &ast::CreateView) -> Result<(String, Vec<ViewColumn>, Vec<Oid>)> {
-        refuse_other_clauses(declared)?;
+    pub fn view_definition(&self, declared: &CreateView) -> Result<(String, Vec<ViewColumn>, Vec<Oid>)> {
         // The client's own tree goes first, so that errors point into the text that it sent.
         let Findings { names, types, writes, .. } = Findings::of_query(&declared.query, &self.session())?;
         if writes {
@@ -86,7 +62,7 @@ impl Editor {
         if declared.columns.len() > columns.len() {
             return Err(err!(SYNTAX_ERROR, "CREATE VIEW specifies more column names than columns"));
         }
-        columns.iter_mut().zip(&declared.columns).for_each(|(column, given)| column.name.clone_from(&given.name.value));
+        columns.iter_mut().zip(&declared.columns).for_each(|(column, given)| column.name.clone_from(&given.value));
         require_distinct(&columns)?;
 
         let (mut query, findings) = study(&print(declared.query.clone()), &self.session())?;
@@ -98,9 +74,9 @@ impl Editor {
         Ok((print(query), columns, Vec::from_iter(depends_on)))
     }
 
-    pub fn create_view(&mut self, declared: &ast::CreateView) -> Result<()> {
+    pub fn create_view(&mut self, declared: &CreateView) -> Result<()> {
         let mut options = ViewOptions::default();
-        table_parameters(&declared.options)?.iter().try_for_each(|parameter| set_option(&mut options, parameter))?;
+        declared.parameters.iter().try_for_each(|parameter| set_option(&mut options, parameter))?;
         let (query, columns, depends_on) = self.view_definition(declared)?;
         let (schema, name) = self.place_view(&declared.name, &depends_on)?;
         let name = name.as_str();
@@ -163,7 +139,7 @@ impl Editor {
         Ok(())
     }
 
-    pub fn rename_view_column(&mut self, id: Oid, old: &Ident, new: &Ident) -> Result<()> {
+    pub fn rename_view_column(&mut self, id: Oid, old: &Identifier, new: &Identifier) -> Result<()> {
         let Some(mut view) = self.catalog.view(id).map(|view| (**view).clone()) else { return Ok(()) };
         let column = view.columns.iter_mut().find(|column| column.name == old.value);
         column.ok_or_else(|| err!(UNDEFINED_COLUMN, "column \"{}\" does not exist", old.value))?.name =
@@ -272,19 +248,4 @@ pub fn require_same_meaning(text: &str, title: &str, earlier: &Findings, context
         _ => Err(err!(DEPENDENT_OBJECTS_STILL_EXIST, "this would change the meaning of {title}")
             .with_hint("Drop it, and define it again afterwards.")),
     }
-}
-
-fn refuse_other_clauses(declared: &ast::CreateView) -> Result<()> {
-    let is_foreign = declared.or_alter
-        || declared.secure
-        || declared.with_no_schema_binding
-        || declared.copy_grants
-        || !declared.cluster_by.is_empty()
-        || declared.comment.is_some()
-        || declared.to.is_some()
-        || declared.params.is_some();
-    Err(Error::unsupported(match () {
-        () if is_foreign || declared.temporary => "this form of CREATE VIEW",
-        () => return Ok(()),
-    }))
 }

@@ -2,12 +2,10 @@
 
 use super::Editor;
 use super::editor::wrong_kind;
-use super::options::Parameter;
 use crate::bind::writable_columns;
-use crate::parse::{ObjectKind, ViewChange};
+use crate::parse::{ObjectKind, Parameter, QualifiedName, ViewChange};
 use henge_base::{Oid, Result, SqlState, err};
 use henge_catalog::{CheckOption, View, ViewOptions};
-use sqlparser::ast::ObjectName;
 use std::sync::Arc;
 
 pub fn set_option(options: &mut ViewOptions, parameter: &Parameter) -> Result<()> {
@@ -24,13 +22,13 @@ pub fn set_option(options: &mut ViewOptions, parameter: &Parameter) -> Result<()
 }
 
 impl Editor {
-    pub fn alter_view(&mut self, name: &ObjectName, if_exists: bool, change: &ViewChange) -> Result<()> {
+    pub fn alter_view(&mut self, name: &QualifiedName, if_exists: bool, change: &ViewChange) -> Result<()> {
         let Some((id, kind)) = self.owned_relation(name, if_exists)? else { return Ok(()) };
         match (kind, change) {
             (ObjectKind::View, _) => self.change_view(id, change),
             (ObjectKind::MaterializedView, ViewChange::RenameColumn { old, new }) => self.rename_column(id, old, new),
             (ObjectKind::MaterializedView, ViewChange::Set(options)) => {
-                options.iter().try_for_each(|option| Parameter::of_table(option)?.require_tuning())
+                options.iter().try_for_each(Parameter::require_tuning)
             }
             (ObjectKind::MaterializedView, ViewChange::Reset(_)) => Ok(()),
             _ => Err(wrong_kind(&name.to_string(), ObjectKind::View)),
@@ -42,9 +40,9 @@ impl Editor {
         match change {
             ViewChange::RenameColumn { old, new } => return self.rename_view_column(id, old, new),
             ViewChange::Set(options) => {
-                options.iter().try_for_each(|option| set_option(&mut view.options, &Parameter::of_table(option)?))?;
+                options.iter().try_for_each(|option| set_option(&mut view.options, option))?;
             }
-            ViewChange::Reset(names) => names.iter().for_each(|name| match name.value.as_str() {
+            ViewChange::Reset(names) => names.iter().for_each(|name| match name.as_str() {
                 "security_barrier" => view.options.barrier = None,
                 "security_invoker" => view.options.invoker = None,
                 "check_option" => view.options.check = None,

@@ -2,7 +2,7 @@
 
 use super::call::Call;
 use super::registry::Registry;
-use crate::ddl::{view_query, with_extension_schemas};
+use crate::bind::stored::{view_query, with_extension_schemas};
 use crate::system::access_lists::PRIVILEGES;
 use crate::system::definitions;
 use crate::system::keys::around;

@@ -1,10 +1,10 @@
 //! The grammar of the statements that act on a session: transactions, settings, cursors and upkeep.
 
+use super::SettingChange;
 use super::statement::{Command, Discard, Movement, TableLock, TransactionModes};
 use super::words::{Parsed, Words};
 use henge_base::{Error, err};
 use henge_catalog::Privilege;
-use sqlparser::ast::{AlterRoleOperation, Expr, Ident, ObjectName, ResetConfig, SetConfigValue};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
@@ -52,7 +52,7 @@ pub fn command(parser: &mut Parser) -> Parsed<Command> {
             Command::Notify { channel, payload: payload.unwrap_or_default() }
         }
         "lock" => Command::Lock(lock(parser)?),
-        "do" => Command::Do(super::routine::code_block(parser)?),
+        "do" => Command::Do(super::ddl::code_block(parser)?),
         "cluster" => cluster(parser)?,
         "load" | "security" | "import" => {
             return Err(Error::unsupported(verb.to_uppercase()).into());
@@ -235,11 +235,9 @@ fn set(parser: &mut Parser) -> Parsed<Command> {
 }
 
 /// The SET or RESET that ends ALTER ROLE or ALTER DATABASE. A value is a tuple of identifiers, which hold the texts.
-pub fn stored_setting(parser: &mut Parser, in_database: Option<ObjectName>) -> Parsed<AlterRoleOperation> {
-    let object_name = |name: String| ObjectName::from(vec![Ident::new(name)]);
+pub fn stored_setting(parser: &mut Parser) -> Parsed<SettingChange> {
     if parser.eat("reset") {
-        let config_name = setting_or_all(parser)?.map(object_name).map_or(ResetConfig::ALL, ResetConfig::ConfigName);
-        return Ok(AlterRoleOperation::Reset { config_name, in_database });
+        return Ok(setting_or_all(parser)?.map_or(SettingChange::ResetAll, SettingChange::Reset));
     }
     parser.require("set")?;
 
@@ -247,16 +245,12 @@ pub fn stored_setting(parser: &mut Parser, in_database: Option<ObjectName>) -> P
     while parser.peek_nth_token_ref(after_name).token == Token::Period {
         after_name += 2;
     }
-    let (name, config_value) = if super::dialect::is_word(&parser.peek_nth_token_ref(after_name).token, "from") {
+    if super::dialect::is_word(&parser.peek_nth_token_ref(after_name).token, "from") {
         let name = setting_name(parser)?;
-        parser.require("from current")?;
-        (name, SetConfigValue::FromCurrent)
-    } else {
-        let Command::Set { name, values, local: false } = set(parser)? else { return parser.unexpected("a setting") };
-        let texts: Vec<_> = values.into_iter().map(|text| Expr::Identifier(Ident::new(text))).collect();
-        (name, if texts.is_empty() { SetConfigValue::Default } else { SetConfigValue::Value(Expr::Tuple(texts)) })
-    };
-    Ok(AlterRoleOperation::Set { config_name: object_name(name), config_value, in_database })
+        return parser.require("from current").map(|()| SettingChange::SetFromCurrent(name));
+    }
+    let Command::Set { name, values, local: false } = set(parser)? else { return parser.unexpected("a setting") };
+    Ok(if values.is_empty() { SettingChange::Reset(name) } else { SettingChange::Set { name, values } })
 }
 
 /// A word, string or signed number, as text.

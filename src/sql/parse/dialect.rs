@@ -38,20 +38,16 @@ macro_rules! as_stock {
 impl Dialect for HengeDialect {
     as_stock! {
         supports_cte_materialization supports_unicode_string_literal supports_filter_during_aggregation
-        supports_group_by_expr supports_drop_group supports_alter_user_as_alter_role supports_create_group
-        supports_create_role_if_not_exists allow_extract_custom allow_extract_single_quotes
-        supports_create_index_with_clause supports_sql_option_without_value supports_explain_with_utility_options
-        supports_listen_notify supports_exclude_constraint supports_bitwise_shift_operators
-        supports_tilde_like_match_operator supports_comparison_in_between_low_bound supports_comment_on
-        supports_named_fn_args_with_colon_operator supports_named_fn_args_with_expr_name
-        supports_named_fn_args_with_assignment_operator supports_empty_projections supports_nested_comments
-        supports_copy_from_stdin_data supports_string_escape_constant supports_numeric_literal_underscores
-        supports_non_decimal_integer_literals supports_array_typedef_with_brackets supports_order_by_using_operator
-        supports_set_names supports_alter_column_type_using supports_left_associative_joins_without_parens
-        supports_notnull_operator supports_interval_options supports_insert_table_alias
-        supports_create_table_like_parenthesized supports_select_wildcard_with_alias supports_comma_separated_trim
-        supports_aliased_function_args supports_add_column_if_not_exists supports_attach_partition_of
-        supports_detach_partition_of supports_table_inheritance_markers supports_column_generic_options
+        supports_group_by_expr allow_extract_custom allow_extract_single_quotes supports_explain_with_utility_options
+        supports_listen_notify supports_bitwise_shift_operators supports_tilde_like_match_operator
+        supports_comparison_in_between_low_bound supports_named_fn_args_with_colon_operator
+        supports_named_fn_args_with_expr_name supports_named_fn_args_with_assignment_operator
+        supports_empty_projections supports_nested_comments supports_copy_from_stdin_data
+        supports_string_escape_constant supports_numeric_literal_underscores supports_non_decimal_integer_literals
+        supports_array_typedef_with_brackets supports_order_by_using_operator supports_set_names
+        supports_left_associative_joins_without_parens supports_notnull_operator supports_interval_options
+        supports_insert_table_alias supports_select_wildcard_with_alias supports_comma_separated_trim
+        supports_aliased_function_args supports_table_inheritance_markers
     }
 
     as_stock! {
@@ -282,7 +278,6 @@ fn respelling(tokens: &[TokenWithSpan], index: usize) -> Option<(usize, Vec<Toke
         "isnull" if previous.is_some_and(|token| *token != Token::Period && !is_word(token, "as")) => {
             Some((1, words("is null")))
         }
-        "collate" => super::collation::retyping(tokens, index),
         "collation" if is_word(at(1), "for") && *at(2) == Token::LParen => Some((2, words("pg_collation_for"))),
         "between" if is_word(at(1), "asymmetric") => Some((2, words("between"))),
         "table" if previous.is_none_or(begins_query) && is_table_name(at(1)) => {
@@ -327,7 +322,6 @@ fn is_plain_name(tokens: &[TokenWithSpan], index: usize, word: &str) -> bool {
         "recursive" => *next == Token::LParen || is_word(next, "as"),
         "local" => is_after(&["into"]),
         "replace" => is_after(&["update"]),
-        "index" | "partition" => is_word(&tokens[0].token, "alter") && (is_after(&["add"]) || is_after(&["drop"])),
         _ => false,
     }
 }

@@ -1,41 +1,63 @@
 //! Names the PostgreSQL syntax that Henge lacks, so that it is not reported as the user's mistake.
 
-use henge_base::Error;
+use super::words::Words;
+use henge_base::{Error, Result};
+use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-/// Statements that are lacking as a whole, by their first words.
-pub const STATEMENTS: &[&str] = &[
-    "alter text search",
-    "alter publication",
-    "alter subscription",
-    "alter system",
-    "comment on policy",
-    "create cast",
-    "create event trigger",
-    "create publication",
-    "create subscription",
-    "create tablespace",
-    "create text search",
-    "drop cast",
-    "drop event trigger",
-    "drop publication",
-    "drop subscription",
-    "drop tablespace",
-    "drop text search",
+/// The kinds of object that cannot be created. Of two that begin alike, the longer comes first.
+pub const ABSENT_KINDS: &[&str] = &[
+    "access method",
+    "cast",
+    "conversion",
+    "default conversion",
+    "event trigger",
+    "foreign data wrapper",
+    "foreign table",
+    "language",
+    "large object",
+    "operator class",
+    "operator family",
+    "operator",
+    "procedural language",
+    "publication",
+    "rule",
+    "server",
+    "subscription",
+    "tablespace",
+    "text search configuration",
+    "text search dictionary",
+    "text search parser",
+    "text search template",
+    "transform",
+    "trusted language",
+    "user mapping",
 ];
+
+/// Other statements that are lacking as a whole.
+const STATEMENTS: &[&str] = &["alter system", "comment on policy", "comment on statistics"];
+
+/// Refuses the statement that comes next, if it is one of those, or is about an absent kind.
+pub fn refuse_statement(parser: &Parser) -> Result<()> {
+    let verb = ["create or replace", "create", "alter", "drop", "comment on"].into_iter().find(|verb| parser.at(verb));
+    let of_absent = verb.into_iter().flat_map(|verb| ABSENT_KINDS.iter().map(move |kind| format!("{verb} {kind}")));
+    match of_absent.chain(STATEMENTS.iter().map(|words| words.to_string())).find(|words| parser.at(words)) {
+        Some(words) => Err(Error::unsupported(words.to_uppercase())),
+        None => Ok(()),
+    }
+}
 
 /// A statement's first words, the tokens at which its parsing stops, and the name for them. `_` is any token, and `|`
 /// parts alternatives.
 const CLAUSES: &[(&str, &str, &str)] = &[
     ("", "xmlelement|xmlpi|xmlparse|xmlserialize ( _ _", "XML"),
-    ("create table _ of", "of _", "a typed table"),
+    ("create table|unlogged", "of _", "a typed table"),
     ("alter table", "of _", "a typed table"),
     ("create", "inherits (", "INHERITS"),
-    ("create", "partition by _", "table partitioning"),
+    ("create", "partition by|of _", "table partitioning"),
     ("create", "as execute _", "CREATE TABLE AS EXECUTE"),
-    ("create table", ") using _", "a table access method"),
+    ("create table|unlogged|materialized", "using _", "a table access method"),
     ("create|alter", "tablespace _", "TABLESPACE"),
-    ("grant|revoke", "on language|tablespace _", "a privilege on that kind of object"),
 ];
 
 fn begins_with(tokens: &[TokenWithSpan], pattern: &str) -> bool {

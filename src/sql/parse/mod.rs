@@ -1,52 +1,41 @@
 //! SQL text to [`Statement`]s.
 //!
-//! sqlparser reads queries and standard DDL. Around it, this module adds Henge's clauses, the PostgreSQL
-//! statements that sqlparser lacks, and limits on size and depth.
+//! sqlparser reads queries, expressions and types. Around it, this module has the grammars of all other statements, and
+//! limits on size and depth.
 //!
 //! Unquoted identifiers are folded to lower case before parsing, so `Ident::value` is always the real
 //! name, and every kind of string constant arrives as `SingleQuotedString`. A span's column counts
 //! characters from the start of the whole text: see [`position`].
 
-mod adjustment;
-mod alteration;
 mod arguments;
-mod collation;
 mod command;
-mod compound;
 mod copy;
-mod definition;
+mod ddl;
 mod depth;
 mod dialect;
 mod explain;
-mod extensions;
 mod folding;
 mod group_name;
 mod lacking;
 mod query_forms;
 mod restating;
-mod routine;
 pub mod scan;
-mod security;
 mod statement;
 mod syntax;
-mod table_elements;
 mod template;
 #[cfg(test)]
 mod tests;
 mod tokens;
-mod trigger;
-mod types;
-mod view;
+mod type_name;
+mod undo;
 pub mod walk;
 mod words;
 
-pub use adjustment::Adjustment;
 pub use arguments::{parse_flag, split_identifiers};
-pub use collation::{CollationDdl, CollationDefinition, split_retyping};
 pub use command::ISOLATION_LEVELS;
+pub use ddl::*;
 pub use dialect::ALL_FIELDS;
 pub use explain::{ExplainFormat, ExplainOptions, unwrap_explain};
-pub use extensions::ExtensionStatement;
 pub use folding::{
     ROW_SOURCES, ask_for_row_sources, assignment_target, conflict_element, current_of, split_overriding,
     split_row_sources,
@@ -55,19 +44,12 @@ pub use group_name::parse_group_name;
 pub use query_forms::{
     Exclusion, GROUP_BY_DISTINCT, ROWS_FROM, Traversal, traversal, window_parts, with_clauses_restored,
 };
-pub use restating::SET_ON_DELETE;
-pub use routine::{
-    AggregateOption, CreateRoutine, ParameterSyntax, RoutineDdl, RoutineName, RoutineOption, TypeSyntax,
-};
 pub use scan::redact;
-pub use security::{PolicyClauses, PolicyName, PrivilegeChange, SecurityDdl};
 pub use statement::*;
 pub use syntax::*;
 pub use template::{Template, template};
 pub use tokens::{lexeme_value, take_escaped_byte};
-pub use trigger::{CreateTrigger, TriggerAction, TriggerDdl};
-pub use types::{AttributeDefinition, AttributeType, TypeAction, TypeChange, TypeStatement, find_type, own_type_name};
-pub use view::{ViewChange, ViewDdl};
+pub use type_name::{find_type, own_type_name, resolve_type};
 
 use crate::yielding::{LONG_TEXT_BYTES, run_blocking};
 use dialect::HengeDialect;
@@ -100,10 +82,18 @@ pub fn parse(text: &str) -> Result<Vec<Statement>> {
         let mut script = tokens::Tokens::new(text);
         let mut statements = Vec::new();
         while let Some(tokens) = script.next_statement()? {
-            statements.push(compound::any_statement(text, tokens)?);
+            let draft = restating::Draft(tokens);
+            statements.push(match draft.has(0, "create schema") {
+                true => Statement::Ddl(Box::new(ddl::schema_with_elements(text, &draft)?)),
+                false => single_statement(text, draft.0)?,
+            });
         }
         Ok(statements)
     })
+}
+
+fn single_statement(text: &str, tokens: Vec<TokenWithSpan>) -> Result<Statement> {
+    parse_tokens(text, restating::restate(tokens)?, &CLIENT_TEXT, statement, limit_statement)
 }
 
 /// Parses a stored default, check or index expression.
@@ -132,7 +122,7 @@ pub fn parse_data_type(text: &str) -> Result<ast::DataType> {
 
 /// Parses a routine's name, perhaps with the types of its parameters.
 pub fn parse_routine_name(text: &str) -> Result<RoutineName> {
-    parse_tokens(text, fragment_tokens(text)?, &CLIENT_TEXT, |parser| routine::routine_name(parser, None), |_| Ok(()))
+    parse_tokens(text, fragment_tokens(text)?, &CLIENT_TEXT, |parser| ddl::routine_name(parser, None), |_| Ok(()))
 }
 
 /// Parses a possibly qualified, possibly quoted name, as in `nextval('public."Seq"')`.
@@ -205,10 +195,10 @@ fn statement(parser: &mut Parser) -> Parsed<Statement> {
         }
         "explain" => Statement::Query(Box::new(parser.parse_statement()?)),
         "create" | "alter" | "drop" | "truncate" | "comment" | "grant" | "revoke" | "refresh" | "reassign"
-        | "reindex" => Statement::Ddl(Box::new(definition::definition(parser)?)),
+        | "reindex" => Statement::Ddl(Box::new(ddl::definition(parser)?)),
         "call" => Statement::Query(Box::new(parser.parse_statement()?)),
         "copy" => Statement::Copy(Box::new(copy::copy(parser)?)),
-        "restore" | "revert" | "erase" => Statement::Undo(Box::new(definition::undo(parser)?)),
+        "restore" | "revert" | "erase" => Statement::Undo(Box::new(undo::undo(parser)?)),
         _ => Statement::Command(command::command(parser)?),
     })
 }
@@ -224,40 +214,8 @@ fn limit_statement(statement: &mut Statement) -> Result<()> {
             CopyTarget::Into { filter, .. } => depth::limit(filter),
             CopyTarget::OutOfRelation { .. } => Ok(()),
         },
-        Statement::Undo(undo) => match &mut **undo {
-            Undo::Restore { key, to: RestorePoint::Position(point) | RestorePoint::Timestamp(point), .. } => {
-                depth::limit(key).and(depth::limit(point))
-            }
-            Undo::Erase { key, .. } => depth::limit(key),
-            Undo::Revert { transaction } => depth::limit(transaction),
-        },
-        Statement::Ddl(ddl) => match &mut **ddl {
-            Ddl::CreateTable { table, .. } => depth::limit(table),
-            Ddl::CreateIndex { index, .. } => depth::limit(index),
-            Ddl::AddKey { key, options, .. } => depth::limit(key).and(depth::limit(options)),
-            Ddl::CreateQueue { columns, .. } => depth::limit(columns),
-            Ddl::Type(statement) => statement.expressions_mut().try_for_each(depth::limit),
-            Ddl::Standard(statement) => depth::limit(statement),
-            // Its grammar has seen to that.
-            Ddl::Routine(_) | Ddl::Several(_) | Ddl::Needless { .. } => Ok(()),
-            Ddl::Adjust { change: Adjustment::Parameters(options), .. } => depth::limit(options),
-            Ddl::Adjust { .. } => Ok(()),
-            Ddl::Security(SecurityDdl::CreatePolicy { clauses, .. } | SecurityDdl::AlterPolicy { clauses, .. }) => {
-                depth::limit(&mut clauses.using).and(depth::limit(&mut clauses.check))
-            }
-            Ddl::View(ViewDdl::CreateMaterialized { view, .. }) => depth::limit(view),
-            Ddl::View(ViewDdl::Alter { change: ViewChange::Set(options), .. }) => depth::limit(options),
-            Ddl::Security(_) | Ddl::View(_) => Ok(()),
-            Ddl::AlterSequence { .. } | Ddl::AlterIdentity { .. } | Ddl::AlterObject { .. } => Ok(()),
-            Ddl::CreateRole { .. }
-            | Ddl::CreateDatabase { .. }
-            | Ddl::Collation(_)
-            | Ddl::Extension(_)
-            | Ddl::Drop { .. }
-            | Ddl::CommentOnConstraint { .. }
-            | Ddl::DropTemporary(_)
-            | Ddl::Membership(_) => Ok(()),
-        },
+        // Their grammars have seen to it.
+        Statement::Undo(_) | Statement::Ddl(_) => Ok(()),
     }
 }
 

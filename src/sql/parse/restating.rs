@@ -1,4 +1,4 @@
-//! Statements that are short for others, and clauses that change nothing in Henge. Both are dealt with before parsing.
+//! Statements that are short for others, which are spelled out before parsing.
 
 use super::dialect::is_word;
 use super::tokens::word;
@@ -25,15 +25,11 @@ pub fn restate(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>> {
         draft.temporary()?;
         draft.recursive_view();
     }
-    if draft.has(0, "create|alter") {
-        draft.drop_storage_clauses();
-        draft.fold_set_columns();
-    }
     Ok(draft.0)
 }
 
 impl Draft {
-    pub fn at(&self, place: usize) -> &Token {
+    fn at(&self, place: usize) -> &Token {
         self.0.get(place).map_or(&Token::EOF, |it| &it.token)
     }
 
@@ -43,11 +39,11 @@ impl Draft {
     }
 
     /// The place after the phrase, or `place` itself if the phrase is not there.
-    pub fn skip(&self, place: usize, phrase: &str) -> usize {
+    fn skip(&self, place: usize, phrase: &str) -> usize {
         if self.has(place, phrase) { place + phrase.split(' ').count() } else { place }
     }
 
-    pub fn after_name(&self, mut place: usize) -> usize {
+    fn after_name(&self, mut place: usize) -> usize {
         while *self.at(place + 1) == Token::Period {
             place += 2;
         }
@@ -161,83 +157,4 @@ impl Draft {
         self.replace(body + 1..body + 1, with.concat());
         self.0.remove(start);
     }
-
-    /// Takes out what only says how PostgreSQL should store a table, an index or a sequence.
-    fn drop_storage_clauses(&mut self) {
-        if self.has(1, "unlogged sequence") {
-            self.0.remove(1);
-        }
-        let noun = self.skip(self.skip(1, "unlogged|unique|materialized"), "local|global");
-        if !self.has(noun, "table|index|view") {
-            return;
-        }
-
-        let is_new_table = self.has(0, "create") && self.has(noun, "table");
-        let query =
-            self.outermost(0).find(|place| self.has(*place, "as") && self.has(0, "create")).unwrap_or(self.0.len());
-        let (mut kept, mut place, mut depth) = (Vec::with_capacity(self.0.len()), 0, 0);
-        while place < query {
-            depth += i32::from(*self.at(place) == Token::LParen) - i32::from(*self.at(place) == Token::RParen);
-            // A table's own parameters follow its list of columns, and those of a key lie within it.
-            let is_in_key = self.has(noun, "table") && (depth > 0 || !is_new_table);
-            let mut end = place;
-            for phrase in [
-                "using index tablespace pg_default",
-                "tablespace pg_default",
-                "using heap",
-                "without oids",
-                "compression pglz|lz4|default",
-            ] {
-                end = end.max(self.skip(place, phrase));
-            }
-            if is_new_table
-                && self.has(place, "not valid")
-                && *self.at(place - 1) != Token::LParen
-                && matches!(self.at(place + 2), Token::RParen | Token::Comma)
-                && !self.has(place - 1, "and|or|not")
-            {
-                end = place + 2;
-            } else if is_in_key && self.has(place, "with") && self.has(place + 2, "fillfactor|deduplicate_items") {
-                end = self.after_group(place + 1);
-            } else if self.has(place, "only") && self.has(noun, "index") && self.has(place - 1, "on") {
-                end = place + 1;
-            }
-            if end == place || self.has(place - 1, "set") {
-                kept.push(self.0[place].clone());
-                end = place + 1;
-            }
-            place = end;
-        }
-        kept.extend_from_slice(&self.0[place.min(self.0.len())..]);
-        self.0 = kept;
-    }
-
-    /// sqlparser has no place for the columns of `ON DELETE SET NULL (a, b)`. They go to the end of the list of the
-    /// columns referred to, after [`SET_ON_DELETE`].
-    fn fold_set_columns(&mut self) {
-        let (mut place, mut references) = (0, None);
-        while place < self.0.len() {
-            references = if self.has(place, "references") { Some(place) } else { references };
-            if let Some(start) = references
-                .filter(|_| self.has(place, "on delete set null|default") && *self.at(place + 4) == Token::LParen)
-            {
-                let end = self.after_group(place + 4);
-                let list = [vec![word(SET_ON_DELETE), Token::Comma], self.tokens(place + 5..end)].concat();
-                self.0.drain(place + 4..end);
-                let open = self.after_name(start + 1);
-                match *self.at(open) == Token::LParen {
-                    true => self.replace(
-                        self.after_group(open) - 1..self.after_group(open),
-                        [vec![Token::Comma], list].concat(),
-                    ),
-                    false => self.replace(open..open, [vec![Token::LParen], list].concat()),
-                }
-                references = None;
-            }
-            place += 1;
-        }
-    }
 }
-
-/// No unquoted name is like it.
-pub const SET_ON_DELETE: &str = "set on delete";

@@ -9,8 +9,8 @@ use super::relations::{
     self, Attribute, Class, IndexView, classes, constrained_columns, referenced_index, role_name, system_classes,
 };
 use super::{DERIVED_OID_BIT, Row, Tables, described_tables, row};
+use crate::bind::stored::view_query;
 use crate::context::SessionContext;
-use crate::ddl::view_query;
 use henge_base::Oid;
 use henge_catalog::{
     BOOTSTRAP_ROLE, Column, ColumnId, Constraint, ConstraintKind, Identity, IndexState, KeySource, Relation, Table,

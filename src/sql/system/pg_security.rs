@@ -31,7 +31,7 @@ pub fn declare(tables: &mut Tables) {
                 owner,
                 !table.indexes.is_empty(),
                 view.populated,
-                format!(" {};", crate::ddl::view_query(context.catalog.object(table.id)?, context)?)
+                format!(" {};", crate::bind::stored::view_query(context.catalog.object(table.id)?, context)?)
             ])
         }))
     });

@@ -2,8 +2,8 @@
 
 use super::definitions::{expression_default, unparenthesized};
 use super::names::relation_name;
+use crate::bind::stored::{body_statement, with_extension_schemas};
 use crate::context::SessionContext;
-use crate::ddl::{body_statement, with_extension_schemas};
 use crate::parse::scan::{Kind, Scanner};
 use henge_catalog::{
     DeclaredType, Object, ParameterMode, Routine, RoutineBody, RoutineKind, RoutineParameter, RoutineVolatility,

@@ -12,8 +12,8 @@ use super::names::all_schemas;
 use super::pg_relations::sequences;
 use super::relations::{self, database_name, role_name};
 use super::{PG_CATALOG, Row, Tables, described_tables, row};
+use crate::bind::stored::view_query;
 use crate::context::SessionContext;
-use crate::ddl::view_query;
 use henge_base::Oid;
 use henge_catalog::{BOOTSTRAP_ROLE, CheckOption, Privilege, Relation};
 

@@ -1,18 +1,17 @@
-//! Users' types in stored SQL.
+//! Users' types and collations in stored SQL.
 //!
 //! Stored text names such a type with its schema, and every literal of one is in a cast, as in `'sad'::public.mood`.
 //! So the text shows all the types that it needs, and can be rewritten when a type, a label or an attribute changes.
 
-use super::literals::relation_expressions;
-use super::stored_sql::identifier;
+use super::printing::{each_expression, identifier};
+use crate::collation;
 use crate::parse::walk::{Part, WalkEvent, walk};
 use crate::parse::{TypeName, find_type};
 use henge_base::{Oid, Result};
-use henge_catalog::{Catalog, NameScope, Object, TypeDefinition};
+use henge_catalog::{Catalog, Collation, NameScope};
 use henge_value::{Base, DataType, UserTypes, Value};
 use sqlparser::ast::{self, ArrayElemTypeDef, Expr, TableFactor, VisitMut};
 use std::ops::ControlFlow;
-use std::sync::Arc;
 
 /// Finds in `known` the types that a tree names, and writes them and their literals as `wanted` has them.
 pub fn respell_types(tree: &mut impl VisitMut, known: &Catalog, scope: NameScope, wanted: &Catalog) -> Vec<DataType> {
@@ -81,16 +80,16 @@ pub fn may_name_any(text: &str, ids: &[Oid], catalog: &Catalog) -> bool {
     ids.iter().filter_map(|id| catalog.object(*id)).any(|object| text.contains(&object.name().replace('"', "\"\"")))
 }
 
-/// Every stored expression of a table or a domain. A view's query is not one.
-pub fn expressions_of(object: &mut Object) -> Vec<&mut String> {
-    match object {
-        Object::Table(table) => relation_expressions(Arc::make_mut(table)),
-        Object::UserType(found) => match &mut Arc::make_mut(found).definition {
-            TypeDefinition::Domain(domain) => {
-                domain.checks.iter_mut().map(|check| &mut check.expression).chain(domain.default.as_mut()).collect()
-            }
-            _ => Vec::new(),
-        },
-        _ => Vec::new(),
-    }
+/// Finds in `known` the users' collations that a tree names, and gives each the full name that it has in `wanted`.
+pub fn respell_collations(tree: &mut impl VisitMut, known: &Catalog, scope: NameScope, wanted: &Catalog) -> Vec<Oid> {
+    let mut found = Vec::new();
+    each_expression(tree, |expression| {
+        let Expr::Collate { collation: name, .. } = expression else { return };
+        let Ok(Collation { id, .. }) = collation::find(name, known, scope) else { return };
+        found.push(*id);
+        if let Some(own) = wanted.collations(scope.database).iter().find(|own| own.id == *id) {
+            *name = vec![identifier(wanted.schema_name(own.schema)), identifier(&own.name)].into();
+        }
+    });
+    found
 }

@@ -1,9 +1,9 @@
 //! Stored SQL as a client must be shown it, if running it again in that session is to give the same object.
 
+use super::calls::each_call;
 use super::literals::respell_relations;
-use super::routine_uses::each_call;
-use super::stored_sql::{identifier, print};
-use super::view::study;
+use super::printing::{identifier, print};
+use super::{definition_of, study};
 use crate::functions::SessionContext;
 use crate::functions::extensions::Available;
 use crate::parse::scan::{Kind, Scanner};
@@ -37,7 +37,7 @@ pub fn with_extension_schemas(text: &str, context: &SessionContext) -> String {
 
 /// The query of a view or materialized view, with results that are named as its columns are.
 pub fn view_query(object: &Object, context: &SessionContext) -> Option<String> {
-    let (text, _) = super::view::definition_of(object)?;
+    let (text, _) = definition_of(object)?;
     let columns = Vec::from_iter(context.catalog.attributes_of(object.id())?.into_iter().map(|(_, name, _)| name));
     let studied = study(text, &SessionContext { role: BOOTSTRAP_ROLE, ..context.clone() }).ok();
     let Some((mut query, findings)) = studied.filter(|(_, findings)| findings.names != columns) else {

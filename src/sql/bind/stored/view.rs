@@ -8,8 +8,9 @@
 //! (id, name)`. A new column gets another name there if the text could mistake it for something else. A whole row
 //! ignores aliases, so it shows the relation as it is now, as in PostgreSQL.
 
+use super::calls::position_of;
 use super::literals::respell_relations;
-use super::stored_sql::identifier;
+use super::printing::identifier;
 use crate::bind::{Findings, StarItem, join_place};
 use crate::parse::position;
 use crate::parse::walk::{Part, WalkEvent, walk};
@@ -34,10 +35,6 @@ pub fn columns_of(relation: Relation<'_>) -> Vec<(i16, &str)> {
     }
 }
 
-fn name_position(name: &ObjectName) -> u32 {
-    name.0.first().and_then(|part| part.as_ident()).map_or(0, |first| position(first.span))
-}
-
 fn full_name(relation: Relation, catalog: &Catalog) -> ObjectName {
     vec![identifier(catalog.schema_name(relation.schema())), identifier(relation.name())].into()
 }
@@ -56,7 +53,7 @@ pub fn spell_out(query: &mut Query, findings: &Findings, catalog: &Catalog) {
                 replace_adapter(factor, findings, catalog, &text);
                 if let TableFactor::Table { name, .. } = factor
                     && let Some(relation) =
-                        findings.relations.get(&name_position(name)).and_then(|id| catalog.relation(*id))
+                        findings.relations.get(&position_of(name)).and_then(|id| catalog.relation(*id))
                 {
                     *name = full_name(relation, catalog);
                 }
@@ -129,7 +126,7 @@ fn spell_out_expression(expression: &mut Expr, findings: &Findings) {
             for argument in std::mem::take(&mut list.args) {
                 let columns = match &argument {
                     FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(name)) => {
-                        findings.stars.get(&name_position(name))
+                        findings.stars.get(&position_of(name))
                     }
                     _ => None,
                 };
@@ -176,7 +173,7 @@ fn replace_adapter(factor: &mut TableFactor, findings: &Findings, catalog: &Cata
     else {
         return;
     };
-    let relation = findings.relations.get(&name_position(name)).and_then(|id| catalog.relation(*id));
+    let relation = findings.relations.get(&position_of(name)).and_then(|id| catalog.relation(*id));
     let Some(relation) = relation.filter(|_| mark.name.value == ADAPTED) else { return };
 
     let shown_as = |column: &str| {
@@ -203,7 +200,7 @@ pub fn respell(query: &mut Query, findings: &Findings, before: &Catalog, scope: 
     respell_relations(query, before, scope, now);
     walk(query, |event| {
         if let WalkEvent::Enter(Part::Table(TableFactor::Table { name, alias, .. })) = event
-            && let Some(id) = findings.relations.get(&name_position(name))
+            && let Some(id) = findings.relations.get(&position_of(name))
             && let Some((old, new)) = before.relation(*id).zip(now.relation(*id))
         {
             *name = full_name(new, now);

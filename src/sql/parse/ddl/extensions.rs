@@ -1,10 +1,8 @@
 //! The statements about extensions.
 
-use super::types::{behaviour, comment};
-use super::words::{Parsed, Words};
+use crate::parse::words::{Parsed, Words};
 use henge_base::Error;
 use sqlparser::parser::Parser;
-use sqlparser::tokenizer::Token;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ExtensionStatement {
@@ -15,18 +13,14 @@ pub enum ExtensionStatement {
     Comment { name: String, text: Option<String> },
 }
 
-/// Reads one of those statements, or nothing.
-pub(super) fn extension_statement(parser: &mut Parser) -> Parsed<Option<ExtensionStatement>> {
+pub fn extension_statement(parser: &mut Parser) -> Parsed<Option<ExtensionStatement>> {
     let verbs = ["create extension", "drop extension", "alter extension", "comment on extension"];
     let Some(verb) = parser.eat_any(&verbs) else { return Ok(None) };
     Ok(Some(match verb {
         "create extension" => create(parser)?,
         "drop extension" => {
-            let (if_exists, mut names) = (parser.eat("if exists"), vec![parser.name()?]);
-            while parser.consume_token(&Token::Comma) {
-                names.push(parser.name()?);
-            }
-            ExtensionStatement::Drop { names, if_exists, cascade: behaviour(parser) }
+            let (if_exists, names) = (parser.eat("if exists"), parser.list(Parser::name)?);
+            ExtensionStatement::Drop { names, if_exists, cascade: parser.cascades() }
         }
         "alter extension" => match (parser.name()?, parser.eat_any(&["update to", "update", "set schema"])) {
             (name, Some("update to")) => ExtensionStatement::Update { name, version: Some(version(parser)?) },
@@ -34,7 +28,7 @@ pub(super) fn extension_statement(parser: &mut Parser) -> Parsed<Option<Extensio
             (name, Some(_)) => ExtensionStatement::SetSchema { name, schema: parser.name()? },
             (_, None) => return Err(Error::unsupported("changing the members of an extension").into()),
         },
-        _ => ExtensionStatement::Comment { name: parser.name()?, text: comment(parser)? },
+        _ => ExtensionStatement::Comment { name: parser.name()?, text: parser.comment()? },
     }))
 }
 

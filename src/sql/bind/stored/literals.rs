@@ -4,22 +4,22 @@
 //! for one moment in every later session. A relation, as in `nextval('counter')`, is stored with its schema. The
 //! literal is rewritten when the relation is renamed, and keeps the relation from being dropped.
 
-use super::Editor;
-use super::stored_sql::{each_expression, index_expressions, print};
-use super::type_text::respell_types;
-use super::view::unrestricted_scope;
+use super::calls::{qualify_calls, respell_call_schemas};
+use super::printing::each_expression;
+use super::types::{respell_collations, respell_types};
+use super::unrestricted_scope;
 use crate::bind::Findings;
 use crate::parse::walk::{Part, WalkEvent, walk};
-use crate::parse::{locate_expression, name_parts, parse_expression, parse_name, position};
+use crate::parse::{name_parts, parse_expression, parse_name, position};
 use henge_base::{Oid, Result};
-use henge_catalog::{Catalog, ConstraintKind, NameScope, Table};
+use henge_catalog::{Catalog, NameScope};
 use henge_value::DataType;
 use sqlparser::ast::{self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, VisitMut};
 use std::ops::ControlFlow;
 
 /// Replaces the literals of a tree by what binding found them to mean.
 pub fn pin_literals(tree: &mut impl VisitMut, findings: &Findings) {
-    super::routine_uses::qualify_calls(tree, findings);
+    qualify_calls(tree, findings);
     let found = |literal: &ast::ValueWithSpan| findings.literals.get(&position(literal.span));
     // A new literal has no position, so it is not found again when the walk reaches it.
     let string = |text: &String| Box::new(Expr::value(ast::Value::SingleQuotedString(text.clone())));
@@ -83,8 +83,8 @@ fn relation_literal(expression: &mut Expr) -> Option<&mut String> {
 /// It does the same for the types that the tree names.
 pub fn respell_relations(tree: &mut impl VisitMut, known: &Catalog, scope: NameScope, wanted: &Catalog) -> Vec<Oid> {
     respell_types(tree, known, scope, wanted);
-    super::collation::respell_collations(tree, known, scope, wanted);
-    super::routine_uses::respell_call_schemas(tree, known, scope.database, wanted);
+    respell_collations(tree, known, scope, wanted);
+    respell_call_schemas(tree, known, scope.database, wanted);
     let mut found = Vec::new();
     each_expression(tree, |expression| {
         let Some(name) = relation_literal(expression) else { return };
@@ -109,57 +109,6 @@ pub fn relations_named_in(text: &str, table: Oid, catalog: &Catalog) -> Result<V
 }
 
 /// Spares the parsing of most expressions.
-fn may_name_relations(text: &str) -> bool {
+pub fn may_name_relations(text: &str) -> bool {
     text.contains("val(") || text.to_ascii_lowercase().contains("regclass")
-}
-
-/// Indexes and generated columns must be immutable, so only defaults and checks can name a relation.
-fn defaults_and_checks(table: &mut Table) -> impl Iterator<Item = &mut String> {
-    let checks = table.constraints.iter_mut().filter_map(|constraint| match &mut constraint.kind {
-        ConstraintKind::Check { expression } => Some(expression),
-        _ => None,
-    });
-    table.columns.iter_mut().filter_map(|column| column.default.as_mut()).chain(checks)
-}
-
-/// All the expressions that a table stores.
-pub fn relation_expressions(table: &mut Table) -> Vec<&mut String> {
-    let checks = table.constraints.iter_mut().filter_map(|constraint| match &mut constraint.kind {
-        ConstraintKind::Check { expression } => Some(expression),
-        _ => None,
-    });
-    let columns = table.columns.iter_mut().flat_map(|column| column.default.iter_mut().chain(&mut column.generated));
-    let policies = table.row_security.policies.iter_mut().flat_map(|it| it.using.iter_mut().chain(&mut it.check));
-    columns.chain(checks).chain(index_expressions(&mut table.indexes)).chain(policies).collect()
-}
-
-impl Editor {
-    /// The text of an expression, with its literals as this session reads them now.
-    pub fn pinned(&self, text: &str, table: Option<&Table>, data_type: Option<DataType>) -> Result<String> {
-        let mut expression = locate_expression(text)?;
-        let findings = Findings::of_expression(&expression, table, data_type, &self.session())?;
-        pin_literals(&mut expression, &findings);
-        respell_relations(&mut expression, &self.catalog, self.scope(), &self.catalog);
-        Ok(print(expression))
-    }
-
-    /// Brings the literals of defaults and checks up to date with the names that the statement changed.
-    pub fn follow_renamed_relations(&mut self) -> Result<()> {
-        if !self.has_renamed {
-            return Ok(());
-        }
-        let (before, now) = (self.before.clone(), self.catalog.clone());
-        for original in self.users_of_changes().into_iter().filter_map(|id| now.table(id)) {
-            let mut table = (**original).clone();
-            for text in defaults_and_checks(&mut table).filter(|text| may_name_relations(text)) {
-                let mut expression = parse_expression(text)?;
-                respell_relations(&mut expression, &before, unrestricted_scope(&now, original.id), &now);
-                *text = print(expression);
-            }
-            if table != **original {
-                self.catalog.put(table);
-            }
-        }
-        Ok(())
-    }
 }

@@ -1,9 +1,9 @@
 //! The grammar of triggers.
 
-use super::command::constant;
-use super::depth;
-use super::routine::{comment, enclosed};
-use super::words::{Parsed, Words};
+use super::constraint::{Timing, timing as constraint_timing};
+use super::routine::enclosed;
+use crate::parse::command::constant;
+use crate::parse::words::{Parsed, Words};
 use henge_base::err;
 use henge_catalog::{Trigger, TriggerEvent, TriggerState, TriggerTiming};
 use sqlparser::ast::{Expr, Ident, ObjectName};
@@ -45,11 +45,11 @@ pub fn trigger_statement(parser: &mut Parser, verb: &str) -> Parsed<Option<Trigg
     let relation = parser.parse_object_name(false)?;
     let action = match verb {
         "drop" => {
-            parser.eat_any(&["cascade", "restrict"]);
+            parser.cascades();
             TriggerAction::Drop { if_exists }
         }
         "alter" => TriggerAction::Rename(parser.require("rename to").and_then(|()| parser.name())?),
-        _ => TriggerAction::Comment(comment(parser)?),
+        _ => TriggerAction::Comment(parser.comment()?),
     };
     Ok(Some(TriggerDdl { name, relation, action }))
 }
@@ -66,17 +66,11 @@ fn create(parser: &mut Parser, or_replace: bool, is_constraint: bool) -> Parsed<
     parser.require("on")?;
     let relation = parser.parse_object_name(false)?;
 
-    let (mut deferrable, mut initially_deferred) = (false, false);
     if is_constraint && parser.eat("from") {
         parser.parse_object_name(false)?;
     }
-    while is_constraint
-        && let Some(words) =
-            parser.eat_any(&["deferrable", "not deferrable", "initially deferred", "initially immediate"])
-    {
-        initially_deferred |= words == "initially deferred";
-        deferrable |= words == "deferrable" || initially_deferred;
-    }
+    let Timing { deferrable, initially_deferred } =
+        if is_constraint { constraint_timing(parser)? } else { Timing::default() };
 
     let (mut old_table, mut new_table) = (None, None);
     let is_referencing = !is_constraint && parser.eat("referencing");
@@ -95,8 +89,7 @@ fn create(parser: &mut Parser, or_replace: bool, is_constraint: bool) -> Parsed<
     if is_constraint && !for_each_row {
         return parser.unexpected("FOR EACH ROW");
     }
-    let mut condition = parser.eat("when").then(|| parser.parse_parenthesized(Parser::parse_expr)).transpose()?;
-    condition.as_mut().map(depth::limit).transpose()?;
+    let condition = parser.eat("when").then(|| parser.enclosed(Parser::expression)).transpose()?;
     if parser.eat_any(&["execute function", "execute procedure"]).is_none() {
         return parser.unexpected("EXECUTE FUNCTION");
     }
@@ -135,7 +128,7 @@ fn events(parser: &mut Parser) -> Parsed<(Vec<TriggerEvent>, Vec<Ident>)> {
         if events.contains(&event) {
             return Err(err!(SYNTAX_ERROR, "duplicate trigger events specified").into());
         } else if event == TriggerEvent::Update && parser.eat("of") {
-            columns = parser.parse_comma_separated(Parser::parse_identifier)?;
+            columns = parser.identifiers()?;
         }
         events.push(event);
     }

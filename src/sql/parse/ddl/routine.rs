@@ -1,10 +1,10 @@
 //! The grammar of functions, procedures and aggregates.
 
-use super::command::constant;
-use super::statement::ObjectChange;
+use super::object::{ObjectChange, object_change};
 use super::trigger::{TriggerDdl, trigger_statement};
-use super::words::{Parsed, Words};
-use super::{depth, name_parts};
+use crate::parse::command::constant;
+use crate::parse::words::{Parsed, Words};
+use crate::parse::{depth, name_parts, parse_query};
 use henge_base::{Error, err};
 use henge_catalog::{ParameterMode, RoutineKind, RoutineVolatility};
 use sqlparser::ast::{self, Expr, ObjectName};
@@ -12,7 +12,6 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
 #[derive(Clone, Debug, PartialEq)]
-#[expect(clippy::large_enum_variant, reason = "a statement has one")]
 pub enum RoutineDdl {
     Create(CreateRoutine),
     CreateAggregate {
@@ -29,13 +28,6 @@ pub enum RoutineDdl {
         cascade: bool,
     },
     Comment(RoutineName, Option<String>),
-    /// A GRANT or REVOKE that names no objects itself. It is for these routines, and all of a kind in these schemas.
-    Privileges {
-        statement: ast::Statement,
-        names: Vec<RoutineName>,
-        kind: Option<RoutineKind>,
-        schemas: Vec<ObjectName>,
-    },
     Trigger(TriggerDdl),
 }
 
@@ -100,47 +92,36 @@ pub struct RoutineName {
     pub parameters: Option<Vec<ParameterSyntax>>,
 }
 
-const KINDS: [(&str, Option<RoutineKind>); 4] = [
+pub const ROUTINE_KINDS: [(&str, Option<RoutineKind>); 4] = [
     ("function", Some(RoutineKind::Function)),
     ("procedure", Some(RoutineKind::Procedure)),
     ("aggregate", Some(RoutineKind::Aggregate)),
     ("routine", None),
 ];
 
-/// Reads a statement about routines or triggers, or nothing.
+/// Reads a statement about routines or triggers.
 pub fn routine_statement(parser: &mut Parser) -> Parsed<Option<RoutineDdl>> {
-    let start = parser.index();
-    let Some(verb) = parser.eat_any(&["create or replace", "create", "alter", "drop", "comment on", "grant", "revoke"])
-    else {
+    let Some(verb) = parser.eat_any(&["create or replace", "create", "alter", "drop", "comment on"]) else {
         return Ok(None);
     };
-    let statement = match verb {
-        "grant" | "revoke" => privileges(parser, verb == "grant")?,
-        _ => match KINDS.into_iter().find(|(noun, _)| parser.eat(noun)) {
-            Some((_, kind)) => Some(about_routine(parser, verb, kind)?),
-            None => trigger_statement(parser, verb)?.map(RoutineDdl::Trigger),
-        },
-    };
-    if statement.is_none() {
-        parser.rewind_to(start);
-    }
-    Ok(statement)
+    Ok(match parser.choice(&ROUTINE_KINDS) {
+        Some(kind) => Some(about_routine(parser, verb, kind)?),
+        None => trigger_statement(parser, verb)?.map(RoutineDdl::Trigger),
+    })
 }
 
 fn about_routine(parser: &mut Parser, verb: &str, kind: Option<RoutineKind>) -> Parsed<RoutineDdl> {
     let or_replace = verb == "create or replace";
     Ok(match (verb, kind) {
         ("drop", _) => {
-            let (if_exists, names) = (parser.eat("if exists"), list(parser, |parser| routine_name(parser, kind))?);
-            RoutineDdl::Drop { names, if_exists, cascade: parser.eat_any(&["cascade", "restrict"]) == Some("cascade") }
+            let (if_exists, names) = (parser.eat("if exists"), parser.list(|parser| routine_name(parser, kind))?);
+            RoutineDdl::Drop { names, if_exists, cascade: parser.cascades() }
         }
-        ("comment on", _) => RoutineDdl::Comment(routine_name(parser, kind)?, comment(parser)?),
+        ("comment on", _) => RoutineDdl::Comment(routine_name(parser, kind)?, parser.comment()?),
         ("alter", _) => {
             let name = routine_name(parser, kind)?;
-            match parser.eat_any(&["rename to", "owner to", "set schema"]) {
-                Some("rename to") => RoutineDdl::Change(name, ObjectChange::Rename(parser.parse_identifier()?)),
-                Some("owner to") => RoutineDdl::Change(name, ObjectChange::Owner(parser.parse_owner()?)),
-                Some(_) => RoutineDdl::Change(name, ObjectChange::Schema(parser.parse_identifier()?)),
+            match object_change(parser)? {
+                Some(change) => RoutineDdl::Change(name, change),
                 None => {
                     let options = options(parser)?;
                     parser.eat("restrict");
@@ -154,24 +135,11 @@ fn about_routine(parser: &mut Parser, verb: &str, kind: Option<RoutineKind>) -> 
     })
 }
 
-pub(super) fn comment(parser: &mut Parser) -> Parsed<Option<String>> {
-    parser.require("is")?;
-    Ok((!parser.eat("null")).then(|| parser.parse_literal_string()).transpose()?.filter(|text| !text.is_empty()))
-}
-
-fn list<T>(parser: &mut Parser, mut item: impl FnMut(&mut Parser) -> Parsed<T>) -> Parsed<Vec<T>> {
-    let mut items = vec![item(parser)?];
-    while parser.consume_token(&Token::Comma) {
-        items.push(item(parser)?);
-    }
-    Ok(items)
-}
-
 /// A list, perhaps empty, in parentheses.
-pub(super) fn enclosed<T>(parser: &mut Parser, item: impl FnMut(&mut Parser) -> Parsed<T>) -> Parsed<Vec<T>> {
+pub fn enclosed<T>(parser: &mut Parser, item: impl FnMut(&mut Parser) -> Parsed<T>) -> Parsed<Vec<T>> {
     parser.expect_token(&Token::LParen)?;
     let is_empty = parser.consume_token(&Token::Mul) || parser.peek_token_ref().token == Token::RParen;
-    let items = if is_empty { Vec::new() } else { list(parser, item)? };
+    let items = if is_empty { Vec::new() } else { parser.list(item)? };
     if parser.at("order by") {
         return Err(Error::unsupported("defining an ordered-set aggregate").into());
     }
@@ -179,7 +147,7 @@ pub(super) fn enclosed<T>(parser: &mut Parser, item: impl FnMut(&mut Parser) -> 
     Ok(items)
 }
 
-pub(super) fn routine_name(parser: &mut Parser, kind: Option<RoutineKind>) -> Parsed<RoutineName> {
+pub fn routine_name(parser: &mut Parser, kind: Option<RoutineKind>) -> Parsed<RoutineName> {
     let name = parser.parse_object_name(false)?;
     let parameters =
         (parser.peek_token_ref().token == Token::LParen).then(|| enclosed(parser, parameter)).transpose()?;
@@ -225,9 +193,8 @@ fn parameter(parser: &mut Parser) -> Parsed<ParameterSyntax> {
             data_type(parser)?
         }
     };
-    let mut default =
-        (parser.eat("default") || parser.consume_token(&Token::Eq)).then(|| parser.parse_expr()).transpose()?;
-    default.as_mut().map(depth::limit).transpose()?;
+    let default =
+        (parser.eat("default") || parser.consume_token(&Token::Eq)).then(|| parser.expression()).transpose()?;
     Ok(ParameterSyntax { name, mode: given_mode.unwrap_or(ParameterMode::In), data_type, default })
 }
 
@@ -270,9 +237,8 @@ fn standard_statement(parser: &mut Parser) -> Parsed<ast::Statement> {
         let mut statement = *parser.plannable()?;
         return Ok(depth::limit(&mut statement).map(|()| statement)?);
     }
-    let mut value = parser.parse_expr()?;
-    depth::limit(&mut value)?;
-    let mut query = super::parse_query("SELECT 1")?;
+    let value = parser.expression()?;
+    let mut query = parse_query("SELECT 1")?;
     if let ast::SetExpr::Select(select) = &mut *query.body {
         select.projection = vec![ast::SelectItem::UnnamedExpr(value)];
     }
@@ -297,8 +263,8 @@ fn options(parser: &mut Parser) -> Parsed<Vec<RoutineOption>> {
     let mut options: Vec<RoutineOption> = Vec::new();
     loop {
         parser.eat("external");
-        let option = match fixed.iter().find(|(phrase, _)| parser.eat(phrase)) {
-            Some((_, option)) => option.clone(),
+        let option = match parser.choice(&fixed) {
+            Some(option) => option,
             None => match parser.eat_any(&[
                 "language",
                 "as",
@@ -313,7 +279,7 @@ fn options(parser: &mut Parser) -> Parsed<Vec<RoutineOption>> {
             ]) {
                 None => return Ok(options),
                 Some("language") => Language(constant(parser)?.to_lowercase()),
-                Some("as") => Body(list(parser, constant)?.remove(0)),
+                Some("as") => Body(parser.list(constant)?.remove(0)),
                 Some("parallel") => Parallel(parser.name()?),
                 Some("cost") => Cost(constant(parser)?),
                 Some("rows") => Rows(constant(parser)?),
@@ -345,7 +311,7 @@ fn setting(parser: &mut Parser) -> Parsed<RoutineOption> {
     Ok(if parser.eat("default") {
         RoutineOption::Reset(Some(name))
     } else {
-        RoutineOption::Set(name, list(parser, constant)?)
+        RoutineOption::Set(name, parser.list(constant)?)
     })
 }
 
@@ -370,51 +336,6 @@ fn aggregate(parser: &mut Parser, or_replace: bool) -> Parsed<RoutineDdl> {
         parameters.push(ParameterSyntax { name: String::new(), mode: ParameterMode::In, data_type, default: None });
     }
     Ok(RoutineDdl::CreateAggregate { or_replace, name, parameters, options })
-}
-
-fn privileges(parser: &mut Parser, is_grant: bool) -> Parsed<Option<RoutineDdl>> {
-    let grant_option_for = !is_grant && parser.eat("grant option for");
-    if parser.eat_any(&["execute on", "all privileges on", "all on"]).is_none() {
-        return Ok(None);
-    }
-    let (mut names, mut schemas) = (Vec::new(), Vec::new());
-    let kind =
-        if let Some((_, kind)) = KINDS.into_iter().find(|(noun, _)| parser.eat(&format!("all {noun}s in schema"))) {
-            schemas = parser.object_names()?;
-            kind
-        } else if let Some((_, kind)) =
-            KINDS.into_iter().find(|(noun, _)| !parser.at(&format!("{noun} to")) && parser.eat(noun))
-        {
-            names = list(parser, |parser| routine_name(parser, kind))?;
-            kind
-        } else {
-            return Ok(None);
-        };
-
-    parser.require(if is_grant { "to" } else { "from" })?;
-    let grantees = list(parser, |parser| {
-        parser.eat("group");
-        let name = Some(ast::GranteeName::ObjectName(parser.parse_object_name(false)?));
-        Ok(ast::Grantee { grantee_type: ast::GranteesType::None, name })
-    })?;
-    let (privileges, objects, granted_by) = (ast::Privileges::All { with_privileges_keyword: false }, None, None);
-    let statement = if is_grant {
-        let (with_grant_option, as_grantor, current_grants) = (parser.eat("with grant option"), None, None);
-        ast::Statement::Grant(ast::Grant {
-            privileges,
-            objects,
-            grantees,
-            with_grant_option,
-            as_grantor,
-            granted_by,
-            current_grants,
-        })
-    } else {
-        let cascade =
-            (parser.eat_any(&["cascade", "restrict"]) == Some("cascade")).then_some(ast::CascadeOption::Cascade);
-        ast::Statement::Revoke(ast::Revoke { grant_option_for, privileges, objects, grantees, granted_by, cascade })
-    };
-    Ok(Some(RoutineDdl::Privileges { statement, names, kind, schemas }))
 }
 
 /// What follows DO: its code, with its language before or after.
