@@ -6,8 +6,9 @@ use super::scalar::is_keyword;
 use super::scope::{Attribute, Clause, Scope};
 use super::target::{Target, TargetRow, rename_relation};
 use super::{Binder, Query, refuse};
+use crate::functions::Function;
 use crate::parse;
-use crate::tree::{Action, Assignment, CheckedRow, Expr, Node, NodeKind, Step, TableRead, Write};
+use crate::tree::{Action, Assignment, CheckedRow, Expr, Node, NodeKind, Op, Step, TableRead, Write};
 use crate::write::TableRules;
 use henge_base::{Error, Result, err};
 use henge_catalog::{Column, Identity, Privilege};
@@ -220,7 +221,10 @@ impl Binder<'_> {
             return Ok(Expr::null(column.data_type));
         };
         let syntax = parse::parse_expression(text)?;
-        let value = self.in_isolation(|binder| binder.expression(&syntax))?;
+        let mut value = self.in_isolation(|binder| binder.expression(&syntax))?;
+        if let (Some(_), Op::Function(nextval)) = (column.identity, &mut value.op) {
+            *nextval = Function::next_identity().into();
+        }
         self.assign(value, column)
     }
 }

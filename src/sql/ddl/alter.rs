@@ -3,8 +3,8 @@
 use super::Editor;
 use super::constraint::find_constraint;
 use super::editor::require_plain;
-use crate::parse::{AlterTable, ObjectKind, TableAction, ViewChange};
-use henge_base::{Oid, Result};
+use crate::parse::{AlterTable, ColumnChange, ObjectKind, TableAction, ViewChange};
+use henge_base::{Error, Oid, Result};
 use henge_catalog::Table;
 
 impl Editor {
@@ -12,9 +12,12 @@ impl Editor {
         let Some((id, kind)) = self.owned_relation(name, *if_exists)? else { return Ok(()) };
         for action in actions {
             // As in PostgreSQL, some actions work on other relations too, and pg_dump uses them so.
-            match view_change(action).filter(|_| kind == ObjectKind::View) {
-                Some(change) => self.change_view(id, &change)?,
-                None => self.apply(id, action)?,
+            match (kind, action) {
+                (ObjectKind::View, TableAction::AlterColumn { change: ColumnChange::Default(_), .. }) => {
+                    return Err(Error::unsupported("a default for a view's column"));
+                }
+                (ObjectKind::View, _) if let Some(change) = view_change(action) => self.change_view(id, &change)?,
+                _ => self.apply(id, action)?,
             }
         }
         Ok(())

@@ -8,7 +8,7 @@
 use super::editor::{Editor, with_catalog};
 use crate::execute::Context;
 use crate::parse::CreateIndex;
-use crate::write::{IndexRules, PendingWork, pause};
+use crate::write::{IndexRules, PendingWork, as_owner_of, pause};
 use henge_base::{Error, Oid, Result, err};
 use henge_catalog::rows::{self, Layout, RowDecoder};
 use henge_catalog::{IndexState, TxnCatalog};
@@ -104,9 +104,9 @@ impl Build<'_> {
     }
 
     async fn fill(&self, txn: Txn, keys: &[Key]) -> Result<()> {
-        let Context { txn, session, .. } = within(self.context, txn);
+        let context = within(self.context, txn);
+        let (txn, catalog) = (&context.txn, &context.session.catalog);
         txn.depend_on(self.table);
-        let catalog = &session.catalog;
         let (table, index) = catalog.table(self.table).zip(catalog.index(self.index)).ok_or_else(overtaken)?;
         let mut stored = Vec::new();
         if keys.len() <= LOCKING_ROWS_MAX {
@@ -118,7 +118,8 @@ impl Build<'_> {
         }
         let decoder = RowDecoder::whole(table)?;
         let rows: Vec<_> = stored.iter().flatten().map(|row| decoder.decode(row)).collect::<Result<_>>()?;
-        IndexRules::bind(table, index, &session)?.fill(&txn, &rows, &session).await
+        let session = as_owner_of(table, &context).session;
+        IndexRules::bind(table, index, &session)?.fill(txn, &rows, &session).await
     }
 
     fn make_public(&self, editor: &mut Editor, storage: Oid) -> Result<()> {

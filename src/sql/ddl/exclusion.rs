@@ -6,7 +6,7 @@ use super::index::leads_with_group_key;
 use crate::execute::Context;
 use crate::functions::resolve_operator;
 use crate::parse::{ExclusionDefinition, Identifier, Parameter};
-use crate::write::{IndexRules, validate_index};
+use crate::write::{IndexRules, as_owner_of, validate_index};
 use henge_base::{Error, Result, err};
 use henge_catalog::{ConstraintKind, Index, KeyCheck, KeySource, Table};
 use henge_value::DataType;
@@ -75,6 +75,7 @@ impl Editor {
     pub async fn validate_checked_indexes(&self, context: &Context) -> Result<()> {
         for table in self.changed_tables() {
             let Some(old) = self.before.table(table.id) else { continue };
+            let context = &as_owner_of(&table, context);
             let is_filled = |index: &&Index| old.indexes.iter().all(|earlier| earlier.storage != index.storage);
             for index in table.indexes.iter().filter(|index| index.check.is_some()).filter(is_filled) {
                 validate_index(&IndexRules::bind(&table, index, &context.session)?, context).await?;

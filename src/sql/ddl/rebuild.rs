@@ -5,7 +5,7 @@ use super::constraint::{have_same_keys, require_matching_types};
 use super::type_uses::has_stricter_domain;
 use crate::bind::{DomainRules, RowExpression};
 use crate::execute::Context;
-use crate::write::{DeferredCheck, IndexRules, RowPages, TableRules, TableWriter, validate_foreign_key};
+use crate::write::{DeferredCheck, IndexRules, RowPages, TableRules, TableWriter, as_owner_of, validate_foreign_key};
 use henge_base::{Error, Oid, Result, SqlState, err};
 use henge_catalog::rows::RowDecoder;
 use henge_catalog::{
@@ -273,7 +273,7 @@ impl<'a> Work<'a> {
         // A rewrite fills every index as it stores the rows.
         for index in new.indexes.iter().filter(|index| !is_rewrite && index.state == IndexState::Public) {
             if old.indexes.iter().all(|earlier| earlier.storage != index.storage) {
-                indexes.push(IndexRules::bind(&new, index, &context.session)?);
+                indexes.push(IndexRules::bind(&new, index, &as_owner_of(&new, context).session)?);
             }
         }
         Ok(Self { old, new, conversions, not_null, checks, indexes })
@@ -288,8 +288,9 @@ impl<'a> Work<'a> {
     }
 
     async fn run(&self, context: &Context) -> Result<TableWriter> {
-        let rules = Arc::new(TableRules::for_rewrite(&self.new, &context.session)?);
-        let mut writer = TableWriter::new(&rules, context);
+        let as_owner = as_owner_of(&self.new, context);
+        let rules = Arc::new(TableRules::for_rewrite(&self.new, &as_owner.session)?);
+        let mut writer = TableWriter::new(&rules, &as_owner);
         let reader = context.txn.frozen();
         let mut pages = RowPages::of_table(&reader, if self.is_rewrite() { self.old } else { &self.new })?;
         let defaults = RowDecoder::whole(&self.new)?.decode(&row::encode([]))?;
@@ -297,12 +298,12 @@ impl<'a> Work<'a> {
             for row in &mut rows {
                 if self.is_rewrite() {
                     *row = self.convert(row, defaults.clone(), context).await?;
-                    rules.generate(row, &context.session)?;
+                    rules.generate(row, &as_owner.session)?;
                 }
                 self.validate(row, context).await?;
             }
             for index in &self.indexes {
-                index.fill(&context.txn, &rows, &context.session).await?;
+                index.fill(&context.txn, &rows, &as_owner.session).await?;
             }
             if self.is_rewrite() {
                 writer.store(&mut rows).await.map_err(as_failed_build)?;

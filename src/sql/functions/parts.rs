@@ -36,6 +36,13 @@ impl Function {
         Self { name: "current of", arguments, result, volatility, strict: false, hosted: true, body, routine: None }
     }
 
+    /// `nextval` for an identity column. Whoever may write the column needs no privilege on its sequence.
+    pub fn next_identity() -> Self {
+        let (arguments, result) = (vec![DataType::REGCLASS], DataType::INT8);
+        let (volatility, body) = (Volatility::Volatile, Body::Hosted);
+        Self { name: "next identity", arguments, result, volatility, strict: true, hosted: true, body, routine: None }
+    }
+
     /// One that SQL cannot call by name.
     fn unnamed(name: &'static str, arguments: Vec<DataType>, body: ScalarBody) -> Self {
         let (result, volatility, body) = (arguments[0], Volatility::Immutable, Body::Scalar(body));

@@ -28,7 +28,7 @@ impl Host for SessionHandle {
                 }
                 ("pg_notify", [channel, payload]) => self.notify_function(channel, payload),
                 _ if arguments.iter().any(Value::is_null) => Ok(Value::Null),
-                ("nextval" | "setval" | "currval", [Value::Int(sequence), rest @ ..]) => {
+                ("nextval" | "next identity" | "setval" | "currval", [Value::Int(sequence), rest @ ..]) => {
                     self.sequence_function(name, *sequence as Oid, rest, context).await.map(Value::Int)
                 }
                 ("current of", [cursor, table, Value::Int(place)]) => {
@@ -126,7 +126,7 @@ impl SessionHandle {
             let relation = catalog.relation(id).map_or(id.to_string(), |relation| relation.name().to_owned());
             return Err(err!(WRONG_OBJECT_TYPE, "\"{relation}\" is not a sequence"));
         };
-        if name == "setval" || !catalog.has_privilege(role, id, Privilege::Usage) {
+        if name == "setval" || name != "next identity" && !catalog.has_privilege(role, id, Privilege::Usage) {
             catalog.check_privilege(role, id, if name == "currval" { Privilege::Select } else { Privilege::Update })?;
         }
         if name == "currval" {

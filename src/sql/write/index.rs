@@ -2,7 +2,7 @@
 
 use super::errors::Duplicate;
 use crate::collation;
-use crate::execute::Row;
+use crate::execute::{Context, Row};
 use crate::functions::SessionContext;
 use crate::functions::search::terms::terms_of;
 use crate::tree::{IndexRules, PartSource, RowExpression};
@@ -24,6 +24,16 @@ pub(super) struct Entry {
     pub exclusive: bool,
     /// A value for each part of the layout.
     pub values: Vec<Value>,
+}
+
+/// The context in which a table's indexes are filled or verified. They may call the owner's functions, which must not run
+/// with the privileges of a superuser who only maintains them. A role that lacks the owner's privileges gains none.
+pub fn as_owner_of(table: &Table, context: &Context) -> Context {
+    let mut context = context.clone();
+    if context.session.catalog.has_privileges_of(context.session.role, table.owner) {
+        Arc::make_mut(&mut context.session).role = table.owner;
+    }
+    context
 }
 
 impl IndexRules {

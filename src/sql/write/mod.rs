@@ -29,6 +29,7 @@ mod writer;
 pub use crate::tree::{IndexRules, TableRules};
 pub use child_filter::ChildFilter;
 pub use foreign_keys::validate_foreign_key;
+pub use index::as_owner_of;
 pub use key_checks::validate_index;
 pub use link::path_to_parent;
 pub use orphans::Orphans;

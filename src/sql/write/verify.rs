@@ -1,7 +1,6 @@
 //! Checks indexes against their tables.
 
-use super::{IndexRules, RowPages, pause};
-use crate::context::SessionContext;
+use super::{IndexRules, RowPages, as_owner_of, pause};
 use crate::execute::{Context, Row};
 use futures::future::BoxFuture;
 use henge_base::Result;
@@ -50,8 +49,8 @@ async fn compare(table: &Arc<Table>, index: &Index, context: &Context) -> Result
     txn.depend_on(table.id);
     // A superuser verifies every database, and the names in an index's expressions are those of its own.
     let database = context.session.catalog.database_of(table.id).unwrap_or(context.session.database);
-    let context =
-        &Context { session: Arc::new(SessionContext { database, ..(*context.session).clone() }), ..context.clone() };
+    let context = &mut as_owner_of(table, context);
+    Arc::make_mut(&mut context.session).database = database;
     let rules = IndexRules::bind(table, index, &context.session)?;
     let mut differences = Differences::default();
     let mut matched = 0;
