@@ -223,7 +223,7 @@ impl Binder<'_> {
         let syntax = parse::parse_expression(text)?;
         let mut value = self.in_isolation(|binder| binder.expression(&syntax))?;
         if let (Some(_), Op::Function(nextval)) = (column.identity, &mut value.op) {
-            *nextval = Function::next_identity().into();
+            *nextval = Function::next_identity();
         }
         self.assign(value, column)
     }

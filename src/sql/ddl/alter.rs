@@ -12,11 +12,11 @@ impl Editor {
         let Some((id, kind)) = self.owned_relation(name, *if_exists)? else { return Ok(()) };
         for action in actions {
             // As in PostgreSQL, some actions work on other relations too, and pg_dump uses them so.
-            match (kind, action) {
-                (ObjectKind::View, TableAction::AlterColumn { change: ColumnChange::Default(_), .. }) => {
+            match (kind, view_change(action)) {
+                (ObjectKind::View, Some(change)) => self.change_view(id, &change)?,
+                (ObjectKind::View, None) if changes_default(action) => {
                     return Err(Error::unsupported("a default for a view's column"));
                 }
-                (ObjectKind::View, _) if let Some(change) = view_change(action) => self.change_view(id, &change)?,
                 _ => self.apply(id, action)?,
             }
         }
@@ -74,6 +74,10 @@ impl Editor {
 fn redefines(action: &TableAction) -> bool {
     use TableAction::*;
     !matches!(action, Object(_) | Adjust(_) | AlterIdentity { .. } | SetTriggerState { .. })
+}
+
+fn changes_default(action: &TableAction) -> bool {
+    matches!(action, TableAction::AlterColumn { change: ColumnChange::Default(_), .. })
 }
 
 fn view_change(action: &TableAction) -> Option<ViewChange> {

@@ -87,9 +87,10 @@ async fn run(ddl: &Ddl, context: &Context) -> Result<DdlResult> {
     }
     let mut editor = Editor::open(context).await?;
     let tag = match ddl {
-        Ddl::CreateTable(table) if let Some(source) = &table.source => {
-            Box::pin(editor.create_table_as(table, source)).await?
-        }
+        Ddl::CreateTable(table) => match &table.source {
+            Some(source) => Box::pin(editor.create_table_as(table, source)).await?,
+            None => edit(&mut editor, ddl)?,
+        },
         Ddl::View(ViewDdl::CreateMaterialized { view, with_data }) => {
             Box::pin(editor.create_materialized(view, *with_data)).await?
         }
