@@ -118,8 +118,8 @@ impl Build<'_> {
         }
         let decoder = RowDecoder::whole(table)?;
         let rows: Vec<_> = stored.iter().flatten().map(|row| decoder.decode(row)).collect::<Result<_>>()?;
-        let session = as_owner_of(table, &context).session;
-        IndexRules::bind(table, index, &session)?.fill(txn, &rows, &session).await
+        let rules = IndexRules::bind(table, index, &context.session)?;
+        rules.fill(txn, &rows, &as_owner_of(table, &context).session).await
     }
 
     fn make_public(&self, editor: &mut Editor, storage: Oid) -> Result<()> {

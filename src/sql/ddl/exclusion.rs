@@ -75,10 +75,10 @@ impl Editor {
     pub async fn validate_checked_indexes(&self, context: &Context) -> Result<()> {
         for table in self.changed_tables() {
             let Some(old) = self.before.table(table.id) else { continue };
-            let context = &as_owner_of(&table, context);
             let is_filled = |index: &&Index| old.indexes.iter().all(|earlier| earlier.storage != index.storage);
             for index in table.indexes.iter().filter(|index| index.check.is_some()).filter(is_filled) {
-                validate_index(&IndexRules::bind(&table, index, &context.session)?, context).await?;
+                let rules = IndexRules::bind(&table, index, &context.session)?;
+                validate_index(&rules, &as_owner_of(&table, context)).await?;
             }
         }
         Ok(())

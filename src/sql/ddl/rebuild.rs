@@ -273,7 +273,7 @@ impl<'a> Work<'a> {
         // A rewrite fills every index as it stores the rows.
         for index in new.indexes.iter().filter(|index| !is_rewrite && index.state == IndexState::Public) {
             if old.indexes.iter().all(|earlier| earlier.storage != index.storage) {
-                indexes.push(IndexRules::bind(&new, index, &as_owner_of(&new, context).session)?);
+                indexes.push(IndexRules::bind(&new, index, &context.session)?);
             }
         }
         Ok(Self { old, new, conversions, not_null, checks, indexes })
@@ -289,7 +289,7 @@ impl<'a> Work<'a> {
 
     async fn run(&self, context: &Context) -> Result<TableWriter> {
         let as_owner = as_owner_of(&self.new, context);
-        let rules = Arc::new(TableRules::for_rewrite(&self.new, &as_owner.session)?);
+        let rules = Arc::new(TableRules::for_rewrite(&self.new, &context.session)?);
         let mut writer = TableWriter::new(&rules, &as_owner);
         let reader = context.txn.frozen();
         let mut pages = RowPages::of_table(&reader, if self.is_rewrite() { self.old } else { &self.new })?;

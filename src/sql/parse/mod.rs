@@ -205,8 +205,8 @@ fn statement(parser: &mut Parser) -> Parsed<Statement> {
 
 fn limit_statement(statement: &mut Statement) -> Result<()> {
     match statement {
-        Statement::Query(query)
-        | Statement::Command(Command::Prepare { query, .. } | Command::Declare { query, .. }) => depth::limit(query),
+        Statement::Query(query) | Statement::Command(Command::Declare { query, .. }) => depth::limit(query),
+        Statement::Command(Command::Prepare { types, query, .. }) => depth::limit(types).and(depth::limit(query)),
         Statement::Command(Command::Execute { arguments, .. }) => depth::limit(arguments),
         Statement::Command(_) => Ok(()),
         Statement::Copy(copy) => match &mut copy.target {

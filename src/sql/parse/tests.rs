@@ -122,6 +122,22 @@ fn long_chains_are_balanced_or_refused() {
         let error = parse(&format!("select 1::int{}", link.repeat(30_000))).unwrap_err();
         assert_eq!(error.code, SqlState::STATEMENT_TOO_COMPLEX, "{link}");
     }
+    for statement in [
+        "create table t (c int default #)",
+        "create table t (c int check (#))",
+        "create table t (c table(a int default #))",
+        "create index on t (a) where #",
+        "create view v as select #",
+        "create function f(table(a int default #)) returns int return 1",
+        "create domain d as table(a int default #)",
+        "alter table t alter c type int using #",
+        "prepare p (table(a int default #)) as select 1",
+        "erase entity group t (#)",
+    ] {
+        let error = parse(&statement.replace('#', &format!("1{}", "+1".repeat(5000)))).unwrap_err();
+        assert!([SqlState::STATEMENT_TOO_COMPLEX, SqlState::SYNTAX_ERROR].contains(&error.code), "{statement}");
+        one(&statement.replace('#', "1"));
+    }
     for opening in ["(", "-(", "not ", "(select ", "array["] {
         assert!(parse(&format!("select {}1", opening.repeat(30_000))).is_err());
     }

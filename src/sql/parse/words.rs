@@ -61,9 +61,11 @@ pub trait Words {
     fn string(&mut self) -> Parsed<String>;
     /// IS, and a comment's text. An empty one is the same as none.
     fn comment(&mut self) -> Parsed<Option<String>>;
-    /// Its depth is within the limit, like that of a `query`.
+    /// Its depth is within the limit, like that of the next two.
     fn expression(&mut self) -> Parsed<Expr>;
     fn query(&mut self) -> Parsed<Box<ast::Query>>;
+    /// Some of the other systems' types that sqlparser reads have expressions in them.
+    fn data_type(&mut self) -> Parsed<ast::DataType>;
     /// A statement that the planner takes.
     fn plannable(&mut self) -> Parsed<Box<ast::Statement>>;
 }
@@ -196,6 +198,11 @@ impl Words for Parser<'_> {
     fn query(&mut self) -> Parsed<Box<ast::Query>> {
         let mut query = self.parse_query()?;
         Ok(depth::limit(&mut query).map(|()| query)?)
+    }
+
+    fn data_type(&mut self) -> Parsed<ast::DataType> {
+        let mut data_type = self.parse_data_type()?;
+        Ok(depth::limit(&mut data_type).map(|()| data_type)?)
     }
 
     fn plannable(&mut self) -> Parsed<Box<ast::Statement>> {

@@ -26,7 +26,7 @@ pub(super) struct Entry {
     pub values: Vec<Value>,
 }
 
-/// The context in which a table's indexes are filled or verified. They may call the owner's functions, which must not run
+/// The context in which to compute the entries of indexes that are filled or verified. They may call the owner's functions, which must not run
 /// with the privileges of a superuser who only maintains them. A role that lacks the owner's privileges gains none.
 pub fn as_owner_of(table: &Table, context: &Context) -> Context {
     let mut context = context.clone();

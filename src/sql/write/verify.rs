@@ -3,7 +3,7 @@
 use super::{IndexRules, RowPages, as_owner_of, pause};
 use crate::execute::{Context, Row};
 use futures::future::BoxFuture;
-use henge_base::Result;
+use henge_base::{Result, SqlState};
 use henge_catalog::{Index, Table, TxnCatalog, queue, rows};
 use henge_entity::Reach;
 use std::sync::Arc;
@@ -25,11 +25,9 @@ pub fn verify_indexes(context: &Context) -> BoxFuture<'_, Result<Vec<Row>>> {
         };
         for table in catalog.tables().filter(may_read) {
             for index in table.complete_indexes().filter(|index| is_settled || !index.eventual) {
-                let Differences { missing, wrong, stray } = compare(table, index, context).await?;
-                if missing + wrong + stray > 0 {
+                if let Some(fault) = fault_of(table, index, context).await? {
                     let name = catalog.qualified_name(table.schema, &index.name);
-                    let fault = format!("index {name}: {missing} missing, {wrong} wrong and {stray} stray entries");
-                    faults.push(vec![fault.into()]);
+                    faults.push(vec![format!("index {name}: {fault}").into()]);
                 }
             }
         }
@@ -37,34 +35,33 @@ pub fn verify_indexes(context: &Context) -> BoxFuture<'_, Result<Vec<Row>>> {
     })
 }
 
-#[derive(Default)]
-struct Differences {
-    missing: usize,
-    wrong: usize,
-    stray: usize,
-}
-
-async fn compare(table: &Arc<Table>, index: &Index, context: &Context) -> Result<Differences> {
+async fn fault_of(table: &Arc<Table>, index: &Index, context: &Context) -> Result<Option<String>> {
     let txn = &context.txn;
     txn.depend_on(table.id);
     // A superuser verifies every database, and the names in an index's expressions are those of its own.
     let database = context.session.catalog.database_of(table.id).unwrap_or(context.session.database);
-    let context = &mut as_owner_of(table, context);
+    let mut context = context.clone();
     Arc::make_mut(&mut context.session).database = database;
     let rules = IndexRules::bind(table, index, &context.session)?;
-    let mut differences = Differences::default();
-    let mut matched = 0;
+    let context = &as_owner_of(table, &context);
+
+    let (mut matched, mut missing, mut wrong) = (0, 0, 0);
     let mut pages = RowPages::of_table(txn, table)?;
     while let Some(page) = pages.next(context).await? {
         let (mut keys, mut expected) = (Vec::new(), Vec::new());
         for row in &page {
-            keys.extend(rules.entries(txn.db(), row, &context.session)?.into_iter().map(|entry| entry.key));
+            match rules.entries(txn.db(), row, &context.session) {
+                Ok(entries) => keys.extend(entries.into_iter().map(|entry| entry.key)),
+                Err(error) if error.code == SqlState::QUERY_CANCELED => return Err(error),
+                // One user's function must not keep everyone's indexes from being verified.
+                Err(error) => return Ok(Some(format!("an entry cannot be computed: {}", error.message))),
+            }
             expected.resize(keys.len(), rules.value(row));
         }
         for (stored, expected) in txn.get_many(&keys).await?.into_iter().zip(expected) {
             matched += usize::from(stored.is_some());
-            differences.missing += usize::from(stored.is_none());
-            differences.wrong += usize::from(stored.is_some_and(|stored| stored != expected));
+            missing += usize::from(stored.is_none());
+            wrong += usize::from(stored.is_some_and(|stored| stored != expected));
         }
     }
     let mut stored = 0;
@@ -73,6 +70,6 @@ async fn compare(table: &Arc<Table>, index: &Index, context: &Context) -> Result
         pause(context).await?;
         stored += page.len();
     }
-    differences.stray = stored.saturating_sub(matched);
-    Ok(differences)
+    let stray = stored.saturating_sub(matched);
+    Ok((missing + wrong + stray > 0).then(|| format!("{missing} missing, {wrong} wrong and {stray} stray entries")))
 }

@@ -172,7 +172,7 @@ fn column_action(parser: &mut Parser) -> Parsed<TableAction> {
         Some("set default") => ColumnChange::Default(Some(Box::new(parser.expression()?))),
         Some("drop default") => ColumnChange::Default(None),
         Some(_) => ColumnChange::Type {
-            data_type: parser.parse_data_type()?,
+            data_type: parser.data_type()?,
             collation: parser.eat("collate").then(|| parser.parse_object_name(false)).transpose()?,
             using: parser.eat("using").then(|| parser.expression()).transpose()?.map(Box::new),
         },

@@ -34,7 +34,7 @@ impl ColumnDefinition {
 }
 
 pub fn column_definition(parser: &mut Parser) -> Parsed<ColumnDefinition> {
-    let mut column = ColumnDefinition::new(parser.parse_identifier()?, parser.parse_data_type()?);
+    let mut column = ColumnDefinition::new(parser.parse_identifier()?, parser.data_type()?);
     skip_storage(parser)?;
     loop {
         if parser.eat("collate") {
@@ -114,7 +114,7 @@ pub fn property(parser: &mut Parser) -> Parsed<ColumnDefinition> {
         Some("bytes") => DataType::Bytea,
         Some("float") => DataType::Real,
         Some(_) => DataType::DoublePrecision,
-        None => parser.parse_data_type()?,
+        None => parser.data_type()?,
     };
     if label == "repeated" {
         data_type = DataType::Array(ArrayElemTypeDef::SquareBracket(Box::new(data_type), None));

@@ -164,7 +164,7 @@ fn data_type(parser: &mut Parser) -> Parsed<TypeSyntax> {
             .map(|()| TypeSyntax::OfColumn(name_parts(&name).into_iter().map(str::to_owned).collect()));
     }
     parser.rewind_to(start);
-    Ok(TypeSyntax::Named(parser.parse_data_type()?))
+    Ok(TypeSyntax::Named(parser.data_type()?))
 }
 
 fn mode(parser: &mut Parser) -> Option<ParameterMode> {

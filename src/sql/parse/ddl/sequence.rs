@@ -90,7 +90,7 @@ fn option(parser: &mut Parser) -> Parsed<SequenceOption> {
     } else if parser.eat("owned by") {
         Ok(OwnedBy(Some(parser.parse_object_name(false)?)))
     } else if parser.eat("as") {
-        Ok(Type(parser.parse_data_type()?))
+        Ok(Type(parser.data_type()?))
     } else {
         parser.unexpected("a sequence option")
     }

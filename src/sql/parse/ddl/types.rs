@@ -112,7 +112,7 @@ fn action(parser: &mut Parser, verb: &str, is_domain: bool) -> Parsed<TypeAction
 }
 
 fn attribute_type(parser: &mut Parser) -> Parsed<AttributeType> {
-    let name = parser.parse_data_type()?;
+    let name = parser.data_type()?;
     Ok(AttributeType { name, collation: parser.eat("collate").then(|| parser.parse_object_name(false)).transpose()? })
 }
 
