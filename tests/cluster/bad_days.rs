@@ -158,14 +158,20 @@ fn a_bulk_load_ends_on_nodes_that_keep_stalling() {
             });
         }
         let insert = "INSERT INTO note SELECT -id, md5(id::text) FROM generate_series";
-        let outputs = [0, 1].map(|node| cluster.nodes[node].try_sql(&format!("{insert}({node}000, {node}499) id")));
+        // A quick machine could be done within one stall, so the load goes on until the nodes have adapted.
+        let (mut outputs, has_adapted) = (Vec::new(), || cluster.nodes[0].metric("henge_timeout_stretch") > 1);
+        while outputs.len() < 2 || !has_adapted() && Instant::now() < deadline {
+            let batch = outputs.len();
+            outputs.push(cluster.nodes[batch % 2].try_sql(&format!("{insert}({batch}000, {batch}499) id")));
+        }
         is_loaded.store(true, Relaxed);
         outputs
     });
 
+    let rows = 1 + 500 * outputs.len();
     outputs.into_iter().for_each(|output| drop(output.ok()));
     assert!(cluster.nodes[0].metric("henge_timeout_stretch") > 1);
-    assert_eq!(cluster.nodes[2].sql("SELECT count(*) FROM note"), "1001");
+    assert_eq!(cluster.nodes[2].sql("SELECT count(*) FROM note"), rows.to_string());
     let ballots = cluster.nodes[0].metric("henge_view") - before;
     assert!(ballots <= 8, "{ballots} ballots");
 }

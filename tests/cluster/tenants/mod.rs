@@ -81,8 +81,9 @@ fn the_feed_of_a_bound_role_has_its_tenant_alone() {
     node.sql("UPDATE task SET title = title || '!'; UPDATE org SET name = name || '!'");
     node.sql("ERASE ENTITY GROUP org (2)");
     node.sql("INSERT INTO org VALUES (3, 'third'); DELETE FROM org WHERE id = 3");
-    node.sql("INSERT INTO favourite VALUES (987, NULL)");
-    feeds.iter_mut().for_each(|feed| feed.wait_for("987"));
+    // A timestamp or a cursor could hold a shorter number by chance.
+    node.sql("INSERT INTO favourite VALUES (987654321, NULL)");
+    feeds.iter_mut().for_each(|feed| feed.wait_for("987654321"));
     let has = |word| feeds.each_ref().map(|feed| feed.output().contains(word));
     assert_eq!(["JVXQWZKY!", "QZJXKVWB!", "third"].map(has), [[true, false]; 3]);
     assert_eq!(has("ERASE"), [true, true]);
