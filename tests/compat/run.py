@@ -115,15 +115,21 @@ PROGRAMS: dict[str, Callable[[Trial], object]] = {
 }
 
 
-def free_address() -> str:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"127.0.0.1:{listener.getsockname()[1]}"
+def free_addresses() -> Iterator[str]:
+    """They lie below the ports that the kernel hands out, which any new connection could take first."""
+    for port in range(17400, 18000):
+        try:
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            continue
+        yield f"127.0.0.1:{port}"
 
 
 @contextlib.contextmanager
 def cluster(henge: Path, directory: Path) -> Iterator[list[str]]:
     """Gives the nodes' addresses for PostgreSQL's protocol."""
-    peers, clients, pages = ([free_address() for _ in range(3)] for _ in range(3))
+    free = free_addresses()
+    peers, clients, pages = ([next(free) for _ in range(3)] for _ in range(3))
     with contextlib.ExitStack() as nodes:
         started = []
         for number, addresses in enumerate(zip(peers, clients, pages)):
