@@ -26,8 +26,8 @@ pub(super) struct Entry {
     pub values: Vec<Value>,
 }
 
-/// The context in which to compute the entries of indexes that are filled or verified. They may call the owner's functions, which must not run
-/// with the privileges of a superuser who only maintains them. A role that lacks the owner's privileges gains none.
+/// The context for computing the entries of an index that is filled or verified. That may call the owner's functions,
+/// which must not get the privileges of a superuser who only maintains it. A role that lacks the owner's gains none.
 pub fn as_owner_of(table: &Table, context: &Context) -> Context {
     let mut context = context.clone();
     if context.session.catalog.has_privileges_of(context.session.role, table.owner) {
