@@ -1,7 +1,7 @@
 //! The SQL that the catalog keeps as text: defaults, checks, index expressions, views, policies and conditions.
 //!
-//! Such text must go on meaning what it meant when it was defined. So it is bound once, and what binding found is written
-//! into it. Whenever something that it names changes, it is bound again and respelled. `ddl` decides when to do either.
+//! Such text must go on meaning what it meant when it was defined. So what binding found then is written into it.
+//! Whenever something that it names changes, it is bound again and respelled. `ddl` decides when to do either.
 
 mod calls;
 mod columns;
