@@ -1,6 +1,6 @@
 //! The two encodings of stored records and peer messages.
 //!
-//! The *tagged* encoding is a marker and then MessagePack, with fields and variants by name. A reader skips fields
+//! The *tagged* encoding is a marker and then CBOR, with fields and variants by name. A reader skips fields
 //! that it does not know, and `#[serde(default)]` fills in those that the writer did not know, so such a type can gain
 //! a field in any release. Its names are part of the format. Control messages and the records that describe a node
 //! or the cluster are tagged.
@@ -31,9 +31,9 @@ pub fn encode_onto<T: Serialize + ?Sized>(value: &T, bytes: &mut Vec<u8>) {
 }
 
 pub fn encode_tagged<T: Serialize + ?Sized>(value: &T) -> Vec<u8> {
-    let mut bytes = TAGGED_MARKER.to_vec();
-    rmp_serde::encode::write_named(&mut bytes, value).expect("our types are plain data");
-    bytes
+    let mut serializer = minicbor_serde::Serializer::new(TAGGED_MARKER.to_vec());
+    value.serialize(&mut serializer).expect("our types are plain data");
+    serializer.into_encoder().into_writer()
 }
 
 pub fn is_tagged(bytes: &[u8]) -> bool {
@@ -42,12 +42,12 @@ pub fn is_tagged(bytes: &[u8]) -> bool {
 
 pub fn decode<'bytes, T: Deserialize<'bytes>>(bytes: &'bytes [u8]) -> Result<T> {
     match bytes.strip_prefix(TAGGED_MARKER) {
-        Some(tagged) => rmp_serde::from_slice(tagged).map_err(|error| undecodable(type_name::<T>(), &error)),
+        Some(tagged) => minicbor_serde::from_slice(tagged).map_err(|error| undecodable(type_name::<T>(), &error)),
         None => decode_compact(bytes),
     }
 }
 
-/// For a type that is never tagged. A reader of tagged fields takes long to compile, and this has none.
+/// For a type that is never tagged, which then needs no reader of tagged fields to be compiled.
 pub fn decode_compact<'bytes, T: Deserialize<'bytes>>(bytes: &'bytes [u8]) -> Result<T> {
     postcard::from_bytes(bytes).map_err(|error| undecodable(type_name::<T>(), &error))
 }
@@ -108,7 +108,7 @@ mod tests {
         let value = Older { first: 300, last: "x".into() };
         for (encoded, frozen) in [
             (encode(&value), &b"\xac\x02\x01x"[..]),
-            (encode_tagged(&value), b"\x80\0tagged\x82\xa5first\xcd\x01\x2c\xa4last\xa1x"),
+            (encode_tagged(&value), b"\x80\0tagged\xa2\x65first\x19\x01\x2c\x64last\x61x"),
         ] {
             assert_eq!(encoded, frozen);
             assert_eq!(decode::<Older>(frozen).unwrap(), value);
