@@ -4,13 +4,15 @@
 //! guess costs a refusal and another try, never a wrong answer.
 
 use crate::Db;
-use crate::serve::{Answer, GetView, Leaders, Operation, Refusal};
+use crate::serve::{Answer, GetView, Leaders, Operation, Refusal, decode_answer};
+use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use henge_base::cluster::{Member, ReplicaKind};
 use henge_base::{Gid, NodeId, ShardId, err};
 use henge_replica::{CallError, Counter, Service, Unsupported};
 use henge_storage::GroupKey;
+use henge_storage::codec::encode;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -169,28 +171,35 @@ impl Db {
         if node == self.replica().identity.id {
             return operation.serve(self.server()).await;
         }
+        let reply = Box::pin(self.call_node(node, encode(&(Op::NUMBER, operation)))).await?;
+        decode_answer::<Op>(&reply).unwrap_or_else(|_| {
+            // An answer that cannot be read is no better than none.
+            self.routes().suspected.insert(node);
+            Err(Refusal::Unknown)
+        })
+    }
+
+    async fn call_node(&self, node: NodeId, request: Vec<u8>) -> Answer<Bytes> {
         let address = self.address_of(node).ok_or(Refusal::NotReady)?;
-        let answer = Box::pin(self.replica().transport.call(&address, Service::Entity, &(Op::NUMBER, operation))).await;
+        let reply = self.replica().transport.exchange(&address, Service::Entity, request).await;
         let suspected = &mut self.routes().suspected;
-        match answer {
+        match reply {
             Ok(_) | Err(CallError::Unsupported(Unsupported::Request)) => suspected.remove(&node),
             Err(CallError::Unreachable | CallError::Unsupported(Unsupported::Version(_))) => suspected.insert(node),
         };
-        answer.unwrap_or_else(|error| {
-            Err(match error {
-                CallError::Unreachable => Refusal::Unknown,
-                // That node is out of the cluster until it is upgraded, and the others can do without it.
-                CallError::Unsupported(Unsupported::Version(_)) => Refusal::NotReady,
-                CallError::Unsupported(Unsupported::Request) => {
-                    err!(FEATURE_NOT_SUPPORTED, "the node at {address} does not know this request; upgrade it").into()
-                }
-            })
+        reply.map_err(|error| match error {
+            CallError::Unreachable => Refusal::Unknown,
+            // That node is out of the cluster until it is upgraded, and the others can do without it.
+            CallError::Unsupported(Unsupported::Version(_)) => Refusal::NotReady,
+            CallError::Unsupported(Unsupported::Request) => {
+                err!(FEATURE_NOT_SUPPORTED, "the node at {address} does not know this request; upgrade it").into()
+            }
         })
     }
 
     pub(super) fn tell_node<Op: Operation>(&self, node: NodeId, operation: &Op) {
         if let Some(address) = self.address_of(node) {
-            self.replica().transport.tell(&address, Service::Entity, &(Op::NUMBER, operation));
+            self.replica().transport.tell(&address, Service::Entity, encode(&(Op::NUMBER, operation)));
         }
     }
 

@@ -92,13 +92,6 @@ fn lane_for(bytes: &[u8]) -> Lane {
     if bytes.len() < BULK_FROM_BYTES { Lane::Log } else { Lane::Bulk }
 }
 
-fn encode_request(service: Service, request: &impl Serialize) -> Bytes {
-    match service {
-        Service::Entity => encode(request).into(),
-        Service::Membership | Service::Copy | Service::Shard => encode_tagged(request).into(),
-    }
-}
-
 /// How many more probes may pass while this crosses a slow link, among a few others like it.
 fn probes_to_carry(bytes: &[u8]) -> u32 {
     (bytes.len() / BULK_FROM_BYTES) as u32
@@ -320,21 +313,27 @@ impl Transport {
         self.env.spawn(served.boxed());
     }
 
-    /// Sends a call whose answer, and arrival, do not matter.
-    pub fn tell(&self, address: &str, service: Service, request: &impl Serialize) {
-        self.send_call(self.next_call.fetch_add(1, Relaxed), address, service, encode_request(service, request));
+    /// Sends an encoded call whose answer, and arrival, do not matter.
+    pub fn tell(&self, address: &str, service: Service, request: Vec<u8>) {
+        self.send_call(self.next_call.fetch_add(1, Relaxed), address, service, request.into());
     }
 
     fn send_call(&self, id: u64, address: &str, service: Service, request: Bytes) {
         self.send(address, lane_for(&request), self.seal(Body::Call { id, service: service as u8, request }));
     }
 
+    /// Calls with a control message, which is tagged. An answer that cannot be read leaves the outcome as open as none.
     pub async fn call<Response: DeserializeOwned>(
         &self,
         address: &str,
         service: Service,
         request: &(impl Serialize + Sync),
     ) -> Result<Response, CallError> {
+        decode(&self.exchange(address, service, encode_tagged(request)).await?).map_err(|_| CallError::Unreachable)
+    }
+
+    /// Sends an encoded call, and returns the bytes of its answer.
+    pub async fn exchange(&self, address: &str, service: Service, request: Vec<u8>) -> Result<Bytes, CallError> {
         if service == Service::Entity && self.is_quarantined.load(Relaxed) {
             return Err(CallError::Unreachable);
         }
@@ -342,14 +341,11 @@ impl Transport {
         let (reply, mut replied) = oneshot::channel();
         self.pending.lock().insert(id, Pending { reply, probes_unanswered: 0 });
         let _forget = ForgetCall(self, id);
-        let request = encode_request(service, request);
         let probes_max = PROBES_UNANSWERED_MAX + probes_to_carry(&request);
-        self.send_call(id, address, service, request);
+        self.send_call(id, address, service, request.into());
         loop {
             if let Ok(response) = tokio::time::timeout(PROBE_EVERY, &mut replied).await {
-                let response = response.map_err(|_| CallError::Unreachable)?.map_err(CallError::Unsupported)?;
-                // An answer that cannot be read leaves the outcome as open as none.
-                return decode(&response).map_err(|_| CallError::Unreachable);
+                return response.map_err(|_| CallError::Unreachable)?.map_err(CallError::Unsupported);
             }
             // Counting probes rather than time forgives a pause of this process.
             if let Some(call) = self.pending.lock().get_mut(&id) {

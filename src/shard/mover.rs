@@ -55,7 +55,7 @@ impl Node {
     pub(super) async fn serve_shard(self, mover: Arc<Mover>, request: ShardRequest) -> Vec<u8> {
         match request {
             ShardRequest::Status => return encode_tagged(&self.status()),
-            ShardRequest::Question(question) => return encode_tagged(&self.answer_question(&question)),
+            ShardRequest::Question(question) => return self.answer_question(&question),
             ShardRequest::Release { shards, to } => mover.release(shards, to).await,
             ShardRequest::Offer(shards) => mover.offered.lock().extend(shards),
             ShardRequest::Verified(found) => self.keep_verification(&found),
@@ -178,7 +178,7 @@ impl Mover {
         }
         for (to, shards) in waiting {
             if let Some(address) = views.get(&to).and_then(|view| self.db.address_of(view.home()?)) {
-                self.db.replica().transport.tell(&address, Service::Shard, &ShardRequest::Offer(shards));
+                self.db.replica().transport.tell(&address, Service::Shard, encode_tagged(&ShardRequest::Offer(shards)));
             }
         }
         if !taken.is_empty() {

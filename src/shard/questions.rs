@@ -4,6 +4,7 @@ use crate::Node;
 use crate::mover::ShardRequest;
 use futures::future::join_all;
 use henge_replica::Service;
+use henge_storage::codec::encode_tagged;
 use std::time::Duration;
 
 const ANSWER_WAIT: Duration = Duration::from_secs(3);
@@ -23,7 +24,7 @@ impl Node {
     /// The answers of the nodes that give one in time.
     pub async fn ask_other_nodes(self, question: Vec<u8>) -> Vec<Vec<u8>> {
         let Ok(db) = self.db() else { return Vec::new() };
-        let (catalog, request) = (db.known_catalog(), &ShardRequest::Question(question));
+        let (catalog, request) = (db.known_catalog(), &encode_tagged(&ShardRequest::Question(question)));
         let mut addresses = Vec::new();
         for gid in catalog.directory.active() {
             let others = catalog.directory.members(gid).iter().filter(|member| member.id != db.replica().identity.id);
@@ -32,8 +33,8 @@ impl Node {
 
         let transport = &self.0.transport;
         let ask = |address: String| async move {
-            let answer = transport.call::<Vec<u8>>(&address, Service::Shard, request);
-            tokio::time::timeout(ANSWER_WAIT, answer).await.ok()?.ok()
+            let answer = transport.exchange(&address, Service::Shard, request.clone());
+            tokio::time::timeout(ANSWER_WAIT, answer).await.ok()?.ok().map(Vec::from)
         };
         join_all(addresses.into_iter().map(ask)).await.into_iter().flatten().collect()
     }

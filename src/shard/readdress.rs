@@ -11,6 +11,7 @@ use henge_base::cluster::{Config, Directory, Member};
 use henge_base::{NodeId, Result, err};
 use henge_entity::Db;
 use henge_replica::Service;
+use henge_storage::codec::encode_tagged;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -115,7 +116,7 @@ impl Node {
         let nonce = transport.env.random();
         self.0.awaited_echoes.lock().insert(nonce);
         for _ in 0..ECHO_TRIES * transport.stretch() {
-            transport.tell(address, Service::Membership, &MembershipRequest::Echo(nonce));
+            transport.tell(address, Service::Membership, encode_tagged(&MembershipRequest::Echo(nonce)));
             tokio::time::sleep(ECHO_AWAITED_FOR).await;
             if !self.0.awaited_echoes.lock().contains(&nonce) {
                 return true;

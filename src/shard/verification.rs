@@ -97,7 +97,7 @@ impl Node {
         let (directory, request) = (&db.known_catalog().directory, ShardRequest::Verified(found.clone()));
         let members = directory.active().flat_map(|gid| directory.members(gid));
         for member in members.filter(|member| member.id != db.replica().identity.id) {
-            self.0.transport.tell(&member.address, Service::Shard, &request);
+            self.0.transport.tell(&member.address, Service::Shard, encode_tagged(&request));
         }
         self.keep_verification(&found);
         Ok(())

@@ -114,7 +114,7 @@ fn an_unknown_request_is_refused_and_not_left_to_time_out() {
 /// Calls `machine` from machine 0.
 async fn call(run: &Run, machine: usize, service: Service, request: u8) -> Result<(), CallError> {
     let call = run.world.on(0, |node| async move {
-        node.db().unwrap().replica().transport.call(&address(machine), service, &request).await
+        node.db().unwrap().replica().transport.exchange(&address(machine), service, vec![request]).await.map(drop)
     });
     call.await.unwrap()
 }

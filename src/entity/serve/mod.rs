@@ -40,11 +40,12 @@ pub use server::ShardServer;
 pub use staged::{FindIntents, HasEnded, STAGING_PART, Staging, UnlockReads};
 pub use usage::{CountTraffic, MeasureGroups, Size};
 
+use futures::future::BoxFuture;
 use henge_base::env::FRAME_BYTES_MAX;
 use henge_base::{Error, NodeId, ShardId, SqlState, Timestamp, TxnId, err};
 use henge_replica::{Snapshot, State};
 use henge_storage::Key;
-use henge_storage::codec::{decode_compact, encode, encode_tagged, tagged};
+use henge_storage::codec::{decode, decode_compact, encode, encode_tagged, tagged};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -142,11 +143,11 @@ macro_rules! operations {
                 }
             }
 
-            pub async fn serve(self, server: Arc<ShardServer>) -> Vec<u8> {
+            pub fn serve(self, server: Arc<ShardServer>) -> BoxFuture<'static, Vec<u8>> {
                 match self {
-                    $(Self::$operation(operation) => {
-                        encode_answer(&operation.serve(&server).await, $operation::IS_CONTROL, REPLY_BYTES_MAX)
-                    })*
+                    $(Self::$operation(operation) => Box::pin(async move {
+                        encode_answer::<$operation>(&operation.serve(&server).await, REPLY_BYTES_MAX)
+                    }),)*
                 }
             }
         }
@@ -205,13 +206,17 @@ operations! {
 }
 
 /// A reply too large for a frame would be dropped, and asked for again for ever. Only reads grow so large.
-fn encode_answer<T: Serialize>(answer: &Answer<T>, is_control: bool, bytes_max: usize) -> Vec<u8> {
-    let reply = if is_control { encode_tagged(answer) } else { encode(answer) };
+fn encode_answer<Op: Operation>(answer: &Answer<Op::Output>, bytes_max: usize) -> Vec<u8> {
+    let reply = if Op::IS_CONTROL { encode_tagged(answer) } else { encode(answer) };
     if reply.len() <= bytes_max {
         return reply;
     }
     let error = err!(PROGRAM_LIMIT_EXCEEDED, "one read from another node may return at most {} MiB", bytes_max >> 20);
-    encode(&Answer::<T>::Err(error.with_hint("Read fewer of these rows in one statement.").into()))
+    encode(&Answer::<Op::Output>::Err(error.with_hint("Read fewer of these rows in one statement.").into()))
+}
+
+pub(crate) fn decode_answer<Op: Operation>(reply: &[u8]) -> Result<Answer<Op::Output>, Error> {
+    if Op::IS_CONTROL { decode(reply) } else { decode_compact(reply) }
 }
 
 impl ShardServer {
@@ -257,8 +262,8 @@ mod tests {
     #[test]
     fn a_reply_too_large_to_send_becomes_an_error() {
         let received = |bytes_max| {
-            let reply = encode_answer(&Ok(vec![7_u8; 100]), false, bytes_max);
-            decode_compact::<Answer<Vec<u8>>>(&reply).unwrap().map_err(|refusal| Error::from(refusal).code)
+            let reply = encode_answer::<Leaders>(&Ok(vec![7; 100]), bytes_max);
+            decode_answer::<Leaders>(&reply).unwrap().map_err(|refusal| Error::from(refusal).code)
         };
         assert_eq!([received(102), received(101)], [Ok(vec![7; 100]), Err(SqlState::PROGRAM_LIMIT_EXCEEDED)]);
     }

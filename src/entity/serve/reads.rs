@@ -156,19 +156,19 @@ impl ShardServer {
     }
 
     /// Runs `read` outside the lock, once `gate` has passed.
-    pub(super) async fn read_rows<Gated, T>(
+    pub(super) async fn read_rows<Gated: Send, T>(
         &self,
-        gate: impl FnMut(&mut State) -> Result<Gated, Halt>,
+        gate: impl FnMut(&mut State) -> Result<Gated, Halt> + Send,
         read: impl FnOnce(&dyn StorageEngine, Gated) -> Answer<T>,
     ) -> Answer<T> {
         self.read_rows_quickly(|_| None, gate, read).await
     }
 
     /// Likewise, but without any lock if `shortcut` finds in the snapshot that the gate would pass.
-    pub(super) async fn read_rows_quickly<Gated, T>(
+    pub(super) async fn read_rows_quickly<Gated: Send, T>(
         &self,
         shortcut: impl FnOnce(&Snapshot) -> Option<Gated>,
-        mut gate: impl FnMut(&mut State) -> Result<Gated, Halt>,
+        mut gate: impl FnMut(&mut State) -> Result<Gated, Halt> + Send,
         read: impl FnOnce(&dyn StorageEngine, Gated) -> Answer<T>,
     ) -> Answer<T> {
         let passed = self.snapshot().and_then(|snapshot| Some((shortcut(&snapshot)?, snapshot.removals())));

@@ -42,16 +42,30 @@ pub(super) fn require_in_memory<'a>(state: &State, groups: impl IntoIterator<Ite
 
 impl ShardServer {
     /// Runs `check` under the replica's lock, again after each change for as long as it wants to wait.
-    pub(super) async fn when_possible<T>(&self, mut check: impl FnMut(&mut State) -> Result<T, Halt>) -> Answer<T> {
+    pub(super) async fn when_possible<T: Send>(
+        &self,
+        mut check: impl FnMut(&mut State) -> Result<T, Halt> + Send,
+    ) -> Answer<T> {
         self.when_possible_with(Prefetch::default(), |state, _| check(state)).await
     }
 
     /// Likewise, and gives `check` what `stored` names, as the store holds it at that moment.
-    pub(super) async fn when_possible_with<'a, T>(
+    pub(super) async fn when_possible_with<'a, T: Send>(
+        &self,
+        stored: Prefetch<'a>,
+        mut check: impl FnMut(&mut State, &Prefetch<'a>) -> Result<T, Halt> + Send,
+    ) -> Answer<T> {
+        let mut output = None;
+        self.until_passed(stored, &mut |state, stored| check(state, stored).map(|found| output = Some(found))).await?;
+        Ok(output.expect("a check that has passed has given its output"))
+    }
+
+    /// It is not generic, so that it is compiled once and not for each of some fifty checks.
+    async fn until_passed<'a>(
         &self,
         mut stored: Prefetch<'a>,
-        mut check: impl FnMut(&mut State, &Prefetch<'a>) -> Result<T, Halt>,
-    ) -> Answer<T> {
+        check: &mut (dyn FnMut(&mut State, &Prefetch<'a>) -> Result<(), Halt> + Send),
+    ) -> Answer<()> {
         let (replica, began) = (&*self.replica, tokio::time::Instant::now());
         let (mut reason, mut missing, mut rounds) = (Refusal::NotReady, Vec::new(), 0);
         let answer = loop {
@@ -80,7 +94,7 @@ impl ShardServer {
                 };
                 let check = |state: &mut State| result.and_then(|()| check(state, &stored));
                 let (interest, refusal) = match state.allowing_disk(reads_disk, check) {
-                    Ok(output) => return Break(Some(Ok(output))),
+                    Ok(()) => return Break(Some(Ok(()))),
                     Err(Halt::Refuse(refusal)) => return Break(Some(Err(refusal))),
                     Err(Halt::Load(groups)) => {
                         missing = groups;

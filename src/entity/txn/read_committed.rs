@@ -205,6 +205,12 @@ impl Txn {
             let state = self.state();
             wanted.retain(|key| !state.kept.removals.contains(key));
         }
+        self.lock_against_pins(wanted)
+    }
+
+    /// Inlined, it would have each crate that calls it compile all the locking and checking again.
+    #[inline(never)]
+    fn lock_against_pins(&self, wanted: Vec<Key>) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
             if wanted.is_empty() {
                 return Ok(());
