@@ -99,6 +99,15 @@ fn column_options(column: Column, cache: &Cache, expiry: Arc<RwLock<Expiry>>) ->
     options.set_compression_type(if is_passing { DBCompressionType::None } else { DBCompressionType::Lz4 });
     // Flushes are small, and most reads stop at a cache or a Bloom filter. So more files cost less than merging them often.
     options.set_level_zero_file_num_compaction_trigger(10);
+    // An entry of these takes some ten bytes. With the usual sizes, tens of millions would lie in the top level, and all
+    // be rewritten after every ten flushes. Files grow with the level, so that a large store has few of them.
+    if matches!(column, Column::Groups | Column::Journal | Column::Timeline) {
+        options.set_max_bytes_for_level_base(8 << 20);
+        options.set_target_file_size_base(4 << 20);
+        options.set_target_file_size_multiplier(4);
+        // Left alone, it would shrink with the first file size, and have the large files cut short.
+        options.set_max_compaction_bytes(1600 << 20);
+    }
 
     if Column::sharded().contains(&column) {
         options.set_periodic_compaction_seconds(REWRITE_FILES_AFTER_SECONDS);
