@@ -22,20 +22,21 @@ pub fn too_deep() -> Error {
 pub fn limit(tree: &mut impl VisitMut) -> Result<()> {
     let (mut entered, mut depth) = (Vec::new(), 0);
     let is_too_deep = walk(tree, |step| {
-        let WalkEvent::Enter(part) = step else {
-            depth -= entered.pop().unwrap_or(0);
-            return ControlFlow::Continue(());
-        };
-        let levels = match part {
-            Part::Expr(expr) => {
+        let levels = match step {
+            WalkEvent::Relation(_) => return ControlFlow::Continue(()),
+            WalkEvent::Leave(_) => {
+                depth -= entered.pop().unwrap_or(0);
+                return ControlFlow::Continue(());
+            }
+            WalkEvent::Enter(Part::Expr(expr)) => {
                 balance_expression(expr);
                 1
             }
-            Part::Query(query) => {
+            WalkEvent::Enter(Part::Query(query)) => {
                 balance_union(&mut query.body);
                 set_depth(&query.body)
             }
-            Part::Table(_) => 1,
+            WalkEvent::Enter(Part::Table(_)) => 1,
         };
         entered.push(levels);
         depth += levels;

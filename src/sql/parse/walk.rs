@@ -3,7 +3,7 @@
 //! Each type that implements its visitor traits compiles to a traversal of the whole grammar, close to
 //! a megabyte of code and a minute of a release build. So there is one, and it calls a closure.
 
-use sqlparser::ast::{Expr, Query, TableFactor, VisitMut, VisitorMut};
+use sqlparser::ast::{Expr, ObjectName, Query, TableFactor, VisitMut, VisitorMut};
 use std::ops::ControlFlow;
 
 pub enum Part<'tree> {
@@ -12,10 +12,12 @@ pub enum Part<'tree> {
     Table(&'tree mut TableFactor),
 }
 
-/// Before or after the parts within.
 pub enum WalkEvent<'tree> {
+    /// Before the parts within.
     Enter(Part<'tree>),
     Leave(Part<'tree>),
+    /// At the name of a relation that is read or written.
+    Relation(&'tree mut ObjectName),
 }
 
 /// Returns whether `visit` broke off the walk.
@@ -58,5 +60,9 @@ impl VisitorMut for Walker<'_> {
 
     fn post_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<()> {
         self.0(WalkEvent::Leave(Part::Table(table)))
+    }
+
+    fn pre_visit_relation(&mut self, name: &mut ObjectName) -> ControlFlow<()> {
+        self.0(WalkEvent::Relation(name))
     }
 }

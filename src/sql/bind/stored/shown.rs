@@ -7,6 +7,7 @@ use super::{definition_of, study};
 use crate::functions::SessionContext;
 use crate::functions::extensions::Available;
 use crate::parse::scan::{Kind, Scanner};
+use crate::parse::walk::{WalkEvent, walk};
 use crate::parse::{Statement, name_parts, parse};
 use henge_catalog::{BOOTSTRAP_ROLE, NameScope, Object, Routine, quote_identifier};
 use sqlparser::ast::{self, ObjectName, SelectItem, SetExpr};
@@ -82,8 +83,10 @@ pub fn body_statement(text: &str, routine: &Routine, path: &[String], context: &
         }
     };
     each_call(&mut tree, &mut |name| qualify(name, true));
-    let _: ControlFlow<()> = ast::visit_relations_mut(&mut tree, |name| {
-        qualify(name, false);
+    walk(&mut tree, |event| {
+        if let WalkEvent::Relation(name) = event {
+            qualify(name, false);
+        }
         ControlFlow::Continue(())
     });
     let scope = NameScope { database: context.database, role: BOOTSTRAP_ROLE, search_path: path };

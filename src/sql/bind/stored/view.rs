@@ -58,7 +58,7 @@ pub fn spell_out(query: &mut Query, findings: &Findings, catalog: &Catalog) {
                     *name = full_name(relation, catalog);
                 }
             }
-            WalkEvent::Leave(_) => {}
+            WalkEvent::Leave(_) | WalkEvent::Relation(_) => {}
         }
         ControlFlow::Continue(())
     });
