@@ -8,11 +8,11 @@
 
 use super::Editor;
 use super::adoption::{flaw, leads_primary_key};
-use super::grouping::{column_list, hide_key, linked_columns};
-use super::index::{holds_group_key, place};
+use super::grouping::{hide_key, linked_columns};
+use super::index::holds_group_key;
 use crate::execute::Context;
-use crate::parse::{ConstraintDefinition, ConstraintRule, Parameter};
-use henge_base::{Oid, Result, err};
+use crate::parse::Parameter;
+use henge_base::{Result, err};
 use henge_catalog::rows::{self, Layout};
 use henge_catalog::{
     Awaited, Constraint, ConstraintKind, Index, KeyColumn, Relation, Table, TableKind, TxnCatalog, queue,
@@ -51,36 +51,6 @@ pub fn put_off_locality(table: &mut Table, index: &mut Index) {
 }
 
 impl Editor {
-    /// `ALTER TABLE ... ADD`, where the WITH list of a key may have Henge's own options, as in a dump.
-    pub fn add_constraint_with_options(&mut self, id: Oid, declared: &ConstraintDefinition) -> Result<()> {
-        let mut declared = declared.clone();
-        let ConstraintRule::Key(key) = &mut declared.rule else { return self.add_constraint(id, &declared) };
-        let mut options = Vec::from_iter(key.parameters.extract_if(.., |option| option.require_tuning().is_err()));
-        for direction in options.extract_if(.., |option| option.name == "descending") {
-            for name in column_list(&direction.value)? {
-                let column =
-                    key.columns.iter_mut().find(|it| it.plain_column().is_some_and(|it| it.value == name.value));
-                let missing = || err!(UNDEFINED_COLUMN, "column \"{}\" is not in the key", name.value);
-                column.ok_or_else(missing)?.descending = true;
-            }
-        }
-        self.add_constraint(id, &declared)?;
-
-        // A deferrable primary key has an index, as a unique constraint does.
-        if options.is_empty() || declared.is_primary_key() && !declared.timing.deferrable {
-            return options.iter().try_for_each(|option| match option.name.as_str() {
-                "entity_group_adopt" => self.set_table_option(id, option),
-                _ => option.require_tuning(),
-            });
-        }
-        let mut table = self.table(id)?;
-        let mut index = table.indexes.pop().expect("the constraint has just added its index");
-        place(&mut table, &mut index, None, &options)?;
-        table.indexes.push(index);
-        self.put_table(table);
-        Ok(())
-    }
-
     /// Places the tables whose wait the statement has ended. Returns those that have become queues, as they were.
     pub fn settle_awaited(&mut self) -> Result<Vec<Arc<Table>>> {
         let changed = self.changed_tables();

@@ -2,8 +2,8 @@
 
 use super::Editor;
 use super::gin::Method;
-use super::grouping::hide_key;
-use super::index::require_comparable;
+use super::grouping::{column_list, hide_key};
+use super::index::{place, require_comparable};
 use crate::parse::{
     ConstraintDefinition, ConstraintRule, ForeignKeyDefinition, Identifier, IndexKey, KeyDefinition, Parameter, Timing,
     name_parts,
@@ -119,6 +119,36 @@ pub fn require_new_name(table: &Table, name: &str) -> Result<()> {
 }
 
 impl Editor {
+    /// `ALTER TABLE ... ADD`, where the WITH list of a key may have Henge's own options, as in a dump.
+    pub fn add_constraint_with_options(&mut self, id: Oid, declared: &ConstraintDefinition) -> Result<()> {
+        let mut declared = declared.clone();
+        let ConstraintRule::Key(key) = &mut declared.rule else { return self.add_constraint(id, &declared) };
+        let mut options = Vec::from_iter(key.parameters.extract_if(.., |option| option.require_tuning().is_err()));
+        for direction in options.extract_if(.., |option| option.name == "descending") {
+            for name in column_list(&direction.value)? {
+                let column =
+                    key.columns.iter_mut().find(|it| it.plain_column().is_some_and(|it| it.value == name.value));
+                let missing = || err!(UNDEFINED_COLUMN, "column \"{}\" is not in the key", name.value);
+                column.ok_or_else(missing)?.descending = true;
+            }
+        }
+        self.add_constraint(id, &declared)?;
+
+        // A deferrable primary key has an index, as a unique constraint does.
+        if options.is_empty() || declared.is_primary_key() && !declared.timing.deferrable {
+            return options.iter().try_for_each(|option| match option.name.as_str() {
+                "entity_group_adopt" => self.set_table_option(id, option),
+                _ => option.require_tuning(),
+            });
+        }
+        let mut table = self.table(id)?;
+        let mut index = table.indexes.pop().expect("the constraint has just added its index");
+        place(&mut table, &mut index, None, &options)?;
+        table.indexes.push(index);
+        self.put_table(table);
+        Ok(())
+    }
+
     /// Keys come first, since a table's foreign keys may refer to them.
     pub fn add_constraints<'a>(
         &mut self,

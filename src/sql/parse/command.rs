@@ -116,7 +116,7 @@ fn optional_list<'a, T>(
     if parser.peek_token_ref().token != Token::LParen {
         return Ok(Vec::new());
     }
-    Ok(parser.parse_parenthesized(|parser| parser.parse_comma_separated(item))?)
+    parser.enclosed_list(|parser| Ok(item(parser)?))
 }
 
 fn name_or_all(parser: &mut Parser) -> Parsed<Option<String>> {

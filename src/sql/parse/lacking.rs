@@ -1,7 +1,7 @@
 //! Names the PostgreSQL syntax that Henge lacks, so that it is not reported as the user's mistake.
 
-use super::words::Words;
-use henge_base::{Error, Result};
+use super::words::{Parsed, Words};
+use henge_base::Error;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
@@ -38,12 +38,14 @@ pub const ABSENT_KINDS: &[&str] = &[
 const STATEMENTS: &[&str] = &["alter system", "comment on policy", "comment on statistics"];
 
 /// Refuses the statement that comes next, if it is one of those, or is about an absent kind.
-pub fn refuse_statement(parser: &Parser) -> Result<()> {
-    let verb = ["create or replace", "create", "alter", "drop", "comment on"].into_iter().find(|verb| parser.at(verb));
-    let of_absent = verb.into_iter().flat_map(|verb| ABSENT_KINDS.iter().map(move |kind| format!("{verb} {kind}")));
-    match of_absent.chain(STATEMENTS.iter().map(|words| words.to_string())).find(|words| parser.at(words)) {
-        Some(words) => Err(Error::unsupported(words.to_uppercase())),
-        None => Ok(()),
+pub fn refuse_statement(parser: &mut Parser) -> Parsed<()> {
+    let start = parser.index();
+    let verb = parser.eat_any(&["create or replace", "create", "alter", "drop", "comment on"]);
+    let about_absent = verb.zip(ABSENT_KINDS.iter().find(|kind| parser.at(kind)));
+    parser.rewind_to(start);
+    match about_absent {
+        Some((verb, kind)) => Err(Error::unsupported(format!("{verb} {kind}").to_uppercase()).into()),
+        None => parser.refuse_any("", STATEMENTS),
     }
 }
 

@@ -126,8 +126,12 @@ impl SessionHandle {
             let relation = catalog.relation(id).map_or(id.to_string(), |relation| relation.name().to_owned());
             return Err(err!(WRONG_OBJECT_TYPE, "\"{relation}\" is not a sequence"));
         };
-        if name == "setval" || name != "next identity" && !catalog.has_privilege(role, id, Privilege::Usage) {
-            catalog.check_privilege(role, id, if name == "currval" { Privilege::Select } else { Privilege::Update })?;
+        match name {
+            // The privilege to insert the row covers its identity column.
+            "next identity" => {}
+            "nextval" | "currval" if catalog.has_privilege(role, id, Privilege::Usage) => {}
+            "currval" => catalog.check_privilege(role, id, Privilege::Select)?,
+            _ => catalog.check_privilege(role, id, Privilege::Update)?,
         }
         if name == "currval" {
             return self.sequence_values.lock().current.get(&id).copied().ok_or_else(|| {

@@ -121,7 +121,7 @@ type Grammar = fn(&mut Parser) -> Parsed<Option<Ddl>>;
 /// Where two statements begin alike, the grammar of the more particular one comes first.
 const GRAMMARS: &[Grammar] = &[
     adjustment::needless_statement,
-    |parser| Ok(lacking::refuse_statement(parser).map(|()| None)?),
+    |parser| lacking::refuse_statement(parser).map(|()| None),
     table::create_table,
     table::create_queue,
     index::create_index,
