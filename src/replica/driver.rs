@@ -177,6 +177,7 @@ impl Replica {
                 StateChange::Hold(record) => {
                     batch.put_encoded(Column::Log, &[&log::record_key(record.proposer, record.number)], &record);
                     state.logged.insert(record.proposer, record.number);
+                    state.checkpoints.note_logged(record.weight());
                     for entry in record.value.entries() {
                         state.up_to_date.invalidate(&entry.group, record.timestamp, (record.proposer, record.number));
                     }
@@ -257,7 +258,7 @@ impl Replica {
         loop {
             self.env.flush();
             self.disk_wanted.notified().await;
-            let (ticket, grants, waiters) = {
+            let (ticket, grants, waiters, applied) = {
                 let state = &mut *self.lock();
                 if !state.wants_disk() {
                     continue;
@@ -274,7 +275,7 @@ impl Replica {
                 let ticket = state.paxos.begin_sync(now);
                 state.syncing_since = Some(now);
                 self.process_ready_with(state, batch, |_| {});
-                (ticket, grants, std::mem::take(&mut state.sync_waiters))
+                (ticket, grants, std::mem::take(&mut state.sync_waiters), state.paxos.applied().frontier.clone())
             };
             self.env.flush();
             let synced = self.engine.sync().await;
@@ -292,6 +293,7 @@ impl Replica {
                 state.patience.note_delay(began_at, now);
             }
             state.admission.lineage.end_sync();
+            state.checkpoints.synced = applied;
             for waiter in waiters {
                 waiter.send(()).ok();
             }

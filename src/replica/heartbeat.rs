@@ -43,6 +43,8 @@ pub struct Heartbeat {
     /// The latest view of any applied record.
     pub applied_view: Ballot,
     pub tips: Tips,
+    /// What it had applied when its last sync began. No restart will make it need those records again.
+    pub synced: Frontier,
 }
 
 #[derive(Debug, Default)]
@@ -111,6 +113,11 @@ impl Peers {
     pub fn last_applied(&self, node: NodeId) -> Option<&Frontier> {
         self.peers.get(&node).map(|peer| &peer.heartbeat.applied)
     }
+
+    /// Likewise.
+    pub fn last_synced(&self, node: NodeId) -> Option<&Frontier> {
+        self.peers.get(&node).map(|peer| &peer.heartbeat.synced)
+    }
 }
 
 impl Replica {
@@ -145,6 +152,7 @@ impl Replica {
         heartbeat.standing = state.admission.standing();
         heartbeat.kept = state.paxos.view().kept.clone();
         heartbeat.applied_view = state.paxos.applied().view;
+        heartbeat.synced = state.checkpoints.synced.clone();
         heartbeat.tips = state.admission.tips.clone();
 
         // This is what moves safe time in a group that no one writes.

@@ -1,8 +1,11 @@
 //! Trimming the log, and recording safe time for the next restart.
+//!
+//! The log is kept for a while, for the sake of members that are away. What every member has applied and synced serves
+//! no one, and a busy replica trims that at once. Most records then go before RocksDB has written them to a file.
 
 use crate::{Replica, State, log};
 use henge_base::cluster::{Member, ReplicaKind};
-use henge_paxos::Applied;
+use henge_paxos::{Applied, Frontier};
 use henge_storage::Batch;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::SeqCst;
@@ -13,9 +16,36 @@ const CHECKPOINTS_PER_LOG: u32 = 20;
 /// Past this size the log is trimmed early, and a peer that needs it copies the store instead.
 const LOG_BYTES_MAX: u64 = 1 << 30;
 
-/// Points to which the log may be trimmed later, oldest first.
+/// Each trimming leaves a tombstone in the store, so an early one waits for this many records or this many bytes.
+const EARLY_TRIM_RECORDS_MIN: usize = 256;
+const EARLY_TRIM_BYTES_MIN: usize = 1 << 20;
+
+/// Points to which the log may be trimmed later.
 #[derive(Default)]
-pub struct Checkpoints(VecDeque<(Duration, Applied)>);
+pub struct Checkpoints {
+    /// With when each was taken, oldest first.
+    timed: VecDeque<(Duration, Applied)>,
+    /// It waits only for every member to have synced it.
+    early: Option<Applied>,
+    /// What has been logged since `early` was last taken.
+    records: usize,
+    bytes: usize,
+    /// What this replica had applied when its last sync began.
+    pub synced: Frontier,
+}
+
+impl Checkpoints {
+    pub fn note_logged(&mut self, bytes: usize) {
+        self.records += 1;
+        self.bytes += bytes;
+    }
+
+    fn take_early_if_due(&mut self, applied: &Applied) {
+        if self.early.is_none() && (self.records >= EARLY_TRIM_RECORDS_MIN || self.bytes >= EARLY_TRIM_BYTES_MIN) {
+            (self.early, self.records, self.bytes) = (Some(applied.clone()), 0, 0);
+        }
+    }
+}
 
 impl Replica {
     pub(super) fn upkeep(&self, state: &mut State, now: Duration, batch: &mut Batch) {
@@ -26,18 +56,39 @@ impl Replica {
         }
 
         let interval = self.options.log_kept_for / CHECKPOINTS_PER_LOG;
-        if state.checkpoints.0.back().is_none_or(|(taken_at, _)| now >= *taken_at + interval) {
-            state.checkpoints.0.push_back((now, state.paxos.applied().clone()));
-            if !self.exports.any_open(now) && !state.progress.is_copying {
+        if state.checkpoints.timed.back().is_none_or(|(taken_at, _)| now >= *taken_at + interval) {
+            state.checkpoints.timed.push_back((now, state.paxos.applied().clone()));
+            if self.may_trim(state, now) {
                 self.trim_log(state, now, batch);
             }
         }
+
+        if let Some(early) = &state.checkpoints.early
+            && self.is_synced_by_others(state, early)
+            && self.may_trim(state, now)
+        {
+            log::trim(batch, &mut state.progress, early);
+            state.checkpoints.early = None;
+        }
+        state.checkpoints.take_early_if_due(state.paxos.applied());
+    }
+
+    /// A copy of the store, or of a shard, goes on from the log.
+    fn may_trim(&self, state: &State, now: Duration) -> bool {
+        !self.exports.any_open(now) && !state.progress.is_copying
+    }
+
+    /// This replica's own rows need no sync: a crash that keeps the trimming keeps all that was applied before it.
+    fn is_synced_by_others(&self, state: &State, applied: &Applied) -> bool {
+        let has_synced = |node| state.peers.last_synced(node).is_some_and(|synced| synced.covers(&applied.frontier));
+        let mut members = state.paxos.view().configuration.everyone();
+        members.all(|member| member.id == self.identity.id || has_synced(member.id))
     }
 
     fn trim_log(&self, state: &mut State, now: Duration, batch: &mut Batch) {
         let is_large = self.log_bytes.load(SeqCst) > LOG_BYTES_MAX;
-        let mut surplus = if is_large { state.checkpoints.0.len() / 2 } else { 0 };
-        while let Some((taken_at, applied)) = state.checkpoints.0.front() {
+        let mut surplus = if is_large { state.checkpoints.timed.len() / 2 } else { 0 };
+        while let Some((taken_at, applied)) = state.checkpoints.timed.front() {
             if (surplus == 0 && now < *taken_at + self.options.log_kept_for) || !self.is_widely_applied(state, applied)
             {
                 return;
@@ -45,7 +96,7 @@ impl Replica {
             if !state.progress.trimmed.frontier.covers(&applied.frontier) {
                 log::trim(batch, &mut state.progress, applied);
             }
-            state.checkpoints.0.pop_front();
+            state.checkpoints.timed.pop_front();
             surplus = surplus.saturating_sub(1);
         }
     }

@@ -1,8 +1,8 @@
 //! The durable engine: a redo log in front of RocksDB.
 //!
 //! A batch joins the redo log, which is all that a sync waits for, and the backlog, from which a thread moves it into
-//! RocksDB with many others. Another thread flushes RocksDB and deletes full log files. `write_path.rs` says why a
-//! crash at any point of that loses nothing that was synced.
+//! RocksDB with many others. Another thread flushes RocksDB and gives up full log files. `write_path.rs` says why
+//! a crash at any point of that loses nothing that was synced.
 //!
 //! A reader must see every finished write, wherever it is by now. A batch passes from the backlog to the backlog in
 //! transit, and leaves that only once RocksDB has it. So:

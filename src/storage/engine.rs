@@ -8,6 +8,9 @@ use futures::stream::BoxStream;
 use henge_base::{Result, ShardId, Timestamp};
 use serde::{Deserialize, Serialize};
 
+/// Stepping over this many keys costs about as much as one seek.
+pub(super) const STEPS_PER_SEEK: usize = 10;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Column {
     /// The node's identity, promise, view and progress.
@@ -74,6 +77,19 @@ pub trait Cursor {
     fn previous(&mut self);
     /// The key and value here, or `None` past either end.
     fn pair(&self) -> Result<Option<(&[u8], &[u8])>>;
+
+    /// The value of a key that is below none that it was asked for before. A cursor that finds keys does nothing else.
+    fn find(&mut self, key: &[u8]) -> Result<Option<&[u8]>> {
+        let mut steps_left = STEPS_PER_SEEK;
+        while steps_left > 0 && self.pair()?.is_some_and(|(here, _)| here < key) {
+            self.next();
+            steps_left -= 1;
+        }
+        if self.pair()?.is_none_or(|(here, _)| here < key) {
+            self.seek(key);
+        }
+        Ok(self.pair()?.filter(|(here, _)| *here == key).map(|(_, value)| value))
+    }
 
     /// How often it has moved on to a later state of the column. Only those of `rows_of` and `rows_in` ever do.
     fn renewals(&self) -> u64 {

@@ -26,6 +26,8 @@ pub trait FileSystem {
     fn open(&self, path: &Path) -> io::Result<Self::File>;
     fn read(&self, path: &Path) -> io::Result<Vec<u8>>;
     fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Within one directory. Until that is synced, a power cut may leave the file with either name, both or none.
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
 }
 
 pub trait File {
@@ -64,6 +66,10 @@ impl FileSystem for OsFileSystem {
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         fs::remove_file(path)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
     }
 }
 

@@ -22,6 +22,7 @@ pub mod large;
 #[cfg(any(test, feature = "testing"))]
 mod memory;
 mod packed;
+mod patch;
 pub mod payload;
 pub mod purge;
 mod reclaim;

@@ -89,7 +89,8 @@ pub enum Action {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// Its encoding is in `patch.rs`.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Write {
     pub key: Key,
     pub new: Option<Bytes>,

@@ -8,9 +8,13 @@
 //! 4. Replay reads each file up to its first torn record. Whole records beyond that one were never acknowledged, and
 //!    their numbers will be used again. So that they are never read, a restart begins a new file and appends to no
 //!    old one.
+//! 5. A file that is no longer needed may be *recycled*: renamed, and written over from its start. What is left of its
+//!    old contents includes users' data, which could be made to look like a record. So its new name holds a random
+//!    *salt*, from which its checksums start.
 //!
 //! RocksDB's own log would tie every sync to the inserts into its memtables, and would grow its file each time.
-//! Here a file is padded with zeros ahead of the writes, so that most syncs change no metadata.
+//! A sync is quickest if it changes no metadata. That is why files are recycled, and why a new one is padded with zeros
+//! ahead of the writes.
 
 use crate::errors::failed;
 use crate::files::{File, FileSystem};
@@ -44,6 +48,30 @@ impl Header {
     }
 }
 
+/// What a file's name says.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Name {
+    /// The number of its first batch.
+    first: u64,
+    /// Zero unless the file was recycled.
+    salt: u32,
+}
+
+impl Name {
+    fn parse(name: &str) -> Option<Self> {
+        let stem = name.strip_suffix(".log")?;
+        let (first, salt) = stem.split_once('-').unwrap_or((stem, "0"));
+        Some(Self { first: first.parse().ok()?, salt: salt.parse().ok()? })
+    }
+
+    fn path_in(self, directory: &Path) -> PathBuf {
+        directory.join(match self {
+            Self { first, salt: 0 } => format!("{first:020}.log"),
+            Self { first, salt } => format!("{first:020}-{salt}.log"),
+        })
+    }
+}
+
 /// Appends one record to `records`. The writer holds locks, so the checksum is left for [`RedoFile::append`].
 pub fn frame(records: &mut Vec<u8>, number: u64, batch: &[u8]) {
     let length = u32::try_from(batch.len()).expect("flow control keeps a batch far smaller");
@@ -53,24 +81,25 @@ pub fn frame(records: &mut Vec<u8>, number: u64, batch: &[u8]) {
     records.extend_from_slice(batch);
 }
 
+fn checksum_of(bytes: &[u8], salt: u32) -> u32 {
+    let mut hasher = crc32fast::Hasher::new_with_initial(salt);
+    hasher.update(bytes);
+    hasher.finalize()
+}
+
 /// The first record's number and batch, and what follows it, if it is whole. Padding fails the checksum.
-fn unframe(records: &[u8]) -> Option<(u64, &[u8], &[u8])> {
+fn unframe(records: &[u8], salt: u32) -> Option<(u64, &[u8], &[u8])> {
     let header = Header::read(records)?;
     let (record, rest) = records.split_at_checked(header.record_bytes)?;
-    let is_whole = crc32fast::hash(&record[CHECKSUM_BYTES..]) == header.checksum;
+    let is_whole = checksum_of(&record[CHECKSUM_BYTES..], salt) == header.checksum;
     is_whole.then(|| (header.number, &record[HEADER_BYTES..], rest))
 }
 
-/// The log's files in order, each with the number of its first batch.
-fn list(files: &impl FileSystem, directory: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
-    let mut found = Vec::new();
-    for name in files.list(directory)? {
-        if let Some(first) = name.to_str().and_then(|name| name.strip_suffix(".log")?.parse().ok()) {
-            found.push((first, directory.join(name)));
-        }
-    }
-    found.sort();
-    Ok(found)
+/// The log's files in order.
+fn list(files: &impl FileSystem, directory: &Path) -> io::Result<Vec<Name>> {
+    let mut names: Vec<_> = files.list(directory)?.iter().filter_map(|name| Name::parse(name.to_str()?)).collect();
+    names.sort();
+    Ok(names)
 }
 
 /// Gives `apply` each batch after number `last`, up to the first that is torn, and returns the last one's
@@ -81,15 +110,15 @@ pub fn replay(
     mut last: u64,
     mut apply: impl FnMut(u64, &[u8]) -> Result<()>,
 ) -> Result<Option<u64>> {
-    for (first, path) in list(files, directory).map_err(failed)? {
+    for name @ Name { first, salt } in list(files, directory).map_err(failed)? {
         if first > last + 1 {
             return Ok(None);
         }
 
         // Batches that the caller has already are passed over. A file that a crash brought back holds no others.
-        let bytes = files.read(&path).map_err(failed)?;
+        let bytes = files.read(&name.path_in(directory)).map_err(failed)?;
         let mut records = &bytes[..];
-        while let Some((number, batch, rest)) = unframe(records) {
+        while let Some((number, batch, rest)) = unframe(records, salt) {
             if number == last + 1 {
                 apply(number, batch)?;
                 last = number;
@@ -100,20 +129,20 @@ pub fn replay(
     Ok(Some(last))
 }
 
-/// Deletes the files that begin before batch `number`, which must itself begin a file.
-/// The directory is not synced, since replay does not mind if any of them come back.
-pub fn remove_before(files: &impl FileSystem, directory: &Path, number: u64) -> io::Result<()> {
-    for (first, path) in list(files, directory)? {
-        if first < number {
-            files.remove(&path)?;
-        }
-    }
-    Ok(())
+/// The files that begin before batch `number`, which must itself begin a file.
+pub fn list_before(files: &impl FileSystem, directory: &Path, number: u64) -> io::Result<Vec<Name>> {
+    Ok(list(files, directory)?.into_iter().filter(|name| name.first < number).collect())
+}
+
+/// The directory is not synced, since replay does not mind if a file comes back whose batches the store has flushed.
+pub fn remove(files: &impl FileSystem, directory: &Path, names: &[Name]) -> io::Result<()> {
+    names.iter().try_for_each(|name| files.remove(&name.path_in(directory)))
 }
 
 /// The file that is being written.
 pub struct RedoFile<F: FileSystem> {
     file: F::File,
+    salt: u32,
     next_number: u64,
     written_bytes: u64,
     padded_to: u64,
@@ -124,12 +153,33 @@ impl<F: FileSystem> RedoFile<F> {
     pub fn create(files: &F, directory: &Path, first: u64) -> io::Result<Self> {
         // A file of this name is left if a crash tore its first record. The records after that one must be gone
         // for good before a new first record could make them readable.
-        let file = files.open(&directory.join(format!("{first:020}.log")))?;
+        let file = files.open(&Name { first, salt: 0 }.path_in(directory))?;
         file.truncate()?;
         file.sync()?;
 
+        // A recycled file that was to begin with this batch has no whole first record either, and is of no use.
+        for name in list(files, directory)?.into_iter().filter(|name| name.first == first && name.salt != 0) {
+            files.remove(&name.path_in(directory))?;
+        }
+
         files.sync_directory(directory)?;
-        Ok(Self { file, next_number: first, written_bytes: 0, padded_to: 0 })
+        Ok(Self { file, salt: 0, next_number: first, written_bytes: 0, padded_to: 0 })
+    }
+
+    /// Like `create`, but in the room of `spare`, which is a full file whose batches the store has flushed.
+    pub fn recycle(files: &F, directory: &Path, first: u64, spare: Name) -> io::Result<Self> {
+        assert!(spare.first < first, "a spare file holds only earlier batches");
+        let name = Name { first, salt: rand::random_range(1..=u32::MAX) };
+        files.rename(&spare.path_in(directory), &name.path_in(directory))?;
+        files.sync_directory(directory)?;
+
+        let file = files.open(&name.path_in(directory))?;
+        Ok(Self { file, salt: name.salt, next_number: first, written_bytes: 0, padded_to: u64::MAX })
+    }
+
+    /// Whether it holds nothing, not even what is left of earlier batches.
+    pub fn is_blank(&self) -> bool {
+        self.written_bytes == 0 && self.salt == 0
     }
 
     pub fn next_number(&self) -> u64 {
@@ -148,7 +198,7 @@ impl<F: FileSystem> RedoFile<F> {
             self.next_number += 1;
 
             let (checksum, checked) = records[start..start + header.record_bytes].split_at_mut(CHECKSUM_BYTES);
-            checksum.copy_from_slice(&crc32fast::hash(checked).to_be_bytes());
+            checksum.copy_from_slice(&checksum_of(checked, self.salt).to_be_bytes());
             start += header.record_bytes;
         }
         assert_eq!(start, records.len(), "only whole records are appended");

@@ -5,6 +5,7 @@
 //! sit in the history column, newest first. Both are written in one batch, so a reader that sees a
 //! version finds its predecessor without needing a snapshot.
 
+use crate::engine::STEPS_PER_SEEK;
 use crate::key::{ANY_TABLE, group_of, prefix_end, table_of};
 use crate::skipper::Skipper;
 use crate::{Batch, Column, Cursor, DeletedRanges, GroupKey, Key, KeyRange, StorageEngine};
@@ -19,8 +20,6 @@ const HEADER_BYTES: usize = TIMESTAMP_BYTES + 1;
 /// With fewer keys, opening a cursor costs more than it saves.
 pub const NEARBY_KEYS_MIN: usize = 4;
 
-/// Stepping over this many keys costs about as much as one seek.
-const STEPS_PER_SEEK: usize = 10;
 /// A scan that has taken to seeking tries stepping again this often.
 const SEEKS_PER_TRIAL: usize = 16;
 
@@ -97,19 +96,10 @@ pub fn get_nearby<'key>(
     keys.sort_unstable();
     let Some((first, _)) = keys.first() else { return Ok(Vec::new()) };
     let (mut rows, mut versions) = (engine.rows_of(group_of(first)), vec![Version::default(); keys.len()]);
-    let mut steps_left = 0;
     for (key, index) in keys {
-        while steps_left > 0 && rows.pair()?.is_some_and(|(here, _)| here < key) {
-            rows.next();
-            steps_left -= 1;
-        }
-        if steps_left == 0 {
-            rows.seek(key);
-        }
-        steps_left = STEPS_PER_SEEK;
-        versions[index] = match rows.pair()?.filter(|(here, _)| *here == key) {
-            Some((_, stored)) if leading_timestamp(stored) <= at => Version::decode(Bytes::copy_from_slice(stored)),
-            Some((_, newer)) => before(engine, key, leading_timestamp(newer), at)?,
+        versions[index] = match rows.find(key)? {
+            Some(stored) if leading_timestamp(stored) <= at => Version::decode(Bytes::copy_from_slice(stored)),
+            Some(newer) => before(engine, key, leading_timestamp(newer), at)?,
             None => Version::default(),
         };
     }

@@ -4,8 +4,8 @@
 //! 2. `sync` appends the records to the redo log and syncs that. Only then does it raise the watermark.
 //! 3. `move_backlog` writes the backlog to the store, with the number of its last batch. This may come before step 2.
 //!    The store keeps no log, and flushes when it likes, so a crash leaves it as it was after some earlier move.
-//! 4. When a log file is full, the next is begun. The old one is deleted after the backlog has been moved and the
-//!    store flushed, in that order.
+//! 4. When a log file is full, the next is begun. The old one is given up after the backlog has been moved and the
+//!    store flushed, in that order. It is kept as the *spare*, in whose room the next file will be written.
 //!
 //! So every synced batch is, at every moment, either flushed in the store or in a log file. Recovery replays the log
 //! from the store's last batch. If it ends short of the watermark, something durable was lost, and the node refuses
@@ -24,6 +24,7 @@ use crate::redo::{self, RedoFile};
 use crate::watermark::Watermark;
 use henge_base::{Error, Result, err};
 use parking_lot::Mutex;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, OnceLock};
@@ -64,8 +65,8 @@ pub struct WritePath<F: FileSystem, S> {
     files: F,
     redo_directory: PathBuf,
     sizes: DiskSizes,
-    /// It is locked while log files are deleted.
-    discarding: Mutex<()>,
+    /// It is locked while log files are given up. A sync only tries this lock.
+    spare: Mutex<Option<redo::Name>>,
     /// The last batch in the store. It is locked throughout a move.
     moved: Mutex<u64>,
     /// It is locked throughout a sync.
@@ -125,7 +126,8 @@ impl<F: FileSystem, S: Store> WritePath<F, S> {
         store.flush()?;
         watermark.raise_durably(last_batch).map_err(failed)?;
         let file = RedoFile::create(&files, &redo_directory, last_batch + 1).map_err(failed)?;
-        redo::remove_before(&files, &redo_directory, last_batch + 1).map_err(failed)?;
+        let replayed = redo::list_before(&files, &redo_directory, last_batch + 1).map_err(failed)?;
+        redo::remove(&files, &redo_directory, &replayed).map_err(failed)?;
 
         let (mover, moves) = sync_channel(1);
         let (flusher, flushes) = sync_channel(1);
@@ -134,7 +136,7 @@ impl<F: FileSystem, S: Store> WritePath<F, S> {
             files,
             redo_directory,
             sizes,
-            discarding: Mutex::default(),
+            spare: Mutex::default(),
             moved: Mutex::new(last_batch),
             log: Mutex::new(Log { file, watermark, records: Vec::new() }),
             recent: Mutex::new(Recent { last_batch, ..Recent::default() }),
@@ -197,12 +199,21 @@ impl<F: FileSystem, S: Store> WritePath<F, S> {
             records.shrink_to(self.sizes.backlog_bytes);
 
             if file.written_bytes() >= self.sizes.redo_file_bytes {
-                *file = RedoFile::create(&self.files, &self.redo_directory, last_batch + 1).map_err(failed)?;
+                *file = self.next_file(last_batch + 1).map_err(failed)?;
                 // If the flusher is behind, the next full file takes this one with it.
                 self.flusher.try_send(Job::DiscardLogBefore(last_batch + 1)).ok();
             }
             Ok(())
         })
+    }
+
+    fn next_file(&self, first: u64) -> io::Result<RedoFile<F>> {
+        // The lock is kept until the spare has its new name, or it could be deleted under its old one.
+        let mut spare = self.spare.try_lock();
+        match spare.as_deref_mut().and_then(Option::take) {
+            Some(spare) => RedoFile::recycle(&self.files, &self.redo_directory, first, spare),
+            None => RedoFile::create(&self.files, &self.redo_directory, first),
+        }
     }
 
     /// Returns once every earlier batch is in the store.
@@ -238,27 +249,35 @@ impl<F: FileSystem, S: Store> WritePath<F, S> {
 
     /// Returns once every earlier batch is flushed in the store, and in no log file.
     pub fn discard_whole_log(&self) -> Result<()> {
+        // While this is locked, no old file can be recycled, which would carry its bytes into the new log.
+        let spare = &mut *self.spare.lock();
+        *spare = None;
         self.sync_log()?;
         let first = {
             let file = &mut self.log.lock().file;
             self.unless_failed(|| {
-                if file.written_bytes() > 0 {
+                if !file.is_blank() {
                     *file = RedoFile::create(&self.files, &self.redo_directory, file.next_number()).map_err(failed)?;
                 }
                 Ok(())
             })?;
             file.next_number()
         };
-        self.discard_log_before(first)
+        self.discard_log_before(first, None)
     }
 
-    fn discard_log_before(&self, number: u64) -> Result<()> {
-        let _one_at_a_time = self.discarding.lock();
+    /// The caller holds the lock of `self.spare`. If it passes that on, the latest of the files is left there.
+    fn discard_log_before(&self, number: u64, spare: Option<&mut Option<redo::Name>>) -> Result<()> {
         self.unless_failed(|| {
             self.move_backlog()?;
             assert!(*self.moved.lock() + 1 >= number, "the store has every batch of a log file that is deleted");
             self.store.flush()?;
-            redo::remove_before(&self.files, &self.redo_directory, number).map_err(failed)
+
+            let mut unneeded = redo::list_before(&self.files, &self.redo_directory, number).map_err(failed)?;
+            if let Some(spare) = spare {
+                *spare = unneeded.pop();
+            }
+            redo::remove(&self.files, &self.redo_directory, &unneeded).map_err(failed)
         })
     }
 
@@ -274,7 +293,7 @@ impl<F: FileSystem, S: Store> WritePath<F, S> {
                     }
                 }
                 Job::DiscardLogBefore(number) => {
-                    self.discard_log_before(number).ok();
+                    self.discard_log_before(number, Some(&mut self.spare.lock())).ok();
                 }
                 Job::Stop => return,
             }

@@ -117,6 +117,17 @@ impl Cursor for PageCursor<'_> {
         }
     }
 
+    fn find(&mut self, key: &[u8]) -> Result<Option<&[u8]>> {
+        if self.page.as_ref().is_none_or(|page| !page.spans(key)) {
+            self.read_ahead = 1;
+            self.page = self.enter(Place::At(key));
+        }
+        match &self.failure {
+            Some(failure) => Err(failure.clone()),
+            None => Ok(self.page.as_ref().and_then(|page| page.get(key))),
+        }
+    }
+
     fn renewals(&self) -> u64 {
         self.pages_entered
     }

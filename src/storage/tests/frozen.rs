@@ -62,6 +62,14 @@ fn a_groups_state_intents_and_decisions() {
 }
 
 #[test]
+fn a_deletion_and_a_patch() {
+    assert_frozen(Write { new: None, ..write() }, &[KEY, "00 000000000000000e 01 01 6f"]);
+    let old = Version { written_at: Timestamp(14), value: Some("aaaaaaaaaobbbbbbbb".into()) };
+    let patch = Write { new: Some("aaaaaaaaanbbbbbbbb".into()), old, ..write() };
+    assert_frozen(patch, &[KEY, "02 09 01 6e 08 000000000000000e 01 12", &"61".repeat(9), "6f", &"62".repeat(8)]);
+}
+
+#[test]
 fn log_records() {
     let entry = Entry { group: group(), state: state(), action: Action::Commit(vec![write()]), decision: None };
     let entries = Entries { author: author(), entries: vec![entry] };

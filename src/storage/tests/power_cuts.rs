@@ -3,12 +3,13 @@
 //! `HENGE_DISK_SEEDS=100000` makes the random tests longer.
 
 use super::simulated_disk::{Fault, Omission, SimulatedDisk, SimulatedStore};
-use crate::DiskSizes;
 use crate::files::FileSystem;
 use crate::write_path::{Job, WritePath};
+use crate::{DiskSizes, redo};
 use henge_base::SqlState;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
+use std::ffi::OsString;
 use std::path::Path;
 use std::sync::mpsc::Receiver;
 
@@ -30,6 +31,7 @@ enum Violation {
 }
 
 type Verdict = Result<(), Violation>;
+type SimulatedPath = WritePath<SimulatedDisk, SimulatedStore>;
 
 struct Trial {
     disk: SimulatedDisk,
@@ -46,11 +48,15 @@ impl Trial {
         Self { disk, random: SmallRng::seed_from_u64(!seed), written: Vec::new(), acknowledged: 0 }
     }
 
+    fn open(&self) -> henge_base::Result<(SimulatedPath, [Receiver<Job>; 2])> {
+        let open_store = |path: &Path, must_exist| self.disk.open_store(path, must_exist);
+        WritePath::open(self.disk.clone(), Path::new(DIRECTORY), SIZES, open_store)
+    }
+
     /// One life of a process: it recovers, is checked, and takes some random steps. The caller says how it dies.
     fn live(&mut self, steps: usize, fault: Option<Fault>) -> Verdict {
         self.disk.plan(fault);
-        let open_store = |path: &Path, must_exist| self.disk.open_store(path, must_exist);
-        let (path, queues) = match WritePath::open(self.disk.clone(), Path::new(DIRECTORY), SIZES, open_store) {
+        let (path, queues) = match self.open() {
             Ok(opened) => opened,
             // A failed operation must not be taken for damage, or the operator would throw good data away.
             Err(error) if self.disk.has_failed() && error.code == SqlState::IO_ERROR => return Ok(()),
@@ -77,7 +83,7 @@ impl Trial {
     }
 
     /// It carries on after errors, as a careless caller would.
-    fn step(&mut self, path: &WritePath<SimulatedDisk, SimulatedStore>, queues: &[Receiver<Job>; 2]) -> Verdict {
+    fn step(&mut self, path: &SimulatedPath, queues: &[Receiver<Job>; 2]) -> Verdict {
         match self.random.random_range(0..20) {
             0..11 => {
                 // With few lengths, a new record often ends just where a lost one did. A large batch forces a sync.
@@ -146,7 +152,7 @@ fn acknowledged_batches_survive_random_power_cuts_kills_and_failures() {
     }
 }
 
-/// The first life makes the directory, fills log files and discards them.
+/// The first life makes the directory, fills log files and recycles them.
 #[test]
 fn the_power_can_be_cut_at_every_operation_and_again_at_every_operation_of_the_recovery() {
     for first_cut in 0.. {
@@ -157,7 +163,7 @@ fn the_power_can_be_cut_at_every_operation_and_again_at_every_operation_of_the_r
             if !trial.disk.has_failed() {
                 let first_file = Path::new(REDO).join(format!("{:020}.log", 1));
                 trial.disk.plan(None);
-                assert!(trial.disk.read(&first_file).is_err(), "the life was too short to discard a log file");
+                assert!(trial.disk.read(&first_file).is_err(), "the life was too short to recycle a log file");
                 return;
             }
             trial.disk.cut_power();
@@ -254,6 +260,61 @@ fn damage_to_synced_data_is_noticed_unless_it_costs_nothing() {
 #[test]
 fn without_the_watermark_damage_would_pass_for_a_torn_write() {
     assert!((0..1000).any(|seed| damaged_trial(seed, false) == Err(Violation::LostAcknowledgedBatch)));
+}
+
+/// Syncs batches of `bytes` until the log has begun a recycled file.
+fn fill_until_recycled(path: &SimulatedPath, queues: &[Receiver<Job>; 2], trial: &mut Trial, bytes: &[u8]) {
+    let is_recycled = |name: &OsString| name.to_str().unwrap().contains('-');
+    while !trial.disk.list(Path::new(REDO)).unwrap().iter().any(is_recycled) {
+        assert!(trial.written.len() < 100, "no file is recycled");
+        path.run(queues[1].try_iter());
+        path.write(bytes).and_then(|()| path.sync()).unwrap();
+        trial.written.push(bytes.to_vec());
+    }
+}
+
+#[test]
+fn what_is_left_in_a_recycled_file_cannot_pass_for_a_record() {
+    // Three records of 200 bytes fill a file, so the third file begins with batch 7.
+    let mut forged = Vec::new();
+    redo::frame(&mut forged, 8, &[9; 168]);
+    let checksum = crc32fast::hash(&forged[4..]);
+    forged[..4].copy_from_slice(&checksum.to_be_bytes());
+
+    let mut trial = Trial::new(1, None);
+    let (path, queues) = trial.open().unwrap();
+    fill_until_recycled(&path, &queues, &mut trial, &forged);
+    assert_eq!(trial.written.len(), 6);
+
+    // The record of an empty batch ends just where the forged one begins.
+    path.write(&[]).and_then(|()| path.sync()).unwrap();
+    trial.written.push(Vec::new());
+    trial.acknowledged = 7;
+    trial.disk.cut_power();
+    assert_eq!(trial.live(0, None), Ok(()));
+}
+
+#[test]
+fn discarding_the_whole_log_leaves_nothing_in_a_spare_or_recycled_file() {
+    for later_batches in 0..8 {
+        let mut trial = Trial::new(1, None);
+        let (path, queues) = trial.open().unwrap();
+        fill_until_recycled(&path, &queues, &mut trial, &[7; 184]);
+        for _ in 0..later_batches {
+            path.run(queues[1].try_iter());
+            path.write(&[7; 184]).and_then(|()| path.sync()).unwrap();
+        }
+        path.discard_whole_log().unwrap();
+
+        for _ in 0..8 {
+            for name in trial.disk.list(Path::new(REDO)).unwrap() {
+                let bytes = trial.disk.read(&Path::new(REDO).join(name)).unwrap();
+                assert!(!bytes.windows(8).any(|bytes| bytes == [7; 8]), "after {later_batches} more batches");
+            }
+            path.run(queues[1].try_iter());
+            path.write(&[0; 184]).and_then(|()| path.sync()).unwrap();
+        }
+    }
 }
 
 #[test]

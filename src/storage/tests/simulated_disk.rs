@@ -323,6 +323,14 @@ impl FileSystem for SimulatedDisk {
         state.change_name(path, None);
         Ok(())
     }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let mut state = self.operate()?;
+        let file = state.file_at(from)?;
+        state.change_name(to, Some(Entry::File(file)));
+        state.change_name(from, None);
+        Ok(())
+    }
 }
 
 pub struct SimulatedFile {
