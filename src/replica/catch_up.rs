@@ -91,6 +91,10 @@ impl Replica {
                 self.process_ready(state);
                 if count > 0 { Fetched::Something } else { Fetched::Nothing }
             }
+            // The records have arrived meanwhile, which is why the source was free to trim them.
+            Ok(CopyResponse::Trimmed(trimmed)) if self.lock().paxos.applied().frontier.covers(&trimmed.frontier) => {
+                Fetched::Nothing
+            }
             Ok(CopyResponse::Trimmed(_)) if self.holds_rows() => Fetched::Trimmed,
             Ok(CopyResponse::Trimmed(mut trimmed)) => {
                 let state = &mut *self.lock();

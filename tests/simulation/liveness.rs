@@ -6,6 +6,7 @@ use crate::run::{CALM, simulate};
 use crate::world::{Climate, World, sleep};
 use henge_base::ShardId;
 use henge_shard::ReplicaKind::{Full, ReadOnly};
+use henge_storage::{Column, StorageEngine};
 use std::time::Duration;
 
 fn the_majority_settles(fault: impl Fn(&World, usize, usize) + Copy) {
@@ -86,6 +87,48 @@ fn a_read_only_replica_that_must_copy_a_store_is_not_ready_before_it_has() {
             sleep(1).await;
         }
         assert_eq!(node.status().counters["stores_copied"], 1);
+    });
+    outcome.unwrap();
+}
+
+#[test]
+fn a_busy_group_trims_its_log_early_but_for_no_member_that_needs_it() {
+    let outcome = simulate(1, CALM, |run| async move {
+        let world = &run.world;
+        let records_kept = || {
+            let disk = world.state().machines[0].disk.clone();
+            let (mut log, mut count) = (disk.cursor(Column::Log), 0);
+            log.seek(&[]);
+            while log.pair().unwrap().is_some() {
+                log.next();
+                count += 1;
+            }
+            count
+        };
+        let apply = async |count: u64| {
+            let applied = || world.node(0).unwrap().status().counters["records_applied"];
+            let goal = applied() + count;
+            while applied() < goal {
+                sleep(50).await;
+            }
+        };
+        run.init(&[Full; 3], 4).await;
+        run.start_load(6, 0);
+
+        // A fetch that is delayed may find its records trimmed, since they have arrived by another way.
+        world.state().network.mishap_rate = 0.02;
+        apply(2000).await;
+        world.state().network.mishap_rate = 0.0;
+        apply(500).await;
+        assert!(records_kept() < 800, "{} records are kept", records_kept());
+
+        world.crash(2);
+        apply(1000).await;
+        assert!(records_kept() >= 1000);
+        world.start(2);
+        apply(1500).await;
+        assert!(records_kept() < 800, "{} records are kept", records_kept());
+        assert_eq!(run.counter("stores_copied"), 0);
     });
     outcome.unwrap();
 }
