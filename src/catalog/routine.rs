@@ -37,11 +37,10 @@ pub enum RoutineKind {
 pub enum RoutineBody {
     PlPgSql(String),
     Sql(String),
-    /// The statements of BEGIN ATOMIC, or the query that RETURN stands for. Their names are found along the path of its definition.
+    /// The statements of BEGIN ATOMIC, or the query that RETURN stands for. They are stored SQL, as a view's is.
     Standard {
         statements: Vec<String>,
         is_return: bool,
-        search_path: Vec<String>,
     },
     Aggregate(AggregateDefinition),
 }

@@ -1,7 +1,8 @@
 //! Routines and triggers where Henge differs from PostgreSQL, or where it takes several sessions to see.
 
-use crate::harness::{Connection, engine};
+use crate::harness::{Answer, Connection, engine};
 use futures::future::join_all;
+use henge_value::{DataType, Value};
 use std::time::Duration;
 
 const COUNTED_NOTES: &str = "
@@ -146,6 +147,50 @@ async fn a_past_definition_of_a_definer_function_cannot_be_run() {
     db.text("CREATE OR REPLACE FUNCTION shown() RETURNS bigint SECURITY DEFINER LANGUAGE sql AS 'SELECT 0'").await;
     db.text(&format!("SET ROLE guest; SET henge.read_at = '{then}'")).await;
     assert_eq!(db.code("SELECT shown()").await, "42501");
+}
+
+#[tokio::test]
+async fn a_policy_does_not_judge_the_past_by_labels_that_have_changed() {
+    let mut db = Connection::open(&engine().await).await;
+    db.text(
+        "CREATE ROLE guest; CREATE TYPE state AS ENUM ('open', 'draft'); CREATE TABLE page (id int, state state);
+        INSERT INTO page VALUES (1, 'open'), (2, 'draft'); GRANT SELECT ON page TO guest;
+        ALTER TABLE page ENABLE ROW LEVEL SECURITY; CREATE POLICY shown ON page USING (state::text <> 'hidden');",
+    )
+    .await;
+    let then = db.text("SELECT clock_timestamp()").await;
+    tokio::time::sleep(Duration::from_millis(2)).await;
+    let go_back = format!("SET ROLE guest; SET henge.read_at = '{then}'");
+
+    db.text("ALTER TYPE state ADD VALUE 'old'").await;
+    db.text(&go_back).await;
+    assert_eq!(db.text("SELECT count(*) FROM page").await, "2");
+
+    db.text("RESET henge.read_at; RESET ROLE").await;
+    db.text("ALTER TYPE state RENAME VALUE 'draft' TO 'hidden'").await;
+    db.text(&go_back).await;
+    assert_eq!(db.code("SELECT count(*) FROM page").await, "42501");
+}
+
+#[tokio::test]
+async fn into_locks_only_the_row_that_it_takes() {
+    let (engine, mut first) = with_counted_notes().await;
+    let mut second = Connection::open(&engine).await;
+    let claim = "CREATE FUNCTION claim() RETURNS int LANGUAGE plpgsql AS $$ DECLARE chosen int;
+        BEGIN SELECT id INTO chosen FROM author ORDER BY id FOR UPDATE SKIP LOCKED; RETURN chosen; END $$";
+    first.text(claim).await;
+    assert_eq!(first.text("BEGIN; SELECT claim()").await, "1");
+    assert_eq!(second.text("BEGIN; SELECT claim()").await, "2");
+}
+
+#[tokio::test]
+async fn create_table_as_takes_parameters() {
+    let (_engine, mut db) = with_counted_notes().await;
+    let create =
+        db.0.prepare("CREATE TABLE chosen AS SELECT id, $2 AS tag FROM author WHERE id = $1", &[]).await.unwrap();
+    assert_eq!(create.parameter_types, [DataType::INT4, DataType::TEXT]);
+    db.0.run(&create, vec![Value::Int(2), Value::text("x")], &mut Answer::default()).await.unwrap();
+    assert_eq!(db.text("SELECT * FROM chosen").await, "2 x");
 }
 
 #[tokio::test(start_paused = true)]

@@ -6,7 +6,7 @@ use crate::functions::Coercion;
 use crate::parse::{ALL_FIELDS, name_parts};
 use crate::tree::{Expr, Op};
 use henge_base::{Error, Result, err};
-use henge_value::DataType;
+use henge_value::{Base, DataType};
 use sqlparser::ast::{self, AccessExpr, Expr as Syntax, Subscript};
 
 fn names_all_fields(name: &ast::Ident) -> bool {
@@ -88,6 +88,15 @@ impl Binder<'_> {
                 other => err!(WRONG_OBJECT_TYPE, "type {other} is not composite"),
             });
         };
+        // Only notes need these. A client is told of no table that a field comes from.
+        let origins = match record.data_type.scalar().filter(|_| self.findings.is_some()) {
+            Some(Base::Composite(id)) => {
+                let all = self.context.catalog.attributes_of(id).into_iter().flatten();
+                all.map(|(number, ..)| (id, number as i16)).collect()
+            }
+            _ => Vec::new(),
+        };
+
         let mut attributes = Vec::new();
         for (number, (name, data_type)) in fields.iter().enumerate() {
             // A field of a named type has the collation that the type declares, whatever it was made from.
@@ -96,7 +105,7 @@ impl Binder<'_> {
                 Op::Row(_) if !is_collated => record.arguments[number].clone(),
                 _ => Expr::new(Op::RecordField(number), vec![self.copy(&record)?], *data_type),
             };
-            attributes.push(Attribute::new(name, value));
+            attributes.push(Attribute { origin: origins.get(number).copied(), ..Attribute::new(name, value) });
         }
         Ok(attributes)
     }
@@ -134,7 +143,9 @@ impl Binder<'_> {
         refuse(&[(names_all_fields(name), "(record).* within an expression")])?;
         let field = self.expand_record(record)?.into_iter().find(|field| field.name == name.value);
         let missing = || err!(UNDEFINED_COLUMN, "could not identify column \"{}\" in record data type", name.value);
-        Ok(field.ok_or_else(missing).at(position_of(name.span))?.expr)
+        let field = field.ok_or_else(missing).at(position_of(name.span))?;
+        self.note(|findings| findings.note_origin(field.origin));
+        Ok(field.expr)
     }
 
     pub(super) fn subscripts(&mut self, container: Expr, subscripts: &[&Subscript]) -> Result<Expr> {

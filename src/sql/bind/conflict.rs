@@ -34,11 +34,13 @@ impl Binder<'_> {
         clause: &ast::OnConflict,
         excluded: &TargetRow,
     ) -> Result<OnConflict> {
-        refuse(&[(self.context.catalog.view(target.table.id).is_some(), "ON CONFLICT on a view")])?;
+        let is_view = self.context.catalog.view(target.table.id).is_some();
+        refuse(&[(is_view && !self.is_for_ddl, "ON CONFLICT on a view")])?;
         let ast::OnConflict { conflict_target, action } = clause;
         let arbiters = conflict_target.as_ref().map_or(Ok(Vec::new()), |named| self.arbiters(target, row, named))?;
         for constraint in target.table.constraints.iter().filter(|it| target.table.key_check(it).is_some()) {
-            let arbitrates = arbiters.is_empty() || constraint.index().is_some_and(|index| arbiters.contains(&index));
+            let arbitrates =
+                conflict_target.is_none() || constraint.index().is_some_and(|index| arbiters.contains(&index));
             if arbitrates && constraint.deferrable {
                 return Err(err!(
                     OBJECT_NOT_IN_PREREQUISITE_STATE,
@@ -51,7 +53,7 @@ impl Binder<'_> {
         let OnConflictAction::DoUpdate(ast::DoUpdate { assignments, selection }) = action else {
             return Ok(OnConflict { arbiters, assignments: Vec::new(), filter: None });
         };
-        if arbiters.is_empty() {
+        if conflict_target.is_none() {
             return Err(err!(
                 SYNTAX_ERROR,
                 "ON CONFLICT DO UPDATE requires inference specification or constraint name"
@@ -71,7 +73,8 @@ impl Binder<'_> {
         })
     }
 
-    /// The unique indexes that an ON CONFLICT target describes.
+    /// The unique indexes that an ON CONFLICT target describes. A stored statement needs none until it runs, since a
+    /// dump defines it before any index.
     fn arbiters(&mut self, written: &Target, row: &TargetRow, target: &ConflictTarget) -> Result<Vec<Oid>> {
         let table = &*written.table;
         let (columns, predicate) = match target {
@@ -81,6 +84,7 @@ impl Binder<'_> {
                 return match table.constraint_named(&name).map(|constraint| &constraint.kind) {
                     Some(ConstraintKind::PrimaryKey { index } | ConstraintKind::Unique { index }) => Ok(vec![*index]),
                     Some(_) => Err(err!(WRONG_OBJECT_TYPE, "constraint in ON CONFLICT clause has no associated index")),
+                    None if self.is_for_ddl => Ok(Vec::new()),
                     None => {
                         Err(err!(UNDEFINED_OBJECT, "constraint \"{name}\" for table \"{}\" does not exist", table.name))
                     }
@@ -128,7 +132,7 @@ impl Binder<'_> {
                 arbiters.push(index.id);
             }
         }
-        if arbiters.is_empty() {
+        if arbiters.is_empty() && !self.is_for_ddl {
             let wanted = "matching the ON CONFLICT specification";
             return Err(err!(INVALID_COLUMN_REFERENCE, "there is no unique or exclusion constraint {wanted}"));
         }

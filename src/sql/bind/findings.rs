@@ -5,8 +5,8 @@
 //! moment that `'2025-01-01'` or `'now'` stands for. DDL therefore binds the text once with the binder taking notes,
 //! and writes those decisions into the text. Each note is filed under the position of the words that it is about.
 
-use super::Binder;
 use super::scope::{Attribute, Relation, find_attribute};
+use super::{Binder, Query};
 use crate::functions::SessionContext;
 use crate::tree::ColumnRef;
 use henge_base::{Oid, Result, err};
@@ -26,6 +26,8 @@ pub struct Findings {
     pub literals: BTreeMap<u32, (String, String)>,
     /// The tables and views that FROM names.
     pub relations: BTreeMap<u32, Oid>,
+    /// Those that it writes.
+    pub targets: BTreeMap<u32, Oid>,
     /// The users' routines that it calls, each with its schema's name and its own.
     pub routines: BTreeMap<u32, (Oid, String, String)>,
     /// What each `*` stands for, unless one of its columns cannot be named.
@@ -34,8 +36,10 @@ pub struct Findings {
     pub natural_joins: BTreeMap<Span, Vec<String>>,
     /// The columns written as `schema.table.column` that `table.column` finds too.
     pub needless_schemas: BTreeSet<u32>,
-    /// The columns of tables and views that the text reads, by relation and number. A whole row does not count.
+    /// The columns that the text reads or writes, by relation or composite type and number. A whole row does not count.
     pub columns: BTreeSet<(Oid, i16)>,
+    /// Which of those each name reads, if any, in the order of binding.
+    reads: Vec<Option<(Oid, i16)>>,
     /// The column that each name stands for.
     pub references: BTreeMap<u32, ColumnRef>,
     /// The tables whose primary key lets a GROUP BY leave their other columns out.
@@ -62,16 +66,34 @@ pub fn join_place(join: &ast::Join) -> Span {
 impl Findings {
     pub fn of_query(query: &ast::Query, context: &SessionContext) -> Result<Self> {
         let mut binder = Binder::taking_notes(context);
-        let mut bound = binder.query(query)?;
-        binder.default_output_types(&mut bound);
+        let bound = binder.query(query)?;
+        binder.into_findings(bound)
+    }
 
-        binder.check_named_columns()?;
-        if !binder.parameters.is_empty() {
-            return Err(err!(UNDEFINED_PARAMETER, "there is no parameter $1"));
+    pub fn of_statement(statement: &ast::Statement, context: &SessionContext) -> Result<Self> {
+        let mut binder = Binder::taking_notes(context);
+        let mut bound = binder.statement(statement)?;
+        // A routine's results are no part of what its text means. Each call fits them to the routine's type.
+        if binder.variables.is_some() {
+            bound.outputs.clear();
         }
+        binder.into_findings(bound)
+    }
 
-        let (names, types) = bound.outputs.iter().map(|output| (output.name.clone(), output.expr.data_type)).unzip();
-        Ok(Self { names, types, writes: binder.writes, ..binder.findings.unwrap_or_default() })
+    /// Whether a text, which may have been respelled, still means what it did.
+    pub fn agrees_with(&self, earlier: &Self) -> bool {
+        (&self.reads, &self.types) == (&earlier.reads, &earlier.types) && self.columns.is_superset(&earlier.columns)
+    }
+
+    pub(super) fn note_origin(&mut self, column: Option<(Oid, i16)>) {
+        self.columns.extend(column);
+        self.reads.push(column);
+    }
+
+    /// The relations and routines that it names.
+    pub fn objects(&self) -> impl Iterator<Item = Oid> {
+        let routines = self.routines.values().map(|(id, ..)| id);
+        self.relations.values().chain(self.targets.values()).chain(routines).copied()
     }
 
     pub fn of_expression(
@@ -91,6 +113,15 @@ impl<'a> Binder<'a> {
         Self { findings: Some(Findings::default()), is_for_ddl: true, ..Self::within_routine(context) }
     }
 
+    fn into_findings(mut self, mut bound: Query) -> Result<Findings> {
+        self.default_output_types(&mut bound);
+        if !self.parameters.is_empty() {
+            return Err(err!(UNDEFINED_PARAMETER, "there is no parameter $1"));
+        }
+        let (names, types) = bound.outputs.iter().map(|output| (output.name.clone(), output.expr.data_type)).unzip();
+        Ok(Findings { names, types, writes: self.writes, ..self.findings.unwrap_or_default() })
+    }
+
     pub(super) fn note(&mut self, add: impl FnOnce(&mut Findings)) {
         if let Some(findings) = &mut self.findings {
             add(findings);
@@ -101,7 +132,7 @@ impl<'a> Binder<'a> {
     pub(super) fn note_read(&mut self, attribute: &Attribute) {
         self.named_columns.extend(attribute.expr.columns());
         self.note(|findings| {
-            findings.columns.extend(attribute.origin);
+            findings.note_origin(attribute.origin);
             findings.references.extend(attribute.expr.as_column().map(|column| (attribute.expr.position, column)));
         });
     }

@@ -62,7 +62,7 @@ impl<'t> RowMaker<'t> {
     }
 
     /// Only the columns that are given values need the privilege, and need to be writable.
-    fn find_positions(&mut self, binder: &Binder<'_>, count: usize) -> Result<()> {
+    fn find_positions(&mut self, binder: &mut Binder<'_>, count: usize) -> Result<()> {
         for (place, path) in self.targets.iter().take(count).skip(self.positions.len()) {
             let position = binder.written_column(self.target, *place, Privilege::Insert)?;
             if path.is_empty() && self.positions.contains(&position) {

@@ -103,7 +103,7 @@ impl Binder<'_> {
     }
 
     fn merge_target(&mut self, name: &ast::ObjectName, commands: &BTreeSet<Privilege>) -> Result<Target> {
-        let is_other_kind = match self.context.catalog.find_relation(self.name_scope(), &name_parts(name))? {
+        let is_other_kind = match self.context.catalog.find_relation(self.scope_for(name), &name_parts(name))? {
             Some(Relation::Table(table)) => table.kind != TableKind::Plain || table.materialized.is_some(),
             found => matches!(found, Some(Relation::View(_))),
         };

@@ -62,7 +62,7 @@ use crate::parse;
 use crate::stack::with_stack;
 use crate::tree::{ColumnRef, ColumnSet, Definition, Expr, Fields, Node, Step, Subquery};
 use henge_base::{Error, Oid, Result, err};
-use henge_catalog::NameScope;
+use henge_catalog::{BOOTSTRAP_ROLE, NameScope};
 use henge_value::DataType;
 use scope::{Attribute, Level};
 use sqlparser::ast;
@@ -211,6 +211,18 @@ impl<'a> Binder<'a> {
 
     fn name_scope(&self) -> NameScope<'a> {
         NameScope { database: self.context.database, role: self.role, search_path: &self.context.search_path }
+    }
+
+    /// The scope in which to find a relation. Stored SQL, which has no positions, gives each its schema, and the right
+    /// to use that was checked when it was defined.
+    fn scope_for(&self, name: &ast::ObjectName) -> NameScope<'a> {
+        let is_stored = name.0.len() > 1 && position_of_name(name) == 0;
+        NameScope { role: if is_stored { BOOTSTRAP_ROLE } else { self.role }, ..self.name_scope() }
+    }
+
+    /// The role that needs privileges on the relations that are named. It takes none to define SQL for later.
+    fn user(&self) -> Oid {
+        if self.is_for_ddl { BOOTSTRAP_ROLE } else { self.role }
     }
 
     fn new_column(&mut self, relation: &str, name: &str) -> ColumnRef {

@@ -269,7 +269,7 @@ impl Binder<'_> {
                 };
                 refuse(&[(relation.is_nullable, "FOR UPDATE on the nullable side of an outer join")])?;
                 table.require_writable()?;
-                self.context.catalog.check_any_column(self.role, table.id, Privilege::Update)?;
+                self.context.catalog.check_any_column(self.user(), table.id, Privilege::Update)?;
                 if self.context.catalog.is_bound_by_policies(self.role, table.id) {
                     let row = TableRow { table: &table, columns: &columns, role: self.role };
                     wrap_scan(&mut node, relation.witness, |scan| self.filter_rows(scan, row, &[Privilege::Update]))?;

@@ -17,8 +17,9 @@ use std::sync::Arc;
 
 impl Binder<'_> {
     pub(super) fn named_source(&mut self, name: &ast::ObjectName, alias: Option<&ast::TableAlias>) -> Result<Source> {
-        let (parts, position, catalog) = (name_parts(name), position_of_name(name), &self.context.catalog);
-        let (schema, name) = catalog.split_name(self.name_scope(), &parts)?;
+        let (parts, position, scope) = (name_parts(name), position_of_name(name), self.scope_for(name));
+        let catalog = &self.context.catalog;
+        let (schema, name) = catalog.split_name(scope, &parts)?;
         if schema.is_none()
             && let Some(query) = self.read_cte(name)?
         {
@@ -32,8 +33,8 @@ impl Binder<'_> {
         let (mut source, schema) = match self.find_virtual(schema, name) {
             Some(table) => (self.virtual_source(table, alias)?, table.schema),
             None => {
-                let relation = catalog.resolve_relation(self.name_scope(), &parts)?;
-                catalog.check_any_column(self.role, relation.id(), Privilege::Select)?;
+                let relation = catalog.resolve_relation(scope, &parts)?;
+                catalog.check_any_column(self.user(), relation.id(), Privilege::Select)?;
                 self.objects.insert(relation.id());
                 self.note(|findings| findings.relations.extend([(position, relation.id())]));
                 let source = match relation {
@@ -64,7 +65,7 @@ impl Binder<'_> {
     /// Notes the columns of a table or view that the role has no privilege to read.
     fn close_columns(&mut self, id: Oid, relation: &Relation) {
         let catalog = &self.context.catalog;
-        if catalog.has_privilege(self.role, id, Privilege::Select) {
+        if catalog.has_privilege(self.user(), id, Privilege::Select) {
             return;
         }
         for attribute in &relation.attributes {

@@ -12,9 +12,9 @@ use super::scope::{Attribute, Clause, Relation, Scope};
 use crate::functions::SessionContext;
 use crate::tree::{CheckedRow, ColumnRef, Expr, Node, NodeKind, Op, RowCheck, RowExpression};
 use crate::{parse, routine};
-use henge_base::{Oid, Result, err};
+use henge_base::{Error, Oid, Result, err};
 use henge_catalog::{Catalog, Policy, Privilege, Table};
-use henge_value::DataType;
+use henge_value::{DataType, UserTypes};
 use std::rc::Rc;
 
 /// The settings that decide what a filter is. A plan that has one holds only while they keep their values.
@@ -56,6 +56,15 @@ pub fn reading_conditions(table: &Table, context: &SessionContext) -> Result<Opt
 fn consults_rows(policy: &Policy, catalog: &Catalog) -> bool {
     let present = catalog.present();
     policy.depends_on.iter().any(|id| present.routine(*id).is_none() || routine::uses_tables(*id, present))
+}
+
+/// Whether each value that the type had in `catalog` is still spelled as it was. New labels do no harm.
+fn reads_as_now(data_type: DataType, catalog: &Catalog) -> bool {
+    let present = catalog.present();
+    catalog.types_within(data_type).into_iter().all(|id| {
+        catalog.attributes_of(id) == present.attributes_of(id)
+            && catalog.labels(id).iter().all(|label| present.labels(id).contains(label))
+    })
 }
 
 impl Binder<'_> {
@@ -187,7 +196,16 @@ impl Binder<'_> {
         for column in unnamed {
             self.named_columns.remove(column);
         }
-        condition
+
+        let (condition, catalog) = (condition?, &*self.context.catalog);
+        if !std::ptr::eq(catalog, catalog.present()) && condition.any(&|part| !reads_as_now(part.data_type, catalog)) {
+            return Err(self.outdated_policy(
+                policy,
+                row.table,
+                "uses a type whose labels or attributes have changed since",
+            ));
+        }
+        Ok(condition)
     }
 
     /// A policy that consults other rows would judge the past by the rows of then, and so let a role that has been
@@ -197,22 +215,28 @@ impl Binder<'_> {
         if !consults_rows(policy, catalog) && policy.depends_on.iter().all(|id| routine::is_as_now(*id, catalog)) {
             return Ok(());
         }
-        if self.context.settings.get("henge.read_at").is_some_and(|moment| !moment.is_empty()) {
-            let detail = format!(
-                "Its policy \"{}\" consults other rows or functions, which may have changed since.",
-                policy.name
-            );
-            let error = err!(INSUFFICIENT_PRIVILEGE, "permission denied for the past of table {}", table.name);
-            return Err(error.with_detail(detail));
-        }
-        if !policy
-            .depends_on
-            .iter()
-            .all(|id| catalog.same_object(catalog.present(), *id) && routine::is_as_now(*id, catalog))
-        {
-            return Err(err!(SERIALIZATION_FAILURE, "could not serialize access due to a concurrent schema change"));
+        let is_same = |id: &Oid| catalog.same_object(catalog.present(), *id) && routine::is_as_now(*id, catalog);
+        if self.reads_past() || !policy.depends_on.iter().all(is_same) {
+            return Err(self.outdated_policy(
+                policy,
+                table,
+                "consults other rows or functions, which may have changed since",
+            ));
         }
         Ok(())
+    }
+
+    fn reads_past(&self) -> bool {
+        self.context.settings.get("henge.read_at").is_some_and(|moment| !moment.is_empty())
+    }
+
+    /// A transaction that has only fallen behind can be tried again.
+    fn outdated_policy(&self, policy: &Policy, table: &Table, reason: &str) -> Error {
+        match self.reads_past() {
+            true => err!(INSUFFICIENT_PRIVILEGE, "permission denied for the past of table {}", table.name)
+                .with_detail(format!("Its policy \"{}\" {reason}.", policy.name)),
+            false => err!(SERIALIZATION_FAILURE, "could not serialize access due to a concurrent schema change"),
+        }
     }
 
     /// The row under the names that the table and its columns have now, which are those that its policies use.

@@ -167,12 +167,19 @@ impl<'a> Binder<'a> {
         if self.find_virtual(schema, last).is_some() {
             return Err(err!(INSUFFICIENT_PRIVILEGE, "permission denied: \"{last}\" is a system table").at(position));
         }
-        let relation = match catalog.find_relation(self.name_scope(), &parts)? {
+        let relation = match catalog.find_relation(self.scope_for(name), &parts)? {
             Some(view @ henge_catalog::Relation::View(_)) => view,
-            _ => henge_catalog::Relation::Table(catalog.resolve_table(self.name_scope(), &parts).at(position)?),
+            _ => henge_catalog::Relation::Table(catalog.resolve_table(self.scope_for(name), &parts).at(position)?),
         };
+        self.note(|findings| findings.targets.extend([(position, relation.id())]));
 
-        let target = self.resolve_target(relation, privilege)?;
+        let target = match relation {
+            // How a view is written is settled when a stored statement runs. A dump defines it before any trigger.
+            henge_catalog::Relation::View(view) if self.findings.is_some() && !view.columns.is_empty() => {
+                Target { table: Arc::new(view.as_table()), role: self.user(), views: Vec::new() }
+            }
+            _ => self.resolve_target(relation, privilege)?,
+        };
         target.table.require_writable()?;
         self.check_target(&target, privilege)?;
         self.objects.insert(target.table.id);
@@ -189,7 +196,7 @@ impl<'a> Binder<'a> {
     }
 
     fn resolve_target(&mut self, mut relation: henge_catalog::Relation<'a>, privilege: Privilege) -> Result<Target> {
-        let (mut views, mut role) = (Vec::new(), self.role);
+        let (mut views, mut role) = (Vec::new(), self.user());
         while let henge_catalog::Relation::View(view) = relation {
             self.count_relation()?;
             if view.has_trigger_instead_of(privilege) && !self.is_for_ddl {
@@ -221,9 +228,7 @@ impl<'a> Binder<'a> {
             return Err(refusal(NOT_ONE_RELATION));
         };
 
-        // The names in a view's text were checked when it was defined.
-        let scope = henge_catalog::NameScope { role: BOOTSTRAP_ROLE, ..self.name_scope() };
-        let beneath = self.context.catalog.find_relation(scope, &name_parts(name)).ok().flatten();
+        let beneath = self.context.catalog.find_relation(self.scope_for(name), &name_parts(name)).ok().flatten();
         let beneath = beneath.filter(|found| joins.is_empty() && view.depends_on.contains(&found.id()));
         let (beneath, row) = match beneath {
             Some(found @ henge_catalog::Relation::View(inner)) => (found, self.view_relation(inner, &inner.name)),
@@ -328,10 +333,11 @@ impl<'a> Binder<'a> {
     }
 
     /// Checks the right to give a value to the column at `place`, and returns its position in the table's row.
-    pub(super) fn written_column(&self, target: &Target, mut place: usize, privilege: Privilege) -> Result<usize> {
+    pub(super) fn written_column(&mut self, target: &Target, mut place: usize, privilege: Privilege) -> Result<usize> {
         for depth in 0..=target.views.len() {
             let (role, relation, column) = target.column_at(depth, place);
             self.context.catalog.check_column(role, relation, column, privilege)?;
+            self.note(|findings| findings.columns.extend([(relation, column as i16)]));
 
             let Some(Layer { view, sources, .. }) = target.views.get(depth) else { break };
             place = sources[place].ok_or_else(|| {

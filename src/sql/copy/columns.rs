@@ -1,7 +1,7 @@
 //! The columns that COPY moves. They are the same in both directions, so a table reads back what it wrote.
 
 use crate::functions::SessionContext;
-use crate::parse::{Identifier, QualifiedName, Query, name_parts, parse_query};
+use crate::parse::{Identifier, QualifiedName, Query, locate_query, name_parts};
 use henge_base::{Result, err};
 use henge_catalog::{Table, TableKind};
 
@@ -50,5 +50,6 @@ pub fn relation_query(relation: &QualifiedName, columns: &[Identifier], context:
             table.id
         );
     }
-    parse_query(&query).map(Query::Query)
+    // With positions, it is held to all the privileges that a client's text is.
+    locate_query(&query).map(Query::Query)
 }

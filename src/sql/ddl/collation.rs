@@ -1,18 +1,12 @@
 //! CREATE, ALTER and DROP COLLATION, and what they do to the columns, indexes and stored SQL that use a collation.
 
 use super::Editor;
-use super::drop::describe;
-use super::stored_sql::expressions_of;
-use super::view::set_definition;
-use crate::bind::stored::{definition_of, print, respell_collations};
-use crate::bind::{output_collations, require_collatable};
+use crate::bind::require_collatable;
+use crate::bind::stored::respell_collations;
 use crate::collation::{self, DEFAULT};
-use crate::parse::{
-    CollationDdl, CollationDefinition, Identifier, ObjectChange, QualifiedName, Select, SyntaxTree, parse_expression,
-    parse_flag, parse_query,
-};
+use crate::parse::{CollationDdl, CollationDefinition, ObjectChange, QualifiedName, parse_flag};
 use henge_base::{Oid, Result, SqlState, err};
-use henge_catalog::{BOOTSTRAP_ROLE, Catalog, Collation, ConstraintKind, KeySource, NameScope, Object, Privilege};
+use henge_catalog::{BOOTSTRAP_ROLE, Catalog, Collation, NameScope, Object, Privilege};
 use henge_catalog::{Table, TypeDefinition, UserType};
 use henge_value::DataType;
 use std::sync::Arc;
@@ -89,13 +83,6 @@ impl Editor {
             self.catalog.check_privilege(self.role(), found.schema, Privilege::Usage)?;
         }
         Ok(found.id)
-    }
-
-    /// Gives the columns of a table that is made from a query the collations of its outputs.
-    pub fn inherit_collations(&self, table: &mut Table, query: &Select) -> Result<()> {
-        let collations = output_collations(query, &self.session())?;
-        table.columns.iter_mut().zip(collations).for_each(|(column, collation)| column.collation = collation);
-        Ok(())
     }
 
     fn owned_collation(&self, name: &QualifiedName) -> Result<Collation> {
@@ -193,22 +180,13 @@ impl Editor {
             return Ok(());
         }
 
+        let now = self.catalog.clone();
         for id in self.objects_of_database() {
-            let Some(original) = self.catalog.object(id).cloned() else { continue };
-            let mut object = original.clone();
-            for text in expressions_of(&mut object).into_iter().filter(|text| may_name_collations(text)) {
-                let mut expression = parse_expression(text)?;
-                respell_collations(&mut expression, &before, scope, &self.catalog);
-                *text = print(expression);
-            }
-            if let Some((text, _)) = definition_of(&original).filter(|(text, _)| may_name_collations(text)) {
-                let mut query = parse_query(text)?;
-                respell_collations(&mut query, &before, scope, &self.catalog);
-                set_definition(&mut object, &print(query));
-            }
-            if object != original {
-                self.catalog.put(object);
-            }
+            self.respell_sites(
+                id,
+                |_, text| may_name_collations(text),
+                |tree| drop(respell_collations(tree, &before, scope, &now)),
+            )?;
         }
         Ok(())
     }
@@ -241,115 +219,46 @@ impl Editor {
 
     /// Drops all that uses the collation, and then the collation.
     fn remove_collation(&mut self, dropped: &Collation, earlier: &Catalog, cascade: bool) -> Result<()> {
-        let (subject, scope) = (format!("collation {}", dropped.name), self.stored_scope());
-        let removal = Removal { id: dropped.id, subject, earlier, scope, cascade };
-        let catalog = self.catalog.clone();
+        let (subject, scope, catalog) =
+            (format!("collation {}", dropped.name), self.stored_scope(), self.catalog.clone());
+        self.drops_broken_views |= cascade;
         for id in self.objects_of_database() {
             match self.catalog.object(id).cloned() {
-                Some(Object::Table(table)) if table.materialized.is_none() => {
-                    self.remove_from_table(&table, &removal)?
-                }
-                Some(Object::UserType(found)) => self.remove_from_type(&found, &removal)?,
-                Some(object) if removal.is_used_by_view(&object) => {
-                    self.require_cascade(cascade, &removal.subject, &describe(&object))?;
-                    self.drops_broken_views = true;
-                    self.remove_object(id)?;
-                }
+                Some(Object::Table(table)) => self.remove_from_table(&table, dropped.id, &subject, cascade)?,
+                Some(Object::UserType(found)) => self.remove_from_type(&found, dropped.id, &subject, cascade)?,
                 _ => {}
             }
+            self.remove_sites(id, cascade, |site, text| {
+                let mut tree = may_name_collations(text).then(|| site.parse(text))?.ok()?;
+                respell_collations(&mut tree, earlier, scope, earlier).contains(&dropped.id).then(|| subject.clone())
+            })?;
         }
         self.edit_collations(|all| all.retain(|other| other.id != dropped.id));
         self.remove_users_of_types(&catalog, cascade)
     }
 
-    fn remove_from_table(&mut self, table: &Table, removal: &Removal<'_>) -> Result<()> {
-        let (id, name, Removal { subject, cascade, .. }) = (table.id, &table.name, removal);
-        for index in &table.indexes {
-            let uses = |part: &henge_catalog::KeyPart| {
-                part.collation == Some(removal.id)
-                    || matches!(&part.source, KeySource::Expression(text) if removal.is_named_in(text))
-            };
-            if index.keys.iter().any(uses) || index.predicate.iter().any(|text| removal.is_named_in(text)) {
-                self.require_cascade(*cascade, subject, &format!("index {}", index.name))?;
-                self.remove_index(id, index.id, true)?;
-            }
+    /// Drops the indexes and columns that have the collation.
+    fn remove_from_table(&mut self, table: &Table, collation: Oid, subject: &str, cascade: bool) -> Result<()> {
+        for index in table.indexes.iter().filter(|it| it.keys.iter().any(|part| part.collation == Some(collation))) {
+            self.require_cascade(cascade, subject, &format!("index {}", index.name))?;
+            self.remove_index(table.id, index.id, true)?;
         }
-        for constraint in &table.constraints {
-            if matches!(&constraint.kind, ConstraintKind::Check { expression } if removal.is_named_in(expression)) {
-                self.require_cascade(*cascade, subject, &format!("constraint {} on table {name}", constraint.name))?;
-                self.remove_constraint(id, constraint.id, true)?;
-            }
-        }
-        for policy in &table.row_security.policies {
-            if policy.using.iter().chain(&policy.check).any(|text| removal.is_named_in(text)) {
-                self.require_cascade(*cascade, subject, &format!("policy {} on table {name}", policy.name))?;
-                let mut table = self.table(id)?;
-                table.row_security.policies.retain(|other| other.id != policy.id);
-                self.put_table(table);
-            }
-        }
-
-        for column in table.visible_columns() {
-            let dependent = format!("column {} of table {name}", column.name);
-            if column.collation == Some(removal.id) || column.generated.iter().any(|text| removal.is_named_in(text)) {
-                self.require_cascade(*cascade, subject, &dependent)?;
-                super::editor::require_plain(table)?;
-                if self.table(id)?.position_of(&column.name).is_some() {
-                    self.drop_column(id, &Identifier::new(&column.name), false, true)?;
-                }
-            } else if column.default.iter().any(|text| removal.is_named_in(text)) {
-                self.require_cascade(*cascade, subject, &format!("default value for {dependent}"))?;
-                let mut table = self.table(id)?;
-                table.columns.iter_mut().filter(|it| it.id == column.id).for_each(|it| it.default = None);
-                self.put_table(table);
-            }
+        for column in table.visible_columns().iter().filter(|column| column.collation == Some(collation)) {
+            self.remove_needy_column(table.id, &column.name, subject, cascade)?;
         }
         Ok(())
     }
 
-    fn remove_from_type(&mut self, original: &UserType, removal: &Removal<'_>) -> Result<()> {
+    fn remove_from_type(&mut self, original: &UserType, collation: Oid, subject: &str, cascade: bool) -> Result<()> {
         let mut kept = original.clone();
-        let is_dropped = match &mut kept.definition {
-            TypeDefinition::Domain(domain) => {
-                domain.checks.retain(|check| !removal.is_named_in(&check.expression));
-                domain.collation == Some(removal.id) || domain.default.iter().any(|text| removal.is_named_in(text))
-            }
-            TypeDefinition::Composite(composite) => {
-                composite.attributes.retain(|attribute| attribute.collation != Some(removal.id));
-                false
-            }
-            _ => false,
-        };
+        if let TypeDefinition::Composite(composite) = &mut kept.definition {
+            composite.attributes.retain(|attribute| attribute.collation != Some(collation));
+        }
+        let is_dropped = original.as_domain().is_some_and(|domain| domain.collation == Some(collation));
         if is_dropped || kept != *original {
-            self.require_cascade(removal.cascade, &removal.subject, &format!("type {}", original.name))?;
+            self.require_cascade(cascade, subject, &format!("type {}", original.name))?;
             if is_dropped { self.remove_object(original.id)? } else { self.catalog.put(kept) }
         }
         Ok(())
-    }
-}
-
-/// The dropping of a collation, with the catalog that had it.
-struct Removal<'a> {
-    id: Oid,
-    subject: String,
-    earlier: &'a Catalog,
-    scope: NameScope<'static>,
-    cascade: bool,
-}
-
-impl Removal<'_> {
-    fn is_in(&self, mut tree: impl SyntaxTree) -> bool {
-        respell_collations(&mut tree, self.earlier, self.scope, self.earlier).contains(&self.id)
-    }
-
-    fn is_named_in(&self, expression: &str) -> bool {
-        may_name_collations(expression) && parse_expression(expression).is_ok_and(|tree| self.is_in(tree))
-    }
-
-    fn is_used_by_view(&self, object: &Object) -> bool {
-        let has_it = |table: &Table| table.columns.iter().any(|column| column.collation == Some(self.id));
-        let names_it = |text: &str| may_name_collations(text) && parse_query(text).is_ok_and(|tree| self.is_in(tree));
-        matches!(object, Object::Table(table) if has_it(table))
-            || definition_of(object).is_some_and(|it| names_it(it.0))
     }
 }

@@ -7,6 +7,7 @@ use crate::bind::stored::{cast_of_column, column_reference, identifier, mentions
 use crate::bind::{RowExpression, column_rule};
 use crate::functions::{Coercion, Volatility, resolve_cast};
 use crate::parse::{ColumnChange, ColumnClause, ColumnDefinition, Expression, Identifier, TypeName};
+use crate::routine::{called_by, uses_tables};
 use henge_base::{Error, Oid, Result, SqlState, err};
 use henge_catalog::{Column, ColumnId, ConstraintKind, Index, KeySource, Table};
 use henge_value::{Base, DataType, row};
@@ -126,7 +127,8 @@ impl Editor {
             self.conversions.entry(id).or_default();
         } else if let Some(text) = column.default.as_ref().or(inherited) {
             let default = RowExpression::parse(text, None, Some(column.data_type), &session)?;
-            if default.volatility == Volatility::Volatile {
+            let reads_tables = called_by(&default.expr).into_iter().any(|id| uses_tables(id, &self.catalog));
+            if default.volatility == Volatility::Volatile || reads_tables {
                 self.conversions.entry(id).or_default().insert(column.id, default);
             } else {
                 // One value will do for all the older rows, so they are left as they are.

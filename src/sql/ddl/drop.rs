@@ -1,11 +1,11 @@
 //! DROP, and what depends on what.
 
 use super::Editor;
-use super::editor::{kind_of, simple_name, wrong_kind};
+use super::editor::{kind_of, require_plain, simple_name, wrong_kind};
 use crate::bind::stored::relations_named_in;
-use crate::parse::{ObjectKind, QualifiedName, name_parts};
+use crate::parse::{Identifier, ObjectKind, QualifiedName, name_parts};
 use henge_base::{Oid, Result, SqlState, err};
-use henge_catalog::{Catalog, ConstraintKind, Object, Reference, Relation, TableKind};
+use henge_catalog::{Catalog, Object, Reference, Relation, TableKind};
 use std::collections::BTreeSet;
 
 pub fn describe_reference(reference: Reference) -> String {
@@ -169,6 +169,20 @@ impl Editor {
         self.remove_all(vec![id], true)
     }
 
+    /// Drops a column that needs `subject`, unless it is gone already. A materialized view goes whole.
+    pub fn remove_needy_column(&mut self, id: Oid, column: &str, subject: &str, cascade: bool) -> Result<()> {
+        let Some(table) = self.catalog.table(id).filter(|it| it.position_of(column).is_some()).cloned() else {
+            return Ok(());
+        };
+        if table.materialized.is_some() {
+            self.require_cascade(cascade, subject, &self.catalog.title(id))?;
+            return self.remove_object(id);
+        }
+        self.require_cascade(cascade, subject, &format!("column {column} of table {}", table.name))?;
+        require_plain(&table)?;
+        self.drop_column(id, &Identifier::new(column), false, true)
+    }
+
     pub fn remove_all(&mut self, mut unvisited: Vec<Oid>, cascade: bool) -> Result<()> {
         let catalog = self.catalog.clone();
         let mut doomed: BTreeSet<Oid> = unvisited.iter().copied().collect();
@@ -208,37 +222,15 @@ impl Editor {
         self.remove_stranded_expressions(&catalog, cascade)
     }
 
-    /// Drops the defaults and checks whose literals name a relation which was in `earlier`, and is gone.
+    /// Drops the parts of objects whose literals name a relation which was in `earlier`, and is gone.
     fn remove_stranded_expressions(&mut self, earlier: &Catalog, cascade: bool) -> Result<()> {
         let now = self.catalog.clone();
-        let users = now.users_of(now.touched_since(earlier), earlier);
-        for table in users.into_iter().filter_map(|object| now.table(object.id())) {
-            let missing_from = |text: &str| -> Result<Option<String>> {
-                let gone =
-                    relations_named_in(text, table.id, earlier)?.into_iter().find(|id| now.relation(*id).is_none());
-                let gone = gone.and_then(|id| earlier.relation(id));
-                Ok(gone.map(|relation| format!("{} {}", kind_of(relation).noun(), relation.name())))
-            };
-
-            for (position, column) in table.columns.iter().enumerate() {
-                let Some(subject) = column.default.as_deref().map_or(Ok(None), missing_from)? else { continue };
-                let dependent = format!("default value for column {} of table {}", column.name, table.name);
-                self.require_cascade(cascade, &subject, &dependent)?;
-                let mut table = self.table(table.id)?;
-                table.columns[position].default = None;
-                self.put_table(table);
-            }
-
-            for constraint in &table.constraints {
-                let ConstraintKind::Check { expression } = &constraint.kind else { continue };
-                let Some(subject) = missing_from(expression)? else { continue };
-                self.require_cascade(
-                    cascade,
-                    &subject,
-                    &format!("constraint {} on table {}", constraint.name, table.name),
-                )?;
-                self.remove_constraint(table.id, constraint.id, true)?;
-            }
+        for id in now.users_of(now.touched_since(earlier), earlier).into_iter().map(Object::id) {
+            self.remove_sites(id, cascade, |site, text| {
+                let named = (!site.has_queries()).then(|| relations_named_in(text, id, earlier))?.ok()?;
+                let gone = earlier.relation(named.into_iter().find(|id| now.relation(*id).is_none())?)?;
+                Some(format!("{} {}", kind_of(gone).noun(), gone.name()))
+            })?;
         }
         Ok(())
     }

@@ -58,16 +58,11 @@ impl Editor {
         self.catalog.check_privilege(self.role(), relation.id(), Privilege::Select)?;
         match relation {
             Relation::Table(model) => {
+                model.visible_columns().iter().try_for_each(|column| self.require_usable(column.data_type))?;
                 copy_columns(model, table, &like.included)?;
                 Ok(Some(TableCopy { model: Table::clone(model).without_placement().into(), included: &like.included }))
             }
-            Relation::View(view) => {
-                for column in &view.columns {
-                    let position = append_column(table, &column.name, column.data_type)?;
-                    table.columns[position].collation = column.collation;
-                }
-                Ok(None)
-            }
+            Relation::View(view) => self.append_results(table, &view.columns).map(|()| None),
             Relation::Sequence(_) | Relation::Index(..) => Err(wrong_kind(relation.name(), ObjectKind::Table)),
         }
     }

@@ -4,12 +4,13 @@
 //! differ, so that feeds and logs show just those. Neither holds up a reader, who sees all of the old rows or the new.
 
 use super::Editor;
-use super::column::append_column;
 use super::editor::wrong_kind;
+use super::table_as::{insert_all, widen};
 use super::view::plan_query;
 use crate::execute::{self, Context, Row};
 use crate::functions::SessionContext;
 use crate::parse::{CreateView, ObjectKind, Parameter, QualifiedName, parse_query};
+use crate::routine::{Caller, Rebuilding};
 use crate::write::{RowPages, TableRules, TableWriter};
 use henge_base::memory_pool::Share;
 use henge_base::{Oid, Result, err};
@@ -20,6 +21,15 @@ use std::sync::Arc;
 
 /// Rows written at a time.
 const BATCH_ROWS: usize = 1024;
+
+/// Puts the session's settings back when it is dropped, so that a view's owner cannot change those of who refreshes it.
+struct KeptSettings(Option<Box<dyn FnOnce() + Send + Sync>>);
+
+impl Drop for KeptSettings {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(|restore| restore());
+    }
+}
 
 impl Editor {
     /// Returns the command tag.
@@ -32,10 +42,7 @@ impl Editor {
         }
 
         let mut table = self.new_table(schema, name, TableKind::Plain);
-        for column in &columns {
-            append_column(&mut table, &column.name, column.data_type)?;
-        }
-        self.inherit_collations(&mut table, &declared.query)?;
+        self.append_results(&mut table, &columns)?;
         table.materialized = Some(Materialized { query, depends_on, populated: with_data });
         let id = table.id;
         self.put_table(table);
@@ -71,33 +78,29 @@ impl Editor {
         Ok(())
     }
 
-    /// A context that sees the edited catalog, as the view's owner, and the rows of the view's query.
-    fn run_definition(&self, table: &Table) -> Result<(Context, execute::Rows)> {
+    /// Starts the view's query, as its owner. Returns a context that sees the edited catalog too.
+    fn run_definition(&self, table: &Table) -> Result<(Context, execute::Rows, KeptSettings)> {
         let context = self.publish();
         let session = Arc::new(SessionContext { role: table.owner, ..(*context.session).clone() });
         let context = Context { session, ..context };
         let text = table.materialized.as_ref().map_or("", |definition| &definition.query);
         let prepared = Arc::new(plan_query(&*parse_query(text)?, &context.session)?);
-        Ok((context.clone(), execute::run(prepared, Vec::new(), context)))
+
+        let settings = KeptSettings(context.session.calls.caller.clone().map(Caller::mark_settings));
+        let reader = Rebuilding { catalog: self.before.clone(), tables: vec![table.id] }.apply_to(&context);
+        Ok((context, execute::run(prepared, Vec::new(), reader), settings))
     }
 
     /// Writes the query's rows into empty storage, and counts them.
     async fn fill(&self, id: Oid) -> Result<usize> {
         let table = Arc::new(self.table(id)?);
-        let (context, mut results) = self.run_definition(&table)?;
-        let (mut writer, mut count) = (TableWriter::new(&TableRules::bind(&table, &context.session)?, &context), 0);
-        while let Some(mut rows) = results.next_batch().await? {
-            rows.iter_mut().for_each(|row| widen(row, &table));
-            writer.insert(&mut rows).await?;
-            count += rows.len();
-        }
-        writer.finish().await?;
-        Ok(count)
+        let (context, results, _settings) = self.run_definition(&table)?;
+        insert_all(results, &table, &context).await
     }
 
     async fn write_differences(&self, table: Table) -> Result<()> {
         let table = Arc::new(table);
-        let (context, mut results) = self.run_definition(&table)?;
+        let (context, mut results, _settings) = self.run_definition(&table)?;
         // Rows are compared by their stored form, so that 1.0 gives way to 1.00.
         let image = |row: &Row| row::encode(table.visible_columns().iter().map(|column| column.id).zip(row));
 
@@ -127,12 +130,6 @@ impl Editor {
         }
         writer.finish().await
     }
-}
-
-/// Gives a row of the query the table's hidden columns. A `*` in the query may have come to stand for more.
-fn widen(row: &mut Row, table: &Table) {
-    row.truncate(table.visible_columns().len());
-    row.resize(table.columns.len(), Value::Null);
 }
 
 /// PostgreSQL's conditions for CONCURRENTLY.

@@ -38,8 +38,10 @@ mod routine_uses;
 mod security;
 mod sequence;
 mod settings;
+mod sites;
 mod stored_sql;
 mod table;
+mod table_as;
 mod temporary;
 mod trigger;
 mod type_uses;
@@ -51,12 +53,14 @@ mod view_options;
 pub use adoption::{declared_child, leads_primary_key, plan_entity_group};
 pub use grouping::linked_columns;
 pub use routine_object::find_routine;
-pub use routine_uses::Site;
+pub use sites::Site;
 pub use temporary::end_temporary_tables;
 pub use uses::{Uses, uses_of};
 
+use crate::bind::{Names, Variables};
 use crate::execute::Context;
 use crate::parse::{Ddl, ViewDdl};
+use crate::routine::Locals;
 use editor::Editor;
 use henge_base::{Error, Result, err};
 
@@ -70,11 +74,12 @@ pub fn transaction_rule(ddl: &Ddl) -> Option<&'static str> {
     matches!(ddl, Ddl::CreateIndex(index) if index.concurrently).then_some("CREATE INDEX CONCURRENTLY")
 }
 
-pub async fn execute(ddl: &Ddl, context: &Context) -> Result<DdlResult> {
-    run(ddl, context).await.map_err(|error| context.session.name_types(error))
+/// Only the query of CREATE TABLE AS can use the parameters or variables, which are `locals` and have these `names`.
+pub async fn execute(ddl: &Ddl, names: &Names, locals: &Locals, context: &Context) -> Result<DdlResult> {
+    run(ddl, names, locals, context).await.map_err(|error| context.session.name_types(error))
 }
 
-async fn run(ddl: &Ddl, context: &Context) -> Result<DdlResult> {
+async fn run(ddl: &Ddl, names: &Names, locals: &Locals, context: &Context) -> Result<DdlResult> {
     // A schema change reads and rewrites whole tables. TRUNCATE judges each of its own.
     if !matches!(ddl, Ddl::Truncate(_) | Ddl::DropTemporary(_)) {
         context.session.require_unconfined("change the schema")?;
@@ -86,9 +91,14 @@ async fn run(ddl: &Ddl, context: &Context) -> Result<DdlResult> {
         return Ok(DdlResult { tag: "CREATE INDEX".into(), notices });
     }
     let mut editor = Editor::open(context).await?;
-    let tag = match ddl {
+    let mut filling = None;
+    let mut tag = match ddl {
         Ddl::CreateTable(table) => match &table.source {
-            Some(source) => Box::pin(editor.create_table_as(table, source)).await?,
+            Some(source) => {
+                let variables = Variables { names: names.clone(), shapes: locals.shapes.clone() };
+                filling = editor.create_table_as(table, source, variables)?;
+                "CREATE TABLE AS".to_owned()
+            }
             None => edit(&mut editor, ddl)?,
         },
         Ddl::View(ViewDdl::CreateMaterialized { view, with_data }) => {
@@ -110,6 +120,9 @@ async fn run(ddl: &Ddl, context: &Context) -> Result<DdlResult> {
     Box::pin(awaited::refill_queues(&new_queues, context)).await?;
     for firing in firings {
         Box::pin(firing.finish()).await?;
+    }
+    if let Some(filling) = filling {
+        tag = format!("SELECT {}", Box::pin(filling.run(locals.values.clone(), context)).await?);
     }
     Ok(DdlResult { tag, notices })
 }

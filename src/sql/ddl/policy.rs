@@ -6,10 +6,7 @@
 use super::Editor;
 use super::editor::require_plain;
 use super::view::require_same_meaning;
-use crate::bind::stored::{
-    condition_of, identifier, pin_literals, print, rename_own_columns, respell, respell_relations, spell_out, study,
-    unrestricted_scope,
-};
+use crate::bind::stored::{condition_of, identifier, print, rename_own_columns, respell, study, unrestricted_scope};
 use crate::functions::SessionContext;
 use crate::parse::{PolicyClauses, PolicyName, name_parts};
 use henge_base::{Oid, Result, SqlState, err};
@@ -106,13 +103,10 @@ impl Editor {
         let mut depends_on = BTreeSet::new();
         for (stored, given) in [(&mut policy.using, &clauses.using), (&mut policy.check, &clauses.check)] {
             let Some(text) = given.clone().map(print).or(stored.take()) else { continue };
-            let (mut query, findings) = study(&as_query(&text, table, &self.catalog), &self.session())?;
-            pin_literals(&mut query, &findings);
-            spell_out(&mut query, &findings, &self.catalog);
+            let (mut query, mut findings) = study(&as_query(&text, table, &self.catalog), &self.session())?;
             // The first is the table itself, in the FROM that is no part of the condition.
-            depends_on.extend(findings.relations.values().skip(1));
-            depends_on.extend(findings.routines.values().map(|(id, ..)| id));
-            depends_on.extend(respell_relations(&mut query, &self.catalog, self.scope(), &self.catalog));
+            findings.relations.pop_first();
+            depends_on.extend(self.pin_query(&mut query, &findings));
             *stored = Some(print(condition_of(*query)?));
         }
         policy.depends_on = depends_on.into_iter().collect();

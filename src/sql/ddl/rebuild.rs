@@ -5,6 +5,7 @@ use super::constraint::{have_same_keys, require_matching_types};
 use super::type_uses::has_stricter_domain;
 use crate::bind::{DomainRules, RowExpression};
 use crate::execute::Context;
+use crate::routine::Rebuilding;
 use crate::write::{DeferredCheck, IndexRules, RowPages, TableRules, TableWriter, as_owner_of, validate_foreign_key};
 use henge_base::{Error, Oid, Result, SqlState, err};
 use henge_catalog::rows::RowDecoder;
@@ -29,7 +30,7 @@ impl Editor {
         self.require_no_pending_checks()?;
         self.update_triggers()?;
         self.follow_renamed_relations()?;
-        self.update_views()?;
+        self.update_queries()?;
         self.follow_routines()?;
         self.update_policies()?;
         self.follow_changed_types()?;
@@ -58,6 +59,11 @@ impl Editor {
             context.txn.hold_off_writers(&held).await?;
             context.txn.will_read(Reach::ManyGroups);
         }
+        let rebuilt = Vec::from_iter(work.iter().filter(|work| !work.is_empty()).map(|work| work.new.id));
+        let calling = |catalog: &Arc<Catalog>| {
+            Rebuilding { catalog: catalog.clone(), tables: rebuilt.clone() }.apply_to(&context)
+        };
+        let late = Vec::from_iter(work.iter_mut().filter_map(|work| work.split_off_calls(&catalog)));
         work.retain(|work| !work.is_empty());
         let mut writers = Vec::new();
         while !work.is_empty() {
@@ -65,10 +71,13 @@ impl Editor {
             let waits = |it: &Work| work.iter().any(|other| other.new.id != it.new.id && tracks(&it.new, other.new.id));
             let shallowest = || (0..work.len()).min_by_key(|place| depth(&catalog, &work[*place].new));
             let next = work.iter().position(|it| !waits(it)).or_else(shallowest).unwrap_or_default();
-            writers.push(work.remove(next).run(&context).await?);
+            writers.push(work.remove(next).run(&context, &calling(&self.before)).await?);
         }
         for writer in writers {
             writer.finish_rewrite().await?;
+        }
+        for work in late {
+            work.run(&calling(&catalog), &context).await?;
         }
         Box::pin(self.validate_checked_indexes(&context)).await?;
         let children = BTreeSet::from_iter(foreign_keys.values().map(|[child, _]| *child));
@@ -287,7 +296,16 @@ impl<'a> Work<'a> {
         !self.is_rewrite() && self.not_null.is_empty() && self.checks.is_empty() && self.indexes.is_empty()
     }
 
-    async fn run(&self, context: &Context) -> Result<TableWriter> {
+    /// Takes out the checks that call routines, for a second pass. Those may read tables, which must be whole by then.
+    fn split_off_calls(&mut self, catalog: &'a Catalog) -> Option<Self> {
+        let (old, new) = (catalog.table(self.new.id)?, self.new.clone());
+        let checks = Vec::from_iter(self.checks.extract_if(.., |(_, check)| check.calls_routine));
+        let (not_null, indexes) = (Vec::new(), Vec::new());
+        (!checks.is_empty()).then_some(Self { old, new, conversions: None, not_null, checks, indexes })
+    }
+
+    /// New values are computed `converting`, in which routines see the tables as they were.
+    async fn run(&self, context: &Context, converting: &Context) -> Result<TableWriter> {
         let as_owner = as_owner_of(&self.new, context);
         let rules = Arc::new(TableRules::for_rewrite(&self.new, &context.session)?);
         let mut writer = TableWriter::new(&rules, &as_owner);
@@ -297,7 +315,7 @@ impl<'a> Work<'a> {
         while let Some(mut rows) = pages.next(context).await? {
             for row in &mut rows {
                 if self.is_rewrite() {
-                    *row = self.convert(row, defaults.clone(), context).await?;
+                    *row = self.convert(row, defaults.clone(), converting).await?;
                     rules.generate(row, &as_owner.session)?;
                 }
                 self.validate(row, context).await?;

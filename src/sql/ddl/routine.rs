@@ -1,13 +1,14 @@
 //! CREATE FUNCTION, CREATE PROCEDURE and CREATE AGGREGATE.
 
 use super::Editor;
+use super::sites::with_variables;
 use crate::bind::aggregate_result;
-use crate::bind::stored::print;
+use crate::bind::stored::{print, study_statement};
 use crate::parse::{
     AggregateOption, CreateRoutine, ParameterSyntax, QualifiedName, RoutineOption, TypeSyntax, find_type, name_parts,
     parse_flag,
 };
-use crate::routine::{check_body, column_type};
+use crate::routine::{add_context, check_body, column_type};
 use crate::session::join_values;
 use crate::system::routine_text::routine_title;
 use henge_base::{Error, Result, err};
@@ -16,6 +17,7 @@ use henge_catalog::{
     RoutineBody, RoutineKind, RoutineOptions, RoutineParameter, RoutineVolatility,
 };
 use henge_value::DataType;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// PostgreSQL's limit.
@@ -54,18 +56,30 @@ impl Editor {
         self.apply_options(&mut routine, &declared.options)?;
         check_polymorphs(&routine)?;
 
-        let mut routine = self.put_routine(routine, declared.or_replace)?;
+        let routine = self.put_routine(routine, declared.or_replace)?;
+        let routine = self.pin_body(routine)?;
         let session = self.session();
-        let is_checked =
-            session.settings.get("check_function_bodies").is_none_or(|text| parse_flag(&text) != Some(false));
-        if matches!(routine.body, RoutineBody::Standard { .. }) {
-            routine.depends_on = check_body(&Arc::new(routine.clone()), &session)?;
-            routine.depends_on.retain(|id| *id != routine.id);
-            self.catalog.put(routine);
-        } else if is_checked {
-            check_body(&Arc::new(routine), &session)?;
+        match session.settings.get("check_function_bodies").and_then(|text| parse_flag(&text)) {
+            Some(false) => Ok(()),
+            _ => check_body(&Arc::new(routine), &session),
         }
-        Ok(())
+    }
+
+    /// Makes stored SQL of a standard body, so that its names mean at every call what they mean now.
+    fn pin_body(&mut self, mut routine: Routine) -> Result<Routine> {
+        let (context, place) =
+            (with_variables(routine.id, &self.session())?, format!("SQL function \"{}\"", routine.name));
+        let RoutineBody::Standard { statements, .. } = &mut routine.body else { return Ok(routine) };
+        let mut depends_on = BTreeSet::new();
+        for text in statements {
+            let (mut statement, findings) = study_statement(text, &context).map_err(|it| add_context(it, &place))?;
+            depends_on.extend(self.pin_query(&mut statement, &findings));
+            *text = print(statement);
+        }
+        depends_on.remove(&routine.id);
+        routine.depends_on = depends_on.into_iter().collect();
+        self.catalog.put(routine.clone());
+        Ok(routine)
     }
 
     fn new_routine(
@@ -172,7 +186,6 @@ impl Editor {
             (None | Some("sql"), _, Some((statements, is_return))) => Ok(RoutineBody::Standard {
                 statements: statements.iter().cloned().map(print).collect(),
                 is_return: *is_return,
-                search_path: self.catalog.search_schemas(self.scope()).map(|schema| schema.name.clone()).collect(),
             }),
             (_, _, Some(_)) => invalid("inline SQL function body only valid for language SQL"),
             (None, ..) => invalid("no language specified"),
@@ -242,6 +255,7 @@ impl Editor {
 
     /// Adds it, or has it replace the one with its signature. Returns it as it is stored.
     fn put_routine(&mut self, mut routine: Routine, or_replace: bool) -> Result<Routine> {
+        routine.types().filter_map(DeclaredType::fixed).try_for_each(|data_type| self.require_usable(data_type))?;
         let old = self
             .catalog
             .routines_named(routine.schema, &routine.name)

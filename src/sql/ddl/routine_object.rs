@@ -33,7 +33,12 @@ pub fn find_routine(
 ) -> Result<Arc<Routine>> {
     let (noun, own_name) = (kind.map_or("routine", RoutineKind::noun), name_parts(name).join("."));
     let mut found = visible_routines(name, session)?;
-    let is_of_kind = |routine: &Arc<Routine>| kind.is_none_or(|kind| kind == routine.kind);
+    // FUNCTION may name an aggregate, except to drop it.
+    let is_of_kind = |routine: &Arc<Routine>| {
+        kind.is_none_or(|kind| {
+            kind == routine.kind || (kind, routine.kind) == (RoutineKind::Function, RoutineKind::Aggregate)
+        })
+    };
     let Some(parameters) = parameters else {
         found.retain(is_of_kind);
         return match &found[..] {
@@ -54,13 +59,7 @@ pub fn find_routine(
     let title = format!("{own_name}({})", Vec::from_iter(types.iter().map(DeclaredType::to_string)).join(", "));
     match found.iter().find(|routine| routine.signature() == types).or_else(|| found.iter().find(has_all)) {
         None => Err(err!(UNDEFINED_FUNCTION, "{noun} {title} does not exist")),
-        // FUNCTION may name an aggregate, except to drop it.
-        Some(routine)
-            if is_of_kind(routine)
-                || (*kind, routine.kind) == (Some(RoutineKind::Function), RoutineKind::Aggregate) =>
-        {
-            Ok(routine.clone())
-        }
+        Some(routine) if is_of_kind(routine) => Ok(routine.clone()),
         Some(_) => {
             Err(err!(WRONG_OBJECT_TYPE, "{title} is not a{} {noun}", if noun == "aggregate" { "n" } else { "" }))
         }

@@ -3,16 +3,17 @@
 
 use super::Editor;
 use crate::bind::stored::{
-    is_null, may_name_relations, mentions, pin_literals, print, rename_column, respell_relations, unqualified,
-    unrestricted_scope,
+    is_null, may_name_relations, mentions, pin_literals, print, rename_column, respell_relations, spell_out,
+    unqualified, unrestricted_scope,
 };
 use crate::bind::{Findings, RowExpression};
 use crate::functions::Volatility;
-use crate::parse::{Expression, locate_expression, parse_expression};
-use henge_base::{Result, err};
-use henge_catalog::{ConstraintKind, Index, KeySource, Object, Table, TypeDefinition};
+use crate::parse::{Expression, SyntaxTree, locate_expression, parse_expression};
+use henge_base::{Oid, Result, err};
+use henge_catalog::{ConstraintKind, Index, KeySource, Table};
 use henge_value::DataType;
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::fmt::Display;
 
 /// The expressions of a table that may name its columns.
 fn row_expressions(table: &mut Table) -> impl Iterator<Item = &mut String> {
@@ -39,40 +40,6 @@ pub fn rename_in_expressions(table: &mut Table, old: &str, new: &str) -> Result<
         *text = rename_column(text, old, new)?;
     }
     Ok(())
-}
-
-/// Indexes and generated columns must be immutable, so only defaults and checks can name a relation.
-fn defaults_and_checks(table: &mut Table) -> impl Iterator<Item = &mut String> {
-    let checks = table.constraints.iter_mut().filter_map(|constraint| match &mut constraint.kind {
-        ConstraintKind::Check { expression } => Some(expression),
-        _ => None,
-    });
-    table.columns.iter_mut().filter_map(|column| column.default.as_mut()).chain(checks)
-}
-
-/// All the expressions that a table stores.
-fn relation_expressions(table: &mut Table) -> Vec<&mut String> {
-    let checks = table.constraints.iter_mut().filter_map(|constraint| match &mut constraint.kind {
-        ConstraintKind::Check { expression } => Some(expression),
-        _ => None,
-    });
-    let columns = table.columns.iter_mut().flat_map(|column| column.default.iter_mut().chain(&mut column.generated));
-    let policies = table.row_security.policies.iter_mut().flat_map(|it| it.using.iter_mut().chain(&mut it.check));
-    columns.chain(checks).chain(index_expressions(&mut table.indexes)).chain(policies).collect()
-}
-
-/// Every stored expression of a table or a domain. A view's query is not one.
-pub fn expressions_of(object: &mut Object) -> Vec<&mut String> {
-    match object {
-        Object::Table(table) => relation_expressions(Arc::make_mut(table)),
-        Object::UserType(found) => match &mut Arc::make_mut(found).definition {
-            TypeDefinition::Domain(domain) => {
-                domain.checks.iter_mut().map(|check| &mut check.expression).chain(domain.default.as_mut()).collect()
-            }
-            _ => Vec::new(),
-        },
-        _ => Vec::new(),
-    }
 }
 
 impl Editor {
@@ -139,22 +106,25 @@ impl Editor {
         Ok(print(expression))
     }
 
-    /// Brings the literals of defaults and checks up to date with the names that the statement changed.
+    /// Writes into a query all that `findings`, which are of this very tree, found it to mean. Returns what it names.
+    pub fn pin_query(&self, query: &mut (impl SyntaxTree + Display), findings: &Findings) -> BTreeSet<Oid> {
+        pin_literals(query, findings);
+        spell_out(query, findings, &self.catalog);
+        findings.objects().chain(respell_relations(query, &self.catalog, self.scope(), &self.catalog)).collect()
+    }
+
+    /// Brings the literals of expressions up to date with the names that the statement changed.
     pub fn follow_renamed_relations(&mut self) -> Result<()> {
         if !self.has_renamed {
             return Ok(());
         }
         let (before, now) = (self.before.clone(), self.catalog.clone());
-        for original in self.users_of_changes().into_iter().filter_map(|id| now.table(id)) {
-            let mut table = (**original).clone();
-            for text in defaults_and_checks(&mut table).filter(|text| may_name_relations(text)) {
-                let mut expression = parse_expression(text)?;
-                respell_relations(&mut expression, &before, unrestricted_scope(&now, original.id), &now);
-                *text = print(expression);
-            }
-            if table != **original {
-                self.catalog.put(table);
-            }
+        for id in self.users_of_changes() {
+            self.respell_sites(
+                id,
+                |site, text| !site.has_queries() && may_name_relations(text),
+                |tree| drop(respell_relations(tree, &before, unrestricted_scope(&now, id), &now)),
+            )?;
         }
         Ok(())
     }

@@ -1,22 +1,15 @@
 //! CREATE TABLE, CREATE QUEUE and TRUNCATE.
 
 use super::Editor;
-use super::column::append_column;
 use super::grouping::{Declaration, hide_key};
 use super::like::copy_columns;
-use super::view::plan_query;
-use crate::execute;
 use crate::parse::{
     ColumnDefinition, ConstraintDefinition, ConstraintRule, CreateQueue, CreateTable, Grouping, QualifiedName,
-    TableLike, TableSource, Truncate, name_parts,
+    TableLike, Truncate, name_parts,
 };
-use crate::plan::ResultColumn;
-use crate::write::{TableRules, TableWriter};
 use henge_base::{Error, Oid, Result, err};
-use henge_catalog::{Placement, Privilege, Table, TableKind};
-use henge_value::{DataType, Value};
+use henge_catalog::{Placement, Privilege, Table, TableKind, ViewColumn};
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 impl Editor {
     /// A root with no columns and a hidden key.
@@ -82,7 +75,7 @@ impl Editor {
     }
 
     /// Returns the table's id, unless it was there already. `results` are the columns of AS SELECT.
-    pub fn create_table(&mut self, declared: &CreateTable, results: &[ResultColumn]) -> Result<Option<Oid>> {
+    pub fn create_table(&mut self, declared: &CreateTable, results: &[ViewColumn]) -> Result<Option<Oid>> {
         let (grouping, mut parameters) = (&declared.grouping, declared.parameters.clone());
         let awaited = super::awaited::take_awaited(&mut parameters)?;
         if awaited.is_some() && *grouping != Grouping::default() {
@@ -100,46 +93,12 @@ impl Editor {
         let mut table =
             Table { awaited, unlogged: declared.unlogged, ..self.new_table(schema, name, TableKind::Plain) };
         self.set_on_commit(&mut table, declared.on_commit)?;
-        for column in results {
-            let data_type = if column.data_type == DataType::UNKNOWN { DataType::TEXT } else { column.data_type };
-            append_column(&mut table, &column.name, data_type)?;
-        }
-        declared.source.iter().try_for_each(|source| self.inherit_collations(&mut table, &source.query))?;
+        self.append_results(&mut table, results)?;
 
         let id = table.id;
         self.define(table, &declared.columns, &declared.likes, &declared.constraints)?;
         self.declare_grouping(id, &grouping)?;
         Ok(Some(id))
-    }
-
-    /// Returns the command tag.
-    pub async fn create_table_as(&mut self, declared: &CreateTable, source: &TableSource) -> Result<String> {
-        let TableSource { query, names, with_data } = source;
-        let prepared = Arc::new(plan_query(query, &self.session())?);
-        let mut results = prepared.columns.clone().unwrap_or_default();
-        if names.len() > results.len() {
-            return Err(err!(SYNTAX_ERROR, "too many column names were specified"));
-        }
-        results.iter_mut().zip(names).for_each(|(result, name)| result.name.clone_from(&name.value));
-
-        let created = self.create_table(declared, &results)?;
-        let Some(id) = created.filter(|_| *with_data) else {
-            return Ok("CREATE TABLE AS".into());
-        };
-        self.assign_storage()?;
-        let context = self.publish();
-        let rules = TableRules::bind(&Arc::new(self.table(id)?), &context.session)?;
-        let mut writer = TableWriter::new(&rules, &context);
-        // Its query is like any other, and nothing rests on what it read.
-        let context = execute::Context { txn: context.txn.with_plain_reads(), ..context };
-        let (mut results, mut count) = (execute::run(prepared, Vec::new(), context), 0);
-        while let Some(mut rows) = results.next_batch().await? {
-            rows.iter_mut().for_each(|row| row.resize(rules.table.columns.len(), Value::Null));
-            writer.insert(&mut rows).await?;
-            count += rows.len();
-        }
-        writer.finish().await?;
-        Ok(format!("SELECT {count}"))
     }
 
     pub fn create_queue(&mut self, CreateQueue { name, if_not_exists, columns, key }: &CreateQueue) -> Result<()> {

@@ -6,17 +6,15 @@
 use super::Editor;
 use super::drop::describe;
 use super::editor::require_plain;
-use super::stored_sql::expressions_of;
-use super::view::set_definition;
-use crate::bind::stored::{definition_of, may_name_any, print, reshape, respell_types, unrestricted_scope};
-use crate::bind::{DomainRules, Findings, RowExpression};
+use super::sites::{Site, dependencies_of, has_same_meaning};
+use crate::bind::stored::{may_name_any, reshape, respell_types, unrestricted_scope};
+use crate::bind::{DomainRules, RowExpression};
 use crate::functions::extensions::Available;
 use crate::functions::{Cast, SessionContext, Volatility};
-use crate::parse::{Identifier, locate_query, parse_expression, parse_query};
 use crate::tree::{ColumnRef, Expr, Op};
 use crate::write::TableRules;
 use henge_base::{Oid, Result, err};
-use henge_catalog::{BOOTSTRAP_ROLE, Catalog, ConstraintKind, DomainDefinition, KeySource, Object, Table};
+use henge_catalog::{BOOTSTRAP_ROLE, Catalog, DomainDefinition, Object, Table};
 use henge_catalog::{OperatorClass, TypeDefinition, UserType};
 use henge_value::{Base, DataType, RECORD_DEPTH_MAX};
 use std::collections::{BTreeMap, BTreeSet};
@@ -166,56 +164,39 @@ impl Editor {
             return Ok(());
         }
 
-        let mut doubtful = Vec::new();
-        for original in now
-            .users_of(changed.iter().copied(), &before)
-            .into_iter()
-            .filter(|object| before.object(object.id()).is_some())
-        {
-            let (mut object, scope) = (original.clone(), unrestricted_scope(&now, original.id()));
-            let mut used = now.parts_of_type(original.id());
-            for text in expressions_of(&mut object).into_iter().filter(|text| may_name_any(text, &changed, &before)) {
-                let mut expression = parse_expression(text)?;
-                let named = respell_types(&mut expression, &before, scope, &now);
-                if !named.is_empty() {
-                    *text = print(expression);
-                }
-                used.extend(named);
+        let is_reshaped = |data_type| involved(data_type, &reshaped, &now).is_some();
+        let mut doubtful = BTreeSet::new();
+        for user in now.users_of(changed.iter().copied(), &before) {
+            let (id, scope) = (user.id(), unrestricted_scope(&now, user.id()));
+            if before.object(id).is_none() {
+                continue;
             }
-            if let Some((text, depends_on)) = definition_of(original) {
-                used.extend(depends_on.iter().flat_map(|id| now.parts_of_type(*id)));
-                if may_name_any(text, &changed, &before) {
-                    let mut query = parse_query(text)?;
-                    let named = respell_types(&mut query, &before, scope, &now);
-                    if !named.is_empty() {
-                        set_definition(&mut object, &print(query));
-                    }
-                    used.extend(named);
-                }
+            let mut used =
+                Vec::from_iter(dependencies_of(user).into_iter().chain([id]).flat_map(|it| now.parts_of_type(it)));
+            self.respell_sites(
+                id,
+                |_, text| may_name_any(text, &changed, &before),
+                |tree| used.extend(respell_types(tree, &before, scope, &now)),
+            )?;
+            if used.into_iter().any(is_reshaped) {
+                doubtful.insert(id);
             }
 
-            if used.into_iter().any(|data_type| involved(data_type, &reshaped, &now).is_some()) {
-                doubtful.push(original.id());
-            }
-            if object != *original {
-                self.catalog.put(object);
+            // Whatever calls a routine may reach into its result, without naming the type.
+            if now.routine(id).is_some_and(|routine| routine.types().filter_map(|it| it.fixed()).any(is_reshaped)) {
+                doubtful.extend(now.users_of([id], &now).into_iter().map(Object::id));
             }
         }
+        // A view that has other columns has been redefined, or has only had one renamed.
+        doubtful.retain(|id| !(now.view(*id).is_some() && reshaped.contains(id)));
         doubtful.into_iter().try_for_each(|id| self.require_intact(id))
     }
 
     /// Stored SQL may select an attribute by name, or build a row of just so many.
     fn require_intact(&self, id: Oid) -> Result<()> {
         let context = SessionContext { role: BOOTSTRAP_ROLE, ..self.session() };
-        let earlier = SessionContext { catalog: self.before.clone(), ..context.clone() };
-        let result_types = |context: &SessionContext| -> Result<Vec<DataType>> {
-            let query = context.catalog.view(id).map_or("", |view| &view.query);
-            Ok(Findings::of_query(&*locate_query(query)?, context)?.types)
-        };
         let Some(object) = self.catalog.object(id) else { return Ok(()) };
-        let is_intact = match object {
-            Object::View(view) if self.before.view(id).is_some_and(|old| old.columns != view.columns) => true,
-            Object::View(_) => result_types(&context).ok() == result_types(&earlier).ok(),
+        let has_rules = match object {
             Object::Table(table) => {
                 let has_default = |position| RowExpression::default_of(table, position, &context).is_ok();
                 TableRules::bind(table, &context).is_ok() && (0..table.columns.len()).all(has_default)
@@ -223,7 +204,9 @@ impl Editor {
             Object::UserType(found) => DomainRules::of(found.data_type(), &context).is_ok(),
             _ => true,
         };
-        if is_intact {
+        if has_rules
+            && has_same_meaning(id, &SessionContext { catalog: self.before.clone(), ..context.clone() }, &context)
+        {
             return Ok(());
         }
         Err(err!(
@@ -231,7 +214,7 @@ impl Editor {
             "{} depends on the attributes that this would change",
             describe(object)
         )
-        .with_hint("Drop the view, default, check or index, and define it again afterwards."))
+        .with_hint("Drop the view, routine, policy, default, check or index, and define it again afterwards."))
     }
 
     /// Drops all that uses a type or an extension which was in `earlier`, and is gone.
@@ -258,81 +241,39 @@ impl Editor {
 
         // Each step may remove later objects, or parts of them.
         for id in Vec::from_iter(users.into_iter().map(Object::id)) {
-            let is_near = gone.extensions.is_empty() || self.catalog.database_of(id) == Some(database);
-            match self.catalog.object(id).filter(|_| is_near).cloned() {
-                Some(Object::Table(table)) if table.materialized.is_none() => {
-                    self.remove_uses_in_table(&table, &gone, cascade)?
-                }
+            if !gone.extensions.is_empty() && self.catalog.database_of(id) != Some(database) {
+                continue;
+            }
+            match self.catalog.object(id).cloned() {
+                Some(Object::Table(table)) => self.remove_uses_in_table(&table, &gone, cascade)?,
                 Some(Object::UserType(found)) => self.remove_uses_in_type(&found, &gone, cascade)?,
-                Some(ref object) => {
-                    let Some((text, _)) = definition_of(object) else { continue };
-                    let mut types = self.catalog.parts_of_type(id);
-                    if may_name_any(text, &gone.ids, earlier) {
-                        let scope = unrestricted_scope(earlier, id);
-                        types.extend(respell_types(&mut parse_query(text)?, earlier, scope, earlier));
-                    }
-                    if let Some(subject) = gone.among(types).or_else(|| gone.extension_in(text)) {
-                        self.require_cascade(cascade, &subject, &describe(object))?;
+                Some(view @ Object::View(_)) => {
+                    if let Some(subject) = gone.among(self.catalog.parts_of_type(id)) {
+                        self.require_cascade(cascade, &subject, &describe(&view))?;
                         self.remove_object(id)?;
                     }
                 }
                 _ => {}
             }
+            self.remove_sites(id, cascade, |site, text| gone.named_in(text, site, id))?;
         }
         Ok(())
     }
 
     fn remove_uses_in_table(&mut self, table: &Table, gone: &Gone, cascade: bool) -> Result<()> {
-        let (id, name) = (table.id, &table.name);
-        for policy in &table.row_security.policies {
-            let Some(subject) = policy.using.iter().chain(&policy.check).find_map(|text| gone.named_in(text, id))
-            else {
-                continue;
-            };
-            self.require_cascade(cascade, &subject, &format!("policy {} on table {name}", policy.name))?;
-            let mut table = self.table(id)?;
-            table.row_security.policies.retain(|other| other.id != policy.id);
-            self.put_table(table);
-        }
         for column in table.visible_columns() {
-            let dependent = format!("column {} of table {name}", column.name);
-            if let Some(subject) =
-                gone.among([column.data_type]).or_else(|| gone.named_in(column.generated.as_ref()?, id))
-            {
-                self.require_cascade(cascade, &subject, &dependent)?;
-                require_plain(table)?;
-                if self.table(id)?.position_of(&column.name).is_some() {
-                    self.drop_column(id, &Identifier::new(&column.name), false, true)?;
-                }
-            } else if let Some(subject) = column.default.as_ref().and_then(|text| gone.named_in(text, id)) {
-                self.require_cascade(cascade, &subject, &format!("default value for {dependent}"))?;
-                let mut table = self.table(id)?;
-                table.columns.iter_mut().filter(|it| it.id == column.id).for_each(|it| it.default = None);
-                self.put_table(table);
+            if let Some(subject) = gone.among([column.data_type]) {
+                self.remove_needy_column(table.id, &column.name, &subject, cascade)?;
             }
         }
 
-        let Some(table) = self.catalog.table(id).cloned() else { return Ok(()) };
-        for constraint in &table.constraints {
-            let ConstraintKind::Check { expression } = &constraint.kind else { continue };
-            let Some(subject) = gone.named_in(expression, id) else { continue };
-            self.require_cascade(cascade, &subject, &format!("constraint {} on table {name}", constraint.name))?;
-            self.remove_constraint(id, constraint.id, true)?;
-        }
+        let Some(table) = self.catalog.table(table.id).cloned() else { return Ok(()) };
         for index in &table.indexes {
-            let keys = index.keys.iter().filter_map(|part| match &part.source {
-                KeySource::Expression(text) => Some(text),
-                _ => None,
-            });
             let has_trigrams = index.keys.iter().any(|part| part.terms == Some(OperatorClass::Trigram));
-            let by_class = gone.extension(|extension| has_trigrams && extension.name == "pg_trgm");
-            let Some(subject) =
-                by_class.or_else(|| keys.chain(&index.predicate).find_map(|text| gone.named_in(text, id)))
-            else {
-                continue;
-            };
-            self.require_cascade(cascade, &subject, &format!("index {}", index.name))?;
-            self.remove_index(id, index.id, true)?;
+            if let Some(subject) = gone.extension(|extension| has_trigrams && extension.name == "pg_trgm") {
+                self.require_cascade(cascade, &subject, &format!("index {}", index.name))?;
+                self.remove_index(table.id, index.id, true)?;
+            }
         }
         Ok(())
     }
@@ -348,12 +289,10 @@ impl Editor {
                 keeps(gone.among([attribute.data_type]), format!("column {} of composite type {name}", attribute.name))
             }),
             TypeDefinition::Domain(domain) => {
-                if let Some(subject) = gone.among([domain.base]).or_else(|| gone.named_in(domain.default.as_ref()?, id))
-                {
+                if let Some(subject) = gone.among([domain.base]) {
                     self.require_cascade(cascade, &subject, &format!("type {name}"))?;
                     return self.remove_object(id);
                 }
-                domain.checks.retain(|it| keeps(gone.named_in(&it.expression, id), format!("constraint {}", it.name)));
             }
         }
 
@@ -379,10 +318,6 @@ impl Gone<'_> {
         self.extensions.iter().find(|it| is_used(it)).map(|extension| format!("extension {}", extension.name))
     }
 
-    fn extension_in(&self, text: &str) -> Option<String> {
-        self.extension(|extension| extension.is_named_in(text))
-    }
-
     fn among(&self, types: impl IntoIterator<Item = DataType>) -> Option<String> {
         types.into_iter().find_map(|data_type| {
             let mut ids = data_type.domain.map(|domain| domain.id).into_iter().chain(data_type.base.user_type());
@@ -391,10 +326,10 @@ impl Gone<'_> {
         })
     }
 
-    fn named_in(&self, expression: &str, owner: Oid) -> Option<String> {
+    fn named_in(&self, text: &str, site: Site, owner: Oid) -> Option<String> {
         let Self { ids, earlier, .. } = self;
-        self.extension_in(expression).or_else(|| {
-            let mut tree = may_name_any(expression, ids, earlier).then(|| parse_expression(expression))?.ok()?;
+        self.extension(|extension| extension.is_named_in(text)).or_else(|| {
+            let mut tree = may_name_any(text, ids, earlier).then(|| site.parse(text))?.ok()?;
             self.among(respell_types(&mut tree, earlier, unrestricted_scope(earlier, owner), earlier))
         })
     }

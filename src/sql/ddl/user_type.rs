@@ -54,10 +54,12 @@ impl Editor {
     /// The type of a new column or attribute, which the role must be allowed to use.
     pub fn usable_type(&self, name: &TypeName) -> Result<DataType> {
         let data_type = find_type(name, &self.catalog, self.scope())?;
-        if let Some(found) = data_type.user_type().and_then(|(id, _)| self.catalog.user_type(id)) {
-            self.catalog.check_privilege(self.role(), found.id, Privilege::Usage)?;
-        }
-        Ok(data_type)
+        self.require_usable(data_type).map(|()| data_type)
+    }
+
+    pub fn require_usable(&self, data_type: DataType) -> Result<()> {
+        let found = data_type.user_type().and_then(|(id, _)| self.catalog.user_type(id));
+        found.map_or(Ok(()), |found| self.catalog.check_privilege(self.role(), found.id, Privilege::Usage))
     }
 
     /// The type, and the collation if one is named.

@@ -5,18 +5,16 @@
 //! key that its GROUP BY relies on cannot be dropped.
 
 use super::Editor;
+use super::sites::{Site, dependencies_of, sites, with_variables};
 use super::view_options::set_option;
 use crate::bind::Findings;
-use crate::bind::stored::{
-    columns_of, definition_of, pin_literals, print, respell, respell_relations, spell_out, study, unrestricted_scope,
-};
+use crate::bind::stored::{columns_of, print, respell, spell_out, study, study_statement, unrestricted_scope};
 use crate::functions::SessionContext;
 use crate::parse::{CreateView, Identifier, ObjectKind, Select, statement_of};
 use crate::plan::{self, Prepared};
 use henge_base::{Oid, Result, err};
 use henge_catalog::{BOOTSTRAP_ROLE, Catalog, Object, Relation, View, ViewColumn, ViewOptions};
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 pub fn plan_query(query: &Select, context: &SessionContext) -> Result<Prepared> {
     let prepared = plan::prepare(&statement_of(query), context, &[])?;
@@ -26,13 +24,9 @@ pub fn plan_query(query: &Select, context: &SessionContext) -> Result<Prepared> 
     }
 }
 
-pub fn set_definition(object: &mut Object, text: &str) {
-    let query = match object {
-        Object::View(view) => Some(&mut Arc::make_mut(view).query),
-        Object::Table(table) => Arc::make_mut(table).materialized.as_mut().map(|view| &mut view.query),
-        _ => None,
-    };
-    query.into_iter().for_each(|query| text.clone_into(query));
+/// A view's query, or the statements of a standard body.
+fn queries_of(object: &mut Object) -> Vec<&mut String> {
+    sites(object).into_iter().filter(|(site, _)| *site == Site::Query).map(|(_, text)| text).collect()
 }
 
 fn primary_key_id(catalog: &Catalog, table: Oid) -> Option<Oid> {
@@ -66,11 +60,7 @@ impl Editor {
         require_distinct(&columns)?;
 
         let (mut query, findings) = study(&print(declared.query.clone()), &self.session())?;
-        pin_literals(&mut query, &findings);
-        spell_out(&mut query, &findings, &self.catalog);
-        let mut depends_on: BTreeSet<Oid> = findings.relations.into_values().collect();
-        depends_on.extend(findings.routines.values().map(|(id, ..)| id));
-        depends_on.extend(respell_relations(&mut query, &self.catalog, self.scope(), &self.catalog));
+        let depends_on = self.pin_query(&mut query, &findings);
         Ok((print(query), columns, Vec::from_iter(depends_on)))
     }
 
@@ -81,6 +71,7 @@ impl Editor {
         let (schema, name) = self.place_view(&declared.name, &depends_on)?;
         let name = name.as_str();
 
+        columns.iter().try_for_each(|column| self.require_usable(column.data_type))?;
         let view = match self.catalog.relation_named(schema, name).filter(|_| declared.or_replace) {
             Some(Relation::View(old)) => {
                 self.check_replacement(old, &columns, &depends_on)?;
@@ -169,30 +160,37 @@ impl Editor {
         outline(&self.before).zip(outline(&self.catalog)).is_some_and(|(before, now)| before != now)
     }
 
-    /// Brings the text of views up to date with what the statement changed, and refuses what would break one.
-    pub fn update_views(&mut self) -> Result<()> {
-        let is_stale = |(id, (query, depends_on)): &(Oid, (&String, &[Oid]))| {
-            self.before.object(*id).and_then(definition_of).is_some_and(|(old, _)| old == *query)
-                && depends_on.iter().any(|id| self.looks_different(*id))
-        };
-        let users = self.users_of_changes().into_iter();
-        let views = users.filter_map(|id| Some((id, definition_of(self.catalog.object(id)?)?)));
-        let stale = Vec::from_iter(views.filter(is_stale).map(|(id, (query, _))| (id, query.clone())));
+    /// Brings views and standard bodies up to date with what the statement changed, and refuses what would break one.
+    pub fn update_queries(&mut self) -> Result<()> {
+        let mut stale = Vec::new();
+        for id in self.users_of_changes() {
+            if let Some((old, new)) = self.before.object(id).zip(self.catalog.object(id))
+                && dependencies_of(new).into_iter().any(|id| self.looks_different(id))
+                && queries_of(&mut old.clone()) == queries_of(&mut new.clone())
+            {
+                stale.push(new.clone());
+            }
+        }
         let earlier =
             SessionContext { role: BOOTSTRAP_ROLE, catalog: self.before.clone(), ..(*self.context.session).clone() };
 
         let mut updated = Vec::new();
-        for (id, text) in stale {
-            // A view that is broken already has no meaning to keep.
-            let Ok((mut query, findings)) = study(&text, &earlier) else { continue };
-            // That changes nothing, unless the view comes from a catalog of format 2.
-            spell_out(&mut query, &findings, &self.before);
-            let (mut query, findings) = study(&print(query), &earlier)?;
+        for mut object in stale {
+            let (id, earlier) = (object.id(), with_variables(object.id(), &earlier)?);
+            for text in queries_of(&mut object) {
+                // A text that is broken already has no meaning to keep.
+                let Ok((mut query, findings)) = study_statement(text, &earlier) else { continue };
+                // That changes nothing, unless it is a view from a catalog of format 2.
+                spell_out(&mut query, &findings, &self.before);
+                let (mut query, findings) = study_statement(&print(query), &earlier)?;
 
-            respell(&mut query, &findings, &self.before, unrestricted_scope(&self.before, id), &self.catalog);
-            let text = print(query);
-            self.edit(id, |object| set_definition(object, &text));
-            updated.push((id, text, findings));
+                respell(&mut query, &findings, &self.before, unrestricted_scope(&self.before, id), &self.catalog);
+                *text = print(query);
+                updated.push((id, text.clone(), findings));
+            }
+            if self.catalog.object(id) != Some(&object) {
+                self.catalog.put(object);
+            }
         }
 
         for (id, _, findings) in &updated {
@@ -201,19 +199,21 @@ impl Editor {
         let context = SessionContext { role: BOOTSTRAP_ROLE, ..self.session() };
         let mut kept = updated.iter().filter(|(id, ..)| self.catalog.object(*id).is_some());
         kept.try_for_each(|(id, text, findings)| {
-            require_same_meaning(text, &self.catalog.title(*id), findings, &context)
+            require_same_meaning(text, &self.catalog.title(*id), findings, &with_variables(*id, &context)?)
         })
     }
 
-    /// Refuses the statement if it took away something that the view needs, or drops the view under CASCADE.
-    fn require_dependencies(&mut self, view: Oid, findings: &Findings) -> Result<()> {
-        if self.catalog.object(view).is_none() {
-            return Ok(());
-        }
-        let dependent = self.catalog.title(view);
-        let Some(subject) = self.lost_dependency(findings, &dependent, "by a view or rule")? else { return Ok(()) };
+    /// Refuses the statement if it took away something that a view or routine needs, or drops that under CASCADE.
+    fn require_dependencies(&mut self, id: Oid, findings: &Findings) -> Result<()> {
+        let usage = match self.catalog.object(id) {
+            None => return Ok(()),
+            Some(Object::Routine(_)) => "by a function or procedure",
+            Some(_) => "by a view or rule",
+        };
+        let dependent = self.catalog.title(id);
+        let Some(subject) = self.lost_dependency(findings, &dependent, usage)? else { return Ok(()) };
         self.require_cascade(self.drops_broken_views, &subject, &dependent)?;
-        self.remove_object(view)
+        self.remove_object(id)
     }
 
     /// Names a column or key that stored SQL needs, and that the statement took away. A new type is refused outright.
@@ -243,8 +243,8 @@ impl Editor {
 
 /// A `*` over columns that cannot all be named stays in the text, and there a new column would be noticed.
 pub fn require_same_meaning(text: &str, title: &str, earlier: &Findings, context: &SessionContext) -> Result<()> {
-    match study(text, context) {
-        Ok((_, now)) if now.columns == earlier.columns && now.types == earlier.types => Ok(()),
+    match study_statement(text, context) {
+        Ok((_, now)) if now.agrees_with(earlier) => Ok(()),
         _ => Err(err!(DEPENDENT_OBJECTS_STILL_EXIST, "this would change the meaning of {title}")
             .with_hint("Drop it, and define it again afterwards.")),
     }

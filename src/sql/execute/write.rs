@@ -22,7 +22,9 @@ pub async fn write(write: &Write, mut input: Batches<'_>, frame: Frame<'_>, outp
     let mut writer = Writer::new(write, frame);
     if !write.rules.triggers.is_empty() {
         let (events, assigned) = events_of(&write.action);
-        writer.table_writer.begin_firing(&events, assigned).await?;
+        if !writer.table_writer.resume_firing(&mut frame.run.writers.lock(), &events, &assigned) {
+            writer.table_writer.begin_firing(&events, assigned).await?;
+        }
     }
     let is_row_by_row = frame.run.is_stepwise || writer.table_writer.is_row_by_row();
 

@@ -243,10 +243,24 @@ fn has_privilege(call: &Call) -> Result<Value> {
     };
     let open_to_all = open_to_all.filter(|_| !has_grants);
 
+    let letters = match call.name {
+        "has_database_privilege" => "CTc",
+        "has_function_privilege" => "X",
+        "has_schema_privilege" => "UC",
+        "has_type_privilege" => "U",
+        "has_sequence_privilege" if exists && catalog.sequence(object).is_none() => {
+            let name = catalog.relation(object).map_or(&*name, |relation| relation.name());
+            return Err(err!(WRONG_OBJECT_TYPE, "\"{name}\" is not a sequence"));
+        }
+        "has_sequence_privilege" => "rwU",
+        _ => "arwdDxtE",
+    };
+
     let mut is_held = false;
     for word in call.text(index + 1)?.to_uppercase().split(',').map(str::trim) {
         let (keyword, needs_option) = word.strip_suffix(" WITH GRANT OPTION").map_or((word, false), |it| (it, true));
-        let known = PRIVILEGES.iter().find(|known| known.2 == keyword || (keyword, known.1) == ("TEMP", 'T'));
+        let mut fitting = PRIVILEGES.iter().filter(|known| letters.contains(known.1));
+        let known = fitting.find(|known| known.2 == keyword || (keyword, known.1) == ("TEMP", 'T'));
         let privilege =
             known.ok_or_else(|| err!(INVALID_PARAMETER_VALUE, "unrecognized privilege type: \"{word}\""))?.0;
         let mut grants = catalog.object(object).and_then(|object| object.access()).into_iter().flat_map(|it| it.1);

@@ -37,6 +37,7 @@ pub fn limit(tree: &mut impl VisitMut) -> Result<()> {
                 set_depth(&query.body)
             }
             WalkEvent::Enter(Part::Table(_)) => 1,
+            WalkEvent::Enter(Part::Statement(_)) => 0,
         };
         entered.push(levels);
         depth += levels;

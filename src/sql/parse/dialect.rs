@@ -254,6 +254,9 @@ fn respelling(tokens: &[TokenWithSpan], index: usize) -> Option<(usize, Vec<Toke
         Token::RParen if (at(1), at(2)) == (&Token::Period, &Token::Mul) => {
             return Some((3, vec![Token::RParen, Token::Period, word(ALL_FIELDS)]));
         }
+        parameter @ Token::Placeholder(_) if (at(1), at(2)) == (&Token::Period, &Token::Mul) => {
+            return Some((3, vec![Token::LParen, parameter.clone(), Token::RParen, Token::Period, word(ALL_FIELDS)]));
+        }
         _ => return None,
     };
     let words = |text: &str| text.split(' ').map(word).collect::<Vec<_>>();

@@ -106,6 +106,11 @@ pub fn parse_query(text: &str) -> Result<Box<ast::Query>> {
     parse_fragment(text, |parser| Ok(parser.parse_query()?))
 }
 
+/// Parses that, or a statement of a routine's standard body.
+pub fn parse_statement(text: &str) -> Result<Box<ast::Statement>> {
+    parse_fragment(text, |parser| Ok(Box::new(parser.parse_statement()?)))
+}
+
 /// As [`parse_expression`], with positions in `text`. DDL uses them to edit it.
 pub fn locate_expression(text: &str) -> Result<ast::Expr> {
     parse_tokens(text, fragment_tokens(text)?, &STORED_TEXT, |parser| Ok(parser.parse_expr()?), depth::limit)
@@ -114,6 +119,12 @@ pub fn locate_expression(text: &str) -> Result<ast::Expr> {
 /// As [`parse_query`], with positions in `text`.
 pub fn locate_query(text: &str) -> Result<Box<ast::Query>> {
     parse_tokens(text, fragment_tokens(text)?, &STORED_TEXT, |parser| Ok(parser.parse_query()?), depth::limit)
+}
+
+/// As [`parse_statement`], with positions in `text`.
+pub fn locate_statement(text: &str) -> Result<Box<ast::Statement>> {
+    let grammar = |parser: &mut Parser| Ok(Box::new(parser.parse_statement()?));
+    parse_tokens(text, fragment_tokens(text)?, &STORED_TEXT, grammar, depth::limit)
 }
 
 pub fn parse_data_type(text: &str) -> Result<ast::DataType> {

@@ -3,12 +3,13 @@
 //! Each type that implements its visitor traits compiles to a traversal of the whole grammar, close to
 //! a megabyte of code and a minute of a release build. So there is one, and it calls a closure.
 
-use sqlparser::ast::{Expr, ObjectName, Query, TableFactor, VisitMut, VisitorMut};
+use sqlparser::ast::{Expr, ObjectName, Query, Statement, TableFactor, VisitMut, VisitorMut};
 use std::ops::ControlFlow;
 
 pub enum Part<'tree> {
     Expr(&'tree mut Expr),
     Query(&'tree mut Query),
+    Statement(&'tree mut Statement),
     Table(&'tree mut TableFactor),
 }
 
@@ -52,6 +53,14 @@ impl VisitorMut for Walker<'_> {
 
     fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
         self.0(WalkEvent::Leave(Part::Query(query)))
+    }
+
+    fn pre_visit_statement(&mut self, statement: &mut Statement) -> ControlFlow<()> {
+        self.0(WalkEvent::Enter(Part::Statement(statement)))
+    }
+
+    fn post_visit_statement(&mut self, statement: &mut Statement) -> ControlFlow<()> {
+        self.0(WalkEvent::Leave(Part::Statement(statement)))
     }
 
     fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<()> {

@@ -133,6 +133,7 @@ impl<'a> Interpreter<'a> {
             self.runner.pace().await?;
             for statement in statements {
                 self.place = (statement.line, statement.title);
+                self.runner.follow_types(&mut self.locals)?;
                 match self.statement(&statement.action).await? {
                     Flow::Next => {}
                     other => return Ok(other),

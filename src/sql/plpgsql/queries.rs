@@ -2,7 +2,7 @@
 
 use super::Interpreter;
 use super::program::{Action, Destination, Opening, Slot, Source, Target};
-use crate::routine::{Fragment, Locals, Movement, Running};
+use crate::routine::{Fragment, Locals, Movement, Running, TRIGGER_VARIABLES};
 use henge_base::{Result, err};
 use henge_value::{DataType, Value};
 
@@ -42,8 +42,15 @@ impl Interpreter<'_> {
             parameters.push_typed(value, data_type, self.runner.session());
         }
 
+        // Of the routine's own names, it sees only a trigger's transition tables.
+        let (mut names, first_table) = (parameters.numbered_names(), self.program.found + 1 + TRIGGER_VARIABLES.len());
+        for (slot, name) in (first_table..).zip(self.callee.trigger.iter().flat_map(|(_, names)| names)) {
+            names.add_relation(name, parameters.values.len());
+            parameters.push(self.locals.values[slot].clone(), self.locals.shapes[slot].clone());
+        }
+
         let mut last = Running::done(0);
-        for statement in Fragment::script(text.as_str()?, &parameters.numbered_names())? {
+        for statement in Fragment::script(text.as_str()?, &names)? {
             last.finish().await?;
             last = self.runner.start(&statement, &parameters).await?;
         }

@@ -66,7 +66,13 @@ impl Bodies {
 
 fn parse_body(callee: &Callee) -> Result<Body> {
     let routine = &callee.routine;
-    let RoutineBody::PlPgSql(text) = &routine.body else { return callee.sql_statements().map(Body::Sql) };
+    let RoutineBody::PlPgSql(text) = &routine.body else {
+        let mut statements = callee.sql_statements()?;
+        if !routine.returns_set && routine.result != DeclaredType::Exact(DataType::VOID) {
+            statements.last_mut().into_iter().for_each(Fragment::stop_at_first_row);
+        }
+        return Ok(Body::Sql(statements));
+    };
     let returns = match routine.result {
         _ if routine.kind == RoutineKind::Procedure => Returns::Nothing,
         _ if routine.parameters.iter().any(|parameter| parameter.is_output()) => Returns::OutParameters,
@@ -84,17 +90,17 @@ fn parse_body(callee: &Callee) -> Result<Body> {
     run_blocking(text.len() > LONG_TEXT_BYTES, || plpgsql::parse(text, &header)).map(Body::PlPgSql)
 }
 
-/// Checks a new routine's body as far as can be done without running it. Returns the objects that it was seen to use.
-pub fn check_body(routine: &Arc<Routine>, session: &SessionContext) -> Result<Vec<Oid>> {
+/// Checks a new routine's body as far as can be done without running it.
+pub fn check_body(routine: &Arc<Routine>, session: &SessionContext) -> Result<()> {
     let resolved =
         Callee::new(routine.clone(), &Polymorphs::default(), session).ok().filter(|_| !routine.is_polymorphic());
     let result = Shape::plain(DataType::UNKNOWN);
     let unresolved =
         Callee { routine: routine.clone(), parameters: Vec::new(), outputs: Vec::new(), result, trigger: None };
     match (parse_body(&unresolved)?, resolved) {
-        (Body::PlPgSql(program), _) => plpgsql::check_types(&program, session).map(|()| Vec::new()),
+        (Body::PlPgSql(program), _) => plpgsql::check_types(&program, session),
         (Body::Sql(statements), Some(callee)) => sql_body::check(&statements, &callee, session),
-        (Body::Sql(_), None) => Ok(Vec::new()),
+        (Body::Sql(_), None) => Ok(()),
     }
 }
 
@@ -157,9 +163,13 @@ pub async fn call_with(callee: &Callee, locals: Locals, context: &Context, reade
     let entity_group =
         session.entity_group.as_ref().or_else(|| session.catalog.binding_of(role).filter(|_| is_definer)).cloned();
     let is_volatile = callee.volatility() == Volatility::Volatile;
+    let mut own = SessionContext { role, calls, entity_group, ..SessionContext::clone(session) };
+    if let Some(rebuilding) = &session.calls.rebuilding {
+        own.catalog = rebuilding.catalog.clone();
+    }
     let context = Context {
         txn: if is_volatile { context.txn.thawed() } else { reader.frozen() },
-        session: Arc::new(SessionContext { role, calls, entity_group, ..SessionContext::clone(session) }),
+        session: Arc::new(own),
         ..context.clone()
     };
 
@@ -176,7 +186,7 @@ pub async fn call_with(callee: &Callee, locals: Locals, context: &Context, reade
     }
     let outcome = match &parsed.body {
         Body::PlPgSql(program) => Interpreter::new(program, callee, &mut runner, locals).run().await,
-        Body::Sql(statements) => Box::pin(sql_body::run(statements, callee, &mut runner, &locals)).await,
+        Body::Sql(statements) => Box::pin(sql_body::run(statements, callee, &mut runner, locals)).await,
     };
     if let (Some(control), Ok(_)) = (&runner.control, &outcome) {
         Box::pin(control.leave_body()).await?;

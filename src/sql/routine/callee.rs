@@ -90,17 +90,22 @@ impl Callee {
         }
     }
 
-    /// The statements of a body in SQL. Their variables are the inputs.
-    pub(super) fn sql_statements(&self) -> Result<Vec<Fragment>> {
+    /// Those of a body in SQL, which are the inputs.
+    pub fn sql_variables(&self) -> Variables {
         let (mut names, label) = (Names::new(Conflict::UseColumn), Some(self.routine.name.as_str()));
         for (slot, parameter) in self.routine.inputs().enumerate() {
             names.add(label, &parameter.name, slot);
             names.add(label, &format!("${}", slot + 1), slot);
         }
+        Variables { names, shapes: self.inputs().cloned().collect() }
+    }
+
+    pub(super) fn sql_statements(&self) -> Result<Vec<Fragment>> {
+        let names = self.sql_variables().names;
         match &self.routine.body {
             RoutineBody::Sql(text) => Fragment::script(text, &names),
-            RoutineBody::Standard { statements, search_path, .. } => {
-                statements.iter().map(|text| Ok(Fragment::new(text, names.clone())?.along(search_path))).collect()
+            RoutineBody::Standard { statements, .. } => {
+                statements.iter().map(|text| Fragment::stored(text, names.clone())).collect()
             }
             RoutineBody::PlPgSql(_) | RoutineBody::Aggregate(_) => Ok(Vec::new()),
         }
@@ -119,17 +124,12 @@ impl Callee {
         }
         let [only] = &self.sql_statements().ok()?[..] else { return None };
         let Ok(Statement::Query(query)) = &only.statement else { return None };
-        let variables = Variables { names: only.names.clone(), shapes: self.inputs().cloned().collect() };
         let calls = Calls {
-            variables: Some(Arc::new(variables)),
+            variables: Some(Arc::new(self.sql_variables())),
             inlining: context.calls.inlining + 1,
             ..context.calls.clone()
         };
         // If it fails to bind, the call reports that when it runs.
-        Scalar::bind(
-            query,
-            &SessionContext { calls, search_path: only.search_path(context).clone(), ..context.clone() },
-        )
-        .ok()?
+        Scalar::bind(query, &SessionContext { calls, ..context.clone() }).ok()?
     }
 }

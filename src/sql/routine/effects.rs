@@ -4,6 +4,7 @@
 //! by default, do not. The judgement errs only towards "might", which costs some speed and changes no result.
 
 use super::fragment::words_of;
+use crate::tree::Expr;
 use henge_base::Oid;
 use henge_catalog::{Catalog, Object, Routine, RoutineBody, RoutineVolatility};
 use std::collections::BTreeSet;
@@ -35,6 +36,12 @@ pub fn sees_writes(objects: &[Oid], catalog: &Catalog) -> bool {
     let mut routines = objects.iter().filter_map(|id| catalog.routine(*id));
     routines
         .any(|routine| routine.options.volatility == RoutineVolatility::Volatile && uses_tables(routine.id, catalog))
+}
+
+pub fn called_by(expr: &Expr) -> Vec<Oid> {
+    let mut called = Vec::new();
+    expr.visit(&mut |part| called.extend(part.op.routine().map(|callee| callee.routine.id)));
+    called
 }
 
 /// Whether the routine might read or write a table.

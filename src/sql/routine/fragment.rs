@@ -23,7 +23,6 @@ pub struct Fragment {
     pub(super) names: Names,
     /// The variables that it may use.
     slots: Vec<usize>,
-    own_path: Option<Arc<[String]>>,
     /// The newest last.
     plans: Mutex<Vec<Arc<Planned>>>,
 }
@@ -71,7 +70,7 @@ pub(super) fn words_of(text: &str) -> BTreeSet<String> {
 
 impl Fragment {
     fn of(statement: Result<Statement>, names: Names, words: &BTreeSet<String>) -> Self {
-        Self { statement, slots: names.slots_among(words), names, own_path: None, plans: Mutex::default() }
+        Self { statement, slots: names.slots_among(words), names, plans: Mutex::default() }
     }
 
     /// One statement. It fails now only for bad syntax.
@@ -96,13 +95,16 @@ impl Fragment {
         self
     }
 
-    /// Has its names found along this path, whatever the session's is.
-    pub(super) fn along(self, search_path: &[String]) -> Self {
-        Self { own_path: Some(search_path.into()), ..self }
+    /// Keeps a query from locking or computing the rows that will not be taken.
+    pub fn stop_at_first_row(&mut self) {
+        if let Ok(Statement::Query(query)) = &mut self.statement {
+            parse::limit_to_one_row(query);
+        }
     }
 
-    pub(super) fn search_path<'a>(&'a self, session: &'a SessionContext) -> &'a Arc<[String]> {
-        self.own_path.as_ref().unwrap_or(&session.search_path)
+    /// A statement of a standard body.
+    pub(super) fn stored(text: &str, names: Names) -> Result<Self> {
+        Ok(Self::of(Ok(Statement::Query(parse::parse_statement(text)?)), names, &words_of(text)))
     }
 
     /// Any number of statements.
@@ -137,8 +139,7 @@ impl Fragment {
         }
 
         let variables = Some(Arc::new(Variables { names: self.names.clone(), shapes: locals.shapes.clone() }));
-        let (calls, search_path) = (Calls { variables, ..session.calls.clone() }, self.search_path(session).clone());
-        let context = SessionContext { calls, search_path, ..session.clone() };
+        let context = SessionContext { calls: Calls { variables, ..session.calls.clone() }, ..session.clone() };
         let (form, columns) = match as_scalar.then(|| Scalar::bind(query, &context)).transpose()?.flatten() {
             Some(scalar) => {
                 let may_wait = scalar.expr.any(&|part| matches!(&part.op, Op::Function(function) if function.hosted));

@@ -29,7 +29,7 @@ pub use call::{Bodies, add_context, call, call_with, check_body, run_block};
 pub use callee::{Callee, TRIGGER_VARIABLES};
 pub use cursors::{CurrentRow, Cursors};
 pub use detached::call_detached;
-pub use effects::{is_as_now, may_call, may_commit, may_write, sees_writes, uses_tables};
+pub use effects::{called_by, is_as_now, may_call, may_commit, may_write, sees_writes, uses_tables};
 pub use fragment::Fragment;
 pub use runner::{Runner, Running};
 pub use transactions::{Control, Ending, INVALID_TRANSACTION_TERMINATION, Part, Tries, invalid_termination};
@@ -67,6 +67,24 @@ pub struct Calls {
     pub is_detached: bool,
     /// Whether the statement puts back rows of the past, and so fires no trigger.
     pub is_undo: bool,
+    pub rebuilding: Option<Arc<Rebuilding>>,
+}
+
+/// A schema change that is part of the way through its rows. The routines that it calls cannot make another.
+pub struct Rebuilding {
+    /// What they see, in which every table is whole.
+    pub catalog: Arc<Catalog>,
+    /// Those that they cannot write, as the change would miss the rows.
+    pub tables: Vec<Oid>,
+}
+
+impl Rebuilding {
+    /// The context in which to make those calls.
+    pub fn apply_to(self, context: &Context) -> Context {
+        let mut context = context.clone();
+        Arc::make_mut(&mut context.session).calls.rebuilding = Some(Arc::new(self));
+        context
+    }
 }
 
 /// The settings that a statement's context holds in parsed form.
@@ -96,6 +114,8 @@ pub trait Caller: Host {
     fn set_local(&self, name: &str, text: &str, catalog: &Catalog) -> Result<String>;
     /// Returns what puts the session's settings and cursors back as they are now.
     fn mark(self: Arc<Self>) -> Box<dyn FnOnce() + Send + Sync>;
+    /// The same for its settings alone.
+    fn mark_settings(self: Arc<Self>) -> Box<dyn FnOnce() + Send + Sync>;
     /// Runs a statement that acts on the session, such as SET.
     fn command<'a>(&'a self, command: &'a Command, context: &'a Context) -> BoxFuture<'a, Result<()>>;
     /// A context whose transaction has not begun, and must not be read.

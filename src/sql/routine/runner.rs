@@ -5,6 +5,7 @@
 
 use super::fragment::Form;
 use super::{Caller, Cursors, Fragment, Locals, Surroundings, run_block};
+use crate::bind::Names;
 use crate::execute::{self, Context, Row, Rows};
 use crate::functions::SessionContext;
 use crate::history::with_present_privileges;
@@ -33,6 +34,8 @@ pub struct Runner {
     /// The transaction's catalog and the session's settings, when `context` was last brought up to date with them.
     catalog: Arc<Catalog>,
     surroundings: Surroundings,
+    /// The catalog that the call's variables were last fitted to, if that is no longer the context's.
+    pub(super) earlier_catalog: Option<Arc<Catalog>>,
     /// Whether something has run since then that could have changed them.
     pub(super) may_be_stale: bool,
     /// Set if the routine may end its transaction, which it cannot while an exception block has a mark.
@@ -129,6 +132,7 @@ impl Runner {
             is_volatile,
             catalog,
             surroundings,
+            earlier_catalog: None,
             may_be_stale: true,
             control: None,
             open_marks: 0,
@@ -177,7 +181,8 @@ impl Runner {
         self.surroundings = now;
 
         let catalog = self.context.txn.catalog();
-        if !session.calls.is_detached && !Arc::ptr_eq(&catalog, &self.catalog) {
+        if !session.calls.is_detached && session.calls.rebuilding.is_none() && !Arc::ptr_eq(&catalog, &self.catalog) {
+            self.earlier_catalog.get_or_insert_with(|| session.catalog.clone());
             Arc::make_mut(session).catalog = with_present_privileges(&self.context.txn, session.role);
             self.catalog = catalog;
         }
@@ -295,7 +300,7 @@ impl Runner {
         self.may_be_stale = true;
         let query = match statement.statement.as_ref().map_err(Error::clone)? {
             Statement::Query(query) => query,
-            other => return Box::pin(self.run_other(other)).await,
+            other => return Box::pin(self.run_other(other, &statement.names, locals)).await,
         };
 
         let plan = statement.plan(query, locals, self.session(), false)?;
@@ -364,16 +369,21 @@ impl Runner {
         }
     }
 
-    async fn run_other(&mut self, statement: &Statement) -> Result<Running> {
+    async fn run_other(&mut self, statement: &Statement, names: &Names, locals: &Locals) -> Result<Running> {
         match statement {
             Statement::Ddl(definition) => {
                 if let Some(name) = ddl::transaction_rule(definition) {
                     return Err(err!(ACTIVE_SQL_TRANSACTION, "{name} cannot be executed from a function"));
                 }
                 self.require_writer("a schema change")?;
+                if self.session().calls.rebuilding.is_some() {
+                    return Err(Error::unsupported(
+                        "a schema change in a function that ALTER or a materialized view calls",
+                    ));
+                }
                 // What a schema change builds is right only if all that it read still holds at the commit.
                 let context = Context { txn: self.context.txn.with_lasting_reads(), ..self.context.clone() };
-                let outcome = ddl::execute(definition, &context).await?;
+                let outcome = ddl::execute(definition, names, locals, &context).await?;
                 outcome.notices.into_iter().for_each(|notice| self.notice("NOTICE", notice));
                 return Ok(Running::done(
                     outcome.tag.rsplit(' ').next().and_then(|rows| rows.parse().ok()).unwrap_or(0),

@@ -1,25 +1,25 @@
 //! Routines in SQL: statements that run in order, of which the last gives the result.
 
-use super::fragment::Form;
 use super::{Callee, Fragment, Locals, ResultSet, Runner, add_context};
 use crate::functions::{Coercion, SessionContext, resolve_cast};
 use crate::parse::Statement;
 use crate::tree::Fields;
-use henge_base::{Error, Oid, Result, SqlState, err};
+use henge_base::{Error, Result, SqlState, err};
 use henge_value::{DataType, Value};
 
 pub(super) async fn run(
     statements: &[Fragment],
     callee: &Callee,
     runner: &mut Runner,
-    locals: &Locals,
+    mut locals: Locals,
 ) -> Result<Vec<Value>> {
     let is_void = callee.result.data_type == DataType::VOID;
     let mut results = Vec::new();
     for (number, statement) in (1..).zip(statements) {
+        runner.follow_types(&mut locals)?;
         let outcome = match number == statements.len() && !is_void {
-            true => read_results(statement, callee, runner, locals).await.map(|all| results = all),
-            false => async { runner.start(statement, locals).await?.finish().await.map(drop) }.await,
+            true => read_results(statement, callee, runner, &locals).await.map(|all| results = all),
+            false => async { runner.start(statement, &locals).await?.finish().await.map(drop) }.await,
         };
         outcome.map_err(|error| {
             add_context(error, &format!("SQL function \"{}\" statement {number}", callee.routine.name))
@@ -90,26 +90,23 @@ fn is_whole_result(columns: Option<&Fields>, callee: &Callee) -> Result<bool> {
     }
 }
 
-/// Plans each query, and returns the objects that they use.
-pub(super) fn check(statements: &[Fragment], callee: &Callee, session: &SessionContext) -> Result<Vec<Oid>> {
+/// Plans each query.
+pub(super) fn check(statements: &[Fragment], callee: &Callee, session: &SessionContext) -> Result<()> {
     let mut locals = Locals::default();
     callee.inputs().for_each(|shape| locals.push(Value::Null, shape.clone()));
-    let (mut objects, mut columns) = (Vec::new(), None);
+    let mut columns = None;
     for statement in statements {
         columns = None;
         let Ok(Statement::Query(query)) = &statement.statement else { continue };
         let plan = match statement.plan(query, &locals, session, false) {
             // Privileges are those of whoever calls it.
-            Err(error) if error.code == SqlState::INSUFFICIENT_PRIVILEGE => return Ok(objects),
+            Err(error) if error.code == SqlState::INSUFFICIENT_PRIVILEGE => return Ok(()),
             plan => plan.map_err(|error| add_context(error, &format!("SQL function \"{}\"", callee.routine.name)))?,
         };
-        if let Form::Query(prepared) = &plan.form {
-            objects.extend(&prepared.objects);
-        }
         columns.clone_from(&plan.columns);
     }
     if callee.result.data_type != DataType::VOID {
         is_whole_result(columns.as_ref(), callee)?;
     }
-    Ok(objects)
+    Ok(())
 }

@@ -15,6 +15,7 @@ use crate::copy::{self, Input};
 use crate::history::with_present_privileges;
 use crate::parse::{Ddl, QualifiedName, TableLock, Undo, name_parts};
 use crate::routine::Calls;
+use crate::routine::Locals;
 use crate::{ddl, execute, functions, history, write};
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -38,7 +39,8 @@ pub enum Work<'a> {
         promised: Option<&'a PreparedStatement>,
         parameters: &'a [Value],
     },
-    Ddl(&'a Ddl),
+    /// With its parameters.
+    Ddl(&'a Ddl, Locals),
     Undo(&'a Undo),
     CopyIn(Box<Input<'a>>),
     SetConstraints {
@@ -57,7 +59,7 @@ impl Work<'_> {
     fn writing(&self) -> Option<&'static str> {
         match self {
             Self::Query { parsed, .. } => parsed.writing_verb(),
-            Self::Ddl(_) => Some("a schema change"),
+            Self::Ddl(..) => Some("a schema change"),
             Self::Undo(Undo::Erase { .. }) => Some("ERASE ENTITY GROUP"),
             Self::Undo(_) => Some("an undo"),
             Self::CopyIn(_) => Some("COPY FROM"),
@@ -285,7 +287,7 @@ impl Session {
             results
         } else {
             // What a schema change or an undo builds is right only if all that it read still holds at the commit.
-            let is_exact = matches!(work, Work::Ddl(_) | Work::Undo(_));
+            let is_exact = matches!(work, Work::Ddl(..) | Work::Undo(_));
             let context = self.execution(&if is_exact { txn.with_lasting_reads() } else { txn.clone() }, session);
             let tag = Box::pin(self.run_other(work, &context, client)).await?;
             Results::done(tag, context.session)
@@ -306,7 +308,9 @@ impl Session {
 
     async fn run_other(&self, work: &mut Work<'_>, context: &execute::Context, client: &mut dyn Client) -> Result<Tag> {
         let outcome = match work {
-            Work::Ddl(definition) => ddl::execute(definition, context).await?,
+            Work::Ddl(definition, parameters) => {
+                ddl::execute(definition, &parameters.numbered_names(), parameters, context).await?
+            }
             Work::Undo(undo) => {
                 let mut context = context.clone();
                 Arc::make_mut(&mut context.session).calls.is_undo = true;

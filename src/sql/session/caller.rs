@@ -90,6 +90,11 @@ impl Caller for SessionHandle {
         Box::new(move || self.go_back_to(&mark))
     }
 
+    fn mark_settings(self: Arc<Self>) -> Box<dyn FnOnce() + Send + Sync> {
+        let settings = self.settings.lock().uncommitted.clone();
+        Box::new(move || self.settings.lock().uncommitted = settings)
+    }
+
     fn command<'a>(&'a self, command: &'a Command, context: &'a Context) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             let set = |name: &str, text: Option<&str>, local| {

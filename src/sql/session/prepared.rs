@@ -4,7 +4,7 @@ use super::shape::Shape;
 use crate::bind::ROW_FILTER_SETTINGS;
 use crate::copy;
 use crate::functions::SessionContext;
-use crate::parse::{self, Command, CopyTarget, Query, Statement};
+use crate::parse::{self, Command, CopyTarget, Ddl, Query, Statement};
 use crate::plan::{self, EventualIndexes, Prepared, ResultColumn, Signature};
 use crate::yielding::{LONG_TEXT_BYTES, run_blocking};
 use henge_base::{Oid, Result, err};
@@ -145,6 +145,13 @@ impl Parsed {
             },
             _ => None,
         }
+    }
+
+    /// The query of a CREATE TABLE AS.
+    pub fn table_source(&self) -> Option<Query> {
+        let Statement::Ddl(definition) = &self.statement else { return None };
+        let Ddl::CreateTable(table) = &**definition else { return None };
+        table.source.as_ref().map(|source| parse::statement_of(&source.query))
     }
 
     /// The name of the query's verb, if that shows that it writes. Only its plan knows for certain.

@@ -8,10 +8,13 @@ use super::prepared::{Parsed, PreparedStatement};
 use super::results::Results;
 use super::statement_log::Usage;
 use super::transaction::{Block, inside_block};
+use crate::bind::Shape;
 use crate::client::{Client, Formats, Reply, Tag};
 use crate::copy::{Input, Output};
 use crate::parse::{Command, Copy, CopyTarget, Statement, Template, Undo, redact, unwrap_explain};
+use crate::plan;
 use crate::plan::explain;
+use crate::routine::Locals;
 use crate::{ddl, erasure};
 use henge_base::{Result, err};
 use henge_entity::Reach;
@@ -65,6 +68,9 @@ impl Session {
                 let plan = self.plan_ahead(parsed).await?;
                 prepared.parameter_types.clone_from(&plan.prepared.parameter_types);
                 prepared.columns = plan.columns.clone().filter(|_| matches!(parsed.statement, Statement::Query(_)));
+            } else if let Some(source) = parsed.table_source().filter(|_| parsed.text.contains('$')) {
+                let context = self.current_context().await?;
+                prepared.parameter_types = plan::prepare(&source, &context, &parsed.declared)?.parameter_types;
             } else {
                 prepared.parameter_types = parsed.declared.iter().map(|it| it.unwrap_or(DataType::TEXT)).collect();
                 prepared.columns = self.command_columns(parsed)?;
@@ -212,7 +218,11 @@ impl Session {
             Statement::Command(command) => return self.command(command, parsed, call, client).await,
             Statement::Ddl(definition) => match ddl::transaction_rule(definition) {
                 Some(name) if !alone => return Err(inside_block(name)),
-                _ => Work::Ddl(definition),
+                _ => {
+                    let types = call.promised.iter().flat_map(|promised| &promised.parameter_types);
+                    let shapes = types.copied().map(Shape::plain).collect();
+                    Work::Ddl(definition, Locals { values: call.parameters.to_vec(), shapes })
+                }
             },
             Statement::Undo(undo) if matches!(**undo, Undo::Erase { .. }) => {
                 return Box::pin(self.erase(undo, alone, client)).await.map(CommandResult::Results);

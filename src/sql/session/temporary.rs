@@ -13,6 +13,7 @@ use super::settings::Values;
 use crate::client::{Client, Reply};
 use crate::parse::Ddl;
 use crate::routine::Caller;
+use crate::routine::Locals;
 use async_trait::async_trait;
 use henge_base::{Oid, Result, err};
 use henge_catalog::{BOOTSTRAP_ROLE, Catalog, path_with_temporary_schema};
@@ -79,7 +80,7 @@ impl Session {
         if self.handle.has_temporary_schema()
             && self.current_context().await?.catalog.schema_named(database, &name).is_some()
         {
-            self.perform(Work::Ddl(&Ddl::DropTemporary(vec![name])), alone, client).await?;
+            self.perform(Work::Ddl(&Ddl::DropTemporary(vec![name]), Locals::default()), alone, client).await?;
         }
         Ok(())
     }
@@ -130,7 +131,7 @@ async fn drop_schemas(engine: &Engine, database: Oid, mut names: Vec<String>) ->
     values.lock_timeout = Some(SWEEP_EVERY);
     let mut session =
         Session::new(Arc::new(SessionHandle::new(engine.clone(), 0, role.clone(), database.clone(), values)));
-    session.perform(Work::Ddl(&Ddl::DropTemporary(names)), true, &mut Nobody).await.map(drop)
+    session.perform(Work::Ddl(&Ddl::DropTemporary(names), Locals::default()), true, &mut Nobody).await.map(drop)
 }
 
 struct Nobody;

@@ -14,7 +14,7 @@ use crate::context::SessionContext;
 use crate::ddl::{Site, uses_of};
 use crate::functions::listing;
 use henge_base::Oid;
-use henge_catalog::{BOOTSTRAP_ROLE, ColumnId, ConstraintKind, FIRST_USER_OID, Object, PUBLIC, Table};
+use henge_catalog::{BOOTSTRAP_ROLE, ColumnId, ConstraintKind, FIRST_USER_OID, Object, PUBLIC, RoutineKind, Table};
 use henge_value::{Base, DataType};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -131,8 +131,9 @@ impl Dependencies<'_> {
             }
             Object::Routine(routine) => {
                 routine.types().filter_map(|declared| declared.fixed()).for_each(|it| self.needs_type(whole, it));
-                let needed = routine.depends_on.iter().filter(|id| catalog.database(**id).is_none());
-                needed.for_each(|id| self.needs(whole, *id));
+                // What a body names is listed with all other stored SQL.
+                let steps = routine.depends_on.iter().filter(|_| routine.kind == RoutineKind::Aggregate);
+                steps.for_each(|id| self.needs(whole, *id));
             }
             _ => {}
         }
@@ -181,8 +182,8 @@ impl Dependencies<'_> {
                 Site::Index(index) => (PG_CLASS, index, 0),
                 Site::Trigger(trigger) => (PG_TRIGGER, trigger, 0),
                 Site::Policy(policy) => (PG_POLICY, policy, 0),
-                Site::Whole if catalog.relation(id).is_none() => (class_of(object), id, 0),
-                Site::Whole => (PG_REWRITE, id, 0),
+                Site::Query if catalog.relation(id).is_some() => (PG_REWRITE, id, 0),
+                Site::Query | Site::Whole => (class_of(object), id, 0),
             };
             if dependent.0 == PG_REWRITE {
                 self.add(dependent, (PG_CLASS, id, 0), INTERNAL);

@@ -2,7 +2,7 @@
 
 use super::definitions::{expression_default, unparenthesized};
 use super::names::relation_name;
-use crate::bind::stored::{body_statement, with_extension_schemas};
+use crate::bind::stored::with_extension_schemas;
 use crate::context::SessionContext;
 use crate::parse::scan::{Kind, Scanner};
 use henge_catalog::{
@@ -93,8 +93,8 @@ pub fn language_of(routine: &Routine) -> &'static str {
 }
 
 pub fn standard_body_text(routine: &Routine, context: &SessionContext) -> Option<String> {
-    let RoutineBody::Standard { statements, is_return, search_path } = &routine.body else { return None };
-    let statements = Vec::from_iter(statements.iter().map(|it| body_statement(it, routine, search_path, context)));
+    let RoutineBody::Standard { statements, is_return } = &routine.body else { return None };
+    let statements = Vec::from_iter(statements.iter().map(|it| with_extension_schemas(it, context)));
     Some(match is_return {
         true => statements.concat().replacen("SELECT", "RETURN", 1),
         false => format!("BEGIN ATOMIC\n{}END", String::from_iter(statements.iter().map(|it| format!(" {it};\n")))),

@@ -12,6 +12,8 @@ pub struct TableRules {
     pub layout: Layout,
     /// By name, which is the order that PostgreSQL tests them in.
     pub checks: Vec<(String, RowExpression)>,
+    /// Whether one of them calls a routine that might look for the statement's earlier rows.
+    pub checks_see_writes: bool,
     pub generated: Vec<(usize, RowExpression)>,
     pub indexes: Vec<IndexRules>,
     /// Its own foreign keys, and those that point at it.

@@ -3,10 +3,12 @@
 use super::{BoundTrigger, Change};
 use crate::execute::{Context, Row};
 use crate::functions::SessionContext;
+use crate::tree::TableRules;
 use henge_base::memory_pool::Share;
 use henge_base::{Oid, Result, err};
 use henge_catalog::{ColumnId, Trigger, TriggerEvent, TriggerState, TriggerTiming, TxnCatalog};
 use henge_value::Value;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 const NO_TABLES: &[Value; 2] = &[Value::Null, Value::Null];
@@ -17,8 +19,9 @@ pub struct Firing {
     context: Context,
     /// What the statement does. An upsert inserts and then updates.
     events: Vec<TriggerEvent>,
-    /// The columns that it assigns to.
-    pub assigned: Vec<ColumnId>,
+    /// The columns that it assigns to, and those that its earlier rounds did.
+    assigned: Vec<ColumnId>,
+    assigned_earlier: BTreeSet<ColumnId>,
     /// The AFTER ROW triggers that are due, by their places in `triggers`.
     due: Vec<(usize, Change)>,
     /// Every change, if a trigger has a transition table.
@@ -67,6 +70,7 @@ impl Firing {
             context,
             events,
             assigned,
+            assigned_earlier: BTreeSet::new(),
             due: Vec::new(),
             changes: Vec::new(),
             bytes: 0,
@@ -79,17 +83,30 @@ impl Firing {
         Ok(Some(firing))
     }
 
-    /// The same for a foreign key's action. As in PostgreSQL, that counts as a trigger until the AFTER triggers fire.
+    /// The same for a foreign key's action. As in PostgreSQL, that counts as a trigger, and runs as the table's owner,
+    /// until the AFTER triggers fire.
     pub async fn begin_action(
-        triggers: &[Arc<BoundTrigger>],
+        rules: &TableRules,
         event: TriggerEvent,
         assigned: Vec<ColumnId>,
         context: &Context,
     ) -> Result<Option<Self>> {
-        let mut inner = context.clone();
-        Arc::make_mut(&mut inner.session).calls.trigger_depth += 1;
-        let firing = Self::begin(triggers, &[event], assigned, &inner).await?;
+        let firing = Self::begin(&rules.triggers, &[event], assigned, &action_context(rules, context)).await?;
         Ok(firing.map(|firing| Self { outer: Some(context.clone()), ..firing }))
+    }
+
+    /// Goes on with another round of changes to the relation. The statement's triggers fire once for them all.
+    pub fn resume(&mut self, assigned: Vec<ColumnId>) {
+        let earlier = std::mem::replace(&mut self.assigned, assigned);
+        self.assigned_earlier.extend(earlier);
+    }
+
+    /// The rounds from now on are those of foreign keys' actions.
+    pub fn enter_action(&mut self, rules: &TableRules) {
+        if self.outer.is_none() {
+            let inner = action_context(rules, &self.context);
+            self.outer = Some(std::mem::replace(&mut self.context, inner));
+        }
     }
 
     /// With their places.
@@ -99,10 +116,12 @@ impl Firing {
         for_each_row: bool,
         event: TriggerEvent,
     ) -> Vec<(usize, &Arc<BoundTrigger>)> {
+        let is_assigned = |column: &ColumnId| {
+            self.assigned.contains(column) || !for_each_row && self.assigned_earlier.contains(column)
+        };
         let is_match = |trigger: &Trigger| {
-            let watches = event != TriggerEvent::Update
-                || trigger.columns.is_empty()
-                || trigger.columns.iter().any(|column| self.assigned.contains(column));
+            let watches =
+                event != TriggerEvent::Update || trigger.columns.is_empty() || trigger.columns.iter().any(is_assigned);
             trigger.timing == timing
                 && trigger.for_each_row == for_each_row
                 && trigger.events.contains(&event)
@@ -128,9 +147,7 @@ impl Firing {
 
     /// Whether each row must be written before the next one's triggers run, since those may look for it.
     pub fn is_row_by_row(&self) -> bool {
-        self.triggers
-            .iter()
-            .any(|it| it.uses_tables && it.trigger.for_each_row && it.trigger.timing != TriggerTiming::After)
+        self.triggers.iter().any(|it| it.uses_tables_between_rows())
     }
 
     fn change(&self, old: Option<&Row>, new: Option<&Row>) -> Change {
@@ -224,10 +241,18 @@ impl Firing {
         Ok(())
     }
 
-    /// Whether it is for the same relation and event, as a second round of a cascade is.
-    pub fn is_for(&self, relation: Oid, event: TriggerEvent) -> bool {
-        self.triggers[0].relation == relation && self.events == [event]
+    /// Whether such changes would be another round of its own.
+    pub fn is_for(&self, relation: Oid, events: &[TriggerEvent]) -> bool {
+        self.triggers[0].relation == relation && events.iter().all(|event| self.events.contains(event))
     }
+}
+
+fn action_context(rules: &TableRules, statement: &Context) -> Context {
+    let mut context = statement.clone();
+    let session = Arc::make_mut(&mut context.session);
+    session.calls.trigger_depth += 1;
+    session.role = rules.table.owner;
+    context
 }
 
 impl Change {

@@ -21,7 +21,7 @@ use crate::routine::{self, Callee, Calls, Locals};
 use crate::stack::Deep;
 use crate::tree::Expr;
 use henge_base::{Oid, Result, err};
-use henge_catalog::{Object, Trigger, TriggerEvent};
+use henge_catalog::{Object, Trigger, TriggerEvent, TriggerTiming};
 use henge_value::{Array, Base, DataType, Value};
 use std::sync::Arc;
 
@@ -87,6 +87,10 @@ impl BoundTrigger {
             relation_name: relation.name().into(),
             schema_name: catalog.schema_name(relation.parent()).into(),
         })
+    }
+
+    pub fn uses_tables_between_rows(&self) -> bool {
+        self.uses_tables && self.trigger.for_each_row && self.trigger.timing != TriggerTiming::After
     }
 
     /// The visible columns of a row, as a record.

@@ -152,7 +152,10 @@ impl<'a> Batch<'a> {
 
     /// Makes the additions, unless a claimed key is taken.
     pub async fn apply(mut self) -> Result<()> {
-        let txn = &self.context.txn;
+        let (txn, table) = (&self.context.txn, &self.rules.table);
+        if self.context.session.calls.rebuilding.as_ref().is_some_and(|it| it.tables.contains(&table.id)) {
+            return Err(err!(OBJECT_IN_USE, "cannot write to table \"{}\" while it is being altered", table.name));
+        }
         if let Some(keeping_up) = txn.keep_up_with_spills() {
             keeping_up.await?;
         }

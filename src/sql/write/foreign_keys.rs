@@ -183,12 +183,13 @@ impl PendingChecks {
     }
 
     /// Returns the AFTER triggers of the tables that its actions changed.
-    pub async fn run(mut self, context: &Context) -> Result<Vec<Firing>> {
+    /// It adds to the statement's `firings` those of the actions.
+    pub async fn run(mut self, firings: Vec<Firing>, context: &Context) -> Result<Vec<Firing>> {
         let guarding = with_guard_reads(context);
         let mut cascade = Cascade {
             context: &guarding,
             for_triggers: context,
-            firings: Vec::new(),
+            firings,
             rules: BTreeMap::new(),
             doubts: Vec::new(),
             left: BTreeMap::new(),
@@ -322,21 +323,20 @@ impl Cascade<'_> {
         Ok(TableWriter::new(rules, self.context))
     }
 
-    /// The triggers of an action. All its rounds on one table count as one statement.
+    /// The triggers of an action. All its rounds on one table count as one statement, and so does the statement's own.
     async fn firing(&mut self, rules: &TableRules, link: &Link, event: TriggerEvent) -> Result<Option<Firing>> {
         if rules.triggers.is_empty() {
             return Ok(None);
         }
-        match self.firings.iter().position(|firing| firing.is_for(link.child.id, event)) {
+        let assigned = rules.with_generated(&link.child_positions);
+        match self.firings.iter().position(|firing| firing.is_for(link.child.id, &[event])) {
             Some(place) => {
                 let mut firing = self.firings.remove(place);
-                firing.assigned.clone_from(&link.key.columns);
+                firing.resume(assigned);
+                firing.enter_action(rules);
                 Ok(Some(firing))
             }
-            None => {
-                Box::pin(Firing::begin_action(&rules.triggers, event, link.key.columns.clone(), self.for_triggers))
-                    .await
-            }
+            None => Box::pin(Firing::begin_action(rules, event, assigned, self.for_triggers)).await,
         }
     }
 
@@ -414,6 +414,7 @@ impl Cascade<'_> {
 
         let mut writer = self.writer(link)?;
         writer.replace(&mut changes).await?;
+        writer.require_same_table()?;
         // It is the parent that has changed, and a violation must say so.
         writer.pending_checks.forget_missing();
         self.check_later(link, Cause::ParentGone, orphaned)?;
@@ -434,6 +435,15 @@ impl Cascade<'_> {
         }
         if action == Action::NoAction {
             return self.doubt(link, gone).map(|()| PendingChecks::default());
+        }
+        // A trigger on one parent's children may change those of the next, which must therefore be read afterwards.
+        let has_triggers = gone.len() > 1 && !link.child.triggers.is_empty();
+        if has_triggers && self.writer(link)?.rules.triggers.iter().any(|it| it.uses_tables_between_rows()) {
+            let mut caused = PendingChecks::default();
+            for key in gone {
+                caused.absorb(Box::pin(self.act(link, action, [key].into(), rekeying)).await?, context)?;
+            }
+            return Ok(caused);
         }
         let mut children = match self.left.get(&link.constraint.id) {
             Some((_, left)) => link.children_left(&gone, left, context)?,
@@ -480,6 +490,7 @@ impl Cascade<'_> {
         let is_doubtful = writer.has_before_row()
             || action == Action::SetDefault
             || action == Action::Cascade && rekeying.is_some() && (link.converts_keys() || link.is_loose());
+        writer.require_same_table()?;
         self.firings.extend(writer.firing);
         if is_doubtful {
             self.doubt(link, gone)?;
@@ -488,6 +499,7 @@ impl Cascade<'_> {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Rekeying<'a> {
     /// From old key to new.
     successors: &'a BTreeMap<Values, Values>,

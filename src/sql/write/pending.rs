@@ -240,7 +240,7 @@ async fn run_checks(context: &Context, due: impl Fn(&Constraint) -> bool) -> Res
                     // A rival may have supplied the parents for which these children wait.
                     let mut checks = PendingChecks::default();
                     checks.refile_from(&link, link.all_waiting(keys.iter(), context));
-                    checks.run(context).await?;
+                    checks.run(Vec::new(), context).await?;
                 }
                 check(&link, cause, keys, context).await?;
             }
@@ -295,7 +295,7 @@ pub async fn recheck(context: &Context) -> Result<()> {
             checks.refile_from(&link, [(key, [group].into())].into());
         }
     }
-    for firing in checks.run(context).await? {
+    for firing in checks.run(Vec::new(), context).await? {
         firing.finish().await?;
     }
     settle_keys(context, true, |rare| &mut rare.checked_keys).await?;

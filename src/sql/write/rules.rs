@@ -4,10 +4,11 @@ use super::errors;
 use crate::bind::DomainRules;
 use crate::execute::Context;
 use crate::functions::SessionContext;
+use crate::routine::{called_by, sees_writes};
 use crate::tree::{IndexRules, Link, RowExpression, TableRules};
 use henge_base::Result;
 use henge_catalog::rows::Layout;
-use henge_catalog::{ConstraintKind, Table};
+use henge_catalog::{ColumnId, ConstraintKind, Table};
 use henge_value::{DataType, Value};
 use std::sync::Arc;
 
@@ -51,7 +52,10 @@ impl TableRules {
             }
         }
         let indexes = table.indexes.iter().map(|index| IndexRules::bind(table, index, context));
+        let called =
+            Vec::from_iter(checks.iter().filter(|(_, it)| it.calls_routine).flat_map(|(_, it)| called_by(&it.expr)));
         Ok(Self {
+            checks_see_writes: sees_writes(&called, &context.catalog),
             table: table.clone(),
             layout: Layout::of_table(table),
             checks,
@@ -62,6 +66,13 @@ impl TableRules {
             triggers: Vec::new(),
             is_view: context.catalog.view(table.id).is_some(),
         })
+    }
+
+    /// The columns at these positions, and the generated ones that are computed from them.
+    pub fn with_generated(&self, assigned: &[usize]) -> Vec<ColumnId> {
+        let computed = self.generated.iter().filter(|(_, value)| value.columns.iter().any(|it| assigned.contains(it)));
+        let positions = assigned.iter().chain(computed.map(|(position, _)| position));
+        positions.map(|position| self.table.columns[*position].id).collect()
     }
 
     /// Computes a row's generated columns.

@@ -4,7 +4,7 @@ use super::TableWriter;
 use crate::execute::Row;
 use crate::trigger::Firing;
 use henge_base::{Result, err};
-use henge_catalog::{ColumnId, TriggerEvent, TxnCatalog};
+use henge_catalog::{TriggerEvent, TxnCatalog};
 use henge_entity::Txn;
 use henge_value::Value;
 
@@ -15,10 +15,17 @@ impl TableWriter {
         let (rules, table) = (&self.rules, &self.rules.table);
         // A queue's INSERT triggers are its handlers, and fire when a message arrives.
         if !(rules.triggers.is_empty() || table.is_queue() && events == [TriggerEvent::Insert]) {
-            let assigned: Vec<ColumnId> = assigned.into_iter().map(|position| table.columns[position].id).collect();
+            let assigned = rules.with_generated(&assigned);
             self.firing = Box::pin(Firing::begin(&rules.triggers, events, assigned, &self.context)).await?;
         }
         Ok(())
+    }
+
+    /// Takes over the triggers of an `earlier` writer of the statement that did the same to this table, if one did.
+    pub fn resume_firing(&mut self, earlier: &mut [Self], events: &[TriggerEvent], assigned: &[usize]) -> bool {
+        let is_own = |firing: &mut Firing| firing.is_for(self.rules.table.id, events);
+        self.firing = earlier.iter_mut().find_map(|writer| writer.firing.take_if(is_own));
+        self.firing.as_mut().map(|firing| firing.resume(self.rules.with_generated(assigned))).is_some()
     }
 
     pub fn has_before_row(&self) -> bool {
@@ -26,7 +33,7 @@ impl TableWriter {
     }
 
     pub fn is_row_by_row(&self) -> bool {
-        self.firing.as_ref().is_some_and(|firing| firing.is_row_by_row())
+        self.rules.checks_see_writes || self.firing.as_ref().is_some_and(|firing| firing.is_row_by_row())
     }
 
     /// Fires the BEFORE ROW triggers, which may change `new`. Returns whether the change is to be made.

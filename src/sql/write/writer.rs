@@ -258,10 +258,10 @@ impl TableWriter {
     /// Runs foreign keys' actions and checks. Call it once all of the statement's writers have written.
     /// It returns the triggers that are still to fire: its own, then those of the tables that the actions changed.
     pub async fn settle(self) -> Result<Vec<Firing>> {
-        let mut firings = Vec::from_iter(self.firing);
-        if !self.pending_checks.is_empty() {
-            firings.append(&mut Box::pin(self.pending_checks.run(&self.context)).await?);
+        let firings = Vec::from_iter(self.firing);
+        if self.pending_checks.is_empty() {
+            return Ok(firings);
         }
-        Ok(firings)
+        Box::pin(self.pending_checks.run(firings, &self.context)).await
     }
 }

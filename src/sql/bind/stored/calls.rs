@@ -1,17 +1,17 @@
 //! The calls of users' functions in stored SQL, which names each with its schema.
 
-use super::printing::{identifier, print};
+use super::printing::identifier;
 use crate::bind::Findings;
 use crate::parse::walk::{Part, WalkEvent, walk};
-use crate::parse::{locate_expression, locate_query, name_parts, position};
-use henge_base::{Oid, Result};
+use crate::parse::{name_parts, position};
+use henge_base::Oid;
 use henge_catalog::Catalog;
 use sqlparser::ast::{Expr, Ident, ObjectName, TableFactor, VisitMut};
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 /// Calls `change` with the name of every function in a tree.
-pub fn each_call(tree: &mut impl VisitMut, change: &mut dyn FnMut(&mut ObjectName)) {
+fn each_call(tree: &mut impl VisitMut, change: &mut dyn FnMut(&mut ObjectName)) {
     walk(tree, |event| {
         match event {
             WalkEvent::Enter(Part::Expr(Expr::Function(call))) => change(&mut call.name),
@@ -53,19 +53,11 @@ pub fn respell_call_schemas(tree: &mut impl VisitMut, known: &Catalog, database:
     });
 }
 
-/// The text, with the names that the `called` routines have now.
-pub fn rename_calls(text: &str, is_query: bool, called: &BTreeMap<u32, Oid>, now: &Catalog) -> Result<String> {
-    let mut rename = |name: &mut ObjectName| {
+/// Gives the `called` routines the names that they have now.
+pub fn rename_calls(tree: &mut impl VisitMut, called: &BTreeMap<u32, Oid>, now: &Catalog) {
+    each_call(tree, &mut |name| {
         if let Some(routine) = called.get(&position_of(name)).and_then(|id| now.routine(*id)) {
             *name = full_name(now.schema_name(routine.schema), &routine.name);
         }
-    };
-    if is_query {
-        let mut query = locate_query(text)?;
-        each_call(&mut query, &mut rename);
-        return Ok(print(query));
-    }
-    let mut expression = locate_expression(text)?;
-    each_call(&mut expression, &mut rename);
-    Ok(print(expression))
+    });
 }

@@ -100,12 +100,12 @@ pub fn respell_relations(tree: &mut impl VisitMut, known: &Catalog, scope: NameS
     found
 }
 
-/// The relations of `catalog` that the literals of one of the table's expressions name.
-pub fn relations_named_in(text: &str, table: Oid, catalog: &Catalog) -> Result<Vec<Oid>> {
+/// The relations of `catalog` that the literals of one of the object's expressions name.
+pub fn relations_named_in(text: &str, object: Oid, catalog: &Catalog) -> Result<Vec<Oid>> {
     if !may_name_relations(text) {
         return Ok(Vec::new());
     }
-    Ok(respell_relations(&mut parse_expression(text)?, catalog, unrestricted_scope(catalog, table), catalog))
+    Ok(respell_relations(&mut parse_expression(text)?, catalog, unrestricted_scope(catalog, object), catalog))
 }
 
 /// Spares the parsing of most expressions.

@@ -1,4 +1,5 @@
-//! The SQL that the catalog keeps as text: defaults, checks, index expressions, views, policies and conditions.
+//! The SQL that the catalog keeps as text: defaults, checks, index expressions, views, policies, conditions, and the
+//! bodies of routines that are written with BEGIN ATOMIC or RETURN.
 //!
 //! Such text must go on meaning what it meant when it was defined. So what binding found then is written into it.
 //! Whenever something that it names changes, it is bound again and respelled. `ddl` decides when to do either.
@@ -18,13 +19,13 @@ pub use columns::{
 };
 pub use literals::{may_name_relations, pin_literals, relations_named_in, respell_relations};
 pub use printing::{identifier, print};
-pub use shown::{body_statement, view_query, with_extension_schemas};
+pub use shown::{view_query, with_extension_schemas};
 pub use types::{may_name_any, reshape, respell_collations, respell_types};
 pub use view::{columns_of, respell, spell_out};
 
 use super::Findings;
 use crate::functions::SessionContext;
-use crate::parse::{Select, locate_query};
+use crate::parse::{Query, Select, locate_query, locate_statement};
 use henge_base::{Oid, Result};
 use henge_catalog::{BOOTSTRAP_ROLE, Catalog, NameScope, Object};
 
@@ -38,6 +39,13 @@ pub fn study(text: &str, context: &SessionContext) -> Result<(Box<Select>, Findi
     let query = locate_query(text)?;
     let findings = Findings::of_query(&query, context)?;
     Ok((query, findings))
+}
+
+/// The same for any statement.
+pub fn study_statement(text: &str, context: &SessionContext) -> Result<(Box<Query>, Findings)> {
+    let statement = locate_statement(text)?;
+    let findings = Findings::of_statement(&statement, context)?;
+    Ok((statement, findings))
 }
 
 /// The query of a view or a materialized view, and the relations that it names.

@@ -1,17 +1,12 @@
 //! Stored SQL as a client must be shown it, if running it again in that session is to give the same object.
 
-use super::calls::each_call;
-use super::literals::respell_relations;
 use super::printing::{identifier, print};
 use super::{definition_of, study};
 use crate::functions::SessionContext;
 use crate::functions::extensions::Available;
 use crate::parse::scan::{Kind, Scanner};
-use crate::parse::walk::{WalkEvent, walk};
-use crate::parse::{Statement, name_parts, parse};
-use henge_catalog::{BOOTSTRAP_ROLE, NameScope, Object, Routine, quote_identifier};
-use sqlparser::ast::{self, ObjectName, SelectItem, SetExpr};
-use std::ops::ControlFlow;
+use henge_catalog::{BOOTSTRAP_ROLE, Object, quote_identifier};
+use sqlparser::ast::{self, SelectItem, SetExpr};
 
 /// Gives their schemas to the functions, types and operator classes of extensions that are off the search path.
 pub fn with_extension_schemas(text: &str, context: &SessionContext) -> String {
@@ -65,31 +60,4 @@ pub fn view_query(object: &Object, context: &SessionContext) -> Option<String> {
     let list = Vec::from_iter(columns.iter().map(|name| identifier(name).to_string())).join(", ");
     let wrapped = || format!("SELECT {list} FROM ({text}) AS {} ({list})", quote_identifier(object.name()));
     Some(with_extension_schemas(&renamed.map_or_else(wrapped, |()| print(query)), context))
-}
-
-/// A statement of a routine's standard body, which finds names along `path`, for a session that has another path.
-pub fn body_statement(text: &str, routine: &Routine, path: &[String], context: &SessionContext) -> String {
-    let catalog = &*context.catalog;
-    let has_same_path = catalog.search_schemas(context.scope()).map(|schema| &schema.name).eq(path);
-    let parsed = parse(text).ok().and_then(|mut all| all.pop()).filter(|_| !has_same_path);
-    let Some(Statement::Query(mut tree)) = parsed else { return with_extension_schemas(text, context) };
-
-    let qualify = |name: &mut ObjectName, is_call: bool| {
-        let used = routine.depends_on.iter().chain([&routine.id]).filter_map(|id| catalog.object(*id));
-        let named = used.filter(|it| name_parts(name) == [it.name()] && matches!(it, Object::Routine(_)) == is_call);
-        let place_on_path = |it: &&Object| path.iter().position(|schema| schema == catalog.schema_name(it.parent()));
-        if let Some(found) = named.filter(|it| place_on_path(it).is_some()).min_by_key(place_on_path) {
-            *name = vec![identifier(catalog.schema_name(found.parent())), identifier(found.name())].into();
-        }
-    };
-    each_call(&mut tree, &mut |name| qualify(name, true));
-    walk(&mut tree, |event| {
-        if let WalkEvent::Relation(name) = event {
-            qualify(name, false);
-        }
-        ControlFlow::Continue(())
-    });
-    let scope = NameScope { database: context.database, role: BOOTSTRAP_ROLE, search_path: path };
-    respell_relations(&mut tree, catalog, scope, catalog);
-    with_extension_schemas(&print(tree), context)
 }

@@ -56,7 +56,7 @@ pub fn respell_types(tree: &mut impl VisitMut, known: &Catalog, scope: NameScope
     found
 }
 
-/// A value with the attributes that its composite types have `now`. New ones are NULL.
+/// A value with the attributes that its composite types have `now`. New ones are NULL, and retyped ones go by their text.
 pub fn reshape(value: &Value, data_type: DataType, before: &Catalog, now: &Catalog) -> Result<Value> {
     match (value, data_type.base) {
         (Value::Array(array), Base::Composite(_)) => {
@@ -66,8 +66,11 @@ pub fn reshape(value: &Value, data_type: DataType, before: &Catalog, now: &Catal
         (Value::Record(record), Base::Composite(id)) => {
             let [old, new] = [before, now].map(|catalog| catalog.attributes_of(id).unwrap_or_default());
             let values = new.iter().map(|(number, _, field_type)| {
-                let kept = old.iter().zip(&record.values).find(|((other, ..), _)| other == number);
-                kept.map_or(Ok(Value::Null), |(_, value)| reshape(value, *field_type, before, now))
+                match old.iter().zip(&record.values).find(|((other, ..), value)| other == number && !value.is_null()) {
+                    None => Ok(Value::Null),
+                    Some(((.., own), value)) if own == field_type => reshape(value, *field_type, before, now),
+                    Some(((.., own), value)) => Value::parse_text(&value.to_text(*own, before), *field_type, now),
+                }
             });
             Ok(Value::record(now.fields(id).unwrap_or_default(), values.collect::<Result<_>>()?))
         }

@@ -7,6 +7,9 @@
 //! names that the rest of the text uses. If `team.name` becomes `title`, `FROM team` turns into `FROM team AS team
 //! (id, name)`. A new column gets another name there if the text could mistake it for something else. A whole row
 //! ignores aliases, so it shows the relation as it is now, as in PostgreSQL.
+//!
+//! The statements of a routine's standard body are kept in the same way. The columns of a relation that one writes can
+//! have no aliases, so a change that would need some is refused.
 
 use super::calls::position_of;
 use super::literals::respell_relations;
@@ -19,8 +22,9 @@ use henge_catalog::{Catalog, NameScope, Relation};
 use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{
     self, AccessExpr, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, JoinConstraint, JoinOperator, ObjectName,
-    Query, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, TableAlias, TableAliasColumnDef, TableFactor,
+    SelectItem, SelectItemQualifiedWildcardKind, SetExpr, TableAlias, TableAliasColumnDef, TableFactor, VisitMut,
 };
+use std::fmt::Display;
 use std::ops::ControlFlow;
 
 /// Views in catalogs of format 2 may read a relation through `(SELECT new AS old, ... FROM relation AS henge_adapted)`.
@@ -40,7 +44,7 @@ fn full_name(relation: Relation, catalog: &Catalog) -> ObjectName {
 }
 
 /// Makes explicit all that `findings`, which are of this very tree, found implied in it.
-pub fn spell_out(query: &mut Query, findings: &Findings, catalog: &Catalog) {
+pub fn spell_out(query: &mut (impl VisitMut + Display), findings: &Findings, catalog: &Catalog) {
     let text = query.to_string();
     walk(query, |event| {
         match event {
@@ -58,7 +62,9 @@ pub fn spell_out(query: &mut Query, findings: &Findings, catalog: &Catalog) {
                     *name = full_name(relation, catalog);
                 }
             }
-            WalkEvent::Leave(_) | WalkEvent::Relation(_) => {}
+            WalkEvent::Enter(Part::Statement(statement)) => spell_out_change(statement, findings),
+            WalkEvent::Relation(name) => name_target(name, findings, catalog),
+            WalkEvent::Leave(_) => {}
         }
         ControlFlow::Continue(())
     });
@@ -73,14 +79,39 @@ fn spell_out_selects(body: &mut SetExpr, findings: &Findings) {
         }
         SetExpr::Select(select) => {
             select.from.iter_mut().for_each(|item| spell_out_joins(item, findings));
-            for item in std::mem::take(&mut select.projection) {
-                match star_position(&item).and_then(|star| findings.stars.get(&star)) {
-                    Some(columns) => select.projection.extend(columns.iter().map(select_item)),
-                    None => select.projection.push(item),
-                }
-            }
+            spell_out_stars(&mut select.projection, findings);
         }
         _ => {}
+    }
+}
+
+/// For the clauses of INSERT, UPDATE and DELETE that are no part of a query.
+fn spell_out_change(statement: &mut ast::Statement, findings: &Findings) {
+    let (sources, returning) = match statement {
+        ast::Statement::Insert(insert) => (None, &mut insert.returning),
+        ast::Statement::Update(ast::Update {
+            from: Some(ast::UpdateTableFromKind::AfterSet(from)), returning, ..
+        }) => (Some(from), returning),
+        ast::Statement::Update(update) => (None, &mut update.returning),
+        ast::Statement::Delete(delete) => (delete.using.as_mut(), &mut delete.returning),
+        _ => return,
+    };
+    sources.into_iter().flatten().for_each(|item| spell_out_joins(item, findings));
+    returning.iter_mut().for_each(|items| spell_out_stars(items, findings));
+}
+
+fn name_target(name: &mut ObjectName, findings: &Findings, catalog: &Catalog) {
+    if let Some(relation) = findings.targets.get(&position_of(name)).and_then(|id| catalog.relation(*id)) {
+        *name = full_name(relation, catalog);
+    }
+}
+
+fn spell_out_stars(items: &mut Vec<SelectItem>, findings: &Findings) {
+    for item in std::mem::take(items) {
+        match star_position(&item).and_then(|star| findings.stars.get(&star)) {
+            Some(columns) => items.extend(columns.iter().map(select_item)),
+            None => items.push(item),
+        }
     }
 }
 
@@ -195,11 +226,19 @@ fn replace_adapter(factor: &mut TableFactor, findings: &Findings, catalog: &Cata
 }
 
 /// Makes a query that was spelled out for the catalog `before` mean the same in `now`.
-pub fn respell(query: &mut Query, findings: &Findings, before: &Catalog, scope: NameScope, now: &Catalog) {
+pub fn respell(
+    query: &mut (impl VisitMut + Display),
+    findings: &Findings,
+    before: &Catalog,
+    scope: NameScope,
+    now: &Catalog,
+) {
     let text = query.to_string();
     respell_relations(query, before, scope, now);
     walk(query, |event| {
-        if let WalkEvent::Enter(Part::Table(TableFactor::Table { name, alias, .. })) = event
+        if let WalkEvent::Relation(name) = event {
+            name_target(name, findings, now);
+        } else if let WalkEvent::Enter(Part::Table(TableFactor::Table { name, alias, .. })) = event
             && let Some(id) = findings.relations.get(&position_of(name))
             && let Some((old, new)) = before.relation(*id).zip(now.relation(*id))
         {

@@ -324,6 +324,17 @@ fn aggregate(parser: &mut Parser, or_replace: bool) -> Parsed<RoutineDdl> {
         let key = parser.name()?.to_lowercase().trim_end_matches('1').to_owned();
         let value = match parser.consume_token(&Token::Eq) {
             false => AggregateOption::Text(String::new()),
+            true if key == "sortop" => {
+                // It is an operator, perhaps within `OPERATOR(..)`, and nothing here has a use for it.
+                let is_enclosed = parser.eat("operator");
+                while !matches!(parser.peek_token_ref().token, Token::Comma | Token::RParen | Token::EOF) {
+                    parser.advance_token();
+                }
+                if is_enclosed {
+                    parser.expect_token(&Token::RParen)?;
+                }
+                AggregateOption::Text(String::new())
+            }
             true if key.ends_with("func") => AggregateOption::Function(parser.parse_object_name(false)?),
             true if key.ends_with("type") && matches!(parser.peek_token_ref().token, Token::Word(_)) => {
                 AggregateOption::Type(data_type(parser)?)

@@ -77,7 +77,11 @@ impl Parser<'_> {
             return Err(self.reader.unexpected());
         }
         self.reader.go_to(end);
-        Ok(Action::Run { source: Source::Written(Fragment::new(&text, self.names.clone())?), into })
+        let mut statement = Fragment::new(&text, self.names.clone())?;
+        if into.as_ref().is_some_and(|into| !into.is_strict) {
+            statement.stop_at_first_row();
+        }
+        Ok(Action::Run { source: Source::Written(statement), into })
     }
 
     /// The place of the semicolon that ends a SQL statement, which those within BEGIN ATOMIC do not.

@@ -64,7 +64,7 @@ fn owned_routine(context: &SessionContext, id: Oid) -> Option<Row> {
 fn of_views(context: &SessionContext, rows: impl Fn(&Uses) -> Vec<Row>) -> Vec<Row> {
     let mut all = Vec::new();
     for view in relations::objects(context).filter(|object| matches!(object, Object::View(_))) {
-        let own = uses_of(view, context).into_iter().filter(|uses| uses.site == Site::Whole).flat_map(|it| rows(&it));
+        let own = uses_of(view, context).into_iter().filter(|uses| uses.site == Site::Query).flat_map(|it| rows(&it));
         all.extend(own.map(|rest| qualified(context, view.parent(), view.name(), rest)));
     }
     all
