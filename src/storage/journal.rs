@@ -204,29 +204,27 @@ pub fn of_group(
     Ok(entries)
 }
 
-/// The last position that had changed rows by `at`, for a group that has changed since. If that entry is not later
-/// than `discarded_through`, it gives the position before the next change, at which the rows were the same.
+/// The position at which a group stood at `at`: that of its last entry before the first which committed later. `None` if
+/// none did. If that entry is not later than `discarded_through`, it gives the position before the next change, at which
+/// the rows were the same.
+///
+/// An entry that is further on may have committed by `at` too, but its position would vouch for changes not yet seen.
 pub fn position_at(
     engine: &dyn StorageEngine,
     group: &GroupKey,
     at: Timestamp,
     discarded_through: Timestamp,
 ) -> Result<Option<u64>> {
+    let Some(later) = positions_within(engine, group, &(Timestamp(at.0 + 1)..=Timestamp::MAX))? else {
+        return Ok(None);
+    };
     let mut cursor = engine.cursor(Column::Journal);
-    cursor.seek_before(&group.range().end);
-    let mut before_the_oldest = None;
-    while let Some((key, value)) = cursor.pair()?.filter(|(key, _)| key.starts_with(group.as_bytes())) {
-        // Entries are discarded in no particular order, so one that is left may have had successors.
-        if leading_timestamp(value) <= discarded_through {
-            break;
-        }
-        if leading_timestamp(value) <= at {
-            return Ok(Some(split(key).1));
-        }
-        before_the_oldest = Some(split(key).1 - 1);
-        cursor.previous();
-    }
-    Ok(before_the_oldest)
+    cursor.seek_before(&[group.as_bytes(), &later.start().to_be_bytes()].concat());
+    // Entries are discarded in no particular order, so one that is left may have had successors.
+    let is_kept = |(key, value): &(&[u8], &[u8])| {
+        key.starts_with(group.as_bytes()) && leading_timestamp(value) > discarded_through
+    };
+    Ok(Some(cursor.pair()?.filter(is_kept).map_or(later.start() - 1, |(key, _)| split(key).1)))
 }
 
 /// The first and last of a group's positions that committed within `times`.

@@ -57,3 +57,46 @@ async fn every_node_hears_each_commit_once_and_in_order_while_nodes_fail() {
     let shell = cluster.nodes[1].try_sql("LISTEN news; NOTIFY news, 'hello'");
     assert!(shell.stderr.contains("Asynchronous notification \"news\" with payload \"hello\""), "{}", shell.stderr);
 }
+
+/// Such transactions take their positions in the log in another order than that of their commits.
+#[tokio::test]
+async fn transactions_across_groups_are_each_heard_in_their_senders_order_and_can_be_restored_to() {
+    const COMMITS_EACH: usize = 40;
+    let cluster = Cluster::start(3);
+    cluster.nodes[0].sql(
+        "CREATE TABLE far (id int PRIMARY KEY); CREATE TABLE home (id int PRIMARY KEY) ENTITY GROUP ROOT;
+        CREATE TABLE near (home int, id int, PRIMARY KEY (home, id)) IN TABLE home, ENTITY GROUP KEY (home) REFERENCES home;
+        INSERT INTO home VALUES (1)",
+    );
+    let (reader, mut payloads) = listen(&cluster.nodes[1]).await;
+    let send = async |sender: usize| {
+        let client = postgres::connect(&cluster.nodes[sender % 3]).await;
+        for id in sender * COMMITS_EACH..(sender + 1) * COMMITS_EACH {
+            let far = format!("WITH far AS (INSERT INTO far SELECT {id} WHERE {id} % 3 > 0)");
+            postgres::rows(
+                &client,
+                &format!("{far} INSERT INTO near VALUES (1, {id}) RETURNING pg_notify('news', '{id}')"),
+            )
+            .await;
+        }
+    };
+    futures::future::join_all((0..6).map(send)).await;
+
+    let mut heard = [0; 6];
+    for _ in 0..heard.len() * COMMITS_EACH {
+        let id: usize = tokio::time::timeout(PATIENCE, payloads.recv()).await.unwrap().unwrap().parse().unwrap();
+        assert_eq!(id % COMMITS_EACH, heard[id / COMMITS_EACH], "of sender {}", id / COMMITS_EACH);
+        heard[id / COMMITS_EACH] += 1;
+    }
+
+    let overtaken =
+        "SELECT position FROM (SELECT position, committed_at < max(committed_at) OVER (ORDER BY position) AS late
+        FROM henge.log('home', 1)) AS log ORDER BY late DESC, position DESC LIMIT 1";
+    let position = postgres::rows(&reader, overtaken).await;
+    postgres::rows(&reader, &format!("RESTORE ENTITY GROUP home (1) TO POSITION {position}")).await;
+    let lost = format!(
+        "SELECT count(*) FROM henge.log('home', 1) WHERE position <= {position} AND table_name = 'near'
+        AND (key ->> 'id')::int NOT IN (SELECT id FROM near)"
+    );
+    assert_eq!(postgres::rows(&reader, &lost).await, "0");
+}

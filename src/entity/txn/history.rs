@@ -35,6 +35,11 @@ impl Txn {
         ChangesAt { txn: self.clone(), time, place: LogPlace::after(time.just_before()) }
     }
 
+    /// The time as of which it reads the group's log.
+    pub fn log_time<'a>(&'a self, group: &'a GroupKey) -> BoxFuture<'a, Result<Timestamp>> {
+        Box::pin(self.time_for_log(group))
+    }
+
     /// Reading a group's log counts as reading all its rows, so that a position can serve as an ETag.
     async fn time_for_log(&self, group: &GroupKey) -> Result<Timestamp> {
         let time = self.time_for(Some(group), std::iter::once(group.shard())).await?;
@@ -84,6 +89,35 @@ impl Txn {
         Box::pin(async move {
             let request = Journal { group: group.clone(), at: self.time_for_log(group).await?, after, limit };
             self.db().ask(group.shard(), &request).await.map_err(restartable)
+        })
+    }
+
+    /// The group's first entries by time that committed within `times`, in that order, which is not always that of their
+    /// positions. The page holds all those of its last time. Only an empty one marks the end.
+    pub fn log_by_time<'a>(
+        &'a self,
+        group: &'a GroupKey,
+        times: RangeInclusive<Timestamp>,
+        limit: usize,
+    ) -> BoxFuture<'a, Result<Vec<LogEntry>>> {
+        Box::pin(async move {
+            let Some(mut positions) = self.positions_within(group, times.clone()).await? else { return Ok(Vec::new()) };
+            let mut entries = self.log(group, positions.start() - 1, limit).await?;
+            let reached = |entries: &[LogEntry]| entries.last().map_or(u64::MAX, |entry| entry.position);
+
+            let latest = entries.iter().map(|entry| entry.committed_at).max().unwrap_or_default();
+            let times = *times.start()..=latest.min(*times.end());
+            if reached(&entries) < *positions.end() {
+                positions = self.positions_within(group, times.clone()).await?.unwrap_or(positions);
+            }
+            while reached(&entries) < *positions.end()
+                && let more @ [_, ..] = &self.log(group, reached(&entries), limit).await?[..]
+            {
+                entries.extend_from_slice(more);
+            }
+            entries.retain(|entry| times.contains(&entry.committed_at));
+            entries.sort_by_key(|entry| entry.committed_at);
+            Ok(entries)
         })
     }
 

@@ -25,14 +25,29 @@ pub async fn moment_of(group: &GroupKey, position: i64, context: &Context) -> Re
         err!(INVALID_PARAMETER_VALUE, "the entity group has no position {position}: its latest is {latest}")
     })?;
     let Some(before) = position.checked_sub(1) else { return Ok(None) };
-    let moment = match context.txn.log(group, before, 1).await?.first() {
-        Some(entry) if entry.position == position => return Ok(Some(entry.committed_at)),
+    let mut moment = match context.txn.log(group, before, 1).await?.first() {
+        Some(entry) if entry.position == position => entry.committed_at,
         // The position changed no row, or its entry has expired. Its rows may have lasted until the next.
-        Some(next) => next.committed_at.just_before(),
-        None => context.txn.read_timestamp().await?,
+        next => {
+            let moment = match next {
+                Some(next) => next.committed_at.just_before(),
+                None => context.txn.read_timestamp().await?,
+            };
+            if past(context, moment).await?.position(group).await? > position {
+                return Err(err!(SNAPSHOT_TOO_OLD, "position {position} of the entity group is no longer kept"));
+            }
+            moment
+        }
     };
-    if past(context, moment).await?.position(group).await? > position {
-        return Err(err!(SNAPSHOT_TOO_OLD, "position {position} of the entity group is no longer kept"));
+
+    // A transaction across groups may take its position after others that committed later. Those must be included.
+    while let Some(later) = context.txn.positions_within(group, Timestamp(moment.0 + 1)..=Timestamp::MAX).await?
+        && *later.start() < position
+    {
+        let page = context.txn.log(group, later.start() - 1, PAGE_ENTRIES).await?;
+        let included = page.iter().filter(|entry| entry.position < position).map(|entry| entry.committed_at);
+        let Some(latest) = included.max().filter(|latest| *latest > moment) else { break };
+        moment = latest;
     }
     Ok(Some(moment))
 }

@@ -2,7 +2,7 @@
 
 use super::outgoing::decode;
 use super::{Notification, group_of};
-use henge_base::{Error, Oid, Result, err};
+use henge_base::{Error, Oid, Result, Timestamp, err};
 use henge_entity::{Db, Txn, TxnOptions};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -28,8 +28,8 @@ pub struct Inbox {
 
 #[derive(Default)]
 struct InboxState {
-    /// Each with the position of the log when the session began to listen to it.
-    channels: BTreeMap<String, u64>,
+    /// Each with the time at which the session began to listen to it.
+    channels: BTreeMap<String, Timestamp>,
     waiting: Vec<Arc<Notification>>,
     bytes: usize,
 }
@@ -61,10 +61,10 @@ impl Inbox {
         }
     }
 
-    fn deliver(&self, position: u64, notifications: &[Arc<Notification>]) {
+    fn deliver(&self, committed_at: Timestamp, notifications: &[Arc<Notification>]) {
         let mut state = self.state.lock();
         for notification in notifications {
-            if state.channels.get(&notification.channel).is_some_and(|since| *since < position) {
+            if state.channels.get(&notification.channel).is_some_and(|since| *since < committed_at) {
                 state.bytes += notification.memory_bytes();
                 state.waiting.push(notification.clone());
                 self.arrival.notify_one();
@@ -93,7 +93,8 @@ pub struct Follower {
 }
 
 struct Progress {
-    position: u64,
+    /// All that committed by then has been delivered.
+    through: Timestamp,
     /// When the last complete read began, by the monotonic clock.
     read_at: Duration,
 }
@@ -114,23 +115,26 @@ async fn reader(db: &Db) -> Result<Txn> {
 }
 
 impl Listeners {
-    /// The position of the last notification that has been committed in the database.
-    pub async fn position(db: &Db, database: Oid) -> Result<u64> {
-        reader(db).await?.position(&group_of(db, database)).await
+    /// A time that parts the database's notifications which have been committed from those which will be.
+    pub async fn now(db: &Db, database: Oid) -> Result<Timestamp> {
+        let (txn, group) = (reader(db).await?, group_of(db, database));
+        // Once the group has been read at a time, nothing more can commit there by that time.
+        txn.position(&group).await?;
+        txn.log_time(&group).await
     }
 
-    /// `position` has just been read. A follower that is past it has passed only what was committed before this call.
+    /// `now` has just been read. A follower that is past it has passed only what was committed before this call.
     pub fn subscribe(
         &self,
         db: &Db,
         database: Oid,
-        position: u64,
+        now: Timestamp,
         end_session: Box<dyn Fn(Error) + Send + Sync>,
     ) -> Subscription {
         let mut followers = self.0.lock();
         followers.retain(|_, follower| follower.strong_count() > 0);
         let follower = followers.get(&database).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let progress = Progress { position, read_at: db.env().monotonic() }.into();
+            let progress = Progress { through: now, read_at: db.env().monotonic() }.into();
             let follower = Arc::new(Follower { db: db.clone(), database, inboxes: Mutex::default(), progress });
             followers.insert(database, Arc::downgrade(&follower));
             db.env().spawn(Box::pin(follow(Arc::downgrade(&follower))));
@@ -144,9 +148,9 @@ impl Listeners {
 }
 
 impl Subscription {
-    /// Listens to what is committed after `position`, unless it listens to the channel already.
-    pub fn listen(&self, channel: &str, position: u64) {
-        self.inbox.state.lock().channels.entry(channel.to_owned()).or_insert(position);
+    /// Listens to what is committed after `now`, unless it listens to the channel already.
+    pub fn listen(&self, channel: &str, now: Timestamp) {
+        self.inbox.state.lock().channels.entry(channel.to_owned()).or_insert(now);
     }
 
     /// Delivers all that has been committed, without waiting for the follower's next turn.
@@ -170,7 +174,7 @@ impl Follower {
         inboxes.iter().filter_map(Weak::upgrade).collect()
     }
 
-    /// A read that fails or is given up leaves the position at the last entry delivered, and the next goes on from there.
+    /// A read that fails or is given up leaves the progress at the last page delivered, and the next goes on from there.
     async fn catch_up(&self) {
         if let Ok(Err(error)) = tokio::time::timeout(READ_WAIT, self.read()).await {
             tracing::debug!(%error, "cannot read notifications yet");
@@ -187,14 +191,15 @@ impl Follower {
         }
 
         let (txn, group) = (reader(&self.db).await?, group_of(&self.db, self.database));
+        let now = txn.log_time(&group).await?;
         loop {
-            let (page, inboxes) = (txn.log(&group, progress.position, PAGE_ENTRIES).await?, self.inboxes());
-            if page.is_empty() {
-                progress.read_at = began;
+            let page = txn.log_by_time(&group, Timestamp(progress.through.0 + 1)..=now, PAGE_ENTRIES).await?;
+            let Some(through) = page.last().map(|entry| entry.committed_at) else {
+                *progress = Progress { through: progress.through.max(now), read_at: began };
                 return Ok(());
-            }
+            };
+            let (mut decoded, inboxes) = (Vec::new(), self.inboxes());
             for mut entry in page {
-                assert!(entry.position > progress.position, "a log is read in the order of its positions");
                 entry.changes.sort_by(|left, right| left.key.cmp(&right.key));
                 let mut notifications = Vec::new();
                 for row in entry.changes.iter().filter_map(|change| change.new.as_ref()) {
@@ -203,9 +208,12 @@ impl Follower {
                         notifications.extend(part.into_iter().map(Arc::new));
                     }
                 }
-                inboxes.iter().for_each(|inbox| inbox.deliver(entry.position, &notifications));
-                progress.position = entry.position;
+                decoded.push((entry.committed_at, notifications));
             }
+            for (committed_at, notifications) in decoded {
+                inboxes.iter().for_each(|inbox| inbox.deliver(committed_at, &notifications));
+            }
+            progress.through = through;
         }
     }
 }

@@ -1,13 +1,15 @@
 //! LISTEN and NOTIFY across the cluster.
 //!
 //! All of a database's notifications go through one entity group. A transaction that notifies writes its notifications there as
-//! it commits, so they exist if and only if it committed, and the group's log puts them in the order of the commits.
+//! it commits, so they exist if and only if it committed, and the group's log tells when that was.
 //! The write reads nothing and overwrites one of a few slots, so notifiers do not conflict and the group does not grow.
 //! A transaction that has nothing else to commit, such as a read-only one, ends with a short one that writes them.
 //!
-//! A node whose sessions listen follows that log by position, as a reader like any other, and copies each notification
-//! to the inbox of each listener. Positions are the same on every replica, so a change of leader neither repeats nor
-//! skips one. No writer waits for any of this. A listener that would miss a notification, because its inbox is full or
+//! A node whose sessions listen follows that log by commit time, as a reader like any other, and copies each
+//! notification to the inbox of each listener. Positions would not do, since a transaction across groups may take its own
+//! after a later one has. Times are the same on every replica, so a change of leader neither repeats nor skips one.
+//!
+//! No writer waits for any of this. A listener that would miss a notification, because its inbox is full or
 //! its node has been cut off for long, has its session ended, and so always knows.
 
 mod listeners;

@@ -104,15 +104,15 @@ impl Session {
             return Ok(());
         }
         let (handle, db) = (&self.handle, self.handle.engine.db());
-        let position = handle.interruptible(self.deadline, Listeners::position(db, handle.database.id)).await?;
+        let now = handle.interruptible(self.deadline, Listeners::now(db, handle.database.id)).await?;
 
         let subscription = self.subscription.get_or_insert_with(|| {
             let session = handle.clone();
             let end_session = Box::new(move |reason| session.terminate(reason));
-            handle.engine.0.listeners.subscribe(db, handle.database.id, position, end_session)
+            handle.engine.0.listeners.subscribe(db, handle.database.id, now, end_session)
         });
         *handle.inbox.lock() = Arc::downgrade(&subscription.inbox);
-        after.difference(before).for_each(|channel| subscription.listen(channel, position));
+        after.difference(before).for_each(|channel| subscription.listen(channel, now));
         Ok(())
     }
 
