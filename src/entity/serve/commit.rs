@@ -79,19 +79,30 @@ impl Operation for Commit {
             let Some(mut read_lock) = read_lock else { break answer? };
             tokio::time::timeout(PATIENCE, read_lock.changed()).await.map_err(|_| Refusal::Busy)?.ok();
         };
-        if let Phase::OneRound = self.phase {
-            // The next holder reads on top of the queue, or waits for it.
+        let keeps_locks = matches!(self.phase, Phase::OneRound) && !self.release_early(server);
+        let outcome = if let Some(proposal) = proposal { visible(proposal).await } else { Ok(()) };
+        if keeps_locks {
             server.locks.lock().release(self.author.txn);
         }
-        if let Some(proposal) = proposal {
-            visible(proposal).await?;
-        }
+        outcome?;
         let binds_all_leaders = matches!(self.phase, Phase::Prepare { .. }) && self.catalog_version.is_none();
         Ok(if binds_all_leaders { server.replica.inspect(|state| state.clock()) } else { timestamp })
     }
 }
 
 impl Commit {
+    /// Lets go of the locks while the record is still queued, if it writes every locked row. The next holder then reads
+    /// on top of the queue, or waits for it. A row that is only locked would tell that holder nothing of this commit,
+    /// which it may have locked the row in order to see.
+    fn release_early(&self, server: &ShardServer) -> bool {
+        let (mut locks, txn) = (server.locks.lock(), self.author.txn);
+        let writes_all = self.reads.points.iter().all(|read| locks.holder(&read.key) != Some(txn));
+        if writes_all {
+            locks.release(txn);
+        }
+        writes_all
+    }
+
     fn is_forwarded(&self, server: &ShardServer) -> bool {
         self.origin.node != server.replica.identity.id
     }

@@ -230,6 +230,7 @@ impl Txn {
         let state = &mut *self.state();
         state.first_group.get_or_insert_with(|| keys[0].group());
         keys.iter().zip(&locked.versions).for_each(|(key, version)| state.row_sizes.note_row(key, &version.value));
+        state.has_new_lock |= locked.versions.iter().any(|version| version.value.is_some());
         state.locked.extend(keys.into_iter().zip(locked.versions));
 
         // The rows' next writer will come after both the leader's safe time and their own versions.

@@ -164,6 +164,8 @@ struct State {
 
     /// The newest versions of the rows that it has locked.
     locked: FxHashMap<Key, Version>,
+    /// Whether it has locked a row since it last made sure of seeing what the earlier holders wrote.
+    has_new_lock: bool,
     /// None of those was replaced at or before this time, even if its lock has been lost.
     locks_hold_through: Timestamp,
     /// Written by this statement, and to be locked at its end.
@@ -218,6 +220,7 @@ impl Txn {
             large: None,
             earliest_read: Timestamp::MAX,
             locked: FxHashMap::default(),
+            has_new_lock: false,
             locks_hold_through: Timestamp::MAX,
             to_lock: Vec::new(),
             fenced: Vec::new(),

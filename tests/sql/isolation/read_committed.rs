@@ -215,3 +215,34 @@ async fn sessions_begin_with_the_most_specific_stored_setting() {
     assert_eq!(admin.code("ALTER ROLE henge SET lock_timeout = 1").await, "42501");
     assert_eq!(admin.code("ALTER DATABASE henge RESET ALL").await, "42501");
 }
+
+#[tokio::test]
+async fn the_statement_after_a_lock_sees_what_its_last_holder_wrote() {
+    let (_, mut one, mut two) = two_sessions().await;
+    let lock = format!("{BEGIN}; SELECT FROM parent WHERE id = 3 FOR UPDATE");
+    one.text(&format!("{lock}; UPDATE other SET n = 7 WHERE id = 1")).await;
+    assert_eq!(race(&mut two, &format!("{lock}; SELECT n FROM other WHERE id = 1"), &mut one, "COMMIT").await.0, "7");
+}
+
+#[tokio::test]
+async fn a_routine_that_takes_a_lock_sees_what_its_last_holder_wrote() {
+    for lock in [
+        "PERFORM FROM parent WHERE id = 3 FOR UPDATE",
+        "PERFORM FROM parent WHERE n = 0 FOR NO KEY UPDATE",
+        "PERFORM FROM parent; PERFORM pg_advisory_xact_lock(1)",
+        "PERFORM FROM other WHERE id = 1; PERFORM pg_advisory_xact_lock(1)",
+        "PERFORM FROM other; PERFORM FROM parent WHERE id = 3 FOR SHARE",
+    ] {
+        for begin in [BEGIN, "SET default_transaction_isolation = 'read committed'"] {
+            let (_, mut one, mut two) = two_sessions().await;
+            one.text(&format!(
+                "CREATE FUNCTION total() RETURNS int LANGUAGE plpgsql AS $$
+                BEGIN {lock}; RETURN (SELECT n FROM other WHERE id = 1); END $$"
+            ))
+            .await;
+            one.text(&format!("{BEGIN}; SELECT total(); UPDATE other SET n = 7 WHERE id = 1")).await;
+            two.text(begin).await;
+            assert_eq!(race(&mut two, "SELECT total()", &mut one, "COMMIT").await.0, "7", "{lock}, after {begin}");
+        }
+    }
+}

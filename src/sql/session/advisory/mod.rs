@@ -41,6 +41,10 @@ struct Hold {
 }
 
 impl HeldLocks {
+    pub fn len(&self) -> usize {
+        self.holds.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.holds.is_empty()
     }
