@@ -102,7 +102,10 @@ impl Catalog {
             conflict.restarts_statement = true;
             return conflict;
         }
-        let detail = "It has been dropped or redefined since, and only a superuser may read it as it was.";
+        let detail = match self.routine(object) {
+            Some(_) => "It has been dropped or redefined since, or a function that it calls has.",
+            None => "It has been dropped or redefined since, and only a superuser may read it as it was.",
+        };
         err!(INSUFFICIENT_PRIVILEGE, "permission denied for {title}").with_detail(detail)
     }
 }

@@ -1,7 +1,7 @@
 //! What functions and system tables know of the session and the statement that use them.
 
 use crate::statistics::Statistics;
-use henge_base::{Env, Error, Oid};
+use henge_base::{Env, Error, Oid, err};
 use henge_catalog::{Catalog, GroupName, NameScope, quote_identifier};
 use henge_value::{Base, DataType, Styles, Zone};
 use std::sync::Arc;
@@ -98,6 +98,15 @@ impl SessionContext {
     /// Gives their names to the users' types that an error mentions.
     pub fn name_types(&self, error: Error) -> Error {
         self.catalog.name_types(error, self.scope())
+    }
+
+    pub fn reads_past(&self) -> bool {
+        self.settings.get("henge.read_at").is_some_and(|moment| !moment.is_empty())
+    }
+
+    pub fn past_denied(&self, object: Oid, reason: &str) -> Error {
+        let title = self.catalog.title(object);
+        err!(INSUFFICIENT_PRIVILEGE, "permission denied for the past of {title}").with_detail(reason)
     }
 
     pub fn has_search_path(&self, path: &Arc<[String]>) -> bool {

@@ -63,6 +63,7 @@ impl SqlState {
     pub const DEPENDENT_OBJECTS_STILL_EXIST: Self = Self(*b"2BP01");
     pub const INVALID_CURSOR_NAME: Self = Self(*b"34000");
     pub const INVALID_SAVEPOINT_SPECIFICATION: Self = Self(*b"3B001");
+    pub const TRIGGER_PROTOCOL_VIOLATED: Self = Self(*b"39P01");
     pub const INVALID_CATALOG_NAME: Self = Self(*b"3D000");
     pub const INVALID_SCHEMA_NAME: Self = Self(*b"3F000");
     pub const SERIALIZATION_FAILURE: Self = Self(*b"40001");

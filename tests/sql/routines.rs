@@ -129,11 +129,7 @@ async fn a_simple_function_is_inlined_and_what_is_lacking_is_refused() {
     );
 
     db.text("CREATE FUNCTION counted(int) RETURNS bigint IMMUTABLE LANGUAGE sql AS 'SELECT count(*) FROM note'").await;
-    for lacking in [
-        "CREATE FUNCTION c() RETURNS int LANGUAGE c AS 'c'",
-        "CREATE INDEX ON author (counted(id))",
-        "CREATE TRIGGER t BEFORE UPDATE ON note FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()",
-    ] {
+    for lacking in ["CREATE FUNCTION c() RETURNS int LANGUAGE c AS 'c'", "CREATE INDEX ON author (counted(id))"] {
         assert_eq!(db.code(lacking).await, "0A000", "{lacking}");
     }
 }
@@ -170,6 +166,33 @@ async fn a_policy_does_not_judge_the_past_by_labels_that_have_changed() {
     db.text("ALTER TYPE state RENAME VALUE 'draft' TO 'hidden'").await;
     db.text(&go_back).await;
     assert_eq!(db.code("SELECT count(*) FROM page").await, "42501");
+}
+
+#[tokio::test]
+async fn a_former_member_cannot_read_the_past_through_an_owners_view_or_function() {
+    let (_engine, mut db) = with_counted_notes().await;
+    db.text(
+        "CREATE ROLE guest; CREATE TABLE member (who text); INSERT INTO member VALUES ('guest');
+        CREATE VIEW me AS SELECT * FROM member WHERE who = current_user;
+        CREATE VIEW mine AS SELECT id FROM author WHERE EXISTS (SELECT FROM me);
+        CREATE VIEW everyones AS SELECT id FROM author, member;
+        CREATE FUNCTION listed() RETURNS bigint SECURITY DEFINER RETURN (SELECT count(*) FROM author, member);
+        CREATE FUNCTION secret() RETURNS text LANGUAGE plpgsql AS 'BEGIN RETURN ''shown''; END';
+        CREATE FUNCTION told() RETURNS text SECURITY DEFINER LANGUAGE sql AS 'SELECT secret()';
+        GRANT SELECT ON mine, everyones TO guest",
+    )
+    .await;
+    let then = db.text("SELECT clock_timestamp()").await;
+    tokio::time::sleep(Duration::from_millis(2)).await;
+    db.text("DELETE FROM member; CREATE OR REPLACE FUNCTION secret() RETURNS text RETURN 'hidden'").await;
+
+    db.text(&format!("SET henge.read_at = '{then}'")).await;
+    assert_eq!(db.text("SELECT listed(), told()").await, "2 shown");
+    db.text("SET ROLE guest").await;
+    for query in ["SELECT * FROM mine", "SELECT listed()", "SELECT told()"] {
+        assert_eq!(db.code(query).await, "42501", "{query}");
+    }
+    assert_eq!(db.text("SELECT count(*) FROM everyones").await, "2");
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 //! It reads in one read-only transaction of a session that is confined to the tenant, so the rows are of one moment and
 //! none can be another tenant's. Rows of shared tables come too where the tenant's refer to them, or it would not load.
 
+mod needs;
 mod order;
 mod rows;
 mod schema;

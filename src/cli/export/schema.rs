@@ -172,11 +172,10 @@ pub async fn definitions(session: &mut Session, tables: &[Table]) -> Result<Vec<
             statements.push(session.query(COLLATION, &[(*oid).into()]).await?[0].get(0)?);
         }
     }
-    statements.extend(type_definitions(session, columns().map(|column| column.type_oid).collect()).await?);
     let sequences = BTreeSet::from_iter(columns().filter_map(Column::borrowed_sequence));
     statements.extend(sequences.iter().map(|name| format!("CREATE SEQUENCE IF NOT EXISTS {name}")));
 
-    let (mut created, mut afterwards) = (BTreeSet::new(), Vec::new());
+    let (before_tables, mut created, mut afterwards) = (statements.len(), BTreeSet::new(), Vec::new());
     for place in super::order::parents_first(tables) {
         let table = &tables[place];
         let mut elements = Vec::from_iter(table.columns.iter().map(Column::definition));
@@ -197,34 +196,8 @@ pub async fn definitions(session: &mut Session, tables: &[Table]) -> Result<Vec<
         }
         created.insert(place);
     }
+    let types = columns().map(|column| column.type_oid).collect();
+    let needed = super::needs::definitions(session, types, &statements[before_tables..]).await?;
+    statements.splice(before_tables..before_tables, needed);
     Ok([statements, afterwards].concat())
-}
-
-/// For one type that a user has made: its definition, and the types that it is made of. An array has only the latter.
-const TYPE: &str = "SELECT CASE typtype::text
-        WHEN 'e' THEN format('CREATE TYPE %s AS ENUM (%s)', format_type(t.oid, NULL),
-            (SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = t.oid))
-        WHEN 'd' THEN format('CREATE DOMAIN %s AS %s%s%s%s', format_type(t.oid, NULL), format_type(typbasetype, typtypmod),
-            ' DEFAULT ' || typdefault, CASE WHEN typnotnull THEN ' NOT NULL' END,
-            (SELECT string_agg(' ' || pg_get_constraintdef(oid), '') FROM pg_constraint WHERE contypid = t.oid AND convalidated))
-        WHEN 'c' THEN format('CREATE TYPE %s AS (%s)', format_type(t.oid, NULL),
-            (SELECT string_agg(format('%I %s', attname, format_type(atttypid, atttypmod)), ', ' ORDER BY attnum)
-             FROM pg_attribute WHERE attrelid = typrelid AND NOT attisdropped))
-        END,
-        concat_ws(' ', typelem, typbasetype, (SELECT string_agg(atttypid::text, ' ') FROM pg_attribute WHERE attrelid = typrelid AND NOT attisdropped))
-    FROM pg_type t WHERE t.oid::int8 = $1";
-
-/// A type is made after those that it uses, and so has a higher id.
-async fn type_definitions(session: &mut Session, mut unvisited: Vec<i64>) -> Result<Vec<String>> {
-    let mut found = BTreeMap::<i64, Option<String>>::new();
-    while let Some(oid) = unvisited.pop() {
-        if oid < i64::from(henge_catalog::FIRST_USER_OID) || found.contains_key(&oid) {
-            continue;
-        }
-        for row in session.query(TYPE, &[oid.into()]).await?.iter() {
-            found.insert(oid, row.get(0)?);
-            unvisited.extend(row.get::<String>(1)?.split(' ').filter_map(|oid| oid.parse::<i64>().ok()));
-        }
-    }
-    Ok(found.into_values().flatten().collect())
 }

@@ -190,7 +190,8 @@ const ROUTINES: &str = "SELECT nspname AS schema, proname AS name, pg_get_functi
     pg_get_function_arguments(p.oid) AS arguments, \
     CASE prokind WHEN 'p' THEN 'procedure' WHEN 'a' THEN 'aggregate' ELSE 'function' END AS kind \
     FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace \
-    WHERE nspname <> 'pg_catalog' AND (proname LIKE $1 OR nspname || '.' || proname LIKE $1) ORDER BY 1, 2, 4";
+    WHERE nspname NOT IN ('pg_catalog', 'information_schema') \
+    AND (proname LIKE $1 OR nspname || '.' || proname LIKE $1) ORDER BY 1, 2, 4";
 const TABLE_TRIGGERS: &str = "SELECT regexp_replace(pg_get_triggerdef(oid, true), '^CREATE (CONSTRAINT )?TRIGGER ', '') \
     || CASE WHEN tgenabled = 'D' THEN ', disabled' ELSE '' END FROM pg_trigger WHERE tgrelid = $1::oid ORDER BY tgname";
 const ROLES: &str = "SELECT rolname AS name, rolsuper AS superuser, rolcanlogin AS login FROM pg_roles ORDER BY 1";
@@ -208,7 +209,8 @@ const TABLE_INDEXES: &str = "SELECT index_name || ': ' \
     FROM henge.indexes WHERE table_oid = $1::oid ORDER BY scope <> 'primary', index_name";
 const TABLE_CONSTRAINTS: &str = "SELECT conname || ': ' || pg_get_constraintdef(oid) \
     FROM pg_constraint WHERE conrelid = $1::oid AND contype IN ('c', 'f') ORDER BY 1";
-const TABLE_OPTIONS: &str = "SELECT unnest(reloptions) FROM pg_class WHERE oid = $1::oid UNION ALL \
+const TABLE_OPTIONS: &str = "SELECT option FROM pg_class, unnest(reloptions) AS option WHERE oid = $1::oid \
+    AND option !~ '^(entity_group_(link|declared|awaits)|queue_undeliverable)=' UNION ALL \
     SELECT CASE WHEN relforcerowsecurity THEN 'row security, forced' ELSE 'row security' END \
     FROM pg_class WHERE oid = $1::oid AND relrowsecurity";
 const TABLE_POLICIES: &str = "SELECT policyname || ': ' || lower(permissive) || ' for ' || cmd \

@@ -59,7 +59,7 @@ impl Binder<'_> {
     /// The fields that `syntax` stands for, if it ends in a star.
     pub(super) fn starred(&mut self, syntax: &Syntax) -> Result<Option<Vec<Attribute>>> {
         let Syntax::QualifiedWildcard(name, _) = syntax else { return self.all_fields(syntax) };
-        if let Some(fields) = self.variable_fields(name)? {
+        if let Some(fields) = self.variable_fields(name, position_of_name(name))? {
             return Ok(Some(fields));
         }
         let relation = self.find_relation(&name_parts(name))?.clone();
@@ -75,7 +75,9 @@ impl Binder<'_> {
                     return Ok(Some(self.all_columns(&relation, position_of(last.span))));
                 }
                 let record = self.access(root, chain)?;
-                self.expand_record(record).map(Some)
+                let fields = self.expand_record(record)?;
+                self.note_fields(position_of(last.span), &fields);
+                Ok(Some(fields))
             }
             _ => Ok(None),
         }
@@ -144,7 +146,7 @@ impl Binder<'_> {
         let field = self.expand_record(record)?.into_iter().find(|field| field.name == name.value);
         let missing = || err!(UNDEFINED_COLUMN, "could not identify column \"{}\" in record data type", name.value);
         let field = field.ok_or_else(missing).at(position_of(name.span))?;
-        self.note(|findings| findings.note_origin(field.origin));
+        self.note(|findings| findings.note_origin(&field));
         Ok(field.expr)
     }
 

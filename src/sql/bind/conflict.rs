@@ -2,7 +2,7 @@
 
 use super::scope::{Clause, Relation, Scope};
 use super::target::{Target, TargetRow};
-use super::{Binder, refuse};
+use super::{Binder, position_of_name, refuse};
 use crate::parse::{self, name_parts};
 use crate::tree::{Expr, OnConflict, RowExpression, implies};
 use henge_base::{Oid, Result, err};
@@ -73,18 +73,19 @@ impl Binder<'_> {
         })
     }
 
-    /// The unique indexes that an ON CONFLICT target describes. A stored statement needs none until it runs, since a
-    /// dump defines it before any index.
+    /// The unique indexes that an ON CONFLICT target describes. A stored statement that names none needs none until it
+    /// runs, since a dump defines it before any index.
     fn arbiters(&mut self, written: &Target, row: &TargetRow, target: &ConflictTarget) -> Result<Vec<Oid>> {
         let table = &*written.table;
         let (columns, predicate) = match target {
             ConflictTarget::Columns { columns, predicate } => (columns, predicate),
             ConflictTarget::OnConstraint(name) => {
-                let name = name_parts(name).join(".");
-                return match table.constraint_named(&name).map(|constraint| &constraint.kind) {
+                let (position, name) = (position_of_name(name), name_parts(name).join("."));
+                let found = table.constraint_named(&name);
+                self.note(|findings| findings.arbiters.extend(found.map(|it| (position, (table.id, it.id)))));
+                return match found.map(|constraint| &constraint.kind) {
                     Some(ConstraintKind::PrimaryKey { index } | ConstraintKind::Unique { index }) => Ok(vec![*index]),
                     Some(_) => Err(err!(WRONG_OBJECT_TYPE, "constraint in ON CONFLICT clause has no associated index")),
-                    None if self.is_for_ddl => Ok(Vec::new()),
                     None => {
                         Err(err!(UNDEFINED_OBJECT, "constraint \"{name}\" for table \"{}\" does not exist", table.name))
                     }

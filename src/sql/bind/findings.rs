@@ -10,7 +10,7 @@ use super::{Binder, Query};
 use crate::functions::SessionContext;
 use crate::tree::ColumnRef;
 use henge_base::{Oid, Result, err};
-use henge_catalog::Table;
+use henge_catalog::{Catalog, Table};
 use henge_value::{DataType, Value};
 use sqlparser::ast::{self, Spanned};
 use sqlparser::tokenizer::Span;
@@ -38,12 +38,14 @@ pub struct Findings {
     pub needless_schemas: BTreeSet<u32>,
     /// The columns that the text reads or writes, by relation or composite type and number. A whole row does not count.
     pub columns: BTreeSet<(Oid, i16)>,
-    /// Which of those each name reads, if any, in the order of binding.
-    reads: Vec<Option<(Oid, i16)>>,
+    /// Which of those each name reads, if any, and of what type, in the order of binding.
+    reads: Vec<(Option<(Oid, i16)>, DataType)>,
     /// The column that each name stands for.
     pub references: BTreeMap<u32, ColumnRef>,
     /// The tables whose primary key lets a GROUP BY leave their other columns out.
     pub grouped_by_key: BTreeSet<Oid>,
+    /// The constraints that ON CONFLICT names, each after its table.
+    pub arbiters: BTreeMap<u32, (Oid, Oid)>,
     /// The names and types of a query's results.
     pub names: Vec<String>,
     pub types: Vec<DataType>,
@@ -56,6 +58,8 @@ pub enum StarItem {
     Column(Vec<String>),
     /// `relation.*`, for a subquery that repeats a name.
     AllOf(String),
+    /// A field of the row that stands before the star.
+    Field(String),
 }
 
 /// Tells one join of a query from the others.
@@ -85,9 +89,15 @@ impl Findings {
         (&self.reads, &self.types) == (&earlier.reads, &earlier.types) && self.columns.is_superset(&earlier.columns)
     }
 
-    pub(super) fn note_origin(&mut self, column: Option<(Oid, i16)>) {
-        self.columns.extend(column);
-        self.reads.push(column);
+    pub(super) fn note_origin(&mut self, read: &Attribute) {
+        self.columns.extend(read.origin);
+        self.reads.push((read.origin, read.expr.data_type));
+    }
+
+    /// The constraints that it relies on, each after its table.
+    pub fn constraints(&self, catalog: &Catalog) -> Vec<(Oid, Oid)> {
+        let keys = self.grouped_by_key.iter().filter_map(|id| Some((*id, catalog.table(*id)?.primary_key()?.id)));
+        keys.chain(self.arbiters.values().copied()).collect()
     }
 
     /// The relations and routines that it names.
@@ -132,7 +142,7 @@ impl<'a> Binder<'a> {
     pub(super) fn note_read(&mut self, attribute: &Attribute) {
         self.named_columns.extend(attribute.expr.columns());
         self.note(|findings| {
-            findings.note_origin(attribute.origin);
+            findings.note_origin(attribute);
             findings.references.extend(attribute.expr.as_column().map(|column| (attribute.expr.position, column)));
         });
     }
@@ -189,6 +199,13 @@ impl<'a> Binder<'a> {
             rest = &rest[count..];
         }
         self.note(|findings| drop(findings.stars.insert(position, items)));
+    }
+
+    /// The `*` at `position` stands for the fields of a row. Only those of a composite type can come to be others.
+    pub(super) fn note_fields(&mut self, position: u32, fields: &[Attribute]) {
+        if let Some(findings) = self.findings.as_mut().filter(|_| fields.iter().any(|field| field.origin.is_some())) {
+            findings.stars.insert(position, fields.iter().map(|field| StarItem::Field(field.name.clone())).collect());
+        }
     }
 
     pub(super) fn note_qualifier(&mut self, position: u32, qualifier: &[&str]) {

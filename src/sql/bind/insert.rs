@@ -9,6 +9,7 @@ use crate::tree::{Action, CheckedRow, ColumnRef, Expr, Node, Step, Write};
 use crate::write::TableRules;
 use henge_base::{Error, Result, err};
 use henge_catalog::{Identity, Privilege};
+use henge_value::DataType;
 use sqlparser::ast::{self, AccessExpr, InsertOverriding, SetExpr};
 
 /// Makes whole rows of a table from the values that an INSERT gives.
@@ -165,10 +166,13 @@ impl Binder<'_> {
         {
             self.name_arbiter_columns(&target, &row, &conflict.arbiters);
         }
+        let updates = conflict.as_ref().is_some_and(|conflict| !conflict.assignments.is_empty());
+        let was_updated = updates.then(|| self.new_column(alias, "xmax"));
+        let xmax = was_updated.map_or(Expr::constant(0, DataType::XID), |column| Expr::column(column, DataType::XID));
+        self.level().scope.relations[0].xmax = Some(xmax);
         let outputs = self.returning(&row, insert.returning.as_deref())?;
 
         // As in PostgreSQL, DO UPDATE holds the rows to the policies for SELECT, whether or not it names a column.
-        let updates = conflict.as_ref().is_some_and(|conflict| !conflict.assignments.is_empty());
         let (stored, reads) = (target.stored(&row), self.reads_target(&target, &[&row, &excluded])? || updates);
         let mut checks = self.row_checks(stored, CheckedRow::Proposed, Privilege::Insert, reads)?;
         if updates {
@@ -179,7 +183,8 @@ impl Binder<'_> {
 
         let (rules, returning) = (TableRules::bind(&target.table, self.context)?, insert.returning.is_some());
         let action = Action::Insert(conflict);
-        let write = Write { table: target.table, rules, action, columns: row.columns, returning, checks };
+        let columns = row.columns.into_iter().chain(was_updated).collect();
+        let write = Write { table: target.table, rules, action, columns, returning, checks };
         Ok(Query { node: node.then(Step::Write(Box::new(write))), outputs })
     }
 

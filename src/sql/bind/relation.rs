@@ -6,6 +6,7 @@ use super::scope::{Attribute, Relation, Scope};
 use super::target::rename_relation;
 use super::{Binder, Query, position_of_name, refuse};
 use crate::parse::{self, name_parts};
+use crate::routine::may_ask_who_reads;
 use crate::system::{self, VirtualTable};
 use crate::tree::{ColumnRef, Expr, Node, NodeKind, Step, TableRead};
 use henge_base::{Oid, Result, err};
@@ -109,12 +110,21 @@ impl Binder<'_> {
     pub(super) fn view_source(&mut self, view: &View, alias: Option<&ast::TableAlias>) -> Result<Source> {
         let syntax = parse::parse_query(&view.query)?;
         let definer = self.definer(view);
-        let reader = std::mem::replace(&mut self.role, definer);
+        let (reader, relations_before) = (std::mem::replace(&mut self.role, definer), self.relations);
         let query = self.in_isolation(|binder| binder.query(&syntax));
         self.role = reader;
         let mut query = query?;
         if self.needs_barrier(view) {
             query.node = query.node.behind_barrier();
+            // Like a policy, it might judge the past by a list of members from which the reader has since been taken.
+            let (context, reads_several) = (self.context, self.relations > relations_before + 1);
+            if reads_several
+                && context.reads_past()
+                && !context.catalog.has_privileges_of(context.role, definer)
+                && may_ask_who_reads(view, &context.catalog)
+            {
+                return Err(context.past_denied(view.id, "What it shows may depend on who the reader was then."));
+            }
         }
         // A `*` in the view also expands to columns that were added since.
         query.outputs.truncate(view.columns.len());
@@ -202,6 +212,7 @@ impl Binder<'_> {
             own_names: None,
             table: Some((table.clone(), columns.as_slice().into())),
             oid: Some(table.id),
+            xmax: None,
             witness: columns[table.position(table.key[0].column)],
             is_nullable: false,
             is_scalar: false,

@@ -216,7 +216,7 @@ impl Binder<'_> {
             return Ok(());
         }
         let is_same = |id: &Oid| catalog.same_object(catalog.present(), *id) && routine::is_as_now(*id, catalog);
-        if self.reads_past() || !policy.depends_on.iter().all(is_same) {
+        if self.context.reads_past() || !policy.depends_on.iter().all(is_same) {
             return Err(self.outdated_policy(
                 policy,
                 table,
@@ -226,15 +226,10 @@ impl Binder<'_> {
         Ok(())
     }
 
-    fn reads_past(&self) -> bool {
-        self.context.settings.get("henge.read_at").is_some_and(|moment| !moment.is_empty())
-    }
-
     /// A transaction that has only fallen behind can be tried again.
     fn outdated_policy(&self, policy: &Policy, table: &Table, reason: &str) -> Error {
-        match self.reads_past() {
-            true => err!(INSUFFICIENT_PRIVILEGE, "permission denied for the past of table {}", table.name)
-                .with_detail(format!("Its policy \"{}\" {reason}.", policy.name)),
+        match self.context.reads_past() {
+            true => self.context.past_denied(table.id, &format!("Its policy \"{}\" {reason}.", policy.name)),
             false => err!(SERIALIZATION_FAILURE, "could not serialize access due to a concurrent schema change"),
         }
     }

@@ -37,6 +37,8 @@ pub struct Relation {
     pub table: Option<(Arc<Table>, Rc<[ColumnRef]>)>,
     /// Its `tableoid`, if it is a stored table or one of the system's.
     pub oid: Option<Oid>,
+    /// Only the row that an INSERT returns has it. It is 0 unless ON CONFLICT updated that row.
+    pub xmax: Option<Expr>,
     /// A column that is NULL only where an outer join found no row.
     pub witness: ColumnRef,
     pub is_nullable: bool,
@@ -48,7 +50,18 @@ impl Relation {
     /// One that is no stored table, and has no alias.
     pub fn plain(name: &str, schema: Option<String>, attributes: Vec<Rc<Attribute>>, witness: ColumnRef) -> Self {
         let (name, is_nullable, is_scalar) = (name.to_owned(), false, false);
-        Self { name, schema, attributes, own_names: None, table: None, oid: None, witness, is_nullable, is_scalar }
+        Self {
+            name,
+            schema,
+            attributes,
+            own_names: None,
+            table: None,
+            oid: None,
+            xmax: None,
+            witness,
+            is_nullable,
+            is_scalar,
+        }
     }
 }
 
@@ -300,10 +313,14 @@ fn whole_row(relation: &Relation) -> Expr {
     unless_absent(relation, row)
 }
 
-/// `tableoid`, which `*` leaves out. PostgreSQL's other such columns tell of its own storage.
+/// The columns that `*` leaves out. PostgreSQL's others tell of its own storage.
 fn system_column(relation: &Relation, name: &str) -> Option<Attribute> {
-    let oid = relation.oid.filter(|_| name == "tableoid")?;
-    Some(Attribute::new(name, unless_absent(relation, Expr::constant(oid, DataType::OID))))
+    let value = match name {
+        "tableoid" => unless_absent(relation, Expr::constant(relation.oid?, DataType::OID)),
+        "xmax" => relation.xmax.clone()?,
+        _ => return None,
+    };
+    Some(Attribute::new(name, value))
 }
 
 /// The value, or NULL where an outer join found no row of the relation.

@@ -149,7 +149,7 @@ impl Binder<'_> {
                 Ok(attributes)
             }
             Some(SelectItemQualifiedWildcardKind::ObjectName(name)) => {
-                if let Some(fields) = self.variable_fields(name)? {
+                if let Some(fields) = self.variable_fields(name, position)? {
                     return Ok(fields);
                 }
                 let relation = self.find_relation(&name_parts(name)).at(position_of_name(name))?.clone();
@@ -157,7 +157,9 @@ impl Binder<'_> {
             }
             Some(SelectItemQualifiedWildcardKind::Expr(record)) => {
                 let record = self.expression(record)?;
-                self.expand_record(record)
+                let fields = self.expand_record(record)?;
+                self.note_fields(position, &fields);
+                Ok(fields)
             }
         }
     }

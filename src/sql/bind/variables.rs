@@ -169,14 +169,16 @@ impl Binder<'_> {
         Some(variables.value(slot))
     }
 
-    /// Its fields.
-    pub(super) fn variable_fields(&mut self, name: &ast::ObjectName) -> Result<Option<Vec<Attribute>>> {
+    /// Its fields, for the star at `position`.
+    pub(super) fn variable_fields(&mut self, name: &ast::ObjectName, position: u32) -> Result<Option<Vec<Attribute>>> {
         let parts = name_parts(name);
         let (Some(row), Some(variables)) = (self.row_variable(&parts), self.variables) else { return Ok(None) };
         if let Op::Parameter(slot) = row.op {
             variables.shapes[slot].known_fields(parts[parts.len() - 1])?;
         }
-        self.expand_record(row).map(Some)
+        let fields = self.expand_record(row)?;
+        self.note_fields(position, &fields);
+        Ok(Some(fields))
     }
 
     pub(super) fn transition_table(&mut self, name: &str) -> Result<Option<Query>> {
@@ -227,6 +229,13 @@ impl Scalar {
     /// The condition of a trigger, whose variables are `new` and `old`.
     pub fn condition(text: &str, context: &SessionContext) -> Result<Expr> {
         Binder::within_routine(context).trigger_condition(&parse::parse_expression(text)?)
+    }
+
+    /// Any other expression of those.
+    pub fn value(text: &str, context: &SessionContext) -> Result<Expr> {
+        let mut binder = Binder::within_routine(context);
+        let value = binder.expression(&parse::parse_expression(text)?)?;
+        binder.collated(value)
     }
 
     /// What an assignment does to parameter 0, or `None` if only its text form can be assigned.

@@ -4,10 +4,12 @@ use super::Editor;
 use super::editor::wrong_kind;
 use super::routine_object::find_routine;
 use crate::bind::stored::columns_of;
+use crate::functions::listing;
+use crate::parse::RoutineName;
 use crate::parse::{
     GrantedObjects, Identifier, ObjectKind, PrivilegeChange, PrivilegeStatement, QualifiedName, name_parts,
 };
-use henge_base::{Oid, Result, err};
+use henge_base::{Error, Oid, Result, SqlState, err};
 use henge_catalog::{ColumnId, Grant, Object, PUBLIC, Privilege, Relation, RoutineKind};
 
 /// The privilege, if it is among those `possible`, or all of them for `None`.
@@ -72,7 +74,7 @@ pub fn remove_unsupported(grants: &mut Vec<Grant>) -> bool {
 impl Editor {
     pub fn change_privileges(&mut self, PrivilegeStatement { objects, change }: &PrivilegeStatement) -> Result<()> {
         self.require_own_name(&change.grantor)?;
-        let objects = self.granted_objects(objects)?;
+        let objects = self.granted_objects(objects, change.grant)?;
         let grantees: Vec<Oid> = change.grantees.iter().map(|name| self.role_or_public(name)).collect::<Result<_>>()?;
         for id in objects {
             let Some(mut object) = self.catalog.object(id).cloned() else { continue };
@@ -133,7 +135,7 @@ impl Editor {
         option.map(|grant| Some(grant.grantee)).ok_or_else(denied)
     }
 
-    fn granted_objects(&self, objects: &GrantedObjects) -> Result<Vec<Oid>> {
+    fn granted_objects(&self, objects: &GrantedObjects, is_grant: bool) -> Result<Vec<Oid>> {
         let each =
             |names: &[QualifiedName], find: &dyn Fn(&QualifiedName) -> Result<Oid>| names.iter().map(find).collect();
         let schemas =
@@ -159,7 +161,17 @@ impl Editor {
             }
             GrantedObjects::Routines(names) => {
                 let session = self.session();
-                names.iter().map(|name| Ok(find_routine(name, &session)?.id)).collect()
+                let find = |name: &RoutineName| match (find_routine(name, &session), &name_parts(&name.name)[..]) {
+                    (Err(error), [own] | ["pg_catalog", own])
+                        if error.code == SqlState::UNDEFINED_FUNCTION
+                            && listing::functions().iter().any(|it| it.name == *own) =>
+                    {
+                        // Everyone may call it already.
+                        if is_grant { Ok(None) } else { Err(Error::unsupported("REVOKE on a built-in function")) }
+                    }
+                    (found, _) => found.map(|routine| Some(routine.id)),
+                };
+                names.iter().filter_map(|name| find(name).transpose()).collect()
             }
             GrantedObjects::TablesIn(names) => all_in(names, &|it| matches!(it, Object::Table(_) | Object::View(_))),
             GrantedObjects::SequencesIn(names) => all_in(names, &|it| matches!(it, Object::Sequence(_))),

@@ -5,20 +5,17 @@ use super::routine_object::find_routine;
 use crate::bind::stored::{pin_literals, print, rename_row_fields, respell_relations};
 use crate::bind::{Findings, Scalar};
 use crate::parse::{
-    CreateTrigger, Expression, Identifier, RoutineName, TriggerAction, TriggerDdl, locate_expression, name_parts,
+    CreateTrigger, Expression, Identifier, QualifiedName, RoutineName, TriggerAction, TriggerDdl, locate_expression,
+    name_parts,
 };
 use crate::tree::Op;
-use crate::trigger::{BoundTrigger, Firing, condition_context};
+use crate::trigger::{BUILT_IN_FUNCTIONS, BoundTrigger, Firing, condition_context};
 use henge_base::{Error, Oid, Result, SqlState, err};
 use henge_catalog::{
     Column, DeclaredType, Object, Privilege, RoutineKind, TableKind, Trigger, TriggerEvent, TriggerState,
     TriggerTiming, queue,
 };
 use henge_value::DataType;
-
-/// The trigger functions that come with PostgreSQL.
-const LACKING_FUNCTIONS: [&str; 4] =
-    ["moddatetime", "suppress_redundant_updates_trigger", "tsvector_update_trigger", "tsvector_update_trigger_column"];
 
 impl Editor {
     /// Returns the command tag.
@@ -79,22 +76,7 @@ impl Editor {
         self.catalog.check_privilege(self.role(), relation.id(), Privilege::Trigger)?;
         check_form(declared, relation)?;
 
-        let name = RoutineName {
-            kind: Some(RoutineKind::Function),
-            name: declared.function.clone(),
-            parameters: Some(Vec::new()),
-        };
-        let function = find_routine(&name, &self.session()).map_err(|error| match name_parts(&name.name).last() {
-            Some(own) if LACKING_FUNCTIONS.contains(own) => {
-                Error::unsupported(format_args!("the trigger function {own}")).with_hint("Write it in PL/pgSQL.")
-            }
-            _ => error,
-        })?;
-        self.catalog.check_privilege(self.role(), function.id, Privilege::Execute)?;
-        if function.result != DeclaredType::Trigger {
-            return Err(err!(INVALID_OBJECT_DEFINITION, "function {} must return type trigger", function.name));
-        }
-        trigger.function = function.id;
+        trigger.function = self.trigger_function(&declared.function)?;
 
         let columns = self.catalog.attributes_of(relation.id()).unwrap_or_default();
         for Identifier { value: name, .. } in &declared.columns {
@@ -118,6 +100,21 @@ impl Editor {
             self.add_error_column(undeliverable, table.visible_columns().len())?;
         }
         Ok(trigger)
+    }
+
+    fn trigger_function(&self, name: &QualifiedName) -> Result<Oid> {
+        if let [own] | ["pg_catalog", own] = name_parts(name)[..]
+            && let Some((id, _)) = BUILT_IN_FUNCTIONS.iter().find(|(_, name)| *name == own)
+        {
+            return Ok(*id);
+        }
+        let name = RoutineName { kind: Some(RoutineKind::Function), name: name.clone(), parameters: Some(Vec::new()) };
+        let function = find_routine(&name, &self.session())?;
+        self.catalog.check_privilege(self.role(), function.id, Privilege::Execute)?;
+        if function.result != DeclaredType::Trigger {
+            return Err(err!(INVALID_OBJECT_DEFINITION, "function {} must return type trigger", function.name));
+        }
+        Ok(function.id)
     }
 
     /// Gives a queue's undeliverable table, after the `width` columns of a message, one for its handler's error.

@@ -15,8 +15,8 @@ pub struct Uses {
     /// By relation and number.
     pub columns: BTreeSet<(Oid, i16)>,
     pub types: Vec<DataType>,
-    /// The tables whose primary keys a GROUP BY relies on.
-    pub grouped_by_key: BTreeSet<Oid>,
+    /// Those that a GROUP BY or an ON CONFLICT relies on, each after its table.
+    pub constraints: Vec<(Oid, Oid)>,
 }
 
 /// A text that no longer binds is taken to use nothing.
@@ -33,7 +33,13 @@ pub fn uses_of(object: &Object, context: &SessionContext) -> Vec<Uses> {
         let scope = unrestricted_scope(catalog, id);
         let types = respell_types(&mut tree, catalog, scope, catalog);
         let objects = findings.objects().chain(respell_relations(&mut tree, catalog, scope, catalog)).collect();
-        found.push(Uses { site, objects, columns: findings.columns, types, grouped_by_key: findings.grouped_by_key });
+        found.push(Uses {
+            site,
+            objects,
+            constraints: findings.constraints(catalog),
+            columns: findings.columns,
+            types,
+        });
     }
     found
 }

@@ -29,8 +29,10 @@ fn queries_of(object: &mut Object) -> Vec<&mut String> {
     sites(object).into_iter().filter(|(site, _)| *site == Site::Query).map(|(_, text)| text).collect()
 }
 
-fn primary_key_id(catalog: &Catalog, table: Oid) -> Option<Oid> {
-    Some(catalog.table(table)?.primary_key()?.id)
+/// The constraints that stored SQL can rely on.
+fn keys_of(catalog: &Catalog, table: Oid) -> Vec<(Oid, String)> {
+    let all = catalog.table(table).into_iter().flat_map(|table| &table.constraints);
+    all.filter(|it| it.index().is_some()).map(|it| (it.id, it.name.clone())).collect()
 }
 
 fn require_distinct(columns: &[ViewColumn]) -> Result<()> {
@@ -154,7 +156,7 @@ impl Editor {
                 catalog.qualified_name(relation.schema(), relation.name()),
                 format!("{:?}", columns_of(relation)),
                 types,
-                primary_key_id(catalog, id),
+                keys_of(catalog, id),
             ))
         };
         outline(&self.before).zip(outline(&self.catalog)).is_some_and(|(before, now)| before != now)
@@ -231,10 +233,10 @@ impl Editor {
                 Some(_) => {}
             }
         }
-        for table in findings.grouped_by_key.iter().filter_map(|id| self.before.table(*id)) {
-            if let Some(key) = table.primary_key().filter(|key| Some(key.id) != primary_key_id(&self.catalog, table.id))
-            {
-                lost.get_or_insert(format!("constraint {} on table {}", key.name, table.name));
+        for (table, constraint) in findings.constraints(&self.before) {
+            let name_in = |catalog| keys_of(catalog, table).into_iter().find(|(id, _)| *id == constraint);
+            if let (Some((_, name)), None) = (name_in(&self.before), name_in(&self.catalog)) {
+                lost.get_or_insert(format!("constraint {name} on {}", self.before.title(table)));
             }
         }
         Ok(lost)

@@ -67,6 +67,7 @@ pub fn copies_in_views(root: Oid, catalog: &Catalog) -> Vec<Error> {
     let warning = |view: &Arc<Table>| {
         err!(WARNING, "materialized view \"{}\" may still hold the erased rows", view.name).with_hint("Refresh it.")
     };
+    let views = views.filter(|view| catalog.database_of(view.id) == catalog.database_of(root));
     views.filter(|view| draws_on_family(view.id, root, catalog)).map(warning).collect()
 }
 

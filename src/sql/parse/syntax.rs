@@ -77,7 +77,7 @@ pub fn limit_to_one_row(query: &mut Query) {
     let ast::LimitClause::LimitOffset { limit, .. } = limit_clause.get_or_insert_with(unlimited) else { return };
 
     let one = Expression::value(ast::Value::Number("1".into(), false));
-    *limit = Some(match (limit.take().filter(|own| *own != one), super::parse_expression("least(1)")) {
+    *limit = Some(match (limit.take().filter(|own| *own != one), super::parse_expression("least(1::int8)")) {
         (Some(own), Ok(Expression::Function(mut least))) => {
             if let ast::FunctionArguments::List(list) = &mut least.args {
                 list.args.push(ast::FunctionArg::Unnamed(own.into()));

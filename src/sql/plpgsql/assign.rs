@@ -27,6 +27,7 @@ impl Interpreter<'_> {
     }
 
     pub(super) fn set_variable(&mut self, slot: Slot, value: Value, from: DataType) -> Result<()> {
+        self.runner.forget_value(slot, &mut self.locals.shapes[slot]);
         let variable = &self.program.variables[slot];
         if variable.not_null && value.is_null() {
             let name = &variable.name;

@@ -1,7 +1,7 @@
 //! Entering and leaving a routine, and the node's store of parsed bodies.
 
 use super::callee::TRIGGER_VARIABLES;
-use super::{Callee, Caller, Calls, Fragment, Locals, Runner, caller_of, sql_body};
+use super::{Callee, Caller, Calls, Fragment, Locals, Runner, caller_of, is_as_now, sql_body, uses_tables};
 use crate::bind::{Polymorphs, Shape};
 use crate::execute::Context;
 use crate::functions::{SessionContext, Volatility};
@@ -159,7 +159,7 @@ pub async fn call_with(callee: &Callee, locals: Locals, context: &Context, reade
         is_definer: session.calls.is_definer || is_definer || session.role != caller.surroundings().role,
         ..session.calls.clone()
     };
-    let role = if is_definer { session.catalog.routine_definer(routine)? } else { session.role };
+    let role = if is_definer { definer_of(routine, session)? } else { session.role };
     let entity_group =
         session.entity_group.as_ref().or_else(|| session.catalog.binding_of(role).filter(|_| is_definer)).cloned();
     let is_volatile = callee.volatility() == Volatility::Volatile;
@@ -192,6 +192,23 @@ pub async fn call_with(callee: &Callee, locals: Locals, context: &Context, reade
         Box::pin(control.leave_body()).await?;
     }
     outcome.map_err(|error| runner.session().name_types(error))
+}
+
+/// The role that a SECURITY DEFINER routine runs as. What it shows may rest on other routines and rows, and earlier ones
+/// may have shown more.
+fn definer_of(routine: &Routine, session: &SessionContext) -> Result<Oid> {
+    let catalog = &*session.catalog;
+    let owner = catalog.routine_definer(routine)?;
+    if !std::ptr::eq(catalog, catalog.present()) || session.reads_past() {
+        if catalog.has_privileges_of(session.role, owner) {
+            return Ok(owner);
+        } else if !is_as_now(routine.id, catalog) {
+            return Err(catalog.redefined(routine.id));
+        } else if session.reads_past() && uses_tables(routine.id, catalog) {
+            return Err(session.past_denied(routine.id, "It reads tables with its owner's privileges."));
+        }
+    }
+    Ok(owner)
 }
 
 /// DO.

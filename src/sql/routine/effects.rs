@@ -6,12 +6,16 @@
 use super::fragment::words_of;
 use crate::tree::Expr;
 use henge_base::Oid;
-use henge_catalog::{Catalog, Object, Routine, RoutineBody, RoutineVolatility};
+use henge_catalog::{Catalog, Object, Routine, RoutineBody, RoutineVolatility, View};
 use std::collections::BTreeSet;
 
+/// One that takes a lock counts too, since only a writer's read time can move past that.
 const WRITING_WORDS: &str = "insert update delete merge execute create alter drop truncate grant revoke comment refresh \
-    reassign lock share do notify pg_notify setval";
+    reassign lock share do notify pg_notify setval pg_advisory_lock pg_advisory_lock_shared pg_advisory_xact_lock \
+    pg_advisory_xact_lock_shared pg_try_advisory_lock pg_try_advisory_lock_shared pg_try_advisory_xact_lock \
+    pg_try_advisory_xact_lock_shared";
 const READING_WORDS: &str = "from table execute call";
+const IDENTITY_WORDS: &str = "current_user current_role session_user user current_setting pg_has_role";
 
 /// Whether a statement that uses these objects might write through the routines among them.
 pub fn may_write(objects: &[Oid], catalog: &Catalog) -> bool {
@@ -53,6 +57,15 @@ pub fn uses_tables(routine: Oid, catalog: &Catalog) -> bool {
 pub fn is_as_now(routine: Oid, catalog: &Catalog) -> bool {
     let differs = |_: &BTreeSet<String>, now: &Routine| catalog.routine(now.id).is_none_or(|then| **then != *now);
     std::ptr::eq(catalog, catalog.present()) || !reaches(vec![routine], catalog.present(), differs)
+}
+
+/// Whether a view's rows might depend on the role or the settings of the session that reads it.
+pub fn may_ask_who_reads(view: &View, catalog: &Catalog) -> bool {
+    let asks = |id: &Oid| match catalog.view(*id) {
+        Some(inner) => may_ask_who_reads(inner, catalog),
+        None => reaches(vec![*id], catalog, |words, _| has_any(words, IDENTITY_WORDS)),
+    };
+    has_any(&words_of(&view.query), IDENTITY_WORDS) || view.depends_on.iter().any(asks)
 }
 
 /// Whether an expression might lead to a call of the routine.

@@ -18,6 +18,7 @@ mod cursors;
 mod detached;
 mod effects;
 mod fragment;
+mod reshaping;
 mod runner;
 mod sql_body;
 mod transactions;
@@ -29,7 +30,7 @@ pub use call::{Bodies, add_context, call, call_with, check_body, run_block};
 pub use callee::{Callee, TRIGGER_VARIABLES};
 pub use cursors::{CurrentRow, Cursors};
 pub use detached::call_detached;
-pub use effects::{called_by, is_as_now, may_call, may_commit, may_write, sees_writes, uses_tables};
+pub use effects::{called_by, is_as_now, may_ask_who_reads, may_call, may_commit, may_write, sees_writes, uses_tables};
 pub use fragment::Fragment;
 pub use runner::{Runner, Running};
 pub use transactions::{Control, Ending, INVALID_TRANSACTION_TERMINATION, Part, Tries, invalid_termination};
@@ -40,7 +41,7 @@ use crate::execute::{Context, Host};
 use crate::functions::SessionContext;
 use crate::parse::Command;
 use futures::future::BoxFuture;
-use henge_base::{Error, Oid, Result};
+use henge_base::{Error, Oid, Result, err};
 use henge_catalog::{Catalog, GroupName};
 use henge_value::Zone;
 use parking_lot::Mutex;
@@ -68,6 +69,17 @@ pub struct Calls {
     /// Whether the statement puts back rows of the past, and so fires no trigger.
     pub is_undo: bool,
     pub rebuilding: Option<Arc<Rebuilding>>,
+}
+
+impl Calls {
+    /// A routine that runs as its caller may also change the role.
+    pub fn require_settable(&self, name: &str) -> Result<()> {
+        match name {
+            "role" if self.is_definer => Err(role_is_fixed()),
+            "role" => Ok(()),
+            _ => require_settable(name),
+        }
+    }
 }
 
 /// A schema change that is part of the way through its rows. The routines that it calls cannot make another.
@@ -130,6 +142,10 @@ pub fn require_settable(name: &str) -> Result<()> {
         return Err(Error::unsupported(format_args!("setting {name} for or within this routine")));
     }
     Ok(())
+}
+
+fn role_is_fixed() -> Error {
+    err!(INSUFFICIENT_PRIVILEGE, "cannot set parameter \"role\" within security-definer function")
 }
 
 fn caller_of(session: &SessionContext) -> Result<&Arc<dyn Caller>> {

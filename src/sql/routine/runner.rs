@@ -4,6 +4,7 @@
 //! one if any of them meets a newer row. Within it, a [`Mark`] lets an exception block undo what it has done.
 
 use super::fragment::Form;
+use super::reshaping::Reshaping;
 use super::{Caller, Cursors, Fragment, Locals, Surroundings, run_block};
 use crate::bind::Names;
 use crate::execute::{self, Context, Row, Rows};
@@ -34,8 +35,7 @@ pub struct Runner {
     /// The transaction's catalog and the session's settings, when `context` was last brought up to date with them.
     catalog: Arc<Catalog>,
     surroundings: Surroundings,
-    /// The catalog that the call's variables were last fitted to, if that is no longer the context's.
-    pub(super) earlier_catalog: Option<Arc<Catalog>>,
+    pub(super) reshaping: Reshaping,
     /// Whether something has run since then that could have changed them.
     pub(super) may_be_stale: bool,
     /// Set if the routine may end its transaction, which it cannot while an exception block has a mark.
@@ -132,7 +132,7 @@ impl Runner {
             is_volatile,
             catalog,
             surroundings,
-            earlier_catalog: None,
+            reshaping: Reshaping::default(),
             may_be_stale: true,
             control: None,
             open_marks: 0,
@@ -155,10 +155,7 @@ impl Runner {
         let (now, then, session) = (self.caller.surroundings(), &self.surroundings, &mut self.context.session);
         if now.role != then.role {
             if session.calls.is_definer {
-                return Err(err!(
-                    INSUFFICIENT_PRIVILEGE,
-                    "cannot set parameter \"role\" within security-definer function"
-                ));
+                return Err(super::role_is_fixed());
             }
             Arc::make_mut(session).role = now.role;
         }
@@ -182,7 +179,7 @@ impl Runner {
 
         let catalog = self.context.txn.catalog();
         if !session.calls.is_detached && session.calls.rebuilding.is_none() && !Arc::ptr_eq(&catalog, &self.catalog) {
-            self.earlier_catalog.get_or_insert_with(|| session.catalog.clone());
+            self.reshaping.earlier.get_or_insert_with(|| session.catalog.clone());
             Arc::make_mut(session).catalog = with_present_privileges(&self.context.txn, session.role);
             self.catalog = catalog;
         }

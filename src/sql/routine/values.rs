@@ -1,14 +1,13 @@
 //! A call's variables and results, and the conversions that assigning to them makes.
 
 use super::Runner;
-use crate::bind::stored::reshape;
 use crate::bind::{Conflict, Names, Scalar, Shape};
 use crate::execute::evaluate_detached;
 use crate::functions::{Coercion, SessionContext, resolve_cast};
 use crate::system;
 use henge_base::memory_pool::Share;
 use henge_base::{Result, err};
-use henge_value::{Base, DataType, UserTypes, Value};
+use henge_value::{DataType, Value};
 
 /// By slot.
 #[derive(Default)]
@@ -61,24 +60,6 @@ impl ResultSet {
 }
 
 impl Runner {
-    /// Gives row variables the attributes that their types have now. Call it before each statement.
-    pub fn follow_types(&mut self, locals: &mut Locals) -> Result<()> {
-        self.refreshed()?;
-        let Some(earlier) = self.earlier_catalog.take() else { return Ok(()) };
-        let now = &*self.session().catalog;
-        for (value, shape) in locals.values.iter_mut().zip(&mut locals.shapes) {
-            // A variable may have been declared since the change.
-            if let Base::Composite(id) = shape.data_type.base
-                && (shape.fields.is_none() || shape.fields == earlier.fields(id))
-                && let Some(fields) = now.fields(id).filter(|_| !earlier.same_type(now, shape.data_type))
-            {
-                *value = reshape(value, shape.data_type, &earlier, now)?;
-                shape.fields = shape.fields.take().map(|_| fields);
-            }
-        }
-        Ok(())
-    }
-
     /// Casts as an assignment does or, where there is no such cast, through the value's text. A row is converted
     /// field by field, with NULLs for those that it lacks.
     pub fn convert(&self, value: Value, from: DataType, to: &Shape) -> Result<Value> {

@@ -6,7 +6,7 @@ use super::settings::{Uncommitted, join_values};
 use crate::execute::Context;
 use crate::functions::SessionContext;
 use crate::parse::Command;
-use crate::routine::{Bodies, Caller, Cursors, Surroundings, require_settable};
+use crate::routine::{Bodies, Caller, Cursors, Surroundings};
 use crate::write::{self, PendingWork};
 use futures::future::BoxFuture;
 use henge_base::{Error, Result};
@@ -98,9 +98,7 @@ impl Caller for SessionHandle {
     fn command<'a>(&'a self, command: &'a Command, context: &'a Context) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             let set = |name: &str, text: Option<&str>, local| {
-                if name != "role" || context.session.calls.is_definer {
-                    require_settable(name)?;
-                }
+                context.session.calls.require_settable(name)?;
                 self.settings.lock().set(name, text, local, &context.session.catalog)
             };
             match command {

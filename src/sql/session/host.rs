@@ -22,6 +22,9 @@ impl Host for SessionHandle {
             match (name, arguments) {
                 ("set_config", [Value::Text(setting), text, local]) => {
                     let text = if text.is_null() { None } else { Some(text.as_str()?) };
+                    if context.session.calls.depth > 0 {
+                        context.session.calls.require_settable(&setting.to_lowercase())?;
+                    }
                     let mut settings = self.settings.lock();
                     settings.set(setting, text, local.is_true(), &context.session.catalog)?;
                     Ok(Value::text(settings.current().text(setting)))
@@ -66,7 +69,14 @@ impl Host for SessionHandle {
                     [object],
                 ) => Box::pin(sizes::size(name, object, context)).await,
                 ("henge.position", _) => history::position(arguments, context).await,
-                _ if name.contains("_advisory_") => advisory::call(self, name, arguments).await,
+                _ if name.contains("_advisory_") => {
+                    let held = self.advisory_locks.lock().len();
+                    let outcome = advisory::call(self, name, arguments).await?;
+                    if context.session.calls.depth > 0 && self.advisory_locks.lock().len() > held {
+                        context.txn.see_past_lock().await?;
+                    }
+                    Ok(outcome)
+                }
                 _ => Err(Error::unsupported(name)),
             }
         })

@@ -139,7 +139,7 @@ impl Dependencies<'_> {
         }
         for trigger in object.triggers() {
             self.add((PG_TRIGGER, trigger.id, 0), whole, AUTOMATIC);
-            self.needs((PG_TRIGGER, trigger.id, 0), trigger.function);
+            catalog.routine(trigger.function).into_iter().for_each(|it| self.needs((PG_TRIGGER, trigger.id, 0), it.id));
         }
         self.add_stored_sql(object);
     }
@@ -197,8 +197,8 @@ impl Dependencies<'_> {
                 }
             }
             uses.types.iter().for_each(|data_type| self.needs_type(dependent, *data_type));
-            for key in uses.grouped_by_key.iter().filter_map(|table| catalog.table(*table)?.primary_key()) {
-                self.add(dependent, (PG_CONSTRAINT, key.id, 0), NORMAL);
+            for (_, constraint) in uses.constraints {
+                self.add(dependent, (PG_CONSTRAINT, constraint, 0), NORMAL);
             }
         }
     }

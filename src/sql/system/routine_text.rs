@@ -32,6 +32,11 @@ pub fn routine_name(routine: &Routine, context: &SessionContext) -> String {
     }
 }
 
+pub fn trigger_function_name(trigger: &Trigger, context: &SessionContext) -> String {
+    let own = context.catalog.routine(trigger.function).map(|function| routine_name(function, context));
+    own.or_else(|| crate::trigger::built_in_name(trigger.function).map(String::from)).unwrap_or_default()
+}
+
 /// Its name, and the types of its inputs.
 pub fn routine_title(routine: &Routine, context: &SessionContext) -> String {
     let types = Vec::from_iter(routine.inputs().map(|input| type_text(input.data_type, context)));
@@ -179,8 +184,7 @@ pub fn trigger_definition(relation: &Object, trigger: &Trigger, is_pretty: bool,
             .map(|text| if is_pretty { format!("WHEN ({text})") } else { format!("WHEN (({text}))") }),
     );
 
-    let function =
-        catalog.routine(trigger.function).map(|function| routine_name(function, context)).unwrap_or_default();
+    let function = trigger_function_name(trigger, context);
     let arguments = Vec::from_iter(trigger.arguments.iter().map(|argument| quote_literal(argument)));
     parts.push(format!("EXECUTE FUNCTION {function}({})", arguments.join(", ")));
     with_extension_schemas(&parts.join(" "), context)

@@ -190,6 +190,7 @@ pub struct Write {
     pub table: Arc<Table>,
     pub rules: Arc<TableRules>,
     pub action: Action,
+    /// Those of the table. With ON CONFLICT DO UPDATE, one more says whether the row was updated.
     pub columns: Vec<ColumnRef>,
     pub returning: bool,
     pub checks: Vec<RowCheck>,

@@ -1,6 +1,6 @@
 //! The triggers that one statement fires on one relation.
 
-use super::{BoundTrigger, Change};
+use super::{BoundTrigger, Change, TriggerFunction};
 use crate::execute::{Context, Row};
 use crate::functions::SessionContext;
 use crate::tree::TableRules;
@@ -134,7 +134,7 @@ impl Firing {
         for (_, trigger) in self.matching(timing, false, event) {
             let change = Change { event, old: Value::Null, new: Value::Null };
             if trigger.is_wanted(&change, &self.context).await? {
-                trigger.fire(change, tables, &self.context).await?;
+                trigger.fire(change, tables, &[], &self.context).await?;
             }
         }
         Ok(())
@@ -167,7 +167,7 @@ impl Firing {
             Vec::from_iter(timings.into_iter().flat_map(|timing| self.matching(timing, true, change.event)))
         {
             if trigger.is_wanted(&change, &self.context).await? {
-                match trigger.fire(change.clone(), NO_TABLES, &self.context).await? {
+                match trigger.fire(change.clone(), NO_TABLES, &self.assigned, &self.context).await? {
                     Value::Null => return Ok(false),
                     returned if new.is_some() => change.new = returned,
                     _ => {}
@@ -232,7 +232,7 @@ impl Firing {
                 context.pending.defer_trigger(deferral, bytes, context.memory_bytes_max)?;
             } else {
                 let own = tables.iter().find(|(other, _)| *other == event).map_or(NO_TABLES, |(_, own)| own);
-                bound.fire(change, own, context).await?;
+                bound.fire(change, own, &[], context).await?;
             }
         }
         for (event, own) in tables.iter().rev() {
@@ -282,9 +282,9 @@ impl Deferral {
             entity_group: self.entity_group,
             ..SessionContext::clone(&context.session)
         });
-        let is_unchanged = catalog.routine(current.function) == Some(&self.trigger.callee.routine);
+        let is_unchanged = matches!(&self.trigger.function, TriggerFunction::Routine(callee) if catalog.routine(current.function) == Some(&callee.routine));
         let trigger =
             if is_unchanged { self.trigger } else { Arc::new(BoundTrigger::bind(current, relation, &session)?) };
-        trigger.fire(self.change, NO_TABLES, &Context { session, ..context.clone() }).await.map(drop)
+        trigger.fire(self.change, NO_TABLES, &[], &Context { session, ..context.clone() }).await.map(drop)
     }
 }

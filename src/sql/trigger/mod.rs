@@ -8,9 +8,11 @@
 //! the tables that cascades changed. A deferred trigger waits among the transaction's pending work. Triggers of one
 //! kind fire in the order of their names.
 
+mod built_in;
 mod firing;
 mod handler;
 
+pub use built_in::BUILT_IN_FUNCTIONS;
 pub use firing::{Deferral, Firing};
 pub use handler::handle_message;
 
@@ -20,8 +22,9 @@ use crate::functions::SessionContext;
 use crate::routine::{self, Callee, Calls, Locals};
 use crate::stack::Deep;
 use crate::tree::Expr;
-use henge_base::{Oid, Result, err};
-use henge_catalog::{Object, Trigger, TriggerEvent, TriggerTiming};
+use built_in::BuiltIn;
+use henge_base::{Error, Oid, Result, err};
+use henge_catalog::{ColumnId, Object, Trigger, TriggerEvent, TriggerTiming};
 use henge_value::{Array, Base, DataType, Value};
 use std::sync::Arc;
 
@@ -29,14 +32,24 @@ use std::sync::Arc;
 pub struct BoundTrigger {
     pub trigger: Trigger,
     relation: Oid,
-    /// Its result has the shape of the relation's rows.
-    callee: Callee,
+    row: Shape,
+    function: TriggerFunction,
     /// Its parameters are NEW and OLD.
     condition: Option<Expr>,
     /// Whether its function might read or write a table, and so notice which rows have been written.
     uses_tables: bool,
     relation_name: Value,
     schema_name: Value,
+}
+
+enum TriggerFunction {
+    Routine(Callee),
+    /// Arguments that do not fit the table are an error only when it fires.
+    BuiltIn(Result<BuiltIn>),
+}
+
+pub fn built_in_name(function: Oid) -> Option<&'static str> {
+    BUILT_IN_FUNCTIONS.iter().find(|(id, _)| *id == function).map(|(_, name)| *name)
 }
 
 /// A row before and after a change, as records. One that does not exist is NULL.
@@ -66,22 +79,28 @@ impl BoundTrigger {
 
     fn bind(trigger: &Trigger, relation: &Object, context: &SessionContext) -> Result<Self> {
         let catalog = &context.catalog;
-        let routine = catalog.routine(trigger.function);
-        let routine = routine.ok_or_else(|| err!(INTERNAL_ERROR, "trigger \"{}\" has no function", trigger.name))?;
-        let callee = Callee {
-            routine: routine.clone(),
-            parameters: Vec::new(),
-            outputs: Vec::new(),
-            result: Shape::of(DataType::of(Base::Composite(relation.id())), context),
-            trigger: Some((trigger.id, trigger.old_table.iter().chain(&trigger.new_table).cloned().collect())),
+        let row = Shape::of(DataType::of(Base::Composite(relation.id())), context);
+        let function = match catalog.routine(trigger.function) {
+            Some(routine) => TriggerFunction::Routine(Callee {
+                routine: routine.clone(),
+                parameters: Vec::new(),
+                outputs: Vec::new(),
+                result: row.clone(),
+                trigger: Some((trigger.id, trigger.old_table.iter().chain(&trigger.new_table).cloned().collect())),
+            }),
+            None if built_in_name(trigger.function).is_some() => {
+                TriggerFunction::BuiltIn(BuiltIn::bind(trigger, relation.id(), context))
+            }
+            None => return Err(err!(INTERNAL_ERROR, "trigger \"{}\" has no function", trigger.name)),
         };
         let condition =
             trigger.condition.as_ref().map(|text| Scalar::condition(text, &condition_context(relation.id(), context)));
         Ok(Self {
             trigger: trigger.clone(),
             relation: relation.id(),
-            callee,
-            uses_tables: routine::uses_tables(routine.id, catalog)
+            row,
+            function,
+            uses_tables: routine::uses_tables(trigger.function, catalog)
                 || condition.iter().flatten().any(Expr::calls_routine),
             condition: condition.transpose()?,
             relation_name: relation.name().into(),
@@ -95,7 +114,7 @@ impl BoundTrigger {
 
     /// The visible columns of a row, as a record.
     fn record(&self, row: Option<&Row>) -> Value {
-        let fields = self.callee.result.fields.clone().unwrap_or_default();
+        let fields = self.row.fields.clone().unwrap_or_default();
         row.map_or(Value::Null, |row| Value::record(fields.clone(), row[..fields.len()].to_vec()))
     }
 
@@ -105,8 +124,22 @@ impl BoundTrigger {
     }
 
     /// Calls the function, and returns what that does. `tables` are the old and new rows of the whole statement.
-    fn fire<'a>(&'a self, change: Change, tables: &'a [Value; 2], context: &'a Context) -> Deep<'a, Result<Value>> {
-        let (trigger, row) = (&self.trigger, &self.callee.result);
+    fn fire<'a>(
+        &'a self,
+        change: Change,
+        tables: &'a [Value; 2],
+        assigned: &'a [ColumnId],
+        context: &'a Context,
+    ) -> Deep<'a, Result<Value>> {
+        let (trigger, row) = (&self.trigger, &self.row);
+        let callee = match &self.function {
+            TriggerFunction::Routine(callee) => callee,
+            TriggerFunction::BuiltIn(bound) => {
+                return Deep::new(async move {
+                    bound.as_ref().map_err(Error::clone)?.call(change, assigned, context).await
+                });
+            }
+        };
         let arguments = Array::counted_from(0, trigger.arguments.iter().map(Value::from).collect());
         let mut locals = Locals::default();
         locals.push(false.into(), Shape::plain(DataType::BOOL));
@@ -131,7 +164,7 @@ impl BoundTrigger {
         }
 
         Deep::new(async move {
-            Ok(routine::call_with(&self.callee, locals, context, &context.txn).await?.pop().unwrap_or_default())
+            Ok(routine::call_with(callee, locals, context, &context.txn).await?.pop().unwrap_or_default())
         })
     }
 }

@@ -31,7 +31,10 @@ impl Orphans {
 
     /// Sets their references to NULL. They are deleted instead if the key cascades, or cannot be null.
     pub async fn mend(&self, context: &Context) -> Result<()> {
-        let (link, txn) = (&self.link, &context.txn);
+        // A restore mends the tables of every database, and their stored SQL finds names in their own.
+        let (link, txn, mut context) = (&self.link, &context.txn, context.clone());
+        let session = Arc::make_mut(&mut context.session);
+        session.database = session.catalog.database_of(link.child.id).unwrap_or(session.database);
         let rules = TableRules::bind(&link.child, &context.session)?;
 
         // Mending another key may have changed or deleted them since they were found.
@@ -42,7 +45,7 @@ impl Orphans {
 
         let nullable =
             Vec::from_iter(link.child_positions.iter().filter(|place| !link.child.columns[**place].not_null));
-        let mut writer = TableWriter::new(&rules, context);
+        let mut writer = TableWriter::new(&rules, &context);
         if link.key.on_delete == Action::Cascade || nullable.is_empty() {
             writer.delete(&rows).await?;
         } else {

@@ -4,11 +4,13 @@ use crate::differential::Postgres;
 use crate::harness::Cluster;
 use crate::postgres::{connect, rows};
 
-/// It has cycles of tables and of rows, shared rows two steps away, and a reference to another tenant.
+/// It has cycles of tables and of rows, shared rows two steps away, functions in a check, and a reference to another tenant.
 const SHOP: &str = r#"
     CREATE SCHEMA "Sales";
     CREATE TYPE mood AS ENUM ('calm', 'it''s fine');
-    CREATE TABLE region (code text PRIMARY KEY);
+    CREATE FUNCTION "Sales".is_short(t text) RETURNS bool IMMUTABLE RETURN length(t) < 20;
+    CREATE FUNCTION is_fit(t text, m mood) RETURNS bool LANGUAGE plpgsql AS 'BEGIN RETURN "Sales".is_short(t); END';
+    CREATE TABLE region (code text PRIMARY KEY CHECK (is_fit(code, 'calm')));
     CREATE TABLE country (code text PRIMARY KEY, region text NOT NULL REFERENCES region);
     CREATE TABLE shop (id serial PRIMARY KEY, country text REFERENCES country, manager int, mood mood);
     CREATE TABLE clerk (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, shop int NOT NULL REFERENCES shop,

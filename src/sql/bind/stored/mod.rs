@@ -9,6 +9,7 @@ mod columns;
 mod literals;
 mod printing;
 mod shown;
+mod stars;
 mod types;
 mod view;
 

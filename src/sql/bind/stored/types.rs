@@ -74,6 +74,11 @@ pub fn reshape(value: &Value, data_type: DataType, before: &Catalog, now: &Catal
             });
             Ok(Value::record(now.fields(id).unwrap_or_default(), values.collect::<Result<_>>()?))
         }
+        (Value::Record(record), Base::Record) => {
+            let fields = record.values.iter().zip(&*record.fields);
+            let values = fields.map(|(value, (_, field_type))| reshape(value, *field_type, before, now));
+            Ok(Value::record(record.fields.clone(), values.collect::<Result<_>>()?))
+        }
         _ => Ok(value.clone()),
     }
 }

@@ -14,15 +14,15 @@
 use super::calls::position_of;
 use super::literals::respell_relations;
 use super::printing::identifier;
-use crate::bind::{Findings, StarItem, join_place};
+use super::stars::{spell_out_arguments, spell_out_list, spell_out_outputs};
+use crate::bind::{Findings, join_place};
 use crate::parse::position;
 use crate::parse::walk::{Part, WalkEvent, walk};
 use henge_base::Oid;
 use henge_catalog::{Catalog, NameScope, Relation};
-use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{
-    self, AccessExpr, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, JoinConstraint, JoinOperator, ObjectName,
-    SelectItem, SelectItemQualifiedWildcardKind, SetExpr, TableAlias, TableAliasColumnDef, TableFactor, VisitMut,
+    self, Expr, FunctionArguments, JoinConstraint, JoinOperator, ObjectName, SelectItem, SetExpr, TableAlias,
+    TableAliasColumnDef, TableFactor, VisitMut,
 };
 use std::fmt::Display;
 use std::ops::ControlFlow;
@@ -79,8 +79,9 @@ fn spell_out_selects(body: &mut SetExpr, findings: &Findings) {
         }
         SetExpr::Select(select) => {
             select.from.iter_mut().for_each(|item| spell_out_joins(item, findings));
-            spell_out_stars(&mut select.projection, findings);
+            spell_out_outputs(&mut select.projection, findings);
         }
+        SetExpr::Values(values) => values.rows.iter_mut().for_each(|row| spell_out_list(row, findings)),
         _ => {}
     }
 }
@@ -97,52 +98,12 @@ fn spell_out_change(statement: &mut ast::Statement, findings: &Findings) {
         _ => return,
     };
     sources.into_iter().flatten().for_each(|item| spell_out_joins(item, findings));
-    returning.iter_mut().for_each(|items| spell_out_stars(items, findings));
+    returning.iter_mut().for_each(|items| spell_out_outputs(items, findings));
 }
 
 fn name_target(name: &mut ObjectName, findings: &Findings, catalog: &Catalog) {
     if let Some(relation) = findings.targets.get(&position_of(name)).and_then(|id| catalog.relation(*id)) {
         *name = full_name(relation, catalog);
-    }
-}
-
-fn spell_out_stars(items: &mut Vec<SelectItem>, findings: &Findings) {
-    for item in std::mem::take(items) {
-        match star_position(&item).and_then(|star| findings.stars.get(&star)) {
-            Some(columns) => items.extend(columns.iter().map(select_item)),
-            None => items.push(item),
-        }
-    }
-}
-
-/// Where the item would have a `*`, if it were `*`, `relation.*` or `(relation).*`.
-fn star_position(item: &SelectItem) -> Option<u32> {
-    match item {
-        SelectItem::Wildcard(options) | SelectItem::QualifiedWildcard(_, options) => {
-            Some(position(options.wildcard_token.0.span))
-        }
-        SelectItem::UnnamedExpr(Expr::CompoundFieldAccess { access_chain, .. }) => match &access_chain[..] {
-            [AccessExpr::Dot(Expr::Identifier(field))] => Some(position(field.span)),
-            _ => None,
-        },
-        _ => None,
-    }
-}
-
-fn star_expression(item: &StarItem) -> Expr {
-    match item {
-        StarItem::Column(parts) if parts.len() == 1 => Expr::Identifier(identifier(&parts[0])),
-        StarItem::Column(parts) => Expr::CompoundIdentifier(parts.iter().map(|part| identifier(part)).collect()),
-        StarItem::AllOf(relation) => Expr::QualifiedWildcard(identifier(relation).into(), AttachedToken::empty()),
-    }
-}
-
-fn select_item(item: &StarItem) -> SelectItem {
-    match star_expression(item) {
-        Expr::QualifiedWildcard(name, _) => {
-            SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), Default::default())
-        }
-        column => SelectItem::UnnamedExpr(column),
     }
 }
 
@@ -152,22 +113,10 @@ fn spell_out_expression(expression: &mut Expr, findings: &Findings) {
         Expr::CompoundIdentifier(parts) if findings.needless_schemas.contains(&position(parts[0].span)) => {
             parts.drain(..parts.len() - 2);
         }
-        // Only the stars of `ROW(relation.*)` are found: elsewhere among arguments, one is a whole row.
         Expr::Function(ast::Function { args: FunctionArguments::List(list), .. }) => {
-            for argument in std::mem::take(&mut list.args) {
-                let columns = match &argument {
-                    FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(name)) => {
-                        findings.stars.get(&position_of(name))
-                    }
-                    _ => None,
-                };
-                let column = |item| FunctionArg::Unnamed(FunctionArgExpr::Expr(star_expression(item)));
-                match columns {
-                    Some(columns) => list.args.extend(columns.iter().map(column)),
-                    None => list.args.push(argument),
-                }
-            }
+            spell_out_arguments(&mut list.args, findings)
         }
+        Expr::Tuple(items) => spell_out_list(items, findings),
         _ => {}
     }
 }
@@ -236,15 +185,18 @@ pub fn respell(
     let text = query.to_string();
     respell_relations(query, before, scope, now);
     walk(query, |event| {
-        if let WalkEvent::Relation(name) = event {
-            name_target(name, findings, now);
+        if let WalkEvent::Enter(Part::Statement(ast::Statement::Insert(insert))) = event {
+            respell_insert(insert, findings, before, now);
         } else if let WalkEvent::Enter(Part::Table(TableFactor::Table { name, alias, .. })) = event
-            && let Some(id) = findings.relations.get(&position_of(name))
+            && let (read, written) =
+                (findings.relations.get(&position_of(name)), findings.targets.get(&position_of(name)))
+            && let Some(id) = read.or(written)
             && let Some((old, new)) = before.relation(*id).zip(now.relation(*id))
         {
             *name = full_name(new, now);
             let given = alias.as_ref().map_or(&[][..], |alias| &alias.columns);
-            let columns = column_aliases(names_to_keep(*id, old, new, given, findings), &text);
+            let kept = read.map(|id| names_to_keep(*id, old, new, given, findings));
+            let columns = column_aliases(kept.unwrap_or_default(), &text);
             if alias.is_some() || !columns.is_empty() || old.name() != new.name() {
                 let name = alias.take().map_or_else(|| identifier(old.name()), |alias| alias.name);
                 *alias = Some(TableAlias { explicit: true, name, columns, at: None });
@@ -252,6 +204,26 @@ pub fn respell(
         }
         ControlFlow::Continue(())
     });
+}
+
+fn respell_insert(insert: &mut ast::Insert, findings: &Findings, before: &Catalog, now: &Catalog) {
+    if let ast::TableObject::TableName(name) = &mut insert.table
+        && let Some(id) = findings.targets.get(&position_of(name))
+        && let Some((old, new)) = before.relation(*id).zip(now.relation(*id))
+    {
+        *name = full_name(new, now);
+        if old.name() != new.name() {
+            let alias = identifier(old.name());
+            insert.table_alias.get_or_insert(ast::TableAliasWithoutColumns { explicit: true, alias });
+        }
+    }
+    if let Some(ast::OnInsert::OnConflict(clause)) = &mut insert.on
+        && let Some(ast::ConflictTarget::OnConstraint(name)) = &mut clause.conflict_target
+        && let Some((table, id)) = findings.arbiters.get(&position_of(name))
+        && let Some(constraint) = now.table(*table).and_then(|table| table.constraints.iter().find(|it| it.id == *id))
+    {
+        *name = identifier(&constraint.name).into();
+    }
 }
 
 /// Each column that the relation has now, and the name by which the text knows it, if it must keep that.

@@ -6,7 +6,7 @@ use crate::context::SessionContext;
 use crate::system::pg_routines::{routines, source, triggers};
 use crate::system::pg_types::full_name;
 use crate::system::relations::database_name;
-use crate::system::routine_text::{default_text, language_of, routine_name};
+use crate::system::routine_text::{default_text, language_of, trigger_function_name};
 use crate::system::{Row, Tables, row};
 use henge_catalog::{DeclaredType, Object, Privilege, Routine, RoutineKind, RoutineVolatility, Trigger, TriggerEvent};
 use henge_value::{Value, quote_literal};
@@ -103,7 +103,7 @@ fn trigger_row(relation: &Object, trigger: &Trigger, event: TriggerEvent, contex
         (other.timing, other.for_each_row) == (trigger.timing, trigger.for_each_row) && other.events.contains(&event)
     };
     let order = relation.triggers().iter().filter(is_peer).take_while(|other| other.id != trigger.id).count() + 1;
-    let function = context.catalog.routine(trigger.function).map(|it| routine_name(it, context)).unwrap_or_default();
+    let function = trigger_function_name(trigger, context);
     let arguments = Vec::from_iter(trigger.arguments.iter().map(|argument| quote_literal(argument))).join(", ");
     let facts = row![
         event.keyword(),
