@@ -186,7 +186,7 @@ impl Db {
         let old = self.server().locks.lock().older_than(self.env().monotonic().saturating_sub(LOCK_SUSPICIOUS_AFTER));
         let release_if_gone = |txn| async move {
             if self.status_of(txn).await == TxnStatus::Gone {
-                self.server().locks.lock().release(txn);
+                self.server().release_locks(txn);
             }
         };
         join_all(old.into_iter().map(release_if_gone)).await;

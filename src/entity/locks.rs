@@ -3,15 +3,19 @@
 //! They make writers queue rather than fail, and nothing more: losing one costs at worst a 40001.
 //!
 //! A key's existence is locked apart from its value, so that a parent can be updated while children are added to it.
+//!
+//! A program may lock a row only to see what its last holder wrote elsewhere. If that holder did not write the row, its
+//! version tells nothing. So a leader remembers when it last released such a lock, and tells the next holder.
 
 use crate::serve::Refusal;
 use crate::table_locks::TableLocks;
 use henge_base::{NodeId, Oid, ShardId, TxnId};
 use henge_storage::{Key, KeyRange};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use std::collections::{BTreeMap, VecDeque};
+use std::hash::BuildHasher;
 use std::time::Duration;
 use tokio::sync::oneshot;
 
@@ -25,6 +29,9 @@ pub enum LockMode {
     Removal,
 }
 
+/// So many releases are remembered at least, and twice as many at most.
+const RELEASES_KEPT: usize = 1 << 15;
+
 #[derive(Default)]
 pub struct Locks {
     node: NodeId,
@@ -33,6 +40,8 @@ pub struct Locks {
     by_txn: FxHashMap<TxnId, Interest>,
     fences: BTreeMap<Oid, TxnId>,
     tables: TableLocks,
+    /// By the hash of its key, when a lock was released whose row may not have been written. The newer half is first.
+    released: [FxHashMap<u64, Duration>; 2],
 }
 
 /// A lock on its way to a shard's next owner.
@@ -116,7 +125,27 @@ impl Locks {
         })
     }
 
-    pub fn release(&mut self, txn: TxnId) {
+    pub fn release(&mut self, txn: TxnId, now: Duration) {
+        for key in self.by_txn.get(&txn).into_iter().flat_map(|interest| &interest.keys) {
+            if self.by_key.get(key).is_some_and(|lock| lock.holder == txn) {
+                if self.released[0].len() == RELEASES_KEPT {
+                    self.released.swap(0, 1);
+                    self.released[0].clear();
+                }
+                self.released[0].insert(FxBuildHasher.hash_one(key), now);
+            }
+        }
+        self.release_written(txn);
+    }
+
+    /// When the last of these keys' locks was given to `release`, if that is remembered.
+    pub fn last_release(&self, keys: &[Key]) -> Option<Duration> {
+        let of_key = |key| self.released.iter().find_map(|half| half.get(&FxBuildHasher.hash_one(key)).copied());
+        keys.iter().filter_map(of_key).max()
+    }
+
+    /// For a transaction whose commit writes every row that it has locked.
+    pub fn release_written(&mut self, txn: TxnId) {
         let Some(interest) = self.by_txn.remove(&txn) else { return };
         self.fences.retain(|_, holder| *holder != txn);
         self.tables.release(txn);

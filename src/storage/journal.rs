@@ -208,7 +208,8 @@ pub fn of_group(
 /// none did. If that entry is not later than `discarded_through`, it gives the position before the next change, at which
 /// the rows were the same.
 ///
-/// An entry that is further on may have committed by `at` too, but its position would vouch for changes not yet seen.
+/// An entry that is further on may have committed by `at` too. Its own position would vouch for changes not yet seen, so
+/// each such entry only adds one. The result then rises with every commit, and no two states share it.
 pub fn position_at(
     engine: &dyn StorageEngine,
     group: &GroupKey,
@@ -219,12 +220,20 @@ pub fn position_at(
         return Ok(None);
     };
     let mut cursor = engine.cursor(Column::Journal);
-    cursor.seek_before(&[group.as_bytes(), &later.start().to_be_bytes()].concat());
+    let first_later = [group.as_bytes(), &later.start().to_be_bytes()].concat();
+    cursor.seek_before(&first_later);
     // Entries are discarded in no particular order, so one that is left may have had successors.
     let is_kept = |(key, value): &(&[u8], &[u8])| {
         key.starts_with(group.as_bytes()) && leading_timestamp(value) > discarded_through
     };
-    Ok(Some(cursor.pair()?.filter(is_kept).map_or(later.start() - 1, |(key, _)| split(key).1)))
+    let mut position = cursor.pair()?.filter(is_kept).map_or(later.start() - 1, |(key, _)| split(key).1);
+
+    cursor.seek(&first_later);
+    while let Some((_, value)) = cursor.pair()?.filter(|(key, _)| key.starts_with(group.as_bytes())) {
+        position += u64::from(leading_timestamp(value) <= at);
+        cursor.next();
+    }
+    Ok(Some(position))
 }
 
 /// The first and last of a group's positions that committed within `times`.

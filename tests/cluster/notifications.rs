@@ -61,7 +61,7 @@ async fn every_node_hears_each_commit_once_and_in_order_while_nodes_fail() {
 /// Such transactions take their positions in the log in another order than that of their commits.
 #[tokio::test]
 async fn transactions_across_groups_are_each_heard_in_their_senders_order_and_can_be_restored_to() {
-    const COMMITS_EACH: usize = 40;
+    const COMMITS_EACH: usize = 100;
     let cluster = Cluster::start(3);
     cluster.nodes[0].sql(
         "CREATE TABLE far (id int PRIMARY KEY); CREATE TABLE home (id int PRIMARY KEY) ENTITY GROUP ROOT;
@@ -92,11 +92,13 @@ async fn transactions_across_groups_are_each_heard_in_their_senders_order_and_ca
     let overtaken =
         "SELECT position FROM (SELECT position, committed_at < max(committed_at) OVER (ORDER BY position) AS late
         FROM henge.log('home', 1)) AS log ORDER BY late DESC, position DESC LIMIT 1";
-    let position = postgres::rows(&reader, overtaken).await;
-    postgres::rows(&reader, &format!("RESTORE ENTITY GROUP home (1) TO POSITION {position}")).await;
-    let lost = format!(
-        "SELECT count(*) FROM henge.log('home', 1) WHERE position <= {position} AND table_name = 'near'
-        AND (key ->> 'id')::int NOT IN (SELECT id FROM near)"
-    );
-    assert_eq!(postgres::rows(&reader, &lost).await, "0");
+    let late: u64 = postgres::rows(&reader, overtaken).await.parse().unwrap();
+    for position in [late, late - 1] {
+        postgres::rows(&reader, &format!("RESTORE ENTITY GROUP home (1) TO POSITION {position}")).await;
+        let differences = format!(
+            "SELECT count(*) FROM near FULL JOIN (SELECT (key ->> 'id')::int AS logged FROM henge.log('home', 1)
+                WHERE position <= {position} AND table_name = 'near') AS log ON id = logged WHERE num_nulls(id, logged) = 1"
+        );
+        assert_eq!(postgres::rows(&reader, &differences).await, "0");
+    }
 }

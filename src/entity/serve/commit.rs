@@ -82,7 +82,7 @@ impl Operation for Commit {
         let keeps_locks = matches!(self.phase, Phase::OneRound) && !self.release_early(server);
         let outcome = if let Some(proposal) = proposal { visible(proposal).await } else { Ok(()) };
         if keeps_locks {
-            server.locks.lock().release(self.author.txn);
+            server.release_locks(self.author.txn);
         }
         outcome?;
         let binds_all_leaders = matches!(self.phase, Phase::Prepare { .. }) && self.catalog_version.is_none();
@@ -98,7 +98,7 @@ impl Commit {
         let (mut locks, txn) = (server.locks.lock(), self.author.txn);
         let writes_all = self.reads.points.iter().all(|read| locks.holder(&read.key) != Some(txn));
         if writes_all {
-            locks.release(txn);
+            locks.release_written(txn);
         }
         writes_all
     }

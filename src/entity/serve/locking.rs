@@ -35,6 +35,8 @@ pub struct Locked {
     pub catalog_version: Timestamp,
     /// The leader's. Nothing more can commit at or below it.
     pub safe_time: Timestamp,
+    /// How long ago one of the locks was let go by a holder that may not have written its row.
+    pub free_for: Option<Duration>,
 }
 
 impl Operation for Lock {
@@ -56,8 +58,9 @@ impl Operation for Lock {
                     }
                     taken += 1;
                 }
+                let free_for = locks.last_release(&self.keys).map(|then| now.saturating_sub(then));
                 drop(locks);
-                self.read(state, stored).map(Ok)
+                self.read(state, stored).map(|locked| Ok(Locked { free_for, ..locked }))
             };
             let (holder, turn) =
                 match server.when_possible_with(Prefetch::default().with_locks(&self.keys), step).await? {
@@ -111,7 +114,13 @@ impl Lock {
             Ok(stored.replaced(state, place))
         };
         let versions = self.keys.iter().enumerate().map(read).collect::<Result<_, _>>()?;
-        Ok(Locked { versions, catalog_version, safe_time: state.safe_time() })
+        Ok(Locked { versions, catalog_version, safe_time: state.safe_time(), free_for: None })
+    }
+}
+
+impl ShardServer {
+    pub fn release_locks(&self, txn: TxnId) {
+        self.locks.lock().release(txn, self.env().monotonic());
     }
 }
 
@@ -122,7 +131,7 @@ impl Operation for Release {
     type Output = ();
 
     async fn serve(&self, server: &ShardServer) -> Answer<()> {
-        server.locks.lock().release(self.0);
+        server.release_locks(self.0);
         Ok(())
     }
 }

@@ -30,7 +30,7 @@ impl Operation for Revise {
         let answer = self.lock_and_commit(server).await;
         // A commit that is proposed releases the lock itself. The sender knows nothing of it.
         if answer.is_err() {
-            server.locks.lock().release(self.commit.author.txn);
+            server.release_locks(self.commit.author.txn);
         }
         answer
     }

@@ -81,6 +81,8 @@ struct Newest {
     row: Timestamp,
     /// With a shard whose leader has that version.
     catalog: Option<(Timestamp, ShardId)>,
+    /// At READ COMMITTED, whether a lock's last holder may have committed after the read time was chosen.
+    has_unseen_holder: bool,
 }
 
 impl Txn {
@@ -230,7 +232,10 @@ impl Txn {
         let state = &mut *self.state();
         state.first_group.get_or_insert_with(|| keys[0].group());
         keys.iter().zip(&locked.versions).for_each(|(key, version)| state.row_sizes.note_row(key, &version.value));
-        state.has_new_lock |= locked.versions.iter().any(|version| version.value.is_some());
+        // Two nodes' clocks cannot be compared, but their spans can.
+        let released_at = locked.free_for.map(|span| self.db().env().monotonic().saturating_sub(span));
+        newest.has_unseen_holder |=
+            self.options().read_committed && released_at.is_some_and(|it| it >= state.time.fresh_at);
         state.locked.extend(keys.into_iter().zip(locked.versions));
 
         // The rows' next writer will come after both the leader's safe time and their own versions.
@@ -246,6 +251,9 @@ impl Txn {
             let state = self.state();
             (state.time.is_set(), newest.row > state.time.at || catalog_version > state.catalog.version)
         };
+        if has_read && newest.has_unseen_holder {
+            self.see_past_lock().await?;
+        }
 
         if !has_read {
             self.catch_up_with_catalog(catalog_version, || self.db().owners()(shard)).await?;

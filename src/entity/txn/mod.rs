@@ -164,8 +164,6 @@ struct State {
 
     /// The newest versions of the rows that it has locked.
     locked: FxHashMap<Key, Version>,
-    /// Whether it has locked a row since it last made sure of seeing what the earlier holders wrote.
-    has_new_lock: bool,
     /// None of those was replaced at or before this time, even if its lock has been lost.
     locks_hold_through: Timestamp,
     /// Written by this statement, and to be locked at its end.
@@ -220,7 +218,6 @@ impl Txn {
             large: None,
             earliest_read: Timestamp::MAX,
             locked: FxHashMap::default(),
-            has_new_lock: false,
             locks_hold_through: Timestamp::MAX,
             to_lock: Vec::new(),
             fenced: Vec::new(),
@@ -430,7 +427,7 @@ impl Shared {
         self.db.server().running.lock().remove(&self.id);
         for node in state.lock_nodes.drain(..) {
             if node == self.db.server().origin.node {
-                self.db.server().locks.lock().release(self.id);
+                self.db.server().release_locks(self.id);
             } else {
                 self.db.tell_node(node, &Release(self.id));
             }

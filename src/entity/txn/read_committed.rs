@@ -141,6 +141,7 @@ impl Txn {
         // The commit must still come after all that was seen.
         self.db().replica().observe(state.time.at.max(state.time.floor));
         state.time = Time::default();
+        state.time.fresh_at = self.db().env().monotonic();
         state.keep_reads_of_large_tables();
         state.reads = Reads::default();
         state.footprint_bytes = 0;
@@ -148,11 +149,10 @@ impl Txn {
 
         state.kept.locks.extend(std::mem::take(&mut state.locked).into_iter().map(|(key, row)| (key, row.stamp())));
         state.locks_hold_through = Timestamp::MAX;
-        state.has_new_lock = false;
     }
 
-    /// For a routine that takes a lock in order to read what its last holder wrote, which may lie anywhere. Its
-    /// statements share one read time, so that must move to the present.
+    /// After a lock that another has held since the read time was chosen. A routine may go on to read what that holder
+    /// wrote, which may lie anywhere, and its statements share one time. So that must move to the present.
     pub fn see_past_lock(&self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
             if !self.options().read_committed {
@@ -162,16 +162,11 @@ impl Txn {
             let is_for_one_group = {
                 let time = &mut self.state().time;
                 time.forget_contacts();
+                time.fresh_at = self.db().env().monotonic();
                 time.is_for_one_group()
             };
             if is_for_one_group { self.advance(&[]).await } else { Ok(()) }
         })
-    }
-
-    /// Whether it has locked a row since it was last asked. A statement that is restarted keeps its locks, and so gets
-    /// further each time.
-    pub fn take_new_lock(&self) -> bool {
-        std::mem::take(&mut self.state().has_new_lock)
     }
 
     /// A schema change looks at whole tables, and has fences instead.

@@ -26,6 +26,7 @@ use henge_storage::GroupKey;
 use smallvec::SmallVec;
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 #[derive(Default)]
 pub(super) struct Time {
@@ -36,6 +37,8 @@ pub(super) struct Time {
     /// For each replica group, its newest write at the transaction's first contact.
     first_contacts: SmallVec<[(Arc<View>, Timestamp); 1]>,
     pub expects_many_groups: bool,
+    /// By this node's monotonic clock. All that had committed by then is seen, or will be.
+    pub fresh_at: Duration,
 }
 
 /// Where `Time::at` is known to cover every write that was acknowledged before the transaction began.

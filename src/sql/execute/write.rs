@@ -221,7 +221,7 @@ impl<'a> Writer<'a> {
                 continue;
             }
             self.check(CheckedRow::Proposed, [(&proposed, &proposed)]).await?;
-            let existing = self.table_writer.find_conflict(&mut proposed, &conflict.arbiters).await?;
+            let existing = self.table_writer.find_conflict(&mut proposed, conflict).await?;
             let is_update = existing.is_some();
             let mut row = match existing {
                 None => {
@@ -282,8 +282,6 @@ pub async fn lock(
     let (txn, layout) = (&frame.run.context.txn, Layout::of_table(&lock.table));
     let wait = if lock.mode == LockMode::Wait { LockWait::Wait } else { LockWait::NoWait };
     let is_one_by_one = demand.rows().is_some() || lock.mode == LockMode::SkipLocked;
-    // A routine goes on to other statements. One that skips locked rows is after any row, and waits for no one's work.
-    let guards_reads = frame.run.context.session.calls.depth > 0 && lock.mode != LockMode::SkipLocked;
     while let Some(batch) = input.next().await? {
         for rows in batch.chunks(if is_one_by_one { 1 } else { batch.len() }) {
             let mut keys = Vec::with_capacity(rows.len());
@@ -295,9 +293,6 @@ pub async fn lock(
                     continue;
                 }
                 outcome => outcome?,
-            }
-            if guards_reads && txn.take_new_lock() {
-                txn.see_past_lock().await?;
             }
             output.push_all(rows.to_vec()).await;
         }

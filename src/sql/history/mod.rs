@@ -6,6 +6,7 @@
 
 mod apply;
 mod changes;
+mod point;
 mod privileges;
 mod restore;
 mod revert;
@@ -28,6 +29,7 @@ use henge_catalog::{Privilege, Table};
 use henge_entity::{Db, ReadMode, Txn, TxnOptions};
 use henge_storage::GroupKey;
 use henge_value::{DataType, Value, datetime};
+use point::Point;
 use std::sync::Arc;
 
 /// Log entries fetched at a time.
@@ -57,19 +59,19 @@ pub async fn undo(statement: &Undo, context: &Context) -> Result<Undone> {
             let root = session.catalog.resolve_table(session.scope(), &name_parts(root))?;
             session.catalog.check_reading(session.role, root.id)?;
             let group = group_of_statement(root, key, context).await?;
-            let moment = match to {
+            let point = match to {
                 RestorePoint::Position(position) => {
                     let position = evaluate(position, DataType::INT8, context).await?.as_int()?;
-                    restore::moment_of(&group, position, context).await?
+                    Point::at_position(&group, position, context).await?
                 }
                 RestorePoint::Timestamp(moment) => {
                     let micros = evaluate(moment, DataType::TIMESTAMPTZ, context).await?.as_micros()?;
                     let moment = Timestamp::from_unix_micros(datetime::to_unix_micros(micros));
                     context.txn.db().check_moment(moment).await?;
-                    Some(moment)
+                    Point::at_moment(&group, moment, context).await?
                 }
             };
-            restore::restore(root, &group, moment, context).await
+            restore::restore(root, &group, &point, context).await
         }
     }
 }

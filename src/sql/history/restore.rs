@@ -1,6 +1,7 @@
 //! RESTORE ENTITY GROUP: makes a group's rows what they were at one moment.
 
 use super::apply::{Difference, apply};
+use super::point::Point;
 use super::{ChangeDecoder, PAGE_ENTRIES, Undone, check_same_storage, past};
 use crate::execute::Context;
 use crate::write::pause;
@@ -18,40 +19,6 @@ use std::sync::Arc;
 /// The most transactions that are each named in a notice.
 const NOTICES_MAX: usize = 100;
 
-/// A moment at which the group stood at that position. Position 0 has none: it is before any row.
-pub async fn moment_of(group: &GroupKey, position: i64, context: &Context) -> Result<Option<Timestamp>> {
-    let latest = context.txn.position(group).await?;
-    let position = u64::try_from(position).ok().filter(|position| *position <= latest).ok_or_else(|| {
-        err!(INVALID_PARAMETER_VALUE, "the entity group has no position {position}: its latest is {latest}")
-    })?;
-    let Some(before) = position.checked_sub(1) else { return Ok(None) };
-    let mut moment = match context.txn.log(group, before, 1).await?.first() {
-        Some(entry) if entry.position == position => entry.committed_at,
-        // The position changed no row, or its entry has expired. Its rows may have lasted until the next.
-        next => {
-            let moment = match next {
-                Some(next) => next.committed_at.just_before(),
-                None => context.txn.read_timestamp().await?,
-            };
-            if past(context, moment).await?.position(group).await? > position {
-                return Err(err!(SNAPSHOT_TOO_OLD, "position {position} of the entity group is no longer kept"));
-            }
-            moment
-        }
-    };
-
-    // A transaction across groups may take its position after others that committed later. Those must be included.
-    while let Some(later) = context.txn.positions_within(group, Timestamp(moment.0 + 1)..=Timestamp::MAX).await?
-        && *later.start() < position
-    {
-        let page = context.txn.log(group, later.start() - 1, PAGE_ENTRIES).await?;
-        let included = page.iter().filter(|entry| entry.position < position).map(|entry| entry.committed_at);
-        let Some(latest) = included.max().filter(|latest| *latest > moment) else { break };
-        moment = latest;
-    }
-    Ok(Some(moment))
-}
-
 /// The root and its child tables, all of which the role must be able to read.
 fn tables_of(root: &Arc<Table>, context: &Context) -> Result<Vec<Arc<Table>>> {
     let session = &context.session;
@@ -65,8 +32,8 @@ fn tables_of(root: &Arc<Table>, context: &Context) -> Result<Vec<Arc<Table>>> {
 
 /// What a group shall hold.
 enum Wanted<'a> {
-    /// What this transaction sees in it.
-    Past(Txn),
+    /// What this transaction sees in it, but for some keys that shall hold other rows, or none.
+    Past(Txn, &'a BTreeMap<Key, Option<Bytes>>),
     Rows(&'a BTreeMap<Key, Bytes>),
 }
 
@@ -86,7 +53,7 @@ impl StoredRows {
 
     fn wanted(wanted: &Wanted, group: &GroupKey, table: &Table) -> Self {
         match wanted {
-            Wanted::Past(then) => Self::seen_by(then, group, table),
+            Wanted::Past(then, _) => Self::seen_by(then, group, table),
             Wanted::Rows(rows) => {
                 let of_table = rows.iter().filter(|(key, _)| key.table() == table.storage);
                 Self { cursor: None, page: of_table.map(|(key, row)| (key.clone(), row.clone())).collect() }
@@ -110,14 +77,9 @@ impl StoredRows {
     }
 }
 
-pub async fn restore(
-    root: &Arc<Table>,
-    group: &GroupKey,
-    moment: Option<Timestamp>,
-    context: &Context,
-) -> Result<Undone> {
-    let (mut wanted, mut notices, mut after) = (Wanted::Rows(&NO_ROWS), Vec::new(), 0);
-    if let Some(moment) = moment {
+pub async fn restore(root: &Arc<Table>, group: &GroupKey, point: &Point, context: &Context) -> Result<Undone> {
+    let (mut wanted, mut notices) = (Wanted::Rows(&NO_ROWS), Vec::new());
+    if let Some(moment) = point.moment {
         let then = past(context, moment).await?;
         let catalog = then.catalog();
         for table in tables_of(root, context)? {
@@ -132,11 +94,10 @@ pub async fn restore(
                 None => notices.push(err!(WARNING, "table \"{}\" has been dropped, and is not restored", child.name)),
             }
         }
-        after = then.position(group).await?;
-        wanted = Wanted::Past(then);
+        wanted = Wanted::Past(then, &point.earlier_rows);
     }
     let rows = replace(root, group, &wanted, context).await?;
-    notices.extend(partly_undone(group, after, context).await?);
+    notices.extend(partly_undone(group, point, context).await?);
     Ok(Undone { verb: "RESTORE", rows, notices })
 }
 
@@ -175,10 +136,19 @@ async fn differences(
         let (decoder, mut difference) = (RowDecoder::whole(table)?, Difference::new(table));
         let decode = |stored: Option<Bytes>| stored.map(|stored| decoder.decode(&stored)).transpose();
         let mut current = StoredRows::seen_by(&context.txn, group, table);
+        let exceptions = if let Wanted::Past(_, rows) = wanted { Some(*rows) } else { None };
+        let mut exceptions =
+            VecDeque::from_iter(exceptions.into_iter().flatten().filter(|(key, _)| key.table() == table.storage));
         let mut wanted = StoredRows::wanted(wanted, group, table);
-        while let Some(key) = current.next_key(context).await?.into_iter().chain(wanted.next_key(context).await?).min()
-        {
+        loop {
+            let heads = [
+                current.next_key(context).await?,
+                wanted.next_key(context).await?,
+                exceptions.front().map(|it| it.0.clone()),
+            ];
+            let Some(key) = heads.into_iter().flatten().min() else { break };
             let (current, wanted) = (current.take(&key), wanted.take(&key));
+            let wanted = exceptions.pop_front_if(|(next, _)| **next == key).map_or(wanted, |(_, row)| row.clone());
             if current != wanted {
                 difference.add(decode(current)?, decode(wanted)?, context)?;
             }
@@ -199,15 +169,15 @@ async fn any_entry_at(time: Timestamp, is_wanted: impl Fn(&LogEntry) -> bool, co
     Ok(false)
 }
 
-/// A notice for each transaction after that position whose changes to other groups' rows remain.
-async fn partly_undone(group: &GroupKey, mut after: u64, context: &Context) -> Result<Vec<Error>> {
+/// A notice for each transaction after that point whose changes to other groups' rows remain.
+async fn partly_undone(group: &GroupKey, point: &Point, context: &Context) -> Result<Vec<Error>> {
     let (decoder, mut notices) = (ChangeDecoder::new(&context.session.catalog), Vec::new());
-    let mut seen = BTreeSet::new();
+    let (mut seen, mut after) = (BTreeSet::new(), point.position);
     let changes_rows =
         |entry: &LogEntry| entry.changes.iter().any(|change| decoder.table(change.key.table()).is_some());
     loop {
         let page = context.txn.log(group, after, PAGE_ENTRIES).await?;
-        for entry in page.iter().filter(|entry| entry.spans_groups && changes_rows(entry)) {
+        for entry in page.iter().filter(|entry| entry.spans_groups && point.undoes(entry) && changes_rows(entry)) {
             // A large transaction has many entries in one group.
             if !seen.insert(entry.txn) {
                 continue;

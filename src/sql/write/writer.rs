@@ -7,7 +7,7 @@ use super::link::pick;
 use crate::execute::{Context, Row};
 use crate::statistics::collector::Changes;
 use crate::tenant::check_changes;
-use crate::tree::is_identical;
+use crate::tree::{OnConflict, is_identical};
 use crate::trigger::Firing;
 use henge_base::{Oid, Result, err};
 use henge_catalog::{HIDDEN_NUMBER, IndexState, rows};
@@ -202,18 +202,26 @@ impl TableWriter {
         pending_checks.spill_if_full(context)
     }
 
-    /// For ON CONFLICT: locks and returns the row that is in the way of this one in one of the `arbiters`, which are
-    /// ids of unique indexes or of the primary key's. No arbiters means all.
-    pub async fn find_conflict(&mut self, row: &mut Row, arbiters: &[Oid]) -> Result<Option<Row>> {
+    /// For ON CONFLICT: returns the row that is in the way of this one in one of the clause's arbiters, or in any
+    /// unique index if it has none. DO UPDATE locks that row.
+    pub async fn find_conflict(&mut self, row: &mut Row, clause: &OnConflict) -> Result<Option<Row>> {
+        // A serializable transaction could not commit if a rival changed the row, and so locks it too.
+        let (arbiters, locks) = (&clause.arbiters, !clause.assignments.is_empty() || !self.context.txn.forgets_reads());
         let (rules, Context { txn, session, .. }) = (&*self.rules, &self.context);
         rules.require_valid(row, &self.context).await?;
         let arbitrates = |index: Oid| arbiters.is_empty() || arbiters.contains(&index);
         let primary_index = rules.table.primary_key().and(rules.table.index_names().next());
         // An adopted table's primary key is among its indexes.
-        if primary_index.is_some_and(|(index, _)| arbitrates(index) && !rules.table.is_adopted())
-            && let Some(stored) = txn.get_for_update(&rules.layout.row_key(txn.db(), row)?).await?
-        {
-            return rows::decode_row(&rules.table, &stored).map(Some);
+        if primary_index.is_some_and(|(index, _)| arbitrates(index) && !rules.table.is_adopted()) {
+            let key = rules.layout.row_key(txn.db(), row)?;
+            // An absent key is locked in any case, so that rivals for it queue.
+            let mut stored = if locks { None } else { txn.get(&key).await? };
+            if stored.is_none() {
+                stored = txn.get_for_update(&key).await?;
+            }
+            if let Some(stored) = stored {
+                return rows::decode_row(&rules.table, &stored).map(Some);
+            }
         }
         for index in rules.indexes.iter().filter(|it| it.index.check.is_some() && arbitrates(it.index.id)) {
             // Such an arbiter is only for DO NOTHING, which has no use for the row in the way.
@@ -229,7 +237,9 @@ impl TableWriter {
                 let Some(stored) = txn.get(&entry.key).await? else { continue };
                 let key = rules.layout.row_key(txn.db(), &rows::decode_row(&rules.table, &stored)?)?;
                 let stored = txn.get(&key).await?;
-                txn.lock(&[key], LockWait::Wait).await?;
+                if locks {
+                    txn.lock(&[key], LockWait::Wait).await?;
+                }
                 return stored.map(|stored| rows::decode_row(&rules.table, &stored)).transpose();
             }
         }

@@ -232,6 +232,7 @@ async fn a_routine_that_takes_a_lock_sees_what_its_last_holder_wrote() {
         "PERFORM FROM parent; PERFORM pg_advisory_xact_lock(1)",
         "PERFORM FROM other WHERE id = 1; PERFORM pg_advisory_xact_lock(1)",
         "PERFORM FROM other; PERFORM FROM parent WHERE id = 3 FOR SHARE",
+        "PERFORM FROM child; INSERT INTO parent VALUES (3, 0, 0) ON CONFLICT (id) DO UPDATE SET n = 0 WHERE false",
     ] {
         for begin in [BEGIN, "SET default_transaction_isolation = 'read committed'"] {
             let (_, mut one, mut two) = two_sessions().await;
@@ -245,4 +246,40 @@ async fn a_routine_that_takes_a_lock_sees_what_its_last_holder_wrote() {
             assert_eq!(race(&mut two, "SELECT total()", &mut one, "COMMIT").await.0, "7", "{lock}, after {begin}");
         }
     }
+}
+
+/// Only a lock that a rival has held is a reason to look again at what the call has read.
+#[tokio::test]
+async fn a_routine_that_takes_locks_ends_though_what_it_has_read_keeps_changing() {
+    for lock in
+        ["PERFORM FROM many WHERE id = i FOR UPDATE", "PERFORM pg_advisory_lock(7); PERFORM pg_advisory_unlock(7)"]
+    {
+        let (_, mut one, mut two) = two_sessions().await;
+        one.text("CREATE SEQUENCE tries; CREATE TABLE many (id int PRIMARY KEY); INSERT INTO many SELECT generate_series(1, 10)").await;
+        let call = format!(
+            "{BEGIN}; DO $$ BEGIN PERFORM nextval('tries');
+            FOR i IN 1..10 LOOP PERFORM sum(n) FROM other; PERFORM pg_sleep(0.01); {lock}; END LOOP; END $$;
+            SELECT currval('tries') <= 3"
+        );
+        let keep_changing = async {
+            loop {
+                two.text("UPDATE other SET n = n + 1 WHERE id = 1; SELECT pg_sleep(0.002)").await;
+            }
+        };
+        tokio::select! {
+            few_tries = one.text(&call) => assert_eq!(few_tries, "t", "{lock}"),
+            () = keep_changing => {}
+        }
+    }
+}
+
+#[tokio::test]
+async fn do_nothing_locks_no_row_that_is_there() {
+    let (_, mut one, mut two) = two_sessions().await;
+    let both = format!(
+        "{BEGIN}; SET lock_timeout = 100; INSERT INTO other VALUES (1, 9) ON CONFLICT DO NOTHING;
+        INSERT INTO parent SELECT 9, code, 0 FROM parent WHERE id = 3 ON CONFLICT (code) DO NOTHING RETURNING id"
+    );
+    assert_eq!(outcome(&mut one, &both).await, "");
+    assert_eq!(outcome(&mut two, &both).await, "");
 }

@@ -3,7 +3,8 @@
 //! Locks for the session are counted, and no rollback undoes them. A statement that the server runs again must still
 //! count once, so the locks that its earlier try took are uncounted, and the unlocks that it made are not repeated.
 //! An uncounted lock is kept until the statement ends. The statement may hold rows by then, and to wait for the lock a
-//! second time could be a needless deadlock.
+//! second time could be a needless deadlock. So is one that a later try unlocks: taking a lock may restart a statement,
+//! which must then get further.
 
 mod table;
 
@@ -29,6 +30,7 @@ pub struct HeldLocks {
     /// The unlocks that its earlier tries made, and that this one has yet to reach.
     unlocks_made: BTreeMap<Lock, u64>,
     has_uncounted: bool,
+    is_retry: bool,
     /// The session's latest transaction that could lock rows. Those who wait for it wait for the session too.
     pub writer: Option<TxnId>,
 }
@@ -50,6 +52,7 @@ impl HeldLocks {
     }
 
     pub fn begin_statement(&mut self) {
+        self.is_retry = false;
         self.changes.clear();
         self.unlocks_made.clear();
     }
@@ -76,6 +79,7 @@ impl HeldLocks {
 
     /// Before a statement is run again.
     pub fn forget_try(&mut self) {
+        self.is_retry = true;
         for (lock, change) in std::mem::take(&mut self.changes) {
             if change < 0 {
                 *self.unlocks_made.entry(lock).or_default() += change.unsigned_abs();
@@ -141,10 +145,14 @@ async fn try_lock(session: &SessionHandle, lock: Lock, for_transaction: bool) ->
 }
 
 async fn unlock(session: &SessionHandle, lock: Lock) -> bool {
-    let held = session.advisory_locks.lock().count_unlock(lock);
-    if held {
+    let (held, is_put_off) = {
+        let locks = &mut *session.advisory_locks.lock();
+        locks.has_uncounted |= locks.is_retry;
+        (locks.count_unlock(lock), locks.is_retry)
+    };
+    if held && !is_put_off {
         release(session, |_| {}).await;
-    } else {
+    } else if !held {
         let kind = if lock.shared { "ShareLock" } else { "ExclusiveLock" };
         session.notice("WARNING", err!(WARNING, "you don't own a lock of type {kind}"));
     }
