@@ -93,6 +93,8 @@ pub struct ViewColumn {
     /// Unless it is that of its type.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub collation: Option<Oid>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

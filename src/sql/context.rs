@@ -84,6 +84,15 @@ impl SessionContext {
         if is_citext { self.extension_prefix("citext") + &name } else { name }
     }
 
+    /// The same for a cast. There a bare `character` or `bit` would mean a length of one.
+    pub fn cast_name(&self, data_type: DataType) -> String {
+        match self.type_name(data_type).as_str() {
+            name @ ("character" | "character[]") => name.replace("character", "bpchar"),
+            name @ ("bit" | "bit[]") => name.replace("bit", "\"bit\""),
+            name => name.to_owned(),
+        }
+    }
+
     /// The schema of an installed extension and a dot, or nothing if the search path finds its objects.
     pub fn extension_prefix(&self, name: &str) -> String {
         let home = self.catalog.extension(self.database, name).and_then(|it| self.catalog.schema(it.schema));

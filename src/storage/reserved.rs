@@ -57,6 +57,8 @@ pub const ERASURES: Oid = 2081;
 pub const UNFINISHED_ERASURES: Oid = 2082;
 /// Beside them: a time by which all the finished ones had finished.
 pub const ERASURES_FINISHED_AT: Oid = 2083;
+/// Beside them, and only in their history: the transactions across groups of which an erasure has purged a part.
+pub const PARTLY_ERASED: Oid = 2084;
 
 /// Ids from here on are given to users' objects.
 pub const FIRST_USER_OID: Oid = 16384;

@@ -1,7 +1,8 @@
-//! Lone updates of one row from every site, which the row's leader revises.
+//! Lone updates of one row from every site, which the row's leader revises, and what endless writers do to others.
 
 use crate::faults;
 use crate::run::{CALM, Run, climate_of, simulate};
+use crate::world::{millis, sleep};
 use futures::future::join_all;
 use henge_shard::ReplicaKind::Full;
 use std::sync::Arc;
@@ -101,4 +102,54 @@ fn each_increment_counts_once_through_faults() {
         };
         simulate(seed, climate_of(seed), script).unwrap();
     }
+}
+
+/// Runs `work` while every site repeats a statement, in which `SITE` stands for its number.
+async fn beside_endless<T>(run: &Arc<Run>, statement: &str, work: impl Future<Output = T>) -> T {
+    let repeat = async |site: usize| {
+        loop {
+            run.sql(site % 3, statement.replace("SITE", &site.to_string()), None).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        output = async { sleep(200).await; work.await } => output,
+        _ = join_all((0..6).map(repeat)) => unreachable!(),
+    }
+}
+
+#[test]
+fn a_stream_of_new_rows_starves_no_statement_that_scans_them() {
+    let script = async |run: Arc<Run>| {
+        begin(&run).await;
+        run.sql(0, "CREATE TABLE note (id bigserial PRIMARY KEY, site int)".into(), None).await.unwrap().unwrap();
+        let began = run.world.now();
+        let delete = run.sql(0, "DELETE FROM note".into(), None);
+        beside_endless(&run, "INSERT INTO note (site) VALUES (SITE)", delete).await.unwrap().unwrap();
+        assert!(run.world.now() - began < millis(5000));
+    };
+    simulate(0, CALM, script).unwrap();
+}
+
+#[test]
+fn busy_rows_under_an_eventual_index_hold_up_no_message() {
+    let script = async |run: Arc<Run>| {
+        begin(&run).await;
+        let schema = "
+            CREATE TABLE box (id int PRIMARY KEY, tag int) ENTITY GROUP ROOT;
+            CREATE GLOBAL INDEX ON box (tag) WITH (consistency = 'eventual');
+            CREATE QUEUE letter (id int) ENTITY GROUP KEY (id) REFERENCES box;
+            INSERT INTO box SELECT generate_series(0, 9), 0";
+        run.sql(0, schema.into(), None).await.unwrap().unwrap();
+        let arrivals = async {
+            run.sql(0, "UPDATE box SET tag = 5 WHERE id = 9; INSERT INTO letter VALUES (8)".into(), None)
+                .await
+                .unwrap()
+                .unwrap();
+            sleep(1000).await;
+            value(&run, "SELECT count(*) FROM letter").await
+        };
+        assert_eq!(beside_endless(&run, "UPDATE box SET tag = 1 - tag WHERE id = SITE", arrivals).await, 1);
+    };
+    simulate(0, CALM, script).unwrap();
 }

@@ -4,7 +4,7 @@ use super::{Direction, Message, decode, take_numbers};
 use crate::rows::{self, Layout};
 use crate::{Catalog, Table, TableKind, TriggerEvent, TriggerState, TxnCatalog};
 use henge_base::Result;
-use henge_entity::{Db, Scan, Txn, TxnOptions};
+use henge_entity::{Db, LockWait, Scan, Txn, TxnOptions};
 use henge_storage::key::Bounds;
 use henge_storage::reserved::OUTBOX;
 use henge_storage::{GroupKey, Key, Span};
@@ -92,6 +92,10 @@ fn has_handler(queue: &Table) -> bool {
 
 /// Returns the senders that a handler holds up. Their later messages stay too, so as to keep their order.
 async fn move_messages(txn: Txn, keys: &[Key]) -> Result<BTreeSet<GroupKey>> {
+    // An index's message is overwritten by each update of its row, so a busy row could abort the batch every time.
+    if txn.options().first_attempt.is_some() {
+        txn.lock(keys, LockWait::Wait).await?;
+    }
     let (catalog, mut held_up) = (txn.catalog(), BTreeSet::new());
     for (outbox_key, stored) in keys.iter().zip(txn.get_many(keys).await?) {
         // Another node may have moved it already.
@@ -132,6 +136,8 @@ async fn move_message(txn: &Txn, catalog: &Catalog, message: Message) -> Result<
 }
 
 pub enum Taken {
+    /// Another node has taken it.
+    Gone,
     /// Nothing is left to do.
     Moved,
     ForHandler(Arc<Table>, Vec<Value>),
@@ -139,7 +145,7 @@ pub enum Taken {
 
 /// Takes one message out of its outbox. It is moved, unless it has a handler and a group to be handled in.
 pub async fn take_message(txn: &Txn, key: &Key) -> Result<Taken> {
-    let Some(stored) = txn.get_for_update(key).await? else { return Ok(Taken::Moved) };
+    let Some(stored) = txn.get_for_update(key).await? else { return Ok(Taken::Gone) };
     txn.write_unlocked(key.clone(), None)?;
     let (catalog, message) = (txn.catalog(), decode(&stored)?);
     if let Message::Row { queue, row } = &message

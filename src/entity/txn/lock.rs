@@ -342,6 +342,11 @@ impl Txn {
         Ok(keys)
     }
 
+    /// The tables and indexes whose writers may have aborted a repeated attempt, by adding to what it scanned.
+    pub fn scanned_tables(&self) -> Vec<Oid> {
+        self.state().scanned.clone()
+    }
+
     /// Makes other transactions' commits to keys with these `table` ids wait until this one ends, so
     /// that a backfill is not aborted by writers. Call it before reading the table.
     pub fn hold_off_writers<'a>(&'a self, tables: &'a [Oid]) -> BoxFuture<'a, Result<()>> {

@@ -164,6 +164,8 @@ struct State {
 
     /// The newest versions of the rows that it has locked.
     locked: FxHashMap<Key, Version>,
+    /// If it repeats an attempt that failed, the users' tables and indexes that it has scanned.
+    scanned: Vec<Oid>,
     /// None of those was replaced at or before this time, even if its lock has been lost.
     locks_hold_through: Timestamp,
     /// Written by this statement, and to be locked at its end.
@@ -218,6 +220,7 @@ impl Txn {
             large: None,
             earliest_read: Timestamp::MAX,
             locked: FxHashMap::default(),
+            scanned: Vec::new(),
             locks_hold_through: Timestamp::MAX,
             to_lock: Vec::new(),
             fenced: Vec::new(),

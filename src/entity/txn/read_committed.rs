@@ -21,6 +21,7 @@ use crate::txn::LockWait;
 use futures::future::BoxFuture;
 use henge_base::{Oid, Result, Timestamp};
 use henge_storage::Key;
+use henge_storage::reserved::FIRST_USER_OID;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 
@@ -103,6 +104,10 @@ impl Txn {
     }
 
     pub(super) fn note_range(&self, state: &mut State, read: RangeRead) {
+        let table = read.range.table;
+        if self.options().first_attempt.is_some() && table >= FIRST_USER_OID && !state.scanned.contains(&table) {
+            state.scanned.push(table);
+        }
         if let Some(kept) = self.kept_reads(state) {
             kept.ranges.push(read.clone());
         }

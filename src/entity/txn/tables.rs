@@ -60,6 +60,10 @@ impl Txn {
     /// If the statement has changed the private metadata: waits for the READ COMMITTED writers whose work that would
     /// break, and holds off new ones.
     pub(super) async fn await_broken_writers(&self) -> Result<()> {
+        // A reader only borrows its writer's draft. That looks new once it is rebased, and the writer uses its tables.
+        if self.options().read_only {
+            return Ok(());
+        }
         let broken = {
             let state = self.state();
             let earlier = state.statement.work.metadata.as_ref();

@@ -149,6 +149,9 @@ impl Editor {
         if self.comment_on_attribute(relation, &name.value, &text)? {
             return Ok(());
         }
+        if let Some((view, ObjectKind::View)) = self.owned_relation(relation, false)? {
+            return self.edit_view_column(view, name, |column| column.comment = text);
+        }
         let mut table = self.owned_table(relation)?;
         let position = find_column(&table, name)?;
         table.columns[position].comment = text;

@@ -36,7 +36,7 @@ impl Editor {
         let mut results = Vec::new();
         for (column, collation) in prepared.columns.iter().flatten().zip(output_collations(query, &session)?) {
             let name = names.get(results.len()).map_or(&column.name, |given| &given.value).clone();
-            results.push(ViewColumn { name, data_type: column.data_type, collation });
+            results.push(ViewColumn { name, data_type: column.data_type, collation, comment: None });
         }
         if names.len() > results.len() {
             return Err(err!(SYNTAX_ERROR, "too many column names were specified"));

@@ -53,8 +53,12 @@ impl Editor {
         }
         let columns =
             names.into_iter().zip(types).zip(crate::bind::output_collations(&declared.query, &self.session())?);
-        let mut columns =
-            Vec::from_iter(columns.map(|((name, data_type), collation)| ViewColumn { name, data_type, collation }));
+        let mut columns = Vec::from_iter(columns.map(|((name, data_type), collation)| ViewColumn {
+            name,
+            data_type,
+            collation,
+            comment: None,
+        }));
         if declared.columns.len() > columns.len() {
             return Err(err!(SYNTAX_ERROR, "CREATE VIEW specifies more column names than columns"));
         }
@@ -69,7 +73,7 @@ impl Editor {
     pub fn create_view(&mut self, declared: &CreateView) -> Result<()> {
         let mut options = ViewOptions::default();
         declared.parameters.iter().try_for_each(|parameter| set_option(&mut options, parameter))?;
-        let (query, columns, depends_on) = self.view_definition(declared)?;
+        let (query, mut columns, depends_on) = self.view_definition(declared)?;
         let (schema, name) = self.place_view(&declared.name, &depends_on)?;
         let name = name.as_str();
 
@@ -77,6 +81,7 @@ impl Editor {
         let view = match self.catalog.relation_named(schema, name).filter(|_| declared.or_replace) {
             Some(Relation::View(old)) => {
                 self.check_replacement(old, &columns, &depends_on)?;
+                columns.iter_mut().zip(&old.columns).for_each(|(new, old)| new.comment.clone_from(&old.comment));
                 View { query, columns, depends_on, options, ..(**old).clone() }
             }
             Some(_) => return Err(super::editor::wrong_kind(name, ObjectKind::View)),
@@ -133,10 +138,13 @@ impl Editor {
     }
 
     pub fn rename_view_column(&mut self, id: Oid, old: &Identifier, new: &Identifier) -> Result<()> {
+        self.edit_view_column(id, old, |column| column.name.clone_from(&new.value))
+    }
+
+    pub fn edit_view_column(&mut self, id: Oid, name: &Identifier, change: impl FnOnce(&mut ViewColumn)) -> Result<()> {
         let Some(mut view) = self.catalog.view(id).map(|view| (**view).clone()) else { return Ok(()) };
-        let column = view.columns.iter_mut().find(|column| column.name == old.value);
-        column.ok_or_else(|| err!(UNDEFINED_COLUMN, "column \"{}\" does not exist", old.value))?.name =
-            new.value.clone();
+        let column = view.columns.iter_mut().find(|column| column.name == name.value);
+        change(column.ok_or_else(|| err!(UNDEFINED_COLUMN, "column \"{}\" does not exist", name.value))?);
         require_distinct(&view.columns)?;
         self.catalog.put(view);
         Ok(())

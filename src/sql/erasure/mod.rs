@@ -15,7 +15,7 @@ mod record;
 mod restoring;
 
 pub(crate) use delete::{copies_in_views, erase};
-pub use record::{Record, all_records};
+pub use record::{Record, all_records, is_partly_erased};
 pub use restoring::ErasedRows;
 
 use crate::Engine;

@@ -5,6 +5,7 @@
 
 use super::delete::{addressee, outboxes_under};
 use super::family::{self, Member, Storage};
+use super::record::mark_partly_erased;
 use super::{Record, reader};
 use crate::Engine;
 use crate::context::SessionContext;
@@ -22,6 +23,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+const LOG_PAGE_ENTRIES: usize = 1024;
 const OUTBOX_LOOKED_AT_EVERY: Duration = Duration::from_millis(20);
 
 /// Values of some columns as text, so that they compare across a change of type.
@@ -231,9 +233,21 @@ impl Purger<'_> {
         Ok(())
     }
 
+    /// What is left of those in other groups' logs must not be taken for the whole of them, and reverted.
+    async fn mark_shared_transactions(&self) -> Result<()> {
+        let (log, mut after) = (reader(self.db, ReadMode::Current).await?, 0);
+        while let page @ [.., last] = &log.log(&self.group, after, LOG_PAGE_ENTRIES).await?[..] {
+            after = last.position;
+            let shared = page.iter().filter(|entry| entry.spans_groups && entry.committed_at <= self.record.erased_at);
+            mark_partly_erased(self.db, &Vec::from_iter(shared.map(|entry| entry.txn))).await?;
+        }
+        Ok(())
+    }
+
     /// All that the group itself has stored, whatever table it was of.
     async fn purge_group(&self) -> Result<()> {
         let erased_at = self.record.erased_at;
+        self.mark_shared_transactions().await?;
         self.db.purge_log(self.group.clone(), erased_at).await?;
 
         let mut pages = StoredVersions::in_ranges(self.db, vec![self.group.range()], self.now);

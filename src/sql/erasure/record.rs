@@ -7,7 +7,7 @@ use henge_catalog::GroupName;
 use henge_catalog::rows::scan_unordered;
 use henge_entity::{Db, LogEntry, StoredVersions, Txn};
 use henge_storage::codec::{decode, encode, encode_tagged};
-use henge_storage::reserved::{ERASURES, ERASURES_FINISHED_AT, UNFINISHED_ERASURES};
+use henge_storage::reserved::{ERASURES, ERASURES_FINISHED_AT, PARTLY_ERASED, UNFINISHED_ERASURES};
 use henge_storage::{Bounds, GroupKey, Key, Span};
 use serde::{Deserialize, Serialize};
 
@@ -112,6 +112,28 @@ pub(super) async fn unfinished(txn: &Txn) -> Result<Vec<Record>> {
         }
     }
     Ok(records)
+}
+
+/// Each mark is deleted at once. Its history then lasts a little longer than that of the transaction, and no longer.
+pub(super) async fn mark_partly_erased(db: &Db, ids: &[TxnId]) -> Result<()> {
+    for value in [Some(Bytes::new()), None] {
+        let write =
+            |txn: Txn| ids.iter().try_for_each(|id| txn.write_unlocked(key(db, PARTLY_ERASED, *id), value.clone()));
+        db.transact(|txn| std::future::ready(write(txn))).await?;
+    }
+    Ok(())
+}
+
+/// Whether the log has lost some of a transaction's entries to an erasure.
+pub async fn is_partly_erased(txn: &Txn, id: TxnId) -> Result<bool> {
+    let mark = key(txn.db(), PARTLY_ERASED, id);
+    let mut versions = StoredVersions::of_keys(txn.db(), [&mark].into_iter(), txn.read_timestamp().await?);
+    while let Some(page) = versions.next_page().await? {
+        if !page.versions.is_empty() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Every purge of the finished erasures is in a log entry no later than this. Zero if there has been none.

@@ -112,8 +112,7 @@ fn shown(call: &Call, sql: Value) -> Result<Value> {
 
 fn format_type(call: &Call) -> Result<Value> {
     let name = |oid: i64| match (call.context.type_with_oid(oid as Oid), call.optional_int(1)) {
-        (Some(DataType::BPCHAR), Some(..0)) => "bpchar".to_owned(),
-        (Some(DataType::BIT), Some(..0)) => "\"bit\"".to_owned(),
+        (Some(data_type), Some(..0)) => call.context.cast_name(data_type),
         (Some(data_type), typmod) => {
             call.context.type_name(DataType { typmod: typmod.unwrap_or(-1) as i32, ..data_type })
         }

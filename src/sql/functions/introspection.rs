@@ -1,9 +1,10 @@
 //! The functions that tools call beside the system tables: on access lists, options, arrays and keywords.
 
 use super::call::{Call, Rows};
+use super::extensions::AVAILABLE;
 use super::registry::Registry;
 use crate::system::access_lists::{initial_list, keyword_of, parse_item};
-use henge_base::{Oid, Result};
+use henge_base::{Oid, Result, err};
 use henge_catalog::RESERVED_WORDS;
 use henge_value::{DataType, Value};
 
@@ -36,6 +37,15 @@ pub(super) fn register(registry: &mut Registry) {
         let data_type = DataType::from_oid(call.int(0)? as Oid).map(|found| DataType { typmod, ..found });
         Ok(data_type.and_then(DataType::character_limit).map(|limit| limit as i64).into())
     });
+    registry.scalar("information_schema._pg_truetypid(any, any) oid", |call| {
+        beneath_domain(call, "atttypid", "typbasetype")
+    });
+    registry.scalar("information_schema._pg_truetypmod(any, any) int4", |call| {
+        beneath_domain(call, "atttypmod", "typtypmod")
+    });
+    registry.set("pg_available_extensions() (name name, default_version text, comment text)", |_| {
+        rows(AVAILABLE.iter().map(|it| vec![it.name.into(), it.version.into(), it.comment.into()]).collect())
+    });
     let visible = "pg_operator_is_visible pg_opclass_is_visible pg_opfamily_is_visible pg_conversion_is_visible \
         pg_ts_dict_is_visible pg_ts_parser_is_visible pg_ts_template_is_visible \
         pg_statistics_obj_is_visible(oid) bool";
@@ -53,6 +63,16 @@ pub(super) fn register(registry: &mut Registry) {
 
 fn elements<'a>(call: &'a Call) -> &'a [Value] {
     if let Value::Array(array) = call.value(0) { &array.elements } else { &[] }
+}
+
+/// Of a row of `pg_attribute` and one of `pg_type`: a field of the second if that is a domain, or else one of the first.
+fn beneath_domain(call: &Call, of_attribute: &str, of_domain: &str) -> Result<Value> {
+    let field = |argument: usize, name: &str| {
+        let row = call.value(argument).as_record()?;
+        let place = row.fields.iter().position(|(own, _)| own == name);
+        place.map(|place| row.values[place].clone()).ok_or_else(|| err!(UNDEFINED_COLUMN, "the row has no \"{name}\""))
+    };
+    if field(1, "typtype")? == Value::text("d") { field(1, of_domain) } else { field(0, of_attribute) }
 }
 
 fn rows(rows: Vec<Vec<Value>>) -> Result<Rows> {

@@ -31,6 +31,7 @@ mod math;
 mod object_names;
 mod parts;
 mod portable;
+mod properties;
 mod registry;
 mod resolve;
 mod routines;

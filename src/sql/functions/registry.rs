@@ -85,6 +85,7 @@ static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     crate::tenant::register(&mut registry);
     catalog::register(&mut registry);
     super::introspection::register(&mut registry);
+    super::properties::register(&mut registry);
     super::routines::register(&mut registry);
     super::collation::register(&mut registry);
     types::register(&mut registry);

@@ -3,6 +3,7 @@
 use super::apply::{Difference, apply, is_same_row};
 use super::changes::key_document;
 use super::{ChangeDecoder, check_same_storage, past};
+use crate::erasure::is_partly_erased;
 use crate::execute::Context;
 use crate::write::pause;
 use bytes::Bytes;
@@ -30,6 +31,13 @@ pub async fn revert(id: TxnId, context: &Context) -> Result<u64> {
     let Some(committed_at) = find(id, context).await? else {
         return Err(err!(UNDEFINED_OBJECT, "transaction {} changed no rows, or is no longer kept", id.0 as i64));
     };
+    if is_partly_erased(&context.txn, id).await? {
+        let id = id.0 as i64;
+        return Err(err!(
+            OBJECT_NOT_IN_PREREQUISITE_STATE,
+            "cannot revert transaction {id}: a part of it has been erased"
+        ));
+    }
     let then = ChangeDecoder::new(&past(context, committed_at).await?.catalog());
     let before = past(context, committed_at.just_before()).await?.catalog();
 

@@ -41,6 +41,7 @@ pub fn find_type(parsed: &TypeName, catalog: &Catalog, scope: NameScope<'_>) -> 
                         outcome => return outcome,
                     }
                 }
+                Some("information_schema") => return standard_domain(last).ok_or_else(missing),
                 _ => missing(),
             };
 
@@ -75,6 +76,17 @@ pub fn own_type_name(parsed: &TypeName) -> Option<&Ident> {
             own_type_name(element)
         }
         TypeName::Custom(name, _) => name.0.last()?.as_ident(),
+        _ => None,
+    }
+}
+
+/// The types over which `information_schema` defines its domains.
+fn standard_domain(name: &str) -> Option<DataType> {
+    match name {
+        "cardinal_number" => Some(DataType::INT4),
+        "character_data" | "yes_or_no" => Some(DataType::VARCHAR),
+        "sql_identifier" => Some(DataType::NAME),
+        "time_stamp" => Some(DataType::TIMESTAMPTZ),
         _ => None,
     }
 }

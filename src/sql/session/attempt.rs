@@ -31,6 +31,9 @@ const RESTARTS_MAX: u32 = 100;
 /// A conflict reaches the client only after both this many attempts and this long.
 const ATTEMPTS_MIN: u32 = 10;
 const RETRY_FOR: Duration = Duration::from_secs(60);
+/// No lock keeps new rows out of a range. A statement that they have aborted so often, and for so long, fences its tables.
+const ATTEMPTS_BEFORE_FENCE: u32 = 5;
+const FENCE_AFTER: Duration = Duration::from_secs(1);
 const BACKOFF_MAX: Duration = Duration::from_millis(100);
 
 pub enum Work<'a> {
@@ -163,6 +166,9 @@ impl Session {
         self.usage.retries += 1;
         self.transaction.first_attempt =
             self.transaction.first_attempt.or(self.transaction.writer.as_ref().map(Txn::id));
+        if attempts >= ATTEMPTS_BEFORE_FENCE && self.started.elapsed() > FENCE_AFTER {
+            self.transaction.to_fence = self.transaction.writer.iter().flat_map(Txn::scanned_tables).collect();
+        }
         self.roll_back_writer();
         self.transaction.readers.clear();
         self.handle.notices.lock().clear();
@@ -234,7 +240,11 @@ impl Session {
         if access.writing.is_some() {
             self.inherit_stale_reads().await?;
         }
-        txn.begin_statement().await
+        txn.begin_statement().await?;
+        match &self.transaction.to_fence[..] {
+            tables @ [_, ..] if access.writing.is_some() => txn.hold_off_writers(tables).await,
+            _ => Ok(()),
+        }
     }
 
     async fn run_once(

@@ -35,6 +35,8 @@ const PAUSES: [Duration; 5] = [
 const HANDLER_TIME_MAX: Duration = Duration::from_secs(30);
 /// After a fault of the cluster, which does not count against the message.
 const OUTAGE_PAUSE: Duration = Duration::from_millis(500);
+/// After finding that another node is at work on the same sender.
+const RIVAL_PAUSE: Duration = Duration::from_millis(250);
 const CONFLICT_PAUSE_MICROS_MAX: u64 = 20_000;
 const RUNNING_MAX: usize = 32;
 
@@ -68,7 +70,11 @@ impl Engine {
             let outcome = async {
                 let keys = queue::oldest_messages(self.db(), &sender).await?;
                 for key in &keys {
-                    self.settle(key).await?;
+                    // Two nodes that went on side by side would fight over every message.
+                    if !self.settle(key).await? {
+                        tokio::time::sleep(RIVAL_PAUSE).await;
+                        break;
+                    }
                 }
                 Ok::<_, Error>(keys.is_empty())
             };
@@ -92,8 +98,9 @@ impl Engine {
         }
     }
 
-    /// Gets one message out of its outbox, handled or undeliverable. It fails only for a fault of the cluster.
-    async fn settle(&self, key: &Key) -> Result<()> {
+    /// Gets one message out of its outbox, handled or undeliverable. Returns whether it was still there.
+    /// It fails only for a fault of the cluster.
+    async fn settle(&self, key: &Key) -> Result<bool> {
         let (mut pauses, mut first_attempt, mut last_failure) = (PAUSES.into_iter(), None, None);
         loop {
             let turn = self.0.handlers.running.acquire().await;
@@ -107,7 +114,10 @@ impl Engine {
                 ..TxnOptions::default()
             });
             first_attempt.get_or_insert(txn.id());
-            let Err(error) = self.attempt(&txn, key, last_failure.as_ref()).await else { return Ok(()) };
+            let error = match self.attempt(&txn, key, last_failure.as_ref()).await {
+                Err(error) => error,
+                was_there => return was_there,
+            };
             drop((txn, turn));
 
             let pause = if error.is_conflict() {
@@ -127,10 +137,11 @@ impl Engine {
     }
 
     /// With a `failure`, it files the message as undeliverable.
-    async fn attempt(&self, txn: &Txn, key: &Key, failure: Option<&Error>) -> Result<()> {
+    async fn attempt(&self, txn: &Txn, key: &Key, failure: Option<&Error>) -> Result<bool> {
         txn.begin_statement().await?;
         let pending = PendingWork::default();
         let outcome = match (queue::take_message(txn, key).await?, failure) {
+            (Taken::Gone, _) => return txn.abandon().await.map(|()| false),
             (Taken::Moved, _) => Ok(()),
             (Taken::ForHandler(queue, message), None) => self.run_handler(txn, &queue, message, &pending).await,
             (Taken::ForHandler(queue, message), Some(failure)) => {
@@ -145,7 +156,7 @@ impl Engine {
         txn.end_statement().await?;
         txn.commit().await?;
         pending.after_commit(&self.0.deliverer);
-        Ok(())
+        Ok(true)
     }
 
     /// It runs as the queue's owner, with the settings of a new session.

@@ -51,6 +51,8 @@ pub struct Transaction {
     /// Whether a statement has written or locked rows.
     pub wrote: bool,
     pub first_attempt: Option<TxnId>,
+    /// The tables whose writers a lone statement holds off, once they have aborted it often enough.
+    pub to_fence: Vec<henge_base::Oid>,
     pub listen_changes: Vec<super::listen::ListenChange>,
     /// Whether notifications of its own have been committed.
     pub has_notified: bool,

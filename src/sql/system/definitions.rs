@@ -53,8 +53,7 @@ pub fn with_domain_keyword(expression: &str) -> String {
 /// The default of a column or domain of that type.
 pub fn expression_default(context: &SessionContext, text: &str, data_type: DataType) -> String {
     match &lexemes(text)[..] {
-        [Lexeme { kind: Kind::String, .. }] if data_type.same_as(DataType::BIT) => format!("{text}::\"bit\""),
-        [Lexeme { kind: Kind::String, .. }] => format!("{text}::{}", context.type_name(data_type.without_typmod())),
+        [Lexeme { kind: Kind::String, .. }] => format!("{text}::{}", context.cast_name(data_type.without_typmod())),
         // The parser prints types in upper case and these keywords in lower; PostgreSQL does the opposite.
         [
             value @ Lexeme { kind: Kind::String, .. },
@@ -65,7 +64,7 @@ pub fn expression_default(context: &SessionContext, text: &str, data_type: DataT
             .and_then(|it| find_type(&it, &context.catalog, context.scope()))
         {
             Ok(data_type) if text.matches("'::").count() == 1 => {
-                format!("{}::{}", value.text, context.type_name(data_type))
+                format!("{}::{}", value.text, context.cast_name(data_type))
             }
             _ => text.to_owned(),
         },

@@ -23,7 +23,7 @@ mod pg_roles;
 pub(crate) mod pg_routines;
 mod pg_security;
 mod pg_sequences;
-mod pg_stats;
+pub(crate) mod pg_stats;
 pub(crate) mod pg_types;
 pub(crate) mod relations;
 pub(crate) mod routine_text;

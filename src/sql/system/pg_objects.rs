@@ -110,6 +110,9 @@ pub fn comments(context: &SessionContext) -> impl Iterator<Item = Comment<'_>> {
             .chain(indexes)
             .chain(table.constraints.iter().map(|it| (it.id, PG_CONSTRAINT, 0, it.comment.as_deref())))
     });
+    let views = relations::objects(context).filter_map(|object| context.catalog.view(object.id()));
+    let of_views =
+        views.flat_map(|view| (1..).zip(&view.columns).map(|(id, it)| (view.id, PG_CLASS, id, it.comment.as_deref())));
     let checks = domain_checks(context).map(|(_, check)| (check.id, PG_CONSTRAINT, 0, check.comment.as_deref()));
     let attributes = user_types(context).flat_map(|found| {
         let all =
@@ -120,6 +123,7 @@ pub fn comments(context: &SessionContext) -> impl Iterator<Item = Comment<'_>> {
         .map(|(_, it)| (it.id, super::pg_routines::PG_TRIGGER, 0, it.comment.as_deref()));
     whole
         .chain(parts)
+        .chain(of_views)
         .chain(triggers)
         .chain(checks)
         .chain(attributes)

@@ -18,6 +18,8 @@ const FIRST_OPERATOR_CLASS: Oid = 10_000;
 const FIRST_PATTERN_CLASS: Oid = 10_800;
 const PATTERN_CLASSES: [(Base, &str); 3] =
     [(Base::Text, "text_pattern_ops"), (Base::Varchar, "varchar_pattern_ops"), (Base::Bpchar, "bpchar_pattern_ops")];
+const ENUM_CLASS: Oid = 10_899;
+const ANY_ENUM: Oid = 3500;
 const FIRST_GIN_CLASS: Oid = 10_900;
 /// pg_dump takes a cast for a user's if its OID is not among the system's, so these are counted.
 const FIRST_CAST: Oid = 10_000;
@@ -61,7 +63,7 @@ fn gin_class_id(class: OperatorClass) -> Oid {
 
 pub fn operator_class_of(base: Base) -> Oid {
     let listed = match base {
-        Base::Enum(_) => Base::Int4,
+        Base::Enum(_) => return ENUM_CLASS,
         Base::Composite(_) => Base::Record,
         built_in => built_in,
     };
@@ -80,6 +82,7 @@ fn classes() -> impl Iterator<Item = Row> {
     let patterns = patterns.map(|(id, (base, name))| row![id, BTREE, name, base.info().oid, false]);
     plain
         .chain(patterns)
+        .chain([row![ENUM_CLASS, BTREE, "enum_ops", ANY_ENUM, true]])
         .chain(gin.map(|(class, input)| row![gin_class_id(class), GIN, class.name(), input.oid(), class.is_default()]))
 }
 

@@ -245,3 +245,13 @@ pub fn system_classes() -> impl Iterator<Item = (Class<'static>, &'static Virtua
         (Class { oid, name, schema, owner: BOOTSTRAP_ROLE, attributes, relation: None }, table)
     })
 }
+
+/// For each of the relation's columns, whether it can be written.
+pub fn writable_columns(context: &SessionContext, relation: Relation) -> Vec<bool> {
+    match relation {
+        Relation::View(view) => {
+            crate::bind::writable_columns(view, context).unwrap_or_else(|_| vec![false; view.columns.len()])
+        }
+        _ => vec![true; attributes(relation).len()],
+    }
+}

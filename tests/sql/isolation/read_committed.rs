@@ -283,3 +283,18 @@ async fn do_nothing_locks_no_row_that_is_there() {
     assert_eq!(outcome(&mut one, &both).await, "");
     assert_eq!(outcome(&mut two, &both).await, "");
 }
+
+#[tokio::test]
+async fn a_query_in_a_migration_goes_on_after_another_databases_schema_change() {
+    let engine = engine().await;
+    let mut migrator = Connection::open(&engine).await;
+    migrator.text("CREATE TABLE other (id int PRIMARY KEY, n int); INSERT INTO other VALUES (1, 1)").await;
+    migrator.text("CREATE DATABASE elsewhere").await;
+    let mut other = Connection(engine.connect("henge", "elsewhere", &[]).await.unwrap());
+    migrator
+        .text(&format!("SET statement_timeout = '20s'; {BEGIN}; DELETE FROM other; ALTER TABLE other DROP n"))
+        .await;
+    other.text("CREATE TABLE unrelated ()").await;
+    assert_eq!(migrator.text("SELECT count(*) FROM other").await, "0");
+    migrator.text("COMMIT").await;
+}

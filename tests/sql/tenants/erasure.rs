@@ -77,6 +77,23 @@ async fn nothing_of_an_erased_tenant_is_stored_or_shown() {
 }
 
 #[tokio::test]
+async fn a_transaction_that_an_erasure_has_cut_in_two_cannot_be_reverted() {
+    let mut db = Connection::open(&engine().await).await;
+    db.text(
+        "CREATE TABLE account (id int PRIMARY KEY, n int); INSERT INTO account VALUES (1, 5), (2, 5), (3, 5), (4, 5)",
+    )
+    .await;
+    let mut transfer = async |from: i32| {
+        db.text(&format!("WITH moved AS (UPDATE account SET n = 10 * (id - {from}) WHERE id - {from} IN (0, 1)) SELECT txid_current()")).await
+    };
+    let (cut, whole) = (transfer(1).await, transfer(3).await);
+    db.text("ERASE ENTITY GROUP account (1)").await;
+    assert_eq!(db.code(&format!("REVERT TRANSACTION {cut}")).await, "55000");
+    db.text(&format!("REVERT TRANSACTION {whole}")).await;
+    assert_eq!(db.text("SELECT n FROM account ORDER BY id").await, "10\n5\n5");
+}
+
+#[tokio::test]
 async fn a_bad_erasure_changes_nothing() {
     let mut connection = adopted_tracker(&engine().await).await;
     connection.text("CREATE TABLE pin (task int REFERENCES task); INSERT INTO pin VALUES (50)").await;

@@ -10,7 +10,7 @@ mod usage;
 
 use super::names::all_schemas;
 use super::pg_relations::sequences;
-use super::relations::{self, database_name, role_name};
+use super::relations::{self, database_name, role_name, writable_columns};
 use super::{PG_CATALOG, Row, Tables, described_tables, row};
 use crate::bind::stored::view_query;
 use crate::context::SessionContext;
@@ -117,16 +117,6 @@ fn tables_and_views(context: &SessionContext) -> impl Iterator<Item = Relation<'
         other => matches!(other, Relation::View(_)),
     });
     relations.filter(|relation| is_accessible(context, relation.id()))
-}
-
-/// For each of the relation's columns, whether it can be written.
-fn writable_columns(context: &SessionContext, relation: Relation) -> Vec<bool> {
-    match relation {
-        Relation::View(view) => {
-            crate::bind::writable_columns(view, context).unwrap_or_else(|_| vec![false; view.columns.len()])
-        }
-        _ => vec![true; relations::attributes(relation).len()],
-    }
 }
 
 fn qualified(context: &SessionContext, schema: Oid, name: &str, rest: Row) -> Row {
