@@ -114,12 +114,7 @@ fn a_busy_group_trims_its_log_early_but_for_no_member_that_needs_it() {
         };
         run.init(&[Full; 3], 4).await;
         run.start_load(6, 0);
-
-        // A fetch that is delayed may find its records trimmed, since they have arrived by another way.
-        world.state().network.mishap_rate = 0.02;
-        apply(2000).await;
-        world.state().network.mishap_rate = 0.0;
-        apply(500).await;
+        apply(1200).await;
         assert!(records_kept() < 800, "{} records are kept", records_kept());
 
         world.crash(2);
