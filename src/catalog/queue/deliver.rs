@@ -1,6 +1,6 @@
 //! Moving messages from outboxes to their destinations.
 
-use super::{Direction, Message, decode, take_numbers};
+use super::{Direction, KEYED, Message, decode, take_numbers};
 use crate::rows::{self, Layout};
 use crate::{Catalog, Table, TableKind, TriggerEvent, TriggerState, TxnCatalog};
 use henge_base::Result;
@@ -93,8 +93,10 @@ fn has_handler(queue: &Table) -> bool {
 /// Returns the senders that a handler holds up. Their later messages stay too, so as to keep their order.
 async fn move_messages(txn: Txn, keys: &[Key]) -> Result<BTreeSet<GroupKey>> {
     // An index's message is overwritten by each update of its row, so a busy row could abort the batch every time.
+    // A queue's message is not, and a handler may hold it for long.
     if txn.options().first_attempt.is_some() {
-        txn.lock(keys, LockWait::Wait).await?;
+        let of_indexes = keys.iter().filter(|key| key.rest().first() == Some(&KEYED));
+        txn.lock(&Vec::from_iter(of_indexes.cloned()), LockWait::Wait).await?;
     }
     let (catalog, mut held_up) = (txn.catalog(), BTreeSet::new());
     for (outbox_key, stored) in keys.iter().zip(txn.get_many(keys).await?) {

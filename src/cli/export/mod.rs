@@ -7,6 +7,7 @@ mod needs;
 mod order;
 mod rows;
 mod schema;
+mod sequence;
 
 use crate::{Connection, err, file_error};
 use clap::Args;
@@ -95,12 +96,9 @@ fn write_script(
         writeln!(out, "{last};")?;
     }
 
-    // A sequence only ever moves forward, since the database may have other tenants.
-    for table in tables.iter().filter(|table| !table.rows.is_empty()) {
-        for (column, sequence) in table.columns.iter().filter_map(|it| Some((&it.name, it.sequence(&table.name)?))) {
-            let highest = format!("(SELECT max({column}) AS id FROM {}) AS highest", table.name);
-            writeln!(out, "SELECT setval({sequence}, id) FROM {highest} WHERE id >= nextval({sequence});")?;
-        }
+    let columns = tables.iter().filter(|table| !table.rows.is_empty()).flat_map(|table| &table.columns);
+    for sequence in columns.filter_map(|column| column.sequence.as_ref()) {
+        writeln!(out, "{};", sequence.advance)?;
     }
     writeln!(out, "COMMIT;")?;
     out.flush()

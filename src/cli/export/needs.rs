@@ -1,81 +1,105 @@
-//! The users' types and functions that the definitions of exported tables need.
+//! What the definitions of exported tables need: schemas, extensions, collations, types, sequences and functions.
+//!
+//! A definition names each of those with its schema, so they are found in its text. A function's body may use bare names.
 
+use super::sequence::OPTIONS;
 use henge_client::{Result, Session};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-/// For one type that a user has made: its definition, and the types that it is made of. An array has only the latter.
-const TYPE: &str = "SELECT CASE typtype::text
-        WHEN 'e' THEN format('CREATE TYPE %s AS ENUM (%s)', format_type(t.oid, NULL),
+/// Each query gives a schema, a name, what follows that name where it is used, and a statement that creates the object
+/// unless it exists.
+const COLLATIONS: &str = "SELECT collnamespace::regnamespace::text, quote_ident(collname), '',
+    format('CREATE COLLATION IF NOT EXISTS %s.%I (provider = %s, locale = %L, deterministic = %s)',
+        collnamespace::regnamespace, collname, CASE collprovider::text WHEN 'i' THEN 'icu' ELSE 'libc' END,
+        coalesce(colliculocale, 'C'), collisdeterministic::text)
+    FROM pg_collation";
+
+const TYPES: &str = "WITH own AS (SELECT oid, format(' COLLATE %s.%I', collnamespace::regnamespace, collname) AS clause
+        FROM pg_collation WHERE collname <> 'default')
+    SELECT typnamespace::regnamespace::text, quote_ident(typname), '',
+    format('DO %L', format('BEGIN IF to_regtype(%L) IS NULL THEN %s; END IF; END', t.oid::regtype, CASE typtype::text
+        WHEN 'e' THEN format('CREATE TYPE %s AS ENUM (%s)', t.oid::regtype,
             (SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = t.oid))
-        WHEN 'd' THEN format('CREATE DOMAIN %s AS %s%s%s%s', format_type(t.oid, NULL), format_type(typbasetype, typtypmod),
-            ' DEFAULT ' || typdefault, CASE WHEN typnotnull THEN ' NOT NULL' END,
+        WHEN 'd' THEN format('CREATE DOMAIN %s AS %s%s%s%s%s', t.oid::regtype, format_type(typbasetype, typtypmod),
+            (SELECT clause FROM own WHERE oid = typcollation), ' DEFAULT ' || typdefault, CASE WHEN typnotnull THEN ' NOT NULL' END,
             (SELECT string_agg(' ' || pg_get_constraintdef(oid), '') FROM pg_constraint WHERE contypid = t.oid AND convalidated))
-        WHEN 'c' THEN format('CREATE TYPE %s AS (%s)', format_type(t.oid, NULL),
-            (SELECT string_agg(format('%I %s', attname, format_type(atttypid, atttypmod)), ', ' ORDER BY attnum)
-             FROM pg_attribute WHERE attrelid = typrelid AND NOT attisdropped))
-        END,
-        concat_ws(' ', typelem, typbasetype, (SELECT string_agg(atttypid::text, ' ') FROM pg_attribute WHERE attrelid = typrelid AND NOT attisdropped))
-    FROM pg_type t WHERE t.oid::int8 = $1";
+        ELSE format('CREATE TYPE %s AS (%s)', t.oid::regtype,
+            (SELECT string_agg(format('%I %s%s', attname, format_type(atttypid, atttypmod), clause), ', ' ORDER BY attnum)
+             FROM pg_attribute LEFT JOIN own ON own.oid = attcollation WHERE attrelid = typrelid AND NOT attisdropped))
+        END))
+    FROM pg_type t WHERE typtype::text IN ('e', 'd') OR typrelid IN (SELECT oid FROM pg_class WHERE relkind::text = 'c')";
 
-/// Each with its name, its schema, its types, and a statement that creates it unless it exists.
-const FUNCTIONS: &str = "SELECT p.oid::int8, quote_ident(proname), quote_ident(nspname),
-        concat_ws(' ', prorettype, proargtypes, array_to_string(proallargtypes, ' ')),
-        format('DO %L', format('BEGIN IF to_regprocedure(%L) IS NULL THEN EXECUTE %L; END IF; END',
-            p.oid::regprocedure, pg_get_functiondef(p.oid)))
-    FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace JOIN pg_language l ON l.oid = prolang
-    WHERE prokind::text = 'f' AND lanname IN ('sql', 'plpgsql') AND nspname NOT IN ('pg_catalog', 'information_schema')";
+const FUNCTIONS: &str = "SELECT pronamespace::regnamespace::text, quote_ident(proname), '(',
+    format('DO %L', format('BEGIN IF to_regprocedure(%L) IS NULL THEN EXECUTE %L; END IF; END',
+        format('%s.%I(%s)', pronamespace::regnamespace, proname,
+            (SELECT string_agg(format_type(id, NULL), ', ' ORDER BY place)
+             FROM unnest(proargtypes::oid[]) WITH ORDINALITY AS input (id, place))),
+        pg_get_functiondef(p.oid)))
+    FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE prokind::text = 'f' AND lanname IN ('sql', 'plpgsql')";
 
-const FIRST_USER_OID: i64 = henge_catalog::FIRST_USER_OID as i64;
+/// One row for each name that shows a use of the extension.
+const EXTENSIONS: &str = "SELECT extnamespace::regnamespace::text, name, '',
+    format('CREATE EXTENSION IF NOT EXISTS %I SCHEMA %s', extname, extnamespace::regnamespace)
+    FROM pg_extension e, LATERAL (
+        SELECT proname::text FROM pg_depend JOIN pg_proc p ON p.oid = objid WHERE refobjid = e.oid AND deptype::text = 'e'
+        UNION VALUES (CASE extname WHEN 'citext' THEN 'citext' WHEN 'pg_trgm' THEN 'gin_trgm_ops' END)) AS used (name)
+    WHERE name IS NOT NULL";
 
-fn ids_in(list: &str) -> impl Iterator<Item = i64> {
-    list.split(' ').filter_map(|id| id.parse().ok())
+struct Candidate {
+    schema: String,
+    name: String,
+    follower: String,
+    definition: String,
 }
 
-/// The statements that create the `unvisited` types, the functions that the `users` call, and all that those need.
-pub async fn definitions(session: &mut Session, mut unvisited: Vec<i64>, users: &[String]) -> Result<Vec<String>> {
-    let functions = session.query(FUNCTIONS, &[]).await?;
-    let (mut found, mut schemas, mut unread) =
-        (BTreeMap::<i64, Option<String>>::new(), BTreeSet::new(), users.to_vec());
-    // A function that uses none of the users' types can go first. A domain may have been given a check that calls it.
-    let mut independent = BTreeSet::new();
-    while !(unvisited.is_empty() && unread.is_empty()) {
-        if let Some(oid) = unvisited.pop().filter(|oid| *oid >= FIRST_USER_OID && !found.contains_key(oid)) {
-            for row in session.query(TYPE, &[oid.into()]).await?.iter() {
-                found.insert(oid, row.get(0)?);
-                unread.extend(row.get::<Option<String>>(0)?);
-                unvisited.extend(ids_in(&row.get::<String>(1)?));
-            }
-        }
+impl Candidate {
+    /// `text` is in lower case.
+    fn is_named_in(&self, text: &str, may_be_bare: bool) -> bool {
+        let is_in_word = |character: char| character.is_alphanumeric() || character == '_';
+        let name = if may_be_bare { self.name.clone() } else { format!("{}.{}", self.schema, self.name) };
+        let name = name.to_lowercase() + &self.follower;
+        text.match_indices(&name).any(|(start, _)| {
+            let goes_on = self.follower.is_empty() && text[start + name.len()..].starts_with(is_in_word);
+            !text[..start].ends_with(is_in_word) && !goes_on
+        })
+    }
+}
 
-        let Some(text) = unread.pop() else { continue };
-        for row in functions.iter() {
-            let (oid, name): (i64, String) = (row.get(0)?, row.get(1)?);
-            if !found.contains_key(&oid) && may_call(&text, &name) {
-                let (types, definition): (String, String) = (row.get(3)?, row.get(4)?);
-                schemas.insert(row.get::<String>(2)?);
-                independent.extend(ids_in(&types).all(|id| id < FIRST_USER_OID).then_some(oid));
-                unvisited.extend(ids_in(&types));
-                unread.push(definition.clone());
-                found.insert(oid, Some(definition));
-            }
+/// The statements that create the `schemas` and all that the `users` name, each after what it needs in turn.
+pub async fn definitions(
+    session: &mut Session,
+    mut schemas: BTreeSet<String>,
+    users: &[String],
+) -> Result<Vec<String>> {
+    let sequences = format!(
+        "SELECT relnamespace::regnamespace::text, quote_ident(relname), '',
+            format('CREATE SEQUENCE IF NOT EXISTS %s AS %s %s', seqrelid::regclass, seqtypid::regtype, {OPTIONS})
+        FROM pg_sequence JOIN pg_class ON oid = seqrelid"
+    );
+    let mut candidates = Vec::new();
+    for query in [EXTENSIONS, COLLATIONS, TYPES, &sequences, FUNCTIONS] {
+        for row in session.query(query, &[]).await?.iter() {
+            let (schema, name, follower, definition) = (row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?);
+            candidates.push(Candidate { schema, name, follower, definition });
         }
     }
+    candidates.retain(|candidate| !["pg_catalog", "information_schema"].contains(&candidate.schema.as_str()));
 
-    let mut statements =
-        Vec::from_iter((!schemas.is_empty()).then(|| "SET LOCAL check_function_bodies = off".to_owned()));
-    statements.extend(
-        schemas.iter().filter(|name| *name != "public").map(|name| format!("CREATE SCHEMA IF NOT EXISTS {name}")),
-    );
-    // Anything else is made after what it uses, and so has a higher id.
-    let (first, rest): (Vec<_>, Vec<_>) = found.into_iter().partition(|(oid, _)| independent.contains(oid));
-    statements.extend(first.into_iter().chain(rest).filter_map(|(_, definition)| definition));
+    let mut needed = Vec::new();
+    take_named(&users.join("\n"), false, &mut candidates, &mut needed);
+    schemas.extend(needed.iter().map(|candidate| candidate.schema.clone()));
+    schemas.remove("public");
+    let mut statements = Vec::from_iter(schemas.iter().map(|schema| format!("CREATE SCHEMA IF NOT EXISTS {schema}")));
+    statements.push("SET LOCAL check_function_bodies = off".to_owned());
+    statements.extend(needed.into_iter().map(|candidate| candidate.definition));
     Ok(statements)
 }
 
-fn may_call(text: &str, name: &str) -> bool {
-    let (text, name) = (text.to_lowercase(), name.to_lowercase());
-    text.match_indices(&name).any(|(start, _)| {
-        let is_in_word = text[..start].ends_with(|before: char| before.is_alphanumeric() || before == '_');
-        !is_in_word && text[start + name.len()..].trim_start().starts_with('(')
-    })
+fn take_named(text: &str, may_be_bare: bool, candidates: &mut Vec<Candidate>, needed: &mut Vec<Candidate>) {
+    let text = &text.to_lowercase();
+    while let Some(place) = candidates.iter().position(|candidate| candidate.is_named_in(text, may_be_bare)) {
+        let named = candidates.remove(place);
+        take_named(&named.definition, !named.follower.is_empty(), candidates, needed);
+        needed.push(named);
+    }
 }

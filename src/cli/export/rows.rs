@@ -56,12 +56,18 @@ fn conditions_for_missing(tables: &[Table], child: usize, key: usize, rows: std:
     Vec::from_iter(tuples).chunks(KEYS_PER_QUERY).map(|some| format!("{names} IN {}", list(some.to_vec()))).collect()
 }
 
+/// The text that a value is read back from, which a cast to `text` does not always give.
+fn output_form(value: &str) -> String {
+    format!("CASE num_nulls({value}) WHEN 0 THEN format('%s', {value}) END")
+}
+
 async fn read(session: &mut Session, tables: &mut [Table], place: usize, condition: &str) -> Result<()> {
     let table = &tables[place];
-    let mut outputs = Vec::from_iter(table.columns.iter().map(|column| format!("{}::text", column.name)));
+    let mut outputs = Vec::from_iter(table.columns.iter().map(|column| output_form(&column.name)));
     for key in &table.keys {
         for (own, its) in key.columns.iter().zip(&key.parent_columns) {
-            outputs.push(format!("{}::{}::text", table.columns[*own].name, tables[key.parent].columns[*its].data_type));
+            let (column, data_type) = (&table.columns[*own].name, &tables[key.parent].columns[*its].data_type);
+            outputs.push(output_form(&format!("{column}::{data_type}")));
         }
     }
 

@@ -21,7 +21,7 @@ pub const UNNAMED_SUBQUERY: &str = "unnamed_subquery";
 
 #[derive(Default)]
 pub struct Findings {
-    /// The literals that give a date, a time, a relation or a value of a user's type: each in a form that every session
+    /// The literals that give a date, a time, an object's name or a value of a user's type: each in a form that every session
     /// reads alike, with its type's name.
     pub literals: BTreeMap<u32, (String, String)>,
     /// The tables and views that FROM names.
@@ -156,6 +156,10 @@ impl<'a> Binder<'a> {
             Value::Int(id) if data_type == DataType::REGCLASS => {
                 let Some(relation) = catalog.relation(*id as Oid) else { return };
                 catalog.qualified_name(relation.schema(), relation.name())
+            }
+            // With no search path, a name is written with its schema.
+            _ if data_type.base.is_object_name() && data_type.base != henge_value::Base::RegClass => {
+                value.to_text(data_type, &SessionContext { search_path: Default::default(), ..self.context.clone() })
             }
             _ if data_type.base.innermost().info().category == 'D'
                 || data_type.user_type().is_some()

@@ -3,9 +3,11 @@
 use super::Editor;
 use super::editor::find_column;
 use super::stored_sql::rename_in_expressions;
+use crate::bind::stored::is_string;
 use crate::bind::stored::{cast_of_column, column_reference, identifier, mentions};
 use crate::bind::{RowExpression, column_rule};
 use crate::functions::{Coercion, Volatility, resolve_cast};
+use crate::parse::parse_expression;
 use crate::parse::{ColumnChange, ColumnClause, ColumnDefinition, Expression, Identifier, TypeName};
 use crate::routine::{called_by, uses_tables};
 use henge_base::{Error, Oid, Result, SqlState, err};
@@ -199,8 +201,20 @@ impl Editor {
             return Err(err!(DATATYPE_MISMATCH, "column \"{name}\" cannot be cast automatically to type {new}")
                 .with_hint(format!("You might need to specify \"USING {}::{new}\".", identifier(name))));
         }
+        // A bare string was read as the old type, and the new one might read it otherwise.
+        let is_bare =
+            |text: &&String| old.data_type.category() != 'S' && parse_expression(text).is_ok_and(|it| is_string(&it));
+        let old_type =
+            if old.data_type.base == Base::Interval { old.data_type } else { old.data_type.without_typmod() };
+        if let Some(text) = old.default.as_ref().filter(is_bare).filter(|_| old_type != new.without_typmod()) {
+            let typed = self.pinned(&format!("{text}::{}", session.cast_name(old_type)), None, Some(new));
+            table.columns[position].default = typed.ok().or_else(|| old.default.clone());
+        }
         // A default that is merely too long fails only when it is used.
-        let refusal = old.default.as_ref().and_then(|text| RowExpression::parse(text, None, Some(new), &session).err());
+        let refusal = table.columns[position]
+            .default
+            .as_ref()
+            .and_then(|text| RowExpression::parse(text, None, Some(new), &session).err());
         if refusal.is_some_and(|error| error.code != SqlState::STRING_DATA_RIGHT_TRUNCATION) {
             return Err(err!(
                 DATATYPE_MISMATCH,

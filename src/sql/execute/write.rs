@@ -244,6 +244,8 @@ impl<'a> Writer<'a> {
                     self.check(CheckedRow::Conflicting, [(&proposed, &existing)]).await?;
                     let (both, found_in) = ([&proposed[..], &existing].concat(), self.frame.run.context.txn.frozen());
                     if !self.frame.passes(conflict.filter.as_slice(), &both).await? {
+                        // It is locked all the same, which a lone statement otherwise leaves to its commit.
+                        self.frame.run.context.txn.lock(&[self.key(&existing)?], LockWait::Wait).await?;
                         continue;
                     }
                     let mut new = self.assigned(&existing, &conflict.assignments, &both).await?;

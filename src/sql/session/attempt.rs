@@ -31,9 +31,6 @@ const RESTARTS_MAX: u32 = 100;
 /// A conflict reaches the client only after both this many attempts and this long.
 const ATTEMPTS_MIN: u32 = 10;
 const RETRY_FOR: Duration = Duration::from_secs(60);
-/// No lock keeps new rows out of a range. A statement that they have aborted so often, and for so long, fences its tables.
-const ATTEMPTS_BEFORE_FENCE: u32 = 5;
-const FENCE_AFTER: Duration = Duration::from_secs(1);
 const BACKOFF_MAX: Duration = Duration::from_millis(100);
 
 pub enum Work<'a> {
@@ -138,7 +135,8 @@ impl Session {
             let is_hopeless = attempts >= ATTEMPTS_MIN && self.started.elapsed() > RETRY_FOR;
             // A retry keeps the session's advisory locks, and so would meet a deadlock over them again.
             let would_recur = error.code == SqlState::DEADLOCK_DETECTED && !handle.advisory_locks.lock().is_empty();
-            if !(alone && error.is_conflict() && work.can_repeat()) || is_hopeless || would_recur {
+            let may_pass = error.is_conflict() || self.has_given_way(&error);
+            if !(alone && may_pass && work.can_repeat()) || is_hopeless || would_recur {
                 break error;
             }
             mark.iter().for_each(|mark| handle.forget_try(mark));
@@ -166,9 +164,7 @@ impl Session {
         self.usage.retries += 1;
         self.transaction.first_attempt =
             self.transaction.first_attempt.or(self.transaction.writer.as_ref().map(Txn::id));
-        if attempts >= ATTEMPTS_BEFORE_FENCE && self.started.elapsed() > FENCE_AFTER {
-            self.transaction.to_fence = self.transaction.writer.iter().flat_map(Txn::scanned_tables).collect();
-        }
+        self.choose_fences(attempts);
         self.roll_back_writer();
         self.transaction.readers.clear();
         self.handle.notices.lock().clear();
@@ -241,10 +237,10 @@ impl Session {
             self.inherit_stale_reads().await?;
         }
         txn.begin_statement().await?;
-        match &self.transaction.to_fence[..] {
-            tables @ [_, ..] if access.writing.is_some() => txn.hold_off_writers(tables).await,
-            _ => Ok(()),
+        if access.writing.is_some() && !self.transaction.to_fence.is_empty() {
+            Box::pin(self.raise_fences(txn)).await?;
         }
+        Ok(())
     }
 
     async fn run_once(

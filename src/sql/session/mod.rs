@@ -32,6 +32,7 @@ mod settings;
 mod shape;
 mod sizes;
 mod sources;
+mod starvation;
 mod statement;
 mod statement_cache;
 mod statement_log;

@@ -53,6 +53,10 @@ pub fn with_domain_keyword(expression: &str) -> String {
 /// The default of a column or domain of that type.
 pub fn expression_default(context: &SessionContext, text: &str, data_type: DataType) -> String {
     match &lexemes(text)[..] {
+        // An interval's fields say how its text is read.
+        [Lexeme { kind: Kind::String, .. }] if data_type.base == Base::Interval => {
+            format!("{text}::{}", context.cast_name(data_type))
+        }
         [Lexeme { kind: Kind::String, .. }] => format!("{text}::{}", context.cast_name(data_type.without_typmod())),
         // The parser prints types in upper case and these keywords in lower; PostgreSQL does the opposite.
         [
@@ -95,7 +99,7 @@ pub fn key_source(table: &Table, part: &KeyPart) -> String {
                 Lexeme { text: "(", .. },
                 ..,
                 Lexeme { text: ")", .. },
-            ] if text.matches('(').count() == 1 => text.clone(),
+            ] if text.matches('(').count() == 1 && !text.starts_with("NOT ") => text.clone(),
             _ => format!("({text})"),
         },
     }
@@ -221,10 +225,10 @@ fn foreign_key_body(context: &SessionContext, table: &Table, key: &ForeignKey) -
     ))
 }
 
-fn exclusion_body(index: &IndexView, pretty: bool) -> Option<String> {
+fn exclusion_body(catalog: &henge_catalog::Catalog, index: &IndexView, pretty: bool) -> Option<String> {
     let (method, operators) = index.exclusion()?;
-    let parts =
-        index.keys.iter().zip(operators).map(|(part, it)| format!("{} WITH {it}", key_source(index.table, part)));
+    let key = |part| key_source(index.table, part) + &super::pg_collations::clause(catalog, index.table, part);
+    let parts = index.keys.iter().zip(operators).map(|(part, it)| format!("{} WITH {it}", key(part)));
     let predicate = index.index?.predicate.as_ref().map(|text| format!(" WHERE ({})", parenthesized(text, pretty)));
     let (parts, include) = (Vec::from_iter(parts).join(", "), include_clause(index));
     Some(format!(" USING {method} ({parts}){include}{}", predicate.unwrap_or_default()))
@@ -241,7 +245,7 @@ pub fn constraint_definition(
             let index = IndexView::of(table, *index);
             let columns = column_list(table, &Vec::from_iter(index.key_columns().into_iter().filter(|it| *it != 0)));
             let of_key = || format!("{} ({columns}){}", nulls_clause(&index), include_clause(&index));
-            exclusion_body(&index, pretty).unwrap_or_else(of_key)
+            exclusion_body(&context.catalog, &index, pretty).unwrap_or_else(of_key)
         }
         ConstraintKind::Check { expression } => format!(" ({})", parenthesized(expression, pretty)),
         ConstraintKind::ForeignKey(key) => foreign_key_body(context, table, key).unwrap_or_default(),

@@ -50,7 +50,6 @@ pub fn default_text(parameter: &RoutineParameter, context: &SessionContext) -> O
         matches!(&Vec::from_iter(Scanner::new(text))[..], [only] if only.kind == Kind::String || only.text == "NULL");
     Some(match parameter.data_type {
         DeclaredType::Exact(exact) if is_untyped => format!("{text}::{}", context.cast_name(exact)),
-        _ if is_untyped => format!("{text}::{}", type_text(parameter.data_type, context)),
         DeclaredType::Exact(exact) => with_extension_schemas(&expression_default(context, text, exact), context),
         _ => with_extension_schemas(text, context),
     })

@@ -251,9 +251,11 @@ async fn a_routine_that_takes_a_lock_sees_what_its_last_holder_wrote() {
 /// Only a lock that a rival has held is a reason to look again at what the call has read.
 #[tokio::test]
 async fn a_routine_that_takes_locks_ends_though_what_it_has_read_keeps_changing() {
-    for lock in
-        ["PERFORM FROM many WHERE id = i FOR UPDATE", "PERFORM pg_advisory_lock(7); PERFORM pg_advisory_unlock(7)"]
-    {
+    for lock in [
+        "PERFORM FROM many WHERE id = i FOR UPDATE",
+        "PERFORM pg_advisory_lock(7); PERFORM pg_advisory_unlock(7)",
+        "PERFORM pg_advisory_lock(7); PERFORM pg_advisory_unlock_all()",
+    ] {
         let (_, mut one, mut two) = two_sessions().await;
         one.text("CREATE SEQUENCE tries; CREATE TABLE many (id int PRIMARY KEY); INSERT INTO many SELECT generate_series(1, 10)").await;
         let call = format!(

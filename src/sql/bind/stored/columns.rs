@@ -20,6 +20,10 @@ pub fn is_null(expression: &Expr) -> bool {
     matches!(expression, Expr::Value(constant) if constant.value == ast::Value::Null)
 }
 
+pub fn is_string(expression: &Expr) -> bool {
+    matches!(expression, Expr::Value(constant) if matches!(constant.value, ast::Value::SingleQuotedString(_)))
+}
+
 /// The type to which the expression casts the column, if it does nothing else.
 pub fn cast_of_column<'a>(expression: &'a Expr, column: &str) -> Option<&'a TypeName> {
     match expression {

@@ -15,7 +15,7 @@ mod view;
 
 pub use calls::{rename_calls, respell_call_schemas};
 pub use columns::{
-    cast_of_column, column_reference, condition_of, is_null, mentions, rename_column, rename_own_columns,
+    cast_of_column, column_reference, condition_of, is_null, is_string, mentions, rename_column, rename_own_columns,
     rename_row_fields, unqualified,
 };
 pub use literals::{may_name_relations, pin_literals, relations_named_in, respell_relations};

@@ -31,6 +31,7 @@ pub struct HeldLocks {
     unlocks_made: BTreeMap<Lock, u64>,
     has_uncounted: bool,
     is_retry: bool,
+    has_put_off_unlocks: bool,
     /// The session's latest transaction that could lock rows. Those who wait for it wait for the session too.
     pub writer: Option<TxnId>,
 }
@@ -52,7 +53,7 @@ impl HeldLocks {
     }
 
     pub fn begin_statement(&mut self) {
-        self.is_retry = false;
+        (self.is_retry, self.has_put_off_unlocks) = (false, false);
         self.changes.clear();
         self.unlocks_made.clear();
     }
@@ -98,7 +99,7 @@ pub async fn call(session: &SessionHandle, name: &str, arguments: &[Value]) -> R
         [key] => (key.as_int()?, false),
         [high, low] => (high.as_int()? << 32 | low.as_int()? & 0xffff_ffff, true),
         _ => {
-            unlock_all(session).await;
+            release_unless_retrying(session, |hold| hold.session_count = 0).await;
             return Ok(Value::text(""));
         }
     };
@@ -115,6 +116,10 @@ pub async fn call(session: &SessionHandle, name: &str, arguments: &[Value]) -> R
     let writer = session.advisory_locks.lock().writer;
     let mut waiter = session.engine.db().waiter(writer, Some(session.lock_owner));
     while let Err(holders) = try_lock(session, lock, for_transaction).await? {
+        // The program believes that it has let go of those, and so must not wait while it has them.
+        if std::mem::take(&mut session.advisory_locks.lock().has_put_off_unlocks) {
+            release(session, |_| {}).await;
+        }
         // A deadlock may run through any holder of a shared lock, so each has a second's attention in turn.
         if let Some(turn) = (began.elapsed().as_secs() as usize).checked_rem(holders.len()) {
             waiter.polls_for(holders[turn]).await?;
@@ -145,18 +150,23 @@ async fn try_lock(session: &SessionHandle, lock: Lock, for_transaction: bool) ->
 }
 
 async fn unlock(session: &SessionHandle, lock: Lock) -> bool {
-    let (held, is_put_off) = {
-        let locks = &mut *session.advisory_locks.lock();
-        locks.has_uncounted |= locks.is_retry;
-        (locks.count_unlock(lock), locks.is_retry)
-    };
-    if held && !is_put_off {
-        release(session, |_| {}).await;
-    } else if !held {
+    let held = session.advisory_locks.lock().count_unlock(lock);
+    if held {
+        release_unless_retrying(session, |_| {}).await;
+    } else {
         let kind = if lock.shared { "ShareLock" } else { "ExclusiveLock" };
         session.notice("WARNING", err!(WARNING, "you don't own a lock of type {kind}"));
     }
     held
+}
+
+async fn release_unless_retrying(session: &SessionHandle, loosen: impl Fn(&mut Hold)) {
+    if !session.advisory_locks.lock().is_retry {
+        return release(session, loosen).await;
+    }
+    let locks = &mut *session.advisory_locks.lock();
+    locks.holds.values_mut().for_each(loosen);
+    (locks.has_uncounted, locks.has_put_off_unlocks) = (true, true);
 }
 
 pub async fn unlock_all(session: &SessionHandle) {
