@@ -132,6 +132,32 @@ fn a_stream_of_new_rows_starves_no_statement_that_scans_them() {
 }
 
 #[test]
+fn a_starving_routine_never_catches_its_own_giving_way() {
+    let script = async |run: Arc<Run>| {
+        begin(&run).await;
+        let schema = "CREATE TABLE note (id bigserial PRIMARY KEY, site int); CREATE SEQUENCE try";
+        run.sql(0, schema.into(), None).await.unwrap().unwrap();
+        let routine = "DO $$ BEGIN
+            PERFORM nextval('try'), count(*) FROM note; PERFORM pg_sleep(0.25);
+            BEGIN UPDATE counter SET n = n + 1 WHERE id = 1; EXCEPTION WHEN OTHERS THEN END;
+            INSERT INTO note (site) VALUES (-1); END $$";
+        // It has the row while the routine first has its fences up.
+        let rival = "BEGIN; SELECT FROM counter WHERE id = 1 FOR UPDATE; SELECT pg_sleep(3); COMMIT";
+        let late_rival = async {
+            while value(&run, "SELECT coalesce(pg_sequence_last_value('try'), 0)").await < 6 {
+                sleep(10).await;
+            }
+            run.sql(0, rival.into(), None).await
+        };
+        let both = async { tokio::join!(run.sql(0, routine.into(), None), late_rival) };
+        let (outcome, _) = beside_endless(&run, "INSERT INTO note (site) VALUES (SITE)", both).await;
+        outcome.unwrap().unwrap();
+        assert_eq!(value(&run, "SELECT n FROM counter").await, 1);
+    };
+    simulate(0, CALM, script).unwrap();
+}
+
+#[test]
 fn busy_rows_under_an_eventual_index_hold_up_no_message() {
     let script = async |run: Arc<Run>| {
         begin(&run).await;

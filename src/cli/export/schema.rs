@@ -166,5 +166,5 @@ pub async fn definitions(session: &mut Session, tables: &[Table]) -> Result<Vec<
         created.insert(place);
     }
     let schemas = tables.iter().map(|table| table.schema.clone()).collect();
-    Ok([super::needs::definitions(session, schemas, &statements).await?, statements, afterwards].concat())
+    Ok([super::needs::definitions(session, schemas, &statements, tables).await?, statements, afterwards].concat())
 }

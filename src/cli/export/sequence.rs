@@ -46,11 +46,7 @@ impl Sequence {
         // Only an integer that is the sequence's own value tells how far that had come.
         let furthest = match is_plain && ["smallint", "integer", "bigint"].contains(&column.data_type.as_str()) {
             true => format!("{}({}) AS id FROM {table}", if descends { "min" } else { "max" }, column.name),
-            false => {
-                let query = "SELECT pg_sequence_last_value($1::text::regclass)";
-                let last: Option<i64> = session.query(query, &[name.as_str().into()]).await?.scalar()?;
-                format!("{}::bigint AS id", last.map_or("NULL".into(), |last| format!("({last})")))
-            }
+            false => last_value(session, &name).await?,
         };
 
         // Migrations may have given the target's another name.
@@ -59,8 +55,26 @@ impl Sequence {
             true => format!("pg_get_serial_sequence({}, {})", literal(table), literal(unquoted_column)),
             false => literal(&name),
         };
-        let is_behind = format!("id {} nextval({target})", if descends { "<=" } else { ">=" });
-        let advance = format!("SELECT setval({target}, id) FROM (SELECT {furthest}) AS furthest WHERE {is_behind}");
+        let advance = advance(&target, &furthest, descends);
         Ok(Some(Self { name, options, is_owned, advance }))
     }
+}
+
+/// For a sequence that is reached by way of a domain or a function.
+pub async fn advance_to_last(session: &mut Session, name: &str) -> Result<String> {
+    let query = "SELECT seqincrement < 0 FROM pg_sequence WHERE seqrelid = $1::text::regclass";
+    let descends = session.query(query, &[name.into()]).await?.scalar()?;
+    Ok(advance(&literal(name), &last_value(session, name).await?, descends))
+}
+
+async fn last_value(session: &mut Session, name: &str) -> Result<String> {
+    let query = "SELECT pg_sequence_last_value($1::text::regclass)";
+    let last: Option<i64> = session.query(query, &[name.into()]).await?.scalar()?;
+    Ok(format!("{}::bigint AS id", last.map_or("NULL".into(), |last| format!("({last})"))))
+}
+
+/// `furthest` follows SELECT, and gives a column `id`.
+fn advance(target: &str, furthest: &str, descends: bool) -> String {
+    let is_behind = format!("id {} nextval({target})", if descends { "<=" } else { ">=" });
+    format!("SELECT setval({target}, id) FROM (SELECT {furthest}) AS furthest WHERE {is_behind}")
 }

@@ -68,6 +68,7 @@ impl Waiting<'_> {
         if self.txn.state().lock_timeout.is_some_and(|timeout| waited + Lock::WAIT_SLICE >= timeout) {
             return Err(err!(LOCK_NOT_AVAILABLE, "canceling statement due to lock timeout"));
         }
+        self.txn.check_patience(waited + Lock::WAIT_SLICE)?;
         if must_poll {
             tokio::time::sleep(POLL_EVERY).await;
         }
@@ -89,6 +90,20 @@ impl Txn {
     /// Longer lock waits fail with 55P03.
     pub fn set_lock_timeout(&self, timeout: Option<Duration>) {
         self.state().lock_timeout = timeout;
+    }
+
+    /// Longer lock waits fail as conflicts, which no routine can catch. It is for a transaction that can be run again.
+    pub fn set_patience(&self, patience: Duration) {
+        self.state().patience = Some(patience);
+    }
+
+    pub fn check_patience(&self, waited: Duration) -> Result<()> {
+        match self.state().patience {
+            Some(patience) if waited >= patience => {
+                Err(err!(SERIALIZATION_FAILURE, "could not serialize access due to concurrent writers"))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn waiting(&self) -> Waiting<'_> {

@@ -173,6 +173,7 @@ struct State {
     fenced: Vec<Oid>,
     lock_nodes: SmallVec<[NodeId; 2]>,
     lock_timeout: Option<Duration>,
+    patience: Option<Duration>,
     /// Whether it has let go of its locks to end a deadlock.
     has_yielded_locks: bool,
     /// Once a commit is under way on its own task, that task releases the locks.
@@ -226,6 +227,7 @@ impl Txn {
             fenced: Vec::new(),
             lock_nodes: SmallVec::new(),
             lock_timeout: None,
+            patience: None,
             has_yielded_locks: false,
             is_committing: false,
         };

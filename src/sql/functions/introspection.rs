@@ -68,7 +68,9 @@ fn elements<'a>(call: &'a Call) -> &'a [Value] {
 /// Of a row of `pg_attribute` and one of `pg_type`: a field of the second if that is a domain, or else one of the first.
 fn beneath_domain(call: &Call, of_attribute: &str, of_domain: &str) -> Result<Value> {
     let field = |argument: usize, name: &str| {
-        let row = call.value(argument).as_record()?;
+        let Value::Record(row) = call.value(argument) else {
+            return Err(err!(DATATYPE_MISMATCH, "the arguments must be rows of pg_attribute and pg_type"));
+        };
         let place = row.fields.iter().position(|(own, _)| own == name);
         place.map(|place| row.values[place].clone()).ok_or_else(|| err!(UNDEFINED_COLUMN, "the row has no \"{name}\""))
     };

@@ -135,8 +135,7 @@ impl Session {
             let is_hopeless = attempts >= ATTEMPTS_MIN && self.started.elapsed() > RETRY_FOR;
             // A retry keeps the session's advisory locks, and so would meet a deadlock over them again.
             let would_recur = error.code == SqlState::DEADLOCK_DETECTED && !handle.advisory_locks.lock().is_empty();
-            let may_pass = error.is_conflict() || self.has_given_way(&error);
-            if !(alone && may_pass && work.can_repeat()) || is_hopeless || would_recur {
+            if !(alone && error.is_conflict() && work.can_repeat()) || is_hopeless || would_recur {
                 break error;
             }
             mark.iter().for_each(|mark| handle.forget_try(mark));
@@ -169,7 +168,7 @@ impl Session {
         self.transaction.readers.clear();
         self.handle.notices.lock().clear();
         self.handle.outgoing.lock().roll_back_to(0);
-        self.handle.advisory_locks.lock().forget_try();
+        self.handle.advisory_locks.lock().forget_try(false);
         if attempts == 1 {
             return Ok(());
         }
@@ -224,7 +223,7 @@ impl Session {
                     tokio::task::consume_budget().await;
                     pending.iter().for_each(|savepoint| self.pending.rollback_to(savepoint));
                     self.handle.forget_try(&mark);
-                    self.handle.advisory_locks.lock().forget_try();
+                    self.handle.advisory_locks.lock().forget_try(txn.options().read_committed);
                     Box::pin(txn.restart_statement()).await?;
                 }
                 step => return step,

@@ -71,7 +71,7 @@ impl Host for SessionHandle {
                 ("henge.position", _) => history::position(arguments, context).await,
                 _ if name.contains("_advisory_") => {
                     let held = self.advisory_locks.lock().len();
-                    let outcome = advisory::call(self, name, arguments).await?;
+                    let outcome = advisory::call(self, &context.txn, name, arguments).await?;
                     if context.session.calls.depth > 0 && self.advisory_locks.lock().len() > held {
                         context.txn.see_past_lock().await?;
                     }

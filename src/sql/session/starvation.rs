@@ -5,15 +5,15 @@
 //! waits for no one for long. It can be run again unseen, and those who wait for its fences perhaps cannot.
 
 use super::Session;
-use henge_base::{Error, Oid, Result, SqlState};
+use henge_base::{Oid, Result};
 use henge_catalog::{Catalog, Privilege, Table};
 use henge_entity::Txn;
 use std::time::Duration;
 
 const ATTEMPTS_BEFORE_FENCING: u32 = 5;
 const FENCING_AFTER: Duration = Duration::from_secs(1);
-/// For the transactions that are using the tables.
-const FENCE_WAIT: Duration = Duration::from_millis(400);
+/// For the transactions that are using the tables. It grows with the statement's age, and so outlasts them in the end.
+const FENCE_WAIT_MIN: Duration = Duration::from_millis(400);
 
 impl Session {
     /// After a failed attempt. One that had fences is followed by one that has none, and so waits as its session says.
@@ -38,14 +38,9 @@ impl Session {
     }
 
     pub(super) async fn raise_fences(&self, txn: &Txn) -> Result<()> {
-        txn.set_lock_timeout(Some(FENCE_WAIT));
+        txn.set_patience(FENCE_WAIT_MIN.max(self.started.elapsed() / 4));
         txn.hold_off_writers(&self.transaction.to_fence).await?;
-        txn.set_lock_timeout(Some(Duration::ZERO));
+        txn.set_patience(Duration::ZERO);
         Ok(())
-    }
-
-    /// Whether the error says only that an attempt with fences would have had to wait.
-    pub(super) fn has_given_way(&self, error: &Error) -> bool {
-        error.code == SqlState::LOCK_NOT_AVAILABLE && !self.transaction.to_fence.is_empty()
     }
 }

@@ -3,8 +3,8 @@
 //! Locks for the session are counted, and no rollback undoes them. A statement that the server runs again must still
 //! count once, so the locks that its earlier try took are uncounted, and the unlocks that it made are not repeated.
 //! An uncounted lock is kept until the statement ends. The statement may hold rows by then, and to wait for the lock a
-//! second time could be a needless deadlock. So is one that a later try unlocks: taking a lock may restart a statement,
-//! which must then get further.
+//! second time could be a needless deadlock. At READ COMMITTED, so is one that a restarted statement unlocks: taking a
+//! lock may restart it again, and it must then get further.
 
 mod table;
 
@@ -12,6 +12,7 @@ pub use table::{AdvisoryLocks, Claim, Lock};
 
 use super::handle::SessionHandle;
 use henge_base::{Result, TxnId, err};
+use henge_entity::Txn;
 use henge_value::Value;
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -30,7 +31,7 @@ pub struct HeldLocks {
     /// The unlocks that its earlier tries made, and that this one has yet to reach.
     unlocks_made: BTreeMap<Lock, u64>,
     has_uncounted: bool,
-    is_retry: bool,
+    puts_off_unlocks: bool,
     has_put_off_unlocks: bool,
     /// The session's latest transaction that could lock rows. Those who wait for it wait for the session too.
     pub writer: Option<TxnId>,
@@ -53,7 +54,7 @@ impl HeldLocks {
     }
 
     pub fn begin_statement(&mut self) {
-        (self.is_retry, self.has_put_off_unlocks) = (false, false);
+        (self.puts_off_unlocks, self.has_put_off_unlocks) = (false, false);
         self.changes.clear();
         self.unlocks_made.clear();
     }
@@ -79,8 +80,8 @@ impl HeldLocks {
     }
 
     /// Before a statement is run again.
-    pub fn forget_try(&mut self) {
-        self.is_retry = true;
+    pub fn forget_try(&mut self, puts_off_unlocks: bool) {
+        self.puts_off_unlocks = puts_off_unlocks;
         for (lock, change) in std::mem::take(&mut self.changes) {
             if change < 0 {
                 *self.unlocks_made.entry(lock).or_default() += change.unsigned_abs();
@@ -94,12 +95,13 @@ impl HeldLocks {
 }
 
 /// Runs any of `pg_[try_]advisory_[xact_][un]lock[_shared|_all]`.
-pub async fn call(session: &SessionHandle, name: &str, arguments: &[Value]) -> Result<Value> {
+pub async fn call(session: &SessionHandle, txn: &Txn, name: &str, arguments: &[Value]) -> Result<Value> {
     let (key, is_pair) = match arguments {
         [key] => (key.as_int()?, false),
         [high, low] => (high.as_int()? << 32 | low.as_int()? & 0xffff_ffff, true),
         _ => {
-            release_unless_retrying(session, |hold| hold.session_count = 0).await;
+            session.advisory_locks.lock().holds.values_mut().for_each(|hold| hold.session_count = 0);
+            release_unlocked(session, None).await;
             return Ok(Value::text(""));
         }
     };
@@ -116,10 +118,6 @@ pub async fn call(session: &SessionHandle, name: &str, arguments: &[Value]) -> R
     let writer = session.advisory_locks.lock().writer;
     let mut waiter = session.engine.db().waiter(writer, Some(session.lock_owner));
     while let Err(holders) = try_lock(session, lock, for_transaction).await? {
-        // The program believes that it has let go of those, and so must not wait while it has them.
-        if std::mem::take(&mut session.advisory_locks.lock().has_put_off_unlocks) {
-            release(session, |_| {}).await;
-        }
         // A deadlock may run through any holder of a shared lock, so each has a second's attention in turn.
         if let Some(turn) = (began.elapsed().as_secs() as usize).checked_rem(holders.len()) {
             waiter.polls_for(holders[turn]).await?;
@@ -127,6 +125,7 @@ pub async fn call(session: &SessionHandle, name: &str, arguments: &[Value]) -> R
         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             return Err(err!(LOCK_NOT_AVAILABLE, "canceling statement due to lock timeout"));
         }
+        txn.check_patience(began.elapsed())?;
         tokio::time::sleep(pause).await;
         pause = POLL_MAX.min(pause * 2);
     }
@@ -141,7 +140,13 @@ async fn try_lock(session: &SessionHandle, lock: Lock, for_transaction: bool) ->
         let holder = session.engine.session(session.id).as_ref().map(std::sync::Arc::downgrade).unwrap_or_default();
         let claim = match session.engine.0.advisory_locks.acquire(lock, session, holder).await? {
             Ok(claim) => claim,
-            Err(holders) => return Ok(Err(holders)),
+            Err(holders) => {
+                // The program believes that it has let go of those, and so must not wait or poll while it has them.
+                if std::mem::take(&mut session.advisory_locks.lock().has_put_off_unlocks) {
+                    release(session, |_| true).await;
+                }
+                return Ok(Err(holders));
+            }
         };
         session.advisory_locks.lock().holds.insert(lock, Hold { claim, session_count: 0, for_transaction });
     }
@@ -152,7 +157,7 @@ async fn try_lock(session: &SessionHandle, lock: Lock, for_transaction: bool) ->
 async fn unlock(session: &SessionHandle, lock: Lock) -> bool {
     let held = session.advisory_locks.lock().count_unlock(lock);
     if held {
-        release_unless_retrying(session, |_| {}).await;
+        release_unlocked(session, Some(lock)).await;
     } else {
         let kind = if lock.shared { "ShareLock" } else { "ExclusiveLock" };
         session.notice("WARNING", err!(WARNING, "you don't own a lock of type {kind}"));
@@ -160,37 +165,36 @@ async fn unlock(session: &SessionHandle, lock: Lock) -> bool {
     held
 }
 
-async fn release_unless_retrying(session: &SessionHandle, loosen: impl Fn(&mut Hold)) {
-    if !session.advisory_locks.lock().is_retry {
-        return release(session, loosen).await;
+/// After an unlock of one lock, or of all.
+async fn release_unlocked(session: &SessionHandle, only: Option<Lock>) {
+    if !session.advisory_locks.lock().puts_off_unlocks {
+        return release(session, |lock| only.is_none_or(|only| only == *lock)).await;
     }
     let locks = &mut *session.advisory_locks.lock();
-    locks.holds.values_mut().for_each(loosen);
     (locks.has_uncounted, locks.has_put_off_unlocks) = (true, true);
 }
 
 pub async fn unlock_all(session: &SessionHandle) {
-    release(session, |hold| hold.session_count = 0).await;
+    session.advisory_locks.lock().holds.values_mut().for_each(|hold| hold.session_count = 0);
+    release(session, |_| true).await;
 }
 
 /// Gives up the locks that an earlier try of the statement took, and its last did not.
 pub async fn end_statement(session: &SessionHandle) {
     let has_uncounted = std::mem::take(&mut session.advisory_locks.lock().has_uncounted);
     if has_uncounted {
-        Box::pin(release(session, |_| {})).await;
+        Box::pin(release(session, |_| true)).await;
     }
 }
 
 pub async fn end_transaction(session: &SessionHandle) {
-    release(session, |hold| hold.for_transaction = false).await;
+    session.advisory_locks.lock().holds.values_mut().for_each(|hold| hold.for_transaction = false);
+    release(session, |_| true).await;
 }
 
-/// Applies `loosen` to every hold, and gives up the locks that nothing holds any longer.
-async fn release(session: &SessionHandle, loosen: impl Fn(&mut Hold)) {
-    let is_free = |_: &Lock, hold: &mut Hold| {
-        loosen(hold);
-        hold.session_count == 0 && !hold.for_transaction
-    };
+/// Gives up those of the chosen locks that nothing holds any longer.
+async fn release(session: &SessionHandle, is_chosen: impl Fn(&Lock) -> bool) {
+    let is_free = |lock: &Lock, hold: &mut Hold| hold.session_count == 0 && !hold.for_transaction && is_chosen(lock);
     let freed: Vec<_> =
         session.advisory_locks.lock().holds.extract_if(.., is_free).map(|(_, hold)| hold.claim).collect();
     if !freed.is_empty() {
