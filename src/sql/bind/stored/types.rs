@@ -6,7 +6,7 @@
 use super::printing::{each_expression, identifier};
 use crate::collation;
 use crate::parse::walk::{Part, WalkEvent, walk};
-use crate::parse::{TypeName, find_type};
+use crate::parse::{TypeName, find_type, parse_data_type, resolve_type};
 use henge_base::{Oid, Result};
 use henge_catalog::{Catalog, Collation, NameScope};
 use henge_value::{Base, DataType, UserTypes, Value};
@@ -40,6 +40,17 @@ pub fn respell_types(tree: &mut impl VisitMut, known: &Catalog, scope: NameScope
 
     walk(tree, |event| {
         match event {
+            WalkEvent::Enter(Part::Expr(Expr::Cast { expr, data_type, .. }))
+                if resolve_type(data_type) == Ok(DataType::REGTYPE) =>
+            {
+                if let Expr::Value(ast::ValueWithSpan { value: ast::Value::SingleQuotedString(text), .. }) = &mut **expr
+                    && let Ok(mut name) = parse_data_type(text)
+                    && find_type(&name, known, scope).is_ok_and(|named| named.user_type().is_some())
+                {
+                    respell(&mut name, None);
+                    *text = name.to_string();
+                }
+            }
             WalkEvent::Enter(Part::Expr(Expr::Cast { expr, data_type, .. })) => {
                 respell(data_type, if let Expr::Value(literal) = &mut **expr { Some(literal) } else { None });
             }
@@ -85,7 +96,9 @@ pub fn reshape(value: &Value, data_type: DataType, before: &Catalog, now: &Catal
 
 /// Whether the text may name one of these objects of the catalog. It spares the parsing of most.
 pub fn may_name_any(text: &str, ids: &[Oid], catalog: &Catalog) -> bool {
-    ids.iter().filter_map(|id| catalog.object(*id)).any(|object| text.contains(&object.name().replace('"', "\"\"")))
+    // Quotes are doubled in names and in strings, so only what lies between them is sure to appear.
+    let is_named = |name: &str| name.split(['"', '\'']).all(|piece| text.contains(piece));
+    ids.iter().filter_map(|id| catalog.object(*id)).any(|object| is_named(object.name()))
 }
 
 /// Finds in `known` the users' collations that a tree names, and gives each the full name that it has in `wanted`.
