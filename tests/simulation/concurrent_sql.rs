@@ -8,7 +8,7 @@ mod random_sql;
 
 use crate::faults;
 use crate::run::{CALM, Run, climate_of, simulate, some_kinds};
-use crate::world::{Climate, sleep};
+use crate::world::{Climate, millis, sleep};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::future::join_all;
@@ -118,18 +118,20 @@ fn mixed_run(seed: u64, climate: Climate) -> Result<[usize; 3], String> {
 
         let faults: Vec<_> = (0..world.pick(2..10)).map(|_| world.one_of(faults::ALL)).collect();
         let calm_ms_max = world.one_of(&[1000, 3000, 10_000]);
+        // A fault must run to its end, or a node could be left half stopped.
+        let (finished, has_finished) = tokio::sync::oneshot::channel::<()>();
+        let clients = async {
+            workload.run_clients(60).await;
+            drop(finished);
+        };
         let torment = async {
-            loop {
-                sleep(world.pick(0..calm_ms_max)).await;
+            let mut has_finished = std::pin::pin!(has_finished);
+            while tokio::time::timeout(millis(world.pick(0..calm_ms_max)), &mut has_finished).await.is_err() {
                 faults::torment(world, &faults, 2).await;
                 faults::mend(world);
             }
         };
-        tokio::select! {
-            biased;
-            () = workload.run_clients(60) => {}
-            () = torment => {}
-        }
+        tokio::join!(biased; clients, torment);
         *checked = workload.check().await;
     })?;
     Ok(size)

@@ -3,7 +3,7 @@
 use crate::history::Ending;
 use crate::lists::Step::Append;
 use crate::run::{CALM, Run, climate_of, simulate};
-use crate::world::{Climate, sleep};
+use crate::world::{Climate, millis, sleep};
 use henge_base::SqlState;
 use henge_entity::Stage;
 use henge_shard::Reconfigure;
@@ -114,6 +114,26 @@ fn a_commit_is_finished_by_the_next_owner_of_its_shards() {
         run.settle().await.unwrap();
         assert_eq!(run.text(3, SUMMARY).await, "600 600 integer");
         assert_eq!(run.text(3, "SELECT * FROM henge.verify_indexes()").await, "");
+    };
+    simulate(0, SMALL_BUFFERS, script).unwrap();
+}
+
+#[test]
+fn a_commit_whose_node_is_removed_fails_soon() {
+    let script = async |run: Arc<Run>| {
+        start_with_items(&run).await;
+        // Slow links make each attempt outlast a round of recovery.
+        run.world.state().network.added_latency_ms = 100;
+        let removal = async {
+            run.reaches(2, Stage::Storing, 1).await;
+            run.reconfigure(Reconfigure::Members { gid: 1, add: vec![], remove: vec!["m2".into()], force: true }).await;
+            run.world.now()
+        };
+        let insert = run.sql(2, "INSERT INTO item SELECT n, 1, n FROM generate_series(61, 3000) n".into(), None);
+        let (answer, removed_at) = tokio::join!(insert, removal);
+        assert_eq!(answer.unwrap().unwrap_err().code, SqlState::CANNOT_CONNECT_NOW);
+        assert!(run.world.now() - removed_at < millis(60_000));
+        assert_eq!(run.text(0, SUMMARY).await, BEFORE);
     };
     simulate(0, SMALL_BUFFERS, script).unwrap();
 }

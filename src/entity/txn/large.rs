@@ -28,7 +28,7 @@ use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use henge_base::scratch::{DISK_RESERVE_BYTES, disk_full};
-use henge_base::{Oid, Result, Rule, ShardId, Timestamp, TxnId};
+use henge_base::{Oid, Result, Rule, ShardId, Timestamp, TxnId, err};
 use henge_replica::Counter;
 use henge_storage::codec::encode;
 use henge_storage::key::group_of;
@@ -107,7 +107,17 @@ impl Txn {
             Err(refusal) => refusal,
         };
         attempt.withdraw().await.ok();
+        // No one can ask a removed node whether it is still at work, so recovery would abort every further attempt.
+        if matches!(refusal, Refusal::Yield) && self.is_at_removed_node().await {
+            return Err(err!(CANNOT_CONNECT_NOW, "this node has been removed from the cluster").into());
+        }
         Err(refusal)
+    }
+
+    async fn is_at_removed_node(&self) -> bool {
+        let (db, me) = (self.db(), &self.db().replica().identity);
+        let catalog = db.current_catalog().await;
+        catalog.is_ok_and(|catalog| catalog.directory.members(me.gid).iter().all(|member| member.id != me.id))
     }
 }
 
