@@ -8,7 +8,7 @@ use crate::{Db, DecodeMetadata, Metadata};
 use bytes::Bytes;
 use henge_base::cluster::Directory;
 use henge_base::{ClusterVersion, Gid, Oid, Result, Timestamp, err};
-use henge_replica::{Replica, catalog_group};
+use henge_replica::{Identity, Replica, catalog_group};
 use henge_storage::codec::{decode, encode, encode_tagged, is_tagged};
 use henge_storage::reserved::{CATALOG_DROPS, CATALOG_HEAD, CATALOG_OBJECTS};
 use henge_storage::versions::{self, Scanner};
@@ -203,6 +203,11 @@ impl CatalogSnapshot {
             false => self.metadata.with_changes(&changes)?,
         };
         Ok(())
+    }
+
+    /// Whether the node is a member of its replica group.
+    pub(crate) fn lists(&self, node: &Identity) -> bool {
+        self.directory.members(node.gid).iter().any(|member| member.id == node.id)
     }
 
     pub fn is_kept_by(&self, gid: Gid) -> bool {

@@ -11,7 +11,7 @@ use crate::serve::{Answer, CatalogRows, GetHorizon, LoadCatalog, Operation, Refu
 use futures::future::BoxFuture;
 use henge_base::cluster::Directory;
 use henge_base::{Gid, Oid, Result, SqlState, Timestamp, err};
-use henge_replica::{Identity, Replica, catalog_group};
+use henge_replica::{Replica, catalog_group};
 use henge_storage::reserved::{CATALOG_HEAD, CATALOG_OBJECTS};
 use henge_storage::versions::{self, Version};
 use henge_storage::{Bounds, Key, Span};
@@ -166,9 +166,8 @@ impl Db {
                 Ok(rows) if rows.version > self.known_catalog().version => {
                     let (loaded, _one_at_a_time) = (base.with_rows(self, rows)?, self.server().catalog_loads.lock());
                     if loaded.version > self.known_catalog_version() {
-                        let Identity { gid, id, .. } = *self.replica().identity;
-                        let is_unlisted = loaded.directory.members(gid).iter().all(|member| member.id != id);
-                        let is_disowned = is_unlisted && loaded.is_kept_by(gid);
+                        let me = &self.replica().identity;
+                        let is_disowned = !loaded.lists(me) && loaded.is_kept_by(me.gid);
                         self.server().disowned_at.store(if is_disowned { loaded.version.0 } else { 0 }, Relaxed);
                         if let Some(active) = loaded.cluster_version {
                             self.replica().transport.note_version(active);

@@ -115,9 +115,7 @@ impl Txn {
     }
 
     async fn is_at_removed_node(&self) -> bool {
-        let (db, me) = (self.db(), &self.db().replica().identity);
-        let catalog = db.current_catalog().await;
-        catalog.is_ok_and(|catalog| catalog.directory.members(me.gid).iter().all(|member| member.id != me.id))
+        self.db().current_catalog().await.is_ok_and(|catalog| !catalog.lists(&self.db().replica().identity))
     }
 }
 
