@@ -74,7 +74,7 @@ impl<'a> Input<'a> {
 pub async fn load(input: &mut Input<'_>, context: &Context, client: &mut dyn Client) -> Result<u64> {
     let shape = Shape::new(input, &context.session)?;
     let mut writer = TableWriter::new(&TableRules::bind(&shape.table, &context.session)?, context);
-    writer.begin_firing(&[henge_catalog::TriggerEvent::Insert], Vec::new()).await?;
+    writer.begin_firing(&[henge_catalog::TriggerEvent::Insert], Vec::new(), Vec::new()).await?;
     let calls_routine = shape.defaults.iter().map(|(_, it)| it).chain(&shape.filter).any(|it| it.calls_routine);
     let rows_max = if writer.is_row_by_row() || calls_routine { 1 } else { BATCH_ROWS };
     if !std::mem::replace(&mut input.has_begun, true) {

@@ -9,7 +9,7 @@ use crate::parse::{
     name_parts,
 };
 use crate::tree::Op;
-use crate::trigger::{BUILT_IN_FUNCTIONS, BoundTrigger, Firing, condition_context};
+use crate::trigger::{BUILT_IN_FUNCTIONS, BoundTrigger, Firing, MODDATETIME, condition_context};
 use henge_base::{Error, Oid, Result, SqlState, err};
 use henge_catalog::{
     Column, DeclaredType, Object, Privilege, RoutineKind, TableKind, Trigger, TriggerEvent, TriggerState,
@@ -104,12 +104,20 @@ impl Editor {
 
     fn trigger_function(&self, name: &QualifiedName) -> Result<Oid> {
         if let [own] | ["pg_catalog", own] = name_parts(name)[..]
-            && let Some((id, _)) = BUILT_IN_FUNCTIONS.iter().find(|(_, name)| *name == own)
+            && let Some((id, _)) = BUILT_IN_FUNCTIONS.iter().find(|(id, name)| *name == own && *id != MODDATETIME.0)
         {
             return Ok(*id);
         }
+        let extension = self.catalog.extension(self.scope().database, MODDATETIME.1);
+        let is_of_extension = extension.is_some_and(|it| {
+            let parts = name_parts(name);
+            parts == [MODDATETIME.1] || parts == [self.catalog.schema_name(it.schema), MODDATETIME.1]
+        });
         let name = RoutineName { kind: Some(RoutineKind::Function), name: name.clone(), parameters: Some(Vec::new()) };
-        let function = find_routine(&name, &self.session())?;
+        let function = match find_routine(&name, &self.session()) {
+            Err(_) if is_of_extension => return Ok(MODDATETIME.0),
+            found => found?,
+        };
         self.catalog.check_privilege(self.role(), function.id, Privilege::Execute)?;
         if function.result != DeclaredType::Trigger {
             return Err(err!(INVALID_OBJECT_DEFINITION, "function {} must return type trigger", function.name));
@@ -229,7 +237,7 @@ impl Editor {
         let (context, mut firings) = (&self.context, Vec::new());
         for table in &self.truncated {
             let triggers = BoundTrigger::bind_all(*table, &context.session)?;
-            firings.extend(Firing::begin(&triggers, &[TriggerEvent::Truncate], Vec::new(), context).await?);
+            firings.extend(Firing::begin(&triggers, &[TriggerEvent::Truncate], Vec::new(), Vec::new(), context).await?);
         }
         if !firings.is_empty()
             && !std::sync::Arc::ptr_eq(&henge_catalog::TxnCatalog::catalog(&context.txn), &self.before)

@@ -12,6 +12,7 @@ use crate::bind::{DomainRules, RowExpression};
 use crate::functions::extensions::Available;
 use crate::functions::{Cast, SessionContext, Volatility};
 use crate::tree::{ColumnRef, Expr, Op};
+use crate::trigger::MODDATETIME;
 use crate::write::TableRules;
 use henge_base::{Oid, Result, err};
 use henge_catalog::{BOOTSTRAP_ROLE, Catalog, DomainDefinition, Object, Table};
@@ -273,6 +274,11 @@ impl Editor {
             if let Some(subject) = gone.extension(|extension| has_trigrams && extension.name == "pg_trgm") {
                 self.require_cascade(cascade, &subject, &format!("index {}", index.name))?;
                 self.remove_index(table.id, index.id, true)?;
+            }
+        }
+        for trigger in table.triggers.iter().filter(|trigger| trigger.function == MODDATETIME.0) {
+            if let Some(subject) = gone.extension(|extension| extension.name == MODDATETIME.1) {
+                self.remove_site(table.id, Site::Trigger(trigger.id), &subject, cascade)?;
             }
         }
         Ok(())

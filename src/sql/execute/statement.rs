@@ -8,6 +8,7 @@ use super::spill::Spool;
 use super::subquery::collect;
 use crate::plan::explain::Explanation;
 use crate::plan::{Prepared, Program};
+use crate::write::TableWriter;
 use henge_base::Result;
 use henge_entity::Txn;
 use henge_value::Value;
@@ -65,17 +66,12 @@ async fn change(program: &Program, run: &Run<'_>) -> Result<Changed> {
 /// Once all rows are written: the foreign keys' actions and checks, and then the AFTER triggers.
 pub async fn finish_writers(run: &Run<'_>) -> Result<()> {
     let writers = std::mem::take(&mut *run.writers.lock());
-    let mut firings = Vec::new();
-    for writer in writers {
-        writer.require_same_table()?;
-        if writer.has_work_left() {
-            firings.append(&mut Box::pin(writer.settle()).await?);
-        }
+    writers.iter().try_for_each(TableWriter::require_same_table)?;
+    if !writers.iter().any(TableWriter::has_work_left) {
+        Ok(())
+    } else {
+        Box::pin(TableWriter::finish_all(writers)).await
     }
-    for firing in firings {
-        Box::pin(firing.finish()).await?;
-    }
-    Ok(())
 }
 
 async fn explain(prepared: &Prepared, explanation: &Explanation, run: &Run<'_>) -> Result<Changed> {

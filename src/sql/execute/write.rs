@@ -22,9 +22,8 @@ pub async fn write(write: &Write, mut input: Batches<'_>, frame: Frame<'_>, outp
     let mut writer = Writer::new(write, frame);
     if !write.rules.triggers.is_empty() {
         let (events, assigned) = events_of(&write.action);
-        if !writer.table_writer.resume_firing(&mut frame.run.writers.lock(), &events, &assigned) {
-            writer.table_writer.begin_firing(&events, assigned).await?;
-        }
+        let earlier = writer.table_writer.take_firings(&mut frame.run.writers.lock(), &events);
+        writer.table_writer.begin_firing(&events, assigned, earlier).await?;
     }
     let is_row_by_row = frame.run.is_stepwise || writer.table_writer.is_row_by_row();
 

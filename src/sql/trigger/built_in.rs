@@ -13,8 +13,11 @@ use henge_value::{DataType, Value, quote_literal};
 const SUPPRESS_REDUNDANT: Oid = 1291;
 const TSVECTOR_BY_NAME: Oid = 3752;
 const TSVECTOR_BY_COLUMN: Oid = 3753;
+/// It exists only where the extension of the same name is installed.
+pub const MODDATETIME: (Oid, &str) = (13_091, "moddatetime");
 
-pub const BUILT_IN_FUNCTIONS: [(Oid, &str); 3] = [
+pub const BUILT_IN_FUNCTIONS: [(Oid, &str); 4] = [
+    MODDATETIME,
     (SUPPRESS_REDUNDANT, "suppress_redundant_updates_trigger"),
     (TSVECTOR_BY_NAME, "tsvector_update_trigger"),
     (TSVECTOR_BY_COLUMN, "tsvector_update_trigger_column"),
@@ -22,7 +25,7 @@ pub const BUILT_IN_FUNCTIONS: [(Oid, &str); 3] = [
 
 pub enum BuiltIn {
     SuppressRedundant,
-    /// Gives the field at `place` a `value` made from NEW, unless an update assigns to none of the `sources`.
+    /// Gives the field at `place` a `value` made from NEW, unless it has `sources` and an update assigns to none.
     Fill {
         place: usize,
         value: Expr,
@@ -32,11 +35,12 @@ pub enum BuiltIn {
 
 impl BuiltIn {
     pub fn bind(trigger: &Trigger, relation: Oid, context: &SessionContext) -> Result<Self> {
-        let suppresses = trigger.function == SUPPRESS_REDUNDANT;
+        let (suppresses, stamps) = (trigger.function == SUPPRESS_REDUNDANT, trigger.function == MODDATETIME.0);
+        let is_for_inserts = !suppresses && !stamps;
         let is_fit =
-            |event: &TriggerEvent| *event == TriggerEvent::Update || *event == TriggerEvent::Insert && !suppresses;
+            |event: &TriggerEvent| *event == TriggerEvent::Update || *event == TriggerEvent::Insert && is_for_inserts;
         if trigger.timing != TriggerTiming::Before || !trigger.for_each_row || !trigger.events.iter().all(is_fit) {
-            let events = if suppresses { "UPDATE" } else { "INSERT or UPDATE" };
+            let events = if is_for_inserts { "INSERT or UPDATE" } else { "UPDATE" };
             return Err(err!(
                 TRIGGER_PROTOCOL_VIOLATED,
                 "trigger \"{}\" must fire for each row, before {events}",
@@ -46,7 +50,6 @@ impl BuiltIn {
             return Ok(Self::SuppressRedundant);
         }
 
-        let [target, configuration, texts @ ..] = &trigger.arguments[..] else { return Err(wrong_arguments()) };
         let columns = context.catalog.attributes_of(relation).unwrap_or_default();
         let find = |name: &String, fits: fn(DataType) -> bool, kind: &str| match columns
             .iter()
@@ -56,6 +59,20 @@ impl BuiltIn {
             Some(place) if fits(columns[place].2) => Ok(place),
             Some(_) => Err(err!(DATATYPE_MISMATCH, "column \"{name}\" is not of {kind} type")),
         };
+        if stamps {
+            let [target] = &trigger.arguments[..] else {
+                return Err(err!(INVALID_PARAMETER_VALUE, "the argument must be one timestamp column"));
+            };
+            let place = find(
+                target,
+                |own| own.same_as(DataType::TIMESTAMP) || own.same_as(DataType::TIMESTAMPTZ),
+                "timestamp",
+            )?;
+            let now = format!("pg_catalog.now()::{}", context.cast_name(columns[place].2));
+            return Ok(Self::Fill { place, value: Scalar::value(&now, context)?, sources: Vec::new() });
+        }
+
+        let [target, configuration, texts @ ..] = &trigger.arguments[..] else { return Err(wrong_arguments()) };
         let place = find(target, |own| own.same_as(DataType::TSVECTOR), "tsvector")?;
         let source = |name| find(name, |own| own.category() == 'S', "a character").map(|place| columns[place].0);
         let sources: Vec<ColumnId> = texts.iter().map(source).collect::<Result<_>>()?;
@@ -86,18 +103,20 @@ impl BuiltIn {
         match self {
             Self::SuppressRedundant => Ok(if is_identical(&old, &new) { Value::Null } else { new }),
             Self::Fill { sources, .. }
-                if event == TriggerEvent::Update && !sources.iter().any(|it| assigned.contains(it)) =>
+                if event == TriggerEvent::Update
+                    && !sources.is_empty()
+                    && !sources.iter().any(|it| assigned.contains(it)) =>
             {
                 Ok(new)
             }
             Self::Fill { place, value, .. } => {
-                let (row, vector) =
+                let (row, filling) =
                     (new.as_record()?, execute::evaluate_alone(value, std::slice::from_ref(&new), context).await?);
-                if vector.is_null() {
+                if filling.is_null() {
                     return Err(err!(NULL_VALUE_NOT_ALLOWED, "the configuration column must not be null"));
                 }
                 let mut values = row.values.to_vec();
-                values[*place] = vector;
+                values[*place] = filling;
                 Ok(Value::record(row.fields.clone(), values))
             }
         }

@@ -22,8 +22,8 @@ pub struct Firing {
     /// The columns that it assigns to, and those that its earlier rounds did.
     assigned: Vec<ColumnId>,
     assigned_earlier: BTreeSet<ColumnId>,
-    /// The AFTER ROW triggers that are due, by their places in `triggers`.
-    due: Vec<(usize, Change)>,
+    /// The AFTER ROW triggers that are due.
+    due: Vec<(Arc<BoundTrigger>, Change)>,
     /// Every change, if a trigger has a transition table.
     changes: Vec<Change>,
     bytes: usize,
@@ -44,12 +44,19 @@ pub struct Deferral {
 
 impl Firing {
     /// Fires the BEFORE STATEMENT triggers. `None` if the statement fires none at all.
+    ///
+    /// It takes over from the statement's `earlier` parts that did any of the same to the relation, so that each event
+    /// belongs to one firing, and has its statement triggers fired once.
     pub async fn begin(
         triggers: &[Arc<BoundTrigger>],
         events: &[TriggerEvent],
         assigned: Vec<ColumnId>,
+        earlier: Vec<Self>,
         context: &Context,
     ) -> Result<Option<Self>> {
+        let begun = Vec::from_iter(earlier.iter().flat_map(|firing| firing.events.iter().copied()));
+        let fresh = Vec::from_iter(events.iter().copied().filter(|event| !begun.contains(event)));
+        let events = [&begun[..], &fresh].concat();
         let is_replica = context.session.settings.get("session_replication_role").is_some_and(|role| role == "replica");
         let is_enabled = |bound: &&Arc<BoundTrigger>| match bound.trigger.state {
             _ if context.session.calls.is_undo || !events.iter().any(|event| bound.trigger.events.contains(event)) => {
@@ -64,21 +71,26 @@ impl Firing {
             return Ok(None);
         }
 
-        let (context, events, share) = (context.clone(), events.to_vec(), Share::default());
-        let firing = Self {
+        let mut firing = Self {
             triggers,
-            context,
+            context: context.clone(),
             events,
             assigned,
             assigned_earlier: BTreeSet::new(),
             due: Vec::new(),
             changes: Vec::new(),
             bytes: 0,
-            share,
+            share: Share::default(),
             outer: None,
         };
-        for event in &firing.events {
-            firing.fire_for_statement(TriggerTiming::Before, *event, NO_TABLES).await?;
+        for mut part in earlier {
+            firing.assigned_earlier.extend(part.assigned.into_iter().chain(part.assigned_earlier));
+            firing.due.append(&mut part.due);
+            firing.changes.append(&mut part.changes);
+            (firing.bytes, firing.share) = (firing.bytes + part.bytes, part.share);
+        }
+        for event in fresh {
+            firing.fire_for_statement(TriggerTiming::Before, event, NO_TABLES).await?;
         }
         Ok(Some(firing))
     }
@@ -91,31 +103,22 @@ impl Firing {
         assigned: Vec<ColumnId>,
         context: &Context,
     ) -> Result<Option<Self>> {
-        let firing = Self::begin(&rules.triggers, &[event], assigned, &action_context(rules, context)).await?;
+        let firing =
+            Self::begin(&rules.triggers, &[event], assigned, Vec::new(), &action_context(rules, context)).await?;
         Ok(firing.map(|firing| Self { outer: Some(context.clone()), ..firing }))
     }
 
-    /// Goes on with another round of changes to the relation. The statement's triggers fire once for them all.
-    pub fn resume(&mut self, assigned: Vec<ColumnId>) {
+    /// Goes on with a round of a foreign key's action. The statement's triggers fire once for all its rounds.
+    pub fn resume_as_action(&mut self, rules: &TableRules, assigned: Vec<ColumnId>) {
         let earlier = std::mem::replace(&mut self.assigned, assigned);
         self.assigned_earlier.extend(earlier);
-    }
-
-    /// The rounds from now on are those of foreign keys' actions.
-    pub fn enter_action(&mut self, rules: &TableRules) {
         if self.outer.is_none() {
             let inner = action_context(rules, &self.context);
             self.outer = Some(std::mem::replace(&mut self.context, inner));
         }
     }
 
-    /// With their places.
-    fn matching(
-        &self,
-        timing: TriggerTiming,
-        for_each_row: bool,
-        event: TriggerEvent,
-    ) -> Vec<(usize, &Arc<BoundTrigger>)> {
+    fn matching(&self, timing: TriggerTiming, for_each_row: bool, event: TriggerEvent) -> Vec<&Arc<BoundTrigger>> {
         let is_assigned = |column: &ColumnId| {
             self.assigned.contains(column) || !for_each_row && self.assigned_earlier.contains(column)
         };
@@ -127,11 +130,11 @@ impl Firing {
                 && trigger.events.contains(&event)
                 && watches
         };
-        self.triggers.iter().enumerate().filter(|(_, bound)| is_match(&bound.trigger)).collect()
+        self.triggers.iter().filter(|bound| is_match(&bound.trigger)).collect()
     }
 
     async fn fire_for_statement(&self, timing: TriggerTiming, event: TriggerEvent, tables: &[Value; 2]) -> Result<()> {
-        for (_, trigger) in self.matching(timing, false, event) {
+        for trigger in self.matching(timing, false, event) {
             let change = Change { event, old: Value::Null, new: Value::Null };
             if trigger.is_wanted(&change, &self.context).await? {
                 trigger.fire(change, tables, &[], &self.context).await?;
@@ -163,8 +166,7 @@ impl Firing {
     pub async fn before_row(&self, old: Option<&Row>, new: Option<&mut Row>) -> Result<bool> {
         let mut change = self.change(old, new.as_deref());
         let timings = [TriggerTiming::Before, TriggerTiming::InsteadOf];
-        for (_, trigger) in
-            Vec::from_iter(timings.into_iter().flat_map(|timing| self.matching(timing, true, change.event)))
+        for trigger in Vec::from_iter(timings.into_iter().flat_map(|timing| self.matching(timing, true, change.event)))
         {
             if trigger.is_wanted(&change, &self.context).await? {
                 match trigger.fire(change.clone(), NO_TABLES, &self.assigned, &self.context).await? {
@@ -190,16 +192,16 @@ impl Firing {
             return Ok(());
         }
         let (change, mut due) = (self.change(old, new), Vec::new());
-        for (place, trigger) in self.matching(TriggerTiming::After, true, change.event) {
+        for trigger in self.matching(TriggerTiming::After, true, change.event) {
             if trigger.is_wanted(&change, &self.context).await? {
-                due.push((place, change.clone()));
+                due.push((trigger.clone(), change.clone()));
             }
         }
         if due.is_empty() && !keeps_all {
             return Ok(());
         }
 
-        self.bytes += change.memory_bytes() + (due.len() + 1) * size_of::<(usize, Change)>();
+        self.bytes += change.memory_bytes() + (due.len() + 1) * size_of::<(Arc<BoundTrigger>, Change)>();
         if self.bytes > self.context.memory_bytes_max {
             return Err(err!(OUT_OF_MEMORY, "the rows kept for AFTER triggers exceed the memory for one query")
                 .with_hint("Change fewer rows in each statement."));
@@ -222,13 +224,13 @@ impl Firing {
         let tables = Vec::from_iter(self.events.iter().map(|event| (*event, rows_of(*event))));
 
         let context = &self.context;
-        for (place, change) in std::mem::take(&mut self.due) {
-            let (bound, event) = (&self.triggers[place], change.event);
+        for (bound, change) in std::mem::take(&mut self.due) {
+            let event = change.event;
             let Trigger { id, deferrable, initially_deferred, .. } = bound.trigger;
             if deferrable && context.pending.is_put_off(id, initially_deferred) {
                 let bytes = change.memory_bytes() + size_of::<Deferral>();
                 let (role, entity_group) = (context.session.role, context.session.entity_group.clone());
-                let deferral = Deferral { trigger: bound.clone(), change, role, entity_group };
+                let deferral = Deferral { trigger: bound, change, role, entity_group };
                 context.pending.defer_trigger(deferral, bytes, context.memory_bytes_max)?;
             } else {
                 let own = tables.iter().find(|(other, _)| *other == event).map_or(NO_TABLES, |(_, own)| own);
@@ -241,9 +243,14 @@ impl Firing {
         Ok(())
     }
 
-    /// Whether such changes would be another round of its own.
+    /// Whether it is for the statement's own changes to the relation, and for no action's.
+    pub fn is_direct_on(&self, relation: Oid) -> bool {
+        self.triggers[0].relation == relation && self.outer.is_none()
+    }
+
+    /// Whether it fires for any of these changes to the relation.
     pub fn is_for(&self, relation: Oid, events: &[TriggerEvent]) -> bool {
-        self.triggers[0].relation == relation && events.iter().all(|event| self.events.contains(event))
+        self.triggers[0].relation == relation && events.iter().any(|event| self.events.contains(event))
     }
 }
 

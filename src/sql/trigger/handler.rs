@@ -10,7 +10,8 @@ use henge_catalog::{Table, TriggerEvent, queue};
 /// a BEFORE trigger consumes it by returning NULL.
 pub async fn handle_message(table: &Table, mut message: Row, context: &Context) -> Result<()> {
     let triggers = BoundTrigger::bind_all(table.id, &context.session)?;
-    let Some(mut firing) = Firing::begin(&triggers, &[TriggerEvent::Insert], Vec::new(), context).await? else {
+    let Some(mut firing) = Firing::begin(&triggers, &[TriggerEvent::Insert], Vec::new(), Vec::new(), context).await?
+    else {
         return queue::receive(&context.txn, table, message).await;
     };
     if firing.before_row(None, Some(&mut message)).await? {

@@ -12,7 +12,7 @@ mod built_in;
 mod firing;
 mod handler;
 
-pub use built_in::BUILT_IN_FUNCTIONS;
+pub use built_in::{BUILT_IN_FUNCTIONS, MODDATETIME};
 pub use firing::{Deferral, Firing};
 pub use handler::handle_message;
 

@@ -182,7 +182,6 @@ impl PendingChecks {
         self.spill_if_full(context)
     }
 
-    /// Returns the AFTER triggers of the tables that its actions changed.
     /// It adds to the statement's `firings` those of the actions.
     pub async fn run(mut self, firings: Vec<Firing>, context: &Context) -> Result<Vec<Firing>> {
         let guarding = with_guard_reads(context);
@@ -332,8 +331,7 @@ impl Cascade<'_> {
         match self.firings.iter().position(|firing| firing.is_for(link.child.id, &[event])) {
             Some(place) => {
                 let mut firing = self.firings.remove(place);
-                firing.resume(assigned);
-                firing.enter_action(rules);
+                firing.resume_as_action(rules, assigned);
                 Ok(Some(firing))
             }
             None => Box::pin(Firing::begin_action(rules, event, assigned, self.for_triggers)).await,

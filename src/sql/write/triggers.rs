@@ -11,21 +11,25 @@ use henge_value::Value;
 impl TableWriter {
     /// Has the table's triggers fire for what this writer does, and fires the BEFORE STATEMENT ones now.
     /// The statement gives values to the columns at the positions `assigned`.
-    pub async fn begin_firing(&mut self, events: &[TriggerEvent], assigned: Vec<usize>) -> Result<()> {
+    pub async fn begin_firing(
+        &mut self,
+        events: &[TriggerEvent],
+        assigned: Vec<usize>,
+        earlier: Vec<Firing>,
+    ) -> Result<()> {
         let (rules, table) = (&self.rules, &self.rules.table);
         // A queue's INSERT triggers are its handlers, and fire when a message arrives.
         if !(rules.triggers.is_empty() || table.is_queue() && events == [TriggerEvent::Insert]) {
             let assigned = rules.with_generated(&assigned);
-            self.firing = Box::pin(Firing::begin(&rules.triggers, events, assigned, &self.context)).await?;
+            self.firing = Box::pin(Firing::begin(&rules.triggers, events, assigned, earlier, &self.context)).await?;
         }
         Ok(())
     }
 
-    /// Takes over the triggers of an `earlier` writer of the statement that did the same to this table, if one did.
-    pub fn resume_firing(&mut self, earlier: &mut [Self], events: &[TriggerEvent], assigned: &[usize]) -> bool {
+    /// Takes the triggers of the statement's `earlier` writers that did any of the same to this table.
+    pub fn take_firings(&self, earlier: &mut [Self], events: &[TriggerEvent]) -> Vec<Firing> {
         let is_own = |firing: &mut Firing| firing.is_for(self.rules.table.id, events);
-        self.firing = earlier.iter_mut().find_map(|writer| writer.firing.take_if(is_own));
-        self.firing.as_mut().map(|firing| firing.resume(self.rules.with_generated(assigned))).is_some()
+        earlier.iter_mut().filter_map(|writer| writer.firing.take_if(is_own)).collect()
     }
 
     pub fn has_before_row(&self) -> bool {

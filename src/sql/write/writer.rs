@@ -254,24 +254,31 @@ impl TableWriter {
 
     /// Runs foreign keys' actions and checks, and then the AFTER triggers.
     pub async fn finish(self) -> Result<()> {
-        for firing in self.settle().await? {
+        Self::finish_all(vec![self]).await
+    }
+
+    /// The same for all of a statement's writers. An action joins the firing of any that did the same to its table,
+    /// unless that writer ended before the one that caused the action. PostgreSQL has fired those triggers by then.
+    pub async fn finish_all(mut writers: Vec<Self>) -> Result<()> {
+        let mut open = Vec::from_iter(writers.iter_mut().filter_map(|writer| writer.firing.take()));
+        let mut closed = Vec::new();
+        for writer in writers {
+            if !writer.pending_checks.is_empty() {
+                open = Box::pin(writer.pending_checks.run(open, &writer.context)).await?;
+            }
+            // The writers' own firings are in their order, and one that an action has joined has gone to the end.
+            if open.first().is_some_and(|firing| firing.is_direct_on(writer.rules.table.id)) {
+                closed.push(open.remove(0));
+            }
+        }
+        for firing in closed.into_iter().chain(open) {
             Box::pin(firing.finish()).await?;
         }
         Ok(())
     }
 
-    /// Whether [`Self::settle`] has anything to do or to return.
+    /// Whether [`Self::finish`] has anything to do.
     pub fn has_work_left(&self) -> bool {
         self.firing.is_some() || !self.pending_checks.is_empty()
-    }
-
-    /// Runs foreign keys' actions and checks. Call it once all of the statement's writers have written.
-    /// It returns the triggers that are still to fire: its own, then those of the tables that the actions changed.
-    pub async fn settle(self) -> Result<Vec<Firing>> {
-        let firings = Vec::from_iter(self.firing);
-        if self.pending_checks.is_empty() {
-            return Ok(firings);
-        }
-        Box::pin(self.pending_checks.run(firings, &self.context)).await
     }
 }

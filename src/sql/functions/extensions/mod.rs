@@ -40,10 +40,11 @@ const fn available(
     Available { name, version, comment, functions, operators: "" }
 }
 
-pub static AVAILABLE: [Available; 9] = [
+pub static AVAILABLE: [Available; 10] = [
     available("btree_gin", "1.3", "support for indexing common datatypes in GIN", ""),
     available("btree_gist", "1.7", "support for indexing common datatypes in GiST", ""),
     available("citext", "1.6", "data type for case-insensitive character strings", ""),
+    available("moddatetime", "1.0", "a trigger that records when a row was last updated", ""),
     available("pg_stat_statements", "1.10", "totals of the statements that have run", ""),
     Available {
         operators: "% <% %> <<% %>> <-> <<-> <->> <<<-> <->>>",

@@ -79,6 +79,10 @@ impl HeldLocks {
         true
     }
 
+    fn count_unlock_of_all(&mut self) {
+        self.holds.values_mut().for_each(|hold| hold.session_count = 0);
+    }
+
     /// Before a statement is run again.
     pub fn forget_try(&mut self, puts_off_unlocks: bool) {
         self.puts_off_unlocks = puts_off_unlocks;
@@ -100,7 +104,7 @@ pub async fn call(session: &SessionHandle, txn: &Txn, name: &str, arguments: &[V
         [key] => (key.as_int()?, false),
         [high, low] => (high.as_int()? << 32 | low.as_int()? & 0xffff_ffff, true),
         _ => {
-            session.advisory_locks.lock().holds.values_mut().for_each(|hold| hold.session_count = 0);
+            session.advisory_locks.lock().count_unlock_of_all();
             release_unlocked(session, None).await;
             return Ok(Value::text(""));
         }
@@ -175,7 +179,7 @@ async fn release_unlocked(session: &SessionHandle, only: Option<Lock>) {
 }
 
 pub async fn unlock_all(session: &SessionHandle) {
-    session.advisory_locks.lock().holds.values_mut().for_each(|hold| hold.session_count = 0);
+    session.advisory_locks.lock().count_unlock_of_all();
     release(session, |_| true).await;
 }
 
