@@ -22,6 +22,8 @@ pub enum Fate {
 pub struct Entry {
     pub is_clerk: bool,
     pub reads_snapshot: bool,
+    /// At READ COMMITTED a block may lose its locks, so its steps need fit together only if it commits.
+    pub rests_on_locks: bool,
     /// Ticks of the history's clock: before its first request, and after its last answer.
     pub began: u64,
     pub ended: u64,
@@ -96,6 +98,7 @@ impl History {
         all.push(Entry {
             is_clerk,
             reads_snapshot,
+            rests_on_locks: false,
             began: *clock,
             ended: *clock,
             steps: Vec::new(),

@@ -30,7 +30,8 @@ type Assumed = u64;
 
 struct Search<'a> {
     entries: &'a [Entry],
-    /// Whether each entry is known to have changed the state. Whatever one in doubt saw must fit in any case.
+    /// Whether each entry is known to have changed the state. What one in doubt saw must fit in any case,
+    /// unless it rests on locks.
     has_effect: Vec<bool>,
     in_doubt: Vec<&'a Entry>,
 }
@@ -85,7 +86,11 @@ impl Search<'_> {
     /// Also brings `ready` up to date, which is then empty only if the prefix is complete.
     fn take_all_without_effect(&self, prefix: &mut Prefix) {
         let state = prefix.state;
-        let fits = |index: usize| !self.has_effect[index] && replay(&self.entries[index], state).is_some();
+        let fits = |index: usize| {
+            let entry = &self.entries[index];
+            let is_excused = entry.rests_on_locks && entry.fate != Fate::Committed;
+            !self.has_effect[index] && (is_excused || replay(entry, state).is_some())
+        };
         prefix.ready.retain(|index| !fits(*index));
         while self.entries.get(prefix.next).is_some_and(|entry| entry.began < self.deadline(prefix)) {
             if !fits(prefix.next) {
@@ -121,7 +126,7 @@ impl Search<'_> {
         let mut text = format!("no serial order explains what clients saw. The longest leaves {:?}", longest.state);
         let recent = longest.next.saturating_sub(ENTRIES_SHOWN);
         for index in (0..longest.next).filter(|index| *index >= recent || longest.ready.contains(index)) {
-            let Entry { is_clerk, reads_snapshot, began, ended, steps, fate } = &self.entries[index];
+            let Entry { is_clerk, reads_snapshot, began, ended, steps, fate, .. } = &self.entries[index];
             let place = if longest.ready.contains(&index) { "LEFT OVER" } else { "placed" };
             write!(text, "\n{place}: {began}..{ended}, {fate:?}, clerk {is_clerk}, snapshot {reads_snapshot}").unwrap();
             for (statement, answer) in steps {
@@ -142,7 +147,15 @@ mod tests {
         let statement = Statement { kind, id: 1, other: 1, k: 1, note: 1, label: 1, v: 7, feature: Feature::PeerKey };
         let rows = Vec::from_iter(row.map(|row| row.iter().copied().map(Some).collect()));
         let answer = (fate != Fate::InDoubt).then_some(Ok(rows));
-        Entry { is_clerk: false, reads_snapshot: false, began, ended, steps: vec![(statement, answer)], fate }
+        Entry {
+            is_clerk: false,
+            reads_snapshot: false,
+            rests_on_locks: false,
+            began,
+            ended,
+            steps: vec![(statement, answer)],
+            fate,
+        }
     }
 
     #[test]
@@ -151,7 +164,11 @@ mod tests {
         let misses = |time| lone(Kind::LockPair, time, Fate::Committed, None);
         let finds = |time| lone(Kind::LockPair, time, Fate::Committed, Some(&[1, 7]));
         let counts = |n| lone(Kind::UpsertRoot, (9, 10), Fate::Committed, Some(&[7, n]));
+        let miscounts = |fate, rests_on_locks| Entry { fate, rests_on_locks, ..counts(2) };
         for (entries, is_serial) in [
+            (vec![miscounts(Fate::InDoubt, false)], false),
+            (vec![miscounts(Fate::InDoubt, true)], true),
+            (vec![miscounts(Fate::Committed, true)], false),
             (vec![insert(Fate::Committed), misses((2, 5))], true),
             (vec![insert(Fate::Committed), misses((5, 6))], false),
             (vec![insert(Fate::NoEffect), finds((5, 6))], false),

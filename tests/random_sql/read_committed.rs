@@ -48,12 +48,8 @@ pub(super) async fn run_block(
         return None;
     }
 
-    // Locks may be lost, so the steps need fit together only if they commit.
     let may_commit = |fate| {
-        let writes = steps.iter().any(|(statement, _)| Kind::WRITES.contains(&statement.kind));
-        let counts = fate == Fate::Committed || (fate == Fate::InDoubt && writes);
-        history
-            .record(whole, |entry| (entry.steps, entry.fate) = (if counts { steps.clone() } else { Vec::new() }, fate));
+        history.record(whole, |entry| (entry.steps, entry.fate, entry.rests_on_locks) = (steps.clone(), fate, true));
     };
     may_commit(Fate::InDoubt);
     let fate = match ask(connection, "COMMIT").await {
