@@ -81,6 +81,15 @@ fn the_shell_runs_scripts_and_describes_tables() {
     {
         assert!(shell(command).ok().contains(part), "{command}");
     }
+    node.sql(
+        "CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';
+        CREATE TRIGGER kept BEFORE UPDATE ON sale FOR EACH ROW EXECUTE FUNCTION keep();
+        CREATE QUEUE mail (id int, body text) ENTITY GROUP KEY (id) REFERENCES shop",
+    );
+    let functions = shell("\\df").ok();
+    assert!(functions.contains("keep") && functions.contains("(1 row)"), "{functions}");
+    assert!(shell("\\d sale").ok().contains("kept BEFORE UPDATE ON sale"));
+    assert!(!shell("\\d mail").ok().contains("queue_undeliverable"));
     assert!(shell("\\timing\nSELECT 1").ok().contains("Time: "));
 
     let script = cluster

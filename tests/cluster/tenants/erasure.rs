@@ -61,6 +61,31 @@ fn an_erased_tenant_is_in_no_feed_backup_or_restore() {
     }
 }
 
+#[test]
+fn an_erasure_and_its_restore_keep_to_the_tenant_s_database() {
+    let cluster = Cluster::start(1);
+    let (node, directory) = (&cluster.nodes[0], cluster.path("backup").display().to_string());
+    let in_other = |node: &Node, sql: &str| node.henge(&["sql", "--database", "other", "--csv", "-c", sql]);
+    let opaque_view = "CREATE FUNCTION names() RETURNS text LANGUAGE plpgsql AS 'BEGIN RETURN min(name) FROM org; END';
+        CREATE MATERIALIZED VIEW copied AS SELECT names()";
+    node.sql("CREATE DATABASE other");
+    node.sql(&format!("CREATE TABLE org (name text); {}", opaque_view.replace("copied", "unrelated")));
+    let schema = "CREATE TABLE org (id int PRIMARY KEY, name text) ENTITY GROUP ROOT;
+        CREATE FUNCTION is_fine(int) RETURNS bool LANGUAGE sql AS 'SELECT true';
+        CREATE TABLE fan (id int PRIMARY KEY, org int REFERENCES org ON DELETE SET NULL CHECK (is_fine(org)));
+        INSERT INTO org VALUES (1, 'first'); INSERT INTO fan VALUES (1, 1)";
+    in_other(node, &format!("{schema}; {opaque_view}")).ok();
+    node.henge(&["backup", &directory]).ok();
+    let before = node.sql("SELECT now()");
+
+    let warnings = in_other(node, "ERASE ENTITY GROUP org (1)").stderr;
+    assert!(warnings.contains("copied") && !warnings.contains("unrelated"), "{warnings}");
+    node.henge(&["backup", &directory]).ok();
+    let restored = Cluster::start(1);
+    restored.nodes[0].henge(&["restore", &directory, "--as-of", &before]).ok();
+    assert_eq!(in_other(&restored.nodes[0], "SELECT id, org FROM fan").ok(), "id,org\n1,\n");
+}
+
 /// The first replica group has a witness and a node that misses the erasure. The second has taken shards from it.
 #[test]
 fn an_erased_tenant_leaves_the_files_of_every_node() {
