@@ -131,30 +131,74 @@ fn a_stream_of_new_rows_starves_no_statement_that_scans_them() {
     simulate(0, CALM, script).unwrap();
 }
 
-#[test]
-fn a_starving_routine_never_catches_its_own_giving_way() {
+/// Runs a routine that new notes starve, with `step` in it. The `rival` starts when the routine is about to have its
+/// fences up. Both must succeed within a few seconds, and the routine must have added one to the counter.
+fn starve(settings: &'static str, step: &'static str, rival: &'static [&'static str]) {
     let script = async |run: Arc<Run>| {
         begin(&run).await;
-        let schema = "CREATE TABLE note (id bigserial PRIMARY KEY, site int); CREATE SEQUENCE try";
+        let schema = "CREATE TABLE note (id bigserial PRIMARY KEY, site int); CREATE SEQUENCE try;
+            CREATE TABLE other (id int PRIMARY KEY); INSERT INTO other VALUES (1)";
         run.sql(0, schema.into(), None).await.unwrap().unwrap();
-        let routine = "DO $$ BEGIN
-            PERFORM nextval('try'), count(*) FROM note; PERFORM pg_sleep(0.25);
-            BEGIN UPDATE counter SET n = n + 1 WHERE id = 1; EXCEPTION WHEN OTHERS THEN END;
-            INSERT INTO note (site) VALUES (-1); END $$";
-        // It has the row while the routine first has its fences up.
-        let rival = "BEGIN; SELECT FROM counter WHERE id = 1 FOR UPDATE; SELECT pg_sleep(3); COMMIT";
-        let late_rival = async {
-            while value(&run, "SELECT coalesce(pg_sequence_last_value('try'), 0)").await < 6 {
+        run.sql(0, format!("ALTER ROLE henge SET {settings}"), None).await.unwrap().unwrap();
+        let routine = format!(
+            "DO $$ BEGIN PERFORM nextval('try'), count(*) FROM note; PERFORM pg_sleep(0.25); {step};
+            INSERT INTO note (site) VALUES (-1); END $$"
+        );
+        let late_rival = async |script: &&str| {
+            let tries = if script.contains("READ COMMITTED") { 3 } else { 6 };
+            while value(&run, "SELECT coalesce(pg_sequence_last_value('try'), 0)").await < tries {
                 sleep(10).await;
             }
-            run.sql(0, rival.into(), None).await
+            run.sql(0, script.to_string(), None).await
         };
-        let both = async { tokio::join!(run.sql(0, routine.into(), None), late_rival) };
-        let (outcome, _) = beside_endless(&run, "INSERT INTO note (site) VALUES (SITE)", both).await;
-        outcome.unwrap().unwrap();
+        let all = async { tokio::join!(run.sql(0, routine, None), join_all(rival.iter().map(late_rival))) };
+        let began = run.world.now();
+        let (outcome, rivals) = beside_endless(&run, "INSERT INTO note (site) VALUES (SITE)", all).await;
+        rivals.into_iter().chain([outcome]).for_each(|outcome| drop(outcome.unwrap().unwrap()));
+        assert!(run.world.now() - began < millis(15_000));
         assert_eq!(value(&run, "SELECT n FROM counter").await, 1);
     };
     simulate(0, CALM, script).unwrap();
+}
+
+const NO_TIMEOUT: &str = "lock_timeout = 0";
+const INCREMENT: &str = "UPDATE counter SET n = n + 1 WHERE id = 1";
+
+#[test]
+fn a_starving_routine_never_catches_its_own_giving_way() {
+    let step = "BEGIN UPDATE counter SET n = n + 1 WHERE id = 1; EXCEPTION WHEN OTHERS THEN END";
+    starve(NO_TIMEOUT, step, &["BEGIN; SELECT FROM counter WHERE id = 1 FOR UPDATE; SELECT pg_sleep(3); COMMIT"]);
+}
+
+#[test]
+fn a_starving_routine_does_not_poll_for_one_who_waits_for_its_fence() {
+    let step = "LOOP PERFORM FROM counter WHERE id = 1 FOR UPDATE SKIP LOCKED; EXIT WHEN FOUND; PERFORM pg_sleep(0.02);
+        END LOOP; UPDATE counter SET n = n + 1 WHERE id = 1";
+    let rival = &["BEGIN; SELECT FROM counter WHERE id = 1 FOR UPDATE; INSERT INTO note VALUES (-1); COMMIT"];
+    starve(NO_TIMEOUT, step, rival);
+
+    let step = "WHILE NOT pg_try_advisory_xact_lock(5) LOOP PERFORM pg_sleep(0.02); END LOOP;
+        UPDATE counter SET n = n + 1 WHERE id = 1";
+    starve(NO_TIMEOUT, step, &["BEGIN; SELECT pg_advisory_xact_lock(5); INSERT INTO note VALUES (-1); COMMIT"]);
+}
+
+#[test]
+fn the_wait_for_a_fence_is_no_lock_timeout() {
+    let rival = &["BEGIN ISOLATION LEVEL READ COMMITTED; INSERT INTO note VALUES (-1); SELECT pg_sleep(3); COMMIT"];
+    starve("lock_timeout = 300", INCREMENT, rival);
+}
+
+/// The second rival comes to wait for the fence, which waits for the first, which waits for the second.
+#[test]
+fn the_wait_for_a_fence_makes_no_one_else_the_victim_of_a_deadlock() {
+    let rivals = &[
+        "BEGIN ISOLATION LEVEL READ COMMITTED; INSERT INTO note VALUES (-1); SELECT pg_sleep(0.3);
+            SELECT FROM other FOR UPDATE; COMMIT",
+        "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT FROM other FOR UPDATE;
+            DO $$ BEGIN WHILE pg_sequence_last_value('try') < 5 LOOP PERFORM pg_sleep(0.01); END LOOP; END $$;
+            SELECT pg_sleep(0.4); INSERT INTO note VALUES (-2); COMMIT",
+    ];
+    starve(NO_TIMEOUT, INCREMENT, rivals);
 }
 
 #[test]

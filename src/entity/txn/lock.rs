@@ -27,6 +27,8 @@ const BULK_WRITES: usize = 10_000;
 /// A leader serves a request in one step, which must be short.
 const KEYS_LOCKED_AT_ONCE: usize = 1024;
 const POLL_EVERY: Duration = Duration::from_millis(20);
+/// To be refused by one holder for this long is to wait for it.
+const REFUSED_FOR_MAX: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LockWait {
@@ -51,7 +53,14 @@ impl Waiting<'_> {
         let waited = now - *self.since.get_or_insert(now);
         self.txn.note_lock_node(db.server().origin.node);
 
-        match self.waiter.look_for_cycle(holder, false).await {
+        // One with limited patience ends any cycle by giving way. It publishes no wait, so no one else gives up for it.
+        let lock_timeout = self.txn.state().lock_timeout;
+        let will_give_way = self.txn.state().patience.is_some();
+        let status = match will_give_way {
+            true => Ok(db.status_of(holder).await),
+            false => self.waiter.look_for_cycle(holder, false).await,
+        };
+        match status {
             Ok(TxnStatus::Gone) => {
                 db.ask_node(node, &Release(holder)).await.ok();
                 return Ok(());
@@ -65,7 +74,7 @@ impl Waiting<'_> {
             }
         }
 
-        if self.txn.state().lock_timeout.is_some_and(|timeout| waited + Lock::WAIT_SLICE >= timeout) {
+        if !will_give_way && lock_timeout.is_some_and(|timeout| waited + Lock::WAIT_SLICE >= timeout) {
             return Err(err!(LOCK_NOT_AVAILABLE, "canceling statement due to lock timeout"));
         }
         self.txn.check_patience(waited + Lock::WAIT_SLICE)?;
@@ -92,7 +101,8 @@ impl Txn {
         self.state().lock_timeout = timeout;
     }
 
-    /// Longer lock waits fail as conflicts, which no routine can catch. It is for a transaction that can be run again.
+    /// Longer lock waits fail as conflicts, which no routine can catch. It is for a transaction that can be run again,
+    /// and takes the place of the lock timeout.
     pub fn set_patience(&self, patience: Duration) {
         self.state().patience = Some(patience);
     }
@@ -104,6 +114,16 @@ impl Txn {
             }
             _ => Ok(()),
         }
+    }
+
+    /// When `holder` has a lock that was asked for without waiting. A routine may go on asking, which tries its patience.
+    pub fn note_refusal(&self, holder: TxnId) -> Result<()> {
+        if self.state().patience.is_none() {
+            return Ok(());
+        }
+        let now = self.db().env().monotonic();
+        let refused_for = now - *self.state().first_refusals.entry(holder).or_insert(now);
+        if refused_for < REFUSED_FOR_MAX { Ok(()) } else { self.check_patience(refused_for) }
     }
 
     pub(super) fn waiting(&self) -> Waiting<'_> {
@@ -225,6 +245,7 @@ impl Txn {
                     Err(Refusal::Blocked { holder, .. })
                         if wait == LockWait::NoWait && self.db().status_of(holder).await != TxnStatus::Gone =>
                     {
+                        self.note_refusal(holder)?;
                         return Err(err!(LOCK_NOT_AVAILABLE, "could not obtain lock on row"));
                     }
                     Err(Refusal::Blocked { holder, key, .. }) => {

@@ -174,6 +174,8 @@ struct State {
     lock_nodes: SmallVec<[NodeId; 2]>,
     lock_timeout: Option<Duration>,
     patience: Option<Duration>,
+    /// While it has limited patience: when each holder first refused it a lock.
+    first_refusals: FxHashMap<TxnId, Duration>,
     /// Whether it has let go of its locks to end a deadlock.
     has_yielded_locks: bool,
     /// Once a commit is under way on its own task, that task releases the locks.
@@ -228,6 +230,7 @@ impl Txn {
             lock_nodes: SmallVec::new(),
             lock_timeout: None,
             patience: None,
+            first_refusals: FxHashMap::default(),
             has_yielded_locks: false,
             is_committing: false,
         };

@@ -217,12 +217,12 @@ impl Session {
                     pending = Some(self.pending.savepoint());
                 }
                 Err(error) if error.restarts_statement && restarts < RESTARTS_MAX && work.can_repeat() => {
-                    // At READ COMMITTED a restart always starts afresh, with more locks than before.
-                    restarts += u32::from(!txn.forgets_reads());
+                    // At READ COMMITTED a restart starts afresh, with more locks than before unless it gave some up.
+                    let has_let_go = self.handle.advisory_locks.lock().forget_try(txn.options().read_committed);
+                    restarts += u32::from(!txn.forgets_reads() || has_let_go);
                     tokio::task::consume_budget().await;
                     pending.iter().for_each(|savepoint| self.pending.rollback_to(savepoint));
                     self.handle.forget_try(&mark);
-                    self.handle.advisory_locks.lock().forget_try(txn.options().read_committed);
                     Box::pin(txn.restart_statement()).await?;
                 }
                 step => return step,

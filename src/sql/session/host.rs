@@ -70,9 +70,9 @@ impl Host for SessionHandle {
                 ) => Box::pin(sizes::size(name, object, context)).await,
                 ("henge.position", _) => history::position(arguments, context).await,
                 _ if name.contains("_advisory_") => {
-                    let held = self.advisory_locks.lock().len();
+                    let claims = self.advisory_locks.lock().claims_made;
                     let outcome = advisory::call(self, &context.txn, name, arguments).await?;
-                    if context.session.calls.depth > 0 && self.advisory_locks.lock().len() > held {
+                    if context.session.calls.depth > 0 && self.advisory_locks.lock().claims_made > claims {
                         context.txn.see_past_lock().await?;
                     }
                     Ok(outcome)

@@ -9,10 +9,11 @@ use henge_base::{Oid, Result};
 use henge_catalog::{Catalog, Privilege, Table};
 use henge_entity::Txn;
 use std::time::Duration;
+use tokio::time::Instant;
 
 const ATTEMPTS_BEFORE_FENCING: u32 = 5;
 const FENCING_AFTER: Duration = Duration::from_secs(1);
-/// For the transactions that are using the tables. It grows with the statement's age, and so outlasts them in the end.
+/// For the transactions that are using the tables. It grows from the first fence on, and so outlasts them in the end.
 const FENCE_WAIT_MIN: Duration = Duration::from_millis(400);
 
 impl Session {
@@ -35,10 +36,12 @@ impl Session {
         };
         self.transaction.to_fence =
             self.transaction.writer.iter().flat_map(Txn::scanned_tables).filter(may_fence).collect();
+        self.transaction.fencing_since.get_or_insert_with(Instant::now);
     }
 
     pub(super) async fn raise_fences(&self, txn: &Txn) -> Result<()> {
-        txn.set_patience(FENCE_WAIT_MIN.max(self.started.elapsed() / 4));
+        let fencing_for = self.transaction.fencing_since.map_or(Duration::ZERO, |since| since.elapsed());
+        txn.set_patience(FENCE_WAIT_MIN.max(fencing_for / 4));
         txn.hold_off_writers(&self.transaction.to_fence).await?;
         txn.set_patience(Duration::ZERO);
         Ok(())

@@ -53,6 +53,7 @@ pub struct Transaction {
     pub first_attempt: Option<TxnId>,
     /// The tables whose writers a lone statement holds off, once they have aborted it often enough.
     pub to_fence: Vec<henge_base::Oid>,
+    pub fencing_since: Option<tokio::time::Instant>,
     pub listen_changes: Vec<super::listen::ListenChange>,
     /// Whether notifications of its own have been committed.
     pub has_notified: bool,

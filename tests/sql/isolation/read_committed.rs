@@ -248,6 +248,22 @@ async fn a_routine_that_takes_a_lock_sees_what_its_last_holder_wrote() {
     }
 }
 
+#[tokio::test]
+async fn a_restarted_routine_sees_past_a_lock_for_which_it_gave_up_another() {
+    let (_, mut one, mut two) = two_sessions().await;
+    one.text("CREATE SEQUENCE tries; SELECT pg_advisory_lock(2)").await;
+    let call = format!(
+        "{BEGIN}; DO $$ BEGIN PERFORM nextval('tries'), n FROM other WHERE id = 1; PERFORM pg_sleep(0.2);
+            PERFORM pg_advisory_lock(1); PERFORM count(*) FROM other; PERFORM pg_advisory_unlock(1);
+            PERFORM pg_advisory_xact_lock(2);
+            INSERT INTO parent SELECT 8, 80, 0 WHERE NOT EXISTS (SELECT FROM parent WHERE id = 7);
+        END $$; SELECT count(*) FROM parent WHERE id IN (7, 8)"
+    );
+    let rival = "SELECT pg_sleep(0.1); BEGIN; UPDATE other SET n = n + 1 WHERE id = 1; COMMIT; SELECT pg_sleep(0.8);
+        BEGIN; INSERT INTO parent VALUES (7, 70, 0); COMMIT; SELECT pg_advisory_unlock(2)";
+    assert_eq!(tokio::join!(two.text(&call), one.text(rival)).0, "1");
+}
+
 /// Only a lock that a rival has held is a reason to look again at what the call has read.
 #[tokio::test]
 async fn a_routine_that_takes_locks_ends_though_what_it_has_read_keeps_changing() {
@@ -255,8 +271,10 @@ async fn a_routine_that_takes_locks_ends_though_what_it_has_read_keeps_changing(
         "PERFORM FROM many WHERE id = i FOR UPDATE",
         "PERFORM pg_advisory_lock(7); PERFORM pg_advisory_unlock(7)",
         "PERFORM pg_advisory_lock(7); PERFORM pg_advisory_unlock_all()",
+        "IF i < 3 AND pg_try_advisory_lock(i + 7) THEN PERFORM pg_advisory_unlock(i + 7); END IF",
     ] {
         let (_, mut one, mut two) = two_sessions().await;
+        two.text("SELECT pg_advisory_lock(9)").await;
         one.text("CREATE SEQUENCE tries; CREATE TABLE many (id int PRIMARY KEY); INSERT INTO many SELECT generate_series(1, 10)").await;
         let call = format!(
             "{BEGIN}; DO $$ BEGIN PERFORM nextval('tries');

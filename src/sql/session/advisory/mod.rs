@@ -4,7 +4,7 @@
 //! count once, so the locks that its earlier try took are uncounted, and the unlocks that it made are not repeated.
 //! An uncounted lock is kept until the statement ends. The statement may hold rows by then, and to wait for the lock a
 //! second time could be a needless deadlock. At READ COMMITTED, so is one that a restarted statement unlocks: taking a
-//! lock may restart it again, and it must then get further.
+//! lock may restart it again, and it must then get further. It lets go of those before it waits or polls for another.
 
 mod table;
 
@@ -14,7 +14,7 @@ use super::handle::SessionHandle;
 use henge_base::{Result, TxnId, err};
 use henge_entity::Txn;
 use henge_value::Value;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 use table::Holders;
 use tokio::time::Instant;
@@ -31,10 +31,21 @@ pub struct HeldLocks {
     /// The unlocks that its earlier tries made, and that this one has yet to reach.
     unlocks_made: BTreeMap<Lock, u64>,
     has_uncounted: bool,
-    puts_off_unlocks: bool,
-    has_put_off_unlocks: bool,
+    /// `None` if unlocks take effect at once.
+    put_off: Option<PutOff>,
+    /// The locks that the running try has been refused. To ask for one of them again is to poll.
+    refused: BTreeSet<Lock>,
+    pub claims_made: u64,
     /// The session's latest transaction that could lock rows. Those who wait for it wait for the session too.
     pub writer: Option<TxnId>,
+}
+
+/// The unlocks of a restarted statement that have yet to take effect.
+#[derive(Default)]
+struct PutOff {
+    are_any_due: bool,
+    /// Whether the running try has had to carry some out.
+    has_let_go: bool,
 }
 
 struct Hold {
@@ -45,16 +56,13 @@ struct Hold {
 }
 
 impl HeldLocks {
-    pub fn len(&self) -> usize {
-        self.holds.len()
-    }
-
     pub fn is_empty(&self) -> bool {
         self.holds.is_empty()
     }
 
     pub fn begin_statement(&mut self) {
-        (self.puts_off_unlocks, self.has_put_off_unlocks) = (false, false);
+        self.put_off = None;
+        self.refused.clear();
         self.changes.clear();
         self.unlocks_made.clear();
     }
@@ -83,9 +91,18 @@ impl HeldLocks {
         self.holds.values_mut().for_each(|hold| hold.session_count = 0);
     }
 
-    /// Before a statement is run again.
-    pub fn forget_try(&mut self, puts_off_unlocks: bool) {
-        self.puts_off_unlocks = puts_off_unlocks;
+    /// Whether to give up the locks that nothing holds, before the statement waits or polls for another.
+    fn must_let_go(&mut self) -> bool {
+        let Some(put_off) = self.put_off.as_mut().filter(|it| it.are_any_due) else { return false };
+        *put_off = PutOff { are_any_due: false, has_let_go: true };
+        true
+    }
+
+    /// Before a statement is run again. Returns whether the try gave up locks that had been kept for the next.
+    pub fn forget_try(&mut self, puts_off_unlocks: bool) -> bool {
+        let PutOff { are_any_due, has_let_go } = self.put_off.take().unwrap_or_default();
+        self.put_off = puts_off_unlocks.then_some(PutOff { are_any_due, has_let_go: false });
+        self.refused.clear();
         for (lock, change) in std::mem::take(&mut self.changes) {
             if change < 0 {
                 *self.unlocks_made.entry(lock).or_default() += change.unsigned_abs();
@@ -95,6 +112,7 @@ impl HeldLocks {
                 self.has_uncounted = true;
             }
         }
+        has_let_go
     }
 }
 
@@ -115,13 +133,16 @@ pub async fn call(session: &SessionHandle, txn: &Txn, name: &str, arguments: &[V
     }
     let for_transaction = name.contains("xact");
     if name.contains("try") {
-        return try_lock(session, lock, for_transaction).await.map(|outcome| Value::Bool(outcome.is_ok()));
+        let outcome = try_lock(session, lock, for_transaction).await?;
+        outcome.as_ref().err().into_iter().flatten().try_for_each(|holder| txn.note_refusal(*holder))?;
+        return Ok(Value::Bool(outcome.is_ok()));
     }
     let deadline = session.values().lock_timeout.map(|timeout| Instant::now() + timeout);
     let (began, mut pause) = (Instant::now(), POLL_MIN);
     let writer = session.advisory_locks.lock().writer;
     let mut waiter = session.engine.db().waiter(writer, Some(session.lock_owner));
     while let Err(holders) = try_lock(session, lock, for_transaction).await? {
+        txn.check_patience(began.elapsed())?;
         // A deadlock may run through any holder of a shared lock, so each has a second's attention in turn.
         if let Some(turn) = (began.elapsed().as_secs() as usize).checked_rem(holders.len()) {
             waiter.polls_for(holders[turn]).await?;
@@ -129,7 +150,6 @@ pub async fn call(session: &SessionHandle, txn: &Txn, name: &str, arguments: &[V
         if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             return Err(err!(LOCK_NOT_AVAILABLE, "canceling statement due to lock timeout"));
         }
-        txn.check_patience(began.elapsed())?;
         tokio::time::sleep(pause).await;
         pause = POLL_MAX.min(pause * 2);
     }
@@ -146,13 +166,16 @@ async fn try_lock(session: &SessionHandle, lock: Lock, for_transaction: bool) ->
             Ok(claim) => claim,
             Err(holders) => {
                 // The program believes that it has let go of those, and so must not wait or poll while it has them.
-                if std::mem::take(&mut session.advisory_locks.lock().has_put_off_unlocks) {
+                let is_polling = !session.advisory_locks.lock().refused.insert(lock);
+                if is_polling && session.advisory_locks.lock().must_let_go() {
                     release(session, |_| true).await;
                 }
                 return Ok(Err(holders));
             }
         };
-        session.advisory_locks.lock().holds.insert(lock, Hold { claim, session_count: 0, for_transaction });
+        let locks = &mut *session.advisory_locks.lock();
+        locks.holds.insert(lock, Hold { claim, session_count: 0, for_transaction });
+        locks.claims_made += 1;
     }
     session.advisory_locks.lock().count_lock(lock, for_transaction);
     Ok(Ok(()))
@@ -171,11 +194,12 @@ async fn unlock(session: &SessionHandle, lock: Lock) -> bool {
 
 /// After an unlock of one lock, or of all.
 async fn release_unlocked(session: &SessionHandle, only: Option<Lock>) {
-    if !session.advisory_locks.lock().puts_off_unlocks {
+    if session.advisory_locks.lock().put_off.is_none() {
         return release(session, |lock| only.is_none_or(|only| only == *lock)).await;
     }
     let locks = &mut *session.advisory_locks.lock();
-    (locks.has_uncounted, locks.has_put_off_unlocks) = (true, true);
+    locks.has_uncounted = true;
+    locks.put_off.get_or_insert_default().are_any_due = true;
 }
 
 pub async fn unlock_all(session: &SessionHandle) {
