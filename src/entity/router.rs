@@ -15,6 +15,7 @@ use henge_storage::GroupKey;
 use henge_storage::codec::encode;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// Long enough for a failover on a loaded machine.
@@ -118,7 +119,9 @@ impl Db {
     /// Guesses which replica group serves each shard.
     pub(super) fn owners(&self) -> impl Fn(ShardId) -> Gid + '_ {
         let (view, catalog) = (self.replica().view(), self.known_catalog());
-        move |shard| match view.configuration.serves(shard) {
+        // A node that has been removed hears of no more views, and its last says nothing of today's owners.
+        let is_listed = self.server().disowned_at.load(Relaxed) == 0;
+        move |shard| match is_listed && view.configuration.serves(shard) {
             true => self.replica().identity.gid,
             false => self.routes().owners.get(&shard).copied().unwrap_or_else(|| catalog.directory.config.owner(shard)),
         }

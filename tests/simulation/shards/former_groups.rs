@@ -93,3 +93,14 @@ fn a_schema_that_has_expired_in_another_group_is_too_old_and_not_unavailable() {
         assert_eq!(refusal.code, SqlState::SNAPSHOT_TOO_OLD, "{refusal}");
     });
 }
+
+#[test]
+fn a_removed_node_finds_the_shards_that_have_since_left_its_group() {
+    scenario(CALM, |run| async move {
+        run.reconfigure(Reconfigure::Members { gid: 1, add: vec![], remove: vec!["m2".into()], force: true }).await;
+        sleep(5000).await;
+        run.join(2).await;
+        sleep(5000).await;
+        assert_eq!(run.writable(2).await, [true; LISTS]);
+    });
+}
