@@ -33,6 +33,7 @@ pub async fn log_in(
 ) -> Result<Option<(Wire, Session)>> {
     socket.set_nodelay(true)?;
     socket2::SockRef::from(&socket).set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(KEEPALIVE_AFTER))?;
+    let (client, server) = (socket.peer_addr()?, socket.local_addr()?);
     let mut first = [0];
     socket.peek(&mut first).await?;
     let mut wire = Wire::new(Box::new(Closing(socket)), LOGIN_MESSAGE_BYTES_MAX);
@@ -74,6 +75,7 @@ pub async fn log_in(
     };
     match session {
         Ok(session) => {
+            session.set_endpoints(client, server);
             wire.message_bytes_max = MESSAGE_BYTES_MAX;
             Ok(Some((wire, session)))
         }

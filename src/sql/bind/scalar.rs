@@ -72,6 +72,8 @@ impl Binder<'_> {
         let Some(syntax) = syntax else { return Ok(Vec::new()) };
         let mut terms = self.in_clause(clause, |binder| binder.boolean(syntax, clause.name()))?.split(&Op::And);
         terms.retain(|term| !term.as_constant().is_some_and(Value::is_true));
+        // As in PostgreSQL, a function that may have effects is called only for the rows that pass the other terms.
+        terms.sort_by_key(|term| term.calls_routine() && term.is_volatile());
         Ok(terms)
     }
 
@@ -273,13 +275,17 @@ impl Binder<'_> {
     }
 }
 
+/// Whether an extension has an operator with this symbol. A dump names it with the extension's schema.
+fn is_of_extension(symbol: &str) -> bool {
+    const OF_CITEXT: &str = "= <> != < <= > >= ~ ~* !~ !~* ~~ ~~* !~~ !~~*";
+    OF_CITEXT.split(' ').any(|own| own == symbol) || Available::with_operator(symbol).is_some()
+}
+
 pub fn operator_symbol(op: &BinaryOperator) -> Result<String> {
     match op {
         BinaryOperator::PGCustomBinaryOperator(parts) => match &parts[..] {
             [symbol] => Ok(symbol.clone()),
-            [schema, symbol] if schema == "pg_catalog" || Available::with_operator(symbol).is_some() => {
-                Ok(symbol.clone())
-            }
+            [schema, symbol] if schema == "pg_catalog" || is_of_extension(symbol) => Ok(symbol.clone()),
             _ => Err(err!(UNDEFINED_FUNCTION, "operator does not exist: {}", parts.join("."))),
         },
         other => Ok(other.to_string()),

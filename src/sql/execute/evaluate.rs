@@ -2,7 +2,7 @@
 //!
 //! At a subquery or a function that must wait, it stops with [`Interrupt::Waiting`]. The caller gets the answer,
 //! notes it in the [`Memo`] and starts again, so CASE, AND and COALESCE still skip what they do not need. The memo
-//! also keeps the results of volatile functions, so that each attempt takes the same path.
+//! also keeps the results of volatile functions and of `current_setting`, so that each attempt takes the same path.
 
 use super::membership;
 use super::narrow::narrow;
@@ -63,6 +63,16 @@ impl Memo {
         let (calls, mut found) = (self.0.as_mut()?, None);
         root.visit(&mut |part| found = found.or((address(part) == calls.waiting).then_some(&part.op)));
         Some((found?, std::mem::take(&mut calls.arguments)))
+    }
+
+    /// Notes the values that were kept for the parts of `root` before the waiting call, since that may discard them.
+    pub fn keep_computed(&mut self, root: &Expr, once: &[OnceLock<Value>]) {
+        let Some(calls) = self.0.as_mut().filter(|_| !once.is_empty()) else { return };
+        let mut is_before = true;
+        root.visit(&mut |part| match part.op {
+            Op::Once(slot) if is_before => calls.answers.extend(once[slot].get().map(|it| (address(part), it.clone()))),
+            _ => is_before &= address(part) != calls.waiting,
+        });
     }
 
     pub fn answer(&mut self, value: Value) {
@@ -145,6 +155,9 @@ impl<'a> Evaluator<'a, '_> {
         let arguments = &expr.arguments[..];
         Ok(match (&expr.op, arguments) {
             (Op::Once(slot), [inner]) => {
+                if let Some(earlier) = self.memo.recall(expr) {
+                    return Ok(earlier);
+                }
                 let value = self.value(inner)?;
                 self.once[*slot].get_or_init(|| value).clone()
             }
@@ -200,8 +213,11 @@ impl<'a> Evaluator<'a, '_> {
         if function.hosted {
             return self.wait_for(call, function.strict);
         }
-        let is_volatile = function.volatility == Volatility::Volatile;
-        if let ([left, right], false) = (&call.arguments[..], is_volatile) {
+        let may_differ = match function.volatility {
+            Volatility::Stable => function.name == "current_setting",
+            other => other == Volatility::Volatile,
+        };
+        if let ([left, right], false) = (&call.arguments[..], may_differ) {
             let (left, right) = (self.operand(left)?, self.operand(right)?);
             return Ok(function.call2(&left, &right, self.context)?);
         }
@@ -209,7 +225,7 @@ impl<'a> Evaluator<'a, '_> {
             return Ok(answer);
         }
         let result = function.call(&self.values::<SmallVec<[Value; 3]>>(&call.arguments)?, self.context)?;
-        if is_volatile {
+        if may_differ {
             self.memo.request(call, Vec::new());
             self.memo.answer(result.clone());
         }

@@ -78,8 +78,8 @@ async fn stream_log(
 
 async fn start(SetCall { function, arguments, .. }: &SetCall, row: &[Value], frame: Frame<'_>) -> Result<Rows> {
     let (arguments, context) = (frame.evaluate_all(arguments.iter(), row).await?, frame.run.context);
-    if let Some(callee) = &function.routine {
-        let results = crate::routine::call(callee, arguments, context, frame.run.reader).await?;
+    if function.routine.is_some() {
+        let results = frame.run.call(function.name, function.routine.as_deref(), arguments).await?;
         return Ok(Box::new(results.into_iter().map(|value| Ok(vec![value]))));
     }
     if !function.hosted {

@@ -2,6 +2,7 @@
 
 use super::batches::row_bytes;
 use super::evaluate::{Evaluator, Interrupt, Memo};
+use super::resetting::Reset;
 use super::spill::Spilling;
 use super::subquery::Results;
 use super::system::Regions;
@@ -21,8 +22,8 @@ use henge_value::Value;
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 /// The rows handled between pauses for other tasks: a millisecond or so.
 const WORK_PER_TURN: usize = 4096;
@@ -48,6 +49,9 @@ pub struct Run<'a> {
     /// Set in a statement that may read system tables.
     pub regions: Option<Regions>,
     pub spilling: Spilling,
+    /// Whether there is a `latest_reset`, which is then worth its lock.
+    pub(super) is_reset: AtomicBool,
+    pub(super) latest_reset: Mutex<Option<Arc<Reset>>>,
     memory_bytes: AtomicUsize,
     share: Mutex<Share>,
     work: AtomicUsize,
@@ -73,6 +77,8 @@ impl<'a> Run<'a> {
             is_stepwise: false,
             regions: None,
             spilling: Spilling::default(),
+            is_reset: AtomicBool::new(false),
+            latest_reset: Mutex::default(),
             memory_bytes: AtomicUsize::new(0),
             share: Mutex::default(),
             work: AtomicUsize::new(0),
@@ -196,8 +202,14 @@ impl Frame<'_> {
 
     #[inline]
     fn attempt(&self, expr: &Expr, row: &[Value], memo: &mut Memo) -> Result<Value, Interrupt> {
-        let Run { parameters, once, .. } = self.run;
-        Evaluator { context: self.session(), parameters, once, outer: self.outer, row, memo }.value(expr)
+        let (parameters, reset) = (self.run.parameters, self.run.reset());
+        let (context, once) = self.latest(reset.as_deref());
+        Evaluator { context, parameters, once, outer: self.outer, row, memo }.value(expr)
+    }
+
+    #[inline]
+    fn latest<'r>(&'r self, reset: Option<&'r Reset>) -> (&'r functions::SessionContext, &'r [OnceLock<Value>]) {
+        reset.map_or((self.session(), &self.run.once), |reset| (&reset.context.session, &reset.once))
     }
 
     /// The value of a column, a parameter or a constant. Loops try this first, since it spares them a future.
@@ -232,17 +244,17 @@ impl Frame<'_> {
     /// Answers the call that stopped the evaluation, and tries again, until there are no more.
     async fn resume(&self, expr: &Expr, row: &[Value], mut memo: Memo) -> Result<Value> {
         while let Some((op, arguments)) = memo.take_request(expr) {
-            let context = self.run.context;
             let answer = match op {
                 Op::Subquery { id, kind, volatile } => self.run.subquery(*id, *kind, *volatile, arguments).await?,
                 Op::In { rows } => self.run.stored_set(&arguments[1])?.contains(&arguments[0], *rows, self.run).await?,
-                Op::Function(function) => match &function.routine {
-                    Some(callee) => crate::routine::call(callee, arguments, context, self.run.reader)
+                Op::Function(function) => {
+                    memo.keep_computed(expr, self.latest(self.run.reset().as_deref()).1);
+                    self.run
+                        .call(function.name, function.routine.as_deref(), arguments)
                         .await?
                         .pop()
-                        .unwrap_or_default(),
-                    None => context.host.call(function.name, &arguments, context).await?,
-                },
+                        .unwrap_or_default()
+                }
                 _ => break,
             };
             memo.answer(answer);
@@ -285,12 +297,13 @@ impl Frame<'_> {
 
     #[inline]
     pub async fn passes(&self, conditions: &[Expr], row: &[Value]) -> Result<bool> {
-        let Run { parameters, once, turn, .. } = self.run;
+        let Run { parameters, turn, .. } = self.run;
         for condition in conditions {
             if turn.is_over() {
                 self.run.pace(WORK_PER_TURN).await?;
             }
-            let (context, outer, mut memo) = (self.session(), self.outer, Memo::default());
+            let (reset, outer, mut memo) = (self.run.reset(), self.outer, Memo::default());
+            let (context, once) = self.latest(reset.as_deref());
             let outcome = Evaluator { context, parameters, once, outer, row, memo: &mut memo }.holds(condition);
             let holds = match outcome {
                 Ok(holds) => holds,

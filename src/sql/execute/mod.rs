@@ -21,6 +21,7 @@ mod narrow;
 mod operators;
 mod pushdown;
 mod pushdown_runner;
+mod resetting;
 mod revision;
 mod scan;
 mod set;

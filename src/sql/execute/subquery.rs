@@ -56,7 +56,10 @@ impl Run<'_> {
         volatile: bool,
         arguments: Vec<Value>,
     ) -> Result<Value> {
-        if kind == SubqueryKind::Set && !self.keyed_plans.contains_key(&id) {
+        // Once a setting has changed, the same arguments may give another result.
+        let is_reset = self.reset().is_some();
+        let (volatile, keyed) = (volatile || is_reset, self.keyed_plans.get(&id).filter(|_| !is_reset));
+        if kind == SubqueryKind::Set && keyed.is_none() {
             return self.set(id, volatile, arguments).await;
         }
         if let Some(known) = self.results.lock().values.get(&id).and_then(|last| last.recall(&arguments, volatile)) {
@@ -67,7 +70,7 @@ impl Run<'_> {
             SubqueryKind::Scalar => Some(2),
             SubqueryKind::Array | SubqueryKind::Set => None,
         };
-        let mut values = match self.keyed_plans.get(&id) {
+        let mut values = match keyed {
             Some(keyed) => Box::pin(self.keyed_values(id, keyed, &arguments, wanted)).await?,
             None => self.called_values(id, &arguments, wanted).await?,
         };

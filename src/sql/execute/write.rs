@@ -40,6 +40,9 @@ pub async fn write(write: &Write, mut input: Batches<'_>, frame: Frame<'_>, outp
             waiting = batch.split_off(1).into_iter();
         }
         output.push_all(writer.take(batch).await?).await;
+        if frame.run.is_stepwise {
+            output.step().await;
+        }
     }
     frame.run.writers.lock().push(writer.table_writer);
     Ok(())

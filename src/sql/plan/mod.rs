@@ -137,12 +137,15 @@ pub fn prepare_with(
     let may_write = asks_for_id || crate::routine::may_write(&objects, &context.catalog);
     let may_commit =
         explain.is_none() && parse::is_call(statement) && crate::routine::may_commit(&objects, "", &context.catalog);
-    let is_stepwise = crate::routine::sees_writes(&objects, &context.catalog);
+    let sees_writes = crate::routine::sees_writes(&objects, &context.catalog);
+    let is_stepwise = sees_writes
+        || roots().any(|root| calls(root, &["set_config"]))
+        || crate::routine::may_set(&objects, &context.catalog);
     let (only_reads, reads_catalog) =
         (!writes && !may_write && !roots().any(sets_sequence), roots().any(reads_catalog));
     let calls_routine = objects.iter().any(|id| context.catalog.routine(*id).is_some())
         || root.descendants().flat_map(Node::expressions).any(|it| it.any(&|part| part.op.routine().is_some()));
-    let is_plain = explain.is_none() && !is_stepwise && !reads_catalog && !calls_routine;
+    let is_plain = explain.is_none() && !sees_writes && !reads_catalog && !calls_routine;
     let hides_rows = roots().flat_map(Node::descendants).any(|node| matches!(node.kind, NodeKind::Barrier));
     let eventual_indexes = if only_reads { eventual_indexes } else { EventualIndexes::Avoid };
     let mut planner = Planner {

@@ -5,6 +5,7 @@ use super::program::{Declared, Part, Slot, Target};
 use crate::bind::{Shape, require_jsonb_subscript};
 use crate::execute::Row;
 use crate::functions::{set_element, with_member};
+use crate::routine::Fragment;
 use crate::tree::Fields;
 use henge_base::{Result, err};
 use henge_value::{DataType, Value};
@@ -52,6 +53,19 @@ impl Interpreter<'_> {
         };
         self.locals.values[slot] = value;
         Ok(())
+    }
+
+    /// Runs `list := list || element` without copying the list, so that a loop of those takes linear time. Returns false,
+    /// and does nothing, for any other assignment.
+    pub(super) fn append_in_place(&mut self, target: &Target, value: &Fragment) -> Result<bool> {
+        let (slot, data_type) = (target.slot, self.locals.shapes[target.slot].data_type);
+        let Value::Array(list) = &self.locals.values[slot] else { return Ok(false) };
+        // A domain or a length would have to be applied to the result, and the rows of a type can change their shape.
+        let is_plain = data_type.domain.is_none() && data_type.typmod < 0 && !data_type.base.is_record();
+        let ([dimension], [], true) = (&list.dimensions[..], &target.path[..], is_plain) else { return Ok(false) };
+        let end = dimension.upper() + 1;
+        let Some(element) = self.runner.appended(value, slot, &self.locals)? else { return Ok(false) };
+        set_element(&mut self.locals.values[slot], &[end], element).map(|()| true)
     }
 
     pub(super) async fn assign(&mut self, target: &Target, value: Value, from: DataType) -> Result<()> {

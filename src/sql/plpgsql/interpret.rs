@@ -146,6 +146,7 @@ impl<'a> Interpreter<'a> {
     async fn statement(&mut self, action: &'a Action) -> Result<Flow<'a>> {
         match action {
             Action::Block(block) => return Box::pin(self.block(block)).await,
+            Action::Assign(target, value) if self.append_in_place(target, value)? => {}
             Action::Assign(target, value) => {
                 let (value, data_type) = self.evaluate(value).await?;
                 self.assign(target, value, data_type).await?;

@@ -42,6 +42,12 @@ pub fn sees_writes(objects: &[Oid], catalog: &Catalog) -> bool {
         .any(|routine| routine.options.volatility == RoutineVolatility::Volatile && uses_tables(routine.id, catalog))
 }
 
+/// Whether one of them might change a setting.
+pub fn may_set(objects: &[Oid], catalog: &Catalog) -> bool {
+    let routines = objects.iter().copied().filter(|id| catalog.routine(*id).is_some());
+    reaches(routines.collect(), catalog, |words, _| has_any(words, "set_config set reset"))
+}
+
 pub fn called_by(expr: &Expr) -> Vec<Oid> {
     let mut called = Vec::new();
     expr.visit(&mut |part| called.extend(part.op.routine().map(|callee| callee.routine.id)));

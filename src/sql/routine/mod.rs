@@ -30,7 +30,9 @@ pub use call::{Bodies, add_context, call, call_with, check_body, run_block};
 pub use callee::{Callee, TRIGGER_VARIABLES};
 pub use cursors::{CurrentRow, Cursors};
 pub use detached::call_detached;
-pub use effects::{called_by, is_as_now, may_ask_who_reads, may_call, may_commit, may_write, sees_writes, uses_tables};
+pub use effects::{
+    called_by, is_as_now, may_ask_who_reads, may_call, may_commit, may_set, may_write, sees_writes, uses_tables,
+};
 pub use fragment::Fragment;
 pub use runner::{Runner, Running};
 pub use transactions::{Control, Ending, INVALID_TRANSACTION_TERMINATION, Part, Tries, invalid_termination};
@@ -108,6 +110,31 @@ pub struct Surroundings {
     /// What `henge.entity_group` has been set to.
     pub chosen_group: Option<Arc<GroupName>>,
     pub styles: henge_value::Styles,
+    /// How often `set_config`, or SET within a routine, has been run.
+    pub settings_made: u64,
+}
+
+impl Surroundings {
+    /// Brings a context from these to `now`. It keeps a role that is not the session's, and its group if it `is_confined`.
+    pub fn follow(&self, now: &Self, session: &mut Arc<SessionContext>, is_confined: bool) {
+        let takes_role = now.role != self.role && session.role == self.role && !session.calls.is_definer;
+        if takes_role {
+            Arc::make_mut(session).role = now.role;
+        }
+        if !is_confined && (takes_role || now.chosen_group != self.chosen_group) {
+            let group = session.catalog.binding_of(session.role).or(now.chosen_group.as_ref()).cloned();
+            Arc::make_mut(session).entity_group = group;
+        }
+        if !session.has_search_path(&now.search_path) {
+            Arc::make_mut(session).search_path = now.search_path.clone();
+        }
+        if now.zone.name() != session.zone.name() {
+            Arc::make_mut(session).zone = now.zone.clone();
+        }
+        if now.styles != session.styles {
+            Arc::make_mut(session).styles = now.styles;
+        }
+    }
 }
 
 /// The session that calls are made for.

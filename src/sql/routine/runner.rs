@@ -12,7 +12,7 @@ use crate::functions::SessionContext;
 use crate::history::with_present_privileges;
 use crate::parse::{self, Command, Statement};
 use crate::plan::{self, Prepared};
-use crate::tree::Fields;
+use crate::tree::{Fields, Op};
 use crate::write::PendingSavepoint;
 use crate::yielding::Turn;
 use crate::{ddl, write};
@@ -153,28 +153,13 @@ impl Runner {
             return Ok(self.session());
         }
         let (now, then, session) = (self.caller.surroundings(), &self.surroundings, &mut self.context.session);
-        if now.role != then.role {
-            if session.calls.is_definer {
-                return Err(super::role_is_fixed());
-            }
-            Arc::make_mut(session).role = now.role;
+        if now.role != then.role && session.calls.is_definer {
+            return Err(super::role_is_fixed());
         }
-        let has_chosen = now.chosen_group != then.chosen_group;
-        if self.is_confined && has_chosen {
+        if self.is_confined && now.chosen_group != then.chosen_group {
             self.wants_other_group = now.chosen_group != session.entity_group;
-        } else if !self.is_confined && (has_chosen || now.role != then.role) {
-            let group = session.catalog.binding_of(session.role).or(now.chosen_group.as_ref()).cloned();
-            Arc::make_mut(session).entity_group = group;
         }
-        if !session.has_search_path(&now.search_path) {
-            Arc::make_mut(session).search_path = now.search_path.clone();
-        }
-        if now.zone.name() != session.zone.name() {
-            Arc::make_mut(session).zone = now.zone.clone();
-        }
-        if now.styles != session.styles {
-            Arc::make_mut(session).styles = now.styles;
-        }
+        then.follow(&now, session, self.is_confined);
         self.surroundings = now;
 
         let catalog = self.context.txn.catalog();
@@ -270,6 +255,24 @@ impl Runner {
             execute::evaluate_detached(&scalar.expr, &locals.values, self.session())?
         };
         Ok((value, scalar.expr.data_type))
+    }
+
+    /// The element, if the expression appends one to the array in `slot`, and needs no transaction to compute it.
+    pub fn appended(&mut self, expression: &Fragment, slot: usize, locals: &Locals) -> Result<Option<Value>> {
+        let (Ok(Statement::Query(query)), None) = (&expression.statement, &self.control) else { return Ok(None) };
+        let plan = expression.plan(query, locals, self.refreshed()?, true)?;
+        let Form::Scalar { scalar, may_wait: false } = &plan.form else { return Ok(None) };
+        match (&scalar.expr.op, &scalar.expr.arguments[..]) {
+            (Op::Function(function), [list, element])
+                if ["||", "array_append"].contains(&function.name)
+                    && list.op == Op::Parameter(slot)
+                    && !element.data_type.is_array =>
+            {
+                scalar.objects.iter().for_each(|object| self.context.txn.depend_on(*object));
+                execute::evaluate_detached(element, &locals.values, self.session()).map(Some)
+            }
+            _ => Ok(None),
+        }
     }
 
     async fn evaluate_query(&mut self, expression: &Fragment, locals: &Locals) -> Result<(Value, DataType)> {

@@ -61,8 +61,12 @@ impl Caller for SessionHandle {
     }
 
     fn surroundings(&self) -> Surroundings {
-        let values = self.values();
+        let (values, settings_made) = {
+            let settings = self.settings.lock();
+            (settings.current().clone(), settings.made_within_statements)
+        };
         Surroundings {
+            settings_made,
             role: values.role,
             search_path: self.search_path(&values),
             zone: values.zone.clone(),
@@ -99,7 +103,9 @@ impl Caller for SessionHandle {
         Box::pin(async move {
             let set = |name: &str, text: Option<&str>, local| {
                 context.session.calls.require_settable(name)?;
-                self.settings.lock().set(name, text, local, &context.session.catalog)
+                let mut settings = self.settings.lock();
+                settings.made_within_statements += 1;
+                settings.set(name, text, local, &context.session.catalog)
             };
             match command {
                 Command::Set { name, values, local } => {

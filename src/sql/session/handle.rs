@@ -10,6 +10,7 @@ use henge_base::{Error, Oid, Result, TxnId, err};
 use henge_catalog::{Database, Role};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::task::Poll;
@@ -24,6 +25,8 @@ pub struct SessionHandle {
     pub user: Arc<Role>,
     pub database: Arc<Database>,
     connected_micros: u64,
+    /// Set for a connection to the PostgreSQL port.
+    pub endpoints: OnceLock<Endpoints>,
     pub settings: Arc<Mutex<Settings>>,
     pub activity: Mutex<Activity>,
     pub sequence_values: Mutex<SequenceValues>,
@@ -45,13 +48,26 @@ pub struct SessionHandle {
     waker: AtomicWaker,
 }
 
+pub struct Endpoints {
+    pub client: SocketAddr,
+    pub server: SocketAddr,
+}
+
 #[derive(Default)]
 pub struct Activity {
     pub running: bool,
     pub status: TransactionStatus,
     pub text: Option<Arc<str>>,
+    /// What the client sent, while `text` is a template that was made from that. Otherwise it is empty.
+    pub with_constants: String,
     pub statement_micros: u64,
     pub transaction_micros: u64,
+}
+
+impl Activity {
+    pub fn text_as_sent(&self) -> Option<&str> {
+        if self.with_constants.is_empty() { self.text.as_deref() } else { Some(&self.with_constants) }
+    }
 }
 
 /// For `currval` and `lastval`.
@@ -103,6 +119,7 @@ impl SessionHandle {
             database,
             connected_micros: env.wall_micros(),
             settings: Arc::new(Mutex::new(Settings::new(values))),
+            endpoints: OnceLock::new(),
             activity: Mutex::default(),
             sequence_values: Mutex::default(),
             advisory_locks: Mutex::default(),

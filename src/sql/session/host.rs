@@ -1,6 +1,6 @@
 //! The functions and system tables that wait, or that need the session.
 
-use super::handle::{SessionHandle, SessionInfo};
+use super::handle::{Endpoints, SessionHandle, SessionInfo};
 use super::transaction::read_only_error;
 use super::{advisory, sizes};
 use crate::execute::{Context, Host, Row};
@@ -9,7 +9,7 @@ use crate::{history, system};
 use futures::future::BoxFuture;
 use henge_base::{Error, Oid, Result, err};
 use henge_catalog::Privilege;
-use henge_value::Value;
+use henge_value::{DataType, Value};
 use std::time::Duration;
 
 impl Host for SessionHandle {
@@ -26,6 +26,7 @@ impl Host for SessionHandle {
                         context.session.calls.require_settable(&setting.to_lowercase())?;
                     }
                     let mut settings = self.settings.lock();
+                    settings.made_within_statements += 1;
                     settings.set(setting, text, local.is_true(), &context.session.catalog)?;
                     Ok(Value::text(settings.current().text(setting)))
                 }
@@ -50,6 +51,17 @@ impl Host for SessionHandle {
                     Ok(Value::text(""))
                 }
                 ("txid_current" | "pg_current_xact_id", []) => Ok(Value::Int(context.txn.id().0 as i64)),
+                ("current_query", []) => Ok(self.activity.lock().text_as_sent().into()),
+                ("inet_client_addr" | "inet_client_port" | "inet_server_addr" | "inet_server_port", []) => {
+                    let Some(Endpoints { client, server }) = self.endpoints.get() else { return Ok(Value::Null) };
+                    let end = if name.starts_with("inet_client") { client } else { server };
+                    match name.ends_with("port") {
+                        true => Ok(Value::Int(end.port().into())),
+                        false => {
+                            Value::parse_text(&end.ip().to_canonical().to_string(), DataType::INET, &*context.session)
+                        }
+                    }
+                }
                 ("pg_cancel_backend" | "pg_terminate_backend", [Value::Int(id)]) => {
                     self.signal(*id as i32, name == "pg_terminate_backend", context).map(Value::Bool)
                 }

@@ -142,7 +142,10 @@ impl Session {
                 if let Some(template) = template(text)
                     && let Some((statement, parameters)) = self.fill(template).await?
                 {
-                    return self.run_whole(&statement, &parameters, client).await;
+                    self.handle.activity.lock().with_constants.push_str(text);
+                    let outcome = self.run_whole(&statement, &parameters, client).await;
+                    self.handle.activity.lock().with_constants.clear();
+                    return outcome;
                 }
                 let script = self.parse(text, &[])?;
                 if script.is_empty() {
@@ -276,6 +279,11 @@ impl Session {
     /// Why the session must end, if it must.
     pub fn termination(&self) -> Option<Error> {
         self.handle.termination()
+    }
+
+    /// For `inet_client_addr()` and its kin.
+    pub fn set_endpoints(&self, client: std::net::SocketAddr, server: std::net::SocketAddr) {
+        self.handle.endpoints.get_or_init(|| handle::Endpoints { client, server });
     }
 
     pub fn canceller(&self) -> Canceller {

@@ -4,6 +4,7 @@ use super::pg_types::pseudo_types;
 use super::relations::{self, schemas};
 use super::{DESCRIBED_SCHEMAS, all_tables, find_table};
 use crate::context::SessionContext;
+use crate::functions::extensions::unaccent;
 use crate::parse::{find_type, parse_data_type, split_identifiers};
 use henge_base::{Oid, Result, err};
 use henge_catalog::quote_identifier;
@@ -55,6 +56,9 @@ pub fn object_name(context: &SessionContext, kind: Base, oid: Oid) -> Option<Str
                 || pseudo_types().find(|(_, own)| *own == oid).map(|(name, _)| quote_identifier(name).into_owned());
             return context.type_with_oid(oid).map(|found| context.type_name(found)).or_else(pseudo);
         }
+        Base::RegDictionary if oid == unaccent::DICTIONARY => {
+            return Some(context.extension_prefix("unaccent") + "unaccent");
+        }
         Base::RegNamespace => schema_name(context, oid)?,
         Base::RegRole => &context.catalog.role(oid)?.name,
         _ => {
@@ -78,6 +82,11 @@ pub fn object_id(context: &SessionContext, kind: Base, text: &str) -> Result<Oid
             found.ok_or_else(|| err!(INVALID_SCHEMA_NAME, "schema \"{name}\" does not exist"))
         }
         (Base::RegRole, [name]) => role_id(context, name),
+        (Base::RegDictionary, ["unaccent"] | [_, "unaccent"])
+            if context.catalog.extension(context.database, "unaccent").is_some() =>
+        {
+            Ok(unaccent::DICTIONARY)
+        }
         (_, [name] | [_, name]) if listed(context, kind).is_some() => {
             let found = listed(context, kind).into_iter().flatten().find(|row| row[1].as_str() == Ok(name));
             let noun = if kind == Base::RegCollation { "collation" } else { "text search dictionary" };

@@ -12,6 +12,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 const NO_TABLES: &[Value; 2] = &[Value::Null, Value::Null];
+/// How the names of PostgreSQL's own triggers begin.
+const FOREIGN_KEY_TRIGGERS: &str = "RI_ConstraintTrigger_";
 
 pub struct Firing {
     /// Those that are enabled.
@@ -211,20 +213,42 @@ impl Firing {
         self.context.txn.db().hold_memory(&mut self.share, self.bytes)
     }
 
-    /// Fires the AFTER triggers.
+    /// Fires the AFTER ROW triggers that come before foreign keys act.
+    pub async fn fire_before_keys(&mut self) -> Result<()> {
+        let is_early = |(bound, _): &mut (Arc<BoundTrigger>, Change)| *bound.trigger.name < *FOREIGN_KEY_TRIGGERS;
+        let early = Vec::from_iter(self.due.extract_if(.., is_early));
+        if early.is_empty() { Ok(()) } else { self.fire_for_rows(early, &self.transition_tables()).await }
+    }
+
+    /// Fires the other AFTER triggers.
     pub async fn finish(mut self) -> Result<()> {
         if let Some(outer) = self.outer.take() {
             self.context = outer;
         }
+        let (due, tables) = (std::mem::take(&mut self.due), self.transition_tables());
+        self.fire_for_rows(due, &tables).await?;
+        for (event, own) in tables.iter().rev() {
+            self.fire_for_statement(TriggerTiming::After, *event, own).await?;
+        }
+        Ok(())
+    }
 
+    /// The old and new rows of each event.
+    fn transition_tables(&self) -> Vec<(TriggerEvent, [Value; 2])> {
         let rows_of = |event: TriggerEvent| {
             let changes = || self.changes.iter().filter(move |change| change.event == event);
             [Value::array(changes().map(|it| it.old.clone())), Value::array(changes().map(|it| it.new.clone()))]
         };
-        let tables = Vec::from_iter(self.events.iter().map(|event| (*event, rows_of(*event))));
+        self.events.iter().map(|event| (*event, rows_of(*event))).collect()
+    }
 
+    async fn fire_for_rows(
+        &self,
+        due: Vec<(Arc<BoundTrigger>, Change)>,
+        tables: &[(TriggerEvent, [Value; 2])],
+    ) -> Result<()> {
         let context = &self.context;
-        for (bound, change) in std::mem::take(&mut self.due) {
+        for (bound, change) in due {
             let event = change.event;
             let Trigger { id, deferrable, initially_deferred, .. } = bound.trigger;
             if deferrable && context.pending.is_put_off(id, initially_deferred) {
@@ -236,9 +260,6 @@ impl Firing {
                 let own = tables.iter().find(|(other, _)| *other == event).map_or(NO_TABLES, |(_, own)| own);
                 bound.fire(change, own, &[], context).await?;
             }
-        }
-        for (event, own) in tables.iter().rev() {
-            self.fire_for_statement(TriggerTiming::After, *event, own).await?;
         }
         Ok(())
     }

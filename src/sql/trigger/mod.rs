@@ -6,7 +6,8 @@
 //! A statement fires its BEFORE STATEMENT triggers, then for each row the BEFORE ROW ones and the write. Once all rows
 //! are written and foreign keys have had their say come the AFTER ROW triggers, the AFTER STATEMENT ones, and those of
 //! the tables that cascades changed. A deferred trigger waits among the transaction's pending work. Triggers of one
-//! kind fire in the order of their names.
+//! kind fire in the order of their names. PostgreSQL keeps foreign keys with triggers of its own, so an AFTER ROW trigger
+//! whose name sorts before theirs fires before foreign keys act.
 
 mod built_in;
 mod firing;
@@ -109,7 +110,10 @@ impl BoundTrigger {
     }
 
     pub fn uses_tables_between_rows(&self) -> bool {
-        self.uses_tables && self.trigger.for_each_row && self.trigger.timing != TriggerTiming::After
+        // The WHEN of an AFTER trigger is tested as each row is written.
+        let runs_between =
+            self.trigger.timing != TriggerTiming::After || self.condition.iter().any(Expr::calls_routine);
+        self.uses_tables && self.trigger.for_each_row && runs_between
     }
 
     /// The visible columns of a row, as a record.

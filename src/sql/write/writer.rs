@@ -263,11 +263,15 @@ impl TableWriter {
         let mut open = Vec::from_iter(writers.iter_mut().filter_map(|writer| writer.firing.take()));
         let mut closed = Vec::new();
         for writer in writers {
+            // The writers' own firings are in their order, and one that an action has joined has gone to the end.
+            let is_own = |firing: &Firing| firing.is_direct_on(writer.rules.table.id);
             if !writer.pending_checks.is_empty() {
+                if let Some(own) = open.first_mut().filter(|firing| is_own(firing)) {
+                    Box::pin(own.fire_before_keys()).await?;
+                }
                 open = Box::pin(writer.pending_checks.run(open, &writer.context)).await?;
             }
-            // The writers' own firings are in their order, and one that an action has joined has gone to the end.
-            if open.first().is_some_and(|firing| firing.is_direct_on(writer.rules.table.id)) {
+            if open.first().is_some_and(is_own) {
                 closed.push(open.remove(0));
             }
         }

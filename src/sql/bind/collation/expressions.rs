@@ -11,12 +11,12 @@ use henge_value::{Base, DataType, Value};
 
 /// What searches texts or arrays by their bytes.
 #[rustfmt::skip]
-const SEARCHES: [&str; 34] = [
+const SEARCHES: [&str; 35] = [
     "~~", "!~~", "~~*", "!~~*", "~", "!~", "~*", "!~*", "^@", "@>", "<@", "&&", "position", "strpos", "replace",
     "split_part", "starts_with", "string_to_array", "string_to_table", "regexp_count", "regexp_instr", "regexp_like",
     "regexp_match", "regexp_matches", "regexp_replace", "regexp_substr", "regexp_split_to_array",
     "regexp_split_to_table", "array_position", "array_positions", "array_remove", "array_replace", "mode",
-    "hashtext",
+    "hashtext", "hashtextextended",
 ];
 
 /// What hypothetical-set aggregates are bound as.

@@ -4,7 +4,7 @@
 mod crypto;
 mod passwords;
 pub mod trigram;
-mod unaccent;
+pub mod unaccent;
 mod uuids;
 
 use super::Function;

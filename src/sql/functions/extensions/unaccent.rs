@@ -1,10 +1,13 @@
 //! `unaccent`: Latin and Greek letters without their marks, and ligatures and typographic signs spelled out.
 
 use crate::functions::registry::Registry;
-use henge_base::err;
+use henge_base::{Error, Oid, err};
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 use unicode_normalization::UnicodeNormalization;
+
+/// The extension's text search dictionary, which has the same name.
+pub const DICTIONARY: Oid = 13_092;
 
 /// What Unicode's decompositions do not give. Each word is a character and then what stands for it.
 const SPELLINGS: &str = "\
@@ -25,6 +28,10 @@ pub fn register(registry: &mut Registry) {
     registry.scalar("unaccent(text, text) text", |call| match call.text(0)? {
         name if name.rsplit('.').next() == Some("unaccent") => Ok(unaccent(call.text(1)?).into()),
         name => Err(err!(UNDEFINED_OBJECT, "text search dictionary \"{name}\" does not exist")),
+    });
+    registry.scalar("unaccent(regdictionary, text) text", |call| match call.int(0)? == i64::from(DICTIONARY) {
+        true => Ok(unaccent(call.text(1)?).into()),
+        false => Err(Error::unsupported("unaccent with another dictionary than its own")),
     });
 }
 

@@ -85,9 +85,12 @@ pub(super) fn register(registry: &mut Registry) {
     registry.scalar("sha256(bytea) bytea", digest::<sha2::Sha256>);
     registry.scalar("sha384(bytea) bytea", digest::<sha2::Sha384>);
     registry.scalar("sha512(bytea) bytea", digest::<sha2::Sha512>);
-    // Applications use it to name advisory locks. The values differ from PostgreSQL's, which are undocumented.
+    // Applications use these to name advisory locks. The values differ from PostgreSQL's, which are undocumented.
     registry
         .scalar("hashtext(text) int4", |call| Ok((xxhash_rust::xxh3::xxh3_64(call.text(0)?.as_bytes()) as i32).into()));
+    registry.scalar("hashtextextended(text, int8) int8", |call| {
+        Ok((xxhash_rust::xxh3::xxh3_64_with_seed(call.text(0)?.as_bytes(), call.int(1)? as u64) as i64).into())
+    });
 }
 
 fn digest<Hash: Digest>(call: &Call) -> Result<Value> {

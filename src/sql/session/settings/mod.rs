@@ -295,6 +295,8 @@ pub struct Settings {
     pub uncommitted: Option<Uncommitted>,
     /// Whether the transaction has run a statement on data, after which its isolation level cannot change.
     pub has_queried: bool,
+    /// Counts the calls of `set_config`, and the SET commands of routines.
+    pub made_within_statements: u64,
     /// The state of `random()`, once `setseed` has been called. No rollback takes it back.
     seed: Option<u64>,
 }
@@ -302,7 +304,14 @@ pub struct Settings {
 impl Settings {
     pub fn new(initial: Values) -> Self {
         let initial = Arc::new(initial);
-        Self { committed: initial.clone(), initial, uncommitted: None, has_queried: false, seed: None }
+        Self {
+            committed: initial.clone(),
+            initial,
+            uncommitted: None,
+            has_queried: false,
+            made_within_statements: 0,
+            seed: None,
+        }
     }
 
     pub fn current(&self) -> &Arc<Values> {
