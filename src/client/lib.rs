@@ -199,7 +199,10 @@ impl Client {
 
     /// A server that wants TLS, or is not Henge, can only hang up on a client's first call.
     fn explain(&self, error: Error) -> Error {
-        match error.code == SqlState::CONNECTION_FAILURE && self.options().certificates.is_none() {
+        match error.code == SqlState::CONNECTION_FAILURE
+            && error.hint.is_none()
+            && self.options().certificates.is_none()
+        {
             true => error.with_hint("check that the address is a node's --listen, and give --certs if it uses TLS"),
             false => error,
         }

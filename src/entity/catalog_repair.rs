@@ -2,14 +2,16 @@
 //!
 //! A change writes only what it changes to each copy, so a copy that has lost one would lack it for good.
 
+use crate::catalog_snapshot::CatalogSnapshot;
 use crate::serve::{CatalogRows, LoadCatalog};
-use crate::{Db, Txn};
+use crate::{Db, Metadata, Txn};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use henge_base::{Gid, Result, Timestamp};
 use henge_replica::catalog_group;
 use henge_storage::Key;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 struct CatalogCopy {
     gid: Gid,
@@ -35,6 +37,20 @@ impl Db {
         }
         copies.sort_by_key(|copy| (copy.version, copy.gid != own));
         Ok(copies)
+    }
+
+    /// The metadata in this replica's own copy, and the newest that the `working` groups have. It needs no majority here.
+    pub fn metadata_here_and_at(&self, working: Vec<Gid>) -> BoxFuture<'_, Result<[Arc<dyn Metadata>; 2]>> {
+        Box::pin(async move {
+            let own = CatalogSnapshot::on_disk(self.replica(), self.0.decode_metadata)?;
+            let mut newest = own.clone();
+            for gid in working {
+                let load = LoadCatalog { at: None, version_min: Timestamp::ZERO, base: None };
+                let rows = self.ask_group(gid, &load).await.ok().filter(|rows| rows.version > newest.version);
+                newest = rows.map_or(Ok(newest), |rows| own.with_rows(self, rows))?;
+            }
+            Ok([own.metadata, newest.metadata])
+        })
     }
 
     /// Loads the newest catalog that any replica group has. It needs them all.

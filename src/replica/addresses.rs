@@ -40,6 +40,11 @@ impl Replica {
         }
     }
 
+    /// The address that was noted for a node, if that was for a later configuration than this one.
+    pub fn address_noted_after(&self, config_num: u64, node: NodeId) -> Option<String> {
+        self.transport.moved.read().get(&node).filter(|(num, _)| *num > config_num).map(|(_, address)| address.clone())
+    }
+
     /// Where the other nodes are meant to reach this one.
     pub fn own_address(&self) -> String {
         self.transport.moved_to(self.identity.id).unwrap_or_else(|| self.identity.address.clone())

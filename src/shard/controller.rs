@@ -175,12 +175,12 @@ impl Node {
     }
 
     /// Takes effect at most once per `request`, and returns the configuration that it made.
-    pub async fn reconfigure(&self, request: u128, change: Reconfigure) -> Result<Config> {
+    pub async fn reconfigure(&self, request: u128, mut change: Reconfigure) -> Result<Config> {
         let (db, request_key) = (self.db()?, &controller_key(CONFIG_REQUESTS, &request.to_be_bytes()));
         let _one_join_at_a_time =
             if matches!(change, Reconfigure::Join(_)) { Some(self.0.introducing.lock().await) } else { None };
-        if let Reconfigure::Readdress(moves) = &change {
-            self.announce_moves(&db, moves).await?;
+        if let Reconfigure::Readdress(moves) = &mut change {
+            *moves = self.prepare_moves(&db, moves).await?;
         }
         let directory = db.current_catalog().await?.directory.clone();
         if let Some(config) = db.transact(|txn| async move { stored_config(&txn, request_key).await }).await? {

@@ -60,9 +60,32 @@ pub(super) fn follow_directory(db: &Db, directory: &Directory) {
         .note_addresses(directory.config.num, Vec::from_iter(moved.map(|member| (member.id, member.address.clone()))));
 }
 
+/// Leaves out the moves that an earlier command has made, unless there are no others.
+fn unmade(moves: &Moves, config: &Config) -> Moves {
+    let is_listed = |address: &String| config.groups.values().flatten().any(|member| member.address == *address);
+    let mut unmade = moves.clone();
+    unmade.retain(|old, new| is_listed(old) || !is_listed(new));
+    if unmade.is_empty() { moves.clone() } else { unmade }
+}
+
 impl Node {
+    /// Announces the moves, and returns those that the next configuration must make. They include any that were
+    /// announced earlier, when there was no majority to make them, since a configuration without them would undo them.
+    pub(super) async fn prepare_moves(&self, db: &Db, moves: &Moves) -> Result<Moves> {
+        self.announce_moves(db, &unmade(moves, &db.known_catalog().directory.config)).await?;
+        let config = &db.current_catalog().await?.directory.config;
+        let mut moves = unmade(moves, config);
+        for member in config.groups.values().flatten() {
+            let announced = db.replica().address_noted_after(config.num, member.id);
+            if let Some(new) = announced.filter(|new| *new != member.address) {
+                moves.entry(member.address.clone()).or_insert(new);
+            }
+        }
+        Ok(moves)
+    }
+
     /// Does nothing about moves that this node's directory rules out. The controller then says why.
-    pub(super) async fn announce_moves(&self, db: &Db, moves: &Moves) -> Result<()> {
+    async fn announce_moves(&self, db: &Db, moves: &Moves) -> Result<()> {
         let (replica, directory) = (db.replica(), &db.known_catalog().directory);
         if check_moves(moves, &directory.config).is_err() {
             return Ok(());

@@ -13,16 +13,17 @@ use crate::membership::Place;
 use futures::future::join_all;
 use henge_base::cluster::{Member, ReplicaKind};
 use henge_base::{Gid, Result, ShardId, Timestamp, err};
-use henge_entity::{Db, Txn};
+use henge_entity::{Db, Metadata, Txn};
 use henge_paxos::{Holding, View};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 const SETTLING_AWAITED_FOR: Duration = Duration::from_secs(20);
 const POLL_EVERY: Duration = Duration::from_millis(50);
 
 /// What a recovery does, or would do.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Recovery {
     pub survivors: Vec<Member>,
     pub lost: Vec<Member>,
@@ -36,6 +37,8 @@ pub struct Recovery {
     pub incomplete_shards: Vec<ShardId>,
     /// Groups of which no node answered, so that moves between them and this one cannot be checked.
     pub silent_groups: Vec<Gid>,
+    /// The schema as this node has it, and as the cluster does. What was built in between lacks this group's rows.
+    pub schemas: [Arc<dyn Metadata>; 2],
     /// Whether the lost nodes are out of the configuration, and the commits in doubt are settled.
     pub is_settled: bool,
 }
@@ -85,7 +88,9 @@ impl Node {
         let claims = corrected_claims(gid, &view, &survey);
         let others = Vec::from_iter(directory.active().filter(|other| *other != gid));
         let has_answered = |other: &Gid| survey.iter().any(|(_, place)| place.gid == *other);
+        let works = |other: &Gid| survey.iter().any(|(_, place)| place.gid == *other && place.is_ready);
         let mut recovery = Recovery {
+            schemas: db.metadata_here_and_at(others.iter().copied().filter(works).collect()).await?,
             survivors: remains.survivors.clone(),
             lost: lost.values().cloned().collect(),
             newest: remains.newest,
@@ -103,7 +108,6 @@ impl Node {
         tracing::warn!(gid, lost = ?Vec::from_iter(lost.keys()), "recovering without a majority, as an operator asked");
         replica.keep_out(lost.into_keys());
         replica.force_view(remains.survivors, claims).await?;
-        let works = |other: &Gid| survey.iter().any(|(_, place)| place.gid == *other && place.is_ready);
         if others.iter().all(works) {
             recovery.is_settled = tokio::time::timeout(SETTLING_AWAITED_FOR, settle(db)).await.is_ok();
         }

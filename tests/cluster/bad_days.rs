@@ -69,6 +69,31 @@ fn the_survivor_of_three_is_recovered_and_the_lost_nodes_are_kept_out() {
 }
 
 #[test]
+fn a_recovery_names_what_was_rebuilt_while_the_survivor_was_behind() {
+    let mut cluster = Cluster::start(1);
+    let added = cluster.add_nodes(3);
+    cluster.admin(&["join", "2", &added, "--wait"]).ok();
+    for table in ["retyped", "indexed", "untouched"] {
+        cluster.nodes[3].sql(&format!("CREATE TABLE {table} AS SELECT generate_series(1, 100) AS n"));
+    }
+    let before = cluster.nodes[3].sql("SELECT clock_timestamp() FROM pg_sleep(1)");
+    cluster.nodes[3].sql("SELECT pg_sleep(1)");
+    cluster.nodes[3].kill();
+    cluster.nodes[0].sql("ALTER TABLE retyped ALTER n TYPE text; CREATE UNIQUE INDEX late ON indexed (n)");
+    cluster.nodes[1..3].iter_mut().for_each(Node::kill);
+    cluster.nodes[3].restart();
+
+    let report = cluster.nodes[3].henge(&["admin", "recover", "2", "--accept-data-loss"]).ok();
+    assert!(report.contains("rewritten while this node was behind: henge.public.retyped."), "{report}");
+    assert!(report.contains("built while this node was behind: henge.public.late."), "{report}");
+    let node = &cluster.nodes[0];
+    node.sql("REINDEX INDEX late");
+    cluster.admin(&["verify"]).ok();
+    let count_before = format!("SET henge.read_at = '{before}'; SELECT count(*) FROM retyped");
+    assert_eq!(node.sql(&count_before), "100");
+}
+
+#[test]
 fn an_old_copy_is_refused_and_nodes_that_it_led_astray_stop() {
     let mut cluster = Cluster::start(3);
     cluster.nodes[0].sql(NOTES);
@@ -135,6 +160,20 @@ fn nodes_move_to_other_addresses_one_alone_or_a_majority_at_once() {
     cluster.nodes[1].henge(&["admin", "readdress", &moved, "--wait"]).ok();
     cluster.nodes.iter_mut().for_each(Node::restart);
     let listed = cluster.nodes[0].sql("SELECT address FROM henge.nodes WHERE state <> 'down' ORDER BY node_id");
+    assert_eq!(listed.replace('\n', ","), cluster.peer_addresses(0..3));
+}
+
+#[test]
+fn nodes_that_have_all_moved_can_be_named_one_by_one_and_again() {
+    let mut cluster = Cluster::start(3);
+    cluster.nodes[0].sql(NOTES);
+    let moves = [0, 1, 2].map(|node| cluster.nodes[node].move_to_another_address());
+    let readdress = |moves: &str| cluster.nodes[0].henge(&["admin", "readdress", moves]);
+    readdress(&moves[0]).fails_with(&["majority"]);
+    readdress(&moves[1]).ok();
+    readdress(&moves.join(",")).ok();
+    cluster.wait_until_ready(0..3);
+    let listed = cluster.nodes[2].sql("SELECT address FROM henge.nodes ORDER BY node_id");
     assert_eq!(listed.replace('\n', ","), cluster.peer_addresses(0..3));
 }
 

@@ -42,13 +42,13 @@ fn a_survivor_on_the_roster_loses_nothing_that_was_acknowledged() {
         let outcome = simulate(seed, climate_of(seed), |run| async move {
             run.init(kinds, 4).await;
             let survivor = run.world.machines().find(|machine| !lost.contains(machine)).unwrap();
-            assert!(run.recover(survivor, 1).await.unwrap_err().message.contains("has a majority"));
+            assert!(run.recover(survivor, 1).await.err().unwrap().message.contains("has a majority"));
             run.start_load(4, 1);
             sleep(run.world.pick(1000..1500)).await;
             lost.iter().for_each(|machine| run.world.crash(*machine));
 
             let recovery = run.recover(survivor, 1).await.unwrap();
-            assert!(recovery.is_settled && recovery.was_on_roster, "{recovery:?}");
+            assert!(recovery.is_settled && recovery.was_on_roster);
             assert_eq!((recovery.lost.len(), recovery.survivors.len()), (lost.len(), kinds.len() - lost.len()));
             lost.iter().for_each(|machine| run.world.start(*machine));
             sleep(1000).await;
@@ -147,7 +147,7 @@ fn a_copy_of_a_running_node_s_disk_is_refused_though_its_peers_have_restarted() 
         sleep(3000).await;
         assert!(run.complaint(2).contains("old or second copy"));
         assert!(!run.world.node(0).unwrap().is_ready());
-        assert!(run.recover(2, 1).await.unwrap_err().message.contains("may hold writes"));
+        assert!(run.recover(2, 1).await.err().unwrap().message.contains("may hold writes"));
 
         run.world.start(1);
         run.start_on(2, MemoryEngine::default());

@@ -25,7 +25,10 @@ pub async fn run(client: &Client, gid: u32, accept_data_loss: bool) -> Result<()
             "Commits in doubt are settled, and the lost nodes leave the configuration, once every replica group works."
         )?;
     }
-    Ok(writeln!(output, "Next, add empty nodes with `henge admin add {gid}`, and run `henge admin verify`.")?)
+    Ok(writeln!(
+        output,
+        "Run `henge admin verify` before clients come back, and add empty nodes with `henge admin add {gid}`."
+    )?)
 }
 
 fn describe(recovery: &RecoverResponse, output: &mut impl Write) -> io::Result<()> {
@@ -41,7 +44,26 @@ fn describe(recovery: &RecoverResponse, output: &mut impl Write) -> io::Result<(
             "- Writes after {newest}, and some before, since this node was only following the others."
         )?,
     }
-    writeln!(output, "- This group's part of such a write that also changed other replica groups.")?;
+    writeln!(
+        output,
+        "- This group's part of such a write that also changed other replica groups, which can orphan rows there."
+    )?;
+    if !recovery.rewritten_tables.is_empty() {
+        writeln!(
+            output,
+            "- All this group's rows, however old, of these tables, which were rewritten while this node was behind: {}.\n  \
+             Until the retention has passed, SET henge.read_at to a moment before the rewrite reads them.",
+            recovery.rewritten_tables.join(", ")
+        )?;
+    }
+    if !recovery.incomplete_indexes.is_empty() {
+        writeln!(
+            output,
+            "- This group's entries in these indexes, which were built while this node was behind: {}.\n  \
+             Run REINDEX on each before clients come back, or it will miss rows and let duplicates in.",
+            recovery.incomplete_indexes.join(", ")
+        )?;
+    }
     if recovery.holds_system_shard {
         writeln!(output, "- The progress that sequences made in that time, so they may give values again.")?;
     }

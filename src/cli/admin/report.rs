@@ -76,7 +76,7 @@ pub fn status(status: &ClusterStatus, output: &mut impl Write) -> io::Result<()>
     if status.shards_moving.is_empty() {
         return writeln!(output, "No moves under way.");
     }
-    writeln!(output, "Shards still to move: {}.", ranges(&status.shards_moving))?;
+    writeln!(output, "Shards that are moving, or whose group is down: {}.", ranges(&status.shards_moving))?;
     let moves: BTreeMap<_, _> =
         status.nodes.iter().flat_map(|node| &node.moves).map(|moving| (moving.shard, moving)).collect();
     let moves = moves.values().map(|moving| {

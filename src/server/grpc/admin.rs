@@ -6,6 +6,7 @@ use super::proto::restore_request;
 use super::{Reply, Service, Stream, credentials, forward, missing, proto, query, request_id_bytes, stream};
 use crate::{backup, verify};
 use henge_base::{Result, err};
+use henge_catalog::{Catalog, quote_identifier};
 use henge_shard::{ClusterStatus, Config, Member, NewMember, NodeStatus, Reconfigure, Recovery, ReplicaKind};
 use tonic::{Request, Response, Streaming};
 
@@ -155,7 +156,22 @@ fn member_message(member: Member) -> proto::Member {
 }
 
 fn recovery_message(recovery: Recovery) -> proto::RecoverResponse {
+    let [known, newest] = recovery.schemas.map(Catalog::of);
+    let (mut rewritten_tables, mut incomplete_indexes) = (Vec::new(), Vec::new());
+    for (old, new) in known.tables().filter_map(|old| Some((old, newest.table(old.id)?))) {
+        let database = newest.database_of(new.id).and_then(|id| newest.database(id)).map_or("", |it| &it.name);
+        let full_name =
+            |name: &str| format!("{}.{}", quote_identifier(database), newest.qualified_name(new.schema, name));
+        if old.storage == new.storage {
+            let built = new.indexes.iter().filter(|index| old.storage_ids().all(|id| id != index.storage));
+            incomplete_indexes.extend(built.map(|index| full_name(&index.name)));
+        } else {
+            rewritten_tables.push(full_name(&new.name));
+        }
+    }
     proto::RecoverResponse {
+        rewritten_tables,
+        incomplete_indexes,
         survivors: recovery.survivors.into_iter().map(member_message).collect(),
         lost: recovery.lost.into_iter().map(member_message).collect(),
         newest_write: recovery.newest.unix_micros(),
