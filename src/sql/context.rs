@@ -77,6 +77,11 @@ impl SessionContext {
         }
     }
 
+    /// For running what an owner has defined in that owner's name. Nothing that it runs can change the role.
+    pub fn act_as(&mut self, owner: Oid) {
+        (self.role, self.calls.is_definer) = (owner, true);
+    }
+
     /// With its schema only if the search path would not find it.
     pub fn type_name(&self, data_type: DataType) -> String {
         let name = self.catalog.type_name(data_type, Some(self.scope()));

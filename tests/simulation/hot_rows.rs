@@ -133,7 +133,7 @@ fn a_stream_of_new_rows_starves_no_statement_that_scans_them() {
 
 /// Runs a routine that new notes starve, with `step` in it. The `rival` starts when the routine is about to have its
 /// fences up. Both must succeed within a few seconds, and the routine must have added one to the counter.
-fn starve(settings: &'static str, step: &'static str, rival: &'static [&'static str]) {
+fn starve(settings: &str, step: &str, rival: &[&str]) {
     let script = async |run: Arc<Run>| {
         begin(&run).await;
         let schema = "CREATE TABLE note (id bigserial PRIMARY KEY, site int); CREATE SEQUENCE try;
@@ -180,6 +180,15 @@ fn a_starving_routine_does_not_poll_for_one_who_waits_for_its_fence() {
     let step = "WHILE NOT pg_try_advisory_xact_lock(5) LOOP PERFORM pg_sleep(0.02); END LOOP;
         UPDATE counter SET n = n + 1 WHERE id = 1";
     starve(NO_TIMEOUT, step, &["BEGIN; SELECT pg_advisory_xact_lock(5); INSERT INTO note VALUES (-1); COMMIT"]);
+}
+
+#[test]
+fn a_starving_routine_may_skip_one_lock_after_another() {
+    let step = "PERFORM pg_try_advisory_xact_lock(1), pg_sleep(0.45), pg_try_advisory_xact_lock(2);
+        UPDATE counter SET n = n + 1 WHERE id = 1";
+    let rival = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(1), pg_advisory_xact_lock(2);
+        SELECT pg_sleep(8); COMMIT; SELECT 1 / n FROM counter";
+    starve(NO_TIMEOUT, step, &[rival]);
 }
 
 #[test]

@@ -18,8 +18,9 @@ use futures::future::BoxFuture;
 use henge_base::cluster::ReplicaKind;
 use henge_base::{NodeId, Oid, Result, ShardId, Timestamp, TxnId, err};
 use henge_storage::Key;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, Hash};
 use std::time::Duration;
 
 /// A statement that writes more rows than this is spared the locks that it can do without.
@@ -27,7 +28,7 @@ const BULK_WRITES: usize = 10_000;
 /// A leader serves a request in one step, which must be short.
 const KEYS_LOCKED_AT_ONCE: usize = 1024;
 const POLL_EVERY: Duration = Duration::from_millis(20);
-/// To be refused by one holder for this long is to wait for it.
+/// To be refused one lock for this long is to wait for it.
 const REFUSED_FOR_MAX: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -116,13 +117,13 @@ impl Txn {
         }
     }
 
-    /// When `holder` has a lock that was asked for without waiting. A routine may go on asking, which tries its patience.
-    pub fn note_refusal(&self, holder: TxnId) -> Result<()> {
+    /// When another has a lock that was asked for without waiting. A routine may go on asking, which tries its patience.
+    pub fn note_refusal(&self, lock: impl Hash) -> Result<()> {
         if self.state().patience.is_none() {
             return Ok(());
         }
         let now = self.db().env().monotonic();
-        let refused_for = now - *self.state().first_refusals.entry(holder).or_insert(now);
+        let refused_for = now - *self.state().first_refusals.entry(FxBuildHasher.hash_one(lock)).or_insert(now);
         if refused_for < REFUSED_FOR_MAX { Ok(()) } else { self.check_patience(refused_for) }
     }
 
@@ -245,7 +246,7 @@ impl Txn {
                     Err(Refusal::Blocked { holder, .. })
                         if wait == LockWait::NoWait && self.db().status_of(holder).await != TxnStatus::Gone =>
                     {
-                        self.note_refusal(holder)?;
+                        self.note_refusal(&request.keys)?;
                         return Err(err!(LOCK_NOT_AVAILABLE, "could not obtain lock on row"));
                     }
                     Err(Refusal::Blocked { holder, key, .. }) => {

@@ -174,8 +174,8 @@ struct State {
     lock_nodes: SmallVec<[NodeId; 2]>,
     lock_timeout: Option<Duration>,
     patience: Option<Duration>,
-    /// While it has limited patience: when each holder first refused it a lock.
-    first_refusals: FxHashMap<TxnId, Duration>,
+    /// While it has limited patience: when it was first refused each lock, by a hash of the lock.
+    first_refusals: FxHashMap<u64, Duration>,
     /// Whether it has let go of its locks to end a deadlock.
     has_yielded_locks: bool,
     /// Once a commit is under way on its own task, that task releases the locks.

@@ -97,7 +97,7 @@ impl Binder<'_> {
         let node = self.sources(Some(source), others)?;
         let mut node = node.filter(match selection.map(parse::current_of).transpose()?.flatten() {
             Some(cursor) => self.at_cursor(&cursor, &target, &old)?,
-            None => self.conditions(selection, Clause::Plain("WHERE"))?,
+            None => self.where_conditions(selection)?,
         });
         if !others.is_empty() && self.context.catalog.view(table.id).is_none() {
             // A row that joins with several others is changed once.

@@ -72,8 +72,16 @@ impl Binder<'_> {
         let Some(syntax) = syntax else { return Ok(Vec::new()) };
         let mut terms = self.in_clause(clause, |binder| binder.boolean(syntax, clause.name()))?.split(&Op::And);
         terms.retain(|term| !term.as_constant().is_some_and(Value::is_true));
-        // As in PostgreSQL, a function that may have effects is called only for the rows that pass the other terms.
-        terms.sort_by_key(|term| term.calls_routine() && term.is_volatile());
+        Ok(terms)
+    }
+
+    /// As in PostgreSQL, users' functions that may have effects are called only for the rows that pass the other terms.
+    /// They keep their order among all that call users' functions, since one may guard the next.
+    pub(super) fn where_conditions(&mut self, syntax: Option<&Syntax>) -> Result<Vec<Expr>> {
+        let mut terms = self.conditions(syntax, Clause::Plain("WHERE"))?;
+        if terms.iter().any(|term| term.calls_routine() && term.is_volatile()) {
+            terms.sort_by_key(|term| term.calls_routine() || term.has_subquery());
+        }
         Ok(terms)
     }
 
@@ -141,7 +149,13 @@ impl Binder<'_> {
     }
 
     pub(super) fn named_type(&mut self, name: &ast::DataType) -> Result<DataType> {
-        let data_type = find_type(name, &self.context.catalog, self.name_scope())?;
+        let data_type = match find_type(name, &self.context.catalog, self.name_scope()) {
+            // A cursor's name is text, and only signatures and declarations tell the two apart.
+            Err(_) if name.to_string().to_lowercase().trim_start_matches("pg_catalog.") == "refcursor" => {
+                DataType::TEXT
+            }
+            found => found?,
+        };
         let found = data_type.user_type().and_then(|(id, _)| self.context.catalog.user_type(id));
         self.objects.extend(found.map(|found| found.id));
         self.collations.are_involved |= data_type.user_type().is_some();

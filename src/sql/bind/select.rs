@@ -61,7 +61,7 @@ impl Binder<'_> {
         self.level().clause = Clause::Output;
         let (projection, wants_sources) = crate::parse::split_row_sources(&select.projection);
         let mut outputs = self.outputs(projection)?;
-        let node = node.filter(self.conditions(select.selection.as_ref(), Clause::Plain("WHERE"))?);
+        let node = node.filter(self.where_conditions(select.selection.as_ref())?);
         let grouping = self.group_by(&select.group_by, &mut outputs)?;
         let having = self.conditions(select.having.as_ref(), Clause::Having)?;
         let order = self.order_by(tail.order, &mut outputs)?;

@@ -8,7 +8,6 @@ use super::editor::wrong_kind;
 use super::table_as::{insert_all, widen};
 use super::view::plan_query;
 use crate::execute::{self, Context, Row};
-use crate::functions::SessionContext;
 use crate::parse::{CreateView, ObjectKind, Parameter, QualifiedName, parse_query};
 use crate::routine::{Caller, Rebuilding};
 use crate::write::{RowPages, TableRules, TableWriter};
@@ -80,9 +79,8 @@ impl Editor {
 
     /// Starts the view's query, as its owner. Returns a context that sees the edited catalog too.
     fn run_definition(&self, table: &Table) -> Result<(Context, execute::Rows, KeptSettings)> {
-        let context = self.publish();
-        let session = Arc::new(SessionContext { role: table.owner, ..(*context.session).clone() });
-        let context = Context { session, ..context };
+        let mut context = self.publish();
+        Arc::make_mut(&mut context.session).act_as(table.owner);
         let text = table.materialized.as_ref().map_or("", |definition| &definition.query);
         let prepared = Arc::new(plan_query(&*parse_query(text)?, &context.session)?);
 

@@ -31,8 +31,8 @@ impl Editor {
         self.update_triggers()?;
         self.follow_renamed_relations()?;
         self.update_queries()?;
-        self.follow_routines()?;
         self.update_policies()?;
+        self.follow_routines()?;
         self.follow_changed_types()?;
         self.collate_indexes()?;
         self.check_collations_of_references()?;

@@ -2,7 +2,8 @@
 //!
 //! At a subquery or a function that must wait, it stops with [`Interrupt::Waiting`]. The caller gets the answer,
 //! notes it in the [`Memo`] and starts again, so CASE, AND and COALESCE still skip what they do not need. The memo
-//! also keeps the results of volatile functions and of `current_setting`, so that each attempt takes the same path.
+//! also keeps the results of volatile functions, so that each attempt takes the same path. Before a call that may change
+//! the session's settings, it begins to keep every result.
 
 use super::membership;
 use super::narrow::narrow;
@@ -38,6 +39,7 @@ struct Calls {
     answers: BTreeMap<usize, Value>,
     waiting: usize,
     arguments: Vec<Value>,
+    keeps_all: bool,
 }
 
 fn address(expr: &Expr) -> usize {
@@ -65,9 +67,16 @@ impl Memo {
         Some((found?, std::mem::take(&mut calls.arguments)))
     }
 
-    /// Notes the values that were kept for the parts of `root` before the waiting call, since that may discard them.
-    pub fn keep_computed(&mut self, root: &Expr, once: &[OnceLock<Value>]) {
-        let Some(calls) = self.0.as_mut().filter(|_| !once.is_empty()) else { return };
+    #[inline]
+    pub fn keeps_all(&self) -> bool {
+        self.0.as_ref().is_some_and(|calls| calls.keeps_all)
+    }
+
+    /// Has later attempts keep all that they compute. It notes the values in `once` of the parts of `root` before the
+    /// waiting call, since that call may discard them.
+    pub fn keep_all(&mut self, root: &Expr, once: &[OnceLock<Value>]) {
+        let calls = self.0.get_or_insert_default();
+        calls.keeps_all = true;
         let mut is_before = true;
         root.visit(&mut |part| match part.op {
             Op::Once(slot) if is_before => calls.answers.extend(once[slot].get().map(|it| (address(part), it.clone()))),
@@ -124,8 +133,19 @@ impl<'a> Evaluator<'a, '_> {
     fn operand(&mut self, expr: &'a Expr) -> Evaluated<Cow<'a, Value>> {
         match self.existing(expr) {
             Some(value) => Ok(Cow::Borrowed(value)),
+            None if self.memo.keeps_all() => with_stack(|| self.compute_once(expr)).map(Cow::Owned),
             None => with_stack(|| self.compute(expr)).map(Cow::Owned),
         }
+    }
+
+    #[cold]
+    fn compute_once(&mut self, expr: &'a Expr) -> Evaluated {
+        if let Some(known) = self.memo.recall(expr) {
+            return Ok(known);
+        }
+        let value = self.compute(expr)?;
+        self.memo.0.get_or_insert_default().answers.insert(address(expr), value.clone());
+        Ok(value)
     }
 
     fn values<C: FromIterator<Value>>(&mut self, all: &'a [Expr]) -> Evaluated<C> {
@@ -155,9 +175,6 @@ impl<'a> Evaluator<'a, '_> {
         let arguments = &expr.arguments[..];
         Ok(match (&expr.op, arguments) {
             (Op::Once(slot), [inner]) => {
-                if let Some(earlier) = self.memo.recall(expr) {
-                    return Ok(earlier);
-                }
                 let value = self.value(inner)?;
                 self.once[*slot].get_or_init(|| value).clone()
             }
@@ -213,11 +230,8 @@ impl<'a> Evaluator<'a, '_> {
         if function.hosted {
             return self.wait_for(call, function.strict);
         }
-        let may_differ = match function.volatility {
-            Volatility::Stable => function.name == "current_setting",
-            other => other == Volatility::Volatile,
-        };
-        if let ([left, right], false) = (&call.arguments[..], may_differ) {
+        let is_volatile = function.volatility == Volatility::Volatile;
+        if let ([left, right], false) = (&call.arguments[..], is_volatile) {
             let (left, right) = (self.operand(left)?, self.operand(right)?);
             return Ok(function.call2(&left, &right, self.context)?);
         }
@@ -225,7 +239,7 @@ impl<'a> Evaluator<'a, '_> {
             return Ok(answer);
         }
         let result = function.call(&self.values::<SmallVec<[Value; 3]>>(&call.arguments)?, self.context)?;
-        if may_differ {
+        if is_volatile {
             self.memo.request(call, Vec::new());
             self.memo.answer(result.clone());
         }

@@ -2,7 +2,7 @@
 
 use super::batches::row_bytes;
 use super::evaluate::{Evaluator, Interrupt, Memo};
-use super::resetting::Reset;
+use super::resetting::{self, Reset};
 use super::spill::Spilling;
 use super::subquery::Results;
 use super::system::Regions;
@@ -244,20 +244,15 @@ impl Frame<'_> {
     /// Answers the call that stopped the evaluation, and tries again, until there are no more.
     async fn resume(&self, expr: &Expr, row: &[Value], mut memo: Memo) -> Result<Value> {
         while let Some((op, arguments)) = memo.take_request(expr) {
-            let answer = match op {
-                Op::Subquery { id, kind, volatile } => self.run.subquery(*id, *kind, *volatile, arguments).await?,
-                Op::In { rows } => self.run.stored_set(&arguments[1])?.contains(&arguments[0], *rows, self.run).await?,
-                Op::Function(function) => {
-                    memo.keep_computed(expr, self.latest(self.run.reset().as_deref()).1);
-                    self.run
-                        .call(function.name, function.routine.as_deref(), arguments)
-                        .await?
-                        .pop()
-                        .unwrap_or_default()
-                }
-                _ => break,
-            };
-            memo.answer(answer);
+            let may_be_reset = resetting::may_reset(op) && !std::ptr::eq(op, &expr.op);
+            // What led to such a call is first computed once more, to be kept, while the settings are as they were.
+            let must_repeat = may_be_reset && !memo.keeps_all();
+            if may_be_reset {
+                memo.keep_all(expr, self.latest(self.run.reset().as_deref()).1);
+            }
+            if !must_repeat {
+                memo.answer(self.answer(op, arguments).await?);
+            }
             self.run.pace(memo.len()).await?;
             match self.attempt(expr, row, &mut memo) {
                 Ok(value) => return Ok(value),
@@ -266,6 +261,20 @@ impl Frame<'_> {
             }
         }
         Err(err!(INTERNAL_ERROR, "an expression waits for nothing"))
+    }
+
+    async fn answer(&self, op: &Op, arguments: Vec<Value>) -> Result<Value> {
+        match op {
+            Op::Subquery { id, kind, volatile } => self.run.subquery(*id, *kind, *volatile, arguments).await,
+            Op::In { rows } => self.run.stored_set(&arguments[1])?.contains(&arguments[0], *rows, self.run).await,
+            Op::Function(function) => Ok(self
+                .run
+                .call(function.name, function.routine.as_deref(), arguments)
+                .await?
+                .pop()
+                .unwrap_or_default()),
+            _ => Err(err!(INTERNAL_ERROR, "an expression waits for what cannot answer")),
+        }
     }
 
     pub async fn evaluate_all<'e>(&self, all: impl Iterator<Item = &'e Expr>, row: &[Value]) -> Result<Row> {

@@ -19,6 +19,7 @@ pub enum Answers {
         values: FxHashMap<Row, Vec<Value>>,
         /// What the subquery gives for a key that no row has, once a call has shown it.
         when_absent: Option<Vec<Value>>,
+        bytes: usize,
     },
     CallsForGood,
 }
@@ -41,7 +42,7 @@ impl Run<'_> {
         };
         if is_due {
             let answers = match self.table_for(keyed, wanted).await {
-                Ok(values) => Answers::Table { values, when_absent: None },
+                Ok(table) => table,
                 Err(error) if is_of_the_rows(error.code) => Answers::CallsForGood,
                 Err(error) => return Err(error),
             };
@@ -49,7 +50,7 @@ impl Run<'_> {
         }
 
         let key: Row = keyed.arguments.iter().map(|number| arguments[*number].clone()).collect();
-        if let Some(Answers::Table { values, when_absent }) = self.results.lock().keyed.get(&id)
+        if let Some(Answers::Table { values, when_absent, .. }) = self.results.lock().keyed.get(&id)
             && let Some(found) = values.get(&key).or(when_absent.as_ref())
         {
             return Ok(found.clone());
@@ -61,8 +62,8 @@ impl Run<'_> {
         Ok(values)
     }
 
-    /// Its memory stays charged until the statement ends.
-    async fn table_for(&self, keyed: &KeyedSubquery, wanted: Option<usize>) -> Result<FxHashMap<Row, Vec<Value>>> {
+    /// Its memory stays charged until the statement ends, or a setting changes.
+    async fn table_for(&self, keyed: &KeyedSubquery, wanted: Option<usize>) -> Result<Answers> {
         let (mut table, mut memory) = (FxHashMap::<Row, Vec<Value>>::default(), self.reserve());
         let mut input = open(self.subplan(keyed.subplan)?, self.frame(), Demand::All);
         while let Some(batch) = input.next().await? {
@@ -77,8 +78,7 @@ impl Run<'_> {
                 table.entry(key).or_default().push(value);
             }
         }
-        memory.detach();
-        Ok(table)
+        Ok(Answers::Table { values: table, when_absent: None, bytes: memory.detach() })
     }
 }
 

@@ -9,6 +9,7 @@ use super::Context;
 use super::frame::Run;
 use crate::functions::Volatility;
 use crate::routine::{self, Callee};
+use crate::tree::Op;
 use henge_base::Result;
 use henge_value::Value;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,6 +19,12 @@ use std::sync::{Arc, OnceLock};
 pub struct Reset {
     pub context: Context,
     pub once: Box<[OnceLock<Value>]>,
+}
+
+/// A routine that is not VOLATILE has promised not to.
+pub fn may_reset(op: &Op) -> bool {
+    let is_volatile = |callee: &Callee| callee.volatility() == Volatility::Volatile;
+    matches!(op, Op::Function(function) if function.routine.as_deref().map_or(function.name == "set_config", is_volatile))
 }
 
 impl Run<'_> {
@@ -31,7 +38,7 @@ impl Run<'_> {
     pub(super) async fn call(&self, name: &str, routine: Option<&Callee>, arguments: Vec<Value>) -> Result<Vec<Value>> {
         let reset = self.reset();
         let context = reset.as_ref().map_or(self.context, |reset| &reset.context);
-        let may_set = routine.map_or(name == "set_config", |callee| callee.volatility() == Volatility::Volatile);
+        let may_set = routine.is_some() || name == "set_config";
         let watched = context.session.calls.caller.as_ref().filter(|_| may_set).map(|it| (it, it.surroundings()));
         let results = match routine {
             Some(callee) => routine::call(callee, arguments, context, self.reader).await?,
@@ -47,6 +54,7 @@ impl Run<'_> {
             let once = self.once.iter().map(|_| OnceLock::new()).collect();
             *self.latest_reset.lock() = Some(Arc::new(Reset { context, once }));
             self.is_reset.store(true, Relaxed);
+            self.forget_correlated();
         }
         Ok(results)
     }

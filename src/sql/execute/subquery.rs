@@ -30,6 +30,7 @@ struct Remembered<T> {
     arguments: Vec<Value>,
     result: T,
     bytes: usize,
+    is_stale: bool,
 }
 
 impl<T: Clone> Remembered<T> {
@@ -39,7 +40,7 @@ impl<T: Clone> Remembered<T> {
             use Value::*;
             !matches!(value, Float(_) | Numeric(_) | Interval(_) | Jsonb(_) | Array(_) | Record(_))
         };
-        let is_same = self.arguments == arguments && arguments.iter().all(is_exact);
+        let is_same = !self.is_stale && self.arguments == arguments && arguments.iter().all(is_exact);
         (is_same && (!volatile || arguments.is_empty())).then(|| self.result.clone())
     }
 }
@@ -49,6 +50,17 @@ impl Run<'_> {
         self.subplans.get(&id).ok_or_else(|| err!(INTERNAL_ERROR, "subquery {id} was not planned"))
     }
 
+    /// When a setting has changed, after which the same arguments may give a subquery another result.
+    pub(super) fn forget_correlated(&self) {
+        let Results { values, sets, keyed, .. } = &mut *self.results.lock();
+        values.values_mut().chain(sets.values_mut()).for_each(|last| last.is_stale = !last.arguments.is_empty());
+        for (_, answers) in keyed.drain() {
+            if let Answers::Table { bytes, .. } = answers {
+                self.refund(bytes);
+            }
+        }
+    }
+
     pub async fn subquery(
         &self,
         id: usize,
@@ -56,9 +68,7 @@ impl Run<'_> {
         volatile: bool,
         arguments: Vec<Value>,
     ) -> Result<Value> {
-        // Once a setting has changed, the same arguments may give another result.
-        let is_reset = self.reset().is_some();
-        let (volatile, keyed) = (volatile || is_reset, self.keyed_plans.get(&id).filter(|_| !is_reset));
+        let keyed = self.keyed_plans.get(&id);
         if kind == SubqueryKind::Set && keyed.is_none() {
             return self.set(id, volatile, arguments).await;
         }
@@ -92,7 +102,7 @@ impl Run<'_> {
             SubqueryKind::Array => Array::check_size(values.len()).map(|()| Value::array(values))?,
             SubqueryKind::Set => membership::sorted(values),
         };
-        let remembered = Remembered { arguments, result: result.clone(), bytes: memory.detach() };
+        let remembered = Remembered { arguments, result: result.clone(), bytes: memory.detach(), is_stale: false };
         self.refund(self.results.lock().values.insert(id, remembered).map_or(0, |replaced| replaced.bytes));
         Ok(result)
     }
@@ -122,7 +132,7 @@ impl Run<'_> {
             drop(input);
             (membership::sorted(values), memory.detach())
         };
-        let remembered = Remembered { arguments, result: result.clone(), bytes };
+        let remembered = Remembered { arguments, result: result.clone(), bytes, is_stale: false };
         self.release(self.results.lock().sets.insert(id, remembered).map_or(0, |replaced| replaced.bytes));
         Ok(result)
     }
@@ -165,7 +175,7 @@ impl Run<'_> {
         }
         let (rows, memory) = collect(self.subplan(id)?, Frame { run: self, outer: &arguments }).await?;
         let (rows, bytes) = (Arc::new(rows), memory.detach());
-        let remembered = Remembered { arguments, result: rows.clone(), bytes };
+        let remembered = Remembered { arguments, result: rows.clone(), bytes, is_stale: false };
         self.release(self.results.lock().rows.insert(id, remembered).map_or(0, |replaced| replaced.bytes));
         Ok(rows)
     }

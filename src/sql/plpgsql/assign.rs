@@ -61,7 +61,8 @@ impl Interpreter<'_> {
         let (slot, data_type) = (target.slot, self.locals.shapes[target.slot].data_type);
         let Value::Array(list) = &self.locals.values[slot] else { return Ok(false) };
         // A domain or a length would have to be applied to the result, and the rows of a type can change their shape.
-        let is_plain = data_type.domain.is_none() && data_type.typmod < 0 && !data_type.base.is_record();
+        let is_plain =
+            data_type.is_array && data_type.domain.is_none() && data_type.typmod < 0 && !data_type.base.is_record();
         let ([dimension], [], true) = (&list.dimensions[..], &target.path[..], is_plain) else { return Ok(false) };
         let end = dimension.upper() + 1;
         let Some(element) = self.runner.appended(value, slot, &self.locals)? else { return Ok(false) };

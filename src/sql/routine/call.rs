@@ -155,7 +155,7 @@ pub async fn call_with(callee: &Callee, locals: Locals, context: &Context, reade
         control: None,
         depth: session.calls.depth + 1,
         trigger_depth: session.calls.trigger_depth + u16::from(callee.trigger.is_some()),
-        // A materialized view's query, too, runs as another role than the session's.
+        // A trigger keeps its statement's role, which may no longer be the session's.
         is_definer: session.calls.is_definer || is_definer || session.role != caller.surroundings().role,
         ..session.calls.clone()
     };

@@ -64,8 +64,10 @@ pub struct Calls {
     pub trigger_depth: u16,
     /// Whether the transaction has been opened for writing.
     pub may_write: bool,
-    /// Whether one of the calls is of a SECURITY DEFINER routine.
+    /// Whether it runs in an owner's name, as within a SECURITY DEFINER routine.
     pub is_definer: bool,
+    /// In a foreign key's action that runs as the child's owner, the role whose statement caused it.
+    pub told_of_errors: Option<Oid>,
     /// Whether one of the calls is made by [`call_detached`].
     pub is_detached: bool,
     /// Whether the statement puts back rows of the past, and so fires no trigger.

@@ -262,11 +262,13 @@ impl Runner {
         let (Ok(Statement::Query(query)), None) = (&expression.statement, &self.control) else { return Ok(None) };
         let plan = expression.plan(query, locals, self.refreshed()?, true)?;
         let Form::Scalar { scalar, may_wait: false } = &plan.form else { return Ok(None) };
+        let own = locals.shapes[slot].data_type;
         match (&scalar.expr.op, &scalar.expr.arguments[..]) {
             (Op::Function(function), [list, element])
                 if ["||", "array_append"].contains(&function.name)
                     && list.op == Op::Parameter(slot)
-                    && !element.data_type.is_array =>
+                    && scalar.expr.data_type == own
+                    && own.element() == Some(element.data_type) =>
             {
                 scalar.objects.iter().for_each(|object| self.context.txn.depend_on(*object));
                 execute::evaluate_detached(element, &locals.values, self.session()).map(Some)

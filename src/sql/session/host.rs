@@ -22,7 +22,7 @@ impl Host for SessionHandle {
             match (name, arguments) {
                 ("set_config", [Value::Text(setting), text, local]) => {
                     let text = if text.is_null() { None } else { Some(text.as_str()?) };
-                    if context.session.calls.depth > 0 {
+                    if context.session.calls.depth > 0 || context.session.calls.is_definer {
                         context.session.calls.require_settable(&setting.to_lowercase())?;
                     }
                     let mut settings = self.settings.lock();

@@ -279,7 +279,7 @@ fn action_context(rules: &TableRules, statement: &Context) -> Context {
     let mut context = statement.clone();
     let session = Arc::make_mut(&mut context.session);
     session.calls.trigger_depth += 1;
-    session.role = rules.table.owner;
+    session.act_as(rules.table.owner);
     context
 }
 
@@ -305,11 +305,11 @@ impl Deferral {
         let current = triggers.iter().find(|trigger| trigger.id == self.trigger.trigger.id);
         let (Some(current), Some(relation)) = (current, catalog.object(self.trigger.relation)) else { return Ok(()) };
 
-        let session = Arc::new(SessionContext {
-            role: self.role,
-            entity_group: self.entity_group,
-            ..SessionContext::clone(&context.session)
-        });
+        let mut session = SessionContext { entity_group: self.entity_group, ..SessionContext::clone(&context.session) };
+        if session.role != self.role {
+            session.act_as(self.role);
+        }
+        let session = Arc::new(session);
         let is_unchanged = matches!(&self.trigger.function, TriggerFunction::Routine(callee) if catalog.routine(current.function) == Some(&callee.routine));
         let trigger =
             if is_unchanged { self.trigger } else { Arc::new(BoundTrigger::bind(current, relation, &session)?) };

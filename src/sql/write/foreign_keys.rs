@@ -314,12 +314,25 @@ struct Cascade<'a> {
 }
 
 impl Cascade<'_> {
+    /// A child's defaults and checks may call its owner's functions, which must not get the privileges of one who only
+    /// changed the parent.
+    fn as_owner(&self, link: &Link) -> Context {
+        let mut context = self.context.clone();
+        if context.session.role != link.child.owner {
+            let session = Arc::make_mut(&mut context.session);
+            session.calls.told_of_errors.get_or_insert(session.role);
+            session.act_as(link.child.owner);
+        }
+        context
+    }
+
     fn writer(&mut self, link: &Link) -> Result<TableWriter> {
+        let context = self.as_owner(link);
         let rules = match self.rules.entry(link.child.id) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(unknown) => unknown.insert(TableRules::bind(&link.child, &self.context.session)?),
+            Entry::Vacant(unknown) => unknown.insert(TableRules::bind(&link.child, &context.session)?),
         };
-        Ok(TableWriter::new(rules, self.context))
+        Ok(TableWriter::new(rules, &context))
     }
 
     /// The triggers of an action. All its rounds on one table count as one statement, and so does the statement's own.
@@ -474,7 +487,7 @@ impl Cascade<'_> {
                 match deletes {
                     true => delete_children(&mut writer, batch, &found_in).await?,
                     false => {
-                        let changes = repoint(link, action, batch, successors.as_deref(), context).await?;
+                        let changes = repoint(link, action, batch, successors.as_deref(), &self.as_owner(link)).await?;
                         update_children(&mut writer, changes, &found_in).await?
                     }
                 }

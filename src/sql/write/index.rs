@@ -31,7 +31,7 @@ pub(super) struct Entry {
 pub fn as_owner_of(table: &Table, context: &Context) -> Context {
     let mut context = context.clone();
     if context.session.catalog.has_privileges_of(context.session.role, table.owner) {
-        Arc::make_mut(&mut context.session).role = table.owner;
+        Arc::make_mut(&mut context.session).act_as(table.owner);
     }
     context
 }

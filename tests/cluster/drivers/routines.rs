@@ -71,3 +71,18 @@ fn psql_and_the_shell_show_routines_and_hear_what_triggers_announce() {
     assert!(heard.contains("\"kept\"") && !heard.contains("undone"), "{heard}");
     eventually("the handler has run", || node.sql("SELECT notes FROM author") == "4");
 }
+
+#[tokio::test]
+async fn a_trigger_can_record_who_asked_for_what() {
+    let cluster = Cluster::start(1);
+    let node = &cluster.nodes[0];
+    node.sql(
+        "CREATE TABLE account (id int PRIMARY KEY); CREATE TABLE audit (query text, client inet, port int);
+        CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            INSERT INTO audit VALUES (current_query(), inet_client_addr(), inet_server_port()); RETURN NULL; END $$;
+        CREATE TRIGGER audit AFTER INSERT ON account EXECUTE FUNCTION audit()",
+    );
+    let (client, insert) = (crate::postgres::connect(node).await, "INSERT INTO account VALUES (7)");
+    crate::postgres::rows(&client, insert).await;
+    assert_eq!(node.sql("SELECT * FROM audit"), format!("{insert},127.0.0.1,{}", node.postgres_port));
+}

@@ -99,7 +99,14 @@ pub fn rename_own_columns(condition: &mut Expr, findings: &Findings, old: &Table
             Expr::CompoundIdentifier(parts) => &parts[..],
             _ => return,
         };
-        let Some((before, now)) = renamed(position(parts[0].span)) else { return };
+        let Some((before, now)) = renamed(position(parts[0].span)) else {
+            if matches!(parts, [whole_row] if whole_row.value == old.name)
+                && !findings.references.contains_key(&position(parts[0].span))
+            {
+                *part = Expr::Identifier(identifier(&new.name));
+            }
+            return;
+        };
         // Within a subquery, a bare name might come to mean one of that query's columns.
         if parts.len() > 1 || has_subquery {
             *part = Expr::CompoundIdentifier(vec![identifier(&new.name), identifier(now)]);

@@ -133,9 +133,10 @@ pub async fn call(session: &SessionHandle, txn: &Txn, name: &str, arguments: &[V
     }
     let for_transaction = name.contains("xact");
     if name.contains("try") {
-        let outcome = try_lock(session, lock, for_transaction).await?;
-        outcome.as_ref().err().into_iter().flatten().try_for_each(|holder| txn.note_refusal(*holder))?;
-        return Ok(Value::Bool(outcome.is_ok()));
+        return match try_lock(session, lock, for_transaction).await? {
+            Ok(()) => Ok(Value::Bool(true)),
+            Err(_) => txn.note_refusal(lock).map(|()| Value::Bool(false)),
+        };
     }
     let deadline = session.values().lock_timeout.map(|timeout| Instant::now() + timeout);
     let (began, mut pause) = (Instant::now(), POLL_MIN);

@@ -26,7 +26,7 @@ const EXPIRE_AFTER: Duration = Duration::from_secs(8);
 /// The longest that one attempt at upkeep, or an unlock, waits for the cluster.
 const ATTEMPT_WAIT: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Lock {
     pub database: Oid,
     pub is_pair: bool,
