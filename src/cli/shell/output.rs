@@ -163,7 +163,7 @@ impl<W: Write> Printer<W> {
 /// As COPY writes it: NULL is nothing, and the empty string is a pair of quotes.
 fn write_csv<'a>(output: &mut impl Write, cells: impl Iterator<Item = Option<&'a str>>) -> io::Result<()> {
     let cells = cells.map(|cell| match cell {
-        Some(text) if text.is_empty() || text == "\\." || text.contains([',', '"', '\r', '\n']) => {
+        Some(text) if text.trim().is_empty() || text == "\\." || text.contains([',', '"', '\r', '\n']) => {
             Cow::Owned(format!("\"{}\"", text.replace('"', "\"\"")))
         }
         cell => Cow::Borrowed(cell.unwrap_or_default()),

@@ -18,7 +18,7 @@ impl Binder<'_> {
         let Some(own) = context.entity_group.as_ref().filter(|_| !self.is_for_ddl) else { return Ok(Vec::new()) };
 
         // Without its root there is no telling which tables are the family's, so none is read.
-        let (catalog, root) = (&context.catalog, own.root_in(context.catalog.present())?);
+        let (catalog, root) = (&context.catalog, context.own_root(own, context.catalog.present())?);
         if !context.is_confined_in(table.id) {
             return Ok(Vec::new());
         }

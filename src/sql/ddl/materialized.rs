@@ -9,7 +9,7 @@ use super::table_as::{insert_all, widen};
 use super::view::plan_query;
 use crate::execute::{self, Context, Row};
 use crate::parse::{CreateView, ObjectKind, Parameter, QualifiedName, parse_query};
-use crate::routine::{Caller, Rebuilding};
+use crate::routine::{KeptSettings, Rebuilding};
 use crate::write::{RowPages, TableRules, TableWriter};
 use henge_base::memory_pool::Share;
 use henge_base::{Oid, Result, err};
@@ -20,15 +20,6 @@ use std::sync::Arc;
 
 /// Rows written at a time.
 const BATCH_ROWS: usize = 1024;
-
-/// Puts the session's settings back when it is dropped, so that a view's owner cannot change those of who refreshes it.
-struct KeptSettings(Option<Box<dyn FnOnce() + Send + Sync>>);
-
-impl Drop for KeptSettings {
-    fn drop(&mut self) {
-        self.0.take().into_iter().for_each(|restore| restore());
-    }
-}
 
 impl Editor {
     /// Returns the command tag.
@@ -84,7 +75,7 @@ impl Editor {
         let text = table.materialized.as_ref().map_or("", |definition| &definition.query);
         let prepared = Arc::new(plan_query(&*parse_query(text)?, &context.session)?);
 
-        let settings = KeptSettings(context.session.calls.caller.clone().map(Caller::mark_settings));
+        let settings = KeptSettings::of(&context.session);
         let reader = Rebuilding { catalog: self.before.clone(), tables: vec![table.id] }.apply_to(&context);
         Ok((context, execute::run(prepared, Vec::new(), reader), settings))
     }

@@ -6,7 +6,9 @@ use super::type_uses::has_stricter_domain;
 use crate::bind::{DomainRules, RowExpression};
 use crate::execute::Context;
 use crate::routine::Rebuilding;
-use crate::write::{DeferredCheck, IndexRules, RowPages, TableRules, TableWriter, as_owner_of, validate_foreign_key};
+use crate::write::{
+    DeferredCheck, IndexRules, RowPages, TableRules, TableWriter, for_rewrite_of, validate_foreign_key,
+};
 use henge_base::{Error, Oid, Result, SqlState, err};
 use henge_catalog::rows::RowDecoder;
 use henge_catalog::{
@@ -306,7 +308,7 @@ impl<'a> Work<'a> {
 
     /// New values are computed `converting`, in which routines see the tables as they were.
     async fn run(&self, context: &Context, converting: &Context) -> Result<TableWriter> {
-        let as_owner = as_owner_of(&self.new, context);
+        let as_owner = for_rewrite_of(&self.new, context);
         let rules = Arc::new(TableRules::for_rewrite(&self.new, &context.session)?);
         let mut writer = TableWriter::new(&rules, &as_owner);
         let reader = context.txn.frozen();
@@ -318,7 +320,7 @@ impl<'a> Work<'a> {
                     *row = self.convert(row, defaults.clone(), converting).await?;
                     rules.generate(row, &as_owner.session)?;
                 }
-                self.validate(row, context).await?;
+                self.validate(row, &as_owner).await?;
             }
             for index in &self.indexes {
                 index.fill(&context.txn, &rows, &as_owner.session).await?;

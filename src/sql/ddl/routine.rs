@@ -47,6 +47,10 @@ pub fn declared_type(syntax: &TypeSyntax, session: &crate::functions::SessionCon
     Ok(DeclaredType::Exact(if found.domain.is_some() { found } else { found.without_typmod() }))
 }
 
+fn checks_bodies(session: &crate::functions::SessionContext) -> bool {
+    session.settings.get("check_function_bodies").and_then(|text| parse_flag(&text)) != Some(false)
+}
+
 impl Editor {
     pub fn create_routine(&mut self, declared: &CreateRoutine) -> Result<()> {
         let mut routine = self.new_routine(&declared.name, declared.kind, &declared.parameters)?;
@@ -59,10 +63,7 @@ impl Editor {
         let routine = self.put_routine(routine, declared.or_replace)?;
         let routine = self.pin_body(routine)?;
         let session = self.session();
-        match session.settings.get("check_function_bodies").and_then(|text| parse_flag(&text)) {
-            Some(false) => Ok(()),
-            _ => check_body(&Arc::new(routine), &session),
-        }
+        if checks_bodies(&session) { check_body(&Arc::new(routine), &session) } else { Ok(()) }
     }
 
     /// Makes stored SQL of a standard body, so that its names mean at every call what they mean now.
@@ -247,7 +248,9 @@ impl Editor {
         crate::routine::require_settable(name)?;
         let text =
             if values.is_empty() { session.settings.get(name).unwrap_or_default() } else { join_values(name, values)? };
-        if let Some(caller) = &session.calls.caller {
+        // A dump makes its routines before its tables.
+        let is_unchecked = name == crate::tenant::SETTING && !checks_bodies(session);
+        if let Some(caller) = session.calls.caller.as_ref().filter(|_| !is_unchecked) {
             caller.set_local(name, &caller.set_local(name, &text, &self.catalog)?, &self.catalog)?;
         }
         Ok(text)

@@ -3,7 +3,7 @@
 use super::{Record, reader};
 use crate::execute::{Context, Row};
 use crate::tenant::draws_on_family;
-use crate::write::{RowPages, TableRules, TableWriter};
+use crate::write::{RowPages, TableRules, TableWriter, as_owner_of};
 use bytes::Bytes;
 use henge_base::{Error, Oid, Result, Timestamp, err};
 use henge_catalog::queue::Message;
@@ -22,7 +22,7 @@ pub async fn erase(root: &Arc<Table>, group: &GroupKey, context: &Context) -> Re
 
     let (mut writers, mut rows) = (Vec::new(), 0);
     for table in &tables {
-        let mut writer = TableWriter::new(&TableRules::bind(table, session)?, context);
+        let mut writer = TableWriter::new(&TableRules::bind(table, session)?, &as_owner_of(table, context));
         let layout = Layout::of_table(catalog.keyed_as(table));
         let span = match table.kind {
             TableKind::Undeliverable { .. } => Layout::of_table(table).everything(),

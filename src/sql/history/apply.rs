@@ -2,7 +2,7 @@
 
 use crate::execute::{Context, Row};
 use crate::write::stash::{Stash, row_bytes_held_max};
-use crate::write::{TableRules, TableWriter, pause};
+use crate::write::{TableRules, TableWriter, as_owner_of, pause};
 use henge_base::Result;
 use henge_catalog::{Privilege, Table, is_group_column};
 use henge_value::{Value, row};
@@ -142,7 +142,8 @@ impl Difference {
 
     /// In this order, each step frees the unique values that the next may need.
     async fn write(self, context: &Context) -> Result<TableWriter> {
-        let mut writer = TableWriter::new(&TableRules::bind(&self.table, &context.session)?, context);
+        let mut writer =
+            TableWriter::new(&TableRules::bind(&self.table, &context.session)?, &as_owner_of(&self.table, context));
         for rows in self.deletes.batches() {
             pause(context).await?;
             writer.delete(&rows?).await?;

@@ -1,7 +1,9 @@
 //! Entering and leaving a routine, and the node's store of parsed bodies.
 
 use super::callee::TRIGGER_VARIABLES;
-use super::{Callee, Caller, Calls, Fragment, Locals, Runner, caller_of, is_as_now, sql_body, uses_tables};
+use super::{
+    Callee, Caller, Calls, Fragment, KeptSettings, Locals, Runner, caller_of, is_as_now, sql_body, uses_tables,
+};
 use crate::bind::{Polymorphs, Shape};
 use crate::execute::Context;
 use crate::functions::{SessionContext, Volatility};
@@ -153,6 +155,7 @@ pub async fn call_with(callee: &Callee, locals: Locals, context: &Context, reade
     let is_definer = routine.options.security_definer;
     let calls = Calls {
         control: None,
+        keeps_settings: false,
         depth: session.calls.depth + 1,
         trigger_depth: session.calls.trigger_depth + u16::from(callee.trigger.is_some()),
         // A trigger keeps its statement's role, which may no longer be the session's.
@@ -174,6 +177,7 @@ pub async fn call_with(callee: &Callee, locals: Locals, context: &Context, reade
     };
 
     let mut runner = Runner::new(context, caller.clone(), is_volatile);
+    let _kept = session.calls.keeps_settings.then(|| KeptSettings::of(session));
     let _settings = OwnSettings::apply(&routine.options.settings, &**caller, &session.catalog)?;
     // The role and the settings that a routine takes on could not outlast its transaction.
     let may_commit = (routine.kind == RoutineKind::Procedure || routine.id == 0)

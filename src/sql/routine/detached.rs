@@ -15,7 +15,7 @@ use std::task::{self, Poll, Waker};
 const TURNS_MAX: usize = 1000;
 
 pub fn call_detached(callee: &Callee, arguments: Vec<Value>, session: &SessionContext) -> Result<Value> {
-    let calls = Calls { is_detached: true, ..session.calls.clone() };
+    let calls = Calls { is_detached: true, keeps_settings: true, ..session.calls.clone() };
     let context = caller_of(session)?.clone().detached_context(SessionContext { calls, ..session.clone() });
     let mut running = pin!(tokio::task::unconstrained(call(callee, arguments, &context, &context.txn)));
     let mut poll = || match running.as_mut().poll(&mut task::Context::from_waker(Waker::noop())) {

@@ -66,8 +66,10 @@ pub struct Calls {
     pub may_write: bool,
     /// Whether it runs in an owner's name, as within a SECURITY DEFINER routine.
     pub is_definer: bool,
-    /// In a foreign key's action that runs as the child's owner, the role whose statement caused it.
+    /// Where a table's expressions run in another's name, the role whose statement caused that.
     pub told_of_errors: Option<Oid>,
+    /// Whether the session's settings are put back when a call ends, and cannot be changed outside one.
+    pub keeps_settings: bool,
     /// Whether one of the calls is made by [`call_detached`].
     pub is_detached: bool,
     /// Whether the statement puts back rows of the past, and so fires no trigger.
@@ -79,6 +81,9 @@ impl Calls {
     /// A routine that runs as its caller may also change the role.
     pub fn require_settable(&self, name: &str) -> Result<()> {
         match name {
+            _ if self.keeps_settings => {
+                Err(err!(INSUFFICIENT_PRIVILEGE, "cannot set parameter \"{name}\" in a table's expression"))
+            }
             "role" if self.is_definer => Err(role_is_fixed()),
             "role" => Ok(()),
             _ => require_settable(name),
@@ -161,6 +166,21 @@ pub trait Caller: Host {
     fn command<'a>(&'a self, command: &'a Command, context: &'a Context) -> BoxFuture<'a, Result<()>>;
     /// A context whose transaction has not begun, and must not be read.
     fn detached_context(self: Arc<Self>, session: SessionContext) -> Context;
+}
+
+/// Puts the session's settings back when it is dropped, so that what one role has defined cannot change another's.
+pub struct KeptSettings(Option<Box<dyn FnOnce() + Send + Sync>>);
+
+impl KeptSettings {
+    pub fn of(session: &SessionContext) -> Self {
+        Self(session.calls.caller.clone().map(Caller::mark_settings))
+    }
+}
+
+impl Drop for KeptSettings {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(|restore| restore());
+    }
 }
 
 /// Refuses the settings that say who runs the calling statement, and how its transaction reads.

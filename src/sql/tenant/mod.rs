@@ -56,9 +56,21 @@ pub(crate) fn draws_on_family(relation: Oid, root: Oid, catalog: &Catalog) -> bo
 }
 
 impl SessionContext {
-    /// Whether the relation holds rows of other groups than the session's, or was made from such rows.
+    /// Whether the relation holds rows of other groups than the session's, or was made from such rows. Away from its
+    /// root's database, any might.
     pub fn is_confined_in(&self, relation: Oid) -> bool {
-        self.entity_group.as_ref().is_some_and(|own| draws_on_family(relation, own.root, &self.catalog))
+        let is_elsewhere = |own: &GroupName| self.catalog.present().database_of(own.root) != Some(self.database);
+        self.entity_group
+            .as_ref()
+            .is_some_and(|own| is_elsewhere(own) || draws_on_family(relation, own.root, &self.catalog))
+    }
+
+    /// The root of a session's group. A role is bound in one database, and in any other it can use no table.
+    pub(crate) fn own_root<'c>(&self, own: &GroupName, catalog: &'c Catalog) -> Result<&'c Table> {
+        match own.root_in(catalog)? {
+            root if catalog.database_of(root.id) == Some(self.database) => Ok(root),
+            _ => Err(self.confined("cannot use the tables of another database")),
+        }
     }
 
     /// Whether the session may be handed rows that were read earlier, in a statement that had this group.
@@ -120,7 +132,7 @@ struct Confinement<'a> {
 impl<'a> Confinement<'a> {
     fn of(session: &'a SessionContext) -> Result<Option<Self>> {
         let Some(own) = &session.entity_group else { return Ok(None) };
-        let root = own.root_in(&session.catalog)?;
+        let root = session.own_root(own, &session.catalog)?;
         Ok(Some(Self { session, root, encoded: own.encoded(root, session)? }))
     }
 

@@ -25,7 +25,7 @@ pub async fn entity_groups(arguments: &[Value], context: &Context) -> Result<Vec
     session.catalog.check_group_key(root, root.group_key_len)?;
     let ranges = match session.entity_group.as_ref().filter(|own| own.root == root.id) {
         _ if arguments.len() > 1 => vec![group_of_call(arguments, context)?.range()],
-        Some(own) => vec![own.group(db, own.root_in(&session.catalog)?, session)?.range()],
+        Some(own) => vec![own.group(db, session.own_root(own, &session.catalog)?, session)?.range()],
         None => context.txn.ranges_under(root.group_root),
     };
 

@@ -42,6 +42,9 @@ pub struct Deferral {
     /// The role that made the change, and the entity group that it was confined to.
     role: Oid,
     entity_group: Option<Arc<henge_catalog::GroupName>>,
+    /// Whether it was made in an owner's name, and whether by a table's own expression. It is bound as that was.
+    is_definer: bool,
+    is_unasked: bool,
 }
 
 impl Firing {
@@ -252,9 +255,21 @@ impl Firing {
             let event = change.event;
             let Trigger { id, deferrable, initially_deferred, .. } = bound.trigger;
             if deferrable && context.pending.is_put_off(id, initially_deferred) {
+                let SessionContext { role, entity_group, calls, .. } = &*context.session;
+                if calls.rebuilding.is_some() {
+                    let place = "a function that ALTER or a materialized view calls";
+                    return Err(err!(INSUFFICIENT_PRIVILEGE, "cannot fire a deferred trigger within {place}"));
+                }
                 let bytes = change.memory_bytes() + size_of::<Deferral>();
-                let (role, entity_group) = (context.session.role, context.session.entity_group.clone());
-                let deferral = Deferral { trigger: bound, change, role, entity_group };
+                let (is_definer, is_unasked) = (calls.is_definer, calls.told_of_errors.is_some());
+                let deferral = Deferral {
+                    trigger: bound,
+                    change,
+                    role: *role,
+                    is_definer,
+                    is_unasked,
+                    entity_group: entity_group.clone(),
+                };
                 context.pending.defer_trigger(deferral, bytes, context.memory_bytes_max)?;
             } else {
                 let own = tables.iter().find(|(other, _)| *other == event).map_or(NO_TABLES, |(_, own)| own);
@@ -306,9 +321,10 @@ impl Deferral {
         let (Some(current), Some(relation)) = (current, catalog.object(self.trigger.relation)) else { return Ok(()) };
 
         let mut session = SessionContext { entity_group: self.entity_group, ..SessionContext::clone(&context.session) };
-        if session.role != self.role {
+        if self.is_definer || session.role != self.role {
             session.act_as(self.role);
         }
+        session.calls.keeps_settings = self.is_unasked;
         let session = Arc::new(session);
         let is_unchanged = matches!(&self.trigger.function, TriggerFunction::Routine(callee) if catalog.routine(current.function) == Some(&callee.routine));
         let trigger =

@@ -17,8 +17,10 @@ fn show(value: &Value, data_type: DataType, context: &SessionContext) -> String 
 }
 
 fn may_quote(table: &Table, context: &SessionContext) -> bool {
-    let (catalog, role) = (&context.catalog, context.calls.told_of_errors.unwrap_or(context.role));
-    catalog.may_read(role, table.id) && table.columns.iter().all(catalog.shown_columns(role, table.id))
+    let catalog = &context.catalog;
+    let reads =
+        |role| catalog.may_read(role, table.id) && table.columns.iter().all(catalog.shown_columns(role, table.id));
+    reads(context.role) && context.calls.told_of_errors.is_none_or(reads)
 }
 
 /// For an error from one of the table's own expressions, such as a cast in a CHECK, which may quote any of the row.

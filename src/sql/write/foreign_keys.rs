@@ -6,6 +6,7 @@
 //! their depth costs no stack. Keys that are too many for memory wait in a scratch file, and are dealt with in batches.
 
 use super::link::{Values, pick};
+use super::owner::for_action_on;
 use super::stash::{Stash, keys_held_max};
 use super::tracking::Whereabouts;
 use super::{RowPages, TableRules, TableWriter, errors, pause};
@@ -314,20 +315,8 @@ struct Cascade<'a> {
 }
 
 impl Cascade<'_> {
-    /// A child's defaults and checks may call its owner's functions, which must not get the privileges of one who only
-    /// changed the parent.
-    fn as_owner(&self, link: &Link) -> Context {
-        let mut context = self.context.clone();
-        if context.session.role != link.child.owner {
-            let session = Arc::make_mut(&mut context.session);
-            session.calls.told_of_errors.get_or_insert(session.role);
-            session.act_as(link.child.owner);
-        }
-        context
-    }
-
     fn writer(&mut self, link: &Link) -> Result<TableWriter> {
-        let context = self.as_owner(link);
+        let context = for_action_on(&link.child, self.context);
         let rules = match self.rules.entry(link.child.id) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(unknown) => unknown.insert(TableRules::bind(&link.child, &context.session)?),
@@ -487,7 +476,9 @@ impl Cascade<'_> {
                 match deletes {
                     true => delete_children(&mut writer, batch, &found_in).await?,
                     false => {
-                        let changes = repoint(link, action, batch, successors.as_deref(), &self.as_owner(link)).await?;
+                        let changes =
+                            repoint(link, action, batch, successors.as_deref(), &for_action_on(&link.child, context))
+                                .await?;
                         update_children(&mut writer, changes, &found_in).await?
                     }
                 }

@@ -2,7 +2,7 @@
 
 use super::errors::Duplicate;
 use crate::collation;
-use crate::execute::{Context, Row};
+use crate::execute::Row;
 use crate::functions::SessionContext;
 use crate::functions::search::terms::terms_of;
 use crate::tree::{IndexRules, PartSource, RowExpression};
@@ -24,16 +24,6 @@ pub(super) struct Entry {
     pub exclusive: bool,
     /// A value for each part of the layout.
     pub values: Vec<Value>,
-}
-
-/// The context for computing the entries of an index that is filled or verified. That may call the owner's functions,
-/// which must not get the privileges of a superuser who only maintains it. A role that lacks the owner's gains none.
-pub fn as_owner_of(table: &Table, context: &Context) -> Context {
-    let mut context = context.clone();
-    if context.session.catalog.has_privileges_of(context.session.role, table.owner) {
-        Arc::make_mut(&mut context.session).act_as(table.owner);
-    }
-    context
 }
 
 impl IndexRules {

@@ -72,7 +72,9 @@ impl KeyDoubts {
             if !all && constraints.any(|constraint| context.pending.is_deferred(constraint)) {
                 context.pending.defer_keys(name, doubts);
             } else {
-                Checker::new(&IndexRules::bind(table, index, &context.session)?, context)?.settle(doubts).await?;
+                let (rules, context) =
+                    (IndexRules::bind(table, index, &context.session)?, super::as_owner_of(table, context));
+                Checker::new(&rules, &context)?.settle(doubts).await?;
             }
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! Mending references to rows that were taken away behind the foreign keys' backs, as a restore does with erased tenants.
 
-use super::{RowPages, TableRules, TableWriter};
+use super::{RowPages, TableRules, TableWriter, as_owner_of};
 use crate::execute::{Context, Row};
 use crate::tree::Link;
 use henge_base::Result;
@@ -45,7 +45,7 @@ impl Orphans {
 
         let nullable =
             Vec::from_iter(link.child_positions.iter().filter(|place| !link.child.columns[**place].not_null));
-        let mut writer = TableWriter::new(&rules, &context);
+        let mut writer = TableWriter::new(&rules, &as_owner_of(&link.child, &context));
         if link.key.on_delete == Action::Cascade || nullable.is_empty() {
             writer.delete(&rows).await?;
         } else {

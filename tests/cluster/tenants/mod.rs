@@ -98,3 +98,22 @@ fn a_django_application_is_adopted_while_it_runs() {
     run(python.env("DATABASE_URL", cluster.nodes[0].postgres_url())).ok();
     cluster.admin(&["verify"]).ok();
 }
+
+#[test]
+fn a_bound_role_uses_no_table_of_another_database() {
+    let cluster = Cluster::start(1);
+    let node = &cluster.nodes[0];
+    let run = |user, database, sql| node.henge(&["sql", "--user", user, "--database", database, "--csv", "-c", sql]);
+    node.sql("CREATE DATABASE copy");
+    node.sql("CREATE ROLE acme LOGIN");
+    let schema = "CREATE TABLE org (id int PRIMARY KEY) ENTITY GROUP ROOT; INSERT INTO org VALUES (1), (2);
+        GRANT ALL ON org TO acme";
+    run("henge", "henge", schema).ok();
+    run("henge", "copy", schema).ok();
+    node.sql("ALTER ROLE acme SET henge.entity_group = 'org (1)'");
+
+    assert_eq!(run("acme", "henge", "TABLE org").ok(), "id\n1\n");
+    for sql in ["TABLE org", "INSERT INTO org VALUES (3)", "TRUNCATE org", "SELECT * FROM henge.log('org', 2)"] {
+        run("acme", "copy", sql).fails_with(&["42501"]);
+    }
+}
