@@ -189,6 +189,14 @@ impl GroupClock {
         Some(Period::of_lead(reckoned.saturating_add_signed(step), reckoned))
     }
 
+    /// The moments that the clocks show now, while a step backwards is being waited out. If they are right, these
+    /// moments' writes are dated later. Unlike [`Self::disputed`], that must be remembered through a restart or a break.
+    pub fn shown_in_dispute(&self, now: Duration) -> Option<Period> {
+        let Standing::Disputed { step_micros: step @ ..0, .. } = self.standing else { return None };
+        let shown = self.reckoning?.at(now).saturating_add_signed(step);
+        Some(Period::of_micros(shown.saturating_sub(TOLERANCE_MICROS), shown + TOLERANCE_MICROS))
+    }
+
     /// Brings the reckoning up to date, and returns the moments that this puts in doubt. Call it every few
     /// milliseconds. `newest` is the highest timestamp that the node knows of.
     pub fn update(

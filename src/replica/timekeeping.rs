@@ -235,6 +235,8 @@ impl Replica {
         let knew_the_time = state.knows_the_time();
         let doubted = state.time.clock.update(self.identity.id, configuration, local, state.paxos.clock());
         state.time.doubt(doubted.as_slice());
+        let shown = state.time.clock.shown_in_dispute(local.monotonic);
+        state.time.doubt(shown.as_slice());
         if !knew_the_time && state.knows_the_time() {
             state.wake_all();
         }

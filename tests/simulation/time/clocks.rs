@@ -81,6 +81,28 @@ fn a_lone_node_ignores_a_brief_step_of_its_clock_and_a_date_that_timestamps_cann
     script.unwrap();
 }
 
+/// The node is still waiting out the step that put its clock right when it is suspended, for longer than the error.
+#[test]
+fn moments_of_a_step_that_was_never_followed_stay_in_doubt() {
+    let climate = crate::world::Climate { retention: std::time::Duration::from_secs(100 * 86_400), ..FORGETFUL };
+    let script = simulate(0, climate, |run| async move {
+        run.init(&[Full], SHARDS).await;
+        let ledger = Ledger::open(&run).await;
+        ledger.steps_for(2).await;
+        run.set_clocks(0..1, HOUR);
+        run.restart(0..1);
+        ledger.steps_for(2).await;
+        run.set_clocks(0..1, 0);
+        ledger.steps_for(6).await;
+        let during = ledger.latest_mark();
+
+        run.world.skip(std::time::Duration::from_secs(2 * 3600));
+        ledger.steps_for(2).await;
+        assert!(!ledger.check(0, Way::Moment, during).await);
+    });
+    script.unwrap();
+}
+
 /// A node that starts a year ahead cannot tell that from having been off for a year.
 #[test]
 fn moments_are_refused_where_the_timestamps_were_wrong_and_history_is_kept() {
