@@ -119,9 +119,9 @@ impl Db {
     /// Guesses which replica group serves each shard.
     pub(super) fn owners(&self) -> impl Fn(ShardId) -> Gid + '_ {
         let (view, catalog) = (self.replica().view(), self.known_catalog());
-        // A node that has been removed hears of no more views, and its last says nothing of today's owners.
-        let is_listed = self.server().disowned_at.load(Relaxed) == 0;
-        move |shard| match is_listed && view.configuration.serves(shard) {
+        // A node that has been removed may hear of no more views, and its last says nothing of today's owners.
+        let is_latest = view.ballot.round >= self.server().round_reported.load(Relaxed);
+        move |shard| match is_latest && view.configuration.serves(shard) {
             true => self.replica().identity.gid,
             false => self.routes().owners.get(&shard).copied().unwrap_or_else(|| catalog.directory.config.owner(shard)),
         }
@@ -277,6 +277,9 @@ impl Db {
                 tokio::time::Instant::now() + Duration::from_millis(if retry.tries < 20 { 100 } else { 1500 });
             while let Ok(Some((gid, answer))) = tokio::time::timeout_at(deadline, answers.next()).await {
                 let Ok(view) = answer else { continue };
+                if gid == self.replica().identity.gid {
+                    self.server().round_reported.store(view.ballot.round, Relaxed);
+                }
                 let owners = &mut self.routes().owners;
                 owners.retain(|_, owner| *owner != gid);
                 owners.extend(view.configuration.served().map(|shard| (shard, gid)));

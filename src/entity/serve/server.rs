@@ -26,6 +26,8 @@ pub struct ShardServer {
     pub(crate) catalog: ArcSwap<CatalogSnapshot>,
     /// Its version, if it gives this node's GID to a replica group that this node is not in; otherwise 0.
     pub(crate) disowned_at: AtomicU64,
+    /// The round of the view that a member of this node's group last showed it, in a search for a shard.
+    pub(crate) round_reported: AtomicU64,
     pub(crate) catalog_loads: Mutex<CatalogLoads>,
     /// The last ids that this node has given out.
     pub(super) latest_allotment: Mutex<Option<Allotment>>,
@@ -48,6 +50,7 @@ impl ShardServer {
             origin: Origin { node: replica.identity.id, site: site.into() },
             catalog: ArcSwap::from_pointee(CatalogSnapshot::on_disk(&replica, decode_metadata)?),
             disowned_at: AtomicU64::default(),
+            round_reported: AtomicU64::default(),
             locks: Mutex::new(Locks::new(replica.identity.id)),
             read_locks: Mutex::default(),
             running: Mutex::default(),

@@ -96,11 +96,16 @@ fn a_schema_that_has_expired_in_another_group_is_too_old_and_not_unavailable() {
 
 #[test]
 fn a_removed_node_finds_the_shards_that_have_since_left_its_group() {
-    scenario(CALM, |run| async move {
+    scenario(super::SHORT_LOG, |run| async move {
         run.reconfigure(Reconfigure::Members { gid: 1, add: vec![], remove: vec!["m2".into()], force: true }).await;
         sleep(5000).await;
+        // It misses a move, and the log is trimmed meanwhile.
+        run.world.crash(2);
         run.join(2).await;
-        sleep(5000).await;
+        sleep(15_000).await;
+        run.world.start(2);
+        sleep(3000).await;
+        assert_eq!(run.world.db(2).unwrap().replica().view().configuration.served().count(), 12);
         assert_eq!(run.writable(2).await, [true; LISTS]);
     });
 }
