@@ -245,8 +245,16 @@ struct Work<'a> {
     new: Arc<Table>,
     conversions: Option<&'a Conversions>,
     not_null: Vec<usize>,
-    checks: Vec<(String, RowExpression)>,
+    checks: Vec<Check>,
     indexes: Vec<IndexRules>,
+}
+
+struct Check {
+    name: String,
+    condition: RowExpression,
+    /// Whether the table had it already. It then runs in the owner's name, and a new one in the caller's. So does a
+    /// domain's, which can read no table.
+    is_owners: bool,
 }
 
 impl<'a> Work<'a> {
@@ -269,16 +277,19 @@ impl<'a> Work<'a> {
         for constraint in new.constraints.iter().filter(|it| is_newly_valid(old, it) || is_rewrite && it.validated) {
             if let ConstraintKind::Check { expression } = &constraint.kind {
                 let bound = RowExpression::parse(expression, Some(&new), Some(DataType::BOOL), &context.session)?;
-                checks.push((constraint.name.clone(), bound));
+                checks.push(Check {
+                    name: constraint.name.clone(),
+                    condition: bound,
+                    is_owners: !is_newly_valid(old, constraint),
+                });
             }
         }
         for (position, column) in new.columns.iter().enumerate() {
             let is_kept =
                 old.columns.iter().any(|earlier| (earlier.id, earlier.data_type) == (column.id, column.data_type));
             if !is_kept || has_stricter_domain(column.data_type, before, &context.session.catalog) {
-                checks.extend(
-                    DomainRules::of_column(&new, position, &context.session)?.map(|it| (column.name.clone(), it)),
-                );
+                let rules = DomainRules::of_column(&new, position, &context.session)?;
+                checks.extend(rules.map(|condition| Check { name: column.name.clone(), condition, is_owners: false }));
             }
         }
         // A rewrite fills every index as it stores the rows.
@@ -301,7 +312,7 @@ impl<'a> Work<'a> {
     /// Takes out the checks that call routines, for a second pass. Those may read tables, which must be whole by then.
     fn split_off_calls(&mut self, catalog: &'a Catalog) -> Option<Self> {
         let (old, new) = (catalog.table(self.new.id)?, self.new.clone());
-        let checks = Vec::from_iter(self.checks.extract_if(.., |(_, check)| check.calls_routine));
+        let checks = Vec::from_iter(self.checks.extract_if(.., |check| check.condition.calls_routine));
         let (not_null, indexes) = (Vec::new(), Vec::new());
         (!checks.is_empty()).then_some(Self { old, new, conversions: None, not_null, checks, indexes })
     }
@@ -320,7 +331,7 @@ impl<'a> Work<'a> {
                     *row = self.convert(row, defaults.clone(), converting).await?;
                     rules.generate(row, &as_owner.session)?;
                 }
-                self.validate(row, &as_owner).await?;
+                self.validate(row, context, &as_owner).await?;
             }
             for index in &self.indexes {
                 index.fill(&context.txn, &rows, &as_owner.session).await?;
@@ -344,15 +355,15 @@ impl<'a> Work<'a> {
         Ok(new)
     }
 
-    async fn validate(&self, row: &[Value], context: &Context) -> Result<()> {
+    async fn validate(&self, row: &[Value], context: &Context, as_owner: &Context) -> Result<()> {
         let table = &self.new.name;
         if let Some(position) = self.not_null.iter().find(|position| row[**position].is_null()) {
             let column = &self.new.columns[*position].name;
             let error = err!(NOT_NULL_VIOLATION, "column \"{column}\" of relation \"{table}\" contains null values");
             return Err(error.with_table(table).with_column(column));
         }
-        for (name, check) in &self.checks {
-            if check.evaluate_async(row, context).await? == Value::Bool(false) {
+        for Check { name, condition, is_owners } in &self.checks {
+            if condition.evaluate_async(row, if *is_owners { as_owner } else { context }).await? == Value::Bool(false) {
                 let error = err!(
                     CHECK_VIOLATION,
                     "check constraint \"{name}\" of relation \"{table}\" is violated by some row"

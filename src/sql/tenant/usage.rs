@@ -23,9 +23,10 @@ pub async fn entity_groups(arguments: &[Value], context: &Context) -> Result<Vec
     let (session, db, root) = (&*context.session, context.txn.db(), table_of_call(arguments, context)?);
     session.catalog.check_reading(session.role, root.id)?;
     session.catalog.check_group_key(root, root.group_key_len)?;
+    session.entity_group.iter().try_for_each(|own| session.own_root(own, &session.catalog).map(drop))?;
     let ranges = match session.entity_group.as_ref().filter(|own| own.root == root.id) {
         _ if arguments.len() > 1 => vec![group_of_call(arguments, context)?.range()],
-        Some(own) => vec![own.group(db, session.own_root(own, &session.catalog)?, session)?.range()],
+        Some(own) => vec![own.group(db, root, session)?.range()],
         None => context.txn.ranges_under(root.group_root),
     };
 

@@ -42,7 +42,8 @@ pub struct Deferral {
     /// The role that made the change, and the entity group that it was confined to.
     role: Oid,
     entity_group: Option<Arc<henge_catalog::GroupName>>,
-    /// Whether it was made in an owner's name, and whether by a table's own expression. It is bound as that was.
+    /// Whether it was made in an owner's name, and whether by a table's own expression or a materialized view's
+    /// query. It then cannot change the role, or leave a setting changed.
     is_definer: bool,
     is_unasked: bool,
 }
@@ -256,12 +257,9 @@ impl Firing {
             let Trigger { id, deferrable, initially_deferred, .. } = bound.trigger;
             if deferrable && context.pending.is_put_off(id, initially_deferred) {
                 let SessionContext { role, entity_group, calls, .. } = &*context.session;
-                if calls.rebuilding.is_some() {
-                    let place = "a function that ALTER or a materialized view calls";
-                    return Err(err!(INSUFFICIENT_PRIVILEGE, "cannot fire a deferred trigger within {place}"));
-                }
                 let bytes = change.memory_bytes() + size_of::<Deferral>();
-                let (is_definer, is_unasked) = (calls.is_definer, calls.told_of_errors.is_some());
+                let is_definer = calls.is_definer;
+                let is_unasked = calls.told_of_errors.is_some() || is_definer && calls.rebuilding.is_some();
                 let deferral = Deferral {
                     trigger: bound,
                     change,

@@ -113,7 +113,13 @@ fn a_bound_role_uses_no_table_of_another_database() {
     node.sql("ALTER ROLE acme SET henge.entity_group = 'org (1)'");
 
     assert_eq!(run("acme", "henge", "TABLE org").ok(), "id\n1\n");
-    for sql in ["TABLE org", "INSERT INTO org VALUES (3)", "TRUNCATE org", "SELECT * FROM henge.log('org', 2)"] {
+    for sql in [
+        "TABLE org",
+        "INSERT INTO org VALUES (3)",
+        "TRUNCATE org",
+        "SELECT * FROM henge.entity_groups('org')",
+        "SELECT * FROM henge.log('org', 2)",
+    ] {
         run("acme", "copy", sql).fails_with(&["42501"]);
     }
 }
