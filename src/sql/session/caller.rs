@@ -103,9 +103,7 @@ impl Caller for SessionHandle {
         Box::pin(async move {
             let set = |name: &str, text: Option<&str>, local| {
                 context.session.calls.require_settable(name)?;
-                let mut settings = self.settings.lock();
-                settings.made_within_statements += 1;
-                settings.set(name, text, local, &context.session.catalog)
+                self.settings.lock().set_within_statement(name, text, local, &context.session.catalog)
             };
             match command {
                 Command::Set { name, values, local } => {

@@ -26,8 +26,7 @@ impl Host for SessionHandle {
                         context.session.calls.require_settable(&setting.to_lowercase())?;
                     }
                     let mut settings = self.settings.lock();
-                    settings.made_within_statements += 1;
-                    settings.set(setting, text, local.is_true(), &context.session.catalog)?;
+                    settings.set_within_statement(setting, text, local.is_true(), &context.session.catalog)?;
                     Ok(Value::text(settings.current().text(setting)))
                 }
                 ("pg_notify", [channel, payload]) => self.notify_function(channel, payload),

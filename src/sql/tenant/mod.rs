@@ -59,16 +59,21 @@ impl SessionContext {
     /// Whether the relation holds rows of other groups than the session's, or was made from such rows. Away from its
     /// root's database, any might.
     pub fn is_confined_in(&self, relation: Oid) -> bool {
-        let is_elsewhere = |own: &GroupName| self.catalog.present().database_of(own.root) != Some(self.database);
-        self.entity_group
-            .as_ref()
-            .is_some_and(|own| is_elsewhere(own) || draws_on_family(relation, own.root, &self.catalog))
+        let is_hidden = |own: &Arc<GroupName>| {
+            !self.is_at_home(own, self.catalog.present()) || draws_on_family(relation, own.root, &self.catalog)
+        };
+        self.entity_group.as_ref().is_some_and(is_hidden)
+    }
+
+    /// Whether the group's root is in the session's database.
+    fn is_at_home(&self, own: &GroupName, catalog: &Catalog) -> bool {
+        catalog.database_of(own.root) == Some(self.database)
     }
 
     /// The root of a session's group. A role is bound in one database, and in any other it can use no table.
     pub(crate) fn own_root<'c>(&self, own: &GroupName, catalog: &'c Catalog) -> Result<&'c Table> {
         match own.root_in(catalog)? {
-            root if catalog.database_of(root.id) == Some(self.database) => Ok(root),
+            root if self.is_at_home(own, catalog) => Ok(root),
             _ => Err(self.confined("cannot use the tables of another database")),
         }
     }

@@ -468,6 +468,7 @@ impl Cascade<'_> {
         writer.firing = self.firing(&writer.rules, link, event).await?;
 
         let found_in = context.txn.frozen();
+        let as_owner = for_action_on(&link.child, context);
         let successors = rekeying.as_ref().map(|rekeying| link.by_canonical_key(rekeying.successors));
         loop {
             let mut rest = found.into_iter();
@@ -476,9 +477,7 @@ impl Cascade<'_> {
                 match deletes {
                     true => delete_children(&mut writer, batch, &found_in).await?,
                     false => {
-                        let changes =
-                            repoint(link, action, batch, successors.as_deref(), &for_action_on(&link.child, context))
-                                .await?;
+                        let changes = repoint(link, action, batch, successors.as_deref(), &as_owner).await?;
                         update_children(&mut writer, changes, &found_in).await?
                     }
                 }

@@ -341,6 +341,18 @@ impl Settings {
         self.change(local, |values| values.set(name, text, catalog))
     }
 
+    /// The same for `set_config` or a routine's SET, of which the running statement must learn.
+    pub fn set_within_statement(
+        &mut self,
+        name: &str,
+        text: Option<&str>,
+        local: bool,
+        catalog: &Catalog,
+    ) -> Result<()> {
+        self.made_within_statements += 1;
+        self.set(name, text, local, catalog)
+    }
+
     /// Before the default level changes: a transaction that has run at the old one stays there.
     fn keep_level(&mut self, catalog: &Catalog) -> Result<()> {
         if !self.has_queried {
