@@ -4,8 +4,9 @@ use crate::Node;
 use crate::balance::rebalance;
 use crate::membership::{Candidate, NewMember, Place, check_kinds, check_new_group};
 use crate::readdress::{Moves, apply_moves, check_moves};
+use crate::tolerance::{check_sites, failures_survived};
 use crate::upgrade::check_can_follow;
-use henge_base::cluster::{Config, Directory, Member, ReplicaKind};
+use henge_base::cluster::{Config, Directory, Member};
 use henge_base::ids::{GID_MAX, NODE_ID_MAX};
 use henge_base::{Error, Gid, NodeId, Oid, Result, ShardId, VersionRange, err};
 use henge_entity::{Db, Txn};
@@ -57,13 +58,6 @@ fn config_key(num: u64) -> Key {
 /// Keeps a configuration that is about to be replaced.
 pub(super) fn archive_config(txn: &Txn, config: &Config) -> Result<()> {
     txn.put(config_key(config.num), encode_tagged(config).into())
-}
-
-/// How many nodes, whichever they are, a group of these kinds can lose and still work.
-fn failures_survived(kinds: impl Iterator<Item = ReplicaKind> + Clone) -> usize {
-    let voters = kinds.clone().filter(|kind| *kind != ReplicaKind::ReadOnly).count();
-    let full = kinds.filter(|kind| *kind == ReplicaKind::Full).count();
-    (voters.saturating_sub(1) / 2).min(full.saturating_sub(1))
 }
 
 async fn stored_config(txn: &Txn, key: &Key) -> Result<Option<Config>> {
@@ -231,6 +225,9 @@ impl Node {
         }
         for (gid, candidates) in &groups {
             check_candidates(db.replica().identity.cluster, *gid, candidates, is_join, directory)?;
+            if let Reconfigure::Members { remove, force: false, .. } = change {
+                check_sites(*gid, directory.members(*gid), remove, candidates)?;
+            }
             let me = &db.replica().identity;
             let is_me = |other: &Candidate| other.introduction.place.as_ref().is_some_and(|place| place.id == me.id);
             // It would take what is meant for the newcomers as meant for itself.

@@ -16,6 +16,7 @@ mod questions;
 mod readdress;
 mod recovery;
 mod status;
+mod tolerance;
 mod upgrade;
 mod verification;
 

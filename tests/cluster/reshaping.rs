@@ -123,6 +123,16 @@ fn one_node_becomes_three_and_then_another_one() {
 }
 
 #[test]
+fn a_replacement_that_makes_one_site_vital_must_be_forced() {
+    let cluster = Cluster::unformed_at(&["east", "west", "north", "east", "south"], &[]);
+    henge(&["init", "--nodes", &cluster.peer_addresses(0..3)]).ok();
+    let [north, east, south] = [2, 3, 4].map(|node| cluster.peer_addresses([node]));
+    cluster.admin(&["replace", "1", &north, &east]).fails_in_one_line(&["loss of site east", "--force"]);
+    cluster.admin(&["replace", "1", &north, &south, "--wait"]).ok();
+    cluster.admin(&["replace", "1", &south, &east, "--force", "--wait"]).ok();
+}
+
+#[test]
 fn two_full_sites_and_a_witness_survive_the_loss_of_any_one() {
     let mut cluster = Cluster::unformed(3, &[]);
     henge(&[

@@ -320,7 +320,7 @@ fn a_group_finds_the_successors_of_all_the_nodes_that_it_knew_in_another() {
         let others = machines_of(&run.join(2).await, 2);
         run.settle().await.unwrap();
         let replace =
-            Reconfigure::Members { gid: 1, add: run.new_members(&[Full]), remove: vec![address(0)], force: false };
+            Reconfigure::Members { gid: 1, add: run.new_members(&[Full]), remove: vec![address(0)], force: true };
         let cut_off_once_decided = async {
             let (db, system_shard) = (world.db(0).unwrap(), KeyRange::whole_shard(ShardId::SYSTEM));
             let is_prepared = || db.replica().inspect(|state| state.intents().in_range(&system_shard).next().is_some());

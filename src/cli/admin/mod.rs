@@ -183,6 +183,9 @@ enum Action {
         gid: u32,
         old: String,
         new: String,
+        /// Go on even if the group will then no longer survive the loss of a site
+        #[arg(long)]
+        force: bool,
         #[command(flatten)]
         wait: Wait,
     },
@@ -250,11 +253,11 @@ impl Admin {
             Action::Remove { gid, nodes, force, wait } => {
                 (Change::Members(ChangeMembers { gid, add: Vec::new(), remove: nodes, force }), wait)
             }
-            Action::Replace { gid, old, new, wait } => {
+            Action::Replace { gid, old, new, force, wait } => {
                 let members = config(&client, None).await?.groups.into_values().flat_map(|group| group.members);
                 let kind = members.filter(|member| member.address == old).map(|member| member.kind).next();
                 let add = vec![NewMember { address: new, kind: kind.unwrap_or_default() }];
-                (Change::Members(ChangeMembers { gid, add, remove: vec![old], force: false }), wait)
+                (Change::Members(ChangeMembers { gid, add, remove: vec![old], force }), wait)
             }
         };
         let made = reconfigure(&client, change).await?;
