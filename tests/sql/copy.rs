@@ -90,3 +90,23 @@ async fn errors_name_the_line_and_load_nothing() {
     assert_eq!(db.text("SELECT count(*) FROM t").await, "0");
     assert_eq!(db.code("COPY t FROM '/etc/hostname'").await, "0A000");
 }
+
+#[tokio::test]
+async fn a_view_takes_rows_through_its_trigger() {
+    let mut db = table().await;
+    db.text("CREATE VIEW notes AS SELECT note, size FROM t").await;
+    assert_eq!(db.code("COPY notes FROM STDIN").await, "42809");
+    db.text(
+        "CREATE FUNCTION add() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            IF NEW.note = '' THEN RETURN NULL; END IF;
+            INSERT INTO t (note, size) VALUES (upper(NEW.note), coalesce(NEW.size, 9));
+            RETURN NEW;
+        END $$;
+        CREATE TRIGGER add INSTEAD OF INSERT ON notes FOR EACH ROW EXECUTE FUNCTION add();
+        CREATE ROLE stranger",
+    )
+    .await;
+    assert_eq!(db.copy_in("COPY notes (note) FROM STDIN", b"a\n\nb\n").await.unwrap().tag, "COPY 2");
+    assert_eq!(db.text("SELECT note, size FROM t ORDER BY id").await, "A 9\nB 9");
+    assert_eq!(db.code("SET ROLE stranger; COPY notes FROM STDIN").await, "42501");
+}

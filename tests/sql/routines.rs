@@ -239,3 +239,25 @@ async fn a_handler_runs_once_in_order_and_its_last_failure_is_filed() {
     assert_eq!(db.text("SELECT id FROM note ORDER BY id").await, "1\n12\n24");
     assert_eq!(db.text("SELECT * FROM request_undeliverable ORDER BY id").await, "2 3 P0001: not 3\n9 5 NULL");
 }
+
+#[tokio::test]
+async fn replacing_a_function_leaves_its_namesakes_and_their_indexes_alone() {
+    let engine = engine().await;
+    let mut stage = Connection::open(&engine).await;
+    stage.text("CREATE DATABASE production").await;
+    let mut production = Connection(engine.connect("henge", "production", &[]).await.unwrap());
+    let users = "CREATE FUNCTION fold(text) RETURNS text IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN lower($1); END';
+        CREATE FUNCTION key(text) RETURNS text IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN fold($1); END';
+        CREATE TABLE users (email text PRIMARY KEY);
+        CREATE UNIQUE INDEX ON users (key(email));
+        INSERT INTO users VALUES ('Ann')";
+    production.text(users).await;
+    stage.text(users).await;
+    stage.text(&format!("CREATE SCHEMA tenant; SET LOCAL search_path = tenant; {users}")).await;
+
+    let replace = "CREATE OR REPLACE FUNCTION fold(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT upper($1)'";
+    assert_eq!(stage.query(replace).await.unwrap().notices.len(), 1);
+    assert_eq!(stage.text("SELECT email FROM users WHERE key(email) = 'ANN'").await, "Ann");
+    assert_eq!(production.text("SELECT email FROM users WHERE key(email) = 'ann'").await, "Ann");
+    assert_eq!(production.code("INSERT INTO users VALUES ('ann')").await, "23505");
+}

@@ -40,6 +40,33 @@ async fn a_lock_wait_can_time_out_or_be_cancelled() {
 }
 
 #[tokio::test]
+async fn a_routine_waits_for_locks_as_long_as_its_own_setting_says() {
+    let (_engine, mut holder, mut waiter) = two_sessions().await;
+    waiter
+        .text(
+            "CREATE FUNCTION try(wanted int) RETURNS text LANGUAGE plpgsql SET lock_timeout = 20 AS $$ BEGIN
+                UPDATE t SET n = 2 WHERE id = wanted;
+                RETURN 'done';
+            EXCEPTION WHEN lock_not_available THEN RETURN 'busy'; END $$;
+            CREATE TABLE u (id int PRIMARY KEY)",
+        )
+        .await;
+    holder.text("BEGIN ISOLATION LEVEL READ COMMITTED; UPDATE t SET n = 1 WHERE id = 1").await;
+    assert_eq!(waiter.text("SELECT try(1), try(2)").await, "busy done");
+    for statement in ["UPDATE t SET n = 2", "LOCK t", "ALTER TABLE t ADD m int"] {
+        let block = format!("DO $$ BEGIN SET LOCAL lock_timeout = 20; {statement}; END $$");
+        assert_eq!(waiter.code(&block).await, "55P03", "{statement}");
+    }
+
+    // Neither a routine's own limit nor a NOWAIT holds for what comes after it.
+    waiter.text("SET statement_timeout = 300").await;
+    for first in ["PERFORM try(2)", "LOCK u NOWAIT"] {
+        let block = format!("DO $$ BEGIN {first}; UPDATE t SET n = 2 WHERE id = 1; END $$");
+        assert_eq!(waiter.code(&block).await, "57014", "{first}");
+    }
+}
+
+#[tokio::test]
 async fn a_locked_table_can_be_read_but_not_written() {
     let (_engine, mut holder, mut other) = two_sessions().await;
     holder.text("BEGIN; LOCK TABLE t IN EXCLUSIVE MODE").await;

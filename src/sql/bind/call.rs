@@ -4,7 +4,7 @@ use super::arguments::arrange;
 use super::coerce::types_of;
 use super::scope::{Attribute, Clause, record};
 use super::{Binder, Locate, position_of_name, refuse};
-use crate::functions::{self, Coercion};
+use crate::functions::{self, Coercion, Volatility};
 use crate::parse::name_parts;
 use crate::tree::{AggregateCall, Expr, Op, SetCall, SortKey, SubqueryKind};
 use henge_base::{Error, Result, err};
@@ -240,9 +240,6 @@ impl Binder<'_> {
     /// An aggregate belongs to the innermost query whose columns it uses, and is a column there.
     fn aggregate(&mut self, call: &Call<'_>) -> Result<Expr> {
         let name = &call.name;
-        if call.arguments.is_empty() && call.within_group.is_empty() && !call.is_star {
-            return Err(err!(WRONG_OBJECT_TYPE, "{name}(*) must be used to call a parameterless aggregate function"));
-        }
         let is_ordered_set = matches!(name.as_str(), "percentile_cont" | "percentile_disc" | "mode");
         if is_ordered_set == call.within_group.is_empty() {
             let verdict = if is_ordered_set { "is required for" } else { "is not allowed for" };
@@ -258,7 +255,9 @@ impl Binder<'_> {
             return Err(err!(GROUPING_ERROR, "aggregate functions are not allowed in {clause}"));
         }
         let result = bound.function.result;
-        if let Some((column, _)) = self.levels[owner].aggregates.iter().find(|(_, earlier)| *earlier == bound) {
+        let level = &self.levels[owner];
+        let may_share = level.has_outputs || !bound.expressions().any(Expr::is_volatile);
+        if let Some((column, _)) = level.aggregates.iter().find(|(_, earlier)| may_share && *earlier == bound) {
             return Ok(Expr::column(*column, result));
         }
         let column = self.new_column("", name);
@@ -267,10 +266,20 @@ impl Binder<'_> {
     }
 
     pub(super) fn aggregate_call(&mut self, call: &Call<'_>) -> Result<AggregateCall> {
+        if call.arguments.is_empty() && call.within_group.is_empty() && !call.is_star {
+            let name = &call.name;
+            return Err(err!(WRONG_OBJECT_TYPE, "{name}(*) must be used to call a parameterless aggregate function"));
+        }
         let mut arguments = self.arguments(&call.arguments)?;
         let mut order: Vec<SortKey> = self.sort_keys(call.within_group)?;
         arguments.extend(order.iter().map(|key| key.expr.clone()));
         order.extend(self.sort_keys(call.order)?);
+        for key in &mut order {
+            if let Some(argument) = arguments.iter_mut().rfind(|argument| **argument == key.expr) {
+                *argument = argument.clone().into_common();
+                key.expr = argument.clone();
+            }
+        }
         if call.distinct {
             arguments.iter_mut().try_for_each(|argument| self.require_comparable(argument, "equality"))?;
             if order.iter().any(|key| !arguments.contains(&key.expr)) {
@@ -334,7 +343,11 @@ impl Binder<'_> {
     /// Adds a call to those of the select list, and returns its value.
     pub(super) fn join_set_calls(&mut self, call: SetCall, mut attributes: Vec<Attribute>) -> Expr {
         // Equal calls advance in step, so one stands for all. That lets GROUP BY and ORDER BY repeat a call.
-        let is_same = |earlier: &&SetCall| earlier.function == call.function && earlier.arguments == call.arguments;
+        let is_volatile = call.function.routine.as_ref().is_some_and(|it| it.volatility() == Volatility::Volatile)
+            || call.arguments.iter().any(Expr::is_volatile);
+        let may_share = self.level().has_outputs || !is_volatile;
+        let is_same =
+            |earlier: &&SetCall| may_share && earlier.function == call.function && earlier.arguments == call.arguments;
         match self.level().set_calls.iter().find(is_same) {
             Some(earlier) => {
                 attributes

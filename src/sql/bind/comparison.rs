@@ -97,7 +97,7 @@ impl Binder<'_> {
             Comparison::Equal | Comparison::NotEqual => {
                 let terms = pairs.into_iter().map(|(left, right)| self.compare(comparison, left, right));
                 let op = if comparison == Comparison::Equal { Op::And } else { Op::Or };
-                return Ok(Expr::connect(op, terms.collect::<Result<_>>()?));
+                return Ok(Expr::connect(op, terms.collect::<Result<_>>()?).kept_whole());
             }
             Comparison::Less | Comparison::LessOrEqual => (Comparison::Less, Comparison::LessOrEqual),
             Comparison::Greater | Comparison::GreaterOrEqual => (Comparison::Greater, Comparison::GreaterOrEqual),
@@ -108,11 +108,12 @@ impl Binder<'_> {
         // `a <= x AND (a < x OR rest)`, whose first term can bound a scan.
         let mut rest = self.compare(comparison, left, right)?;
         for (left, right) in pairs.into_iter().rev() {
+            let (left, right) = (left.into_common(), right.into_common());
             let copies = (self.copy(&left)?, self.copy(&right)?);
             let decided = Expr::connect(Op::Or, vec![self.compare(strict, copies.0, copies.1)?, rest]);
             rest = Expr::connect(Op::And, vec![self.compare(loose, left, right)?, decided]);
         }
-        check_depth(rest)
+        check_depth(rest.kept_whole())
     }
 
     /// `CASE value WHEN candidate THEN result ...`, in which each candidate is compared with the value on its own terms.

@@ -164,9 +164,13 @@ impl Binder<'_> {
             let (call, outputs) = self.set_call(name, arguments)?;
             (Node::unit().then(Step::Expand { calls: vec![call], ordinality }), outputs)
         } else {
-            let value = self.in_clause(clause, |binder| binder.function(name, arguments))?;
-            let number = ordinality.map(|column| (column, Expr::constant(1, DataType::INT8)));
-            (Node::unit().compute(number.into_iter().collect()), vec![Attribute::new(name, value)])
+            let mut value = self.in_clause(clause, |binder| binder.function(name, arguments))?;
+            let mut items = Vec::from_iter(ordinality.map(|column| (column, Expr::constant(1, DataType::INT8))));
+            // A record is computed once, and not for each of its fields.
+            if value.data_type.base.is_record() {
+                self.materialize(name, &mut value, &mut items);
+            }
+            (Node::unit().compute(items), vec![Attribute::new(name, value)])
         };
         if let (Some(fields), [record], Some(alias)) = (declared, &outputs[..], alias) {
             let mut outputs = self.as_declared(record.expr.clone(), fields)?;

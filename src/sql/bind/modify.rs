@@ -210,7 +210,7 @@ impl Binder<'_> {
         let row = match syntax {
             Syntax::Tuple(items) => return items.iter().map(|item| self.value_or_default(item)).collect(),
             Syntax::Subquery(query) => self.row_subquery(query)?,
-            other => self.expression(other)?,
+            other => self.expression(other)?.into_common(),
         };
         Ok(self.expand_record(row)?.into_iter().map(|field| Some(field.expr)).collect())
     }

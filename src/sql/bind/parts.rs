@@ -64,7 +64,10 @@ impl Binder<'_> {
     ) -> Result<Expr> {
         let (to, copy) =
             (whole.data_type, if rest.is_empty() { Expr::null(whole.data_type) } else { self.copy(&whole)? });
-        let old = self.subscripts(copy, subscripts)?;
+        let mut old = self.subscripts(copy, subscripts)?;
+        if old.op == Op::Subscript {
+            old.arguments[1..].iter_mut().for_each(|place| *place = place.clone().into_common());
+        }
         let (function, places): (fn(_) -> _, Vec<Expr>) = match &old.op {
             Op::Subscript => (Function::set_element, old.arguments[1..].to_vec()),
             Op::Slice(present) => {

@@ -7,7 +7,7 @@ use crate::parse::name_parts;
 use crate::tree::{ColumnRef, Definition, Expr, LockMode, Node, NodeKind, RowLock, SortKey, Step};
 use henge_base::{Error, Result, err};
 use henge_catalog::Privilege;
-use henge_value::{DataType, KeyOrder};
+use henge_value::{DataType, KeyOrder, Value};
 use sqlparser::ast::{self, Expr as Syntax, SetExpr, SetOperator, SetQuantifier};
 use std::rc::Rc;
 
@@ -232,6 +232,9 @@ impl Binder<'_> {
             if *with_ties && order.is_empty() {
                 return Err(err!(SYNTAX_ERROR, "WITH TIES cannot be specified without ORDER BY clause"));
             }
+            if *with_ties && tail.locks.iter().any(|lock| lock.nonblock == Some(ast::NonBlock::SkipLocked)) {
+                return Err(err!(SYNTAX_ERROR, "SKIP LOCKED and WITH TIES options cannot be used together"));
+            }
             count = Some(quantity.as_ref().unwrap_or(&one));
             ties.extend(order.iter().filter(|_| *with_ties).map(|key| key.expr.clone()));
         }
@@ -239,6 +242,12 @@ impl Binder<'_> {
             return Ok(node);
         }
         let (count, offset) = (self.row_count(count, "LIMIT")?, self.row_count(offset, "OFFSET")?);
+        if !ties.is_empty() && count.as_ref().and_then(Expr::as_constant).is_some_and(Value::is_null) {
+            return Err(err!(
+                INVALID_ROW_COUNT_IN_LIMIT,
+                "row count cannot be null in FETCH FIRST ... WITH TIES clause"
+            ));
+        }
         Ok(node.then(Step::Limit { count, offset, ties }))
     }
 
@@ -265,6 +274,7 @@ impl Binder<'_> {
             for relation in relations {
                 let Some((table, columns)) = relation.table else {
                     refuse(&[(reads_table_of(&node, relation.witness), "FOR UPDATE through a view or subquery")])?;
+                    refuse(&[(of.is_some() && relation.oid.is_none(), "FOR UPDATE OF what is not a table")])?;
                     continue;
                 };
                 refuse(&[(relation.is_nullable, "FOR UPDATE on the nullable side of an outer join")])?;

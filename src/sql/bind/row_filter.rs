@@ -15,6 +15,7 @@ use crate::{parse, routine};
 use henge_base::{Error, Oid, Result, err};
 use henge_catalog::{Catalog, Policy, Privilege, Table};
 use henge_value::{DataType, UserTypes};
+use std::iter::repeat;
 use std::rc::Rc;
 
 /// The settings that decide what a filter is. A plan that has one holds only while they keep their values.
@@ -110,12 +111,14 @@ impl Binder<'_> {
         }
         let is_new = !matches!(stage, CheckedRow::Conflicting | CheckedRow::Matched(_));
         let subject = if matches!(stage, CheckedRow::Matched(_)) { "target" } else { "new" };
-        let mut requirements = self.requirements(row, command, is_new)?;
+        let own_stage = if stage == CheckedRow::Conflicting { CheckedRow::Overwritten } else { stage };
+        let mut requirements =
+            Vec::from_iter(self.requirements(row, command, is_new)?.into_iter().zip(repeat(own_stage)));
         if reads {
-            requirements.extend(self.requirements(row, Privilege::Select, false)?);
+            requirements.extend(self.requirements(row, Privilege::Select, false)?.into_iter().zip(repeat(stage)));
         }
 
-        for (mut condition, policy) in requirements {
+        for ((mut condition, policy), stage) in requirements {
             self.spell_out_generated(&mut condition, row)?;
             let policy = policy.map(|name| format!(" \"{name}\"")).unwrap_or_default();
             let (clause, table) = (if is_new { "" } else { " (USING expression)" }, &row.table.name);

@@ -127,6 +127,8 @@ pub struct Level {
     pub set_calls: Vec<SetCall>,
     /// Whether its FROM names the recursive query that it is part of.
     pub is_recursive_term: bool,
+    /// Whether its select list has been bound. A volatile call that repeats one of those then stands for it.
+    pub has_outputs: bool,
 }
 
 impl Level {
@@ -141,6 +143,7 @@ impl Level {
             windows: Vec::new(),
             set_calls: Vec::new(),
             is_recursive_term: false,
+            has_outputs: false,
         }
     }
 }
@@ -281,7 +284,7 @@ impl Binder<'_> {
             Op::Parameter(slot) => self.variables?.shapes.get(*slot)?.fields.clone(),
             Op::Function(function) => function.routine.as_ref()?.result.fields.clone(),
             Op::Column(column) => self.record_fields.get(column).cloned(),
-            Op::Case | Op::Coalesce => self.fields_of(record.arguments.last()?),
+            Op::Case | Op::Coalesce | Op::Common(_) => self.fields_of(record.arguments.last()?),
             _ => None,
         }
     }

@@ -5,7 +5,7 @@ use super::query::Tail;
 use super::scope::{Attribute, Clause, placed_at};
 use super::{Binder, Locate, Query, position_of, position_of_name, refuse};
 use crate::parse::name_parts;
-use crate::tree::{ColumnSet, Expr, Node, Op, SetCall, SortKey, Step, Window};
+use crate::tree::{ColumnSet, Expr, Node, Op, SetCall, SortKey, Step};
 use henge_base::{Error, Result, err};
 use henge_value::KeyOrder;
 use sqlparser::ast::{self, Expr as Syntax, SelectItem, SelectItemQualifiedWildcardKind};
@@ -61,6 +61,7 @@ impl Binder<'_> {
         self.level().clause = Clause::Output;
         let (projection, wants_sources) = crate::parse::split_row_sources(&select.projection);
         let mut outputs = self.outputs(projection)?;
+        self.level().has_outputs = true;
         let node = node.filter(self.where_conditions(select.selection.as_ref())?);
         let grouping = self.group_by(&select.group_by, &mut outputs)?;
         let having = self.conditions(select.having.as_ref(), Clause::Having)?;
@@ -79,7 +80,7 @@ impl Binder<'_> {
         }
         let node = self.group(node, is_grouped.then_some(grouping), inputs, &mut list)?;
         let node = node.filter(std::mem::take(&mut list.having));
-        let node = std::mem::take(&mut self.level().windows).into_iter().fold(node, apply_window);
+        let node = self.apply_windows(node, &mut list);
 
         // With an ORDER BY that needs none of them, set-returning functions expand the rows that DISTINCT ON has picked.
         let picks_first = matches!(select.distinct, Some(ast::Distinct::On(_)));
@@ -214,15 +215,16 @@ impl Binder<'_> {
             keys.filter(|key| **key == original).for_each(|key| *key = column.clone());
             list.outputs[number].expr = column;
         }
+        for place in 0..list.distinct_on.len() {
+            if list.distinct_on[place].is_volatile() {
+                let original = list.distinct_on[place].clone();
+                self.materialize("key", &mut list.distinct_on[place], &mut items);
+                let repeats = list.order.iter_mut().filter(|key| key.expr == original);
+                repeats.for_each(|key| key.expr = list.distinct_on[place].clone());
+            }
+        }
         node.compute(items)
     }
-}
-
-fn apply_window(node: Node, window: Window) -> Node {
-    let partition = window.partition.iter().map(|key| SortKey { expr: key.clone(), order: KeyOrder::ASCENDING });
-    let keys: Vec<SortKey> = partition.chain(window.order.iter().cloned()).collect();
-    let sorted = if keys.is_empty() { node } else { node.then(Step::Sort(keys)) };
-    sorted.then(Step::Window(window))
 }
 
 /// Calls advance in step, except that one waits for those in its own arguments.

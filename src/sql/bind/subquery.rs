@@ -34,7 +34,7 @@ impl Binder<'_> {
         let mut query = self.query(syntax)?;
         self.default_output_types(&mut query);
         let types: Vec<DataType> = query.outputs.iter().map(|output| output.expr.data_type).collect();
-        let record = self.call_subquery(as_records(query), SubqueryKind::Scalar, DataType::RECORD);
+        let record = self.call_subquery(as_records(query), SubqueryKind::Scalar, DataType::RECORD).into_common();
         let field = |(number, data_type)| Expr::new(Op::RecordField(number), vec![record.clone()], data_type);
         Ok(anonymous_row(types.into_iter().enumerate().map(field).collect()))
     }

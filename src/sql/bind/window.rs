@@ -2,12 +2,13 @@
 
 use super::call::Call;
 use super::scope::Clause;
+use super::select::SelectList;
 use super::{Binder, refuse};
 use crate::functions::Coercion;
 use crate::parse::window_parts;
-use crate::tree::{Expr, FrameBound, SortKey, Window, WindowCall, WindowFunction};
+use crate::tree::{Definition, Expr, FrameBound, Node, SortKey, Step, Window, WindowCall, WindowFunction};
 use henge_base::{Result, err};
-use henge_value::{Base, DataType, Value};
+use henge_value::{Base, DataType, KeyOrder, Value};
 use sqlparser::ast::{self, WindowFrameBound, WindowFrameUnits};
 
 const FUNCTIONS: [(&str, WindowFunction); 11] = [
@@ -93,6 +94,49 @@ impl Binder<'_> {
                 None => windows.push(Window { partition, order, calls: vec![call] }),
             }
             Ok(Expr::column(column, result))
+        })
+    }
+
+    /// Adds the steps that sort the rows for each of the level's windows, and compute its functions.
+    pub(super) fn apply_windows(&mut self, node: Node, list: &mut SelectList) -> Node {
+        let mut windows = std::mem::take(&mut self.level().windows);
+
+        // The sort, the window and the select list must all see one value of a volatile key.
+        let mut volatile: Vec<Definition> = Vec::new();
+        for window in &mut windows {
+            for key in window.partition.iter_mut().chain(window.order.iter_mut().map(|key| &mut key.expr)) {
+                match volatile.iter().find(|(_, known)| known == key) {
+                    Some((column, _)) => *key = Expr::column(*column, key.data_type),
+                    None if key.is_volatile() => self.materialize("key", key, &mut volatile),
+                    None => {}
+                }
+            }
+        }
+        // A frame may have given the key a wider type.
+        let mut column_for = |part: &Expr| {
+            let found = volatile.iter().find(|(_, key)| (&key.op, &key.arguments) == (&part.op, &part.arguments));
+            found.map(|(column, _)| Expr::column(*column, part.data_type))
+        };
+        for expr in list.expressions_mut() {
+            if let Some(column) = column_for(expr) {
+                *expr = column;
+            }
+        }
+        for call in windows.iter_mut().flat_map(|window| &mut window.calls) {
+            for bound in [&mut call.start, &mut call.end] {
+                if let FrameBound::Range { key, limit, .. } = bound {
+                    key.replace(&mut column_for);
+                    limit.replace(&mut column_for);
+                }
+            }
+        }
+
+        windows.into_iter().fold(node.compute(volatile), |node, window| {
+            let partition =
+                window.partition.iter().map(|key| SortKey { expr: key.clone(), order: KeyOrder::ASCENDING });
+            let keys: Vec<SortKey> = partition.chain(window.order.iter().cloned()).collect();
+            let sorted = if keys.is_empty() { node } else { node.then(Step::Sort(keys)) };
+            sorted.then(Step::Window(window))
         })
     }
 

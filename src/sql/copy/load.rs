@@ -10,7 +10,7 @@ use crate::write::{self, TableRules, TableWriter};
 use crate::{Client, Reply, functions};
 use bytes::Bytes;
 use henge_base::{Error, Result, err};
-use henge_catalog::{NameScope, Privilege, Table};
+use henge_catalog::{NameScope, Privilege, Relation, Table};
 use henge_value::{DataType, Value, checked_utf8};
 use std::sync::Arc;
 
@@ -124,7 +124,14 @@ struct Shape {
 impl Shape {
     fn new(input: &Input<'_>, context: &functions::SessionContext) -> Result<Self> {
         let scope = NameScope { database: context.database, role: context.role, search_path: &context.search_path };
-        let table = context.catalog.resolve_table(scope, &name_parts(input.table))?.clone();
+        let table = match context.catalog.find_relation(scope, &name_parts(input.table))? {
+            Some(Relation::View(view)) if view.has_trigger_instead_of(Privilege::Insert) => Arc::new(view.as_table()),
+            Some(Relation::View(view)) => {
+                return Err(err!(WRONG_OBJECT_TYPE, "cannot copy to view \"{}\"", view.name)
+                    .with_hint("Give it an INSTEAD OF INSERT trigger, or copy to its table."));
+            }
+            _ => context.catalog.resolve_table(scope, &name_parts(input.table))?.clone(),
+        };
         table.require_writable()?;
         context.catalog.check_session(scope, table.id)?;
         context.catalog.check_any_column(context.role, table.id, Privilege::Insert)?;

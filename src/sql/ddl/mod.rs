@@ -44,6 +44,7 @@ mod table;
 mod table_as;
 mod temporary;
 mod trigger;
+mod type_rules;
 mod type_uses;
 mod user_type;
 mod uses;

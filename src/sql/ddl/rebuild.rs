@@ -47,6 +47,11 @@ impl Editor {
                 let parent = self.table(reference.key.parent)?;
                 require_matching_types(reference.table, &reference.constraint.name, reference.key, &parent)?;
             }
+            // Stored SQL is bound in the session's database, where its names could mean other things.
+            let is_here = catalog.database_of(new.id) == Some(context.session.database);
+            if !is_here && self.conversions.contains_key(&new.id) {
+                return Err(err!(INTERNAL_ERROR, "a table of another database would be rewritten"));
+            }
             // Whatever writers will bind must still bind.
             TableRules::bind(&new, &context.session)?;
             if let Some(old) = self.before.table(new.id).filter(|_| !self.truncated.contains(&new.id)) {
@@ -320,7 +325,10 @@ impl<'a> Work<'a> {
     /// New values are computed `converting`, in which routines see the tables as they were.
     async fn run(&self, context: &Context, converting: &Context) -> Result<TableWriter> {
         let as_owner = for_rewrite_of(&self.new, context);
-        let rules = Arc::new(TableRules::for_rewrite(&self.new, &context.session)?);
+        let mut rules = TableRules::for_rewrite(&self.new, &context.session)?;
+        // A stored value stays, though a function in its expression may have been replaced. Rows may refer to it.
+        rules.generated.retain(|(position, value)| value.columns.iter().chain([position]).any(|it| !self.copies(*it)));
+        let rules = Arc::new(rules);
         let mut writer = TableWriter::new(&rules, &as_owner);
         let reader = context.txn.frozen();
         let mut pages = RowPages::of_table(&reader, if self.is_rewrite() { self.old } else { &self.new })?;
@@ -341,6 +349,13 @@ impl<'a> Work<'a> {
             }
         }
         Ok(writer)
+    }
+
+    /// Whether a rewrite takes over the column at this position of the new table as it is.
+    fn copies(&self, position: usize) -> bool {
+        let column = &self.new.columns[position];
+        self.old.columns.iter().any(|old| (old.id, old.data_type) == (column.id, column.data_type))
+            && self.conversions.is_none_or(|all| !all.contains_key(&column.id))
     }
 
     /// Fills `new`, which holds the defaults of added columns, from a row of the old table.

@@ -8,9 +8,11 @@ use super::drop::describe;
 use super::sites::{Site, sites, study_site};
 use crate::bind::stored::{print, rename_calls, respell_call_schemas};
 use crate::functions::SessionContext;
-use crate::routine::may_call;
+use crate::routine::{called_by, likely_callees};
+use crate::tree::IndexRules;
 use henge_base::{Oid, Result, err};
-use henge_catalog::{Catalog, Object, Routine};
+use henge_catalog::{BOOTSTRAP_ROLE, Catalog, Object, Routine, Table};
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -51,25 +53,46 @@ impl Editor {
         Ok(())
     }
 
-    /// Has the tables rewritten whose indexes call a routine that now does something else, or those would go wrong.
+    /// Has the tables rewritten whose indexes would go wrong: those that call a routine which now does something else,
+    /// and those that call, by a name in some body, a routine which has only now got that name.
     pub fn reindex_for_routines(&mut self) {
-        let is_redefined = |new: &&Arc<Routine>| {
-            let behaviour =
-                |it: &Routine| (it.body.clone(), it.parameters.clone(), it.options.strict, it.options.settings.clone());
-            self.before.routine(new.id).is_some_and(|old| !Arc::ptr_eq(old, new) && behaviour(old) != behaviour(new))
+        let (before, now) = (self.before.clone(), self.catalog.clone());
+        let behaviour =
+            |it: &Routine| (it.body.clone(), it.parameters.clone(), it.options.strict, it.options.settings.clone());
+        let is_redefined = |id: &Oid| {
+            before.routine(*id).zip(now.routine(*id)).is_some_and(|(old, new)| behaviour(old) != behaviour(new))
         };
-        let touched = self.catalog.touched_since(&self.before).into_iter().filter_map(|id| self.catalog.routine(id));
-        for routine in Vec::from_iter(touched.filter(is_redefined).map(|routine| routine.id)) {
-            for table in self.before.clone().tables_indexed_by_calls() {
-                let calls_it = |(site, text): &(Site, &mut String)| {
-                    matches!(site, Site::Index(_)) && may_call(text, routine, &self.catalog)
-                };
-                if sites(&mut Object::Table(table.clone())).iter().any(calls_it) {
-                    self.conversions.entry(table.id).or_default();
-                    self.catalog.put((**table).clone());
-                    self.notice(format!("rebuilding the indexes of table {}", table.name));
-                }
+        let has_new_name = |id: &Oid| {
+            let name_in = |catalog: &Catalog| catalog.routine(*id).map(|it| (it.schema, it.name.clone()));
+            name_in(&now).is_some() && name_in(&now) != name_in(&before)
+        };
+        let changed = now.touched_since(&before).into_iter().filter(|id| is_redefined(id) || has_new_name(id));
+        let changed = Vec::from_iter(changed);
+        let Some(database) = changed.first().map(|id| now.database_of(*id)) else { return };
+
+        for old in before.tables_indexed_by_calls().filter(|table| before.database_of(table.id) == database) {
+            let Some(table) = now.table(old.id) else { continue };
+            let called = self.called_by_indexes(old);
+            let reached = likely_callees(called.clone(), &now);
+            let is_new = |id: &Oid| !likely_callees(called.clone(), &before).contains(id);
+            if changed.iter().any(|id| reached.contains(id) && (is_redefined(id) || is_new(id))) {
+                self.rewrite_for_indexes(table);
             }
+        }
+    }
+
+    /// The routines that the table's indexes named before this statement.
+    fn called_by_indexes(&self, table: &Arc<Table>) -> Vec<Oid> {
+        let context = SessionContext { role: BOOTSTRAP_ROLE, catalog: self.before.clone(), ..self.session() };
+        let indexes = table.indexes.iter().filter_map(|index| IndexRules::bind(table, index, &context).ok());
+        indexes.flat_map(|index| Vec::from_iter(index.expressions().flat_map(|it| called_by(&it.expr)))).collect()
+    }
+
+    pub fn rewrite_for_indexes(&mut self, table: &Table) {
+        if let Entry::Vacant(conversions) = self.conversions.entry(table.id) {
+            conversions.insert(BTreeMap::new());
+            self.catalog.put(table.clone());
+            self.notice(format!("rebuilding the indexes of table {}", table.name));
         }
     }
 

@@ -89,6 +89,9 @@ impl Editor {
         if !self.is_wanted(schema, name, declared.if_not_exists)? {
             return Ok(None);
         }
+        if declared.unlogged && self.catalog.is_temporary(schema) {
+            return Err(err!(INVALID_TABLE_DEFINITION, "only temporary relations may be created in temporary schemas"));
+        }
         // An unlogged table may lose its rows in a crash. Keeping them is no breach of that.
         let mut table =
             Table { awaited, unlogged: declared.unlogged, ..self.new_table(schema, name, TableKind::Plain) };

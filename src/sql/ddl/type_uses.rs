@@ -22,7 +22,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// The first of the `wanted` types that a value of this type involves.
-fn involved(data_type: DataType, wanted: &[Oid], catalog: &Catalog) -> Option<Oid> {
+pub fn involved(data_type: DataType, wanted: &[Oid], catalog: &Catalog) -> Option<Oid> {
     data_type.user_type()?;
     catalog.types_within(data_type).into_iter().find(|id| wanted.contains(id))
 }
@@ -52,7 +52,7 @@ fn record_depth(id: Oid, catalog: &Catalog, known: &mut BTreeMap<Oid, usize>) ->
 }
 
 /// `ids`, and the types and relations whose values involve one of them at any depth.
-fn with_containers(ids: impl IntoIterator<Item = Oid>, catalog: &Catalog) -> BTreeSet<Oid> {
+pub fn with_containers(ids: impl IntoIterator<Item = Oid>, catalog: &Catalog) -> BTreeSet<Oid> {
     let mut unvisited = Vec::from_iter(ids);
     let mut found = BTreeSet::from_iter(unvisited.iter().copied());
     while let Some(id) = unvisited.pop() {
@@ -68,7 +68,7 @@ fn with_containers(ids: impl IntoIterator<Item = Oid>, catalog: &Catalog) -> BTr
 
 impl Editor {
     /// The objects that the statement has made or changed.
-    fn edited_objects(&self) -> impl Iterator<Item = Oid> {
+    pub fn edited_objects(&self) -> impl Iterator<Item = Oid> {
         let is_edited = |id: &Oid| self.catalog.object(*id).is_some_and(|new| self.before.object(*id) != Some(new));
         self.catalog.touched_since(&self.before).into_iter().filter(is_edited)
     }
@@ -110,7 +110,7 @@ impl Editor {
                 self.catalog.put((**table).clone());
             }
         }
-        Ok(())
+        self.reindex_for_types(&reshaped)
     }
 
     fn require_finite_types(&self) -> Result<()> {
@@ -138,7 +138,10 @@ impl Editor {
         for id in self.before.types_within(data_type) {
             let [old, new] =
                 [&*self.before, &self.catalog].map(|catalog| catalog.attributes_of(id).unwrap_or_default());
-            if old.iter().any(|old| new.iter().any(|new| new.0 == old.0 && new.2 != old.2)) {
+            // Stored values get NULL for a new attribute, where a table's own rows would get its default.
+            let mut columns = self.catalog.table(id).into_iter().flat_map(|table| table.visible_columns());
+            let gains_default = columns.any(|it| it.default.is_some() && old.iter().all(|old| old.0 != it.id));
+            if gains_default || old.iter().any(|old| new.iter().any(|new| new.0 == old.0 && new.2 != old.2)) {
                 let (subject, user) = (self.before.object(id).map(describe).unwrap_or_default(), &table.name);
                 return Err(err!(
                     FEATURE_NOT_SUPPORTED,

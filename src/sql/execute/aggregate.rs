@@ -4,6 +4,7 @@
 mod overflow;
 
 use super::batches::Output;
+use super::evaluate::Memo;
 use super::frame::Frame;
 use super::operators::open_for;
 use super::pushdown::Purpose;
@@ -185,11 +186,12 @@ pub async fn aggregate(aggregation: &Aggregation, input: &Plan, frame: Frame<'_>
                     continue;
                 }
                 values.clear();
-                for key in &call.order {
-                    values.push(frame.evaluate(&key.expr, &row).await?);
-                }
-                for argument in &call.arguments {
-                    values.push(frame.evaluate(argument, &row).await?);
+                let mut memo = Memo::default();
+                for input in call.inputs() {
+                    values.push(match frame.at_hand(input, &row) {
+                        Some(value) => value,
+                        None => frame.evaluate_with(input, &row, &mut memo).await?,
+                    });
                 }
                 for first in &found {
                     groups.states[first + number].add(call, &values, frame.session(), &mut groups.memory)?;

@@ -37,6 +37,8 @@ pub struct Memo(Option<Box<Calls>>);
 #[derive(Default)]
 struct Calls {
     answers: BTreeMap<usize, Value>,
+    /// By the number in `Op::Common`.
+    common: BTreeMap<u64, Value>,
     waiting: usize,
     arguments: Vec<Value>,
     keeps_all: bool,
@@ -178,6 +180,14 @@ impl<'a> Evaluator<'a, '_> {
                 let value = self.value(inner)?;
                 self.once[*slot].get_or_init(|| value).clone()
             }
+            (Op::Common(number), [inner]) => match self.memo.0.as_ref().and_then(|calls| calls.common.get(number)) {
+                Some(known) => known.clone(),
+                None => {
+                    let value = self.value(inner)?;
+                    self.memo.0.get_or_insert_default().common.insert(*number, value.clone());
+                    value
+                }
+            },
             (Op::IsNull, [operand]) => fields(&*self.operand(operand)?).iter().all(Value::is_null).into(),
             (Op::IsNotNull, [operand]) => (!fields(&*self.operand(operand)?).iter().any(Value::is_null)).into(),
             (Op::IsDistinct, [left, right]) => (self.operand(left)? != self.operand(right)?).into(),

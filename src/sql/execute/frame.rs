@@ -21,7 +21,7 @@ use henge_storage::Key;
 use henge_value::Value;
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
@@ -36,6 +36,7 @@ pub struct Run<'a> {
     pub parameters: &'a [Value],
     pub subplans: &'a BTreeMap<usize, Plan>,
     pub keyed_plans: &'a BTreeMap<usize, KeyedSubquery>,
+    pub streamed: &'a BTreeSet<usize>,
     pub once: Box<[OnceLock<Value>]>,
     pub results: Mutex<Results>,
     /// Those that have written, and have yet to check foreign keys.
@@ -62,12 +63,14 @@ impl<'a> Run<'a> {
     pub fn new(context: &'a Context) -> Self {
         static NO_SUBPLANS: BTreeMap<usize, Plan> = BTreeMap::new();
         static NO_KEYED_PLANS: BTreeMap<usize, KeyedSubquery> = BTreeMap::new();
+        static NONE_STREAMED: BTreeSet<usize> = BTreeSet::new();
         Self {
             context,
             reader: &context.txn,
             parameters: &[],
             subplans: &NO_SUBPLANS,
             keyed_plans: &NO_KEYED_PLANS,
+            streamed: &NONE_STREAMED,
             once: Box::default(),
             results: Mutex::default(),
             writers: Mutex::default(),
@@ -227,14 +230,19 @@ impl Frame<'_> {
     /// It waits, and allocates, only if the expression reaches a subquery or a hosted function.
     #[inline]
     pub async fn evaluate(&self, expr: &Expr, row: &[Value]) -> Result<Value> {
-        if let Some(value) = self.at_hand(expr, row) {
-            return Ok(value);
+        match self.at_hand(expr, row) {
+            Some(value) => Ok(value),
+            None => self.evaluate_with(expr, row, &mut Memo::default()).await,
         }
+    }
+
+    /// Expressions that are evaluated with one memo, for one row, share their `Op::Common` parts.
+    #[inline]
+    pub async fn evaluate_with(&self, expr: &Expr, row: &[Value], memo: &mut Memo) -> Result<Value> {
         if self.run.turn.is_over() {
             self.run.pace(WORK_PER_TURN).await?;
         }
-        let mut memo = Memo::default();
-        match self.attempt(expr, row, &mut memo) {
+        match self.attempt(expr, row, memo) {
             Ok(value) => Ok(value),
             Err(Interrupt::Failed(error)) => Err(error),
             Err(Interrupt::Waiting) => Box::pin(self.resume(expr, row, memo)).await,
@@ -242,7 +250,7 @@ impl Frame<'_> {
     }
 
     /// Answers the call that stopped the evaluation, and tries again, until there are no more.
-    async fn resume(&self, expr: &Expr, row: &[Value], mut memo: Memo) -> Result<Value> {
+    async fn resume(&self, expr: &Expr, row: &[Value], memo: &mut Memo) -> Result<Value> {
         while let Some((op, arguments)) = memo.take_request(expr) {
             let may_be_reset = resetting::may_reset(op) && !std::ptr::eq(op, &expr.op);
             // What led to such a call is first computed once more, to be kept, while the settings are as they were.
@@ -254,7 +262,7 @@ impl Frame<'_> {
                 memo.answer(self.answer(op, arguments).await?);
             }
             self.run.pace(memo.len()).await?;
-            match self.attempt(expr, row, &mut memo) {
+            match self.attempt(expr, row, memo) {
                 Ok(value) => return Ok(value),
                 Err(Interrupt::Failed(error)) => return Err(error),
                 Err(Interrupt::Waiting) => {}
@@ -317,7 +325,7 @@ impl Frame<'_> {
             let holds = match outcome {
                 Ok(holds) => holds,
                 Err(Interrupt::Failed(error)) => return Err(error),
-                Err(Interrupt::Waiting) => Box::pin(self.resume(condition, row, memo)).await?.is_true(),
+                Err(Interrupt::Waiting) => Box::pin(self.resume(condition, row, &mut memo)).await?.is_true(),
             };
             if !holds {
                 return Ok(false);

@@ -96,6 +96,9 @@ fn open_step<'a>(step: &'a Step, inputs: &'a [Plan], frame: Frame<'a>, demand: D
     match step {
         Step::Values { rows, .. } => start!(demand, values, rows, frame),
         Step::Virtual { table, .. } => start!(demand, system_table, table, frame),
+        Step::Shared { id, .. } if demand.rows().is_some() && frame.run.streamed.contains(id) => {
+            open(&frame.run.subplans[id], frame, demand)
+        }
         Step::Shared { id, arguments, volatile, .. } => start!(demand, shared, *id, *volatile, arguments, frame),
         Step::Working { rows, .. } => start!(demand, set::working, rows, frame),
         Step::Filter(conditions) => {

@@ -50,6 +50,7 @@ impl Run<'_> {
             && now.settings_made != before.settings_made
         {
             let mut context = context.clone();
+            context.txn.set_lock_timeout(now.lock_timeout);
             before.follow(&now, &mut context.session, self.context.session.entity_group.is_some());
             let once = self.once.iter().map(|_| OnceLock::new()).collect();
             *self.latest_reset.lock() = Some(Arc::new(Reset { context, once }));

@@ -17,6 +17,9 @@ pub async fn append(inputs: &[Plan], frame: Frame<'_>, demand: Demand, output: &
         let mut input = open(input, frame, demand);
         while let Some(batch) = input.next().await? {
             output.push_all(batch).await;
+            if frame.run.is_stepwise {
+                output.step().await;
+            }
         }
     }
     Ok(())
@@ -81,6 +84,9 @@ pub async fn recursive(all: bool, inputs: &[Plan], frame: Frame<'_>, output: &mu
                     added.push(row.clone())?;
                     output.push(row).await;
                 }
+            }
+            if frame.run.is_stepwise {
+                output.step().await;
             }
         }
         drop(input);

@@ -35,7 +35,7 @@ pub async fn execute(
     let mut run = Run::new(context);
     (run.reader, run.parameters, run.subplans) = (reader, parameters, &program.subplans);
     run.once = (0..program.once_slots).map(|_| OnceLock::new()).collect();
-    run.keyed_plans = &program.keyed;
+    (run.keyed_plans, run.streamed) = (&program.keyed, &program.streamed);
     run.is_stepwise = prepared.is_stepwise;
     run.regions = prepared.reads_catalog.then(Default::default);
     run.changed = (!program.effects.is_empty()).then(Default::default);

@@ -4,6 +4,7 @@ mod merge;
 
 use super::Row;
 use super::batches::{Batches, Output};
+use super::evaluate::Memo;
 use super::frame::{Frame, Reservation};
 use super::operators::Demand;
 use crate::tree::{Action, Assignment, CheckedRow, Expr, LockMode, OnConflict, RowLock, Write};
@@ -162,9 +163,9 @@ impl<'a> Writer<'a> {
     }
 
     async fn assigned(&self, old: &Row, assignments: &[Assignment], input: &[Value]) -> Result<Row> {
-        let mut new = old.clone();
+        let (mut new, mut memo) = (old.clone(), Memo::default());
         for (position, value) in assignments {
-            new[*position] = self.frame.evaluate(value, input).await?;
+            new[*position] = self.frame.evaluate_with(value, input, &mut memo).await?;
         }
         Ok(new)
     }
@@ -250,6 +251,7 @@ impl<'a> Writer<'a> {
                         self.frame.run.context.txn.lock(&[self.key(&existing)?], LockWait::Wait).await?;
                         continue;
                     }
+                    self.check(CheckedRow::Overwritten, [(&proposed, &existing)]).await?;
                     let mut new = self.assigned(&existing, &conflict.assignments, &both).await?;
                     if !self.table_writer.before_row(Some(&existing), Some(&mut new)).await? {
                         continue;

@@ -28,6 +28,7 @@ pub(super) fn register(registry: &mut Registry) {
     });
     stable("pg_get_viewdef(regclass, bool?) text", view_definition);
     stable("pg_get_viewdef(regclass, int4) text", view_definition);
+    stable("pg_get_ruledef(oid, bool?) text", rule_definition);
     stable("pg_get_serial_sequence(text, text) text", serial_sequence);
     stable("pg_is_other_temp_schema(oid) bool", |call| {
         let (id, catalog) = (oid(call)?, &call.context.catalog);
@@ -91,11 +92,10 @@ fn register_fixed(registry: &mut Registry) {
         .stable()
         .reads_catalog();
     // PostgreSQL answers these with NULL for an OID that names nothing, and Henge has no such objects.
-    let of_absent_objects = [
-        "pg_get_ruledef(oid, bool?) text",
+    registry.scalar(
         "pg_get_statisticsobjdef pg_get_statisticsobjdef_columns pg_get_partkeydef pg_get_partition_constraintdef(oid) text",
-    ];
-    registry.scalars(&of_absent_objects, |_| Ok(Value::Null));
+        |_| Ok(Value::Null),
+    );
     registry.scalar("pg_relation_is_publishable(regclass) bool", |_| Ok(false.into()));
     registry.set("pg_partition_ancestors(regclass) (relid regclass)", |_| Ok(Box::new(std::iter::empty())));
     registry.hosted("pg_relation_size pg_table_size pg_indexes_size pg_total_relation_size(regclass) int8");
@@ -152,6 +152,15 @@ fn view_definition(call: &Call) -> Result<Value> {
     let view = relations::relation(call.context, oid(call)?).and_then(|it| call.context.catalog.object(it.id()));
     let query = view.and_then(|view| view_query(view, call.context));
     Ok(query.map(|query| format!(" {query};")).into())
+}
+
+/// The only rules are those that stand for views, and each has its view's id.
+fn rule_definition(call: &Call) -> Result<Value> {
+    let (Some(view), Value::Text(query)) = (call.context.catalog.object(oid(call)?), view_definition(call)?) else {
+        return Ok(Value::Null);
+    };
+    let name = call.context.catalog.qualified_name(view.parent(), view.name());
+    Ok(format!("CREATE RULE \"_RETURN\" AS\n    ON SELECT TO {name} DO INSTEAD {query}").into())
 }
 
 fn serial_sequence(call: &Call) -> Result<Value> {

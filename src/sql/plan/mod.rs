@@ -26,6 +26,7 @@ mod place;
 mod reach;
 mod rewrite;
 mod steps;
+mod streaming;
 mod subplans;
 mod union;
 
@@ -34,7 +35,7 @@ pub use estimate::assumptions::{Assumptions, Signature};
 pub use operator::*;
 
 use crate::bind::{self, Bound};
-use crate::functions::{self, SessionContext};
+use crate::functions::{self, SessionContext, Volatility};
 use crate::parse::{self, Query};
 use crate::tree::{ColumnSet, Expr, Node, NodeKind, Op, Step, Subquery};
 use estimate::Estimator;
@@ -43,7 +44,7 @@ use facts::Want;
 use henge_base::{Oid, Result};
 use henge_entity::Reach;
 use henge_value::{DataType, Value};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Once it has planned so many steps and joins, the planner stops trying alternatives that multiply its work.
 const EFFORT_MAX: usize = 20_000;
@@ -104,6 +105,8 @@ pub struct Program {
     pub subplans: BTreeMap<usize, Plan>,
     /// By the id of the subquery that each stands in for.
     pub keyed: BTreeMap<usize, KeyedSubquery>,
+    /// The WITH queries that may hand their rows straight to their reader.
+    pub streamed: BTreeSet<usize>,
     /// The subplans that change data.
     pub effects: Vec<usize>,
     /// Whether the root or one of the effects does.
@@ -140,6 +143,7 @@ pub fn prepare_with(
     let sees_writes = crate::routine::sees_writes(&objects, &context.catalog);
     let is_stepwise = sees_writes
         || roots().any(|root| calls(root, &["set_config"]))
+        || (roots().any(has_limit) && roots().any(calls_for_effect))
         || crate::routine::may_set(&objects, &context.catalog);
     let (only_reads, reads_catalog) =
         (!writes && !may_write && !roots().any(sets_sequence), roots().any(reads_catalog));
@@ -168,6 +172,7 @@ pub fn prepare_with(
     let (scans, whole) = reach::of(&program, context);
     program.scan_reach = scans;
     place::program(&mut program, &planner.subqueries)?;
+    program.streamed = streaming::streamed_queries(&program, &planner.subqueries);
 
     let has_statistics = planner.estimator.has_any_statistics();
     let may_differ = planner.has_weighed_plans || explain.is_some();
@@ -207,6 +212,18 @@ pub fn prepare_with(
 /// `setval` is the one way for a query to store a value that it has read.
 fn sets_sequence(root: &Node) -> bool {
     calls(root, &["setval"])
+}
+
+fn has_limit(root: &Node) -> bool {
+    root.descendants().any(|node| matches!(node.kind, NodeKind::Step(Step::Limit { .. })))
+}
+
+/// Whether it takes an advisory lock, draws on a sequence or the like. A LIMIT must stop that at the last row wanted.
+fn calls_for_effect(root: &Node) -> bool {
+    let has_effect =
+        |part: &Expr| matches!(&part.op, Op::Function(it) if it.hosted && it.volatility == Volatility::Volatile);
+    let reading = root.descendants().filter(|node| !matches!(node.kind, NodeKind::Step(Step::Write(_))));
+    reading.flat_map(Node::expressions).any(|expr| expr.any(&has_effect))
 }
 
 fn calls(root: &Node, names: &[&str]) -> bool {
@@ -259,9 +276,17 @@ impl Planner<'_> {
         let root = self.plan_query(root, false, Want::ANY)?;
         effects.iter().try_for_each(|id| self.plan_subquery(*id, None))?;
         let (changes_data, called) = (root.command() != Command::Select || !effects.is_empty(), root.subqueries());
-        let (subplans, keyed) = (BTreeMap::new(), BTreeMap::new());
-        let mut program =
-            Program { root, subplans, keyed, effects, changes_data, once_slots: 0, scan_reach: Reach::OneGroup };
+        let (subplans, keyed, streamed) = Default::default();
+        let mut program = Program {
+            root,
+            subplans,
+            keyed,
+            streamed,
+            effects,
+            changes_data,
+            once_slots: 0,
+            scan_reach: Reach::OneGroup,
+        };
         self.take_subplans([&called[..], &program.effects].concat(), &mut program.subplans);
 
         // A plan for all keys may never run, so it must not take a statement out of its one entity group.

@@ -12,13 +12,16 @@ use henge_value::DataType;
 struct Placer {
     outer: Vec<ColumnRef>,
     once_slots: usize,
+    /// Whether the values go into rows. A user's function is then called for each, as PostgreSQL calls it: a default
+    /// that makes random ids is often marked STABLE by mistake.
+    is_for_output: bool,
 }
 
 pub fn program(program: &mut Program, subqueries: &[Subquery]) -> Result<()> {
     skip_locked::mark_scans(program);
     unused_columns::remove(program);
 
-    let mut placer = Placer { outer: Vec::new(), once_slots: 0 };
+    let mut placer = Placer { outer: Vec::new(), once_slots: 0, is_for_output: false };
     placer.plan(&mut program.root)?;
     for (id, plan) in &mut program.subplans {
         placer.outer.clone_from(&subqueries[*id].parameters);
@@ -34,6 +37,7 @@ impl Placer {
         let joined: Vec<ColumnRef> = inputs.iter().flat_map(|input| &input.columns).copied().collect();
         // The further outer values that the second input is given.
         let mut passed = Vec::new();
+        self.is_for_output = matches!(operator, Operator::Step(Step::Project(_) | Step::Compute(_) | Step::Write(_)));
         match operator {
             Operator::Scan(scan) => {
                 self.unrepeated(scan.key_expressions_mut(), &[])?;
@@ -97,6 +101,7 @@ impl Placer {
         let is_volatile = match &expr.op {
             Op::Function(function) | Op::Quantified { test: Test::Function(function), .. } => {
                 function.volatility == Volatility::Volatile
+                    || (self.is_for_output && function.routine.is_some() && function.volatility == Volatility::Stable)
             }
             // One that uses no outer column is run once, whatever it calls.
             Op::Subquery { volatile, .. } => *volatile && !expr.arguments.is_empty(),

@@ -181,7 +181,10 @@ impl<'a> Interpreter<'a> {
                 return Ok(Flow::Return);
             }
             Action::ReturnNext(value) => {
-                let value = self.returned(value.as_ref()).await?;
+                let value = match (self.returned(value.as_ref()).await?, &self.callee.result.fields) {
+                    (Value::Null, Some(fields)) => Value::record(fields.clone(), vec![Value::Null; fields.len()]),
+                    (value, _) => value,
+                };
                 self.results.push(value, self.runner)?;
             }
             Action::Raise(raise) => Box::pin(self.raise(raise)).await?,

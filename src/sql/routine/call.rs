@@ -11,7 +11,7 @@ use crate::plpgsql::{self, Header, Interpreter, Program, Returns};
 use crate::stack::Deep;
 use crate::yielding::{LONG_TEXT_BYTES, run_blocking};
 use henge_base::{Error, Oid, Result, err};
-use henge_catalog::{Catalog, DeclaredType, Routine, RoutineBody, RoutineKind, RoutineOptions};
+use henge_catalog::{DeclaredType, Routine, RoutineBody, RoutineKind, RoutineOptions};
 use henge_entity::Txn;
 use henge_value::{DataType, Value};
 use parking_lot::Mutex;
@@ -170,15 +170,15 @@ pub async fn call_with(callee: &Callee, locals: Locals, context: &Context, reade
     if let Some(rebuilding) = &session.calls.rebuilding {
         own.catalog = rebuilding.catalog.clone();
     }
-    let context = Context {
+    let within = Context {
         txn: if is_volatile { context.txn.thawed() } else { reader.frozen() },
         session: Arc::new(own),
         ..context.clone()
     };
 
-    let mut runner = Runner::new(context, caller.clone(), is_volatile);
+    let mut runner = Runner::new(within, caller.clone(), is_volatile);
     let _kept = session.calls.keeps_settings.then(|| KeptSettings::of(session));
-    let _settings = OwnSettings::apply(&routine.options.settings, &**caller, &session.catalog)?;
+    let _settings = OwnSettings::apply(&routine.options.settings, &**caller, context)?;
     // The role and the settings that a routine takes on could not outlast its transaction.
     let may_commit = (routine.kind == RoutineKind::Procedure || routine.id == 0)
         && matches!(parsed.body, Body::PlPgSql(_))
@@ -239,15 +239,16 @@ pub async fn run_block(code: &str, context: &Context) -> Result<()> {
 /// The settings of a routine's SET clauses, which are put back when this is dropped.
 struct OwnSettings<'a> {
     caller: &'a dyn Caller,
-    catalog: &'a Catalog,
-    replaced: Vec<(&'a str, String)>,
+    context: &'a Context,
+    /// Each name, with the text that it had and the one that would have outlasted the transaction.
+    replaced: Vec<(&'a str, String, String)>,
 }
 
 impl<'a> OwnSettings<'a> {
-    fn apply(settings: &'a [(String, String)], caller: &'a dyn Caller, catalog: &'a Catalog) -> Result<Self> {
-        let mut own = Self { caller, catalog, replaced: Vec::new() };
+    fn apply(settings: &'a [(String, String)], caller: &'a dyn Caller, context: &'a Context) -> Result<Self> {
+        let (mut own, catalog) = (Self { caller, context, replaced: Vec::new() }, &context.session.catalog);
         for (name, text) in settings {
-            own.replaced.push((name, caller.set_local(name, text, catalog)?));
+            own.replaced.push((name, caller.set_local(name, text, catalog)?, caller.lasting_text(name, catalog)));
         }
         Ok(own)
     }
@@ -255,10 +256,15 @@ impl<'a> OwnSettings<'a> {
 
 impl Drop for OwnSettings<'_> {
     fn drop(&mut self) {
-        for (name, text) in self.replaced.iter().rev() {
-            if let Err(error) = self.caller.set_local(name, text, self.catalog) {
+        let catalog = &self.context.session.catalog;
+        for (name, text, lasting) in self.replaced.iter().rev() {
+            // A SET without LOCAL in the body outlasts the call.
+            let now_lasting = self.caller.lasting_text(name, catalog);
+            let text = if now_lasting == *lasting { text } else { &now_lasting };
+            if let Err(error) = self.caller.set_local(name, text, catalog) {
                 self.caller.tell("WARNING", error);
             }
+            self.context.txn.set_lock_timeout(self.caller.surroundings().lock_timeout);
         }
     }
 }

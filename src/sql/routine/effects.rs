@@ -8,6 +8,7 @@ use crate::tree::Expr;
 use henge_base::Oid;
 use henge_catalog::{Catalog, Object, Routine, RoutineBody, RoutineVolatility, View};
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 /// One that takes a lock counts too, since only a writer's read time can move past that.
 const WRITING_WORDS: &str = "insert update delete merge execute create alter drop truncate grant revoke comment refresh \
@@ -74,10 +75,37 @@ pub fn may_ask_who_reads(view: &View, catalog: &Catalog) -> bool {
     has_any(&words_of(&view.query), IDENTITY_WORDS) || view.depends_on.iter().any(asks)
 }
 
-/// Whether an expression might lead to a call of the routine.
-pub fn may_call(text: &str, routine: Oid, catalog: &Catalog) -> bool {
-    let named = words_of(text).iter().flat_map(|word| catalog.all_routines_named(word)).map(|named| named.id).collect();
-    reaches(named, catalog, |_, reached| reached.id == routine)
+/// These routines, and those that they are likely to call. A name in a body is taken to mean a routine of the body's own
+/// schema if there is one, unless the other's schema is named too. So one tenant's schema does not reach another's.
+pub fn likely_callees(mut unvisited: Vec<Oid>, catalog: &Catalog) -> BTreeSet<Oid> {
+    let mut found = BTreeSet::new();
+    while let Some(id) = unvisited.pop() {
+        let Some(routine) = catalog.routine(id).filter(|_| found.insert(id)) else { continue };
+        let mut words = words_in(routine);
+        words.extend(routine.options.settings.iter().flat_map(|(_, text)| words_of(text)));
+        let may_be_meant = |named: &&Arc<Routine>| {
+            named.schema == routine.schema
+                || words.contains(catalog.schema_name(named.schema))
+                || catalog.routines_named(routine.schema, &named.name).next().is_none()
+        };
+        let named = words.iter().flat_map(|word| catalog.all_routines_named(word)).filter(may_be_meant);
+        unvisited.extend(named.map(|named| named.id).filter(|named| are_in_one_database(id, *named, catalog)));
+    }
+    found
+}
+
+fn are_in_one_database(one: Oid, other: Oid, catalog: &Catalog) -> bool {
+    catalog.database_of(one) == catalog.database_of(other)
+}
+
+fn words_in(routine: &Routine) -> BTreeSet<String> {
+    let mut words = match &routine.body {
+        RoutineBody::PlPgSql(text) | RoutineBody::Sql(text) => words_of(text),
+        RoutineBody::Standard { statements, .. } => words_of(&statements.join(";")),
+        RoutineBody::Aggregate(_) => BTreeSet::new(),
+    };
+    words.extend(routine.parameters.iter().flat_map(|parameter| &parameter.default).flat_map(|text| words_of(text)));
+    words
 }
 
 fn has_any(words: &BTreeSet<String>, wanted: &str) -> bool {
@@ -95,18 +123,16 @@ fn reaches(mut unvisited: Vec<Oid>, catalog: &Catalog, test: impl Fn(&BTreeSet<S
             }
             _ => continue,
         };
-        let mut words = match &routine.body {
-            RoutineBody::PlPgSql(text) | RoutineBody::Sql(text) => words_of(text),
-            RoutineBody::Standard { statements, .. } => words_of(&statements.join(";")),
-            RoutineBody::Aggregate(_) => continue,
-        };
-        words
-            .extend(routine.parameters.iter().flat_map(|parameter| &parameter.default).flat_map(|text| words_of(text)));
+        if matches!(routine.body, RoutineBody::Aggregate(_)) {
+            continue;
+        }
+        let words = words_in(routine);
         if test(&words, routine) {
             return true;
         }
-        unvisited.extend(words.iter().flat_map(|word| catalog.all_routines_named(word)).map(|named| named.id));
-        unvisited.extend(words.iter().flat_map(|word| catalog.all_views_named(word)).map(|view| view.id));
+        let routines = words.iter().flat_map(|word| catalog.all_routines_named(word)).map(|named| named.id);
+        let views = words.iter().flat_map(|word| catalog.all_views_named(word)).map(|view| view.id);
+        unvisited.extend(routines.chain(views).filter(|named| are_in_one_database(id, *named, catalog)));
     }
     false
 }

@@ -31,7 +31,7 @@ pub use callee::{Callee, TRIGGER_VARIABLES};
 pub use cursors::{CurrentRow, Cursors};
 pub use detached::call_detached;
 pub use effects::{
-    called_by, is_as_now, may_ask_who_reads, may_call, may_commit, may_set, may_write, sees_writes, uses_tables,
+    called_by, is_as_now, likely_callees, may_ask_who_reads, may_commit, may_set, may_write, sees_writes, uses_tables,
 };
 pub use fragment::Fragment;
 pub use runner::{Runner, Running};
@@ -48,6 +48,7 @@ use henge_catalog::{Catalog, GroupName};
 use henge_value::Zone;
 use parking_lot::Mutex;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// What a statement knows of the calls that it is within, and what it needs to make more.
 #[derive(Clone, Default)]
@@ -117,6 +118,7 @@ pub struct Surroundings {
     /// What `henge.entity_group` has been set to.
     pub chosen_group: Option<Arc<GroupName>>,
     pub styles: henge_value::Styles,
+    pub lock_timeout: Option<Duration>,
     /// How often `set_config`, or SET within a routine, has been run.
     pub settings_made: u64,
 }
@@ -158,6 +160,8 @@ pub trait Caller: Host {
     fn keep_temporary_schema(&self) -> BoxFuture<'_, Result<()>>;
     /// Changes a setting until the transaction ends, and returns the text that it had.
     fn set_local(&self, name: &str, text: &str, catalog: &Catalog) -> Result<String>;
+    /// The text that a setting will have once the transaction has committed.
+    fn lasting_text(&self, name: &str, catalog: &Catalog) -> String;
     /// Returns what puts the session's settings and cursors back as they are now.
     fn mark(self: Arc<Self>) -> Box<dyn FnOnce() + Send + Sync>;
     /// The same for its settings alone.

@@ -160,6 +160,7 @@ impl Runner {
             self.wants_other_group = now.chosen_group != session.entity_group;
         }
         then.follow(&now, session, self.is_confined);
+        self.context.txn.set_lock_timeout(now.lock_timeout);
         self.surroundings = now;
 
         let catalog = self.context.txn.catalog();
@@ -316,7 +317,7 @@ impl Runner {
         let catalog = &self.session().catalog;
         if self.session().calls.is_detached && prepared.objects.iter().any(|id| catalog.table(*id).is_some()) {
             return Err(Error::unsupported(
-                "reading a table in a function that an index, generated column, domain or aggregate calls",
+                "reading a table in a function that an index, generated column, domain, aggregate or EXECUTE calls",
             ));
         }
 

@@ -72,6 +72,7 @@ impl Caller for SessionHandle {
             zone: values.zone.clone(),
             chosen_group: values.group_choice.group.clone(),
             styles: values.styles,
+            lock_timeout: values.lock_timeout,
         }
     }
 
@@ -87,6 +88,10 @@ impl Caller for SessionHandle {
         let mut settings = self.settings.lock();
         let replaced = settings.current().restoring_text(name, catalog);
         settings.set(name, Some(text), true, catalog).map(|()| replaced)
+    }
+
+    fn lasting_text(&self, name: &str, catalog: &Catalog) -> String {
+        self.settings.lock().lasting().restoring_text(name, catalog)
     }
 
     fn mark(self: Arc<Self>) -> Box<dyn FnOnce() + Send + Sync> {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// Names a column of some step. It is unique within a statement, so an expression keeps its meaning when moved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -84,6 +85,8 @@ pub enum Op {
     Narrow {
         is_upper: bool,
     },
+    /// Its argument is volatile and has been copied. One evaluation computes only the first copy with this number.
+    Common(u64),
 }
 
 impl Op {
@@ -336,6 +339,22 @@ impl Expr {
 
     pub fn is_volatile(&self) -> bool {
         self.volatility() == Volatility::Volatile
+    }
+
+    /// The same, made fit to be copied within one expression: all the copies will have one value and one effect.
+    pub fn into_common(self) -> Self {
+        // Expressions that were bound apart may be put together, so no number is used twice.
+        static NUMBERS: AtomicU64 = AtomicU64::new(0);
+        if !self.is_volatile() {
+            return self;
+        }
+        let (data_type, position) = (self.data_type, self.position);
+        Self::new(Op::Common(NUMBERS.fetch_add(1, Relaxed)), vec![self], data_type).at(position)
+    }
+
+    /// The same, such that the planner does not part the terms that have an `Op::Common` between them.
+    pub fn kept_whole(self) -> Self {
+        if self.any(&|part| matches!(part.op, Op::Common(_))) { self.into_common() } else { self }
     }
 
     pub fn calls_routine(&self) -> bool {

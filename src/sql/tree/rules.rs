@@ -36,6 +36,14 @@ pub struct IndexRules {
     pub inputs: Vec<usize>,
 }
 
+impl IndexRules {
+    /// Those of its keys, and its predicate.
+    pub fn expressions(&self) -> impl Iterator<Item = &RowExpression> {
+        let keys = self.sources.iter();
+        keys.filter_map(|key| if let PartSource::Expression(it) = key { Some(it) } else { None }).chain(&self.predicate)
+    }
+}
+
 #[expect(clippy::large_enum_variant, reason = "an index has few parts")]
 pub enum PartSource {
     Column(usize),

@@ -114,6 +114,11 @@ pub struct AggregateCall {
 }
 
 impl AggregateCall {
+    /// What it computes from each row: its sort keys, and then its arguments.
+    pub fn inputs(&self) -> impl Iterator<Item = &Expr> {
+        self.order.iter().map(|key| &key.expr).chain(&self.arguments)
+    }
+
     pub fn expressions(&self) -> impl Iterator<Item = &Expr> {
         self.arguments.iter().chain(&self.filter).chain(self.order.iter().map(|key| &key.expr))
     }
@@ -209,8 +214,10 @@ pub struct RowCheck {
 pub enum CheckedRow {
     /// Before it is inserted, and before any conflict is looked for.
     Proposed,
-    /// The row in the way, before ON CONFLICT updates it.
+    /// The row in the way, before the WHERE of ON CONFLICT sees it.
     Conflicting,
+    /// The same row, once it has passed that WHERE.
+    Overwritten,
     /// The row that MERGE has matched, before it is updated or deleted.
     Matched(henge_catalog::Privilege),
     /// Before it replaces another.

@@ -8,6 +8,7 @@
 use super::{Groups, STATE_BYTES, State, key_in_set};
 use crate::execute::Row;
 use crate::execute::batches::Output;
+use crate::execute::evaluate::Memo;
 use crate::execute::frame::{Frame, Reservation};
 use crate::execute::spill::{Entry, Sorted, Sorter, hash_of};
 use crate::functions::Accumulator;
@@ -60,11 +61,9 @@ impl<'a> Groups<'a> {
                 continue;
             }
             inputs.push(Value::Int((call.order.len() + call.arguments.len()) as i64));
-            for key in &call.order {
-                inputs.push(frame.evaluate(&key.expr, row).await?);
-            }
-            for argument in &call.arguments {
-                inputs.push(frame.evaluate(argument, row).await?);
+            let mut memo = Memo::default();
+            for input in call.inputs() {
+                inputs.push(frame.evaluate_with(input, row, &mut memo).await?);
             }
         }
 

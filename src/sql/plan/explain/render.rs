@@ -46,7 +46,7 @@ impl Renderer<'_> {
     /// In parentheses if it has operators of its own, unless it `stands_alone`.
     fn operand(&self, expr: &Expr, stands_alone: bool) -> String {
         let is_infix = match &expr.op {
-            Op::Once(_) | Op::Sorted => return self.operand(&expr.arguments[0], stands_alone),
+            Op::Once(_) | Op::Common(_) | Op::Sorted => return self.operand(&expr.arguments[0], stands_alone),
             Op::Function(function) => is_symbol(function.name),
             Op::Compare(_) | Op::And | Op::Or | Op::Not | Op::IsNull | Op::IsNotNull | Op::IsDistinct => true,
             Op::Quantified { .. } | Op::In { .. } => true,
@@ -74,7 +74,7 @@ impl Renderer<'_> {
             }
             Op::Parameter(number) => format!("${}", number + 1),
             Op::Column(column) | Op::Field(_, column) | Op::Outer(_, column) => self.column(*column),
-            Op::Once(_) | Op::Sorted => self.expression(&arguments[0]),
+            Op::Once(_) | Op::Common(_) | Op::Sorted => self.expression(&arguments[0]),
             Op::Function(function) if !is_symbol(function.name) => call(function.label()),
             Op::Function(function) if arguments.len() == 1 => format!("{}{}", function.name, operand(0)),
             Op::Function(function) => infix(function.name),

@@ -318,6 +318,10 @@ impl Settings {
         self.uncommitted.as_ref().map_or(&self.committed, |uncommitted| &uncommitted.current)
     }
 
+    pub fn lasting(&self) -> &Values {
+        self.uncommitted.as_ref().map_or(&self.committed, |uncommitted| &uncommitted.lasting)
+    }
+
     /// With no text, resets the setting.
     pub fn set(&mut self, name: &str, text: Option<&str>, local: bool, catalog: &Catalog) -> Result<()> {
         if text.is_none() && name.eq_ignore_ascii_case(tenant::SETTING) {
