@@ -175,6 +175,15 @@ pub enum KeyCheck {
 }
 
 impl Index {
+    /// Stored SQL names a user's function with its schema.
+    pub fn may_call_routine(&self) -> bool {
+        let keys = self.keys.iter().filter_map(|key| match &key.source {
+            KeySource::Expression(text) => Some(text),
+            _ => None,
+        });
+        keys.chain(&self.predicate).any(|text| text.contains('.'))
+    }
+
     /// Whether a row has one entry for each element or term of a value, and so none for an empty one.
     pub fn is_repeated(&self) -> bool {
         self.keys.iter().any(KeyPart::is_repeated)

@@ -4,7 +4,7 @@
 //! words with a dot between them may be a qualified name in stored SQL. That finds too much and never too little, and a
 //! new kind of object or of reference is covered without being listed here. Whoever asks checks what is found.
 
-use crate::{FIRST_USER_OID, Index, KeySource, Object};
+use crate::{FIRST_USER_OID, Index, Object};
 use henge_base::Oid;
 use std::hash::{DefaultHasher, Hasher};
 
@@ -70,7 +70,7 @@ impl Topic {
             topics.extend(table.is_queue().then_some(Self::Queue));
             topics.extend(table.indexes.iter().any(|index| index.eventual).then_some(Self::EventualIndex));
             topics.extend((!table.placement.is_default()).then_some(Self::Adoption));
-            topics.extend(table.indexes.iter().any(may_call_routine).then_some(Self::IndexWithCall));
+            topics.extend(table.indexes.iter().any(Index::may_call_routine).then_some(Self::IndexWithCall));
         }
         topics.extend(object.triggers().iter().filter(|it| it.is_constraint).map(|trigger| name(&trigger.name)));
         if let Object::Routine(routine) = object {
@@ -97,15 +97,6 @@ impl Topic {
         topics.dedup();
         topics
     }
-}
-
-/// Stored SQL names a user's function with its schema.
-fn may_call_routine(index: &Index) -> bool {
-    let keys = index.keys.iter().filter_map(|key| match &key.source {
-        KeySource::Expression(text) => Some(text),
-        _ => None,
-    });
-    keys.chain(&index.predicate).any(|text| text.contains('.'))
 }
 
 /// Quotes and escapes only part words, so a name is found however it is quoted.

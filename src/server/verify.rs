@@ -63,7 +63,7 @@ async fn gentle_pass(node: &Node, engine: &Engine) -> Verification {
         ..Verification::default()
     });
 
-    let indexes = async { index_faults(engine, &engine.connect("henge", "henge", &[]).await?).await };
+    let indexes = async { index_faults(engine, &engine.connect_as_founder().await?).await };
     match gently(indexes).await {
         Ok(faults) => found.differences.extend(faults),
         Err(error) => found.unchecked.push(format!("the indexes were not checked: {error}")),

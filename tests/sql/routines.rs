@@ -255,9 +255,36 @@ async fn replacing_a_function_leaves_its_namesakes_and_their_indexes_alone() {
     stage.text(users).await;
     stage.text(&format!("CREATE SCHEMA tenant; SET LOCAL search_path = tenant; {users}")).await;
 
-    let replace = "CREATE OR REPLACE FUNCTION fold(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT upper($1)'";
-    assert_eq!(stage.query(replace).await.unwrap().notices.len(), 1);
+    for (schema, rewritten) in [("pg_temp", 0), ("tenant", 1), ("public", 2)] {
+        let replace = format!(
+            "SET LOCAL search_path = {schema};
+             CREATE OR REPLACE FUNCTION {schema}.fold(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT upper($1)'"
+        );
+        assert_eq!(stage.query(&replace).await.unwrap().notices.len(), rewritten, "{schema}");
+    }
     assert_eq!(stage.text("SELECT email FROM users WHERE key(email) = 'ANN'").await, "Ann");
     assert_eq!(production.text("SELECT email FROM users WHERE key(email) = 'ann'").await, "Ann");
     assert_eq!(production.code("INSERT INTO users VALUES ('ann')").await, "23505");
+}
+
+#[tokio::test]
+async fn the_indexes_of_another_database_are_verified_with_its_settings() {
+    let engine = engine().await;
+    let mut first = Connection::open(&engine).await;
+    first.text("CREATE DATABASE shop").await;
+    first.text("ALTER DATABASE shop SET search_path = app; ALTER DATABASE shop SET timezone = 'Asia/Tokyo'").await;
+    let mut shop = Connection(engine.connect("henge", "shop", &[]).await.unwrap());
+    shop.text(
+        "CREATE SCHEMA app;
+         CREATE FUNCTION cut(timestamptz) RETURNS date IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN $1; END';
+         CREATE FUNCTION day(timestamptz) RETURNS date IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN cut($1); END';
+         CREATE TABLE sale (id serial PRIMARY KEY, at timestamptz);
+         CREATE INDEX ON sale (day(at));
+         INSERT INTO sale (at) VALUES ('2020-01-01 23:00Z')",
+    )
+    .await;
+    assert_eq!(first.text("SELECT * FROM henge.verify_indexes()").await, "");
+
+    let sequence = shop.text("SELECT 'sale_id_seq'::regclass::oid").await;
+    assert_eq!(first.code(&format!("SELECT nextval({sequence})")).await, "42809");
 }

@@ -9,30 +9,36 @@ use super::{Binder, NESTING_MAX};
 use crate::functions::{Cast, SessionContext, Volatility};
 use crate::parse::parse_expression;
 use crate::tree::{ColumnRef, Expr, Op, RowExpression};
-use henge_base::{Result, err};
-use henge_catalog::{Catalog, Table};
+use henge_base::{Oid, Result, err};
+use henge_catalog::{Catalog, DomainCheck, Table};
 use henge_value::{Base, DataType, Value};
 use std::rc::Rc;
 use std::sync::Arc;
 
 /// What the values of one type must pass.
 pub enum DomainRules {
-    Domain {
-        name: String,
-        base: Option<Arc<DomainRules>>,
-        not_null: bool,
-        /// Each with its name, and whether it is validated.
-        checks: Vec<(String, bool, RowExpression)>,
-    },
+    Domain { name: String, base: Option<Arc<DomainRules>>, not_null: bool, checks: Vec<(DomainCheck, RowExpression)> },
     Elements(Arc<DomainRules>),
     Fields(Vec<(usize, Arc<DomainRules>)>),
 }
 
 /// Which checks count.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone)]
 pub enum Checks {
     All,
     Validated,
+    /// Those that a schema change has added or validated. The others may call a stranger's functions.
+    Only(Vec<Oid>),
+}
+
+impl Checks {
+    fn include(&self, check: &DomainCheck) -> bool {
+        match self {
+            Self::All => true,
+            Self::Validated => check.validated,
+            Self::Only(ids) => ids.contains(&check.id),
+        }
+    }
 }
 
 impl DomainRules {
@@ -41,16 +47,14 @@ impl DomainRules {
         Binder::new(context, &[]).domain_rules(data_type)
     }
 
-    pub fn test(&self, value: &Value, wanted: Checks, context: &SessionContext) -> Result<()> {
+    pub fn test(&self, value: &Value, wanted: &Checks, context: &SessionContext) -> Result<()> {
         match (self, value) {
             (Self::Domain { name, not_null: true, .. }, Value::Null) => {
                 Err(err!(NOT_NULL_VIOLATION, "domain {name} does not allow null values"))
             }
             (Self::Domain { name, base, checks, .. }, _) => {
                 base.iter().try_for_each(|base| base.test(value, wanted, context))?;
-                for (check, _, condition) in
-                    checks.iter().filter(|(_, validated, _)| *validated || wanted == Checks::All)
-                {
+                for (DomainCheck { name: check, .. }, condition) in checks.iter().filter(|(it, _)| wanted.include(it)) {
                     if condition.evaluate(std::slice::from_ref(value), context)? == Value::Bool(false) {
                         let error =
                             err!(CHECK_VIOLATION, "value for domain {name} violates check constraint \"{check}\"");
@@ -70,7 +74,12 @@ impl DomainRules {
     }
 
     /// A condition on the table's rows that raises the error itself if a column breaks its rules. `None` if it has none.
-    pub fn of_column(table: &Table, position: usize, context: &SessionContext) -> Result<Option<RowExpression>> {
+    pub fn of_column(
+        table: &Table,
+        position: usize,
+        wanted: Checks,
+        context: &SessionContext,
+    ) -> Result<Option<RowExpression>> {
         let data_type = table.columns[position].data_type;
         let rules = Self::of(data_type, context)?;
         if rules.is_none() && !data_type.base.is_record() {
@@ -80,7 +89,7 @@ impl DomainRules {
         let catalog = context.catalog.clone();
         let test = Cast::custom(data_type, DataType::BOOL, Volatility::Stable, move |value, context| {
             require_shape(&value, data_type, &catalog)?;
-            rules.iter().try_for_each(|rules| rules.test(&value, Checks::Validated, context)).map(|()| true.into())
+            rules.iter().try_for_each(|rules| rules.test(&value, &wanted, context)).map(|()| true.into())
         });
         Ok(Some(RowExpression::new(Expr::predicate(
             Op::Cast(test),
@@ -93,7 +102,9 @@ impl DomainRules {
         let mut conditions = Vec::new();
         for (position, column) in table.columns.iter().enumerate().filter(|(_, it)| it.data_type.user_type().is_some())
         {
-            conditions.extend(Self::of_column(table, position, context)?.map(|it| (column.name.clone(), it)));
+            conditions.extend(
+                Self::of_column(table, position, Checks::Validated, context)?.map(|it| (column.name.clone(), it)),
+            );
         }
         Ok(conditions)
     }
@@ -123,7 +134,7 @@ impl Binder<'_> {
     pub(super) fn conform(&mut self, expr: Expr, to: DataType) -> Result<Expr> {
         let Some(rules) = self.domain_rules(to)? else { return Ok(Expr { data_type: to, ..expr }) };
         let cast = Cast::custom(expr.data_type, to, Volatility::Immutable, move |value, context| {
-            rules.test(&value, Checks::All, context).map(|()| value)
+            rules.test(&value, &Checks::All, context).map(|()| value)
         });
         Ok(Expr::new(Op::Cast(cast), vec![expr], to))
     }
@@ -153,7 +164,7 @@ impl Binder<'_> {
         if let Some(domain) = data_type.own_domain().and_then(|id| catalog.domain(id)) {
             let (base, not_null, mut checks) = (self.domain_rules(domain.base)?, domain.not_null, Vec::new());
             for check in &domain.checks {
-                checks.push((check.name.clone(), check.validated, self.domain_check(&check.expression, domain.base)?));
+                checks.push((check.clone(), self.domain_check(&check.expression, domain.base)?));
             }
             let (is_needed, name) =
                 (base.is_some() || not_null || !checks.is_empty(), self.context.type_name(data_type));

@@ -117,9 +117,11 @@ impl Binder<'_> {
             let found = volatile.iter().find(|(_, key)| (&key.op, &key.arguments) == (&part.op, &part.arguments));
             found.map(|(column, _)| Expr::column(*column, part.data_type))
         };
-        for expr in list.expressions_mut() {
-            if let Some(column) = column_for(expr) {
-                *expr = column;
+        for (column, key) in &volatile {
+            let output = list.outputs.iter_mut().map(|output| &mut output.expr).find(|output| *output == key);
+            let keys = list.order.iter_mut().map(|key| &mut key.expr).chain(&mut list.distinct_on);
+            for repeat in keys.filter(|repeat| *repeat == key).chain(output) {
+                *repeat = Expr::column(*column, key.data_type);
             }
         }
         for call in windows.iter_mut().flat_map(|window| &mut window.calls) {

@@ -211,7 +211,7 @@ impl Shape {
                 _ => checked_utf8(bytes).and_then(|text| Value::parse_text(text, column.data_type, context)),
             };
             let value = value.and_then(|value| match &self.domains[index] {
-                Some(rules) => rules.test(&value, Checks::All, context).map(|()| value),
+                Some(rules) => rules.test(&value, &Checks::All, context).map(|()| value),
                 None => Ok(value),
             });
             let value = value.map_err(|error| context.name_types(error));

@@ -2,8 +2,8 @@
 
 use super::Editor;
 use super::constraint::{have_same_keys, require_matching_types};
-use super::type_uses::has_stricter_domain;
-use crate::bind::{DomainRules, RowExpression};
+use super::type_uses::{has_stricter_domain, newly_validated_checks};
+use crate::bind::{Checks, DomainRules, RowExpression};
 use crate::execute::Context;
 use crate::routine::Rebuilding;
 use crate::write::{
@@ -257,8 +257,7 @@ struct Work<'a> {
 struct Check {
     name: String,
     condition: RowExpression,
-    /// Whether the table had it already. It then runs in the owner's name, and a new one in the caller's. So does a
-    /// domain's, which can read no table.
+    /// Whether the table had it already. It then runs in the owner's name, and a new one in the caller's.
     is_owners: bool,
 }
 
@@ -293,7 +292,9 @@ impl<'a> Work<'a> {
             let is_kept =
                 old.columns.iter().any(|earlier| (earlier.id, earlier.data_type) == (column.id, column.data_type));
             if !is_kept || has_stricter_domain(column.data_type, before, &context.session.catalog) {
-                let rules = DomainRules::of_column(&new, position, &context.session)?;
+                let added = || Checks::Only(newly_validated_checks(column.data_type, before, &context.session.catalog));
+                let wanted = if is_kept { added() } else { Checks::Validated };
+                let rules = DomainRules::of_column(&new, position, wanted, &context.session)?;
                 checks.extend(rules.map(|condition| Check { name: column.name.clone(), condition, is_owners: false }));
             }
         }

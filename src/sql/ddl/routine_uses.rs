@@ -8,10 +8,10 @@ use super::drop::describe;
 use super::sites::{Site, sites, study_site};
 use crate::bind::stored::{print, rename_calls, respell_call_schemas};
 use crate::functions::SessionContext;
-use crate::routine::{called_by, likely_callees};
-use crate::tree::IndexRules;
+use crate::routine::{caller_of, likely_callees};
 use henge_base::{Oid, Result, err};
-use henge_catalog::{BOOTSTRAP_ROLE, Catalog, Object, Routine, Table};
+use henge_catalog::{Catalog, Object, Routine, Table};
+use std::cell::LazyCell;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -72,9 +72,15 @@ impl Editor {
 
         for old in before.tables_indexed_by_calls().filter(|table| before.database_of(table.id) == database) {
             let Some(table) = now.table(old.id) else { continue };
-            let called = self.called_by_indexes(old);
-            let reached = likely_callees(called.clone(), &now);
-            let is_new = |id: &Oid| !likely_callees(called.clone(), &before).contains(id);
+            let (called, session) = (self.called_by_indexes(old), self.session());
+            let owners = LazyCell::new(|| caller_of(&session).and_then(|it| it.context_of_owner(old.id, &before)));
+            let is_searched = |schema: Oid| {
+                schema == old.schema
+                    || now.schema_name(schema) == "public"
+                    || owners.as_ref().is_ok_and(|it| now.search_schemas(it.scope()).any(|it| it.id == schema))
+            };
+            let reached = likely_callees(called.clone(), &now, is_searched);
+            let is_new = |id: &Oid| !likely_callees(called.clone(), &before, is_searched).contains(id);
             if changed.iter().any(|id| reached.contains(id) && (is_redefined(id) || is_new(id))) {
                 self.rewrite_for_indexes(table);
             }
@@ -82,10 +88,11 @@ impl Editor {
     }
 
     /// The routines that the table's indexes named before this statement.
-    fn called_by_indexes(&self, table: &Arc<Table>) -> Vec<Oid> {
-        let context = SessionContext { role: BOOTSTRAP_ROLE, catalog: self.before.clone(), ..self.session() };
-        let indexes = table.indexes.iter().filter_map(|index| IndexRules::bind(table, index, &context).ok());
-        indexes.flat_map(|index| Vec::from_iter(index.expressions().flat_map(|it| called_by(&it.expr)))).collect()
+    pub fn called_by_indexes(&self, table: &Arc<Table>) -> Vec<Oid> {
+        let mut object = Object::Table(table.clone());
+        let of_indexes = sites(&mut object).into_iter().filter(|(site, _)| matches!(site, Site::Index(_)));
+        let calls = of_indexes.flat_map(|(site, text)| self.calls_in(text, site, table.id, &self.before));
+        calls.flat_map(BTreeMap::into_values).collect()
     }
 
     pub fn rewrite_for_indexes(&mut self, table: &Table) {

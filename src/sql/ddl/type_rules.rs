@@ -50,11 +50,10 @@ impl Editor {
                     ));
                 }
             }
-            let may_differ = |expression: &&RowExpression| {
-                let mut changed = reshaped.iter().chain(relabelled.iter().filter(|_| expression.calls_routine));
-                changed.any(|id| computes(expression, *id))
-            };
-            if of_indexes.iter().any(may_differ) {
+            let is_indexed = |id: &Oid| of_indexes.iter().any(|expression| computes(expression, *id));
+            if reshaped.iter().any(is_indexed)
+                || (relabelled.iter().any(is_indexed) && !self.called_by_indexes(old).is_empty())
+            {
                 self.rewrite_for_indexes(&table);
             }
         }

@@ -27,16 +27,28 @@ pub fn involved(data_type: DataType, wanted: &[Oid], catalog: &Catalog) -> Optio
     catalog.types_within(data_type).into_iter().find(|id| wanted.contains(id))
 }
 
-/// Whether a value that the old domain allows may break the new one.
-fn is_stricter(old: &DomainDefinition, new: &DomainDefinition) -> bool {
-    let was_validated = |id: Oid| old.checks.iter().any(|check| check.id == id && check.validated);
-    (new.not_null && !old.not_null) || new.checks.iter().any(|check| check.validated && !was_validated(check.id))
+/// The domains that a value of this type involves, as they were and as they are.
+fn domains_within<'a>(
+    data_type: DataType,
+    before: &'a Catalog,
+    now: &'a Catalog,
+) -> impl Iterator<Item = (&'a DomainDefinition, &'a DomainDefinition)> {
+    let ids = data_type.user_type().into_iter().flat_map(move |_| now.types_within(data_type));
+    ids.filter_map(|id| before.domain(id).zip(now.domain(id)))
+}
+
+pub fn newly_validated_checks(data_type: DataType, before: &Catalog, now: &Catalog) -> Vec<Oid> {
+    let added = domains_within(data_type, before, now).flat_map(|(old, new)| {
+        let was_validated = |id: Oid| old.checks.iter().any(|check| check.id == id && check.validated);
+        new.checks.iter().filter(move |check| check.validated && !was_validated(check.id))
+    });
+    added.map(|check| check.id).collect()
 }
 
 /// Whether stored values of the type must be tested again.
 pub fn has_stricter_domain(data_type: DataType, before: &Catalog, now: &Catalog) -> bool {
-    let is_tightened = |id: Oid| before.domain(id).zip(now.domain(id)).is_some_and(|(old, new)| is_stricter(old, new));
-    data_type.user_type().is_some() && now.types_within(data_type).into_iter().any(is_tightened)
+    domains_within(data_type, before, now).any(|(old, new)| new.not_null && !old.not_null)
+        || !newly_validated_checks(data_type, before, now).is_empty()
 }
 
 /// How deep the records in a type's values go. It must not contain itself.

@@ -14,7 +14,7 @@ use crate::write::IndexRules;
 use bytes::Bytes;
 use henge_base::{Oid, Result, Timestamp};
 use henge_catalog::rows::{Layout, RowDecoder, decode_row};
-use henge_catalog::{Catalog, ColumnId, FIRST_USER_OID, GroupName, Table, TableKind, TxnCatalog, queue};
+use henge_catalog::{Catalog, ColumnId, FIRST_USER_OID, GroupName, Index, Table, TableKind, TxnCatalog, queue};
 use henge_entity::{Db, ReadMode, StoredVersions};
 use henge_storage::purge::Doomed;
 use henge_storage::reserved::OUTBOX;
@@ -112,8 +112,13 @@ impl Purger<'_> {
             catalogs.iter().find(|catalog| catalog.table(table.id).is_some_and(|it| Arc::ptr_eq(it, table)));
         let session =
             self.engine.context_of_owner(table.id, with_table.expect("the storage was found in one of them"))?;
-        let mut indexes = Vec::new();
+        let (mut indexes, mut opaque) = (Vec::new(), Vec::new());
         for (index, table, catalog) in &storage.indexes {
+            if index.may_call_routine() {
+                let is_in_group = is_inside && index.local && table.route(index).is_none();
+                opaque.extend((!is_in_group).then_some((index, table)));
+                continue;
+            }
             let session = self.engine.context_of_owner(table.id, catalog)?;
             indexes.push((IndexRules::bind(table, index, &session)?, session));
         }
@@ -142,6 +147,9 @@ impl Purger<'_> {
                 self.purge_index(rules, &rows, session).await?;
             }
             tokio::task::yield_now().await;
+        }
+        for (index, table) in opaque {
+            self.purge_opaque_index(index, table, &strays).await?;
         }
 
         let is_doomed = |stored: &[u8]| Ok(self.is_tenants(member, table, &decoder.decode(stored)?, &session));
@@ -183,6 +191,28 @@ impl Purger<'_> {
         };
         let through = if rules.index.eventual { self.now } else { self.record.erased_at };
         db.purge(self.judge(&entries, through, is_doomed).await?, None).await
+    }
+
+    /// A user's function may have given other keys under another session's settings, so the whole index is searched.
+    async fn purge_opaque_index(&self, index: &Index, table: &Table, strays: &BTreeSet<Key>) -> Result<()> {
+        let layout = Layout::of_table(table);
+        let is_doomed = |stored: &[u8]| {
+            let row_key = layout.row_key(self.db, &decode_row(table, stored)?)?;
+            Ok(row_key.group() == self.group || strays.contains(&row_key))
+        };
+        let through = if index.eventual { self.now } else { self.record.erased_at };
+        let mut pages = StoredVersions::in_span(self.db, &Layout::of_index(table, index).everything(), self.now);
+        while let Some(page) = pages.next_page().await? {
+            let mut entries = BTreeSet::new();
+            for (key, version) in page.versions.into_iter().filter(|(key, _)| key.group() != self.group) {
+                if version.value.map_or(Ok(false), |stored| is_doomed(&stored))? {
+                    entries.insert(key);
+                }
+            }
+            self.db.purge(self.judge(&entries, through, is_doomed).await?, None).await?;
+            tokio::task::yield_now().await;
+        }
+        Ok(())
     }
 
     /// Of the keys' versions up to a time, those whose values are doomed, and the tombstones of keys left with no other.

@@ -180,11 +180,11 @@ impl<'a> Evaluator<'a, '_> {
                 let value = self.value(inner)?;
                 self.once[*slot].get_or_init(|| value).clone()
             }
-            (Op::Common(number), [inner]) => match self.memo.0.as_ref().and_then(|calls| calls.common.get(number)) {
+            (Op::Common(number), [inner]) => match self.memo.0.as_ref().and_then(|calls| calls.common.get(&number.0)) {
                 Some(known) => known.clone(),
                 None => {
                     let value = self.value(inner)?;
-                    self.memo.0.get_or_insert_default().common.insert(*number, value.clone());
+                    self.memo.0.get_or_insert_default().common.insert(number.0, value.clone());
                     value
                 }
             },

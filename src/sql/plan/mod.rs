@@ -143,7 +143,7 @@ pub fn prepare_with(
     let sees_writes = crate::routine::sees_writes(&objects, &context.catalog);
     let is_stepwise = sees_writes
         || roots().any(|root| calls(root, &["set_config"]))
-        || (roots().any(has_limit) && roots().any(calls_for_effect))
+        || roots().any(|root| limits_effects(root, &subqueries))
         || crate::routine::may_set(&objects, &context.catalog);
     let (only_reads, reads_catalog) =
         (!writes && !may_write && !roots().any(sets_sequence), roots().any(reads_catalog));
@@ -214,16 +214,22 @@ fn sets_sequence(root: &Node) -> bool {
     calls(root, &["setval"])
 }
 
-fn has_limit(root: &Node) -> bool {
-    root.descendants().any(|node| matches!(node.kind, NodeKind::Step(Step::Limit { .. })))
-}
-
-/// Whether it takes an advisory lock, draws on a sequence or the like. A LIMIT must stop that at the last row wanted.
-fn calls_for_effect(root: &Node) -> bool {
+/// Whether a LIMIT must stop, at the last row wanted, a call that takes an advisory lock, draws on a sequence or the like.
+fn limits_effects(root: &Node, subqueries: &[Subquery]) -> bool {
     let has_effect =
         |part: &Expr| matches!(&part.op, Op::Function(it) if it.hosted && it.volatility == Volatility::Volatile);
-    let reading = root.descendants().filter(|node| !matches!(node.kind, NodeKind::Step(Step::Write(_))));
-    reading.flat_map(Node::expressions).any(|expr| expr.any(&has_effect))
+    let is_limit = |node: &&Node| matches!(node.kind, NodeKind::Step(Step::Limit { .. }));
+    let (mut unvisited, mut seen) = (Vec::from_iter(root.descendants().filter(is_limit)), BTreeSet::new());
+    while let Some(limited) = unvisited.pop() {
+        for node in limited.descendants() {
+            if node.expressions().into_iter().any(|expr| expr.any(&has_effect)) {
+                return true;
+            } else if let NodeKind::Step(Step::Shared { id, .. }) = node.kind {
+                unvisited.extend(seen.insert(id).then(|| &subqueries[id].root));
+            }
+        }
+    }
+    false
 }
 
 fn calls(root: &Node, names: &[&str]) -> bool {

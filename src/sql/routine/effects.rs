@@ -4,6 +4,7 @@
 //! by default, do not. The judgement errs only towards "might", which costs some speed and changes no result.
 
 use super::fragment::words_of;
+use crate::parse::scan::Scanner;
 use crate::tree::Expr;
 use henge_base::Oid;
 use henge_catalog::{Catalog, Object, Routine, RoutineBody, RoutineVolatility, View};
@@ -75,37 +76,45 @@ pub fn may_ask_who_reads(view: &View, catalog: &Catalog) -> bool {
     has_any(&words_of(&view.query), IDENTITY_WORDS) || view.depends_on.iter().any(asks)
 }
 
-/// These routines, and those that they are likely to call. A name in a body is taken to mean a routine of the body's own
-/// schema if there is one, unless the other's schema is named too. So one tenant's schema does not reach another's.
-pub fn likely_callees(mut unvisited: Vec<Oid>, catalog: &Catalog) -> BTreeSet<Oid> {
+/// These routines, and those that they are likely to call. A bare name in a body depends on the caller's search path. It
+/// is looked for in the body's own schema, those that the routine mentions, and those that pass `is_searched`.
+pub fn likely_callees(mut unvisited: Vec<Oid>, catalog: &Catalog, is_searched: impl Fn(Oid) -> bool) -> BTreeSet<Oid> {
     let mut found = BTreeSet::new();
     while let Some(id) = unvisited.pop() {
         let Some(routine) = catalog.routine(id).filter(|_| found.insert(id)) else { continue };
-        let mut words = words_in(routine);
-        words.extend(routine.options.settings.iter().flat_map(|(_, text)| words_of(text)));
+        let paths = routine.options.settings.iter().filter(|(name, _)| name == "search_path");
+        let mut schemas = BTreeSet::from_iter(paths.flat_map(|(_, text)| words_of(text)));
+        schemas.extend(texts_of(routine).flat_map(|text| words_before(".", text)));
         let may_be_meant = |named: &&Arc<Routine>| {
-            named.schema == routine.schema
-                || words.contains(catalog.schema_name(named.schema))
-                || catalog.routines_named(routine.schema, &named.name).next().is_none()
+            are_in_one_database(id, named.id, catalog)
+                && (named.schema == routine.schema
+                    || schemas.contains(catalog.schema_name(named.schema))
+                    || is_searched(named.schema))
         };
-        let named = words.iter().flat_map(|word| catalog.all_routines_named(word)).filter(may_be_meant);
-        unvisited.extend(named.map(|named| named.id).filter(|named| are_in_one_database(id, *named, catalog)));
+        for name in texts_of(routine).flat_map(|text| words_before("(", text)) {
+            unvisited.extend(catalog.all_routines_named(&name).filter(may_be_meant).map(|named| named.id));
+        }
     }
     found
+}
+
+fn words_before(mark: &str, text: &str) -> Vec<String> {
+    let pairs = Scanner::new(text).zip(Scanner::new(text).skip(1));
+    pairs.filter(|(_, next)| next.text == mark).flat_map(|(word, _)| words_of(word.text)).collect()
 }
 
 fn are_in_one_database(one: Oid, other: Oid, catalog: &Catalog) -> bool {
     catalog.database_of(one) == catalog.database_of(other)
 }
 
-fn words_in(routine: &Routine) -> BTreeSet<String> {
-    let mut words = match &routine.body {
-        RoutineBody::PlPgSql(text) | RoutineBody::Sql(text) => words_of(text),
-        RoutineBody::Standard { statements, .. } => words_of(&statements.join(";")),
-        RoutineBody::Aggregate(_) => BTreeSet::new(),
+/// Its body, and its parameters' defaults.
+fn texts_of(routine: &Routine) -> impl Iterator<Item = &String> {
+    let body = match &routine.body {
+        RoutineBody::PlPgSql(text) | RoutineBody::Sql(text) => std::slice::from_ref(text),
+        RoutineBody::Standard { statements, .. } => statements,
+        RoutineBody::Aggregate(_) => &[],
     };
-    words.extend(routine.parameters.iter().flat_map(|parameter| &parameter.default).flat_map(|text| words_of(text)));
-    words
+    body.iter().chain(routine.parameters.iter().flat_map(|parameter| &parameter.default))
 }
 
 fn has_any(words: &BTreeSet<String>, wanted: &str) -> bool {
@@ -126,7 +135,7 @@ fn reaches(mut unvisited: Vec<Oid>, catalog: &Catalog, test: impl Fn(&BTreeSet<S
         if matches!(routine.body, RoutineBody::Aggregate(_)) {
             continue;
         }
-        let words = words_in(routine);
+        let words = texts_of(routine).flat_map(|text| words_of(text)).collect();
         if test(&words, routine) {
             return true;
         }

@@ -168,6 +168,8 @@ pub trait Caller: Host {
     fn mark_settings(self: Arc<Self>) -> Box<dyn FnOnce() + Send + Sync>;
     /// Runs a statement that acts on the session, such as SET.
     fn command<'a>(&'a self, command: &'a Command, context: &'a Context) -> BoxFuture<'a, Result<()>>;
+    /// What a new session of the table's owner would have, in the table's database.
+    fn context_of_owner(&self, table: Oid, catalog: &Arc<Catalog>) -> Result<SessionContext>;
     /// A context whose transaction has not begun, and must not be read.
     fn detached_context(self: Arc<Self>, session: SessionContext) -> Context;
 }
@@ -201,6 +203,6 @@ fn role_is_fixed() -> Error {
     err!(INSUFFICIENT_PRIVILEGE, "cannot set parameter \"role\" within security-definer function")
 }
 
-fn caller_of(session: &SessionContext) -> Result<&Arc<dyn Caller>> {
+pub fn caller_of(session: &SessionContext) -> Result<&Arc<dyn Caller>> {
     session.calls.caller.as_ref().ok_or_else(|| Error::unsupported("calling a user's function outside a session"))
 }

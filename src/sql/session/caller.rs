@@ -9,7 +9,7 @@ use crate::parse::Command;
 use crate::routine::{Bodies, Caller, Cursors, Surroundings};
 use crate::write::{self, PendingWork};
 use futures::future::BoxFuture;
-use henge_base::{Error, Result};
+use henge_base::{Error, Oid, Result};
 use henge_catalog::Catalog;
 use henge_entity::TxnOptions;
 use parking_lot::Mutex;
@@ -130,6 +130,10 @@ impl Caller for SessionHandle {
                 _ => Err(Error::unsupported("this command, within a routine,")),
             }
         })
+    }
+
+    fn context_of_owner(&self, table: Oid, catalog: &Arc<Catalog>) -> Result<SessionContext> {
+        self.engine.context_of_owner(table, catalog)
     }
 
     fn detached_context(self: Arc<Self>, session: SessionContext) -> Context {

@@ -15,7 +15,7 @@ use futures::future::BoxFuture;
 use henge_base::{Result, err};
 use henge_catalog::queue::Deliverer;
 use henge_catalog::sequence::Sequences;
-use henge_catalog::{Catalog, Privilege, TxnCatalog};
+use henge_catalog::{BOOTSTRAP_ROLE, Catalog, Privilege, TxnCatalog};
 use henge_entity::{Db, TxnOptions};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -152,7 +152,14 @@ impl Engine {
         self.connect_with(&*self.catalog().await, user, database, settings)
     }
 
-    /// The same, for a caller that already has the result of [`Self::catalog`].
+    /// Opens a session of the first superuser in the oldest database, whatever those are called now.
+    pub async fn connect_as_founder(&self) -> Result<Session> {
+        let catalog = self.catalog().await;
+        let database = catalog.databases().min_by_key(|database| database.id).map_or("", |database| &database.name);
+        self.connect_with(&catalog, catalog.role(BOOTSTRAP_ROLE).map_or("", |role| &role.name), database, &[])
+    }
+
+    /// The same as [`Self::connect`], for a caller that already has the result of [`Self::catalog`].
     pub fn connect_with(
         &self,
         catalog: &Catalog,

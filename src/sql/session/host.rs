@@ -8,7 +8,7 @@ use crate::statistics::collector::Changes;
 use crate::{history, system};
 use futures::future::BoxFuture;
 use henge_base::{Error, Oid, Result, err};
-use henge_catalog::Privilege;
+use henge_catalog::{Catalog, Privilege};
 use henge_value::{DataType, Value};
 use std::time::Duration;
 
@@ -143,7 +143,9 @@ impl SessionHandle {
     async fn sequence_function(&self, name: &str, id: Oid, arguments: &[Value], context: &Context) -> Result<i64> {
         let (catalog, role) = (&context.session.catalog, context.session.role);
         // A sequence stands outside transactions, so one that has an older catalog still uses it as it is now.
-        let Some(sequence) = catalog.present().sequence(id).or_else(|| catalog.sequence(id)) else {
+        let is_here = |known: &&Catalog| known.database_of(id) == Some(context.session.database);
+        let Some(sequence) = [catalog.present(), catalog].into_iter().filter(is_here).find_map(|it| it.sequence(id))
+        else {
             let relation = catalog.relation(id).map_or(id.to_string(), |relation| relation.name().to_owned());
             return Err(err!(WRONG_OBJECT_TYPE, "\"{relation}\" is not a sequence"));
         };

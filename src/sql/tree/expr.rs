@@ -86,7 +86,17 @@ pub enum Op {
         is_upper: bool,
     },
     /// Its argument is volatile and has been copied. One evaluation computes only the first copy with this number.
-    Common(u64),
+    Common(CommonNumber),
+}
+
+/// All compare equal, so that an ORDER BY or GROUP BY which repeats an output is still seen to be the same.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct CommonNumber(pub u64);
+
+impl PartialEq for CommonNumber {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 impl Op {
@@ -349,7 +359,7 @@ impl Expr {
             return self;
         }
         let (data_type, position) = (self.data_type, self.position);
-        Self::new(Op::Common(NUMBERS.fetch_add(1, Relaxed)), vec![self], data_type).at(position)
+        Self::new(Op::Common(CommonNumber(NUMBERS.fetch_add(1, Relaxed))), vec![self], data_type).at(position)
     }
 
     /// The same, such that the planner does not part the terms that have an `Op::Common` between them.

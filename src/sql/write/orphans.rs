@@ -1,5 +1,6 @@
 //! Mending references to rows that were taken away behind the foreign keys' backs, as a restore does with erased tenants.
 
+use super::owner::in_database_of;
 use super::{RowPages, TableRules, TableWriter, as_owner_of};
 use crate::execute::{Context, Row};
 use crate::tree::Link;
@@ -31,10 +32,7 @@ impl Orphans {
 
     /// Sets their references to NULL. They are deleted instead if the key cascades, or cannot be null.
     pub async fn mend(&self, context: &Context) -> Result<()> {
-        // A restore mends the tables of every database, and their stored SQL finds names in their own.
-        let (link, txn, mut context) = (&self.link, &context.txn, context.clone());
-        let session = Arc::make_mut(&mut context.session);
-        session.database = session.catalog.database_of(link.child.id).unwrap_or(session.database);
+        let (link, txn, context) = (&self.link, &context.txn, in_database_of(&self.link.child, context)?);
         let rules = TableRules::bind(&link.child, &context.session)?;
 
         // Mending another key may have changed or deleted them since they were found.

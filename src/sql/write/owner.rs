@@ -6,7 +6,8 @@
 //! setting changed.
 
 use crate::execute::Context;
-use henge_base::Oid;
+use crate::routine::caller_of;
+use henge_base::{Oid, Result};
 use henge_catalog::{PUBLIC, Table};
 use std::sync::Arc;
 
@@ -26,6 +27,18 @@ pub fn for_rewrite_of(table: &Table, context: &Context) -> Context {
 /// As in PostgreSQL, a foreign key's action runs as the child's owner, since the caller needs no privilege on the child.
 pub(super) fn for_action_on(child: &Table, context: &Context) -> Context {
     if context.session.role == child.owner { context.clone() } else { restricted(child.owner, context) }
+}
+
+/// For work on the whole cluster. A table of another database finds names there, with the settings of its owner.
+pub(super) fn in_database_of(table: &Table, context: &Context) -> Result<Context> {
+    let mut context = context.clone();
+    if context.session.catalog.database_of(table.id) != Some(context.session.database) {
+        let owners = caller_of(&context.session)?.context_of_owner(table.id, &context.session.catalog)?;
+        let session = Arc::make_mut(&mut context.session);
+        (session.database, session.search_path, session.zone) = (owners.database, owners.search_path, owners.zone);
+        (session.settings, session.calls.caller) = (owners.settings, owners.calls.caller);
+    }
+    Ok(context)
 }
 
 fn restricted(role: Oid, context: &Context) -> Context {

@@ -1,5 +1,6 @@
 //! Checks indexes against their tables.
 
+use super::owner::in_database_of;
 use super::{IndexRules, RowPages, as_owner_of, pause};
 use crate::execute::{Context, Row};
 use futures::future::BoxFuture;
@@ -27,7 +28,10 @@ pub fn verify_indexes(context: &Context) -> BoxFuture<'_, Result<Vec<Row>>> {
             for index in table.complete_indexes().filter(|index| is_settled || !index.eventual) {
                 if let Some(fault) = fault_of(table, index, context).await? {
                     let name = catalog.qualified_name(table.schema, &index.name);
-                    faults.push(vec![format!("index {name}: {fault}").into()]);
+                    let elsewhere = catalog.database_of(table.id).filter(|id| *id != session.database);
+                    let place =
+                        elsewhere.and_then(|id| catalog.database(id)).map(|it| format!(" in database {}", it.name));
+                    faults.push(vec![format!("index {name}{}: {fault}", place.unwrap_or_default()).into()]);
                 }
             }
         }
@@ -38,10 +42,7 @@ pub fn verify_indexes(context: &Context) -> BoxFuture<'_, Result<Vec<Row>>> {
 async fn fault_of(table: &Arc<Table>, index: &Index, context: &Context) -> Result<Option<String>> {
     let txn = &context.txn;
     txn.depend_on(table.id);
-    // A superuser verifies every database, and the names in an index's expressions are those of its own.
-    let database = context.session.catalog.database_of(table.id).unwrap_or(context.session.database);
-    let mut context = context.clone();
-    Arc::make_mut(&mut context.session).database = database;
+    let context = in_database_of(table, context)?;
     let rules = IndexRules::bind(table, index, &context.session)?;
     let context = &as_owner_of(table, &context);
 

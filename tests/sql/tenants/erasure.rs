@@ -77,6 +77,26 @@ async fn nothing_of_an_erased_tenant_is_stored_or_shown() {
 }
 
 #[tokio::test]
+async fn entries_go_even_if_their_keys_came_from_a_writer_s_settings() {
+    let store = MemoryEngine::default();
+    let db = Db::alone_on(Arc::new(store.clone()), Duration::from_secs(3600), henge_catalog::Catalog::decode_metadata);
+    let mut db = Connection::open(&Engine::start(db, EngineOptions::default())).await;
+    db.text(
+        "CREATE SCHEMA app; SET search_path = app;
+         CREATE FUNCTION fold(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT lower($1)';
+         CREATE FUNCTION key(text) RETURNS text IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN fold($1); END';
+         CREATE TABLE org (id int PRIMARY KEY, email text) ENTITY GROUP ROOT;
+         CREATE UNIQUE INDEX ON org (key(email));
+         INSERT INTO org VALUES (5, 'five@old'), (7, 'seven@new')",
+    )
+    .await;
+    db.text("UPDATE org SET email = 'five@new' WHERE id = 5").await;
+    db.text("ERASE ENTITY GROUP org (5)").await;
+    assert_eq!(traces(&store, "five"), Vec::<String>::new());
+    assert_eq!(db.text("SELECT id FROM org WHERE key(email) = 'seven@new'").await, "7");
+}
+
+#[tokio::test]
 async fn a_transaction_that_an_erasure_has_cut_in_two_cannot_be_reverted() {
     let mut db = Connection::open(&engine().await).await;
     db.text(

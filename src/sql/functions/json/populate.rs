@@ -37,7 +37,7 @@ fn checked_rows(call: &Call, objects: &[&str]) -> Result<Vec<Value>> {
     let rules = DomainRules::of(call.result, call.context)?;
     let rows = objects.iter().map(|object| {
         let row = fill(call.value(0), object, call.result, call.context)?;
-        rules.iter().try_for_each(|rules| rules.test(&row, Checks::All, call.context)).map(|()| row)
+        rules.iter().try_for_each(|rules| rules.test(&row, &Checks::All, call.context)).map(|()| row)
     });
     rows.collect()
 }
