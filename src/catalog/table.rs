@@ -44,6 +44,9 @@ pub struct Table {
     pub group_root: Oid,
     /// The `table` part of its rows' keys. TRUNCATE and rewrites take a new one.
     pub storage: Oid,
+    /// How many rewrites have computed new values, after each of which a row from a backup no longer fits.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub conversions: u32,
     /// All but the primary key's, which is the table itself. An adopted table has that one too, in first place.
     pub indexes: Vec<Index>,
     pub constraints: Vec<Constraint>,
@@ -68,6 +71,10 @@ pub struct Table {
     /// Set if the table is a materialized view.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub materialized: Option<crate::Materialized>,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

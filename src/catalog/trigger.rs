@@ -131,6 +131,7 @@ impl View {
             storage: self.id,
             indexes: Vec::new(),
             constraints: Vec::new(),
+            conversions: 0,
             referenced_by: Default::default(),
             grants: Vec::new(),
             comment: None,

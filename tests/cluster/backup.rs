@@ -89,6 +89,28 @@ fn a_restore_brings_back_the_schema_of_its_moment_or_one_group() {
         .fails_in_one_line(&["no such entity group"]);
 }
 
+#[test]
+fn a_group_comes_back_without_triggers_and_never_into_converted_rows() {
+    let cluster = Cluster::start(1);
+    let (node, directory) = (&cluster.nodes[0], cluster.path("backup").display().to_string());
+    node.sql(
+        "CREATE TABLE shop (id int PRIMARY KEY, price int); INSERT INTO shop VALUES (1, 5);
+         CREATE TABLE shelf (shop int REFERENCES shop, id int UNIQUE, PRIMARY KEY (shop, id));
+         CREATE TABLE fan (id int PRIMARY KEY, shelf int REFERENCES shelf (id) ON DELETE SET NULL);
+         CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN RAISE 'fired'; END$$;
+         CREATE TRIGGER fail AFTER UPDATE ON fan FOR EACH ROW EXECUTE FUNCTION fail()",
+    );
+    node.henge(&["backup", &directory]).ok();
+    let restore = || node.henge(&["restore", &directory, "--table", "shop", "--key", "1"]);
+
+    node.sql("INSERT INTO shelf VALUES (1, 1); INSERT INTO fan VALUES (1, 1)");
+    restore().ok();
+    assert_eq!(node.sql("SELECT count(*) FROM fan WHERE shelf IS NULL"), "1");
+
+    node.sql("ALTER TABLE shop ALTER price TYPE int USING price * 100");
+    restore().fails_with(&["rewritten since the backup"]);
+}
+
 fn bytes_below(path: &Path) -> u64 {
     let Ok(entries) = fs::read_dir(path) else { return path.metadata().unwrap().len() };
     entries.map(|entry| bytes_below(&entry.unwrap().path())).sum()

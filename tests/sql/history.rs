@@ -185,6 +185,61 @@ async fn an_undo_checks_constraints_and_follows_schema_changes() {
 }
 
 #[tokio::test]
+async fn foreign_keys_do_not_act_again_on_what_an_undo_puts_back() {
+    const ROWS: &str = "SELECT 0, * FROM list UNION ALL SELECT 1, * FROM item ORDER BY 1, 2";
+    let swap = "UPDATE list SET place = place + 10; UPDATE list SET place = 13 - place";
+    for action in ["CASCADE", "SET NULL"] {
+        for change in [swap, "UPDATE list SET id = id + 10", "UPDATE list SET id = id + 10, place = 3 - id + 10"] {
+            let mut db = Connection::open(&engine().await).await;
+            db.text(&format!(
+                "CREATE TABLE list (id int PRIMARY KEY, place int UNIQUE);
+                 CREATE TABLE item (id int PRIMARY KEY,
+                   place int REFERENCES list (place) ON UPDATE {action} ON DELETE {action});
+                 INSERT INTO list VALUES (1, 1), (2, 2); INSERT INTO item VALUES (1, 1), (2, 2)"
+            ))
+            .await;
+            let before = db.text(ROWS).await;
+            let id = db.text(&format!("{change}; SELECT txid_current()")).await;
+            db.text(&format!("REVERT TRANSACTION {id}")).await;
+            assert_eq!(db.text(ROWS).await, before, "{action}: {change}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_later_child_follows_a_reverted_key_or_stops_the_revert() {
+    let mut db = Connection::open(&engine().await).await;
+    db.text(
+        "CREATE TABLE list (id int PRIMARY KEY, place int UNIQUE); INSERT INTO list VALUES (1, 1);
+         CREATE TABLE item (id int PRIMARY KEY, place int REFERENCES list (place) ON UPDATE CASCADE ON DELETE CASCADE,
+           list int REFERENCES list ON UPDATE CASCADE ON DELETE CASCADE)",
+    )
+    .await;
+    let moved = db.text("UPDATE list SET place = 5; SELECT txid_current()").await;
+    db.text("INSERT INTO item VALUES (1, 5, NULL)").await;
+    db.text(&format!("REVERT TRANSACTION {moved}")).await;
+    assert_eq!(db.text("SELECT place FROM item").await, "1");
+
+    let renumbered = db.text("UPDATE list SET id = 2; SELECT txid_current()").await;
+    db.text("INSERT INTO item VALUES (2, NULL, 2)").await;
+    assert_eq!(db.code(&format!("REVERT TRANSACTION {renumbered}")).await, "23503");
+    assert_eq!(db.text("SELECT count(*) FROM item").await, "2");
+}
+
+#[tokio::test]
+async fn a_restore_computes_generated_columns_with_today_s_functions() {
+    let mut db = Connection::open(&engine().await).await;
+    let times = |factor| format!("CREATE OR REPLACE FUNCTION scale(int) RETURNS int IMMUTABLE RETURN $1 * {factor}");
+    db.text(&times(2)).await;
+    db.text("CREATE TABLE customer (id int PRIMARY KEY, scaled int GENERATED ALWAYS AS (scale(id)) STORED)").await;
+    db.text("INSERT INTO customer VALUES (1)").await;
+    let then = position(&mut db, 1).await;
+    db.text(&format!("{}; DELETE FROM customer", times(3))).await;
+    db.text(&format!("RESTORE ENTITY GROUP customer (1) TO POSITION {then}")).await;
+    assert_eq!(db.text("SELECT * FROM customer").await, "1 3");
+}
+
+#[tokio::test]
 async fn an_undo_sends_no_message_again() {
     let mut connection = store().await;
     connection.text("CREATE QUEUE note (id int, body text) ENTITY GROUP KEY (id) REFERENCES customer").await;

@@ -70,7 +70,8 @@ impl Export {
 
         // Names then come with their schemas, and a policy is an error instead of a shorter export.
         let settings = "SET LOCAL search_path = ''; SET LOCAL row_security = off; SET LOCAL TimeZone = 'UTC'; \
-            SET LOCAL IntervalStyle = 'postgres'; SELECT now()::text";
+            SET LOCAL IntervalStyle = 'postgres'; SET LOCAL DateStyle = 'ISO'; SET LOCAL extra_float_digits = 3; \
+            SELECT now()::text";
         Ok((root, session.query(settings, &[]).await?.scalar()?))
     }
 }
@@ -88,7 +89,7 @@ fn write_script(
 
     // Foreign keys are checked when a statement ends, so rows that need each other go in one.
     for batch in batches {
-        let inserts = Vec::from_iter(batch.iter().map(|(table, rows)| insert(&tables[*table], rows)));
+        let inserts = Vec::from_iter(batch.iter().map(|(table, rows)| insert(tables, *table, rows)));
         let (last, others) = inserts.split_last().expect("a batch has rows");
         for (number, other) in (1..).zip(others) {
             writeln!(out, "{} part_{number} AS ({other})", if number == 1 { "WITH" } else { "," })?;
@@ -104,7 +105,14 @@ fn write_script(
     out.flush()
 }
 
-fn insert(table: &Table, rows: &[usize]) -> String {
+fn insert(tables: &[Table], place: usize, rows: &[usize]) -> String {
+    let table = &tables[place];
+    // A shared row may be there already. It is known by a key that others refer to, which cannot be deferrable.
+    let referred = tables.iter().flat_map(|other| &other.keys).find(|key| table.is_shared && key.parent == place);
+    let on_conflict = referred.map(|key| {
+        let columns = Vec::from_iter(key.parent_columns.iter().map(|column| table.columns[*column].name.as_str()));
+        format!("\nON CONFLICT ({}) DO NOTHING", columns.join(", "))
+    });
     let written = || table.columns.iter().enumerate().filter(|(_, column)| !column.is_generated);
     let tuple = |row: &usize| {
         let values = written().map(|(place, _)| table.rows[*row][place].as_deref().map_or("NULL".into(), literal));
@@ -116,7 +124,7 @@ fn insert(table: &Table, rows: &[usize]) -> String {
         Vec::from_iter(written().map(|(_, column)| column.name.as_str())).join(", "),
         if table.columns.iter().any(|column| column.identity == "a") { " OVERRIDING SYSTEM VALUE" } else { "" },
         Vec::from_iter(rows.iter().map(tuple)).join(",\n"),
-        if table.is_shared { "\nON CONFLICT DO NOTHING" } else { "" },
+        on_conflict.unwrap_or_default(),
     )
 }
 

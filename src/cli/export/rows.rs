@@ -6,6 +6,8 @@ use henge_client::{Result, Session};
 use std::collections::{BTreeSet, HashSet};
 
 const KEYS_PER_QUERY: usize = 500;
+/// The commonest types of keys, which need no look at the parent.
+const SPELLED_ONE_WAY: [&str; 3] = ["integer", "bigint", "uuid"];
 
 impl Table {
     /// What a row holds in some columns, unless that includes a NULL.
@@ -65,13 +67,23 @@ async fn read(session: &mut Session, tables: &mut [Table], place: usize, conditi
     let table = &tables[place];
     let mut outputs = Vec::from_iter(table.columns.iter().map(|column| output_form(&column.name)));
     for key in &table.keys {
-        for (own, its) in key.columns.iter().zip(&key.parent_columns) {
-            let (column, data_type) = (&table.columns[*own].name, &tables[key.parent].columns[*its].data_type);
-            outputs.push(output_form(&format!("{column}::{data_type}")));
+        let parent = &tables[key.parent];
+        let pairs = || {
+            key.columns.iter().zip(&key.parent_columns).map(|(own, its)| (&table.columns[*own], &parent.columns[*its]))
+        };
+        let terms = pairs().map(|(own, its)| format!("parent.{} = child.{}::{}", its.name, own.name, its.data_type));
+        let parents_row = format!("FROM {} AS parent WHERE {}", parent.name, Vec::from_iter(terms).join(" AND "));
+        for (own, its) in pairs() {
+            // Rows are matched by their keys' texts, and equal keys may be spelled differently, as 1.0 and 1 are.
+            let as_referred = output_form(&format!("{}::{}", own.name, its.data_type));
+            outputs.push(match SPELLED_ONE_WAY.contains(&its.data_type.as_str()) {
+                true => as_referred,
+                false => format!("coalesce((SELECT format('%s', parent.{}) {parents_row}), {as_referred})", its.name),
+            });
         }
     }
 
-    let query = format!("SELECT {} FROM {} WHERE {condition}", outputs.join(", "), table.name);
+    let query = format!("SELECT {} FROM {} AS child WHERE {condition}", outputs.join(", "), table.name);
     for row in session.query(&query, &[]).await?.iter() {
         tables[place].rows.push((0..outputs.len()).map(|column| row.get(column)).collect::<Result<_>>()?);
     }

@@ -239,7 +239,8 @@ async fn restore_group(
     }
     let (root, group, wanted, planned_on) = (&root, &group, &wanted, &live.catalog);
     let replace = |txn: Txn| {
-        let context = execution_context(engine, session, &txn);
+        let mut context = execution_context(engine, session, &txn);
+        Arc::make_mut(&mut context.session).calls.is_undo = true;
         async move {
             if !txn.catalog().same_object(planned_on, root.id) {
                 return Err(
@@ -270,6 +271,7 @@ fn matching_storages(then: &Catalog, now: &Catalog, root: &Table) -> Result<BTre
             }
             continue;
         };
+        // Format 2 did not count conversions, so those that it made are known only by their traces.
         let is_retyped = old
             .columns
             .iter()
@@ -278,7 +280,8 @@ fn matching_storages(then: &Catalog, now: &Catalog, root: &Table) -> Result<BTre
             .columns
             .iter()
             .any(|is| is.missing.is_none() && is.default.is_some() && old.columns.iter().all(|was| was.id != is.id));
-        let is_rewritten = old.storage != table.storage && (is_retyped || has_new_values);
+        let is_rewritten =
+            old.conversions != table.conversions || (old.storage != table.storage && (is_retyped || has_new_values));
         if (&old.key, old.group_key_len, old.root) != (&table.key, table.group_key_len, table.root) || is_rewritten {
             return refuse(&table.name, "has been rewritten since the backup");
         }

@@ -161,6 +161,7 @@ impl Editor {
             if old.clone().is_some_and(moves) || is_refiled || is_truncated || self.conversions.contains_key(&table.id)
             {
                 table.storage = self.catalog.allocate_id();
+                table.conversions += u32::from(self.conversions.get(&table.id).is_some_and(|all| !all.is_empty()));
                 table.indexes.iter_mut().for_each(|index| index.storage = self.catalog.allocate_id());
             } else if let Some(old) = &old {
                 for place in 0..table.indexes.len() {

@@ -33,6 +33,7 @@ impl Editor {
             storage: id,
             indexes: Vec::new(),
             constraints: Vec::new(),
+            conversions: 0,
             referenced_by: BTreeSet::new(),
             grants: Vec::new(),
             comment: None,

@@ -3,7 +3,7 @@
 use super::Record;
 use super::delete::addressee;
 use crate::context::SessionContext;
-use crate::execute::Context;
+use crate::execute::{Context, Row};
 use crate::write::Orphans;
 use futures::future::BoxFuture;
 use henge_base::{Oid, Result, err};
@@ -12,6 +12,7 @@ use henge_catalog::{Catalog, Table};
 use henge_entity::Db;
 use henge_storage::reserved::OUTBOX;
 use henge_storage::{GroupKey, Key};
+use parking_lot::Mutex;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -24,6 +25,9 @@ pub struct ErasedRows {
     erased_at: BTreeMap<GroupKey, u64>,
     /// The tables of the erased groups' families, by their own storage ids and by those of their indexes.
     tables: BTreeMap<Oid, Arc<Table>>,
+    /// By foreign key, the parent keys that were left out. Only one that is NOT VALID needs them, since it may have had
+    /// orphans all along.
+    left_out: Mutex<BTreeMap<Oid, BTreeSet<Row>>>,
 }
 
 impl ErasedRows {
@@ -56,7 +60,7 @@ impl ErasedRows {
         for table in catalog.tables().filter(|table| roots.contains(&catalog.keyed_as(table).group_root)) {
             tables.extend(table.storage_ids().map(|storage| (storage, table.clone())));
         }
-        Ok(Self { db: db.clone(), catalog: catalog.clone(), as_of, erased_at, tables })
+        Ok(Self { db: db.clone(), catalog: catalog.clone(), as_of, erased_at, tables, left_out: Mutex::default() })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -70,6 +74,19 @@ impl ErasedRows {
 
     /// Whether the write stores something of a tenant that was erased afterwards.
     pub fn takes(&self, key: &Key, at: u64, stored: &[u8]) -> Result<bool> {
+        if !self.is_erased(key, at, stored)? {
+            return Ok(false);
+        }
+        let Some(table) = self.tables.get(&key.table()).filter(|it| it.storage == key.table()) else { return Ok(true) };
+        for reference in self.catalog.references_to(table).filter(|it| !it.constraint.validated) {
+            let row = decode_row(table, stored)?;
+            let values = reference.key.parent_columns.iter().map(|column| row[table.position(*column)].clone());
+            self.left_out.lock().entry(reference.constraint.id).or_default().insert(values.collect());
+        }
+        Ok(true)
+    }
+
+    fn is_erased(&self, key: &Key, at: u64, stored: &[u8]) -> Result<bool> {
         // Another tenant's row may have had an index entry there, while it referred to one of the group's rows.
         if self.covers(&key.group(), at) {
             return Ok(true);
@@ -98,7 +115,9 @@ impl ErasedRows {
             for reference in Vec::from_iter(parents.flat_map(|(_, parent)| self.catalog.references_to(parent))) {
                 // A row is left out together with the one that its link refers to.
                 if reference.table.placement.link != Some(reference.constraint.id) {
-                    orphans.push(Orphans::find(reference, context).await?);
+                    let constraint = reference.constraint;
+                    let left_out = || self.left_out.lock().remove(&constraint.id).unwrap_or_default();
+                    orphans.push(Orphans::find(reference, (!constraint.validated).then(left_out), context).await?);
                 }
             }
             Ok(orphans)

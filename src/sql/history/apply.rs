@@ -2,7 +2,7 @@
 
 use crate::execute::{Context, Row};
 use crate::write::stash::{Stash, row_bytes_held_max};
-use crate::write::{TableRules, TableWriter, as_owner_of, pause};
+use crate::write::{TableRules, TableWriter, Undoing, as_owner_of, pause};
 use henge_base::Result;
 use henge_catalog::{Privilege, Table, is_group_column};
 use henge_value::{Value, row};
@@ -59,10 +59,12 @@ fn bytes_of(row: &Row) -> usize {
     row.iter().map(Value::memory_bytes).sum()
 }
 
-/// Equal values are not enough, since 1.0 and 1.00 are equal. Where a row's parents are is no part of the row.
+/// Equal values are not enough, since 1.0 and 1.00 are equal. Where a row's parents are is no part of the row, and
+/// neither is a generated column, which any write computes with today's functions.
 pub fn is_same_row(table: &Table, left: Option<&Row>, right: Option<&Row>) -> bool {
     let encode = |row: &Row| {
-        row::encode(table.columns.iter().map(|column| column.id).zip(row).filter(|(id, _)| !is_group_column(*id)))
+        let own = table.columns.iter().zip(row).filter(|(it, _)| !is_group_column(it.id) && it.generated.is_none());
+        row::encode(own.map(|(column, value)| (column.id, value)))
     };
     left.map(encode) == right.map(encode)
 }
@@ -168,7 +170,8 @@ impl Difference {
 }
 
 /// Writes them as one statement, so that foreign keys are judged only once every table has changed.
-pub async fn apply(mut differences: Vec<Difference>, context: &Context) -> Result<u64> {
+/// If they are those `of_one_transaction`, a table that both loses and gains rows may have had its keys changed.
+pub async fn apply(mut differences: Vec<Difference>, of_one_transaction: bool, context: &Context) -> Result<u64> {
     differences.retain(|difference| difference.row_count() > 0);
     for difference in &mut differences {
         if difference.table.is_adopted() && difference.deletes.count > 0 && difference.inserts.count > 0 {
@@ -178,12 +181,14 @@ pub async fn apply(mut differences: Vec<Difference>, context: &Context) -> Resul
     }
 
     let row_count = differences.iter().map(|difference| difference.row_count() as u64).sum();
-    let mut writers = Vec::new();
+    let (before, mut writers) = (context.txn.frozen(), Vec::new());
     for difference in differences {
-        writers.push(difference.write(context).await?);
+        let may_have_rekeyed = of_one_transaction && difference.deletes.count > 0 && difference.inserts.count > 0;
+        writers.push((difference.write(context).await?, may_have_rekeyed));
     }
-    for writer in writers {
-        writer.finish().await?;
+    let after = context.txn.frozen();
+    for (writer, may_have_rekeyed) in writers {
+        writer.finish_undo(Undoing { before: before.clone(), after: after.clone(), may_have_rekeyed }).await?;
     }
     Ok(row_count)
 }

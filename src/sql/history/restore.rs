@@ -114,7 +114,7 @@ pub fn replace_group<'a>(
 
 async fn replace(root: &Arc<Table>, group: &GroupKey, wanted: &Wanted<'_>, context: &Context) -> Result<u64> {
     let tables = tables_of(root, context)?;
-    let changed = apply(differences(&tables, group, wanted, context).await?, context).await?;
+    let changed = apply(differences(&tables, group, wanted, context).await?, false, context).await?;
     // A foreign key's action may have gone on to change rows that were already right.
     match differences(&tables, group, wanted, context).await?.iter().find(|left| left.row_count() > 0) {
         Some(left) => {

@@ -78,7 +78,7 @@ pub async fn revert(id: TxnId, context: &Context) -> Result<u64> {
         .with_detail(named.join("\n"))
         .with_hint("Revert the later transactions first. henge.log shows them."));
     }
-    apply(differences.into_values().collect(), context).await
+    apply(differences.into_values().collect(), true, context).await
 }
 
 /// A transaction's id is the time at which it began, and all its entries share one later time, which this returns.

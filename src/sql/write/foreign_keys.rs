@@ -9,6 +9,7 @@ use super::link::{Values, pick};
 use super::owner::for_action_on;
 use super::stash::{Stash, keys_held_max};
 use super::tracking::Whereabouts;
+use super::undoing::Undoing;
 use super::{RowPages, TableRules, TableWriter, errors, pause};
 use crate::bind::RowExpression;
 use crate::execute::{Context, Row};
@@ -39,6 +40,7 @@ pub struct PendingChecks {
     links: BTreeMap<Oid, Changes>,
     /// And the deferrable keys.
     pub keys: super::key_checks::KeyDoubts,
+    pub(super) undoing: Option<Box<Undoing>>,
 }
 
 struct Changes {
@@ -185,7 +187,7 @@ impl PendingChecks {
 
     /// It adds to the statement's `firings` those of the actions.
     pub async fn run(mut self, firings: Vec<Firing>, context: &Context) -> Result<Vec<Firing>> {
-        let guarding = with_guard_reads(context);
+        let (guarding, undoing) = (with_guard_reads(context), self.undoing.take());
         let mut cascade = Cascade {
             context: &guarding,
             for_triggers: context,
@@ -210,11 +212,17 @@ impl PendingChecks {
                 let Gone { deleted, rekeyed, left } = gone.take()?;
                 claim_removals(&link, &deleted, &rekeyed, &left, context).await?;
                 cascade.note_left(&link, left);
-                self.absorb(cascade.act(&link, link.key.on_delete, deleted, None).await?, context)?;
+                let (on_delete, deleted) = match &undoing {
+                    Some(undoing) => Box::pin(undoing.really_deleted(&link, deleted, context)).await?,
+                    None => (link.key.on_delete, deleted),
+                };
+                self.absorb(cascade.act(&link, on_delete, deleted, None).await?, context)?;
                 if !rekeyed.is_empty() {
                     let since = before_rekeying.get_or_insert_with(|| context.txn.frozen());
-                    let (keys, rekeying) =
-                        (rekeyed.keys().cloned().collect(), Rekeying { successors: &rekeyed, since });
+                    let (keys, rekeying) = (
+                        rekeyed.keys().cloned().collect(),
+                        Rekeying { successors: &rekeyed, since, undoing: undoing.as_deref() },
+                    );
                     self.absorb(cascade.act(&link, link.key.on_update, keys, Some(rekeying)).await?, context)?;
                 }
                 cascade.spill_left_if_full(&link)?;
@@ -288,7 +296,11 @@ async fn pinned_parents(
     Ok(groups)
 }
 
-async fn without_parent(link: &Link, mut wanted: BTreeSet<Values>, context: &Context) -> Result<BTreeSet<Values>> {
+pub(super) async fn without_parent(
+    link: &Link,
+    mut wanted: BTreeSet<Values>,
+    context: &Context,
+) -> Result<BTreeSet<Values>> {
     if !link.parent.is_adopted() {
         return link.without_parent(wanted, context).await;
     }
@@ -461,7 +473,7 @@ impl Cascade<'_> {
         let deletes = action == Action::Cascade && rekeying.is_none();
         let event = if deletes { TriggerEvent::Delete } else { TriggerEvent::Update };
         let still_due = |rows, writer: &TableWriter| match &rekeying {
-            Some(rekeying) => not_yet_repointed(rows, writer, rekeying.since),
+            Some(rekeying) => not_yet_repointed(rows, writer, rekeying),
             None => Ok(rows),
         };
         found = still_due(found, &writer)?;
@@ -489,6 +501,7 @@ impl Cascade<'_> {
         // A BEFORE trigger may spare a child, or leave it pointing at the key that has gone. The default may be that
         // very key. So may a new key, once it is rounded to the child's type, or if it differs only in spelling.
         let is_doubtful = writer.has_before_row()
+            || rekeying.is_some_and(|rekeying| rekeying.undoing.is_some())
             || action == Action::SetDefault
             || action == Action::Cascade && rekeying.is_some() && (link.converts_keys() || link.is_loose());
         writer.require_same_table()?;
@@ -506,13 +519,17 @@ struct Rekeying<'a> {
     successors: &'a BTreeMap<Values, Values>,
     /// The transaction as it was before the statement's first such child was changed.
     since: &'a Txn,
+    undoing: Option<&'a Undoing>,
 }
 
-/// A child that an earlier batch has repointed may now hold a key that another parent has given up. It stays there.
-fn not_yet_repointed(children: Vec<Row>, writer: &TableWriter, since: &Txn) -> Result<Vec<Row>> {
+/// A child that an earlier batch has repointed may now hold a key that another parent has given up. It stays there, as
+/// does one that an undo has put back.
+fn not_yet_repointed(children: Vec<Row>, writer: &TableWriter, rekeying: &Rekeying<'_>) -> Result<Vec<Row>> {
     let (txn, mut kept) = (&writer.context.txn, Vec::with_capacity(children.len()));
     for child in children {
-        if !txn.has_written_since(since, &writer.rules.layout.row_key(txn.db(), &child)?)? {
+        let key = writer.rules.layout.row_key(txn.db(), &child)?;
+        let is_put_back = rekeying.undoing.map_or(Ok(false), |undoing| undoing.has_put_back(&key, txn))?;
+        if !is_put_back && !txn.has_written_since(rekeying.since, &key)? {
             kept.push(child);
         }
     }

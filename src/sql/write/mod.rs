@@ -24,6 +24,7 @@ mod rules;
 pub mod stash;
 mod tracking;
 mod triggers;
+mod undoing;
 mod verify;
 mod writer;
 
@@ -36,6 +37,7 @@ pub use orphans::Orphans;
 pub use owner::{as_owner_of, for_rewrite_of};
 pub use pending::{DeferredCheck, PendingSavepoint, PendingWork, before_commit, recheck, set_constraints};
 pub use tracking::routed_group;
+pub use undoing::Undoing;
 pub use verify::verify_indexes;
 pub use writer::TableWriter;
 

@@ -17,13 +17,15 @@ pub struct Orphans {
 }
 
 impl Orphans {
-    /// It reads the whole of the referring table.
-    pub async fn find(reference: Reference<'_>, context: &Context) -> Result<Self> {
+    /// It reads the whole of the referring table. If the keys of the parents that were taken are `known`, other orphans stay.
+    pub async fn find(reference: Reference<'_>, known: Option<BTreeSet<Row>>, context: &Context) -> Result<Self> {
         let (link, mut rows) = (Link::new(&context.session.catalog, reference)?, Vec::new());
+        let known = known.map(|keys| BTreeSet::from_iter(keys.into_iter().map(|key| link.canonical(key))));
+        let may_be_taken = |key: &Row| known.as_ref().is_none_or(|known| known.contains(&link.canonical(key.clone())));
         let mut pages = RowPages::of_table(&context.txn, &link.child)?;
         while let Some(page) = pages.next(context).await? {
             let keys = page.iter().map(|row| link.referenced_key(row));
-            let wanted = BTreeSet::from_iter(keys.filter(|key| !key.iter().any(Value::is_null)));
+            let wanted = BTreeSet::from_iter(keys.filter(|key| !key.iter().any(Value::is_null) && may_be_taken(key)));
             let missing = link.without_parent(wanted, context).await?;
             rows.extend(page.into_iter().filter(|row| missing.contains(&link.referenced_key(row))));
         }

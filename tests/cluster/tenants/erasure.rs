@@ -73,7 +73,9 @@ fn an_erasure_and_its_restore_keep_to_the_tenant_s_database() {
     let schema = "CREATE TABLE org (id int PRIMARY KEY, name text) ENTITY GROUP ROOT;
         CREATE FUNCTION is_fine(int) RETURNS bool LANGUAGE sql AS 'SELECT true';
         CREATE TABLE fan (id int PRIMARY KEY, org int REFERENCES org ON DELETE SET NULL CHECK (is_fine(org)));
-        INSERT INTO org VALUES (1, 'first'); INSERT INTO fan VALUES (1, 1)";
+        INSERT INTO org VALUES (1, 'first'); INSERT INTO fan VALUES (1, 1);
+        CREATE TABLE legacy (id int PRIMARY KEY, org int); INSERT INTO legacy VALUES (1, 1), (2, 999);
+        ALTER TABLE legacy ADD FOREIGN KEY (org) REFERENCES org ON DELETE CASCADE NOT VALID";
     in_other(node, &format!("{schema}; {opaque_view}")).ok();
     node.henge(&["backup", &directory]).ok();
     let before = node.sql("SELECT now()");
@@ -84,6 +86,7 @@ fn an_erasure_and_its_restore_keep_to_the_tenant_s_database() {
     let restored = Cluster::start(1);
     restored.nodes[0].henge(&["restore", &directory, "--as-of", &before]).ok();
     assert_eq!(in_other(&restored.nodes[0], "SELECT id, org FROM fan").ok(), "id,org\n1,\n");
+    assert_eq!(in_other(&restored.nodes[0], "SELECT id, org FROM legacy").ok(), "id,org\n2,999\n");
 }
 
 /// The first replica group has a witness and a node that misses the erasure. The second has taken shards from it.

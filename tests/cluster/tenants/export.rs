@@ -73,6 +73,28 @@ async fn an_export_keeps_the_meaning_of_defaults_sequences_and_types() {
     assert_eq!(rows(&target, probe).await, expected);
 }
 
+#[test]
+fn an_export_depends_on_neither_the_spelling_of_keys_nor_the_role_s_styles() {
+    let cluster = Cluster::start(1);
+    let node = &cluster.nodes[0];
+    node.sql(
+        "CREATE EXTENSION citext;
+         CREATE TABLE rate (level numeric PRIMARY KEY, place int UNIQUE DEFERRABLE);
+         CREATE TABLE org (id int PRIMARY KEY, rate numeric NOT NULL REFERENCES rate, since date, share float8);
+         CREATE TABLE person (org int REFERENCES org, email citext UNIQUE, boss citext REFERENCES person (email),
+           PRIMARY KEY (org, email));
+         INSERT INTO rate VALUES (1.0, 1); INSERT INTO org VALUES (1, 1, '2020-03-04', 0.1::float8 + 0.2);
+         INSERT INTO person VALUES (1, 'Ann', NULL), (1, 'Bo', 'ANN');
+         ALTER DATABASE henge SET DateStyle = 'SQL, DMY'; ALTER DATABASE henge SET extra_float_digits = 0",
+    );
+    node.sql("CREATE DATABASE loaded");
+    let script = node.henge(&["export", "org", "1"]).ok();
+    let in_loaded = |sql: &str| node.henge(&["sql", "--database", "loaded", "--csv", "-c", sql]).ok();
+    in_loaded(&script[script.find("BEGIN;").unwrap()..]);
+    let loaded = in_loaded("SELECT since, share, max(boss) FROM org, person GROUP BY org.id");
+    assert_eq!(loaded, "since,share,max\n2020-03-04,0.30000000000000004,ANN\n");
+}
+
 #[tokio::test]
 async fn an_export_loads_into_henge_and_postgres() {
     let cluster = Cluster::start(1);
