@@ -109,7 +109,10 @@ impl From<Status> for Error {
             Ok(error) if !error.sqlstate.is_empty() => error.into(),
             _ if status.code() == Code::OutOfRange => err!(PROGRAM_LIMIT_EXCEEDED, "{}", status.message()),
             _ if status.code() == Code::Unimplemented => {
-                err!(FEATURE_NOT_SUPPORTED, "the server does not offer this call; is it an older Henge?")
+                err!(
+                    FEATURE_NOT_SUPPORTED,
+                    "the server does not offer this call; is it an older Henge, or not its --listen address?"
+                )
             }
             _ => err!(CONNECTION_FAILURE, "lost the connection to the node: {}", root_cause(&status)),
         }

@@ -28,8 +28,12 @@ use std::time::Duration;
 
 const QUARANTINE: &[u8] = b"quarantine";
 const EXPELLED: &[u8] = b"expelled";
+const UNTOLD: &[u8] = b"untold";
 
 const STRANGER_FORGOTTEN_AFTER: Duration = Duration::from_secs(5);
+/// Several heartbeats.
+const STRANGER_SILENT_AFTER: Duration = Duration::from_secs(1);
+const TELL_EXPELLED_EVERY: Duration = Duration::from_millis(500);
 const REMIND_EVERY: Duration = Duration::from_secs(60);
 
 /// Two runs of one node that are both heard for this long are two processes, and not one restart.
@@ -67,6 +71,9 @@ pub struct Admission {
     pub quarantine: Option<Quarantine>,
     /// The nodes that recoveries of this group have left out.
     pub expelled: BTreeSet<NodeId>,
+    /// The last addresses of those that have yet to hear so. They would not find a survivor that has moved.
+    untold: BTreeMap<NodeId, String>,
+    tell_at: Duration,
     confirmed: BTreeMap<NodeId, Mark>,
     /// By node and run.
     strangers: BTreeMap<(NodeId, u32), Stranger>,
@@ -80,6 +87,8 @@ impl Admission {
             tips: Tips::load(engine, applied)?,
             quarantine: log::meta(engine, QUARANTINE)?,
             expelled: log::meta(engine, EXPELLED)?.unwrap_or_default(),
+            untold: log::meta(engine, UNTOLD)?.unwrap_or_default(),
+            tell_at: Duration::ZERO,
             confirmed: BTreeMap::new(),
             strangers: BTreeMap::new(),
             remind_at: Duration::ZERO,
@@ -95,8 +104,14 @@ impl Admission {
         }
     }
 
-    pub fn strangers(&self) -> impl Iterator<Item = (NodeId, &str)> {
-        self.strangers.iter().map(|((node, _), stranger)| (*node, stranger.address.as_str()))
+    /// The processes that are not admitted and are due a heartbeat, with their addresses.
+    pub fn outsiders(&mut self, now: Duration) -> Vec<(NodeId, String)> {
+        let mut due = Vec::from_iter(self.strangers.iter().map(|((node, _), it)| (*node, it.address.clone())));
+        if now >= self.tell_at {
+            self.tell_at = now + TELL_EXPELLED_EVERY;
+            due.extend(self.untold.clone());
+        }
+        due
     }
 
     pub fn tick(&mut self, now: Duration) {
@@ -112,6 +127,12 @@ impl State {
     /// Why this node neither votes nor serves, if that is so.
     pub fn quarantine(&self) -> Option<&str> {
         self.admission.quarantine.as_ref().map(|quarantine| quarantine.reason.as_str())
+    }
+
+    /// Whether a process of that node is sending heartbeats here, admitted or not.
+    pub fn hears_any_run_of(&self, now: Duration, node: NodeId) -> bool {
+        let mut runs = self.admission.strangers.range((node, 0)..=(node, u32::MAX));
+        self.hears(now, node) || runs.any(|(_, stranger)| now < stranger.heard_at + STRANGER_SILENT_AFTER)
     }
 
     pub fn is_expelled(&self, node: NodeId) -> bool {
@@ -133,6 +154,11 @@ impl Replica {
             return state.quarantine().is_none() && !state.is_expelled(from) && follow(state, from, frame.mark);
         };
 
+        if heartbeat.standing.quarantine.is_some() && state.admission.untold.remove(&from).is_some() {
+            let mut batch = Batch::default();
+            log::put_meta(&mut batch, UNTOLD, &state.admission.untold);
+            self.store_soon(state, batch);
+        }
         let is_admitted = !state.is_expelled(from) && self.judge(state, now, from, frame.mark, heartbeat);
         if is_admitted {
             state.admission.strangers.remove(&(from, frame.mark.run));
@@ -184,7 +210,8 @@ impl Replica {
         } else if standing.marks.get(&me).is_some_and(|mark| !state.admission.lineage.has_passed(*mark)) {
             format!(
                 "its data directory is an old or second copy: node {peer} has heard from node {me} in a state that this \
-                 directory never reached; start it on an empty one and run `henge admin replace`"
+                 directory never reached; keep the directory until the group works without it, then start the node on \
+                 an empty one, and run `henge admin replace`, or `henge admin add` if it is no longer listed"
             )
         } else if standing.quarantine.as_ref().is_some_and(|quarantine| quarantine.disputed == Some(me)) {
             return Some(self.dispute(peer, "that node found so"));
@@ -225,10 +252,14 @@ impl Replica {
     pub(super) fn expel(&self, state: &mut State, nodes: impl IntoIterator<Item = NodeId>) {
         let mut batch = Batch::default();
         for node in nodes {
-            state.admission.expelled.insert(node);
+            if state.admission.expelled.insert(node) {
+                let address = state.peers.address(node, &state.paxos.view().configuration);
+                state.admission.untold.extend(address.map(|address| (node, address.to_owned())));
+            }
             state.peers.forget(node);
         }
         log::put_meta(&mut batch, EXPELLED, &state.admission.expelled);
+        log::put_meta(&mut batch, UNTOLD, &state.admission.untold);
         self.store_soon(state, batch);
     }
 

@@ -175,8 +175,7 @@ impl Replica {
         nodes.dedup();
 
         // A process that is not admitted is answered where it asks to be, since it may have moved.
-        let strangers = Vec::from_iter(state.admission.strangers().map(|(node, address)| (node, address.to_owned())));
-        for (node, address) in strangers {
+        for (node, address) in state.admission.outsiders(now) {
             let usual_address = state.peers.address(node, &state.paxos.view().configuration);
             if !nodes.contains(&node) || usual_address != Some(address.as_str()) {
                 let frame = self.frame(state, GroupMessage::Heartbeat(Box::new(heartbeat.clone())));

@@ -181,6 +181,9 @@ impl Node {
             return Ok(config);
         }
         change.check(&directory.config)?;
+        if let Reconfigure::Members { gid, add, remove, force: true } = &change {
+            self.require_running_majority(*gid, directory.members(*gid), remove, add).await?;
+        }
         let (adopted, versions) = &self.adopt_for(&db, &change, &directory).await?;
         let change = &change;
         let commit = |txn: Txn| async move {
@@ -318,17 +321,25 @@ fn check_candidates(
                     || place.kind != *kind
                     || !(if is_join { is_whole_group(place) } else { place.members.is_empty() }) =>
             {
-                let other = place.gid;
-                return Err(err!(
-                    OBJECT_IN_USE,
-                    "{address} has a place in replica group {other} already; start it on an empty data directory"
-                ));
+                return Err(has_a_place(address, place, directory));
             }
             None if directory.draining.contains_key(&gid) => return Err(still_leaving(gid)),
             _ => {}
         }
     }
     Ok(())
+}
+
+/// Only a directory that the cluster no longer counts on may be emptied.
+fn has_a_place(address: &str, place: &Place, directory: &Directory) -> Error {
+    let Place { id, gid, .. } = place;
+    let listed = directory.members(*gid).iter().find(|member| member.id == *id && !place.is_quarantined);
+    let advice = match listed.map(|member| &member.address) {
+        None => "start it on an empty data directory".to_owned(),
+        Some(known) if known == address => format!("it is node {id}, and runs on its own data"),
+        Some(known) => format!("it is node {id}, so if that has moved, run `henge admin readdress {known}={address}`"),
+    };
+    err!(OBJECT_IN_USE, "{address} has a place in replica group {gid} already; {advice}")
 }
 
 /// Returns the first of `count` node ids that no one else will get.

@@ -188,7 +188,19 @@ impl Node {
     }
 
     pub(super) async fn meet(&self, wanted: &[NewMember], patience: Duration) -> Result<Vec<Candidate>> {
-        let introductions = try_join_all(wanted.iter().map(|member| self.identify(&member.address, patience))).await?;
+        let introductions = try_join_all(wanted.iter().map(|member| self.identify(&member.address, patience))).await;
+        // Answers are sent to the address that the cluster has for this node.
+        if let (Err(_), Ok(db)) = (&introductions, self.db())
+            && let own = db.replica().own_address()
+            && !self.is_reached_at(&own).await
+        {
+            return Err(err!(
+                CONNECTION_FAILURE,
+                "the cluster knows this node at {own}, where answers do not reach it"
+            )
+            .with_hint(format!("run `henge admin readdress {own}=NEW` first")));
+        }
+        let introductions = introductions?;
         let mut tokens = BTreeSet::new();
         if let Some(repeated) = introductions.iter().position(|introduction| !tokens.insert(introduction.token)) {
             return Err(err!(INVALID_PARAMETER_VALUE, "the node at {} is listed twice", wanted[repeated].address));

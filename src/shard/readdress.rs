@@ -27,7 +27,7 @@ pub(super) fn check_moves(moves: &Moves, config: &Config) -> Result<()> {
         return Err(err!(INVALID_PARAMETER_VALUE, "no address was given"));
     }
     if let Some(old) = moves.keys().find(|old| members().all(|member| member.address != **old)) {
-        return Err(err!(UNDEFINED_OBJECT, "no node has the address {old}; `henge admin config` lists them"));
+        return Err(err!(UNDEFINED_OBJECT, "no node has the address {old} now; `henge admin status` lists them"));
     }
 
     let mut seen = BTreeSet::new();
@@ -60,6 +60,15 @@ pub(super) fn follow_directory(db: &Db, directory: &Directory) {
         .note_addresses(directory.config.num, Vec::from_iter(moved.map(|member| (member.id, member.address.clone()))));
 }
 
+/// Those that were announced when there was no majority to make them. A configuration without them would undo them.
+pub(super) fn announced_moves(db: &Db, config: &Config) -> Moves {
+    let moved = |member: &Member| {
+        let new = db.replica().address_noted_after(config.num, member.id).filter(|new| *new != member.address)?;
+        Some((member.address.clone(), new))
+    };
+    config.groups.values().flatten().filter_map(moved).collect()
+}
+
 /// Leaves out the moves that an earlier command has made, unless there are no others.
 fn unmade(moves: &Moves, config: &Config) -> Moves {
     let is_listed = |address: &String| config.groups.values().flatten().any(|member| member.address == *address);
@@ -69,19 +78,24 @@ fn unmade(moves: &Moves, config: &Config) -> Moves {
 }
 
 impl Node {
-    /// Announces the moves, and returns those that the next configuration must make. They include any that were
-    /// announced earlier, when there was no majority to make them, since a configuration without them would undo them.
+    /// Announces the moves, and returns those that the next configuration must make.
     pub(super) async fn prepare_moves(&self, db: &Db, moves: &Moves) -> Result<Moves> {
-        self.announce_moves(db, &unmade(moves, &db.known_catalog().directory.config)).await?;
-        let config = &db.current_catalog().await?.directory.config;
-        let mut moves = unmade(moves, config);
-        for member in config.groups.values().flatten() {
-            let announced = db.replica().address_noted_after(config.num, member.id);
-            if let Some(new) = announced.filter(|new| *new != member.address) {
-                moves.entry(member.address.clone()).or_insert(new);
+        let known = db.known_catalog();
+        let unmade_as_known = unmade(moves, &known.directory.config);
+        self.announce_moves(db, &unmade_as_known).await?;
+        let config = &match db.current_catalog().await {
+            Ok(catalog) => catalog.directory.config.clone(),
+            Err(error) => {
+                check_moves(&unmade_as_known, &known.directory.config)?;
+                return Err(error.with_hint(
+                    "The nodes that answer now use the new addresses. Name any others that have moved, start those \
+                     that are down, or run `henge admin recover`",
+                ));
             }
-        }
-        Ok(moves)
+        };
+        let mut all = announced_moves(db, config);
+        all.extend(unmade(moves, config));
+        Ok(all)
     }
 
     /// Does nothing about moves that this node's directory rules out. The controller then says why.
@@ -121,7 +135,15 @@ impl Node {
 
     async fn check_move(&self, Member { id, address: old, .. }: &Member, new: &str) -> Result<()> {
         let (at_old, at_new) = futures::join!(self.place_at(old), self.place_at(new));
-        let Some((token, _)) = at_new.filter(|(_, place)| place.id == *id) else {
+        if let Some((_, other)) = at_new.as_ref().filter(|(_, place)| place.id != *id) {
+            return Err(err!(
+                INVALID_PARAMETER_VALUE,
+                "{old} was node {id}, and the one at {new} is node {}",
+                other.id
+            )
+            .with_hint("`henge admin status` lists the nodes' old addresses"));
+        }
+        let Some((token, _)) = at_new else {
             return Err(err!(CONNECTION_FAILURE, "node {id}, which was at {old}, does not answer at {new}").with_hint(
                 "start it there on its own data directory, and name all the nodes that have moved at once",
             ));

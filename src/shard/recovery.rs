@@ -10,6 +10,7 @@
 use crate::Node;
 use crate::controller::archive_config;
 use crate::membership::Place;
+use crate::readdress::{announced_moves, apply_moves};
 use futures::future::join_all;
 use henge_base::cluster::{Member, ReplicaKind};
 use henge_base::{Gid, Result, ShardId, Timestamp, err};
@@ -31,6 +32,8 @@ pub struct Recovery {
     pub newest: Timestamp,
     /// Whether the survivor had to receive every write in the last view that it knows of.
     pub was_on_roster: bool,
+    /// Why the node that was asked does not serve, if it knows of a reason.
+    pub complaint: Option<String>,
     pub commits_in_doubt: usize,
     pub holds_system_shard: bool,
     /// Shards that moved to the group, and that the survivors may have only part of.
@@ -81,6 +84,20 @@ impl Node {
             }
         }
 
+        let is_unreached = |member: &&Member| {
+            let is_running = replica.inspect(|state| state.hears_any_run_of(db.env().monotonic(), member.id));
+            is_running && !survives(member) && survey.iter().all(|(other, _)| other.id != member.id)
+        };
+        if let Some(Member { id, address, .. }) = view.configuration.everyone().find(is_unreached) {
+            return Err(err!(
+                OBJECT_NOT_IN_PREREQUISITE_STATE,
+                "node {id} is running, and may hold writes that this node lacks, but it does not answer at {address}"
+            )
+            .with_hint(
+                "if a node has moved, run `henge admin readdress` first; or stop that one to go on without it",
+            ));
+        }
+
         let mut lost = BTreeMap::new();
         for member in directory.members(gid).iter().chain(view.configuration.everyone()) {
             lost.extend((!survives(member)).then(|| (member.id, member.clone())));
@@ -95,6 +112,7 @@ impl Node {
             lost: lost.values().cloned().collect(),
             newest: remains.newest,
             was_on_roster: remains.was_on_roster,
+            complaint: self.complaint(),
             commits_in_doubt: remains.in_doubt,
             holds_system_shard: view.configuration.serves(ShardId::SYSTEM),
             incomplete_shards: claims.iter().filter(|(_, claim)| claim.released_to.is_none()).map(|it| it.0).collect(),
@@ -190,9 +208,10 @@ pub(super) async fn drop_lost_members(db: &Db) -> Result<()> {
         let lost = Vec::from_iter(listed.iter().map(|member| member.id).filter(is_lost));
         if members != listed {
             archive_config(&txn, &directory.config)?;
-            directory.config.num += 1;
             let entry = directory.config.groups.get_mut(&gid).or(directory.draining.get_mut(&gid));
             entry.into_iter().for_each(|entry| entry.clone_from(&members));
+            apply_moves(&announced_moves(db, &directory.config), &mut directory.config);
+            directory.config.num += 1;
             txn.set_directory(directory);
         }
         Ok(lost)

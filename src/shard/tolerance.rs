@@ -1,6 +1,8 @@
 //! The failures that a replica group survives. A change of its members must not lower them by accident.
 
-use crate::membership::Candidate;
+use crate::Node;
+use crate::membership::{Candidate, NewMember, Place};
+use futures::future::join_all;
 use henge_base::cluster::{Member, ReplicaKind};
 use henge_base::{Gid, Result, err};
 
@@ -32,5 +34,33 @@ pub(super) fn check_sites(gid: Gid, members: &[Member], remove: &[String], add: 
              start the new node with another --site, or add --force"
         )),
         _ => Ok(()),
+    }
+}
+
+impl Node {
+    /// Even a forced change must leave a group that works. New nodes are met later, and so count as running.
+    pub(super) async fn require_running_majority(
+        &self,
+        gid: Gid,
+        members: &[Member],
+        remove: &[String],
+        add: &[NewMember],
+    ) -> Result<()> {
+        let stays = |member: &&Member| member.kind != ReplicaKind::ReadOnly && !remove.contains(&member.address);
+        let staying = Vec::from_iter(members.iter().filter(stays));
+        let voters = staying.len() + add.iter().filter(|new| new.kind != ReplicaKind::ReadOnly).count();
+
+        let answers = join_all(staying.iter().map(|member| self.place_at(&member.address))).await;
+        let is_down = |(member, answer): &(&&Member, Option<_>)| !matches!(answer, Some((_, Place { id, is_quarantined: false, .. })) if *id == member.id);
+        let down = Vec::from_iter(staying.iter().zip(answers).filter(is_down).map(|(member, _)| &member.address[..]));
+        if 2 * (voters - down.len()) <= voters {
+            return Err(err!(
+                OBJECT_NOT_IN_PREREQUISITE_STATE,
+                "that would leave replica group {gid} without a majority, since these nodes are down: {}",
+                down.join(", ")
+            )
+            .with_hint("start them, or remove them instead"));
+        }
+        Ok(())
     }
 }

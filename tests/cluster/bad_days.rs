@@ -69,6 +69,51 @@ fn the_survivor_of_three_is_recovered_and_the_lost_nodes_are_kept_out() {
 }
 
 #[test]
+fn a_survivor_that_has_moved_is_not_taken_for_lost() {
+    let mut cluster = Cluster::start(5);
+    cluster.nodes[0].sql(NOTES);
+    cluster.nodes[0].kill();
+    cluster.nodes[1].sql("INSERT INTO note VALUES (100, 'second')");
+    cluster.nodes[1..].iter_mut().for_each(Node::kill);
+    cluster.nodes[0].restart();
+    let moved = cluster.nodes[1].move_to_another_address();
+
+    let admin = |arguments: &[&str]| cluster.nodes[0].henge(&[&["admin"], arguments].concat());
+    admin(&["recover", "1", "--accept-data-loss"]).fails_with(&["node 2 is running", "readdress"]);
+    admin(&["readdress", &moved]).fails_with(&["majority", "now use the new addresses"]);
+    admin(&["recover", "1", "--accept-data-loss"]).ok();
+    let listed = cluster.nodes[0].sql("SELECT address FROM henge.nodes ORDER BY node_id");
+    assert_eq!(listed.replace('\n', ","), cluster.peer_addresses(0..2));
+    assert_eq!(cluster.nodes[0].sql(BODIES), "first second");
+}
+
+#[test]
+fn lost_nodes_are_kept_out_though_the_survivor_has_moved() {
+    let mut cluster = Cluster::start(3);
+    cluster.nodes[0].sql(NOTES);
+    cluster.nodes[..2].iter_mut().for_each(Node::kill);
+    let (moved, added) = (cluster.nodes[2].move_to_another_address(), cluster.add_nodes(2));
+    let admin = |arguments: &[&str]| cluster.nodes[2].henge(&[&["admin"], arguments].concat());
+    admin(&["recover", "1", "--accept-data-loss"]).ok();
+    admin(&["add", "1", &added]).fails_with(&["answers do not reach it", "readdress"]);
+    admin(&["readdress", &moved]).ok();
+
+    cluster.nodes[..3].iter_mut().rev().for_each(Node::restart);
+    cluster.nodes[..2].iter().for_each(|lost| assert_refuses_saying(lost, "recovered without it"));
+}
+
+#[test]
+fn no_command_empties_a_sound_node_or_leaves_a_group_without_a_majority() {
+    let mut cluster = Cluster::start(3);
+    let [first, second, third] = [0, 1, 2].map(|node| cluster.peer_addresses([node]));
+    cluster.admin(&["replace", "1", &first, &first]).fails_in_one_line(&["runs on its own data"]);
+    cluster.nodes[2].kill();
+    let remove = |address: &str| cluster.nodes[0].henge(&["admin", "remove", "1", address, "--force", "--wait"]);
+    remove(&second).fails_with(&["without a majority", &third]);
+    remove(&third).ok();
+}
+
+#[test]
 fn a_recovery_names_what_was_rebuilt_while_the_survivor_was_behind() {
     let mut cluster = Cluster::start(1);
     let added = cluster.add_nodes(3);

@@ -18,7 +18,7 @@ pub async fn run(client: &Client, gid: u32, accept_data_loss: bool) -> Result<()
             .with_hint("make sure that the lost nodes are stopped, and add --accept-data-loss to go on"));
     }
 
-    writeln!(output, "\nReplica group {gid} works again, and the lost nodes are kept out for good.")?;
+    writeln!(output, "\nReplica group {gid} works again. Never start the lost nodes on their old directories.")?;
     if !recovery.settled {
         writeln!(
             output,
@@ -33,7 +33,11 @@ pub async fn run(client: &Client, gid: u32, accept_data_loss: bool) -> Result<()
 
 fn describe(recovery: &RecoverResponse, output: &mut impl Write) -> io::Result<()> {
     let list = |members: &[Member]| Vec::from_iter(members.iter().map(|member| member.address.as_str())).join(", ");
-    writeln!(output, "Survivors: {}.\nLost: {}.\n", list(&recovery.survivors), list(&recovery.lost))?;
+    writeln!(output, "Survivors: {}.\nLost: {}.", list(&recovery.survivors), list(&recovery.lost))?;
+    writeln!(output, "A node that runs at a new address counts as lost until `henge admin readdress` has named it.\n")?;
+    if !recovery.complaint.is_empty() {
+        writeln!(output, "This node does not serve: {}.\n", recovery.complaint)?;
+    }
 
     writeln!(output, "What may be lost:")?;
     let newest = format_time(recovery.newest_write as i64);

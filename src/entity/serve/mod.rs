@@ -100,7 +100,10 @@ impl From<Refusal> for Error {
             Refusal::Failed(error) => error,
             Refusal::NotReady | Refusal::NotOwner | Refusal::NotLeader | Refusal::Unknown => {
                 err!(CANNOT_CONNECT_NOW, "this node cannot reach a majority of the replicas that hold the data")
-                    .with_hint("Use another node, or SET henge.read_mode = 'snapshot' to read what this one has.")
+                    .with_hint(
+                        "Use another node, or see which are down with `henge admin status`. \
+                         A query can SET henge.read_mode = 'snapshot' to read what this one has.",
+                    )
             }
             Refusal::Busy => err!(LOCK_NOT_AVAILABLE, "gave up waiting for another transaction to finish its commit"),
             Refusal::StaleCatalog => {

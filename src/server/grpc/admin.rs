@@ -172,6 +172,7 @@ fn recovery_message(recovery: Recovery) -> proto::RecoverResponse {
     proto::RecoverResponse {
         rewritten_tables,
         incomplete_indexes,
+        complaint: recovery.complaint.unwrap_or_default(),
         survivors: recovery.survivors.into_iter().map(member_message).collect(),
         lost: recovery.lost.into_iter().map(member_message).collect(),
         newest_write: recovery.newest.unix_micros(),
