@@ -53,6 +53,7 @@ pub struct Cursor {
     reverse: bool,
     is_merged: bool,
     page_rows: usize,
+    may_stop_early: bool,
     has_begun: bool,
     /// What is left to read of each shard.
     unread: Vec<KeyRange>,
@@ -82,6 +83,7 @@ impl Txn {
             group,
             reverse: scan.reverse,
             page_rows: scan.rows_expected.unwrap_or(FIRST_PAGE_ROWS).clamp(1, PAGE_ROWS_MAX),
+            may_stop_early: scan.rows_expected.is_some(),
             has_begun: false,
             unread,
             paused: Vec::new(),
@@ -150,15 +152,7 @@ impl Cursor {
         let time = txn.time_for(self.group.as_ref(), self.unread.iter().map(KeyRange::shard)).await?;
         let as_of = if time.at == Timestamp::MAX { self.applied_through() } else { time.at };
 
-        // A range may hold any number of the transaction's own rows, so only a part of it is asked for.
-        let parts = (!self.writes.spilled.is_empty()).then(|| {
-            let bytes_max = self.page_rows * SPILLED_BYTES_PER_PAGE_ROW / self.unread.len();
-            let bytes_max = bytes_max.min(txn.spill_bytes());
-            Vec::from_iter(
-                self.unread.iter().map(|range| self.writes.spilled.first_part(range, self.reverse, bytes_max)),
-            )
-        });
-
+        let parts = self.first_parts();
         let share = self.unread.len().div_ceil(requests_max);
         let request_for = |ranges: &[KeyRange]| ScanRanges {
             ranges: ranges.to_vec(),
@@ -193,6 +187,23 @@ impl Cursor {
         }
         txn.check_size(state)?;
         Ok(reductions)
+    }
+
+    /// A range may hold any number of the transaction's own rows, so only a part of it is asked for. That keeps spilled
+    /// rows within memory, and spares a reader of the first few rows the cost of all that are buffered.
+    fn first_parts(&self) -> Option<Vec<KeyRange>> {
+        let Self { writes, reverse, page_rows, unread, .. } = self;
+        let cuts_buffered = self.may_stop_early && writes.count > *page_rows;
+        if !cuts_buffered && writes.spilled.is_empty() {
+            return None;
+        }
+        let bytes_max = (page_rows * SPILLED_BYTES_PER_PAGE_ROW / unread.len()).min(self.txn.spill_bytes());
+        let rows_max = if self.is_merged { *page_rows } else { page_rows.div_ceil(unread.len()) };
+        let first_part = |range: &KeyRange| {
+            let part = writes.spilled.first_part(range, *reverse, bytes_max);
+            if cuts_buffered { writes.first_part(part, *reverse, rows_max) } else { part }
+        };
+        Some(unread.iter().map(first_part).collect())
     }
 
     /// An inconsistent scan has no time of its own. It misses no write up to the one returned, so it holds for as long

@@ -108,7 +108,7 @@ impl Writes {
     }
 
     /// The buffered ones only.
-    pub fn in_range<'a>(&'a self, range: &'a KeyRange) -> impl Iterator<Item = (Key, Option<Bytes>)> + 'a {
+    pub fn in_range<'a>(&'a self, range: &'a KeyRange) -> impl DoubleEndedIterator<Item = (Key, Option<Bytes>)> + 'a {
         let runs = self.runs.iter().flat_map(|runs| {
             let begun = runs.get_prev(&range.start[..]).filter(|(least, _)| least.as_bytes() != range.start);
             begun.into_iter().chain(runs.range::<_, [u8]>(range.bounds()))
@@ -118,6 +118,21 @@ impl Writes {
             let write = |(suffix, value)| (Key::in_group(group, suffix), row_in(value).map(|row| run.keep(row)));
             run.in_range(group, range).map(write)
         })
+    }
+
+    /// The part of the range that a scan meets first, and in which at most so many rows are buffered.
+    pub fn first_part(&self, mut range: KeyRange, reverse: bool, rows_max: usize) -> KeyRange {
+        assert!(rows_max > 0, "a scan must get on");
+        let left_out = {
+            let mut rows = self.in_range(&range).filter_map(|(key, row)| row.map(|_| key));
+            if reverse { rows.nth_back(rows_max) } else { rows.nth(rows_max) }
+        };
+        match left_out {
+            Some(key) if reverse => range.start = [key.as_bytes(), &[0]].concat(),
+            Some(key) => range.end = key.as_bytes().to_vec(),
+            None => {}
+        }
+        range
     }
 }
 
@@ -180,6 +195,11 @@ mod tests {
                     let expected =
                         model.iter().filter(|(key, _)| range.spans(key.as_bytes()) && range.has_table_of(key));
                     assert!(writes.in_range(&range).eq(expected.map(|(key, row)| (key.clone(), row.clone()))));
+
+                    let rows = |range| Vec::from_iter(writes.in_range(&range).filter(|(_, row)| row.is_some()));
+                    let (all, most) = (rows(range.clone()), random.random_range(1..40));
+                    assert_eq!(rows(writes.first_part(range.clone(), false, most)), all[..most.min(all.len())]);
+                    assert_eq!(rows(writes.first_part(range, true, most)), all[all.len().saturating_sub(most)..]);
                 }
             }
         }
