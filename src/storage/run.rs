@@ -126,8 +126,8 @@ impl Run {
         Some(split_row(&self.0[u32::from_ne_bytes(*start) as usize..u32::from_ne_bytes(*end) as usize]))
     }
 
-    pub fn rows(&self, places: Range<usize>) -> impl Iterator<Item = (&[u8], &[u8])> {
-        places.map_while(|place| self.row(place))
+    pub fn rows(&self, places: Range<usize>) -> impl DoubleEndedIterator<Item = (&[u8], &[u8])> {
+        places.filter_map(|place| self.row(place))
     }
 
     /// Where the row is, or else where it would be.
@@ -150,7 +150,11 @@ impl Run {
     }
 
     /// The rows in `range`, of the range's table.
-    pub fn in_range(&self, group: &[u8], range: &KeyRange) -> impl Iterator<Item = (&[u8], &[u8])> + use<'_> {
+    pub fn in_range(
+        &self,
+        group: &[u8],
+        range: &KeyRange,
+    ) -> impl DoubleEndedIterator<Item = (&[u8], &[u8])> + use<'_> {
         let table = Some(range.table).filter(|table| *table != ANY_TABLE).map(u32::to_be_bytes);
         let rows = self.rows(self.first_from(group, &range.start)..self.first_from(group, &range.end));
         rows.filter(move |(suffix, _)| table.is_none_or(|table| suffix.starts_with(&table)))

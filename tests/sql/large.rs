@@ -175,3 +175,26 @@ async fn an_update_of_a_large_table_through_a_covering_index_loses_no_rivals_wri
     assert_eq!(rival.text("SELECT v FROM t WHERE v < 10").await, if outcomes[0] { "5" } else { "2" });
     assert_eq!(rival.text("SELECT count(*) FROM henge.verify_indexes()").await, "0");
 }
+
+#[tokio::test]
+async fn the_spilled_calls_of_after_triggers_are_made_in_order() {
+    let mut audits = Vec::new();
+    for bytes in [usize::MAX / 2, 3000] {
+        let mut db = Connection::open(&spilling_engine(bytes).await).await;
+        db.text(&format!(
+            r#"{SCHEMA} CREATE TABLE audit (n serial PRIMARY KEY, line text);
+            CREATE FUNCTION record_it() RETURNS trigger LANGUAGE plpgsql AS
+                $$ BEGIN INSERT INTO audit (line) VALUES (concat(TG_NAME, TG_OP, OLD, NEW)); RETURN NULL; END $$;
+            CREATE TRIGGER late AFTER INSERT OR UPDATE OR DELETE ON item FOR EACH ROW EXECUTE FUNCTION record_it();
+            CREATE TRIGGER "Early" AFTER UPDATE ON item FOR EACH ROW WHEN (NEW.id % 2 = 0) EXECUTE FUNCTION record_it();
+            INSERT INTO shop SELECT generate_series(1, 3);
+            INSERT INTO item SELECT n, 1 + n % 3, n, NULL, ARRAY[n] FROM generate_series(1, 120) n;
+            UPDATE item SET price = id;
+            DELETE FROM shop"#
+        ))
+        .await;
+        audits.push(db.text("SELECT line FROM audit ORDER BY n").await);
+    }
+    assert_eq!(audits[0].lines().count(), 120 * 3 + 60);
+    assert_eq!(audits[0], audits[1]);
+}

@@ -1,5 +1,6 @@
 //! The triggers that one statement fires on one relation.
 
+use super::due::{Call, Due};
 use super::{BoundTrigger, Change, TriggerFunction};
 use crate::execute::{Context, Row};
 use crate::functions::SessionContext;
@@ -24,8 +25,7 @@ pub struct Firing {
     /// The columns that it assigns to, and those that its earlier rounds did.
     assigned: Vec<ColumnId>,
     assigned_earlier: BTreeSet<ColumnId>,
-    /// The AFTER ROW triggers that are due.
-    due: Vec<(Arc<BoundTrigger>, Change)>,
+    due: Due,
     /// Every change, if a trigger has a transition table.
     changes: Vec<Change>,
     bytes: usize,
@@ -83,7 +83,7 @@ impl Firing {
             events,
             assigned,
             assigned_earlier: BTreeSet::new(),
-            due: Vec::new(),
+            due: Due::default(),
             changes: Vec::new(),
             bytes: 0,
             share: Share::default(),
@@ -91,7 +91,7 @@ impl Firing {
         };
         for mut part in earlier {
             firing.assigned_earlier.extend(part.assigned.into_iter().chain(part.assigned_earlier));
-            firing.due.append(&mut part.due);
+            firing.due.append(part.due, context)?;
             firing.changes.append(&mut part.changes);
             (firing.bytes, firing.share) = (firing.bytes + part.bytes, part.share);
         }
@@ -191,37 +191,49 @@ impl Firing {
 
     /// Notes a change that has been made. A trigger's WHEN is tested now, though it fires later.
     pub async fn after_row(&mut self, old: Option<&Row>, new: Option<&Row>) -> Result<()> {
-        let keeps_all = self.triggers.iter().any(|it| it.trigger.old_table.is_some() || it.trigger.new_table.is_some());
-        if !keeps_all
-            && !self.triggers.iter().any(|it| it.trigger.for_each_row && it.trigger.timing == TriggerTiming::After)
-        {
+        let keeps_old = self.triggers.iter().any(|it| it.trigger.old_table.is_some());
+        let keeps_new = self.triggers.iter().any(|it| it.trigger.new_table.is_some());
+        let is_after_row =
+            |it: &Arc<BoundTrigger>| it.trigger.for_each_row && it.trigger.timing == TriggerTiming::After;
+        if !keeps_old && !keeps_new && !self.triggers.iter().any(is_after_row) {
             return Ok(());
         }
-        let (change, mut due) = (self.change(old, new), Vec::new());
-        for trigger in self.matching(TriggerTiming::After, true, change.event) {
+        let Change { event, old, new } = self.change(old, new);
+        for trigger in Vec::from_iter(self.matching(TriggerTiming::After, true, event).into_iter().cloned()) {
+            let change = Change { event, old: old.clone(), new: new.clone() };
             if trigger.is_wanted(&change, &self.context).await? {
-                due.push((trigger.clone(), change.clone()));
+                self.due.push((trigger, change), &self.context)?;
             }
         }
-        if due.is_empty() && !keeps_all {
+        if !keeps_old && !keeps_new {
             return Ok(());
         }
 
-        self.bytes += change.memory_bytes() + (due.len() + 1) * size_of::<(Arc<BoundTrigger>, Change)>();
+        let kept = |record: Value, is_wanted: bool| if is_wanted { record } else { Value::Null };
+        let change = Change { event, old: kept(old, keeps_old), new: kept(new, keeps_new) };
+        self.bytes += size_of::<Change>() + change.memory_bytes();
         if self.bytes > self.context.memory_bytes_max {
-            return Err(err!(OUT_OF_MEMORY, "the rows kept for AFTER triggers exceed the memory for one query")
+            return Err(err!(OUT_OF_MEMORY, "the transition tables of triggers exceed the memory for one query")
                 .with_hint("Change fewer rows in each statement."));
         }
-        self.due.append(&mut due);
-        self.changes.extend(keeps_all.then_some(change));
+        self.changes.push(change);
         self.context.txn.db().hold_memory(&mut self.share, self.bytes)
     }
 
     /// Fires the AFTER ROW triggers that come before foreign keys act.
     pub async fn fire_before_keys(&mut self) -> Result<()> {
-        let is_early = |(bound, _): &mut (Arc<BoundTrigger>, Change)| *bound.trigger.name < *FOREIGN_KEY_TRIGGERS;
-        let early = Vec::from_iter(self.due.extract_if(.., is_early));
-        if early.is_empty() { Ok(()) } else { self.fire_for_rows(early, &self.transition_tables()).await }
+        let is_early = |bound: &Arc<BoundTrigger>| *bound.trigger.name < *FOREIGN_KEY_TRIGGERS;
+        if !self.triggers.iter().any(is_early) {
+            return Ok(());
+        }
+        let (tables, mut late) = (self.transition_tables(), Due::default());
+        for batch in std::mem::take(&mut self.due).into_batches(&self.triggers) {
+            let (early, others): (Vec<_>, Vec<_>) = batch?.into_iter().partition(|(bound, _)| is_early(bound));
+            others.into_iter().try_for_each(|call| late.push(call, &self.context))?;
+            self.fire_for_rows(early, &tables).await?;
+        }
+        self.due = late;
+        Ok(())
     }
 
     /// Fires the other AFTER triggers.
@@ -230,7 +242,9 @@ impl Firing {
             self.context = outer;
         }
         let (due, tables) = (std::mem::take(&mut self.due), self.transition_tables());
-        self.fire_for_rows(due, &tables).await?;
+        for batch in due.into_batches(&self.triggers) {
+            self.fire_for_rows(batch?, &tables).await?;
+        }
         for (event, own) in tables.iter().rev() {
             self.fire_for_statement(TriggerTiming::After, *event, own).await?;
         }
@@ -246,11 +260,7 @@ impl Firing {
         self.events.iter().map(|event| (*event, rows_of(*event))).collect()
     }
 
-    async fn fire_for_rows(
-        &self,
-        due: Vec<(Arc<BoundTrigger>, Change)>,
-        tables: &[(TriggerEvent, [Value; 2])],
-    ) -> Result<()> {
+    async fn fire_for_rows(&self, due: Vec<Call>, tables: &[(TriggerEvent, [Value; 2])]) -> Result<()> {
         let context = &self.context;
         for (bound, change) in due {
             let event = change.event;
@@ -294,12 +304,6 @@ fn action_context(rules: &TableRules, statement: &Context) -> Context {
     session.calls.trigger_depth += 1;
     session.act_as(rules.table.owner);
     context
-}
-
-impl Change {
-    fn memory_bytes(&self) -> usize {
-        self.old.memory_bytes() + self.new.memory_bytes()
-    }
 }
 
 impl Deferral {

@@ -10,6 +10,7 @@
 //! whose name sorts before theirs fires before foreign keys act.
 
 mod built_in;
+mod due;
 mod firing;
 mod handler;
 
@@ -59,6 +60,12 @@ pub struct Change {
     event: TriggerEvent,
     old: Value,
     new: Value,
+}
+
+impl Change {
+    fn memory_bytes(&self) -> usize {
+        self.old.memory_bytes() + self.new.memory_bytes()
+    }
 }
 
 /// The context in which to bind the WHEN of one of the relation's triggers.
