@@ -288,3 +288,41 @@ async fn the_indexes_of_another_database_are_verified_with_its_settings() {
     let sequence = shop.text("SELECT 'sale_id_seq'::regclass::oid").await;
     assert_eq!(first.code(&format!("SELECT nextval({sequence})")).await, "42809");
 }
+
+#[tokio::test]
+async fn the_planner_sees_into_simple_functions() {
+    let mut db = Connection::open(&engine().await).await;
+    db.text(
+        "CREATE TABLE t (id int PRIMARY KEY, n int);
+         CREATE FUNCTION above(least int) RETURNS SETOF t STABLE LANGUAGE sql AS 'SELECT * FROM t WHERE n > $1';
+         CREATE FUNCTION equal(a int, b int) RETURNS bool IMMUTABLE STRICT LANGUAGE sql AS 'SELECT a = b'",
+    )
+    .await;
+    for query in ["SELECT * FROM above(0) WHERE id = 5", "SELECT * FROM t WHERE equal(id, 5)"] {
+        let plan = db.text(&format!("EXPLAIN {query}")).await;
+        assert!(plan.contains("Primary Key Lookup on t"), "{plan}");
+    }
+}
+
+#[tokio::test]
+async fn a_limit_spares_a_scan_the_transaction_s_other_rows() {
+    let mut db = Connection::open(&engine().await).await;
+    db.text("CREATE TABLE t (id int PRIMARY KEY, k int); CREATE INDEX ON t (k, id)").await;
+    db.text("INSERT INTO t SELECT 3 * n, 1 FROM generate_series(1, 1000) n").await;
+    db.text("BEGIN; INSERT INTO t SELECT 3 * n + 1, 1 FROM generate_series(1, 1000) n").await;
+    db.text("DELETE FROM t WHERE id < 30 OR id > 2970 OR id % 7 = 0").await;
+    let all = Vec::from_iter((30..=2970).filter(|id| id % 3 < 2 && id % 7 > 0).map(|id| id.to_string()));
+    for filter in ["true", "k = 1"] {
+        for count in [1, 2, 70, 5000] {
+            let first = format!("SELECT id FROM t WHERE {filter} ORDER BY id LIMIT {count}");
+            assert_eq!(db.text(&first).await, all[..count.min(all.len())].join("\n"));
+            let last = Vec::from_iter(all.iter().rev().take(count).cloned()).join("\n");
+            assert_eq!(db.text(&first.replace("id LIMIT", "id DESC LIMIT")).await, last);
+        }
+    }
+    let any = "SELECT count(DISTINCT id) FROM (SELECT id FROM t LIMIT 5000) AS found";
+    assert_eq!(db.text(any).await, all.len().to_string());
+    let plan = db.text("EXPLAIN ANALYZE SELECT id FROM t WHERE k = 1 ORDER BY id DESC LIMIT 1").await;
+    let read = plan.split(" read=").nth(1).and_then(|rest| rest.split(' ').next()).unwrap();
+    assert!(read.parse::<usize>().unwrap() < 20, "{plan}");
+}

@@ -228,13 +228,13 @@ impl Binder<'_> {
         Ok(Expr::new(Op::Function(function), arguments, result))
     }
 
-    /// The innermost query whose columns are among those used.
+    /// The innermost query whose columns are among those used. The inputs of an inlined body belong to none.
     fn owning_level<'e>(&self, arguments: impl Iterator<Item = &'e Expr>) -> usize {
         let newest = arguments.flat_map(Expr::columns).max();
         self.levels
             .iter()
             .rposition(|level| newest.is_none_or(|column| level.first_column <= column))
-            .unwrap_or_default()
+            .unwrap_or(self.levels.len() - 1)
     }
 
     /// An aggregate belongs to the innermost query whose columns it uses, and is a column there.

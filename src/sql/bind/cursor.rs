@@ -29,7 +29,7 @@ impl Binder<'_> {
         refuse(&[(target.is_view() || self.context.catalog.view(table.id).is_some(), "WHERE CURRENT OF on a view")])?;
 
         // In a routine, the name may be that of a variable which holds the cursor's.
-        let variable = self.variables.and_then(|variables| {
+        let variable = self.variables.as_ref().and_then(|variables| {
             let (slot, _) = variables.names.find(&[&cursor.value], |_| false)?;
             Some(Expr::new(Op::Parameter(slot), Vec::new(), variables.shapes[slot].data_type))
         });

@@ -21,6 +21,7 @@ mod from;
 mod group;
 mod group_filter;
 mod hypothetical;
+mod inlining;
 mod insert;
 mod join;
 mod merge;
@@ -102,7 +103,7 @@ pub struct ResultColumn {
 
 /// Binds a query, INSERT, UPDATE or DELETE.
 pub fn bind(statement: &ast::Statement, context: &SessionContext, declared: &[Option<DataType>]) -> Result<Bound> {
-    let mut binder = Binder { variables: context.calls.variables.as_deref(), ..Binder::new(context, declared) };
+    let mut binder = Binder { variables: context.calls.variables.clone(), ..Binder::new(context, declared) };
     let mut query = binder.statement(statement).map_err(|error| context.name_types(error))?;
     binder.check_named_columns()?;
     binder.objects.iter().try_for_each(|id| context.catalog.check_session(context.scope(), *id))?;
@@ -166,7 +167,10 @@ struct Binder<'a> {
     /// Whether the result is only studied, and never run.
     is_for_ddl: bool,
     /// Those of the routine that the statement is in.
-    variables: Option<&'a Variables>,
+    variables: Option<std::sync::Arc<Variables>>,
+    /// What those stand for, in a body that takes the place of its call, and how many such bodies it is within.
+    inputs: Option<Vec<Expr>>,
+    inlining: u16,
 }
 
 impl<'a> Binder<'a> {
@@ -194,6 +198,8 @@ impl<'a> Binder<'a> {
             findings: None,
             is_for_ddl: false,
             variables: None,
+            inputs: None,
+            inlining: 0,
         }
     }
 

@@ -273,7 +273,8 @@ impl Binder<'_> {
             };
             for relation in relations {
                 let Some((table, columns)) = relation.table else {
-                    refuse(&[(reads_table_of(&node, relation.witness), "FOR UPDATE through a view or subquery")])?;
+                    let reads_table = !relation.is_call && reads_table_of(&node, relation.witness);
+                    refuse(&[(reads_table, "FOR UPDATE through a view or subquery")])?;
                     refuse(&[(of.is_some() && relation.oid.is_none(), "FOR UPDATE OF what is not a table")])?;
                     continue;
                 };

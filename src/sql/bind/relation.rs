@@ -216,6 +216,7 @@ impl Binder<'_> {
             witness: columns[table.position(table.key[0].column)],
             is_nullable: false,
             is_scalar: false,
+            is_call: false,
         };
         (columns, relation)
     }

@@ -8,7 +8,7 @@ use super::call::function_name;
 use super::from::Source;
 use super::overload::{Given, Match, Polymorphs, choose};
 use super::scope::{Attribute, Clause, Scope};
-use super::{Binder, Query, Scalar, position_of_name};
+use super::{Binder, Query, position_of_name};
 use crate::functions::{self, Coercion, Function, SetFunction};
 use crate::parse::{self, find_type, name_parts};
 use crate::routine::Callee;
@@ -18,9 +18,6 @@ use henge_catalog::{Privilege, Routine, RoutineKind};
 use henge_value::DataType;
 use sqlparser::ast;
 use std::sync::Arc;
-
-/// The largest expression that takes the place of a call.
-const INLINED_PARTS_MAX: usize = 200;
 
 /// A call that has been resolved, with a value for each input.
 pub struct Resolved {
@@ -199,36 +196,6 @@ impl Binder<'_> {
         result
     }
 
-    /// The body of a SQL function that is one expression, over these inputs, if it can stand in for the call.
-    fn inlined(&mut self, callee: &Callee, inputs: &[Expr]) -> Option<Expr> {
-        let Scalar { expr, objects } = callee.as_expression(self.context)?;
-        for (slot, input) in inputs.iter().enumerate() {
-            let mut uses = 0;
-            expr.visit(&mut |part| uses += usize::from(part.op == Op::Parameter(slot)));
-            // An argument is evaluated exactly once, and that must not be seen to change.
-            let is_dear = input.size() > 3 || input.has_subquery() || input.calls_routine();
-            if input.is_volatile() || uses > 1 && is_dear {
-                return None;
-            }
-        }
-        let is_assignable =
-            functions::resolve_cast(expr.data_type, callee.result.data_type, Coercion::Assignment).is_ok();
-        if expr.size() > INLINED_PARTS_MAX || !is_assignable {
-            return None;
-        }
-
-        let mut expr = self.coerce(expr, callee.result.data_type, Coercion::Assignment).ok()?;
-        expr.forget_positions();
-        let mut pure = expr.clone();
-        pure.replace(&mut |part| matches!(part.op, Op::Parameter(_)).then(|| Expr::null(part.data_type)));
-        if pure.volatility() > callee.volatility() {
-            return None;
-        }
-        expr.replace(&mut |part| if let Op::Parameter(slot) = part.op { inputs.get(slot).cloned() } else { None });
-        self.objects.extend(objects);
-        super::check_depth(Expr { data_type: callee.result.data_type, ..expr }).ok()
-    }
-
     /// A call that gives rows, of one column. That is a record if the routine has several.
     fn routine_rows(&mut self, callee: Callee, arguments: Vec<Expr>) -> (SetCall, Attribute) {
         let column = self.new_column("", &callee.routine.name);
@@ -278,16 +245,27 @@ impl Binder<'_> {
         let (routine, is_row) = (callee.routine.clone(), callee.result.is_row());
         let own_name =
             callee.outputs.first().map(|place| &routine.parameters[*place].name).filter(|name| !name.is_empty());
-        let (call, mut value) = self.routine_rows(callee, inputs);
-        value.name = own_name.or(alias.as_ref().map(|alias| &alias.name.value)).unwrap_or(&routine.name).clone();
-        let mut outputs = if is_row { self.expand_record(value.expr)? } else { vec![value] };
+        let inlined = if with_ordinality { None } else { self.inlined_rows(&callee, &inputs) };
+        let mut rows = inlined.map_or_else(|| self.called_rows(callee, inputs, with_ordinality), Ok)?;
+        if !is_row {
+            let name = own_name.or(alias.as_ref().map(|alias| &alias.name.value)).unwrap_or(&routine.name);
+            rows.outputs[0].name.clone_from(name);
+        }
 
+        let mut source = self.derived(rows, &routine.name, alias.as_ref())?;
+        for relation in &mut source.scope.relations {
+            (relation.is_call, relation.is_scalar) = (true, !is_row && !with_ordinality);
+        }
+        Ok(source)
+    }
+
+    fn called_rows(&mut self, callee: Callee, inputs: Vec<Expr>, with_ordinality: bool) -> Result<Query> {
+        let is_row = callee.result.is_row();
+        let (call, value) = self.routine_rows(callee, inputs);
+        let mut outputs = if is_row { self.expand_record(value.expr)? } else { vec![value] };
         let ordinality = with_ordinality.then(|| self.new_column("", "ordinality"));
         outputs.extend(ordinality.map(|column| Attribute::new("ordinality", Expr::column(column, DataType::INT8))));
-        let node = Node::unit().then(Step::Expand { calls: vec![call], ordinality });
-        let mut source = self.derived(Query { node, outputs }, &routine.name, alias.as_ref())?;
-        source.scope.relations.iter_mut().for_each(|relation| relation.is_scalar = !is_row && !with_ordinality);
-        Ok(source)
+        Ok(Query { node: Node::unit().then(Step::Expand { calls: vec![call], ordinality }), outputs })
     }
 
     /// Takes the column definitions out of an alias that has them.

@@ -44,6 +44,8 @@ pub struct Relation {
     pub is_nullable: bool,
     /// Whether the relation's own name stands for its one column, as that of a function does.
     pub is_scalar: bool,
+    /// Whether it is the result of a user's function. FOR UPDATE passes over it, even if the body has been inlined.
+    pub is_call: bool,
 }
 
 impl Relation {
@@ -61,6 +63,7 @@ impl Relation {
             witness,
             is_nullable,
             is_scalar,
+            is_call: false,
         }
     }
 }
@@ -186,9 +189,10 @@ impl Binder<'_> {
     pub(super) fn in_isolation<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let levels = std::mem::replace(&mut self.levels, vec![Level::new(ColumnRef(self.labels.len()))]);
         let (ctes, findings) = (std::mem::take(&mut self.ctes), self.findings.take());
-        let variables = self.variables.take();
+        let variables = (self.variables.take(), self.inputs.take());
         let result = work(self);
-        (self.levels, self.ctes, self.findings, self.variables) = (levels, ctes, findings, variables);
+        (self.levels, self.ctes, self.findings) = (levels, ctes, findings);
+        (self.variables, self.inputs) = variables;
         result
     }
 
@@ -281,7 +285,7 @@ impl Binder<'_> {
         }
         match &record.op {
             Op::Row(fields) => Some(fields.clone()),
-            Op::Parameter(slot) => self.variables?.shapes.get(*slot)?.fields.clone(),
+            Op::Parameter(slot) if self.inputs.is_none() => self.variables.as_ref()?.shapes.get(*slot)?.fields.clone(),
             Op::Function(function) => function.routine.as_ref()?.result.fields.clone(),
             Op::Column(column) => self.record_fields.get(column).cloned(),
             Op::Case | Op::Coalesce | Op::Common(_) => self.fields_of(record.arguments.last()?),

@@ -126,13 +126,18 @@ impl Variables {
 }
 
 impl Binder<'_> {
+    fn variable(&self, variables: &Variables, slot: usize) -> Expr {
+        self.inputs.as_ref().map_or_else(|| variables.value(slot), |inputs| inputs[slot].clone())
+    }
+
     /// What a name means, given what it would as a `column`.
     pub(super) fn column_or_variable(&mut self, parts: &[&str], column: Result<Attribute>) -> Result<Attribute> {
-        let Some((variables, (slot, length))) = self.variables.and_then(|all| Some((all, all.find(parts)?))) else {
+        let Some((variables, (slot, length))) = self.variables.as_ref().and_then(|all| Some((all, all.find(parts)?)))
+        else {
             return column;
         };
         let is_column = column.as_ref().map_or_else(|error| error.code == SqlState::AMBIGUOUS_COLUMN, |_| true);
-        let mut value: Result<Expr> = Ok(variables.value(slot));
+        let mut value: Result<Expr> = Ok(self.variable(variables, slot));
         let mut shape = variables.shapes[slot].clone();
         for name in &parts[length..] {
             value = value.and_then(|row| {
@@ -155,25 +160,25 @@ impl Binder<'_> {
 
     /// `$1` and so on, within a routine.
     pub(super) fn numbered_variable(&self, name: &str) -> Option<Result<Expr>> {
-        let variables = self.variables?;
-        let found = variables.find(&[name]).map(|(slot, _)| variables.value(slot));
+        let variables = self.variables.as_ref()?;
+        let found = variables.find(&[name]).map(|(slot, _)| self.variable(variables, slot));
         Some(found.ok_or_else(|| err!(UNDEFINED_PARAMETER, "there is no parameter {name}")))
     }
 
     /// The row variable that `name.*` means, unless a relation has that name.
     pub(super) fn row_variable(&self, parts: &[&str]) -> Option<Expr> {
-        let variables = self.variables.filter(|_| self.find_relation(parts).is_err())?;
+        let variables = self.variables.as_ref().filter(|_| self.find_relation(parts).is_err())?;
         let (slot, _) = variables
             .find(parts)
             .filter(|(slot, length)| *length == parts.len() && variables.shapes[*slot].is_row())?;
-        Some(variables.value(slot))
+        Some(self.variable(variables, slot))
     }
 
     /// Its fields, for the star at `position`.
     pub(super) fn variable_fields(&mut self, name: &ast::ObjectName, position: u32) -> Result<Option<Vec<Attribute>>> {
         let parts = name_parts(name);
-        let (Some(row), Some(variables)) = (self.row_variable(&parts), self.variables) else { return Ok(None) };
-        if let Op::Parameter(slot) = row.op {
+        let (Some(row), Some(variables)) = (self.row_variable(&parts), &self.variables) else { return Ok(None) };
+        if let Some((slot, _)) = variables.find(&parts) {
             variables.shapes[slot].known_fields(parts[parts.len() - 1])?;
         }
         let fields = self.expand_record(row)?;
@@ -182,7 +187,7 @@ impl Binder<'_> {
     }
 
     pub(super) fn transition_table(&mut self, name: &str) -> Result<Option<Query>> {
-        let Some(variables) = self.variables else { return Ok(None) };
+        let Some(variables) = self.variables.clone() else { return Ok(None) };
         let Some(entry) = variables.names.entries.iter().find(|entry| entry.is_relation && entry.name == name) else {
             return Ok(None);
         };
@@ -252,7 +257,7 @@ impl Scalar {
 
 impl<'a> Binder<'a> {
     pub(super) fn within_routine(context: &'a SessionContext) -> Self {
-        Self { variables: context.calls.variables.as_deref(), ..Self::new(context, &[]) }
+        Self { variables: context.calls.variables.clone(), ..Self::new(context, &[]) }
     }
 
     pub(super) fn trigger_condition(&mut self, syntax: &ast::Expr) -> Result<Expr> {

@@ -55,6 +55,11 @@ pub fn is_call(query: &Query) -> bool {
     matches!(query, ast::Statement::Call(_))
 }
 
+/// `None` for an INSERT, UPDATE, DELETE or the like.
+pub fn into_select(query: Query) -> Option<Box<Select>> {
+    if let ast::Statement::Query(select) = query { Some(select) } else { None }
+}
+
 /// The statement's verb, if that shows that it writes.
 pub fn writing_verb(query: &Query) -> Option<&'static str> {
     match query {

@@ -8,7 +8,7 @@ use crate::functions::{set_element, with_member};
 use crate::routine::Fragment;
 use crate::tree::Fields;
 use henge_base::{Result, err};
-use henge_value::{DataType, Value};
+use henge_value::{Base, DataType, Value};
 use std::sync::Arc;
 
 /// A [`Part`] whose subscripts have been evaluated.
@@ -60,9 +60,9 @@ impl Interpreter<'_> {
     pub(super) fn append_in_place(&mut self, target: &Target, value: &Fragment) -> Result<bool> {
         let (slot, data_type) = (target.slot, self.locals.shapes[target.slot].data_type);
         let Value::Array(list) = &self.locals.values[slot] else { return Ok(false) };
-        // A domain or a length would have to be applied to the result, and the rows of a type can change their shape.
+        // A domain or a length would have to be applied to the result, and mere records can differ in shape.
         let is_plain =
-            data_type.is_array && data_type.domain.is_none() && data_type.typmod < 0 && !data_type.base.is_record();
+            data_type.is_array && data_type.domain.is_none() && data_type.typmod < 0 && data_type.base != Base::Record;
         let ([dimension], [], true) = (&list.dimensions[..], &target.path[..], is_plain) else { return Ok(false) };
         let end = dimension.upper() + 1;
         let Some(element) = self.runner.appended(value, slot, &self.locals)? else { return Ok(false) };

@@ -1,7 +1,7 @@
 //! Running an aggregate that a user has defined.
 
-use crate::functions::{Accumulator, SessionContext};
-use crate::tree::RowExpression;
+use crate::functions::{Accumulator, SessionContext, set_element};
+use crate::tree::{Expr, Op, RowExpression};
 use henge_base::Result;
 use henge_catalog::Routine;
 use henge_value::Value;
@@ -22,13 +22,22 @@ pub struct UserAggregate {
 
 impl UserAggregate {
     pub fn start(self: &Arc<Self>) -> Box<dyn Accumulator> {
-        Box::new(Progress { state: self.initial.clone(), aggregate: self.clone() })
+        let state_bytes = self.initial.as_ref().map_or(0, Value::memory_bytes);
+        Box::new(Progress { state: self.initial.clone(), state_bytes, aggregate: self.clone() })
+    }
+
+    /// Whether each step is `array_append` of the state and the argument, as in the usual median.
+    fn only_appends(&self) -> bool {
+        let Expr { op, arguments, .. } = &self.transition.expr;
+        matches!(op, Op::Function(function) if function.name == "array_append" && function.routine.is_none())
+            && matches!(&arguments[..], [Expr { op: Op::Field(0, _), .. }, Expr { op: Op::Field(1, _), .. }])
     }
 }
 
 struct Progress {
     aggregate: Arc<UserAggregate>,
     state: Option<Value>,
+    state_bytes: usize,
 }
 
 impl Accumulator for Progress {
@@ -37,10 +46,19 @@ impl Accumulator for Progress {
         if *is_strict && arguments.iter().any(Value::is_null) {
             return Ok(());
         }
+        // A copy of the array for each row would take quadratic time.
+        if let (Some(state), true) = (&mut self.state, self.aggregate.only_appends())
+            && let Value::Array(list) = &*state
+            && let [dimension] = list.dimensions[..]
+        {
+            self.state_bytes += arguments[0].memory_bytes();
+            return set_element(state, &[dimension.upper() + 1], arguments[0].clone());
+        }
         self.state = match self.state.take() {
             None if *is_strict => arguments.first().cloned(),
             state => Some(transition.evaluate(&[&[state.unwrap_or_default()], arguments].concat(), context)?),
         };
+        self.state_bytes = self.state.as_ref().map_or(0, Value::memory_bytes);
         Ok(())
     }
 
@@ -53,6 +71,6 @@ impl Accumulator for Progress {
     }
 
     fn memory_bytes(&self) -> usize {
-        self.state.as_ref().map_or(0, Value::memory_bytes)
+        self.state_bytes
     }
 }

@@ -1,16 +1,18 @@
 //! A routine as one call sees it, with its polymorphic types settled.
 
+use super::sql_body::is_whole_result;
 use super::{Calls, Fragment};
-use crate::bind::{Conflict, Names, Polymorphs, Scalar, Shape, Variables};
+use crate::bind::{Conflict, Names, Polymorphs, Scalar, Shape, Variables, bind, output_collations};
 use crate::functions::{SessionContext, Volatility};
-use crate::parse::Statement;
+use crate::parse::{Query, Select, Statement};
+use crate::tree::Fields;
 use henge_base::{Oid, Result};
 use henge_catalog::{Routine, RoutineBody, RoutineKind, RoutineVolatility};
 use henge_value::DataType;
 use std::sync::Arc;
 
 /// Bodies within bodies that take the places of calls.
-const INLINING_DEPTH_MAX: u16 = 3;
+pub const INLINING_DEPTH_MAX: u16 = 3;
 
 /// What a trigger's function is told, in the order of the slots.
 pub const TRIGGER_VARIABLES: [&str; 12] = [
@@ -38,6 +40,13 @@ pub struct Callee {
     pub result: Shape,
     /// The id of the trigger that calls it, and the names of its transition tables.
     pub trigger: Option<(Oid, Vec<String>)>,
+}
+
+/// A body that can take the place of its call in FROM.
+pub struct BodyQuery {
+    pub query: Box<Select>,
+    /// Whether its one column is the result. If not, its columns are the result's fields.
+    pub is_whole: bool,
 }
 
 impl Callee {
@@ -111,25 +120,48 @@ impl Callee {
         }
     }
 
-    /// The body, if it is one expression of the inputs and the call adds nothing to that.
-    pub fn as_expression(&self, context: &SessionContext) -> Option<Scalar> {
+    /// Its body, if that is one query and the call adds nothing to it, and the context in which to bind that.
+    fn lone_query(&self, context: &SessionContext) -> Option<(Query, SessionContext)> {
         let options = &self.routine.options;
-        let is_plain = !options.security_definer && options.settings.is_empty() && !options.strict;
-        if !is_plain
-            || self.result.is_row()
-            || self.result.data_type == DataType::VOID
-            || context.calls.inlining >= INLINING_DEPTH_MAX
-        {
+        let is_plain = !options.security_definer && options.settings.is_empty();
+        if !is_plain || self.result.data_type == DataType::VOID || context.calls.inlining >= INLINING_DEPTH_MAX {
             return None;
         }
-        let [only] = &self.sql_statements().ok()?[..] else { return None };
-        let Ok(Statement::Query(query)) = &only.statement else { return None };
+        let [only] = <[Fragment; 1]>::try_from(self.sql_statements().ok()?).ok()?;
+        let Ok(Statement::Query(query)) = only.statement else { return None };
         let calls = Calls {
             variables: Some(Arc::new(self.sql_variables())),
             inlining: context.calls.inlining + 1,
             ..context.calls.clone()
         };
+        Some((*query, SessionContext { calls, ..context.clone() }))
+    }
+
+    /// The body of a set-returning function, if it is one query that only reads, and gives just what a call would.
+    pub fn as_query(&self, context: &SessionContext) -> Option<BodyQuery> {
+        let Self { routine, result, .. } = self;
+        if !routine.returns_set || routine.options.strict || self.volatility() == Volatility::Volatile {
+            return None;
+        }
+        let (statement, mut context) = self.lone_query(context)?;
+        context.calls.inlining = INLINING_DEPTH_MAX;
+        let bound = bind(&statement, &context, &[]).ok().filter(|bound| !bound.writes)?;
+        let columns: Fields = bound.outputs?.into_iter().map(|column| (column.name, column.data_type)).collect();
+        let is_whole = is_whole_result(Some(&columns), self).ok()?;
+        let query = crate::parse::into_select(statement)?;
+
+        // A call's rows have the fields and the collations of its declared type, whatever they were made from.
+        let is_other_row =
+            is_whole && result.is_row() && (result.data_type == DataType::RECORD || columns[0].1 != result.data_type);
+        let has_collation = output_collations(&query, &context).ok()?.iter().any(Option::is_some);
+        let has_own_rules = result.is_row() && result.data_type.domain.is_some();
+        (!is_other_row && !has_collation && !has_own_rules).then_some(BodyQuery { query, is_whole })
+    }
+
+    /// The body, if it is one expression of the inputs.
+    pub fn as_expression(&self, context: &SessionContext) -> Option<Scalar> {
+        let (query, context) = self.lone_query(context).filter(|_| !self.result.is_row())?;
         // If it fails to bind, the call reports that when it runs.
-        Scalar::bind(query, &SessionContext { calls, ..context.clone() }).ok()?
+        Scalar::bind(&query, &context).ok()?
     }
 }

@@ -27,7 +27,7 @@ mod values;
 pub use crate::parse::Movement;
 pub use aggregate::UserAggregate;
 pub use call::{Bodies, add_context, call, call_with, check_body, run_block};
-pub use callee::{Callee, TRIGGER_VARIABLES};
+pub use callee::{BodyQuery, Callee, INLINING_DEPTH_MAX, TRIGGER_VARIABLES};
 pub use cursors::{CurrentRow, Cursors};
 pub use detached::call_detached;
 pub use effects::{

@@ -54,7 +54,7 @@ async fn read_results(
 }
 
 /// Whether the last statement's one column is the result. If not, its columns are the result's fields.
-fn is_whole_result(columns: Option<&Fields>, callee: &Callee) -> Result<bool> {
+pub(super) fn is_whole_result(columns: Option<&Fields>, callee: &Callee) -> Result<bool> {
     let result = &callee.result;
     let mismatch = |detail: String| -> Error {
         err!(INVALID_FUNCTION_DEFINITION, "return type mismatch in function declared to return {}", result.data_type)
