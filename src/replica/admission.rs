@@ -9,7 +9,8 @@
 //!    A second process that the heartbeats do not reach can repeat nothing, and is never admitted.
 //! 4. A copy may still win over peers that know no better, and write another history with them. So admitted peers
 //!    compare logs (see `agreement`), and both go into quarantine if they differ.
-//! 5. A node that reads that a recovery has left it out goes into quarantine too.
+//! 5. A node that reads that a recovery has left it out goes into quarantine too. If each of two nodes was recovered
+//!    without the other, the later recovery stands.
 //!
 //! A node in quarantine neither votes nor serves, and restarts do not change that. It stays up to say why, and sends
 //! heartbeats so that its peers learn what it knows. The ways out are to replace it, or to recover its group from it.
@@ -19,7 +20,7 @@ use crate::heartbeat::Heartbeat;
 use crate::lineage::{Lineage, Mark};
 use crate::wire::{GroupFrame, GroupMessage};
 use crate::{Replica, State, log};
-use henge_base::{NodeId, Result};
+use henge_base::{NodeId, Result, Timestamp};
 use henge_paxos::Applied;
 use henge_storage::{Batch, Column, StorageEngine};
 use serde::{Deserialize, Serialize};
@@ -28,6 +29,7 @@ use std::time::Duration;
 
 const QUARANTINE: &[u8] = b"quarantine";
 const EXPELLED: &[u8] = b"expelled";
+const RECOVERED_AT: &[u8] = b"recovered at";
 const UNTOLD: &[u8] = b"untold";
 
 const STRANGER_FORGOTTEN_AFTER: Duration = Duration::from_secs(5);
@@ -54,6 +56,7 @@ pub struct Standing {
     /// What each peer has said of the sender, and the sender has found in its own past.
     confirmed: BTreeMap<NodeId, Mark>,
     expelled: BTreeSet<NodeId>,
+    recovered_at: Timestamp,
     quarantine: Option<Quarantine>,
 }
 
@@ -74,6 +77,8 @@ pub struct Admission {
     /// The last addresses of those that have yet to hear so. They would not find a survivor that has moved.
     untold: BTreeMap<NodeId, String>,
     tell_at: Duration,
+    /// When the last of them was made.
+    recovered_at: Timestamp,
     confirmed: BTreeMap<NodeId, Mark>,
     /// By node and run.
     strangers: BTreeMap<(NodeId, u32), Stranger>,
@@ -89,6 +94,7 @@ impl Admission {
             expelled: log::meta(engine, EXPELLED)?.unwrap_or_default(),
             untold: log::meta(engine, UNTOLD)?.unwrap_or_default(),
             tell_at: Duration::ZERO,
+            recovered_at: log::meta(engine, RECOVERED_AT)?.unwrap_or_default(),
             confirmed: BTreeMap::new(),
             strangers: BTreeMap::new(),
             remind_at: Duration::ZERO,
@@ -100,6 +106,7 @@ impl Admission {
             marks: self.lineage.peers.clone(),
             confirmed: self.confirmed.clone(),
             expelled: self.expelled.clone(),
+            recovered_at: self.recovered_at,
             quarantine: self.quarantine.clone(),
         }
     }
@@ -159,7 +166,7 @@ impl Replica {
             log::put_meta(&mut batch, UNTOLD, &state.admission.untold);
             self.store_soon(state, batch);
         }
-        let is_admitted = !state.is_expelled(from) && self.judge(state, now, from, frame.mark, heartbeat);
+        let is_admitted = self.judge(state, now, from, frame.mark, heartbeat);
         if is_admitted {
             state.admission.strangers.remove(&(from, frame.mark.run));
             state.peers.change_address(from, address);
@@ -174,10 +181,18 @@ impl Replica {
         if state.quarantine().is_some() {
             return false;
         }
+        let is_expelled = state.is_expelled(from);
+        let overrules = standing.expelled.contains(&me)
+            && standing.quarantine.is_none()
+            && standing.recovered_at > state.admission.recovered_at;
+        if is_expelled && !overrules {
+            return false;
+        }
         if let Some(quarantine) = self.verdict_on_self(state, from, standing) {
             self.enter_quarantine(state, quarantine);
             return false;
         }
+        assert!(!is_expelled, "a node that is overruled goes into quarantine");
         let told = standing.marks.get(&me).copied().unwrap_or_default();
         state.admission.confirmed.insert(from, told);
 
@@ -197,6 +212,7 @@ impl Replica {
         if !standing.expelled.is_subset(&state.admission.expelled) {
             self.expel(state, standing.expelled.iter().copied());
         }
+        self.note_recovery(state, standing.recovered_at);
         true
     }
 
@@ -261,6 +277,15 @@ impl Replica {
         log::put_meta(&mut batch, EXPELLED, &state.admission.expelled);
         log::put_meta(&mut batch, UNTOLD, &state.admission.untold);
         self.store_soon(state, batch);
+    }
+
+    pub(super) fn note_recovery(&self, state: &mut State, at: Timestamp) {
+        if at > state.admission.recovered_at {
+            let mut batch = Batch::default();
+            log::put_meta(&mut batch, RECOVERED_AT, &at);
+            state.admission.recovered_at = at;
+            self.store_soon(state, batch);
+        }
     }
 
     /// Writes `batch`, and starts a sync without waiting for it.

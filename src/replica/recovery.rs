@@ -67,6 +67,7 @@ impl Replica {
 
     /// Starts a view whose only members are `survivors`. All others must have been kept out.
     pub async fn force_view(&self, survivors: Vec<Member>, shards: Vec<(ShardId, Holding)>) -> Result<()> {
+        self.note_recovery(&mut self.lock(), Timestamp::from_unix_micros(self.env.wall_micros()));
         self.leave_quarantine(&mut self.lock());
         let change = ConfigChange::Recover { members: survivors.clone(), shards };
         let before = self.view().ballot;

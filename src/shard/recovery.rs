@@ -65,6 +65,16 @@ impl Node {
         };
         let remains = replica.remains().await?.ok_or_else(has_majority)?;
 
+        // Answers go to this address. Without them, every other node would seem lost.
+        let own = replica.own_address();
+        if !self.is_reached_at(&own).await {
+            return Err(err!(
+                OBJECT_NOT_IN_PREREQUISITE_STATE,
+                "this node is not at {own}, where the others answer it, so it cannot tell which of them are running"
+            )
+            .with_hint(format!("run `henge admin readdress {own}=NEW` here first")));
+        }
+
         let (view, directory) = (replica.view(), db.known_catalog().directory.clone());
         let listed = directory.all().flat_map(|(_, members)| members).chain(view.configuration.everyone());
         let survey = self.survey(db, listed).await;

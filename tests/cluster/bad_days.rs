@@ -92,14 +92,43 @@ fn lost_nodes_are_kept_out_though_the_survivor_has_moved() {
     let mut cluster = Cluster::start(3);
     cluster.nodes[0].sql(NOTES);
     cluster.nodes[..2].iter_mut().for_each(Node::kill);
-    let (moved, added) = (cluster.nodes[2].move_to_another_address(), cluster.add_nodes(2));
+    let moved = cluster.nodes[2].move_to_another_address();
     let admin = |arguments: &[&str]| cluster.nodes[2].henge(&[&["admin"], arguments].concat());
+    admin(&["recover", "1", "--accept-data-loss"]).fails_with(&["cannot tell which", "readdress"]);
+    admin(&["readdress", &moved]).fails_with(&["majority", "now use the new addresses"]);
     admin(&["recover", "1", "--accept-data-loss"]).ok();
-    admin(&["add", "1", &added]).fails_with(&["answers do not reach it", "readdress"]);
-    admin(&["readdress", &moved]).ok();
 
     cluster.nodes[..3].iter_mut().rev().for_each(Node::restart);
     cluster.nodes[..2].iter().for_each(|lost| assert_refuses_saying(lost, "recovered without it"));
+}
+
+#[test]
+fn a_node_that_has_moved_does_not_expel_a_working_majority() {
+    let mut cluster = Cluster::start(3);
+    cluster.nodes[0].sql(NOTES);
+    cluster.nodes[0].kill();
+    cluster.nodes[1].sql("INSERT INTO note VALUES (100, 'second')");
+    let moved = cluster.nodes[0].move_to_another_address();
+
+    let admin = |arguments: &[&str]| cluster.nodes[0].henge(&[&["admin"], arguments].concat());
+    admin(&["recover", "1", "--accept-data-loss"]).fails_with(&["cannot tell which", "readdress"]);
+    admin(&["readdress", &moved]).ok();
+    assert_eq!(cluster.nodes[0].sql(BODIES), "first second");
+}
+
+#[test]
+fn of_two_recoveries_that_leave_each_other_out_the_later_stands() {
+    let mut cluster = Cluster::start(3);
+    cluster.nodes[0].sql(NOTES);
+    cluster.nodes.iter_mut().for_each(Node::kill);
+    for node in &mut cluster.nodes[..2] {
+        node.restart();
+        node.henge(&["admin", "recover", "1", "--accept-data-loss"]).ok();
+        node.kill();
+    }
+    cluster.nodes[..2].iter_mut().for_each(Node::restart);
+    assert_refuses_saying(&cluster.nodes[0], "recovered without it");
+    cluster.nodes[1].sql("INSERT INTO note VALUES (100, 'second')");
 }
 
 #[test]
