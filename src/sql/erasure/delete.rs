@@ -3,12 +3,12 @@
 use super::{Record, reader};
 use crate::execute::{Context, Row};
 use crate::tenant::draws_on_family;
-use crate::write::{RowPages, TableRules, TableWriter, as_owner_of};
+use crate::write::{RowPages, TableRules, TableWriter, as_owner_of, pause};
 use bytes::Bytes;
 use henge_base::{Error, Oid, Result, Timestamp, err};
 use henge_catalog::queue::Message;
 use henge_catalog::rows::{Layout, decode_row, scan_unordered};
-use henge_catalog::{Catalog, GroupName, Table, TableKind};
+use henge_catalog::{Catalog, GroupName, Index, Table, TableKind};
 use henge_entity::{Db, ReadMode};
 use henge_storage::reserved::OUTBOX;
 use henge_storage::{Bounds, GroupKey, Span};
@@ -42,6 +42,11 @@ pub async fn erase(root: &Arc<Table>, group: &GroupKey, context: &Context) -> Re
     for writer in writers {
         writer.finish().await?;
     }
+    for table in &tables {
+        for index in table.indexes.iter().filter(|index| index.may_call_routine()) {
+            delete_left_entries(table, index, group, context).await?;
+        }
+    }
     if tables.iter().any(|table| table.is_queue()) {
         delete_waiting_messages(group, context).await?;
     }
@@ -59,6 +64,28 @@ pub async fn erase(root: &Arc<Table>, group: &GroupKey, context: &Context) -> Re
         is_purged: false,
     };
     record.begin(txn).map(|()| rows)
+}
+
+/// A user's function may have given other keys to a row's writer than it gives now.
+async fn delete_left_entries(table: &Table, index: &Index, group: &GroupKey, context: &Context) -> Result<()> {
+    let (txn, rows, entries) = (&context.txn, Layout::of_table(table), Layout::of_index(table, index));
+    let is_tenants = |stored: &[u8]| Ok::<_, Error>(rows.group_of(txn.db(), &decode_row(table, stored)?) == *group);
+    let span = match index.local && table.route(index).is_none() {
+        true => Span::Group { group: group.clone(), table: index.storage, rest: Bounds::default() },
+        false => entries.everything(),
+    };
+
+    // They are listed outside the transaction, which would otherwise conflict with every tenant's writes.
+    let mut cursor = scan_unordered(&reader(txn.db(), ReadMode::Current).await?, span);
+    while let Some(page) = cursor.next_page().await? {
+        for (key, stored) in page {
+            if is_tenants(&stored)? && txn.get(&key).await?.is_some_and(|own| own == stored) {
+                txn.delete(key)?;
+            }
+        }
+        pause(context).await?;
+    }
+    Ok(())
 }
 
 /// A warning for each materialized view that was made from the family's rows, and so may hold the tenant's.

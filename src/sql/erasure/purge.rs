@@ -205,7 +205,8 @@ impl Purger<'_> {
         while let Some(page) = pages.next_page().await? {
             let mut entries = BTreeSet::new();
             for (key, version) in page.versions.into_iter().filter(|(key, _)| key.group() != self.group) {
-                if version.value.map_or(Ok(false), |stored| is_doomed(&stored))? {
+                // A deletion may have left its tombstone under a key that no entry ever had.
+                if version.value.map_or(Ok(true), |stored| is_doomed(&stored))? {
                     entries.insert(key);
                 }
             }

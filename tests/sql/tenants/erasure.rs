@@ -87,7 +87,13 @@ async fn entries_go_even_if_their_keys_came_from_a_writer_s_settings() {
          CREATE FUNCTION key(text) RETURNS text IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN fold($1); END';
          CREATE TABLE org (id int PRIMARY KEY, email text) ENTITY GROUP ROOT;
          CREATE UNIQUE INDEX ON org (key(email));
-         INSERT INTO org VALUES (5, 'five@old'), (7, 'seven@new')",
+         INSERT INTO org VALUES (5, 'five@old'), (7, 'seven@new');
+         CREATE FUNCTION zoned(text) RETURNS text IMMUTABLE LANGUAGE sql AS 'SELECT $1 || current_setting(''TimeZone'')';
+         CREATE TABLE member (org int, name text, PRIMARY KEY (org, name)) ENTITY GROUP KEY (org) REFERENCES org;
+         CREATE UNIQUE INDEX ON member (zoned(name));
+         CREATE INDEX ON member (org, zoned(name));
+         SET LOCAL timezone = 'Asia/Tokyo';
+         INSERT INTO member VALUES (5, 'five'), (7, 'seven')",
     )
     .await;
     db.text("UPDATE org SET email = 'five@new' WHERE id = 5").await;
