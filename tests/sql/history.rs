@@ -224,6 +224,10 @@ async fn a_later_child_follows_a_reverted_key_or_stops_the_revert() {
     db.text("INSERT INTO item VALUES (2, NULL, 2)").await;
     assert_eq!(db.code(&format!("REVERT TRANSACTION {renumbered}")).await, "23503");
     assert_eq!(db.text("SELECT count(*) FROM item").await, "2");
+
+    db.text("DELETE FROM item; CREATE TABLE tag (list int REFERENCES list ON DELETE CASCADE)").await;
+    db.text("INSERT INTO tag VALUES (2)").await;
+    assert_eq!(db.code(&format!("REVERT TRANSACTION {renumbered}")).await, "23503");
 }
 
 #[tokio::test]

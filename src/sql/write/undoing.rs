@@ -30,15 +30,14 @@ impl Undoing {
     }
 
     /// Of the keys that were deleted, those that no row has again, and what is to be done to their children. A later
-    /// child that should follow its parent to the earlier key makes the undo fail, since that key is not known.
+    /// child whose parent may still be there under an earlier key makes the undo fail, since that key is not known.
     pub(super) async fn really_deleted(
         &self,
         link: &Link,
         deleted: BTreeSet<Values>,
         context: &Context,
     ) -> Result<(Action, BTreeSet<Values>)> {
-        let is_in_doubt = self.may_have_rekeyed && link.key.on_update == Action::Cascade;
-        let action = if is_in_doubt { Action::NoAction } else { link.key.on_delete };
+        let action = if self.may_have_rekeyed { Action::NoAction } else { link.key.on_delete };
         Ok((action, without_parent(link, deleted, context).await?))
     }
 }
