@@ -206,6 +206,7 @@ impl Binder<'_> {
             Rc::new(Attribute { name: stored.name.clone(), expr, origin: Some((table.id, stored.id as i16)) })
         });
         let relation = Relation {
+            row_type: DataType::RECORD,
             name: name.to_owned(),
             schema: Some(self.context.catalog.schema_name(table.schema).to_owned()),
             attributes: attributes.collect(),

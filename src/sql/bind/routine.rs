@@ -15,7 +15,7 @@ use crate::routine::Callee;
 use crate::tree::{Expr, Fields, Node, Op, SetCall, Step};
 use henge_base::{Result, err};
 use henge_catalog::{Privilege, Routine, RoutineKind};
-use henge_value::DataType;
+use henge_value::{Base, DataType};
 use sqlparser::ast;
 use std::sync::Arc;
 
@@ -243,6 +243,7 @@ impl Binder<'_> {
         }
 
         let (routine, is_row) = (callee.routine.clone(), callee.result.is_row());
+        let row_type = Some(callee.result.data_type).filter(|it| matches!(it.base, Base::Composite(_)));
         let own_name =
             callee.outputs.first().map(|place| &routine.parameters[*place].name).filter(|name| !name.is_empty());
         let inlined = if with_ordinality { None } else { self.inlined_rows(&callee, &inputs) };
@@ -252,8 +253,12 @@ impl Binder<'_> {
             rows.outputs[0].name.clone_from(name);
         }
 
+        let own_names = rows.outputs.iter().map(|output| output.name.clone()).collect::<Vec<_>>();
         let mut source = self.derived(rows, &routine.name, alias.as_ref())?;
         for relation in &mut source.scope.relations {
+            if let Some(row_type) = row_type.filter(|it| !with_ordinality && it.domain.is_none()) {
+                (relation.row_type, relation.own_names) = (row_type, Some(own_names[..].into()));
+            }
             (relation.is_call, relation.is_scalar) = (true, !is_row && !with_ordinality);
         }
         Ok(source)

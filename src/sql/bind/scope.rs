@@ -46,6 +46,8 @@ pub struct Relation {
     pub is_scalar: bool,
     /// Whether it is the result of a user's function. FOR UPDATE passes over it, even if the body has been inlined.
     pub is_call: bool,
+    /// The type of its whole row, if it is no stored table.
+    pub row_type: DataType,
 }
 
 impl Relation {
@@ -57,6 +59,7 @@ impl Relation {
             schema,
             attributes,
             own_names: None,
+            row_type: DataType::RECORD,
             table: None,
             oid: None,
             xmax: None,
@@ -315,7 +318,7 @@ fn whole_row(relation: &Relation) -> Expr {
     }
     // A query of the past may not see all of a table's columns.
     let table = relation.table.as_ref().filter(|(table, _)| table.visible_columns().len() == fields.len());
-    let data_type = table.map_or(DataType::RECORD, |(table, _)| DataType::of(Base::Composite(table.id)));
+    let data_type = table.map_or(relation.row_type, |(table, _)| DataType::of(Base::Composite(table.id)));
     let row = Expr { data_type, ..record(fields.iter()) };
     unless_absent(relation, row)
 }
