@@ -66,16 +66,18 @@ impl Node {
         let remains = replica.remains().await?.ok_or_else(has_majority)?;
 
         // Answers go to this address. Without them, every other node would seem lost.
-        let own = replica.own_address();
+        let (own, view, directory) = (replica.own_address(), replica.view(), db.known_catalog().directory.clone());
         if !self.is_reached_at(&own).await {
+            let listed = directory.member(me).map_or(&own, |member| &member.address);
             return Err(err!(
                 OBJECT_NOT_IN_PREREQUISITE_STATE,
                 "this node is not at {own}, where the others answer it, so it cannot tell which of them are running"
             )
-            .with_hint(format!("run `henge admin readdress {own}=NEW` here first")));
+            .with_hint(format!(
+                "run `henge admin readdress {listed}=NEW` here first; NEW must not be listed for another node"
+            )));
         }
 
-        let (view, directory) = (replica.view(), db.known_catalog().directory.clone());
         let listed = directory.all().flat_map(|(_, members)| members).chain(view.configuration.everyone());
         let survey = self.survey(db, listed).await;
         let survives = |member: &Member| remains.survivors.iter().any(|survivor| survivor.id == member.id);
@@ -116,9 +118,13 @@ impl Node {
         let others = Vec::from_iter(directory.active().filter(|other| *other != gid));
         let has_answered = |other: &Gid| survey.iter().any(|(_, place)| place.gid == *other);
         let works = |other: &Gid| survey.iter().any(|(_, place)| place.gid == *other && place.is_ready);
+        let where_it_is = |member: &Member| {
+            let address = if member.id == me { Some(own.clone()) } else { db.address_of(member.id) };
+            Member { address: address.unwrap_or_else(|| member.address.clone()), ..member.clone() }
+        };
         let mut recovery = Recovery {
             schemas: db.metadata_here_and_at(others.iter().copied().filter(works).collect()).await?,
-            survivors: remains.survivors.clone(),
+            survivors: remains.survivors.iter().map(where_it_is).collect(),
             lost: lost.values().cloned().collect(),
             newest: remains.newest,
             was_on_roster: remains.was_on_roster,

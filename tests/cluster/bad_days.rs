@@ -96,7 +96,8 @@ fn lost_nodes_are_kept_out_though_the_survivor_has_moved() {
     let admin = |arguments: &[&str]| cluster.nodes[2].henge(&[&["admin"], arguments].concat());
     admin(&["recover", "1", "--accept-data-loss"]).fails_with(&["cannot tell which", "readdress"]);
     admin(&["readdress", &moved]).fails_with(&["majority", "now use the new addresses"]);
-    admin(&["recover", "1", "--accept-data-loss"]).ok();
+    let report = admin(&["recover", "1", "--accept-data-loss"]).ok();
+    assert!(report.contains(&cluster.peer_addresses([2])), "{report}");
 
     cluster.nodes[..3].iter_mut().rev().for_each(Node::restart);
     cluster.nodes[..2].iter().for_each(|lost| assert_refuses_saying(lost, "recovered without it"));
