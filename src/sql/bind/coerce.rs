@@ -9,9 +9,12 @@ use henge_catalog::{BOOTSTRAP_ROLE, Column};
 use henge_value::{Base, DataType, Value};
 
 impl Binder<'_> {
-    pub(super) fn coerce(&mut self, expr: Expr, to: DataType, coercion: Coercion) -> Result<Expr> {
+    pub(super) fn coerce(&mut self, mut expr: Expr, to: DataType, coercion: Coercion) -> Result<Expr> {
         // A value that is only compared with a column, or passed along, need not fit that column's length or scale.
         let to = if coercion == Coercion::Implicit { to.without_typmod() } else { to };
+        if coercion != Coercion::Implicit {
+            self.keep_padding(&mut expr, to.without_domain())?;
+        }
         if to.user_type().is_none() {
             return self.convert(expr, to, coercion);
         }
@@ -27,7 +30,7 @@ impl Binder<'_> {
         self.conform(converted, to)
     }
 
-    /// Gives a value that may be returned beside others the padding that its own type would have given it.
+    /// Gives a value that is stored, passed or returned without its length the padding that its own type would have given it.
     pub(super) fn keep_padding(&mut self, expr: &mut Expr, to: DataType) -> Result<()> {
         if to.keeps_padding() && expr.data_type.same_as(to) && !expr.data_type.keeps_padding() {
             let cast = functions::resolve_cast(expr.data_type, to, Coercion::Implicit)?;

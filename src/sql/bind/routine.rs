@@ -166,8 +166,9 @@ impl Binder<'_> {
             polymorphs.ok_or_else(|| err!(DATATYPE_MISMATCH, "the polymorphic arguments are not all alike"))?;
         let callee = Callee::new(routine.clone(), &polymorphs, self.context)?;
         let mut passed = vec![Vec::new(); routine.parameters.len()];
-        for ((value, place), wanted) in values.into_iter().zip(places).zip(wanted) {
+        for ((mut value, place), wanted) in values.into_iter().zip(places).zip(wanted) {
             let to = polymorphs.resolve(wanted)?;
+            self.keep_padding(&mut value, to)?;
             // A domain's constraints hold for an argument too, which an implicit cast would not test.
             let coercion = if to.domain.is_some() { Coercion::Assignment } else { Coercion::Implicit };
             passed[place].push(self.coerce(value, to, coercion)?);
