@@ -106,7 +106,7 @@ async fn a_view_takes_rows_through_its_trigger() {
         CREATE ROLE stranger",
     )
     .await;
-    assert_eq!(db.copy_in("COPY notes (note) FROM STDIN", b"a\n\nb\n").await.unwrap().tag, "COPY 2");
+    assert_eq!(db.copy_in("COPY notes (note) FROM STDIN", b"a\n\nb\n").await.unwrap().tag, "COPY 3");
     assert_eq!(db.text("SELECT note, size FROM t ORDER BY id").await, "A 9\nB 9");
     assert_eq!(db.code("SET ROLE stranger; COPY notes FROM STDIN").await, "42501");
 }

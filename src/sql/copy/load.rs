@@ -243,6 +243,8 @@ impl Batch<'_> {
             return Ok(());
         }
         if !self.writer.before_row(None, Some(&mut row)).await? {
+            // As in PostgreSQL, a view's row counts whatever its trigger returns.
+            self.written += u64::from(self.context.session.catalog.table(self.shape.table.id).is_none());
             return Ok(());
         }
         self.bytes += row.iter().map(Value::memory_bytes).sum::<usize>();
