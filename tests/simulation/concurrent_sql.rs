@@ -142,6 +142,12 @@ fn any_seed_has_a_serial_order() {
     check_seeds(climate_of);
 }
 
+/// Time passes only when every task waits, so a commit that tries again without a pause never ends.
+#[test]
+fn a_schema_change_waits_for_a_leader_that_differs_from_its_catalog() {
+    mixed_run(2372, climate_of(2372)).unwrap();
+}
+
 #[test]
 fn transactions_that_spill_have_a_serial_order() {
     check_seeds(|seed| crate::large::with_tiny_buffers(climate_of(seed)));

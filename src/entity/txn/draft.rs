@@ -165,10 +165,15 @@ impl Txn {
 
     /// Before a commit is planned. The read time stays where it is, since the commit checks the reads anyway.
     pub(super) async fn lock_head_for_draft(&self) -> Result<()> {
+        let (mut retry, mut has_tried) = (Retry::default(), false);
         while self.has_private_metadata() {
             let keeper = self.state().first_keeper();
             if self.state().has_locked(&head_key(keeper)) {
                 break;
+            }
+            // A local leader answers without yielding, and it needs time to come level with the catalog.
+            if std::mem::replace(&mut has_tried, true) {
+                retry.after(self.db(), Refusal::NotReady).await?;
             }
             let mut locked = self.lock_in_catalog(head_key(keeper)).await?;
             self.db().replica().observe(locked.catalog_version);
