@@ -127,6 +127,11 @@ impl Table {
         self.possible_route(index).filter(|_| index.local)
     }
 
+    /// Whether each row's entries lie in that row's own entity group.
+    pub fn keeps_beside_rows(&self, index: &Index) -> bool {
+        index.local && self.route(index).is_none()
+    }
+
     /// The table as its DDL defines it, as a root of its own. It remembers only which key was its link.
     pub fn without_placement(mut self) -> Self {
         if !self.is_adopted() {

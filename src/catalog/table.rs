@@ -182,13 +182,15 @@ pub enum KeyCheck {
 }
 
 impl Index {
-    /// Stored SQL names a user's function with its schema.
+    /// Stored SQL names a user's function with its schema, so a call has a dot, and then a quote or a name and a `(`.
     pub fn may_call_routine(&self) -> bool {
         let keys = self.keys.iter().filter_map(|key| match &key.source {
             KeySource::Expression(text) => Some(text),
             _ => None,
         });
-        keys.chain(&self.predicate).any(|text| text.contains('.'))
+        let is_in_name = |letter: char| !letter.is_ascii() || letter.is_alphanumeric() || "_$".contains(letter);
+        let begins_call = |rest: &str| rest.starts_with('"') || rest.trim_start_matches(is_in_name).starts_with('(');
+        keys.chain(&self.predicate).any(|text| text.split('.').skip(1).any(begins_call))
     }
 
     /// Whether a row has one entry for each element or term of a value, and so none for an empty one.

@@ -330,7 +330,12 @@ pub async fn wait_until_settled(client: &Client, num: u64) -> Result<()> {
                 let total = bar.length().unwrap_or(0).max(moving);
                 bar.set_length(total);
                 bar.set_position(total - moving);
-                bar.set_message(if moving == 0 { "; nodes are catching up" } else { "" });
+                let is_up = |gid| status.nodes.iter().any(|node| node.gid == gid && node.holds_lease);
+                bar.set_message(match status.nodes.iter().find(|node| !is_up(node.gid)) {
+                    Some(node) => format!("; waiting for replica group {}, which is not serving", node.gid),
+                    None if moving == 0 => "; nodes are catching up".to_owned(),
+                    None => String::new(),
+                });
                 let report = format!("{}/{total} shards moved{}", bar.position(), bar.message());
                 if bar.is_hidden() && report != last_report {
                     eprintln!("{report}");

@@ -33,8 +33,7 @@ pub async fn run(client: &Client, gid: u32, accept_data_loss: bool) -> Result<()
 
 fn describe(recovery: &RecoverResponse, output: &mut impl Write) -> io::Result<()> {
     let list = |members: &[Member]| Vec::from_iter(members.iter().map(|member| member.address.as_str())).join(", ");
-    writeln!(output, "Survivors: {}.\nLost: {}.", list(&recovery.survivors), list(&recovery.lost))?;
-    writeln!(output, "A node that runs at a new address counts as lost until `henge admin readdress` has named it.\n")?;
+    writeln!(output, "Survivors: {}.\nLost: {}.\n", list(&recovery.survivors), list(&recovery.lost))?;
     if !recovery.complaint.is_empty() {
         writeln!(output, "This node does not serve: {}.\n", recovery.complaint)?;
     }

@@ -111,6 +111,7 @@ pub async fn load(input: &mut Input<'_>, context: &Context, client: &mut dyn Cli
 /// How records map to the table's rows.
 struct Shape {
     table: Arc<Table>,
+    is_view: bool,
     /// Row positions, in the records' order.
     columns: Vec<usize>,
     force_null: Vec<bool>,
@@ -148,6 +149,7 @@ impl Shape {
         let default = |position| Ok((position, RowExpression::default_of(&table, position, context)?));
         let filter = input.filter.map(|it| RowExpression::bind(it, Some(&table), Some(DataType::BOOL), context));
         Ok(Self {
+            is_view: context.catalog.view(table.id).is_some(),
             filter: filter.transpose()?,
             force_null: chosen(&input.options.force_null, &names)?,
             force_not_null: chosen(&input.options.force_not_null, &names)?,
@@ -244,7 +246,7 @@ impl Batch<'_> {
         }
         if !self.writer.before_row(None, Some(&mut row)).await? {
             // As in PostgreSQL, a view's row counts whatever its trigger returns.
-            self.written += u64::from(self.context.session.catalog.table(self.shape.table.id).is_none());
+            self.written += u64::from(self.shape.is_view);
             return Ok(());
         }
         self.bytes += row.iter().map(Value::memory_bytes).sum::<usize>();

@@ -80,8 +80,8 @@ impl Editor {
                     || owners.as_ref().is_ok_and(|it| now.search_schemas(it.scope()).any(|it| it.id == schema))
             };
             let reached = likely_callees(called.clone(), &now, is_searched);
-            let is_new = |id: &Oid| !likely_callees(called.clone(), &before, is_searched).contains(id);
-            if changed.iter().any(|id| reached.contains(id) && (is_redefined(id) || is_new(id))) {
+            let earlier = LazyCell::new(|| likely_callees(called, &before, is_searched));
+            if changed.iter().any(|id| reached.contains(id) && (is_redefined(id) || !earlier.contains(id))) {
                 self.rewrite_for_indexes(table);
             }
         }

@@ -70,7 +70,7 @@ pub async fn erase(root: &Arc<Table>, group: &GroupKey, context: &Context) -> Re
 async fn delete_left_entries(table: &Table, index: &Index, group: &GroupKey, context: &Context) -> Result<()> {
     let (txn, rows, entries) = (&context.txn, Layout::of_table(table), Layout::of_index(table, index));
     let is_tenants = |stored: &[u8]| Ok::<_, Error>(rows.group_of(txn.db(), &decode_row(table, stored)?) == *group);
-    let span = match index.local && table.route(index).is_none() {
+    let span = match table.keeps_beside_rows(index) {
         true => Span::Group { group: group.clone(), table: index.storage, rest: Bounds::default() },
         false => entries.everything(),
     };

@@ -115,7 +115,7 @@ impl Purger<'_> {
         let (mut indexes, mut opaque) = (Vec::new(), Vec::new());
         for (index, table, catalog) in &storage.indexes {
             if index.may_call_routine() {
-                let is_in_group = is_inside && index.local && table.route(index).is_none();
+                let is_in_group = is_inside && table.keeps_beside_rows(index);
                 opaque.extend((!is_in_group).then_some((index, table)));
                 continue;
             }

@@ -1,14 +1,12 @@
 //! Writes the differences that an undo has found. Those that are too many for memory wait in a scratch file.
 
 use crate::execute::{Context, Row};
-use crate::write::stash::{Stash, row_bytes_held_max};
+use crate::write::stash::{Pile, Stash};
 use crate::write::{TableRules, TableWriter, Undoing, as_owner_of, pause};
 use henge_base::Result;
 use henge_catalog::{Privilege, Table, is_group_column};
 use henge_value::{Value, row};
 use rustc_hash::FxBuildHasher;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -22,37 +20,6 @@ pub struct Difference {
     deletes: Pile<Row>,
     updates: Pile<(Row, Row)>,
     inserts: Pile<Row>,
-}
-
-/// Rows in batches, of which all but the last are spilled.
-struct Pile<T> {
-    spilled: Vec<Stash<Vec<T>>>,
-    held: Vec<T>,
-    held_bytes: usize,
-    count: usize,
-}
-
-impl<T> Default for Pile<T> {
-    fn default() -> Self {
-        Self { spilled: Vec::new(), held: Vec::new(), held_bytes: 0, count: 0 }
-    }
-}
-
-impl<T: Serialize + DeserializeOwned> Pile<T> {
-    fn push(&mut self, item: T, bytes: usize, context: &Context) -> Result<()> {
-        if self.held_bytes > row_bytes_held_max(context) {
-            self.spilled.push(Stash::spill(&std::mem::take(&mut self.held), context)?);
-            self.held_bytes = 0;
-        }
-        self.held.push(item);
-        self.held_bytes += bytes;
-        self.count += 1;
-        Ok(())
-    }
-
-    fn batches(self) -> impl Iterator<Item = Result<Vec<T>>> {
-        self.spilled.into_iter().chain([Stash::Held(self.held)]).map(Stash::take)
-    }
 }
 
 fn bytes_of(row: &Row) -> usize {
@@ -100,7 +67,7 @@ impl Difference {
     async fn join_moves(&mut self, context: &Context) -> Result<()> {
         let positions = Vec::from_iter(self.table.declared_key().iter().map(|part| self.table.position(part.column)));
         let key = |row: &Row| -> Vec<Value> { positions.iter().map(|position| row[*position].clone()).collect() };
-        let fits = self.deletes.spilled.is_empty() && self.inserts.spilled.is_empty();
+        let fits = !self.deletes.has_spilled() && !self.inserts.has_spilled();
         let part_of = |row: &Row| if fits { 0 } else { FxBuildHasher.hash_one(key(row)) % PARTS_FOR_MOVES };
 
         // For each part, the rows that leave and those that arrive.
@@ -150,12 +117,11 @@ impl Difference {
             pause(context).await?;
             writer.delete(&rows?).await?;
         }
-        if !self.updates.spilled.is_empty() {
-            for changes in &self.updates.spilled {
+        if self.updates.has_spilled() {
+            for changes in self.updates.clone().batches() {
                 pause(context).await?;
-                writer.vacate(&changes.clone().take()?).await?;
+                writer.vacate(&changes?).await?;
             }
-            writer.vacate(&self.updates.held).await?;
         }
         for changes in self.updates.batches() {
             pause(context).await?;

@@ -1,14 +1,15 @@
 //! The triggers that one statement fires on one relation.
 
-use super::due::{Call, Due};
 use super::{BoundTrigger, Change, TriggerFunction};
 use crate::execute::{Context, Row};
 use crate::functions::SessionContext;
 use crate::tree::TableRules;
+use crate::write::stash::Pile;
 use henge_base::memory_pool::Share;
 use henge_base::{Oid, Result, err};
 use henge_catalog::{ColumnId, Trigger, TriggerEvent, TriggerState, TriggerTiming, TxnCatalog};
 use henge_value::Value;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -25,13 +26,29 @@ pub struct Firing {
     /// The columns that it assigns to, and those that its earlier rounds did.
     assigned: Vec<ColumnId>,
     assigned_earlier: BTreeSet<ColumnId>,
-    due: Due,
+    due: Pile<Call>,
     /// Every change, if a trigger has a transition table.
     changes: Vec<Change>,
     bytes: usize,
     share: Share,
     /// The context of the statement itself, if this is one of its foreign keys' actions.
     outer: Option<Context>,
+}
+
+/// A call of an AFTER ROW trigger that the statement has yet to make.
+#[derive(Serialize, Deserialize)]
+struct Call {
+    trigger: Oid,
+    old: Option<Row>,
+    new: Option<Row>,
+}
+
+impl Call {
+    fn add_to(self, due: &mut Pile<Self>, context: &Context) -> Result<()> {
+        let values = self.old.iter().chain(&self.new).flatten();
+        let bytes = size_of::<Self>() + values.map(Value::memory_bytes).sum::<usize>();
+        due.push(self, bytes, context)
+    }
 }
 
 /// A call of a constraint trigger, put off until the transaction commits.
@@ -83,7 +100,7 @@ impl Firing {
             events,
             assigned,
             assigned_earlier: BTreeSet::new(),
-            due: Due::default(),
+            due: Pile::default(),
             changes: Vec::new(),
             bytes: 0,
             share: Share::default(),
@@ -198,19 +215,19 @@ impl Firing {
         if !keeps_old && !keeps_new && !self.triggers.iter().any(is_after_row) {
             return Ok(());
         }
-        let Change { event, old, new } = self.change(old, new);
-        for trigger in Vec::from_iter(self.matching(TriggerTiming::After, true, event).into_iter().cloned()) {
-            let change = Change { event, old: old.clone(), new: new.clone() };
-            if trigger.is_wanted(&change, &self.context).await? {
-                self.due.push((trigger, change), &self.context)?;
+        let (change, mut wanted) = (self.change(old, new), Vec::new());
+        for bound in self.matching(TriggerTiming::After, true, change.event) {
+            if bound.is_wanted(&change, &self.context).await? {
+                wanted.push(Call { trigger: bound.trigger.id, old: old.cloned(), new: new.cloned() });
             }
         }
+        wanted.into_iter().try_for_each(|call| call.add_to(&mut self.due, &self.context))?;
         if !keeps_old && !keeps_new {
             return Ok(());
         }
 
         let kept = |record: Value, is_wanted: bool| if is_wanted { record } else { Value::Null };
-        let change = Change { event, old: kept(old, keeps_old), new: kept(new, keeps_new) };
+        let change = Change { event: change.event, old: kept(change.old, keeps_old), new: kept(change.new, keeps_new) };
         self.bytes += size_of::<Change>() + change.memory_bytes();
         if self.bytes > self.context.memory_bytes_max {
             return Err(err!(OUT_OF_MEMORY, "the transition tables of triggers exceed the memory for one query")
@@ -226,10 +243,11 @@ impl Firing {
         if !self.triggers.iter().any(is_early) {
             return Ok(());
         }
-        let (tables, mut late) = (self.transition_tables(), Due::default());
-        for batch in std::mem::take(&mut self.due).into_batches(&self.triggers) {
-            let (early, others): (Vec<_>, Vec<_>) = batch?.into_iter().partition(|(bound, _)| is_early(bound));
-            others.into_iter().try_for_each(|call| late.push(call, &self.context))?;
+        let (tables, mut late) = (self.transition_tables(), Pile::default());
+        for batch in std::mem::take(&mut self.due).batches() {
+            let (early, others): (Vec<_>, Vec<_>) =
+                batch?.into_iter().partition(|call| self.trigger_of(call).is_ok_and(is_early));
+            others.into_iter().try_for_each(|call| call.add_to(&mut late, &self.context))?;
             self.fire_for_rows(early, &tables).await?;
         }
         self.due = late;
@@ -242,7 +260,7 @@ impl Firing {
             self.context = outer;
         }
         let (due, tables) = (std::mem::take(&mut self.due), self.transition_tables());
-        for batch in due.into_batches(&self.triggers) {
+        for batch in due.batches() {
             self.fire_for_rows(batch?, &tables).await?;
         }
         for (event, own) in tables.iter().rev() {
@@ -260,9 +278,15 @@ impl Firing {
         self.events.iter().map(|event| (*event, rows_of(*event))).collect()
     }
 
+    fn trigger_of(&self, call: &Call) -> Result<&Arc<BoundTrigger>> {
+        let bound = self.triggers.iter().find(|bound| bound.trigger.id == call.trigger);
+        bound.ok_or_else(|| err!(INTERNAL_ERROR, "a call has lost its trigger"))
+    }
+
     async fn fire_for_rows(&self, due: Vec<Call>, tables: &[(TriggerEvent, [Value; 2])]) -> Result<()> {
         let context = &self.context;
-        for (bound, change) in due {
+        for call in due {
+            let (bound, change) = (self.trigger_of(&call)?, self.change(call.old.as_ref(), call.new.as_ref()));
             let event = change.event;
             let Trigger { id, deferrable, initially_deferred, .. } = bound.trigger;
             if deferrable && context.pending.is_put_off(id, initially_deferred) {
@@ -271,7 +295,7 @@ impl Firing {
                 let is_definer = calls.is_definer;
                 let is_unasked = calls.told_of_errors.is_some() || is_definer && calls.rebuilding.is_some();
                 let deferral = Deferral {
-                    trigger: bound,
+                    trigger: bound.clone(),
                     change,
                     role: *role,
                     is_definer,

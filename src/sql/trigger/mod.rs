@@ -10,7 +10,6 @@
 //! whose name sorts before theirs fires before foreign keys act.
 
 mod built_in;
-mod due;
 mod firing;
 mod handler;
 

@@ -45,3 +45,55 @@ impl<T: Serialize + DeserializeOwned> Stash<T> {
         }
     }
 }
+
+/// Items in the order of their coming, in batches of which all but the last are spilled.
+#[derive(Clone)]
+pub struct Pile<T> {
+    spilled: Vec<Stash<Vec<T>>>,
+    held: Vec<T>,
+    held_bytes: usize,
+    pub count: usize,
+}
+
+impl<T> Default for Pile<T> {
+    fn default() -> Self {
+        Self { spilled: Vec::new(), held: Vec::new(), held_bytes: 0, count: 0 }
+    }
+}
+
+impl<T: Serialize + DeserializeOwned> Pile<T> {
+    pub fn push(&mut self, item: T, bytes: usize, context: &Context) -> Result<()> {
+        if self.held_bytes > row_bytes_held_max(context) {
+            self.spill(context)?;
+        }
+        self.held.push(item);
+        self.held_bytes += bytes;
+        self.count += 1;
+        Ok(())
+    }
+
+    pub fn append(&mut self, mut later: Self, context: &Context) -> Result<()> {
+        if later.has_spilled() || self.held_bytes > row_bytes_held_max(context) {
+            self.spill(context)?;
+        }
+        self.spilled.append(&mut later.spilled);
+        self.held.append(&mut later.held);
+        self.held_bytes += later.held_bytes;
+        self.count += later.count;
+        Ok(())
+    }
+
+    fn spill(&mut self, context: &Context) -> Result<()> {
+        self.spilled.push(Stash::spill(&std::mem::take(&mut self.held), context)?);
+        self.held_bytes = 0;
+        Ok(())
+    }
+
+    pub fn has_spilled(&self) -> bool {
+        !self.spilled.is_empty()
+    }
+
+    pub fn batches(self) -> impl Iterator<Item = Result<Vec<T>>> {
+        self.spilled.into_iter().chain([Stash::Held(self.held)]).map(Stash::take)
+    }
+}
