@@ -9,9 +9,9 @@ use crate::serve::{
 };
 use futures::future::join_all;
 use henge_base::{Rule, TxnId};
-use henge_replica::{Counter, Prepared};
+use henge_replica::Counter;
 use henge_storage::GroupKey;
-use henge_storage::payload::{Author, Outcome, decisions_in};
+use henge_storage::payload::{Author, Intent, Outcome, decisions_in};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -68,8 +68,9 @@ impl Db {
         if self.status_of(attempt).await != TxnStatus::Gone {
             return Ok(());
         }
-        let intents: Vec<Arc<Prepared>> = self.replica().inspect(|state| {
-            let of_rows = state.intents().of_attempt(attempt).filter(|intent| intent.part != STAGING_PART);
+        let intents: Vec<Arc<Intent>> = self.replica().inspect(|state| {
+            let of_rows =
+                state.intents().all().filter(|intent| intent.author.attempt == attempt && intent.part != STAGING_PART);
             of_rows.filter(|intent| state.serves(intent.group.shard())).cloned().collect()
         });
         let Some(first) = intents.first() else { return Ok(()) };
@@ -80,12 +81,12 @@ impl Db {
         let outcome = self.outcome_of_abandoned(*author, primary).await?;
 
         // An intent later than its commit came from a repeated message, and has no chunks.
-        let must_load = |intent: &&Arc<Prepared>| {
+        let must_load = |intent: &&Arc<Intent>| {
             let is_committed = matches!(outcome, Outcome::Committed(at) if intent.prepared_at <= at);
             is_committed && intent.is_table_intent() && self.replica().obeys(Rule::RecoveryLoadsChunks)
         };
         let (to_load, intents): (Vec<_>, Vec<_>) = intents.iter().partition(must_load);
-        let items: Vec<_> = intents.iter().map(|intent| (intent.group.clone(), intent.writes.count())).collect();
+        let items: Vec<_> = intents.iter().map(|intent| (intent.group.clone(), intent.writes.len())).collect();
         let resolve = |batch: &[usize]| {
             let parts = batch.iter().map(|&item| (intents[item].group.clone(), intents[item].part)).collect();
             Resolve { author: *author, origin: None, outcome, parts }

@@ -3,39 +3,24 @@
 //! An intent's writes are in the order of their keys, and an attempt's parts in a group follow each other. So the index
 //! needs an entry for each group and not for each key.
 
+use crate::bundles::Slot;
 use henge_base::{ShardId, Timestamp, TxnId};
-use henge_storage::codec::{decode_compact, encode_onto};
 use henge_storage::key::group_of;
 use henge_storage::payload::{Intent, Write};
-use henge_storage::versions::Version;
-use henge_storage::{GroupKey, Key, KeyRange, Run, RunBuilder};
+use henge_storage::{GroupKey, Key, KeyRange};
 use smallvec::SmallVec;
+use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
 
-/// An intent as it is held here. Each value in the run encodes a `Change`.
-pub struct Prepared(Intent<Run>);
-
-impl std::ops::Deref for Prepared {
-    type Target = Intent<Run>;
-
-    fn deref(&self) -> &Intent<Run> {
-        &self.0
-    }
-}
-
-/// The new row, and the time and row of the old version.
-type Change<'a> = (Option<&'a [u8]>, Timestamp, Option<&'a [u8]>);
-
-/// By attempt, and then by part.
-type OfGroup = SmallVec<[Arc<Prepared>; 1]>;
+/// By attempt, and then by part. The slot means nothing for an intent that is only queued.
+type OfGroup = SmallVec<[(Arc<Intent>, Slot); 1]>;
 
 #[derive(Default)]
 pub struct Intents {
     by_group: BTreeMap<GroupKey, OfGroup>,
-    groups_by_attempt: BTreeMap<TxnId, BTreeSet<GroupKey>>,
+    count_by_attempt: BTreeMap<TxnId, usize>,
     count_by_time: BTreeMap<Timestamp, usize>,
     /// It is nearly always zero, which spares each check a lookup.
     pub(super) table_intent_count: usize,
@@ -44,47 +29,24 @@ pub struct Intents {
 /// An intent's hold on one key.
 #[derive(Clone, Copy)]
 pub struct Claim<'a> {
-    pub intent: &'a Prepared,
+    pub intent: &'a Intent,
     pub deletes: bool,
 }
 
-fn change(value: &[u8]) -> Change<'_> {
-    decode_compact(value).expect("it was encoded by this process")
-}
-
-fn claim<'a>(intent: &'a Prepared, value: &[u8]) -> Claim<'a> {
-    Claim { intent, deletes: change(value).0.is_none() }
-}
-
-impl Prepared {
-    fn pack(Intent { author, group, part, primary, prepared_at, writes }: &Intent) -> Self {
-        let (mut builder, mut value) = (RunBuilder::default(), Vec::new());
-        for Write { key, new, old } in writes {
-            value.clear();
-            encode_onto(&(new, old.written_at, &old.value), &mut value);
-            builder.push(key.suffix(), &[&value]);
-        }
-        let (group, primary, writes) = (group.clone(), primary.clone(), builder.finish());
-        Self(Intent { author: *author, group, part: *part, primary, prepared_at: *prepared_at, writes })
-    }
-
-    pub fn new_row(&self, key: &Key) -> Option<&[u8]> {
-        change(self.writes.get(key.suffix())?).0
-    }
-
-    pub(super) fn unpack_writes(&self) -> Vec<Write> {
-        let keep = |row: Option<&[u8]>| row.map(|row| self.writes.keep(row));
-        let write = |(suffix, value)| {
-            let (new, written_at, old) = change(value);
-            let (key, old) = (Key::in_group(self.group.as_bytes(), suffix), Version { written_at, value: keep(old) });
-            Write { key, new: keep(new), old }
-        };
-        self.writes.rows(0..self.writes.count()).map(write).collect()
-    }
+fn claim<'a>(intent: &'a Intent, write: &Write) -> Claim<'a> {
+    Claim { intent, deletes: write.new.is_none() }
 }
 
 fn place(intents: &OfGroup, attempt: TxnId, part: u32) -> Result<usize, usize> {
-    intents.binary_search_by_key(&(attempt, part), |intent| (intent.author.attempt, intent.part))
+    intents.binary_search_by_key(&(attempt, part), |(intent, _)| (intent.author.attempt, intent.part))
+}
+
+fn count_down<K: Ord>(counts: &mut BTreeMap<K, usize>, key: K) {
+    let Entry::Occupied(mut count) = counts.entry(key) else { panic!("every intent is counted") };
+    *count.get_mut() -= 1;
+    if *count.get() == 0 {
+        count.remove();
+    }
 }
 
 impl Intents {
@@ -92,53 +54,57 @@ impl Intents {
         self.by_group.is_empty()
     }
 
-    pub fn insert(&mut self, intent: &Intent) {
-        self.remove(intent.author.attempt, &intent.group, intent.part);
-        let intents = self.by_group.entry(intent.group.clone()).or_default();
-        let (Ok(index) | Err(index)) = place(intents, intent.author.attempt, intent.part);
-        intents.insert(index, Arc::new(Prepared::pack(intent)));
-        self.table_intent_count += usize::from(intents[index].is_table_intent());
-        self.groups_by_attempt.entry(intent.author.attempt).or_default().insert(intent.group.clone());
+    /// Returns the slot of the intent that it replaces.
+    pub(super) fn insert(&mut self, intent: &Arc<Intent>, slot: Slot) -> Option<Slot> {
+        assert!(intent.writes.is_sorted_by(|left, right| left.key < right.key), "the keys in an intent rise");
+        self.table_intent_count += usize::from(intent.is_table_intent());
+        *self.count_by_attempt.entry(intent.author.attempt).or_default() += 1;
         *self.count_by_time.entry(intent.prepared_at).or_default() += 1;
-    }
 
-    pub fn remove(&mut self, attempt: TxnId, group: &GroupKey, part: u32) -> Option<Arc<Prepared>> {
-        let intents = self.by_group.get_mut(group)?;
-        let intent = intents.remove(place(intents, attempt, part).ok()?);
-        self.table_intent_count -= usize::from(intent.is_table_intent());
-        if intents.iter().all(|other| other.author.attempt != attempt)
-            && let Entry::Occupied(mut groups) = self.groups_by_attempt.entry(attempt)
-            && groups.get_mut().remove(group)
-            && groups.get().is_empty()
-        {
-            groups.remove();
-        }
-        if intents.is_empty() {
-            self.by_group.remove(group);
-        }
-        if let Entry::Occupied(mut count) = self.count_by_time.entry(intent.prepared_at) {
-            *count.get_mut() -= 1;
-            if *count.get() == 0 {
-                count.remove();
+        let intents = self.by_group.entry(intent.group.clone()).or_default();
+        match place(intents, intent.author.attempt, intent.part) {
+            Ok(index) => {
+                let (earlier, its_slot) = std::mem::replace(&mut intents[index], (intent.clone(), slot));
+                self.uncount(&earlier);
+                Some(its_slot)
+            }
+            Err(index) => {
+                intents.insert(index, (intent.clone(), slot));
+                None
             }
         }
-        Some(intent)
     }
 
-    pub(crate) fn remove_shard(&mut self, shard: ShardId) {
-        let intents = self.by_group.iter().filter(|(group, _)| group.shard() == shard).flat_map(|(_, intents)| intents);
-        for intent in intents.cloned().collect::<Vec<_>>() {
+    pub(super) fn remove(&mut self, attempt: TxnId, group: &GroupKey, part: u32) -> Option<(Arc<Intent>, Slot)> {
+        let Entry::Occupied(mut intents) = self.by_group.entry(group.clone()) else { return None };
+        let index = place(intents.get(), attempt, part).ok()?;
+        let (intent, slot) = intents.get_mut().remove(index);
+        if intents.get().is_empty() {
+            intents.remove();
+        }
+        self.uncount(&intent);
+        Some((intent, slot))
+    }
+
+    fn uncount(&mut self, intent: &Intent) {
+        self.table_intent_count -= usize::from(intent.is_table_intent());
+        count_down(&mut self.count_by_attempt, intent.author.attempt);
+        count_down(&mut self.count_by_time, intent.prepared_at);
+    }
+
+    pub(super) fn remove_shard(&mut self, shard: ShardId) {
+        for intent in Vec::from_iter(self.all().filter(|intent| intent.group.shard() == shard).cloned()) {
             self.remove(intent.author.attempt, &intent.group, intent.part);
         }
     }
 
-    pub fn get(&self, attempt: TxnId, group: &GroupKey, part: u32) -> Option<&Arc<Prepared>> {
+    pub fn get(&self, attempt: TxnId, group: &GroupKey, part: u32) -> Option<&Intent> {
         let intents = self.by_group.get(group)?;
-        place(intents, attempt, part).ok().map(|index| &intents[index])
+        place(intents, attempt, part).ok().map(|index| &*intents[index].0)
     }
 
-    pub(super) fn of_group(&self, group: &GroupKey) -> &[Arc<Prepared>] {
-        self.by_group.get(group).map_or(&[], |intents| intents)
+    pub(super) fn of_group(&self, group: &GroupKey) -> impl Iterator<Item = &Intent> + use<'_> {
+        self.by_group.get(group).into_iter().flatten().map(|(intent, _)| &**intent)
     }
 
     /// Whether some prepared write may lie in the group.
@@ -150,17 +116,15 @@ impl Intents {
     /// It leaves out table intents, unlike [`Self::all_on`].
     pub fn on_key(&self, key: &Key) -> Option<Claim<'_>> {
         let mut intents = &self.by_group.get(group_of(key.as_bytes()))?[..];
-        while let Some(first) = intents.first() {
+        while let Some((first, _)) = intents.first() {
             let parts;
             (parts, intents) =
-                intents.split_at(intents.partition_point(|it| it.author.attempt == first.author.attempt));
-            let ends_before = |intent: &Arc<Prepared>| {
-                intent.writes.row(intent.writes.count().wrapping_sub(1)).is_none_or(|(last, _)| last < key.suffix())
-            };
-            if let Some(intent) = parts.get(parts.partition_point(ends_before))
-                && let Some(value) = intent.writes.get(key.suffix())
+                intents.split_at(intents.partition_point(|(it, _)| it.author.attempt == first.author.attempt));
+            let before = parts.partition_point(|(intent, _)| intent.writes.last().is_none_or(|last| last.key < *key));
+            if let Some((intent, _)) = parts.get(before)
+                && let Some(write) = intent.write_of(key)
             {
-                return Some(claim(intent, value));
+                return Some(claim(intent, write));
             }
         }
         None
@@ -171,9 +135,8 @@ impl Intents {
         let before = self.by_group.range::<[u8], _>((Unbounded, Excluded(&range.start[..]))).next_back();
         let from = self.by_group.range::<[u8], _>((Included(&range.start[..]), range.bounds().1));
         let intents = before.into_iter().chain(from).flat_map(|(_, intents)| intents);
-        let on_keys = intents.flat_map(|intent| {
-            intent.writes.in_range(intent.group.as_bytes(), range).map(|(_, value)| claim(intent, value))
-        });
+        let on_keys =
+            intents.flat_map(|(intent, _)| Write::in_range(&intent.writes, range).map(|write| claim(intent, write)));
         on_keys.chain(self.on_tables_of(range))
     }
 
@@ -183,12 +146,12 @@ impl Intents {
 
     /// Each attempt that has intents here, once.
     pub fn attempts(&self) -> impl Iterator<Item = TxnId> + '_ {
-        self.groups_by_attempt.keys().copied()
+        self.count_by_attempt.keys().copied()
     }
 
-    pub fn of_attempt(&self, attempt: TxnId) -> impl Iterator<Item = &Arc<Prepared>> {
-        let groups = self.groups_by_attempt.get(&attempt).into_iter().flatten();
-        groups.flat_map(|group| &self.by_group[group]).filter(move |intent| intent.author.attempt == attempt)
+    /// In the order of their groups.
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Intent>> {
+        self.by_group.values().flatten().map(|(intent, _)| intent)
     }
 }
 
@@ -196,6 +159,7 @@ impl Intents {
 mod tests {
     use super::*;
     use henge_storage::payload::Author;
+    use henge_storage::versions::Version;
     use henge_storage::{Bounds, Span};
     use rand::rngs::SmallRng;
     use rand::{Rng, SeedableRng};
@@ -220,16 +184,11 @@ mod tests {
                 for (part, writes) in (0..).zip(writes.chunks(3)) {
                     let (author, primary) = (Author { attempt, ..Author::default() }, group.clone());
                     let (group, prepared_at) = (group.clone(), Timestamp(attempt.0));
-                    intents.insert(&Intent {
-                        author,
-                        group: group.clone(),
-                        part,
-                        primary,
-                        prepared_at,
-                        writes: writes.to_vec(),
-                    });
+                    let intent =
+                        Intent { author, group: group.clone(), part, primary, prepared_at, writes: writes.to_vec() };
+                    intents.insert(&Arc::new(intent), Slot::default());
                     if random.random_bool(0.3) {
-                        assert_eq!(intents.remove(attempt, &group, part).unwrap().unpack_writes(), writes);
+                        assert_eq!(intents.remove(attempt, &group, part).unwrap().0.writes, writes);
                     } else {
                         holders.extend(writes.iter().map(|write| (write.key.clone(), (attempt, write.new.is_none()))));
                     }

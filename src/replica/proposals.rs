@@ -1,6 +1,7 @@
 //! A leader's proposals that are not yet applied. Its commit checks see them on top of the store, which
 //! is what lets writers of one row follow each other without waiting for replication.
 
+use crate::bundles::Slot;
 use crate::{Intents, Replica, State};
 use henge_base::{NodeId, Result, Timestamp, TxnId};
 use henge_storage::key::group_of;
@@ -50,7 +51,7 @@ impl Queue {
             self.outcomes.extend(entry.decision.map(|decision| (entries.author.attempt, decision.outcome)));
             // Until a resolution is applied, its intent goes on guarding its keys.
             if let Action::Prepare(intent) = &entry.action {
-                self.intents.insert(intent);
+                self.intents.insert(intent, Slot::default());
             }
         }
     }

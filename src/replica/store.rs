@@ -1,11 +1,12 @@
 //! Applying records: the state that the log describes, and what of it is kept in memory.
 
+use crate::bundles::Bundles;
 use crate::table_intents::TableTimes;
 use crate::{Epoch, Identity, Intents, Replica, State};
 use henge_base::{Gid, Result, ShardId, Timestamp};
-use henge_storage::codec::decode_compact;
+use henge_storage::codec::{decode_compact, decode_sequence};
 use henge_storage::payload::{
-    Action, Author, Entries, Entry, GroupState, Outcome, Payload, Write, decisions_in, outcome_key,
+    Action, Author, Entries, Entry, GroupState, Intent, Outcome, Payload, Write, decisions_in, outcome_key,
 };
 use henge_storage::reserved::CATALOG_HEAD;
 use henge_storage::{Batch, Column, GroupKey, Key, KeyRange, Pair, StorageEngine, journal, large, purge, versions};
@@ -15,6 +16,8 @@ use rustc_hash::FxBuildHasher;
 use std::sync::Arc;
 
 const GROUPS_CACHED_MAX: usize = 200_000;
+/// A record with more entries is of bulk work. Its groups would crowd those that are in use out of the cache.
+const ENTRIES_CACHED_MAX: usize = 256;
 
 pub fn catalog_group(gid: Gid) -> GroupKey {
     GroupKey::in_shard(ShardId::catalog_of(gid), CATALOG_HEAD, &[])
@@ -70,6 +73,7 @@ pub struct Store {
     /// Whether a check may ask for groups that are not in memory.
     may_read_disk: bool,
     pub intents: Intents,
+    bundles: Bundles,
     pub(super) table_times: TableTimes,
     pub catalog_group: GroupKey,
     pub catalog_head: Key,
@@ -80,30 +84,41 @@ impl Store {
     pub(super) fn open(engine: Arc<dyn StorageEngine>, identity: &Identity, is_copying: bool) -> Result<Self> {
         let catalog_group = catalog_group(identity.gid);
         let catalog_head = catalog_group.key(CATALOG_HEAD, &[]);
-        let mut intents = Intents::default();
-        let mut catalog_version = Timestamp::ZERO;
+        let lifecycle = DefaultLifecycle::default();
+        let mut store = Self {
+            engine: engine.clone(),
+            groups: Cache::with(GROUPS_CACHED_MAX, GROUPS_CACHED_MAX as u64, UnitWeighter, FxBuildHasher, lifecycle),
+            may_read_disk: false,
+            intents: Intents::default(),
+            bundles: Bundles::default(),
+            table_times: TableTimes::default(),
+            catalog_group,
+            catalog_head,
+            catalog_version: Timestamp::ZERO,
+        };
         if !is_copying {
-            catalog_version = versions::newest(&*engine, catalog_head.as_bytes())?.written_at;
+            store.catalog_version = versions::newest(&*engine, store.catalog_head.as_bytes())?.written_at;
             let mut cursor = engine.cursor(Column::Intents);
             cursor.seek(&[]);
-            while let Some((_, intent)) = cursor.pair()? {
-                intents.insert(&decode_compact(intent)?);
+            while let Some((_, bundle)) = cursor.pair()? {
+                // The batch would only say what is stored already.
+                store.add_bundle(&mut Batch::default(), bundle)?;
                 cursor.next();
             }
         }
-        let lifecycle = DefaultLifecycle::default();
-        let groups = Cache::with(GROUPS_CACHED_MAX, GROUPS_CACHED_MAX as u64, UnitWeighter, FxBuildHasher, lifecycle);
-        let table_times = TableTimes::default();
-        Ok(Self {
-            engine,
-            groups,
-            may_read_disk: false,
-            intents,
-            table_times,
-            catalog_group,
-            catalog_head,
-            catalog_version,
-        })
+        Ok(store)
+    }
+
+    fn add_bundle(&mut self, batch: &mut Batch, stored: &[u8]) -> Result<()> {
+        decode_sequence(stored)?.iter().for_each(|intent| self.add_intent(intent));
+        self.bundles.write_changes(batch);
+        Ok(())
+    }
+
+    fn add_intent(&mut self, intent: &Arc<Intent>) {
+        if let Some(replaced) = self.intents.insert(intent, self.bundles.add(intent)) {
+            self.bundles.remove(replaced);
+        }
     }
 
     pub fn group(&mut self, group: &GroupKey) -> Result<GroupState> {
@@ -120,14 +135,19 @@ impl Store {
         match payload {
             Payload::Entries(entries) => {
                 for entry in &entries.entries {
-                    self.assert_follows(entry);
+                    self.advance_cached_group(entry, entries.entries.len() <= ENTRIES_CACHED_MAX);
                     self.apply_entry(batch, &entries.author, entry);
                 }
+                self.bundles.write_changes(batch);
             }
             // A move that lost one of these records goes on for a little before it starts over, so gaps are no fault.
             Payload::Replay(all) => {
                 for Entries { author, entries } in all {
-                    entries.iter().for_each(|entry| self.apply_entry(batch, author, entry));
+                    for entry in entries {
+                        self.groups.remove(&entry.group);
+                        self.apply_entry(batch, author, entry);
+                    }
+                    self.bundles.write_changes(batch);
                 }
             }
             Payload::Discarded(_) => {}
@@ -140,13 +160,14 @@ impl Store {
                 let KeyRange { start, end, .. } = KeyRange::whole_shard(*shard);
                 Column::sharded().iter().for_each(|column| batch.delete_range(*column, &start, &end));
                 self.intents.remove_shard(*shard);
+                self.bundles.forget_shard(*shard);
                 self.groups.retain(|group, _| group.shard() != *shard);
             }
             Payload::Ingest(pairs) => {
                 for Pair { column, key, value } in pairs {
-                    batch.put(*column, &[key], &[value]);
-                    if *column == Column::Intents {
-                        self.intents.insert(&decode_compact(value)?);
+                    match column {
+                        Column::Intents => self.add_bundle(batch, value)?,
+                        _ => batch.put(*column, &[key], &[value]),
                     }
                 }
             }
@@ -155,13 +176,18 @@ impl Store {
     }
 
     /// Checks an entry against its group's last, if that is in memory. Applying never waits for the disk.
-    fn assert_follows(&self, Entry { group, state, action, .. }: &Entry) {
+    fn advance_cached_group(&mut self, Entry { group, state, action, .. }: &Entry, is_worth_caching: bool) {
         assert!(state.changed_position <= state.position, "a group's last change is within its log");
-        if let Some(last) = self.groups.peek(group) {
+        if let Some(mut last) = self.groups.get_mut(group) {
             let expected = if matches!(action, Action::Forget) { 0 } else { last.position + 1 };
             assert_eq!(state.position, expected, "a group's positions rise by one");
             // The entries of one record share its timestamp.
             assert!(state.timestamp >= last.timestamp, "a group's timestamps never fall");
+            *last = *state;
+            return;
+        }
+        if is_worth_caching {
+            self.groups.insert(group.clone(), *state);
         }
     }
 
@@ -171,7 +197,6 @@ impl Store {
             Action::Forget => batch.delete(Column::Groups, &[group.as_bytes()]),
             _ => batch.put_encoded(Column::Groups, &[group.as_bytes()], state),
         }
-        self.groups.insert(group.clone(), *state);
         if let Some(decision) = decision {
             batch.put_encoded(
                 Column::Outcomes,
@@ -190,13 +215,10 @@ impl Store {
                 }
             }
             Action::Load { committed_at, writes } => self.commit(batch, entry, author, *committed_at, writes),
-            Action::Prepare(intent) => {
-                batch.put_encoded(Column::Intents, &[&intent.storage_key()], intent);
-                self.intents.insert(intent);
-            }
+            Action::Prepare(intent) => self.add_intent(intent),
             Action::Resolve { part, outcome } => {
-                let Some(intent) = self.intents.remove(author.attempt, group, *part) else { return };
-                batch.delete(Column::Intents, &[&intent.storage_key()]);
+                let Some((intent, slot)) = self.intents.remove(author.attempt, group, *part) else { return };
+                self.bundles.remove(slot);
                 if large::is_its_group(group) {
                     if intent.is_table_intent() {
                         let [first, end] = [0, u32::MAX].map(|number| large::chunk_key(group, author.attempt, number));
@@ -209,7 +231,7 @@ impl Store {
                 if let Outcome::Committed(at) = *outcome
                     && intent.prepared_at <= at
                 {
-                    self.commit(batch, entry, &intent.author, at, &intent.unpack_writes());
+                    self.commit(batch, entry, &intent.author, at, &intent.writes);
                 }
             }
         }

@@ -4,43 +4,17 @@
 //! visible, and from then on propose nothing until they have applied it. So whatever was proposed in ignorance of it is
 //! earlier than its leader's clock once it is visible, and whatever is later is applied after it on every replica.
 
-use crate::{Claim, Intents, Prepared, Replica, State};
+use crate::{Claim, Intents, Replica, State};
 use henge_base::{Oid, ShardId, Timestamp};
-use henge_storage::large::{self, TABLES_PART};
+use henge_storage::large;
+use henge_storage::payload::Intent;
 use henge_storage::{Key, KeyRange};
 
 /// Tables that share a stripe each seem to have the other's writes too.
 const TABLE_STRIPES: usize = 1 << 12;
 
-impl Prepared {
-    pub fn is_table_intent(&self) -> bool {
-        self.part == TABLES_PART && large::is_its_group(&self.group)
-    }
-
-    /// For a table intent: each table that it holds, with its root.
-    pub fn tables(&self) -> impl Iterator<Item = (Oid, Oid)> {
-        self.writes.rows(0..self.writes.count()).map(|(suffix, _)| large::table_and_root(suffix))
-    }
-
-    pub fn holds_table(&self, table: Oid) -> bool {
-        let (Ok(place) | Err(place)) = self.writes.find(&table.to_be_bytes());
-        self.writes.row(place).is_some_and(|(suffix, _)| large::table_and_root(suffix).0 == table)
-    }
-
-    pub(super) fn holds_under(&self, root: Oid) -> bool {
-        self.tables().any(|(_, its_root)| its_root == root)
-    }
-
-    fn overlaps(&self, range: &KeyRange) -> bool {
-        match range.only_table() {
-            Some(table) => self.holds_table(table),
-            None => range.only_root().is_none_or(|root| self.holds_under(root)),
-        }
-    }
-}
-
 /// A table intent may do anything to any key.
-fn claim(intent: &Prepared) -> Claim<'_> {
+fn claim(intent: &Intent) -> Claim<'_> {
     Claim { intent, deletes: true }
 }
 
@@ -49,9 +23,9 @@ impl Intents {
         self.table_intent_count > 0
     }
 
-    pub fn on_tables_in(&self, shard: ShardId) -> impl Iterator<Item = &Prepared> {
-        let of_group = if self.has_table_intents() { self.of_group(&large::group_in(shard)) } else { &[] };
-        of_group.iter().map(|intent| &**intent).filter(|intent| intent.is_table_intent())
+    pub fn on_tables_in(&self, shard: ShardId) -> impl Iterator<Item = &Intent> {
+        let of_group = self.has_table_intents().then(|| self.of_group(&large::group_in(shard)));
+        of_group.into_iter().flatten().filter(|intent| intent.is_table_intent())
     }
 
     /// The claims on the key itself and on its table.

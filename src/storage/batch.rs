@@ -41,6 +41,11 @@ impl Batch {
         self.push(Kind::Put, column, key, |bytes| super::codec::encode_onto(value, bytes));
     }
 
+    /// The value is the encodings of the items, one after another.
+    pub fn put_sequence(&mut self, column: Column, key: &[u8], items: impl Iterator<Item: serde::Serialize>) {
+        self.push(Kind::Put, column, &[key], |bytes| items.for_each(|item| super::codec::encode_onto(&item, bytes)));
+    }
+
     pub fn delete(&mut self, column: Column, key: &[&[u8]]) {
         self.push(Kind::Delete, column, key, |_| {});
     }

@@ -52,6 +52,17 @@ pub fn decode_compact<'bytes, T: Deserialize<'bytes>>(bytes: &'bytes [u8]) -> Re
     postcard::from_bytes(bytes).map_err(|error| undecodable(type_name::<T>(), &error))
 }
 
+/// Compact encodings, one after another.
+pub fn decode_sequence<'bytes, T: Deserialize<'bytes>>(mut bytes: &'bytes [u8]) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    while !bytes.is_empty() {
+        let (item, rest) = postcard::take_from_bytes(bytes).map_err(|error| undecodable(type_name::<T>(), &error))?;
+        items.push(item);
+        bytes = rest;
+    }
+    Ok(items)
+}
+
 #[cold]
 fn undecodable(name: &str, cause: &dyn Display) -> Error {
     err!(DATA_CORRUPTED, "cannot decode {name}: {cause}")

@@ -3,9 +3,9 @@
 //! Each shard has one entity group for them, which never holds a row. An attempt prepares a *table intent* there,
 //! whose keys name the tables that it writes in the shard, and then stores the writes themselves as numbered *chunks*.
 
-use crate::payload::outcome_key;
+use crate::payload::{Intent, outcome_key};
 use crate::reserved::LARGE_COMMITS;
-use crate::{GroupKey, Key};
+use crate::{GroupKey, Key, KeyRange};
 use henge_base::{Oid, ShardId, TxnId};
 
 /// In the primary group only: an intent without keys, which the decision resolves.
@@ -26,10 +26,26 @@ pub fn table_key(shard: ShardId, table: Oid, root: Oid) -> Key {
     group_in(shard).key(table, &root.to_be_bytes())
 }
 
-/// The table and the root in the suffix of such a key.
-pub fn table_and_root(suffix: &[u8]) -> (Oid, Oid) {
-    let [table, root] = suffix.as_chunks().0 else { panic!("a table intent's key names a table and a root") };
-    (Oid::from_be_bytes(*table), Oid::from_be_bytes(*root))
+impl Intent {
+    pub fn is_table_intent(&self) -> bool {
+        self.part == TABLES_PART && is_its_group(&self.group)
+    }
+
+    /// For a table intent, as are the two below.
+    pub fn holds_table(&self, table: Oid) -> bool {
+        self.writes.binary_search_by_key(&table, |write| write.key.table()).is_ok()
+    }
+
+    pub fn holds_under(&self, root: Oid) -> bool {
+        self.writes.iter().any(|write| write.key.suffix()[size_of::<Oid>()..].starts_with(&root.to_be_bytes()))
+    }
+
+    pub fn overlaps(&self, range: &KeyRange) -> bool {
+        match range.only_table() {
+            Some(table) => self.holds_table(table),
+            None => range.only_root().is_none_or(|root| self.holds_under(root)),
+        }
+    }
 }
 
 pub fn chunk_key(group: &GroupKey, attempt: TxnId, number: u32) -> Vec<u8> {

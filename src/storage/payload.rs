@@ -6,6 +6,7 @@ use crate::{GroupKey, Key, KeyRange, Pair};
 use bytes::Bytes;
 use henge_base::{NodeId, Oid, ShardId, Timestamp, TxnId};
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Payload {
@@ -67,7 +68,7 @@ pub struct GroupState {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Action {
     Commit(Vec<Write>),
-    Prepare(Box<Intent>),
+    Prepare(Arc<Intent>),
     /// Commits or discards one of the author's intents, if it is there.
     Resolve {
         part: u32,
@@ -99,14 +100,14 @@ pub struct Write {
 
 /// Prepared writes: durable locks on their keys. A large group's are split into numbered parts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Intent<Writes = Vec<Write>> {
+pub struct Intent {
     pub author: Author,
     pub group: GroupKey,
     pub part: u32,
     /// The group whose log decides the attempt.
     pub primary: GroupKey,
     pub prepared_at: Timestamp,
-    pub writes: Writes,
+    pub writes: Vec<Write>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -140,7 +141,15 @@ impl Write {
     }
 }
 
-impl<Writes> Intent<Writes> {
+impl Intent {
+    pub fn write_of(&self, key: &Key) -> Option<&Write> {
+        self.writes.binary_search_by(|write| write.key.cmp(key)).ok().map(|place| &self.writes[place])
+    }
+
+    pub fn new_row(&self, key: &Key) -> Option<&[u8]> {
+        self.write_of(key)?.new.as_deref()
+    }
+
     pub fn storage_key(&self) -> Vec<u8> {
         [&outcome_key(&self.group, self.author.attempt)[..], &self.part.to_be_bytes()].concat()
     }

@@ -195,8 +195,11 @@ impl<F: FileSystem, S: Store> WritePath<F, S> {
 
             file.append(records).map_err(failed)?;
             watermark.raise(last_batch).map_err(failed)?;
+            // During bulk work, the next append is likely to be as large.
+            records.shrink_to(
+                self.sizes.backlog_bytes.max(4 * records.len()).min(WRITES_WAIT_AT * self.sizes.backlog_bytes),
+            );
             records.clear();
-            records.shrink_to(self.sizes.backlog_bytes);
 
             if file.written_bytes() >= self.sizes.redo_file_bytes {
                 *file = self.next_file(last_batch + 1).map_err(failed)?;

@@ -222,9 +222,9 @@ impl Commit {
             if let Phase::Stage { staging: Some(staging), .. } = &self.phase
                 && (&piece.group, part) == (primary, 0)
             {
-                record.add(state, primary, Action::Prepare(Box::new(staging.beside(&intent))), None)?;
+                record.add(state, primary, Action::Prepare(Arc::new(staging.beside(&intent))), None)?;
             }
-            record.add(state, &piece.group, Action::Prepare(Box::new(intent)), None)?;
+            record.add(state, &piece.group, Action::Prepare(Arc::new(intent)), None)?;
         }
         Ok((prepared_at, Some(record.propose(state))))
     }

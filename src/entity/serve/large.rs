@@ -5,9 +5,9 @@ use super::prefetch::Prefetch;
 use super::{Answer, Halt, Operation, PATIENCE, Piece, Refusal, Resolve, ShardServer};
 use bytes::Bytes;
 use henge_base::{Oid, Rule, ShardId, Timestamp, TxnId};
-use henge_replica::{Interest, Prepared, Proposal, State};
+use henge_replica::{Interest, Proposal, State};
 use henge_storage::large::{self, TABLES_PART};
-use henge_storage::payload::{Action, Author, Outcome, Write};
+use henge_storage::payload::{Action, Author, Intent, Outcome, Write};
 use henge_storage::{Column, GroupKey, StorageEngine};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -42,16 +42,10 @@ fn rivals<'a>(
     own: Option<TxnId>,
     shards: &'a BTreeSet<ShardId>,
     at: Timestamp,
-) -> impl Iterator<Item = (Oid, &'a Prepared)> {
-    let attempts = state.intents().attempts().filter(move |attempt| Some(*attempt) != own);
-    let intents = attempts.flat_map(|attempt| state.intents().of_attempt(attempt));
-    intents.filter(move |intent| intent.prepared_at <= at && shards.contains(&intent.group.shard())).flat_map(
-        |intent| {
-            let table_of =
-                |(suffix, _): (&[u8], _)| Oid::from_be_bytes(*suffix.first_chunk().expect("a key has a table"));
-            intent.writes.rows(0..intent.writes.count()).map(move |row| (table_of(row), &**intent))
-        },
-    )
+) -> impl Iterator<Item = (Oid, &'a Intent)> {
+    let of_others = state.intents().all().filter(move |intent| Some(intent.author.attempt) != own);
+    let in_the_way = of_others.filter(move |intent| intent.prepared_at <= at && shards.contains(&intent.group.shard()));
+    in_the_way.flat_map(|intent| intent.writes.iter().map(move |write| (write.key.table(), &**intent)))
 }
 
 /// Waits until nothing that was prepared before the author's table intents is left on their tables.
@@ -70,7 +64,7 @@ impl Operation for AwaitRivals {
     async fn serve(&self, server: &ShardServer) -> Answer<Timestamp> {
         let wait = |state: &mut State| {
             server.require_shards_through(state, &self.shards, self.at)?;
-            let is_in_the_way = |(table, rival): &(Oid, &Prepared)| {
+            let is_in_the_way = |(table, rival): &(Oid, &Intent)| {
                 let own = state.intents().get(self.author.attempt, &large::group_in(rival.group.shard()), TABLES_PART);
                 own.is_some_and(|own| own.holds_table(*table))
             };

@@ -3,7 +3,11 @@
 //! 1. Each leader checks and prepares the writes in its groups. They are now durable locks.
 //! 2. The commit takes a timestamp at or above every prepare's, and checks its other reads at that time.
 //! 3. An entry in the first group decides it. From then on any node can finish the work.
-//! 4. The other groups' entries apply the writes, and only then is the client answered.
+//! 4. The other groups' entries apply the writes.
+//!
+//! The client is answered after step 4, so that later reads find the writes. If all the intents were logged in one view
+//! of the node's own replica group, it is answered after step 3. The commit's timestamp is then that of the latest
+//! intent, so later reads see it for the same reason as they see a `parallel` one.
 
 use super::Txn;
 use super::commit::outcome_unknown;
@@ -11,6 +15,7 @@ use super::parallel::Shares;
 use super::plan::CommitPlan;
 use crate::serve::{Answer, Check, Decide, Phase, Reads, Refusal, Resolve, TxnStatus};
 use henge_base::{Rule, Timestamp};
+use henge_paxos::Ballot;
 use henge_replica::Counter;
 use henge_storage::payload::{Author, Outcome};
 use std::ops::Range;
@@ -50,39 +55,48 @@ impl Txn {
             match shares {
                 Some(shares) => txn.commit_in_parallel(&plan, shares, author, reply).await,
                 None if plan.is_large() => reply.send(Box::pin(txn.run_large_phases(&plan, author)).await),
-                None => reply.send(txn.run_phases(&plan, author).await),
+                None => {
+                    let answer = txn.run_phases(&plan, author, &mut reply).await;
+                    reply.send(answer);
+                }
             }
             txn.db().server().running.lock().remove(&author.attempt);
         }));
         answer.await.unwrap_or_else(|_| Err(outcome_unknown().into()))
     }
 
-    async fn run_phases(&self, plan: &CommitPlan, author: Author) -> Answer<()> {
+    async fn run_phases(&self, plan: &CommitPlan, author: Author, reply: &mut Reply) -> Answer<()> {
         let db = self.db();
         // Every statement waits while the catalog is prepared, so it goes last and is resolved first.
         let (rows, catalog) = plan.rows_and_catalog();
         self.require_catalog_leaders(plan).await?;
+        let only_view = self.view_serving(plan).filter(|_| catalog.is_empty());
         let prepared = async {
             let latest = self.prepare(plan, author, rows.clone()).await?;
             self.prepare(plan, author, catalog.clone()).await?;
             // A roster member has heard `latest` announced along with the prepares, so a check then need not wait.
-            let is_announced = catalog.is_empty() && db.server().leased_view().is_some();
+            let view = db.server().leased_view();
+            let is_announced = catalog.is_empty() && view.is_some();
             let commit_at = if is_announced { latest } else { db.replica().next_timestamp() };
-            self.check_at_commit(plan, author, commit_at).await.map(|()| commit_at)
+            self.check_at_commit(plan, author, commit_at).await?;
+            Ok((commit_at, only_view.is_some() && view == only_view))
         };
         let (primary, origin) = (plan.primary(), Some(db.server().origin.clone()));
         let refusal = match prepared.await {
-            Ok(commit_at) => {
+            Ok((commit_at, is_in_one_view)) => {
                 let decide = Decide { author, origin, primary: primary.clone(), wanted: Outcome::Committed(commit_at) };
                 let outcome = db.decide(decide).await.map_err(|_| outcome_unknown())?;
                 if outcome != Outcome::Aborted {
+                    db.replica().transport.counters.add(Counter::CommitsTwoPhase, 1);
+                    if is_in_one_view {
+                        reply.send(Ok(()));
+                    }
                     for pieces in [catalog.start.max(1)..catalog.end, 1..rows.end.max(1)] {
                         self.resolve(plan, author, &Vec::from_iter(pieces), outcome)
                             .await
                             .map_err(|_| outcome_unknown())?;
                     }
                     db.0.finished.lock().push((primary, author.attempt));
-                    db.replica().transport.counters.add(Counter::CommitsTwoPhase, 1);
                     return Ok(());
                 }
                 Refusal::NotLeader
@@ -95,6 +109,13 @@ impl Txn {
         };
         self.resolve(plan, author, &Vec::from_iter(0..plan.pieces.len()), Outcome::Aborted).await.ok();
         Err(refusal)
+    }
+
+    /// This node's view, if it is leased in that, and its replica group serves all that the plan writes.
+    fn view_serving(&self, plan: &CommitPlan) -> Option<Ballot> {
+        let view = self.db().replica().view();
+        let is_all_here = plan.pieces.iter().all(|piece| view.configuration.serves(piece.group.shard()));
+        self.db().server().leased_view().filter(|leased| is_all_here && *leased == view.ballot)
     }
 
     /// Fails, before anyone is made to wait, if the plan changes the catalog and a replica group is down.
