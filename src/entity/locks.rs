@@ -19,7 +19,7 @@ use std::hash::BuildHasher;
 use std::time::Duration;
 use tokio::sync::oneshot;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum LockMode {
     /// No one else may write the key.
     Write,
@@ -27,6 +27,8 @@ pub enum LockMode {
     Pin,
     /// No one else may pin the key.
     Removal,
+    /// It takes nothing, and only finds out who has the key's `Write` lock.
+    Probe,
 }
 
 /// So many releases are remembered at least, and twice as many at most.
@@ -40,7 +42,8 @@ pub struct Locks {
     by_txn: FxHashMap<TxnId, Interest>,
     fences: BTreeMap<Oid, TxnId>,
     tables: TableLocks,
-    /// By the hash of its key, when a lock was released whose row may not have been written. The newer half is first.
+    /// By the hash of its key and mode, when a pin was released, or a lock whose row may not have been written. The newer
+    /// half is first.
     released: [FxHashMap<u64, Duration>; 2],
 }
 
@@ -57,11 +60,17 @@ struct Lock {
     queue: VecDeque<(TxnId, oneshot::Sender<()>)>,
 }
 
-/// The keys that a transaction holds or waits for.
+/// The locks that a transaction holds or waits for.
 struct Interest {
     since: Duration,
-    keys: SmallVec<[Key; 2]>,
-    on_existence: Vec<Key>,
+    locks: SmallVec<[Wanted; 2]>,
+}
+
+struct Wanted {
+    key: Key,
+    mode: LockMode,
+    /// The number of the first statement that asked for it, or 0 if it came with its shard.
+    statement: u64,
 }
 
 impl Locks {
@@ -73,13 +82,15 @@ impl Locks {
     pub fn acquire(
         &mut self,
         txn: TxnId,
+        statement: u64,
         key: &Key,
         may_wait: bool,
         now: Duration,
     ) -> Result<(), (TxnId, oneshot::Receiver<()>)> {
+        let wanted = || Wanted { key: key.clone(), mode: LockMode::Write, statement };
         let Some(lock) = self.by_key.get_mut(key) else {
             self.by_key.insert(key.clone(), Lock { holder: txn, queue: VecDeque::new() });
-            self.interest(txn, now).keys.push(key.clone());
+            self.interest(txn, now).locks.push(wanted());
             return Ok(());
         };
         if lock.holder == txn {
@@ -90,20 +101,32 @@ impl Locks {
             *earlier = signal;
         } else if may_wait {
             lock.queue.push_back((txn, signal));
-            self.interest(txn, now).keys.push(key.clone());
+            self.interest(txn, now).locks.push(wanted());
         }
         Err((holder, turn))
     }
 
     /// Takes a pin or a removal, or returns who is in the way. There is no queue: the loser asks again.
-    pub fn acquire_existence(&mut self, txn: TxnId, key: &Key, mode: LockMode, now: Duration) -> Result<(), TxnId> {
+    pub fn acquire_existence(
+        &mut self,
+        txn: TxnId,
+        statement: u64,
+        key: &Key,
+        mode: LockMode,
+        now: Duration,
+    ) -> Result<(), TxnId> {
+        if mode == LockMode::Probe {
+            return self.holder(key).filter(|holder| *holder != txn).map_or(Ok(()), Err);
+        }
         let holds = self.on_existence.entry(key.clone()).or_default();
-        if let Some((holder, _)) = holds.iter().find(|(holder, held)| *holder != txn && *held != mode) {
+        // Of several who have the removal, all but the one with the row's lock are waiting for that one.
+        let may_pass = mode == LockMode::Pin && holds.contains(&(txn, LockMode::Removal));
+        if let Some((holder, _)) = holds.iter().find(|(holder, held)| *holder != txn && *held != mode && !may_pass) {
             return Err(*holder);
         }
         if !holds.contains(&(txn, mode)) {
             holds.push((txn, mode));
-            self.interest(txn, now).on_existence.push(key.clone());
+            self.interest(txn, now).locks.push(Wanted { key: key.clone(), mode, statement });
         }
         Ok(())
     }
@@ -118,56 +141,75 @@ impl Locks {
     }
 
     fn interest(&mut self, txn: TxnId, now: Duration) -> &mut Interest {
-        self.by_txn.entry(txn).or_insert_with(|| Interest {
-            since: now,
-            keys: SmallVec::new(),
-            on_existence: Vec::new(),
-        })
+        self.by_txn.entry(txn).or_insert_with(|| Interest { since: now, locks: SmallVec::new() })
     }
 
     pub fn release(&mut self, txn: TxnId, now: Duration) {
-        for key in self.by_txn.get(&txn).into_iter().flat_map(|interest| &interest.keys) {
-            if self.by_key.get(key).is_some_and(|lock| lock.holder == txn) {
-                if self.released[0].len() == RELEASES_KEPT {
-                    self.released.swap(0, 1);
-                    self.released[0].clear();
-                }
-                self.released[0].insert(FxBuildHasher.hash_one(key), now);
-            }
-        }
-        self.release_written(txn);
-    }
-
-    /// When the last of these keys' locks was given to `release`, if that is remembered.
-    pub fn last_release(&self, keys: &[Key]) -> Option<Duration> {
-        let of_key = |key| self.released.iter().find_map(|half| half.get(&FxBuildHasher.hash_one(key)).copied());
-        keys.iter().filter_map(of_key).max()
+        self.release_all(txn, false, now);
     }
 
     /// For a transaction whose commit writes every row that it has locked.
-    pub fn release_written(&mut self, txn: TxnId) {
+    pub fn release_written(&mut self, txn: TxnId, now: Duration) {
+        self.release_all(txn, true, now);
+    }
+
+    fn release_all(&mut self, txn: TxnId, are_written: bool, now: Duration) {
         let Some(interest) = self.by_txn.remove(&txn) else { return };
         self.fences.retain(|_, holder| *holder != txn);
         self.tables.release(txn);
-        for key in interest.on_existence {
-            let Some(holds) = self.on_existence.get_mut(&key) else { continue };
-            holds.retain(|(holder, _)| *holder != txn);
+        interest.locks.into_iter().for_each(|lock| self.release_one(txn, lock, are_written, now));
+    }
+
+    /// Only the locks on keys, and only those that were first asked for by statement `first` or a later one.
+    pub fn release_from(&mut self, txn: TxnId, first: u64, now: Duration) {
+        let Some(interest) = self.by_txn.get_mut(&txn) else { return };
+        let all = std::mem::take(&mut interest.locks);
+        let (earlier, later) = all.into_iter().partition(|lock| lock.statement < first);
+        interest.locks = earlier;
+        later.into_iter().for_each(|lock| self.release_one(txn, lock, false, now));
+    }
+
+    fn release_one(&mut self, txn: TxnId, Wanted { key, mode, .. }: Wanted, is_written: bool, now: Duration) {
+        if mode != LockMode::Write {
+            if mode == LockMode::Pin {
+                self.note_release(&key, mode, now);
+            }
+            let Some(holds) = self.on_existence.get_mut(&key) else { return };
+            holds.retain(|hold| *hold != (txn, mode));
             if holds.is_empty() {
                 self.on_existence.remove(&key);
             }
+            return;
         }
-        for key in interest.keys {
-            let Some(lock) = self.by_key.get_mut(&key) else { continue };
-            if lock.holder != txn {
-                lock.queue.retain(|(waiter, _)| *waiter != txn);
-            } else if let Some((next, signal)) = lock.queue.pop_front() {
-                lock.holder = next;
-                // A waiter that is between two requests finds out with its next.
-                signal.send(()).ok();
-            } else {
-                self.by_key.remove(&key);
-            }
+
+        let Some(lock) = self.by_key.get_mut(&key) else { return };
+        if lock.holder != txn {
+            return lock.queue.retain(|(waiter, _)| *waiter != txn);
+        } else if let Some((next, signal)) = lock.queue.pop_front() {
+            lock.holder = next;
+            // A waiter that is between two requests finds out with its next.
+            signal.send(()).ok();
+        } else {
+            self.by_key.remove(&key);
         }
+        if !is_written {
+            self.note_release(&key, mode, now);
+        }
+    }
+
+    fn note_release(&mut self, key: &Key, mode: LockMode, now: Duration) {
+        if self.released[0].len() == RELEASES_KEPT {
+            self.released.swap(0, 1);
+            self.released[0].clear();
+        }
+        self.released[0].insert(FxBuildHasher.hash_one((key, mode)), now);
+    }
+
+    /// When the last such lock on these keys was released, if that is remembered.
+    pub fn last_release(&self, keys: &[Key], mode: LockMode) -> Option<Duration> {
+        let of_key =
+            |key| self.released.iter().find_map(|half| half.get(&FxBuildHasher.hash_one((key, mode))).copied());
+        keys.iter().filter_map(of_key).max()
     }
 
     /// For a request of `txn`, which is then listed among those that have something to release.
@@ -190,11 +232,10 @@ impl Locks {
     pub fn inherit(&mut self, HeldLock { key, holder, mode }: &HeldLock, now: Duration) {
         if *mode == LockMode::Write {
             self.by_key.insert(key.clone(), Lock { holder: *holder, queue: VecDeque::new() });
-            self.interest(*holder, now).keys.push(key.clone());
         } else {
             self.on_existence.entry(key.clone()).or_default().push((*holder, *mode));
-            self.interest(*holder, now).on_existence.push(key.clone());
         }
+        self.interest(*holder, now).locks.push(Wanted { key: key.clone(), mode: *mode, statement: 0 });
     }
 
     pub fn holder(&self, key: &Key) -> Option<TxnId> {

@@ -98,7 +98,7 @@ impl Commit {
         let (mut locks, txn) = (server.locks.lock(), self.author.txn);
         let writes_all = self.reads.points.iter().all(|read| locks.holder(&read.key) != Some(txn));
         if writes_all {
-            locks.release_written(txn);
+            locks.release_written(txn, server.env().monotonic());
         }
         writes_all
     }

@@ -20,6 +20,8 @@ const LOCKS_LISTED_MAX: usize = 100_000;
 #[derive(Serialize, Deserialize)]
 pub struct Lock {
     pub txn: TxnId,
+    /// The number of its statement that asks.
+    pub statement: u64,
     pub keys: Vec<Key>,
     pub mode: LockMode,
     pub may_wait: bool,
@@ -35,7 +37,8 @@ pub struct Locked {
     pub catalog_version: Timestamp,
     /// The leader's. Nothing more can commit at or below it.
     pub safe_time: Timestamp,
-    /// How long ago one of the locks was let go by a holder that may not have written its row.
+    /// How long ago one of the locks was let go by a holder that may not have written its row. For a removal, one of
+    /// the pins.
     pub free_for: Option<Duration>,
 }
 
@@ -53,12 +56,12 @@ impl Operation for Lock {
                 server.require_leader(state, &groups)?;
                 let (mut locks, now) = (server.locks.lock(), server.env().monotonic());
                 for key in &self.keys[taken..] {
-                    if let Err(blocked) = locks.acquire(self.txn, key, self.may_wait, now) {
+                    if let Err(blocked) = locks.acquire(self.txn, self.statement, key, self.may_wait, now) {
                         return Ok(Err(blocked));
                     }
                     taken += 1;
                 }
-                let free_for = locks.last_release(&self.keys).map(|then| now.saturating_sub(then));
+                let free_for = locks.last_release(&self.keys, LockMode::Write).map(|then| now.saturating_sub(then));
                 drop(locks);
                 self.read(state, stored).map(|locked| Ok(Locked { free_for, ..locked }))
             };
@@ -86,13 +89,15 @@ impl Lock {
             let (mut locks, now) = (server.locks.lock(), server.env().monotonic());
             for key in &self.keys {
                 let blocked = |holder| Refusal::Blocked { node: server.origin.node, holder, key: None };
-                locks.acquire_existence(self.txn, key, self.mode, now).map_err(blocked)?;
+                locks.acquire_existence(self.txn, self.statement, key, self.mode, now).map_err(blocked)?;
             }
+            let unpinned_at = locks.last_release(&self.keys, LockMode::Pin).filter(|_| self.mode == LockMode::Removal);
             drop(locks);
 
             // A one-round commit lets go of its pins when it is queued, and a remover must see its children.
-            let locked = self.read(state, stored)?;
-            Ok((locked, (self.mode == LockMode::Removal).then(|| server.replica.after_queue(state))))
+            let locked =
+                Locked { free_for: unpinned_at.map(|then| now.saturating_sub(then)), ..self.read(state, stored)? };
+            Ok((locked, unpinned_at.map(|_| server.replica.after_queue(state))))
         };
         let (locked, queue) = server.when_possible_with(Prefetch::default().with_locks(&self.keys), step).await?;
         if let Some(queue) = queue {
@@ -133,6 +138,38 @@ impl Operation for Release {
     async fn serve(&self, server: &ShardServer) -> Answer<()> {
         server.release_locks(self.0);
         Ok(())
+    }
+}
+
+/// Releases what the transaction's statements have locked from this one on.
+#[derive(Serialize, Deserialize)]
+pub struct ReleaseFrom {
+    pub txn: TxnId,
+    pub statement: u64,
+}
+
+impl Operation for ReleaseFrom {
+    type Output = ();
+
+    async fn serve(&self, server: &ShardServer) -> Answer<()> {
+        server.locks.lock().release_from(self.txn, self.statement, server.env().monotonic());
+        Ok(())
+    }
+}
+
+/// Asks the node that runs a transaction whether that has deleted a key, and not yet ended.
+#[derive(Serialize, Deserialize)]
+pub struct HasDeleted {
+    pub txn: TxnId,
+    pub key: Key,
+}
+
+impl Operation for HasDeleted {
+    type Output = bool;
+
+    async fn serve(&self, server: &ShardServer) -> Answer<bool> {
+        let deleter = server.deleters.lock().get(&self.txn).cloned();
+        Ok(deleter.is_some_and(|deleter| deleter.has_deleted(&self.key)))
     }
 }
 

@@ -27,7 +27,9 @@ pub use footprint::Footprint;
 pub use forwarded::Inquire;
 pub use large::{AwaitRivals, FetchChunk, FreeSpace, FreeTables, LastWrites, Load, StoreChunk};
 pub use leader::{Leaders, Origin};
-pub use locking::{Exclude, Fence, InheritLocks, ListLocks, Lock, Locked, Release, Status, TxnStatus};
+pub use locking::{
+    Exclude, Fence, HasDeleted, InheritLocks, ListLocks, Lock, Locked, Release, ReleaseFrom, Status, TxnStatus,
+};
 pub use measure::Measure;
 pub use purge::{FindEmptyGroups, Purge, ReadVersions, Removal};
 pub use reads::{Check, Get, GetHorizon, Open, PointRead, RangeRead, ReadAt, Reads};
@@ -194,6 +196,8 @@ operations! {
     44 => ResizeAllotment,
     45 => PositionsWithin,
     46 => Measure,
+    47 => ReleaseFrom,
+    48 => HasDeleted,
     60 => ReadVersions,
     61 => FindEmptyGroups,
     62 => Purge,

@@ -44,7 +44,15 @@ impl Revise {
 
         // The lock keeps the leader's own writers from changing the row again. The commit does not rely on it.
         let (keys, mode) = (vec![key.clone()], LockMode::Write);
-        let lock = Lock { txn: author.txn, keys, mode, may_wait: true, speculative: true, read_at: Timestamp::ZERO };
+        let lock = Lock {
+            statement: 0,
+            txn: author.txn,
+            keys,
+            mode,
+            may_wait: true,
+            speculative: true,
+            read_at: Timestamp::ZERO,
+        };
         let locked = lock.serve(server).await?;
         if Some(locked.catalog_version) != *catalog_version {
             return Err(Refusal::StaleCatalog);

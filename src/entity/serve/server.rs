@@ -9,6 +9,7 @@ use crate::catalog_versions::CatalogLoads;
 use crate::hot_groups::HotGroups;
 use crate::locks::Locks;
 use crate::traffic::Traffic;
+use crate::txn::Deleter;
 use crate::{DecodeMetadata, Metadata};
 use arc_swap::ArcSwap;
 use henge_base::{Env, Result, TxnId};
@@ -37,6 +38,8 @@ pub struct ShardServer {
     pub(crate) read_locks: Mutex<ReadLocks>,
     /// What to say of this node's transactions that hold locks, and of its commit attempts that hold intents.
     pub(crate) running: Mutex<FxHashMap<TxnId, TxnStatus>>,
+    /// No transaction's state is locked inside it.
+    pub(crate) deleters: Mutex<FxHashMap<TxnId, Deleter>>,
     pub(crate) hot_groups: Mutex<HotGroups>,
     pub(crate) traffic: Traffic,
     /// Held while a purge is served.
@@ -54,6 +57,7 @@ impl ShardServer {
             locks: Mutex::new(Locks::new(replica.identity.id)),
             read_locks: Mutex::default(),
             running: Mutex::default(),
+            deleters: Mutex::default(),
             catalog_loads: Mutex::default(),
             latest_allotment: Mutex::default(),
             hot_groups: Mutex::default(),

@@ -187,11 +187,12 @@ impl Txn {
         })
     }
 
-    fn lock_request(&self, keys: Vec<Key>, mode: LockMode, wait: LockWait) -> Lock {
+    pub(super) fn lock_request(&self, keys: Vec<Key>, mode: LockMode, wait: LockWait) -> Lock {
         // Only a lone statement can hold back its result until a queued version that it saw is replicated.
         let speculative = self.options().autocommit && mode == LockMode::Write;
-        let read_at = self.state().time.at;
-        Lock { txn: self.id(), keys, mode, may_wait: wait == LockWait::Wait, speculative, read_at }
+        let state = self.state();
+        let (read_at, statement) = (state.time.at, state.statement.number);
+        Lock { txn: self.id(), statement, keys, mode, may_wait: wait == LockWait::Wait, speculative, read_at }
     }
 
     /// Locks rows that were already read (FOR UPDATE). Restarts the statement if one has changed.

@@ -13,6 +13,7 @@ mod commit;
 mod confirm;
 mod deadlock;
 mod draft;
+mod existence;
 mod history;
 mod large;
 mod lock;
@@ -28,8 +29,10 @@ mod spill;
 mod tables;
 mod time;
 mod two_phase;
+mod unlock;
 mod writes;
 
+pub(crate) use existence::Deleter;
 pub use history::ChangesAt;
 pub use lock::LockWait;
 pub use scan::{Cursor, Scan};
@@ -47,6 +50,7 @@ use henge_storage::{GroupKey, Key};
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -102,6 +106,8 @@ pub struct Savepoint {
     metadata: Option<draft::Draft>,
     /// Whether some of this work was planned on an object that had already changed.
     is_misplanned: bool,
+    /// The number of the last statement that had begun.
+    statement: u64,
 }
 
 /// Clones share it; dropping the last one rolls it back.
@@ -150,7 +156,8 @@ struct State {
     directory: Option<Directory>,
     cluster_version: Option<ClusterVersion>,
     dependencies: SmallVec<[Oid; 4]>,
-    depends_on_whole_catalog: bool,
+    /// The parts of the metadata on all of which it depends.
+    whole_parts: BTreeSet<Oid>,
     /// The catalog that the running statement was planned on, if `catalog` has moved on since.
     planned_on: Option<Arc<CatalogSnapshot>>,
     first_group: Option<GroupKey>,
@@ -172,6 +179,8 @@ struct State {
     to_lock: Vec<Key>,
     fenced: Vec<Oid>,
     lock_nodes: SmallVec<[NodeId; 2]>,
+    /// Whether it is among its node's `deleters`.
+    is_deleter: bool,
     lock_timeout: Option<Duration>,
     patience: Option<Duration>,
     /// While it has limited patience: when it was first refused each lock, by a hash of the lock.
@@ -185,6 +194,8 @@ struct State {
 /// What a restart goes back to.
 #[derive(Default)]
 struct StatementStart {
+    /// From 1.
+    number: u64,
     work: Savepoint,
     /// How many points and ranges each of `State::read_sets` had.
     reads: [(usize, usize); 3],
@@ -214,7 +225,7 @@ impl Txn {
             directory: None,
             cluster_version: None,
             dependencies: SmallVec::new(),
-            depends_on_whole_catalog: false,
+            whole_parts: BTreeSet::new(),
             planned_on: None,
             first_group: None,
             statement: StatementStart::default(),
@@ -228,6 +239,7 @@ impl Txn {
             to_lock: Vec::new(),
             fenced: Vec::new(),
             lock_nodes: SmallVec::new(),
+            is_deleter: false,
             lock_timeout: None,
             patience: None,
             first_refusals: FxHashMap::default(),
@@ -273,6 +285,7 @@ impl Txn {
                     large.lasting_reads.begin_statement();
                 }
                 state.statement = StatementStart {
+                    number: state.statement.number + 1,
                     work: state.work.clone(),
                     reads: state.read_sets().map(|reads| (reads.points.len(), reads.ranges.len())),
                     dependencies: state.dependencies.len(),
@@ -354,6 +367,13 @@ impl Txn {
         if needs_lock && self.locks_its_writes() && !state.has_locked(&key) && !state.is_large(key.table()) {
             state.to_lock.push(key.clone());
         }
+        if needs_lock
+            && value.is_none()
+            && !self.options().autocommit
+            && !std::mem::replace(&mut state.is_deleter, true)
+        {
+            self.list_as_deleter();
+        }
         state.work.writes.insert(&key, value.as_deref());
         self.spill_if_full(state, key.table())?;
         self.check_size(state)
@@ -369,7 +389,8 @@ impl Txn {
     }
 
     pub fn savepoint(&self) -> Savepoint {
-        self.state().work.clone()
+        let state = self.state();
+        Savepoint { statement: state.statement.number, ..state.work.clone() }
     }
 
     /// Reads and locks stay, since the client has seen their results.
@@ -413,8 +434,9 @@ impl State {
     fn has_locked(&self, key: &Key) -> bool {
         // An absent key's lock vouches only for what was written under it. Had the lock been lost, a later statement could
         // build on a rival's row, and the commit find the key absent again.
-        let vouches =
-            |stamp: &Timestamp| *stamp != Timestamp::ZERO || self.statement.work.writes.buffered(key).is_some();
+        let vouches = |(stamp, _): &(Timestamp, u64)| {
+            *stamp != Timestamp::ZERO || self.statement.work.writes.buffered(key).is_some()
+        };
         self.locked.contains_key(key) || self.kept.locks.get(key).is_some_and(vouches)
     }
 
@@ -445,6 +467,9 @@ impl Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
+        if self.state.get_mut().is_deleter {
+            self.db.server().deleters.lock().remove(&self.id);
+        }
         if !self.state.get_mut().lock_nodes.is_empty() {
             self.release_locks(&mut self.state.lock());
         }

@@ -50,7 +50,11 @@ impl Txn {
     }
 
     /// Like `get_many`, but a row that is found may be updated by others without a conflict.
-    /// At READ COMMITTED it is pinned.
+    pub fn are_taken<'a>(&'a self, keys: &'a [Key]) -> BoxFuture<'a, Result<Vec<bool>>> {
+        Box::pin(async move { Ok(self.read_keys(keys, true).await?.iter().map(Option::is_some).collect()) })
+    }
+
+    /// The same, and at READ COMMITTED a row that is found is pinned.
     pub fn exist<'a>(&'a self, keys: &'a [Key]) -> BoxFuture<'a, Result<Vec<bool>>> {
         Box::pin(async move {
             let found: Vec<_> = self.read_keys(keys, true).await?.iter().map(Option::is_some).collect();

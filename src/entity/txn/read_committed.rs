@@ -30,10 +30,10 @@ const RESTARTS_FOR_CHILDREN_MAX: u32 = 3;
 /// What outlasts the statement that read or locked it.
 #[derive(Default)]
 pub(super) struct Kept {
-    /// The stamps of the rows that earlier statements locked.
-    pub locks: FxHashMap<Key, Timestamp>,
-    pins: FxHashSet<Key>,
-    removals: FxHashSet<Key>,
+    /// The stamps of the rows that earlier statements locked. These three have the number of the first to take each.
+    pub locks: FxHashMap<Key, (Timestamp, u64)>,
+    pins: FxHashMap<Key, u64>,
+    pub removals: FxHashMap<Key, u64>,
     pub lasting: Reads,
     pub guards: Reads,
     /// The dependencies of the statements that have ended.
@@ -48,11 +48,17 @@ impl Kept {
         self.locks.len() + self.pins.len() + self.removals.len() + self.lasting.len() + self.guards.len()
     }
 
+    pub fn forget_locks_from(&mut self, first: u64) {
+        self.locks.retain(|_, (_, statement)| *statement < first);
+        self.pins.retain(|_, statement| *statement < first);
+        self.removals.retain(|_, statement| *statement < first);
+    }
+
     /// All but the guards.
     pub fn reads(&self) -> Reads {
         let mut reads = self.lasting.clone();
-        reads.points.extend(self.locks.iter().map(|(key, stamp)| PointRead::of_version(key, *stamp)));
-        reads.points.extend(self.pins.iter().map(PointRead::of_existence));
+        reads.points.extend(self.locks.iter().map(|(key, (stamp, _))| PointRead::of_version(key, *stamp)));
+        reads.points.extend(self.pins.keys().map(PointRead::of_existence));
         reads
     }
 }
@@ -150,9 +156,11 @@ impl Txn {
         state.keep_reads_of_large_tables();
         state.reads = Reads::default();
         state.footprint_bytes = 0;
-        state.depends_on_whole_catalog = false;
+        state.whole_parts.clear();
 
-        state.kept.locks.extend(std::mem::take(&mut state.locked).into_iter().map(|(key, row)| (key, row.stamp())));
+        for (key, row) in std::mem::take(&mut state.locked) {
+            state.kept.locks.entry(key).or_insert((row.stamp(), state.statement.number)).0 = row.stamp();
+        }
         state.locks_hold_through = Timestamp::MAX;
     }
 
@@ -175,7 +183,7 @@ impl Txn {
     }
 
     /// A schema change looks at whole tables, and has fences instead.
-    fn takes_key_locks(&self) -> bool {
+    pub(super) fn takes_key_locks(&self) -> bool {
         self.options().read_committed && !(self.span == ReadSpan::Lasting && self.has_private_metadata())
     }
 
@@ -186,7 +194,7 @@ impl Txn {
         if self.takes_key_locks() {
             let state = self.state();
             let is_safe = |key: &Key| {
-                state.has_locked(key) || state.kept.pins.contains(key) || state.work.writes.buffered(key).is_some()
+                state.has_locked(key) || state.kept.pins.contains_key(key) || state.work.writes.buffered(key).is_some()
             };
             wanted.extend(keys.filter(|key| !is_safe(key)).cloned());
         }
@@ -200,7 +208,7 @@ impl Txn {
                 let state = &mut *self.state();
                 for (key, version) in keys.into_iter().zip(locked.versions) {
                     are_all_there &= version.value.is_some();
-                    state.kept.pins.extend(version.value.map(|_| key));
+                    state.kept.pins.extend(version.value.map(|_| (key, state.statement.number)));
                 }
                 self.check_size(state)
             };
@@ -227,7 +235,7 @@ impl Txn {
         if self.takes_key_locks() && self.forgets_reads() && !self.state().has_large_tables() {
             wanted.extend(keys);
             let state = self.state();
-            wanted.retain(|key| !state.kept.removals.contains(key));
+            wanted.retain(|key| !state.kept.removals.contains_key(key));
         }
         self.lock_against_pins(wanted)
     }
@@ -242,12 +250,7 @@ impl Txn {
             // The rows come first. One who holds such a row may yet want to pin it, and must not find that taken.
             self.lock_writes().await?;
             let shards: BTreeSet<_> = wanted.iter().map(Key::shard).collect();
-            let note = |keys: Vec<Key>, _| {
-                let state = &mut *self.state();
-                state.kept.removals.extend(keys);
-                self.check_size(state)
-            };
-            self.acquire(wanted, LockMode::Removal, LockWait::Wait, note).await?;
+            self.take_removals(wanted, LockWait::Wait).await?;
 
             // A steady stream of new parents would restart the statement for ever. The guards find what it now misses.
             if self.state().statement.restarts >= RESTARTS_FOR_CHILDREN_MAX {

@@ -35,8 +35,8 @@ impl Txn {
     }
 
     /// For a result that rests on no object in particular, such as the news that a name is unknown.
-    pub fn depend_on_whole_catalog(&self) {
-        self.state().depends_on_whole_catalog = true;
+    pub fn depend_on_whole_part(&self, part: Oid) {
+        self.state().whole_parts.insert(part);
     }
 
     /// Fails, to have the statement restarted, if it has used an object as it no longer is. Whatever else the
@@ -102,30 +102,24 @@ impl Txn {
     /// Takes on the dependencies of another transaction, if this one's catalog agrees with that one's about them.
     pub(super) fn inherit_dependencies(&self, other: &Txn) -> Result<()> {
         let catalog = self.state().catalog.clone();
-        let (dependencies, depends_on_whole_catalog) = {
+        let (dependencies, whole_parts) = {
             let other = other.state();
             if other.catalog.version != catalog.version && !self.uses_nothing_changed(&other, &catalog) {
                 return Err(Refusal::StaleCatalog.into());
             }
-            (other.dependencies.clone(), other.depends_on_whole_catalog)
+            (other.dependencies.clone(), other.whole_parts.clone())
         };
 
         self.plan_afresh();
         dependencies.into_iter().for_each(|object| self.depend_on(object));
-        self.state().depends_on_whole_catalog |= depends_on_whole_catalog;
+        self.state().whole_parts.extend(whole_parts);
         Ok(())
     }
 
     /// Whether all that a transaction in `state` has used of its catalog is the same in `other`.
     pub(super) fn uses_nothing_changed(&self, state: &State, other: &CatalogSnapshot) -> bool {
-        if state.depends_on_whole_catalog {
-            let (old, new) = (&*state.catalog.metadata, &*other.metadata);
-            return match state.work.metadata.as_ref().and_then(|draft| draft.part) {
-                Some(part) => new.same_within(old, part),
-                None => new.parts_changed_since(old).is_empty(),
-            };
-        }
-        state.dependencies.iter().all(|object| self.is_unchanged(*object, &state.catalog, other))
+        state.whole_parts.iter().all(|part| other.metadata.same_within(&*state.catalog.metadata, *part))
+            && state.dependencies.iter().all(|object| self.is_unchanged(*object, &state.catalog, other))
             && state
                 .kept
                 .objects

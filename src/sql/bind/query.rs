@@ -5,11 +5,14 @@ use super::scope::{Attribute, Clause, Scope};
 use super::{Binder, Locate, NESTING_MAX, Query, position_of, position_of_name, refuse, with_stack};
 use crate::parse::name_parts;
 use crate::tree::{ColumnRef, Definition, Expr, LockMode, Node, NodeKind, RowLock, SortKey, Step};
+use crate::write::path_to_parent;
 use henge_base::{Error, Result, err};
 use henge_catalog::Privilege;
 use henge_value::{DataType, KeyOrder, Value};
 use sqlparser::ast::{self, Expr as Syntax, SetExpr, SetOperator, SetQuantifier};
+use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
 /// The clauses that follow a query's body.
 #[derive(Clone, Copy, Default)]
@@ -259,9 +262,9 @@ impl Binder<'_> {
         self.require(count, DataType::INT8, clause).map(Some)
     }
 
-    /// FOR UPDATE and FOR SHARE, which both take the one kind of row lock that there is.
+    /// Every strength takes the one kind of row lock that there is. FOR UPDATE alone holds off new children too.
     pub(super) fn lock(&mut self, mut node: Node, clauses: &[ast::LockClause]) -> Result<Node> {
-        for ast::LockClause { lock_type: _, of, nonblock } in clauses {
+        for ast::LockClause { lock_type, of, nonblock } in clauses {
             let mode = match nonblock {
                 None => LockMode::Wait,
                 Some(ast::NonBlock::Nowait) => LockMode::NoWait,
@@ -285,12 +288,19 @@ impl Binder<'_> {
                     let row = TableRow { table: &table, columns: &columns, role: self.role };
                     wrap_scan(&mut node, relation.witness, |scan| self.filter_rows(scan, row, &[Privilege::Update]))?;
                 }
-                let positions = table.key.iter().map(|part| table.position(part.column));
-                let key = positions.map(|at| Expr::column(columns[at], table.columns[at].data_type)).collect();
+                let value = |id| Expr::column(columns[table.position(id)], table.column(id).data_type);
+                let key = table.key.iter().map(|part| value(part.column)).collect();
+                let references =
+                    self.context.catalog.references_to(&table).filter(|_| *lock_type == ast::LockType::Update);
+                let by_columns = BTreeMap::from_iter(references.map(|it| (&it.key.parent_columns, it.key)));
+                let referred = by_columns.into_iter().filter_map(|(columns, key)| {
+                    Some((Arc::new(path_to_parent(&table, key)?), columns.iter().copied().map(value).collect()))
+                });
+                let referred = referred.collect();
                 if mode == LockMode::Wait {
                     mark_for_update(&mut node, relation.witness);
                 }
-                node = node.then(Step::Lock(RowLock { table, key, mode }));
+                node = node.then(Step::Lock(RowLock { table, key, mode, referred }));
                 self.writes = true;
             }
         }

@@ -76,7 +76,9 @@ impl Editor {
         let prepared = Arc::new(plan_query(&*parse_query(text)?, &context.session)?);
 
         let settings = KeptSettings::of(&context.session);
-        let reader = Rebuilding { catalog: self.before.clone(), tables: vec![table.id] }.apply_to(&context);
+        let mut reader = Rebuilding { catalog: self.before.clone(), tables: vec![table.id] }.apply_to(&context);
+        // The view may lag its tables, so nothing rests on what the query read.
+        reader.txn = reader.txn.with_plain_reads();
         Ok((context, execute::run(prepared, Vec::new(), reader), settings))
     }
 

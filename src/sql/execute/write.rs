@@ -290,11 +290,19 @@ pub async fn lock(
     let is_one_by_one = demand.rows().is_some() || lock.mode == LockMode::SkipLocked;
     while let Some(batch) = input.next().await? {
         for rows in batch.chunks(if is_one_by_one { 1 } else { batch.len() }) {
-            let mut keys = Vec::with_capacity(rows.len());
+            let (mut keys, mut referred) = (Vec::with_capacity(rows.len()), Vec::new());
             for row in rows {
                 keys.extend(layout.lookup_key(txn.db(), &frame.evaluate_all(lock.key.iter(), row).await?));
+                for (path, values) in lock.referred.iter().filter(|_| txn.forgets_reads()) {
+                    let values = frame.evaluate_all(values.iter(), row).await?;
+                    referred.extend(path.lookup_key(txn.db(), &values).filter(|_| !values.iter().any(Value::is_null)));
+                }
             }
-            match txn.lock(&keys, wait).await {
+            let mut outcome = txn.lock(&keys, wait).await;
+            if outcome.is_ok() && !referred.is_empty() {
+                outcome = txn.hold_off_children(referred, wait).await;
+            }
+            match outcome {
                 Err(error) if error.code == SqlState::LOCK_NOT_AVAILABLE && lock.mode == LockMode::SkipLocked => {
                     continue;
                 }

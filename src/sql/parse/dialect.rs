@@ -336,11 +336,12 @@ fn begins_query(previous: &Token) -> bool {
             .any(|word| is_word(previous, word))
 }
 
-/// The weaker row locks become the stronger ones, and `OF a, b` becomes a clause for each table.
+/// All row locks but `FOR UPDATE` act alike, and become `FOR SHARE`. And `OF a, b` becomes a clause for each table.
 fn locking_clause<'a>(at: &impl Fn(usize) -> &'a Token) -> Option<(usize, Vec<Token>)> {
     let mut length = 1 + usize::from(is_word(at(1), "no"));
     length += usize::from(is_word(at(length), "key"));
     let strength = ["update", "share"].into_iter().find(|strength| is_word(at(length), strength))?;
+    let strength = if length == 1 { strength } else { "share" };
     length += 1;
     let mut tables = Vec::new();
     while if tables.is_empty() { is_word(at(length), "of") } else { *at(length) == Token::Comma } {

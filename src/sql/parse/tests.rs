@@ -55,7 +55,7 @@ fn lexes_and_respells_as_postgres_does() {
         ("table t", "SELECT * FROM t"),
         (
             "select 1 from a for no key update of a, b nowait",
-            "SELECT 1 FROM a FOR UPDATE OF a NOWAIT FOR UPDATE OF b NOWAIT",
+            "SELECT 1 FROM a FOR SHARE OF a NOWAIT FOR SHARE OF b NOWAIT",
         ),
         ("select a between symmetric 2 and 1", "SELECT (a BETWEEN 2 AND 1 OR a BETWEEN 1 AND 2)"),
         ("select top, sample from sort member", "SELECT top, sample FROM sort member"),

@@ -243,8 +243,23 @@ fn reads_catalog(root: &Node) -> bool {
         Op::Cast(cast) => cast.from.base.is_object_name() || cast.to.base.is_object_name(),
         _ => false,
     };
-    root.descendants().any(|node| matches!(node.kind, NodeKind::Step(Step::Virtual { .. })))
-        || root.descendants().flat_map(Node::expressions).any(|expr| expr.any(&looks_up))
+    // To draw from a sequence by its name, as a serial column does, shows nothing of the catalog.
+    let draws = |part: &Expr| match (&part.op, &part.arguments[..]) {
+        (Op::Function(function), [name @ Expr { op: Op::Cast(_), arguments, .. }]) => {
+            matches!(function.name, "nextval" | "next identity")
+                && looks_up(name)
+                && arguments[0].as_constant().is_some()
+        }
+        _ => false,
+    };
+    let (mut lookups, mut harmless) = (0, 0);
+    for expr in root.descendants().flat_map(Node::expressions) {
+        expr.visit(&mut |part| {
+            lookups += usize::from(looks_up(part));
+            harmless += usize::from(draws(part));
+        });
+    }
+    lookups > harmless || root.descendants().any(|node| matches!(node.kind, NodeKind::Step(Step::Virtual { .. })))
 }
 
 struct Planner<'a> {

@@ -218,7 +218,7 @@ impl Runner {
         let txn = &self.context.txn;
         txn.check_plan()?;
         if ["42", "3F", "2B"].iter().any(|class| error.code.as_str().starts_with(class)) {
-            txn.depend_on_whole_catalog();
+            txn.depend_on_whole_part(self.context.session.database);
         }
         txn.rollback_to(&mark.writes);
         self.context.pending.rollback_to(&mark.pending);
@@ -346,7 +346,7 @@ impl Runner {
         let (txn, calls) = (&self.context.txn, &self.session().calls);
         if prepared.reads_catalog && !calls.is_detached {
             if calls.may_write && calls.trigger_depth == 0 {
-                txn.depend_on_whole_catalog();
+                txn.depend_on_whole_part(self.context.session.database);
             }
             if !Arc::ptr_eq(&txn.catalog(), &self.catalog) && !txn.has_private_metadata() {
                 let mut conflict =

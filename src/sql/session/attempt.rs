@@ -18,7 +18,7 @@ use crate::routine::{Calls, Locals};
 use crate::{ddl, execute, functions, history, write};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use henge_base::{Error, Result, SqlState, err};
+use henge_base::{Error, Oid, Result, SqlState, err};
 use henge_catalog::Catalog;
 use henge_entity::{ReadMode, Txn};
 use henge_value::Value;
@@ -208,7 +208,7 @@ impl Session {
         loop {
             let session = self.shared_context(with_present_privileges(&txn, values.role), &values);
             let step = self.run_once(work, access, (&txn, session), &values, client).await;
-            match step.map_err(|error| account_for(error, &txn)) {
+            match step.map_err(|error| account_for(error, &txn, self.handle.database.id)) {
                 Ok(Attempt::NeedsWriter) => {
                     txn.end_statement().await?;
                     access.writing = Some("a query that writes or locks rows");
@@ -409,7 +409,7 @@ impl Session {
     /// Plans a statement without running it. An error counts as it would if the statement had been run.
     pub(super) async fn plan_ahead(&mut self, parsed: &Parsed) -> Result<Arc<CachedPlan>> {
         let (txn, context) = self.current_txn_and_context().await?;
-        parsed.plan(&context).map_err(|error| account_for(error, &txn))
+        parsed.plan(&context).map_err(|error| account_for(error, &txn, context.database))
     }
 
     async fn current_txn_and_context(&mut self) -> Result<(Txn, functions::SessionContext)> {
@@ -433,13 +433,13 @@ impl Session {
 
 /// A statement's error is a result like any other, and its block may go on from a savepoint. Returns the error that
 /// stands, and has the transaction depend on what it revealed.
-fn account_for(error: Error, txn: &Txn) -> Error {
+fn account_for(error: Error, txn: &Txn, database: Oid) -> Error {
     if let Err(misplanned) = txn.check_plan() {
         return misplanned;
     }
     // These classes are for names and privileges, which are looked up before any object is depended on.
     if ["42", "3F"].iter().any(|class| error.code.as_str().starts_with(class)) {
-        txn.depend_on_whole_catalog();
+        txn.depend_on_whole_part(database);
     }
     error
 }

@@ -37,7 +37,7 @@ impl Session {
             Command::Rollback { chain } => return self.end_block(false, *chain, client).await.map(CommandResult::Tag),
             Command::Savepoint(name) => self.savepoint(name).map(|()| "SAVEPOINT"),
             Command::Release(name) => self.release(name).map(|()| "RELEASE"),
-            Command::RollbackTo(name) => self.roll_back_to(name).map(|()| "ROLLBACK"),
+            Command::RollbackTo(name) => self.roll_back_to(name).await.map(|()| "ROLLBACK"),
             _ => return Box::pin(self.rarer_command(command, parsed, call, client)).await,
         };
         Ok(CommandResult::Tag(Tag::plain(verb?)))

@@ -406,7 +406,7 @@ impl Session {
         Ok(())
     }
 
-    pub(super) fn roll_back_to(&mut self, name: &str) -> Result<()> {
+    pub(super) async fn roll_back_to(&mut self, name: &str) -> Result<()> {
         let index = self.find_savepoint("ROLLBACK TO SAVEPOINT", name)?;
         self.transaction.savepoints.truncate(index + 1);
         let savepoint = &self.transaction.savepoints[index];
@@ -420,6 +420,9 @@ impl Session {
         self.transaction.listen_changes.truncate(savepoint.listen_changes);
         self.handle.outgoing.lock().roll_back_to(savepoint.notifications);
         self.transaction.block = Block::Explicit;
+        if let (Some(writer), Some((writes, _))) = (&self.transaction.writer, &savepoint.writes) {
+            writer.unlock_since(writes).await;
+        }
         Ok(())
     }
 }

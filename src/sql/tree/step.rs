@@ -1,6 +1,6 @@
 //! The relational steps that keep their form from binding through to execution.
 
-use super::{ColumnRef, Expr, TableRules};
+use super::{ColumnRef, Expr, KeyPath, TableRules};
 use crate::functions::{Aggregate, SetFunction};
 use crate::system::VirtualTable;
 
@@ -187,6 +187,8 @@ pub struct RowLock {
     pub table: Arc<Table>,
     pub key: Vec<Expr>,
     pub mode: LockMode,
+    /// The keys by which children refer to the row, each with its values. New children must wait for the lock.
+    pub referred: Vec<(Arc<KeyPath>, Vec<Expr>)>,
 }
 
 /// INSERT, UPDATE, DELETE or MERGE. It adds the row written to each input row.
@@ -286,8 +288,8 @@ macro_rules! expressions {
                 Self::Working { rows, .. } => all.push(rows),
                 Self::Shared { arguments: list, .. }
                 | Self::Filter(list)
-                | Self::Distinct(list)
-                | Self::Lock(RowLock { key: list, .. }) => all.extend(list),
+                | Self::Distinct(list) => all.extend(list),
+                Self::Lock(RowLock { key, referred, .. }) => all.extend(key.$iter().chain(referred.$iter().flat_map(|(_, values)| values))),
                 Self::Compute(items) | Self::Project(items) => all.extend(items.$iter().map(|(_, expr)| expr)),
                 Self::Expand { calls, .. } => all.extend(calls.$iter().flat_map(|SetCall { arguments, .. }| arguments)),
                 Self::Sort(keys) => all.extend(keys.$iter().map(|SortKey { expr, .. }| expr)),

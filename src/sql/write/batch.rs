@@ -170,10 +170,13 @@ impl<'a> Batch<'a> {
         if self.claims.is_empty() {
             return Ok(());
         }
-        let taken = txn.exist(&self.claimed_keys).await?;
+        let taken = txn.are_taken(&self.claimed_keys).await?;
         let mut seen = FxHashSet::default();
         for ((key, claim), is_taken) in self.claimed_keys.iter().zip(&self.claims).zip(taken) {
             if is_taken || (self.claims.len() > 1 && !seen.insert(key)) {
+                if is_taken {
+                    txn.await_deleter(key).await?;
+                }
                 return Err(self.duplicate(&claim.claimant));
             }
         }

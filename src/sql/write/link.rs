@@ -33,7 +33,7 @@ impl KeyPath {
     }
 
     /// The key of the row or entry with these values of the foreign key. `None` if none can have them.
-    pub(super) fn lookup_key(&self, db: &henge_entity::Db, values: &[Value]) -> Option<Key> {
+    pub fn lookup_key(&self, db: &henge_entity::Db, values: &[Value]) -> Option<Key> {
         let leading = self.prefix.iter().map(|place| &values[*place]);
         match self.layout.parts.iter().any(|part| part.collation_rule.is_some()) {
             true => self.layout.lookup_key(db, &collation::index_keys(&self.layout.parts, leading)),

@@ -216,8 +216,9 @@ impl TableWriter {
             let key = rules.layout.row_key(txn.db(), row)?;
             // An absent key is locked in any case, so that rivals for it queue.
             let mut stored = if locks { None } else { txn.get(&key).await? };
-            if stored.is_none() {
-                stored = txn.get_for_update(&key).await?;
+            match stored {
+                Some(_) => txn.await_deleter(&key).await?,
+                None => stored = txn.get_for_update(&key).await?,
             }
             if let Some(stored) = stored {
                 return rows::decode_row(&rules.table, &stored).map(Some);
@@ -237,8 +238,9 @@ impl TableWriter {
                 let Some(stored) = txn.get(&entry.key).await? else { continue };
                 let key = rules.layout.row_key(txn.db(), &rows::decode_row(&rules.table, &stored)?)?;
                 let stored = txn.get(&key).await?;
-                if locks {
-                    txn.lock(&[key], LockWait::Wait).await?;
+                match locks {
+                    true => txn.lock(&[key], LockWait::Wait).await?,
+                    false => txn.await_deleter(&entry.key).await?,
                 }
                 return stored.map(|stored| rows::decode_row(&rules.table, &stored)).transpose();
             }

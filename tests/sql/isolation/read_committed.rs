@@ -15,7 +15,7 @@ pub async fn outcome(connection: &mut Connection, sql: &str) -> String {
 }
 
 /// Starts `waiting`, and has the other session run `then` a little later.
-async fn race(waiter: &mut Connection, waiting: &str, other: &mut Connection, then: &str) -> (String, String) {
+pub async fn race(waiter: &mut Connection, waiting: &str, other: &mut Connection, then: &str) -> (String, String) {
     let later = async {
         tokio::time::sleep(Duration::from_millis(50)).await;
         outcome(other, then).await
