@@ -82,3 +82,51 @@ impl Bundles {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use henge_base::Timestamp;
+    use henge_storage::codec::decode_sequence;
+    use henge_storage::payload::Author;
+    use henge_storage::{GroupKey, MemoryEngine, StorageEngine};
+    use rand::prelude::*;
+    use std::collections::BTreeMap;
+
+    #[test]
+    fn the_store_holds_each_unresolved_intent_once_in_few_keys() {
+        let (mut random, engine, mut bundles) = (StdRng::seed_from_u64(1), MemoryEngine::default(), Bundles::default());
+        let (mut live, mut fullest) = (BTreeMap::new(), 0);
+        for record in 0..400 {
+            let (first, prepares) = (random.random_range(0..250), random.random());
+            for number in (first..=255).take(random.random_range(1..150)) {
+                let (group, author) =
+                    (GroupKey::in_shard(ShardId(u16::from(number / 100)), 7, &[number]), Author::default());
+                let (primary, prepared_at) = (group.clone(), Timestamp(record));
+                let intent = Arc::new(Intent { author, group, part: 0, primary, prepared_at, writes: Vec::new() });
+                let gone = match prepares {
+                    true => live.insert(number, (bundles.add(&intent), intent)),
+                    false => live.remove(&number),
+                };
+                gone.into_iter().for_each(|(slot, _)| bundles.remove(slot));
+            }
+            let mut batch = Batch::default();
+            bundles.write_changes(&mut batch);
+            engine.write(batch).unwrap();
+
+            let (mut cursor, mut stored) = (engine.cursor(Column::Intents), Vec::new());
+            cursor.seek(&[]);
+            while let Some((key, value)) = cursor.pair().unwrap() {
+                let intents: Vec<Arc<Intent>> = decode_sequence(value).unwrap();
+                assert_eq!(key, intents[0].storage_key());
+                assert!(intents.iter().all(|intent| intent.group.shard() == intents[0].group.shard()));
+                fullest = fullest.max(intents.len());
+                stored.extend(intents);
+                cursor.next();
+            }
+            stored.sort_by_key(|intent| intent.group.clone());
+            assert!(stored.iter().eq(live.values().map(|(_, intent)| intent)), "record {record}");
+        }
+        assert_eq!(fullest, INTENTS_MAX);
+    }
+}
