@@ -3,6 +3,7 @@
 
 use super::leader::{Origin, RecordBuilder, visible};
 use super::prefetch::Prefetch;
+use super::read_locks::Released;
 use super::reads::{PointRead, RangeRead, Reads};
 use super::second_phase::{OUTCOME_KEPT_FOR, is_too_old};
 use super::staged::Staging;
@@ -17,7 +18,6 @@ use henge_storage::reserved::REQUEST_RECORDS;
 use henge_storage::{GroupKey, Key};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
-use tokio::sync::watch;
 
 /// A transaction's writes in one group, or one part of them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -76,8 +76,8 @@ impl Operation for Commit {
             let mut read_lock = None;
             let propose = |state: &mut State, stored: &Prefetch| self.propose(server, state, stored, &mut read_lock);
             let answer = server.when_possible_with(self.prefetch(server), propose).await;
-            let Some(mut read_lock) = read_lock else { break answer? };
-            tokio::time::timeout(PATIENCE, read_lock.changed()).await.map_err(|_| Refusal::Busy)?.ok();
+            let Some(read_lock) = read_lock else { break answer? };
+            tokio::time::timeout(PATIENCE, read_lock).await.map_err(|_| Refusal::Busy)?.ok();
         };
         let keeps_locks = matches!(self.phase, Phase::OneRound) && !self.release_early(server);
         let outcome = if let Some(proposal) = proposal { visible(proposal).await } else { Ok(()) };
@@ -145,7 +145,7 @@ impl Commit {
         server: &ShardServer,
         state: &mut State,
         stored: &Prefetch,
-        read_lock: &mut Option<watch::Receiver<()>>,
+        read_lock: &mut Option<Released>,
     ) -> Result<(Timestamp, Option<Proposal>), Halt> {
         let read_groups: Vec<_> = self.reads.points.iter().map(|read| read.key.group()).collect();
         let range_groups = self.reads.ranges.iter().filter_map(|read| read.group.as_ref());
@@ -242,7 +242,7 @@ impl Commit {
     }
 
     /// The holder of a lock that a write would break, or that a writer has first claim on, and news of its release.
-    fn read_lock_in_the_way(&self, server: &ShardServer, state: &State) -> Option<(Author, watch::Receiver<()>)> {
+    fn read_lock_in_the_way(&self, server: &ShardServer, state: &State) -> Option<(Author, Released)> {
         let mut all = server.read_locks.lock();
         let locks = all.in_view(state.view().ballot);
         if locks.is_empty() || !server.replica.obeys(Rule::WritersHonourReadLocks) {

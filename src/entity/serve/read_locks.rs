@@ -8,6 +8,7 @@
 //! a later one.
 
 use super::Reads;
+use futures::future::{FutureExt, Shared};
 use henge_base::TxnId;
 use henge_paxos::Ballot;
 use henge_storage::payload::Author;
@@ -17,7 +18,10 @@ use smallvec::SmallVec;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::sync::watch;
+use tokio::sync::oneshot;
+
+/// Ready once a lock is gone. Its waiters wake in a fixed order, as a simulated run needs.
+pub type Released = Shared<oneshot::Receiver<()>>;
 
 #[derive(Default)]
 pub struct ReadLocks {
@@ -33,13 +37,13 @@ pub struct ReadLock {
     /// Whether a writer has met it. Later readers then wait too, or a steady stream of them would starve that writer.
     is_wanted: bool,
     /// Nothing is sent. Dropping it wakes the waiters.
-    release: watch::Sender<()>,
+    _release: oneshot::Sender<()>,
+    released: Released,
 }
 
 impl ReadLock {
-    /// Its `changed` returns once the lock is gone.
-    pub fn subscribe(&self) -> watch::Receiver<()> {
-        self.release.subscribe()
+    pub fn subscribe(&self) -> Released {
+        self.released.clone()
     }
 
     fn covers(&self, key: &Key, deletes: bool) -> bool {
@@ -78,7 +82,8 @@ impl ReadLocks {
                 holders.push(author.attempt);
             }
         }
-        let lock = ReadLock { author, reads, taken_at: now, is_wanted: false, release: watch::Sender::new(()) };
+        let (_release, released) = oneshot::channel();
+        let lock = ReadLock { author, reads, taken_at: now, is_wanted: false, _release, released: released.shared() };
         self.by_attempt.insert(author.attempt, lock);
     }
 
