@@ -302,12 +302,20 @@ fn overlay(rows: Vec<Row>, writes: &Writes, range: &KeyRange, reverse: bool) -> 
         return Ok(rows);
     }
 
-    let mut merged: BTreeMap<_, _> = rows.into_iter().collect();
-    for (key, value) in own {
-        match value {
-            Some(value) => merged.insert(key, value),
-            None => merged.remove(&key),
-        };
+    if !writes.spilled.is_empty() {
+        // Collecting keeps the last value of each key.
+        own = Vec::from_iter(BTreeMap::from_iter(own));
     }
-    Ok(if reverse { merged.into_iter().rev().collect() } else { merged.into_iter().collect() })
+    if reverse {
+        own.reverse();
+    }
+
+    let (mut merged, mut stored) = (Vec::with_capacity(rows.len()), rows.into_iter().peekable());
+    for (key, value) in own {
+        let is_reached = |(other, _): &Row| if reverse { *other >= key } else { *other <= key };
+        merged.extend(std::iter::from_fn(|| stored.next_if(is_reached)).filter(|(other, _)| *other != key));
+        merged.extend(value.map(|value| (key, value)));
+    }
+    merged.extend(stored);
+    Ok(merged)
 }
