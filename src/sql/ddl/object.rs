@@ -3,9 +3,10 @@
 use super::Editor;
 use super::constraint::find_constraint;
 use super::editor::{find_column, simple_name, wrong_kind};
+use super::stored_sql::rename_in_expressions;
 use crate::parse::{CommentSubject, Identifier, ObjectChange, ObjectKind, QualifiedName};
 use henge_base::{Error, Oid, Result, err};
-use henge_catalog::{Object, Privilege, Relation, TableKind};
+use henge_catalog::{Object, Privilege, Relation, Table, TableKind};
 use std::sync::Arc;
 
 impl Editor {
@@ -58,6 +59,17 @@ impl Editor {
                 return Err(err!(FEATURE_NOT_SUPPORTED, "current database cannot be renamed"));
             }
             None => self.require_free_database(name)?,
+        }
+        // Where no column has the table's name, that stands for the whole row.
+        if let Some(table) = self.catalog.table(id).filter(|table| table.position_of(&table.name).is_none()) {
+            let (mut renamed, is_hidden) = (Table::clone(table), table.position_of(name).is_some());
+            rename_in_expressions(&mut renamed, &table.name, name)?;
+            if is_hidden && renamed != **table {
+                return Err(Error::unsupported(
+                    "naming a table after its column while a check or index uses its whole row",
+                ));
+            }
+            self.catalog.put(renamed);
         }
         self.edit(id, |object| *object.name_mut() = name.to_owned());
         Ok(())

@@ -71,6 +71,7 @@ pub(super) fn register(registry: &mut Registry) {
             |found: DataType| found.user_type().is_none_or(|(id, _)| catalog.is_type_visible(context.scope(), id));
         Ok(context.type_with_oid(oid(call)?).map(is_visible).into())
     });
+    registry.scalar("oidvectortypes(oidvector) text", type_names).stable().reads_catalog();
     registry.scalar("format_type(oid, int4) text", format_type).takes_nulls().stable().reads_catalog();
     register_fixed(registry);
 }
@@ -111,15 +112,23 @@ fn shown(call: &Call, sql: Value) -> Result<Value> {
 }
 
 fn format_type(call: &Call) -> Result<Value> {
-    let name = |oid: i64| match (call.context.type_with_oid(oid as Oid), call.optional_int(1)) {
+    Ok(call.optional_int(0).map(|oid| type_name(call, oid, call.optional_int(1))).into())
+}
+
+fn type_names(call: &Call) -> Result<Value> {
+    let names = call.array(0)?.elements.iter().map(|oid| Ok(type_name(call, oid.as_int()?, None)));
+    Ok(names.collect::<Result<Vec<_>>>()?.join(", ").into())
+}
+
+fn type_name(call: &Call, oid: i64, typmod: Option<i64>) -> String {
+    match (call.context.type_with_oid(oid as Oid), typmod) {
         (Some(data_type), Some(..0)) => call.context.cast_name(data_type),
         (Some(data_type), typmod) => {
             call.context.type_name(DataType { typmod: typmod.unwrap_or(-1) as i32, ..data_type })
         }
         (None, _) if oid == 0 => "-".to_owned(),
         (None, _) => call.context.object_name(Base::RegType, oid as Oid).unwrap_or_else(|| "???".to_owned()),
-    };
-    Ok(call.optional_int(0).map(name).into())
+    }
 }
 
 /// With a column's number, only that column.

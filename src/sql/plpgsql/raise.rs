@@ -92,7 +92,7 @@ impl Interpreter<'_> {
     pub(super) async fn diagnose(&mut self, is_stacked: bool, items: &[(Target, &'static str)]) -> Result<()> {
         for (target, item) in items {
             let (value, data_type) = match *item {
-                _ if is_stacked => {
+                _ if is_stacked && *item != "pg_context" => {
                     (stacked_item(self.handled_error("GET STACKED DIAGNOSTICS")?, item).into(), DataType::TEXT)
                 }
                 "row_count" => (Value::Int(self.row_count as i64), DataType::INT8),

@@ -31,6 +31,7 @@ const STACKED_ITEMS: &[&str] = &[
     "pg_datatype_name",
     "table_name",
     "schema_name",
+    "pg_context",
 ];
 
 type Titled = (&'static str, Action);
@@ -87,7 +88,10 @@ impl Parser<'_> {
                 let condition = self.expression(&[";", ","])?;
                 ("ASSERT", Action::Assert { condition, message: self.expression_after(",", &[";"])? })
             }
-            Some("get") => ("GET DIAGNOSTICS", self.diagnostics()?),
+            Some("get") => match self.diagnostics()? {
+                stacked @ Action::Diagnose { is_stacked: true, .. } => ("GET STACKED DIAGNOSTICS", stacked),
+                current => ("GET DIAGNOSTICS", current),
+            },
             Some(_) => ("NULL", Action::Nothing),
             None => self.query_statement()?,
         })
