@@ -39,5 +39,5 @@ pub use metadata::{DecodeMetadata, Metadata};
 pub use progress::{Progress, Stage};
 pub use purge::{StoredVersions, VersionPage};
 pub use serve::Allotment;
-pub use txn::{ChangesAt, Cursor, LockWait, Reach, ReadMode, Savepoint, Scan, Txn, TxnOptions};
+pub use txn::{ChangesAt, Cursor, LockWait, Parent, Reach, ReadMode, Savepoint, Scan, Txn, TxnOptions};
 pub use usage::Activity;

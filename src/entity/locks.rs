@@ -14,12 +14,12 @@ use henge_storage::{Key, KeyRange};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::BuildHasher;
 use std::time::Duration;
 use tokio::sync::oneshot;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum LockMode {
     /// No one else may write the key.
     Write,
@@ -28,7 +28,9 @@ pub enum LockMode {
     /// No one else may pin the key.
     Removal,
     /// It takes nothing, and only finds out who has the key's `Write` lock.
-    Probe,
+    ProbeWriter,
+    /// Likewise, who has the key pinned.
+    ProbePins,
 }
 
 /// So many releases are remembered at least, and twice as many at most.
@@ -53,6 +55,14 @@ pub struct HeldLock {
     pub key: Key,
     pub holder: TxnId,
     pub mode: LockMode,
+}
+
+/// Some of a transaction's locks on keys.
+#[derive(Serialize, Deserialize)]
+pub enum WhichLocks {
+    /// Those that were first asked for by this statement or a later one.
+    FromStatement(u64),
+    OnKeys(BTreeSet<(Key, LockMode)>),
 }
 
 struct Lock {
@@ -115,13 +125,13 @@ impl Locks {
         mode: LockMode,
         now: Duration,
     ) -> Result<(), TxnId> {
-        if mode == LockMode::Probe {
-            return self.holder(key).filter(|holder| *holder != txn).map_or(Ok(()), Err);
+        match mode {
+            LockMode::ProbeWriter => return self.holder(key).filter(|holder| *holder != txn).map_or(Ok(()), Err),
+            LockMode::ProbePins => return self.other_pinner(txn, key).map_or(Ok(()), Err),
+            _ => {}
         }
         let holds = self.on_existence.entry(key.clone()).or_default();
-        // Of several who have the removal, all but the one with the row's lock are waiting for that one.
-        let may_pass = mode == LockMode::Pin && holds.contains(&(txn, LockMode::Removal));
-        if let Some((holder, _)) = holds.iter().find(|(holder, held)| *holder != txn && *held != mode && !may_pass) {
+        if let Some((holder, _)) = holds.iter().find(|(holder, held)| *holder != txn && *held != mode) {
             return Err(*holder);
         }
         if !holds.contains(&(txn, mode)) {
@@ -133,11 +143,13 @@ impl Locks {
 
     /// Whether `txn` may delete `key` now, given that it may write it.
     pub fn admit_deletion(&self, txn: TxnId, key: &Key) -> Result<(), Refusal> {
-        let mut holds = self.on_existence.get(key).into_iter().flatten();
-        match holds.find(|(holder, mode)| *holder != txn && *mode == LockMode::Pin) {
-            Some(&(holder, _)) => Err(Refusal::Blocked { node: self.node, holder, key: None }),
-            None => Ok(()),
-        }
+        let blocked = |holder| Err(Refusal::Blocked { node: self.node, holder, key: None });
+        self.other_pinner(txn, key).map_or(Ok(()), blocked)
+    }
+
+    fn other_pinner(&self, txn: TxnId, key: &Key) -> Option<TxnId> {
+        let mut holds = self.on_existence.get(key)?.iter();
+        holds.find(|(holder, mode)| *holder != txn && *mode == LockMode::Pin).map(|(holder, _)| *holder)
     }
 
     fn interest(&mut self, txn: TxnId, now: Duration) -> &mut Interest {
@@ -160,13 +172,15 @@ impl Locks {
         interest.locks.into_iter().for_each(|lock| self.release_one(txn, lock, are_written, now));
     }
 
-    /// Only the locks on keys, and only those that were first asked for by statement `first` or a later one.
-    pub fn release_from(&mut self, txn: TxnId, first: u64, now: Duration) {
+    pub fn release_some(&mut self, txn: TxnId, which: &WhichLocks, now: Duration) {
         let Some(interest) = self.by_txn.get_mut(&txn) else { return };
         let all = std::mem::take(&mut interest.locks);
-        let (earlier, later) = all.into_iter().partition(|lock| lock.statement < first);
-        interest.locks = earlier;
-        later.into_iter().for_each(|lock| self.release_one(txn, lock, false, now));
+        let (going, staying) = all.into_iter().partition(|lock| match which {
+            WhichLocks::FromStatement(first) => lock.statement >= *first,
+            WhichLocks::OnKeys(keys) => keys.contains(&(lock.key.clone(), lock.mode)),
+        });
+        interest.locks = staying;
+        going.into_iter().for_each(|lock| self.release_one(txn, lock, false, now));
     }
 
     fn release_one(&mut self, txn: TxnId, Wanted { key, mode, .. }: Wanted, is_written: bool, now: Duration) {

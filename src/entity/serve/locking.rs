@@ -4,7 +4,7 @@ use super::commit::claims_on;
 use super::leader::visible;
 use super::prefetch::Prefetch;
 use super::{Answer, Halt, Operation, Refusal, ShardServer};
-use crate::locks::{HeldLock, LockMode};
+use crate::locks::{HeldLock, LockMode, WhichLocks};
 use crate::table_locks::TablePart;
 use henge_base::{Oid, ShardId, Timestamp, TxnId};
 use henge_replica::State;
@@ -141,18 +141,17 @@ impl Operation for Release {
     }
 }
 
-/// Releases what the transaction's statements have locked from this one on.
 #[derive(Serialize, Deserialize)]
-pub struct ReleaseFrom {
+pub struct ReleaseSome {
     pub txn: TxnId,
-    pub statement: u64,
+    pub which: WhichLocks,
 }
 
-impl Operation for ReleaseFrom {
+impl Operation for ReleaseSome {
     type Output = ();
 
     async fn serve(&self, server: &ShardServer) -> Answer<()> {
-        server.locks.lock().release_from(self.txn, self.statement, server.env().monotonic());
+        server.locks.lock().release_some(self.txn, &self.which, server.env().monotonic());
         Ok(())
     }
 }

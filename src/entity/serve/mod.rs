@@ -28,7 +28,7 @@ pub use forwarded::Inquire;
 pub use large::{AwaitRivals, FetchChunk, FreeSpace, FreeTables, LastWrites, Load, StoreChunk};
 pub use leader::{Leaders, Origin};
 pub use locking::{
-    Exclude, Fence, HasDeleted, InheritLocks, ListLocks, Lock, Locked, Release, ReleaseFrom, Status, TxnStatus,
+    Exclude, Fence, HasDeleted, InheritLocks, ListLocks, Lock, Locked, Release, ReleaseSome, Status, TxnStatus,
 };
 pub use measure::Measure;
 pub use purge::{FindEmptyGroups, Purge, ReadVersions, Removal};
@@ -196,7 +196,7 @@ operations! {
     44 => ResizeAllotment,
     45 => PositionsWithin,
     46 => Measure,
-    47 => ReleaseFrom,
+    47 => ReleaseSome,
     48 => HasDeleted,
     60 => ReadVersions,
     61 => FindEmptyGroups,

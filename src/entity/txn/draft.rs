@@ -11,9 +11,8 @@
 use super::{LockWait, State, Txn, restartable};
 use crate::Metadata;
 use crate::catalog_snapshot::{CatalogSnapshot, head_key};
-use crate::locks::LockMode;
 use crate::router::Retry;
-use crate::serve::{Allot, Allotment, Locked, Refusal, ResizeAllotment};
+use crate::serve::{Allot, Allotment, Refusal, ResizeAllotment};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use henge_base::{Gid, NodeId, Oid, Result};
@@ -139,7 +138,7 @@ impl Txn {
     pub fn lock_part(&self, part: Oid) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
             let key = catalog_group(self.state().first_keeper()).key(CATALOG_LOCKS, &part.to_be_bytes());
-            let (shard, version) = (key.shard(), self.lock_in_catalog(key).await?.catalog_version);
+            let (shard, version) = (key.shard(), self.lock_one(key).await?.catalog_version);
             if version <= self.catalog_version() {
                 return Ok(());
             }
@@ -151,16 +150,6 @@ impl Txn {
             self.catch_up_with_catalog(version, || self.db().owners()(shard)).await?;
             self.rise_to_floor().await
         })
-    }
-
-    async fn lock_in_catalog(&self, key: Key) -> Result<Locked> {
-        let mut granted = None;
-        let note = |_, locked| {
-            granted = Some(locked);
-            Ok(())
-        };
-        self.acquire(vec![key], LockMode::Write, LockWait::Wait, note).await?;
-        Ok(granted.expect("a lock that does not fail is granted"))
     }
 
     /// Before a commit is planned. The read time stays where it is, since the commit checks the reads anyway.
@@ -175,7 +164,7 @@ impl Txn {
             if std::mem::replace(&mut has_tried, true) {
                 retry.after(self.db(), Refusal::NotReady).await?;
             }
-            let mut locked = self.lock_in_catalog(head_key(keeper)).await?;
+            let mut locked = self.lock_one(head_key(keeper)).await?;
             self.db().replica().observe(locked.catalog_version);
             self.catch_up_with_catalog(locked.catalog_version, || keeper).await?;
 

@@ -3,16 +3,24 @@
 //! - One who finds a unique key taken waits to see whether an open transaction frees it. The leader knows only who has
 //!   the key's lock, so that holder's node is asked whether it has deleted the key.
 //! - `FOR UPDATE` of a parent waits for those who have added children to it, and holds off new ones. It does so with
-//!   the removal that a deletion would claim.
+//!   the removal that a deletion would claim, and never has that without the row's lock.
 
+use super::lock::Newest;
 use super::{LockWait, Shared, Txn, restartable};
-use crate::locks::LockMode;
+use crate::locks::{LockMode, WhichLocks};
 use crate::router::Retry;
 use crate::serve::{HasDeleted, Locked, Refusal};
 use futures::future::BoxFuture;
 use henge_base::{Result, SqlState};
 use henge_storage::Key;
+use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
+
+/// A row to lock, with the keys by which children refer to it.
+pub struct Parent {
+    pub row: Key,
+    pub referred: Vec<Key>,
+}
 
 /// An open transaction that has deleted a key under its lock.
 #[derive(Clone)]
@@ -36,7 +44,8 @@ impl Txn {
             if !self.takes_key_locks() || self.own_value(&self.state(), key)?.is_some() {
                 return Ok(());
             }
-            let (db, request) = (self.db(), self.lock_request(vec![key.clone()], LockMode::Probe, LockWait::Wait));
+            let (db, request) =
+                (self.db(), self.lock_request(vec![key.clone()], LockMode::ProbeWriter, LockWait::Wait));
             let (mut waiting, mut retry, mut has_waited) = (self.waiting(), Retry::default(), false);
             let is_there = loop {
                 let leader = db.leaders(vec![key.group()]).await?[0];
@@ -58,29 +67,89 @@ impl Txn {
         })
     }
 
-    /// For the keys by which children refer to rows that the statement has just locked. Does nothing unless the
-    /// transaction [forgets its reads](Self::forgets_reads).
-    pub fn hold_off_children(&self, mut keys: Vec<Key>, wait: LockWait) -> BoxFuture<'_, Result<()>> {
+    /// FOR UPDATE. Like [`Self::lock`], and at READ COMMITTED it holds off new children too.
+    pub fn lock_parents(&self, mut parents: Vec<Parent>, wait: LockWait) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
-            keys.retain(|key| !self.state().kept.removals.contains_key(key));
-            if keys.is_empty() || !self.forgets_reads() {
+            let rows = Vec::from_iter(parents.iter().map(|parent| parent.row.clone()));
+            parents.retain_mut(|parent| {
+                parent.referred.retain(|key| self.forgets_reads() && !self.state().kept.removals.contains_key(key));
+                !parent.referred.is_empty()
+            });
+            let fresh = Vec::from_iter(parents.iter().map(|parent| !self.state().has_locked(&parent.row)));
+            self.lock(&rows, wait).await?;
+            if parents.is_empty() {
                 return Ok(());
             }
-            match self.take_removals(keys.clone(), LockWait::NoWait).await {
-                Ok(true) => return self.see_past_lock().await,
-                Err(error) if error.code == SqlState::LOCK_NOT_AVAILABLE && wait == LockWait::Wait => {}
-                outcome => return outcome.map(drop),
-            }
 
-            // One who has added a child often updates the parent next, so the statement waits without its rows. If the
-            // wait fails, a routine may go on. The rows then count as locks that were lost, which the commit checks.
-            let statement = self.state().statement.number;
-            self.release_from(statement).await;
-            self.acquire(keys.clone(), LockMode::Removal, LockWait::Wait, |_, _| Ok(())).await?;
-            self.forget_locks_from(statement);
-            self.state().kept.removals.extend(keys.into_iter().map(|key| (key, statement)));
-            Err(restartable(Refusal::Conflict))
+            let referred = parents.iter().flat_map(|parent| parent.referred.iter().cloned()).collect();
+            match self.take_removals(referred, LockWait::NoWait).await {
+                Ok(true) => self.see_past_lock().await,
+                Err(error) if error.code == SqlState::LOCK_NOT_AVAILABLE && wait == LockWait::NoWait => {
+                    // Nothing can rest on a lock that this very call took.
+                    self.give_back(parents.iter().zip(fresh.iter().copied())).await;
+                    for (parent, _) in parents.iter().zip(fresh).filter(|(_, is_fresh)| *is_fresh) {
+                        self.state().locked.remove(&parent.row);
+                    }
+                    Err(error)
+                }
+                Err(error) if error.code == SqlState::LOCK_NOT_AVAILABLE => self.outwait_children(parents).await,
+                outcome => outcome.map(drop),
+            }
         })
+    }
+
+    /// One who has added a child often updates the parent next, so this waits without the rows that the statement has
+    /// only locked. Meanwhile they count as locks that were lost, which the commit checks if the wait fails and a routine
+    /// goes on.
+    async fn outwait_children(&self, mut parents: Vec<Parent>) -> Result<()> {
+        parents.sort_by(|left, right| left.row.cmp(&right.row));
+        parents.dedup_by(|left, right| left.row == right.row);
+        let may_let_go = |parent: &Parent| {
+            let state = self.state();
+            let is_earlier =
+                state.kept.locks.get(&parent.row).is_some_and(|(_, taken_by)| *taken_by < state.statement.number);
+            !is_earlier && state.work.writes.buffered(&parent.row).is_none()
+        };
+        self.give_back(parents.iter().map(|parent| (parent, may_let_go(parent)))).await;
+
+        let mut grants = Vec::new();
+        for parent in &parents {
+            loop {
+                self.acquire(parent.referred.clone(), LockMode::ProbePins, LockWait::Wait, |_, _| Ok(())).await?;
+                let grant = self.lock_one(parent.row.clone()).await?;
+                match self.take_removals(parent.referred.clone(), LockWait::NoWait).await {
+                    Err(error) if error.code == SqlState::LOCK_NOT_AVAILABLE => {
+                        self.give_back([(parent, may_let_go(parent))].into_iter()).await;
+                    }
+                    outcome => break grants.push(outcome.map(|_| grant)?),
+                }
+            }
+        }
+
+        // Only now may new versions take the old ones' place, since a change is sure to restart the statement.
+        let (mut newest, mut has_changed) = (Newest::default(), false);
+        for (parent, grant) in parents.into_iter().zip(grants) {
+            has_changed |= self.state().locked_stamp(&parent.row) != Some(grant.versions[0].stamp());
+            self.note_locked(vec![parent.row], grant, &mut newest);
+        }
+        if has_changed {
+            return Err(restartable(Refusal::Conflict));
+        }
+        self.catch_up_with_locks(newest).await?;
+        self.see_past_lock().await
+    }
+
+    /// Releases the parents' removals, and the rows of those that come with `true`.
+    async fn give_back(&self, parents: impl Iterator<Item = (&Parent, bool)>) {
+        let mut locks = BTreeSet::new();
+        for (Parent { row, referred }, with_row) in parents {
+            locks.extend(with_row.then(|| (row.clone(), LockMode::Write)));
+            for key in referred {
+                self.state().kept.removals.remove(key);
+                locks.insert((key.clone(), LockMode::Removal));
+            }
+        }
+        self.release_at_leaders(WhichLocks::OnKeys(locks)).await;
     }
 
     /// Returns whether one of the keys has lately been pinned.

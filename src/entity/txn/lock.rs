@@ -88,7 +88,7 @@ impl Waiting<'_> {
 
 /// The newest that some grants of locks have shown.
 #[derive(Default)]
-struct Newest {
+pub(super) struct Newest {
     row: Timestamp,
     /// With a shard whose leader has that version.
     catalog: Option<(Timestamp, ShardId)>,
@@ -261,8 +261,19 @@ impl Txn {
         Ok(())
     }
 
+    /// Waits for the key's lock, and records nothing.
+    pub(super) async fn lock_one(&self, key: Key) -> Result<Locked> {
+        let mut granted = None;
+        let note = |_, locked| {
+            granted = Some(locked);
+            Ok(())
+        };
+        self.acquire(vec![key], LockMode::Write, LockWait::Wait, note).await?;
+        Ok(granted.expect("a lock that does not fail is granted"))
+    }
+
     /// Records the versions that a leader has locked.
-    fn note_locked(&self, keys: Vec<Key>, locked: Locked, newest: &mut Newest) {
+    pub(super) fn note_locked(&self, keys: Vec<Key>, locked: Locked, newest: &mut Newest) {
         let written_at = locked.versions.iter().map(|version| version.written_at).max().unwrap_or_default();
         newest.row = newest.row.max(written_at);
         newest.catalog = newest.catalog.max(Some((locked.catalog_version, keys[0].shard())));
@@ -283,7 +294,7 @@ impl Txn {
     }
 
     /// Brings the rest of what the transaction sees up to the versions that it has just locked.
-    async fn catch_up_with_locks(&self, newest: Newest) -> Result<()> {
+    pub(super) async fn catch_up_with_locks(&self, newest: Newest) -> Result<()> {
         let Some((catalog_version, shard)) = newest.catalog else { return Ok(()) };
         let (has_read, is_ahead_of_reads) = {
             let state = self.state();

@@ -33,6 +33,7 @@ mod unlock;
 mod writes;
 
 pub(crate) use existence::Deleter;
+pub use existence::Parent;
 pub use history::ChangesAt;
 pub use lock::LockWait;
 pub use scan::{Cursor, Scan};
@@ -438,6 +439,10 @@ impl State {
             *stamp != Timestamp::ZERO || self.statement.work.writes.buffered(key).is_some()
         };
         self.locked.contains_key(key) || self.kept.locks.get(key).is_some_and(vouches)
+    }
+
+    fn locked_stamp(&self, key: &Key) -> Option<Timestamp> {
+        self.locked.get(key).map(Version::stamp).or(self.kept.locks.get(key).map(|(stamp, _)| *stamp))
     }
 
     fn has_writes(&self) -> bool {

@@ -88,6 +88,8 @@ impl Txn {
                 let outcome = db.decide(decide).await.map_err(|_| outcome_unknown())?;
                 if outcome != Outcome::Aborted {
                     db.replica().transport.counters.add(Counter::CommitsTwoPhase, 1);
+                    // The plan's memory is in use until the last resolution.
+                    let _share = std::mem::take(&mut self.state().share);
                     if is_in_one_view {
                         reply.send(Ok(()));
                     }

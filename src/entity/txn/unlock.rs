@@ -7,7 +7,8 @@
 //! A serializable transaction keeps its locks. Its client has seen those rows, so a rival's write would abort it.
 
 use super::{Savepoint, Txn};
-use crate::serve::ReleaseFrom;
+use crate::locks::WhichLocks;
+use crate::serve::ReleaseSome;
 use futures::future::{BoxFuture, join_all};
 
 impl Txn {
@@ -15,24 +16,22 @@ impl Txn {
     pub fn unlock_since(&self, savepoint: &Savepoint) -> BoxFuture<'_, ()> {
         let first = savepoint.statement + 1;
         Box::pin(async move {
-            if self.forgets_reads() && self.forget_locks_from(first) {
-                self.release_from(first).await;
+            if !self.forgets_reads() || self.state().statement.number < first {
+                return;
             }
+            {
+                let state = &mut *self.state();
+                self.forget_statement(state);
+                state.kept.forget_locks_from(first);
+            }
+            self.release_at_leaders(WhichLocks::FromStatement(first)).await;
         })
-    }
-
-    /// The commit will no longer check them. Returns whether any statement has run from `first` on.
-    pub(super) fn forget_locks_from(&self, first: u64) -> bool {
-        let state = &mut *self.state();
-        self.forget_statement(state);
-        state.kept.forget_locks_from(first);
-        first <= state.statement.number
     }
 
     /// It waits for the answers, or a release could overtake the next request for the same lock. A leader that is
     /// missed keeps the locks until the transaction ends.
-    pub(super) async fn release_from(&self, first: u64) {
-        let (nodes, request) = (self.state().lock_nodes.clone(), ReleaseFrom { txn: self.id(), statement: first });
+    pub(super) async fn release_at_leaders(&self, which: WhichLocks) {
+        let (nodes, request) = (self.state().lock_nodes.clone(), ReleaseSome { txn: self.id(), which });
         join_all(nodes.iter().map(|node| self.db().ask_node(*node, &request))).await;
     }
 }

@@ -4,13 +4,13 @@ use super::row_filter::{TableRow, wrap_scan};
 use super::scope::{Attribute, Clause, Scope};
 use super::{Binder, Locate, NESTING_MAX, Query, position_of, position_of_name, refuse, with_stack};
 use crate::parse::name_parts;
-use crate::tree::{ColumnRef, Definition, Expr, LockMode, Node, NodeKind, RowLock, SortKey, Step};
+use crate::tree::{ColumnRef, Definition, Expr, KeyPath, LockMode, Node, NodeKind, RowLock, SortKey, Step};
 use crate::write::path_to_parent;
 use henge_base::{Error, Result, err};
-use henge_catalog::Privilege;
+use henge_catalog::{ColumnId, Privilege, Table};
 use henge_value::{DataType, KeyOrder, Value};
 use sqlparser::ast::{self, Expr as Syntax, SetExpr, SetOperator, SetQuantifier};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -290,12 +290,9 @@ impl Binder<'_> {
                 }
                 let value = |id| Expr::column(columns[table.position(id)], table.column(id).data_type);
                 let key = table.key.iter().map(|part| value(part.column)).collect();
-                let references =
-                    self.context.catalog.references_to(&table).filter(|_| *lock_type == ast::LockType::Update);
-                let by_columns = BTreeMap::from_iter(references.map(|it| (&it.key.parent_columns, it.key)));
-                let referred = by_columns.into_iter().filter_map(|(columns, key)| {
-                    Some((Arc::new(path_to_parent(&table, key)?), columns.iter().copied().map(value).collect()))
-                });
+                let paths = if *lock_type == ast::LockType::Update { self.referred_keys(&table) } else { Vec::new() };
+                let referred =
+                    paths.into_iter().map(|(path, columns)| (path, columns.into_iter().map(value).collect()));
                 let referred = referred.collect();
                 if mode == LockMode::Wait {
                     mark_for_update(&mut node, relation.witness);
@@ -305,6 +302,20 @@ impl Binder<'_> {
             }
         }
         Ok(node)
+    }
+
+    /// The table's keys whose new children FOR UPDATE waits for, with their columns.
+    ///
+    /// In PostgreSQL a deferred child leaves its parent alone until the commit, so two transactions may each add one and
+    /// then lock the parent. Here it pins the parent at once, and those two would wait for each other.
+    fn referred_keys(&self, table: &Arc<Table>) -> Vec<(Arc<KeyPath>, Vec<ColumnId>)> {
+        let mut by_columns = BTreeMap::<_, Vec<_>>::new();
+        for reference in self.context.catalog.references_to(table) {
+            by_columns.entry(BTreeSet::from_iter(&reference.key.parent_columns)).or_default().push(reference);
+        }
+        let immediate = by_columns.values().filter(|all| all.iter().all(|it| !it.constraint.initially_deferred));
+        let keys = immediate.map(|all| all[0].key);
+        keys.filter_map(|key| Some((Arc::new(path_to_parent(table, key)?), key.parent_columns.clone()))).collect()
     }
 }
 

@@ -13,7 +13,7 @@ use crate::write::stash::keys_held_max;
 use henge_base::{Result, SqlState, err};
 use henge_catalog::TriggerEvent;
 use henge_catalog::rows::Layout;
-use henge_entity::LockWait;
+use henge_entity::{LockWait, Parent};
 use henge_storage::Key;
 use henge_value::Value;
 use rustc_hash::FxHashSet;
@@ -290,19 +290,17 @@ pub async fn lock(
     let is_one_by_one = demand.rows().is_some() || lock.mode == LockMode::SkipLocked;
     while let Some(batch) = input.next().await? {
         for rows in batch.chunks(if is_one_by_one { 1 } else { batch.len() }) {
-            let (mut keys, mut referred) = (Vec::with_capacity(rows.len()), Vec::new());
+            let mut parents = Vec::with_capacity(rows.len());
             for row in rows {
-                keys.extend(layout.lookup_key(txn.db(), &frame.evaluate_all(lock.key.iter(), row).await?));
+                let mut referred = Vec::new();
                 for (path, values) in lock.referred.iter().filter(|_| txn.forgets_reads()) {
                     let values = frame.evaluate_all(values.iter(), row).await?;
                     referred.extend(path.lookup_key(txn.db(), &values).filter(|_| !values.iter().any(Value::is_null)));
                 }
+                let key = layout.lookup_key(txn.db(), &frame.evaluate_all(lock.key.iter(), row).await?);
+                parents.extend(key.map(|row| Parent { row, referred }));
             }
-            let mut outcome = txn.lock(&keys, wait).await;
-            if outcome.is_ok() && !referred.is_empty() {
-                outcome = txn.hold_off_children(referred, wait).await;
-            }
-            match outcome {
+            match txn.lock_parents(parents, wait).await {
                 Err(error) if error.code == SqlState::LOCK_NOT_AVAILABLE && lock.mode == LockMode::SkipLocked => {
                     continue;
                 }

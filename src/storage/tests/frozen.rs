@@ -55,6 +55,8 @@ fn a_groups_state_intents_and_decisions() {
     assert_frozen(state(), &[STATE]);
     let (author, prepared_at, writes) = (author(), Timestamp(2), vec![write()]);
     let intent = Intent { author, group: group(), part: 1, primary: group(), prepared_at, writes };
+    let bundle = [crate::codec::encode(&intent), crate::codec::encode(&intent)].concat();
+    assert_eq!(crate::codec::decode_sequence(&bundle), Ok(vec![intent.clone(); 2]));
     assert_frozen(intent, &[AUTHOR, GROUP, "01", GROUP, "0000000000000002 01", KEY, WRITE_VALUES]);
     let decision = Decision { expires_at: Timestamp(1), outcome: Outcome::Committed(Timestamp(2)) };
     assert_frozen(decision, &["0000000000000001 00 0000000000000002"]);

@@ -79,6 +79,8 @@ async fn only_the_strongest_lock_meets_a_new_child() {
         one.text(&format!("{BEGIN}; INSERT INTO child VALUES (3, 1)")).await;
         let locking = format!("{BEGIN}; SET lock_timeout = 200; SELECT id FROM parent ORDER BY id FOR {clause}");
         assert_eq!(outcome(&mut two, &locking).await, expected, "{clause}");
+        let is_free = outcome(&mut one, "SELECT id FROM parent WHERE id = 3 FOR UPDATE SKIP LOCKED").await == "3";
+        assert_eq!(is_free, !expected.ends_with(",3"), "{clause}");
     }
 }
 
@@ -108,4 +110,31 @@ async fn a_refresh_commits_though_its_tables_have_changed_since() {
         two.text("UPDATE other SET n = 5").await;
         assert_eq!(one.text("COMMIT; SELECT * FROM sums").await, "2");
     }
+}
+
+#[tokio::test]
+async fn a_wait_for_children_keeps_a_routines_other_locks_and_runs_nothing_twice() {
+    let (_, mut one, mut two) = two_sessions().await;
+    one.text("CREATE SEQUENCE runs").await;
+    one.text(&format!("{BEGIN}; INSERT INTO child VALUES (3, 1)")).await;
+    let body =
+        "PERFORM nextval('runs'); UPDATE other SET n = 1 WHERE id = 1; PERFORM FROM parent WHERE id = 3 FOR UPDATE";
+    let waiting = format!("{BEGIN}; DO $$BEGIN {body}; END$$; SELECT currval('runs')");
+    let rival = async {
+        tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+        let free = outcome(&mut one, "SELECT id FROM other FOR UPDATE SKIP LOCKED").await;
+        one.text("COMMIT").await;
+        free
+    };
+    assert_eq!(tokio::join!(outcome(&mut two, &waiting), rival), ("1".into(), "2".into()));
+}
+
+#[tokio::test]
+async fn writers_of_deferred_children_may_each_lock_the_parent() {
+    let (_, mut one, mut two) = two_sessions().await;
+    one.text("CREATE TABLE late (id int PRIMARY KEY, other int REFERENCES other INITIALLY DEFERRED)").await;
+    one.text(&format!("{BEGIN}; INSERT INTO late VALUES (1, 1)")).await;
+    two.text(&format!("{BEGIN}; INSERT INTO late VALUES (2, 1)")).await;
+    let lock = "SET lock_timeout = '5s'; SELECT id FROM other WHERE id = 1 FOR UPDATE; COMMIT";
+    assert_eq!([one.text(lock).await, two.text(lock).await], ["1", "1"]);
 }
