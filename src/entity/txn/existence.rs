@@ -3,7 +3,7 @@
 //! - One who finds a unique key taken waits to see whether an open transaction frees it. The leader knows only who has
 //!   the key's lock, so that holder's node is asked whether it has deleted the key.
 //! - `FOR UPDATE` of a parent waits for those who have added children to it, and holds off new ones. It does so with
-//!   the removal that a deletion would claim, and never has that without the row's lock.
+//!   the key's removal, as a deletion does, and never waits for the row's lock while it has that.
 
 use super::lock::Newest;
 use super::{LockWait, Shared, Txn, restartable};
@@ -11,7 +11,7 @@ use crate::locks::{LockMode, WhichLocks};
 use crate::router::Retry;
 use crate::serve::{HasDeleted, Locked, Refusal};
 use futures::future::BoxFuture;
-use henge_base::{Result, SqlState};
+use henge_base::{Result, SqlState, Timestamp};
 use henge_storage::Key;
 use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
@@ -67,70 +67,60 @@ impl Txn {
         })
     }
 
-    /// FOR UPDATE. Like [`Self::lock`], and at READ COMMITTED it holds off new children too.
+    /// For FOR UPDATE and DELETE. Like [`Self::lock`], and at READ COMMITTED it holds off new children too.
     pub fn lock_parents(&self, mut parents: Vec<Parent>, wait: LockWait) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
             let rows = Vec::from_iter(parents.iter().map(|parent| parent.row.clone()));
-            parents.retain_mut(|parent| {
-                parent.referred.retain(|key| self.forgets_reads() && !self.state().kept.removals.contains_key(key));
-                !parent.referred.is_empty()
-            });
-            let fresh = Vec::from_iter(parents.iter().map(|parent| !self.state().has_locked(&parent.row)));
             self.lock(&rows, wait).await?;
-            if parents.is_empty() {
+            if !self.forgets_reads() {
                 return Ok(());
             }
 
+            parents.retain_mut(|parent| {
+                parent.referred.retain(|key| !self.state().kept.removals.contains_key(key));
+                !parent.referred.is_empty()
+            });
             let referred = parents.iter().flat_map(|parent| parent.referred.iter().cloned()).collect();
             match self.take_removals(referred, LockWait::NoWait).await {
-                Ok(true) => self.see_past_lock().await,
-                Err(error) if error.code == SqlState::LOCK_NOT_AVAILABLE && wait == LockWait::NoWait => {
-                    // Nothing can rest on a lock that this very call took.
-                    self.give_back(parents.iter().zip(fresh.iter().copied())).await;
-                    for (parent, _) in parents.iter().zip(fresh).filter(|(_, is_fresh)| *is_fresh) {
-                        self.state().locked.remove(&parent.row);
-                    }
-                    Err(error)
+                Ok(true) => self.see_past_lock().await?,
+                Ok(false) => {}
+                Err(error) if error.code != SqlState::LOCK_NOT_AVAILABLE => return Err(error),
+                Err(error) if wait == LockWait::NoWait => {
+                    self.give_back(&parents).await;
+                    return Err(error);
                 }
-                Err(error) if error.code == SqlState::LOCK_NOT_AVAILABLE => self.outwait_children(parents).await,
-                outcome => outcome.map(drop),
+                Err(_) => self.outwait_children(parents).await?,
             }
+            self.state().kept.relied_on.extend(rows);
+            Ok(())
         })
     }
 
-    /// One who has added a child often updates the parent next, so this waits without the rows that the statement has
-    /// only locked. Meanwhile they count as locks that were lost, which the commit checks if the wait fails and a routine
-    /// goes on.
+    /// One who has added a child often updates the parent next. So this lets go of the rows, and takes them again one by
+    /// one, each when it has no new children.
     async fn outwait_children(&self, mut parents: Vec<Parent>) -> Result<()> {
-        parents.sort_by(|left, right| left.row.cmp(&right.row));
-        parents.dedup_by(|left, right| left.row == right.row);
-        let may_let_go = |parent: &Parent| {
-            let state = self.state();
-            let is_earlier =
-                state.kept.locks.get(&parent.row).is_some_and(|(_, taken_by)| *taken_by < state.statement.number);
-            !is_earlier && state.work.writes.buffered(&parent.row).is_none()
-        };
-        self.give_back(parents.iter().map(|parent| (parent, may_let_go(parent)))).await;
-
-        let mut grants = Vec::new();
-        for parent in &parents {
-            loop {
+        let mut seen = BTreeSet::new();
+        parents.retain(|parent| seen.insert(parent.row.clone()));
+        let (stamps, mut grants) = (self.give_back(&parents).await, Vec::new());
+        for (parent, stamp) in parents.iter().zip(stamps) {
+            let grant = loop {
                 self.acquire(parent.referred.clone(), LockMode::ProbePins, LockWait::Wait, |_, _| Ok(())).await?;
                 let grant = self.lock_one(parent.row.clone()).await?;
                 match self.take_removals(parent.referred.clone(), LockWait::NoWait).await {
                     Err(error) if error.code == SqlState::LOCK_NOT_AVAILABLE => {
-                        self.give_back([(parent, may_let_go(parent))].into_iter()).await;
+                        self.give_back(std::slice::from_ref(parent)).await;
                     }
-                    outcome => break grants.push(outcome.map(|_| grant)?),
+                    outcome => break outcome.map(|_| grant)?,
                 }
-            }
+            };
+            // A row that was kept keeps its old version too, so the commit finds out if its lock had been lost.
+            grants.extend(stamp.map(|stamp| (parent.row.clone(), stamp, grant)));
         }
 
-        // Only now may new versions take the old ones' place, since a change is sure to restart the statement.
         let (mut newest, mut has_changed) = (Newest::default(), false);
-        for (parent, grant) in parents.into_iter().zip(grants) {
-            has_changed |= self.state().locked_stamp(&parent.row) != Some(grant.versions[0].stamp());
-            self.note_locked(vec![parent.row], grant, &mut newest);
+        for (row, stamp, grant) in grants {
+            has_changed |= grant.versions[0].stamp() != stamp;
+            self.note_locked(vec![row], grant, &mut newest);
         }
         if has_changed {
             return Err(restartable(Refusal::Conflict));
@@ -139,17 +129,23 @@ impl Txn {
         self.see_past_lock().await
     }
 
-    /// Releases the parents' removals, and the rows of those that come with `true`.
-    async fn give_back(&self, parents: impl Iterator<Item = (&Parent, bool)>) {
-        let mut locks = BTreeSet::new();
-        for (Parent { row, referred }, with_row) in parents {
-            locks.extend(with_row.then(|| (row.clone(), LockMode::Write)));
+    /// Releases the parents' removals, and each row on whose lock nothing rests yet. Returns the stamps of those rows.
+    async fn give_back(&self, parents: &[Parent]) -> Vec<Option<Timestamp>> {
+        let (mut locks, mut stamps) = (BTreeSet::new(), Vec::new());
+        for Parent { row, referred } in parents {
+            let state = &mut *self.state();
             for key in referred {
-                self.state().kept.removals.remove(key);
+                state.kept.removals.remove(key);
                 locks.insert((key.clone(), LockMode::Removal));
             }
+            let is_spare = state.kept.locks.get(row).is_none_or(|(_, taken_by)| *taken_by == state.statement.number)
+                && !state.kept.relied_on.contains(row)
+                && state.work.writes.buffered(row).is_none();
+            stamps.push(is_spare.then(|| state.forget_lock(row)).flatten());
+            locks.extend(is_spare.then(|| (row.clone(), LockMode::Write)));
         }
         self.release_at_leaders(WhichLocks::OnKeys(locks)).await;
+        stamps
     }
 
     /// Returns whether one of the keys has lately been pinned.

@@ -441,8 +441,10 @@ impl State {
         self.locked.contains_key(key) || self.kept.locks.get(key).is_some_and(vouches)
     }
 
-    fn locked_stamp(&self, key: &Key) -> Option<Timestamp> {
-        self.locked.get(key).map(Version::stamp).or(self.kept.locks.get(key).map(|(stamp, _)| *stamp))
+    /// Returns the stamp of the version that was locked.
+    fn forget_lock(&mut self, key: &Key) -> Option<Timestamp> {
+        let earlier = self.kept.locks.remove(key).map(|(stamp, _)| stamp);
+        self.locked.remove(key).map(|version| version.stamp()).or(earlier)
     }
 
     fn has_writes(&self) -> bool {

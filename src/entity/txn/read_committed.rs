@@ -34,6 +34,8 @@ pub(super) struct Kept {
     pub locks: FxHashMap<Key, (Timestamp, u64)>,
     pins: FxHashMap<Key, u64>,
     pub removals: FxHashMap<Key, u64>,
+    /// The rows that the running statement was asked to lock, or whose locks stand in for its pins.
+    pub relied_on: FxHashSet<Key>,
     pub lasting: Reads,
     pub guards: Reads,
     /// The dependencies of the statements that have ended.
@@ -155,6 +157,7 @@ impl Txn {
         state.time.fresh_at = self.db().env().monotonic();
         state.keep_reads_of_large_tables();
         state.reads = Reads::default();
+        state.kept.relied_on = FxHashSet::default();
         state.footprint_bytes = 0;
         state.whole_parts.clear();
 
@@ -192,11 +195,16 @@ impl Txn {
     pub fn pin<'a>(&'a self, keys: impl Iterator<Item = &'a Key>) -> BoxFuture<'a, Result<()>> {
         let mut wanted = Vec::new();
         if self.takes_key_locks() {
-            let state = self.state();
-            let is_safe = |key: &Key| {
-                state.has_locked(key) || state.kept.pins.contains_key(key) || state.work.writes.buffered(key).is_some()
-            };
-            wanted.extend(keys.filter(|key| !is_safe(key)).cloned());
+            let state = &mut *self.state();
+            for key in keys {
+                if state.work.writes.buffered(key).is_some() {
+                    continue;
+                } else if state.has_locked(key) {
+                    state.kept.relied_on.insert(key.clone());
+                } else if !state.kept.pins.contains_key(key) {
+                    wanted.push(key.clone());
+                }
+            }
         }
         Box::pin(async move {
             self.use_tables(&[]).await?;
@@ -228,11 +236,15 @@ impl Txn {
         self.check_size(state)
     }
 
+    pub fn claims_removals(&self) -> bool {
+        self.takes_key_locks() && self.forgets_reads() && !self.state().has_large_tables()
+    }
+
     /// For keys that the statement has deleted: waits until no one else has them pinned, and moves to a time that
     /// covers what those others wrote. Does nothing unless the transaction [forgets its reads](Self::forgets_reads).
     pub fn claim_removal<'a>(&'a self, keys: impl Iterator<Item = Key>) -> BoxFuture<'a, Result<()>> {
         let mut wanted = Vec::new();
-        if self.takes_key_locks() && self.forgets_reads() && !self.state().has_large_tables() {
+        if self.claims_removals() {
             wanted.extend(keys);
             let state = self.state();
             wanted.retain(|key| !state.kept.removals.contains_key(key));

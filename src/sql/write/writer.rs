@@ -11,7 +11,7 @@ use crate::tree::{OnConflict, is_identical};
 use crate::trigger::Firing;
 use henge_base::{Oid, Result, err};
 use henge_catalog::{HIDDEN_NUMBER, IndexState, rows};
-use henge_entity::LockWait;
+use henge_entity::{LockWait, Parent};
 use henge_value::Value;
 use std::sync::Arc;
 
@@ -184,6 +184,9 @@ impl TableWriter {
             return Ok(());
         }
         check_changes(&self.rules.table, rows.iter().map(|row| (Some(row), None)), &self.context)?;
+        if !self.rules.children.is_empty() && self.context.txn.claims_removals() {
+            Box::pin(self.lock_as_parents(rows)).await?;
+        }
         for row in rows {
             self.after_row(Some(row), None).await?;
         }
@@ -200,6 +203,18 @@ impl TableWriter {
             }
         }
         pending_checks.spill_if_full(context)
+    }
+
+    /// This goes before a row's deletion, so that the wait for the writers of new children need not hold the row.
+    async fn lock_as_parents(&self, rows: &[Row]) -> Result<()> {
+        let (rules, txn) = (&self.rules, &self.context.txn);
+        let parent = |row: &Row| {
+            let keys = rules.children.iter().map(|link| (link, pick(row, &link.parent_positions)));
+            let keys = keys.filter(|(_, values)| !values.iter().any(Value::is_null));
+            let referred = keys.filter_map(|(link, values)| link.to_parent.lookup_key(txn.db(), &values)).collect();
+            Ok(Parent { row: rules.layout.row_key(txn.db(), row)?, referred })
+        };
+        txn.lock_parents(rows.iter().map(parent).collect::<Result<_>>()?, LockWait::Wait).await
     }
 
     /// For ON CONFLICT: returns the row that is in the way of this one in one of the clause's arbiters, or in any

@@ -138,3 +138,31 @@ async fn writers_of_deferred_children_may_each_lock_the_parent() {
     let lock = "SET lock_timeout = '5s'; SELECT id FROM other WHERE id = 1 FOR UPDATE; COMMIT";
     assert_eq!([one.text(lock).await, two.text(lock).await], ["1", "1"]);
 }
+
+#[tokio::test]
+async fn the_writer_of_a_child_may_go_on_to_parents_that_another_is_waiting_for() {
+    for (waiting, expected) in [
+        ("DELETE FROM parent WHERE id = 1 RETURNING n", "4"),
+        ("DELETE FROM parent WHERE code < 20 RETURNING n", "4"),
+        ("SELECT n FROM parent ORDER BY id FOR UPDATE", "4,4,4"),
+    ] {
+        let (_, mut one, mut two) = two_sessions().await;
+        one.text(&format!("{BEGIN}; INSERT INTO child VALUES (1, 2)")).await;
+        let then = "INSERT INTO child VALUES (2, 2), (3, 2); UPDATE parent SET n = 4; COMMIT";
+        let outcomes = race(&mut two, &format!("{BEGIN}; {waiting}"), &mut one, then).await;
+        assert_eq!(outcomes, (expected.into(), String::new()), "{waiting}");
+        assert_eq!(two.text("COMMIT; SELECT count(*) FROM child WHERE id NOT IN (SELECT id FROM parent)").await, "0");
+    }
+}
+
+#[tokio::test]
+async fn a_row_that_a_routine_gave_up_waiting_for_is_locked_afresh() {
+    let (_, mut one, mut two) = two_sessions().await;
+    one.text(&format!("{BEGIN}; INSERT INTO child VALUES (3, 1)")).await;
+    let body = "PERFORM FROM parent WHERE id = 3 FOR UPDATE; EXCEPTION WHEN lock_not_available THEN NULL";
+    two.text(&format!("{BEGIN}; SET lock_timeout = 200; DO $$BEGIN {body}; END$$")).await;
+    one.text("UPDATE parent SET n = n + 10 WHERE id = 3; COMMIT").await;
+    two.text("UPDATE parent SET n = n + 1 WHERE id = 3").await;
+    assert_eq!(one.code("SELECT FROM parent WHERE id = 3 FOR UPDATE NOWAIT").await, "55P03");
+    assert_eq!(two.text("COMMIT; SELECT n FROM parent WHERE id = 3").await, "11");
+}
