@@ -3,7 +3,7 @@
 //! The tables of one root are interleaved, and the store knows only the room of a range of keys. So a small range is
 //! counted key by key, and a large one is divided among its tables as its beginning is.
 
-use super::{Answer, Operation, ShardServer};
+use super::{Answer, Halt, Operation, ShardServer};
 use crate::Db;
 use futures::future::BoxFuture;
 use henge_base::{Oid, Result, ShardId};
@@ -32,10 +32,16 @@ impl Operation for Measure {
     type Output = Sizes;
 
     async fn serve(&self, server: &ShardServer) -> Answer<Sizes> {
-        let mut sizes = Sizes::new();
+        let (mut sizes, began) = (Sizes::new(), server.replica.inspect(|state| state.clock()));
         for &shard in &self.shards {
-            let gate = |state: &mut State| server.require_shard(state, shard);
             let range = GroupKey::in_shard(shard, self.root, &[]).range();
+            // A commit that has been answered may still be intents. A large one is answered only at its end.
+            let gate = |state: &mut State| {
+                server.require_shard(state, shard)?;
+                let mut intents = state.intents().in_range(&range).map(|claim| claim.intent);
+                let earlier = intents.find(|intent| intent.prepared_at <= began && !intent.is_table_intent());
+                earlier.map_or(Ok(()), |intent| Err(Halt::behind(&intent.group)))
+            };
             for column in [Column::Rows, Column::History] {
                 let measure = |engine: &dyn StorageEngine, ()| Ok(measure(engine, column, &range.start, &range.end)?);
                 add(&mut sizes, server.read_rows(gate, measure).await?);
