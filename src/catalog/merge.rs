@@ -1,7 +1,8 @@
 //! Schema changes that run side by side.
 //!
 //! The catalog is divided into *parts*: one for each database, and [`SHARED_PART`] for the roles and the list of
-//! databases. A transaction's changes can be laid over a newer catalog if the two have changed different parts.
+//! databases. Each temporary schema is a part too, and what it holds is in its database's part as well only if it uses
+//! a permanent object. A transaction's changes can be laid over a newer catalog if the two have changed different parts.
 //!
 //! They must also have given out different ids. Those come from an *allotter*, which never repeats itself but lives in
 //! one node's memory, so its successor may hand out ids that an open transaction still has. The header therefore names
@@ -83,11 +84,14 @@ impl Catalog {
     pub fn parts_changed_since(&self, base: &Self) -> BTreeSet<Oid> {
         let mut parts = BTreeSet::new();
         for id in self.changed_since(base) {
-            let holder = if self.object(id).is_some() { self } else { base };
-            parts.extend(holder.database_of(id));
-            parts.extend(
-                matches!(holder.object(id), Some(Object::Database(_) | Object::Role(_))).then_some(SHARED_PART),
-            );
+            for (holder, object) in [self, base].into_iter().filter_map(|it| Some((it, it.object(id)?))) {
+                let temporary = holder.temporary_schema_of(id);
+                parts.extend(temporary.map(|schema| schema.id));
+                if temporary.is_none_or(|schema| holder.may_use_permanent_objects(object, schema)) {
+                    parts.extend(holder.database_of(id));
+                }
+                parts.extend(matches!(object, Object::Database(_) | Object::Role(_)).then_some(SHARED_PART));
+            }
         }
         parts
     }
@@ -102,11 +106,12 @@ impl Catalog {
         let mut merged = Self { header, draft: self.draft.clone(), ..newer.clone() };
         merged.objects.replace(own.iter().map(|id| (*id, self.objects.entry(*id).cloned())).collect());
 
-        // Only roles are referred to from other parts. Whoever dropped one had checked all that it could see.
-        let was_dropped = |id: &Oid| base.role(*id).is_some() && merged.role(*id).is_none();
+        // Only roles and databases are referred to from other parts. Whoever dropped one had checked all that it could see.
+        let was_dropped =
+            |id: &Oid| (base.role(*id).is_some() || base.database(*id).is_some()) && merged.object(*id).is_none();
         let mut dropped = own.into_iter().chain(newer.changed_since(base)).filter(was_dropped);
         let is_new = |object: &&Object| base.object(object.id()) != Some(*object);
-        let dangles = dropped.any(|role| merged.mentioning(role).iter().any(is_new));
+        let dangles = dropped.any(|id| merged.mentioning(id).iter().any(is_new));
         (!dangles).then_some(merged)
     }
 

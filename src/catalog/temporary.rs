@@ -120,6 +120,21 @@ impl Catalog {
         Arc::new(lasting)
     }
 
+    /// For an object of that temporary schema. Stored SQL names any other object with its schema, and so with a dot.
+    pub(crate) fn may_use_permanent_objects(&self, object: &Object, schema: &Schema) -> bool {
+        let stored = crate::stored::encode(object);
+        let is_permanent = |topic: &Topic| match *topic {
+            Topic::MentionsId(id) => {
+                self.database_of(id).is_some_and(|database| database != id)
+                    && self.object(id).is_some()
+                    && !self.is_temporary(id)
+            }
+            _ => false,
+        };
+        String::from_utf8_lossy(&stored).replace(&format!("{}.", schema.name), "").contains('.')
+            || Topic::all_of(object, &stored).iter().any(is_permanent)
+    }
+
     /// Whether any SQL that the object stores names something in the schema.
     pub fn names_schema(object: &Object, schema: &Schema) -> bool {
         String::from_utf8_lossy(&crate::stored::encode(object)).contains(&format!("{}.", schema.name))

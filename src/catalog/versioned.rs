@@ -66,7 +66,11 @@ impl Metadata for Catalog {
                 suspects.extend(table.foreign_keys().map(|(_, key)| key.parent));
             }
         }
-        suspects.into_iter().filter(|table| !self.work_survives_in(other, *table)).collect()
+        // No other session writes a temporary table.
+        suspects
+            .into_iter()
+            .filter(|table| !self.is_temporary(*table) && !self.work_survives_in(other, *table))
+            .collect()
     }
 
     fn rows_agree(&self, columns: &[u8], left: &[u8], right: &[u8]) -> bool {

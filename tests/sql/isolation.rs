@@ -3,6 +3,7 @@
 mod footprints;
 mod hermitage;
 mod read_committed;
+mod temporary;
 mod waits;
 
 use crate::harness::Connection;
@@ -359,4 +360,13 @@ async fn a_routine_outlives_the_schema_changes_that_it_could_not_have_seen() {
         other.text(&format!("CREATE TABLE {table} ()")).await;
         assert_eq!(open.query("COMMIT").await.is_ok(), commits, "{rows}, {database}");
     }
+}
+
+#[tokio::test]
+async fn a_size_counts_a_commit_that_was_answered_at_its_decision() {
+    let (_, mut writer, _) = two_sessions().await;
+    writer
+        .text("BEGIN; SELECT count(*) FROM other; INSERT INTO other SELECT generate_series(3, 9000), 0; COMMIT")
+        .await;
+    assert_eq!(writer.text("SELECT pg_relation_size('other') > 9000 * 20").await, "t");
 }

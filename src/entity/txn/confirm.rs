@@ -10,7 +10,7 @@
 use super::{ReadMode, State, Txn, not_restartable};
 use crate::serve::{Answer, Check, Phase, PointRead, Reads, Refusal};
 use futures::future::BoxFuture;
-use henge_base::{Result, Rule, Timestamp, err};
+use henge_base::{Oid, Result, Rule, Timestamp, err};
 use henge_storage::GroupKey;
 use henge_storage::payload::Author;
 use std::collections::BTreeSet;
@@ -34,6 +34,20 @@ impl Txn {
             self.rollback();
             result
         })
+    }
+
+    /// Just before a commit: has it check no reads if all the `table` ids that it writes are private to its client. To
+    /// everyone else it has then only read, and all that it read was one state.
+    pub fn skip_read_checks_if_writes_are(&self, is_private: impl Fn(Oid) -> bool) {
+        let state = &mut *self.state();
+        let rows = state.work.writes.runs().flat_map(|(_, run)| run.rows(0..run.count()));
+        let buffered = rows.map(|(suffix, _)| Oid::from_be_bytes(*suffix.first_chunk().expect("a key has a table")));
+        // Only the commit finds out whether a lone statement's reads agree with its locked rows.
+        let is_confirmed = !self.options().autocommit || state.locked.is_empty();
+        if is_confirmed && state.work.writes.spilled.all().map(|(table, _)| table).chain(buffered).all(is_private) {
+            state.reads = Reads::default();
+            state.large.iter_mut().for_each(|large| large.reads = Default::default());
+        }
     }
 
     async fn confirm_result(&self) -> Result<()> {

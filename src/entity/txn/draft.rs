@@ -19,6 +19,7 @@ use henge_base::{Gid, NodeId, Oid, Result};
 use henge_replica::catalog_group;
 use henge_storage::Key;
 use henge_storage::reserved::CATALOG_LOCKS;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// Enough for most statements. What is left over goes back, unless another has been given ids meanwhile.
@@ -89,7 +90,7 @@ impl Txn {
     }
 
     /// Replaces the private metadata, which is published at commit. It must have been made from what `metadata` gave
-    /// just after the latest `lock_metadata` or `lock_catalog`.
+    /// just after the latest `lock_metadata`, `edit_metadata_unlocked` or `lock_catalog`.
     pub fn set_metadata(&self, metadata: Arc<dyn Metadata>) {
         let state = &mut *self.state();
         let base = state.editing.base.clone().expect("the metadata is locked before it is edited");
@@ -122,6 +123,18 @@ impl Txn {
             self.lock_part(part).await?;
             self.begin_edit(Some(part))
         })
+    }
+
+    /// In place of `lock_metadata`, for an edit that no one else is likely to rival. If one does, the draft conflicts.
+    pub fn edit_metadata_unlocked(&self) -> Result<()> {
+        let part = self.state().work.metadata.as_ref().and_then(|draft| draft.part);
+        self.begin_edit(part)
+    }
+
+    /// The parts in which its own metadata differs from the published.
+    pub fn parts_changed(&self) -> BTreeSet<Oid> {
+        let draft = self.state().work.metadata.clone();
+        draft.map(|draft| draft.metadata.parts_changed_since(&*draft.base)).unwrap_or_default()
     }
 
     fn begin_edit(&self, part: Option<Oid>) -> Result<()> {

@@ -16,6 +16,7 @@ pub struct Editor {
     /// The catalog as the statement found it.
     pub before: Arc<Catalog>,
     pub catalog: Catalog,
+    locked_part: Option<Oid>,
     pub notices: Vec<Error>,
     /// By table and column, how to compute a new value from a row of the table as it was. Any entry means a rewrite.
     pub conversions: BTreeMap<Oid, BTreeMap<ColumnId, RowExpression>>,
@@ -71,6 +72,16 @@ impl Editor {
     /// Waits for other transactions' DDL in the session's database.
     pub async fn open(context: &Context) -> Result<Self> {
         context.txn.lock_metadata(context.session.database).await?;
+        Self::begin(context, Some(context.session.database)).await
+    }
+
+    /// For a statement on temporary objects. It waits for others only if it turns out to involve a permanent one.
+    pub async fn open_for_temporary(context: &Context) -> Result<Self> {
+        context.txn.edit_metadata_unlocked()?;
+        Self::begin(context, None).await
+    }
+
+    async fn begin(context: &Context, locked_part: Option<Oid>) -> Result<Self> {
         let before = context.txn.catalog();
         if before.database(context.session.database).is_none() || before.role(context.session.role).is_none() {
             return Err(err!(UNDEFINED_OBJECT, "this session's database or role has been dropped"));
@@ -81,6 +92,7 @@ impl Editor {
             context: with_catalog(context, before.clone()),
             catalog,
             before,
+            locked_part,
             notices: Vec::new(),
             conversions: BTreeMap::new(),
             truncated: BTreeSet::new(),
@@ -109,7 +121,8 @@ impl Editor {
         self.catalog.finish_edit(&self.before);
         let context = self.publish();
         let parts = self.catalog.parts_changed_since(&self.before);
-        for part in parts.into_iter().filter(|part| *part != context.session.database) {
+        let is_temporary = |part| self.catalog.is_temporary(part) || self.before.is_temporary(part);
+        for part in parts.into_iter().filter(|part| Some(*part) != self.locked_part && !is_temporary(*part)) {
             txn.lock_part(part).await?;
         }
         txn.check_plan().map(|()| context)

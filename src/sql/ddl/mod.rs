@@ -91,7 +91,10 @@ async fn run(ddl: &Ddl, names: &Names, locals: &Locals, context: &Context) -> Re
         let notices = Box::pin(concurrently::create_index(index, context)).await?;
         return Ok(DdlResult { tag: "CREATE INDEX".into(), notices });
     }
-    let mut editor = Editor::open(context).await?;
+    let mut editor = match temporary::is_on_temporary_relations(ddl, context) {
+        true => Editor::open_for_temporary(context).await?,
+        false => Editor::open(context).await?,
+    };
     let mut filling = None;
     let mut tag = match ddl {
         Ddl::CreateTable(table) => match &table.source {

@@ -3,7 +3,7 @@
 use super::editor::Editor;
 use crate::bind::stored::definition_of;
 use crate::execute::Context;
-use crate::parse::{OnCommit, QualifiedName, name_parts};
+use crate::parse::{Ddl, ObjectKind, OnCommit, QualifiedName, name_parts};
 use crate::write::{RowPages, TableRules, TableWriter};
 use henge_base::{Error, Oid, Result, err};
 use henge_catalog::{
@@ -28,12 +28,31 @@ pub async fn end_temporary_tables(tables: Vec<Oid>, context: &Context) -> Result
         }
     }
     if !dropped.is_empty() {
-        let mut editor = Editor::open(context).await?;
+        let mut editor = Editor::open_for_temporary(context).await?;
         editor.drops_broken_views = true;
         editor.remove_all(dropped.iter().map(|table| table.id).collect(), true)?;
         editor.finish().await?;
     }
     Ok(())
+}
+
+/// Whether the statement seems to change temporary relations only. A wrong guess costs a wait, or at worst a conflict.
+pub fn is_on_temporary_relations(ddl: &Ddl, context: &Context) -> bool {
+    let (catalog, scope) = (&context.session.catalog, context.session.scope());
+    let is_temporary = |name: &QualifiedName| match catalog.find_relation(scope, &name_parts(name)) {
+        Ok(Some(relation)) => catalog.is_temporary(relation.schema()),
+        // DROP TABLE IF EXISTS usually comes just before the table is made.
+        _ => matches!(ddl, Ddl::Drop { .. }) && scope.temporary_schema().is_some(),
+    };
+    match ddl {
+        Ddl::CreateTable(table) => matches!(name_parts(&table.name)[..], [OWN_TEMPORARY_SCHEMA, _]),
+        Ddl::CreateIndex(index) => is_temporary(&index.table),
+        Ddl::AlterTable(statement) => is_temporary(&statement.name),
+        Ddl::Truncate(statement) => statement.tables.iter().all(is_temporary),
+        Ddl::Drop { kind: ObjectKind::Table, names, .. } => names.iter().all(is_temporary),
+        Ddl::DropTemporary(_) => true,
+        _ => false,
+    }
 }
 
 impl Editor {

@@ -245,8 +245,8 @@ fn reads_catalog(root: &Node) -> bool {
     };
     // To draw from a sequence by its name, as a serial column does, shows nothing of the catalog.
     let draws = |part: &Expr| match (&part.op, &part.arguments[..]) {
-        (Op::Function(function), [name @ Expr { op: Op::Cast(_), arguments, .. }]) => {
-            matches!(function.name, "nextval" | "next identity")
+        (Op::Function(function), [name @ Expr { op: Op::Cast(_), arguments, .. }, ..]) => {
+            matches!(function.name, "nextval" | "next identity" | "currval" | "setval")
                 && looks_up(name)
                 && arguments[0].as_constant().is_some()
         }

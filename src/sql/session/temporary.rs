@@ -16,7 +16,8 @@ use crate::routine::Caller;
 use crate::routine::Locals;
 use async_trait::async_trait;
 use henge_base::{Oid, Result, err};
-use henge_catalog::{BOOTSTRAP_ROLE, Catalog, path_with_temporary_schema};
+use henge_catalog::{BOOTSTRAP_ROLE, Catalog, FIRST_USER_OID, TxnCatalog, path_with_temporary_schema};
+use henge_entity::Txn;
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -83,6 +84,17 @@ impl Session {
             self.perform(Work::Ddl(&Ddl::DropTemporary(vec![name]), Locals::default()), alone, client).await?;
         }
         Ok(())
+    }
+}
+
+/// A report that has written only temporary tables need not fail because its sources have changed since.
+pub(super) fn spare_temporary_writer(writer: &Txn) {
+    let catalog = writer.catalog();
+    if writer.parts_changed().into_iter().all(|part| catalog.is_temporary(part)) {
+        // Storage that no table uses is of one that this transaction dropped, and so of a temporary one.
+        writer.skip_read_checks_if_writes_are(|storage| {
+            storage >= FIRST_USER_OID && catalog.tables_using(storage).all(|table| catalog.is_temporary(table.id))
+        });
     }
 }
 

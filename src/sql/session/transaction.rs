@@ -311,6 +311,9 @@ impl Session {
         if let Some(reason) = self.handle.termination() {
             return Err(reason);
         }
+        if self.handle.has_temporary_schema() {
+            super::temporary::spare_temporary_writer(writer);
+        }
         writer.commit().await?;
         self.transaction.has_notified = !std::mem::take(&mut *self.handle.outgoing.lock()).is_empty();
         self.transaction.writer = None;
