@@ -11,6 +11,7 @@ use henge_base::{Oid, Result, ShardId, Timestamp, TxnId};
 use henge_paxos::Ballot;
 use henge_storage::codec::decode_compact;
 use henge_storage::journal::LogPlace;
+use henge_storage::key::ANY_TABLE;
 use henge_storage::payload::{Decision, GroupState, Outcome};
 use henge_storage::reserved::REQUEST_RECORDS;
 use henge_storage::versions;
@@ -168,7 +169,7 @@ impl Db {
                 // A read of no changes at all still waits for every intent up to its time.
                 let no_changes = |batch: &[usize]| {
                     let shards = batch.iter().map(|&item| shards[item]).collect();
-                    Changes { shards, after: LogPlace::after(safe_time), through: safe_time }
+                    Changes { table: ANY_TABLE, shards, after: LogPlace::after(safe_time), through: safe_time }
                 };
                 self.gather(shards.len(), |item| shards[item], no_changes).await?;
                 is_settled = true;

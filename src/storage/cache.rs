@@ -13,7 +13,7 @@ mod pages;
 
 use crate::batch::{Kind, Operation};
 use crate::expiry::Expiry;
-use crate::{Batch, Column, Cursor, DeletedRanges, Export, StorageEngine};
+use crate::{Batch, Column, Cursor, DeletedRanges, Export, Seeker, StorageEngine};
 use bytes::Bytes;
 use cursor::PageCursor;
 use futures::future::BoxFuture;
@@ -111,6 +111,10 @@ impl StorageEngine for CachedEngine {
 
     fn cursor(&self, column: Column) -> Box<dyn Cursor + '_> {
         self.below.cursor(column)
+    }
+
+    fn seeker(&self, column: Column) -> Seeker<'_> {
+        self.below.seeker(column)
     }
 
     fn sync(&self) -> BoxFuture<'static, Result<()>> {

@@ -18,7 +18,7 @@ use crate::expiry::Expiry;
 use crate::files::OsFileSystem;
 use crate::rocks::RocksStore;
 use crate::write_path::WritePath;
-use crate::{Batch, Column, Cursor, DiskSizes, Export, StorageEngine};
+use crate::{Batch, Column, Cursor, DiskSizes, Export, Seeker, StorageEngine};
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -86,6 +86,13 @@ impl StorageEngine for DiskEngine {
 
     fn cursor(&self, column: Column) -> Box<dyn Cursor + '_> {
         self.cursor_past(column, |backlog| backlog.touches(column))
+    }
+
+    fn seeker(&self, column: Column) -> Seeker<'_> {
+        match self.writes.move_backlog_if(|backlog| backlog.touches(column)) {
+            Ok(()) => self.writes.store.seeker(column),
+            Err(error) => Box::new(move |_, _| Err(error.clone())),
+        }
     }
 
     fn recently_replaced(&self, row: &[u8], time: Timestamp) -> Option<Bytes> {

@@ -97,6 +97,9 @@ pub trait Cursor {
     }
 }
 
+/// Gives the value of a column's first key from one on and below another. Its state may be later than that of its making.
+pub type Seeker<'engine> = Box<dyn FnMut(&[u8], &[u8]) -> Result<Option<Bytes>> + 'engine>;
+
 /// Chunks of one consistent state of the store.
 pub type Export = BoxStream<'static, Result<Vec<Pair>>>;
 
@@ -105,6 +108,15 @@ pub trait StorageEngine: Send + Sync + 'static {
     fn get(&self, column: Column, key: &[u8]) -> Result<Option<Bytes>>;
 
     fn cursor(&self, column: Column) -> Box<dyn Cursor + '_>;
+
+    /// Unlike a cursor's, its seeks never pay for deleted keys that lie beyond their ranges.
+    fn seeker(&self, column: Column) -> Seeker<'_> {
+        let mut cursor = self.cursor(column);
+        Box::new(move |start, end| {
+            cursor.seek(start);
+            Ok(cursor.pair()?.filter(|(key, _)| *key < end).map(|(_, value)| Bytes::copy_from_slice(value)))
+        })
+    }
 
     /// The value in `History` of the row's version that was replaced at `time`, if the engine can find it at less cost
     /// than a cursor would. `None` says nothing.

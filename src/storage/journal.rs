@@ -2,6 +2,7 @@
 //! It moves with its shard, and serves a group's history and the change feed.
 
 use crate::codec::{decode_compact, encode};
+use crate::key::ANY_TABLE;
 use crate::payload::{Author, Write};
 use crate::purge::Edit;
 use crate::versions::{self, TIMESTAMP_BYTES, leading_timestamp};
@@ -165,13 +166,14 @@ fn split(journal_key: &[u8]) -> (&[u8], u64) {
     (group, u64::from_be_bytes(*position))
 }
 
-fn load(engine: &dyn StorageEngine, journal_key: &[u8], value: &[u8]) -> Result<LogEntry> {
+fn load(engine: &dyn StorageEngine, journal_key: &[u8], value: &[u8], table: Oid) -> Result<LogEntry> {
     let Stored::<Key> { committed_at, txn, role, spans_groups, keys } = decode_compact(value)?;
     let change = |key: Key| {
         let old = versions::get(engine, key.as_bytes(), committed_at.just_before())?.value;
         Ok(Change { old, new: versions::get(engine, key.as_bytes(), committed_at)?.value, key })
     };
-    let changes = keys.into_iter().map(change).collect::<Result<_>>()?;
+    let changes =
+        keys.into_iter().filter(|key| table == ANY_TABLE || key.table() == table).map(change).collect::<Result<_>>()?;
     let (group, position) = split(journal_key);
     let group = GroupKey::from_bytes(group);
     Ok(LogEntry { group, position, committed_at, txn, role, spans_groups, changes })
@@ -195,7 +197,7 @@ pub fn of_group(
             break;
         }
         if times.contains(&leading_timestamp(value)) {
-            let entry = load(engine, key, value)?;
+            let entry = load(engine, key, value, ANY_TABLE)?;
             bytes += entry.bytes();
             entries.push(entry);
         }
@@ -269,10 +271,12 @@ pub fn positions_within(
 }
 
 /// The shards' entries after `after` and up to `through`, in order, with the place up to which they are complete.
-/// It stops between two transactions once they reach `bytes_max`, and within one at twice that.
+/// It stops between two transactions once they reach `bytes_max`, and within one at twice that. The entries have only
+/// their changes to `table`, which may be [`ANY_TABLE`].
 pub fn of_shards(
     engine: &dyn StorageEngine,
     shards: &[ShardId],
+    table: Oid,
     after: &LogPlace,
     through: Timestamp,
     bytes_max: usize,
@@ -301,8 +305,8 @@ pub fn of_shards(
         }
         let journal_key = &key[size_of::<ShardId>() + TIMESTAMP_BYTES..];
         if let Some(value) = engine.get(Column::Journal, journal_key)? {
-            let entry = load(engine, journal_key, &value)?;
-            bytes += entry.bytes();
+            let entry = load(engine, journal_key, &value, table)?;
+            bytes += entry.bytes().max(value.len());
             entries.push(entry);
         }
         key.push(0);

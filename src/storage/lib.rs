@@ -41,7 +41,7 @@ pub use batch::Batch;
 pub use cache::CachedEngine;
 pub use deleted::DeletedRanges;
 pub use disk::DiskEngine;
-pub use engine::{Column, Cursor, Export, Pair, StorageEngine};
+pub use engine::{Column, Cursor, Export, Pair, Seeker, StorageEngine};
 pub use key::{Bounds, GroupKey, Key, KeyRange, Span};
 #[cfg(any(test, feature = "testing"))]
 pub use memory::MemoryEngine;

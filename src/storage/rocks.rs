@@ -10,7 +10,7 @@ use crate::errors::{damaged, failed};
 use crate::expiry::Expiry;
 use crate::reclaim::Garbage;
 use crate::write_path::Store;
-use crate::{Column, Cursor, Export, Pair};
+use crate::{Column, Cursor, Export, Pair, Seeker};
 use bytes::Bytes;
 use futures::StreamExt;
 use henge_base::{Error, Result};
@@ -42,6 +42,8 @@ const REWRITE_FILES_AFTER_SECONDS: u64 = 24 * 3600;
 const REST_PER_COMPACTION: u32 = 19;
 const COLUMN_NAMES: [&str; Column::ALL.len()] =
     ["default", "log", "rows", "history", "groups", "journal", "timeline", "intents", "outcomes", "chunks"];
+/// Stepping over so many deleted keys costs about as much as a new iterator.
+const DELETED_KEYS_PASSED_MAX: u64 = 16;
 const LAST_BATCH: &[u8] = b"batch";
 
 pub struct RocksStore {
@@ -166,6 +168,29 @@ impl RocksStore {
     /// With a `failure`, it gives nothing else.
     pub fn cursor(&self, column: Column, failure: Option<Error>) -> Box<dyn Cursor + '_> {
         Box::new(RocksCursor { iterator: self.db.raw_iterator_cf(self.family(column)), failure })
+    }
+
+    /// A seek goes on to the next key that exists, and a purge may leave millions of deleted ones in a row. Only a new
+    /// iterator can be given an end, so one is made when the usual one has met too many.
+    pub fn seeker(&self, column: Column) -> Seeker<'_> {
+        let mut options = ReadOptions::default();
+        options.set_max_skippable_internal_keys(DELETED_KEYS_PASSED_MAX);
+        let mut usual = self.db.raw_iterator_cf_opt(self.family(column), options);
+        Box::new(move |start, end| {
+            let first = |iterator: &mut DBRawIterator| {
+                iterator.seek(start);
+                let found = iterator.item().filter(|(key, _)| *key < end);
+                iterator.status().map(|()| found.map(|(_, value)| Bytes::copy_from_slice(value)))
+            };
+            match first(&mut usual) {
+                Err(error) if error.kind() == rocksdb::ErrorKind::Incomplete => {
+                    let mut options = ReadOptions::default();
+                    options.set_iterate_upper_bound(end);
+                    first(&mut self.db.raw_iterator_cf_opt(self.family(column), options)).map_err(disk_error)
+                }
+                outcome => outcome.map_err(disk_error),
+            }
+        })
     }
 
     /// Rewrites every column now, leaving out whatever has expired.

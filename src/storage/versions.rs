@@ -8,7 +8,7 @@
 use crate::engine::STEPS_PER_SEEK;
 use crate::key::{ANY_TABLE, group_of, prefix_end, table_of};
 use crate::skipper::Skipper;
-use crate::{Batch, Column, Cursor, DeletedRanges, GroupKey, Key, KeyRange, StorageEngine};
+use crate::{Batch, Column, Cursor, DeletedRanges, GroupKey, Key, KeyRange, Seeker, StorageEngine};
 use bytes::{Buf, Bytes};
 use henge_base::{Result, ShardId, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -110,7 +110,7 @@ pub fn get_nearby<'key>(
 fn before(engine: &dyn StorageEngine, key: &[u8], written_at: Timestamp, at: Timestamp) -> Result<Version> {
     match shortly_before(engine, key, written_at, at) {
         Some(version) => Ok(version),
-        None => superseded(&mut *engine.cursor(Column::History), key, at),
+        None => superseded(&mut engine.seeker(Column::History), key, at),
     }
 }
 
@@ -126,11 +126,11 @@ fn shortly_before(engine: &dyn StorageEngine, key: &[u8], mut written_at: Timest
     None
 }
 
-fn superseded(history: &mut dyn Cursor, key: &[u8], at: Timestamp) -> Result<Version> {
-    history.seek(&[key, &(!at.0).to_be_bytes()].concat());
+fn superseded(history: &mut Seeker, key: &[u8], at: Timestamp) -> Result<Version> {
+    let found = history(&[key, &(!at.0).to_be_bytes()].concat(), &[key, &[0xff; TIMESTAMP_BYTES + 1]].concat())?;
     // A version that was replaced by `at` is found only if its successor, a tombstone, has expired.
-    let found = history.pair()?.filter(|(found, stored)| found.starts_with(key) && leading_timestamp(stored) > at);
-    Ok(found.map(|(_, stored)| Version::decode(Bytes::copy_from_slice(&stored[TIMESTAMP_BYTES..]))).unwrap_or_default())
+    let found = found.filter(|stored| leading_timestamp(stored) > at);
+    Ok(found.map(|stored| Version::decode(stored.slice(TIMESTAMP_BYTES..))).unwrap_or_default())
 }
 
 /// Visits every version that is kept of the rows in `range`, which must be a prefix, with the time at which it was
@@ -189,7 +189,7 @@ pub struct Scanner<'engine> {
     /// With the shard that it is good for.
     rows: Option<(ShardId, Box<dyn Cursor + 'engine>)>,
     /// With the renewals that `rows` had had when it was made.
-    history: Option<(u64, Box<dyn Cursor + 'engine>)>,
+    history: Option<(u64, Seeker<'engine>)>,
     at: Timestamp,
     /// Tombstones up to this time need not be visited.
     skips_through: Timestamp,
@@ -260,8 +260,8 @@ impl<'engine> Scanner<'engine> {
                     // A cursor on the history from before this version was read may lack its predecessor.
                     self.history.take_if(|(renewals, _)| *renewals != rows.renewals());
                     let (_, history) =
-                        self.history.get_or_insert_with(|| (rows.renewals(), self.engine.cursor(Column::History)));
-                    let version = superseded(&mut **history, key, self.at)?;
+                        self.history.get_or_insert_with(|| (rows.renewals(), self.engine.seeker(Column::History)));
+                    let version = superseded(history, key, self.at)?;
                     visit(key, version.written_at, version.value.as_deref())
                 };
                 if flow.is_break() {

@@ -124,9 +124,9 @@ impl Deliverer {
         };
         while place.complete_through() < now {
             let entries;
-            (entries, place) = reader.changes(place).await?;
+            (entries, place) = reader.changes_to(OUTBOX, place).await?;
             let changes = entries.iter().flat_map(|entry| &entry.changes);
-            let sends = changes.filter(|change| change.key.table() == OUTBOX && change.new.is_some());
+            let sends = changes.filter(|change| change.new.is_some());
             self.wake(sends.map(|change| change.key.group()));
         }
         Ok(place.complete_through())

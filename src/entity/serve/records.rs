@@ -126,6 +126,7 @@ impl Operation for PositionsWithin {
 #[derive(Serialize, Deserialize)]
 pub struct Changes {
     pub shards: Vec<ShardId>,
+    pub table: Oid,
     pub after: LogPlace,
     pub through: Timestamp,
 }
@@ -143,7 +144,7 @@ impl Operation for Changes {
                 .try_for_each(|shard| server.require_history(state, *shard, self.after.complete_through()))
         };
         let changes = |engine: &dyn StorageEngine, ()| {
-            Ok(journal::of_shards(engine, &self.shards, &self.after, self.through, LOG_PAGE_BYTES)?)
+            Ok(journal::of_shards(engine, &self.shards, self.table, &self.after, self.through, LOG_PAGE_BYTES)?)
         };
         server.read_rows(gate, changes).await
     }

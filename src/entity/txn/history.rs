@@ -3,8 +3,9 @@
 use super::{Txn, restartable};
 use crate::serve::{Changes, Get, Journal, Position, PositionsWithin, RangeRead, ReadAt};
 use futures::future::BoxFuture;
-use henge_base::{Result, ShardId, Timestamp};
+use henge_base::{Oid, Result, ShardId, Timestamp};
 use henge_storage::journal::{LogEntry, LogPlace};
+use henge_storage::key::ANY_TABLE;
 use henge_storage::{GroupKey, Key};
 use std::ops::RangeInclusive;
 
@@ -137,19 +138,26 @@ impl Txn {
     /// Returns them and the place up to which they are complete, which may lie within a large transaction.
     /// Fails with 72000 if some may have expired.
     pub fn changes(&self, after: LogPlace) -> BoxFuture<'_, Result<(Vec<LogEntry>, LogPlace)>> {
-        self.changes_in(self.db().data_shards().collect(), after)
+        self.changes_to(ANY_TABLE, after)
+    }
+
+    /// The same entries, with only their changes to one `table` id.
+    pub fn changes_to(&self, table: Oid, after: LogPlace) -> BoxFuture<'_, Result<(Vec<LogEntry>, LogPlace)>> {
+        self.changes_in(self.db().data_shards().collect(), table, after)
     }
 
     /// Likewise for some shards, which need not be data shards.
     pub fn changes_in(
         &self,
         shards: Vec<ShardId>,
+        table: Oid,
         after: LogPlace,
     ) -> BoxFuture<'_, Result<(Vec<LogEntry>, LogPlace)>> {
         Box::pin(async move {
             let read_at = self.read_timestamp().await?;
             let request = |batch: &[usize]| Changes {
                 shards: batch.iter().map(|&item| shards[item]).collect(),
+                table,
                 after: after.clone(),
                 through: read_at,
             };

@@ -11,6 +11,7 @@ use henge_catalog::{Catalog, FIRST_USER_OID, TxnCatalog, rows, sequence};
 use henge_entity::{Db, LogPlace, Txn};
 use henge_sql::erasure;
 use henge_storage::codec::encode_tagged;
+use henge_storage::key::ANY_TABLE;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -150,7 +151,7 @@ impl Backup<'_> {
         let mut place = LogPlace::after(since);
         while place.complete_through() < Timestamp::from_unix_micros(at) {
             let entries;
-            (entries, place) = past.changes_in(vec![ShardId::SYSTEM], place).await?;
+            (entries, place) = past.changes_in(vec![ShardId::SYSTEM], ANY_TABLE, place).await?;
             ids.extend(entries.iter().filter_map(|entry| Some(catalog.sequence_counted_in(&entry.group)?.id)));
         }
         self.send_sequences(at, &past, ids).await?;

@@ -50,7 +50,9 @@ fn pages_of_shards_end_soon_after_they_are_full_and_miss_nothing() {
     let (mut after, mut seen) = (journal::LogPlace::after(Timestamp::ZERO), Vec::new());
     while after.complete_through() < END {
         let page;
-        (page, after) = journal::of_shards(&engine, &[3, 0, 2].map(ShardId), &after, END, PAGE_BYTES).unwrap();
+        (page, after) =
+            journal::of_shards(&engine, &[3, 0, 2].map(ShardId), crate::key::ANY_TABLE, &after, END, PAGE_BYTES)
+                .unwrap();
         take(&page, &mut seen);
     }
     assert_eq!(seen, expected);

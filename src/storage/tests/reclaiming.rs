@@ -40,3 +40,24 @@ fn a_quiet_node_compacts_much_garbage_by_itself_and_a_little_when_hurried() {
         assert!(has_cleared, "{rows} rows");
     }
 }
+
+#[test]
+fn a_seeker_finds_the_same_among_long_runs_of_deleted_keys() {
+    let directory = tempfile::tempdir().unwrap();
+    let engine = DiskEngine::open(directory.path(), DiskSizes::with_cache(1 << 20)).unwrap();
+    let (mut batch, is_kept) = (Batch::default(), |number: &u32| number.is_multiple_of(100) || number % 1000 < 5);
+    for number in 0..3000_u32 {
+        match is_kept(&number) {
+            true => batch.put(Column::History, &[&number.to_be_bytes()], &[&number.to_be_bytes()]),
+            false => batch.delete(Column::History, &[&number.to_be_bytes()]),
+        }
+    }
+    engine.write(batch).unwrap();
+
+    let mut seeker = engine.seeker(Column::History);
+    for (start, length) in (0..3000_u32).flat_map(|start| [(start, 1), (start, 60)]) {
+        let expected =
+            (start..3000.min(start + length)).find(is_kept).map(|number| number.to_be_bytes().to_vec().into());
+        assert_eq!(seeker(&start.to_be_bytes(), &(start + length).to_be_bytes()).unwrap(), expected, "{start}");
+    }
+}
