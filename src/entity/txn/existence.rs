@@ -67,33 +67,50 @@ impl Txn {
         })
     }
 
-    /// For FOR UPDATE and DELETE. Like [`Self::lock`], and at READ COMMITTED it holds off new children too.
-    pub fn lock_parents(&self, mut parents: Vec<Parent>, wait: LockWait) -> BoxFuture<'_, Result<()>> {
+    /// FOR UPDATE. Like [`Self::lock`], and at READ COMMITTED it holds off new children too.
+    pub fn lock_parents(&self, parents: Vec<Parent>, wait: LockWait) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
-            let rows = Vec::from_iter(parents.iter().map(|parent| parent.row.clone()));
-            self.lock(&rows, wait).await?;
-            if !self.forgets_reads() {
-                return Ok(());
-            }
-
-            parents.retain_mut(|parent| {
-                parent.referred.retain(|key| !self.state().kept.removals.contains_key(key));
-                !parent.referred.is_empty()
-            });
-            let referred = parents.iter().flat_map(|parent| parent.referred.iter().cloned()).collect();
-            match self.take_removals(referred, LockWait::NoWait).await {
-                Ok(true) => self.see_past_lock().await?,
-                Ok(false) => {}
-                Err(error) if error.code != SqlState::LOCK_NOT_AVAILABLE => return Err(error),
-                Err(error) if wait == LockWait::NoWait => {
-                    self.give_back(&parents).await;
-                    return Err(error);
-                }
-                Err(_) => self.outwait_children(parents).await?,
-            }
-            self.state().kept.relied_on.extend(rows);
-            Ok(())
+            let had_children = self.lock_with_removals(parents, wait).await?;
+            if had_children { self.see_past_lock().await } else { Ok(()) }
         })
+    }
+
+    /// The same before rows are deleted. It leaves the read time to [`Self::claim_removal`].
+    pub fn lock_for_deletion(&self, parents: Vec<Parent>) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move { self.lock_with_removals(parents, LockWait::Wait).await.map(drop) })
+    }
+
+    /// Says that the statement counts on the row's lock, though it may not write the row.
+    pub fn rely_on_lock(&self, row: Key) {
+        if self.forgets_reads() {
+            self.state().kept.relied_on.insert(row);
+        }
+    }
+
+    /// Returns whether children have lately been added.
+    async fn lock_with_removals(&self, mut parents: Vec<Parent>, wait: LockWait) -> Result<bool> {
+        let rows = Vec::from_iter(parents.iter().map(|parent| parent.row.clone()));
+        self.lock(&rows, wait).await?;
+        if !self.forgets_reads() {
+            return Ok(false);
+        }
+
+        parents.retain_mut(|parent| {
+            parent.referred.retain(|key| !self.state().kept.removals.contains_key(key));
+            !parent.referred.is_empty()
+        });
+        let referred = parents.iter().flat_map(|parent| parent.referred.iter().cloned()).collect();
+        let had_children = match self.take_removals(referred, LockWait::NoWait).await {
+            Ok(was_pinned) => was_pinned,
+            Err(error) if error.code != SqlState::LOCK_NOT_AVAILABLE => return Err(error),
+            Err(error) if wait == LockWait::NoWait => {
+                self.give_back(&parents).await;
+                return Err(error);
+            }
+            Err(_) => self.outwait_children(parents).await.map(|()| true)?,
+        };
+        self.state().kept.relied_on.extend(rows);
+        Ok(had_children)
     }
 
     /// One who has added a child often updates the parent next. So this lets go of the rows, and takes them again one by
@@ -125,8 +142,7 @@ impl Txn {
         if has_changed {
             return Err(restartable(Refusal::Conflict));
         }
-        self.catch_up_with_locks(newest).await?;
-        self.see_past_lock().await
+        self.catch_up_with_locks(newest).await
     }
 
     /// Releases the parents' removals, and each row on whose lock nothing rests yet. Returns the stamps of those rows.

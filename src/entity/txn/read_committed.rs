@@ -247,14 +247,16 @@ impl Txn {
         if self.claims_removals() {
             wanted.extend(keys);
             let state = self.state();
-            wanted.retain(|key| !state.kept.removals.contains_key(key));
+            // One that an earlier statement took is older than this one's read time.
+            wanted
+                .retain(|key| state.kept.removals.get(key).is_none_or(|taken_by| *taken_by == state.statement.number));
         }
         self.lock_against_pins(wanted)
     }
 
     /// Inlined, it would have each crate that calls it compile all the locking and checking again.
     #[inline(never)]
-    fn lock_against_pins(&self, wanted: Vec<Key>) -> BoxFuture<'_, Result<()>> {
+    fn lock_against_pins(&self, mut wanted: Vec<Key>) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
             if wanted.is_empty() {
                 return Ok(());
@@ -262,6 +264,7 @@ impl Txn {
             // The rows come first. One who holds such a row may yet want to pin it, and must not find that taken.
             self.lock_writes().await?;
             let shards: BTreeSet<_> = wanted.iter().map(Key::shard).collect();
+            wanted.retain(|key| !self.state().kept.removals.contains_key(key));
             self.take_removals(wanted, LockWait::Wait).await?;
 
             // A steady stream of new parents would restart the statement for ever. The guards find what it now misses.

@@ -248,7 +248,9 @@ impl<'a> Writer<'a> {
                     let (both, found_in) = ([&proposed[..], &existing].concat(), self.frame.run.context.txn.frozen());
                     if !self.frame.passes(conflict.filter.as_slice(), &both).await? {
                         // It is locked all the same, which a lone statement otherwise leaves to its commit.
-                        self.frame.run.context.txn.lock(&[self.key(&existing)?], LockWait::Wait).await?;
+                        let (txn, key) = (&self.frame.run.context.txn, self.key(&existing)?);
+                        txn.lock(std::slice::from_ref(&key), LockWait::Wait).await?;
+                        txn.rely_on_lock(key);
                         continue;
                     }
                     self.check(CheckedRow::Overwritten, [(&proposed, &existing)]).await?;

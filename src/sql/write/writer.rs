@@ -214,7 +214,7 @@ impl TableWriter {
             let referred = keys.filter_map(|(link, values)| link.to_parent.lookup_key(txn.db(), &values)).collect();
             Ok(Parent { row: rules.layout.row_key(txn.db(), row)?, referred })
         };
-        txn.lock_parents(rows.iter().map(parent).collect::<Result<_>>()?, LockWait::Wait).await
+        txn.lock_for_deletion(rows.iter().map(parent).collect::<Result<_>>()?).await
     }
 
     /// For ON CONFLICT: returns the row that is in the way of this one in one of the clause's arbiters, or in any

@@ -166,3 +166,24 @@ async fn a_row_that_a_routine_gave_up_waiting_for_is_locked_afresh() {
     assert_eq!(one.code("SELECT FROM parent WHERE id = 3 FOR UPDATE NOWAIT").await, "55P03");
     assert_eq!(two.text("COMMIT; SELECT n FROM parent WHERE id = 3").await, "11");
 }
+
+#[tokio::test]
+async fn a_deletion_looks_for_children_as_they_are_when_it_has_the_parent() {
+    let delete = "PERFORM count(*) FROM other; PERFORM pg_sleep(0.3); DELETE FROM parent WHERE id = 3";
+    for change in ["UPDATE note SET parent = 2", "DELETE FROM note; INSERT INTO child VALUES (3, 1)"] {
+        let (_, mut one, mut two) = two_sessions().await;
+        one.text(&format!("{NOTE}; INSERT INTO note VALUES (1, 3, NULL)")).await;
+        let deleting = format!("{BEGIN}; DO $$BEGIN {delete}; END$$; SELECT count(*) FROM child WHERE id = 3");
+        assert_eq!(race(&mut two, &deleting, &mut one, change).await, ("0".into(), String::new()), "{change}");
+    }
+}
+
+#[tokio::test]
+async fn a_row_that_an_upsert_has_only_locked_is_kept_during_a_wait_for_children() {
+    let (_, mut one, mut two) = two_sessions().await;
+    one.text(&format!("{BEGIN}; INSERT INTO child VALUES (3, 1)")).await;
+    let body = "INSERT INTO parent VALUES (3) ON CONFLICT (id) DO UPDATE SET n = 0 WHERE false;
+        BEGIN DELETE FROM parent WHERE id = 3; EXCEPTION WHEN lock_not_available THEN NULL; END";
+    two.text(&format!("{BEGIN}; SET lock_timeout = 200; DO $$BEGIN {body}; END$$")).await;
+    assert_eq!(one.code("SELECT FROM parent WHERE id = 3 FOR UPDATE NOWAIT").await, "55P03");
+}
