@@ -101,6 +101,9 @@ impl Catalog {
         if !self.parts_changed_since(base).is_disjoint(&newer.parts_changed_since(base)) {
             return None;
         }
+        if self.has_dropped_extension_beside(newer, base) || newer.has_dropped_extension_beside(self, base) {
+            return None;
+        }
         let own = self.changed_since(base);
         let header = Arc::new(self.merged_header(base, newer)?);
         let mut merged = Self { header, draft: self.draft.clone(), ..newer.clone() };

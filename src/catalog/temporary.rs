@@ -123,16 +123,23 @@ impl Catalog {
     /// For an object of that temporary schema. Stored SQL names any other object with its schema, and so with a dot.
     pub(crate) fn may_use_permanent_objects(&self, object: &Object, schema: &Schema) -> bool {
         let stored = crate::stored::encode(object);
-        let is_permanent = |topic: &Topic| match *topic {
-            Topic::MentionsId(id) => {
-                self.database_of(id).is_some_and(|database| database != id)
-                    && self.object(id).is_some()
-                    && !self.is_temporary(id)
-            }
-            _ => false,
+        let is_permanent = |id: Oid| match self.object(id) {
+            Some(Object::Database(_) | Object::Role(_)) => false,
+            Some(_) => !self.is_temporary(id),
+            None => self.collations(schema.database).iter().any(|collation| collation.id == id),
         };
-        String::from_utf8_lossy(&stored).replace(&format!("{}.", schema.name), "").contains('.')
-            || Topic::all_of(object, &stored).iter().any(is_permanent)
+        let text = String::from_utf8_lossy(&stored).replace(&format!("{}.", schema.name), "");
+        text.split('.').skip(1).any(|rest| !rest.starts_with(|next: char| next.is_ascii_digit()))
+            || Topic::all_of(object, &stored).iter().any(|it| matches!(*it, Topic::MentionsId(id) if is_permanent(id)))
+    }
+
+    /// Whether this catalog has dropped an extension that a temporary table of `other` may have come to use, both since
+    /// `base`. The use of an extension leaves no mark in what is stored.
+    pub(crate) fn has_dropped_extension_beside(&self, other: &Self, base: &Self) -> bool {
+        let tables = other.changed_since(base).into_iter().filter(|id| other.table(*id).is_some());
+        tables.filter_map(|id| other.temporary_schema_of(id)).any(|schema| {
+            base.extensions(schema.database).iter().any(|it| self.extension(schema.database, &it.name).is_none())
+        })
     }
 
     /// Whether any SQL that the object stores names something in the schema.

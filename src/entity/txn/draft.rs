@@ -15,7 +15,7 @@ use crate::router::Retry;
 use crate::serve::{Allot, Allotment, Refusal, ResizeAllotment};
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use henge_base::{Gid, NodeId, Oid, Result};
+use henge_base::{Gid, NodeId, Oid, Result, ShardId, Timestamp};
 use henge_replica::catalog_group;
 use henge_storage::Key;
 use henge_storage::reserved::CATALOG_LOCKS;
@@ -120,12 +120,14 @@ impl Txn {
     /// Before DDL: waits for others who edit this part, and makes `metadata` the newest. The caller must read it anew.
     pub fn lock_metadata(&self, part: Oid) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
-            self.lock_part(part).await?;
+            if let Some((shard, version)) = self.take_part(part).await? {
+                self.rise_to_catalog(shard, version).await?;
+            }
             self.begin_edit(Some(part))
         })
     }
 
-    /// In place of `lock_metadata`, for an edit that no one else is likely to rival. If one does, the draft conflicts.
+    /// In place of `lock_metadata`, for an edit whose parts are not known yet. The caller must `lock_part` each.
     pub fn edit_metadata_unlocked(&self) -> Result<()> {
         let part = self.state().work.metadata.as_ref().and_then(|draft| draft.part);
         self.begin_edit(part)
@@ -148,21 +150,34 @@ impl Txn {
     }
 
     /// For a further part that a statement turns out to have changed. If the holder changes it, the statement restarts.
+    /// Otherwise the transaction keeps its time, at which its reads are sure to hold.
     pub fn lock_part(&self, part: Oid) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
-            let key = catalog_group(self.state().first_keeper()).key(CATALOG_LOCKS, &part.to_be_bytes());
-            let (shard, version) = (key.shard(), self.lock_one(key).await?.catalog_version);
-            if version <= self.catalog_version() {
-                return Ok(());
+            let Some((shard, version)) = self.take_part(part).await? else { return Ok(()) };
+            let own = self.state().catalog.clone();
+            let owner = self.db().owners()(shard);
+            let newest = self.db().catalog_from(owner, version).await?;
+            match newest.metadata.parts_changed_since(&*own.metadata).contains(&part) {
+                true => self.rise_to_catalog(shard, version).await,
+                false => Ok(()),
             }
-
-            self.state().time.raise_floor(version);
-            if self.state().time.is_set() {
-                return self.advance(&[shard]).await;
-            }
-            self.catch_up_with_catalog(version, || self.db().owners()(shard)).await?;
-            self.rise_to_floor().await
         })
+    }
+
+    /// Returns the catalog's version where the lock is, with that shard, if it is newer than the transaction's.
+    async fn take_part(&self, part: Oid) -> Result<Option<(ShardId, Timestamp)>> {
+        let key = catalog_group(self.state().first_keeper()).key(CATALOG_LOCKS, &part.to_be_bytes());
+        let (shard, version) = (key.shard(), self.lock_one(key).await?.catalog_version);
+        Ok((version > self.catalog_version()).then_some((shard, version)))
+    }
+
+    async fn rise_to_catalog(&self, shard: ShardId, version: Timestamp) -> Result<()> {
+        self.state().time.raise_floor(version);
+        if self.state().time.is_set() {
+            return self.advance(&[shard]).await;
+        }
+        self.catch_up_with_catalog(version, || self.db().owners()(shard)).await?;
+        self.rise_to_floor().await
     }
 
     /// Before a commit is planned. The read time stays where it is, since the commit checks the reads anyway.

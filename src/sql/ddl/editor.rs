@@ -75,7 +75,7 @@ impl Editor {
         Self::begin(context, Some(context.session.database)).await
     }
 
-    /// For a statement on temporary objects. It waits for others only if it turns out to involve a permanent one.
+    /// For a statement on temporary objects. It locks only the parts that it turns out to change.
     pub async fn open_for_temporary(context: &Context) -> Result<Self> {
         context.txn.edit_metadata_unlocked()?;
         Self::begin(context, None).await
@@ -121,8 +121,7 @@ impl Editor {
         self.catalog.finish_edit(&self.before);
         let context = self.publish();
         let parts = self.catalog.parts_changed_since(&self.before);
-        let is_temporary = |part| self.catalog.is_temporary(part) || self.before.is_temporary(part);
-        for part in parts.into_iter().filter(|part| Some(*part) != self.locked_part && !is_temporary(*part)) {
+        for part in parts.into_iter().filter(|part| Some(*part) != self.locked_part) {
             txn.lock_part(part).await?;
         }
         txn.check_plan().map(|()| context)

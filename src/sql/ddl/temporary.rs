@@ -46,6 +46,7 @@ pub fn is_on_temporary_relations(ddl: &Ddl, context: &Context) -> bool {
     };
     match ddl {
         Ddl::CreateTable(table) => matches!(name_parts(&table.name)[..], [OWN_TEMPORARY_SCHEMA, _]),
+        Ddl::CreateSequence { name, .. } => matches!(name_parts(name)[..], [OWN_TEMPORARY_SCHEMA, _]),
         Ddl::CreateIndex(index) => is_temporary(&index.table),
         Ddl::AlterTable(statement) => is_temporary(&statement.name),
         Ddl::Truncate(statement) => statement.tables.iter().all(is_temporary),

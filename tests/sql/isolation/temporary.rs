@@ -5,7 +5,7 @@ use super::two_sessions;
 
 #[tokio::test]
 async fn sessions_change_their_temporary_tables_side_by_side() {
-    let work = "CREATE TEMP TABLE IF NOT EXISTS kept (id serial PRIMARY KEY, state text DEFAULT 'new'); TRUNCATE kept;
+    let work = "CREATE TEMP TABLE IF NOT EXISTS kept (id serial PRIMARY KEY, state text DEFAULT 'new', n real DEFAULT 0.5); TRUNCATE kept;
         INSERT INTO kept DEFAULT VALUES; DROP TABLE IF EXISTS brief;
         CREATE TEMP TABLE brief ON COMMIT DROP AS SELECT * FROM other; CREATE INDEX ON brief (n)";
     for begin in [BEGIN, "BEGIN"] {
@@ -29,9 +29,10 @@ async fn a_temporary_table_keeps_the_permanent_objects_that_it_uses() {
         ("m mood[]", "DROP TYPE mood"),
         ("n int DEFAULT nextval('numbers')", "DROP SEQUENCE numbers"),
         ("n int CHECK (is_good(n))", "DROP FUNCTION is_good"),
+        ("t text COLLATE plain", "DROP COLLATION plain"),
     ] {
         let (_, mut one, mut two) = two_sessions().await;
-        one.text("CREATE TYPE mood AS ENUM ('calm'); CREATE SEQUENCE numbers").await;
+        one.text("CREATE TYPE mood AS ENUM ('calm'); CREATE SEQUENCE numbers; CREATE COLLATION plain FROM \"C\"").await;
         one.text("CREATE FUNCTION is_good(int) RETURNS bool IMMUTABLE RETURN $1 > 0").await;
         one.text(&format!("BEGIN; CREATE TEMP TABLE own ({column})")).await;
         assert_eq!(race(&mut two, dropping, &mut one, "COMMIT").await, ("2BP01".into(), String::new()), "{column}");
@@ -52,4 +53,22 @@ async fn only_a_permanent_write_has_a_reports_reads_checked() {
         two.text("UPDATE other SET n = 1").await;
         assert_eq!(one.query("COMMIT").await.is_ok(), commits, "{work}");
     }
+}
+
+#[tokio::test]
+async fn a_migration_that_rewrites_a_temporary_view_holds_its_session_off() {
+    let (_, mut one, mut two) = two_sessions().await;
+    one.text("CREATE TEMP TABLE kept (n int); CREATE TEMP VIEW seen AS SELECT n FROM other").await;
+    two.text(&format!("{BEGIN}; ALTER TABLE other RENAME n TO m")).await;
+    let outcomes = race(&mut one, "TRUNCATE kept; SELECT sum(n) FROM seen", &mut two, "COMMIT").await;
+    assert_eq!(outcomes, ("0".into(), String::new()));
+}
+
+#[tokio::test]
+async fn an_extension_is_not_dropped_from_under_a_temporary_table() {
+    let (_, mut one, mut two) = two_sessions().await;
+    two.text("CREATE EXTENSION citext").await;
+    one.text("BEGIN; CREATE TEMP TABLE own (name citext)").await;
+    two.text("DROP EXTENSION citext").await;
+    assert_eq!(one.code("COMMIT").await, "40001");
 }
