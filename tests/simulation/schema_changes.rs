@@ -77,6 +77,22 @@ async fn migrate(run: &Run, name: String) -> Migration {
     Migration { database, name, has_committed, began_and_ended: [began, world.now()] }
 }
 
+/// A session that changes only its temporary tables, and so takes no database's lock.
+async fn report(run: &Run) {
+    let world = &run.world;
+    let text = format!(
+        "BEGIN ISOLATION LEVEL {};
+         CREATE TEMP TABLE kept (id serial PRIMARY KEY, n int); INSERT INTO kept (n) VALUES (7); SELECT pg_sleep({});
+         CREATE TEMP TABLE brief ON COMMIT DROP AS SELECT n FROM kept; COMMIT;
+         TRUNCATE kept; INSERT INTO kept (n) VALUES (8); SELECT sum(n) FROM kept",
+        world.one_of(&["SERIALIZABLE", "READ COMMITTED"]),
+        world.one_of(&[0.0, 0.1, 1.5]),
+    );
+    if let (rows, Some(Ok(()))) = script(run, world.pick(world.machines()), world.one_of(&DATABASES), text).await {
+        assert_eq!(rows.last().map(String::as_str), Some("8"));
+    }
+}
+
 /// No id is used twice, and no grant is to a role that has gone.
 fn check_catalog(catalog: &Catalog) {
     let mut ids = BTreeSet::new();
@@ -97,13 +113,24 @@ async fn check(run: &Arc<Run>, migrations: &[Migration]) {
     sleep(5000).await;
     run.settle().await.unwrap();
 
+    // Temporary schemas go, even those of sessions that died with their nodes.
+    let current = |node: henge_shard::Node| async move { node.db().unwrap().current_catalog().await.unwrap() };
+    for seconds in 0.. {
+        let catalog = Catalog::of(world.on(0, current).await.unwrap().metadata.clone());
+        check_catalog(&catalog);
+        if catalog.temporary_schemas().next().is_none() {
+            break;
+        }
+        assert!(seconds < 120, "a temporary schema has outlived its session");
+        sleep(1000).await;
+    }
+
     // One node reads its whole catalog anew, and the others have theirs from a series of changes.
     world.crash(0);
     world.start(0);
     run.settle().await.unwrap();
     let mut catalogs = Vec::new();
     for machine in world.machines() {
-        let current = |node: henge_shard::Node| async move { node.db().unwrap().current_catalog().await.unwrap() };
         catalogs.push(Catalog::of(world.on(machine, current).await.unwrap().metadata.clone()));
     }
     assert!(catalogs.iter().all(|catalog| catalog.objects().eq(catalogs[0].objects())));
@@ -142,11 +169,17 @@ fn mixed_run(seed: u64) -> usize {
                 sleep(world.pick(0..1000)).await;
             }
         };
+        let reporter = async |_| {
+            for _ in 0..3 {
+                report(run).await;
+                sleep(world.pick(0..1500)).await;
+            }
+        };
         let tormentor = async {
             faults::torment(world, faults::ALL, 4).await;
             faults::mend(world);
         };
-        futures::join!(join_all((0..4).map(migrator)), role_changer, tormentor);
+        futures::join!(join_all((0..4).map(migrator)), join_all((0..2).map(reporter)), role_changer, tormentor);
         let all = std::mem::take(&mut *migrations.lock());
         check(run, &all).await;
         *migrations.lock() = all;
