@@ -109,7 +109,7 @@ impl Catalog {
         let mut merged = Self { header, draft: self.draft.clone(), ..newer.clone() };
         merged.objects.replace(own.iter().map(|id| (*id, self.objects.entry(*id).cloned())).collect());
 
-        // Only roles and databases are referred to from other parts. Whoever dropped one had checked all that it could see.
+        // Only roles and databases are referred to from other parts. Whoever dropped one checked all that it saw.
         let was_dropped =
             |id: &Oid| (base.role(*id).is_some() || base.database(*id).is_some()) && merged.object(*id).is_none();
         let mut dropped = own.into_iter().chain(newer.changed_since(base)).filter(was_dropped);

@@ -44,8 +44,8 @@ pub struct Locks {
     by_txn: FxHashMap<TxnId, Interest>,
     fences: BTreeMap<Oid, TxnId>,
     tables: TableLocks,
-    /// By the hash of its key and mode, when a pin was released, or a lock whose row may not have been written. The newer
-    /// half is first.
+    /// By the hash of its key and mode, when a pin was released, or a lock whose row may not have been written.
+    /// The newer half is first.
     released: [FxHashMap<u64, Duration>; 2],
 }
 

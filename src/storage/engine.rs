@@ -97,7 +97,7 @@ pub trait Cursor {
     }
 }
 
-/// Gives the value of a column's first key from one on and below another. Its state may be later than that of its making.
+/// Gives the value of a column's first key in a range. It may see writes that came after it was made.
 pub type Seeker<'engine> = Box<dyn FnMut(&[u8], &[u8]) -> Result<Option<Bytes>> + 'engine>;
 
 /// Chunks of one consistent state of the store.

@@ -289,7 +289,9 @@ macro_rules! expressions {
                 Self::Shared { arguments: list, .. }
                 | Self::Filter(list)
                 | Self::Distinct(list) => all.extend(list),
-                Self::Lock(RowLock { key, referred, .. }) => all.extend(key.$iter().chain(referred.$iter().flat_map(|(_, values)| values))),
+                Self::Lock(RowLock { key, referred, .. }) => {
+                    all.extend(key.$iter().chain(referred.$iter().flat_map(|(_, values)| values)));
+                }
                 Self::Compute(items) | Self::Project(items) => all.extend(items.$iter().map(|(_, expr)| expr)),
                 Self::Expand { calls, .. } => all.extend(calls.$iter().flat_map(|SetCall { arguments, .. }| arguments)),
                 Self::Sort(keys) => all.extend(keys.$iter().map(|SortKey { expr, .. }| expr)),
