@@ -21,8 +21,11 @@ use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
+use tokio::time::timeout;
 
 const ROUND_EVERY: Duration = Duration::from_millis(100);
+/// Longer than a schema change takes to commit, unless something has failed.
+const CATALOG_AWAITED_FOR: Duration = Duration::from_secs(5);
 
 /// Shards that move together share a view change at each end.
 const SHARDS_PER_MIGRATION_MAX: usize = 8;
@@ -76,7 +79,11 @@ impl Mover {
     }
 
     async fn release(&self, mut shards: Vec<(ShardId, u64)>, to: Gid) {
-        let Ok(catalog) = self.db.current_catalog().await else { return };
+        shards.retain(|(shard, _)| self.db.holds(*shard));
+        if shards.is_empty() {
+            return;
+        }
+        let Ok(Ok(catalog)) = timeout(CATALOG_AWAITED_FOR, self.db.current_catalog()).await else { return };
         let view = self.db.replica().view();
         shards.retain(|(shard, _)| catalog.directory.config.owner(*shard) == to && view.configuration.serves(*shard));
         if !shards.is_empty() {
@@ -104,12 +111,21 @@ impl Mover {
         if known.is_kept_by(gid) && known.directory.members(gid).iter().any(is_expelled) {
             return drop_lost_members(&self.db).await;
         }
-        let catalog = if known.is_kept_by(gid) { self.db.current_catalog().await? } else { known };
+        let current = match known.is_kept_by(gid) {
+            true => timeout(CATALOG_AWAITED_FOR, self.db.current_catalog()).await.ok().transpose()?,
+            false => Some(known.clone()),
+        };
+        let catalog = current.as_ref().unwrap_or(&known);
         // Only its own copy speaks for this group. In any other, its GID may mean nodes that joined in its stead.
         if catalog.is_kept_by(gid) && catalog.version > self.db.replica().inspect(|state| state.catalog_version()) {
             return Ok(());
         }
         let directory = &catalog.directory;
+        if current.is_none() {
+            *swept_in = None;
+            self.take_frozen_shards(directory).await;
+            return Ok(());
+        }
         if catalog.is_kept_by(gid) && self.change_members(&view, directory.members(gid)).await {
             return Ok(());
         }
@@ -133,6 +149,17 @@ impl Mover {
             *swept_in = Some(view.ballot);
         }
         Ok(())
+    }
+
+    /// For when the catalog is held up by a schema change, whose outcome may have to be decided in a frozen shard. A
+    /// shard that was released to this group is its to take whatever the configuration says, so an old one will do.
+    async fn take_frozen_shards(&self, directory: &Directory) {
+        let (views, view) = (self.survey(directory).await, self.db.replica().view());
+        let for_us = views.values().flat_map(|view| frozen(view)).filter(|(_, _, to)| *to == self.gid());
+        let wanted = for_us.map(|(shard, ..)| shard).filter(|shard| !view.configuration.serves(*shard)).collect();
+        if let Some(migration) = self.next_migration(&wanted, directory, &view, &views) {
+            migration.run().await;
+        }
     }
 
     /// The views of the other groups that answer.

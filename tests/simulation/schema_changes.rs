@@ -200,6 +200,12 @@ fn any_seed_keeps_each_migration_whole() {
     assert!(crate::seeds(0..2).map(mixed_run).sum::<usize>() > 0, "no migrations ran side by side");
 }
 
+/// The seed abandons a schema change whose primary group is in a shard that an interrupted move has left frozen.
+#[test]
+fn a_frozen_shard_is_taken_while_the_catalog_waits_for_it() {
+    mixed_run(4847);
+}
+
 #[test]
 fn a_new_leader_may_give_out_an_open_transactions_ids_but_only_one_commits_them() {
     let clashes = &Mutex::new(0);
