@@ -113,19 +113,16 @@ impl Mover {
         }
         let current = match known.is_kept_by(gid) {
             true => timeout(CATALOG_AWAITED_FOR, self.db.current_catalog()).await.ok().transpose()?,
-            false => Some(known.clone()),
+            false => Some(known),
         };
-        let catalog = current.as_ref().unwrap_or(&known);
         // Only its own copy speaks for this group. In any other, its GID may mean nodes that joined in its stead.
-        if catalog.is_kept_by(gid) && catalog.version > self.db.replica().inspect(|state| state.catalog_version()) {
-            return Ok(());
-        }
-        let directory = &catalog.directory;
-        if current.is_none() {
+        let own_version = self.db.replica().inspect(|state| state.catalog_version());
+        let Some(catalog) = current.filter(|catalog| !catalog.is_kept_by(gid) || catalog.version <= own_version) else {
             *swept_in = None;
-            self.take_frozen_shards(directory).await;
+            self.take_frozen_shards().await;
             return Ok(());
-        }
+        };
+        let directory = &catalog.directory;
         if catalog.is_kept_by(gid) && self.change_members(&view, directory.members(gid)).await {
             return Ok(());
         }
@@ -153,7 +150,16 @@ impl Mover {
 
     /// For when the catalog is held up by a schema change, whose outcome may have to be decided in a frozen shard. A
     /// shard that was released to this group is its to take whatever the configuration says, so an old one will do.
-    async fn take_frozen_shards(&self, directory: &Directory) {
+    async fn take_frozen_shards(&self) {
+        // A release names only a GID. A group that is leaving may have retired unawares, and lost its GID to other
+        // nodes. One that is not leaving by its own copy cannot have, since each change is prepared in that copy.
+        let (replica, known) = (self.db.replica(), self.db.known_catalog());
+        let (directory, own_version) = (&known.directory, replica.inspect(|state| state.catalog_version()));
+        let mut members = directory.config.groups.get(&self.gid()).into_iter().flatten();
+        if known.version < own_version || members.all(|member| member.id != replica.identity.id) {
+            return;
+        }
+
         let (views, view) = (self.survey(directory).await, self.db.replica().view());
         let for_us = views.values().flat_map(|view| frozen(view)).filter(|(_, _, to)| *to == self.gid());
         let wanted = for_us.map(|(shard, ..)| shard).filter(|shard| !view.configuration.serves(*shard)).collect();
